@@ -1,0 +1,104 @@
+package durable
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Attrs is everything about a file but its bytes.
+type Attrs struct {
+	Mode     uint32 // as chmod takes it
+	UID, GID int    // -1 leaves the default
+	// XattrsFrom names a file whose ACL, label and other extended attributes carry over.
+	XattrsFrom string
+}
+
+// Perm returns the attributes of a plain file of the running user.
+func Perm(perm fs.FileMode) Attrs { return Attrs{Mode: uint32(perm), UID: -1, GID: -1} }
+
+// apply sets the owner first, because chown drops setuid bits and
+// capabilities, and the mode last, because an ACL rewrites it.
+func (a Attrs) apply(fd int) error {
+	if err := unix.Fchown(fd, a.UID, a.GID); err != nil {
+		return fmt.Errorf("set the owner to %d:%d: %w", a.UID, a.GID, err)
+	}
+	if a.XattrsFrom != "" {
+		if err := copyXattrs(a.XattrsFrom, fd); err != nil {
+			return err
+		}
+	}
+	return unix.Fchmod(fd, a.Mode)
+}
+
+func copyXattrs(from string, to int) error {
+	const xattrLimit = 64 << 10 // the kernel's, for the list and for each value
+	size, err := unix.Llistxattr(from, nil)
+	if errors.Is(err, unix.ENOTSUP) || err == nil && size == 0 {
+		return nil
+	}
+	buf := make([]byte, xattrLimit)
+	if size, err = unix.Llistxattr(from, buf); err != nil {
+		return fmt.Errorf("list extended attributes: %w", err)
+	}
+	for name := range strings.SplitSeq(string(buf[:size]), "\x00") {
+		// IMA and EVM attributes vouch for the old bytes.
+		if name == "" || name == "security.ima" || name == "security.evm" {
+			continue
+		}
+		n, err := unix.Lgetxattr(from, name, buf)
+		if err == nil {
+			err = unix.Fsetxattr(to, name, buf[:n], 0)
+		}
+		if err != nil {
+			return fmt.Errorf("carry over %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Create writes and syncs a file that must not exist yet. On failure the caller removes it.
+func Create(path string, r io.Reader, a Attrs) error {
+	return fill("create", path, unix.O_CREAT|unix.O_EXCL, r, a)
+}
+
+// Overwrite gives an existing file new bytes and keeps its inode. It is not atomic.
+func Overwrite(path string, r io.Reader, a Attrs) error {
+	return fill("overwrite", path, 0, r, a)
+}
+
+func fill(op, path string, flags int, r io.Reader, a Attrs) error {
+	var fd int
+	err := at(op, path, func(dir int, name string) (err error) {
+		fd, err = unix.Openat(dir, name, flags|unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), path)
+	defer func() { _ = f.Close() }() // the sync reports what a close could
+	err = step("write", path, func() error {
+		// Cutting the file afterwards, not first, reuses its blocks on a full disk.
+		n, err := io.Copy(f, r)
+		if err == nil && flags&unix.O_CREAT == 0 {
+			err = f.Truncate(n)
+		}
+		if err != nil {
+			return err
+		}
+		if err := a.apply(fd); err != nil {
+			return &fs.PathError{Op: op, Path: path, Err: err}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return step("sync", path, f.Sync)
+}

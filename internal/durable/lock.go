@@ -1,0 +1,50 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Lock takes the exclusive lock at path, waiting until ctx ends. The kernel
+// drops it when the process dies, and no child or exec inherits it.
+func Lock(ctx context.Context, path string) (unlock func(), err error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		// A lock means nothing after a power cut, so nothing here is synced.
+		if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
+			// Private, since whoever can open a file can lock it.
+			f, err = os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A blocking flock cannot be given up, so poll.
+	for {
+		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return func() {
+				// A child between fork and exec shares the descriptor, so closing is not enough.
+				_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
+				_ = f.Close()
+			}, nil
+		}
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			select {
+			case <-time.After(10 * time.Millisecond):
+				continue
+			case <-ctx.Done():
+				err = fmt.Errorf("another holdfast holds it: %w", ctx.Err())
+			}
+		}
+		_ = f.Close()
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+	}
+}

@@ -1,0 +1,107 @@
+package durable
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/layout"
+)
+
+// Rename moves a file or directory, replacing any file at to.
+func Rename(from, to string) error {
+	return between("rename", from, to, unix.Renameat)
+}
+
+// Link gives the file at from a second name.
+func Link(from, to string) error {
+	return between("link", from, to, func(fromDir int, fromName string, toDir int, toName string) error {
+		return unix.Linkat(fromDir, fromName, toDir, toName, 0)
+	})
+}
+
+// Symlink makes path a symbolic link to target.
+func Symlink(target, path string) error {
+	return at("symlink", path, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+}
+
+// Remove unlinks a file. One that is already gone is no error.
+func Remove(path string) error { return unlink("remove", path, 0) }
+
+// RemoveDir removes an empty directory. One that is already gone is no error.
+func RemoveDir(path string) error { return unlink("remove-dir", path, unix.AT_REMOVEDIR) }
+
+func unlink(op, path string, flags int) error {
+	err := at(op, path, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// Mkdir makes one directory.
+func Mkdir(path string, a Attrs) error {
+	return at("mkdir", path, func(dir int, name string) error {
+		if err := unix.Mkdirat(dir, name, a.Mode); err != nil {
+			return err
+		}
+		fd, err := unix.Openat(dir, name, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(a.apply(fd), unix.Close(fd))
+	})
+}
+
+// at takes one step on a name, relative to its opened directory.
+func at(op, path string, do func(dir int, name string) error) error {
+	return step(op, path, func() error {
+		return inDir(filepath.Dir(path), op, path, func(dir int) error { return do(dir, filepath.Base(path)) })
+	})
+}
+
+func between(op, from, to string, do func(fromDir int, fromName string, toDir int, toName string) error) error {
+	return at(op, to, func(toDir int, toName string) error {
+		fromDir, err := openDir(filepath.Dir(from))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = unix.Close(fromDir) }()
+		return do(fromDir, filepath.Base(from), toDir, toName)
+	})
+}
+
+func inDir(dir, op, path string, do func(dir int) error) error {
+	fd, err := openDir(dir)
+	if err == nil {
+		err = do(fd)
+		_ = unix.Close(fd)
+	}
+	if err != nil {
+		return &fs.PathError{Op: op, Path: path, Err: err}
+	}
+	return nil
+}
+
+// openDir follows only the links that layout trusts, and lets the kernel refuse
+// one that is swapped in between that check and the open.
+func openDir(dir string) (int, error) {
+	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
+	how := &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, dir, how)
+	if !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.ENOSYS) {
+		return fd, err
+	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return -1, err
+	}
+	if dir, err = (layout.Layout{}).Resolve(dir); err != nil {
+		return -1, err
+	}
+	if fd, err = unix.Openat2(unix.AT_FDCWD, dir, how); errors.Is(err, unix.ENOSYS) {
+		return unix.Open(dir, flags, 0) // before Linux 5.6
+	}
+	return fd, err
+}

@@ -1,0 +1,67 @@
+//go:build faults
+
+package durable
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Parallel is 1 so that a step has the same number in every run.
+const Parallel = 1
+
+// step numbers every step of every process in the file HOLDFAST_FAULT_LOG, one
+// "OP PATH" a line, and applies HOLDFAST_FAULT to them:
+//
+//	N:kill     the process dies before step N
+//	N:EIO      step N fails, and so with ENOSPC
+//	N+:ENOSPC  from step N on, every step that needs space fails
+//
+// HOLDFAST_FAULT_SKIP=OP takes that kind of step out, to show that tests miss it.
+func step(op, path string, do func() error) error {
+	log := os.Getenv("HOLDFAST_FAULT_LOG")
+	if log == "" {
+		return do()
+	}
+	n := count(log, op+" "+path)
+	when, fault, _ := strings.Cut(os.Getenv("HOLDFAST_FAULT"), ":")
+	when, onward := strings.CutSuffix(when, "+")
+	if first, err := strconv.Atoi(when); err == nil && (n == first || onward && n > first && needsSpace(op)) {
+		if fault == "kill" {
+			_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+			select {}
+		}
+		return &fs.PathError{Op: op, Path: path, Err: map[string]unix.Errno{"EIO": unix.EIO, "ENOSPC": unix.ENOSPC}[fault]}
+	}
+	if op == os.Getenv("HOLDFAST_FAULT_SKIP") {
+		return nil
+	}
+	return do()
+}
+
+// needsSpace leaves out create and rename, which succeed on a full filesystem.
+func needsSpace(op string) bool { return op == "write" || op == "mkdir" }
+
+func count(log, line string) int {
+	unlock, err := Lock(context.Background(), log)
+	if err != nil {
+		panic(err)
+	}
+	defer unlock()
+	lines, err := os.ReadFile(log)
+	if err == nil {
+		lines = fmt.Appendln(lines, line)
+		err = os.WriteFile(log, lines, 0o600)
+	}
+	if err != nil {
+		panic(err)
+	}
+	return bytes.Count(lines, []byte("\n"))
+}

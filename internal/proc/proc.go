@@ -1,0 +1,147 @@
+// Package proc is the only code that runs a command. Each gets a process group
+// of its own, a deadline, and a bound on the output that is kept.
+package proc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+const (
+	// DefaultTimeout applies to a command that sets none.
+	DefaultTimeout = time.Minute
+	// OutputLimit bounds what Output returns.
+	OutputLimit = 16 << 20
+	// tailLimit bounds what an error quotes.
+	tailLimit = 2 << 10
+)
+
+// Command is a program to run, and how.
+type Command struct {
+	Args    []string
+	Dir     string
+	Env     []string // added to holdfast's own environment
+	Stdin   io.Reader
+	Stdout  io.Writer // if nil, standard output is only quoted in a failure
+	Timeout time.Duration
+}
+
+// Shell returns the arguments that run text by sh, with args as "$@".
+func Shell(text string, args ...string) []string {
+	return append([]string{"/bin/sh", "-c", text, "sh"}, args...)
+}
+
+// Error is a command's failure.
+type Error struct {
+	Cause error
+	// Output is the end of what the command printed.
+	Output string
+}
+
+func (e *Error) Error() string {
+	if e.Output == "" {
+		return e.Cause.Error()
+	}
+	return e.Cause.Error() + ": " + e.Output
+}
+
+// Unwrap gives the cause and, if the command met a full or read-only disk, that
+// too, so that the release is not blamed for it.
+func (e *Error) Unwrap() []error {
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS} {
+		if strings.Contains(strings.ToLower(e.Output), errno.Error()) {
+			return []error{e.Cause, errno}
+		}
+	}
+	return []error{e.Cause}
+}
+
+// ExitCode returns the status that the command behind err exited with, or -1.
+func ExitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}
+
+// Run runs the command to its end. A failure is an *Error.
+func (c Command) Run(ctx context.Context) error {
+	timeout := cmp.Or(c.Timeout, DefaultTimeout)
+	report.Step(ctx, "running a command", timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
+	defer cancel()
+
+	var printed tail
+	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
+	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdin, c.Stdout, &printed
+	if c.Stdout == nil {
+		cmd.Stdout = &printed
+	}
+	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), supervisorOnly), c.Env...)
+	// A command that outlived a killed holdfast would race with the recovery.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// A command may leave a daemon behind that holds its output open.
+	cmd.WaitDelay = 250 * time.Millisecond
+
+	err := cmd.Run()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) && c.Stdout == nil {
+		return nil
+	}
+	return &Error{cmp.Or(context.Cause(ctx), err), strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))}
+}
+
+// Output runs the command and returns its standard output.
+func (c Command) Output(ctx context.Context) ([]byte, error) {
+	var out bounded
+	c.Stdout = &out
+	err := c.Run(ctx)
+	return out.buf.Bytes(), cmp.Or(out.err, err)
+}
+
+// Interactive runs a program, such as an editor, on the user's terminal for as long as they like.
+func Interactive(args ...string) error {
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
+// supervisorOnly picks out what systemd meant for the supervisor alone, and the signing password.
+func supervisorOnly(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return slices.Contains([]string{"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "HOLDFAST_KEY_PASSWORD"}, name)
+}
+
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	*t = append(*t, p...)
+	*t = slices.Delete(*t, 0, max(0, len(*t)-tailLimit))
+	return len(p), nil
+}
+
+type bounded struct {
+	buf bytes.Buffer
+	err error
+}
+
+func (b *bounded) Write(p []byte) (int, error) {
+	if b.buf.Len()+len(p) > OutputLimit {
+		b.err = &durable.LimitError{Name: "the command's output", Limit: OutputLimit}
+		return 0, b.err
+	}
+	return b.buf.Write(p)
+}
