@@ -1,0 +1,163 @@
+// Package manifest reads and checks manifest.yaml, version 1.
+//
+// The format is frozen: later programs only add optional fields. A manifest
+// that loads without an error finding can be acted on without further checks
+// of its shape; what depends on a host's values is left to the engine.
+package manifest
+
+import "time"
+
+// FileName is the manifest's name in a release.
+const FileName = "manifest.yaml"
+
+// Limits on a manifest.
+const (
+	SizeLimit    = 16 << 20
+	SurfaceLimit = 50_000
+)
+
+// The kinds of surface.
+const (
+	RenderFromState = "render_from_state"
+	PersistRendered = "persist_rendered"
+	SyncVerified    = "sync_verified"
+	NetworkApply    = "network_apply"
+)
+
+// Manifest says what a release manages.
+type Manifest struct {
+	Version     int               `yaml:"manifest_version"`
+	ReleaseTag  string            `yaml:"release_tag"`
+	ComposeFile string            `yaml:"compose_file"`
+	Surfaces    []*Surface        `yaml:"surfaces"`
+	Actions     map[string]Action `yaml:"actions"`
+	Values      map[string]Value  `yaml:"values"`
+	Health      Health            `yaml:"health"`
+	Unmanaged   []Unmanaged       `yaml:"unmanaged"`
+	Schema      StateSchema       `yaml:"state_schema"`
+}
+
+// Surface is one thing that a release keeps equal to itself.
+type Surface struct {
+	Line int    `yaml:"-"`
+	ID   string `yaml:"id"`
+	Kind string `yaml:"kind"`
+	// Out is a clean absolute path, but for the slash that ends a directory's.
+	Out string `yaml:"out"`
+
+	// Template is a clean path in the release.
+	Template     string `yaml:"template"`
+	Renderer     string `yaml:"renderer"`
+	SHAKey       string `yaml:"sha_key"`
+	Completeness *bool  `yaml:"placeholder_completeness"`
+
+	// Images maps a repository to its tag, which may hold placeholders.
+	Images    map[string]string `yaml:"images"`
+	PatchOnly []string          `yaml:"patch_only"`
+
+	// Source and ChecksumSource are each a clean path in the release, or a URL
+	// that may hold placeholders. A directory's Source ends in a slash.
+	Source         string   `yaml:"source"`
+	ChecksumSource string   `yaml:"checksum_source"`
+	Accept         []string `yaml:"accept"`
+	WritableCopy   bool     `yaml:"writable_copy"`
+
+	Applier string `yaml:"applier"`
+	Scope   string `yaml:"scope"`
+
+	Wired    *bool         `yaml:"wired"`
+	When     *When         `yaml:"when"`
+	Prepare  string        `yaml:"prepare"`
+	Validate string        `yaml:"validate"`
+	Timeout  time.Duration `yaml:"timeout"`
+	Secret   bool          `yaml:"secret_surface"`
+	Gate     bool          `yaml:"gate"`
+	FailSoft bool          `yaml:"fail_soft"`
+	InPlace  bool          `yaml:"in_place"`
+	Mode     *Mode         `yaml:"mode"`
+	Owner    string        `yaml:"owner"`
+	Group    string        `yaml:"group"`
+	Notify   []string      `yaml:"notify"`
+	Forms    `yaml:",inline"`
+}
+
+// IsWired reports whether the surface is acted on, and not only declared.
+func (s *Surface) IsWired() bool { return s.Wired == nil || *s.Wired }
+
+// Complete reports whether an unresolved placeholder is an error.
+func (s *Surface) Complete() bool { return s.Completeness == nil || *s.Completeness }
+
+// Mode is a file's permission bits, as chmod takes them. It is always read as octal.
+type Mode uint32
+
+// When is a condition on a surface or a health check. Exactly one form is set.
+type When struct {
+	Value   string   `yaml:"value"`
+	In      []string `yaml:"in"`
+	Exists  string   `yaml:"exists"`
+	Command string   `yaml:"command"`
+}
+
+// Forms are the actions that need no command. A surface takes them as shorthands.
+// Unit names always have their suffix, and a signal is spelled like "SIGHUP".
+type Forms struct {
+	RestartUnit    string `yaml:"restart_unit"`
+	ReloadUnit     string `yaml:"reload_unit"`
+	EnableUnit     string `yaml:"enable_unit"`
+	RestartSignal  string `yaml:"restart_signal"`
+	RestartProcess string `yaml:"restart_process"`
+	ComposeService string `yaml:"restart_unit_compose_service"`
+}
+
+// Action is what a changed surface asks for by name.
+type Action struct {
+	Verify   string        `yaml:"verify"`
+	Run      string        `yaml:"run"`
+	Fallback string        `yaml:"fallback"`
+	Timeout  time.Duration `yaml:"timeout"`
+	Forms    `yaml:",inline"`
+}
+
+// Value says where a key comes from when the host does not set it.
+type Value struct {
+	Default *string       `yaml:"default"`
+	Probe   string        `yaml:"probe"`
+	Record  *bool         `yaml:"record"`
+	Timeout time.Duration `yaml:"timeout"`
+}
+
+// Health says how to tell that the host's services work.
+type Health struct {
+	Settle  *time.Duration `yaml:"settle"`
+	Timeout time.Duration  `yaml:"timeout"`
+	Checks  []Check        `yaml:"checks"`
+}
+
+// Check is one health check. Exactly one of HTTP, TCP, Unit and Command is set;
+// the first two may hold placeholders.
+type Check struct {
+	Line    int           `yaml:"-"`
+	ID      string        `yaml:"id"`
+	HTTP    string        `yaml:"http"`
+	TCP     string        `yaml:"tcp"`
+	Unit    string        `yaml:"unit"`
+	Command string        `yaml:"command"`
+	Timeout time.Duration `yaml:"timeout"`
+	When    *When         `yaml:"when"`
+}
+
+// Unmanaged names what holdfast must never read or write.
+type Unmanaged struct {
+	Path   string   `yaml:"path"`
+	Files  []string `yaml:"files"`
+	Units  []string `yaml:"units"`
+	Reason string   `yaml:"reason"`
+}
+
+// StateSchema says what the release expects of state.env.
+type StateSchema struct {
+	Version       int      `yaml:"version"`
+	RequiredKeys  []string `yaml:"required_keys"`
+	DerivableKeys []string `yaml:"derivable_keys"`
+	SecretKeys    []string `yaml:"secret_keys"`
+}

@@ -1,0 +1,138 @@
+// Command holdfast keeps a host's configuration equal to a release, upgrades
+// itself, and goes back on its own when an upgrade breaks.
+//
+// Each command has a file of its own, which registers it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// Exit statuses, besides 0.
+const (
+	exitFailed  = 1
+	exitUsage   = 2
+	exitPending = 3
+)
+
+// exitStatus is an error that has already been reported, and only sets the status.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// usageError is a mistake on the command line that only the command itself can see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// The groups of commands in the help.
+const (
+	groupHost    = "host"
+	groupVersion = "version"
+	groupRelease = "release"
+)
+
+// app is what every command shares.
+type app struct {
+	host layout.Layout
+	// json is set by a command's --json.
+	json bool
+	// started tells a command's failure from cobra's refusal of its arguments.
+	started bool
+}
+
+var commands []func(*app) *cobra.Command
+
+func register(command func(*app) *cobra.Command) { commands = append(commands, command) }
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	// Signals only cancel the context, so that a commit is finished or undone, never left.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	a := &app{}
+	cmd, err := a.root().ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if _, ok := errors.AsType[usageError](err); ok || !a.started {
+		fmt.Fprintf(os.Stderr, "holdfast: %s\n  see: %s --help\n", report.Printable(err.Error()), cmd.CommandPath())
+		return exitUsage
+	}
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && !a.host.Rooted() {
+		err = report.Hint(err, "this needs root: run it with sudo, or try it in a directory with --root DIR")
+	}
+	fmt.Fprintln(os.Stderr, "holdfast:", report.Printable(report.Explain(err)))
+	return exitFailed
+}
+
+func (a *app) root() *cobra.Command {
+	var rootDir string
+	root := &cobra.Command{
+		Use:   "holdfast",
+		Short: "Keep a host's configuration equal to a release",
+		Long: `holdfast keeps a Linux host's configuration equal to a release, upgrades itself,
+and goes back on its own when an upgrade breaks.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-code).`,
+		Example:       "  holdfast deliver ./my-release --version 1.0 --wait\n  holdfast status",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+				return err
+			}
+			a.started = true
+			if a.host, err = layout.New(rootDir); err != nil {
+				return err
+			}
+			// Every command and program that holdfast runs works under the same root.
+			if !a.host.Rooted() {
+				return os.Unsetenv(layout.RootVar)
+			}
+			return os.Setenv(layout.RootVar, a.host.Root)
+		},
+	}
+	root.PersistentFlags().StringVar(&rootDir, "root", "", "treat `DIR` as the host, and leave the real one alone (also HOLDFAST_ROOT)")
+	root.AddGroup(
+		&cobra.Group{ID: groupHost, Title: "This host:"},
+		&cobra.Group{ID: groupVersion, Title: "Versions:"},
+		&cobra.Group{ID: groupRelease, Title: "Making releases:"},
+	)
+	for _, command := range commands {
+		root.AddCommand(command(a))
+	}
+	return root
+}
+
+// parent finishes a command that only holds others: alone, or with a mistyped
+// one, it is wrong usage.
+func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(children...)
+	cmd.SuggestionsMinimumDistance = 2
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return usagef("%s needs a command", cmd.Name())
+		}
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return usagef("unknown command %q; did you mean %q?", args[0], near[0])
+		}
+		return usagef("unknown command %q", args[0])
+	}
+	return cmd
+}
