@@ -1,0 +1,52 @@
+package events
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/proc"
+)
+
+// Subscribe says whether events are queued from now on. What is already queued
+// stays, since a rollback may take on_event away only until the next release.
+func Subscribe(host layout.Layout, on bool) error {
+	return update(host, func(f *file) bool {
+		changed := f.Queueing != on
+		f.Queueing = on
+		return changed
+	})
+}
+
+// Send gives command each queued event in order, and stops at its first failure.
+// An event leaves the queue only after the command has taken it, so after a kill
+// the receiver may see an ID twice.
+func Send(ctx context.Context, host layout.Layout, command string) error {
+	f, err := load(host)
+	if err != nil {
+		return err
+	}
+	for _, id := range f.Queue {
+		if i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == id }); i >= 0 {
+			send := proc.Command{Args: proc.Shell(command), Dir: "/", Stdin: bytes.NewReader(append(f.Events[i], '\n'))}
+			if err := send.Run(ctx); err != nil {
+				// What it printed may hold the receiver's address and token.
+				if status := proc.ExitCode(err); status >= 0 {
+					return fmt.Errorf("on_event exited with status %d", status)
+				}
+				return fmt.Errorf("on_event was killed, or did not end within %s", proc.DefaultTimeout)
+			}
+		}
+		err := update(host, func(f *file) bool {
+			f.Queue = slices.DeleteFunc(f.Queue, func(queued int64) bool { return queued == id })
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package events
+
+import (
+	"maps"
+	"time"
+
+	"holdfast/internal/layout"
+)
+
+// Left is a version that the markers say was left.
+type Left struct {
+	Version, Reason string
+	Time            time.Time
+}
+
+// Observe records each rollback that the markers show and the history does not,
+// and returns how many the host has ever had. The launcher and the script write
+// no history, so every rollback is recorded this way, by the version that runs
+// afterwards.
+func Observe(host layout.Layout, running string, pinned bool, left []Left) (rollbacks int, err error) {
+	err = update(host, func(f *file) bool {
+		before, noted := f.Rollbacks, map[string]time.Time{}
+		record := func(l Left) {
+			f.add(Event{Time: l.Time, Kind: Rollback, Version: l.Version, To: running, Message: l.Reason})
+			f.Rollbacks++
+		}
+		for _, l := range left {
+			if seen, ok := f.Noted[l.Version]; !ok || !seen.Equal(l.Time) {
+				if l.Version == running {
+					continue // not left yet
+				}
+				record(l)
+			}
+			noted[l.Version] = l.Time
+		}
+		if pinned && f.Rollbacks == before && f.Running != running && f.Running != "" {
+			record(Left{Version: f.Running, Reason: "an operator pinned " + running})
+		}
+		changed := f.Running != running || !maps.EqualFunc(f.Noted, noted, time.Time.Equal)
+		f.Running, f.Noted, rollbacks = running, noted, f.Rollbacks
+		return changed
+	})
+	return rollbacks, err
+}
