@@ -1,0 +1,112 @@
+# `make help` lists the targets.
+
+# The latest tag, or 0.0.0, then the commits since: both dpkg and holdfast accept it.
+ifndef VERSION
+VERSION := $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*\)-g/+\1./' | grep . || \
+	git log -1 --format=0.0.0+%ct.%h 2>/dev/null || echo 0.0.0)
+endif
+ifndef SOURCE_DATE_EPOCH
+SOURCE_DATE_EPOCH := $(shell git log -1 --format=%ct 2>/dev/null || date -r go.mod +%s)
+endif
+export SOURCE_DATE_EPOCH
+
+# Debian's name for the processor.
+ARCH ?= $(patsubst arm,armhf,$(shell go env GOHOSTARCH))
+ARCHES = amd64 arm64 armhf
+BIN ?= bin
+DIST ?= dist
+FUZZTIME ?= 1m
+SOAK_UPGRADES ?= 1000
+
+# Tools are pinned here, to keep their dependencies out of go.mod.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast-tools
+NFPM_VERSION = v2.48.0
+LINTER_VERSION = v2.15.0
+NFPM = $(TOOLS)/$(NFPM_VERSION)/nfpm
+LINTER = $(TOOLS)/$(LINTER_VERSION)/golangci-lint
+
+STATIC = -trimpath -buildvcs=false
+GOBUILD = CGO_ENABLED=0 GOOS=linux GOARCH=$(patsubst armhf,arm,$(ARCH)) GOARM=7 \
+	go build $(STATIC) -ldflags='-s -w -X main.programVersion=$(VERSION)'
+# Test hosts mostly wait, so more of them run at once than there are cores.
+ONHOST = -count=1 -tags integration -parallel 6
+SUMMARY = go run ./tests/summary
+SOURCES = $(shell find go.mod go.sum internal launcher reconcile scripts supervisor systemd -type f 2>/dev/null)
+SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
+STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
+
+.PHONY: build install deb tarball dist demo test lint tools bench fuzz faults soak clean help
+
+build: ## the programs and the script, in bin/
+	$(GOBUILD) -o $(BIN)/holdfast ./supervisor
+	$(GOBUILD) -o $(BIN)/holdfast-launcher ./launcher
+	install -m 755 scripts/rollback.sh $(BIN)/rollback.sh
+	rm -rf $(BIN)/share
+	CGO_ENABLED=0 go run $(STATIC) -tags manual ./supervisor manual $(BIN)/share
+	touch $(BIN)/.built
+
+# So that `make && sudo make install` needs no Go on root's PATH.
+$(BIN)/.built: $(SOURCES)
+	$(MAKE) build
+
+install: $(BIN)/.built ## lay out what the package holds [DESTDIR=DIR]
+	packaging/install '$(BIN)' '$(DESTDIR)'
+
+deb: $(NFPM) ## dist/holdfast_VERSION_ARCH.deb [VERSION=V] [ARCH=amd64|arm64|armhf]
+	$(MAKE) build install BIN=$(STAGE)/bin DESTDIR=$(STAGE)/root VERSION=$(VERSION)
+	packaging/deb/build $(NFPM) $(STAGE) $(VERSION) $(ARCH) $(STAGE).deb
+	rm -rf $(STAGE)
+
+tarball: ## dist/holdfast_VERSION_ARCH.tar.gz, for `holdfast service install`
+	$(MAKE) build BIN=$(STAGE) VERSION=$(VERSION)
+	cp -R LICENSE README.md docs examples schemas packaging/prometheus $(STAGE)
+	tar -C $(DIST) --sort=name --mtime=@$(SOURCE_DATE_EPOCH) --owner=0 --group=0 --numeric-owner \
+		--mode=u=rwX,go=rX --exclude=.built -I 'gzip -9n' -cf $(STAGE).tar.gz $(notdir $(STAGE))
+	rm -rf $(STAGE)
+
+dist: ## packages and tarballs for every processor, with their checksums
+	for arch in $(ARCHES); do $(MAKE) -j1 deb tarball ARCH=$$arch VERSION=$(VERSION) || exit; done
+	cd $(DIST) && sha256sum holdfast_$(subst :,-,$(VERSION))_* >SHA256SUMS
+
+demo: $(BIN)/.built ## an upgrade, a repair and two rollbacks, in a temporary directory
+	@CGO_ENABLED=0 go build $(STATIC) -o $(BIN)/demo-web ./examples/demo/web
+	@examples/demo/run $(BIN)
+
+test: ## every test; those on test hosts need root
+	go test -json -race -count=1 -timeout 20m ./... | $(SUMMARY)
+	go test -json $(ONHOST) -timeout 20m ./tests/integration | $(SUMMARY)
+
+lint: $(LINTER) ## gofmt, go vet, golangci-lint and shellcheck
+	@! gofmt -l . | grep . || { echo 'run gofmt -w on those files' >&2; exit 1; }
+	go vet ./...
+	go vet -tags faults,integration,manual ./...
+	$(LINTER) run --allow-parallel-runners
+	shellcheck $(SCRIPTS)
+
+tools: $(NFPM) $(LINTER)
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+$(LINTER):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+
+bench: ## recovery times and idle cost on a test host (needs root)
+	HOLDFAST_BENCH=1 go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration
+
+fuzz: ## every fuzz target in turn [FUZZTIME=1m]
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sed 's,/[^/]*:func , ,' | while read -r dir name; do \
+		echo "== $$dir $$name"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $$dir || exit; \
+	done
+
+faults: ## the long forms of the fault and protocol tests (power cuts need root)
+	HOLDFAST_LONG=1 go test -count=1 -v -timeout 4h ./tests/protocol ./tests/faults
+
+soak: ## upgrades under load on a test host (needs root) [SOAK_UPGRADES=1000]
+	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 4h -run '^TestSoak' ./tests/integration
+
+clean: ## remove what was built
+	rm -rf bin dist
+
+help: ## this list
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10

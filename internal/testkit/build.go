@@ -1,0 +1,89 @@
+package testkit
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+// startDir is read before any test can leave it.
+var startDir, _ = os.Getwd()
+
+// Source returns the absolute path of a file of the repository.
+func Source(elem ...string) string {
+	for dir := startDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return filepath.Join(dir, filepath.Join(elem...))
+		}
+	}
+	panic("no go.mod above " + startDir)
+}
+
+var built sync.Map
+
+// Build returns a static program built from pkg, such as "holdfast/supervisor".
+// All tests share the file, so copy it before changing it.
+func Build(t testing.TB, pkg string, tags ...string) string {
+	t.Helper()
+	name := path.Base(pkg)
+	if name == "supervisor" {
+		name = "holdfast"
+	}
+	out := Source("bin", strings.Join(append([]string{"test"}, tags...), "-"), name)
+	once, _ := built.LoadOrStore(out, sync.OnceValue(func() error {
+		return locked(out, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", out, pkg)
+	}))
+	check(t, once.(func() error)())
+	return out
+}
+
+// Deb returns the package, built for this machine with the given version.
+func Deb(t testing.TB, version string) string {
+	t.Helper()
+	dir := Source("bin", "test", "deb-"+strings.ReplaceAll(version, ":", "-"))
+	once, _ := built.LoadOrStore(dir, sync.OnceValue(func() error {
+		return locked(dir, "make", "deb", "VERSION="+version, "DIST="+dir)
+	}))
+	check(t, once.(func() error)())
+	debs, _ := filepath.Glob(filepath.Join(dir, "*.deb"))
+	if len(debs) != 1 {
+		t.Fatalf("want one package in %s, found %q", dir, debs)
+	}
+	return debs[0]
+}
+
+// locked runs a build of out, one at a time among all the packages under test.
+func locked(out string, args ...string) error {
+	if err := os.MkdirAll(filepath.Dir(out), 0o755); err != nil {
+		return err
+	}
+	lock, err := os.Create(out + ".lock")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = Source(), append(os.Environ(), "CGO_ENABLED=0", "MAKEFLAGS=")
+	if printed, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, printed)
+	}
+	// go test reuses a result until something that the test itself read has changed.
+	return filepath.WalkDir(Source(), func(dir string, _ fs.DirEntry, _ error) error {
+		if dir == Source(".git") || dir == Source("bin") || dir == Source("dist") {
+			if info, err := os.Stat(dir); err == nil && info.IsDir() {
+				return fs.SkipDir
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,97 @@
+// Package testkit holds what the tests of several packages share. No program imports it.
+package testkit
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Patience bounds a wait. It is long because a test that passes never uses it up.
+const Patience = 90 * time.Second
+
+// Need skips the test unless each thing is there: "root", or a program's name.
+// With CI=true the test fails instead.
+func Need(t testing.TB, what ...string) {
+	t.Helper()
+	for _, name := range what {
+		_, err := exec.LookPath(name)
+		switch {
+		case name == "root" && os.Geteuid() == 0, name != "root" && err == nil:
+		case os.Getenv("CI") == "true":
+			t.Fatalf("needs %s, and CI=true allows no skip", name)
+		default:
+			t.Skipf("needs %s", name)
+		}
+	}
+}
+
+// Long skips the long form of a test, which runs only with the variable set.
+// It is the one skip that CI=true allows.
+func Long(t testing.TB, variable string) {
+	t.Helper()
+	if os.Getenv(variable) == "" {
+		t.Skipf("long form: set %s=1", variable)
+	}
+}
+
+// Eventually waits until ok holds, and fails the test if it never does.
+func Eventually(t testing.TB, what string, ok func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 2 * time.Millisecond; !ok(); pause = min(2*pause, 200*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up after %s waiting for: %s", Patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// WriteTree writes files, named by their paths below dir. One that starts with "#!" is executable.
+func WriteTree(t testing.TB, dir string, files map[string]string) {
+	t.Helper()
+	for name, content := range files {
+		path, mode := filepath.Join(dir, name), fs.FileMode(0o644)
+		if strings.HasPrefix(content, "#!") {
+			mode = 0o755
+		}
+		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		check(t, os.WriteFile(path, []byte(content), mode))
+	}
+}
+
+// ReadTree returns every regular file below dir, and each link as "-> TARGET".
+// A dir that does not exist is empty.
+func ReadTree(t testing.TB, dir string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	if _, err := os.Stat(dir); os.IsNotExist(err) {
+		return files
+	}
+	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch path := filepath.Join(dir, name); {
+		case err != nil:
+		case entry.Type().IsRegular():
+			data, err := os.ReadFile(path)
+			files[name] = string(data)
+			return err
+		case entry.Type() == fs.ModeSymlink:
+			target, err := os.Readlink(path)
+			files[name] = "-> " + target
+			return err
+		}
+		return err
+	}))
+	return files
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
