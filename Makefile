@@ -31,7 +31,7 @@ GOBUILD = CGO_ENABLED=0 GOOS=linux GOARCH=$(patsubst armhf,arm,$(ARCH)) GOARM=7 
 # Test hosts mostly wait, so more of them run at once than there are cores.
 ONHOST = -count=1 -tags integration -parallel 6
 SUMMARY = go run ./tests/summary
-SOURCES = $(shell find go.mod go.sum internal launcher reconcile scripts supervisor systemd -type f 2>/dev/null)
+SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
 STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 
@@ -43,6 +43,7 @@ build: ## the programs and the script, in bin/
 	install -m 755 scripts/rollback.sh $(BIN)/rollback.sh
 	rm -rf $(BIN)/share
 	CGO_ENABLED=0 go run $(STATIC) -tags manual ./supervisor manual $(BIN)/share
+	packaging/share $(BIN)/share
 	touch $(BIN)/.built
 
 # So that `make && sudo make install` needs no Go on root's PATH.
@@ -50,7 +51,12 @@ $(BIN)/.built: $(SOURCES)
 	$(MAKE) build
 
 install: $(BIN)/.built ## lay out what the package holds [DESTDIR=DIR]
-	packaging/install '$(BIN)' '$(DESTDIR)'
+	install -D -m 755 $(BIN)/holdfast '$(DESTDIR)/usr/bin/holdfast'
+	install -D -m 755 $(BIN)/holdfast-launcher '$(DESTDIR)/usr/lib/holdfast/launcher'
+	install -D -m 755 $(BIN)/rollback.sh '$(DESTDIR)/usr/lib/holdfast/rollback.sh'
+	install -D -m 644 systemd/holdfast.service '$(DESTDIR)/usr/lib/systemd/system/holdfast.service'
+	umask 022 && mkdir -p '$(DESTDIR)/usr/sbin' && cp -R $(BIN)/share '$(DESTDIR)/usr'
+	ln -sfn ../lib/holdfast/rollback.sh '$(DESTDIR)/usr/sbin/holdfast-rollback'
 
 deb: $(NFPM) ## dist/holdfast_VERSION_ARCH.deb [VERSION=V] [ARCH=amd64|arm64|armhf]
 	$(MAKE) build install BIN=$(STAGE)/bin DESTDIR=$(STAGE)/root VERSION=$(VERSION)
@@ -59,7 +65,7 @@ deb: $(NFPM) ## dist/holdfast_VERSION_ARCH.deb [VERSION=V] [ARCH=amd64|arm64|arm
 
 tarball: ## dist/holdfast_VERSION_ARCH.tar.gz, for `holdfast service install`
 	$(MAKE) build BIN=$(STAGE) VERSION=$(VERSION)
-	cp -R LICENSE README.md docs examples schemas packaging/prometheus $(STAGE)
+	cp LICENSE $(STAGE)
 	tar -C $(DIST) --sort=name --mtime=@$(SOURCE_DATE_EPOCH) --owner=0 --group=0 --numeric-owner \
 		--mode=u=rwX,go=rX --exclude=.built -I 'gzip -9n' -cf $(STAGE).tar.gz $(notdir $(STAGE))
 	rm -rf $(STAGE)

@@ -1,0 +1,1 @@
+served in {{TOWN}}

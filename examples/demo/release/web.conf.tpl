@@ -1,0 +1,3 @@
+greeting = Hello
+release = {{RELEASE_TAG}}
+page = /srv/page.txt

@@ -1,0 +1,1 @@
+<h1>{{SITE_NAME}}, release {{RELEASE_TAG}}</h1>

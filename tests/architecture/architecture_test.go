@@ -1,0 +1,129 @@
+// Package architecture holds the product's source to the layout in ARCHITECTURE.md.
+package architecture
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+// rows lists the layers, top first. A package imports only from its own row or below.
+var rows = [][]string{
+	{"launcher"},
+	{"supervisor"},
+	{"reconcile"},
+	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/lint"},
+	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/versions"},
+	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "systemd"},
+}
+
+func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
+
+func rowOf(pkg string) int {
+	return slices.IndexFunc(rows, func(row []string) bool {
+		return slices.ContainsFunc(row, func(dir string) bool { return within(pkg, dir) })
+	})
+}
+
+// eachFile visits the product's Go files, whatever their build tags.
+func eachFile(t *testing.T, visit func(name string, file *ast.File)) {
+	t.Helper()
+	seen := 0
+	err := fs.WalkDir(os.DirFS(testkit.Source()), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && (entry.Name() == "testdata" || slices.Contains([]string{".git", "bin", "dist", "examples", "tests", "internal/testkit"}, name)):
+			return fs.SkipDir
+		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
+			return nil
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), testkit.Source(name), nil, parser.SkipObjectResolution)
+		if err == nil {
+			seen++
+			visit(name, file)
+		}
+		return err
+	})
+	if err != nil || seen == 0 {
+		t.Fatalf("read %d files: %v", seen, err)
+	}
+}
+
+func TestImportsPointDown(t *testing.T) {
+	eachFile(t, func(name string, file *ast.File) {
+		pkg := path.Dir(name)
+		if rowOf(pkg) < 0 {
+			t.Errorf("%s is in no row", pkg)
+		}
+		for _, spec := range file.Imports {
+			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), "holdfast/")
+			switch {
+			case !ours:
+			case rowOf(imported) < rowOf(pkg):
+				t.Errorf("%s imports %s, which is not below it", name, imported)
+			case slices.Contains([]string{"launcher", "internal/versions"}, pkg) && imported != "internal/versions" && rowOf(imported) != len(rows)-1:
+				t.Errorf("%s imports %s, but the launcher has only versions and the bottom row", name, imported)
+			case within(pkg, "reconcile") && imported == "internal/versions":
+				t.Errorf("%s imports %s, but the engine knows nothing of versions", name, imported)
+			}
+		}
+	})
+}
+
+// onlyIn reports each use of the names, given by package, outside one directory.
+// A system call is also matched in its "at" forms.
+func onlyIn(t *testing.T, dir string, names map[string]string) {
+	inside := 0
+	eachFile(t, func(name string, file *ast.File) {
+		ast.Inspect(file, func(node ast.Node) bool {
+			selector, ok := node.(*ast.SelectorExpr)
+			if !ok {
+				return true
+			}
+			pkg, ok := selector.X.(*ast.Ident)
+			base := strings.TrimSuffix(strings.TrimSuffix(selector.Sel.Name, "at2"), "at")
+			if !ok || !slices.ContainsFunc(strings.Fields(names[pkg.Name]), func(n string) bool { return n == base || n == selector.Sel.Name }) {
+				return true
+			}
+			if within(path.Dir(name), dir) {
+				inside++
+			} else {
+				t.Errorf("%s uses %s.%s, which belongs in %s", name, pkg.Name, selector.Sel.Name, dir)
+			}
+			return true
+		})
+	})
+	if inside == 0 {
+		t.Errorf("found none of the names in %s, so this test sees nothing", dir)
+	}
+}
+
+func TestOnlyDurableChangesADisk(t *testing.T) {
+	const flags = " O_WRONLY O_RDWR O_CREAT O_CREATE O_TRUNC O_APPEND O_TMPFILE"
+	const calls = "Creat Mkdir Mknod Mkfifo Rename Unlink Rmdir Link Symlink Chmod Fchmod Chown Fchown Lchown Truncate Ftruncate " +
+		"Setxattr Fsetxattr Lsetxattr Removexattr Utimes UtimesNano Fsync Fdatasync"
+	onlyIn(t, "internal/durable", map[string]string{
+		"os":       "Create CreateTemp WriteFile Mkdir MkdirAll MkdirTemp Rename Remove RemoveAll Link Symlink Chmod Chown Lchown Chtimes Truncate CopyFS" + flags,
+		"unix":     calls + flags,
+		"syscall":  calls + flags,
+		"renameio": "WriteFile NewPendingFile TempFile Symlink",
+	})
+}
+
+// Replacing the running program, as the launcher does, starts no command.
+func TestOnlyProcRunsACommand(t *testing.T) {
+	onlyIn(t, "internal/proc", map[string]string{
+		"exec":    "Command CommandContext Cmd",
+		"os":      "StartProcess",
+		"syscall": "ForkExec StartProcess",
+	})
+}
