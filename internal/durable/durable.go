@@ -103,6 +103,9 @@ func Free(dir string) (uint64, error) {
 	return st.Bavail * uint64(st.Bsize), nil
 }
 
+// Full reports whether err comes from a disk or a quota with no room left.
+func Full(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
 func write(f *os.File, path string, r io.Reader) error {
 	return step("write", path, func() error {
 		_, err := io.Copy(f, r)
