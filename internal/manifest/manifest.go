@@ -5,7 +5,12 @@
 // of its shape; what depends on a host's values is left to the engine.
 package manifest
 
-import "time"
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
 
 // FileName is the manifest's name in a release.
 const FileName = "manifest.yaml"
@@ -24,6 +29,15 @@ const (
 	NetworkApply    = "network_apply"
 )
 
+// The appliers that are not commands.
+const (
+	Nftables = "nftables"
+	Sysctl   = "sysctl"
+)
+
+// TagKey is the key that every release has: its tag.
+const TagKey = "RELEASE_TAG"
+
 // Manifest says what a release manages.
 type Manifest struct {
 	Version     int               `yaml:"manifest_version"`
@@ -35,6 +49,9 @@ type Manifest struct {
 	Health      Health            `yaml:"health"`
 	Unmanaged   []Unmanaged       `yaml:"unmanaged"`
 	Schema      StateSchema       `yaml:"state_schema"`
+
+	// What Unmanaged lists, as sets.
+	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool
 }
 
 // Surface is one thing that a release keeps equal to itself.
@@ -63,7 +80,8 @@ type Surface struct {
 	WritableCopy   bool     `yaml:"writable_copy"`
 
 	Applier string `yaml:"applier"`
-	Scope   string `yaml:"scope"`
+	// Scope is "FAMILY TABLE" for nftables, and a dotted prefix with no last dot for sysctl.
+	Scope string `yaml:"scope"`
 
 	Wired    *bool         `yaml:"wired"`
 	When     *When         `yaml:"when"`
@@ -84,11 +102,24 @@ type Surface struct {
 // IsWired reports whether the surface is acted on, and not only declared.
 func (s *Surface) IsWired() bool { return s.Wired == nil || *s.Wired }
 
+// Lenient tells the decoder that an unwired surface's faults are only warnings.
+func (s *Surface) Lenient() bool { return !s.IsWired() }
+
 // Complete reports whether an unresolved placeholder is an error.
 func (s *Surface) Complete() bool { return s.Completeness == nil || *s.Completeness }
 
 // Mode is a file's permission bits, as chmod takes them. It is always read as octal.
 type Mode uint32
+
+// UnmarshalText reads 644, 0644 and 0o644 alike.
+func (m *Mode) UnmarshalText(text []byte) error {
+	bits, err := strconv.ParseUint(strings.TrimPrefix(string(text), "0o"), 8, 12)
+	if err != nil {
+		return errors.New("octal permission bits, such as 0644")
+	}
+	*m = Mode(bits)
+	return nil
+}
 
 // When is a condition on a surface or a health check. Exactly one form is set.
 type When struct {

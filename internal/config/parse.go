@@ -1,0 +1,89 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/yamlfile"
+)
+
+const (
+	code      = "config"
+	sizeLimit = 1 << 20
+
+	defaultInterval     = time.Minute
+	defaultMetricsFile  = layout.RunDir + "/holdfast.prom"
+	defaultChannel      = "stable"
+	defaultFeedInterval = 5 * time.Minute
+)
+
+// Load reads the host's file. With none, or with one that cannot be read, it returns the defaults.
+func Load(host layout.Layout) (Config, []report.Finding) {
+	name := host.Etc(FileName)
+	data, err := durable.ReadFile(name, sizeLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return defaults(), nil
+	} else if err != nil {
+		return defaults(), []report.Finding{report.FromError(report.Error, code, err)}
+	}
+	return Parse(host.HostPath(name), data)
+}
+
+func defaults() Config { return Config{Interval: defaultInterval, MetricsFile: defaultMetricsFile} }
+
+// Parse reads a configuration and fills in the defaults. Its paths are the host's, without the root.
+func Parse(name string, data []byte) (Config, []report.Finding) {
+	c := defaults()
+	top, err := yamlfile.Decode(name, data, &c, yamlfile.Options{Code: code, Unknown: report.Warning})
+	if err != nil {
+		return c, []report.Finding{report.FromError(report.Error, code, err)}
+	}
+	c.Checkout = absolute(top, "checkout", c.Checkout)
+	c.MetricsFile = cmp.Or(absolute(top, "metrics_file", c.MetricsFile), defaultMetricsFile)
+	if c.Release != "" && c.Release != "local" {
+		top.Key("release").Errorf("release takes only \"local\"\nleave it out to follow the selected version")
+	} else if c.Release != "" && c.Checkout == "" {
+		top.Key("release").Errorf("release: local needs checkout, the directory to converge from")
+	}
+	if c.Feed != nil {
+		c.Feed.check(top.Key("feed"))
+	}
+	return c, top.Findings()
+}
+
+func (f *Feed) check(at yamlfile.Place) {
+	f.Channel, f.Interval = cmp.Or(f.Channel, defaultChannel), cmp.Or(f.Interval, defaultFeedInterval)
+	f.CAFile, f.TokenFile = absolute(at, "ca_file", f.CAFile), absolute(at, "token_file", f.TokenFile)
+	// The URL may hold a token, so no message quotes it.
+	switch u, err := url.Parse(f.URL); {
+	case err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "":
+	case err == nil && u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && path.IsAbs(u.Path):
+	default:
+		at.Key("url").Errorf("feed needs a url that starts with https://, http:// or file:///")
+	}
+	const nameChars = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._+~-"
+	if strings.Trim(f.Channel, nameChars) != "" || f.Channel[0] == '.' {
+		at.Key("channel").Errorf("channel must be a plain name, such as stable")
+	}
+	if _, err := ParseWindow(f.Window); err != nil {
+		at.Key("window").Errorf("%v\n%s", err, report.NextStep(err))
+	}
+}
+
+func absolute(at yamlfile.Place, field, p string) string {
+	if p == "" {
+		return ""
+	}
+	if !path.IsAbs(p) {
+		at.Key(field).Errorf("%s must be an absolute path", field)
+	}
+	return path.Clean(p)
+}

@@ -1,0 +1,92 @@
+package manifest
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+func (c *checker) actions(actions place) {
+	for name, at := range actions.Entries() {
+		a, declared := c.Actions[name]
+		if !declared {
+			continue
+		}
+		switch at = at.About("action " + name); {
+		case a.Fallback != "" && a.Run == "":
+			at.Key("fallback").Errorf("fallback needs run")
+		case a.Verify == "" && a.Run == "" && a.Forms == Forms{}:
+			at.Errorf("the action does nothing\ngive it run, verify, or a form such as reload_unit")
+		case a.Run != "" && a.Forms != Forms{}:
+			at.Key("run").Errorf("an action is run or a unit or signal form, not both\nmake two actions, and notify both")
+		}
+		c.forms(at, &a.Forms)
+		c.Actions[name] = a
+	}
+}
+
+func (c *checker) forms(at place, f *Forms) {
+	if *f == (Forms{}) {
+		return
+	}
+	unit := func(field string, name *string) {
+		if *name == "" {
+			return
+		}
+		if *name = unitName(at.Key(field), *name); c.unmanagedUnits[*name] {
+			at.Key(field).Errorf("%s is listed as unmanaged", *name)
+		}
+	}
+	unit("restart_unit", &f.RestartUnit)
+	unit("reload_unit", &f.ReloadUnit)
+	unit("enable_unit", &f.EnableUnit)
+	switch {
+	case f.RestartSignal != "" && count(f.RestartUnit, f.RestartProcess) != 1:
+		at.Key("restart_signal").Errorf("restart_signal needs one of restart_unit and restart_process, to send it to")
+	case f.RestartSignal != "":
+		f.RestartSignal = signalName(at.Key("restart_signal"), f.RestartSignal)
+	case f.RestartProcess != "":
+		at.Key("restart_process").Errorf("restart_process needs restart_signal")
+	}
+	switch service := f.ComposeService; {
+	case service == "":
+	case c.ComposeFile == "":
+		at.Key("restart_unit_compose_service").Errorf("restart_unit_compose_service needs the manifest's compose_file")
+	case !madeOf(service, "._-") || service[0] == '-':
+		at.Key("restart_unit_compose_service").Errorf("%q is not the name of a compose service", service)
+	}
+}
+
+// unitName returns the name with its suffix, which D-Bus needs and systemctl does not.
+func unitName(at place, name string) string {
+	if !madeOf(name, `:-_.\@`) {
+		at.Errorf("%q is not the name of a unit", name)
+	}
+	types := []string{".service", ".socket", ".timer", ".target", ".path", ".mount", ".automount", ".swap", ".slice", ".scope", ".device"}
+	if slices.Contains(types, path.Ext(name)) {
+		return name
+	}
+	return name + ".service"
+}
+
+func signalName(at place, text string) string {
+	name := "SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG")
+	if number, err := strconv.Atoi(text); err == nil {
+		name = unix.SignalName(syscall.Signal(number))
+	}
+	if unix.SignalNum(name) == 0 {
+		at.Errorf("%q is not a signal\ngive a name such as SIGHUP or USR1", text)
+	}
+	return name
+}
+
+// madeOf reports whether text is one or more letters, digits and others.
+func madeOf(text, others string) bool {
+	return text != "" && strings.Trim(text, alphanumeric+others) == ""
+}

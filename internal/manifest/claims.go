@@ -1,0 +1,80 @@
+package manifest
+
+import "strings"
+
+// claimKey is a thing that only one surface, or one check, may have on a host.
+type claimKey struct{ what, name string }
+
+// claim says who has it. Claims are looked up, never compared in pairs, so
+// that checking stays linear in the number of surfaces.
+type claim struct {
+	line int
+	when *When
+	// cases holds the line of each condition that it is claimed under, once there are two.
+	cases map[condition]int
+}
+
+// condition is one case in which a When holds.
+type condition struct{ key, value, exists, command string }
+
+func (w *When) conditions() []condition {
+	if w.Value == "" {
+		return []condition{{exists: w.Exists, command: w.Command}}
+	}
+	var cases []condition
+	for _, value := range w.In {
+		cases = append(cases, condition{key: w.Value, value: value})
+	}
+	return cases
+}
+
+// claim reports a second use of a name, unless the conditions keep the two apart.
+func (c *checker) claim(at place, field, what, name string, when *When) {
+	first := c.claims[claimKey{what, name}]
+	if first == nil {
+		c.claims[claimKey{what, name}] = &claim{line: at.Line(), when: when}
+		return
+	}
+	const twice = "%s %q is already used at line %d"
+	if at = at.Key(field); what == "id" {
+		at.Errorf(twice, what, name, first.line)
+		return
+	}
+	const apart = twice + "\ntwo may share it only if their when keeps them apart, as different values of one key do"
+	if first.when == nil || when == nil {
+		at.Errorf(apart, what, name, first.line)
+		return
+	}
+	if first.cases == nil {
+		first.cases = map[condition]int{}
+		for _, cond := range first.when.conditions() {
+			first.cases[cond] = first.line
+		}
+	}
+	cases := when.conditions()
+	for _, cond := range cases {
+		if line, taken := first.cases[cond]; taken {
+			at.Errorf(apart, what, name, line)
+			return
+		}
+	}
+	for _, cond := range cases {
+		first.cases[cond] = at.Line()
+	}
+	if when.Value == "" || when.Value != first.when.Value {
+		at.Lenient().Errorf(twice+", and both conditions may hold at once\nchoose between them by the value of one key", what, name, first.line)
+	}
+}
+
+// nesting reports an out that lies below what another surface makes a file.
+func (c *checker) nesting(at place, s *Surface, files map[string]*Surface) {
+	for dir := parent(strings.TrimSuffix(s.Out, "/")); dir != ""; dir = parent(dir) {
+		if other := files[dir]; other != nil {
+			if !other.IsWired() {
+				at = at.Lenient()
+			}
+			at.Key("out").Errorf("out is below %s, which surface %q at line %d makes a file", dir, other.ID, other.Line)
+			return
+		}
+	}
+}

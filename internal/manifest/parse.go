@@ -1,0 +1,154 @@
+package manifest
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/envfile"
+	"holdfast/internal/report"
+	"holdfast/internal/yamlfile"
+)
+
+const (
+	code          = "manifest"
+	version       = 1
+	healthTimeout = 10 * time.Second
+)
+
+type place = yamlfile.Place
+
+// checker checks a decoded manifest, and normalises it on the way.
+type checker struct {
+	*Manifest
+	actionNames []string
+	claims      map[claimKey]*claim
+}
+
+// Parse reads a manifest and reports every fault that needs neither the
+// release's files nor a host. The manifest is nil if its text cannot be read at
+// all, and must not be acted on if any finding is an error.
+func Parse(name string, data []byte) (*Manifest, []report.Finding) {
+	refuse := func(f report.Finding) (*Manifest, []report.Finding) { return nil, []report.Finding{f} }
+	if len(data) > SizeLimit {
+		return refuse(report.FromError(report.Error, code, &durable.LimitError{Name: name, Limit: SizeLimit}))
+	}
+	m := &Manifest{}
+	top, err := yamlfile.Decode(name, data, m, yamlfile.Options{Code: code, Unknown: report.Error})
+	if err != nil {
+		return refuse(report.FromError(report.Error, code, err))
+	}
+	switch at := top.Key("manifest_version"); {
+	case m.Version > version: // nothing else about it can be judged
+		return refuse(report.Errorf(code, "%s:%d: manifest_version %d is newer than this program, which reads version %d", name, at.Line(), m.Version, version).
+			Then("deliver the release together with a newer program"))
+	case len(m.Surfaces) > SurfaceLimit:
+		return refuse(report.Errorf(code, "%s: %d surfaces are more than the limit of %d", name, len(m.Surfaces), SurfaceLimit))
+	case m.Version != version:
+		at.Errorf("manifest_version must be %d\nstart the file with: manifest_version: %[1]d", version)
+	}
+	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces))}
+	if m.ComposeFile != "" {
+		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
+	}
+	c.unmanaged(top.Key("unmanaged"))
+	c.actions(top.Key("actions"))
+	c.values(top.Key("values"), top.Key("state_schema"))
+	c.health(top.Key("health").Key("checks"))
+	c.surfaces(top.Key("surfaces"))
+	return m, top.Findings()
+}
+
+func (c *checker) values(values, schema place) {
+	for key, at := range values.Entries() {
+		v, declared := c.Values[key]
+		if !declared {
+			continue
+		}
+		if checkKey(at, key); key == TagKey {
+			at.Errorf("%s comes from release_tag, and takes no default or probe", key)
+		}
+		if v.Probe == "" && (v.Record != nil || v.Timeout != 0) {
+			at.Errorf("%q: record and timeout apply only to a probe", key)
+		}
+	}
+	if c.Schema.Version < 0 {
+		schema.Key("version").Errorf("version must not be negative")
+	}
+	list := func(at place, keys []string) {
+		for i, key := range keys {
+			checkKey(at.Index(i), key)
+		}
+	}
+	list(schema.Key("required_keys"), c.Schema.RequiredKeys)
+	list(schema.Key("derivable_keys"), c.Schema.DerivableKeys)
+	list(schema.Key("secret_keys"), c.Schema.SecretKeys)
+}
+
+func (c *checker) health(checks place) {
+	c.Health.Timeout = cmp.Or(c.Health.Timeout, healthTimeout)
+	for i := range c.Health.Checks {
+		check := &c.Health.Checks[i]
+		at := checks.Index(i).About(check.ID)
+		checkWhen(at, check.When)
+		if checkID(at, check.ID) {
+			c.claim(at, "id", "check", check.ID, check.When)
+		}
+		switch {
+		case count(check.HTTP, check.TCP, check.Unit, check.Command) != 1:
+			at.Errorf("a check needs exactly one of http, tcp, unit and command")
+		case check.HTTP != "" && !IsURL(check.HTTP) && !strings.HasPrefix(check.HTTP, "{{"):
+			at.Key("http").Errorf("http must be a URL that starts with http:// or https://")
+		case check.TCP != "" && (strings.Contains(check.TCP, "/") || !strings.ContainsAny(check.TCP, ":{")):
+			at.Key("tcp").Errorf("tcp must be HOST:PORT")
+		case check.Unit != "":
+			check.Unit = unitName(at.Key("unit"), check.Unit)
+		}
+	}
+}
+
+func checkWhen(parent place, w *When) {
+	if w == nil {
+		return
+	}
+	switch at := parent.Key("when"); {
+	case count(w.Value, w.Exists, w.Command) != 1:
+		at.Errorf("when needs exactly one of value, exists and command")
+	case (w.Value != "") != (len(w.In) > 0):
+		at.Key("in").Errorf("value and in go together\nwrite it as when: {value: ROLE, in: [edge]}")
+	case w.Value != "":
+		checkKey(at.Key("value"), w.Value)
+	case w.Exists != "":
+		w.Exists = path.Clean(hostPath(at, "exists", w.Exists))
+	}
+}
+
+func checkID(at place, id string) bool {
+	if id == "" {
+		at.Key("id").Errorf("id is missing")
+	} else if strings.ContainsFunc(id, unicode.IsControl) {
+		at.Key("id").Errorf("id must be one line of plain text")
+	}
+	return id != ""
+}
+
+func checkKey(at place, key string) {
+	if !envfile.ValidKey(key) {
+		at.Errorf("%q is not a valid key\na key is a capital letter, then capitals, digits and _", key)
+	}
+}
+
+// count returns how many of the fields are set.
+func count(fields ...string) (n int) {
+	for _, f := range fields {
+		if f != "" {
+			n++
+		}
+	}
+	return n
+}
