@@ -1,0 +1,130 @@
+package render
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+
+	"holdfast/internal/report"
+	"holdfast/internal/yamlfile"
+)
+
+const bom = "\ufeff"
+
+// Builtin reports whether a surface's renderer is one of ours, and not a command.
+func Builtin(renderer string) bool {
+	return renderer == "" || renderer == "text" || renderer == "json" || renderer == "yaml" || renderer == "caddy"
+}
+
+// CheckSyntax judges what a built-in renderer made. Lines are those of data.
+func CheckSyntax(syntax, name string, data []byte) error {
+	switch syntax {
+	case "json":
+		return checkJSON(name, data)
+	case "yaml":
+		docs, err := yamlfile.Documents(name, data)
+		return errors.Join(err, uniqueKeys(name, &yaml.Node{Content: docs}))
+	case "caddy":
+		return checkCaddy(name, data)
+	}
+	return nil
+}
+
+func checkJSON(name string, data []byte) error {
+	if bytes.HasPrefix(data, []byte(bom)) || !utf8.Valid(data) {
+		return report.Hint(errorAt(name, 1, "not valid JSON: it has a byte-order mark, or is not UTF-8"), "save it as UTF-8 with no byte-order mark")
+	}
+	// The library's message quotes the content.
+	if e, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+		return report.Hint(errorAt(name, lineAt(data, max(0, int(e.Offset)-1)), "not valid JSON"),
+			`look for a stray or missing comma, quote or bracket; a value that is text is written "{{NAME}}"`)
+	}
+	return nil
+}
+
+// uniqueKeys refuses a repeated key, which the library lets through when it builds no Go values.
+func uniqueKeys(name string, n *yaml.Node) error {
+	var seen map[[2]string]int
+	if n.Kind == yaml.MappingNode {
+		seen = map[[2]string]int{}
+	}
+	for i, child := range n.Content {
+		if seen != nil && i%2 == 0 && child.Kind == yaml.ScalarNode && child.Value != "<<" {
+			key := [2]string{child.ShortTag(), child.Value}
+			if first, twice := seen[key]; twice {
+				return errorAt(name, child.Line, "not valid YAML: the key is already given at line %d", first)
+			}
+			seen[key] = child.Line
+		}
+		if err := uniqueKeys(name, child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkCaddy splits a Caddyfile into tokens, and checks that quotes, heredocs
+// and blocks are closed. What the directives mean is for `caddy validate`.
+func checkCaddy(name string, data []byte) error {
+	text := strings.TrimPrefix(string(data), bom)
+	fault := func(rest, what string) error {
+		return errorAt(name, lineAt(data, len(data)-len(rest)), "not a valid Caddyfile: %s", what)
+	}
+	var open []string // the text from each { that is still open
+	for {
+		if text = strings.TrimLeftFunc(text, unicode.IsSpace); text == "" {
+			break
+		}
+		n := caddyToken(text)
+		switch {
+		case n < 0:
+			return fault(text, "a quote or heredoc is never closed")
+		case text[:n] == "{":
+			open = append(open, text)
+		case text[:n] == "}" && len(open) == 0:
+			return report.Hint(fault(text, "this } closes nothing"), "a block's { needs a space before it")
+		case text[:n] == "}":
+			open = open[:len(open)-1]
+		}
+		text = text[n:]
+	}
+	if len(open) > 0 {
+		return fault(open[len(open)-1], "this { is never closed")
+	}
+	return nil
+}
+
+// caddyToken returns the length of the token or comment that text starts with, or -1 if it has no end.
+func caddyToken(text string) int {
+	switch text[0] {
+	case '#':
+		line, _, _ := strings.Cut(text, "\n")
+		return len(line)
+	case '"', '`':
+		for i := 1; i < len(text); i++ {
+			if text[i] == text[0] {
+				return i + 1
+			} else if text[i] == '\\' && text[0] == '"' {
+				i++
+			}
+		}
+		return -1
+	}
+	n := strings.IndexFunc(text, unicode.IsSpace)
+	if n < 0 {
+		return len(text)
+	}
+	marker, heredoc := strings.CutPrefix(text[:n], "<<")
+	if !heredoc || marker == "" || text[n] != '\n' && text[n] != '\r' {
+		return n
+	}
+	if end := strings.Index(text[n:], marker); end >= 0 {
+		return n + end + len(marker)
+	}
+	return -1
+}

@@ -1,0 +1,61 @@
+package render
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+
+	"holdfast/internal/report"
+)
+
+// Setting is one kernel parameter. Key is in dotted form, where a slash stands
+// for a dot in a name, and Value's words are separated by single spaces.
+type Setting struct{ Key, Value string }
+
+// Path returns the parameter's file, relative to /proc/sys.
+func (s Setting) Path() string { return swapSeparators(s.Key) }
+
+// Sysctl reads `key = value` lines as sysctl.conf has them, and refuses a key
+// that is not under the scope. The last line for a key wins.
+func Sysctl(name, scope string, data []byte) ([]Setting, error) {
+	var (
+		settings []Setting
+		faults   []error
+		index    = map[string]int{}
+		number   int
+	)
+	scope = strings.TrimSuffix(dotted(scope), ".")
+	for line := range strings.Lines(strings.TrimPrefix(string(data), bom)) {
+		number++
+		line, _, _ = strings.Cut(strings.Join(strings.Fields(line), " "), " #")
+		if line == "" || line[0] == '#' || line[0] == ';' || len(faults) >= faultLimit {
+			continue
+		}
+		key, value, found := strings.Cut(line, "=")
+		s := Setting{dotted(strings.TrimSpace(key)), strings.TrimSpace(value)}
+		switch i, again := index[s.Key]; {
+		case !found || !fs.ValidPath(s.Path()) || strings.ContainsAny(s.Key, " *?[\x00") || s.Key[0] == '-':
+			faults = append(faults, report.Hint(errorAt(name, number, "expected key = value"), "name each key in full, with no pattern and no - before it"))
+		case !strings.HasPrefix(s.Key+".", scope+"."):
+			faults = append(faults, report.Hint(errorAt(name, number, "the key is outside the scope %s", scope), "widen the scope, or give the key a surface of its own"))
+		case again:
+			settings[i] = s
+		default:
+			index[s.Key], settings = len(settings), append(settings, s)
+		}
+	}
+	if faults != nil {
+		return nil, errors.Join(faults...)
+	}
+	return settings, nil
+}
+
+// dotted follows sysctl: a key whose first separator is a slash is a path.
+func dotted(key string) string {
+	if i := strings.IndexAny(key, "./"); i >= 0 && key[i] == '/' {
+		return swapSeparators(key)
+	}
+	return key
+}
+
+func swapSeparators(key string) string { return strings.NewReplacer(".", "/", "/", ".").Replace(key) }
