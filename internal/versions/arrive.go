@@ -1,0 +1,165 @@
+package versions
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+// Names in versions/ that are no version.
+const (
+	incomingDir   = ".incoming"
+	retiredPrefix = ".retired-"
+)
+
+// stageWait is how long a delivery waits for the one before it.
+const stageWait = 15 * time.Minute
+
+// Stamp treats each version that was copied in by hand as a delivery, and
+// returns the state, which is good even beside an error. With nothing to stamp
+// it is only a Read, so a supervisor calls it whenever it selects.
+func (s Store) Stamp(ctx context.Context) (State, error) {
+	if st := s.Read(); len(st.Versions) == 0 || st.Versions[0].Arrival != 0 {
+		return st, nil
+	}
+	err := s.locked(ctx, s.stampCopies)
+	return s.Read(), err
+}
+
+func (s Store) stampCopies(st State) error {
+	next := st.nextArrival()
+	for _, v := range slices.Backward(st.Versions) {
+		if v.Arrival == 0 {
+			if err := s.stamp(st, v, next); err != nil {
+				return err
+			}
+			next++
+		}
+	}
+	return nil
+}
+
+// stamp gives v its counter. The pin goes first, or a kill would strand v behind
+// it; but not before the counter is written, or a read-only versions/ would
+// cost the pin at every look.
+func (s Store) stamp(st State, v Version, arrival int64) error {
+	path, staged := filepath.Join(v.Dir, arrivalFile), filepath.Join(v.Dir, ".holdfast-"+arrivalFile)
+	if err := durable.Remove(staged); err != nil {
+		return err
+	}
+	err := durable.Create(staged, strings.NewReader(strconv.FormatInt(arrival, 10)+"\n"), durable.Perm(0o644))
+	if err == nil && !st.HasFailed(v.Name) {
+		err = s.dropPin(st)
+	}
+	if err == nil {
+		err = durable.Rename(staged, path)
+	}
+	if err != nil {
+		_ = durable.Remove(staged) // else the next stamp does
+		return err
+	}
+	return durable.SyncDir(v.Dir)
+}
+
+func (s Store) dropPin(st State) error {
+	if st.Hold {
+		return nil
+	}
+	return s.remove(pinFile)
+}
+
+func (st State) nextArrival() int64 {
+	var last int64
+	for _, v := range st.all() {
+		last = max(last, v.Arrival)
+	}
+	return last + 1
+}
+
+// Stage waits for other deliveries to end, and returns an empty directory
+// beside the versions for this one. done removes what is left of it.
+func (s Store) Stage(ctx context.Context) (dir string, done func(), err error) {
+	report.Step(ctx, "waiting for another delivery", stageWait)
+	ctx, cancel := context.WithTimeout(ctx, stageWait)
+	defer cancel()
+	unlock, err := s.lockDeliveries(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	dir = s.host.Versions(incomingDir)
+	done = func() {
+		_ = durable.RemoveAll(dir) // else the next delivery or retire does
+		unlock()
+	}
+	if err = durable.RemoveAll(dir); err == nil {
+		err = durable.MkdirAll(dir, 0o755)
+	}
+	if err != nil {
+		done()
+		return "", nil, err
+	}
+	return dir, done, nil
+}
+
+func (s Store) lockDeliveries(ctx context.Context) (unlock func(), err error) {
+	return durable.Lock(ctx, s.host.Run("deliver.lock"))
+}
+
+// Admit makes the staged directory, whose content is synced, the newest version.
+// It takes the place of a damaged directory of that name.
+func (s Store) Admit(ctx context.Context, staged, name string) error {
+	return s.arrive(ctx, name, func(st State) error {
+		// What an earlier holder of the name earned does not spare this one its trial.
+		for _, m := range [][2]string{{goodFile, st.KnownGood}, {previousFile, st.PreviousGood}} {
+			if m[1] == name {
+				if err := s.remove(m[0]); err != nil {
+					return err
+				}
+			}
+		}
+		if err := s.stamp(st, Version{Name: name, Dir: staged}, st.nextArrival()); err != nil {
+			return err
+		}
+		if _, err := os.Lstat(s.host.Versions(name)); err == nil {
+			if err := s.renameAway(name); err != nil {
+				return err
+			}
+		}
+		if err := durable.Rename(staged, s.host.Versions(name)); err != nil {
+			return err
+		}
+		return durable.SyncDir(s.host.Versions())
+	})
+}
+
+// Restamp makes a version that is already here the newest, as if it had just been delivered.
+func (s Store) Restamp(ctx context.Context, name string) error {
+	return s.arrive(ctx, name, func(st State) error {
+		v, ok := st.Find(name)
+		if !ok {
+			return errors.New("there is no version " + name)
+		}
+		return s.stamp(st, v, st.nextArrival())
+	})
+}
+
+// arrive runs do once name has no count and nothing unstamped could outrank it.
+func (s Store) arrive(ctx context.Context, name string, do func(State) error) error {
+	if err := CheckName(name); err != nil {
+		return err
+	}
+	return s.locked(ctx, func(st State) error {
+		if err := errors.Join(s.stampCopies(st), s.clearCount(st, name)); err != nil {
+			return err
+		}
+		return do(s.Read())
+	})
+}

@@ -1,0 +1,152 @@
+package versions
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"holdfast/internal/proc"
+)
+
+// Together these stay inside the unit's TimeoutStartSec.
+const (
+	launchLockWait = 4 * time.Second
+	scriptTimeout  = 10 * time.Second
+)
+
+// Launch is the launcher's side of the protocol. None of it can fail: trouble
+// is logged, and something is started all the same.
+type Launch struct {
+	Store
+	Log func(format string, args ...any)
+	// Busy names versions to pass over without blame, since someone is writing their program.
+	Busy []string
+}
+
+// Next leaves the selected version if it has used up its starts, and counts a
+// start of the one to run. It returns false if there is none. starts is past
+// StartLimit if there was nothing to go back to.
+func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
+	defer l.lockAnyway(ctx)()
+	st := l.read()
+	if len(st.Versions) > 0 && st.Versions[0].Arrival == 0 {
+		l.try("stamp a version that was copied in", l.stampCopies(st))
+		st = l.read()
+	}
+	if v, ok = st.Select(); !ok {
+		return v, 0, false
+	}
+	if st.Starts(v.Name) >= StartLimit {
+		st, v = l.leave(ctx, st, v)
+	}
+	l.try("record a failure", l.recordOvertaken(st, v))
+
+	// The count goes first: the other order could show v with another version's count.
+	starts = st.Starts(v.Name) + 1
+	err := l.write(countFile, strconv.Itoa(starts))
+	if err == nil && st.LastStarted != v.Name {
+		err = l.write(startedFile, v.Name)
+	}
+	if err != nil {
+		// Without a count nothing would end a bad version's starts.
+		if safe := st.fallback(v); safe.Name != v.Name {
+			v, starts = safe, 1
+		}
+		l.Log("cannot write the markers, so %s starts uncounted: %v", v.Name, err)
+		return v, starts, true
+	}
+	_ = l.KeepReserve() // on a nearly full disk there is nothing to do about it
+	return v, starts, true
+}
+
+// Unstartable uses up the starts of a version whose program cannot be executed.
+func (l Launch) Unstartable(ctx context.Context, name string, cause error) {
+	defer l.lockAnyway(ctx)()
+	l.try("record a failure", l.exhaust(l.Read(), name, "its program cannot be executed: "+cause.Error()))
+}
+
+// Uncount takes back a start that was no try of the version.
+func (l Launch) Uncount(ctx context.Context, name string) {
+	defer l.lockAnyway(ctx)()
+	if starts := l.Read().Starts(name); starts > 0 {
+		l.try("take back a start", l.write(countFile, strconv.Itoa(starts-1)))
+	}
+}
+
+// leave runs the script, and returns the state and the version to run after it.
+func (l Launch) leave(ctx context.Context, st State, v Version) (State, Version) {
+	l.Log("%s does not work: %s", v.Name, st.WhyLeaving(v.Name))
+	// The lock stays held, so that no delivery can land between the selection and the script's pin.
+	script := proc.Command{Args: []string{"/bin/sh", l.host.Libexec("rollback.sh"), "--auto", v.Name}, Timeout: scriptTimeout}
+	err := script.Run(ctx)
+	st = l.read()
+	if next, ok := st.Select(); ok && next.Name != v.Name {
+		l.try("finish the rollback", err)
+		l.Log("going back to %s", next.Name)
+		return st, next
+	}
+	l.Log("rollback.sh did not leave %s: %v", v.Name, cmp.Or(err, errors.New("it changed nothing")))
+	safe := st.fallback(v)
+	if safe.Name != v.Name {
+		// While v stays selected, known-good would stand aside for it at once.
+		if l.try("record a failure", l.markFailed(st, v.Name)) {
+			l.try("pin known-good", l.writeUrgent(pinFile, safe.Name))
+		}
+		l.Log("going back to %s", safe.Name)
+	}
+	return l.read(), safe
+}
+
+// recordOvertaken marks the last version failed if it had used up its starts when
+// a delivery took its place. The script is not for this: its pin would strand the delivery.
+func (l Launch) recordOvertaken(st State, next Version) error {
+	last, here := st.Find(st.LastStarted)
+	if !here || last.Name == next.Name || last.Name == st.KnownGood || st.Count < StartLimit {
+		return nil
+	}
+	return l.markFailed(st, last.Name)
+}
+
+func (l Launch) markFailed(st State, name string) error {
+	if st.HasFailed(name) {
+		return nil
+	}
+	if err := l.writeUrgent(failedFile(name), st.WhyLeaving(name)); err != nil {
+		return err
+	}
+	return l.remove(reasonFile)
+}
+
+// fallback returns what to start in place of v when the protocol cannot be
+// followed. Previous-good is selected only when known-good has been left.
+func (st State) fallback(v Version) Version {
+	if good, ok := st.Find(st.KnownGood); ok && v.Name != st.PreviousGood {
+		return good
+	}
+	return v
+}
+
+func (l Launch) read() State {
+	st := l.Read()
+	st.Versions = slices.DeleteFunc(st.Versions, func(v Version) bool { return slices.Contains(l.Busy, v.Name) })
+	return st
+}
+
+// lockAnyway goes on without the lock rather than start nothing.
+func (l Launch) lockAnyway(ctx context.Context) (unlock func()) {
+	unlock, err := l.lock(ctx, launchLockWait)
+	if !l.try("take the lock", err) {
+		return func() {}
+	}
+	return unlock
+}
+
+func (l Launch) try(what string, err error) bool {
+	if err != nil {
+		l.Log("cannot %s: %v", what, err)
+	}
+	return err == nil
+}

@@ -1,0 +1,163 @@
+// Package versions holds the marker files and the one rule that selects a version.
+//
+// The launcher, rollback.sh and every program that a host has ever had read the
+// same files, so their formats never change incompatibly; docs/upgrades.md lists
+// them. A marker is one line. A missing, empty or garbled one reads as absent.
+//
+// Read takes no lock. Every operation that writes takes the lock itself, decides
+// from what it reads under it, and orders its writes so that a kill between any
+// two neither strands the host nor blames a good version.
+package versions
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// The markers in the state directory.
+const (
+	countFile    = "start-attempts"
+	startedFile  = "last-started"
+	goodFile     = "known-good"
+	previousFile = "previous-good"
+	pinFile      = "rollback-pinned"
+	holdFile     = "hold"
+	pauseFile    = "paused-until"
+	reasonFile   = "leave-reason" // "V why", which the script moves to failed/V
+	failedDir    = "failed"
+)
+
+const (
+	// StartLimit is how many starts a version gets.
+	StartLimit = 3
+
+	nameLimit   = 128
+	markerLimit = 4 << 10
+	reasonLimit = 2 << 10
+	lockWait    = 30 * time.Second
+)
+
+// IsMarker reports whether a name in the state directory is a marker that can
+// change the selection or the pause. Watchers need no others, but for failed/*.
+func IsMarker(name string) bool {
+	return slices.Contains([]string{goodFile, pinFile, holdFile, pauseFile, failedDir}, name)
+}
+
+// ValidName reports whether name matches [A-Za-z0-9][A-Za-z0-9._+~-]{0,127}.
+func ValidName(name string) bool {
+	for i, c := range []byte(name) {
+		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !plain && (i == 0 || strings.IndexByte("._+~-", c) < 0) {
+			return false
+		}
+	}
+	return name != "" && len(name) <= nameLimit
+}
+
+// CheckName is ValidName as an error that gives the rule.
+func CheckName(name string) error {
+	if ValidName(name) {
+		return nil
+	}
+	return report.Hint(fmt.Errorf("%q is not a version name", name),
+		"use up to %d letters, digits and . _ + ~ -, starting with a letter or digit", nameLimit)
+}
+
+// Store is one host's versions and markers.
+type Store struct{ host layout.Layout }
+
+// On returns the store of a host.
+func On(host layout.Layout) Store { return Store{host} }
+
+// readLine returns a file's first line as the script's read sees it: without
+// NULs, a byte-order mark or the blanks around it.
+func readLine(path string) string {
+	f, err := durable.Open(path, math.MaxInt64)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	data, _ := io.ReadAll(io.LimitReader(f, markerLimit))
+	line, _, _ := strings.Cut(strings.ReplaceAll(string(data), "\x00", ""), "\n")
+	return strings.Trim(strings.TrimPrefix(line, "\ufeff"), " \t\r")
+}
+
+func readName(path string) string {
+	if name := readLine(path); ValidName(name) {
+		return name
+	}
+	return ""
+}
+
+func readNumber(path string, bits int) int64 {
+	n, err := strconv.ParseUint(readLine(path), 10, bits)
+	if err != nil {
+		return 0
+	}
+	return int64(n)
+}
+
+// write replaces a marker. Garbage in its place, even a directory, gives way.
+func (s Store) write(marker, line string) error {
+	path := s.host.State(marker)
+	if dir := filepath.Dir(marker); dir != "." {
+		if info, err := os.Stat(s.host.State(dir)); err == nil && !info.IsDir() {
+			_ = durable.Remove(s.host.State(dir)) // the write reports it
+		}
+	}
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		_ = durable.RemoveAll(path) // likewise
+	}
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, []byte(line+"\n"), 0o644)
+}
+
+func (s Store) remove(marker string) error {
+	path := s.host.State(marker)
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		return durable.RemoveAll(path)
+	}
+	return durable.Delete(path)
+}
+
+func failedFile(name string) string { return failedDir + "/" + name }
+
+// asReason folds text into a line that fits a marker and cannot read as absent.
+func asReason(text string) string {
+	text = report.OneLine(text)
+	if text == "" {
+		return "no reason was given"
+	}
+	return strings.ToValidUTF8(text[:min(len(text), reasonLimit)], "")
+}
+
+func (s Store) lock(ctx context.Context, wait time.Duration) (unlock func(), err error) {
+	report.Step(ctx, "updating the markers", wait+time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	return durable.Lock(ctx, s.host.Run("versions.lock"))
+}
+
+// locked runs do on the state as it is under the lock.
+func (s Store) locked(ctx context.Context, do func(State) error) error {
+	unlock, err := s.lock(ctx, lockWait)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return do(s.Read())
+}

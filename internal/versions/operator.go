@@ -1,0 +1,90 @@
+package versions
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"holdfast/internal/report"
+)
+
+// Revoke marks the named versions failed, whether or not they are here, and
+// moves the selection off them if any version is left that has not failed. A
+// hold delays the move and a pause delays both, so call it again at each poll:
+// it writes only what is still to do. It returns the names that it newly marked.
+func (s Store) Revoke(ctx context.Context, names []string, reason string) (marked []string, err error) {
+	err = s.locked(ctx, func(st State) error {
+		if st.Paused() {
+			return nil
+		}
+		for _, name := range names {
+			if err := CheckName(name); err != nil {
+				return err
+			}
+			if st.HasFailed(name) {
+				continue
+			}
+			if err := s.writeUrgent(failedFile(name), asReason(reason)); err != nil {
+				return err
+			}
+			st.Failed[name], marked = asReason(reason), append(marked, name)
+		}
+		if _, ok := st.newestSound(); ok && slices.Contains(names, st.Pin) {
+			return s.dropPin(st)
+		}
+		return nil
+	})
+	return marked, err
+}
+
+// Retry forgets that a version failed and, if it is still here, treats it as
+// just delivered. With no name it means the newest version. It returns the
+// name that it forgot, or "" if that version had not failed.
+func (s Store) Retry(ctx context.Context, name string) (forgot string, err error) {
+	if name != "" {
+		if err := CheckName(name); err != nil {
+			return "", err
+		}
+	}
+	err = s.locked(ctx, func(st State) error {
+		if err := s.stampCopies(st); err != nil {
+			return err
+		}
+		if st = s.Read(); name == "" && len(st.Versions) > 0 {
+			name = st.Versions[0].Name
+		}
+		v, here := st.Find(name)
+		if !st.HasFailed(name) {
+			if name != "" && !here {
+				return report.Hint(fmt.Errorf("there is no version %s, and none of that name has failed", name),
+					"list them with: holdfast status")
+			}
+			return nil
+		}
+		if err := s.clearCount(st, name); err != nil {
+			return err
+		}
+		// The marker goes last, so that a retry that was killed can be run again.
+		delete(st.Failed, name)
+		if here {
+			if err := s.stamp(st, v, st.nextArrival()); err != nil {
+				return err
+			}
+		}
+		forgot = name
+		return s.remove(failedFile(name))
+	})
+	return forgot, err
+}
+
+// Pause asks the supervisor to change nothing until then.
+func (s Store) Pause(ctx context.Context, until time.Time) error {
+	return s.locked(ctx, func(State) error { return s.writeUrgent(pauseFile, strconv.FormatInt(until.Unix(), 10)) })
+}
+
+// Resume ends a pause.
+func (s Store) Resume(ctx context.Context) error {
+	return s.locked(ctx, func(State) error { return s.remove(pauseFile) })
+}

@@ -1,0 +1,120 @@
+package versions
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+)
+
+// failuresKept bounds the failures remembered of versions that are gone. They
+// are what keeps a feed from offering those versions again.
+const failuresKept = 64
+
+// Retire deletes the versions that the host no longer needs, returns their
+// names, and sweeps. It does nothing unless running is known-good.
+func (s Store) Retire(ctx context.Context, running string) (retired []string, err error) {
+	err = s.locked(ctx, func(st State) error {
+		if _, ok := st.Find(running); !ok || st.KnownGood != running {
+			return nil
+		}
+		for _, v := range st.retirable() {
+			if err := s.renameAway(v.Name); err != nil {
+				return err
+			}
+			retired = append(retired, v.Name)
+		}
+		return nil
+	})
+	if err != nil {
+		return retired, err
+	}
+	return retired, errors.Join(s.Sweep(ctx), s.KeepReserve())
+}
+
+// renameAway makes a version vanish at once. Sweep deletes it.
+func (s Store) renameAway(name string) error {
+	away := s.host.Versions(retiredPrefix + name)
+	if err := durable.RemoveAll(away); err != nil {
+		return err
+	}
+	if err := durable.Rename(s.host.Versions(name), away); err != nil {
+		return err
+	}
+	// Unsynced, a power cut could bring the name back with half of its files.
+	return durable.SyncDir(s.host.Versions())
+}
+
+// Sweep removes what killed writes, deliveries and retires left, and the oldest
+// failures. It is safe at any time, and writes nothing if nothing was left.
+func (s Store) Sweep(ctx context.Context) error {
+	var trees []string
+	err := s.locked(ctx, func(st State) error {
+		var errs []error
+		for _, path := range s.litter(st) {
+			errs = append(errs, durable.RemoveAll(path))
+		}
+		for _, name := range list(s.host.Versions()) {
+			if strings.HasPrefix(name, retiredPrefix) {
+				trees = append(trees, s.host.Versions(name))
+			}
+		}
+		if len(trees) > 0 {
+			// Whoever renamed them may have been killed before the sync.
+			if err := durable.SyncDir(s.host.Versions()); err != nil {
+				trees, errs = nil, append(errs, err)
+			}
+		}
+		return errors.Join(errs...)
+	})
+	if _, missing := os.Lstat(s.host.Versions(incomingDir)); missing == nil {
+		// With an ended context the lock is tried once: a delivery under way keeps its directory.
+		once, cancel := context.WithCancel(ctx)
+		cancel()
+		if unlock, busy := s.lockDeliveries(once); busy == nil {
+			defer unlock()
+			trees = append(trees, s.host.Versions(incomingDir))
+		}
+	}
+	// A large tree takes long to delete, and the launcher must not wait for that.
+	for _, tree := range trees {
+		err = errors.Join(err, durable.RemoveAll(tree))
+	}
+	return err
+}
+
+// litter returns the paths in the state directory that nothing needs.
+func (s Store) litter(st State) (paths []string) {
+	markers := []string{countFile, startedFile, goodFile, previousFile, pinFile, holdFile, pauseFile, reasonFile, reserveFile}
+	for _, name := range list(s.host.State()) {
+		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.
+		stem, hidden := strings.CutPrefix(strings.TrimSuffix(name, ".new"), ".")
+		target := strings.TrimRight(stem, "0123456789")
+		if !hidden || strings.HasPrefix(stem, "holdfast-") {
+			continue
+		}
+		// The lock covers only markers. The writer of another file is surely gone after an hour.
+		info, err := os.Lstat(s.host.State(name))
+		abandoned := err == nil && target != stem && info.Mode().IsRegular() && time.Since(info.ModTime()) > time.Hour
+		if abandoned || slices.Contains(markers, target) {
+			paths = append(paths, s.host.State(name))
+		}
+	}
+	var gone []string
+	for _, name := range list(s.host.State(failedDir)) {
+		if strings.HasPrefix(name, ".") {
+			paths = append(paths, s.host.State(failedDir, name))
+		} else if _, err := os.Lstat(s.host.Versions(name)); err != nil && st.HasFailed(name) {
+			gone = append(gone, name)
+		}
+	}
+	slices.SortFunc(gone, func(a, b string) int { return s.FailedAt(b).Compare(s.FailedAt(a)) })
+	for _, name := range gone[min(len(gone), failuresKept):] {
+		paths = append(paths, s.host.State(failedDir, name))
+	}
+	return paths
+}

@@ -1,0 +1,88 @@
+package versions
+
+import (
+	"context"
+	"errors"
+	"strconv"
+)
+
+var (
+	// ErrNotSelected refuses the pass of a version that a delivery, a rollback
+	// or a revocation has overtaken. Its supervisor should stand aside.
+	ErrNotSelected = errors.New("another version is selected")
+	// ErrNoWayBack refuses the failure of a version that the launcher would only
+	// start again. Its supervisor should stay up and report.
+	ErrNoWayBack = errors.New("there is no version to go back to")
+)
+
+// Pass makes name known-good and clears its count. After any other error than
+// ErrNotSelected, call it again later. Retire comes next.
+func (s Store) Pass(ctx context.Context, name string) error {
+	return s.locked(ctx, func(st State) error {
+		if !st.selects(name) {
+			return ErrNotSelected
+		}
+		if st.KnownGood != name {
+			if _, ok := st.Find(st.KnownGood); ok {
+				if err := s.write(previousFile, st.KnownGood); err != nil {
+					return err
+				}
+			}
+			if err := s.write(goodFile, name); err != nil {
+				return err
+			}
+		}
+		return s.clearCount(st, name)
+	})
+}
+
+// Fail ends the trial of name: once its supervisor has exited 1, the launcher
+// leaves it for this reason. The supervisor exits after any error but
+// ErrNoWayBack too, and does not call ClearCount on its way out.
+func (s Store) Fail(ctx context.Context, name, reason string) error {
+	if err := CheckName(name); err != nil {
+		return err
+	}
+	return s.locked(ctx, func(st State) error {
+		if _, ok := st.WayBack(name); !ok && st.selects(name) {
+			return ErrNoWayBack
+		}
+		return s.exhaust(st, name, reason)
+	})
+}
+
+// exhaust uses up the starts of name.
+func (s Store) exhaust(st State, name, reason string) error {
+	// Leaving matters more than saying why.
+	unsaid := s.writeUrgent(reasonFile, name+" "+asReason(reason))
+	if st.LastStarted != name {
+		// The limit must never stand beside another version's name.
+		if err := s.clearCount(st, st.LastStarted); err != nil {
+			return err
+		}
+		if err := s.writeUrgent(startedFile, name); err != nil {
+			return err
+		}
+	}
+	return errors.Join(s.writeUrgent(countFile, strconv.Itoa(max(StartLimit, st.Starts(name)))), unsaid)
+}
+
+// ClearCount records that a start of name has worked. It leaves another
+// version's count alone, and writes nothing if there is nothing to clear. It
+// works at a stop too, when ctx has ended.
+func (s Store) ClearCount(ctx context.Context, name string) error {
+	return s.locked(context.WithoutCancel(ctx), func(st State) error { return s.clearCount(st, name) })
+}
+
+func (s Store) clearCount(st State, name string) error {
+	if st.Starts(name) > 0 && s.write(countFile, "0") != nil {
+		// Removing needs no space.
+		if err := s.remove(countFile); err != nil {
+			return err
+		}
+	}
+	if st.leaving != name {
+		return nil
+	}
+	return s.remove(reasonFile)
+}
