@@ -1,0 +1,111 @@
+package bundle
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"aead.dev/minisign"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+// SecretKey signs bundles and indexes.
+type SecretKey struct{ key minisign.PrivateKey }
+
+// GenerateKey writes a new key pair as minisign does, and overwrites neither
+// file. With an empty password the secret key is not encrypted.
+func GenerateKey(secretPath, publicPath string, password func() (string, error)) (SecretKey, error) {
+	for _, path := range []string{secretPath, publicPath} {
+		if _, err := os.Lstat(path); err == nil {
+			return SecretKey{}, report.Hint(fmt.Errorf("%s already exists", path), "a key is never overwritten: choose another name")
+		}
+	}
+	word, err := password()
+	if err != nil {
+		return SecretKey{}, err
+	}
+	public, secret, err := minisign.GenerateKey(rand.Reader)
+	if err != nil {
+		return SecretKey{}, err
+	}
+	text, err := secret.MarshalText()
+	if word != "" {
+		text, err = minisign.EncryptKey(word, secret)
+	}
+	if err != nil {
+		return SecretKey{}, err
+	}
+	err = durable.Create(secretPath, bytes.NewReader(append(text, '\n')), durable.Perm(0o600))
+	if err == nil {
+		text = fmt.Appendf(nil, "untrusted comment: minisign public key %s\n%s\n", keyID(public.ID()), public)
+		err = errors.Join(durable.SyncDir(filepath.Dir(secretPath)), durable.WriteFile(publicPath, text, 0o644))
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		_ = durable.Remove(secretPath) // half a pair is of no use, and would block the next try
+	}
+	return SecretKey{secret}, err
+}
+
+// LoadKey reads a minisign secret key, and calls password only if it is
+// encrypted. The path may be a pipe, so that CI need not write its key to a disk.
+func LoadKey(path string, password func() (string, error)) (SecretKey, error) {
+	var k SecretKey
+	f, err := os.Open(path)
+	if err != nil {
+		return k, report.Hint(err, "make a key with: holdfast release keygen")
+	}
+	defer f.Close()
+	text, err := io.ReadAll(durable.Limit(f, path, keyLimit))
+	if err != nil {
+		return k, err
+	}
+	if text = tidy(text); minisign.IsEncrypted(text) {
+		word, err := password()
+		if err != nil {
+			return k, err
+		}
+		if k.key, err = minisign.DecryptKey(word, text); err != nil {
+			return k, fmt.Errorf("%s: wrong password, or the key is damaged", path)
+		}
+		return k, nil
+	}
+	// A key without a password has no checksum, so try it.
+	if k.key.UnmarshalText(text) == nil {
+		if _, err := k.Public().OpenIndex(k.SealIndex(nil)); err == nil {
+			return k, nil
+		}
+	}
+	return k, report.Hint(fmt.Errorf("%s is not a minisign secret key", path), "give the .key file, not the .pub file")
+}
+
+// ID names the key as minisign does.
+func (k SecretKey) ID() string { return keyID(k.key.ID()) }
+
+// Public returns the keys that accept only this one's signatures.
+func (k SecretKey) Public() Keys {
+	return Keys{
+		keys: []minisign.PublicKey{k.key.Public().(minisign.PublicKey)},
+		next: "if that key is yours too, as when you change keys, name its .pub file with --trust",
+	}
+}
+
+// SealIndex returns one file: the four lines of content's signature, then content.
+func (k SecretKey) SealIndex(content []byte) []byte {
+	r, signature := k.signing(bytes.NewReader(content), indexComment)
+	_, _ = io.Copy(io.Discard, r) // memory cannot fail
+	return append(signature(), content...)
+}
+
+// signing passes r through, and signs what has passed. It adds no timestamp, so
+// that the same bytes get the same signature.
+func (k SecretKey) signing(r io.Reader, comment string) (io.Reader, func() []byte) {
+	hashed := minisign.NewReader(r)
+	return hashed, func() []byte { return hashed.SignWithComments(k.key, comment, "signature from key "+k.ID()) }
+}
