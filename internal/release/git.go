@@ -103,8 +103,8 @@ func Committed(ctx context.Context, checkout, name string) ([]byte, error) {
 	return gitOutput(ctx, checkout, "cat-file", "blob", "HEAD:./"+name)
 }
 
-// GitHistory returns every version that a commit up to HEAD holds of a file below dir.
-func GitHistory(ctx context.Context, dir string) (History, error) {
+// gitHistory returns every version that a commit up to HEAD holds of a file below dir.
+func gitHistory(ctx context.Context, dir string) (History, error) {
 	commits, err := gitOutput(ctx, dir, "rev-list", "--full-history", "--ignore-missing", "HEAD", "--", ".")
 	if err != nil {
 		return nil, err

@@ -120,7 +120,7 @@ func CheckHistory(ctx context.Context, source string) error {
 
 // sourceVersions includes the working tree, so that an edit and its history can go in one commit.
 func sourceVersions(ctx context.Context, source string) (History, error) {
-	h, err := GitHistory(ctx, source)
+	h, err := gitHistory(ctx, source)
 	if err != nil {
 		return nil, err
 	}

@@ -52,6 +52,27 @@ type Release struct {
 	Findings []report.Finding
 }
 
+// Open reads the manifest in dir, and nothing else.
+func Open(dir string) (*Release, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	data, err := readManifest(dir)
+	if err != nil {
+		return nil, err
+	}
+	m, findings := manifest.Parse(filepath.Join(dir, manifest.FileName), data)
+	if err := report.Err(findings); err != nil {
+		return nil, report.BlameRelease(err)
+	}
+	r := &Release{Dir: dir, Manifest: m, Findings: findings}
+	if !strings.Contains(m.ReleaseTag, tagMark) {
+		r.Tag = m.ReleaseTag
+	}
+	return r, nil
+}
+
 func readManifest(dir string) ([]byte, error) {
 	data, err := durable.ReadFile(filepath.Join(dir, manifest.FileName), manifest.SizeLimit)
 	if errors.Is(err, fs.ErrPermission) {
