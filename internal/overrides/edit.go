@@ -1,0 +1,161 @@
+package overrides
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+// Draft is an override with the two versions of the release's file that bear on it.
+type Draft struct {
+	Path string
+	// Exists is false for an override that is yet to be made, whose Own is the release's file.
+	Exists, Stale bool
+	// Base is what the override was made from, Shipped what the release has now.
+	Own, Base, Shipped []byte
+	// BaseLost says that there is no copy of Base, which is then Shipped.
+	BaseLost bool
+
+	shippedHash string
+}
+
+// Draft reads the override at name, which a surface must read.
+func (s *Set) Draft(name string) (d Draft, err error) {
+	if len(s.index().readers(name)) == 0 {
+		return d, report.Hint(fmt.Errorf("an override at %s is of no use: %s", name, s.index().whyIgnored(name)), "%s", s.choices())
+	}
+	d.Path = name
+	if d.Own, d.Exists, err = s.tree.read(name); err != nil {
+		return d, err
+	}
+	if s.index().ships(name) {
+		if d.Shipped, err = durable.ReadFile(filepath.Join(s.rel.Dir, name), SizeLimit); err != nil {
+			return d, err
+		}
+		d.shippedHash = release.Hash(d.Shipped)
+	}
+	d.Base = d.Shipped
+	if !d.Exists {
+		d.Own = d.Shipped
+	} else if base, ok := s.record.base(name, release.Hash(d.Own)); ok && base != d.shippedHash {
+		d.Stale = true
+		if d.Base, ok = s.record.readBase(name, base); !ok {
+			d.Base, d.BaseLost = d.Shipped, true
+		}
+	}
+	return d, nil
+}
+
+// Merge returns the override with the release's changes brought in.
+func (d Draft) Merge(ctx context.Context) ([]byte, error) {
+	byHand := fmt.Sprintf("compare: holdfast overrides diff %[1]s\nthen settle it by hand: holdfast overrides edit %[1]s", report.Quote(d.Path))
+	if d.BaseLost {
+		return nil, report.Hint(fmt.Errorf("there is no copy of the file that the override %s was made from", d.Path), "%s", byHand)
+	}
+	if d.shippedHash == "" {
+		return d.Own, nil // the release dropped the file, and accept still takes it
+	}
+	dir, remove, err := durable.Scratch()
+	if err != nil {
+		return nil, err
+	}
+	defer remove()
+	for name, data := range map[string][]byte{"override": d.Own, "base": d.Base, "release": d.Shipped} {
+		if err := durable.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	merged, err := proc.Command{Args: []string{"git", "merge-file", "--stdout", "override", "base", "release"}, Dir: dir}.Output(ctx)
+	switch conflicts := proc.ExitCode(err); {
+	case errors.Is(err, exec.ErrNotFound):
+		return nil, report.Hint(errors.New("merging needs git, which is not installed"), "install it, or %s", byHand)
+	case conflicts > 0 && conflicts < 128:
+		return nil, report.Hint(fmt.Errorf("the release and the override %s change the same lines; the override is untouched", d.Path), "%s", byHand)
+	case err != nil:
+		return nil, report.Hint(fmt.Errorf("cannot merge %s: %w", d.Path, err), "%s", byHand)
+	}
+	return merged, nil
+}
+
+// Save returns the writes that make data the override, made from the release's
+// file in d. The override goes first: cut short there, it counts as edited.
+func (s *Set) Save(d Draft, data []byte) ([]Write, error) {
+	file := filepath.Join(s.tree.dir, d.Path)
+	now, exists, err := s.tree.read(d.Path)
+	if err != nil {
+		return nil, err
+	}
+	if exists != d.Exists || exists && !bytes.Equal(now, d.Own) {
+		return nil, fmt.Errorf("%s was changed by someone else meanwhile", file)
+	}
+	mode := fs.FileMode(0o644)
+	if info, err := os.Lstat(file); err == nil {
+		mode = info.Mode().Perm()
+	} else if slices.ContainsFunc(s.index().readers(d.Path), func(s *manifest.Surface) bool { return s.Gate || s.Secret }) {
+		mode = 0o600
+	}
+	writes := []Write{{Path: file, Data: data, Mode: mode}}
+	if d.shippedHash != "" {
+		writes = append(writes, s.record.keepBase(d.Path, d.Shipped)...)
+	}
+	next := s.entries()
+	e := next[d.Path]
+	next[d.Path] = entry{Hash: release.Hash(data), Base: d.shippedHash, Surfaces: union(e.Surfaces, nil), Gates: union(e.Gates, nil)}
+	return append(writes, s.record.writes(next)...), nil
+}
+
+// entries returns a copy of the record, with what can be recovered of a damaged one.
+func (s *Set) entries() map[string]entry {
+	next := map[string]entry{}
+	for _, name := range s.names() {
+		if e, ok := s.recorded(name); ok {
+			next[name] = e
+		}
+	}
+	return next
+}
+
+// Remove returns the writes that save a copy of the override at the real path
+// saved, and then remove it. It takes an unusable one too; of a link or a FIFO
+// there is nothing to save.
+func (s *Set) Remove(name, saved string) ([]Write, error) {
+	file := filepath.Join(s.tree.dir, name)
+	kind, listed := s.tree.entries[name]
+	if !listed {
+		return nil, report.Hint(fmt.Errorf("there is no override %s", name), "see them all: holdfast overrides list")
+	}
+	if kind == fs.ModeDir {
+		return nil, report.Hint(fmt.Errorf("%s is a directory", file), "remove the overrides in it one by one, or, if it is empty: rmdir %s", report.Quote(file))
+	}
+	var writes []Write
+	if kind.IsRegular() {
+		f, err := s.tree.open(name, func(string, *unix.Stat_t) error { return nil })
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		data, err := io.ReadAll(durable.Limit(f, file, SizeLimit))
+		if err != nil {
+			return nil, report.Hint(err, "move it away by hand")
+		}
+		writes = append(writes, Write{Path: saved, Data: data, Mode: 0o600})
+	}
+	next := s.entries()
+	delete(next, name)
+	return slices.Concat(writes, []Write{{Path: file, Remove: true}}, s.record.writes(next)), nil
+}

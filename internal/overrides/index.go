@@ -1,0 +1,117 @@
+package overrides
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+)
+
+// index says which surfaces read a release path, whether or not they are active on this host.
+type index struct {
+	rel   *release.Release
+	byID  map[string]*manifest.Surface
+	files map[string][]*manifest.Surface // by the one file that they read
+	dirs  []*manifest.Surface
+	outs  map[string]bool // the files that surfaces write
+}
+
+func newIndex(rel *release.Release) *index {
+	x := &index{rel: rel, byID: map[string]*manifest.Surface{}, files: map[string][]*manifest.Surface{}, outs: map[string]bool{}}
+	for _, surface := range rel.Manifest.Surfaces {
+		x.byID[surface.ID] = surface
+		if _, ok := sourceDir(surface); ok {
+			x.dirs = append(x.dirs, surface)
+			continue
+		}
+		if name := input(surface); name != "" {
+			x.files[name] = append(x.files[name], surface)
+		}
+		x.outs[surface.Out] = x.outs[surface.Out] || surface.IsWired()
+	}
+	return x
+}
+
+// input returns the file or directory of the release that a surface reads, if any.
+func input(surface *manifest.Surface) string {
+	if surface.Source != "" && !manifest.IsURL(surface.Source) {
+		return surface.Source
+	}
+	return surface.Template
+}
+
+// sourceDir returns the prefix of the release paths in a directory surface.
+func sourceDir(surface *manifest.Surface) (prefix string, ok bool) {
+	name := input(surface)
+	return strings.TrimPrefix(name, "./"), strings.HasSuffix(name, "/")
+}
+
+// within reports whether name is the surface's input, or lies in it.
+func within(surface *manifest.Surface, name string) bool {
+	dir, ok := sourceDir(surface)
+	return ok && strings.HasPrefix(name, dir) || name == input(surface)
+}
+
+// overridable also leaves out a name that the record, being JSON, could not hold.
+func overridable(name string) bool {
+	return name != manifest.FileName && !release.Describes(name) && utf8.ValidString(name)
+}
+
+func (x *index) ships(name string) bool {
+	info, err := os.Stat(filepath.Join(x.rel.Dir, name))
+	return err == nil && info.Mode().IsRegular()
+}
+
+// reads reports whether surface would use an override at name.
+func (x *index) reads(surface *manifest.Surface, name string) bool {
+	if !overridable(name) || !within(surface, name) {
+		return false
+	}
+	dir, ok := sourceDir(surface)
+	if !ok {
+		return true
+	}
+	out := path.Join(surface.Out, name[len(dir):])
+	return !x.outs[out] && !x.rel.Manifest.IsUnmanaged(out) && (surface.Accepts(name[len(dir):]) || x.ships(name))
+}
+
+func (x *index) readers(name string) []*manifest.Surface {
+	return slices.DeleteFunc(slices.Concat(x.files[name], x.dirs), func(s *manifest.Surface) bool { return !x.reads(s, name) })
+}
+
+// generated reports whether name's place in a directory surface is written by another surface.
+func (x *index) generated(name string) bool {
+	return slices.ContainsFunc(x.dirs, func(surface *manifest.Surface) bool {
+		dir, _ := sourceDir(surface)
+		return within(surface, name) && x.outs[path.Join(surface.Out, name[len(dir):])]
+	})
+}
+
+// whyIgnored explains a name that has no readers.
+func (x *index) whyIgnored(name string) string {
+	switch {
+	case !overridable(name):
+		return "it cannot be overridden"
+	case x.generated(name):
+		return "another surface writes that file"
+	case x.ships(name):
+		return "no surface reads that file"
+	}
+	return "the release does not ship that path"
+}
+
+func isGate(s *manifest.Surface) bool { return s.Gate }
+
+func ids(surfaces []*manifest.Surface) []string {
+	list := []string{}
+	for _, s := range surfaces {
+		list = append(list, s.ID)
+	}
+	slices.Sort(list)
+	return list
+}

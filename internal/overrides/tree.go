@@ -1,0 +1,136 @@
+package overrides
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+// tree is the overrides directory. Its listing only says where to look: what is
+// trusted is decided on the open file, which cannot be swapped afterwards.
+type tree struct {
+	dir string
+	// entries has the type of everything in it. A directory that cannot be listed is fs.ModeIrregular.
+	entries map[string]fs.FileMode
+}
+
+func scan(dir string) *tree {
+	t := &tree{dir: dir, entries: map[string]fs.FileMode{}}
+	_ = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
+		name := path.Clean("." + file[len(dir):])
+		switch {
+		case release.Absent(err):
+		case err != nil:
+			t.entries[name] = fs.ModeIrregular
+		case strings.HasPrefix(e.Name(), ".holdfast-"): // staged by a converge
+		case name != "." || !e.IsDir():
+			t.entries[name] = e.Type()
+		}
+		return nil
+	})
+	return t
+}
+
+// mayHold reports whether there is, or may be, anything at name.
+func (t *tree) mayHold(name string) bool {
+	_, listed := t.entries[name]
+	return listed || t.hides(path.Dir(name))
+}
+
+// hides reports whether dir is, or lies behind, a link or a directory that cannot be listed.
+func (t *tree) hides(dir string) bool {
+	for dir = path.Clean(dir); t.entries[dir]&(fs.ModeSymlink|fs.ModeIrregular) == 0; dir = path.Dir(dir) {
+		if dir == "." || dir == "/" {
+			return false
+		}
+	}
+	return true
+}
+
+// read returns the override at name. It checks the directories that exist on
+// the way even if the file does not, so it also says whether one could be put there.
+func (t *tree) read(name string) (data []byte, found bool, err error) {
+	f, err := t.open(name, checkOwner)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(durable.Limit(f, f.Name(), SizeLimit))
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("the override %s is unusable: %w", name, err)
+	}
+	return data, true, nil
+}
+
+// open goes down to name one step at a time, follows no link, and checks each step.
+func (t *tree) open(name string, check func(at string, st *unix.Stat_t) error) (*os.File, error) {
+	steps := append([]string{t.dir}, strings.Split(name, "/")...)
+	fd, at := unix.AT_FDCWD, ""
+	for i, step := range steps {
+		at = filepath.Join(at, step)
+		next, err := openAt(fd, step, at, i < len(steps)-1, check)
+		if i > 0 {
+			_ = unix.Close(fd)
+		}
+		if err != nil {
+			return nil, err
+		}
+		fd = next
+	}
+	return os.NewFile(uintptr(fd), at), nil
+}
+
+func openAt(dir int, name, at string, wantDir bool, check func(string, *unix.Stat_t) error) (int, error) {
+	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ELOOP) {
+		return -1, report.Hint(fmt.Errorf("%s is a symbolic link", at), "replace it with a copy of what it points to")
+	} else if err != nil {
+		return -1, &fs.PathError{Op: "open", Path: at, Err: err}
+	}
+	var st unix.Stat_t
+	err = unix.Fstat(fd, &st)
+	switch kind := st.Mode & unix.S_IFMT; {
+	case err != nil:
+		err = &fs.PathError{Op: "stat", Path: at, Err: err}
+	case wantDir && kind != unix.S_IFDIR:
+		err = report.Hint(fmt.Errorf("%s is not a directory", at), "move it out of the way")
+	case !wantDir && kind == unix.S_IFDIR:
+		err = report.Hint(fmt.Errorf("%s is a directory, %w", at, durable.ErrNotRegular), "remove it, or put a file in its place")
+	case !wantDir && kind != unix.S_IFREG:
+		err = report.Hint(fmt.Errorf("%s is %w", at, durable.ErrNotRegular), "remove it, or put a file in its place")
+	default:
+		err = check(at, &st)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// checkOwner refuses what anyone but the running user could have written.
+func checkOwner(at string, st *unix.Stat_t) error {
+	quoted := report.Quote(at)
+	switch uid := os.Geteuid(); {
+	case int(st.Uid) != uid:
+		return report.Hint(fmt.Errorf("%s is owned by user %d, and holdfast runs as user %d", at, st.Uid, uid), "check its content, then: chown %d %s", uid, quoted)
+	case st.Mode&0o022 != 0:
+		return report.Hint(fmt.Errorf("%s is writable by its group or by others", at), "mend it with: chmod go-w %s", quoted)
+	case st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1:
+		return report.Hint(fmt.Errorf("%s has %d hard links", at, st.Nlink), "remove its other names, or replace it with a copy")
+	}
+	return nil
+}
