@@ -1,0 +1,81 @@
+package lint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+// list is a checksum list. It is nil if it cannot be used, and that has been reported if it is a fault.
+type list map[string]string
+
+func (l *linter) synced(s *manifest.Surface) {
+	sums := l.list(s)
+	if manifest.IsURL(s.Source) {
+		return
+	}
+	var files []string
+	if !strings.HasSuffix(s.Source, "/") {
+		if l.isFile(s, "source", s.Source) {
+			files = []string{s.Source}
+		}
+	} else if files, _ = l.files(s, "source", s.Source); slices.Contains(files, path.Clean(s.Source)) {
+		l.add(s, report.Error, "file", report.Hint(l.errorAt(s.Line, "source %s is a file, not a directory", files[0]), "for one file, give out its whole path, and no last slash"))
+		return
+	}
+	for _, name := range files {
+		if out := path.Join(s.Out, strings.TrimPrefix(name, s.Source)); manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
+			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
+		}
+		if sums != nil {
+			l.add(s, report.Error, "checksum", l.verify(s, sums, name))
+		}
+	}
+}
+
+func (l *linter) verify(s *manifest.Surface, sums list, name string) error {
+	const again = "if the file is right, write the list again with sha256sum"
+	want := sums[name]
+	if want == "" {
+		if s.ChecksumSource == release.SumsName && sums[manifest.FileName] == "" {
+			return nil // a source's list is for its downloads, and delivery adds the rest
+		}
+		return report.Hint(l.errorAt(s.Line, "%s does not list %s", s.ChecksumSource, name), again)
+	}
+	got, err := release.HashFile(l.path(name))
+	if err == nil && got != want {
+		err = report.Hint(fmt.Errorf("%s does not match its checksum in %s", l.path(name), s.ChecksumSource), again)
+	}
+	return err
+}
+
+func (l *linter) list(s *manifest.Surface) list {
+	name := s.ChecksumSource
+	if manifest.IsURL(name) || !filepath.IsLocal(name) {
+		return nil
+	}
+	if sums := l.lists[name]; sums != nil {
+		return sums
+	}
+	data, err := durable.ReadFile(l.path(name), release.ListLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		if name == release.SumsName && !manifest.IsURL(s.Source) {
+			return nil // delivery writes it
+		}
+		err = report.Hint(l.errorAt(s.Line, "checksum_source %s is not in the release", name), "write it with: sha256sum FILE... > %s", report.Quote(name))
+	}
+	if err == nil {
+		l.lists[name], err = release.ParseSums(l.path(name), data)
+	}
+	l.add(s, report.Error, "checksum", err)
+	return l.lists[name]
+}

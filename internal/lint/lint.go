@@ -1,0 +1,125 @@
+// Package lint finds every fault of a release that needs no host: those of its
+// manifest, and those of the files that the manifest names. It runs no command.
+package lint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+type linter struct {
+	*release.Release
+	findings []report.Finding
+	// declared and secret hold the keys that the release names.
+	declared, secret map[string]bool
+	// hashed maps each sha_key to the first surface that has it.
+	hashed map[string]*manifest.Surface
+	// lists holds each checksum list that has been read.
+	lists map[string]list
+}
+
+// Release lints the release, or the source of one, in dir.
+func Release(dir string) []report.Finding {
+	name := filepath.Join(dir, manifest.FileName)
+	data, err := durable.ReadFile(name, manifest.SizeLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = report.Hint(err, "a release is a directory with a %s; start one with: holdfast init DIR", manifest.FileName)
+	}
+	if err != nil {
+		return []report.Finding{report.FromError(report.Error, "manifest", err)}
+	}
+	m, findings := manifest.Parse(name, data)
+	if m == nil {
+		return findings
+	}
+	l := &linter{Release: &release.Release{Dir: dir, Manifest: m}, findings: findings, lists: map[string]list{}}
+	l.declare()
+	for _, s := range m.Surfaces {
+		l.surface(s)
+	}
+	for _, c := range m.Health.Checks {
+		l.field(nil, c.Line, c.HTTP+c.TCP)
+	}
+	// What no surface names still ships, and a delivery refuses a FIFO or a link that leads out.
+	if _, err := l.Files("."); err != nil && report.Err(l.findings) == nil {
+		l.add(nil, report.Error, "file", err)
+	}
+	return l.findings
+}
+
+func (l *linter) surface(s *manifest.Surface) {
+	if l.isFile(s, "template", s.Template) {
+		l.template(s)
+	}
+	for _, tag := range s.Images {
+		l.field(s, s.Line, tag)
+	}
+	for _, source := range []string{s.Source, s.ChecksumSource} {
+		if manifest.IsURL(source) {
+			l.field(s, s.Line, source)
+		}
+	}
+	if s.Kind == manifest.SyncVerified {
+		l.synced(s)
+	}
+}
+
+// isFile reports whether a field names a file of the release, and says why if it should.
+func (l *linter) isFile(s *manifest.Surface, field, name string) bool {
+	files, ok := l.files(s, field, name)
+	if ok && !slices.Equal(files, []string{name}) {
+		err := l.errorAt(s.Line, "%s %s is a directory", field, name)
+		l.add(s, report.Error, "file", report.Hint(err, "to keep a directory, use sync_verified and end source and out with a slash"))
+		return false
+	}
+	return ok
+}
+
+// files returns the files at or below the path that a field names.
+func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool) {
+	if !filepath.IsLocal(name) || strings.Contains(name, ":/") {
+		return nil, false // absent, a URL, or already the manifest's fault
+	}
+	files, err := l.Files(name)
+	if release.Absent(err) {
+		err = report.Hint(l.errorAt(s.Line, "%s %s is not in the release", field, name), "paths are relative to the directory of %s", manifest.FileName)
+	} else if err != nil {
+		err = l.errorAt(s.Line, "%w", err)
+	}
+	l.add(s, report.Error, "file", err)
+	return files, err == nil
+}
+
+func (l *linter) path(name string) string { return filepath.Join(l.Dir, name) }
+
+func (l *linter) errorAt(line int, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %w", l.path(manifest.FileName), line, fmt.Errorf(format, args...))
+}
+
+// add makes a finding of each error joined in err, which may be nil. An unwired surface's are warnings.
+func (l *linter) add(s *manifest.Surface, severity report.Severity, code string, err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, one := range joined.Unwrap() {
+			l.add(s, severity, code, one)
+		}
+		return
+	}
+	if err == nil {
+		return
+	}
+	if s != nil {
+		if err = fmt.Errorf("%w (surface %s)", err, report.OneLine(s.ID)); !s.IsWired() {
+			severity = report.Warning
+		}
+	}
+	l.findings = append(l.findings, report.FromError(severity, code, err))
+}

@@ -1,0 +1,137 @@
+package lint
+
+import (
+	"fmt"
+	"path"
+	"slices"
+"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/envfile"
+	"holdfast/internal/manifest"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+)
+
+// declare collects the keys that the manifest and the sites' files name.
+func (l *linter) declare() {
+	schema := l.Manifest.Schema
+	l.declared = map[string]bool{manifest.TagKey: true, "SCHEMA_VERSION": schema.Version > 0}
+	l.secret, l.hashed = map[string]bool{}, map[string]*manifest.Surface{}
+	for key := range l.Manifest.Values {
+		l.declared[key] = true
+	}
+	for _, key := range slices.Concat(schema.RequiredKeys, schema.DerivableKeys, schema.SecretKeys) {
+		l.declared[key] = true
+	}
+	for _, key := range schema.SecretKeys {
+		l.secret[key] = true
+	}
+	for _, s := range l.Manifest.Surfaces {
+		if s.SHAKey != "" && l.hashed[s.SHAKey] == nil {
+			l.declared[s.SHAKey], l.hashed[s.SHAKey] = true, s
+		}
+	}
+	sites, _ := l.Files("sites") // the walk of the whole release reports an error
+	for _, name := range sites {
+		if isSite, _ := path.Match("sites/*.env", name); !isSite {
+			continue
+		}
+		data, err := durable.ReadFile(l.path(name), envfile.SizeLimit)
+		l.add(nil, report.Error, "file", err)
+		values, err := envfile.Parse(l.path(name), data)
+		l.add(nil, report.Error, "site", err)
+		for key := range values {
+			l.declared[key] = true
+		}
+	}
+}
+
+func (l *linter) template(s *manifest.Surface) {
+	name := l.path(s.Template)
+	tpl, err := durable.ReadFile(name, render.SizeLimit)
+	if err != nil {
+		l.add(s, report.Error, "file", err)
+		return
+	}
+	seen := map[string]bool{}
+	for _, p := range render.Placeholders(tpl) {
+		if !seen[p.Key] {
+			seen[p.Key] = true
+			l.use(s, fmt.Sprintf("%s:%d", name, p.Line), p.Key, s.Complete() && render.Builtin(s.Renderer))
+		}
+	}
+	if !render.Builtin(s.Renderer) {
+		return
+	}
+	// A key with no default gets a stand-in. It may be meant for a number, a word
+	// or a whole block, so only what is wrong with either stand-in is reported.
+	guessed := false
+	fill := func(standIn string) ([]byte, error) {
+		return render.Template(nil, name, tpl, render.Options{Syntax: s.Renderer, Known: l.known, Lookup: func(key string) (string, bool) {
+			if v := l.Manifest.Values[key]; v.Default != nil {
+				return *v.Default, true
+			}
+			guessed = true
+			return standIn, true
+		}})
+	}
+	first, err := fill("0")
+	if err != nil {
+		l.add(s, report.Error, "template", err)
+		return
+	}
+	second, _ := fill("")
+	if err := render.CheckSyntax(s.Renderer, name, first); err != nil && render.CheckSyntax(s.Renderer, name, second) != nil {
+		if guessed {
+			l.add(s, report.Warning, "syntax", fmt.Errorf("%w, with stand-ins for the host's values", err))
+		} else {
+			l.add(s, report.Error, "syntax", err)
+		}
+	}
+	if checkScope(s, name, second) != nil {
+		l.add(s, report.Error, "scope", checkScope(s, name, first))
+	}
+}
+
+func checkScope(s *manifest.Surface, name string, rendered []byte) (err error) {
+	switch {
+	case s.Scope == "":
+	case s.Applier == manifest.Nftables:
+		err = render.CheckNftables(name, s.Scope, rendered)
+	case s.Applier == manifest.Sysctl:
+		_, err = render.Sysctl(name, s.Scope, rendered)
+	}
+	return err
+}
+
+// field lints text of the manifest that may hold placeholders. A health check has no surface.
+func (l *linter) field(s *manifest.Surface, line int, text string) {
+	where := fmt.Sprintf("%s:%d", l.path(manifest.FileName), line)
+	for _, p := range render.Placeholders([]byte(text)) {
+		l.use(s, where, p.Key, true)
+	}
+	_, err := render.Template(nil, "its text", []byte(text), render.Options{Known: l.known, Lookup: func(string) (string, bool) { return "", true }})
+	if err != nil {
+		l.add(s, report.Error, "template", report.Hint(l.errorAt(line, "%s", strings.ReplaceAll(err.Error(), "its text:1: ", "")), "%s", report.NextStep(err)))
+	}
+}
+
+func (l *linter) known(key string) bool { return l.declared[key] }
+
+// use judges one placeholder.
+func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
+	switch owner := l.hashed[key]; {
+	case l.secret[key] && (s == nil || !s.Secret):
+		l.add(s, report.Error, "secret", report.Hint(fmt.Errorf("%s: %s is a secret, and only a secret surface may use it", where, key),
+			"give the surface secret_surface: true, so that it shows no diff"))
+	case s != nil && s.SHAKey == key:
+		l.add(s, report.Error, "template", report.Hint(fmt.Errorf("%s: a surface cannot use its own hash as a value", where), "write __%s__ for it", key))
+	case s != nil && s.SHAKey != "" && owner != nil && owner.Line > s.Line:
+		l.add(s, report.Error, "template", report.Hint(fmt.Errorf("%s: %s is the hash of a later surface", where, key), "move surface %s above this one", owner.ID))
+	case mustResolve && !l.declared[key]:
+		l.add(s, report.Warning, "undeclared", report.Hint(fmt.Errorf("%s: nothing declares %s", where, key),
+			"give it a default under values, or list it in state_schema.required_keys; for the literal text, write {{!%s}}", key))
+	}
+}
+

@@ -1,0 +1,203 @@
+// Package adopt starts a release source, empty or from files that a host
+// already has. It only reads the host, and never writes over a file.
+package adopt
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+)
+
+// Result says what a new source holds.
+type Result struct {
+	Dir string `json:"dir"`
+	// Adopted holds the host's paths.
+	Adopted  []string         `json:"adopted"`
+	Findings []report.Finding `json:"findings"`
+}
+
+// file is one file of the host that the release is to manage.
+type file struct {
+	out, real string
+	stat      *syscall.Stat_t
+	// private means that not everyone may read it, by its own mode or a directory's.
+	private bool
+	// synced means that no template would give its bytes.
+	synced bool
+}
+
+// name returns the file's path in the release.
+func (f *file) name() string { return "files" + f.out }
+
+type adoption struct {
+	Result
+	host  layout.Layout
+	files []*file
+	seen  map[string]bool
+}
+
+// Init writes a release source in dir that manages the files at and below paths, which are the host's.
+func Init(ctx context.Context, host layout.Layout, dir string, paths []string) (Result, error) {
+	a := &adoption{Result: Result{Adopted: []string{}, Findings: []report.Finding{}}, host: host, seen: map[string]bool{}}
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		a.Dir, err = layout.Layout{}.Resolve(dir)
+	}
+	if err != nil {
+		return a.Result, err
+	}
+	for _, name := range []string{manifest.FileName, "files"} {
+		if _, err := os.Lstat(filepath.Join(a.Dir, name)); err == nil {
+			return a.Result, report.Hint(fmt.Errorf("%s already exists", filepath.Join(dir, name)), "give a new directory; init writes over nothing")
+		}
+	}
+	for _, p := range paths {
+		if err := a.find(ctx, p); err != nil {
+			return a.Result, fmt.Errorf("cannot adopt %s: %w", p, err)
+		}
+	}
+	if len(paths) > 0 && len(a.files) == 0 {
+		return a.Result, errors.New("there is no file to adopt at " + release.List(paths))
+	}
+	if err = a.write(ctx); err != nil {
+		err = errors.Join(err, durable.RemoveAll(filepath.Join(a.Dir, "files")))
+	}
+	return a.Result, err
+}
+
+func (a *adoption) find(ctx context.Context, given string) error {
+	top, err := filepath.Abs(given)
+	if err != nil {
+		return err
+	}
+	// Under a root, a path may be given as the host sees it or as the shell completes it.
+	top = a.host.HostPath(top)
+	real, err := a.host.Resolve(top)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(real); err != nil {
+		return err
+	} else if !info.IsDir() { // a link to a file is reported, since an out cannot be one
+		parent, err := a.host.Resolve(path.Dir(top))
+		if err != nil {
+			return err
+		}
+		real = filepath.Join(parent, path.Base(top))
+	}
+	return filepath.WalkDir(real, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		if a.seen[name] {
+			return nil
+		}
+		a.seen[name] = true
+		return a.visit(path.Join(top, name[len(real):]), name, entry)
+	})
+}
+
+func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
+	skip := func(why, next string) error {
+		a.Findings = append(a.Findings, report.Warnf("not-adopted", "%q was not adopted: %s", out, why).Then("%s", next))
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	}
+	switch {
+	case real == a.Dir:
+		return skip("it is the new source itself", "")
+	case strings.Contains(out+"/", "/.git/"):
+		return skip("it is a git repository's own", "")
+	case manifest.IsReserved(out) || strings.HasPrefix(entry.Name(), ".holdfast-"):
+		return skip("it is holdfast's own", "")
+	case !utf8.ValidString(out) || strings.ContainsFunc(out, unicode.IsControl) || strings.Contains(out, "{{") || strings.TrimSpace(out) != out:
+		return skip("a manifest cannot spell its name", "rename it")
+	case entry.IsDir():
+		return nil
+	case entry.Type() == fs.ModeSymlink:
+		return skip("it is a symbolic link, and holdfast manages only files", "it stays as it is; adopt the file that it points to")
+	case !entry.Type().IsRegular():
+		return skip("it is not a regular file", "")
+	case len(a.files) == manifest.SurfaceLimit:
+		return fmt.Errorf("that is more than the limit of %d files", manifest.SurfaceLimit)
+	}
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	f := &file{out: out, real: real, stat: info.Sys().(*syscall.Stat_t), private: info.Mode()&0o004 == 0}
+	for dir := filepath.Dir(real); !f.private && len(dir) > max(1, len(a.host.Root)); dir = filepath.Dir(dir) {
+		info, err := os.Stat(dir)
+		f.private = err != nil || info.Mode()&0o001 == 0
+	}
+	if f.private {
+		if data, err := durable.ReadFile(real, render.SizeLimit); errors.Is(err, fs.ErrPermission) {
+			return err
+		} else if bytes.Contains(data, []byte("PRIVATE KEY-----")) {
+			return skip("it holds a private key, and a release goes to every host", "it stays as it is; to manage it, render it from a secret")
+		}
+	}
+	a.files = append(a.files, f)
+	return nil
+}
+
+func (a *adoption) write(ctx context.Context) error {
+	var private []string
+	for _, f := range a.files {
+		if err := errors.Join(ctx.Err(), a.copy(f)); err != nil {
+			return err
+		}
+		if a.Adopted = append(a.Adopted, f.out); f.private {
+			private = append(private, f.name())
+		}
+	}
+	if private != nil {
+		a.Findings = append(a.Findings, report.Warnf("adopted-private", "not everyone may read the originals of %s, so they are secret surfaces", release.List(private)).
+			Then("before you commit or deliver this source, move any secret in them to /etc/holdfast/secrets/NAME, and write {{NAME}} in its place"))
+	}
+	if err := durable.MkdirAll(a.Dir, 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(a.Dir, manifest.FileName), a.manifest(), 0o644)
+}
+
+// copy makes text a template, so that values can be put in later, and streams anything else.
+func (a *adoption) copy(f *file) error {
+	to, perm := filepath.Join(a.Dir, f.name()), fs.FileMode(0o644)
+	if f.private {
+		perm = 0o600
+	}
+	if err := durable.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	if text, err := durable.ReadFile(f.real, render.SizeLimit); err == nil && bytes.IndexByte(text, 0) < 0 && utf8.Valid(text) {
+		if tpl, ok := render.Escape(text); ok && len(tpl) <= render.SizeLimit {
+			return durable.WriteFile(to, tpl, perm)
+		}
+	}
+	f.synced = true
+	from, err := durable.Open(f.real, release.FileLimit)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	return durable.Replace(to, from, perm)
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/lint"
+	"holdfast/internal/report"
+)
+
+func init() { register(lintCommand) }
+
+func lintCommand(a *app) *cobra.Command {
+	var strict bool
+	cmd := &cobra.Command{
+		Use:   "lint DIR",
+		Short: "Report every fault of a release source",
+		Long: `Lint checks a release source's manifest, templates and checksums, and reports
+every fault with its file and line. It reads nothing of the host, runs no
+command, and exits 1 if it finds an error.`,
+		Example: "  holdfast lint ./my-release\n  holdfast lint . --strict   # in CI",
+		GroupID: groupRelease,
+		Args:    cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			findings := append([]report.Finding{}, lint.Release(args[0])...)
+			ok := !slices.ContainsFunc(findings, func(f report.Finding) bool {
+				return f.Severity == report.Error || strict && f.Severity == report.Warning
+			})
+			if a.json {
+				err := printJSON(struct {
+					OK       bool             `json:"ok"`
+					Findings []report.Finding `json:"findings"`
+				}{ok, findings})
+				if err != nil {
+					return err
+				}
+			} else if printFindings(findings); len(findings) == 0 {
+				say("%s: no faults", args[0])
+			}
+			if !ok {
+				return exitStatus(exitFailed)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&strict, "strict", false, "fail on a warning too")
+	return a.reports(cmd)
+}
