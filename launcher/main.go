@@ -1,0 +1,98 @@
+// Command launcher is what the init system starts: it counts a start of the
+// selected version and becomes that version's program. It changes only with the
+// package, so it is small, and it never refuses to start something.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+// The pause before a version is started again for want of another doubles up
+// to a length that still leaves it most of the unit's TimeoutStartSec.
+const (
+	firstPause = 250 * time.Millisecond
+	lastPause  = 4 * time.Second
+)
+
+func main() {
+	if len(os.Args) > 1 {
+		logf("it takes no arguments, and is for the init system to start; see: holdfast --help")
+		os.Exit(2)
+	}
+	host, err := layout.New("")
+	if err == nil {
+		err = launch(host)
+	}
+	logf("%s", report.Explain(err))
+	os.Exit(1)
+}
+
+// launch returns only if nothing could be executed.
+func launch(host layout.Layout) error {
+	ctx := context.Background()
+	l := versions.Launch{Store: versions.On(host), Log: logf}
+	var unstartable []string
+	for {
+		v, starts, ok := l.Next(ctx)
+		if !ok {
+			// It manages nothing, but it can report, and take a version from a feed.
+			logf("there is no version in %s, so the packaged program starts", host.Versions())
+			return report.Hint(become(host.Program()), "reinstall the package, or deliver a version")
+		}
+		if starts > versions.StartLimit {
+			pause := min(firstPause<<min(starts-versions.StartLimit-1, 8), lastPause)
+			logf("there is nothing to go back to, so %s starts again in %s; deliver a version that works", v.Name, pause)
+			if overtaken(l, v.Name, pause) {
+				continue
+			}
+		}
+		err := become(v.Program())
+		logf("%v", err)
+		switch {
+		case errors.Is(err, syscall.ETXTBSY):
+			l.Uncount(ctx, v.Name)
+			l.Busy = append(l.Busy, v.Name)
+		case !report.ReleaseAtFault(report.BlameRelease(err)):
+			l.Uncount(ctx, v.Name)
+			time.Sleep(lastPause)
+			return errors.New("that is the host's fault, so the start is not counted")
+		case slices.Contains(unstartable, v.Name):
+			// If the markers cannot be written, no count has grown to make a pause.
+			time.Sleep(firstPause)
+			return report.Hint(errors.New("no version can be started"), "reinstall the package, or deliver a version that works")
+		default:
+			l.Unstartable(ctx, v.Name, errors.Unwrap(err))
+			unstartable = append(unstartable, v.Name)
+		}
+	}
+}
+
+// become returns only if it fails. The program stays the service's main process.
+func become(program string) error {
+	return fmt.Errorf("cannot execute %s: %w", program, syscall.Exec(program, []string{program, "run"}, os.Environ()))
+}
+
+// overtaken waits out the pause, unless the selection changes first.
+func overtaken(l versions.Launch, name string, pause time.Duration) bool {
+	before, _ := l.Read().Select()
+	for end := time.Now().Add(pause); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+		if v, _ := l.Read().Select(); v.Name != before.Name && v.Name != name {
+			return true
+		}
+	}
+	return false
+}
+
+func logf(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "holdfast-launcher:", report.Printable(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,282 @@
+#!/bin/sh
+# Takes a host back to a version that worked. It is for when no holdfast program
+# does, so it runs none: it only reads and writes one-line marker files.
+# Its writes are ordered so that the launcher can start from between any two.
+set -u
+export LC_ALL=C
+umask 022
+
+root=${HOLDFAST_ROOT:-}
+root=${root%/}
+state=$root/var/lib/holdfast
+versions=$root${HOLDFAST_LIBEXEC:-/usr/lib/holdfast}/versions
+lock=$root/run/holdfast/versions.lock
+blanks=$(printf ' \t\r')
+bom=$(printf '\357\273\277')
+
+usage() {
+	cat <<'END'
+usage: holdfast-rollback [--back | --to VERSION] [--hold] [--dry-run] [--no-restart]
+       holdfast-rollback --unpin [--dry-run] [--no-restart]
+       holdfast-rollback --status
+
+  --back        leave the last version started: mark it failed, and pin the last
+                good one (this is what happens with no arguments)
+  --to VERSION  pin VERSION, and forget that it failed
+  --hold        the pin outlasts deliveries; alone, it holds the host where it is
+  --unpin       drop the pin and the hold
+  --status      show the markers and the versions
+  --dry-run     say what would be done
+  --no-restart  do not restart the service
+  --auto V      the launcher's call: leave V
+
+The next delivery drops the pin, unless it is held.
+END
+}
+
+say() { printf '%s\n' "$*"; }
+
+# die WHAT [NEXT [STATUS]]
+die() {
+	printf 'holdfast-rollback: %s\n' "$1" >&2
+	[ -z "${2:-}" ] || printf '  %s\n' "$2" >&2
+	exit "${3:-1}"
+}
+
+misused() { die "$1" "see: holdfast-rollback --help" 2; }
+
+valid() {
+	case $1 in '' | [!A-Za-z0-9]* | *[!A-Za-z0-9._+~-]*) return 1 ;; esac
+	[ ${#1} -le 128 ]
+}
+
+# line FILE prints the file's first line, whichever editor saved it.
+line() {
+	text=
+	[ ! -f "$1" ] || { IFS= read -r text <"$1"; } 2>/dev/null
+	text=${text#"$bom"}
+	text=${text#"${text%%[!"$blanks"]*}"}
+	printf '%s' "${text%"${text##*[!"$blanks"]}"}"
+}
+
+# name MARKER prints the version that a marker names, or nothing if it is garbled.
+name() {
+	text=$(line "$state/$1")
+	! valid "$text" || printf '%s' "$text"
+}
+
+present() {
+	valid "$1" && [ -f "$versions/$1/holdfast" ] && [ -s "$versions/$1/holdfast" ] && [ -x "$versions/$1/holdfast" ]
+}
+
+failed() { [ -n "$(line "$state/failed/$1")" ]; }
+
+# A sync that takes no file names syncs everything instead.
+flush() { sync "$1" 2>/dev/null || sync; }
+
+# replace FILE LINE. On a full disk only the printf fails, so it is checked before the rename.
+replace() {
+	dir=${1%/*}
+	temp=$dir/.${1##*/}.new
+	if [ ! -d "$dir" ]; then
+		rm -f "$dir" && mkdir -p "$dir" && flush "${dir%/*}" || return
+	fi
+	[ ! -d "$1" ] || rm -rf "$1"
+	printf '%s\n' "$2" >"$temp" && flush "$temp" && mv -f "$temp" "$1" && flush "$dir" && return
+	rm -f "$temp"
+	return 1
+}
+
+# put MARKER LINE. The reserve is a file whose only job is to make room for this.
+put() {
+	[ -z "$dry" ] || return 0
+	replace "$state/$1" "$2" 2>/dev/null && return
+	drop reserve
+	replace "$state/$1" "$2" || die "cannot write $state/$1" "$unwritable"
+}
+
+# drop MARKER
+drop() {
+	[ -z "$dry" ] && { [ -e "$state/$1" ] || [ -h "$state/$1" ]; } || return 0
+	rm -rf "${state:?}/$1" || die "cannot remove $state/$1" "$unwritable"
+	path=$state/$1
+	flush "${path%/*}"
+}
+
+# clear_count V leaves another version's count alone. Removing needs no room.
+clear_count() {
+	[ -z "$dry" ] || return 0
+	if [ "$1" = "$(name last-started)" ]; then
+		replace "$state/start-attempts" 0 2>/dev/null || drop start-attempts
+	fi
+	case $(line "$state/leave-reason") in "$1 "*) drop leave-reason ;; esac
+}
+
+# take_lock keeps deliveries, the launcher and the supervisor from writing in
+# between. Recovery matters more: without flock, or after 10 s, it goes on.
+take_lock() {
+	[ -z "$dry" ] && command -v flock >/dev/null || return 0
+	mkdir -p "${lock%/*}" 2>/dev/null && (umask 077 && : >>"$lock") 2>/dev/null || return 0
+	exec 9<"$lock"
+	waited=0
+	until flock -n 9; do
+		if [ $((waited += 1)) -gt 10 ]; then
+			say "another holdfast still holds $lock; going on without it"
+			return
+		fi
+		sleep 1
+	done
+}
+
+pin() {
+	put rollback-pinned "$1"
+	say "${dry:+would have }pinned $1"
+	target=$1
+}
+
+# leave V WHY
+leave() {
+	back=
+	known=$(name known-good)
+	for good in "$known" "$(name previous-good)"; do
+		if [ -z "$back" ] && [ "$good" != "$1" ] && present "$good" && ! failed "$good"; then back=$good; fi
+	done
+	# Nobody is there to choose, and known-good did work once.
+	if [ -z "$back" ] && [ "$action" = auto ] && [ "$known" != "$1" ] && present "$known"; then back=$known; fi
+	[ -n "$back" ] || die "there is no good version to go back to from $1, so the fault is the installation's; nothing was changed" \
+		"deliver a version that works, reinstall the package, or choose one with --status and --to"
+
+	why=$(line "$state/leave-reason")
+	case $why in "$1 "*) why=${why#"$1 "} ;; *) why=$2 ;; esac
+	failed "$1" || put "failed/$1" "$why"
+	say "${dry:+would have }marked $1 failed"
+	pin "$back"
+	# Last: until the pin is there, the count is what makes the launcher call again.
+	clear_count "$1"
+}
+
+status() {
+	for marker in last-started known-good previous-good rollback-pinned; do
+		value=$(name "$marker")
+		[ -z "$value" ] || present "$value" || value="$value (not here)"
+		printf '%-16s %s\n' "$marker" "${value:--}"
+	done
+	for marker in start-attempts paused-until; do
+		value=$(line "$state/$marker")
+		case $value in '' | *[!0-9]*) value=- ;; esac
+		printf '%-16s %s\n' "$marker" "$value"
+	done
+	if [ -e "$state/hold" ]; then value=yes; else value=no; fi
+	printf '%-16s %s\n' hold "$value"
+	say "versions in $versions:"
+	for path in "$versions"/*; do
+		version=${path##*/}
+		valid "$version" && [ -d "$path" ] || continue
+		value=$(line "$path/arrival")
+		case $value in '' | *[!0-9]*) value="copied in by hand" ;; *) value="arrival $value" ;; esac
+		present "$version" || value="$value, no usable program"
+		! failed "$version" || value="$value, failed: $(line "$state/failed/$version")"
+		say "  $version ($value)"
+	done
+}
+
+restart() {
+	if [ -n "$dry" ]; then
+		say "nothing was changed"
+		return
+	elif [ -n "$root" ] || [ -n "$no_restart" ]; then
+		say "the service was not restarted${root:+, since HOLDFAST_ROOT is set}"
+		return
+	elif [ -d /run/systemd/system ]; then
+		systemctl restart holdfast.service || die "the service did not come up at its first try" "see why with: journalctl -u holdfast -n 50"
+	elif command -v rc-service >/dev/null; then
+		rc-service holdfast restart || die "the service did not restart" "see why with: rc-service holdfast status"
+	else
+		die "the markers are written, but neither systemd nor OpenRC is running" "restart the launcher yourself"
+	fi
+	# OpenRC returns before the launcher has chosen.
+	waited=0
+	while [ -n "$target" ] && [ "$(name last-started)" != "$target" ]; do
+		[ $((waited += 1)) -le 10 ] || die "the service restarted, but the launcher has not recorded a start of $target" \
+			"the disk may be full or read-only; see: holdfast-rollback --status"
+		sleep 1
+	done
+	say "restarted the service${target:+, which started $target}"
+}
+
+action='' version='' hold='' dry='' no_restart='' target=''
+unwritable="run this as root, and check that the disk is neither full nor read-only"
+while [ $# -gt 0 ]; do
+	case $1 in
+	--back | --unpin | --status | --to | --auto | --to=* | --auto=*)
+		[ -z "$action" ] || misused "$1 does not go with --$action"
+		action=${1#--}
+		case $action in
+		*=*) version=${action#*=} action=${action%%=*} ;;
+		to | auto)
+			[ $# -gt 1 ] || misused "$1 needs a version"
+			shift
+			version=$1
+			;;
+		esac
+		;;
+	--hold) hold=1 ;;
+	--dry-run) dry=1 ;;
+	--no-restart) no_restart=1 ;;
+	--help | -h) usage && exit ;;
+	*) misused "unknown argument: $1" ;;
+	esac
+	shift
+done
+case $action in to | auto) valid "$version" || misused "not a version name: $version" ;; esac
+case $hold$action in 1unpin | 1status | 1auto) misused "--hold does not go with --$action" ;; esac
+
+# The launcher holds the lock while it calls.
+case $action in status | auto) ;; *) take_lock ;; esac
+case ${action:-${hold:+stay}} in
+status)
+	status
+	exit
+	;;
+auto)
+	leave "$version" "it crashed, hung or was killed on three starts in a row"
+	exit
+	;;
+'' | back)
+	version=$(name last-started)
+	[ -n "$version" ] || die "$state/last-started names no version, so there is none to leave; nothing was changed" \
+		"choose one with --status and --to"
+	leave "$version" "an operator left it with holdfast-rollback"
+	;;
+to)
+	present "$version" || die "there is no version $version with a usable program in $versions; nothing was changed" \
+		"list the versions with: holdfast-rollback --status"
+	clear_count "$version"
+	pin "$version"
+	drop "failed/$version"
+	;;
+stay)
+	# A pin differs from last-started only until the next start.
+	version=$(name rollback-pinned)
+	if ! present "$version"; then
+		version=$(name last-started)
+		if ! present "$version" || failed "$version"; then
+			die "last-started names no version that can be held; nothing was changed" "choose one with --status and --to VERSION --hold"
+		fi
+	fi
+	pin "$version"
+	[ "$version" != "$(name last-started)" ] || no_restart=1
+	;;
+unpin)
+	# The hold goes first: left alone, it would make the next automatic rollback outlast deliveries.
+	drop hold
+	drop rollback-pinned
+	say "${dry:+would have }dropped the pin and the hold"
+	;;
+esac
+[ -z "$hold" ] || put hold 1
+if [ -n "$target" ] && { [ -n "$hold" ] || [ -e "$state/hold" ]; }; then
+	say "${dry:+would have }held the pin: it outlasts deliveries until you run holdfast-rollback --unpin"
+fi
+exec 9<&-
+restart
