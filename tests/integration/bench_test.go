@@ -1,0 +1,115 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"holdfast/internal/testkit"
+)
+
+// The benchmarks run one at a time, with the unit as it ships. They print their
+// figures beside the targets, and fail only if the host does not recover.
+
+func printFigure(what, measured, target string) {
+	fmt.Printf("%-44s %-40s target: %s\n", what, measured, target)
+}
+
+func spreadOf(times []time.Duration) string {
+	slices.Sort(times)
+	return fmt.Sprintf("median %s, worst %s of %d", times[len(times)/2].Round(time.Millisecond), slices.Max(times).Round(time.Millisecond), len(times))
+}
+
+// number runs a script that prints one.
+func (s nginxSite) number(script string, args ...string) int64 {
+	s.t.Helper()
+	n, err := strconv.ParseInt(s.Must(script, args...), 10, 64)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return n
+}
+
+// supervisorProc starts a script in the supervisor's directory under /proc.
+const supervisorProc = `cd "/proc/$(systemctl show -P MainPID holdfast)"; `
+
+func TestBenchRecovery(t *testing.T) {
+	testkit.Long(t, "HOLDFAST_BENCH")
+	s := bootSite(t)
+	root := "/proc/" + s.PID() + "/root"
+	for _, c := range []struct {
+		name, run, target string
+		rounds            int
+	}{
+		{"crashing", "exit 1", "2s", 9},
+		{"hanging", runHangs, "60s", 1},
+		{"freezing", runFreezes, "60s", 1},
+	} {
+		var times []time.Duration
+		for round := range c.rounds {
+			version := c.name + strconv.Itoa(round)
+			s.offer(version, `date +%s%N >/root/began`, "--program", s.fakeProgram(c.run))
+			// Looking from outside starts no process that would compete with the recovery.
+			testkit.Eventually(t, version+" to fail", func() bool {
+				_, err := os.Stat(root + "/var/lib/holdfast/failed/" + version)
+				return err == nil
+			})
+			s.leaves(version, "A")
+			times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
+				echo $(($(date -d "$ready" +%s%N) - $(cat /root/began)))`)))
+		}
+		printFigure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
+	}
+}
+
+func TestBenchSupervisor(t *testing.T) {
+	testkit.Long(t, "HOLDFAST_BENCH")
+	s, dir := nginxSite{Boot(t)}, t.TempDir()
+	files := map[string]string{"manifest.yaml": "manifest_version: 1\nvalues: {NAME: {default: example}}\nsurfaces:\n"}
+	for i := range 100 {
+		files["manifest.yaml"] += fmt.Sprintf("  - {id: f%d, kind: render_from_state, template: %[1]d.tpl, out: /etc/bench/%[1]d.conf}\n", i)
+		files[fmt.Sprintf("%d.tpl", i)] = strings.Repeat(fmt.Sprintf("setting_%03d = {{NAME}} # padding\n", i), 64)
+	}
+	testkit.WriteTree(t, dir, files)
+	s.Install()
+	s.Copy(dir, "/root/release")
+	s.Must(`holdfast deliver /root/release --version A --wait`)
+	s.runs("A")
+
+	var times []time.Duration
+	root := "/proc/" + s.PID() + "/root"
+	for i := range 9 {
+		path := fmt.Sprintf("%s/etc/bench/%d.conf", root, i)
+		time.Sleep(2 * time.Second) // an edit to a host at rest
+		began := time.Now()
+		if err := os.WriteFile(path, []byte("edited\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		for data := []byte{}; !strings.HasPrefix(string(data), "setting_"); data, _ = os.ReadFile(path) {
+			if time.Sleep(time.Millisecond); time.Since(began) > testkit.Patience {
+				t.Fatal("the edit was not repaired")
+			}
+		}
+		times = append(times, time.Since(began))
+	}
+	printFigure("hand edit repaired, 100 files", spreadOf(times), "1s")
+
+	// The watch spans two of the converges that come every minute.
+	const watch = 2 * time.Minute
+	const ticks = supervisorProc + `awk '{print $14 + $15 + $16 + $17}' stat`
+	const written = supervisorProc + `awk '$1 == "write_bytes:" {print $2}' io`
+	time.Sleep(2 * time.Second)
+	pid, ticksBefore, writtenBefore := s.Must(supervisorProc+`pwd`), s.number(ticks), s.number(written)
+	time.Sleep(watch)
+	s.Want(pid, supervisorProc+`pwd`)
+	busy := float64(s.number(ticks)-ticksBefore) / float64(s.number(`getconf CLK_TCK`))
+	printFigure("idle, 100 files: resident memory", fmt.Sprintf("%.1f MiB", float64(s.number(supervisorProc+`awk '$1 == "VmRSS:" {print $2}' status`))/1024), "20 MiB")
+	printFigure("idle, 100 files: processor", fmt.Sprintf("%.3f%% of a core over %s", 100*busy/watch.Seconds(), watch), "0.1%")
+	printFigure("idle, 100 files: disk writes", fmt.Sprintf("%d bytes over %s", s.number(written)-writtenBefore, watch), "none")
+}
