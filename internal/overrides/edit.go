@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
 	"holdfast/internal/release"
@@ -130,10 +131,23 @@ func (s *Set) entries() map[string]entry {
 	return next
 }
 
-// Remove returns the writes that save a copy of the override at the real path
-// saved, and then remove it. It takes an unusable one too; of a link or a FIFO
-// there is nothing to save.
-func (s *Set) Remove(name, saved string) ([]Write, error) {
+// Keep returns the write that saves an override's bytes among the files that
+// converges save, as saved/PATH/N.override.
+func (s *Set) Keep(name string, data []byte) (Write, error) {
+	dir := s.host.State("saved", layout.EtcDir, "overrides", name)
+	for n := 1; ; n++ {
+		file := filepath.Join(dir, fmt.Sprintf("%d.override", n))
+		if _, err := os.Lstat(file); errors.Is(err, fs.ErrNotExist) {
+			return Write{Path: file, Data: data, Mode: 0o600}, nil
+		} else if err != nil {
+			return Write{}, err
+		}
+	}
+}
+
+// Remove returns the writes that keep a copy of an override and then remove it.
+// It takes an unusable one too; of a link or a FIFO there is nothing to keep.
+func (s *Set) Remove(name string) ([]Write, error) {
 	file := filepath.Join(s.tree.dir, name)
 	kind, listed := s.tree.entries[name]
 	if !listed {
@@ -153,7 +167,11 @@ func (s *Set) Remove(name, saved string) ([]Write, error) {
 		if err != nil {
 			return nil, report.Hint(err, "move it away by hand")
 		}
-		writes = append(writes, Write{Path: saved, Data: data, Mode: 0o600})
+		kept, err := s.Keep(name, data)
+		if err != nil {
+			return nil, err
+		}
+		writes = append(writes, kept)
 	}
 	next := s.entries()
 	delete(next, name)

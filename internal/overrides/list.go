@@ -53,7 +53,7 @@ func (s *Set) List() []Status {
 		case err != nil:
 			st.State, st.Reason, st.Next = Unusable, err.Error(), report.NextStep(err)
 		case base != shipped:
-			st.State, st.Next = Stale, "holdfast overrides merge "+report.Quote(name)
+			st.State, st.Next = Stale, "bring in the release's change: holdfast overrides merge "+report.Quote(name)
 		}
 		list = append(list, st)
 	}
