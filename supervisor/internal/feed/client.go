@@ -1,0 +1,216 @@
+package feed
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"holdfast/internal/bundle"
+	"holdfast/internal/config"
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+// Backing off stops at the lesser of these.
+const (
+	backoffDoublings = 3
+	backoffLimit     = time.Hour
+)
+
+// RevokedReason is what failed/V says of a version that a revocation took away.
+const RevokedReason = "its release was revoked"
+
+// Client follows a feed for one host. Keep it between polls, and run one at a time.
+type Client struct {
+	Host layout.Layout
+	// Deliver verifies the signed bundle at path and adds it as a version. After an
+	// error that blames the release, that version is not downloaded again.
+	Deliver func(ctx context.Context, path string) error
+	// OnTrial, if set, is asked whether a trial that is not blocked is under way.
+	OnTrial func() bool
+	// Asked is for a person's command: it sets aside the window and any trial.
+	Asked    bool
+	Progress Progress
+
+	// The server's validators stay in memory: they change without news, as between a CDN's nodes.
+	conditions    http.Header
+	conditionsFor string // the hash of the file that they came with
+	read          time.Time
+	failures      int
+}
+
+// Result is what a poll did. It is good beside an error too.
+type Result struct {
+	// Read is when this client last accepted an index, and Expires is when the host's copy does.
+	Read    time.Time `json:"read,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Taken is the version that was delivered.
+	Taken string `json:"taken,omitempty"`
+	// Revoked are the host's versions that were marked failed. The selection has moved off them if it could.
+	Revoked []string `json:"revoked"`
+	// Waiting is a version that will be taken, or left, once Why no longer holds.
+	Waiting string `json:"waiting,omitempty"`
+	Why     Delay  `json:"why,omitempty"`
+	// Next is how long to wait before the next poll.
+	Next time.Duration `json:"-"`
+}
+
+// Poll reads the feed once, leaves what is revoked and takes what is due. It may
+// last as long as a download. No error of its is a reason to roll back.
+func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
+	res := Result{Revoked: []string{}}
+	err := c.poll(ctx, cfg, &res)
+	if c.failures++; err == nil {
+		c.failures = 0
+	}
+	res.Read, res.Next = c.read, pause(cfg.Interval, c.failures, err)
+	return res, report.BlameHost(err)
+}
+
+// pause has jitter, or hosts that started together would ask together for ever.
+func pause(interval time.Duration, failures int, err error) time.Duration {
+	wait := max(interval, min(interval<<min(failures, backoffDoublings), backoffLimit))
+	if status, ok := errors.AsType[statusError](err); ok {
+		wait = max(wait, status.retryAfter+status.retryAfter/4)
+	}
+	return wait - wait/5 + rand.N(2*(wait/5)+1)
+}
+
+func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
+	r, err := newRemote(c.Host, cfg)
+	if err != nil {
+		return err
+	}
+	unlock, err := lock(ctx, c.Host, "feed.lock")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	x, keep, err := c.readIndex(ctx, r, cfg.Channel, res)
+	if err != nil {
+		return err
+	}
+	c.read = time.Now()
+	// A full disk must not keep the host on a revoked release.
+	return errors.Join(keep(), c.follow(ctx, r, cfg, x, res))
+}
+
+// readIndex returns the channel's index if it is acceptable, and a function that remembers it.
+func (c *Client) readIndex(ctx context.Context, r *remote, channel string, res *Result) (x Index, keep func() error, err error) {
+	keys, err := bundle.TrustedKeys(c.Host)
+	if err != nil {
+		return x, nil, err
+	}
+	u := r.base.JoinPath(channel + indexSuffix)
+	path := c.Host.State("feed", release.Hash([]byte(shown(u)))[:32]+indexSuffix)
+	// A copy that no longer verifies is forgotten, serial and all: its key was
+	// rotated out, and may have been stolen to sign a serial that none could follow.
+	kept, _ := durable.ReadFile(path, indexLimit)
+	last, err := openIndex(keys, channel, kept)
+	header := http.Header{}
+	if err == nil && release.Hash(kept) == c.conditionsFor {
+		header = c.conditions
+	}
+	res.Expires = last.Expires
+
+	file, answer, err := r.read(ctx, u, header, indexLimit)
+	if err == nil {
+		if answer.StatusCode == http.StatusNotModified && len(header) > 0 {
+			file = kept
+		} else {
+			c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(file)
+		}
+		x, err = openIndex(keys, channel, file)
+	}
+	switch {
+	case err != nil:
+	case x.Serial < last.Serial:
+		err = report.Hint(fmt.Errorf("older serial: it has %d, and this host has seen %d", x.Serial, last.Serial),
+			"a mirror or a cache is behind; if the feed was restored from a backup, run holdfast release refresh on it")
+	case !time.Now().Before(x.Expires):
+		res.Expires = x.Expires
+		err = report.Hint(fmt.Errorf("expired index: it was valid until %s", x.Expires.Format(time.RFC3339)),
+			"run holdfast release refresh on the feed, or set this host's clock")
+	}
+	if err != nil {
+		return x, nil, fmt.Errorf("%s: %w", shown(u), err)
+	}
+	res.Expires = x.Expires
+	return x, func() error {
+		if bytes.Equal(file, kept) {
+			return nil
+		}
+		return save(path, file)
+	}, nil
+}
+
+// conditions returns the headers that ask whether an answer still holds. Servers
+// make validators from a file's second, so those of one so young may outlive it.
+func conditions(answer http.Header) http.Header {
+	header := http.Header{}
+	etag, modified := answer.Get("ETag"), answer.Get("Last-Modified")
+	switch {
+	case modified != "" && modified == answer.Get("Date"):
+	case etag != "":
+		header.Set("If-None-Match", etag)
+	case modified != "":
+		header.Set("If-Modified-Since", modified)
+	}
+	return header
+}
+
+// follow does what the index asks of this host.
+func (c *Client) follow(ctx context.Context, r *remote, cfg config.Feed, x Index, res *Result) error {
+	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
+	fetched, left := Release{}, false
+	// The host is looked at anew after each step: a download can outlast the window.
+	for {
+		h, err := c.standing(cfg)
+		if err != nil {
+			return err
+		}
+		d := decide(x, h)
+		res.Waiting, res.Why = d.waiting, d.why
+		switch {
+		case len(d.leave) > 0 && !left:
+			marked, err := store.Revoke(ctx, d.leave, RevokedReason)
+			if res.Revoked, left = append(res.Revoked, marked...), true; err != nil {
+				return err
+			}
+		case d.take == nil && d.waiting == "" && exists(downloads):
+			return durable.RemoveAll(downloads)
+		case d.take == nil:
+			return nil
+		case *d.take != fetched:
+			fetched = *d.take
+			if err := r.fetchRelease(ctx, fetched, filepath.Join(downloads, fetched.fileName()), c.Progress); err != nil {
+				return fmt.Errorf("download %s: %w", fetched.Version, err)
+			}
+		default:
+			return c.take(ctx, fetched, filepath.Join(downloads, fetched.fileName()), h.taken, res)
+		}
+	}
+}
+
+func (c *Client) take(ctx context.Context, rel Release, path string, taken []string, res *Result) error {
+	err := c.Deliver(ctx, path)
+	if err == nil {
+		res.Taken = rel.Version
+		return errors.Join(c.remember(taken, rel.Version), durable.RemoveAll(filepath.Dir(path)))
+	}
+	err = renamed(err, path, "its bundle")
+	// After a fault of the host's the download stays, for the next try.
+	if report.ReleaseAtFault(err) && ctx.Err() == nil {
+		_, unmarked := versions.On(c.Host).Revoke(ctx, []string{rel.Version}, "refused at delivery: "+err.Error())
+		err = errors.Join(err, unmarked, durable.RemoveAll(filepath.Dir(path)))
+	}
+	return fmt.Errorf("deliver %s: %w", rel.Version, err)
+}

@@ -1,0 +1,127 @@
+package feed
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"holdfast/internal/bundle"
+)
+
+// standing is all that a decision needs to know of a host.
+type standing struct {
+	machineID string
+	installed []installed
+	selected  string
+	pinned    string
+	failed    []string
+	// taken are the versions that the feed delivered before, which may be long retired.
+	taken []string
+
+	paused, held, onTrial, outsideWindow bool
+	// asked is a person's "now", which sets aside the window and a trial.
+	asked bool
+}
+
+type installed struct {
+	name, tag  string
+	hasRelease bool
+}
+
+// decision is what a host should do about an index.
+type decision struct {
+	leave []string
+	take  *Release
+	// waiting is a version that is to be taken, or left, once why no longer holds.
+	waiting string
+	why     Delay
+}
+
+// Delay is why a host does not yet act on what the feed says.
+type Delay string
+
+// The delays.
+const (
+	Paused        Delay = "paused"
+	Held          Delay = "held"
+	OnTrial       Delay = "trial"
+	OutsideWindow Delay = "window"
+)
+
+// Place returns where a host stands in a version's rollout, from 0 to 99. It is
+// included by any greater percentage. Each version has other hosts go first.
+func Place(machineID, version string) int {
+	sum := sha256.Sum256([]byte(machineID + "\n" + version))
+	return int(binary.BigEndian.Uint64(sum[:]) % 100)
+}
+
+func decide(x Index, h standing) decision {
+	var d decision
+	revoked, sound := false, false
+	for _, v := range h.installed {
+		failed := slices.Contains(h.failed, v.name)
+		if !x.revokes(v.name, v.tag) {
+			sound = sound || v.hasRelease && !failed
+		} else if revoked = true; !failed || v.name == h.pinned {
+			d.leave = append(d.leave, v.name)
+		}
+	}
+	// With nothing on disk to go back to, leaving a revoked release means fetching another.
+	stranded := revoked && !sound
+	offered := h.offered(x, stranded)
+	if len(offered) > 0 {
+		d.waiting = offered[0].Version
+	} else if len(d.leave) > 0 {
+		d.waiting = d.leave[0]
+	} else {
+		return d
+	}
+	switch {
+	case h.paused:
+		return decision{waiting: d.waiting, why: Paused}
+	case h.held:
+		return decision{waiting: d.waiting, why: Held}
+	case len(offered) == 0:
+		return decision{leave: d.leave}
+	case h.asked || stranded || !h.onTrial && !h.outsideWindow:
+		return decision{leave: d.leave, take: &offered[0]}
+	case h.onTrial:
+		d.why = OnTrial
+		return d
+	}
+	// An urgent release does not wait because an ordinary one came after it.
+	if i := slices.IndexFunc(offered, func(r Release) bool { return r.Urgent }); i >= 0 {
+		return decision{leave: d.leave, take: &offered[i]}
+	}
+	d.why = OutsideWindow
+	return d
+}
+
+// offered lists, newest first, the releases that this host may take. The list
+// ends at one that it has, or has had, so that it never steps back by accident.
+func (h standing) offered(x Index, stranded bool) (offered []Release) {
+	for _, r := range slices.Backward(x.Releases) {
+		switch {
+		case !bundle.Fits(r.Arch) || x.revokes(r.Version, r.Tag):
+		case h.has(x, r.Version):
+			return offered
+		case slices.Contains(h.failed, r.Version):
+		case slices.Contains(h.taken, r.Version) && !stranded:
+			if h.asked {
+				offered = append(offered, r)
+			}
+			return offered
+		case Place(h.machineID, r.Version) < r.Rollout:
+			offered = append(offered, r)
+		}
+	}
+	return offered
+}
+
+// has counts a release that was carried into another version, as by a package upgrade.
+func (h standing) has(x Index, version string) bool {
+	return slices.ContainsFunc(h.installed, func(v installed) bool {
+		usable := !x.revokes(v.name, v.tag) && (v.name == h.selected || !slices.Contains(h.failed, v.name))
+		return usable && (v.name == version || v.tag == version)
+	})
+}

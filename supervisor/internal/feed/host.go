@@ -1,0 +1,80 @@
+package feed
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/config"
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/versions"
+)
+
+const (
+	takenKept      = 200
+	takenLimit     = 64 << 10
+	machineIDLimit = 4 << 10
+)
+
+func (c *Client) standing(cfg config.Feed) (standing, error) {
+	window, err := config.ParseWindow(cfg.Window)
+	if err != nil {
+		return standing{}, err
+	}
+	st := versions.On(c.Host).Read()
+	selected, _ := st.Select()
+	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // like a marker, unreadable is absent
+	h := standing{
+		machineID: machineID(c.Host), selected: selected.Name, pinned: st.Pin,
+		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
+		paused: st.Paused(), held: st.Held(), asked: c.Asked,
+		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
+	}
+	for _, v := range st.Versions {
+		h.installed = append(h.installed, installed{v.Name, tagOf(v), v.Release() != ""})
+	}
+	return h, nil
+}
+
+// tagOf looks past a manifest's faults: it may have fields that only its own program knows.
+func tagOf(v versions.Version) string {
+	data, _ := durable.ReadFile(filepath.Join(v.Dir, versions.ReleaseName, manifest.FileName), manifest.SizeLimit)
+	if m, _ := manifest.Parse(manifest.FileName, data); m != nil {
+		return m.ReleaseTag
+	}
+	return ""
+}
+
+// machineID falls back on what a host without systemd has.
+func machineID(host layout.Layout) string {
+	for _, path := range []string{"/etc/machine-id", "/var/lib/dbus/machine-id"} {
+		data, _ := durable.ReadFile(host.Path(path), machineIDLimit)
+		if id := strings.TrimSpace(string(data)); id != "" && id != "uninitialized" {
+			return id
+		}
+	}
+	name, _ := os.Hostname()
+	return name
+}
+
+func (c *Client) remember(taken []string, version string) error {
+	taken = append(slices.DeleteFunc(taken, func(name string) bool { return name == version }), version)
+	return save(c.Host.State("feed", "taken"), []byte(strings.Join(taken[max(0, len(taken)-takenKept):], "\n")+"\n"))
+}
+
+func save(path string, data []byte) error {
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, data, 0o644)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
