@@ -1,0 +1,57 @@
+package values
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"holdfast/internal/report"
+)
+
+// MissingError lists keys that are needed and have no value.
+type MissingError struct {
+	// Keys and Places go together: each key, and where it is first needed.
+	Keys, Places []string
+}
+
+// Add notes that place needs key, unless another place already does.
+func (e *MissingError) Add(key, place string) {
+	if !slices.Contains(e.Keys, key) {
+		e.Keys, e.Places = append(e.Keys, key), append(e.Places, place)
+	}
+}
+
+func (e *MissingError) Error() string { return "no value for " + strings.Join(e.Keys, ", ") }
+
+// Explain says of each missing key where it is needed and how to give it a
+// value, or returns nil if there are none.
+func (s *Set) Explain(missing MissingError) error {
+	var errs []error
+	var settable []string
+	for i, key := range missing.Keys {
+		err := fmt.Errorf("%s: no value for %s", missing.Places[i], key)
+		if cause := s.probeErr[key]; cause != nil {
+			err = fmt.Errorf("%w, and its probe failed: %w", err, cause)
+		}
+		for other := range s.state.values {
+			if strings.EqualFold(other, key) {
+				err = fmt.Errorf("%w (state.env has %s, in another letter case)", err, other)
+			}
+		}
+		switch {
+		case s.derivable(key):
+			err = report.BlameRelease(fmt.Errorf("%w, which holdfast should derive, but no surface in use has it as its sha_key", err))
+		case slices.Contains(s.manifest.Schema.SecretKeys, key):
+			err = report.Hint(err, "write the secret to %s", s.host.Etc("secrets", key))
+		default:
+			settable = append(settable, key+"=VALUE")
+		}
+		errs = append(errs, err)
+	}
+	if len(settable) == 0 {
+		return errors.Join(errs...)
+	}
+	// One command, because a set that leaves another key missing is undone.
+	return report.Hint(errors.Join(errs...), "set it with: holdfast set %s", strings.Join(settable, " "))
+}

@@ -1,0 +1,277 @@
+// Package values resolves the keys that templates and commands use.
+//
+// A key comes from the first of: the environment, a secret's file, state.env,
+// the release's file for the host's site, the manifest's probe, its default.
+package values
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/envfile"
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+// Where a value came from.
+const (
+	fromEnvironment = "environment"
+	fromSecret      = "secret"
+	fromState       = "state"
+	fromSite        = "site"
+	fromProbe       = "probe"
+	fromDefault     = "default"
+	fromRelease     = "release"
+	fromSurface     = "sha_key"
+)
+
+const (
+	tagKey    = "RELEASE_TAG"
+	schemaKey = "SCHEMA_VERSION"
+)
+
+// Value is one resolved key.
+type Value struct {
+	Text   string
+	Source string
+	// Secret values may be used only by a secret surface.
+	Secret bool
+	// Private values, the hashes of secret and overridden surfaces, may be used but not shown.
+	Private bool
+}
+
+// Set holds a host's values for one release.
+type Set struct {
+	// Findings are what resolving and using the values brought up.
+	Findings []report.Finding
+
+	host     layout.Layout
+	manifest *manifest.Manifest
+	all      map[string]Value
+	state    *state
+	probeErr map[string]error
+	reported map[string]bool
+}
+
+// Load resolves every value as if edits had been made to state.env. A nil
+// release leaves only what the host itself holds.
+func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits map[string]string) (*Set, error) {
+	s := &Set{host: host, manifest: &manifest.Manifest{}, all: map[string]Value{}, probeErr: map[string]error{}, reported: map[string]bool{}}
+	if rel != nil {
+		s.manifest = rel.Manifest
+	}
+	secrets, err := readSecrets(host)
+	if err != nil {
+		return nil, err
+	}
+	if s.state, err = readState(host); err != nil {
+		return nil, err
+	}
+	if rel != nil && rel.Tag != "" {
+		s.add(fromRelease, map[string]string{tagKey: rel.Tag})
+	}
+	for _, key := range slices.Sorted(maps.Keys(edits)) {
+		if err := s.edit(key, edits[key], secrets); err != nil {
+			return nil, err
+		}
+	}
+	s.add(fromEnvironment, environment())
+	s.add(fromSecret, secrets)
+	s.add(fromState, s.state.values)
+	for key := range secrets {
+		s.all[key] = Value{Text: s.all[key].Text, Source: s.all[key].Source, Secret: true}
+	}
+	if rel == nil {
+		return s, nil
+	}
+	if err := s.addSite(rel.Dir); err != nil {
+		return nil, err
+	}
+	s.add(fromDefault, map[string]string{tagKey: "local"})
+	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
+		s.addDeclared(ctx, rel.Dir, key)
+	}
+	// Migration only adds, so an older release leaves a newer number alone.
+	if have, _ := strconv.Atoi(s.state.values[schemaKey]); have < s.manifest.Schema.Version {
+		s.state.values[schemaKey] = strconv.Itoa(s.manifest.Schema.Version)
+		s.all[schemaKey] = Value{Text: s.state.values[schemaKey], Source: fromState}
+	}
+	return s, nil
+}
+
+// add fills in the keys that no earlier tier has.
+func (s *Set) add(source string, tier map[string]string) {
+	for key, text := range tier {
+		if _, ok := s.all[key]; !ok {
+			s.all[key] = Value{Text: text, Source: source, Secret: slices.Contains(s.manifest.Schema.SecretKeys, key)}
+		}
+	}
+}
+
+func (s *Set) edit(key, text string, secrets map[string]string) error {
+	if !envfile.ValidKey(key) {
+		return fmt.Errorf("%q is not a key: use capital letters, digits and _, starting with a letter", key)
+	}
+	if _, ok := secrets[key]; ok {
+		return report.Hint(fmt.Errorf("%s is a secret, so state.env has no say in it", key), "write the new value to %s", s.host.Etc("secrets", key))
+	}
+	if s.derivable(key) || s.all[key].Source == fromRelease {
+		return fmt.Errorf("%s is filled in by holdfast and cannot be set", key)
+	}
+	s.state.values[key] = text
+	return nil
+}
+
+func (s *Set) derivable(key string) bool {
+	return slices.Contains(s.manifest.Schema.DerivableKeys, key) ||
+		slices.ContainsFunc(s.manifest.Surfaces, func(surface *manifest.Surface) bool { return surface.SHAKey == key })
+}
+
+func (s *Set) addSite(releaseDir string) error {
+	site := s.all["SITE"].Text
+	if site == "" {
+		return nil
+	}
+	if strings.ContainsAny(site, "/\x00") {
+		return report.Hint(errors.New("SITE must be a plain name, with no slash"), "set it with: holdfast set SITE=NAME")
+	}
+	name := "sites/" + site + ".env"
+	data, err := durable.ReadFile(filepath.Join(releaseDir, name), envfile.SizeLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return report.BlameRelease(err)
+	}
+	tier, err := envfile.Parse(name, data)
+	s.add(fromSite, tier)
+	return report.BlameRelease(err)
+}
+
+// addDeclared gives a key that the host does not set its probe's result, or else its default.
+func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
+	declared := s.manifest.Values[key]
+	if _, ok := s.all[key]; ok {
+		return
+	}
+	if declared.Probe != "" {
+		probe := proc.Command{Args: proc.Shell(declared.Probe), Dir: releaseDir, Env: s.Environ(false), Timeout: declared.Timeout}
+		out, err := probe.Output(ctx)
+		if err == nil {
+			text := strings.TrimSpace(string(out))
+			s.add(fromProbe, map[string]string{key: text})
+			if declared.Record == nil || *declared.Record {
+				s.state.values[key] = text
+			}
+			return
+		}
+		// A probe runs before anything is known of what its output must not show.
+		if failure, ok := errors.AsType[*proc.Error](err); ok && (len(s.manifest.Schema.SecretKeys) > 0 || len(s.Hidden()) > 0) {
+			failure.Output = ""
+		}
+		s.probeErr[key] = err
+	}
+	if declared.Default != nil {
+		s.add(fromDefault, map[string]string{key: *declared.Default})
+		if err := s.probeErr[key]; err != nil {
+			s.Findings = append(s.Findings, report.Warnf("probe-failed", "%s has its default, because its probe failed: %v", key, err))
+		}
+	}
+}
+
+// Lookup returns a key's value, and notes the use of one from the environment.
+func (s *Set) Lookup(key string) (Value, bool) {
+	v, ok := s.all[key]
+	if v.Source == fromEnvironment && !s.reported[key] {
+		s.reported[key] = true
+		s.Findings = append(s.Findings, report.Warnf("value-from-environment", "%s comes from the environment, which the supervisor does not see", key).
+			Then("keep it with: holdfast set %s=VALUE", key))
+	}
+	return v, ok
+}
+
+// Known reports whether the host or the release names the key. A variable that
+// merely happens to be in the environment does not count.
+func (s *Set) Known(key string) bool {
+	_, declared := s.manifest.Values[key]
+	_, inState := s.state.values[key]
+	return declared || inState || cmp.Or(s.all[key].Source, fromEnvironment) != fromEnvironment ||
+		slices.Contains(s.manifest.Schema.RequiredKeys, key) || slices.Contains(s.manifest.Schema.SecretKeys, key)
+}
+
+// Keys returns, sorted, the known keys and those of the environment that were looked up.
+func (s *Set) Keys() []string {
+	keys := slices.Concat(slices.Collect(maps.Keys(s.all)), slices.Collect(maps.Keys(s.manifest.Values)), s.manifest.Schema.RequiredKeys)
+	keys = slices.DeleteFunc(keys, func(key string) bool { return !s.Known(key) && !s.reported[key] })
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// Derive records a surface's hash under key.
+func (s *Set) Derive(key, hash string, private bool) {
+	s.all[key] = Value{Text: hash, Source: fromSurface, Private: private}
+	s.state.values[key] = hash
+}
+
+// Conceal marks a recorded hash as private, for a surface that was not rendered this time.
+func (s *Set) Conceal(key string) {
+	if v, ok := s.all[key]; ok {
+		v.Private = true
+		s.all[key] = v
+	}
+}
+
+// Hidden returns the texts that no output may show.
+func (s *Set) Hidden() []string {
+	var texts []string
+	for _, v := range s.all {
+		if (v.Secret || v.Private) && v.Text != "" {
+			texts = append(texts, v.Text)
+		}
+	}
+	return texts
+}
+
+// Environ returns, sorted, the secret values or the others as a command's variables.
+func (s *Set) Environ(secret bool) []string {
+	const variableLimit = 128<<10 - 2 // past this, execve fails
+	var env []string
+	for key, v := range s.all {
+		if v.Secret == secret && v.Source != fromEnvironment && key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") &&
+			len(key)+len(v.Text) < variableLimit && !strings.Contains(v.Text, "\x00") {
+			env = append(env, key+"="+v.Text)
+		}
+	}
+	slices.Sort(env)
+	return env
+}
+
+// environment returns the variables that count as values: not those that a
+// login, sudo or systemd sets, which would make a converge depend on who runs it.
+func environment() map[string]string {
+	const names = " HOME USER USERNAME LOGNAME PATH LANG LANGUAGE SHELL SHLVL PWD OLDPWD TERM COLORTERM MAIL HOSTNAME HOST TZ TMPDIR DISPLAY" +
+		" EDITOR VISUAL PAGER COLUMNS LINES LS_COLORS NO_COLOR MOTD_SHOWN TMUX TMUX_PANE UID PS1 PS2 INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET" +
+		" WATCHDOG_PID WATCHDOG_USEC SYSTEMD_EXEC_PID RUNTIME_DIRECTORY STATE_DIRECTORY CREDENTIALS_DIRECTORY DBUS_SESSION_BUS_ADDRESS" +
+		" SSH_CLIENT SSH_CONNECTION SSH_TTY SSH_AUTH_SOCK SSH_AGENT_PID "
+	tier := map[string]string{}
+	for _, variable := range os.Environ() {
+		key, text, _ := strings.Cut(variable, "=")
+		family, _, _ := strings.Cut(key, "_")
+		if envfile.ValidKey(key) && !strings.Contains(names, " "+key+" ") && !slices.Contains([]string{"LC", "XDG", "SUDO", "HOLDFAST"}, family) {
+			tier[key] = text
+		}
+	}
+	return tier
+}
