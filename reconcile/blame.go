@@ -1,0 +1,72 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// survey is how the host stands before a commit, so that the release is blamed only for what it makes worse.
+type survey struct {
+	// failing lists the installed release's checks that fail.
+	failing   []string
+	units     map[string]system.UnitState
+	reachable bool
+}
+
+func (p *plan) survey(ctx context.Context) (s survey, err error) {
+	env := p.sys.Env
+	p.sys.Env = p.installed.Env
+	s.failing = slices.Sorted(maps.Keys(p.sys.Failing(ctx, p.installed.Checks, p.installed.Release)))
+	p.sys.Env = env
+	s.reachable = p.Reachable != nil && p.Reachable(ctx) == nil
+	if s.units, err = p.sys.UnitStates(ctx, p.actions); err != nil {
+		return s, err
+	}
+	// On the way back from a release that made the host sick, a unit which has
+	// stopped since that release came was not stopped on purpose.
+	was := p.installed.Baseline
+	if was.From == p.sys.Dir && slices.ContainsFunc(s.failing, func(id string) bool { return !slices.Contains(was.Failing, id) }) {
+		for _, unit := range was.Running {
+			if state, ok := s.units[unit]; ok && !state.Running {
+				state.Failed = true
+				s.units[unit] = state
+			}
+		}
+	}
+	return s, ctx.Err()
+}
+
+// cutOff is Options.Reachable failing after a commit.
+type cutOff struct{ error }
+
+func (e cutOff) Unwrap() error { return e.error }
+
+// blame asks again, now that the old files are back. What still fails was not the release's doing.
+func (p *plan) blame(ctx context.Context, err error) error {
+	if cut, ok := errors.AsType[cutOff](err); ok {
+		if p.Reachable(ctx) == nil {
+			return report.BlameRelease(fmt.Errorf("the release cut this host off: %w", cut.error))
+		}
+		return report.BlameHost(fmt.Errorf("this host was cut off during the change, and still is without it: %w", cut.error))
+	}
+	if failure, ok := errors.AsType[*txn.ActionError](err); ok && failure.Action.Op == system.OpVerify && p.wasInstalled(failure.Action) {
+		if p.sys.Act(ctx, failure.Action, nil) != nil {
+			return report.BlameHost(report.Hint(err, "it fails on the old files too, so mend what it names on this host"))
+		}
+	}
+	return err
+}
+
+// wasInstalled reports whether the installed release has the same command, which its files then passed.
+func (p *plan) wasInstalled(a system.Action) bool {
+	return slices.ContainsFunc(p.installed.Entries, func(e entry) bool {
+		return slices.ContainsFunc(e.Actions, func(old system.Action) bool { return old.Op == a.Op && old.Command == a.Command })
+	})
+}

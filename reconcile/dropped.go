@@ -1,0 +1,147 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// planDropped deals with what the record has and no surface has claimed.
+func (p *plan) planDropped(ctx context.Context) error {
+	alone := map[string]bool{}
+	for _, s := range p.leftAlone {
+		alone[s.ID] = true
+		if out, err := p.places.resolve(s.Out); err == nil && s.Out != "" {
+			alone[out] = true
+		}
+	}
+	var dropped []entry
+	for _, e := range p.installed.Entries {
+		onDisk := txn.OnDisk(e.driver())
+		switch {
+		case p.claimed[e.Target] != "":
+		case onDisk && p.manifest.IsUnmanaged(e.Target):
+			// It is the operator's from now on, and is not even read.
+		case alone[e.Surface] || alone[e.Target] || alone[filepath.Dir(e.Target)] || !txn.Known(e.driver()) || !onDisk && !p.sys.Live():
+			p.next.Entries = append(p.next.Entries, e)
+		case e.Stays:
+			// Remembered, so that a later surface at this path neither shows it nor seeds it again.
+			dropped = append(dropped, e)
+			e.Actions = nil
+			p.next.Entries = append(p.next.Entries, e)
+		default:
+			dropped = append(dropped, e)
+			if err := p.drop(ctx, e); err != nil {
+				return err
+			}
+		}
+	}
+	p.disableDropped(dropped)
+	p.planDirs()
+	return nil
+}
+
+// drop gives a target back what it had before holdfast, if it still holds what holdfast left.
+func (p *plan) drop(ctx context.Context, e entry) error {
+	stays := func(why string) error {
+		p.findings = append(p.findings, report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", e.Target, why).Then("remove it if it is not needed"))
+		return nil
+	}
+	live, err := txn.Read(ctx, p.sys, e.driver(), e.Target)
+	if errors.Is(err, durable.ErrNotRegular) {
+		return stays("it is no longer a regular file")
+	} else if err != nil || !live.Exists {
+		return err
+	}
+	st, op := &step{Change: txn.Change{Driver: e.driver(), Target: e.Target, Old: live, Private: e.Private}}, "restore"
+	switch {
+	case e.Driver == txn.Nftables:
+		op, st.saveEdit = "remove", live.SHA256 != e.SHA256
+	case e.Original != nil && e.Original.State == live:
+		return nil
+	case live.SHA256 != e.SHA256:
+		return stays("someone has changed it")
+	case e.Original == nil:
+		if op, st.Driver = "remove", txn.File; p.places.mountedAt(e.Target) != "" {
+			return stays("it is mounted")
+		}
+	case e.Driver == txn.Sysctl:
+		st.New, st.Content = e.Original.State, txn.Bytes([]byte(e.Original.Text))
+	default:
+		saved := p.host.Path(e.Original.Saved)
+		if copied, err := txn.ReadFile(ctx, saved); err != nil || copied.SHA256 != e.Original.SHA256 {
+			return stays("its original, " + e.Original.Saved + ", is missing or damaged")
+		}
+		st.New, st.Content = e.Original.State, func() (io.ReadCloser, error) { return txn.OpenFile(saved) }
+	}
+	if e.Private && txn.OnDisk(st.Driver) {
+		p.sys.HideFile(p.host.Path(e.Target))
+	}
+	p.addStep(st, e.Surface, op)
+	for _, a := range e.Actions {
+		if a.Dir = p.installed.Release; a.Op != system.OpEnable {
+			p.actions = append(p.actions, a)
+		}
+	}
+	return nil
+}
+
+// disableDropped stops the units that holdfast enabled for files that are now dropped.
+func (p *plan) disableDropped(dropped []entry) {
+	if len(dropped) == 0 || !p.sys.Live() {
+		return
+	}
+	needed := map[string]bool{}
+	for _, e := range p.next.Entries {
+		for _, a := range e.Actions {
+			needed[a.Name] = needed[a.Name] || a.Op == system.OpEnable
+		}
+	}
+	for _, e := range dropped {
+		units := []string{filepath.Base(e.Target)}
+		for _, a := range e.Actions {
+			if a.Op == system.OpEnable {
+				units = append(units, a.Name)
+			}
+		}
+		for _, unit := range units {
+			if p.installed.Enabled[unit] && !needed[unit] {
+				p.actions = append(p.actions, system.Action{Op: system.OpDisable, Name: unit})
+			}
+		}
+	}
+}
+
+// planDirs removes the directories that holdfast made and that no managed file is in any more.
+func (p *plan) planDirs() {
+	if len(p.installed.Dirs) == 0 {
+		slices.Sort(p.next.Dirs)
+		return
+	}
+	needed := map[string]bool{}
+	for _, e := range p.next.Entries {
+		for dir := filepath.Dir(e.Target); len(dir) > 1 && !needed[dir]; dir = filepath.Dir(dir) {
+			needed[dir] = true
+		}
+	}
+	var unneeded []*step
+	for _, dir := range p.installed.Dirs {
+		if needed[dir] {
+			p.next.Dirs = append(p.next.Dirs, dir)
+		} else if !p.manifest.IsUnmanaged(dir) && !layout.Within(layout.EtcDir, dir) {
+			unneeded = append(unneeded, &step{Change: txn.Change{Driver: txn.Directory, Target: dir, Old: txn.State{Exists: true}}})
+		}
+	}
+	// First, and parents before children, because tidying up goes in reverse.
+	p.steps = append(unneeded, p.steps...)
+	slices.Sort(p.next.Dirs)
+	p.next.Dirs = slices.Compact(p.next.Dirs)
+}

@@ -1,0 +1,110 @@
+package surface
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// bootUnit loads a table before the network comes up, with no help from
+// holdfast. It follows nftables.service, whose stock file flushes every table.
+const bootUnit = `# Written by holdfast.
+[Unit]
+Description=nftables table %[1]s
+DefaultDependencies=no
+RequiresMountsFor=%[2]s
+After=nftables.service
+Wants=network-pre.target
+Before=network-pre.target shutdown.target
+Conflicts=shutdown.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=nft --file %[2]s
+
+[Install]
+WantedBy=sysinit.target
+`
+
+func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants []Want, err error) {
+	var data []byte
+	var private bool
+	if s.Template != "" {
+		if data, private, err = in.render(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	switch s.Applier {
+	case txn.Nftables:
+		wants, err = nftables(s, data)
+	case txn.Sysctl:
+		wants, err = sysctl(s, data)
+	default:
+		// The input is a managed file, so that undo gives the command its old one.
+		if a, _ := Applier(s); a.File != "" {
+			wants = []Want{{Driver: txn.File, Target: a.File, Data: data, Internal: true}}
+		}
+	}
+	if err != nil && private && !s.Secret { // the rules are the operator's own
+		return nil, err
+	}
+	for i := range wants {
+		wants[i].Private = private
+	}
+	return wants, report.BlameRelease(err)
+}
+
+// Applier returns the command that a surface runs on every converge, if it has one.
+func Applier(s *manifest.Surface) (system.Action, bool) {
+	if s.Kind != manifest.NetworkApply || s.Applier == txn.Nftables || s.Applier == txn.Sysctl {
+		return system.Action{}, false
+	}
+	a := system.Action{Op: system.OpApply, Name: s.ID, Command: s.Applier, Scope: s.Scope, Timeout: s.Timeout, Secret: s.Secret}
+	if s.Template != "" {
+		a.File = inputFile(s)
+	}
+	return a, true
+}
+
+func inputFile(s *manifest.Surface) string {
+	return layout.StateDir + "/network/" + url.PathEscape(s.ID) + ".conf"
+}
+
+func nftables(s *manifest.Surface, rules []byte) ([]Want, error) {
+	if err := render.CheckNftables(s.Template, s.Scope, rules); err != nil {
+		return nil, err
+	}
+	scope := strings.Join(strings.Fields(s.Scope), " ")
+	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
+	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
+	// nft takes neither a byte-order mark nor carriage returns.
+	text := strings.ReplaceAll(strings.TrimPrefix(string(rules), "\ufeff"), "\r\n", "\n")
+	script := []byte(system.TableScript(scope, text))
+	return []Want{
+		{Driver: txn.File, Target: file, Data: script, Internal: true},
+		{Driver: txn.Nftables, Target: scope, Data: script},
+		{
+			Driver: txn.File, Target: "/etc/systemd/system/" + unit, Data: fmt.Appendf(nil, bootUnit, scope, file), Internal: true,
+			Actions: []system.Action{{Op: system.OpEnable, Name: unit}},
+		},
+	}, nil
+}
+
+func sysctl(s *manifest.Surface, data []byte) ([]Want, error) {
+	settings, err := render.Sysctl(s.Template, s.Scope, data)
+	// The file is what plan shows a diff of, and what validate judges.
+	wants := []Want{{Driver: txn.File, Target: inputFile(s), Data: data, Internal: true}}
+	for _, setting := range settings {
+		wants = append(wants, Want{Driver: txn.Sysctl, Target: setting.Key, Data: []byte(strings.Join(strings.Fields(setting.Value), " "))})
+	}
+	return wants, err
+}

@@ -1,0 +1,194 @@
+package surface
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+	"holdfast/internal/values"
+	"holdfast/reconcile/internal/txn"
+)
+
+// textLimit bounds a template, and any file that is held in memory.
+const textLimit = 16 << 20
+
+func (in *Inputs) renderFromState(ctx context.Context, s *manifest.Surface) ([]Want, error) {
+	data, private, err := in.render(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	return []Want{{Driver: txn.File, Target: s.Out, Data: data, Private: private}}, nil
+}
+
+func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]Want, error) {
+	w := Want{Driver: txn.File, Target: s.Out, Owner: Host}
+	dir, err := in.System.Host.Resolve(filepath.Dir(s.Out))
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, filepath.Base(s.Out))
+	live, err := txn.ReadFile(ctx, path)
+	switch {
+	case err != nil:
+	case live.Exists:
+		w.Data, err = durable.ReadFile(path, textLimit)
+		w.Basis = txn.Hash(w.Data)
+	case s.Template != "":
+		w.Data, _, err = in.render(ctx, s)
+	default:
+		err = report.Hint(fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out), "put the file there")
+	}
+	if err != nil || len(s.Images) == 0 {
+		return []Want{w}, err
+	}
+
+	tags := map[string]string{}
+	for repository, tag := range s.Images {
+		if tags[repository], err = in.Expand("images", tag, false); err != nil {
+			return nil, err
+		}
+	}
+	patched, findings, err := render.PatchImages(s.Out, w.Data, tags)
+	if !live.Exists {
+		err = report.BlameRelease(err)
+	}
+	in.System.Note(findings...)
+	w.Data = patched
+	return []Want{w}, err
+}
+
+// render fills in a surface's template, or the override of it. The result is
+// private if it holds something that no output may show.
+func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte, private bool, err error) {
+	in.template, err = durable.ReadInto(in.template, filepath.Join(in.Release.Dir, s.Template), textLimit)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, false, err
+	} else if err != nil {
+		return nil, false, report.BlameRelease(err)
+	}
+	name, template, blame := s.Template, in.template, report.BlameRelease
+	override, overridden, err := in.override(s, s.Template)
+	if err != nil {
+		return nil, false, err
+	}
+	if overridden {
+		// A mistake in the operator's own template is not the release's.
+		name, template, blame = "the override of "+s.Template, override, report.BlameHost
+	}
+
+	use := usage{values: in.Values, secretAllowed: s.Secret}
+	if render.Builtin(s.Renderer) {
+		in.rendered, err = render.Template(in.rendered[:0], name, template, use.options(s.Renderer, !s.Complete()))
+		data = in.rendered
+	} else {
+		data, err = in.renderByCommand(ctx, s, name, template, &use)
+	}
+	if private = s.Secret || overridden || use.private; private {
+		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template), []byte(s.Out))
+	}
+	if err = use.judge(in.Release.Manifest, name, err, blame); err != nil {
+		return nil, false, err
+	}
+	if s.SHAKey != "" {
+		hash := txn.Hash(data)
+		in.Values.Derive(s.SHAKey, hash, private)
+		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey+"__"), []byte(hash))
+	}
+	if render.Builtin(s.Renderer) {
+		err = blame(render.CheckSyntax(s.Renderer, name, data))
+	}
+	return data, private, err
+}
+
+func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name string, template []byte, use *usage) ([]byte, error) {
+	// The command may fill in any of these, from its environment.
+	for _, p := range render.Placeholders(template) {
+		use.lookup(p.Key)
+	}
+	dir, remove, err := durable.Scratch()
+	if err != nil {
+		return nil, report.BlameHost(err)
+	}
+	defer remove()
+	src, dst := filepath.Join(in.Release.Dir, s.Template), filepath.Join(dir, "out")
+	if !bytes.Equal(template, in.template) {
+		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))
+		if err := durable.WriteFile(src, template, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
+	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
+	if err := in.System.Run(ctx, command, s.Secret); err != nil {
+		return nil, fmt.Errorf("renderer: %w", err)
+	}
+	data, err := durable.ReadFile(dst, textLimit)
+	if err != nil {
+		return nil, fmt.Errorf("the renderer's output: %w", err)
+	}
+	left := render.Placeholders(data)
+	if len(left) == 0 || !s.Complete() {
+		return data, nil
+	}
+	if _, ok := use.lookup(left[0].Key); ok {
+		return nil, fmt.Errorf("%s: the renderer left {{%s}} at line %d of its output", name, left[0].Key, left[0].Line)
+	}
+	left = slices.DeleteFunc(left, func(p render.Placeholder) bool { _, ok := use.lookup(p.Key); return ok })
+	return nil, &render.UnresolvedError{Name: name, Missing: left}
+}
+
+// Expand fills in the placeholders of one of the manifest's own fields.
+func (in *Inputs) Expand(field, text string, secretAllowed bool) (string, error) {
+	use := usage{values: in.Values, secretAllowed: secretAllowed}
+	out, err := render.Template(nil, field, []byte(text), use.options("", false))
+	return string(out), use.judge(in.Release.Manifest, field, err, report.BlameRelease)
+}
+
+// usage watches which values one template uses.
+type usage struct {
+	values        *values.Set
+	secretAllowed bool
+	private       bool
+	refused       string
+}
+
+func (u *usage) options(syntax string, keepUnresolved bool) render.Options {
+	return render.Options{Lookup: u.lookup, Known: u.values.Known, Syntax: syntax, KeepUnresolved: keepUnresolved}
+}
+
+func (u *usage) lookup(key string) (string, bool) {
+	v, ok := u.values.Lookup(key)
+	if v.Secret && !u.secretAllowed {
+		u.refused = key
+		return "", true
+	}
+	u.private = u.private || v.Private
+	return v.Text, ok
+}
+
+// judge turns a render's outcome into the error to report, with its blame.
+func (u *usage) judge(m *manifest.Manifest, name string, err error, blame func(error) error) error {
+	if u.refused != "" {
+		err = report.Hint(fmt.Errorf("%s: %s is a secret, which only a secret surface may use", name, u.refused), "give the surface secret_surface: true")
+		if !slices.Contains(m.Schema.SecretKeys, u.refused) {
+			return err // it is this host that made it a secret
+		}
+	}
+	if unresolved, ok := errors.AsType[*render.UnresolvedError](err); ok {
+		missing := &values.MissingError{}
+		for _, p := range unresolved.Missing {
+			missing.Add(p.Key, fmt.Sprintf("%s:%d", name, p.Line))
+		}
+		return missing
+	}
+	return blame(err)
+}

@@ -1,0 +1,227 @@
+package surface
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/txn"
+)
+
+// checksums is one sha256sum list.
+type checksums struct {
+	name string
+	// byName is nil in a source that is not built yet, and so has no list of its own.
+	byName map[string]string
+	// downloads holds the list itself, if it came from a URL.
+	downloads []Download
+}
+
+func (in *Inputs) syncVerified(ctx context.Context, s *manifest.Surface) (wants []Want, err error) {
+	sums, err := in.checksums(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if manifest.IsURL(s.Source) {
+		wants, err = in.fromURL(s, sums)
+	} else {
+		wants, err = in.fromRelease(ctx, s, sums)
+	}
+	for i := range wants {
+		wants[i].Driver = txn.File
+		wants[i].Downloads = append(wants[i].Downloads, sums.downloads...)
+		if s.WritableCopy {
+			wants[i].Owner = Service
+		}
+	}
+	return wants, err
+}
+
+// outFor returns where a file goes, given its path below the source. A file
+// source with a directory for its out keeps its own name.
+func outFor(s *manifest.Surface, name string) string {
+	if strings.HasSuffix(s.Source, "/") || strings.HasSuffix(s.Out, "/") {
+		return path.Join(s.Out, name)
+	}
+	return s.Out
+}
+
+func (in *Inputs) fromRelease(ctx context.Context, s *manifest.Surface, sums checksums) (wants []Want, err error) {
+	files, dir := []string{s.Source}, path.Dir(s.Source)+"/"
+	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Source, "/") {
+		s.Source += "/"
+	}
+	if strings.HasSuffix(s.Source, "/") {
+		dir = s.Source
+		if files, err = in.Release.Files(s.Source); err != nil {
+			return nil, report.BlameRelease(err)
+		}
+		// The list also names files that have gone missing from the release.
+		for name := range sums.byName {
+			if strings.HasPrefix(name, s.Source) && s.ChecksumSource == release.SumsName {
+				files = append(files, name)
+			}
+		}
+		files = slices.Compact(slices.Sorted(slices.Values(append(files, in.Overrides.Extras(s)...))))
+		files = slices.DeleteFunc(files, func(file string) bool { return file == s.ChecksumSource })
+	}
+	for _, file := range files {
+		below := strings.TrimPrefix(file, dir)
+		w := Want{Target: outFor(s, below)}
+		if in.Release.Manifest.IsUnmanaged(w.Target) {
+			continue
+		}
+		source := filepath.Join(in.Release.Dir, file)
+		if w.Data, w.Private, err = in.override(s, file); err != nil {
+			return nil, err
+		}
+		if w.Private {
+			if shipped, err := durable.ReadFile(source, textLimit); err == nil {
+				in.System.Hider.Public = append(in.System.Hider.Public, shipped)
+			}
+		} else {
+			listed := sums.find(file, strings.TrimPrefix(file, path.Dir(s.ChecksumSource)+"/"), below)
+			if w.SHA256, err = verify(ctx, source, file, listed, sums); err != nil {
+				return nil, err
+			}
+			w.Open = opener(source)
+		}
+		wants = append(wants, w)
+	}
+	return wants, nil
+}
+
+// verify returns the hash of a file of the release, once it has matched the list.
+func verify(ctx context.Context, source, name, listed string, sums checksums) (string, error) {
+	// An unbuilt source may hold links, which delivery turns into files.
+	real, err := filepath.EvalSymlinks(source)
+	if err != nil {
+		return "", report.BlameRelease(err)
+	}
+	state, err := txn.ReadFile(ctx, real)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return "", err
+	case err != nil || sums.byName == nil:
+		return state.SHA256, report.BlameRelease(err)
+	case listed == "":
+		return "", releaseFaultf("%s is not listed in %s", name, sums.name)
+	case listed != state.SHA256:
+		return "", releaseFaultf("%s does not match its checksum in %s", name, sums.name)
+	}
+	return listed, nil
+}
+
+func opener(path string) txn.Content {
+	return func() (io.ReadCloser, error) { return durable.Open(path, release.FileLimit) }
+}
+
+// find returns the checksum listed under the first of the names that has one.
+func (c checksums) find(names ...string) string {
+	for _, name := range names {
+		if sum := c.byName[name]; sum != "" {
+			return sum
+		}
+	}
+	return ""
+}
+
+func (in *Inputs) fromURL(s *manifest.Surface, sums checksums) ([]Want, error) {
+	source, err := in.address(s, "source", s.Source)
+	if err != nil {
+		return nil, err
+	}
+	// A directory's files are those of the list.
+	names, isDir := []string{path.Base(source.Path)}, strings.HasSuffix(s.Source, "/")
+	if isDir {
+		names = slices.Sorted(maps.Keys(sums.byName))
+	}
+	var wants []Want
+	for _, name := range names {
+		d := Download{url: source, label: in.label(s, s.Source, source), Name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
+		if isDir {
+			d.url, d.label = source.JoinPath(url.PathEscape(name)), d.label+name
+			d.url.RawPath = ""
+		}
+		if !filepath.IsLocal(name) {
+			return nil, releaseFaultf("%s lists %q, which is outside the directory", sums.name, name)
+		} else if d.Name == "" {
+			return nil, releaseFaultf("%s is not listed in %s", d.label, sums.name)
+		}
+		if target := outFor(s, name); !in.Release.Manifest.IsUnmanaged(target) {
+			wants = append(wants, Want{Target: target, SHA256: d.Name, Open: opener(CachePath(in.System.Host, d.Name)), Downloads: []Download{d}})
+		}
+	}
+	return wants, nil
+}
+
+func (in *Inputs) address(s *manifest.Surface, field, text string) (*url.URL, error) {
+	text, err := in.Expand(field, text, s.Secret)
+	if err != nil {
+		return nil, err
+	}
+	address, err := url.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a valid URL once its values are filled in", field)
+	}
+	return address, nil
+}
+
+// label names a URL without its credentials or its query, and a secret surface's without its values.
+func (in *Inputs) label(s *manifest.Surface, asWritten string, address *url.URL) string {
+	label := address.Scheme + "://" + address.Host + address.Path
+	if s.Secret && strings.Contains(asWritten, "{{") {
+		return in.System.Hider.HideSecrets(label)
+	}
+	return label
+}
+
+func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums checksums, err error) {
+	if sums, ok := in.sums[s.ChecksumSource]; ok {
+		return sums, nil
+	}
+	var data []byte
+	sums.name = s.ChecksumSource
+	if manifest.IsURL(s.ChecksumSource) {
+		address, err := in.address(s, "checksum_source", s.ChecksumSource)
+		if err != nil {
+			return sums, err
+		}
+		// A release reads a list once, so that it means the same on every converge, and offline.
+		sums.name = in.label(s, s.ChecksumSource, address)
+		list := Download{url: address, label: sums.name, Name: "list-" + txn.Hash([]byte(in.Release.Tag+" "+address.String()))}
+		if data, err = list.read(ctx, in.System.Host); err != nil {
+			return sums, err
+		}
+		sums.downloads = []Download{list}
+	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), textLimit); err != nil {
+		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Source) {
+			return sums, nil
+		}
+		return sums, report.BlameRelease(err)
+	}
+	if sums.byName, err = release.ParseSums(sums.name, data); err != nil {
+		if sums.downloads == nil { // a mirror's error page is not the release's doing
+			err = report.BlameRelease(err)
+		}
+		return sums, err
+	}
+	if in.sums == nil {
+		in.sums = map[string]checksums{}
+	}
+	in.sums[s.ChecksumSource] = sums
+	return sums, nil
+}

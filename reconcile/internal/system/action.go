@@ -1,0 +1,144 @@
+package system
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+)
+
+// The things an action can do. These names are stored in journals and records.
+const (
+	OpDisable       = "disable_unit"
+	OpDaemonReload  = "daemon-reload"
+	OpVerify        = "verify"
+	OpApply         = "apply"
+	OpRun           = "run"
+	OpEnable        = "enable_unit"
+	OpRestart       = "restart_unit"
+	OpReload        = "reload_unit"
+	OpSignalUnit    = "signal_unit"
+	OpSignalProcess = "signal_process"
+	OpCompose       = "compose_service"
+)
+
+// Action is one thing that a change owes.
+type Action struct {
+	Op string `json:"op"`
+	// Name is the manifest's name for the command, or the unit, process or service.
+	Name     string        `json:"name,omitempty"`
+	Command  string        `json:"command,omitempty"`
+	Fallback string        `json:"fallback,omitempty"`
+	Signal   string        `json:"signal,omitempty"`
+	Scope    string        `json:"scope,omitempty"`
+	File     string        `json:"file,omitempty"` // the host's path of a compose file, or of an applier's input
+	Timeout  time.Duration `json:"timeout_ns,omitempty"`
+	Secret   bool          `json:"secret,omitempty"`
+	// Dir is the release that the command came from, if not the one being applied.
+	Dir string `json:"dir,omitempty"`
+}
+
+func (a Action) String() string {
+	return report.OneLine(a.Op + " " + a.Name + " " + a.Signal)
+}
+
+// Unit returns the unit that the action is aimed at, if any.
+func (a Action) Unit() string {
+	if slices.Contains([]string{OpDisable, OpEnable, OpRestart, OpReload, OpSignalUnit}, a.Op) {
+		return a.Name
+	}
+	return ""
+}
+
+// Order returns each action once, in the order of a converge: units to stop,
+// daemon-reload, every verify, then the rest as they were asked for.
+func Order(owed []Action) []Action {
+	type identity struct{ op, name, signal string }
+	index := map[identity]int{}
+	var actions []Action
+	for _, a := range owed {
+		if i, ok := index[identity{a.Op, a.Name, a.Signal}]; ok {
+			actions[i].Secret = actions[i].Secret || a.Secret
+			continue
+		}
+		index[identity{a.Op, a.Name, a.Signal}] = len(actions)
+		actions = append(actions, a)
+	}
+	actions = slices.DeleteFunc(actions, func(a Action) bool {
+		_, restarted := index[identity{OpRestart, a.Name, ""}]
+		_, disabled := index[identity{OpDisable, a.Name, ""}]
+		return a.Op == OpReload && restarted || a.Op != OpDisable && a.Unit() != "" && disabled
+	})
+	rank := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1}
+	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Compare(rank[a.Op], rank[b.Op]) })
+	return actions
+}
+
+// Runs reports whether Act would do the action, and not skip it.
+func (s *System) Runs(a Action) bool { return s.Live() || a.Command != "" && !s.NoActions }
+
+// Act does one action. before holds the state that each unit had before the change.
+func (s *System) Act(ctx context.Context, a Action, before map[string]UnitState) error {
+	if !s.Runs(a) {
+		return nil
+	}
+	var err error
+	switch {
+	case a.Command != "":
+		if err = s.command(ctx, a, a.Command); err != nil && a.Fallback != "" {
+			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
+			err = s.command(ctx, a, a.Fallback)
+		}
+	case a.Op == OpDaemonReload:
+		err = s.units.reload(ctx)
+	case a.Op == OpCompose:
+		err = s.recreate(ctx, a)
+	case a.Op == OpSignalProcess:
+		err = s.signalProcess(a)
+	case a.Unit() != "":
+		err = s.actOnUnit(ctx, a, before[a.Name])
+	default:
+		s.Note(report.Warnf("unknown-action", "%s was recorded by a later holdfast, and was skipped", a))
+	}
+	if err != nil {
+		return fmt.Errorf("%s failed: %w", a, err)
+	}
+	return nil
+}
+
+func (s *System) command(ctx context.Context, a Action, text string) error {
+	c := proc.Command{Args: proc.Shell(text), Timeout: a.Timeout}
+	// The release that a recorded action came from may have been retired.
+	if _, err := os.Stat(a.Dir); err == nil {
+		c.Dir = a.Dir
+	}
+	if a.Op == OpApply {
+		c.Env = []string{"HOLDFAST_SCOPE=" + a.Scope}
+		if a.File != "" {
+			c.Env = append(c.Env, "HOLDFAST_CANDIDATE="+s.Host.Path(a.File))
+		}
+	}
+	return report.BlameRelease(s.Run(ctx, c, a.Secret))
+}
+
+// recreate replaces one service's container, and no other.
+func (s *System) recreate(ctx context.Context, a Action) error {
+	// Without an engine that answers, the fault is the host's.
+	if err := s.Run(ctx, proc.Command{Args: []string{"docker", "version", "--format", "{{.Server.Version}}"}}, false); err != nil {
+		return fmt.Errorf("cannot reach Docker: %w", err)
+	}
+	for _, compose := range [][]string{{"docker", "compose"}, {"docker-compose"}} {
+		if s.Run(ctx, proc.Command{Args: append(compose, "version")}, false) == nil {
+			// Not through s.Run: Compose would let the values override the stack's own .env.
+			up := proc.Command{Args: append(compose, "-f", a.File, "up", "-d", "--no-deps", "--force-recreate", "--", a.Name), Dir: "/", Timeout: a.Timeout}
+			return report.BlameRelease(s.hide(up.Run(ctx)))
+		}
+	}
+	return errors.New("neither docker compose nor docker-compose is installed")
+}

@@ -1,0 +1,81 @@
+// Package system acts on the running host: commands, units, signals, health
+// checks, nftables and sysctl.
+package system
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+)
+
+// System is the host during one converge.
+type System struct {
+	Host layout.Layout
+	// NoActions leaves services, and the commands that act or judge, alone.
+	NoActions bool
+	// Dir is where commands run. Env holds the values, and SecretEnv those that
+	// only a secret surface's commands get.
+	Dir            string
+	Env, SecretEnv []string
+	Hider          Hider
+	Findings       []report.Finding
+
+	units units
+}
+
+// Live reports whether units, signals, containers and the kernel are within reach.
+func (s *System) Live() bool { return !s.Host.Rooted() && !s.NoActions }
+
+// Close lets go of systemd.
+func (s *System) Close() { s.units.close() }
+
+// Skip reports something as left undone because of a root or --no-actions.
+func (s *System) Skip(what string) {
+	why := "under a root"
+	if s.NoActions {
+		why = "with --no-actions"
+	}
+	s.Note(report.Infof("skipped", "skipped %s: %s", why, what))
+}
+
+// Note adds findings.
+func (s *System) Note(findings ...report.Finding) { s.Findings = append(s.Findings, findings...) }
+
+// Shell runs one of a manifest's commands.
+func (s *System) Shell(ctx context.Context, text string, timeout time.Duration, secret bool, env ...string) error {
+	return s.Run(ctx, proc.Command{Args: proc.Shell(text), Timeout: timeout, Env: env}, secret)
+}
+
+// Run runs a command with the values, and takes what is private out of its failure.
+func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
+	if c.Dir == "" {
+		c.Dir = s.Dir
+	}
+	c.Env = slices.Concat(s.Env, c.Env)
+	if secret {
+		c.Env = append(c.Env, s.SecretEnv...)
+	}
+	return s.hide(c.Run(ctx))
+}
+
+func (s *System) hide(err error) error {
+	if failure, ok := errors.AsType[*proc.Error](err); ok {
+		failure.Output = s.Hider.Hide(failure.Output)
+	}
+	return err
+}
+
+// pause waits for d, and reports false if ctx ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

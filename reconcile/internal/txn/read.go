@@ -1,0 +1,97 @@
+package txn
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+// openFlags never follow a link at the name itself, and never wait on a FIFO.
+const openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+
+// stallLimit is how long one piece of a file may take to read or write.
+const stallLimit = time.Minute
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// OpenFile opens a managed file.
+func OpenFile(path string) (io.ReadCloser, error) { return os.OpenFile(path, openFlags, 0) }
+
+// ReadFile returns the state of the file at path, and refuses anything else that is there.
+// A quiet converge spends its time here, so it makes four system calls for a small file.
+func ReadFile(ctx context.Context, path string) (State, error) {
+	var st unix.Stat_t
+	fd, err := unix.Open(path, openFlags, 0)
+	if err == nil {
+		defer func() { _ = unix.Close(fd) }()
+		err = unix.Fstat(fd, &st)
+	} else if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
+		err = unix.Lstat(path, &st)
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return State{}, nil
+	case err != nil:
+		return State{}, &fs.PathError{Op: "read", Path: path, Err: err}
+	case st.Mode&unix.S_IFMT != unix.S_IFREG:
+		return State{}, notRegular(path, st.Mode)
+	case st.Size > release.FileLimit:
+		return State{}, &durable.LimitError{Name: path, Limit: release.FileLimit}
+	}
+	buf := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buf)
+	h := sha256.New()
+	for left := st.Size; left > 0; {
+		n, err := unix.Read(fd, buf[:])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return State{}, &fs.PathError{Op: "read", Path: path, Err: err}
+		} else if n == 0 {
+			break
+		}
+		h.Write(buf[:n])
+		if left -= int64(n); left > 0 {
+			report.Step(ctx, "reading a large file", stallLimit)
+		}
+	}
+	return State{Exists: true, SHA256: hex.EncodeToString(h.Sum(buf[:0])), Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}, nil
+}
+
+func notRegular(path string, mode uint32) error {
+	kind, ok := map[uint32]string{unix.S_IFLNK: "symbolic link", unix.S_IFDIR: "directory", unix.S_IFIFO: "FIFO", unix.S_IFSOCK: "socket"}[mode&unix.S_IFMT]
+	if !ok {
+		kind = "device"
+	}
+	return report.Hint(fmt.Errorf("%s is a %s, %w", path, kind, durable.ErrNotRegular), "move it away, or give the surface another out")
+}
+
+// Paced returns a reader that tells the watchdog of each piece, so that a large
+// file may take as long as it keeps moving.
+func Paced(ctx context.Context, r io.Reader) io.Reader { return paced{ctx, r} }
+
+type paced struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (p paced) Read(buf []byte) (int, error) {
+	if err := context.Cause(p.ctx); err != nil {
+		return 0, err
+	}
+	report.Step(p.ctx, "copying a file", stallLimit)
+	return p.r.Read(buf)
+}

@@ -1,0 +1,131 @@
+// Package reconcile makes a host's files, units and firewall equal to a release.
+//
+// [Plan] says what would change, and [Apply] changes it, all or nothing. They
+// share every line up to the first write, so they cannot disagree. The package
+// knows nothing of versions: a release is a directory with a manifest.yaml.
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"holdfast/internal/report"
+)
+
+// Options say what to converge, and where.
+type Options struct {
+	// Root is a directory that stands in for the host. If it is empty,
+	// HOLDFAST_ROOT is used and, failing that, the real host.
+	Root string
+	// Release is the release's directory. Without one, nothing is managed and
+	// nothing is removed: Apply only recovers, and makes the edits in Set.
+	Release string
+	// Checkout is a release source that people edited in place. The first
+	// converge imports their edits as overrides.
+	Checkout string
+	// From is a release source that must not differ from Release.
+	From string
+	// Set holds edits to state.env, which stand or are undone with the rest.
+	Set map[string]string
+	// NoActions writes the files, and skips actions, validators, prepare
+	// commands, health checks, nftables and sysctl.
+	NoActions bool
+	// Refuse is the Fingerprint of a change that failed. If the same change is
+	// planned again, Apply returns ErrRepeat and does not try it.
+	Refuse string
+	// Reachable, if it passes before a commit, must also pass after it. If it
+	// passes again once the commit is undone, the release is at fault.
+	Reachable func(context.Context) error
+}
+
+// Result is what a converge did, or would do. It is returned with errors too.
+type Result struct {
+	// Tag is the release's tag.
+	Tag string `json:"release"`
+	// Changes and Actions were planned. After an error from Apply, none of them stands.
+	Changes  []Change  `json:"changes"`
+	Actions  []string  `json:"actions"`
+	Findings []Finding `json:"findings"`
+	// Undone is set if a commit began, and was taken back.
+	Undone bool `json:"undone"`
+
+	// Fingerprint identifies the change together with its inputs.
+	Fingerprint string `json:"-"`
+	// Paths says where the managed files really are.
+	Paths []string `json:"-"`
+	// Hashes holds each sha_key that may be shown.
+	Hashes map[string]string `json:"-"`
+	// Settle is the manifest's settle time, if it has one.
+	Settle *time.Duration `json:"-"`
+}
+
+// Change is one file, table or kernel setting that differs from the release.
+type Change struct {
+	// Surface is empty for holdfast's own files, such as state.env.
+	Surface string `json:"surface"`
+	// Path is a path as the host sees it, a table or a kernel setting.
+	Path string `json:"path"`
+	// Op is "create", "update", "remove" or "restore".
+	Op string `json:"op"`
+	// Drift is set if the host has moved, and not only the release.
+	Drift bool `json:"drift"`
+	// Diff is filled in by Plan. It never shows a secret or an override.
+	Diff string `json:"diff,omitempty"`
+}
+
+// Finding is one thing worth telling the operator: its Severity ("info",
+// "warning" or "error"), a Code for programs, a Message, and what to do Next.
+type Finding = report.Finding
+
+// ErrRepeat is Apply's refusal of the change that Options.Refuse names.
+var ErrRepeat = errors.New("this same change failed before, and was not tried again")
+
+// Plan returns what Apply would change, with diffs. It changes nothing, though
+// it runs the commands that decide a file's content: probes, conditions and renderers.
+func Plan(ctx context.Context, o Options) (Result, error) {
+	return look(ctx, o, func(p *plan) { p.diffs = true })
+}
+
+// Check returns Plan's result, without diffs, and with its error, all drift and
+// every file that has an unexpected owner among the findings.
+func Check(ctx context.Context, o Options) Result {
+	result, err := look(ctx, o, func(p *plan) { p.audit = true })
+	if err != nil {
+		result.Findings = append(result.Findings, report.FromError(report.Error, "converge-blocked", err))
+	}
+	pending := 0
+	for _, c := range result.Changes {
+		if c.Drift {
+			drift := report.Warnf("drift", "%s: %s is not as holdfast left it", c.Surface, c.Path)
+			result.Findings = append(result.Findings, drift.Then("see how with: holdfast plan; repair it with: holdfast converge"))
+		} else {
+			pending++
+		}
+	}
+	if pending > 0 {
+		result.Findings = append(result.Findings, report.Warnf("pending", "changes not yet applied: %d", pending).Then("see them with: holdfast plan"))
+	}
+	return result
+}
+
+// Health runs the checks of the release that was last applied, once. Those that
+// were already failing when it arrived are left out.
+func Health(ctx context.Context, o Options) error {
+	c, err := open(o)
+	if err != nil {
+		return err
+	}
+	defer c.sys.Close()
+	if err := c.readRecord(); err != nil {
+		return err
+	}
+	c.sys.Dir, c.sys.Env = c.installed.Release, c.installed.Env
+	checks := excusing(c.installed.Checks, c.installed.Baseline.Failing)
+	if hasCommand(checks) {
+		if err := c.hideInstalled(ctx, c.installed.SecretKeys); err != nil {
+			return err
+		}
+	}
+	return c.sys.Healthy(ctx, checks)
+}

@@ -1,0 +1,94 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+const (
+	recordPath   = layout.StateDir + "/record.json"
+	recordFormat = 1
+	// recordLimit is far above what the limit on surfaces allows.
+	recordLimit = 1 << 30
+)
+
+// record is what the last converge left on the host. Every version reads what
+// any other wrote, so fields are only ever added.
+type record struct {
+	Format int `json:"format"`
+	// Release is the directory that was applied.
+	Release string  `json:"release"`
+	Entries []entry `json:"entries"`
+	// Dirs are the directories that holdfast made, and removes when they are no longer needed.
+	Dirs []string `json:"dirs,omitempty"`
+	// Enabled holds each unit that enable_unit has dealt with, and whether it was holdfast that enabled it.
+	Enabled map[string]bool `json:"enabled,omitempty"`
+	// Checks are the release's health checks, which judge the host before the next change.
+	Checks   []system.Check `json:"checks,omitempty"`
+	Baseline baseline       `json:"baseline,omitzero"`
+	// Cache lists the downloads that each release directory needs.
+	Cache map[string][]string `json:"cache,omitempty"`
+	// Env holds the values, secrets aside, that the files were made from.
+	Env        []string `json:"env,omitempty"`
+	SecretKeys []string `json:"secret_keys,omitempty"`
+}
+
+// baseline is how the host stood just before the recorded release arrived.
+type baseline struct {
+	From    string   `json:"from,omitempty"`
+	Failing []string `json:"failing,omitempty"`
+	Running []string `json:"running,omitempty"`
+}
+
+// entry is one managed target.
+type entry struct {
+	Surface string `json:"surface"`
+	// Driver is left out for a plain file.
+	Driver string `json:"driver,omitempty"`
+	Target string `json:"target"`
+	// SHA256 is what holdfast left there, and Seed what it made that from, where the two can differ.
+	SHA256 string `json:"sha256"`
+	Seed   string `json:"seed,omitempty"`
+	// Private files are never shown. Those that Stay outlive their surface.
+	Private bool `json:"private,omitempty"`
+	Stays   bool `json:"stays,omitempty"`
+	// Original is what was there before holdfast.
+	Original *original       `json:"original,omitempty"`
+	Actions  []system.Action `json:"actions,omitempty"`
+}
+
+type original struct {
+	txn.State
+	// Saved is the host's path of the copy.
+	Saved string `json:"saved,omitempty"`
+}
+
+func (e *entry) driver() string {
+	if e.Driver == "" {
+		return txn.File
+	}
+	return e.Driver
+}
+
+func (c *converge) readRecord() (err error) {
+	c.installed = record{}
+	c.recordData, err = durable.ReadFile(c.host.Path(recordPath), recordLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if json.Unmarshal(c.recordData, &c.installed) != nil {
+		// Refusing to go on would strand the host. Every file is adopted afresh.
+		c.installed, c.recordDamaged = record{}, true
+		c.sys.Note(report.Warnf("record-damaged", "%s is damaged, so files that earlier releases managed and this one does not will stay", recordPath))
+	}
+	return nil
+}

@@ -1,0 +1,188 @@
+package reconcile
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/overrides"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// finishRecord completes the next record, and reports whether it says anything new.
+func (p *plan) finishRecord() bool {
+	if p.release == nil {
+		return false
+	}
+	next, old := &p.next, &p.installed
+	next.Format, next.Release, next.SecretKeys = recordFormat, p.release.Dir, p.manifest.Schema.SecretKeys
+	next.Enabled, next.Baseline, next.Cache = maps.Clone(old.Enabled), old.Baseline, map[string][]string{}
+	for _, d := range p.downloads {
+		next.Cache[next.Release] = append(next.Cache[next.Release], d.Name)
+	}
+	return next.Release != old.Release || !slices.Equal(next.Dirs, old.Dirs) || !slices.Equal(next.Checks, old.Checks) ||
+		!slices.Equal(next.SecretKeys, old.SecretKeys) || !slices.Equal(next.Cache[next.Release], old.Cache[next.Release]) ||
+		!slices.EqualFunc(next.Entries, old.Entries, func(a, b entry) bool { return reflect.DeepEqual(a.normal(), b.normal()) })
+}
+
+// normal returns the entry as it would be read back.
+func (e entry) normal() *entry {
+	if len(e.Actions) == 0 {
+		e.Actions = nil
+	}
+	return &e
+}
+
+// planRecord makes the record the last change, so that it stands or falls with the rest.
+func (p *plan) planRecord(ctx context.Context, before survey) error {
+	next := &p.next
+	next.Env = p.sys.Env
+	if next.Release != p.installed.Release {
+		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing}
+		for _, unit := range slices.Sorted(maps.Keys(before.units)) {
+			if before.units[unit].Running {
+				next.Baseline.Running = append(next.Baseline.Running, unit)
+			}
+		}
+	}
+	for _, a := range p.actions {
+		if a.Op == system.OpDisable {
+			delete(next.Enabled, a.Name)
+		} else if a.Op == system.OpEnable && p.sys.Live() {
+			if next.Enabled == nil {
+				next.Enabled = map[string]bool{}
+			}
+			next.Enabled[a.Name] = next.Enabled[a.Name] || !before.units[a.Name].Enabled
+		}
+	}
+	// A release that is still on the disk may be rolled back to, with no network.
+	for dir, names := range p.installed.Cache {
+		if _, err := os.Stat(dir); dir != next.Release && !errors.Is(err, fs.ErrNotExist) {
+			next.Cache[dir] = names
+		}
+	}
+
+	st, err := p.ownStep(ctx, overrides.Write{Path: p.host.Path(recordPath), Mode: 0o600})
+	if err != nil {
+		return err
+	}
+	st.Late, st.New.SHA256, st.saveEdit = true, "", p.recordDamaged
+	st.Content = func() (io.ReadCloser, error) { return p.recordContent(context.WithoutCancel(ctx)) }
+	// The journal is in the same directory, and makes it.
+	p.steps = append(p.steps, st)
+	return nil
+}
+
+// recordContent is called when the other changes are made, since only then is
+// it known how the kernel spells the rules and settings that it was given.
+func (p *plan) recordContent(ctx context.Context) (io.ReadCloser, error) {
+	for i := range p.next.Entries {
+		if e := &p.next.Entries[i]; !txn.OnDisk(e.driver()) && p.claimed[e.Target] != "" {
+			live, err := txn.Read(ctx, p.sys, e.Driver, e.Target)
+			if err != nil {
+				return nil, err
+			}
+			e.SHA256 = live.SHA256
+		}
+	}
+	data, err := json.Marshal(p.next)
+	if err != nil {
+		return nil, err
+	}
+	return txn.Bytes(append(data, '\n'))()
+}
+
+// saveOthersBytes copies what holdfast did not write: files that it now adopts, and edits that it is about to replace.
+func (p *plan) saveOthersBytes(ctx context.Context) error {
+	save := func(driver, target string, state txn.State, kind string) (string, error) {
+		if driver == txn.Nftables {
+			target = "/nftables/" + strings.ReplaceAll(target, " ", "-")
+		}
+		return txn.Save(ctx, p.host, target, state, kind)
+	}
+	var group errgroup.Group
+	group.SetLimit(durable.Parallel)
+	var adopted []*entry
+	for i := range p.next.Entries {
+		if e := &p.next.Entries[i]; e.Original != nil && p.known[e.Target] == nil && e.Driver != txn.Sysctl {
+			adopted = append(adopted, e)
+			group.Go(func() (err error) {
+				e.Original.Saved, err = save(e.driver(), e.Target, e.Original.State, txn.Original)
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, e := range adopted {
+		if e.SHA256 != e.Original.SHA256 {
+			p.findings = append(p.findings, report.Infof("original-saved", "%s was there before holdfast, and is saved as %s", e.Target, p.host.Path(e.Original.Saved)))
+		}
+	}
+	for _, st := range p.steps {
+		if !st.saveEdit {
+			continue
+		}
+		saved, err := save(st.Driver, st.Target, st.Old, txn.Edit)
+		if err != nil {
+			return err
+		}
+		note := report.Infof("edit-saved", "what %s held is saved as %s", st.Target, p.host.Path(saved))
+		if st.drift {
+			note = report.Warnf("edit-saved", "%s was edited by hand; the edit is saved as %s", st.Target, p.host.Path(saved)).
+				Then("to keep a change, make it an override: holdfast overrides edit --help")
+		}
+		p.findings = append(p.findings, note)
+	}
+	return nil
+}
+
+// pruneCache removes the downloads that no release on the disk needs.
+func (p *plan) pruneCache() {
+	if p.release == nil {
+		return
+	}
+	needed := map[string]bool{}
+	for _, names := range p.next.Cache {
+		for _, name := range names {
+			needed[name] = true
+		}
+	}
+	files, _ := os.ReadDir(surface.CachePath(p.host))
+	for _, f := range files {
+		if !needed[f.Name()] {
+			// What cannot go now goes after a later change.
+			_ = durable.Remove(surface.CachePath(p.host, f.Name()))
+		}
+	}
+}
+
+// takeFingerprint sums up the change and all that could make it turn out differently.
+func (p *plan) takeFingerprint() {
+	h := sha256.New()
+	fmt.Fprintf(h, "%q %q %#v %#v\n", p.sys.Dir, p.sys.Env, p.actions, p.next.Checks)
+	for _, st := range p.steps {
+		fmt.Fprintf(h, "%q %v %v\n", st.Target, st.Old, st.New)
+		if st.judged {
+			fmt.Fprintf(h, "%q\n", st.surface.Validate)
+		}
+	}
+	p.fingerprint = hex.EncodeToString(h.Sum(nil))
+}
