@@ -62,14 +62,14 @@ func find(platform string) (manager, error) {
 }
 
 // open finds the host's manager. A root has no running one, and is taken to be an image for systemd.
-func open(host layout.Layout) (manager, kardianos.Service, error) {
-	if _, err := os.Stat(host.Path("/var/lib/dpkg/info/holdfast.md5sums")); err == nil {
-		return manager{}, nil, report.Hint(errors.New("holdfast was installed from the .deb, and dpkg owns its files"),
-			"upgrade it with `dpkg -i`, or remove it with `dpkg -r holdfast`")
-	}
+func open(ctx context.Context, host layout.Layout) (manager, kardianos.Service, error) {
 	if host.Rooted() {
 		m, err := find("linux-systemd")
 		return m, nil, err
+	}
+	if (proc.Command{Args: []string{"dpkg-query", "--search", host.Program()}}).Run(ctx) == nil {
+		return manager{}, nil, report.Hint(errors.New("holdfast was installed from the .deb, and dpkg owns its files"),
+			"upgrade it with `dpkg -i`, or remove it with `dpkg -r holdfast`")
 	}
 	m, err := find(kardianos.Platform())
 	if err != nil {
@@ -86,7 +86,7 @@ func open(host layout.Layout) (manager, kardianos.Service, error) {
 // Install lays out the files that lie beside program, delivers it as a
 // package of this version, and starts the service. Run again, it upgrades or repairs.
 func Install(ctx context.Context, host layout.Layout, program, version string) error {
-	m, s, err := open(host)
+	m, s, err := open(ctx, host)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func Install(ctx context.Context, host layout.Layout, program, version string) e
 // Uninstall stops the service and removes what Install laid out. Like removing
 // the package, it leaves versions, state and managed files.
 func Uninstall(ctx context.Context, host layout.Layout) error {
-	m, s, err := open(host)
+	m, s, err := open(ctx, host)
 	if err != nil {
 		return err
 	}
