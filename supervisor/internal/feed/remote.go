@@ -79,6 +79,7 @@ func parseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err == nil && ((u.Scheme == "http" || u.Scheme == "https") && u.Host != "" ||
 		u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && u.Path != "") {
+		u.Path = cmp.Or(u.Path, "/") // or JoinPath would give a relative path
 		return u, nil
 	}
 	return nil, errors.New("the URL must be https://HOST/PATH, http://HOST/PATH or file:///PATH")

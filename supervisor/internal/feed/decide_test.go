@@ -1,0 +1,168 @@
+package feed
+
+import (
+	"encoding/hex"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// indexOf reads releases, oldest first: "2" is complete, "2:0" reaches no host,
+// "2:urgent", "2:revoked" and "2:foreign" (another architecture) are that.
+func indexOf(text string) Index {
+	var x Index
+	for word := range strings.FieldsSeq(text) {
+		version, kind, _ := strings.Cut(word, ":")
+		r := Release{Version: version, Arch: runtime.GOARCH, Rollout: 100, Urgent: kind == "urgent"}
+		switch kind {
+		case "0":
+			r.Rollout = 0
+		case "revoked":
+			x.Revoked = append(x.Revoked, version)
+		case "foreign":
+			r.Arch = "vax"
+		}
+		x.Releases = append(x.Releases, r)
+	}
+	return x
+}
+
+// onDisk reads versions: "deb=2" carries release 2, and "deb=" none.
+func onDisk(text string) (list []installed) {
+	for word := range strings.FieldsSeq(text) {
+		name, tag, carried := strings.Cut(word, "=")
+		if !carried {
+			tag = name
+		}
+		list = append(list, installed{name, tag, tag != ""})
+	}
+	return list
+}
+
+func TestWhatAHostTakesAndLeaves(t *testing.T) {
+	names := strings.Fields
+	for _, c := range []struct {
+		name, index, disk string
+		host              standing
+		want              string
+	}{
+		{"nothing new", "1 2", "1 2", standing{}, ""},
+		{"an empty index", "", "1", standing{}, ""},
+		{"only the newest", "1 2 3", "1", standing{}, "take 3"},
+		{"newest is last published, not highest", "1.10 1.9", "", standing{}, "take 1.9"},
+		{"outside a rollout, the one before", "1 2 3:0", "1", standing{}, "take 2"},
+		{"a lowered rollout takes nothing back", "1 2:0", "2", standing{}, ""},
+		{"another architecture", "1 2 3:foreign", "1", standing{}, "take 2"},
+		{"a failed version", "1 2", "1 2", standing{failed: names("2")}, ""},
+		{"a failed version that is retired", "1 2", "1", standing{failed: names("2")}, ""},
+		{"the one after a failed version", "1 2 3", "1 2", standing{failed: names("2")}, "take 3"},
+		{"the one skipped for a failed version", "1 2 3", "1 3", standing{failed: names("3")}, "take 2"},
+		{"a failed version that must run all the same", "1 2", "2", standing{failed: names("2"), selected: "2"}, ""},
+		{"a release carried by a package upgrade", "1 2", "deb=2", standing{}, ""},
+		{"fixes by hand stay", "1 2", "fix1 fix2", standing{taken: names("2")}, ""},
+		{"fixes by hand stay after a failure", "1 2 3", "fix1 fix2", standing{taken: names("2 3"), failed: names("3")}, ""},
+		{"fixes by hand give way to news", "1 2 3", "fix1 fix2", standing{taken: names("2")}, "take 3"},
+		{"a person may take a version again", "1 2", "fix1 fix2", standing{taken: names("2"), asked: true}, "take 2"},
+
+		{"the window", "1 2", "1", standing{outsideWindow: true}, "2 waits: window"},
+		{"urgent", "1 2:urgent", "1", standing{outsideWindow: true}, "take 2"},
+		{"urgent behind an ordinary one", "1 2:urgent 3", "1", standing{outsideWindow: true}, "take 2"},
+		{"urgent is past", "1 2:urgent 3", "2", standing{outsideWindow: true}, "3 waits: window"},
+		{"a trial", "1 2:urgent", "1", standing{onTrial: true}, "2 waits: trial"},
+		{"a person's now", "1 2", "1", standing{outsideWindow: true, onTrial: true, asked: true}, "take 2"},
+		{"a pause", "1 2:urgent", "1", standing{paused: true, asked: true}, "2 waits: paused"},
+		{"a hold", "1 2:urgent", "1", standing{held: true}, "2 waits: held"},
+
+		{"revoked is never taken", "1 2:revoked", "1", standing{asked: true}, ""},
+		{"revoked is left at any time", "1 2:revoked", "1 2", standing{outsideWindow: true, onTrial: true}, "leave [2]"},
+		{"revoked by its tag", "1 2:revoked", "1 deb=2 2", standing{}, "leave [deb 2]"},
+		{"revoked is no way back", "1:revoked 2", "1 2", standing{}, "leave [1]"},
+		{"revoked and left already", "1 2:revoked", "1 2", standing{failed: names("2")}, ""},
+		{"revoked, marked and still pinned", "1 2:revoked", "1 2", standing{failed: names("2"), pinned: "2"}, "leave [2]"},
+		{"revoked, its successor waits", "1 2:revoked 3", "1 2", standing{outsideWindow: true}, "leave [2] 3 waits: window"},
+		{"revoked under a hold", "1 2:revoked", "1 2", standing{held: true}, "2 waits: held"},
+		{"revoked in a pause", "1 2:revoked", "1 2", standing{paused: true}, "2 waits: paused"},
+		{"revoked with no way back", "1 2:revoked 3:revoked", "deb= 2 3", standing{taken: names("1 2 3"), outsideWindow: true, onTrial: true}, "leave [2 3] take 1"},
+	} {
+		d := decide(indexOf(c.index), c.host.with(onDisk(c.disk)))
+		var got []string
+		if d.leave != nil {
+			got = append(got, fmt.Sprint("leave ", d.leave))
+		}
+		if d.take != nil {
+			got = append(got, "take "+d.take.Version)
+		}
+		if d.waiting != "" || d.why != "" {
+			got = append(got, fmt.Sprintf("%s waits: %s", d.waiting, d.why))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func (h standing) with(list []installed) standing {
+	h.installed = list
+	return h
+}
+
+// Programs of all ages share a fleet, so the rule must never change. Each value is
+// the first 16 digits of `printf 'ID\nVERSION' | sha256sum`, modulo 100.
+func TestPlaceIsFixed(t *testing.T) {
+	for version, want := range map[string]int{"1.0": 45, "1.1": 36} {
+		if got := Place("0123456789abcdef0123456789abcdef", version); got != want {
+			t.Errorf("%s: place %d, want %d", version, got, want)
+		}
+	}
+}
+
+func TestRolloutsOver100000Hosts(t *testing.T) {
+	const hosts = 100_000
+	random := rand.NewChaCha8([32]byte{1})
+	for kind, machineID := range map[string]func(int) string{
+		"random": func(int) string {
+			id := make([]byte, 16)
+			_, _ = random.Read(id)
+			return hex.EncodeToString(id)
+		},
+		"numbered": func(i int) string { return "edge-" + strconv.Itoa(i) },
+	} {
+		var joining [100]int
+		firstTwice, x := 0, indexOf("2.0")
+		takes := func(id string, percent int) bool {
+			x.Releases[0].Rollout = percent
+			return decide(x, standing{machineID: id}).take != nil
+		}
+		for i := range hosts {
+			id := machineID(i)
+			place := Place(id, "2.0")
+			if joining[place]++; place < 10 && Place(id, "2.1") < 10 {
+				firstTwice++
+			}
+			// Every host at its own edge and at one other percentage; one in 200 at all of them.
+			percents := []int{place, place + 1, i % 101}
+			for p := 0; i%200 == 0 && p <= 100; p++ {
+				percents = append(percents, p)
+			}
+			if at := slices.IndexFunc(percents, func(p int) bool { return takes(id, p) != (p > place) }); at >= 0 {
+				t.Fatalf("%s, at place %d, is wrong at %d%%: raising a rollout must only add hosts", id, place, percents[at])
+			}
+		}
+		reached, worst := 0, 0.0
+		for place, n := range joining {
+			reached += n
+			worst = max(worst, math.Abs(100*float64(reached)/hosts-float64(place+1)))
+		}
+		if t.Logf("%s ids: at most %.2f points off", kind, worst); worst > 1 {
+			t.Error("that is more than one")
+		}
+		if firstTwice > hosts*2/100 {
+			t.Errorf("%s ids: %d hosts are in the first tenth of two versions", kind, firstTwice)
+		}
+	}
+}

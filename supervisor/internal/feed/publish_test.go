@@ -1,0 +1,151 @@
+package feed
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+const (
+	amd64Program = "\x7fELF\x02\x01............\x3e\x00"
+	arm64Program = "\x7fELF\x02\x01............\xb7\x00"
+)
+
+func listed(x Index) (words []string) {
+	for _, r := range x.Releases {
+		words = append(words, fmt.Sprintf("%s/%s/%d", r.Version, r.Arch, r.Rollout))
+	}
+	return words
+}
+
+func (f *fixture) index(channel string) Index {
+	return must(openIndex(f.Trusted, channel, must(os.ReadFile(f.path(channel)))))
+}
+
+func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
+	f := newFixture(t)
+	first := f.build("1", "1", amd64Program)
+	serial := must(f.Publish(t.Context(), "stable", first, 10, false)).Serial
+	f.publish("2")
+	must(f.Publish(t.Context(), "stable", f.build("1", "1", arm64Program), 20, false))
+	must(f.Publish(t.Context(), "stable", first, 50, false))
+	if x := f.index("stable"); !slices.Equal(listed(x), []string{"1/amd64/50", "1/arm64/20", "2/any/100"}) || x.Serial < serial+3 {
+		t.Errorf("serial %d after %d, with %q", x.Serial, serial, listed(x))
+	}
+
+	must(f.Revoke(t.Context(), "", "2", false))
+	before := testkit.ReadTree(t, f.Dir)
+	for _, program := range []string{amd64Program, script} {
+		wantError(t, errorOf(f.Publish(t.Context(), "stable", f.build("1", "1", program), 100, false)), "with other content")
+	}
+	wantError(t, errorOf(f.Publish(t.Context(), "stable", f.build("3", "2", script), 100, false)), "is revoked")
+	wantError(t, errorOf(f.Publish(t.Context(), "../up", first, 100, false)), "not a channel's name")
+	wantError(t, errorOf(f.Revoke(t.Context(), "", "9", false)), "lists no release 9")
+	wantError(t, errorOf(f.Refresh(t.Context(), "beta")), "no such file")
+	if !maps.Equal(before, testkit.ReadTree(t, f.Dir)) {
+		t.Error("a refusal changed the feed")
+	}
+}
+
+func TestRevokingReachesEveryChannelAndTag(t *testing.T) {
+	f := newFixture(t)
+	for _, r := range [][3]string{{"beta", "1", "own"}, {"stable", "2", "shared"}, {"stable", "3", "shared"}} {
+		must(f.Publish(t.Context(), r[0], f.build(r[1], r[2], script), 100, false))
+	}
+	must(f.Revoke(t.Context(), "", "1", false))
+	must(f.Revoke(t.Context(), "stable", "2", false))
+	must(f.Revoke(t.Context(), "stable", "2", false))
+	must(f.Revoke(t.Context(), "stable", "by-hand", true))
+	if got := fmt.Sprint(f.index("beta").Revoked, f.index("stable").Revoked); got != "[1 own] [1 2 by-hand]" {
+		t.Errorf("revoked: %s", got)
+	}
+}
+
+func TestATamperedIndexIsNotSignedAnew(t *testing.T) {
+	f := newFixture(t)
+	f.publish("1")
+	must(f.Revoke(t.Context(), "", "1", false))
+	tampered := bytes.Replace(must(os.ReadFile(f.path("stable"))), []byte(`["1"]`), []byte(`[]`), 1)
+	check(t, os.WriteFile(f.path("stable"), tampered, 0o644))
+	if wantError(t, errorOf(f.Refresh(t.Context(), "")), "bad signature"); !bytes.Equal(tampered, must(os.ReadFile(f.path("stable")))) {
+		t.Error("it was written")
+	}
+}
+
+func TestPublishersAtOnceLoseNothing(t *testing.T) {
+	f := newFixture(t)
+	var all sync.WaitGroup
+	for i := range 6 {
+		all.Go(func() { f.publish(strconv.Itoa(i)) })
+	}
+	if all.Wait(); len(f.index("stable").Releases) != 6 {
+		t.Errorf("the index lists %q", listed(f.index("stable")))
+	}
+}
+
+func TestAnIndexStaysSmallAndKeepsSomethingForEveryHost(t *testing.T) {
+	var x Index
+	add := func(version, arch string, rollout int) {
+		check(t, x.add(Release{Version: version, Arch: arch, SHA256: version, Rollout: rollout}))
+	}
+	add("rare", "arm", 100)
+	for i := range 100 {
+		add(strconv.Itoa(i), "amd64", 100)
+	}
+	for i := range 20 {
+		add("canary"+strconv.Itoa(i), "amd64", 1)
+	}
+	if got := listed(x); len(got) != 1+keptReleases+20 || got[0] != "rare/arm/100" || got[1] != "90/amd64/100" {
+		t.Errorf("the index lists %q", got)
+	}
+}
+
+const soundIndex = `{"format":1,"channel":"stable","serial":7,"expires":"2040-01-01T00:00:00Z","later":true,"releases":[{"version":"1.0","arch":"any",` +
+	`"sha256":"aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","size":5,"rollout":10}],"revoked":["0.9"]}`
+
+var indexFaults = [][2]string{
+	{`"format":1`, `"format":2`}, {`"format":1,`, ``}, {`"serial":7`, `"serial":-7`}, {`"expires"`, `"x"`}, {`"1.0"`, `"../1.0"`},
+	{`aaa"`, `/.."`}, {`"size":5`, `"size":5000000000`}, {`"rollout":10`, `"rollout":101`}, {`"0.9"`, `""`}, {`]}`, `]}{`},
+}
+
+func TestMalformedIndexes(t *testing.T) {
+	must(parseIndex([]byte(soundIndex)))
+	for _, fault := range indexFaults {
+		if _, err := parseIndex([]byte(strings.Replace(soundIndex, fault[0], fault[1], 1))); err == nil {
+			t.Errorf("accepted %s for %s", fault[1], fault[0])
+		}
+	}
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add([]byte(soundIndex))
+	for _, fault := range indexFaults {
+		f.Add([]byte(strings.Replace(soundIndex, fault[0], fault[1], 1)))
+	}
+	keys := newKey(f).Public()
+	f.Fuzz(func(t *testing.T, content []byte) {
+		if _, err := openIndex(keys, "stable", content); err == nil {
+			t.Fatal("accepted without a signature")
+		}
+		x, err := parseIndex(content)
+		if err != nil {
+			return
+		}
+		if again, err := json.Marshal(x); err == nil {
+			must(parseIndex(again))
+		}
+		if r := decide(x, standing{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Base(r.fileName()) != r.fileName()) {
+			t.Errorf("would take %+v", r)
+		}
+	})
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/bundle"
+	"holdfast/internal/lint"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+type buildResult struct {
+	Bundle   string           `json:"bundle"`
+	Version  string           `json:"version"`
+	Arch     string           `json:"arch"`
+	Size     int64            `json:"size"`
+	SHA256   string           `json:"sha256"`
+	Key      string           `json:"key"`
+	Findings []report.Finding `json:"findings"`
+}
+
+func releaseBuildCommand(a *app) *cobra.Command {
+	var version, keyPath, program, out string
+	cmd := &cobra.Command{
+		Use:   "build DIR --version V --key FILE",
+		Short: "Make a signed bundle of a release source",
+		Long: `Lint the release source in DIR, fill in its tag and revision, list its checksums,
+and write a bundle with its signature beside it. One source gives the same bytes every time.`,
+		Example: `  holdfast release build ./site --version 1.4 --key release.key
+  holdfast release build ./site --version 1.4 --key release.key --program bin/holdfast -o 1.4-amd64.tar.gz`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := versions.CheckName(version); err != nil {
+				return usagef("%s", report.Explain(err))
+			}
+			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, cmp.Or(out, version+".tar.gz"))
+			if err != nil {
+				return err
+			} else if a.json {
+				return printJSON(r)
+			}
+			printFindings(r.Findings)
+			say("built %s: version %s, architecture %s, %d bytes, signed by key %s", r.Bundle, r.Version, r.Arch, r.Size, r.Key)
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&version, "version", "", "name the version, and tag the release, `V`")
+	cmd.Flags().StringVar(&program, "program", "", "carry the holdfast program in `FILE`; without it, hosts keep theirs")
+	cmd.Flags().StringVarP(&out, "output", "o", "", "write the bundle to `FILE` (default V.tar.gz)")
+	keyFlag(cmd, &keyPath)
+	_ = cmd.MarkFlagRequired("version")
+	return a.reports(cmd)
+}
+
+func buildBundle(ctx context.Context, source, version, program, keyPath, out string) (buildResult, error) {
+	findings := append([]report.Finding{}, lint.Release(source)...)
+	if err := cmp.Or(report.Err(findings), release.CheckHistory(ctx, source)); err != nil {
+		return buildResult{}, err
+	}
+	files, err := release.Seal(ctx, source, version)
+	if err != nil {
+		return buildResult{}, err
+	}
+	if err := checkStrays(source, files, keyPath, out); err != nil {
+		return buildResult{}, err
+	}
+	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || sameFile(out, keyPath) || sameFile(out, program) {
+		return buildResult{}, usagef("-o %s: give the name of the bundle to write, such as %s.tar.gz", out, version)
+	}
+	key, err := loadKey(ctx, keyPath)
+	if err == nil {
+		err = bundle.Build(ctx, out, version, program, files, key)
+	}
+	if err != nil {
+		return buildResult{}, err
+	}
+	// Reading it back as a host would also gives what there is to report.
+	b, err := bundle.Open(ctx, out, key.Public())
+	if err != nil {
+		return buildResult{}, err
+	}
+	return buildResult{out, b.Version, b.Arch, b.Size, b.SHA256, key.ID(), findings}, b.Close()
+}
+
+// checkStrays refuses what working inside the source leaves there, and must not ship.
+func checkStrays(source string, files []release.File, keyPath, out string) error {
+	for _, f := range files {
+		path := filepath.Join(source, f.Path)
+		if sameFile(path, keyPath) {
+			return report.Hint(fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path), "move it out of %s", source)
+		}
+		built, signed := strings.CutSuffix(f.Path, bundle.SignatureSuffix)
+		if sameFile(path, out) || signed && strings.HasSuffix(built, ".tar.gz") && sameFile(filepath.Dir(path), filepath.Dir(out)) {
+			return report.Hint(fmt.Errorf("%s, from an earlier build, is inside the source", built), "remove it and its signature, and write bundles elsewhere with -o")
+		}
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
