@@ -35,6 +35,7 @@ SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging r
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
 STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 
+.NOTPARALLEL:
 .PHONY: build install deb tarball dist demo test lint tools bench fuzz faults soak clean help
 
 build: ## the programs and the script, in bin/
@@ -71,7 +72,7 @@ tarball: ## dist/holdfast_VERSION_ARCH.tar.gz, for `holdfast service install`
 	rm -rf $(STAGE)
 
 dist: ## packages and tarballs for every processor, with their checksums
-	for arch in $(ARCHES); do $(MAKE) -j1 deb tarball ARCH=$$arch VERSION=$(VERSION) || exit; done
+	for arch in $(ARCHES); do $(MAKE) deb tarball ARCH=$$arch VERSION=$(VERSION) || exit; done
 	cd $(DIST) && sha256sum holdfast_$(subst :,-,$(VERSION))_* >SHA256SUMS
 
 demo: $(BIN)/.built ## an upgrade, a repair and two rollbacks, in a temporary directory
