@@ -171,7 +171,7 @@ status() {
 	say "versions in $versions:"
 	for path in "$versions"/*; do
 		version=${path##*/}
-		valid "$version" && [ -d "$path" ] || continue
+		if ! valid "$version" || [ ! -d "$path" ]; then continue; fi
 		value=$(line "$path/arrival")
 		case $value in '' | *[!0-9]*) value="copied in by hand" ;; *) value="arrival $value" ;; esac
 		present "$version" || value="$value, no usable program"
