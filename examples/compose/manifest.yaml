@@ -1,0 +1,47 @@
+# A Docker Compose stack whose web image follows the release's tag.
+#
+#   docker tag busybox registry.example/app/web:1
+#   docker tag busybox registry.example/app/cache:7
+#   sudo install -D -m 600 /dev/stdin /etc/holdfast/secrets/DB_PASSWORD <<<'secret'
+#   sudo holdfast deliver . --version 1 --wait
+#
+# The template creates the compose file once. From then on the host's file is
+# the authority, and only the tag in it is changed.
+manifest_version: 1
+release_tag: "@RELEASE_TAG@"
+compose_file: /opt/app/compose.yml
+
+surfaces:
+  - id: stack
+    kind: persist_rendered
+    renderer: yaml
+    template: compose.yml.tpl
+    out: /opt/app/compose.yml
+    secret_surface: true
+    images:
+      registry.example/app/web: "{{RELEASE_TAG}}"
+    # Fetching first means that a registry that is down delays the upgrade, and does not fail it.
+    prepare: |
+      image=registry.example/app/web:$RELEASE_TAG
+      docker image inspect "$image" >/dev/null || docker pull "$image"
+    restart_unit_compose_service: web
+    notify: [start]
+
+actions:
+  # Starts whatever is not running yet, and leaves the rest alone.
+  start:
+    run: docker compose -f /opt/app/compose.yml up -d --no-recreate
+    fallback: docker-compose -f /opt/app/compose.yml up -d --no-recreate
+
+values:
+  WEB_PORT: {default: "8080"}
+
+health:
+  settle: 10s
+  timeout: 30s
+  checks:
+    - {id: web, http: "http://127.0.0.1:{{WEB_PORT}}/hostname"}
+
+state_schema:
+  version: 1
+  secret_keys: [DB_PASSWORD]

@@ -1,0 +1,1 @@
+APP_TOKEN={{APP_TOKEN | shell}}
