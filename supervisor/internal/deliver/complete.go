@@ -1,0 +1,105 @@
+package deliver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"holdfast/internal/proc"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+const (
+	versionTimeout = 30 * time.Second
+	// lintTimeout lets a slow host hash the largest release.
+	lintTimeout = 10 * time.Minute
+)
+
+// complete adds what the delivery lacks, and has the program judge the release.
+func (s *stage) complete(ctx context.Context) error {
+	var files []release.File
+	// A damaged program must not cost the host its release.
+	if v, _ := s.state.Intended(); s.from.release == "" && v.Release() != "" {
+		carried, err := releaseFiles(v.Dir)
+		if err != nil {
+			return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
+		}
+		files, s.from.release = carried, v.Release()
+	}
+	if s.from.program == "" {
+		s.from.program = s.workingProgram(ctx)
+		f, err := programFile(s.from.program)
+		if err != nil {
+			return report.Hint(fmt.Errorf("the host has no program for this release: %w", err), "give one with --program FILE")
+		}
+		files = append(files, f)
+	}
+	if len(files) > 0 {
+		if err := s.write(ctx, files); err != nil {
+			return err
+		}
+	}
+	err := s.try(ctx)
+	return cmp.Or(ctx.Err(), err)
+}
+
+// workingProgram returns the selected version's program, else the package's, else this one.
+func (s *stage) workingProgram(ctx context.Context) string {
+	if v, ok := s.state.Select(); ok {
+		if _, err := run(ctx, versionTimeout, v.Program(), "version"); err == nil {
+			return v.Program()
+		}
+	}
+	if _, err := run(ctx, versionTimeout, s.host.Program(), "version"); err == nil {
+		return s.host.Program()
+	}
+	self, _ := os.Executable()
+	return cmp.Or(self, s.host.Program())
+}
+
+// try runs the staged program, which may know fields of a manifest that this one does not.
+func (s *stage) try(ctx context.Context) error {
+	v := versions.Version{Dir: s.dir}
+	args, timeout := []string{v.Program(), "version"}, versionTimeout
+	if v.Release() != "" {
+		args, timeout = []string{v.Program(), "lint", v.Release()}, lintTimeout
+	}
+	printed, err := run(ctx, timeout, args...)
+	if v.Release() != "" {
+		printed = strings.ReplaceAll(printed, v.Release(), strings.TrimSuffix(s.from.release, "/"))
+	}
+	switch {
+	case err == nil:
+		for line := range strings.Lines(printed) {
+			if text, ok := strings.CutPrefix(line, "warning: "); ok {
+				s.warnings = append(s.warnings, report.Warnf("lint", "%s", strings.TrimSpace(text)))
+			}
+		}
+		return nil
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ETXTBSY):
+		return report.Hint(fmt.Errorf("cannot run a program in %s: %w", s.host.Versions(), err),
+			"if that disk is mounted noexec, mount it with exec, or move the versions with HOLDFAST_LIBEXEC")
+	case errors.Is(err, syscall.ENOEXEC), errors.Is(err, fs.ErrNotExist):
+		err = report.Hint(fmt.Errorf("%s cannot be executed on this host", s.from.program),
+			"check that it is whole, and a static build of holdfast for this processor")
+	case v.Release() != "" && proc.ExitCode(err) == 1 && printed != "":
+		err = report.Hint(fmt.Errorf("%s does not pass lint:\n%s", s.from.release, strings.TrimSpace(printed)), "nothing was delivered")
+	default:
+		err = report.Hint(fmt.Errorf("%s does not run: holdfast %s: %w", s.from.program, args[1], err), "nothing was delivered")
+	}
+	return report.BlameRelease(err)
+}
+
+func run(ctx context.Context, timeout time.Duration, args ...string) (string, error) {
+	// With no input given, os/exec opens /dev/null, which a chroot may lack.
+	printed, err := proc.Command{Args: args, Stdin: strings.NewReader(""), Timeout: timeout}.Output(ctx)
+	return string(printed), err
+}

@@ -1,0 +1,172 @@
+// Package deliver adds a version to a host.
+//
+// A delivery carries a program, a release or both, and takes what it lacks from
+// the selected version. It is put together and tried out beside the versions,
+// under a name that is none, so a refusal or a kill leaves the host as it was.
+// Deliveries run one at a time, so that each builds on the one before.
+package deliver
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"holdfast/internal/bundle"
+	"holdfast/internal/layout"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+// NotRunning is the code of the finding that says why a delivered version is not being tried.
+const NotRunning = "not-running"
+
+// Result says what a delivery did.
+type Result struct {
+	Version string `json:"version"`
+	// Changed is false if the host already had this.
+	Changed bool `json:"changed"`
+	// Findings are lint's warnings, and whatever keeps the version from running.
+	Findings []report.Finding `json:"findings"`
+}
+
+// Files delivers the release source in dir, the program at that path, or both.
+// With no name it takes the release's own tag or, failing that, the time.
+func Files(ctx context.Context, host layout.Layout, dir, program, name string) (Result, error) {
+	if name == "" {
+		name = defaultName(dir)
+	}
+	if err := versions.CheckName(name); err != nil {
+		return Result{}, err
+	}
+	var files []release.File
+	if dir != "" {
+		sealed, err := release.Seal(ctx, dir, name)
+		if err != nil {
+			return Result{}, err
+		}
+		files = inRelease(sealed)
+	}
+	if program != "" {
+		f, err := programFile(program)
+		if err != nil {
+			return Result{}, err
+		}
+		files = append(files, f)
+	}
+	return add(ctx, host, name, labels{program, dir}, func(s *stage) error { return s.write(ctx, files) })
+}
+
+func defaultName(dir string) string {
+	if dir != "" {
+		if r, err := release.Open(dir); err == nil && r.Tag != "" {
+			return r.Tag
+		}
+	}
+	return time.Now().UTC().Format("20060102-150405")
+}
+
+// Bundle delivers the bundle at path if one of the host's keys signed it. Unless
+// name is empty, the bundle must be of that version. An error that the same
+// bundle would cause again is marked as the release's fault.
+func Bundle(ctx context.Context, host layout.Layout, path, name string) (Result, error) {
+	keys, err := bundle.TrustedKeys(host)
+	if err != nil {
+		return Result{}, err
+	}
+	b, err := bundle.Open(ctx, path, keys)
+	if err != nil {
+		return Result{}, err
+	}
+	return unpack(ctx, host, b, path, name)
+}
+
+// UnsignedBundle is Bundle without the signature, for an operator who vouches for the file.
+func UnsignedBundle(ctx context.Context, host layout.Layout, path, name string) (Result, error) {
+	b, err := bundle.OpenUnsigned(ctx, path)
+	if err != nil {
+		return Result{}, err
+	}
+	return unpack(ctx, host, b, path, name)
+}
+
+func unpack(ctx context.Context, host layout.Layout, b *bundle.Bundle, path, name string) (Result, error) {
+	defer b.Close()
+	if name != "" && name != b.Version {
+		return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("%s is version %s, not %s", path, b.Version, name),
+			"a bundle's name is part of what was signed, and cannot be changed"))
+	}
+	var from labels
+	if b.HasProgram {
+		from.program = "the program in " + path
+	}
+	if b.HasRelease {
+		from.release = path + ":" + versions.ReleaseName
+	}
+	return add(ctx, host, b.Version, from, func(s *stage) error {
+		if err := s.room(b.UnpackedSize); err != nil {
+			return err
+		}
+		return b.Unpack(ctx, s.dir)
+	})
+}
+
+// add makes a version of what fill stages.
+func add(ctx context.Context, host layout.Layout, name string, from labels, fill func(*stage) error) (Result, error) {
+	s, done, err := open(ctx, host, from)
+	if err != nil {
+		return Result{}, err
+	}
+	defer done()
+	v, taken := s.state.Find(name)
+	if !taken {
+		if err := s.vacant(name); err != nil {
+			return Result{}, err
+		}
+	}
+	if err := fill(s); err != nil {
+		return Result{}, err
+	}
+	if taken {
+		// Only what the delivery carries counts: the rest depended on what was selected then.
+		if from.program != "" && !s.sameProgram(v.Dir) || from.release != "" && !s.sameRelease(v.Dir) {
+			return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("version %s is already here, with other content", name),
+				"a version never changes: deliver this under a new name"))
+		}
+		return s.result(name, false), nil
+	}
+	if err := s.complete(ctx); err != nil {
+		return Result{}, err
+	}
+	if err := s.store.Admit(ctx, s.dir, name); err != nil {
+		return Result{}, err
+	}
+	return s.result(name, true), nil
+}
+
+// vacant refuses a name that is no version, but is not free either.
+func (s *stage) vacant(name string) error {
+	if s.state.HasFailed(name) {
+		return report.Hint(fmt.Errorf("version %s has failed on this host before: %s", name, s.state.Failed[name]),
+			"deliver this under a new name, or forget the failure first with: holdfast retry %s", name)
+	}
+	for _, damaged := range s.state.Damaged {
+		if damaged.Name == name {
+			return nil
+		}
+	}
+	if _, err := os.Lstat(s.host.Versions(name)); err == nil {
+		return report.Hint(fmt.Errorf("%s is in the way: holdfast did not put it there, and it is not a whole version", s.host.Versions(name)),
+			"remove it, or deliver this under a new name")
+	}
+	return nil
+}
+
+func (s *stage) result(name string, changed bool) Result {
+	r := Result{Version: name, Changed: changed, Findings: append([]report.Finding{}, s.warnings...)}
+	if err := obstacle(s.store.Read(), name); err != nil {
+		r.Findings = append(r.Findings, report.FromError(report.Warning, NotRunning, err))
+	}
+	return r
+}

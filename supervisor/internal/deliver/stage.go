@@ -1,0 +1,191 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+const (
+	blockSize = 4 << 10
+	// headroom is left free, for the markers and the converge that a delivery brings on.
+	headroom  = 1 << 20
+	copyLimit = 30 * time.Minute
+)
+
+// labels say where the staged parts came from, for messages. An empty one is not staged.
+type labels struct{ program, release string }
+
+// stage is a version that is being put together.
+type stage struct {
+	host  layout.Layout
+	store versions.Store
+	// state is from after the last delivery ended.
+	state    versions.State
+	dir      string
+	from     labels
+	warnings []report.Finding
+}
+
+func open(ctx context.Context, host layout.Layout, from labels) (s *stage, done func(), err error) {
+	s = &stage{host: host, store: versions.On(host), from: from}
+	if s.dir, done, err = s.store.Stage(ctx); err != nil {
+		return nil, nil, err
+	}
+	if s.state, err = s.store.Stamp(ctx); err != nil {
+		done()
+		return nil, nil, err
+	}
+	return s, done, nil
+}
+
+func (s *stage) room(need int64) error {
+	free, err := durable.Free(s.dir)
+	if err == nil && free < uint64(need+headroom) {
+		err = report.Hint(fmt.Errorf("no room in %s: the version needs %d KiB, and %d KiB are free", s.host.Versions(), (need+headroom)>>10, free>>10),
+			"free some space on that disk, then deliver again")
+	}
+	return err
+}
+
+// write puts files, named by their paths in a version, on the stage and syncs them.
+func (s *stage) write(ctx context.Context, files []release.File) error {
+	report.Step(ctx, "copying the version", copyLimit)
+	var need int64
+	for _, f := range files {
+		need += (f.Size/blockSize + 1) * blockSize
+	}
+	if err := s.room(need); err != nil {
+		return err
+	}
+	dirs, seen := []string{s.dir}, map[string]bool{}
+	for _, f := range files {
+		for i, c := range f.Path {
+			if c != '/' || seen[f.Path[:i]] {
+				continue
+			}
+			seen[f.Path[:i]], dirs = true, append(dirs, filepath.Join(s.dir, f.Path[:i]))
+			if err := durable.Mkdir(dirs[len(dirs)-1], durable.Perm(0o755)); err != nil {
+				return err
+			}
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(durable.Parallel)
+	for _, f := range files {
+		group.Go(func() error { return s.writeFile(ctx, f) })
+	}
+	err := group.Wait()
+	for _, dir := range dirs {
+		if err == nil {
+			err = durable.SyncDir(dir)
+		}
+	}
+	return err
+}
+
+func (s *stage) writeFile(ctx context.Context, f release.File) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r, err := f.Open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	// Closing the source is what ends the copy of a large file early.
+	defer context.AfterFunc(ctx, func() { _ = r.Close() })()
+	perm := fs.FileMode(0o644)
+	if f.Executable {
+		perm = 0o755
+	}
+	return durable.Create(filepath.Join(s.dir, f.Path), r, durable.Perm(perm))
+}
+
+func diskFile(name, real string) (release.File, error) {
+	info, err := os.Stat(real)
+	if err != nil {
+		return release.File{}, err
+	}
+	open := func() (io.ReadCloser, error) { return durable.Open(real, release.FileLimit) }
+	return release.File{Path: name, Executable: info.Mode()&0o100 != 0, Size: info.Size(), Open: open}, nil
+}
+
+// programFile takes a program whatever its mode, since a download has lost it.
+func programFile(real string) (release.File, error) {
+	f, err := diskFile(versions.ProgramName, real)
+	if err == nil && f.Size == 0 {
+		err = errors.New(real + " is empty")
+	}
+	f.Executable = true
+	return f, report.Hint(err, "a program is a build of holdfast, such as bin/holdfast")
+}
+
+// releaseFiles lists the release of the version in dir, if it has one.
+func releaseFiles(dir string) ([]release.File, error) {
+	r := release.Release{Dir: versions.Version{Dir: dir}.Release()}
+	if r.Dir == "" {
+		return nil, nil
+	}
+	names, err := r.Files(".")
+	files := make([]release.File, len(names))
+	for i, name := range names {
+		if err == nil {
+			files[i], err = diskFile(name, filepath.Join(r.Dir, name))
+		}
+	}
+	return inRelease(files), err
+}
+
+func inRelease(files []release.File) []release.File {
+	for i := range files {
+		files[i].Path = path.Join(versions.ReleaseName, files[i].Path)
+	}
+	return files
+}
+
+// releaseHash covers the names, bytes and executable bits of the release of the version in dir.
+func releaseHash(dir string) (string, error) {
+	files, err := releaseFiles(dir)
+	if err != nil {
+		return "", err
+	}
+	var list strings.Builder
+	for _, f := range files {
+		sum, err := release.HashFile(filepath.Join(dir, f.Path))
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&list, "%s %t %q\n", sum, f.Executable, f.Path)
+	}
+	return release.Hash([]byte(list.String())), nil
+}
+
+func programHash(dir string) (string, error) {
+	return release.HashFile(filepath.Join(dir, versions.ProgramName))
+}
+
+// same reports whether hash gives one result for both. What cannot be read is like nothing.
+func same(hash func(string) (string, error), a, b string) bool {
+	sumA, errA := hash(a)
+	sumB, errB := hash(b)
+	return errA == nil && errB == nil && sumA == sumB
+}
+
+func (s *stage) sameProgram(dir string) bool { return same(programHash, s.dir, dir) }
+func (s *stage) sameRelease(dir string) bool { return same(releaseHash, s.dir, dir) }
