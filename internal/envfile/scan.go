@@ -119,11 +119,11 @@ func (s *scanner) quoted() (value string, closed bool) {
 			open = c
 		case c == open:
 			open = 0
-		case c == '\\' && open != '\'' && strings.HasPrefix(s.rest[1:], "\r\n"):
+		case open == '"' && strings.HasPrefix(s.rest, "\\\r\n"):
 			s.rest = s.rest[2:]
-		case c == '\\' && open != '\'' && strings.HasPrefix(s.rest[1:], "\n"):
+		case open == '"' && strings.HasPrefix(s.rest, "\\\n"):
 			s.rest = s.rest[1:]
-		case c == '\\' && open != '\'' && len(s.rest) > 1 && (open == 0 || strings.IndexByte("\"\\$`", s.rest[1]) >= 0):
+		case c == '\\' && open != '\'' && len(s.rest) > 1 && (strings.IndexByte("\"\\$`", s.rest[1]) >= 0 || open == 0 && s.rest[1] == '\''):
 			s.rest = s.rest[1:]
 			b.WriteByte(s.rest[0])
 		default:
@@ -135,7 +135,7 @@ func (s *scanner) quoted() (value string, closed bool) {
 
 func withoutComment(line string) string {
 	for i := 1; i < len(line); i++ {
-		if line[i] == '#' && strings.TrimRight(line[:i], blanks) != line[:i] {
+		if line[i] == '#' && len(strings.TrimRight(line[:i], blanks)) < i {
 			return line[:i]
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
-"strings"
+	"strings"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/envfile"
@@ -134,4 +134,3 @@ func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
 			"give it a default under values, or list it in state_schema.required_keys; for the literal text, write {{!%s}}", key))
 	}
 }
-

@@ -1,0 +1,134 @@
+// Package schemas holds JSON Schemas for editors. Its tests hold them to the parsers.
+package schemas
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"go.yaml.in/yaml/v4"
+
+	"holdfast/internal/config"
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+)
+
+func compile(t *testing.T, name string) *jsonschema.Schema {
+	t.Helper()
+	schema, err := jsonschema.NewCompiler().Compile(name + ".schema.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return schema
+}
+
+func TestSchemasHaveExactlyTheParsersFields(t *testing.T) {
+	var compare func(where string, s *jsonschema.Schema, typ reflect.Type)
+	compare = func(where string, s *jsonschema.Schema, typ reflect.Type) {
+		if s.Ref != nil {
+			s = s.Ref
+		}
+		switch typ.Kind() {
+		case reflect.Pointer:
+			compare(where, s, typ.Elem())
+		case reflect.Slice:
+			compare(where, s.Items2020, typ.Elem())
+		case reflect.Map:
+			item, _ := s.AdditionalProperties.(*jsonschema.Schema)
+			for pattern, matching := range s.PatternProperties {
+				if pattern.MatchString("KEY") {
+					item = matching
+				}
+			}
+			compare(where, item, typ.Elem())
+		case reflect.Struct:
+			left := maps.Clone(s.Properties)
+			for _, f := range reflect.VisibleFields(typ) {
+				if name := f.Tag.Get("yaml"); name == "" || name == "-" || f.Anonymous {
+					continue
+				} else if left[name] == nil {
+					t.Errorf("the schema lacks %s.%s", where, name)
+				} else {
+					compare(where+"."+name, left[name], f.Type)
+					delete(left, name)
+				}
+			}
+			if len(left) > 0 || s.AdditionalProperties != false {
+				t.Errorf("the schema of %s allows more than the parser: %v", where, slices.Collect(maps.Keys(left)))
+			}
+		}
+	}
+	compare("manifest", compile(t, "manifest"), reflect.TypeFor[manifest.Manifest]())
+	compare("config", compile(t, "config"), reflect.TypeFor[config.Config]())
+}
+
+func agree(t *testing.T, schema *jsonschema.Schema, text string, findings []report.Finding) {
+	t.Helper()
+	var doc any
+	if err := yaml.Load([]byte(text), &doc); err != nil {
+		t.Fatal(err)
+	}
+	if err := schema.Validate(doc); (err == nil) != (findings == nil) {
+		t.Errorf("%s\nthe schema says: %v\nthe parser says: %v", text, err, findings)
+	}
+}
+
+func TestManifestSchemaAndParserAgree(t *testing.T) {
+	schema := compile(t, "manifest")
+	var texts []string
+	examples, _ := filepath.Glob("../examples/*/manifest.yaml")
+	if len(examples) == 0 {
+		t.Fatal("no examples")
+	}
+	for _, name := range examples {
+		data, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		texts = append(texts, string(data))
+	}
+	// Every kind meets every field that only some kinds take.
+	for _, kind := range []string{
+		"kind: render_from_state, template: t, out: /a", "kind: persist_rendered, template: t, out: /a, secret_surface: true",
+		"kind: sync_verified, source: s/, out: /a/, checksum_source: S", "kind: network_apply, applier: sysctl, scope: net, template: t",
+		"kind: render_from_state", "kind: persist_rendered, out: /a", "kind: network_apply, applier: nftables", "kind: other",
+	} {
+		for _, field := range []string{
+			"x-note: 1", "other: 1", "out: /a", "template: t", "renderer: json", "placeholder_completeness: false", "sha_key: K", "sha_key: k",
+			"images: {a: 1}", "patch_only: [image_tags]", "source: s", "checksum_source: S", "accept: [a]", "writable_copy: true", "applier: a", "scope: a",
+			"mode: 644", "mode: '0644'", "mode: rw", "owner: 0", "group: g", "in_place: true", "gate: true", "timeout: 5s", "timeout: 5", "notify: a",
+			"restart_process: a", "when: {exists: /a}", "when: {value: A}", "when: {exists: /a, command: b}",
+		} {
+			if name, _, _ := strings.Cut(field, " "); !strings.Contains(kind, " "+name) {
+				texts = append(texts, "manifest_version: 1\nsurfaces: [{id: a, "+kind+", "+field+"}]")
+			}
+		}
+	}
+	for _, rest := range []string{
+		"surfaces:", "values: {A: {default: 1}, B: , x-c: 1}", "values: {a: {}}", "values: {A: {record: true}}", "actions: {a: {}}",
+		"actions: {a: {run: a, fallback: b}}", "health: {settle: 0, checks: [{id: a, unit: a}]}", "health: {checks: [{id: a}]}", "unmanaged: [{}]",
+	} {
+		texts = append(texts, "manifest_version: 1\n"+rest)
+	}
+	for _, text := range append(texts, "manifest_version: 2", "surfaces: []") {
+		_, findings := manifest.Parse("m", []byte(text))
+		agree(t, schema, text, findings)
+	}
+}
+
+func TestConfigSchemaAndParserAgree(t *testing.T) {
+	schema := compile(t, "config")
+	for _, text := range []string{
+		"{}", "interval: 1m30s", "interval: 60", "settle: 0", "other: 1", "x-other: 1", "release: local", "release: other", "checkout: a",
+		"{release: local, checkout: /a, on_event: cat, metrics_file: /m}", "feed:", "feed: {}", "feed: {url: 'ftp://h'}",
+		"feed: {url: 'https://h/a', channel: beta, interval: 1h, window: Sat, ca_file: /c, token_file: /t}",
+	} {
+		_, findings := config.Parse("c", []byte(text))
+		agree(t, schema, text, findings)
+	}
+}
