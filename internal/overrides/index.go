@@ -69,7 +69,7 @@ func (x *index) ships(name string) bool {
 
 // reads reports whether surface would use an override at name.
 func (x *index) reads(surface *manifest.Surface, name string) bool {
-	if !overridable(name) || !within(surface, name) {
+	if !overridable(name) || !within(surface, name) || name == surface.ChecksumSource {
 		return false
 	}
 	dir, ok := sourceDir(surface)
