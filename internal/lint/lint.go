@@ -18,6 +18,8 @@ import (
 
 type linter struct {
 	*release.Release
+	// dir is the directory as the user spelled it, for messages.
+	dir string
 	findings []report.Finding
 	// declared and secret hold the keys that the release names.
 	declared, secret map[string]bool
@@ -41,7 +43,11 @@ func Release(dir string) []report.Finding {
 	if m == nil {
 		return findings
 	}
-	l := &linter{Release: &release.Release{Dir: dir, Manifest: m}, findings: findings, lists: map[string]list{}}
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return append(findings, report.FromError(report.Error, "file", err))
+	}
+	l := &linter{Release: &release.Release{Dir: abs, Manifest: m}, dir: dir, findings: findings, lists: map[string]list{}}
 	l.declare()
 	for _, s := range m.Surfaces {
 		l.surface(s)
@@ -99,7 +105,7 @@ func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool)
 	return files, err == nil
 }
 
-func (l *linter) path(name string) string { return filepath.Join(l.Dir, name) }
+func (l *linter) path(name string) string { return filepath.Join(l.dir, name) }
 
 func (l *linter) errorAt(line int, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", l.path(manifest.FileName), line, fmt.Errorf(format, args...))

@@ -17,7 +17,8 @@ func TestEveryExampleIsFaultless(t *testing.T) {
 	err := filepath.WalkDir(testkit.Source("examples"), func(name string, _ fs.DirEntry, err error) error {
 		if filepath.Base(name) == manifest.FileName {
 			linted++
-			if findings := Release(filepath.Dir(name)); findings != nil {
+			t.Chdir(filepath.Dir(name))
+			if findings := Release("."); findings != nil {
 				t.Error(findings)
 			}
 		}
