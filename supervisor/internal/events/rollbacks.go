@@ -11,6 +11,8 @@ import (
 type Left struct {
 	Version, Reason string
 	Time            time.Time
+	// Untried marks one that was refused or revoked, which is a rollback only if it was running.
+	Untried bool
 }
 
 // Observe records each rollback that the markers show and the history does not,
@@ -26,10 +28,14 @@ func Observe(host layout.Layout, running string, pinned bool, left []Left) (roll
 		}
 		for _, l := range left {
 			if seen, ok := f.Noted[l.Version]; !ok || !seen.Equal(l.Time) {
-				if l.Version == running {
+				switch {
+				case l.Version == running:
 					continue // not left yet
+				case l.Untried && l.Version != f.Running:
+					f.add(Event{Time: l.Time, Kind: Failure, Version: l.Version, Message: l.Reason})
+				default:
+					record(l)
 				}
-				record(l)
 			}
 			noted[l.Version] = l.Time
 		}

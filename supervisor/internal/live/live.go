@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	fileName  = "status.json"
+	// FileName is the status's name in the run directory.
+	FileName  = "status.json"
 	sizeLimit = 16 << 20
 )
 
@@ -74,6 +75,10 @@ type Feed struct {
 	Read    time.Time `json:"read,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 	Error   string    `json:"error,omitempty"`
+	Next    string    `json:"next,omitempty"`
+	// Waiting is a version that will be taken, or left, once Why no longer holds.
+	Waiting string `json:"waiting,omitempty"`
+	Why     string `json:"why,omitempty"`
 }
 
 // Write publishes the supervisor's status.
@@ -85,14 +90,14 @@ func Write(host layout.Layout, s Status) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(host.Run(fileName), append(data, '\n'), 0o600)
+	return durable.WriteFile(host.Run(FileName), append(data, '\n'), 0o600)
 }
 
 // Read returns the status of the host's supervisor, and whether one runs. Of a
 // supervisor that has written nothing yet, it knows only PID and Version.
 func Read(host layout.Layout) (Status, bool) {
 	var s Status
-	if data, err := durable.ReadFile(host.Run(fileName), sizeLimit); err != nil || json.Unmarshal(data, &s) != nil {
+	if data, err := durable.ReadFile(host.Run(FileName), sizeLimit); err != nil || json.Unmarshal(data, &s) != nil {
 		s = Status{}
 	}
 	pid, version := find(host, s.PID)

@@ -1,0 +1,102 @@
+package loop
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/reconcile"
+	"holdfast/supervisor/internal/containers"
+	"holdfast/supervisor/internal/feed"
+	"holdfast/supervisor/internal/live"
+)
+
+// Clock spells a time as the host's operator reads it.
+func Clock(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
+
+// Findings is what the markers and the supervisor, if one runs, give to tell.
+// The log, the socket and the commands all take it from here.
+func Findings(host layout.Layout, st versions.State, status live.Status, running bool) (found []report.Finding) {
+	add := func(f report.Finding) { found = append(found, f) }
+	selected, some := st.Select()
+	for _, name := range failures(st) {
+		f := report.Warnf("version-failed", "version %s failed at %s: %s", name, Clock(versions.On(host).FailedAt(name)), st.Failed[name])
+		if st.Failed[name] == feed.RevokedReason {
+			add(f.Then("publish or deliver another release"))
+		} else {
+			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s", name))
+		}
+	}
+	for _, v := range st.Damaged {
+		add(report.Warnf("version-damaged", "the program of version %s is missing, empty or not executable", v.Name).
+			Then("deliver it again, or reinstall the package"))
+	}
+	if !running && st.Starts(selected.Name) >= versions.StartLimit && !st.HasFailed(selected.Name) {
+		add(report.Errorf("version-not-starting", "version %s does not start: %s", selected.Name, st.WhyLeaving(selected.Name)).
+			Then("see why with: journalctl -u holdfast\ngo back with: holdfast-rollback, or deliver a version that works"))
+	}
+	if st.Held() {
+		add(report.Warnf("held", "version %s is pinned and held, so no delivery runs", st.Pin).Then("let go with: holdfast-rollback --unpin"))
+	} else if some && st.Pin == selected.Name {
+		add(report.Infof("pinned", "version %s is pinned until the next delivery", st.Pin))
+	}
+	if st.Paused() {
+		add(report.Warnf("paused", "paused until %s: the supervisor changes nothing", Clock(st.PausedUntil)).Then("end the pause with: holdfast resume"))
+	}
+	switch {
+	case !some:
+	case !running && host.Rooted():
+		add(report.Infof("supervisor-stopped", "the supervisor is not running").
+			Then("start it with: %s=%s holdfast-launcher", layout.RootVar, report.Quote(host.Root)))
+	case !running:
+		add(report.Warnf("supervisor-stopped", "the supervisor is not running, so nothing is repaired, upgraded or rolled back").
+			Then("start it with: systemctl start holdfast\nif it will not start, go back with: holdfast-rollback"))
+	case status.Version != selected.Name:
+		add(report.Warnf("supervisor-not-selected", "the supervisor is not the selected version, %s", selected.Name).
+			Then("it stands aside after its converge, unless it is paused or cannot write its markers"))
+	}
+	if f := status.Feed; f.Error != "" {
+		add(report.Warnf("feed", "the feed: %s", f.Error).Then("%s", f.Next))
+	} else if f.Why == string(feed.OutsideWindow) {
+		add(report.Infof("feed-waiting", "version %s waits for the window", f.Waiting).Then("take it now with: holdfast update"))
+	} else if f.Waiting != "" {
+		add(report.Infof("feed-waiting", "the feed's news of version %s waits (%s)", f.Waiting, f.Why))
+	}
+	return found
+}
+
+// Containers names the containers that do not see the managed files.
+func Containers(ctx context.Context, host layout.Layout, o reconcile.Options, managed []string) []report.Finding {
+	if o.Release == o.Checkout {
+		o.Checkout = "" // it is the source, so what mounts it is up to date
+	}
+	return containers.Findings(ctx, host, o.Checkout, managed)
+}
+
+// Unseen returns those of a supervisor's findings that a command, whose own result is r, cannot find for itself.
+func Unseen(status live.Status, r reconcile.Result) []report.Finding {
+	// A plan shows that a change is outstanding, but not that it has failed.
+	outstanding := slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Code == "pending" || f.Code == "drift" })
+	return slices.DeleteFunc(slices.Clone(status.Findings), func(f report.Finding) bool {
+		return !strings.HasPrefix(f.Code, troublePrefix) && (f.Code != faultCode || !outstanding)
+	})
+}
+
+// failures returns the failed versions that still matter, newest first: those
+// that no later known-good has made history.
+func failures(st versions.State) (names []string) {
+	all := slices.Concat(st.Versions, st.Damaged)
+	good, _ := st.Find(st.KnownGood)
+	arrival := map[string]int64{}
+	for _, v := range all {
+		if st.HasFailed(v.Name) && (v.Arrival >= good.Arrival || v.Name == st.PreviousGood && st.Pin != "") {
+			arrival[v.Name] = v.Arrival
+		}
+	}
+	return slices.SortedFunc(maps.Keys(arrival), func(a, b string) int { return int(arrival[b] - arrival[a]) })
+}

@@ -1,0 +1,106 @@
+package loop
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/supervisor/internal/live"
+)
+
+// diskRefresh is how often a metrics file outside /run is written for its times
+// alone. It may be on a flash card, which a write a minute would wear out.
+const diskRefresh = time.Hour
+
+// exporter remembers the metrics file as it was last written.
+type exporter struct {
+	path, facts, times string
+	exported           time.Time
+}
+
+func (s *supervisor) export() error {
+	// Until then, the last supervisor's file says more than this one could.
+	if !s.ended && !s.paused {
+		return nil
+	}
+	path := s.Host.Path(s.Host.HostPath(s.config.MetricsFile))
+	facts, times := s.metrics()
+	inMemory := layout.Within(path, s.Host.Path("/run"))
+	_, missing := os.Stat(path)
+	if missing == nil && path == s.path && facts == s.facts && (times == s.times || !inMemory && time.Since(s.exported) < diskRefresh) {
+		return nil
+	}
+	if s.path != "" && s.path != path {
+		_ = durable.Remove(s.path) // or it would go on being served
+	}
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(path, []byte(facts+times), 0o644); err != nil {
+		return err
+	}
+	s.exporter = exporter{path, facts, times, time.Now()}
+	return nil
+}
+
+// metrics returns Prometheus's text format, with the times that move by themselves apart.
+// Version names, keys and hashes hold nothing that %q and that format spell differently.
+func (s *supervisor) metrics() (facts, times string) {
+	var b strings.Builder
+	head := func(name, help string) {
+		kind := "gauge"
+		if strings.HasSuffix(name, "_total") {
+			kind = "counter"
+		}
+		fmt.Fprintf(&b, "# HELP holdfast_%[1]s %[2]s\n# TYPE holdfast_%[1]s %[3]s\n", name, help, kind)
+	}
+	number := func(name, help string, value any) {
+		head(name, help)
+		if yes, ok := value.(bool); ok {
+			value = map[bool]int{true: 1}[yes]
+		}
+		fmt.Fprintf(&b, "holdfast_%s %d\n", name, value)
+	}
+	moment := func(name, help string, t time.Time) {
+		if !t.IsZero() {
+			number(name+"_timestamp_seconds", help, t.Unix())
+		}
+	}
+	st := s.status
+	stale := slices.DeleteFunc(slices.Clone(s.result.Findings), func(f report.Finding) bool { return f.Code != "override-stale" })
+	_, pinned := s.markers.Find(s.markers.Pin)
+
+	head("version_info", "The running version and the known-good one.")
+	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, s.markers.KnownGood)
+	number("trial", "Whether the running version is on trial.", st.OnTrial)
+	number("pinned", "Whether a version is pinned.", pinned)
+	number("paused", "Whether the supervisor is paused.", st.State == live.Paused)
+	number("rollbacks_total", "Versions that this host has left.", s.rollbacks)
+	if s.ended {
+		number("last_converge_success", "Whether the last converge worked.", s.fault == nil)
+	}
+	number("drift_files", "Hand edits that the last converge found.", drifted(s.result))
+	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", s.repairs)
+	number("stale_overrides", "Overrides whose file the release has since changed.", len(stale))
+	if st.Feed != (live.Feed{}) {
+		number("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
+	}
+	moment("feed_expiry", "When the feed's index expires.", st.Feed.Expires)
+	if len(s.hashes) > 0 {
+		head("config_hash_info", "The hash recorded for each sha_key.")
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.hashes)) {
+		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, s.hashes[key])
+	}
+	facts = b.String()
+	moment("last_converge", "When the last converge began.", st.Converge.Time)
+	moment("feed_read", "When the feed's index was last accepted.", st.Feed.Read)
+	return facts, b.String()[len(facts):]
+}

@@ -1,0 +1,94 @@
+package loop
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"holdfast/internal/config"
+	"holdfast/supervisor/internal/feed"
+)
+
+// poller follows the feed. What it delivers or revokes reaches the loop as
+// anyone else's would: through the markers.
+type poller struct {
+	client feed.Client
+	log    logger
+	news   chan<- struct{}
+	nudge  chan struct{}
+	// onTrial is set during a trial that is not blocked.
+	onTrial atomic.Bool
+
+	mu     sync.Mutex
+	feed   config.Feed
+	polled bool
+	result feed.Result
+	err    error
+}
+
+func newPoller(o Options, log logger, news chan<- struct{}) *poller {
+	p := &poller{log: log, news: news, nudge: make(chan struct{}, 1)}
+	p.client = feed.Client{Host: o.Host, Deliver: o.Deliver, OnTrial: p.onTrial.Load}
+	return p
+}
+
+// follow gives the poller its feed, which may be nil, and says what stands in a new version's way.
+func (p *poller) follow(cfg *config.Feed, onTrial, paused, held bool) {
+	p.onTrial.Store(onTrial)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if cfg == nil {
+		cfg = &config.Feed{}
+	}
+	why := p.result.Why
+	if p.feed != *cfg {
+		p.feed, p.polled, p.result, p.err = *cfg, false, feed.Result{}, nil
+		ring(p.nudge)
+	} else if why == feed.OnTrial && !onTrial || why == feed.Paused && !paused || why == feed.Held && !held {
+		p.result.Waiting, p.result.Why = "", ""
+		ring(p.nudge)
+	}
+}
+
+// hasPolled reports whether a poll of cfg has ended, however it went.
+func (p *poller) hasPolled(cfg *config.Feed) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return cfg == nil || p.polled && p.feed == *cfg
+}
+
+func (p *poller) last() (feed.Result, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.result, p.err
+}
+
+func (p *poller) run(ctx context.Context) {
+	var timer <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.nudge:
+		case <-timer:
+		}
+		p.mu.Lock()
+		cfg := p.feed
+		p.mu.Unlock()
+		if timer = nil; cfg.URL == "" {
+			continue
+		}
+		result, err := p.client.Poll(ctx, cfg)
+		if result.Taken != "" {
+			p.log.infof("feed-taken", "took version %s from the feed", result.Taken)
+		}
+		p.mu.Lock()
+		if p.feed == cfg && ctx.Err() == nil {
+			p.polled, p.result, p.err = true, result, err
+		}
+		p.mu.Unlock()
+		ring(p.news)
+		timer = time.After(result.Next)
+	}
+}

@@ -1,0 +1,174 @@
+package loop
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/fsnotify/fsnotify"
+
+	"holdfast/internal/layout"
+)
+
+// treeLimit bounds the entries watched in one tree. The interval covers the rest.
+const treeLimit = 10_000
+
+// watcher rings when a path that matters is touched. It watches directories,
+// since files are replaced. A ring is only a reason to look: snapshots tell
+// someone else's change from holdfast's own.
+type watcher struct {
+	notify  *fsnotify.Watcher
+	touched chan struct{}
+	matters atomic.Pointer[interest]
+}
+
+// interest is the paths that matter, with the directories on the way to them,
+// and the trees in which every path does.
+type interest struct {
+	paths map[string]bool
+	trees []string
+}
+
+func newWatcher() (*watcher, error) {
+	w := &watcher{touched: make(chan struct{}, 1)}
+	w.matters.Store(&interest{})
+	var err error
+	if w.notify, err = fsnotify.NewWatcher(); err == nil {
+		go w.listen()
+	}
+	return w, err
+}
+
+func (w *watcher) close() {
+	if w.notify != nil {
+		_ = w.notify.Close()
+	}
+}
+
+func (w *watcher) listen() {
+	for {
+		select {
+		case event, open := <-w.notify.Events:
+			if !open {
+				return
+			}
+			matters, path := w.matters.Load(), filepath.Clean(event.Name)
+			inTree := func(tree string) bool { return layout.Within(path, tree) }
+			anyName := matters.paths[filepath.Join(filepath.Dir(path), "*")]
+			if matters.paths[path] || !scratch(path) && (anyName || slices.ContainsFunc(matters.trees, inTree)) {
+				ring(w.touched)
+			}
+		case <-w.notify.Errors: // events were lost
+			ring(w.touched)
+		}
+	}
+}
+
+// watch replaces what is watched. A path that ends in * stands for all in its
+// directory. A missing directory is watched for from the nearest that is there.
+func (w *watcher) watch(paths, trees []string) (err error) {
+	if w.notify == nil {
+		return nil
+	}
+	matters, dirs := &interest{paths: map[string]bool{}, trees: trees}, map[string]bool{}
+	for _, path := range slices.Concat(paths, trees) {
+		dirs[filepath.Dir(path)] = true
+		for ; !matters.paths[path]; path = filepath.Dir(path) {
+			matters.paths[path] = true
+		}
+	}
+	w.matters.Store(matters)
+	for _, dir := range slices.Collect(maps.Keys(dirs)) {
+		for _, missing := os.Stat(dir); missing != nil && dir != "/"; _, missing = os.Stat(dir) {
+			delete(dirs, dir)
+			dir = filepath.Dir(dir)
+		}
+		dirs[dir] = true
+	}
+	for _, tree := range trees {
+		walk(tree, func(path string, isDir bool) {
+			if isDir {
+				dirs[path] = true
+			}
+		})
+	}
+	for _, dir := range w.notify.WatchList() {
+		if !dirs[dir] {
+			_ = w.notify.Remove(dir) // it may have gone by itself
+		}
+	}
+	for dir := range dirs {
+		if addErr := w.notify.Add(dir); addErr != nil && !errors.Is(addErr, fs.ErrNotExist) {
+			err = &fs.PathError{Op: "watch", Path: dir, Err: addErr}
+		}
+	}
+	return err
+}
+
+// scratch picks out holdfast's staged files, editors' swap files and git's own.
+func scratch(path string) bool {
+	name := filepath.Base(path)
+	return strings.HasPrefix(name, ".holdfast-") || name == ".git" || strings.HasSuffix(name, "~") ||
+		strings.HasPrefix(name, ".") && strings.HasPrefix(filepath.Ext(name), ".sw")
+}
+
+func walk(tree string, visit func(path string, isDir bool)) {
+	seen := 0
+	// The slash follows a link at the top. What cannot be read is the converge's to report.
+	_ = filepath.WalkDir(tree+"/", func(path string, entry fs.DirEntry, err error) error {
+		switch seen++; {
+		case seen > treeLimit:
+			return fs.SkipAll
+		case err != nil:
+		case !scratch(path):
+			visit(filepath.Clean(path), entry.IsDir())
+		case entry.IsDir():
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
+// stamp differs when a file does. It leaves out the change time, so that a file
+// which an undo put back is the file that it was.
+type stamp struct {
+	inode, links   uint64
+	size, modified int64
+	mode, uid, gid uint32
+}
+
+// snapshot holds the stamp of each path; a missing file's is zero.
+type snapshot map[string]stamp
+
+func takeSnapshot(paths, trees []string) snapshot {
+	s := make(snapshot, len(paths))
+	add := func(path string, _ bool) {
+		var st syscall.Stat_t
+		_ = syscall.Stat(path, &st)
+		if st.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+			st = syscall.Stat_t{Mode: st.Mode, Uid: st.Uid, Gid: st.Gid} // the rest moves with any file in it
+		}
+		s[path] = stamp{st.Ino, uint64(st.Nlink), st.Size, st.Mtim.Nano(), st.Mode, st.Uid, st.Gid} //nolint:unconvert // 32 bits on arm
+	}
+	for _, path := range paths {
+		add(path, false)
+	}
+	for _, tree := range trees {
+		walk(tree, add)
+	}
+	return s
+}
+
+// ring signals on a channel of capacity one, without waiting.
+func ring(bell chan<- struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}

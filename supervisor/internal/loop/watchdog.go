@@ -1,0 +1,58 @@
+package loop
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+)
+
+// allowance covers the unannounced work between two steps, on a slow host.
+const allowance = 15 * time.Second
+
+// watchdog tells systemd that the loop is alive for as long as it can know so:
+// while the step under way is inside its deadline.
+type watchdog struct {
+	mu       sync.Mutex
+	what     string
+	deadline time.Time
+}
+
+// begin starts a step, which ends the one before.
+func (w *watchdog) begin(what string, limit time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.what, w.deadline = what, time.Now().Add(limit+allowance)
+}
+
+func (w *watchdog) overdue(now time.Time) (what string, late bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.what, now.After(w.deadline)
+}
+
+// feed runs until ctx ends, if systemd asked for a watchdog.
+func (w *watchdog) feed(ctx context.Context, log logger) {
+	period, err := daemon.SdWatchdogEnabled(false)
+	if err != nil || period == 0 {
+		return
+	}
+	tick := time.NewTicker(period / 3)
+	defer tick.Stop()
+	for {
+		if what, late := w.overdue(time.Now()); late {
+			log.errorf("watchdog", "stuck while %s; leaving it to systemd's watchdog", what)
+		} else {
+			notify(daemon.SdNotifyWatchdog)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+	}
+}
+
+// notify tells systemd, if it is there. If it cannot be told, its own timeouts act.
+func notify(state string) { _, _ = daemon.SdNotify(false, state) }

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/supervisor/internal/deliver"
+	"holdfast/supervisor/internal/loop"
+)
+
+func init() { register(runCommand) }
+
+func runCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "run",
+		Short: "Be the supervisor; the launcher starts this",
+		Long: `Run keeps the host equal to this version's release, puts the version on trial, and
+follows the feed. SIGHUP asks for a converge.
+
+It exits 0 when it is stopped or another version is selected, and 1 when this
+version has failed its trial. Either way the init system starts the launcher again.`,
+		Example: "  systemctl start holdfast\n  HOLDFAST_ROOT=./host holdfast-launcher",
+		GroupID: groupHost,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return loop.Run(cmd.Context(), loop.Options{
+				Host:   a.host,
+				Status: func() any { return a.status() },
+				Check:  func(ctx context.Context) any { return a.checkVerdict(ctx) },
+				Deliver: func(ctx context.Context, path string) error {
+					_, err := deliver.Bundle(ctx, a.host, path, "")
+					return err
+				},
+			})
+		},
+	}
+}

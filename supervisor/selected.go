@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"holdfast/internal/config"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/reconcile"
+	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/loop"
+)
+
+// selected returns what this host converges to, and the warnings about its config.yaml.
+func (a *app) selected() (reconcile.Options, []report.Finding, error) {
+	cfg, findings := config.Load(a.host)
+	if err := report.Err(findings); err != nil {
+		return reconcile.Options{Root: a.host.Root}, nil, err
+	}
+	v, _ := versions.On(a.host).Read().Select()
+	return loop.EngineOptions(a.host, cfg, v.Release()), findings, nil
+}
+
+// hostFindings returns what there is to tell beside the engine's result r.
+func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result) []report.Finding {
+	found := loop.Containers(ctx, a.host, o, r.Paths)
+	st := versions.On(a.host).Read()
+	var status live.Status
+	var running bool
+	if len(st.Versions) > 0 { // or nothing is expected to run, and looking for it is the dearest part
+		status, running = live.Read(a.host)
+	}
+	return slices.Concat(found, loop.Unseen(status, r), loop.Findings(a.host, st, status, running))
+}
+
+// noteConverge adds a command's converge to the history, if it changed something or failed.
+func (a *app) noteConverge(r reconcile.Result, fault error) {
+	if fault == nil && len(r.Changes) == 0 {
+		return
+	}
+	v, _ := versions.On(a.host).Read().Select()
+	_, _ = loop.Record(a.host, v.Name, r, fault) // the command's own outcome is what matters
+}
+
+// checkVerdict is the control socket's answer to a check.
+func (a *app) checkVerdict(ctx context.Context) any {
+	o, findings, err := a.selected()
+	var result reconcile.Result
+	if err != nil {
+		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))
+	} else {
+		result = reconcile.Check(ctx, o)
+	}
+	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result))...)
+	return struct {
+		OK       bool             `json:"ok"`
+		Findings []report.Finding `json:"findings"`
+	}{report.Err(findings) == nil, findings}
+}

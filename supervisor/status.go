@@ -1,0 +1,185 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/loop"
+)
+
+// These keep the status to one screen.
+const (
+	versionsShown = 6
+	findingsShown = 5
+	messageShown  = 400
+)
+
+func init() { register(statusCommand) }
+
+func statusCommand(a *app) *cobra.Command {
+	return a.reports(&cobra.Command{
+		Use:   "status",
+		Short: "Say what runs, what failed and why, and what to do next",
+		Long: `Status reads the markers and asks nothing of the selected version, so it works
+when that is broken. It exits 0 whatever it finds; for a verdict, use check.`,
+		Example: "  holdfast status\n  holdfast status --json",
+		GroupID: groupHost,
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			// To another user, a supervisor that runs would look like none.
+			if f, err := os.Open(a.host.Run(live.FileName)); errors.Is(err, fs.ErrPermission) {
+				return err
+			} else if err == nil {
+				_ = f.Close()
+			}
+			if a.json {
+				return printJSON(a.status())
+			}
+			a.status().print()
+			return nil
+		},
+	})
+}
+
+// hostStatus is status --json, and the control socket's answer.
+type hostStatus struct {
+	Running      bool        `json:"running"`
+	Supervisor   live.Status `json:"supervisor,omitzero"`
+	Selected     string      `json:"selected"`
+	KnownGood    string      `json:"known_good"`
+	PreviousGood string      `json:"previous_good"`
+	Pinned       string      `json:"pinned"`
+	Hold         bool        `json:"hold"`
+	PausedUntil  time.Time   `json:"paused_until,omitzero"`
+	// Versions are those on the host, and Failed those that were left, retired ones too. Both are newest first.
+	Versions []string         `json:"versions"`
+	Failed   []failedVersion  `json:"failed"`
+	Findings []report.Finding `json:"findings"`
+}
+
+type failedVersion struct {
+	Version string    `json:"version"`
+	Reason  string    `json:"reason"`
+	Time    time.Time `json:"time"`
+}
+
+func (a *app) status() hostStatus {
+	supervisor, running := live.Read(a.host)
+	store := versions.On(a.host)
+	st := store.Read()
+	selected, some := st.Select()
+	s := hostStatus{
+		Running: running, Supervisor: supervisor, Selected: selected.Name,
+		KnownGood: st.KnownGood, PreviousGood: st.PreviousGood, Pinned: st.Pin, Hold: st.Held(),
+		Versions: []string{}, Failed: []failedVersion{}, Findings: []report.Finding{},
+	}
+	if st.Paused() {
+		s.PausedUntil = st.PausedUntil
+	}
+	for _, v := range st.Versions {
+		s.Versions = append(s.Versions, v.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(st.Failed)) {
+		s.Failed = append(s.Failed, failedVersion{name, st.Failed[name], store.FailedAt(name)})
+	}
+	slices.SortStableFunc(s.Failed, func(a, b failedVersion) int { return b.Time.Compare(a.Time) })
+	s.Findings = append(append(s.Findings, supervisor.Findings...), loop.Findings(a.host, st, supervisor, running)...)
+	if !some || selected.Release() == "" && supervisor.Release == "" {
+		s.Findings = append(s.Findings, report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR"))
+	}
+	order := []report.Severity{report.Error, report.Warning, report.Info}
+	slices.SortStableFunc(s.Findings, func(a, b report.Finding) int {
+		return slices.Index(order, a.Severity) - slices.Index(order, b.Severity)
+	})
+	return s
+}
+
+func (s hostStatus) print() {
+	row := func(label, colour, text string) {
+		if text != "" {
+			fmt.Println(paint(bold, fmt.Sprintf("%-11s", label)), paint(colour, text))
+		}
+	}
+	sup := s.Supervisor
+	if s.Running {
+		colours := map[live.State]string{live.Good: green, live.Blocked: red, live.Failed: red}
+		sup.Reason = "" // it is the first finding
+		row("running", cmp.Or(colours[sup.State], yellow), loop.Headline(sup))
+		row("supervisor", "", strings.TrimSuffix(fmt.Sprintf("pid %d, since %s", sup.PID, when(sup.Started)), ", since "))
+	} else {
+		row("running", red, "nothing")
+	}
+	if sup.Release != sup.Version {
+		row("release", "", sup.Release)
+	}
+	if c := sup.Converge; c.Result != "" {
+		row("converge", "", c.Result+", "+when(c.Time))
+	}
+	if f := sup.Feed; !f.Read.IsZero() {
+		row("feed", "", "read "+when(f.Read)+"; expires "+f.Expires.Local().Format(time.DateOnly))
+	}
+	label := "versions"
+	for _, name := range s.Versions[:min(len(s.Versions), versionsShown)] {
+		row(label, "", name+s.roles(name))
+		label = ""
+	}
+	if more := len(s.Versions) - versionsShown; more > 0 {
+		row("", "", fmt.Sprintf("and %d older", more))
+	}
+	shown := slices.Clone(s.Findings[:min(len(s.Findings), findingsShown)])
+	cut := len(shown) < len(s.Findings)
+	for i, f := range shown {
+		if shown[i].Message = report.OneLine(f.Message); len(shown[i].Message) > messageShown {
+			// A command's last words are usually the ones that matter.
+			m := shown[i].Message
+			shown[i].Message, cut = strings.ToValidUTF8(m[:messageShown/2]+" ... "+m[len(m)-messageShown/2:], ""), true
+		}
+	}
+	if len(shown) > 0 {
+		say("")
+	}
+	if printFindings(shown); cut {
+		say("there is more; see all of it with: holdfast status --json")
+	}
+}
+
+func (s hostStatus) roles(name string) string {
+	var roles []string
+	for _, role := range [][2]string{{s.Selected, "selected"}, {s.Pinned, "pinned"}, {s.KnownGood, "known-good"}, {s.PreviousGood, "previous-good"}} {
+		if role[0] == name {
+			roles = append(roles, role[1])
+		}
+	}
+	if slices.ContainsFunc(s.Failed, func(f failedVersion) bool { return f.Version == name }) {
+		roles = append(roles, "failed")
+	}
+	if len(roles) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(roles, ", ") + ")"
+}
+
+// when spells a past time, and how long ago that is.
+func when(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	age := max(0, time.Since(t))
+	ago := fmt.Sprintf("%d days", age/(24*time.Hour))
+	if age < 48*time.Hour {
+		ago = age.Round(time.Second).String()
+	}
+	return loop.Clock(t) + " (" + ago + " ago)"
+}
