@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,7 +37,7 @@ func (l *linter) synced(s *manifest.Surface) {
 		if out := path.Join(s.Out, strings.TrimPrefix(name, s.Source)); manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
 			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
 		}
-		if sums != nil {
+		if sums != nil && name != s.ChecksumSource {
 			l.add(s, report.Error, "checksum", l.verify(s, sums, name))
 		}
 	}
@@ -44,7 +45,9 @@ func (l *linter) synced(s *manifest.Surface) {
 
 func (l *linter) verify(s *manifest.Surface, sums list, name string) error {
 	const again = "if the file is right, write the list again with sha256sum"
-	want := sums[name]
+	// A list may name a file from the top of the release, from its own directory, or from the source's.
+	from := func(file string) string { return sums[strings.TrimPrefix(name, path.Dir(file)+"/")] }
+	want := cmp.Or(sums[name], from(s.ChecksumSource), from(s.Source))
 	if want == "" {
 		if s.ChecksumSource == release.SumsName && sums[manifest.FileName] == "" {
 			return nil // a source's list is for its downloads, and delivery adds the rest

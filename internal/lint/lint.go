@@ -19,7 +19,7 @@ import (
 type linter struct {
 	*release.Release
 	// dir is the directory as the user spelled it, for messages.
-	dir string
+	dir      string
 	findings []report.Finding
 	// declared and secret hold the keys that the release names.
 	declared, secret map[string]bool

@@ -69,6 +69,7 @@ surfaces:
 		{firewall, files{"t": "flush ruleset\ntable inet app { {{DOMAIN}} }"}, []string{"error: t:1: this statement reaches outside"}},
 		{"kind: network_apply, applier: sysctl, scope: net, template: t", files{"t": "vm.a = {{PORT}}"}, []string{"error: t:1: the key is outside"}},
 		{synced + "source: d/", files{"d/a": "x"}, nil},
+		{"kind: sync_verified, checksum_source: d/SUMS, out: /a, source: d/", files{"d/a": "x", "d/SUMS": sum + "  ./a"}, nil},
 		{synced + "source: d/", files{"d/a": "x", "d/b": "y", "d/c": "z", "SHA256SUMS": sum + "  d/a\r\n" + sum + " *d/b\r\n" + sum + "  manifest.yaml"}, []string{
 			"error: d/b does not match its checksum", "error: manifest.yaml:5: SHA256SUMS does not list d/c",
 		}},

@@ -126,7 +126,7 @@ var faults = map[string]string{
 	persist + "renderer: yaml":                                                   "need a template",
 	"kind: sync_verified, source: s, out: /a":                                    "needs checksum_source",
 	sync + "source: 'ftp://h/s', out: /a":                                        "only http://",
-	sync + "source: 'https://h/s', out: /a/":                                     "a URL is one file",
+	sync + "source: 'https://h/s', out: /a/, accept: [a]":                        "only to a directory of the release",
 	sync + "source: s, out: /a, accept: [a]":                                     "only to a directory",
 	sync + "source: s/, out: /a, accept: ['[']":                                  "not a valid pattern",
 	network + "applier: nftables":                                                "needs scope",

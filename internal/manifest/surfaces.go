@@ -175,16 +175,16 @@ func synced(at place, s *Surface) {
 		if s.Out != "" && (s.IsDirectory() || strings.HasSuffix(s.Source, "/")) {
 			s.Source, s.Out = clean(s.Source+"/"), s.Out+"/"
 		}
-	} else if s.Source != "" && (s.IsDirectory() || strings.HasSuffix(s.Source, "/")) {
-		at.Key("source").Errorf("a URL is one file, so neither it nor out may end in a slash")
+	} else if s.Out != "" && strings.HasSuffix(s.Source, "/") {
+		s.Out += "/"
 	}
 	if s.ChecksumSource == "" {
 		at.Key("checksum_source").Errorf("%s needs checksum_source\nfor files of the release, that is SHA256SUMS, which delivery writes", s.Kind)
 	} else if !IsURL(s.ChecksumSource) {
 		s.ChecksumSource = path.Clean(releasePath(at, "checksum_source", s.ChecksumSource))
 	}
-	if len(s.Accept) > 0 && !s.IsDirectory() {
-		at.Key("accept").Errorf("accept applies only to a directory\nend source and out with a slash")
+	if len(s.Accept) > 0 && (!s.IsDirectory() || IsURL(s.Source)) {
+		at.Key("accept").Errorf("accept applies only to a directory of the release\nend source and out with a slash")
 	}
 	for i, pattern := range s.Accept {
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {

@@ -13,9 +13,7 @@ import (
 // as "FAMILY TABLE". Only a top-level statement can name a table, so each must
 // name that one or define a variable; what is inside braces is for nft to judge.
 func CheckNftables(name, scope string, rules []byte) error {
-	if i := max(bytes.IndexByte(rules, '\r'), bytes.Index(rules, []byte(bom))); i >= 0 {
-		return report.Hint(errorAt(name, lineAt(rules, i), "nft cannot read a carriage return or a byte-order mark"), "save it with Unix line ends, as plain UTF-8")
-	}
+	rules = NftablesText(rules)
 	var (
 		faults       []error
 		words        []string
@@ -61,6 +59,11 @@ func CheckNftables(name, scope string, rules []byte) error {
 		faults = append(faults, errorAt(name, 1, "the rules do not declare the table %s", scope))
 	}
 	return errors.Join(faults...)
+}
+
+// NftablesText returns rules as nft reads them, with no byte-order mark and with Unix line ends.
+func NftablesText(rules []byte) []byte {
+	return bytes.ReplaceAll(bytes.TrimPrefix(rules, []byte(bom)), []byte("\r\n"), []byte("\n"))
 }
 
 // nftToken returns the length of the token that text starts with, or -1 for a

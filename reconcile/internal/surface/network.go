@@ -86,9 +86,7 @@ func nftables(s *manifest.Surface, rules []byte) ([]Want, error) {
 	scope := strings.Join(strings.Fields(s.Scope), " ")
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
 	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
-	// nft takes neither a byte-order mark nor carriage returns.
-	text := strings.ReplaceAll(strings.TrimPrefix(string(rules), "\ufeff"), "\r\n", "\n")
-	script := []byte(system.TableScript(scope, text))
+	script := []byte(system.TableScript(scope, string(render.NftablesText(rules))))
 	return []Want{
 		{Driver: txn.File, Target: file, Data: script, Internal: true},
 		{Driver: txn.Nftables, Target: scope, Data: script},
