@@ -57,6 +57,10 @@ func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
 		c.Dir = s.Dir
 	}
 	c.Env = slices.Concat(s.Env, c.Env)
+	if s.Host.Rooted() {
+		// A root that came from Options is not in this process's environment.
+		c.Env = append(c.Env, layout.RootVar+"="+s.Host.Root)
+	}
 	if secret {
 		c.Env = append(c.Env, s.SecretEnv...)
 	}
