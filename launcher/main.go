@@ -61,18 +61,19 @@ func launch(host layout.Layout) error {
 		switch {
 		case errors.Is(err, syscall.ETXTBSY):
 			l.Uncount(ctx, v.Name)
-			l.Busy = append(l.Busy, v.Name)
+			l.Skip = append(l.Skip, v.Name)
 		case !report.ReleaseAtFault(report.BlameRelease(err)):
 			l.Uncount(ctx, v.Name)
 			time.Sleep(lastPause)
 			return errors.New("that is the host's fault, so the start is not counted")
-		case slices.Contains(unstartable, v.Name):
-			// If the markers cannot be written, no count has grown to make a pause.
-			time.Sleep(firstPause)
-			return report.Hint(errors.New("no version can be started"), "reinstall the package, or deliver a version that works")
-		default:
+		case !slices.Contains(unstartable, v.Name):
 			l.Unstartable(ctx, v.Name, errors.Unwrap(err))
 			unstartable = append(unstartable, v.Name)
+		case l.Writable() != nil:
+			// Its failure cannot be recorded, and whatever starts instead will stay.
+			l.Skip = append(l.Skip, v.Name)
+		default:
+			return report.Hint(errors.New("no version can be started"), "reinstall the package, or deliver a version that works")
 		}
 	}
 }

@@ -34,17 +34,22 @@ func (s Store) Stamp(ctx context.Context) (State, error) {
 	return s.Read(), err
 }
 
-func (s Store) stampCopies(st State) error {
+func (s Store) stampCopies(st State) (err error) {
 	next := st.nextArrival()
 	for _, v := range slices.Backward(st.Versions) {
 		if v.Arrival == 0 {
-			if err := s.stamp(st, v, next); err != nil {
-				return err
-			}
+			err = errors.Join(err, s.stamp(st, v, next))
 			next++
 		}
 	}
-	return nil
+	return err
+}
+
+// stamped returns the state once copies are stamped. One that cannot be, such
+// as a read-only mount, must not keep every later version out.
+func (s Store) stamped(st State) State {
+	_ = s.stampCopies(st) // the launcher and the supervisor report it
+	return s.Read()
 }
 
 // stamp gives v its counter. The pin goes first, or a kill would strand v behind
@@ -157,9 +162,9 @@ func (s Store) arrive(ctx context.Context, name string, do func(State) error) er
 		return err
 	}
 	return s.locked(ctx, func(st State) error {
-		if err := errors.Join(s.stampCopies(st), s.clearCount(st, name)); err != nil {
+		if err := s.clearCount(st, name); err != nil {
 			return err
 		}
-		return do(s.Read())
+		return do(s.stamped(st))
 	})
 }

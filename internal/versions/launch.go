@@ -22,8 +22,8 @@ const (
 type Launch struct {
 	Store
 	Log func(format string, args ...any)
-	// Busy names versions to pass over without blame, since someone is writing their program.
-	Busy []string
+	// Skip names versions to pass over without blame, such as one whose program is being written.
+	Skip []string
 }
 
 // Next leaves the selected version if it has used up its starts, and counts a
@@ -131,7 +131,7 @@ func (st State) fallback(v Version) Version {
 
 func (l Launch) read() State {
 	st := l.Read()
-	st.Versions = slices.DeleteFunc(st.Versions, func(v Version) bool { return slices.Contains(l.Busy, v.Name) })
+	st.Versions = slices.DeleteFunc(st.Versions, func(v Version) bool { return slices.Contains(l.Skip, v.Name) })
 	return st
 }
 

@@ -49,10 +49,7 @@ func (s Store) Retry(ctx context.Context, name string) (forgot string, err error
 		}
 	}
 	err = s.locked(ctx, func(st State) error {
-		if err := s.stampCopies(st); err != nil {
-			return err
-		}
-		if st = s.Read(); name == "" && len(st.Versions) > 0 {
+		if st = s.stamped(st); name == "" && len(st.Versions) > 0 {
 			name = st.Versions[0].Name
 		}
 		v, here := st.Find(name)

@@ -22,18 +22,18 @@ func (s Store) Retire(ctx context.Context, running string) (retired []string, er
 		if _, ok := st.Find(running); !ok || st.KnownGood != running {
 			return nil
 		}
+		// One version that cannot be moved must not let the others fill the disk.
+		var errs []error
 		for _, v := range st.retirable() {
 			if err := s.renameAway(v.Name); err != nil {
-				return err
+				errs = append(errs, err)
+			} else {
+				retired = append(retired, v.Name)
 			}
-			retired = append(retired, v.Name)
 		}
-		return nil
+		return errors.Join(errs...)
 	})
-	if err != nil {
-		return retired, err
-	}
-	return retired, errors.Join(s.Sweep(ctx), s.KeepReserve())
+	return retired, errors.Join(err, s.Sweep(ctx), s.KeepReserve())
 }
 
 // renameAway makes a version vanish at once. Sweep deletes it.

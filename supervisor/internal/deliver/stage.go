@@ -47,10 +47,7 @@ func open(ctx context.Context, host layout.Layout, from labels) (s *stage, done 
 	if s.dir, done, err = s.store.Stage(ctx); err != nil {
 		return nil, nil, err
 	}
-	if s.state, err = s.store.Stamp(ctx); err != nil {
-		done()
-		return nil, nil, err
-	}
+	s.state = s.store.Read()
 	return s, done, nil
 }
 
