@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -128,7 +127,8 @@ func (s *supervisor) conclude(ctx context.Context, r reconcile.Result, err error
 // record adds a converge that changed or failed to the log and the history.
 func (s *supervisor) record(r reconcile.Result, fault error) int64 {
 	if fault != nil {
-		s.logNew(append(slices.Clip(s.logged), faultFinding(fault)))
+		s.log.log(faultFinding(fault))
+		s.logged = append(s.logged, faultFinding(fault))
 	} else if len(r.Changes) > 0 {
 		s.log.infof("converge", "%s", describe(r))
 	}

@@ -28,7 +28,7 @@ const (
 type program struct {
 	versions.Version
 	path string
-	// file is its identity at the start, or nil.
+	// file is its identity at the start. If that is unknown, any file counts as another.
 	file fs.FileInfo
 }
 
@@ -49,8 +49,10 @@ func (s *supervisor) identify() {
 		s.self.Name, s.self.Dir = name, s.Host.Versions(name)
 	}
 	var err error
-	s.self.file, err = os.Stat("/proc/self/exe")
-	s.trouble("identity", "tell whether this program gets replaced", err)
+	if s.self.file, err = os.Stat("/proc/self/exe"); err != nil {
+		s.trouble("own-file", "be sure which file this program was started from", err)
+		s.self.file, _ = os.Stat(path)
+	}
 	s.undone, s.undoneSaved = readUndone(s.Host, s.self.Name), true
 }
 
@@ -139,11 +141,8 @@ func (s *supervisor) superseded() string {
 		}
 		return "version " + v.Name + " is selected"
 	}
-	if s.self.file == nil {
-		return ""
-	}
 	now, err := os.Stat(s.self.path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && s.self.file != nil {
 		return "this program has been removed"
 	}
 	if s.trouble("identity", "tell whether this program has been replaced", err); err == nil && !os.SameFile(now, s.self.file) {

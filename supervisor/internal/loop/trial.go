@@ -51,7 +51,9 @@ func (s *supervisor) judge(ctx context.Context) error {
 	s.dog.begin("judging the trial", stepLimit)
 	if !s.onTrial() {
 		s.judgeAt, s.sick = time.Time{}, nil
-		s.tidy(ctx)
+		// A kill may have come between the pass and the retire. But a later version
+		// that failed stays until the next pass, for holdfast retry.
+		s.tidy(ctx, len(s.markers.Versions) > 0 && s.markers.Versions[0].Name == s.self.Name)
 		return nil
 	}
 	if s.mustLeave(s.fault) {
@@ -166,19 +168,25 @@ func (s *supervisor) pass(ctx context.Context) error {
 	s.log.infof("known-good", "version %s passed its trial, and is known-good", s.self.Name)
 	_, err := events.Record(s.Host, e)
 	s.trouble("record", "add to the history", err)
-	s.markers = s.store.Read()
-	s.tidy(ctx)
+	s.markers, s.retired = s.store.Read(), false
+	s.tidy(ctx, true)
 	return nil
 }
 
-// tidy follows a pass, and every start of a known-good version, in case a kill came between.
-func (s *supervisor) tidy(ctx context.Context) {
+// tidy is what a known-good version does once.
+func (s *supervisor) tidy(ctx context.Context, retire bool) {
 	s.clearCount(ctx)
 	if s.retired || s.paused || s.fault != nil || s.self.Name == "" {
 		return
 	}
 	s.dog.begin("retiring old versions", 10*time.Minute)
-	names, err := s.store.Retire(ctx, s.self.Name)
+	var names []string
+	var err error
+	if retire {
+		names, err = s.store.Retire(ctx, s.self.Name)
+	} else {
+		err = s.store.Sweep(ctx)
+	}
 	if len(names) > 0 {
 		s.log.infof("retired", "retired %s", strings.Join(names, ", "))
 	}
