@@ -156,7 +156,7 @@ func (s Store) Restamp(ctx context.Context, name string) error {
 	})
 }
 
-// arrive runs do once name has no count and nothing unstamped could outrank it.
+// arrive runs do, which makes name the newest, with name's count cleared and copies stamped.
 func (s Store) arrive(ctx context.Context, name string, do func(State) error) error {
 	if err := CheckName(name); err != nil {
 		return err
@@ -165,6 +165,13 @@ func (s Store) arrive(ctx context.Context, name string, do func(State) error) er
 		if err := s.clearCount(st, name); err != nil {
 			return err
 		}
-		return do(s.stamped(st))
+		if err := do(s.stamped(st)); err != nil {
+			return err
+		}
+		// Only a copy that cannot be stamped still outranks name, and it came first.
+		if st = s.Read(); !st.selects(name) && !st.Hold && !st.HasFailed(name) {
+			return s.write(pinFile, name)
+		}
+		return nil
 	})
 }

@@ -58,7 +58,7 @@ func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
 		l.Log("cannot write the markers, so %s starts uncounted: %v", v.Name, err)
 		return v, starts, true
 	}
-	_ = l.KeepReserve() // on a nearly full disk there is nothing to do about it
+	_ = l.keepReserve() // on a nearly full disk there is nothing to do about it
 	return v, starts, true
 }
 

@@ -16,7 +16,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,12 +47,6 @@ const (
 	reasonLimit = 2 << 10
 	lockWait    = 30 * time.Second
 )
-
-// IsMarker reports whether a name in the state directory is a marker that can
-// change the selection or the pause. Watchers need no others, but for failed/*.
-func IsMarker(name string) bool {
-	return slices.Contains([]string{goodFile, pinFile, holdFile, pauseFile, failedDir}, name)
-}
 
 // ValidName reports whether name matches [A-Za-z0-9][A-Za-z0-9._+~-]{0,127}.
 func ValidName(name string) bool {

@@ -33,7 +33,7 @@ func (s Store) Retire(ctx context.Context, running string) (retired []string, er
 		}
 		return errors.Join(errs...)
 	})
-	return retired, errors.Join(err, s.Sweep(ctx), s.KeepReserve())
+	return retired, errors.Join(err, s.Sweep(ctx), s.keepReserve())
 }
 
 // renameAway makes a version vanish at once. Sweep deletes it.

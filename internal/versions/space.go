@@ -36,9 +36,8 @@ func (s Store) Writable() error {
 	return errors.Join(durable.Create(probe, filler(), durable.Perm(0o600)), durable.Remove(probe))
 }
 
-// KeepReserve puts the reserve back if a rollback has used it. The launcher
-// and Retire call it; it writes nothing while the reserve is there.
-func (s Store) KeepReserve() error {
+// keepReserve puts the reserve back if a rollback has used it.
+func (s Store) keepReserve() error {
 	if info, err := os.Stat(s.host.State(reserveFile)); err == nil && info.Size() >= reserveSize {
 		return nil
 	}
