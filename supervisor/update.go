@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/config"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/supervisor/internal/deliver"
+	"holdfast/supervisor/internal/feed"
+)
+
+func init() { register(updateCommand) }
+
+type updateResult struct {
+	feed.Result
+	// Passed is absent unless --wait followed a trial.
+	Passed *bool  `json:"passed,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+func updateCommand(a *app) *cobra.Command {
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "update",
+		Short: "Take what the feed offers now, whatever the window",
+		Long: `Update reads the feed, leaves what it has revoked, and takes the newest release
+whose rollout includes this host. It does not wait for the window or for a trial
+to end, but a pause or a hold stops it.`,
+		Example: "  holdfast update --wait",
+		GroupID: groupVersion,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out, err := a.update(cmd.Context(), wait)
+			if !a.json {
+				return err
+			} else if err != nil {
+				out.Reason = err.Error()
+			}
+			return errors.Join(err, printJSON(out))
+		},
+	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "follow the trial, and exit 1 if the version fails or is blocked")
+	return a.reports(cmd)
+}
+
+func (a *app) update(ctx context.Context, wait bool) (out updateResult, err error) {
+	out.Revoked = []string{}
+	cfg, findings := config.Load(a.host)
+	if err := report.Err(findings); err != nil {
+		return out, err
+	} else if cfg.Feed == nil {
+		return out, report.Hint(errors.New("this host follows no feed"), "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
+	}
+	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, path string) error {
+		progress("checking and unpacking")
+		_, err := deliver.Bundle(ctx, a.host, path, "")
+		return err
+	}}
+	progress("reading the feed")
+	out.Result, err = client.Poll(ctx, *cfg.Feed)
+	progress("")
+	tell := func(format string, args ...any) {
+		if !a.json {
+			say(format, args...)
+		}
+	}
+	for _, name := range out.Revoked {
+		tell("leaving %s: %s", name, feed.RevokedReason)
+	}
+	switch {
+	case out.Taken != "":
+		tell("delivered %s", out.Taken)
+	case err != nil:
+	case out.Why == feed.Paused:
+		err = report.Hint(fmt.Errorf("the feed has news of %s, but holdfast is paused", out.Waiting), "end the pause with: holdfast resume")
+	case out.Why == feed.Held:
+		err = report.Hint(fmt.Errorf("the feed has news of %s, but the host is held", out.Waiting), "release the hold with: holdfast-rollback --unpin")
+	default:
+		tell("the feed has nothing new for this host")
+	}
+	// The supervisor may have been first to the feed, so what counts is the selection.
+	st := versions.On(a.host).Read()
+	name := out.Taken
+	if selected, _ := st.Select(); name == "" && (selected.Name != st.KnownGood || st.HasFailed(selected.Name)) {
+		name = selected.Name
+	}
+	if err != nil || !wait || name == "" {
+		return out, err
+	}
+	err = deliver.Wait(ctx, a.host, name, progress)
+	progress("")
+	if out.Passed = new(err == nil); err == nil {
+		tell("%s has passed its trial", name)
+	}
+	return out, err
+}
