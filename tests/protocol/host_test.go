@@ -164,7 +164,7 @@ func (h *host) writeProgram(path, content string) {
 func (h *host) mark(markers map[string]string) { testkit.WriteTree(h, h.State(), markers) }
 
 // launch starts the launcher once, and returns what the version it started printed.
-func (h *host) launch(env ...string) string { return h.run(env, h.launcher()).stdout }
+func (h *host) launch() string { return h.run(nil, h.launcher()).stdout }
 
 // settle restarts the launcher, as an init system does, until a version works.
 func (h *host) settle() string {

@@ -72,9 +72,11 @@ func TestFaultAtEveryStepOfARealUpgrade(t *testing.T) {
 	}
 	ready.ok(ready.holdfast(), "deliver", source, "--version", "B")
 	env, steps := ready.faultEnv("")
-	var found int
-	rehearsal := ready.copyTo(t, t.TempDir())
-	rehearsal.serve(env, "B to serve", func() bool { found = len(steps()); return rehearsal.isServing("B") })
+	ready.copyTo(t, t.TempDir()).serves(env, "B")
+	found := len(steps())
+	if found < 20 {
+		t.Fatalf("found only the steps %q", steps())
+	}
 
 	var injected atomic.Int64
 	t.Cleanup(func() { t.Logf("%d steps found, %d faults injected", found, injected.Load()) })

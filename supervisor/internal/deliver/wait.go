@@ -89,7 +89,7 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return "", report.Hint(fmt.Errorf("version %s has failed, and stays up: %s", name, v.live.Reason), "%s", v.live.Next)
 	case good && (own && v.live.State == live.Good || !v.running && v.LastStarted == name && v.Count == 0):
 		return "", nil
-	case v.Starts(name) > versions.StartLimit && !(own && v.live.State != live.Starting):
+	case v.Starts(name) > versions.StartLimit && (!own || v.live.State == live.Starting):
 		return "", report.Hint(fmt.Errorf("version %s has failed, and there is nothing to go back to: %s", name, v.WhyLeaving(name)),
 			"see why with `journalctl -u holdfast`, then deliver a version that works")
 	case !v.running && (quiet > startLimit || quiet > absentLimit && v.Starts(name) == 0):
