@@ -66,9 +66,9 @@ type use struct {
 func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkout string) (*Set, error) {
 	s := &Set{host: host, rel: rel, tree: scan(host.Etc("overrides")), active: map[string]bool{}, used: map[string]*use{}}
 	s.index = sync.OnceValue(func() *index { return newIndex(rel) })
-	s.record = readRecord(host)
-	if checkout == "" || sameDir(checkout, rel.Dir) {
-		return s, nil
+	var err error
+	if s.record, err = readRecord(host); err != nil || checkout == "" || sameDir(checkout, rel.Dir) {
+		return s, err
 	}
 	return s, s.openCheckout(ctx, checkout)
 }

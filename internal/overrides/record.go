@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -46,22 +47,26 @@ type entry struct {
 	Gates    []string `json:"gates"`
 }
 
-func readRecord(host layout.Layout) record {
+// readRecord fails only for a user to whom the record does not belong.
+func readRecord(host layout.Layout) (record, error) {
 	r := record{host: host}
 	name := host.State(recordName)
 	data, err := durable.ReadFile(name, recordLimit)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && json.Unmarshal(data, &r) == nil && r.sound() {
-		return r
+		return r, nil
 	}
-	info, err := os.Lstat(name)
-	r = record{host: host, damaged: true, blocked: err != nil || !info.Mode().IsRegular()}
+	info, statErr := os.Lstat(name)
+	if errors.Is(err, fs.ErrPermission) && (statErr != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid()) {
+		return r, err
+	}
+	r = record{host: host, damaged: true, blocked: statErr != nil || !info.Mode().IsRegular()}
 	finding := report.Warnf("overrides-record-damaged", "%s is damaged; every override is still used", name)
 	if r.blocked {
 		r.findings = append(r.findings, finding.Then("remove it, and the next converge writes a new one"))
 	} else {
 		r.findings = append(r.findings, finding.Then("a converge writes it anew; then look over: holdfast overrides list"))
 	}
-	return r
+	return r, nil
 }
 
 func (r *record) sound() bool {

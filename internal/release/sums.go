@@ -21,7 +21,7 @@ func ParseSums(name string, data []byte) (map[string]string, error) {
 	}
 	sums := map[string]string{}
 	number := 0
-	for line := range strings.Lines(string(data)) {
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))) {
 		number++
 		// Lists are often joined with cat, so a mark can start any line.
 		line = strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark))

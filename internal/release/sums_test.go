@@ -18,6 +18,7 @@ func TestParseSumsReadsTheFormsThatPeopleSave(t *testing.T) {
 		"OpenSSL":       "SHA2-256(dir/a b)= " + sumA + "\n",
 		"from find":     sumA + "  ./dir/a b\n",
 		"Windows":       "\ufeff" + strings.ToUpper(sumA) + "  dir/a b\r\n\r\n",
+		"old Mac":       "# sums\r" + sumA + "  dir/a b\r",
 		"commented":     "# sums\n\n  " + sumA + "  dir/a b  \n",
 		"listed double": sumA + "  dir/a b\n" + sumA + " *./dir/a b\n",
 	} {

@@ -116,7 +116,7 @@ func (c container) holdsOld(m mount) bool {
 	if err != nil {
 		return false
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	var inside, outside unix.Stat_t
 	return unix.Fstat(fd, &inside) == nil && unix.Stat(m.Source, &outside) == nil && (inside.Dev != outside.Dev || inside.Ino != outside.Ino)
 }
