@@ -39,7 +39,7 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	}
 	defer unlock()
 	if err := c.recover(ctx); err != nil {
-		return c.result(nil), fmt.Errorf("undo an unfinished converge: %w", err)
+		return c.result(nil), fmt.Errorf("an earlier converge was interrupted, and %w: %w", ErrUnfinished, err)
 	}
 	if err := c.load(); err != nil {
 		return c.result(nil), err
@@ -104,7 +104,7 @@ func (p *plan) apply(ctx context.Context) (undone bool, err error) {
 	}
 	undone = tx.Committing()
 	if undoErr := tx.Undo(ctx); undoErr != nil {
-		return false, report.BlameHost(fmt.Errorf("%w; undoing that failed too, and is left to the next converge: %w", err, undoErr))
+		return false, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
 	}
 	return undone, p.blame(ctx, err)
 }

@@ -75,6 +75,9 @@ func (p *plan) build(ctx context.Context) (err error) {
 	if p.values, err = values.Load(ctx, p.host, p.release, p.Set); err != nil {
 		return err
 	}
+	for _, key := range p.installed.Hidden {
+		p.values.Conceal(key)
+	}
 	p.shareValues()
 	if p.release != nil {
 		if err := p.planRelease(ctx); err != nil {

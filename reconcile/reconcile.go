@@ -81,6 +81,10 @@ type Finding = report.Finding
 // ErrRepeat is Apply's refusal of the change that Options.Refuse names.
 var ErrRepeat = errors.New("this same change failed before, and was not tried again")
 
+// ErrUnfinished marks the one kind of error after which the host may be neither
+// as it was nor as the release wants it. The next Apply takes up the undo.
+var ErrUnfinished = errors.New("the undo is unfinished")
+
 // Plan returns what Apply would change, with diffs. It changes nothing, though
 // it runs the commands that decide a file's content: probes, conditions and renderers.
 func Plan(ctx context.Context, o Options) (Result, error) {

@@ -38,6 +38,8 @@ type record struct {
 	// Env holds the values, secrets aside, that the files were made from.
 	Env        []string `json:"env,omitempty"`
 	SecretKeys []string `json:"secret_keys,omitempty"`
+	// Hidden lists the keys of state.env that are not to be shown. They outlive the release that says so.
+	Hidden []string `json:"hidden,omitempty"`
 }
 
 // baseline is how the host stood just before the recorded release arrived.

@@ -33,11 +33,13 @@ func (p *plan) finishRecord() bool {
 	next, old := &p.next, &p.installed
 	next.Format, next.Release, next.SecretKeys = recordFormat, p.release.Dir, p.manifest.Schema.SecretKeys
 	next.Enabled, next.Baseline, next.Cache = maps.Clone(old.Enabled), old.Baseline, map[string][]string{}
+	next.Hidden = p.values.HiddenState()
 	for _, d := range p.downloads {
 		next.Cache[next.Release] = append(next.Cache[next.Release], d.Name)
 	}
 	return next.Release != old.Release || !slices.Equal(next.Dirs, old.Dirs) || !slices.Equal(next.Checks, old.Checks) ||
-		!slices.Equal(next.SecretKeys, old.SecretKeys) || !slices.Equal(next.Cache[next.Release], old.Cache[next.Release]) ||
+		!slices.Equal(next.SecretKeys, old.SecretKeys) || !slices.Equal(next.Hidden, old.Hidden) ||
+		!slices.Equal(next.Cache[next.Release], old.Cache[next.Release]) ||
 		!slices.EqualFunc(next.Entries, old.Entries, func(a, b entry) bool { return reflect.DeepEqual(a.normal(), b.normal()) })
 }
 

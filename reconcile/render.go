@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -18,6 +19,36 @@ type File struct {
 	Private bool
 	// Open gives the content. It fails for a file that has yet to be downloaded.
 	Open func() (io.ReadCloser, error)
+}
+
+// Value is one key, and where its value comes from: "environment", "secret",
+// "state", "site", "probe", "default", "release", "sha_key", or "missing".
+type Value struct {
+	Key    string `json:"key"`
+	Source string `json:"source"`
+	// Value is empty if it is Hidden: a secret, or the hash of a secret or overridden surface.
+	Value  string `json:"value"`
+	Hidden bool   `json:"hidden"`
+}
+
+// Values returns, sorted, the values that a converge would use and the keys that it would miss.
+func Values(ctx context.Context, o Options) ([]Value, error) {
+	var seen *plan
+	_, err := look(ctx, o, func(p *plan) { seen, p.render = p, func(*manifest.Surface, surface.Want) {} })
+	// What is wrong with a surface is for a plan to say.
+	if seen == nil || seen.values == nil {
+		return nil, err
+	}
+	list := []Value{}
+	for _, key := range seen.values.Keys() {
+		v, _ := seen.values.Lookup(key)
+		shown := Value{Key: key, Source: cmp.Or(v.Source, "missing"), Hidden: v.Secret || v.Private}
+		if !shown.Hidden {
+			shown.Value = v.Text
+		}
+		list = append(list, shown)
+	}
+	return list, nil
 }
 
 // Render returns the files of a release with this host's values and overrides.

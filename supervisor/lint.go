@@ -27,21 +27,7 @@ command, and exits 1 if it finds an error.`,
 			ok := !slices.ContainsFunc(findings, func(f report.Finding) bool {
 				return f.Severity == report.Error || strict && f.Severity == report.Warning
 			})
-			if a.json {
-				err := printJSON(struct {
-					OK       bool             `json:"ok"`
-					Findings []report.Finding `json:"findings"`
-				}{ok, findings})
-				if err != nil {
-					return err
-				}
-			} else if printFindings(findings); len(findings) == 0 {
-				say("%s: no faults", args[0])
-			}
-			if !ok {
-				return exitStatus(exitFailed)
-			}
-			return nil
+			return a.printVerdict(findings, ok, args[0]+": no faults")
 		},
 	}
 	cmd.Flags().BoolVar(&strict, "strict", false, "fail on a warning too")

@@ -36,6 +36,14 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// closing is an error with a last line that says how it leaves the host.
+type closing struct {
+	error
+	lastLine string
+}
+
+func (c closing) Unwrap() error { return c.error }
+
 // The groups of commands in the help.
 const (
 	groupHost    = "host"
@@ -78,6 +86,9 @@ func run() int {
 		err = report.Hint(err, "this needs root: run it with sudo, or try it in a directory with --root DIR")
 	}
 	fmt.Fprintln(os.Stderr, "holdfast:", report.Printable(report.Explain(err)))
+	if c, ok := errors.AsType[closing](err); ok {
+		fmt.Fprintln(os.Stderr, c.lastLine)
+	}
 	return exitFailed
 }
 

@@ -50,6 +50,23 @@ func printFindings(findings []report.Finding) {
 	}
 }
 
+// printVerdict ends a command that lists findings, and fails it unless ok.
+func (a *app) printVerdict(findings []report.Finding, ok bool, ifNone string) error {
+	var err error
+	if a.json {
+		err = printJSON(struct {
+			OK       bool             `json:"ok"`
+			Findings []report.Finding `json:"findings"`
+		}{ok, findings})
+	} else if printFindings(findings); len(findings) == 0 {
+		say("%s", ifNone)
+	}
+	if err == nil && !ok {
+		return exitStatus(exitFailed)
+	}
+	return err
+}
+
 func printDiff(diff string) {
 	colours := map[byte]string{'+': green, '-': red, '@': cyan}
 	for line := range strings.Lines(diff) {

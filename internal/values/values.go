@@ -63,13 +63,14 @@ type Set struct {
 	all      map[string]Value
 	state    *state
 	probeErr map[string]error
-	reported map[string]bool
+	// asked holds the keys that were looked up and came from the environment, or from nowhere.
+	asked map[string]bool
 }
 
 // Load resolves every value as if edits had been made to state.env. A nil
 // release leaves only what the host itself holds.
 func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits map[string]string) (*Set, error) {
-	s := &Set{host: host, manifest: &manifest.Manifest{}, all: map[string]Value{}, probeErr: map[string]error{}, reported: map[string]bool{}}
+	s := &Set{host: host, manifest: &manifest.Manifest{}, all: map[string]Value{}, probeErr: map[string]error{}, asked: map[string]bool{}}
 	if rel != nil {
 		s.manifest = rel.Manifest
 	}
@@ -194,8 +195,10 @@ func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
 // Lookup returns a key's value, and notes the use of one from the environment.
 func (s *Set) Lookup(key string) (Value, bool) {
 	v, ok := s.all[key]
-	if v.Source == fromEnvironment && !s.reported[key] {
-		s.reported[key] = true
+	if ok && v.Source != fromEnvironment || s.asked[key] {
+		return v, ok
+	}
+	if s.asked[key] = true; ok {
 		s.Findings = append(s.Findings, report.Warnf("value-from-environment", "%s comes from the environment, which the supervisor does not see", key).
 			Then("keep it with: holdfast set %s=VALUE", key))
 	}
@@ -211,10 +214,10 @@ func (s *Set) Known(key string) bool {
 		slices.Contains(s.manifest.Schema.RequiredKeys, key) || slices.Contains(s.manifest.Schema.SecretKeys, key)
 }
 
-// Keys returns, sorted, the known keys and those of the environment that were looked up.
+// Keys returns, sorted, the known keys and those that were looked up.
 func (s *Set) Keys() []string {
-	keys := slices.Concat(slices.Collect(maps.Keys(s.all)), slices.Collect(maps.Keys(s.manifest.Values)), s.manifest.Schema.RequiredKeys)
-	keys = slices.DeleteFunc(keys, func(key string) bool { return !s.Known(key) && !s.reported[key] })
+	keys := slices.Concat(slices.Collect(maps.Keys(s.all)), slices.Collect(maps.Keys(s.manifest.Values)), slices.Collect(maps.Keys(s.asked)))
+	keys = slices.DeleteFunc(keys, func(key string) bool { return !s.Known(key) && !s.asked[key] })
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
@@ -225,7 +228,7 @@ func (s *Set) Derive(key, hash string, private bool) {
 	s.state.values[key] = hash
 }
 
-// Conceal marks a recorded hash as private, for a surface that was not rendered this time.
+// Conceal keeps a recorded value from being shown, unless it is derived again.
 func (s *Set) Conceal(key string) {
 	if v, ok := s.all[key]; ok {
 		v.Private = true
@@ -242,6 +245,11 @@ func (s *Set) Hidden() []string {
 		}
 	}
 	return texts
+}
+
+// HiddenState returns, sorted, the keys of state.env whose values no output may show.
+func (s *Set) HiddenState() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.state.values)), func(key string) bool { return !s.all[key].Secret && !s.all[key].Private })
 }
 
 // Environ returns, sorted, the secret values or the others as a command's variables.

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/report"
+	"holdfast/reconcile"
+)
+
+func init() { register(convergeCommand) }
+
+func convergeCommand(a *app) *cobra.Command {
+	var from string
+	var noActions bool
+	cmd := &cobra.Command{
+		Use:   "converge",
+		Short: "Make the host equal to the release, once",
+		Long: `Converge applies the selected version's release, all or nothing: if an action or
+a health check fails, the old files go back. It never passes or fails a trial.
+
+With --from and no release selected, it applies the release source in DIR. With
+one selected, it refuses while DIR differs from it.`,
+		Example: "  holdfast converge\n  holdfast converge --from ./my-release --root ./image --no-actions",
+		GroupID: groupHost,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			o, findings, err := a.source(from)
+			if err != nil {
+				return err
+			}
+			o.NoActions = noActions
+			return a.apply(cmd.Context(), o, findings)
+		},
+	}
+	fromFlag(cmd, &from)
+	cmd.Flags().BoolVar(&noActions, "no-actions", false, "only write the files: no actions, validators, health checks or firewall")
+	return a.reports(cmd)
+}
+
+func fromFlag(cmd *cobra.Command, from *string) {
+	cmd.Flags().StringVar(from, "from", "", "the release source in `DIR`")
+	_ = cmd.MarkFlagDirname("from") // fails only for a flag that does not exist
+}
+
+// source hands the command to the selected version's program or, if this is
+// that program, returns what to converge given --from.
+func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
+	if err := a.handOff(); err != nil {
+		return reconcile.Options{}, nil, err
+	}
+	o, findings, err := a.selected()
+	switch {
+	case from == "" && o.Release == "":
+		findings = append(findings, report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR"))
+	case from == "":
+	case o.Release == "" || o.Release == o.Checkout:
+		o.Release = from
+		findings = append(findings, report.Infof("from-source", "no release is selected, so the files in %s are used", from))
+	default:
+		o.From = from
+	}
+	return o, findings, err
+}
+
+func (a *app) apply(ctx context.Context, o reconcile.Options, findings []report.Finding) error {
+	result, err := reconcile.Apply(ctx, o)
+	a.noteConverge(result, err)
+	result.Findings = append(append(result.Findings, findings...), a.hostFindings(ctx, o, result)...)
+	if a.json {
+		return printOutcome(result, err)
+	}
+	if err == nil {
+		printChanges(result, map[string]string{"create": "created", "update": "updated", "remove": "removed", "restore": "restored"}, "ran")
+	}
+	printFindings(result.Findings)
+	switch {
+	case err == nil:
+		say("%s", summary(result, "converged: %s"))
+		return nil
+	case errors.Is(err, reconcile.ErrUnfinished):
+		return report.Hint(err, "once that is mended, run: holdfast converge")
+	}
+	last := "nothing was changed"
+	if result.Undone {
+		last = "the change was undone"
+	}
+	return closing{err, last}
+}
+
+// printOutcome is --json for a converge or a plan, whether or not it failed.
+func printOutcome(result reconcile.Result, err error) error {
+	outcome := struct {
+		OK    bool   `json:"ok"`
+		Error string `json:"error,omitempty"`
+		reconcile.Result
+	}{OK: err == nil, Result: result}
+	if err != nil {
+		outcome.Error = report.Explain(err)
+	}
+	return errors.Join(printJSON(outcome), err)
+}
+
+func printChanges(result reconcile.Result, verbs map[string]string, ran string) {
+	colours := map[string]string{"create": green, "update": yellow, "remove": red, "restore": yellow}
+	for _, c := range result.Changes {
+		line := paint(colours[c.Op], verbs[c.Op]) + " " + report.Printable(c.Path)
+		if c.Surface != "" {
+			line += report.Printable(" (" + c.Surface + ")")
+		}
+		fmt.Println(line)
+		printDiff(c.Diff)
+	}
+	for _, action := range result.Actions {
+		fmt.Println(paint(cyan, ran), action)
+	}
+}
+
+func summary(result reconcile.Result, format string) string {
+	switch n := len(result.Changes); n {
+	case 0:
+		return "nothing to change"
+	case 1:
+		return fmt.Sprintf(format, "1 change")
+	default:
+		return fmt.Sprintf(format, fmt.Sprintf("%d changes", n))
+	}
+}

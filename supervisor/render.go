@@ -1,0 +1,101 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+	"holdfast/reconcile"
+)
+
+func init() { register(renderCommand) }
+
+func renderCommand(a *app) *cobra.Command {
+	var from, out string
+	cmd := &cobra.Command{
+		Use:   "render [SURFACE...]",
+		Short: "Print the files that a converge would write",
+		Long: `Render prints the files of the named surfaces, or of all, with this host's values
+and overrides. One file is printed bare, and several each under its path.
+
+A secret or overridden file is never printed. --out writes it, for its owner alone to read.`,
+		Example: "  holdfast render site\n  DOMAIN=example.org holdfast render --from ./my-release --out ./rendered",
+		GroupID: groupRelease,
+		Args:    cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, ids []string) error {
+			o, err := a.readOnlySource(from)
+			if err != nil {
+				return err
+			}
+			files, err := reconcile.Render(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			for _, id := range ids {
+				if !slices.ContainsFunc(files, func(f reconcile.File) bool { return f.Surface == id }) {
+					return report.Hint(fmt.Errorf("no surface %q writes a file on this host", id), "name a surface's id, and give a directory with --from")
+				}
+			}
+			files = slices.DeleteFunc(files, func(f reconcile.File) bool { return len(ids) > 0 && !slices.Contains(ids, f.Surface) })
+			for _, f := range files {
+				if out == "" && len(files) > 1 {
+					fmt.Println(paint(bold, "==> "+f.Path+" <=="))
+				}
+				if err := renderFile(f, out); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+	fromFlag(cmd, &from)
+	cmd.Flags().StringVarP(&out, "out", "o", "", "write the files below `DIR`")
+	return cmd
+}
+
+// readOnlySource is source for a command that needs a release, and may look at any.
+func (a *app) readOnlySource(from string) (reconcile.Options, error) {
+	o, _, err := a.source(from)
+	if o.From != "" {
+		o.Release, o.From = from, ""
+	}
+	if err == nil && o.Release == "" {
+		err = report.Hint(errors.New("no release is selected"), "name a release source with --from DIR")
+	}
+	return o, err
+}
+
+func renderFile(f reconcile.File, out string) error {
+	if f.Private && out == "" {
+		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" holds a secret or an override, so only --out writes it"))
+		return nil
+	}
+	content, err := f.Open()
+	if errors.Is(err, fs.ErrNotExist) {
+		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" is not downloaded yet"))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer content.Close()
+	if out == "" {
+		_, err = io.Copy(os.Stdout, content)
+		return err
+	}
+	path, perm := filepath.Join(out, f.Path), fs.FileMode(0o644)
+	if f.Private {
+		perm = 0o600
+	}
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return durable.Replace(path, content, perm)
+}
