@@ -1,0 +1,127 @@
+package reconcile_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"holdfast/internal/report"
+	"holdfast/internal/testkit"
+	"holdfast/reconcile"
+)
+
+// oneFile is a release that writes /etc/f, with more fields for the surface and for the manifest.
+func oneFile(t *testing.T, content, surface, rest string) string {
+	return source(t, "surfaces:\n  - {id: f, kind: render_from_state, template: t, out: /etc/f"+surface+"}\n"+rest, map[string]string{"t": content})
+}
+
+func TestBlame(t *testing.T) {
+	const verify = `actions: {a: {verify: '! grep -rq bad "$DIR/etc"'}}` + "\n"
+	for name, c := range map[string]struct {
+		content, surface, rest string
+		host                   map[string]string
+		release                bool
+	}{
+		"bad manifest":             {surface: ", colour: red", release: true},
+		"bad template":             {content: "{{dir}}", release: true},
+		"bad syntax":               {content: "{", surface: ", renderer: json", release: true},
+		"validator":                {surface: ", validate: 'false'", release: true},
+		"action":                   {surface: ", notify: [a]", rest: "actions: {a: {run: 'false'}}", release: true},
+		"a new verify":             {surface: ", notify: [a]", rest: "actions: {a: {verify: 'false'}}", release: true},
+		"verify of the new file":   {content: "bad", surface: ", notify: [a]", rest: verify, release: true},
+		"a new check":              {rest: "health: {timeout: 1ms, checks: [{id: c, command: 'false'}]}", release: true},
+		"verify of the host's own": {surface: ", notify: [a]", rest: verify, host: map[string]string{"etc/theirs": "bad"}},
+		"missing value":            {content: "{{NOWHERE}}"},
+		"prepare":                  {surface: ", prepare: 'false'"},
+		"action on a full disk":    {surface: ", notify: [a]", rest: "actions: {a: {run: 'LC_ALL=C ls / >/dev/full'}}"},
+		"broken state.env":         {host: map[string]string{"etc/holdfast/state.env": "A='open"}},
+		"bad override":             {surface: ", renderer: json", content: "{}", host: map[string]string{"etc/holdfast/overrides/t": "{"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			root := t.TempDir()
+			testkit.WriteTree(t, root, map[string]string{"etc/holdfast/state.env": "DIR=" + report.Quote(root)})
+			apply(t, root, oneFile(t, "old", ", notify: [a]", verify))
+			testkit.WriteTree(t, root, c.host)
+			before := managed(t, root)
+			_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: oneFile(t, c.content, c.surface, c.rest)})
+			if err == nil || report.ReleaseAtFault(err) != c.release {
+				t.Errorf("%v (the release's fault: %t)", err, report.ReleaseAtFault(err))
+			}
+			wantFiles(t, root, before)
+		})
+	}
+}
+
+func TestOnlyChecksThatFailedBeforeTheReleaseAreExcused(t *testing.T) {
+	t.Parallel()
+	root, flags := t.TempDir(), t.TempDir()
+	checks := "health: {checks: [{id: old, command: '! test -e " + flags + "/old'}, {id: new, command: '! test -e " + flags + "/new'}]}"
+	apply(t, root, oneFile(t, "1", "", checks))
+	testkit.WriteTree(t, flags, map[string]string{"old": ""})
+	second := oneFile(t, "2", "", checks)
+	apply(t, root, second)
+	if err := reconcile.Health(t.Context(), reconcile.Options{Root: root}); err != nil {
+		t.Fatalf("the check that already failed is not excused: %v", err)
+	}
+
+	// A later repair is not held up by what the release broke, and does not excuse it either.
+	testkit.WriteTree(t, flags, map[string]string{"new": ""})
+	testkit.WriteTree(t, root, map[string]string{"etc/f": "edit"})
+	apply(t, root, second)
+	if err := reconcile.Health(t.Context(), reconcile.Options{Root: root}); !report.ReleaseAtFault(err) || !strings.Contains(err.Error(), "check new") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAFailedChangeIsRefusedUntilAnInputChanges(t *testing.T) {
+	t.Parallel()
+	o := reconcile.Options{Root: t.TempDir(), Release: oneFile(t, "x", ", notify: [a]", `actions: {a: {run: 'test -n "$READY"'}}`)}
+	result, err := reconcile.Apply(t.Context(), o)
+	if !result.Undone {
+		t.Fatalf("not undone: %v", err)
+	}
+	o.Refuse = result.Fingerprint
+	if _, err := reconcile.Apply(t.Context(), o); !errors.Is(err, reconcile.ErrRepeat) {
+		t.Fatalf("got %v", err)
+	}
+	testkit.WriteTree(t, o.Root, map[string]string{"etc/holdfast/state.env": "READY=1"})
+	if _, err := reconcile.Apply(t.Context(), o); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAnEditDuringAConvergeIsNotLost(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	apply(t, root, oneFile(t, "1", "", ""))
+	_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: oneFile(t, "2", ", validate: 'printf mine >"+root+"/etc/f'", "")})
+	if err == nil || report.ReleaseAtFault(err) {
+		t.Fatalf("got %v", err)
+	}
+	wantFiles(t, root, map[string]string{"etc/f": "mine"})
+}
+
+func TestCancellingUndoesAndBlamesNobody(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	apply(t, root, oneFile(t, "1", "", ""))
+	ctx, cancel := context.WithCancel(t.Context())
+	failed := make(chan error)
+	second := oneFile(t, "2", "", "health: {timeout: 1h, checks: [{id: never, command: 'false'}]}")
+	go func() {
+		_, err := reconcile.Apply(ctx, reconcile.Options{Root: root, Release: second})
+		failed <- err
+	}()
+	testkit.Eventually(t, "the swap", func() bool {
+		data, _ := os.ReadFile(root + "/etc/f")
+		return string(data) == "2"
+	})
+	cancel()
+	if err := <-failed; err == nil || report.ReleaseAtFault(err) {
+		t.Fatalf("got %v", err)
+	}
+	wantFiles(t, root, map[string]string{"etc/f": "1"})
+}
