@@ -18,7 +18,7 @@ func oneFile(t *testing.T, content, surface, rest string) string {
 }
 
 func TestBlame(t *testing.T) {
-	const verify = `actions: {a: {verify: '! grep -rq bad "$DIR/etc"'}}` + "\n"
+	const verify = `actions: {a: {verify: '! grep -rq --exclude-dir=holdfast bad "$DIR/etc"'}}` + "\n"
 	for name, c := range map[string]struct {
 		content, surface, rest string
 		host                   map[string]string
