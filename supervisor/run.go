@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -24,7 +25,7 @@ version has failed its trial. Either way the init system starts the launcher aga
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return loop.Run(cmd.Context(), loop.Options{
+			err := loop.Run(cmd.Context(), loop.Options{
 				Host:   a.host,
 				Status: func() any { return a.status() },
 				Check:  func(ctx context.Context) any { return a.checkVerdict(ctx) },
@@ -33,6 +34,10 @@ version has failed its trial. Either way the init system starts the launcher aga
 					return err
 				},
 			})
+			if errors.Is(err, loop.ErrFailed) {
+				return exitStatus(exitFailed)
+			}
+			return err
 		},
 	}
 }

@@ -1,5 +1,5 @@
 // Package control serves HTTP and JSON on /run/holdfast/control.sock, so that an
-// admin panel can drive holdfast. docs/openapi.json describes it.
+// admin panel can drive holdfast. docs/openapi.yaml describes it.
 //
 // Whoever may use the socket may change the host, so only root and the running
 // user may: the socket is private, and each peer's user is checked as well.

@@ -95,6 +95,9 @@ func (s *supervisor) conclude(ctx context.Context, r reconcile.Result, err error
 	}
 	switch {
 	case err == nil:
+		if s.fault != nil || len(r.Changes) > 0 {
+			s.renewGrace()
+		}
 		s.event, s.backoff, s.worked, s.hashes = 0, 0, true, r.Hashes
 		s.repairs += drifted(r)
 		s.record(r, nil)

@@ -33,6 +33,9 @@ const (
 	lockWait = 2 * time.Second
 )
 
+// ErrFailed says that this version has failed its trial. The reason has been logged.
+var ErrFailed = errors.New("the trial has failed")
+
 // Options is what the supervisor takes from the commands.
 type Options struct {
 	Host layout.Layout
@@ -74,8 +77,7 @@ type supervisor struct {
 	published
 }
 
-// Run supervises the host until ctx ends or another program should. It returns
-// an error if this version has failed its trial.
+// Run supervises the host until ctx ends or another program should.
 func Run(ctx context.Context, o Options) error {
 	lockCtx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
@@ -111,6 +113,9 @@ func (s *supervisor) run(ctx context.Context) error {
 		}
 		if err := s.judge(ctx); err != nil {
 			return err
+		}
+		if ctx.Err() != nil {
+			break // an interrupted converge is no news
 		}
 		s.publish()
 		s.wait(ctx)

@@ -101,10 +101,11 @@ func (s *supervisor) leave(ctx context.Context, fault error) error {
 	if err != nil {
 		s.log.errorf("markers", "cannot record the failure: %v", err)
 	}
-	return fmt.Errorf("version %s failed its trial: %w", s.self.Name, fault)
+	s.log.log(report.FromError(report.Error, "trial-failed", fmt.Errorf("version %s failed its trial: %w", s.self.Name, fault)))
+	return ErrFailed
 }
 
-// renewGrace is for a converge that someone asked for, whose change a service may need time to take.
+// renewGrace follows a change, which a service may need time to take.
 func (s *supervisor) renewGrace() {
 	s.graceSince, s.graceOver, s.judgeAt = time.Time{}, false, time.Time{}
 }

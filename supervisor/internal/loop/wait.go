@@ -91,7 +91,7 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 	default:
 		r, err = reconcile.Apply(ctx, o)
 	}
-	same := slices.Equal(r.Paths, s.managed)
+	was, same := s.managed, slices.Equal(r.Paths, s.managed)
 	if !same && (err == nil || len(r.Paths) > 0) {
 		s.managed = r.Paths
 		s.watch()
@@ -101,8 +101,12 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 	}
 	// A managed file's new stamp may be the engine's work, and is taken for that.
 	after := takeSnapshot(s.inputs())
-	for _, path := range s.managed {
-		before[path] = after[path]
+	for _, path := range slices.Concat(was, s.managed) {
+		if now, watched := after[path]; watched {
+			before[path] = now
+		} else {
+			delete(before, path)
+		}
 	}
 	if err != nil || s.paused {
 		return r, err
