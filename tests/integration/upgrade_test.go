@@ -33,7 +33,7 @@ func TestBadReleasesAreUndoneAndLeft(t *testing.T) {
 	before := s.Must(files)
 	for _, bad := range []struct{ version, edit, why string }{
 		{"syntax", editBadSyntax, "no_such_directive"},
-		{"unhealthy", editUnhealthy, "503"},
+		{"unhealthy", editUnhealthy, "health check web"},
 	} {
 		out, status := s.deliver(bad.version, bad.edit, "--wait")
 		if status != 1 {
