@@ -110,7 +110,7 @@ func (s *Set) openCheckout(ctx context.Context, dir string) error {
 		// Nothing else will remember, after an upgrade, that these were no edits.
 		maps.Copy(c.record.Seen, matches)
 	}
-	return s.planImport(ctx, src, own, byGit)
+	return s.planImport(ctx, src, history, own, byGit)
 }
 
 // unaccounted reports whether a file is neither as the import saw it nor as its override is.
@@ -152,16 +152,15 @@ func (s *Set) carriers(name string) []*manifest.Surface {
 }
 
 // planImport moves the edits that a surface reads into s.imports.
-func (s *Set) planImport(ctx context.Context, src source, own release.History, byGit bool) error {
+func (s *Set) planImport(ctx context.Context, src source, history, own release.History, byGit bool) error {
 	c := s.checkout
 	s.imports = map[string]imported{}
 	var left []difference
 	for _, d := range c.edits {
 		file := imported{}
-		if byGit {
-			if data, err := release.Committed(ctx, c.dir, d.name); err == nil {
-				file.committed, file.base = data, release.Hash(data)
-			}
+		// A checkout that has never fetched the release's revision still has the base, if the history knows it.
+		if data, err := release.Committed(ctx, c.dir, d.name); err == nil && (byGit || history.Has(d.name, release.Hash(data))) {
+			file.committed, file.base = data, release.Hash(data)
 		}
 		// HEAD is behind the release, so what it has is no edit, even if the history lacks it.
 		if d.err == nil && d.hash == file.base {
