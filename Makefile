@@ -98,7 +98,7 @@ $(NFPM):
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
-bench: ## recovery times and idle cost on a test host (needs root)
+bench: ## recovery times and idle cost on a test host (needs root) [BENCH_IDLE=2m]
 	HOLDFAST_BENCH=1 go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration
 
 fuzz: ## every fuzz target in turn [FUZZTIME=1m]

@@ -79,6 +79,13 @@ func TestImportsPointDown(t *testing.T) {
 	})
 }
 
+// notOnADisk lists the uses that look like writes, each with what it is really on.
+var notOnADisk = []string{
+	"reconcile/internal/system unix.O_WRONLY", // /proc/sys
+	"supervisor os.O_RDWR",                    // /dev/tty
+	"supervisor/internal/control unix.Fchmod", // a socket that is not bound yet
+}
+
 // onlyIn reports each use of the names, given by package, outside one directory.
 // A system call is also matched in its "at" forms.
 func onlyIn(t *testing.T, dir string, names map[string]string) {
@@ -96,7 +103,7 @@ func onlyIn(t *testing.T, dir string, names map[string]string) {
 			}
 			if within(path.Dir(name), dir) {
 				inside++
-			} else {
+			} else if !slices.Contains(notOnADisk, path.Dir(name)+" "+pkg.Name+"."+selector.Sel.Name) {
 				t.Errorf("%s uses %s.%s, which belongs in %s", name, pkg.Name, selector.Sel.Name, dir)
 			}
 			return true

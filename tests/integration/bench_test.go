@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -18,7 +19,7 @@ import (
 // figures beside the targets, and fail only if the host does not recover.
 
 func printFigure(what, measured, target string) {
-	fmt.Printf("%-44s %-40s target: %s\n", what, measured, target)
+	fmt.Printf("%-48s %-40s target: %s\n", what, measured, target)
 }
 
 func spreadOf(times []time.Duration) string {
@@ -27,9 +28,9 @@ func spreadOf(times []time.Duration) string {
 }
 
 // number runs a script that prints one.
-func (s nginxSite) number(script string, args ...string) int64 {
+func (s nginxSite) number(script string) int64 {
 	s.t.Helper()
-	n, err := strconv.ParseInt(s.Must(script, args...), 10, 64)
+	n, err := strconv.ParseInt(s.Must(script), 10, 64)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -41,8 +42,6 @@ const supervisorProc = `cd "/proc/$(systemctl show -P MainPID holdfast)"; `
 
 func TestBenchRecovery(t *testing.T) {
 	testkit.Long(t, "HOLDFAST_BENCH")
-	s := bootSite(t)
-	root := "/proc/" + s.PID() + "/root"
 	for _, c := range []struct {
 		name, run, target string
 		rounds            int
@@ -51,20 +50,24 @@ func TestBenchRecovery(t *testing.T) {
 		{"hanging", runHangs, "60s", 1},
 		{"freezing", runFreezes, "60s", 1},
 	} {
-		var times []time.Duration
-		for round := range c.rounds {
-			version := c.name + strconv.Itoa(round)
-			s.offer(version, `date +%s%N >/root/began`, "--program", s.fakeProgram(c.run))
-			// Looking from outside starts no process that would compete with the recovery.
-			testkit.Eventually(t, version+" to fail", func() bool {
-				_, err := os.Stat(root + "/var/lib/holdfast/failed/" + version)
-				return err == nil
-			})
-			s.leaves(version, "A")
-			times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
+		t.Run(c.name, func(t *testing.T) {
+			s := bootSite(t)
+			root := "/proc/" + s.PID() + "/root"
+			var times []time.Duration
+			for round := range c.rounds {
+				version := c.name + strconv.Itoa(round)
+				s.offer(version, `date +%s%N >/root/began`, "--program", s.fakeProgram(c.run))
+				// Looking from outside starts no process that would compete with the recovery.
+				testkit.Eventually(t, version+" to fail", func() bool {
+					_, err := os.Stat(root + "/var/lib/holdfast/failed/" + version)
+					return err == nil
+				})
+				s.leaves(version, "A")
+				times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
 				echo $(($(date -d "$ready" +%s%N) - $(cat /root/began)))`)))
-		}
-		printFigure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
+			}
+			printFigure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
+		})
 	}
 }
 
@@ -100,8 +103,11 @@ func TestBenchSupervisor(t *testing.T) {
 	}
 	printFigure("hand edit repaired, 100 files", spreadOf(times), "1s")
 
-	// The watch spans two of the converges that come every minute.
-	const watch = 2 * time.Minute
+	// By default the watch spans two of the converges that come every minute.
+	watch, err := time.ParseDuration(cmp.Or(os.Getenv("BENCH_IDLE"), "2m"))
+	if err != nil {
+		t.Fatal("BENCH_IDLE: ", err)
+	}
 	const ticks = supervisorProc + `awk '{print $14 + $15 + $16 + $17}' stat`
 	const written = supervisorProc + `awk '$1 == "write_bytes:" {print $2}' io`
 	time.Sleep(2 * time.Second)
