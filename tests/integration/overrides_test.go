@@ -134,3 +134,34 @@ surfaces:
 	h.Must(`docker restart holder; docker rm legacy`)
 	wantFindings()
 }
+
+func TestOneReportAndALocalRelease(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.WriteTree("/opt/app", map[string]string{"app.tpl": "one\n", "seed": "seed\n", "own.tpl": "shipped\n", "manifest.yaml": `manifest_version: 1
+surfaces:
+  - {id: app, kind: render_from_state, template: app.tpl, out: /srv/app.conf}
+  - {id: own, kind: render_from_state, template: own.tpl, out: /srv/own.conf}
+  - {id: seed, kind: sync_verified, source: seed, out: /srv/seed, checksum_source: SHA256SUMS, writable_copy: true}
+`})
+	h.WriteTree("/etc/holdfast", map[string]string{
+		"config.yaml": "settle: 200ms\ncheckout: /opt/app\nrelease: local\n", "overrides/own.tpl": "mine\n", "overrides/gone.tpl": "mine\n",
+	})
+	h.Install()
+	h.Want("one\nmine", `cat /srv/app.conf /srv/own.conf`)
+	h.Must(`echo two >/opt/app/app.tpl; echo changed >/opt/app/own.tpl; systemctl kill --kill-whom=main -s HUP holdfast`)
+	h.Wait(`grep -x two /srv/app.conf`)
+	h.Must(`test ! -e /var/lib/holdfast/overrides-import.json; chown nobody /srv/app.conf /srv/seed`)
+
+	const socket = `curl -fsS --unix-socket /run/holdfast/control.sock http://localhost/v1/check`
+	for _, command := range []string{"holdfast converge", "holdfast check", "journalctl -u holdfast", socket} {
+		for _, finding := range []string{"the override own.tpl is stale", "the override gone.tpl is ignored"} {
+			h.Wait(command+` | grep -F "$1"`, finding)
+		}
+	}
+	for _, command := range []string{"holdfast check", socket} {
+		if out := h.Must(command); !strings.Contains(out, "/srv/app.conf") || strings.Contains(out, "/srv/seed") {
+			t.Errorf("%s must name the owner of app.conf, and not of the writable copy:\n%s", command, out)
+		}
+	}
+}
