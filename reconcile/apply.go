@@ -162,9 +162,9 @@ func (p *plan) begin(ctx context.Context, before survey) (*txn.Txn, error) {
 			return nil, err
 		}
 	}
-	j := txn.Journal{Actions: p.actions, Units: before.units, Release: p.sys.Dir, SecretKeys: p.next.SecretKeys}
+	j := txn.Journal{Actions: p.actions, Units: before.units, Release: p.sys.Dir, SecretKeys: slices.Concat(p.next.SecretKeys, p.next.Hidden)}
 	// The later of two variables wins, so undo's commands see the values of the old files.
-	j.Env = slices.Concat(p.sys.Env, p.installed.Env)
+	j.Env = slices.Concat(p.values.Public(), p.installed.Env)
 	for _, st := range p.steps {
 		j.Changes = append(j.Changes, &st.Change)
 	}

@@ -22,7 +22,7 @@ type survey struct {
 
 func (p *plan) survey(ctx context.Context) (s survey, err error) {
 	env := p.sys.Env
-	p.sys.Env = p.installed.Env
+	p.sys.Env = slices.Concat(env, p.installed.Env)
 	s.failing = slices.Sorted(maps.Keys(p.sys.Failing(ctx, p.installed.Checks, p.installed.Release)))
 	p.sys.Env = env
 	s.reachable = p.Reachable != nil && p.Reachable(ctx) == nil

@@ -112,10 +112,14 @@ func (c *converge) result(p *plan) Result {
 }
 
 // hideInstalled gets ready to run commands with no plan at hand: it gives them
-// the secrets, and has their output checked against the installed private files.
+// the values, and has their output checked against the installed private files.
 func (c *converge) hideInstalled(ctx context.Context, secretKeys []string) error {
 	held, err := values.Load(ctx, c.host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, nil)
 	if err == nil {
+		for _, key := range c.installed.Hidden {
+			held.Conceal(key)
+		}
+		c.sys.Env = append(held.Environ(false), c.installed.Env...)
 		c.sys.SecretEnv, c.sys.Hider.Secrets = held.Environ(true), held.Hidden()
 	}
 	for _, e := range c.installed.Entries {

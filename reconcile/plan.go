@@ -95,7 +95,6 @@ func (p *plan) build(ctx context.Context) (err error) {
 func (p *plan) shareValues() {
 	p.sys.Env, p.sys.SecretEnv = p.values.Environ(false), p.values.Environ(true)
 	p.sys.Hider.Secrets = p.values.Hidden()
-	p.sys.Hider.Public = append(p.sys.Hider.Public, []byte(strings.Join(p.sys.Env, "\n")))
 }
 
 func (p *plan) planRelease(ctx context.Context) error {
@@ -133,6 +132,7 @@ func (p *plan) planSurfaces(ctx context.Context) error {
 		}
 	}
 	p.shareValues()
+	p.sys.Hider.Public = append(p.sys.Hider.Public, []byte(strings.Join(p.values.Public(), "\n")))
 	for _, s := range p.manifest.Surfaces {
 		if err := context.Cause(ctx); err != nil {
 			return err

@@ -124,7 +124,7 @@ func Health(ctx context.Context, o Options) error {
 	if err := c.readRecord(); err != nil {
 		return err
 	}
-	c.sys.Dir, c.sys.Env = c.installed.Release, c.installed.Env
+	c.sys.Dir = c.installed.Release
 	checks := excusing(c.installed.Checks, c.installed.Baseline.Failing)
 	if hasCommand(checks) {
 		if err := c.hideInstalled(ctx, c.installed.SecretKeys); err != nil {

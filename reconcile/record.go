@@ -35,7 +35,7 @@ type record struct {
 	Baseline baseline       `json:"baseline,omitzero"`
 	// Cache lists the downloads that each release directory needs.
 	Cache map[string][]string `json:"cache,omitempty"`
-	// Env holds the values, secrets aside, that the files were made from.
+	// Env holds the values, hidden ones aside, that the files were made from.
 	Env        []string `json:"env,omitempty"`
 	SecretKeys []string `json:"secret_keys,omitempty"`
 	// Hidden lists the keys of state.env that are not to be shown. They outlive the release that says so.

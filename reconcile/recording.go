@@ -54,7 +54,7 @@ func (e entry) normal() *entry {
 // planRecord makes the record the last change, so that it stands or falls with the rest.
 func (p *plan) planRecord(ctx context.Context, before survey) error {
 	next := &p.next
-	next.Env = p.sys.Env
+	next.Env = p.values.Public()
 	if next.Release != p.installed.Release {
 		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing}
 		for _, unit := range slices.Sorted(maps.Keys(before.units)) {

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"context"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/report"
@@ -19,15 +22,23 @@ each with a next step. It changes nothing, and exits 1 if a finding is an error.
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o, findings, err := a.source("")
-			var result reconcile.Result
-			if err != nil {
-				findings = append(findings, report.FromError(report.Error, "converge-blocked", err))
-			} else {
-				result = reconcile.Check(cmd.Context(), o)
+			if err := a.handOff(); err != nil {
+				return err
 			}
-			findings = append(append(append([]report.Finding{}, result.Findings...), findings...), a.hostFindings(cmd.Context(), o, result)...)
-			return a.printVerdict(findings, report.Err(findings) == nil, "nothing needs attention")
+			return a.printVerdict(a.check(cmd.Context()), "nothing needs attention")
 		},
 	})
+}
+
+// check is also the control socket's answer.
+func (a *app) check(ctx context.Context) verdict {
+	o, findings, err := a.selected()
+	var result reconcile.Result
+	if err != nil {
+		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))
+	} else {
+		result = reconcile.Check(ctx, o)
+	}
+	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result))...)
+	return verdict{report.Err(findings) == nil, findings}
 }

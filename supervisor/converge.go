@@ -96,10 +96,14 @@ func printOutcome(result reconcile.Result, err error) error {
 	outcome := struct {
 		OK    bool   `json:"ok"`
 		Error string `json:"error,omitempty"`
+		Blame string `json:"blame,omitempty"`
 		reconcile.Result
 	}{OK: err == nil, Result: result}
 	if err != nil {
-		outcome.Error = report.Explain(err)
+		outcome.Error, outcome.Blame = report.Explain(err), "host"
+	}
+	if report.ReleaseAtFault(err) {
+		outcome.Blame = "release"
 	}
 	return errors.Join(printJSON(outcome), err)
 }

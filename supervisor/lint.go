@@ -27,7 +27,7 @@ command, and exits 1 if it finds an error.`,
 			ok := !slices.ContainsFunc(findings, func(f report.Finding) bool {
 				return f.Severity == report.Error || strict && f.Severity == report.Warning
 			})
-			return a.printVerdict(findings, ok, args[0]+": no faults")
+			return a.printVerdict(verdict{ok, findings}, args[0]+": no faults")
 		},
 	}
 	cmd.Flags().BoolVar(&strict, "strict", false, "fail on a warning too")

@@ -34,27 +34,12 @@ func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile
 	return slices.Concat(found, loop.Unseen(status, r), loop.Findings(a.host, st, status, running))
 }
 
-// noteConverge adds a command's converge to the history, if it changed something or failed.
+// noteConverge adds a command's converge to the history, if it tried to change something.
+// One that is refused leaves no trace.
 func (a *app) noteConverge(r reconcile.Result, fault error) {
-	if fault == nil && len(r.Changes) == 0 {
+	if r.Fingerprint == "" {
 		return
 	}
 	v, _ := versions.On(a.host).Read().Select()
 	_, _ = loop.Record(a.host, v.Name, r, fault) // the command's own outcome is what matters
-}
-
-// checkVerdict is the control socket's answer to a check.
-func (a *app) checkVerdict(ctx context.Context) any {
-	o, findings, err := a.selected()
-	var result reconcile.Result
-	if err != nil {
-		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))
-	} else {
-		result = reconcile.Check(ctx, o)
-	}
-	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result))...)
-	return struct {
-		OK       bool             `json:"ok"`
-		Findings []report.Finding `json:"findings"`
-	}{report.Err(findings) == nil, findings}
 }

@@ -50,18 +50,20 @@ func printFindings(findings []report.Finding) {
 	}
 }
 
-// printVerdict ends a command that lists findings, and fails it unless ok.
-func (a *app) printVerdict(findings []report.Finding, ok bool, ifNone string) error {
-	var err error
+// verdict is the result of a command that lists findings.
+type verdict struct {
+	OK       bool             `json:"ok"`
+	Findings []report.Finding `json:"findings"`
+}
+
+// printVerdict fails the command unless the verdict is OK.
+func (a *app) printVerdict(v verdict, ifNone string) (err error) {
 	if a.json {
-		err = printJSON(struct {
-			OK       bool             `json:"ok"`
-			Findings []report.Finding `json:"findings"`
-		}{ok, findings})
-	} else if printFindings(findings); len(findings) == 0 {
+		err = printJSON(v)
+	} else if printFindings(v.Findings); len(v.Findings) == 0 {
 		say("%s", ifNone)
 	}
-	if err == nil && !ok {
+	if err == nil && !v.OK {
 		return exitStatus(exitFailed)
 	}
 	return err

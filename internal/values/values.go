@@ -242,6 +242,12 @@ func (s *Set) Hidden() []string {
 	for _, v := range s.all {
 		if (v.Secret || v.Private) && v.Text != "" {
 			texts = append(texts, v.Text)
+			// A command may print one line of a key or a certificate.
+			for line := range strings.Lines(v.Text) {
+				if line = strings.TrimSpace(line); len(line) > 3 && line != v.Text {
+					texts = append(texts, line)
+				}
+			}
 		}
 	}
 	return texts
@@ -254,10 +260,19 @@ func (s *Set) HiddenState() []string {
 
 // Environ returns, sorted, the secret values or the others as a command's variables.
 func (s *Set) Environ(secret bool) []string {
+	return s.variables(func(v Value) bool { return v.Secret == secret })
+}
+
+// Public returns, as Environ does, the values that may be stored and shown.
+func (s *Set) Public() []string {
+	return s.variables(func(v Value) bool { return !v.Secret && !v.Private })
+}
+
+func (s *Set) variables(wanted func(Value) bool) []string {
 	const variableLimit = 128<<10 - 2 // past this, execve fails
 	var env []string
 	for key, v := range s.all {
-		if v.Secret == secret && v.Source != fromEnvironment && key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") &&
+		if wanted(v) && v.Source != fromEnvironment && key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") &&
 			len(key)+len(v.Text) < variableLimit && !strings.Contains(v.Text, "\x00") {
 			env = append(env, key+"="+v.Text)
 		}

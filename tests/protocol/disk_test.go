@@ -3,7 +3,6 @@ package protocol
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -13,56 +12,12 @@ import (
 	"holdfast/internal/testkit"
 )
 
-// inOwnMounts reports whether the test is in a mount namespace of its own. If
-// it is not, it is run again in one, so that no mount can outlive it.
-func inOwnMounts(t *testing.T) bool {
-	const variable = "HOLDFAST_TEST_OWN_MOUNTS"
-	testkit.Need(t, "root", "unshare", "mount", "mountpoint")
-	if os.Getenv(variable) == t.Name() {
-		return true
-	}
-	t.Parallel()
-	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--propagation", "private", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), variable+"="+t.Name())
-	printed, err := cmd.CombinedOutput()
-	if err != nil || !strings.Contains(string(printed), "--- PASS: "+t.Name()+" ") {
-		t.Fatalf("%v\n%s", err, printed)
-	}
-	for line := range strings.Lines(string(printed)) {
-		if strings.Contains(line, "_test.go:") {
-			t.Log(strings.TrimSpace(line))
-		}
-	}
-	return false
-}
-
-func shell(t testing.TB, text string, args ...string) {
-	t.Helper()
-	if printed, err := exec.Command("sh", append([]string{"-ec", text, "sh"}, args...)...).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", text, err, printed)
-	}
-}
-
-// onExt4 returns a copy of the host on a fresh loop device, and a function that
-// cuts its power and boots it again. A late cut comes just after a journal
-// commit, when names have reached the disk and unsynced bytes have not.
+// onExt4 returns a copy of the host on a fresh loop device, and the function that cuts its power.
 func (h *host) onExt4(t *testing.T) (on *host, cut func(late bool)) {
-	dir := t.TempDir()
-	image, mount := filepath.Join(dir, "image"), filepath.Join(dir, "mount")
-	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
-	const boot = `mount -o loop,noauto_da_alloc "$1" "$2"`
-	shell(t, `truncate -s 32M "$1"; mkfs.ext4 -q "$1"; mkdir "$2"; `+boot, image, mount)
-	t.Cleanup(func() { shell(t, `umount "$1"`, mount) })
+	mount, cut := testkit.Ext4(t)
 	on = h.copyTo(t, filepath.Join(mount, "root"))
-	shell(t, `sync -f "$1"`, mount)
-	return on, func(late bool) {
-		command := "shutdown"
-		if late {
-			command += " -f"
-		}
-		// Without the guard, a failed mount would have this stop the machine's own disk.
-		shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; umount "$2"; `+boot, image, mount, command)
-	}
+	testkit.Shell(t, `sync -f "$1"`, mount)
+	return on, cut
 }
 
 // survivesACut runs a command to its end, and returns what a cut then loses of its work, or "".
@@ -79,7 +34,7 @@ func (h *host) survivesACut(t *testing.T, late bool, env, command []string) (los
 
 func TestPowerCutAtEveryStep(t *testing.T) {
 	testkit.Need(t, "mkfs.ext4", "xfs_io")
-	if !inOwnMounts(t) {
+	if !testkit.InOwnMounts(t) {
 		return
 	}
 	cuts := 0
@@ -117,7 +72,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 
 func TestPowerCutInTheScript(t *testing.T) {
 	testkit.Need(t, "mkfs.ext4", "xfs_io")
-	if !inOwnMounts(t) {
+	if !testkit.InOwnMounts(t) {
 		return
 	}
 	cuts, base := 0, newHost(t, "P", "A")
@@ -152,7 +107,7 @@ func TestPowerCutInTheScript(t *testing.T) {
 // own sync is inside renameio and cannot be taken out, but a version's files' can.
 func TestPowerCutNoticesAMissingSync(t *testing.T) {
 	testkit.Need(t, "mkfs.ext4", "xfs_io")
-	if !inOwnMounts(t) {
+	if !testkit.InOwnMounts(t) {
 		return
 	}
 	ready := newHost(t, "A")
@@ -173,15 +128,15 @@ func TestPowerCutNoticesAMissingSync(t *testing.T) {
 
 // withSmallState moves the state directory onto a small disk of its own.
 func (h *host) withSmallState() {
-	shell(h, `mv "$1" "$1.old"; mkdir "$1"; mount -t tmpfs -o size=512k tmpfs "$1"; cp -a "$1.old/." "$1"`, h.State())
-	h.Cleanup(func() { shell(h, `umount "$1"`, h.State()) })
+	testkit.Shell(h, `mv "$1" "$1.old"; mkdir "$1"; mount -t tmpfs -o size=512k tmpfs "$1"; cp -a "$1.old/." "$1"`, h.State())
+	h.Cleanup(func() { testkit.Shell(h, `umount "$1"`, h.State()) })
 }
 
-func (h *host) fillDisk() { shell(h, `! cat /dev/zero >>"$1" 2>/dev/null`, h.State("ballast")) }
+func (h *host) fillDisk() { testkit.Shell(h, `! cat /dev/zero >>"$1" 2>/dev/null`, h.State("ballast")) }
 
 func TestFullAndReadOnlyDisks(t *testing.T) {
 	testkit.Need(t, "dash", "busybox")
-	if !inOwnMounts(t) {
+	if !testkit.InOwnMounts(t) {
 		return
 	}
 	cases := map[string]func(h *host){
@@ -197,28 +152,28 @@ func TestFullAndReadOnlyDisks(t *testing.T) {
 			h.deliver("B", crash)
 			h.fillDisk()
 			for h.run(nil, h.actor(), "writable").status != 0 {
-				shell(h, `truncate -s -4096 "$1"`, h.State("ballast"))
+				testkit.Shell(h, `truncate -s -4096 "$1"`, h.State("ballast"))
 			}
 			h.launches("B crashed")
 		},
 		"B waits for a writable disk": func(h *host) {
 			h.deliver("B", good)
-			shell(h, `mount -o remount,ro "$1"`, h.State())
+			testkit.Shell(h, `mount -o remount,ro "$1"`, h.State())
 			h.launches("A stays", "A stays", "A stays", "A stays")
 			if o := h.run(nil, h.script("sh")...); o.status != 1 || !strings.Contains(o.stderr, "read-only") {
 				h.failf("the script did not name the cause")
 			}
-			shell(h, `mount -o remount,rw "$1"`, h.State())
+			testkit.Shell(h, `mount -o remount,rw "$1"`, h.State())
 			h.launches("B works")
 		},
 		"known-good starts though B cannot be left": func(h *host) {
 			spent(h)
-			shell(h, `mount -o remount,ro "$1"`, h.State())
+			testkit.Shell(h, `mount -o remount,ro "$1"`, h.State())
 			h.launches("A stays", "A stays")
 		},
 		"a pin of previous-good is honoured": func(h *host) {
 			h.ok(h.script("sh")...)
-			shell(h, `mount -o remount,ro "$1"`, h.State())
+			testkit.Shell(h, `mount -o remount,ro "$1"`, h.State())
 			h.launches("P stays")
 		},
 		"a trial fails by the reserve": func(h *host) {
@@ -230,8 +185,8 @@ func TestFullAndReadOnlyDisks(t *testing.T) {
 			h.hasFailed("B", "its validator failed")
 		},
 		"a delivery is refused by name": func(h *host) {
-			shell(h, `mount -t tmpfs -o size=512k tmpfs "$1"`, h.Versions())
-			defer shell(h, `umount "$1"`, h.Versions())
+			testkit.Shell(h, `mount -t tmpfs -o size=512k tmpfs "$1"`, h.Versions())
+			defer testkit.Shell(h, `umount "$1"`, h.Versions())
 			o := h.run(nil, h.delivery("B", good)...)
 			if left, _ := os.ReadDir(h.Versions()); o.status != 1 || !strings.Contains(o.stderr, "no room in") || len(left) > 0 {
 				h.failf("it left %v", left)
@@ -240,8 +195,8 @@ func TestFullAndReadOnlyDisks(t *testing.T) {
 		"a copy that cannot be stamped costs neither the pin nor the next delivery": func(h *host) {
 			h.copyIn("copied", h.program(crash))
 			h.ok(h.script("sh", "--to", "A")...)
-			shell(h, `mount --bind "$1" "$1"; mount -o remount,bind,ro "$1"`, h.Versions("copied"))
-			defer shell(h, `umount "$1"`, h.Versions("copied"))
+			testkit.Shell(h, `mount --bind "$1" "$1"; mount -o remount,bind,ro "$1"`, h.Versions("copied"))
+			defer testkit.Shell(h, `umount "$1"`, h.Versions("copied"))
 			h.launches("A works")
 			h.upgrade("B")
 			if _, here := h.store.Read().Find("P"); here {
@@ -250,7 +205,7 @@ func TestFullAndReadOnlyDisks(t *testing.T) {
 		},
 		"something starts though known-good cannot be executed": func(h *host) {
 			h.writeProgram(h.Versions("A", "holdfast"), "garbage")
-			shell(h, `mount -o remount,ro "$1"`, h.State())
+			testkit.Shell(h, `mount -o remount,ro "$1"`, h.State())
 			h.launches("P stays")
 		},
 	}

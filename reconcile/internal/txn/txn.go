@@ -43,7 +43,7 @@ type Journal struct {
 	Units map[string]system.UnitState `json:"units"`
 	// Release is the directory that the actions run in.
 	Release string `json:"release"`
-	// Env holds the values, secrets aside, that went with the old files.
+	// Env holds the values, hidden ones aside, that went with the old files.
 	Env []string `json:"env"`
 	// SecretKeys names the keys of state.env that are secrets.
 	SecretKeys []string `json:"secret_keys"`

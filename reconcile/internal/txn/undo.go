@@ -33,7 +33,7 @@ func (t *Txn) Undo(ctx context.Context) error {
 	if t.phase == staging {
 		return t.clean()
 	}
-	t.sys.Env = t.Env
+	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
 	ran := t.Actions[:t.acted]
 	troubles := []error{t.sys.UndoEnables(ctx, ran, t.Units)}
 	// One target that cannot go back must not hold up the others.

@@ -1,0 +1,60 @@
+package testkit
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// InOwnMounts reports whether the test is in a mount namespace of its own. If
+// it is not, it is run again in one, so that no mount can outlive it.
+func InOwnMounts(t *testing.T) bool {
+	const variable = "HOLDFAST_TEST_OWN_MOUNTS"
+	Need(t, "root", "unshare", "mount", "mountpoint")
+	if os.Getenv(variable) == t.Name() {
+		return true
+	}
+	t.Parallel()
+	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--propagation", "private", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), variable+"="+t.Name())
+	printed, err := cmd.CombinedOutput()
+	if err != nil || !strings.Contains(string(printed), "--- PASS: "+t.Name()+" ") {
+		t.Fatalf("%v\n%s", err, printed)
+	}
+	for line := range strings.Lines(string(printed)) {
+		if strings.Contains(line, "_test.go:") {
+			t.Log(strings.TrimSpace(line))
+		}
+	}
+	return false
+}
+
+// Shell runs text by sh, with args as "$@", and fails the test if it fails.
+func Shell(t testing.TB, text string, args ...string) {
+	t.Helper()
+	if printed, err := exec.Command("sh", append([]string{"-ec", text, "sh"}, args...)...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", text, err, printed)
+	}
+}
+
+// Ext4 mounts a fresh loop device, inside InOwnMounts, and returns a function that
+// cuts its power and boots it again. A late cut comes just after a journal
+// commit, when names have reached the disk and unsynced bytes have not.
+func Ext4(t testing.TB) (mount string, cut func(late bool)) {
+	dir := t.TempDir()
+	image, mount := filepath.Join(dir, "image"), filepath.Join(dir, "mount")
+	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
+	const boot = `mount -o loop,noauto_da_alloc "$1" "$2"`
+	Shell(t, `truncate -s 32M "$1"; mkfs.ext4 -q "$1"; mkdir "$2"; `+boot, image, mount)
+	t.Cleanup(func() { Shell(t, `umount "$1"`, mount) })
+	return mount, func(late bool) {
+		command := "shutdown"
+		if late {
+			command += " -f"
+		}
+		// Without the guard, a failed mount would have this stop the machine's own disk.
+		Shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; umount "$2"; `+boot, image, mount, command)
+	}
+}
