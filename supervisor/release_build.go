@@ -69,17 +69,17 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	if err != nil {
 		return buildResult{}, err
 	}
-	if err := checkStrays(source, files, keyPath, out); err != nil {
-		return buildResult{}, err
-	}
 	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || sameFile(out, keyPath) || sameFile(out, program) {
 		return buildResult{}, usagef("-o %s: give the name of the bundle to write, such as %s.tar.gz", out, version)
 	}
 	key, err := loadKey(ctx, keyPath)
-	if err == nil {
-		err = bundle.Build(ctx, out, version, program, files, key)
-	}
 	if err != nil {
+		return buildResult{}, err
+	}
+	if err := checkStrays(source, files, key, out); err != nil {
+		return buildResult{}, err
+	}
+	if err := bundle.Build(ctx, out, version, program, files, key); err != nil {
 		return buildResult{}, err
 	}
 	// Reading it back as a host would also gives what there is to report.
@@ -91,10 +91,10 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 }
 
 // checkStrays refuses what working inside the source leaves there, and must not ship.
-func checkStrays(source string, files []release.File, keyPath, out string) error {
+func checkStrays(source string, files []release.File, key bundle.SecretKey, out string) error {
 	for _, f := range files {
 		path := filepath.Join(source, f.Path)
-		if sameFile(path, keyPath) {
+		if key.IsIn(path) {
 			return report.Hint(fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path), "move it out of %s", source)
 		}
 		built, signed := strings.CutSuffix(f.Path, bundle.SignatureSuffix)

@@ -17,7 +17,11 @@ import (
 )
 
 // SecretKey signs bundles and indexes.
-type SecretKey struct{ key minisign.PrivateKey }
+type SecretKey struct {
+	key minisign.PrivateKey
+	// stored is the last line of its file, which is the key itself.
+	stored []byte
+}
 
 // GenerateKey writes a new key pair as minisign does, and overwrites neither
 // file. With an empty password the secret key is not encrypted.
@@ -50,7 +54,7 @@ func GenerateKey(secretPath, publicPath string, password func() (string, error))
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		_ = durable.Remove(secretPath) // half a pair is of no use, and would block the next try
 	}
-	return SecretKey{secret}, err
+	return SecretKey{key: secret}, err
 }
 
 // LoadKey reads a minisign secret key, and calls password only if it is
@@ -66,7 +70,9 @@ func LoadKey(path string, password func() (string, error)) (SecretKey, error) {
 	if err != nil {
 		return k, err
 	}
-	if text = tidy(text); minisign.IsEncrypted(text) {
+	text = bytes.TrimSpace(tidy(text))
+	k.stored = text[bytes.LastIndexByte(text, '\n')+1:]
+	if minisign.IsEncrypted(text) {
 		word, err := password()
 		if err != nil {
 			return k, err
@@ -87,6 +93,12 @@ func LoadKey(path string, password func() (string, error)) (SecretKey, error) {
 
 // ID names the key as minisign does.
 func (k SecretKey) ID() string { return keyID(k.key.ID()) }
+
+// IsIn reports whether a small file holds a copy of a loaded key.
+func (k SecretKey) IsIn(path string) bool {
+	text, _ := durable.ReadFile(path, keyLimit)
+	return len(k.stored) > 0 && bytes.Contains(text, k.stored)
+}
 
 // Public returns the keys that accept only this one's signatures.
 func (k SecretKey) Public() Keys {
