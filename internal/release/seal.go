@@ -34,7 +34,9 @@ const (
 type File struct {
 	Path       string
 	Executable bool
-	Size       int64
+	// Private files are those that not everyone may read. A delivery from a directory keeps them so.
+	Private bool
+	Size    int64
 	// Open gives a reader that fails at its end if the file has changed since it was sealed.
 	Open func() (io.ReadCloser, error)
 }
@@ -65,7 +67,7 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 
 	files, reals := map[string]File{}, map[string]string{}
 	err = walk(source, ".", func(name, real string, info fs.FileInfo) {
-		files[name], reals[name] = File{Path: name, Executable: info.Mode()&0o100 != 0, Size: info.Size()}, real
+		files[name], reals[name] = File{Path: name, Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o004 == 0, Size: info.Size()}, real
 	})
 	if err != nil {
 		return nil, err

@@ -111,6 +111,9 @@ func (s *stage) writeFile(ctx context.Context, f release.File) error {
 	if f.Executable {
 		perm = 0o755
 	}
+	if f.Private {
+		perm &= 0o700
+	}
 	return durable.Create(filepath.Join(s.dir, f.Path), r, durable.Perm(perm))
 }
 
@@ -120,7 +123,7 @@ func diskFile(name, real string) (release.File, error) {
 		return release.File{}, err
 	}
 	open := func() (io.ReadCloser, error) { return durable.Open(real, release.FileLimit) }
-	return release.File{Path: name, Executable: info.Mode()&0o100 != 0, Size: info.Size(), Open: open}, nil
+	return release.File{Path: name, Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o004 == 0, Size: info.Size(), Open: open}, nil
 }
 
 // programFile takes a program whatever its mode, since a download has lost it.
@@ -129,7 +132,7 @@ func programFile(real string) (release.File, error) {
 	if err == nil && f.Size == 0 {
 		err = errors.New(real + " is empty")
 	}
-	f.Executable = true
+	f.Executable, f.Private = true, false
 	return f, report.Hint(err, "a program is a build of holdfast, such as bin/holdfast")
 }
 
