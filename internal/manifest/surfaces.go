@@ -220,6 +220,8 @@ func (c *checker) network(at place, s *Surface) {
 	if len(words) != 2 || !slices.Contains([]string{"ip", "ip6", "inet", "arp", "bridge", "netdev"}, words[0]) ||
 		!madeOf(words[1], "_.-") || strings.ContainsAny(words[1][:1], "0123456789.-") {
 		at.Key("scope").Errorf("scope must be a family and a table, such as \"inet app\"")
+		s.Scope = "" // so that lint does not hold the rules to it
+		return
 	}
 	s.Scope = strings.Join(words, " ")
 	c.claim(at, "scope", "table", s.Scope, s.When)

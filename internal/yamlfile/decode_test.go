@@ -88,6 +88,7 @@ func TestDecodeNamesTheCauseAndQuotesNoValue(t *testing.T) {
 		"count: 1\nx-a: hunter2\xe9\n":          "f.yaml:2: not valid YAML: not UTF-8",
 		"count: 1\n---\ncount: 2":               "f.yaml:3: a second YAML document",
 		"x-a: 'hunter2\ncount: 1\n":             "from line 1",
+		"x-a: 1\nx-b:\u00a0hunter2\nx-c: 1":     "line 2 has a no-break space",
 		"hunter2":                               "the file must be a mapping",
 		"items: hunter2":                        "items must be a list",
 		"items: [{timeout: 0s}]":                "longer than zero",

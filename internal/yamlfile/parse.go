@@ -90,6 +90,10 @@ func syntaxError(name string, data []byte, err error) error {
 		message = "a value does not fit its !!tag"
 	}
 	err = fmt.Errorf("%s:%d: not valid YAML: %s", name, max(line, 1), message)
+	// The parser stumbles only some lines after one of these.
+	if i := max(bytes.Index(data, []byte(":\u00a0")), bytes.Index(data, []byte("\n\u00a0"))); i >= 0 {
+		return report.Hint(err, "line %d has a no-break space where YAML needs a plain one", 1+bytes.Count(data[:i+1], []byte("\n")))
+	}
 	for text := range strings.Lines(string(data)) {
 		if line--; line != 0 {
 			continue

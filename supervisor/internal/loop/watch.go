@@ -64,8 +64,10 @@ func (w *watcher) listen() {
 			if matters.paths[path] || !scratch(path) && (anyName || slices.ContainsFunc(matters.trees, inTree)) {
 				ring(w.touched)
 			}
-		case <-w.notify.Errors: // events were lost
-			ring(w.touched)
+		case err := <-w.notify.Errors:
+			if err != nil { // events were lost
+				ring(w.touched)
+			}
 		}
 	}
 }
