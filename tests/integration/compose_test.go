@@ -1,0 +1,95 @@
+//go:build integration
+
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+func TestComposeMovesToANewTagAndBack(t *testing.T) {
+	t.Parallel()
+	t.Run("docker-compose", func(t *testing.T) {
+		t.Parallel()
+		composeMovesAndReturns(t, Boot(t))
+	})
+	// Debian 12 has no package of the plugin.
+	if _, err := exec.LookPath("micromamba"); err != nil {
+		t.Log("the docker compose plugin is not tested: there is no micromamba to install it")
+		return
+	}
+	t.Run("plugin", func(t *testing.T) {
+		t.Parallel()
+		h := Boot(t)
+		prefix := testkit.Source("bin", "test", "compose")
+		plugin := filepath.Join(prefix, "bin", "docker-compose")
+		if _, err := os.Stat(plugin); err != nil {
+			if out, err := exec.CommandContext(t.Context(), "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "docker-compose").CombinedOutput(); err != nil {
+				t.Fatalf("micromamba: %v\n%s", err, out)
+			}
+		}
+		h.Must(`rm /usr/bin/docker-compose; mkdir -p /usr/local/lib/docker/cli-plugins`)
+		h.Copy(plugin, "/usr/local/lib/docker/cli-plugins/docker-compose")
+		composeMovesAndReturns(t, h)
+	})
+}
+
+func composeMovesAndReturns(t *testing.T, h *Host) {
+	h.Must(`systemctl start docker
+		tar -hcf - /bin/busybox $(ldd /bin/busybox | grep -o '/[^ ]*') 2>/dev/null | docker import -c 'ENTRYPOINT ["/bin/busybox"]' - registry.example/app/cache:7
+		for tag in 1 2; do docker tag registry.example/app/cache:7 registry.example/app/web:$tag; done`)
+	h.Install()
+	h.Copy(testkit.Source("examples", "compose"), "/src")
+	h.Must(`install -D -m 600 /dev/null /etc/holdfast/secrets/DB_PASSWORD; echo 'a "secret": #1' >/etc/holdfast/secrets/DB_PASSWORD`)
+	h.Must(`holdfast deliver /src --version 1 --wait`)
+	inspect := func(service, format string) string {
+		return h.Must(`docker inspect -f "$2" $(docker ps -q -f "label=com.docker.compose.service=$1")`, service, format)
+	}
+	wantText(t, inspect("web", "{{.Config.Env}}"), `DB_PASSWORD=a "secret": #1`)
+
+	// The file is now the host's, and is saved as an editor on Windows would.
+	const path = "/opt/app/compose.yml"
+	own := "\ufeff" + strings.ReplaceAll(h.Read(path), "\n", "\r\n") + "# größe: registry.example/app/web:1  "
+	h.Write(path, own)
+	const identity = "{{.Id}} {{.State.StartedAt}}"
+	web, cache := inspect("web", identity), inspect("cache", identity)
+	runs := func(tag string) {
+		t.Helper()
+		if got, want := h.Read(path), strings.Replace(own, `web:1"`, "web:"+tag+`"`, 1); got != want {
+			t.Errorf("the file is\n%q, want\n%q", got, want)
+		}
+		was := web
+		if web = inspect("web", identity); web == was || inspect("web", "{{.Config.Image}}") != "registry.example/app/web:"+tag {
+			t.Errorf("web was not recreated on tag %s", tag)
+		}
+		if inspect("cache", identity) != cache {
+			t.Error("cache was recreated too")
+		}
+		h.Must(`curl -fsS http://127.0.0.1:8080/hostname`)
+	}
+	h.Must(`holdfast deliver /src --version 2 --wait`)
+	runs("2")
+	h.Must(`holdfast-rollback --to 1`)
+	h.Wait(`grep -q 'web:1"' "$1" && holdfast converge`, path)
+	runs("1")
+
+	// A firewall arrives beside Docker's rules, and goes again.
+	const rules = `nft -a -s list ruleset 2>/dev/null | sed '/^table inet app/,/^}/d'`
+	docker := h.Must(rules)
+	wantText(t, docker, "DOCKER")
+	h.Write("/src/rules", "table inet app { chain input { type filter hook input priority 0; tcp dport 7 drop; }; }\n")
+	h.Must(`systemctl stop holdfast; rm -r /usr/lib/holdfast/versions/* /src/compose.yml.tpl`)
+	for _, surfaces := range []string{"{id: firewall, kind: network_apply, applier: nftables, scope: inet app, template: rules}", ""} {
+		h.Write("/src/manifest.yaml", "manifest_version: 1\nsurfaces: ["+surfaces+"]\n")
+		h.Must(`holdfast converge --from /src`)
+		if _, status := h.Run(`nft list table inet app`); (status == 0) != (surfaces != "") {
+			t.Errorf("with surfaces [%s], listing the table exits %d", surfaces, status)
+		}
+		h.Want(docker, rules)
+	}
+}
