@@ -98,7 +98,9 @@ $(NFPM):
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
-bench: ## recovery times and idle cost on a test host (needs root) [BENCH_IDLE=2m]
+bench: ## the figures in docs/performance.md (needs root, cfengine3 and time) [BENCH_IDLE=2m]
+	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench
+	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol
 	HOLDFAST_BENCH=1 go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration
 
 fuzz: ## every fuzz target in turn [FUZZTIME=1m]

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -78,11 +79,9 @@ func locked(out string, args ...string) error {
 		return fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, printed)
 	}
 	// go test reuses a result until something that the test itself read has changed.
-	return filepath.WalkDir(Source(), func(dir string, _ fs.DirEntry, _ error) error {
-		if dir == Source(".git") || dir == Source("bin") || dir == Source("dist") {
-			if info, err := os.Stat(dir); err == nil && info.IsDir() {
-				return fs.SkipDir
-			}
+	return filepath.WalkDir(Source(), func(dir string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && slices.Contains([]string{Source(".git"), Source("bin"), Source("dist")}, dir) {
+			return fs.SkipDir
 		}
 		return nil
 	})

@@ -2,6 +2,7 @@
 package testkit
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -37,6 +38,14 @@ func Long(t testing.TB, variable string) {
 	if os.Getenv(variable) == "" {
 		t.Skipf("long form: set %s=1", variable)
 	}
+}
+
+// InShare picks one case in so many for a quick run, and every case with HOLDFAST_LONG set.
+func InShare(index, oneIn int) bool { return os.Getenv("HOLDFAST_LONG") != "" || index%oneIn == 0 }
+
+// Figure prints what a benchmark measured, beside its target.
+func Figure(what, measured, target string) {
+	fmt.Printf("%-48s %-44s target: %s\n", what, measured, target)
 }
 
 // Eventually waits until ok holds, and fails the test if it never does.

@@ -42,9 +42,6 @@ func scenarios(t *testing.T, f fixture) []scenario {
 	return all
 }
 
-// inShare picks the cases of a quick run, spread evenly.
-func inShare(index, oneIn int) bool { return os.Getenv("HOLDFAST_LONG") != "" || index%oneIn == 0 }
-
 func TestFaultAtEveryStep(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
@@ -54,7 +51,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 		// The last form is a disk that stays full.
 		for i, form := range []string{"%d:kill", "%d:ENOSPC", "%d:EIO", "%d+:ENOSPC"} {
 			for n, step := range s.steps {
-				if !inShare(i*len(s.steps)+n, 17) {
+				if !testkit.InShare(i*len(s.steps)+n, 17) {
 					continue
 				}
 				fault := fmt.Sprintf(form, n+1)
@@ -110,7 +107,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 		for i, late := range []bool{false, true} {
 			// The last cut comes after the end.
 			for n := 0; n <= len(s.steps); n++ {
-				if !inShare(i*len(s.steps)+n, 29) {
+				if !testkit.InShare(i*len(s.steps)+n, 29) {
 					continue
 				}
 				t.Run(fmt.Sprint(s.name, " before step ", n+1, ", late=", late), func(t *testing.T) {

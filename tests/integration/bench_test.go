@@ -18,10 +18,6 @@ import (
 // The benchmarks run one at a time, with the unit as it ships. They print their
 // figures beside the targets, and fail only if the host does not recover.
 
-func printFigure(what, measured, target string) {
-	fmt.Printf("%-48s %-40s target: %s\n", what, measured, target)
-}
-
 func spreadOf(times []time.Duration) string {
 	slices.Sort(times)
 	return fmt.Sprintf("median %s, worst %s of %d", times[len(times)/2].Round(time.Millisecond), slices.Max(times).Round(time.Millisecond), len(times))
@@ -66,7 +62,7 @@ func TestBenchRecovery(t *testing.T) {
 				times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
 				echo $(($(date -d "$ready" +%s%N) - $(cat /root/began)))`)))
 			}
-			printFigure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
+			testkit.Figure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
 		})
 	}
 }
@@ -101,7 +97,7 @@ func TestBenchSupervisor(t *testing.T) {
 		}
 		times = append(times, time.Since(began))
 	}
-	printFigure("hand edit repaired, 100 files", spreadOf(times), "1s")
+	testkit.Figure("hand edit repaired, 100 files", spreadOf(times), "1s")
 
 	// By default the watch spans two of the converges that come every minute.
 	watch, err := time.ParseDuration(cmp.Or(os.Getenv("BENCH_IDLE"), "2m"))
@@ -115,7 +111,7 @@ func TestBenchSupervisor(t *testing.T) {
 	time.Sleep(watch)
 	s.Want(pid, supervisorProc+`pwd`)
 	busy := float64(s.number(ticks)-ticksBefore) / float64(s.number(`getconf CLK_TCK`))
-	printFigure("idle, 100 files: resident memory", fmt.Sprintf("%.1f MiB", float64(s.number(supervisorProc+`awk '$1 == "VmRSS:" {print $2}' status`))/1024), "20 MiB")
-	printFigure("idle, 100 files: processor", fmt.Sprintf("%.3f%% of a core over %s", 100*busy/watch.Seconds(), watch), "0.1%")
-	printFigure("idle, 100 files: disk writes", fmt.Sprintf("%d bytes over %s", s.number(written)-writtenBefore, watch), "none")
+	testkit.Figure("idle, 100 files: resident memory", fmt.Sprintf("%.1f MiB", float64(s.number(supervisorProc+`awk '$1 == "VmRSS:" {print $2}' status`))/1024), "20 MiB")
+	testkit.Figure("idle, 100 files: processor", fmt.Sprintf("%.3f%% of a core over %s", 100*busy/watch.Seconds(), watch), "0.1%")
+	testkit.Figure("idle, 100 files: disk writes", fmt.Sprintf("%d bytes over %s", s.number(written)-writtenBefore, watch), "none")
 }

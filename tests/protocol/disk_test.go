@@ -39,7 +39,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 	}
 	cuts := 0
 	for offset, s := range scenarios {
-		if !inShare(offset, 3) {
+		if !testkit.InShare(offset, 3) {
 			continue
 		}
 		ready, command, steps := s.stage(t)
@@ -51,7 +51,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 				}
 			})
 			for n := 1; n <= len(steps); n++ {
-				if !inShare(offset+i*len(steps)+n, 19) {
+				if !testkit.InShare(offset+i*len(steps)+n, 19) {
 					continue
 				}
 				t.Run(fmt.Sprint(s.name, " before step ", n, ", late=", late), func(t *testing.T) {
@@ -77,13 +77,13 @@ func TestPowerCutInTheScript(t *testing.T) {
 	}
 	cuts, base := 0, newHost(t, "P", "A")
 	for i, c := range scriptCalls {
-		if !inShare(i, len(scriptCalls)) {
+		if !testkit.InShare(i, len(scriptCalls)) {
 			continue
 		}
 		ready := base.copyTo(t, t.TempDir())
 		c.prepare(ready)
 		for n, more := 1, true; more; n++ {
-			if !inShare(n, 5) {
+			if !testkit.InShare(n, 5) {
 				continue
 			}
 			more = false

@@ -114,9 +114,6 @@ func (s scenario) recovers(h *host, command []string, killed bool) {
 	h.blamesOnly(s.guilty...)
 }
 
-// inShare picks the cases of a quick run, spread evenly.
-func inShare(index, oneIn int) bool { return long || index%oneIn == 0 }
-
 func TestFaultAtEveryStep(t *testing.T) {
 	t.Parallel()
 	var found, injected atomic.Int64
@@ -129,7 +126,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 			// The last form is a disk that stays full.
 			for i, form := range []string{"%d:kill", "%d:ENOSPC", "%d:EIO", "%d+:ENOSPC"} {
 				for n := 1; n <= len(steps); n++ {
-					if !inShare(offset+i*len(steps)+n, 17) {
+					if !testkit.InShare(offset+i*len(steps)+n, 17) {
 						continue
 					}
 					fault := fmt.Sprintf(form, n)
@@ -164,7 +161,7 @@ func TestFaultAtEveryStepOfAMend(t *testing.T) {
 	injected := 0
 	for _, fault := range []string{"kill", "ENOSPC", "EIO"} {
 		for n, more := 1, true; more; n++ {
-			if !inShare(n+len(fault), 7) {
+			if !testkit.InShare(n+len(fault), 7) {
 				continue
 			}
 			h := ready.copyTo(t, t.TempDir())

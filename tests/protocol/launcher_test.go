@@ -188,7 +188,7 @@ func TestGarbageInAnyMarkerStartsSomethingSound(t *testing.T) {
 	cases := map[string]func(*host){}
 	for i, marker := range strings.Fields("start-attempts last-started known-good previous-good rollback-pinned paused-until leave-reason reserve failed failed/B") {
 		for j, spoil := range garbage {
-			if !inShare(i+j, 4) {
+			if !testkit.InShare(i+j, 4) {
 				continue
 			}
 			cases[fmt.Sprint(marker, " ", j)] = func(h *host) {

@@ -214,7 +214,7 @@ func TestScriptKilledAtEveryWrite(t *testing.T) {
 			ready := base.copyTo(t, t.TempDir())
 			c.prepare(ready)
 			for n, more := 1, true; more; n++ {
-				if !inShare(n+i+len(shell), 5) {
+				if !testkit.InShare(n+i+len(shell), 5) {
 					continue
 				}
 				h := ready.copyTo(t, t.TempDir())

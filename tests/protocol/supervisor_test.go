@@ -82,7 +82,7 @@ func TestFaultAtEveryStepOfARealUpgrade(t *testing.T) {
 	t.Cleanup(func() { t.Logf("%d steps found, %d faults injected", found, injected.Load()) })
 	for i, fault := range []string{"kill", "ENOSPC", "EIO"} {
 		for n := 1; n <= found; n++ {
-			if !inShare(i*found+n, 29) {
+			if !testkit.InShare(i*found+n, 29) {
 				continue
 			}
 			t.Run(fmt.Sprint(n, ":", fault), func(t *testing.T) {
