@@ -61,11 +61,11 @@ func (c *converge) load() (err error) {
 // look plans without the lock, and without changing anything.
 func look(ctx context.Context, o Options, adjust func(*plan)) (Result, error) {
 	c, err := open(o)
-	defer c.sys.Close()
-	if err == nil {
-		err = c.load()
-	}
 	if err != nil {
+		return c.result(nil), err
+	}
+	defer c.sys.Close()
+	if err := c.load(); err != nil {
 		return c.result(nil), err
 	}
 	if txn.Pending(c.sys) {

@@ -55,13 +55,24 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 	o, findings, err := a.selected()
 	switch {
 	case from == "" && o.Release == "":
-		findings = append(findings, report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR"))
+		findings = append(findings, noRelease)
 	case from == "":
 	case o.Release == "" || o.Release == o.Checkout:
 		o.Release = from
 		findings = append(findings, report.Infof("from-source", "no release is selected, so the files in %s are used", from))
 	default:
 		o.From = from
+	}
+	return o, findings, err
+}
+
+// preview is source for a command that changes nothing, and so may look at any release source.
+func (a *app) preview(from string) (reconcile.Options, []report.Finding, error) {
+	o, findings, err := a.source(from)
+	if o.From != "" {
+		o.Release, o.From = from, ""
+		findings = append(findings, report.Infof("from-source", "this is the plan of %s, and not of the selected release", from).
+			Then("apply it with: holdfast deliver %s", report.Quote(from)))
 	}
 	return o, findings, err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
 	"holdfast/reconcile"
 )
 
@@ -23,14 +22,9 @@ With --from, it shows what the release source in DIR would change.`,
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o, findings, err := a.source(from)
+			o, findings, err := a.preview(from)
 			if err != nil {
 				return err
-			}
-			if o.From != "" {
-				o.Release, o.From = from, ""
-				findings = append(findings, report.Infof("from-source", "this is the plan of %s, and not of the selected release", from).
-					Then("apply it with: holdfast deliver %s", report.Quote(from)))
 			}
 			result, err := reconcile.Plan(cmd.Context(), o)
 			result.Findings = append(result.Findings, findings...)

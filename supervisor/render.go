@@ -31,9 +31,11 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 		GroupID: groupRelease,
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			o, err := a.readOnlySource(from)
+			o, _, err := a.preview(from)
 			if err != nil {
 				return err
+			} else if o.Release == "" {
+				return report.Hint(errors.New("no release is selected"), "name a release source with --from DIR")
 			}
 			files, err := reconcile.Render(cmd.Context(), o)
 			if err != nil {
@@ -59,18 +61,6 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 	fromFlag(cmd, &from)
 	cmd.Flags().StringVarP(&out, "out", "o", "", "write the files below `DIR`")
 	return cmd
-}
-
-// readOnlySource is source for a command that needs a release, and may look at any.
-func (a *app) readOnlySource(from string) (reconcile.Options, error) {
-	o, _, err := a.source(from)
-	if o.From != "" {
-		o.Release, o.From = from, ""
-	}
-	if err == nil && o.Release == "" {
-		err = report.Hint(errors.New("no release is selected"), "name a release source with --from DIR")
-	}
-	return o, err
 }
 
 func renderFile(f reconcile.File, out string) error {

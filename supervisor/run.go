@@ -28,7 +28,7 @@ version has failed its trial. Either way the init system starts the launcher aga
 			err := loop.Run(cmd.Context(), loop.Options{
 				Host:   a.host,
 				Status: func() any { return a.status() },
-				Check:  func(ctx context.Context) any { return func(ctx context.Context) any { return a.check(ctx) }(ctx) },
+				Check:  func(ctx context.Context) any { return a.check(ctx) },
 				Deliver: func(ctx context.Context, path string) error {
 					_, err := deliver.Bundle(ctx, a.host, path, "")
 					return err

@@ -12,6 +12,8 @@ import (
 	"holdfast/supervisor/internal/loop"
 )
 
+var noRelease = report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR")
+
 // selected returns what this host converges to, and the warnings about its config.yaml.
 func (a *app) selected() (reconcile.Options, []report.Finding, error) {
 	cfg, findings := config.Load(a.host)

@@ -97,7 +97,7 @@ func (a *app) status() hostStatus {
 	slices.SortStableFunc(s.Failed, func(a, b failedVersion) int { return b.Time.Compare(a.Time) })
 	s.Findings = append(append(s.Findings, supervisor.Findings...), loop.Findings(a.host, st, supervisor, running)...)
 	if !some || selected.Release() == "" && supervisor.Release == "" {
-		s.Findings = append(s.Findings, report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR"))
+		s.Findings = append(s.Findings, noRelease)
 	}
 	order := []report.Severity{report.Error, report.Warning, report.Info}
 	slices.SortStableFunc(s.Findings, func(a, b report.Finding) int {

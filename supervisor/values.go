@@ -24,12 +24,9 @@ func valuesCommand(a *app) *cobra.Command {
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o, _, err := a.source(from)
+			o, _, err := a.preview(from)
 			if err != nil {
 				return err
-			}
-			if o.From != "" {
-				o.Release, o.From = from, ""
 			}
 			values, err := reconcile.Values(cmd.Context(), o)
 			if err != nil {

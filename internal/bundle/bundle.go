@@ -113,7 +113,7 @@ func (b *Bundle) Read(ctx context.Context, use func(io.Reader) error) error {
 		}
 		n, err := file.Read(p)
 		sum.Write(p[:n])
-		if err != io.EOF { //nolint:errorlint // readers return it bare
+		if err != io.EOF {
 			return n, err
 		}
 		if got := hex.EncodeToString(sum.Sum(nil)); b.SHA256 == "" {

@@ -47,7 +47,7 @@ func (s Store) keepReserve() error {
 // writeUrgent is write for the markers that leave a version, which may use the reserve.
 func (s Store) writeUrgent(marker, line string) error {
 	err := s.write(marker, line)
-	if (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && s.remove(reserveFile) == nil {
+	if durable.Full(err) && s.remove(reserveFile) == nil {
 		return s.write(marker, line)
 	}
 	return err
