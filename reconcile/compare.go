@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/overrides"
+	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"
@@ -67,7 +68,7 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 	if other := p.claimed[w.Target]; other != "" {
 		return o, report.BlameRelease(fmt.Errorf("%s is also written by the surface %s", w.Target, other))
 	}
-	live, err := txn.Read(ctx, p.sys, w.Driver, w.Target)
+	live, err := p.live(ctx, w.Driver, w.Target)
 	if err != nil {
 		return o, err
 	}
@@ -262,7 +263,7 @@ func (p *plan) ownStep(ctx context.Context, w overrides.Write) (*step, error) {
 	if st.New = st.Old; !st.Old.Exists {
 		st.New = txn.State{Exists: true, Mode: uint32(w.Mode), UID: -1, GID: -1}
 	}
-	st.New.SHA256 = txn.Hash(w.Data)
+	st.New.SHA256 = release.Hash(w.Data)
 	return st, nil
 }
 
@@ -291,7 +292,7 @@ func (p *plan) planState(ctx context.Context) error {
 	}
 	op := "create"
 	if st.Old.Exists {
-		if op = "update"; st.Old.SHA256 != txn.Hash(edit.Old) {
+		if op = "update"; st.Old.SHA256 != release.Hash(edit.Old) {
 			return txn.Moved(st.Target)
 		}
 		if p.places.mountedAt(st.Target) != "" {

@@ -28,6 +28,7 @@ type plan struct {
 	in     *surface.Inputs
 	known  map[string]*entry // the installed entries, by target
 	places places
+	ahead  ahead
 
 	steps   []*step
 	actions []system.Action
@@ -123,6 +124,7 @@ func (p *plan) planRelease(ctx context.Context) error {
 
 // planSurfaces goes on past a fault, so that one run reports every missing value.
 func (p *plan) planSurfaces(ctx context.Context) error {
+	defer p.readAhead()()
 	var faults faults
 	// Hashes come first, so that any template or command may use one.
 	for _, s := range p.manifest.Surfaces {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -64,6 +65,12 @@ type entry struct {
 	// Original is what was there before holdfast.
 	Original *original       `json:"original,omitempty"`
 	Actions  []system.Action `json:"actions,omitempty"`
+}
+
+// equal compares originals by identity, since an entry only ever takes over the installed one's.
+func (e entry) equal(o entry) bool {
+	return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed &&
+		e.Private == o.Private && e.Stays == o.Stays && e.Original == o.Original && slices.Equal(e.Actions, o.Actions)
 }
 
 type original struct {

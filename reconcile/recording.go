@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -40,15 +39,7 @@ func (p *plan) finishRecord() bool {
 	return next.Release != old.Release || !slices.Equal(next.Dirs, old.Dirs) || !slices.Equal(next.Checks, old.Checks) ||
 		!slices.Equal(next.SecretKeys, old.SecretKeys) || !slices.Equal(next.Hidden, old.Hidden) ||
 		!slices.Equal(next.Cache[next.Release], old.Cache[next.Release]) ||
-		!slices.EqualFunc(next.Entries, old.Entries, func(a, b entry) bool { return reflect.DeepEqual(a.normal(), b.normal()) })
-}
-
-// normal returns the entry as it would be read back.
-func (e entry) normal() *entry {
-	if len(e.Actions) == 0 {
-		e.Actions = nil
-	}
-	return &e
+		!slices.EqualFunc(next.Entries, old.Entries, entry.equal)
 }
 
 // planRecord makes the record the last change, so that it stands or falls with the rest.

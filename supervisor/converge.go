@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +29,8 @@ one selected, it refuses while DIR differs from it.`,
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Most converges end before they have used 8 MiB, and then never collect.
+			debug.SetGCPercent(200)
 			o, findings, err := a.source(from)
 			if err != nil {
 				return err

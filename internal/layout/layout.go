@@ -55,7 +55,11 @@ func (l Layout) Rooted() bool { return l.Root != "" }
 
 // Path returns where an absolute path of the host really is.
 func (l Layout) Path(hostPath string) string {
-	return filepath.Join(l.Root, filepath.Clean("/"+hostPath))
+	if !filepath.IsAbs(hostPath) {
+		hostPath = "/" + hostPath
+	}
+	// Not Join, which would clean it again: a converge comes here several times for each file.
+	return cmp.Or(l.Root+strings.TrimSuffix(filepath.Clean(hostPath), "/"), "/")
 }
 
 // HostPath undoes Path.

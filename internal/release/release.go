@@ -146,7 +146,7 @@ func walk(source, dir string, visit func(name, real string, info fs.FileInfo)) e
 // Hash returns the SHA-256 of data, as checksum lists and histories spell it.
 func Hash(data []byte) string {
 	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
+	return string(hex.AppendEncode(make([]byte, 0, 2*sha256.Size), sum[:]))
 }
 
 // HashReader is Hash of a stream.

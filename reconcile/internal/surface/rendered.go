@@ -12,6 +12,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
+	"holdfast/internal/release"
 	"holdfast/internal/render"
 	"holdfast/internal/report"
 	"holdfast/internal/values"
@@ -41,7 +42,7 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 	case err != nil:
 	case live.Exists:
 		w.Data, err = durable.ReadFile(path, textLimit)
-		w.Basis = txn.Hash(w.Data)
+		w.Basis = release.Hash(w.Data)
 	case s.Template != "":
 		w.Data, _, err = in.render(ctx, s)
 	default:
@@ -69,7 +70,7 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 // render fills in a surface's template, or the override of it. The result is
 // private if it holds something that no output may show.
 func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte, private bool, err error) {
-	in.template, err = durable.ReadInto(in.template, filepath.Join(in.Release.Dir, s.Template), textLimit)
+	in.template, err = durable.ReadInto(in.template, in.Release.Dir+"/"+s.Template, textLimit)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, false, err
 	} else if err != nil {
@@ -99,7 +100,7 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 		return nil, false, err
 	}
 	if s.SHAKey != "" {
-		hash := txn.Hash(data)
+		hash := release.Hash(data)
 		in.Values.Derive(s.SHAKey, hash, private)
 		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey+"__"), []byte(hash))
 	}

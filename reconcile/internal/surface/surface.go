@@ -81,7 +81,7 @@ func (in *Inputs) Wants(ctx context.Context, s *manifest.Surface) ([]Want, error
 		w := &wants[i]
 		w.Private = w.Private || s.Secret
 		if w.Open == nil {
-			w.SHA256 = txn.Hash(w.Data)
+			w.SHA256 = release.Hash(w.Data)
 		}
 	}
 	return wants, err

@@ -202,7 +202,7 @@ func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums chec
 		}
 		// A release reads a list once, so that it means the same on every converge, and offline.
 		sums.name = in.label(s, s.ChecksumSource, address)
-		list := Download{url: address, label: sums.name, Name: "list-" + txn.Hash([]byte(in.Release.Tag+" "+address.String()))}
+		list := Download{url: address, label: sums.name, Name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
 		if data, err = list.read(ctx, in.System.Host); err != nil {
 			return sums, err
 		}

@@ -100,12 +100,6 @@ func Read(ctx context.Context, sys *system.System, driver, target string) (State
 	return driverFor(sys, driver).read(ctx, target)
 }
 
-// Hash returns the SHA-256 of data in hex.
-func Hash(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
-}
-
 // Verified returns a reader that fails at its end unless r gave bytes with the given hash.
 func Verified(r io.Reader, sum, name string) io.Reader {
 	h := sha256.New()

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/release"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -64,7 +65,7 @@ func (n nftables) read(ctx context.Context, scope string) (State, error) {
 	if listing == "" {
 		return State{}, err
 	}
-	return State{Exists: true, SHA256: Hash([]byte(system.StaticRules(listing))), Text: listing}, nil
+	return State{Exists: true, SHA256: release.Hash([]byte(system.StaticRules(listing))), Text: listing}, nil
 }
 
 func (n nftables) load(ctx context.Context, c *Change, check bool) error {
@@ -94,7 +95,7 @@ type sysctl struct{ idle }
 
 func (sysctl) read(_ context.Context, key string) (State, error) {
 	text, err := system.Sysctl(key)
-	return State{Exists: true, SHA256: Hash([]byte(text)), Text: text}, err
+	return State{Exists: true, SHA256: release.Hash([]byte(text)), Text: text}, err
 }
 
 func (sysctl) set(_ context.Context, c *Change) error {

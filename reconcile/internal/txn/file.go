@@ -11,6 +11,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/system"
 )
@@ -20,7 +21,7 @@ import (
 // skip editors' backups. The name is a hash, so that any target's fits.
 func sibling(path, role string) string {
 	dir, name := filepath.Split(path)
-	return dir + ".holdfast-" + Hash([]byte(name))[:16] + "-" + role + "~"
+	return dir + ".holdfast-" + release.Hash([]byte(name))[:16] + "-" + role + "~"
 }
 
 // Candidate returns where a change's new file is staged.
