@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -53,7 +54,8 @@ func ReadInto(buf []byte, path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	buf = slices.Grow(buf[:0], int(size)+1)
+	// A file in /proc has no size, and one in /proc/sys gives only what fits in the first read.
+	buf = slices.Grow(buf[:0], int(cmp.Or(size, 64<<10))+1)
 	for {
 		n, err := unix.Read(fd, buf[len(buf):cap(buf)])
 		if errors.Is(err, unix.EINTR) {
