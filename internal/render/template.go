@@ -89,7 +89,8 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []byte {
 	switch string(filter) {
 	case "shell":
-		value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		// Not '\'', which sh reads alike, but systemd's EnvironmentFile does not.
+		value = "'" + strings.ReplaceAll(value, "'", `'"'"'`) + "'"
 	case "json":
 		if !inJSONString {
 			return append(appendEscaped(append(dst, '"'), value), '"')
