@@ -172,7 +172,8 @@ func TestDiskThatFillsWhileStagingKeepsTheOldFiles(t *testing.T) {
 	h.declare(fileSurface + "out: /srv/a}\n- {id: b, kind: render_from_state, template: big, out: /srv/b}")
 	h.converges("old\n")
 	h.Must(`seq 100000 >/src/big`)
-	h.refuses("new\n", "/srv/b", "no space left on device")
+	// The two are staged side by side, so either may be the one that finds no room.
+	h.refuses("new\n", "stage /srv/", "no space left on device")
 	h.Want("a\nb\nold\nold", `ls -A /srv; cat /srv/a /srv/b`)
 	h.Must(`mount -o remount,size=2m /srv`)
 	h.converges("new\n")

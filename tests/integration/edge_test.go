@@ -32,6 +32,7 @@ func TestEdgeConvergesFromBareToServing(t *testing.T) {
 	h.Want("APP_TOKEN="+edgeSecret, `grep -z ^APP_TOKEN= "/proc/$(systemctl show -P MainPID edge-app)/environ" | tr -d '\0'`)
 	h.Want("600", `stat -c %a /etc/edge/app.env`)
 	h.Want("enabled\nenabled", `systemctl is-enabled caddy edge-app`)
+	h.Want("", `journalctl HOLDFAST_CODE=unit-stopped -q`)
 	h.Want("60", `cat /proc/sys/net/ipv4/tcp_fin_timeout`) // the unwired surface would make it 30
 
 	hash := h.Must(`curl -fsS http://127.0.0.1/.well-known/config-sha`)

@@ -249,7 +249,7 @@ func TestAKeyIsRotatedByReleasesAlone(t *testing.T) {
 		source := appRelease("", "")
 		for name, key := range keys {
 			source[name] = key
-			source["manifest.yaml"] += fmt.Sprintf("  - {id: %s, kind: sync_verified, source: %[1]s, out: /etc/holdfast/keys/%[1]s.pub}\n", name)
+			source["manifest.yaml"] += fmt.Sprintf("  - {id: %s, kind: sync_verified, source: %[1]s, checksum_source: SHA256SUMS, out: /etc/holdfast/keys/%[1]s.pub}\n", name)
 		}
 		return source
 	}

@@ -45,6 +45,8 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 		return s.units.retire(ctx, a.Name, true, true, a.Timeout)
 	case a.Op == OpEnable:
 		if err = s.units.enable(ctx, a.Name); err == nil && !now.running() {
+			// An earlier action may have passed it over.
+			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
 			err = s.units.job(ctx, OpRestart, a.Name, a.Timeout)
 		}
 	case s.units.started[a.Name]:
@@ -52,7 +54,7 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 	case !now.found && !now.running():
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
 	case !before.Running && !before.Failed && !now.running():
-		s.Note(report.Infof("unit-stopped", "%s is stopped, and stays so", a.Name))
+		s.Note(staysStopped(a.Name))
 	case !now.running():
 		err = s.units.job(ctx, OpRestart, a.Name, a.Timeout)
 	case a.Op == OpSignalUnit:
@@ -65,6 +67,10 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 		return nil
 	}
 	return err
+}
+
+func staysStopped(unit string) report.Finding {
+	return report.Infof("unit-stopped", "%s is stopped, and stays so", unit)
 }
 
 // UndoEnables stops and disables what the actions started and enabled. It

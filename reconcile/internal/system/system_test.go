@@ -1,0 +1,55 @@
+package system
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestOrderRunsEachActionOnceAndVerifiesFirst(t *testing.T) {
+	got := fmt.Sprint(Order([]Action{
+		{Op: OpReload, Name: "web"}, {Op: OpRun, Name: "warm"}, {Op: OpVerify, Name: "web"}, {Op: OpRestart, Name: "web"},
+		{Op: OpRun, Name: "warm"}, {Op: OpRestart, Name: "gone"}, {Op: OpDaemonReload}, {Op: OpDisable, Name: "gone"}, {Op: OpReload, Name: "db"},
+	}))
+	if want := "[disable_unit gone daemon-reload verify web run warm restart_unit web reload_unit db]"; got != want {
+		t.Errorf("got %s\nwant %s", got, want)
+	}
+}
+
+func TestHideKeepsTheReasonAndLosesWhatIsPrivate(t *testing.T) {
+	h := Hider{
+		Secrets: []string{"hunter2", "hunter2&sesame"},
+		Private: [][]byte{[]byte("password hunter2&sesame;\nallow orchard;\n")},
+		Public:  [][]byte{[]byte("password {{PASSWORD}};\n")},
+	}
+	for text, want := range map[string]string{
+		`bad password "hunter2&sesame" in line 1`: `bad password "[hidden]" in line 1`,
+		`bad password hunter2%26 sesa...`:         `bad password [hidden]%26 [hidden]...`,
+		`unknown host "orchard"`:                  `unknown host "[hidden]"`,
+	} {
+		if got := h.Hide(text); got != want {
+			t.Errorf("got %s\nwant %s", got, want)
+		}
+	}
+}
+
+func TestOnlyTheElementsOfDynamicSetsAreNoDrift(t *testing.T) {
+	const listing = `table inet app {
+	set seen {
+		type ipv4_addr
+		flags dynamic
+		elements = { 192.0.2.1, 192.0.2.2,
+			     192.0.2.3 }
+	}
+	set allowed {
+		type ipv4_addr
+		elements = { 192.0.2.4 }
+	}
+}
+`
+	for address, drift := range map[string]bool{"192.0.2.1": false, "192.0.2.3": false, "192.0.2.4": true} {
+		if differs := StaticRules(strings.Replace(listing, address, "192.0.2.9", 1)) != StaticRules(listing); differs != drift {
+			t.Errorf("changing %s is drift: %v", address, differs)
+		}
+	}
+}
