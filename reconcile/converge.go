@@ -28,6 +28,10 @@ type converge struct {
 	recordData    []byte
 	recordDamaged bool
 
+	// manifestSum is the hash of the manifest's bytes.
+	manifestSum string
+	liveAhead   *ahead[txn.State]
+
 	// prepared holds the surfaces whose prepare has run, and softened those
 	// that failed and have fail_soft.
 	prepared map[string]bool
@@ -45,8 +49,14 @@ func open(o Options) (*converge, error) {
 
 // load reads the release and the record, which are the two large inputs, side by side.
 func (c *converge) load() (err error) {
-	recordRead := make(chan error)
-	go func() { recordRead <- c.readRecord() }()
+	recordRead := make(chan error, 1)
+	go func() {
+		err := c.readRecord()
+		if c.Release != "" {
+			c.readLiveAhead()
+		}
+		recordRead <- err
+	}()
 	if c.Release != "" {
 		c.release, err = release.Open(c.Release)
 	}

@@ -28,7 +28,6 @@ type plan struct {
 	in     *surface.Inputs
 	known  map[string]*entry // the installed entries, by target
 	places places
-	ahead  ahead
 
 	steps   []*step
 	actions []system.Action
@@ -73,6 +72,8 @@ func (c *converge) newPlan() *plan {
 
 // build reads the inputs and the live state, and works out every change.
 func (p *plan) build(ctx context.Context) (err error) {
+	// What was read ahead is too old for a later plan.
+	defer func() { p.liveAhead.end(); p.liveAhead = nil }()
 	if p.values, err = values.Load(ctx, p.host, p.release, p.Set); err != nil {
 		return err
 	}
@@ -124,7 +125,7 @@ func (p *plan) planRelease(ctx context.Context) error {
 
 // planSurfaces goes on past a fault, so that one run reports every missing value.
 func (p *plan) planSurfaces(ctx context.Context) error {
-	defer p.readAhead()()
+	defer p.readTemplatesAhead()()
 	var faults faults
 	// Hashes come first, so that any template or command may use one.
 	for _, s := range p.manifest.Surfaces {

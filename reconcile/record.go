@@ -25,8 +25,10 @@ const (
 type record struct {
 	Format int `json:"format"`
 	// Release is the directory that was applied.
-	Release string  `json:"release"`
-	Entries []entry `json:"entries"`
+	Release string `json:"release"`
+	// Manifest is the hash of its manifest. It only lets a converge start reading early.
+	Manifest string  `json:"manifest,omitempty"`
+	Entries  []entry `json:"entries"`
 	// Dirs are the directories that holdfast made, and removes when they are no longer needed.
 	Dirs []string `json:"dirs,omitempty"`
 	// Enabled holds each unit that enable_unit has dealt with, and whether it was holdfast that enabled it.

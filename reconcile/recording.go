@@ -45,7 +45,7 @@ func (p *plan) finishRecord() bool {
 // planRecord makes the record the last change, so that it stands or falls with the rest.
 func (p *plan) planRecord(ctx context.Context, before survey) error {
 	next := &p.next
-	next.Env = p.values.Public()
+	next.Env, next.Manifest = p.values.Public(), p.manifestSum
 	if next.Release != p.installed.Release {
 		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing}
 		for _, unit := range slices.Sorted(maps.Keys(before.units)) {

@@ -123,8 +123,8 @@ func TestBenchConverge(t *testing.T) {
 		rounds       int
 		a, b         tool
 	}{
-		{"no change, 100 files: CFEngine / holdfast", "10 or more", milliseconds, "ms", false, 31, smallPeer, small},
-		{"no change, 1,000 files: CFEngine / holdfast", "15 or more", milliseconds, "ms", false, 31, mediumPeer, medium},
+		{"no change, 100 files: CFEngine / holdfast", "10 or more", milliseconds, "ms", false, 101, smallPeer, small},
+		{"no change, 1,000 files: CFEngine / holdfast", "15 or more", milliseconds, "ms", false, 51, mediumPeer, medium},
 		{"first, 100 files: CFEngine / holdfast", "none", milliseconds, "ms", true, 15, smallPeer, small},
 		{"first, 1,000 files: CFEngine / holdfast", "3 or more", milliseconds, "ms", true, 15, mediumPeer, medium},
 		{"memory, no change, 1,000: CFEngine / holdfast", "1 or more", mebibytes, "MiB", false, 5, mediumPeer, medium},

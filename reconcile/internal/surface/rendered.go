@@ -70,7 +70,9 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 // render fills in a surface's template, or the override of it. The result is
 // private if it holds something that no output may show.
 func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte, private bool, err error) {
-	in.template, err = durable.ReadInto(in.template, in.Release.Dir+"/"+s.Template, textLimit)
+	if !in.Swap(s.Template, &in.template) {
+		in.template, err = durable.ReadInto(in.template, in.Release.Dir+"/"+s.Template, textLimit)
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, false, err
 	} else if err != nil {

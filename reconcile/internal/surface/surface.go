@@ -62,6 +62,9 @@ type Inputs struct {
 	Overrides *overrides.Set
 	System    *system.System
 
+	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
+	Swap func(name string, spare *[]byte) bool
+
 	sums map[string]checksums
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
 	template, rendered []byte

@@ -31,8 +31,13 @@ var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 func OpenFile(path string) (io.ReadCloser, error) { return os.OpenFile(path, openFlags, 0) }
 
 // ReadFile returns the state of the file at path, and refuses anything else that is there.
-// A quiet converge spends its time here, so it makes four system calls for a small file.
 func ReadFile(ctx context.Context, path string) (State, error) {
+	return ReadSmall(ctx, path, release.FileLimit)
+}
+
+// ReadSmall is ReadFile with a limit of the caller's. A quiet converge spends its
+// time here, so it makes four system calls for a small file.
+func ReadSmall(ctx context.Context, path string, limit int64) (State, error) {
 	var st unix.Stat_t
 	fd, err := unix.Open(path, openFlags, 0)
 	if err == nil {
@@ -48,8 +53,8 @@ func ReadFile(ctx context.Context, path string) (State, error) {
 		return State{}, &fs.PathError{Op: "read", Path: path, Err: err}
 	case st.Mode&unix.S_IFMT != unix.S_IFREG:
 		return State{}, notRegular(path, st.Mode)
-	case st.Size > release.FileLimit:
-		return State{}, &durable.LimitError{Name: path, Limit: release.FileLimit}
+	case st.Size > limit:
+		return State{}, &durable.LimitError{Name: path, Limit: limit}
 	}
 	buf := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buf)

@@ -1,0 +1,66 @@
+package reconcile_test
+
+import (
+	"fmt"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/testkit"
+)
+
+// manyFiles declares enough files for the reading ahead to get in front of the plan.
+func manyFiles() (surfaces string, templates, want map[string]string) {
+	templates, want = map[string]string{}, map[string]string{}
+	for i := range 200 {
+		// Some share a template, and their lengths differ, as the buffers' do.
+		name := fmt.Sprint("t", i%150)
+		templates[name] = fmt.Sprintf("%*d", i%150, i%150)
+		want[fmt.Sprint("etc/f", i)] = templates[name]
+		surfaces += fmt.Sprintf("- {id: f%d, kind: render_from_state, template: %s, out: /etc/f%[1]d}\n", i, name)
+	}
+	return "surfaces:\n" + surfaces, templates, want
+}
+
+func TestReadingAheadMissesNoEditAndMixesUpNoTemplate(t *testing.T) {
+	t.Parallel()
+	surfaces, templates, want := manyFiles()
+	root, release := t.TempDir(), source(t, surfaces, templates)
+	apply(t, root, release)
+	wantFiles(t, root, want)
+	testkit.WriteTree(t, root, map[string]string{"etc/f0": "x", "etc/f199": "x"})
+	testkit.WriteTree(t, release, map[string]string{"t20": "new"})
+	want["etc/f20"], want["etc/f170"] = "new", "new"
+	if changes := apply(t, root, release).Changes; len(changes) != 4 {
+		t.Errorf("changed %v", changes)
+	}
+	wantFiles(t, root, want)
+}
+
+func TestAFileThatBecomesUnmanagedIsNotOpened(t *testing.T) {
+	t.Parallel()
+	surfaces, templates, _ := manyFiles()
+	own := "surfaces:\n- {id: own, kind: render_from_state, template: t1, out: /etc/own}" + surfaces[len("surfaces:"):]
+	root, release := t.TempDir(), source(t, own, templates)
+	apply(t, root, release)
+	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Close(watch) })
+	if _, err := unix.InotifyAddWatch(watch, root+"/etc/own", unix.IN_OPEN); err != nil {
+		t.Fatal(err)
+	}
+	opened := func() bool {
+		apply(t, root, release)
+		n, _ := unix.Read(watch, make([]byte, 4096))
+		return n > 0
+	}
+	if !opened() {
+		t.Fatal("a managed file was not read")
+	}
+	testkit.WriteTree(t, release, map[string]string{"manifest.yaml": "manifest_version: 1\nunmanaged: [{path: /etc/own}]\n" + surfaces})
+	if opened() {
+		t.Error("an unmanaged file was read")
+	}
+}
