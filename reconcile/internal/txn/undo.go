@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/system"
@@ -87,8 +89,16 @@ func (t *Txn) Recover(ctx context.Context) error {
 // Unfinished returns the transaction that another run left, or nil. The caller holds the lock.
 func Unfinished(sys *system.System) (*Txn, error) {
 	t := &Txn{sys: sys}
-	files, err := os.ReadDir(t.path(""))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// The last commit changed this directory, so a plain listing would write its access time.
+	dir, err := os.OpenFile(t.path(""), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	files, err := dir.ReadDir(0)
+	if err != nil {
 		return nil, err
 	}
 	for _, f := range files {
