@@ -182,7 +182,11 @@ func (p *plan) stage(ctx context.Context, tx *txn.Txn) error {
 		}
 		s := st.surface
 		if err := p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+txn.Candidate(p.host, &st.Change)); err != nil {
-			return p.failed(s, report.BlameRelease(fmt.Errorf("validate refused the new %s: %w", st.Target, err)))
+			err = report.BlameRelease(fmt.Errorf("validate refused the new %s: %w", st.Target, err))
+			if st.override != "" {
+				err = report.BlameHost(report.Hint(err, "it is made from an override; mend that with: holdfast overrides edit %s", report.Quote(st.override)))
+			}
+			return p.failed(s, err)
 		}
 	}
 	return ctx.Err()
@@ -216,8 +220,12 @@ func (p *plan) awaitHealth(ctx context.Context, before survey) error {
 			p.findings = append(p.findings, report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", c.ID))
 		}
 	}
+	own := map[string]bool{}
+	for _, a := range p.actions {
+		own[a.Unit()] = own[a.Unit()] || a.Dir == ""
+	}
 	for _, unit := range slices.Sorted(maps.Keys(before.units)) {
-		if !before.units[unit].Failed {
+		if own[unit] && !before.units[unit].Failed {
 			checks = append(checks, system.Check{ID: "of " + unit, Alive: unit})
 		}
 	}

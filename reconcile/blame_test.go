@@ -37,6 +37,7 @@ func TestBlame(t *testing.T) {
 		"prepare":                  {surface: ", prepare: 'false'"},
 		"action on a full disk":    {surface: ", notify: [a]", rest: "actions: {a: {run: 'LC_ALL=C ls / >/dev/full'}}"},
 		"broken state.env":         {host: map[string]string{"etc/holdfast/state.env": "A='open"}},
+		"validator of an override": {surface: ", validate: 'false'", host: map[string]string{"etc/holdfast/overrides/t": "mine"}},
 		"bad override":             {surface: ", renderer: json", content: "{}", host: map[string]string{"etc/holdfast/overrides/t": "{"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -124,4 +125,15 @@ func TestCancellingUndoesAndBlamesNobody(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	wantFiles(t, root, map[string]string{"etc/f": "1"})
+}
+
+func TestASecretIsHiddenHoweverATemplateQuotesIt(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	testkit.WriteTree(t, root, map[string]string{"etc/holdfast/secrets/PW": `k9#Lq"2!x'R&7z`})
+	release := oneFile(t, "a={{PW | json}} b={{PW | shell}}", `, secret_surface: true, validate: '! cat "$HOLDFAST_CANDIDATE"'`, "")
+	_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release})
+	if err == nil || !strings.Contains(err.Error(), `a="[hidden]" b='[hidden]'`) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -86,9 +86,9 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 		return o, err
 	}
 	if satisfied(w, known, live, wanted) {
-		if !txn.OnDisk(w.Driver) || w.Owner != surface.Release && known == nil {
+		if !txn.OnDisk(w.Driver) || w.Owner == surface.Host && known == nil {
 			o.entry.SHA256 = live.SHA256
-		} else if w.Owner != surface.Release {
+		} else if w.Owner != surface.Release && known != nil {
 			// The record stays as it is, however often the file's owner writes to it.
 			o.entry.SHA256 = known.SHA256
 		}
@@ -96,7 +96,7 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 		return o, nil
 	}
 
-	o.step = &step{surface: s, judged: w.Driver == txn.File && w.Actions == nil}
+	o.step = &step{surface: s, judged: w.Driver == txn.File && w.Actions == nil, override: w.Override}
 	o.step.Change = txn.Change{Driver: w.Driver, Target: w.Target, Old: live, New: wanted, Content: w.Open}
 	if w.Open == nil {
 		o.step.Content = txn.Bytes(slices.Clone(w.Data))
@@ -113,7 +113,7 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 
 func newEntry(s *manifest.Surface, w *surface.Want, known *entry, live txn.State) entry {
 	e := entry{Surface: s.ID, Target: w.Target, SHA256: w.SHA256, Private: w.Private}
-	e.Stays = s.Secret && s.Kind != manifest.NetworkApply || w.Owner != surface.Release
+	e.Stays = s.Secret && s.Kind != manifest.NetworkApply && !w.Extra || w.Owner != surface.Release
 	if w.Driver != txn.File {
 		e.Driver = w.Driver
 	} else if s.InPlace {
@@ -194,6 +194,9 @@ func (p *plan) checkStep(st *step, w *surface.Want) error {
 	}
 	if st.Private && st.Old.Exists {
 		p.sys.HideFile(p.host.Path(st.Target))
+	}
+	if s := st.surface; s.Secret && s.Mode == nil && !w.Internal && st.New.Mode&0o004 != 0 {
+		p.findings = append(p.findings, report.Warnf("secret-readable", "%s: %s keeps its mode, so every user can read it", s.ID, st.Target).Then("give the surface a mode"))
 	}
 	// A broken config.yaml would cut the host off from the fix.
 	if st.Target == configPath {

@@ -83,7 +83,9 @@ func look(ctx context.Context, o Options, adjust func(*plan)) (Result, error) {
 	}
 	p := c.newPlan()
 	adjust(p)
-	err = p.build(ctx)
+	if err = p.build(ctx); err == nil && len(p.steps) > 0 {
+		p.takeFingerprint()
+	}
 	return c.result(p), err
 }
 

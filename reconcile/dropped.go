@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -16,11 +18,10 @@ import (
 
 // planDropped deals with what the record has and no surface has claimed.
 func (p *plan) planDropped(ctx context.Context) error {
-	alone := map[string]bool{}
-	for _, s := range p.leftAlone {
-		alone[s.ID] = true
-		if out, err := p.places.resolve(s.Out); err == nil && s.Out != "" {
-			alone[out] = true
+	skipped, current := p.skips(), map[system.Action]bool{}
+	for _, e := range p.next.Entries {
+		for _, a := range e.Actions {
+			current[a] = true
 		}
 	}
 	var dropped []entry
@@ -30,7 +31,7 @@ func (p *plan) planDropped(ctx context.Context) error {
 		case p.claimed[e.Target] != "":
 		case onDisk && p.manifest.IsUnmanaged(e.Target):
 			// It is the operator's from now on, and is not even read.
-		case alone[e.Surface] || alone[e.Target] || alone[filepath.Dir(e.Target)] || !txn.Known(e.driver()) || !onDisk && !p.sys.Live():
+		case skipped(e) || !txn.Known(e.driver()) || !onDisk && !p.sys.Live():
 			p.next.Entries = append(p.next.Entries, e)
 		case e.Stays:
 			// Remembered, so that a later surface at this path neither shows it nor seeds it again.
@@ -39,7 +40,7 @@ func (p *plan) planDropped(ctx context.Context) error {
 			p.next.Entries = append(p.next.Entries, e)
 		default:
 			dropped = append(dropped, e)
-			if err := p.drop(ctx, e); err != nil {
+			if err := p.drop(ctx, e, current); err != nil {
 				return err
 			}
 		}
@@ -50,7 +51,8 @@ func (p *plan) planDropped(ctx context.Context) error {
 }
 
 // drop gives a target back what it had before holdfast, if it still holds what holdfast left.
-func (p *plan) drop(ctx context.Context, e entry) error {
+// current holds the actions that the release itself still has.
+func (p *plan) drop(ctx context.Context, e entry, current map[system.Action]bool) error {
 	stays := func(why string) error {
 		p.findings = append(p.findings, report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", e.Target, why).Then("remove it if it is not needed"))
 		return nil
@@ -59,6 +61,9 @@ func (p *plan) drop(ctx context.Context, e entry) error {
 	if errors.Is(err, durable.ErrNotRegular) {
 		return stays("it is no longer a regular file")
 	} else if err != nil || !live.Exists {
+		if err == nil && e.Original != nil && e.Original.Saved != "" {
+			p.findings = append(p.findings, report.Infof("original-saved", "%s is no longer managed, and someone has removed it; its original is %s", e.Target, p.host.Path(e.Original.Saved)))
+		}
 		return err
 	}
 	st, op := &step{Change: txn.Change{Driver: e.driver(), Target: e.Target, Old: live, Private: e.Private}}, "restore"
@@ -86,12 +91,41 @@ func (p *plan) drop(ctx context.Context, e entry) error {
 		p.sys.HideFile(p.host.Path(e.Target))
 	}
 	p.addStep(st, e.Surface, op)
+	guard := ""
 	for _, a := range e.Actions {
-		if a.Dir = p.installed.Release; a.Op != system.OpEnable {
+		if !current[a] {
+			if a.Dir, a.Guard = p.installed.Release, guard; a.Op == system.OpVerify {
+				a.Guard, guard = "", a.Name
+			}
+		}
+		if a.Op != system.OpEnable {
 			p.actions = append(p.actions, a)
 		}
 	}
 	return nil
+}
+
+// skips returns a test of whether an entry belongs to a surface that is left
+// alone, under its old id or a new one.
+func (p *plan) skips() func(entry) bool {
+	ids, outs := map[string]bool{}, map[string]*manifest.Surface{}
+	for _, s := range p.leftAlone {
+		ids[s.ID] = true
+		if out, err := p.places.resolve(s.Out); err == nil && s.Out != "" {
+			outs[out] = s
+		}
+	}
+	return func(e entry) bool {
+		for out := e.Target; len(out) > 1 && len(outs) > 0; out = filepath.Dir(out) {
+			if s := outs[out]; s != nil {
+				_, err := os.Stat(filepath.Join(p.release.Dir, s.Source, e.Target[len(out):]))
+				if out == e.Target || manifest.IsURL(s.Source) || err == nil {
+					return true
+				}
+			}
+		}
+		return ids[e.Surface]
+	}
 }
 
 // disableDropped stops the units that holdfast enabled for files that are now dropped.

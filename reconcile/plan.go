@@ -51,6 +51,8 @@ type step struct {
 	surface *manifest.Surface // nil for a dropped file, and for holdfast's own
 	// judged is set on the files that the surface's validate is asked about.
 	judged bool
+	// override is the release path of the override that the new bytes are made from, if any.
+	override string
 	// saveEdit is set if the old bytes are someone else's.
 	saveEdit, drift bool
 }

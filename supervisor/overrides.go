@@ -44,8 +44,8 @@ release, or by the file on the host that is made from it.`,
 }
 
 // open reads the overrides against the selected release. Without one, they can
-// still be listed and removed.
-func (o *overridesApp) open(ctx context.Context, needRelease bool) (*overrides.Set, error) {
+// still be listed and removed, and a checkout matters only as where an edit starts.
+func (o *overridesApp) open(ctx context.Context, editing bool) (*overrides.Set, error) {
 	options, _, err := o.selected()
 	if err != nil {
 		return nil, err
@@ -59,10 +59,13 @@ func (o *overridesApp) open(ctx context.Context, needRelease bool) (*overrides.S
 		if rel, err = release.Open(dir); err != nil {
 			return nil, err
 		}
-	} else if needRelease {
+	} else if editing {
 		return nil, report.Hint(errors.New("no release is selected"), "deliver one, or name its source with --from DIR")
 	}
-	return overrides.Open(ctx, o.host, rel, "")
+	if !editing {
+		options.Checkout = ""
+	}
+	return overrides.Open(ctx, o.host, rel, options.Checkout)
 }
 
 func (o *overridesApp) draft(ctx context.Context, typed string) (overrides.Draft, error) {

@@ -52,7 +52,7 @@ stale flag. If the editor fails or changes nothing, nothing is written.`,
 			}
 			file := filepath.Join(dir, filepath.Base(d.Path))
 			edited, err := runEditor(file, d.Own)
-			if err != nil || bytes.Equal(edited, d.Own) {
+			if err != nil || bytes.Equal(edited, d.Own) && !d.FromCheckout {
 				if remove(); err == nil && d.Stale {
 					say("%s is unchanged, and so still stale\n  to keep it as it is, make any change, such as a comment", d.Path)
 				} else if err == nil {

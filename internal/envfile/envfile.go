@@ -7,8 +7,11 @@
 package envfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"holdfast/internal/durable"
@@ -33,43 +36,47 @@ func Parse(name string, data []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// Set returns data with key set to value, and every other byte as it was.
-func Set(name string, data []byte, key, value string) ([]byte, error) {
-	if !ValidKey(key) {
-		return nil, report.Hint(errors.New("not a valid key"), "a key is a capital letter, then capitals, digits and _")
-	}
-	if strings.ContainsAny(value, "\r\x00") {
-		return nil, fmt.Errorf("%s cannot hold the value of %s: it has a carriage return or a NUL byte", name, key)
-	}
-	var last entry
+// Set returns data with each key set to its value, and every other byte as it was.
+func Set(name string, data []byte, values map[string]string) ([]byte, error) {
+	last := map[string]entry{}
 	err := scan(name, data, func(e entry) {
-		if e.key == key {
-			last = e
+		if _, ok := values[e.key]; ok {
+			last[e.key] = e
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if last.key != "" && last.value == value {
-		return data, nil
-	}
-	text, newline := string(data), "\n"
-	if strings.Contains(text, "\r\n") {
+	newline := "\n"
+	if bytes.Contains(data, []byte("\r\n")) {
 		newline = "\r\n"
 	}
-	word := strings.ReplaceAll(quote(value), "\n", newline)
-	switch {
-	case last.key != "":
-		text = text[:last.start] + word + text[last.end:]
-	case text == "" || text == bom || strings.HasSuffix(text, "\n"):
-		text += key + "=" + word + newline
-	default:
-		text += newline + key + "=" + word + newline
+	word := func(key string) string { return strings.ReplaceAll(quote(values[key]), "\n", newline) }
+	var out []byte
+	done := 0
+	for _, e := range slices.SortedFunc(maps.Values(last), func(a, b entry) int { return a.start - b.start }) {
+		if e.value != values[e.key] {
+			out, done = append(append(out, data[done:e.start]...), word(e.key)...), e.end
+		}
 	}
-	if len(text) > SizeLimit {
-		return nil, &durable.LimitError{Name: name, Limit: SizeLimit}
+	out = append(out, data[done:]...)
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		switch _, there := last[key]; {
+		case !ValidKey(key):
+			return nil, report.Hint(errors.New("not a valid key"), "a key is a capital letter, then capitals, digits and _")
+		case strings.ContainsAny(values[key], "\r\x00"):
+			return nil, fmt.Errorf("%s cannot hold the value of %s: it has a carriage return or a NUL byte", name, key)
+		case there:
+			continue
+		case len(out) > 0 && string(out) != bom && out[len(out)-1] != '\n':
+			out = append(out, newline...)
+		}
+		out = append(out, key+"="+word(key)+newline...)
 	}
-	return []byte(text), nil
+	if len(out) > SizeLimit {
+		return nil, &durable.LimitError{Name: "the new " + name, Limit: SizeLimit}
+	}
+	return out, nil
 }
 
 // quote spells a value so that sh, systemd and dotenv all read it alike.

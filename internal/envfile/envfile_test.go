@@ -69,12 +69,12 @@ func TestSetKeepsEveryOtherByte(t *testing.T) {
 		{"A= # note\n", "1", "A=1 # note\n"},
 		{"A = \"1\"\n", "1", "A = \"1\"\n"},
 	} {
-		if got, err := Set("state.env", []byte(c.before), "A", c.value); err != nil || string(got) != c.after {
+		if got, err := Set("state.env", []byte(c.before), map[string]string{"A": c.value}); err != nil || string(got) != c.after {
 			t.Errorf("%q: got %q, %v; want %q", c.before, got, err, c.after)
 		}
 	}
 	for key, value := range map[string]string{"a": "1", "A=B": "1", "": "1", "A": "x\ry", "B": "\x00"} {
-		if _, err := Set("state.env", nil, key, value); err == nil {
+		if _, err := Set("state.env", nil, map[string]string{key: value}); err == nil {
 			t.Errorf("%q=%q was accepted", key, value)
 		}
 	}
@@ -82,7 +82,7 @@ func TestSetKeepsEveryOtherByte(t *testing.T) {
 
 func TestShReadsWhatSetWrites(t *testing.T) {
 	for _, value := range []string{"", "a b", "$27 & / # \\", "it's \"$(id)\" `id` \\", "one\\\ntwo'\n", "~"} {
-		data, err := Set("state.env", nil, "A", value)
+		data, err := Set("state.env", nil, map[string]string{"A": value})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -104,7 +104,7 @@ func FuzzSet(f *testing.F) {
 			return
 		}
 		want["A"] = value
-		edited, err := Set("f", data, "A", value)
+		edited, err := Set("f", data, map[string]string{"A": value})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -112,4 +112,11 @@ func FuzzSet(f *testing.F) {
 			t.Fatalf("%q became %q: got %q, %v; want %q", data, edited, got, err, want)
 		}
 	})
+}
+
+func TestSetChangesSeveralKeysAtOnce(t *testing.T) {
+	got, err := Set("state.env", []byte("C=1 # c\r\nA=1\r\nB='same'"), map[string]string{"A": "long value", "B": "same", "C": "", "E": "5", "D": "4"})
+	if want := "C='' # c\r\nA='long value'\r\nB='same'\r\nD=4\r\nE=5\r\n"; err != nil || string(got) != want {
+		t.Errorf("got %q, %v", got, err)
+	}
 }

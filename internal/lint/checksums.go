@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -34,8 +35,19 @@ func (l *linter) synced(s *manifest.Surface) {
 		return
 	}
 	for _, name := range files {
-		if out := path.Join(s.Out, strings.TrimPrefix(name, s.Source)); manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
+		out := path.Join(s.Out, strings.TrimPrefix(name, s.Source))
+		if manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
 			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
+		}
+		if s.IsDirectory() && s.IsWired() && s.When == nil && !l.Manifest.IsUnmanaged(out) {
+			if other := l.outs[out]; other != nil {
+				l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, as surface %q at line %d is", name, out, other.ID, other.Line))
+			}
+			l.outs[out] = s
+		}
+		if info, err := os.Stat(l.path(name)); err == nil && info.Size() > release.FileLimit {
+			l.add(s, report.Error, "file", &durable.LimitError{Name: l.path(name), Limit: release.FileLimit})
+			continue
 		}
 		if sums != nil && name != s.ChecksumSource {
 			l.add(s, report.Error, "checksum", l.verify(s, sums, name))

@@ -25,6 +25,8 @@ type linter struct {
 	declared, secret map[string]bool
 	// hashed maps each sha_key to the first surface that has it.
 	hashed map[string]*manifest.Surface
+	// outs maps each file to the surface that writes it.
+	outs map[string]*manifest.Surface
 	// lists holds each checksum list that has been read.
 	lists map[string]list
 }
@@ -49,6 +51,12 @@ func Release(dir string) []report.Finding {
 	}
 	l := &linter{Release: &release.Release{Dir: abs, Manifest: m}, dir: dir, findings: findings, lists: map[string]list{}}
 	l.declare()
+	l.outs = map[string]*manifest.Surface{}
+	for _, s := range m.Surfaces {
+		if s.IsWired() && !s.IsDirectory() {
+			l.outs[s.Out] = s
+		}
+	}
 	for _, s := range m.Surfaces {
 		l.surface(s)
 	}

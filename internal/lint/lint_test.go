@@ -49,6 +49,8 @@ surfaces:
 		want []string
 	}{
 		{rendered, files{"t": "{{PORT}} {{DOMAIN}} {{RELEASE_TAG}} {{ZONE}} {{instance}} {{!X}}", "sites/a.env": "ZONE=1"}, nil},
+		{rendered + "/x}\n  - {id: b, " + synced + "source: d/", files{"t": "", "d/x": ""}, []string{`error: manifest.yaml:6: d/x would be written to /a/x, as surface "a"`}},
+		{rendered + ", gate: true, fail_soft: true", files{"t": ""}, []string{"warning: manifest.yaml:5: a: a gate fails closed"}},
 		{rendered, nil, []string{"error: manifest.yaml:5: template t is not in the release (surface a)"}},
 		{rendered + ", wired: false", nil, []string{"warning: manifest.yaml:5: template t is not"}},
 		{rendered, files{"t/a": ""}, []string{"error: manifest.yaml:5: template t is a directory"}},

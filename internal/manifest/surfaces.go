@@ -39,6 +39,9 @@ func (c *checker) surface(at place, s *Surface) {
 	}
 	checkWhen(at, s.When)
 	c.forms(at, &s.Forms)
+	if s.Gate && s.FailSoft {
+		at.Key("fail_soft").Lenient().Errorf("a gate fails closed, so fail_soft has no effect on it")
+	}
 	for i, name := range s.Notify {
 		if _, ok := c.Actions[name]; !ok {
 			next := "define it under actions"

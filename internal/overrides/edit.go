@@ -25,8 +25,9 @@ import (
 // Draft is an override with the two versions of the release's file that bear on it.
 type Draft struct {
 	Path string
-	// Exists is false for an override that is yet to be made, whose Own is the release's file.
-	Exists, Stale bool
+	// Exists is false for an override that is yet to be made, whose Own is the release's
+	// file or, with FromCheckout, the checkout's edit of it.
+	Exists, Stale, FromCheckout bool
 	// Base is what the override was made from, Shipped what the release has now.
 	Own, Base, Shipped []byte
 	// BaseLost says that there is no copy of Base, which is then Shipped.
@@ -52,14 +53,22 @@ func (s *Set) Draft(name string) (d Draft, err error) {
 	}
 	d.Base = d.Shipped
 	if !d.Exists {
-		d.Own = d.Shipped
+		// The import passes over a path that has an override, so this one must take the checkout's edit along.
+		if file, ok := s.imports[name]; ok {
+			d.Own, d.FromCheckout = file.data, true
+		} else if c := s.checkout; c != nil && slices.ContainsFunc(c.edits, func(e difference) bool { return e.name == name && e.err == nil }) {
+			d.Own, err = durable.ReadFile(filepath.Join(c.dir, name), SizeLimit)
+			d.FromCheckout = true
+		} else {
+			d.Own = d.Shipped
+		}
 	} else if base, ok := s.record.base(name, release.Hash(d.Own)); ok && base != d.shippedHash {
 		d.Stale = true
 		if d.Base, ok = s.record.readBase(name, base); !ok {
 			d.Base, d.BaseLost = d.Shipped, true
 		}
 	}
-	return d, nil
+	return d, err
 }
 
 // Merge returns the override with the release's changes brought in.
@@ -107,7 +116,7 @@ func (s *Set) Save(d Draft, data []byte) ([]Write, error) {
 	mode := fs.FileMode(0o644)
 	if info, err := os.Lstat(file); err == nil {
 		mode = info.Mode().Perm()
-	} else if slices.ContainsFunc(s.index().readers(d.Path), func(s *manifest.Surface) bool { return s.Gate || s.Secret }) {
+	} else if slices.ContainsFunc(s.index().readers(d.Path), isPrivate) {
 		mode = 0o600
 	}
 	writes := []Write{{Path: file, Data: data, Mode: mode}}
@@ -119,6 +128,9 @@ func (s *Set) Save(d Draft, data []byte) ([]Write, error) {
 	next[d.Path] = entry{Hash: release.Hash(data), Base: d.shippedHash, Surfaces: union(e.Surfaces, nil), Gates: union(e.Gates, nil)}
 	return append(writes, s.record.writes(next)...), nil
 }
+
+// isPrivate reports whether a new override for the surface is for its owner alone.
+func isPrivate(s *manifest.Surface) bool { return s.Gate || s.Secret }
 
 // entries returns a copy of the record, with what can be recovered of a damaged one.
 func (s *Set) entries() map[string]entry {

@@ -204,7 +204,7 @@ func (s *Set) importWrites() []Write {
 	var writes []Write
 	for _, name := range c.record.Imported {
 		w := Write{Path: filepath.Join(s.tree.dir, name), Data: s.imports[name].data, Mode: 0o644}
-		if slices.ContainsFunc(s.index().readers(name), isGate) {
+		if slices.ContainsFunc(s.index().readers(name), isPrivate) {
 			w.Mode = 0o600
 		}
 		writes = append(writes, w)

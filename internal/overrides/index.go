@@ -95,6 +95,8 @@ func (x *index) generated(name string) bool {
 // whyIgnored explains a name that has no readers.
 func (x *index) whyIgnored(name string) string {
 	switch {
+	case x.rel.Dir == os.DevNull:
+		return "no release is selected"
 	case !overridable(name):
 		return "it cannot be overridden"
 	case x.generated(name):

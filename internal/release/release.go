@@ -30,6 +30,8 @@ const (
 	SumsName     = "SHA256SUMS"
 	RevisionName = "REVISION"
 	HistoryName  = "history.json"
+	// tagName holds the tag of a release whose manifest has no release_tag.
+	tagName = "RELEASE_TAG"
 )
 
 // Limits on a release.
@@ -66,11 +68,25 @@ func Open(dir string) (*Release, error) {
 	if err := report.Err(findings); err != nil {
 		return nil, report.BlameRelease(err)
 	}
-	r := &Release{Dir: dir, Manifest: m, Findings: findings}
-	if !strings.Contains(m.ReleaseTag, tagMark) {
-		r.Tag = m.ReleaseTag
+	return &Release{Dir: dir, Tag: tagOf(dir, m), Manifest: m, Findings: findings}, nil
+}
+
+// Tag returns the tag of the release in dir, or "". It looks past a manifest's
+// faults: that may have fields which only its own program knows.
+func Tag(dir string) string {
+	data, _ := readManifest(dir)
+	m, _ := manifest.Parse(manifest.FileName, data)
+	return tagOf(dir, m)
+}
+
+func tagOf(dir string, m *manifest.Manifest) string {
+	if m == nil || strings.Contains(m.ReleaseTag, tagMark) {
+		return ""
+	} else if m.ReleaseTag != "" {
+		return m.ReleaseTag
 	}
-	return r, nil
+	data, _ := durable.ReadFile(filepath.Join(dir, tagName), revisionLimit) // a source has none
+	return strings.TrimSpace(string(data))
 }
 
 func readManifest(dir string) ([]byte, error) {
@@ -86,7 +102,7 @@ func readManifest(dir string) ([]byte, error) {
 
 // Describes reports whether name is one of the files that holdfast itself writes about a release.
 func Describes(name string) bool {
-	return name == SumsName || name == RevisionName || name == HistoryName
+	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName
 }
 
 // Files returns the release paths of the files below dir, sorted. They are the

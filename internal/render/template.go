@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"holdfast/internal/durable"
@@ -84,6 +85,12 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 		return nil, &UnresolvedError{name, missing}
 	}
 	return append(dst, tpl[done:]...), nil
+}
+
+// Spellings returns each way in which a template can write value.
+func Spellings(value string) []string {
+	quoted := appendValue(nil, value, []byte("shell"), false)
+	return slices.Compact([]string{string(appendEscaped(nil, value)), value, string(quoted[1 : len(quoted)-1])})
 }
 
 func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []byte {

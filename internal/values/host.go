@@ -1,8 +1,10 @@
 package values
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,6 +15,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/envfile"
 	"holdfast/internal/layout"
+	"holdfast/internal/report"
 )
 
 // state is state.env: as it was read, and with the values that it is to hold.
@@ -47,21 +50,13 @@ type StateEdit struct {
 // StateEdit returns what state.env must become to hold the edits, the probed
 // values and the derived ones. Keys is empty if it already does.
 func (s *Set) StateEdit() (StateEdit, error) {
-	edit := StateEdit{Path: s.state.path, Old: s.state.data, New: s.state.data}
-	for _, key := range slices.Sorted(maps.Keys(s.state.values)) {
-		if was, ok := s.state.read[key]; ok && was == s.state.values[key] {
-			continue
-		}
-		var err error
-		if edit.New, err = envfile.Set(edit.Path, edit.New, key, s.state.values[key]); err != nil {
-			return edit, err
-		}
-		edit.Keys = append(edit.Keys, key)
-	}
-	if len(edit.New) > envfile.SizeLimit {
-		return edit, &durable.LimitError{Name: "the new " + edit.Path, Limit: envfile.SizeLimit}
-	}
-	return edit, nil
+	changed := maps.Clone(s.state.values)
+	maps.DeleteFunc(changed, func(key, text string) bool {
+		was, ok := s.state.read[key]
+		return ok && was == text
+	})
+	data, err := envfile.Set(s.state.path, s.state.data, changed)
+	return StateEdit{Path: s.state.path, Old: s.state.data, New: data, Keys: slices.Sorted(maps.Keys(changed))}, err
 }
 
 // readSecrets reads secrets/ and then the unit's credentials, which the command
@@ -75,16 +70,19 @@ func readSecrets(host layout.Layout) (map[string]string, error) {
 		}
 		for _, file := range files {
 			key := strings.ToUpper(file.Name())
-			if _, seen := secrets[key]; seen || !envfile.ValidKey(key) {
+			if _, seen := secrets[key]; seen || !envfile.ValidKey(key) || file.IsDir() {
 				continue
 			}
 			data, err := durable.ReadFile(filepath.Join(dir, file.Name()), envfile.SizeLimit)
 			if err != nil {
 				return nil, err
 			}
+			if bytes.HasPrefix(data, []byte("\xff\xfe")) && bytes.HasSuffix(data, []byte{0}) {
+				return nil, report.Hint(fmt.Errorf("%s is UTF-16", filepath.Join(dir, file.Name())), "save it as UTF-8")
+			}
 			// What an editor or echo adds is not part of the secret.
 			text := strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
-			secrets[key] = strings.TrimRight(text, "\n")
+			secrets[key] = strings.TrimRight(text, "\r\n")
 		}
 	}
 	return secrets, nil

@@ -13,11 +13,16 @@ import (
 type MissingError struct {
 	// Keys and Places go together: each key, and where it is first needed.
 	Keys, Places []string
+	seen         map[string]bool
 }
 
 // Add notes that place needs key, unless another place already does.
 func (e *MissingError) Add(key, place string) {
-	if !slices.Contains(e.Keys, key) {
+	if e.seen == nil {
+		e.seen = map[string]bool{}
+	}
+	if !e.seen[key] {
+		e.seen[key] = true
 		e.Keys, e.Places = append(e.Keys, key), append(e.Places, place)
 	}
 }
@@ -29,18 +34,20 @@ func (e *MissingError) Error() string { return "no value for " + strings.Join(e.
 func (s *Set) Explain(missing MissingError) error {
 	var errs []error
 	var settable []string
+	derivable, spelled := s.derivable(), map[string]string{}
+	for key := range s.state.values {
+		spelled[strings.ToUpper(key)] = key
+	}
 	for i, key := range missing.Keys {
 		err := fmt.Errorf("%s: no value for %s", missing.Places[i], key)
 		if cause := s.probeErr[key]; cause != nil {
 			err = fmt.Errorf("%w, and its probe failed: %w", err, cause)
 		}
-		for other := range s.state.values {
-			if strings.EqualFold(other, key) {
-				err = fmt.Errorf("%w (state.env has %s, in another letter case)", err, other)
-			}
+		if other := spelled[key]; other != "" {
+			err = fmt.Errorf("%w (state.env has %s, in another letter case)", err, other)
 		}
 		switch {
-		case s.derivable(key):
+		case derivable[key]:
 			err = report.BlameRelease(fmt.Errorf("%w, which holdfast should derive, but no surface in use has it as its sha_key", err))
 		case slices.Contains(s.manifest.Schema.SecretKeys, key):
 			err = report.Hint(err, "write the secret to %s", s.host.Etc("secrets", key))

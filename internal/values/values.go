@@ -23,6 +23,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
 	"holdfast/internal/release"
+	"holdfast/internal/render"
 	"holdfast/internal/report"
 )
 
@@ -38,10 +39,7 @@ const (
 	fromSurface     = "sha_key"
 )
 
-const (
-	tagKey    = "RELEASE_TAG"
-	schemaKey = "SCHEMA_VERSION"
-)
+const schemaKey = "SCHEMA_VERSION"
 
 // Value is one resolved key.
 type Value struct {
@@ -82,7 +80,7 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits m
 		return nil, err
 	}
 	if rel != nil && rel.Tag != "" {
-		s.add(fromRelease, map[string]string{tagKey: rel.Tag})
+		s.add(fromRelease, map[string]string{manifest.TagKey: rel.Tag})
 	}
 	for _, key := range slices.Sorted(maps.Keys(edits)) {
 		if err := s.edit(key, edits[key], secrets); err != nil {
@@ -101,9 +99,14 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits m
 	if err := s.addSite(rel.Dir); err != nil {
 		return nil, err
 	}
-	s.add(fromDefault, map[string]string{tagKey: "local"})
-	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
-		s.addDeclared(ctx, rel.Dir, key)
+	s.add(fromDefault, map[string]string{manifest.TagKey: "local"})
+	// Probes come last, so that they see the defaults.
+	for _, probed := range []bool{false, true} {
+		for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
+			if (s.manifest.Values[key].Probe != "") == probed {
+				s.addDeclared(ctx, rel.Dir, key)
+			}
+		}
 	}
 	// Migration only adds, so an older release leaves a newer number alone.
 	if have, _ := strconv.Atoi(s.state.values[schemaKey]); have < s.manifest.Schema.Version {
@@ -129,16 +132,25 @@ func (s *Set) edit(key, text string, secrets map[string]string) error {
 	if _, ok := secrets[key]; ok {
 		return report.Hint(fmt.Errorf("%s is a secret, so state.env has no say in it", key), "write the new value to %s", s.host.Etc("secrets", key))
 	}
-	if s.derivable(key) || s.all[key].Source == fromRelease {
+	if s.derivable()[key] || s.all[key].Source == fromRelease {
 		return fmt.Errorf("%s is filled in by holdfast and cannot be set", key)
 	}
 	s.state.values[key] = text
 	return nil
 }
 
-func (s *Set) derivable(key string) bool {
-	return slices.Contains(s.manifest.Schema.DerivableKeys, key) ||
-		slices.ContainsFunc(s.manifest.Surfaces, func(surface *manifest.Surface) bool { return surface.SHAKey == key })
+// derivable returns the keys that holdfast records itself.
+func (s *Set) derivable() map[string]bool {
+	keys := map[string]bool{}
+	for _, key := range s.manifest.Schema.DerivableKeys {
+		keys[key] = true
+	}
+	for _, surface := range s.manifest.Surfaces {
+		if surface.SHAKey != "" {
+			keys[surface.SHAKey] = true
+		}
+	}
+	return keys
 }
 
 func (s *Set) addSite(releaseDir string) error {
@@ -149,11 +161,20 @@ func (s *Set) addSite(releaseDir string) error {
 	if strings.ContainsAny(site, "/\x00") {
 		return report.Hint(errors.New("SITE must be a plain name, with no slash"), "set it with: holdfast set SITE=NAME")
 	}
-	name := "sites/" + site + ".env"
-	data, err := durable.ReadFile(filepath.Join(releaseDir, name), envfile.SizeLimit)
-	if errors.Is(err, fs.ErrNotExist) {
+	files, _ := os.ReadDir(filepath.Join(releaseDir, "sites")) // most releases have none
+	i := slices.IndexFunc(files, func(f fs.DirEntry) bool { return f.Name() == site+".env" })
+	if i < 0 {
+		i = slices.IndexFunc(files, func(f fs.DirEntry) bool { return strings.EqualFold(f.Name(), site+".env") })
+	}
+	if i < 0 {
+		if len(files) > 0 {
+			s.Findings = append(s.Findings, report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE"))
+		}
 		return nil
-	} else if err != nil {
+	}
+	name := "sites/" + files[i].Name()
+	data, err := durable.ReadFile(filepath.Join(releaseDir, name), envfile.SizeLimit)
+	if err != nil {
 		return report.BlameRelease(err)
 	}
 	tier, err := envfile.Parse(name, data)
@@ -241,7 +262,7 @@ func (s *Set) Hidden() []string {
 	var texts []string
 	for _, v := range s.all {
 		if (v.Secret || v.Private) && v.Text != "" {
-			texts = append(texts, v.Text)
+			texts = append(texts, render.Spellings(v.Text)...)
 			// A command may print one line of a key or a certificate.
 			for line := range strings.Lines(v.Text) {
 				if line = strings.TrimSpace(line); len(line) > 3 && line != v.Text {

@@ -57,6 +57,8 @@ func TestSecretsStayPut(t *testing.T) {
 		"not secret":  {manifest: manifest("kind: render_from_state, template: t", ""), says: "is a secret"},
 		"compose":     {manifest: manifest("kind: persist_rendered, secret_surface: true, images: {web: x}", ""), says: "/etc/app/s", host: map[string]string{"../app/s": "a: *" + mark + "\n"}},
 		"download":    {manifest: manifest(`kind: sync_verified, secret_surface: true, source: "http://127.0.0.1:1/{{KEY}}/f", checksum_source: "http://127.0.0.1:1/{{KEY}}/sums"`, ""), says: "refused"},
+		"URL":         {manifest: manifest(`kind: sync_verified, secret_surface: true, source: "http://127.0.0.1:1/{{TOKEN}}/f", checksum_source: "http://127.0.0.1:1/{{TOKEN}}/sums"`, ""), says: "{{TOKEN}}/sums", host: map[string]string{"secrets/TOKEN": "%41" + mark + "#x"}},
+		"braces":      {manifest: manifest(rendered+`, renderer: ./fill`, ""), says: "converged", host: map[string]string{"secrets/TOKEN": "{{A_" + strings.ToUpper(mark) + "}}"}},
 		"state.env":   {manifest: manifest(rendered, ""), says: "state.env:1", host: map[string]string{"state.env": "KEY='" + mark + "\n"}},
 	}
 	for name, c := range cases {
@@ -66,6 +68,7 @@ func TestSecretsStayPut(t *testing.T) {
 			etc := filepath.Join(root, "etc/holdfast")
 			testkit.WriteTree(t, dir, map[string]string{
 				"manifest.yaml": manifest(rendered, ""), "t": "{{TOKEN}} {{KEY}} __SHA__\n", "public": "public\n",
+				"fill": "#!/bin/sh\necho \"$TOKEN\" >\"$4\"\n",
 				"leak": "#!/bin/sh\ncat \"$2\"; echo \"$TOKEN $KEY\"; echo the reason; exit 1\n",
 			})
 			testkit.WriteTree(t, etc, map[string]string{"secrets/TOKEN": before, "state.env": "KEY=first" + mark, "overrides/t": override})
@@ -108,7 +111,7 @@ func TestSecretsStayPut(t *testing.T) {
 				}
 			}
 			surfaceHash := installed[len(installed)-65 : len(installed)-1]
-			for _, private := range []string{mark, surfaceHash, fmt.Sprintf("%x", sha256.Sum256([]byte(override)))} {
+			for _, private := range []string{mark, strings.ToUpper(mark), surfaceHash, fmt.Sprintf("%x", sha256.Sum256([]byte(override)))} {
 				if strings.Contains(seen.String(), private) {
 					t.Errorf("%s is in\n%s", private, &seen)
 				}

@@ -46,8 +46,8 @@ func CachePath(host layout.Layout, name ...string) string {
 
 // read returns a checksum list from the cache or else from its URL. It writes nothing.
 func (d *Download) read(ctx context.Context, host layout.Layout) (_ []byte, err error) {
-	if d.list, err = durable.ReadFile(CachePath(host, d.Name), textLimit); errors.Is(err, fs.ErrNotExist) {
-		err = d.get(ctx, textLimit, func(body io.Reader) (err error) {
+	if d.list, err = durable.ReadFile(CachePath(host, d.Name), release.ListLimit); errors.Is(err, fs.ErrNotExist) {
+		err = d.get(ctx, release.ListLimit, func(body io.Reader) (err error) {
 			d.list, err = io.ReadAll(body)
 			return err
 		})

@@ -52,6 +52,9 @@ func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants 
 		// The input is a managed file, so that undo gives the command its old one.
 		if a, _ := Applier(s); a.File != "" {
 			wants = []Want{{Driver: txn.File, Target: a.File, Data: data, Internal: true}}
+		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
+			// With no input, it is the command that can change, and so owe these.
+			wants = []Want{{Driver: txn.File, Target: inputFile(s), Data: []byte(s.Applier + "\n" + s.Scope + "\n"), Internal: true}}
 		}
 	}
 	if err != nil && private && !s.Secret { // the rules are the operator's own

@@ -114,8 +114,14 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 
 func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name string, template []byte, use *usage) ([]byte, error) {
 	// The command may fill in any of these, from its environment.
+	asked, inValues := map[string]bool{}, map[string]bool{}
 	for _, p := range render.Placeholders(template) {
-		use.lookup(p.Key)
+		if text, _ := use.lookup(p.Key); !asked[p.Key] {
+			asked[p.Key] = true
+			for _, inner := range render.Placeholders([]byte(text)) {
+				inValues[inner.Key] = true
+			}
+		}
 	}
 	dir, remove, err := durable.Scratch()
 	if err != nil {
@@ -138,7 +144,8 @@ func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name
 	if err != nil {
 		return nil, fmt.Errorf("the renderer's output: %w", err)
 	}
-	left := render.Placeholders(data)
+	// Braces inside a value are text.
+	left := slices.DeleteFunc(render.Placeholders(data), func(p render.Placeholder) bool { return inValues[p.Key] && !asked[p.Key] })
 	if len(left) == 0 || !s.Complete() {
 		return data, nil
 	}

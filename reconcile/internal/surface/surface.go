@@ -32,7 +32,11 @@ type Want struct {
 	SHA256 string
 	// Private content comes from a secret or an override.
 	Private bool
-	Owner   Ownership
+	// Override is the release path of the override that it is made from, if any.
+	// Extra is set if the release has no such file.
+	Override string
+	Extra    bool
+	Owner    Ownership
 	// Basis, if set, is the hash of the live file that Data was made from.
 	Basis string
 	// Internal files are holdfast's means to an end, and take none of the surface's file settings.
@@ -82,7 +86,11 @@ func (in *Inputs) Wants(ctx context.Context, s *manifest.Surface) ([]Want, error
 	wants, err := kinds[s.Kind](in, ctx, s)
 	for i := range wants {
 		w := &wants[i]
-		w.Private = w.Private || s.Secret
+		if w.Private = w.Private || s.Secret; w.Private && s.Template != "" && w.Basis == "" {
+			if _, found, _ := in.Overrides.Use(s, s.Template); found {
+				w.Override = s.Template
+			}
+		}
 		if w.Open == nil {
 			w.SHA256 = release.Hash(w.Data)
 		}

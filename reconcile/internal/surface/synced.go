@@ -89,9 +89,9 @@ func (in *Inputs) fromRelease(ctx context.Context, s *manifest.Surface, sums che
 			return nil, err
 		}
 		if w.Private {
-			if shipped, err := durable.ReadFile(source, textLimit); err == nil {
-				in.System.Hider.Public = append(in.System.Hider.Public, shipped)
-			}
+			shipped, err := durable.ReadFile(source, textLimit)
+			in.System.Hider.Public = append(in.System.Hider.Public, shipped)
+			w.Override, w.Extra = file, release.Absent(err)
 		} else {
 			listed := sums.find(file, strings.TrimPrefix(file, path.Dir(s.ChecksumSource)+"/"), below)
 			if w.SHA256, err = verify(ctx, source, file, listed, sums); err != nil {
@@ -151,7 +151,7 @@ func (in *Inputs) fromURL(s *manifest.Surface, sums checksums) ([]Want, error) {
 	}
 	var wants []Want
 	for _, name := range names {
-		d := Download{url: source, label: in.label(s, s.Source, source), Name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
+		d := Download{url: source, label: label(s, s.Source, source), Name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
 		if isDir {
 			d.url, d.label = source.JoinPath(url.PathEscape(name)), d.label+name
 			d.url.RawPath = ""
@@ -181,12 +181,12 @@ func (in *Inputs) address(s *manifest.Surface, field, text string) (*url.URL, er
 }
 
 // label names a URL without its credentials or its query, and a secret surface's without its values.
-func (in *Inputs) label(s *manifest.Surface, asWritten string, address *url.URL) string {
-	label := address.Scheme + "://" + address.Host + address.Path
-	if s.Secret && strings.Contains(asWritten, "{{") {
-		return in.System.Hider.HideSecrets(label)
+func label(s *manifest.Surface, asWritten string, address *url.URL) string {
+	if !s.Secret || !strings.Contains(asWritten, "{{") {
+		return address.Scheme + "://" + address.Host + address.Path
 	}
-	return label
+	rest, _, _ := strings.Cut(asWritten[strings.Index(asWritten, "://")+len("://"):], "?")
+	return address.Scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
 }
 
 func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums checksums, err error) {
@@ -201,13 +201,13 @@ func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums chec
 			return sums, err
 		}
 		// A release reads a list once, so that it means the same on every converge, and offline.
-		sums.name = in.label(s, s.ChecksumSource, address)
+		sums.name = label(s, s.ChecksumSource, address)
 		list := Download{url: address, label: sums.name, Name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
 		if data, err = list.read(ctx, in.System.Host); err != nil {
 			return sums, err
 		}
 		sums.downloads = []Download{list}
-	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), textLimit); err != nil {
+	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit); err != nil {
 		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Source) {
 			return sums, nil
 		}

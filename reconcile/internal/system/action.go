@@ -40,8 +40,10 @@ type Action struct {
 	File     string        `json:"file,omitempty"` // the host's path of a compose file, or of an applier's input
 	Timeout  time.Duration `json:"timeout_ns,omitempty"`
 	Secret   bool          `json:"secret,omitempty"`
-	// Dir is the release that the command came from, if not the one being applied.
-	Dir string `json:"dir,omitempty"`
+	// Dir is set on an action that only an earlier release has, and is that release.
+	// Guard then names the verify that goes with it.
+	Dir   string `json:"dir,omitempty"`
+	Guard string `json:"guard,omitempty"`
 }
 
 func (a Action) String() string {
@@ -84,11 +86,29 @@ func Order(owed []Action) []Action {
 func (s *System) Runs(a Action) bool { return s.Live() || a.Command != "" && !s.NoActions }
 
 // Act does one action. before holds the state that each unit had before the change.
+//
+// An earlier release's action may well need the file that has just been dropped.
+// If its failure counted, no rollback or later release could get past it.
 func (s *System) Act(ctx context.Context, a Action, before map[string]UnitState) error {
 	if !s.Runs(a) {
 		return nil
 	}
-	var err error
+	if slices.Contains(s.refused, a.Guard) {
+		s.Note(report.Warnf("dropped-action", "%s was skipped, since its verify failed", a))
+		return nil
+	}
+	err := s.act(ctx, a, before)
+	if err == nil || a.Dir == "" {
+		return err
+	}
+	if a.Op == OpVerify {
+		s.refused = append(s.refused, a.Name)
+	}
+	s.Note(report.FromError(report.Warning, "dropped-action", fmt.Errorf("for a file that is no longer managed, %w", err)))
+	return nil
+}
+
+func (s *System) act(ctx context.Context, a Action, before map[string]UnitState) (err error) {
 	switch {
 	case a.Command != "":
 		if err = s.command(ctx, a, a.Command); err != nil && a.Fallback != "" {

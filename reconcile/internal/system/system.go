@@ -26,6 +26,8 @@ type System struct {
 	Findings       []report.Finding
 
 	units units
+	// refused names the verifies of earlier releases that have failed.
+	refused []string
 }
 
 // Live reports whether units, signals, containers and the kernel are within reach.
