@@ -66,7 +66,7 @@ name() {
 }
 
 present() {
-	valid "$1" && [ -f "$versions/$1/holdfast" ] && [ -s "$versions/$1/holdfast" ] && [ -x "$versions/$1/holdfast" ]
+	valid "$1" && [ ! -h "$versions/$1" ] && [ -f "$versions/$1/holdfast" ] && [ -s "$versions/$1/holdfast" ] && [ -x "$versions/$1/holdfast" ]
 }
 
 failed() { [ -n "$(line "$state/failed/$1")" ]; }
@@ -171,7 +171,7 @@ status() {
 	say "versions in $versions:"
 	for path in "$versions"/*; do
 		version=${path##*/}
-		if ! valid "$version" || [ ! -d "$path" ]; then continue; fi
+		if ! valid "$version" || [ ! -d "$path" ] || [ -h "$path" ]; then continue; fi
 		value=$(line "$path/arrival")
 		case $value in '' | *[!0-9]*) value="copied in by hand" ;; *) value="arrival $value" ;; esac
 		present "$version" || value="$value, no usable program"
@@ -277,6 +277,10 @@ esac
 [ -z "$hold" ] || put hold 1
 if [ -n "$target" ] && { [ -n "$hold" ] || [ -e "$state/hold" ]; }; then
 	say "${dry:+would have }held the pin: it outlasts deliveries until you run holdfast-rollback --unpin"
+fi
+paused=$(line "$state/paused-until")
+if [ -n "$paused" ] && [ "$paused" -gt "$(date +%s)" ] 2>/dev/null; then
+	say "holdfast is paused, so no file changes until you run holdfast resume, or remove $state/paused-until"
 fi
 exec 9<&-
 restart

@@ -44,6 +44,12 @@ type closing struct {
 
 func (c closing) Unwrap() error { return c.error }
 
+// refusal is --json for a command that failed before it had anything to report.
+type refusal struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error"`
+}
+
 // The groups of commands in the help.
 const (
 	groupHost    = "host"
@@ -79,11 +85,20 @@ func run() int {
 		return int(status)
 	}
 	if _, ok := errors.AsType[usageError](err); ok || !a.started {
-		fmt.Fprintf(os.Stderr, "holdfast: %s\n  see: %s --help\n", report.Printable(err.Error()), cmd.CommandPath())
+		fmt.Fprintln(os.Stderr, "holdfast:", report.Printable(err.Error()))
+		if !cmd.Hidden {
+			if !cmd.HasSubCommands() {
+				fmt.Fprintln(os.Stderr, "  usage:", cmd.UseLine())
+			}
+			fmt.Fprintf(os.Stderr, "  see: %s --help\n", cmd.CommandPath())
+		}
 		return exitUsage
 	}
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && !a.host.Rooted() {
 		err = report.Hint(err, "this needs root: run it with sudo, or try it in a directory with --root DIR")
+	}
+	if a.json && !printedJSON {
+		_ = printJSON(refusal{Error: report.Explain(err)}) // the same goes to standard error
 	}
 	fmt.Fprintln(os.Stderr, "holdfast:", report.Printable(report.Explain(err)))
 	if c, ok := errors.AsType[closing](err); ok {
@@ -100,8 +115,11 @@ func (a *app) root() *cobra.Command {
 		Long: `holdfast keeps a Linux host's configuration equal to a release, upgrades itself,
 and goes back on its own when an upgrade breaks.
 
+To go back a version by hand, run holdfast-rollback.
+
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-code).`,
 		Example:       "  holdfast deliver ./my-release --version 1.0 --wait\n  holdfast status",
+		Version:       programVersion,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {

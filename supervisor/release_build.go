@@ -52,7 +52,7 @@ and write a bundle with its signature beside it. One source gives the same bytes
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&version, "version", "", "name the version, and tag the release, `V`")
+	cmd.Flags().StringVar(&version, "version", "", "name the version `V`; it is also the tag, unless the manifest fixes one")
 	cmd.Flags().StringVar(&program, "program", "", "carry the holdfast program in `FILE`; without it, hosts keep theirs")
 	cmd.Flags().StringVarP(&out, "output", "o", "", "write the bundle to `FILE` (default V.tar.gz)")
 	keyFlag(cmd, &keyPath)

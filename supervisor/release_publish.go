@@ -14,6 +14,7 @@ import (
 )
 
 func releasePublishCommand(a *app) *cobra.Command {
+	var percent string
 	var rollout int
 	var urgent bool
 	cmd := &cobra.Command{
@@ -24,14 +25,15 @@ server. Publishing the same bundle again sets its rollout and urgency anew.`,
 		Example: `  holdfast release publish 1.4.tar.gz --feed ./feed --key release.key --rollout 10
   holdfast release publish 1.4.tar.gz --feed ./feed --key release.key --rollout 100`,
 		Args: cobra.ExactArgs(1),
-		PreRunE: func(*cobra.Command, []string) error {
-			if rollout < 0 || rollout > 100 {
+		PreRunE: func(*cobra.Command, []string) (err error) {
+			// Not an integer flag, which would read 010 as octal.
+			if rollout, err = strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(percent, "%"))); err != nil || rollout < 0 || rollout > 100 {
 				return usagef("--rollout is a percentage, from 0 to 100")
 			}
 			return nil
 		},
 	}
-	cmd.Flags().IntVar(&rollout, "rollout", 100, "offer it to this `PERCENT` of hosts")
+	cmd.Flags().StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
 	cmd.Flags().BoolVar(&urgent, "urgent", false, "let hosts take it outside their window")
 	return a.editsFeed(cmd, "stable", func(ctx context.Context, p feed.Publisher, channel string, args []string) ([]feed.Index, string, error) {
 		b, err := bundle.Open(ctx, args[0], p.Trusted)

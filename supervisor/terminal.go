@@ -82,7 +82,11 @@ func (a *app) reports(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// printedJSON is set once a command has given its one document.
+var printedJSON bool
+
 func printJSON(v any) error {
+	printedJSON = true
 	enc := json.NewEncoder(os.Stdout)
 	enc.SetEscapeHTML(false)
 	enc.SetIndent("", "  ")

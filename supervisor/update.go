@@ -18,6 +18,8 @@ func init() { register(updateCommand) }
 
 type updateResult struct {
 	feed.Result
+	// Findings are the warnings about config.yaml.
+	Findings []report.Finding `json:"findings"`
 	// Passed is absent unless --wait followed a trial.
 	Passed *bool  `json:"passed,omitempty"`
 	Reason string `json:"reason,omitempty"`
@@ -49,11 +51,15 @@ to end, but a pause or a hold stops it.`,
 }
 
 func (a *app) update(ctx context.Context, wait bool) (out updateResult, err error) {
-	out.Revoked = []string{}
+	out.Revoked, out.Findings = []string{}, []report.Finding{}
 	cfg, findings := config.Load(a.host)
 	if err := report.Err(findings); err != nil {
 		return out, err
-	} else if cfg.Feed == nil {
+	}
+	if out.Findings = append(out.Findings, findings...); !a.json {
+		printFindings(findings)
+	}
+	if cfg.Feed == nil {
 		return out, report.Hint(errors.New("this host follows no feed"), "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
 	}
 	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, path string) error {
@@ -70,7 +76,7 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		}
 	}
 	for _, name := range out.Revoked {
-		tell("leaving %s: %s", name, feed.RevokedReason)
+		tell("leaving %s: %s", name, versions.RevokedReason)
 	}
 	switch {
 	case out.Taken != "":

@@ -10,6 +10,9 @@ import (
 	"holdfast/internal/report"
 )
 
+// RevokedReason is what failed/V says of a version that a revocation took away.
+const RevokedReason = "its release was revoked"
+
 // Revoke marks the named versions failed, whether or not they are here, and
 // moves the selection off them if any version is left that has not failed. A
 // hold delays the move and a pause delays both, so call it again at each poll:
@@ -49,7 +52,10 @@ func (s Store) Retry(ctx context.Context, name string) (forgot string, err error
 		}
 	}
 	err = s.locked(ctx, func(st State) error {
-		if st = s.stamped(st); name == "" && len(st.Versions) > 0 {
+		if st = s.stamped(st); st.Failed[name] == RevokedReason {
+			return report.Hint(fmt.Errorf("version %s is not tried again: %s", name, RevokedReason), "publish or deliver another release")
+		}
+		if name == "" && len(st.Versions) > 0 && st.Failed[st.Versions[0].Name] != RevokedReason {
 			name = st.Versions[0].Name
 		}
 		v, here := st.Find(name)

@@ -84,7 +84,8 @@ func (s Store) Read() State {
 	}
 	for _, name := range list(s.host.Versions()) {
 		dir := s.host.Versions(name)
-		info, err := os.Stat(dir)
+		// A link such as "current" is no version: retiring its target would take both.
+		info, err := os.Lstat(dir)
 		if err != nil || !info.IsDir() || !ValidName(name) {
 			continue
 		}

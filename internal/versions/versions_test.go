@@ -302,3 +302,11 @@ func FuzzMarkers(f *testing.F) {
 		}
 	})
 }
+
+func TestALinkIsNoVersion(t *testing.T) {
+	s := newStore(t, "A B", nil)
+	must(t, os.Symlink("A", s.host.Versions("current")))
+	if st, err := s.Stamp(t.Context()); err != nil || names(st.Versions) != "B A" {
+		t.Errorf("%v, %v", st.Versions, err)
+	}
+}

@@ -167,3 +167,18 @@ func TestTrialPollsOnceAndARefusingFeedIsNoRollback(t *testing.T) {
 	h.says(h.must("status"), "429")
 	h.awaitText(metrics, "holdfast_feed_up 0")
 }
+
+func TestAValueThatKnownGoodRefusesTooIsNotANewVersions(t *testing.T) {
+	for word, edits := range map[string][]string{"invalid": nil, "sick": nil, "a: [": {"#page", "renderer: yaml"}} {
+		t.Run(word, func(t *testing.T) {
+			h := newHost(t).withA()
+			h.deliver("A2", site(edits...), "--wait")
+			h.write(stateEnv, "WORD="+word+"\n")
+			h.reaches("A2", "failed")
+			h.says(h.refusesB(site(edits...)), "blocked by the host", "known-good version fails")
+			h.write(stateEnv, "WORD=fine\n")
+			h.runs("B")
+			h.wantNames(state + "failed")
+		})
+	}
+}

@@ -232,9 +232,10 @@ func TestReplacedProgramStandsAside(t *testing.T) {
 
 func TestSecondSupervisorIsRefused(t *testing.T) {
 	h := newHost(t).withA()
-	out, status := h.exec(h.path(versions+"A/holdfast"), "run")
+	out, status := h.exec(testkit.Build(t, "holdfast/launcher"))
 	if h.says(out, "already running"); status != 1 {
 		t.Errorf("exit status %d", status)
 	}
+	h.want(state+"start-attempts", "0") // or three of these would be a rollback
 	h.reconverge()
 }

@@ -87,8 +87,8 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return "", report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, v.live.Reason), "%s", v.live.Next)
 	case own && v.live.State == live.Failed && quiet > exitLimit:
 		return "", report.Hint(fmt.Errorf("version %s has failed, and stays up: %s", name, v.live.Reason), "%s", v.live.Next)
-	case good && (own && v.live.State == live.Good || !v.running && v.LastStarted == name && v.Count == 0):
-		return "", nil
+	case good && (own && v.live.State == live.Good || v.LastStarted == name && v.Count == 0 && (!v.running || quiet > exitLimit)):
+		return "", nil // with /run full, only the markers say so
 	case v.Starts(name) > versions.StartLimit && (!own || v.live.State == live.Starting):
 		return "", report.Hint(fmt.Errorf("version %s has failed, and there is nothing to go back to: %s", name, v.WhyLeaving(name)),
 			"see why with `journalctl -u holdfast`, then deliver a version that works")
@@ -116,6 +116,8 @@ func obstacle(st versions.State, name string) error {
 	selected, _ := st.Select()
 	_, here := st.Find(name)
 	switch {
+	case st.Failed[name] == versions.RevokedReason:
+		return report.Hint(fmt.Errorf("version %s has failed: %s", name, st.Failed[name]), "publish or deliver another release")
 	case st.HasFailed(name):
 		return report.Hint(fmt.Errorf("version %s has failed: %s", name, st.Failed[name]),
 			"deliver a fix, or try it again with: holdfast retry %s", name)

@@ -25,9 +25,6 @@ const (
 	backoffLimit     = time.Hour
 )
 
-// RevokedReason is what failed/V says of a version that a revocation took away.
-const RevokedReason = "its release was revoked"
-
 // Client follows a feed for one host. Keep it between polls, and run one at a time.
 type Client struct {
 	Host layout.Layout
@@ -181,14 +178,14 @@ func (c *Client) follow(ctx context.Context, r *remote, cfg config.Feed, x Index
 		res.Waiting, res.Why = d.waiting, d.why
 		switch {
 		case len(d.leave) > 0 && !left:
-			marked, err := store.Revoke(ctx, d.leave, RevokedReason)
+			marked, err := store.Revoke(ctx, d.leave, versions.RevokedReason)
 			if res.Revoked, left = append(res.Revoked, marked...), true; err != nil {
 				return err
 			}
 		case d.take == nil && d.waiting == "" && exists(downloads):
 			return durable.RemoveAll(downloads)
 		case d.take == nil:
-			return nil
+			return c.remember(h.taken, h.gotElsewhere(x)...)
 		case *d.take != fetched:
 			fetched = *d.take
 			if err := r.fetchRelease(ctx, fetched, filepath.Join(downloads, fetched.fileName()), c.Progress); err != nil {

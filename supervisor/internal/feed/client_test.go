@@ -18,6 +18,7 @@ import (
 
 	"holdfast/internal/report"
 	"holdfast/internal/testkit"
+	"holdfast/internal/versions"
 )
 
 // stamps changes with any write below dir.
@@ -304,4 +305,27 @@ func TestAFeedInTroubleIsAskedLessOften(t *testing.T) {
 	}
 	f.server.Close()
 	_, _ = f.refuses("connection refused")
+}
+
+func TestAReleaseThatCameByHandIsNoNewsOnceRetired(t *testing.T) {
+	f := newFixture(t)
+	f.publish("1")
+	f.takes("1")
+	check(t, os.Remove(f.client.Host.State("feed", "taken")))
+	f.takes("")
+	check(t, os.RemoveAll(f.client.Host.Versions("1")))
+	f.takes("")
+}
+
+func TestRetryDoesNotBringBackARevokedRelease(t *testing.T) {
+	f := newFixture(t)
+	for _, version := range []string{"1", "2"} {
+		f.publish(version)
+		f.takes(version)
+	}
+	must(f.store().Revoke(t.Context(), []string{"2"}, versions.RevokedReason))
+	wantError(t, errorOf(f.store().Retry(t.Context(), "2")), "revoked")
+	if forgot := must(f.store().Retry(t.Context(), "")); forgot != "" || f.selected() != "1" {
+		t.Errorf("forgot %q, and selected %s", forgot, f.selected())
+	}
 }

@@ -118,6 +118,17 @@ func (h standing) offered(x Index, stranded bool) (offered []Release) {
 	return offered
 }
 
+// gotElsewhere lists the feed's releases that the host has, and did not take from
+// it. Once retired, they would otherwise look like news.
+func (h standing) gotElsewhere(x Index) (names []string) {
+	for _, r := range x.Releases {
+		if h.has(x, r.Version) && !slices.Contains(h.taken, r.Version) && !slices.Contains(names, r.Version) {
+			names = append(names, r.Version)
+		}
+	}
+	return names
+}
+
 // has counts a release that was carried into another version, as by a package upgrade.
 func (h standing) has(x Index, version string) bool {
 	return slices.ContainsFunc(h.installed, func(v installed) bool {

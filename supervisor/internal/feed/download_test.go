@@ -215,12 +215,12 @@ func (f *fixture) configure(extra string) {
 
 func TestAnyAnswerOnAFreshConnectionIsReachable(t *testing.T) {
 	f := newFixture(t)
-	check(t, Reachable(t.Context(), f.client.Host))
+	check(t, Reachable(f.client.Host)(t.Context()))
 	f.configure("")
 	codes, ports := []int{200, 302, 401, 404, 429, 503}, map[string]bool{}
 	for _, code := range codes {
 		f.serve("", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })
-		check(t, Reachable(t.Context(), f.client.Host))
+		check(t, Reachable(f.client.Host)(t.Context()))
 	}
 	for _, r := range f.asked("") {
 		ports[r.RemoteAddr] = true
@@ -229,10 +229,10 @@ func TestAnyAnswerOnAFreshConnectionIsReachable(t *testing.T) {
 		t.Errorf("%d probes used %d connections", len(codes), len(ports))
 	}
 	f.server.Close()
-	wantError(t, Reachable(t.Context(), f.client.Host), "cannot reach the feed")
+	wantError(t, Reachable(f.client.Host)(t.Context()), "cannot reach the feed")
 	f.cfg.URL = "file:///media/unplugged"
 	f.configure("")
-	check(t, Reachable(t.Context(), f.client.Host))
+	check(t, Reachable(f.client.Host)(t.Context()))
 }
 
 func TestDownloadByHand(t *testing.T) {
@@ -259,5 +259,20 @@ func TestDownloadByHand(t *testing.T) {
 	wantError(t, download(f.server), "larger than the limit")
 	if left := testkit.ReadTree(t, f.client.Host.State("feed")); len(left) > 0 {
 		t.Errorf("%d files are left", len(left))
+	}
+}
+
+func TestAnIndexThatGoesMissingAcrossACommitIsACutOff(t *testing.T) {
+	f := newFixture(t)
+	f.configure("")
+	reachable := Reachable(f.client.Host)
+	for _, step := range []struct {
+		code int
+		cut  bool
+	}{{404, false}, {200, false}, {429, false}, {503, false}, {404, true}, {401, true}, {200, false}} {
+		f.serve("", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(step.code) })
+		if err := reachable(t.Context()); (err != nil) != step.cut {
+			t.Errorf("%d: %v", step.code, err)
+		}
 	}
 }

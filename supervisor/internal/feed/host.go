@@ -11,7 +11,7 @@ import (
 	"holdfast/internal/config"
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
+	"holdfast/internal/release"
 	"holdfast/internal/versions"
 )
 
@@ -36,18 +36,9 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
 	}
 	for _, v := range st.Versions {
-		h.installed = append(h.installed, installed{v.Name, tagOf(v), v.Release() != ""})
+		h.installed = append(h.installed, installed{v.Name, release.Tag(filepath.Join(v.Dir, versions.ReleaseName)), v.Release() != ""})
 	}
 	return h, nil
-}
-
-// tagOf looks past a manifest's faults: it may have fields that only its own program knows.
-func tagOf(v versions.Version) string {
-	data, _ := durable.ReadFile(filepath.Join(v.Dir, versions.ReleaseName, manifest.FileName), manifest.SizeLimit)
-	if m, _ := manifest.Parse(manifest.FileName, data); m != nil {
-		return m.ReleaseTag
-	}
-	return ""
 }
 
 // machineID falls back on what a host without systemd has.
@@ -62,8 +53,12 @@ func machineID(host layout.Layout) string {
 	return name
 }
 
-func (c *Client) remember(taken []string, version string) error {
-	taken = append(slices.DeleteFunc(taken, func(name string) bool { return name == version }), version)
+// remember adds versions to those that were taken, and writes nothing if there are none.
+func (c *Client) remember(taken []string, more ...string) error {
+	if len(more) == 0 {
+		return nil
+	}
+	taken = append(slices.DeleteFunc(taken, func(name string) bool { return slices.Contains(more, name) }), more...)
 	return save(c.Host.State("feed", "taken"), []byte(strings.Join(taken[max(0, len(taken)-takenKept):], "\n")+"\n"))
 }
 

@@ -87,7 +87,10 @@ func (p Publisher) Revoke(ctx context.Context, channel, name string, unlisted bo
 }
 
 func (x *Index) add(r Release) error {
-	if x.revokes(r.Version, r.Tag) {
+	if r.Tag != "" && slices.Contains(x.Revoked, r.Tag) {
+		return report.Hint(fmt.Errorf("version %s carries release %s, which is revoked in %s", r.Version, r.Tag, x.Channel),
+			`change the manifest's release_tag; "@RELEASE_TAG@" gives each version its own`)
+	} else if x.revokes(r.Version, r.Tag) {
 		return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, x.Channel), "build it under a new version")
 	}
 	// A late architecture joins its version, so that all hosts see one order.

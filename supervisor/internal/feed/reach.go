@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"holdfast/internal/config"
@@ -13,18 +14,32 @@ import (
 
 const probeLimit = 10 * time.Second
 
-// Reachable asks whether the host's feed answers on a new connection. Any answer
-// will do: a 429 or a 503 came through the firewall too. It reads the
-// configuration anew, since the release that is being judged may have written it.
-// A host with no feed, or one of files, cannot be cut off.
-func Reachable(ctx context.Context, host layout.Layout) error {
+// Reachable returns a test, for before and after one commit, of whether the
+// host's feed answers on a new connection. Any answer will do, since a 429 or a
+// 503 came through the firewall too; but an index that was served and is now
+// missing or forbidden means a wrong channel, path or token.
+func Reachable(host layout.Layout) func(context.Context) error {
+	served := false
+	return func(ctx context.Context) error {
+		status, err := ask(ctx, host)
+		if served && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}, status) {
+			return fmt.Errorf("the feed now answers %d %s for this host's index", status, http.StatusText(status))
+		}
+		served = served || status == http.StatusOK
+		return err
+	}
+}
+
+// ask reads the configuration anew, since the release that is being judged may
+// have written it. A host with no feed, or one of files, cannot be cut off.
+func ask(ctx context.Context, host layout.Layout) (status int, err error) {
 	cfg, findings := config.Load(host)
 	if err := report.Err(findings); err != nil || cfg.Feed == nil {
-		return err
+		return 0, err
 	}
 	r, err := newRemote(host, *cfg.Feed)
 	if err != nil || r.base.Scheme == "file" {
-		return err
+		return 0, err
 	}
 	report.Step(ctx, "asking whether the feed answers", probeLimit)
 	ctx, cancel := context.WithTimeoutCause(ctx, probeLimit, fmt.Errorf("no answer within %s", probeLimit))
@@ -32,12 +47,12 @@ func Reachable(ctx context.Context, host layout.Layout) error {
 	u := r.base.JoinPath(cfg.Feed.Channel + indexSuffix)
 	req, err := http.NewRequestWithContext(ctx, http.MethodHead, u.String(), nil)
 	if err != nil {
-		return r.discreet(u, err)
+		return 0, r.discreet(u, err)
 	}
 	resp, err := r.RoundTrip(req)
 	if err != nil {
-		return fmt.Errorf("cannot reach the feed at %s: %w", shown(r.base), r.discreet(u, err))
+		return 0, fmt.Errorf("cannot reach the feed at %s: %w", shown(r.base), r.discreet(u, err))
 	}
 	_ = resp.Body.Close()
-	return nil
+	return resp.StatusCode, nil
 }

@@ -71,7 +71,7 @@ func (s *supervisor) converge(ctx context.Context, wary bool) {
 		o.Refuse = s.undone.Fingerprint
 	}
 	if s.onTrial() && !s.worked && s.config.Feed != nil {
-		o.Reachable = func(ctx context.Context) error { return feed.Reachable(ctx, s.Host) }
+		o.Reachable = feed.Reachable(s.Host)
 	}
 	if s.asked || !wary {
 		s.backoff = 0
@@ -82,6 +82,9 @@ func (s *supervisor) converge(ctx context.Context, wary bool) {
 	if err != nil && ctx.Err() != nil {
 		s.fault = ctx.Err() // being stopped is nobody's fault
 		return
+	}
+	if s.mustLeave(err) && s.inherited(ctx, err) {
+		err = report.BlameHost(report.Hint(err, "the known-good version fails on this host's values and overrides too, so mend those first"))
 	}
 	s.conclude(ctx, r, err)
 }

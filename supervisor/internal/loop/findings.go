@@ -26,7 +26,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	selected, some := st.Select()
 	for _, name := range failures(st) {
 		f := report.Warnf("version-failed", "version %s failed at %s: %s", name, Clock(versions.On(host).FailedAt(name)), st.Failed[name])
-		if st.Failed[name] == feed.RevokedReason {
+		if st.Failed[name] == versions.RevokedReason {
 			add(f.Then("publish or deliver another release"))
 		} else {
 			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s", name))

@@ -15,7 +15,6 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/events"
-	"holdfast/supervisor/internal/feed"
 )
 
 const (
@@ -110,7 +109,7 @@ func (s *supervisor) observeRollbacks() (err error) {
 	for _, name := range slices.Sorted(maps.Keys(s.markers.Failed)) {
 		reason := s.markers.Failed[name]
 		_, gone := os.Lstat(s.Host.Versions(name))
-		untried := gone != nil || reason == feed.RevokedReason
+		untried := gone != nil || reason == versions.RevokedReason
 		left = append(left, events.Left{Version: name, Reason: reason, Time: s.store.FailedAt(name), Untried: untried})
 	}
 	slices.SortStableFunc(left, func(a, b events.Left) int { return a.Time.Compare(b.Time) })

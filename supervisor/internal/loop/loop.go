@@ -79,16 +79,12 @@ type supervisor struct {
 
 // Run supervises the host until ctx ends or another program should.
 func Run(ctx context.Context, o Options) error {
-	lockCtx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	unlock, err := durable.Lock(lockCtx, o.Host.Run("supervisor.lock"))
-	if errors.Is(err, context.DeadlineExceeded) {
-		return report.Hint(errors.New("a supervisor is already running on this host"), "see it with: holdfast status")
-	} else if err != nil {
+	s := &supervisor{Options: o, store: versions.On(o.Host)}
+	unlock, err := s.lock(ctx)
+	if err != nil {
 		return err
 	}
 	defer unlock()
-	s := &supervisor{Options: o, store: versions.On(o.Host)}
 	ctx, stop := s.start(ctx)
 	defer stop()
 	if err := s.run(ctx); err != nil {
@@ -97,6 +93,21 @@ func Run(ctx context.Context, o Options) error {
 	// An orderly stop is no failed start.
 	s.clearCount(ctx)
 	return nil
+}
+
+// lock makes this the host's one supervisor. Failing at that is no fault of the version's.
+func (s *supervisor) lock(ctx context.Context) (unlock func(), err error) {
+	waiting, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	if unlock, err = durable.Lock(waiting, s.Host.Run("supervisor.lock")); err == nil {
+		return unlock, nil
+	}
+	versions.Launch{Store: s.store, Log: func(string, ...any) {}}.Uncount(context.WithoutCancel(ctx), s.store.Owner(os.Args[0]))
+	<-waiting.Done() // so that the init system's restarts are not a busy loop
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, report.Hint(errors.New("a supervisor is already running on this host"), "see it with: holdfast status")
+	}
+	return nil, err
 }
 
 func (s *supervisor) run(ctx context.Context) error {

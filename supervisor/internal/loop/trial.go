@@ -89,6 +89,17 @@ func (s *supervisor) mustLeave(fault error) bool {
 	return s.onTrial() && !s.worked && !reported && s.blamed(fault) && s.wayBack()
 }
 
+// inherited reports whether the version to go back to fails on the host's present
+// inputs too: in the same words, or over a change that it has had to undo.
+func (s *supervisor) inherited(ctx context.Context, fault error) bool {
+	back, _ := s.markers.WayBack(s.self.Name)
+	plan, err := reconcile.Plan(ctx, EngineOptions(s.Host, s.config, back.Release()))
+	if err != nil {
+		return err.Error() == fault.Error()
+	}
+	return plan.Fingerprint != "" && plan.Fingerprint == readUndone(s.Host, back.Name).Fingerprint
+}
+
 // wayBack reports whether there is an earlier release. Leaving for a version
 // without one would mend nothing.
 func (s *supervisor) wayBack() bool {
