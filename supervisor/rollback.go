@@ -9,7 +9,6 @@ func rollbackCommand(*app) *cobra.Command {
 	return &cobra.Command{
 		Use:                "rollback",
 		Short:              "See holdfast-rollback",
-		Example:            "  holdfast-rollback --help",
 		Hidden:             true,
 		Args:               cobra.ArbitraryArgs,
 		DisableFlagParsing: true,

@@ -107,8 +107,6 @@ func (x *index) whyIgnored(name string) string {
 	return "the release does not ship that path"
 }
 
-func isGate(s *manifest.Surface) bool { return s.Gate }
-
 func ids(surfaces []*manifest.Surface) []string {
 	list := []string{}
 	for _, s := range surfaces {
