@@ -105,7 +105,7 @@ bench: ## the figures in docs/performance.md (needs root, cfengine3 and time) [B
 
 fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sed 's,/[^/]*:func , ,' | while read -r dir name; do \
-		echo "== $$dir $$name"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $$dir || exit; \
+		echo "== $$dir $$name"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x $$dir || exit; \
 	done
 
 faults: ## the long forms of the fault and protocol tests (power cuts need root)
