@@ -38,6 +38,11 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 		return c.result(nil), err
 	}
 	defer unlock()
+	if o.Proceed != nil {
+		if err := o.Proceed(); err != nil {
+			return c.result(nil), err
+		}
+	}
 	if err := c.recover(ctx); err != nil {
 		return c.result(nil), fmt.Errorf("an earlier converge was interrupted, and %w: %w", ErrUnfinished, err)
 	}

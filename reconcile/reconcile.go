@@ -34,6 +34,9 @@ type Options struct {
 	// Refuse is the Fingerprint of a change that failed. If the same change is
 	// planned again, Apply returns ErrRepeat and does not try it.
 	Refuse string
+	// Proceed is called once Apply has waited its turn. If it fails, Apply does
+	// nothing, and returns that error.
+	Proceed func() error
 	// Reachable, if it passes before a commit, must also pass after it. If it
 	// passes again once the commit is undone, the release is at fault.
 	Reachable func(context.Context) error

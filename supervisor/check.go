@@ -22,7 +22,7 @@ each with a next step. It changes nothing, and exits 1 if a finding is an error.
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := a.handOff(); err != nil {
+			if _, err := a.handOff(); err != nil {
 				return err
 			}
 			return a.printVerdict(a.check(cmd.Context()), "nothing needs attention")
@@ -32,7 +32,7 @@ each with a next step. It changes nothing, and exits 1 if a finding is an error.
 
 // check is also the control socket's answer.
 func (a *app) check(ctx context.Context) verdict {
-	o, findings, err := a.selected()
+	o, findings, err := a.options(a.selectedVersion())
 	var result reconcile.Result
 	if err != nil {
 		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))

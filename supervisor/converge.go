@@ -31,12 +31,7 @@ one selected, it refuses while DIR differs from it.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Most converges end before they have used 8 MiB, and then never collect.
 			debug.SetGCPercent(200)
-			o, findings, err := a.source(from)
-			if err != nil {
-				return err
-			}
-			o.NoActions = noActions
-			return a.apply(cmd.Context(), o, findings)
+			return a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.NoActions = noActions })
 		},
 	}
 	fromFlag(cmd, &from)
@@ -52,10 +47,18 @@ func fromFlag(cmd *cobra.Command, from *string) {
 // source hands the command to the selected version's program or, if this is
 // that program, returns what to converge given --from.
 func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
-	if err := a.handOff(); err != nil {
+	v, err := a.handOff()
+	if err != nil {
 		return reconcile.Options{}, nil, err
 	}
-	o, findings, err := a.selected()
+	o, findings, err := a.options(v)
+	// While this command waits for its turn, a later version may converge, and retire this one.
+	o.Proceed = func() error {
+		if a.selectedVersion().Name != v.Name {
+			return errReselect
+		}
+		return nil
+	}
 	switch {
 	case from == "" && o.Release == "":
 		findings = append(findings, noRelease)
@@ -80,8 +83,17 @@ func (a *app) preview(from string) (reconcile.Options, []report.Finding, error) 
 	return o, findings, err
 }
 
-func (a *app) apply(ctx context.Context, o reconcile.Options, findings []report.Finding) error {
+// apply converges to the version that is selected when its turn comes.
+func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Options)) error {
+	o, findings, err := a.source(from)
+	if err != nil {
+		return err
+	}
+	adjust(&o)
 	result, err := reconcile.Apply(ctx, o)
+	if errors.Is(err, errReselect) {
+		return a.apply(ctx, from, adjust)
+	}
 	a.noteConverge(result, err)
 	result.Findings = append(append(result.Findings, findings...), a.hostFindings(ctx, o, result)...)
 	if a.json {

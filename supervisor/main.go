@@ -64,6 +64,8 @@ type app struct {
 	json bool
 	// started tells a command's failure from cobra's refusal of its arguments.
 	started bool
+	// noHandOff remembers noHandOffVar, which is not passed on.
+	noHandOff bool
 }
 
 var commands []func(*app) *cobra.Command

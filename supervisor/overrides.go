@@ -37,7 +37,10 @@ release, or by the file on the host that is made from it.`,
 		Example: "  holdfast overrides edit nginx/site.conf.tpl\n  holdfast overrides list",
 	}, o.listCommand(), o.editCommand(), o.diffCommand(), o.mergeCommand(), o.removeCommand())
 	for _, child := range cmd.Commands() {
-		child.PreRunE = func(*cobra.Command, []string) error { return a.handOff() }
+		child.PreRunE = func(*cobra.Command, []string) error {
+			_, err := a.handOff()
+			return err
+		}
 	}
 	cmd.PersistentFlags().StringVar(&o.from, "from", "", "on a host with no release selected, use the release source in `DIR`")
 	return cmd
@@ -46,7 +49,7 @@ release, or by the file on the host that is made from it.`,
 // open reads the overrides against the selected release. Without one, they can
 // still be listed and removed, and a checkout matters only as where an edit starts.
 func (o *overridesApp) open(ctx context.Context, editing bool) (*overrides.Set, error) {
-	options, _, err := o.selected()
+	options, _, err := o.options(o.selectedVersion())
 	if err != nil {
 		return nil, err
 	}

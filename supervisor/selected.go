@@ -14,13 +14,18 @@ import (
 
 var noRelease = report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR")
 
-// selected returns what this host converges to, and the warnings about its config.yaml.
-func (a *app) selected() (reconcile.Options, []report.Finding, error) {
+// selectedVersion returns the zero version if there is none.
+func (a *app) selectedVersion() versions.Version {
+	v, _ := versions.On(a.host).Read().Select()
+	return v
+}
+
+// options returns what this host converges to while v is selected, and the warnings about its config.yaml.
+func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, error) {
 	cfg, findings := config.Load(a.host)
 	if err := report.Err(findings); err != nil {
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
-	v, _ := versions.On(a.host).Read().Select()
 	return loop.EngineOptions(a.host, cfg, v.Release()), findings, nil
 }
 
@@ -42,6 +47,5 @@ func (a *app) noteConverge(r reconcile.Result, fault error) {
 	if r.Fingerprint == "" {
 		return
 	}
-	v, _ := versions.On(a.host).Read().Select()
-	_, _ = loop.Record(a.host, v.Name, r, fault) // the command's own outcome is what matters
+	_, _ = loop.Record(a.host, a.selectedVersion().Name, r, fault) // the command's own outcome is what matters
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/envfile"
+	"holdfast/reconcile"
 )
 
 func init() { register(setCommand) }
@@ -35,12 +36,7 @@ A secret does not belong on a command line: write it to /etc/holdfast/secrets/KE
 				}
 				edits[key] = value
 			}
-			o, findings, err := a.source("")
-			if err != nil {
-				return err
-			}
-			o.Set = edits
-			return a.apply(cmd.Context(), o, findings)
+			return a.apply(cmd.Context(), "", func(o *reconcile.Options) { o.Set = edits })
 		},
 	})
 }

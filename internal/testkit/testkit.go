@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +59,12 @@ func Eventually(t testing.TB, what string, ok func() bool) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// HasOpen reports whether a started command holds the file open, as it does a lock that it waits for.
+func HasOpen(cmd *exec.Cmd, path string) bool {
+	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", cmd.Process.Pid))
+	return slices.ContainsFunc(fds, func(fd string) bool { target, _ := os.Readlink(fd); return target == path })
 }
 
 // WriteTree writes files, named by their paths below dir. One that starts with "#!" is executable.

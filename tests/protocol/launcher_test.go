@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -128,7 +126,7 @@ until [ -e "$HOLDFAST_ROOT/go-on" ]; do sleep 0.01; done
 			testkit.Eventually(h, "the script", func() bool { return exists(h.Path("/leaving")) })
 			must(h, delivery.Start())
 			testkit.Eventually(h, "the delivery to reach the lock, or pass it", func() bool {
-				return hasOpen(delivery, h.Run("versions.lock")) || exists(h.Versions("C"))
+				return testkit.HasOpen(delivery, h.Run("versions.lock")) || exists(h.Versions("C"))
 			})
 			testkit.WriteTree(h, h.Root, markers{"go-on": ""})
 			must(h, delivery.Wait())
@@ -137,11 +135,6 @@ until [ -e "$HOLDFAST_ROOT/go-on" ]; do sleep 0.01; done
 			h.blamesOnly("B")
 		},
 	})
-}
-
-func hasOpen(cmd *exec.Cmd, path string) bool {
-	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", cmd.Process.Pid))
-	return slices.ContainsFunc(fds, func(fd string) bool { target, _ := os.Readlink(fd); return target == path })
 }
 
 func TestProgramBeingCopiedIsSkippedWithoutBlame(t *testing.T) {

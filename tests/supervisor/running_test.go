@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/testkit"
 )
 
@@ -245,4 +247,27 @@ func TestEverythingAtOnce(t *testing.T) {
 	h.wantNames(state + "failed")
 	h.wantNames(filepath.Dir(page), filepath.Base(page))
 	h.must("plan", "--exit-code")
+}
+
+func TestAWaitingCommandGoesToTheVersionSelectedMeanwhile(t *testing.T) {
+	h := newHost(t)
+	h.deliver("A", site(), "--program", h.program)
+	lock := h.path("run/holdfast/converge.lock")
+	unlock, err := durable.Lock(t.Context(), lock)
+	h.check(err)
+	var out strings.Builder
+	set := exec.CommandContext(t.Context(), h.program, "set", "WORD=late")
+	set.Env, set.Stdout, set.Stderr = h.env, &out, &out
+	h.check(set.Start())
+	testkit.Eventually(t, "set to wait for its turn", func() bool { return testkit.HasOpen(set, lock) })
+
+	announcing := h.source(map[string]string{"program": "#!/bin/sh\necho \"B's program: $1\"; exec '" + h.program + "' \"$@\"\n"})
+	h.deliver("B", site(), "--program", announcing+"/program")
+	h.remove(versions + "A")
+	unlock()
+	if err := set.Wait(); err != nil {
+		t.Fatalf("set: %v\n%s", err, &out)
+	}
+	h.says(out.String(), "B's program: set")
+	h.want("reloads", "B late")
 }
