@@ -26,8 +26,7 @@ const (
 // complete adds what the delivery lacks, and has the program judge the release.
 func (s *stage) complete(ctx context.Context) error {
 	var files []release.File
-	// A damaged program must not cost the host its release.
-	if v, _ := s.state.Intended(); s.from.release == "" && v.Release() != "" {
+	if v := s.hostVersion(ctx); s.from.release == "" && v.Release() != "" {
 		carried, err := releaseFiles(v.Dir)
 		if err != nil {
 			return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
@@ -51,18 +50,32 @@ func (s *stage) complete(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), err)
 }
 
+// hostVersion returns the version that has the host's release, which damaged
+// programs must not cost it. A launcher that finds known-good damaged pins
+// previous-good, and comes back to known-good if that does not run either.
+func (s *stage) hostVersion(ctx context.Context) versions.Version {
+	v, _ := s.state.Intended()
+	if good, ok := s.state.Find(s.state.KnownGood); ok && v.Name == s.state.PreviousGood && !works(ctx, v.Program()) {
+		return good
+	}
+	return v
+}
+
 // workingProgram returns the selected version's program, else the package's, else this one.
 func (s *stage) workingProgram(ctx context.Context) string {
-	if v, ok := s.state.Select(); ok {
-		if _, err := run(ctx, versionTimeout, v.Program(), "version"); err == nil {
-			return v.Program()
-		}
+	if v, ok := s.state.Select(); ok && works(ctx, v.Program()) {
+		return v.Program()
 	}
-	if _, err := run(ctx, versionTimeout, s.host.Program(), "version"); err == nil {
+	if works(ctx, s.host.Program()) {
 		return s.host.Program()
 	}
 	self, _ := os.Executable()
 	return cmp.Or(self, s.host.Program())
+}
+
+func works(ctx context.Context, program string) bool {
+	_, err := run(ctx, versionTimeout, program, "version")
+	return err == nil
 }
 
 // try runs the staged program, which may know fields of a manifest that this one does not.
