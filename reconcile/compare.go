@@ -22,6 +22,7 @@ import (
 // outcome is how one target compares with what its surface wants.
 type outcome struct {
 	entry entry
+	live  txn.State
 	step  *step // nil if the target is as wanted
 }
 
@@ -46,6 +47,10 @@ func (p *plan) planWants(ctx context.Context, s *manifest.Surface, wants []surfa
 		}
 		if txn.OnDisk(w.Driver) && w.Owner != surface.Service {
 			p.paths = append(p.paths, p.host.Path(w.Target))
+		}
+		if w.Driver == txn.Sysctl {
+			wanted := txn.State{Exists: true, SHA256: w.SHA256}
+			p.settings = append(p.settings, &step{Change: txn.Change{Driver: w.Driver, Target: w.Target, Old: o.live, New: wanted, Private: w.Private, Content: txn.Bytes(w.Data)}})
 		}
 		if o.step != nil {
 			changed = true
@@ -80,7 +85,7 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 	}
 
 	known := p.known[w.Target]
-	o.entry = newEntry(s, w, known, live)
+	o.entry, o.live = newEntry(s, w, known, live), live
 	wanted, err := p.wantedState(s, w, live)
 	if err != nil {
 		return o, err

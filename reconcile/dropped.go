@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 
@@ -58,13 +60,20 @@ func (p *plan) drop(ctx context.Context, e entry, current map[system.Action]bool
 		return nil
 	}
 	live, err := txn.Read(ctx, p.sys, e.driver(), e.Target)
-	if errors.Is(err, durable.ErrNotRegular) {
+	switch {
+	case errors.Is(err, durable.ErrNotRegular):
 		return stays("it is no longer a regular file")
-	} else if err != nil || !live.Exists {
-		if err == nil && e.Original != nil && e.Original.Saved != "" {
+	case e.Driver == txn.Sysctl && errors.Is(err, fs.ErrNotExist): // gone with its interface or module
+		return nil
+	case e.Driver == txn.Nftables && errors.Is(err, exec.ErrNotFound):
+		return stays("nft is no longer installed")
+	case err != nil:
+		return err
+	case !live.Exists:
+		if e.Original != nil && e.Original.Saved != "" {
 			p.findings = append(p.findings, report.Infof("original-saved", "%s is no longer managed, and someone has removed it; its original is %s", e.Target, p.host.Path(e.Original.Saved)))
 		}
-		return err
+		return nil
 	}
 	st, op := &step{Change: txn.Change{Driver: e.driver(), Target: e.Target, Old: live, Private: e.Private}}, "restore"
 	switch {

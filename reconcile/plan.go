@@ -32,6 +32,8 @@ type plan struct {
 	steps   []*step
 	actions []system.Action
 	next    record
+	// settings holds every kernel setting that is wanted, whether or not it differs.
+	settings []*step
 	// claimed maps each target to its surface, and leftAlone holds the surfaces that are skipped.
 	claimed   map[string]string
 	leftAlone []*manifest.Surface
@@ -122,7 +124,15 @@ func (p *plan) planRelease(ctx context.Context) error {
 			return err
 		}
 	}
-	return p.planDropped(ctx)
+	if err := p.planDropped(ctx); err != nil {
+		return err
+	}
+	// One setting can move others, as ip_forward does each interface's. So if any
+	// changes, all are set once more after it, and in an undo, which goes in reverse.
+	if slices.ContainsFunc(p.steps, func(st *step) bool { return st.Driver == txn.Sysctl }) {
+		p.steps = slices.Concat(p.settings, p.steps, p.settings)
+	}
+	return nil
 }
 
 // planSurfaces goes on past a fault, so that one run reports every missing value.

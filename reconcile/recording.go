@@ -85,8 +85,12 @@ func (p *plan) planRecord(ctx context.Context, before survey) error {
 // recordContent is called when the other changes are made, since only then is
 // it known how the kernel spells the rules and settings that it was given.
 func (p *plan) recordContent(ctx context.Context) (io.ReadCloser, error) {
+	given := map[string]bool{}
+	for _, st := range p.steps {
+		given[st.Target] = !txn.OnDisk(st.Driver)
+	}
 	for i := range p.next.Entries {
-		if e := &p.next.Entries[i]; !txn.OnDisk(e.driver()) && p.claimed[e.Target] != "" {
+		if e := &p.next.Entries[i]; given[e.Target] && p.claimed[e.Target] != "" {
 			live, err := txn.Read(ctx, p.sys, e.Driver, e.Target)
 			if err != nil {
 				return nil, err

@@ -51,6 +51,14 @@ func TestBootUnitLoadsTheCommittedTableWithoutHoldfast(t *testing.T) {
 	h.Want(committed, `nft -s list table inet app`)
 	wantText(t, h.Must(`systemctl show -P Before "$1"`, unit), "network-pre.target")
 
+	// Debian's own rules begin by flushing every table.
+	h.Must(`systemctl start nftables`)
+	for _, verb := range []string{"reload", "restart", "stop nftables; systemctl start"} {
+		h.Must(`systemctl ` + verb + ` nftables; nft list table inet filter`)
+		h.Wait(`[ "$(nft -s list table inet app)" = "$1" ]`, committed)
+	}
+	h.Must(`nft delete table inet filter`)
+
 	h.Must(`mv /root/holdfast /usr/bin`)
 	h.declare("")
 	h.converges("")
@@ -84,4 +92,34 @@ health: {timeout: 200ms, checks: [{id: sane, command: '! grep -x 1 /proc/sys/net
 	h.declare("")
 	h.converges("")
 	h.Want(original, live)
+}
+
+func TestSysctlsThatMoveEachOther(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	const live = `cd /proc/sys/net/ipv4; echo $(cat ip_forward conf/lo/forwarding)`
+	const loOff, loOn = "net.ipv4.conf.lo.forwarding = 0\n", "net.ipv4.conf.lo.forwarding = 1\n"
+	const off, on = "net.ipv4.ip_forward = 0\n", "net.ipv4.ip_forward = 1\n"
+	h.declare(`- {id: a, kind: network_apply, applier: sysctl, scope: net.ipv4, template: t, notify: [judge]}
+actions: {judge: {verify: '! grep -q bad t'}}`)
+	for _, order := range [][2]string{{on + loOff, off + loOn}, {loOff + on, loOn + off}} {
+		h.converges(off + loOff)
+		h.converges(order[0])
+		h.Want("1 0", live)
+		h.Must(`holdfast plan --exit-code --from /src`)
+		h.refuses(order[1]+"# bad\n", "verify judge")
+		h.Want("1 0", live)
+	}
+}
+
+func TestWhatIsGoneFromTheKernelCanBeDropped(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`ip link add v0 type veth peer name v1; mkdir /src; echo 'net.ipv4.conf.v0.rp_filter = 2' >/src/settings`)
+	h.declare(tableSurface + "\n- {id: b, kind: network_apply, applier: sysctl, scope: net.ipv4, template: settings}")
+	h.converges(tableRules)
+	h.Must(`ip link del v0; rm /usr/sbin/nft`)
+	h.declare("")
+	wantText(t, h.Must(`holdfast converge --from /src`), "inet app is no longer managed, and stays because nft")
+	h.Must(`holdfast plan --exit-code --from /src`)
 }

@@ -15,13 +15,16 @@ import (
 )
 
 // bootUnit loads a table before the network comes up, with no help from
-// holdfast. It follows nftables.service, whose stock file flushes every table.
+// holdfast. It follows each restart and reload of nftables.service too, whose
+// stock file flushes every table.
 const bootUnit = `# Written by holdfast.
 [Unit]
 Description=nftables table %[1]s
 DefaultDependencies=no
 RequiresMountsFor=%[2]s
 After=nftables.service
+PartOf=nftables.service
+ReloadPropagatedFrom=nftables.service
 Wants=network-pre.target
 Before=network-pre.target shutdown.target
 Conflicts=shutdown.target
@@ -30,9 +33,10 @@ Conflicts=shutdown.target
 Type=oneshot
 RemainAfterExit=yes
 ExecStart=nft --file %[2]s
+ExecReload=nft --file %[2]s
 
 [Install]
-WantedBy=sysinit.target
+WantedBy=sysinit.target nftables.service
 `
 
 func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants []Want, err error) {

@@ -98,10 +98,13 @@ func (sysctl) read(_ context.Context, key string) (State, error) {
 	return State{Exists: true, SHA256: release.Hash([]byte(text)), Text: text}, err
 }
 
-func (sysctl) set(_ context.Context, c *Change) error {
+func (s sysctl) set(ctx context.Context, c *Change) error {
 	value, err := c.text()
 	if err != nil {
 		return err
+	}
+	if now, err := s.read(ctx, c.Target); err == nil && now.Text == value {
+		return nil
 	}
 	return system.SetSysctl(c.Target, value)
 }
