@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -151,7 +150,8 @@ func (p *plan) prepare(ctx context.Context) error {
 	}
 	for _, s := range p.unprepared {
 		p.prepared[s.ID] = true
-		if err := p.sys.Shell(ctx, s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret); err != nil {
+		err := p.sys.Shell(ctx, s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
+		if p.sys.FreeDaemons(ctx); err != nil {
 			return p.failed(s, fmt.Errorf("prepare failed: %w", err))
 		}
 	}
@@ -205,7 +205,12 @@ func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
 	if err := tx.Commit(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
-	if len(p.shown) > 0 {
+	for _, c := range p.next.Checks {
+		if slices.Contains(before.failing, c.ID) {
+			p.findings = append(p.findings, report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", c.ID))
+		}
+	}
+	if !p.NoActions && (len(p.shown) > 0 || slices.ContainsFunc(p.actions, isOwed)) {
 		if err := p.awaitHealth(ctx, before); err != nil {
 			return err
 		}
@@ -219,23 +224,17 @@ func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
 }
 
 func (p *plan) awaitHealth(ctx context.Context, before survey) error {
-	checks := excusing(p.next.Checks, before.failing)
-	for _, c := range p.next.Checks {
-		if slices.Contains(before.failing, c.ID) {
-			p.findings = append(p.findings, report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", c.ID))
-		}
-	}
-	own := map[string]bool{}
-	for _, a := range p.actions {
-		own[a.Unit()] = own[a.Unit()] || a.Dir == ""
-	}
-	for _, unit := range slices.Sorted(maps.Keys(before.units)) {
-		if own[unit] && !before.units[unit].Failed {
-			checks = append(checks, system.Check{ID: "of " + unit, Alive: unit})
-		}
-	}
-	if p.NoActions {
-		return nil
-	}
+	checks := append(excusing(p.next.Checks, before.failing), system.Alive(p.touched(before))...)
 	return p.sys.AwaitHealth(ctx, checks, p.manifest.Health.Timeout, slices.ContainsFunc(p.actions, p.sys.Runs))
+}
+
+// touched returns the units that the release's own actions are aimed at, but for those that had failed before.
+func (p *plan) touched(before survey) (units []string) {
+	for _, a := range p.actions {
+		if was, ok := before.units[a.Unit()]; ok && !was.Failed && a.Dir == "" && a.Op != system.OpDisable {
+			units = append(units, a.Name)
+		}
+	}
+	slices.Sort(units)
+	return slices.Compact(units)
 }

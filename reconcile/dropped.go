@@ -26,28 +26,27 @@ func (p *plan) planDropped(ctx context.Context) error {
 			current[a] = true
 		}
 	}
-	var dropped []entry
+	var handedOver []entry
 	for _, e := range p.installed.Entries {
 		onDisk := txn.OnDisk(e.driver())
 		switch {
 		case p.claimed[e.Target] != "":
 		case onDisk && p.manifest.IsUnmanaged(e.Target):
 			// It is the operator's from now on, and is not even read.
+			handedOver = append(handedOver, e)
 		case skipped(e) || !txn.Known(e.driver()) || !onDisk && !p.sys.Live():
 			p.next.Entries = append(p.next.Entries, e)
 		case e.Stays:
 			// Remembered, so that a later surface at this path neither shows it nor seeds it again.
-			dropped = append(dropped, e)
 			e.Actions = nil
 			p.next.Entries = append(p.next.Entries, e)
 		default:
-			dropped = append(dropped, e)
 			if err := p.drop(ctx, e, current); err != nil {
 				return err
 			}
 		}
 	}
-	p.disableDropped(dropped)
+	p.planEnables(handedOver)
 	p.planDirs()
 	return nil
 }
@@ -134,32 +133,6 @@ func (p *plan) skips() func(entry) bool {
 			}
 		}
 		return ids[e.Surface]
-	}
-}
-
-// disableDropped stops the units that holdfast enabled for files that are now dropped.
-func (p *plan) disableDropped(dropped []entry) {
-	if len(dropped) == 0 || !p.sys.Live() {
-		return
-	}
-	needed := map[string]bool{}
-	for _, e := range p.next.Entries {
-		for _, a := range e.Actions {
-			needed[a.Name] = needed[a.Name] || a.Op == system.OpEnable
-		}
-	}
-	for _, e := range dropped {
-		units := []string{filepath.Base(e.Target)}
-		for _, a := range e.Actions {
-			if a.Op == system.OpEnable {
-				units = append(units, a.Name)
-			}
-		}
-		for _, unit := range units {
-			if p.installed.Enabled[unit] && !needed[unit] {
-				p.actions = append(p.actions, system.Action{Op: system.OpDisable, Name: unit})
-			}
-		}
 	}
 }
 

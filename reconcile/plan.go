@@ -277,14 +277,6 @@ func (p *plan) planActions() {
 			break
 		}
 	}
-	// A file that was adopted, or built into an image, never changes, and its unit must still be enabled.
-	for _, e := range p.next.Entries {
-		for _, a := range e.Actions {
-			if _, dealtWith := p.installed.Enabled[a.Name]; a.Op == system.OpEnable && !dealtWith && p.sys.Live() && p.claimed[e.Target] != "" {
-				p.actions = append(p.actions, a)
-			}
-		}
-	}
 	p.actions = system.Order(p.actions)
 	for _, a := range p.actions {
 		if !p.sys.Runs(a) {

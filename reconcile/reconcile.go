@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
 )
 
 // Options say what to converge, and where.
@@ -117,7 +118,8 @@ func Check(ctx context.Context, o Options) Result {
 }
 
 // Health runs the checks of the release that was last applied, once. Those that
-// were already failing when it arrived are left out.
+// were already failing when it arrived are left out. It also fails if a unit
+// that the release acted on has since failed.
 func Health(ctx context.Context, o Options) error {
 	c, err := open(o)
 	if err != nil {
@@ -134,5 +136,5 @@ func Health(ctx context.Context, o Options) error {
 			return err
 		}
 	}
-	return c.sys.Healthy(ctx, checks)
+	return c.sys.Healthy(ctx, append(checks, system.Alive(c.installed.Baseline.Touched)...))
 }

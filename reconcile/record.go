@@ -33,6 +33,8 @@ type record struct {
 	Dirs []string `json:"dirs,omitempty"`
 	// Enabled holds each unit that enable_unit has dealt with, and whether it was holdfast that enabled it.
 	Enabled map[string]bool `json:"enabled,omitempty"`
+	// FoundRunning lists those that were running before holdfast enabled them.
+	FoundRunning []string `json:"found_running,omitempty"`
 	// Checks are the release's health checks, which judge the host before the next change.
 	Checks   []system.Check `json:"checks,omitempty"`
 	Baseline baseline       `json:"baseline,omitzero"`
@@ -50,6 +52,8 @@ type baseline struct {
 	From    string   `json:"from,omitempty"`
 	Failing []string `json:"failing,omitempty"`
 	Running []string `json:"running,omitempty"`
+	// Touched lists the units that the release's arrival acted on, and that its trial watches.
+	Touched []string `json:"touched,omitempty"`
 }
 
 // entry is one managed target.

@@ -20,7 +20,6 @@ import (
 	"holdfast/internal/overrides"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/surface"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -31,7 +30,7 @@ func (p *plan) finishRecord() bool {
 	}
 	next, old := &p.next, &p.installed
 	next.Format, next.Release, next.SecretKeys = recordFormat, p.release.Dir, p.manifest.Schema.SecretKeys
-	next.Enabled, next.Baseline, next.Cache = maps.Clone(old.Enabled), old.Baseline, map[string][]string{}
+	next.Baseline, next.Cache = old.Baseline, map[string][]string{}
 	next.Hidden = p.values.HiddenState()
 	for _, d := range p.downloads {
 		next.Cache[next.Release] = append(next.Cache[next.Release], d.Name)
@@ -47,23 +46,14 @@ func (p *plan) planRecord(ctx context.Context, before survey) error {
 	next := &p.next
 	next.Env, next.Manifest = p.values.Public(), p.manifestSum
 	if next.Release != p.installed.Release {
-		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing}
+		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing, Touched: p.touched(before)}
 		for _, unit := range slices.Sorted(maps.Keys(before.units)) {
 			if before.units[unit].Running {
 				next.Baseline.Running = append(next.Baseline.Running, unit)
 			}
 		}
 	}
-	for _, a := range p.actions {
-		if a.Op == system.OpDisable {
-			delete(next.Enabled, a.Name)
-		} else if a.Op == system.OpEnable && p.sys.Live() {
-			if next.Enabled == nil {
-				next.Enabled = map[string]bool{}
-			}
-			next.Enabled[a.Name] = next.Enabled[a.Name] || !before.units[a.Name].Enabled
-		}
-	}
+	p.recordEnables(before)
 	// A release that is still on the disk may be rolled back to, with no network.
 	for dir, names := range p.installed.Cache {
 		if _, err := os.Stat(dir); dir != next.Release && !errors.Is(err, fs.ErrNotExist) {

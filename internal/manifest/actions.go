@@ -46,6 +46,9 @@ func (c *checker) forms(at place, f *Forms) {
 	unit("restart_unit", &f.RestartUnit)
 	unit("reload_unit", &f.ReloadUnit)
 	unit("enable_unit", &f.EnableUnit)
+	if f.RestartUnit == "holdfast.service" {
+		at.Key("restart_unit").Errorf("holdfast cannot restart itself within a converge\nleave this out: a change to its unit counts from its next start, as at the next upgrade")
+	}
 	switch {
 	case f.RestartSignal != "" && count(f.RestartUnit, f.RestartProcess) != 1:
 		at.Key("restart_signal").Errorf("restart_signal needs one of restart_unit and restart_process, to send it to")

@@ -113,6 +113,7 @@ var faults = map[string]string{
 	file + "out: /a, restart_unit: 'a b'":                                        "not the name of a unit",
 	file + "out: /a, restart_signal: HUP":                                        "needs one of restart_unit and restart_process",
 	file + "out: /a, restart_process: a":                                         "needs restart_signal",
+	file + "out: /a, restart_unit: holdfast":                                     "cannot restart itself",
 	file + "out: /a, when: {value: A}":                                           "value and in go together",
 	file + "out: /a, when: {}":                                                   "exactly one of",
 	file + "out: /a, restart_unit: a, restart_signal: HOP":                       "not a signal",

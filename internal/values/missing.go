@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 )
 
@@ -60,5 +61,9 @@ func (s *Set) Explain(missing MissingError) error {
 		return errors.Join(errs...)
 	}
 	// One command, because a set that leaves another key missing is undone.
-	return report.Hint(errors.Join(errs...), "set it with: holdfast set %s", strings.Join(settable, " "))
+	err := report.Hint(errors.Join(errs...), "set it with: holdfast set %s", strings.Join(settable, " "))
+	if slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool { return s.Secret }) {
+		err = report.Hint(err, "but write a secret to %s; the unit's credentials are there only while the service runs", s.host.Etc("secrets", "KEY"))
+	}
+	return err
 }

@@ -53,7 +53,10 @@ func TestServiceInstallUpgradesAndRollsBack(t *testing.T) {
 	s.Want("", `find /usr/bin /usr/sbin /usr/share /etc/systemd -name '*holdfast*'`)
 	s.serves("A")
 
+	// The package takes over from an installation that is still there, too.
+	s.Must(`/root/bin/holdfast service install`)
 	s.Dpkg(PackageVersion)
+	s.Want("enabled", `test ! -e /etc/systemd/system/holdfast.service; test -e /etc/systemd/system/multi-user.target.wants/holdfast.service; systemctl is-enabled holdfast`)
 	for _, command := range []string{"install", "uninstall"} {
 		wantText(t, s.Must(`! holdfast service "$1"`, command), "dpkg owns its files")
 	}

@@ -40,6 +40,8 @@ type Action struct {
 	File     string        `json:"file,omitempty"` // the host's path of a compose file, or of an applier's input
 	Timeout  time.Duration `json:"timeout_ns,omitempty"`
 	Secret   bool          `json:"secret,omitempty"`
+	// KeepRunning has a unit disabled, and not stopped.
+	KeepRunning bool `json:"keep_running,omitempty"`
 	// Dir is set on an action that only an earlier release has, and is that release.
 	// Guard then names the verify that goes with it.
 	Dir   string `json:"dir,omitempty"`
@@ -63,8 +65,12 @@ func (a Action) Unit() string {
 func Order(owed []Action) []Action {
 	type identity struct{ op, name, signal string }
 	index := map[identity]int{}
+	stopped := map[string]bool{}
 	var actions []Action
 	for _, a := range owed {
+		if a.Op == OpDisable && !a.KeepRunning {
+			stopped[a.Name] = true
+		}
 		if i, ok := index[identity{a.Op, a.Name, a.Signal}]; ok {
 			actions[i].Secret = actions[i].Secret || a.Secret
 			continue
@@ -74,8 +80,7 @@ func Order(owed []Action) []Action {
 	}
 	actions = slices.DeleteFunc(actions, func(a Action) bool {
 		_, restarted := index[identity{OpRestart, a.Name, ""}]
-		_, disabled := index[identity{OpDisable, a.Name, ""}]
-		return a.Op == OpReload && restarted || a.Op != OpDisable && a.Unit() != "" && disabled
+		return a.Op == OpReload && restarted || a.Op != OpDisable && stopped[a.Unit()]
 	})
 	rank := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1}
 	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Compare(rank[a.Op], rank[b.Op]) })
@@ -144,6 +149,7 @@ func (s *System) command(ctx context.Context, a Action, text string) error {
 			c.Env = append(c.Env, "HOLDFAST_CANDIDATE="+s.Host.Path(a.File))
 		}
 	}
+	defer s.FreeDaemons(ctx)
 	return report.BlameRelease(s.Run(ctx, c, a.Secret))
 }
 

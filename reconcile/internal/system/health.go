@@ -36,6 +36,14 @@ type Check struct {
 	Alive string `json:"-"`
 }
 
+// Alive returns a check for each unit that it has not failed.
+func Alive(units []string) (checks []Check) {
+	for _, unit := range units {
+		checks = append(checks, Check{ID: "of " + unit, Alive: unit})
+	}
+	return checks
+}
+
 // Failing runs each check once, with commands in dir, and returns the failures by id.
 func (s *System) Failing(ctx context.Context, checks []Check, dir string) map[string]error {
 	failing := map[string]error{}
@@ -88,7 +96,7 @@ func (s *System) check(ctx context.Context, c Check, dir string) error {
 		return nil
 	case unit != "":
 		now, err := s.units.status(ctx, unit)
-		if err == nil && (now.failed() || c.Unit != "" && now.active != "active" && now.active != "reloading") {
+		if err == nil && (now.failed() && !now.resting || c.Unit != "" && now.active != "active" && now.active != "reloading") {
 			err = report.BlameRelease(fmt.Errorf("%s is %s (%s)", unit, now.active, now.sub))
 			err = report.Hint(err, "see why with: journalctl -e -u %s", report.Quote(unit))
 		}

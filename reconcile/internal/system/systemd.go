@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -25,6 +26,10 @@ type units struct {
 type unitStatus struct {
 	active, sub    string
 	found, enabled bool
+	// resting is set on a service that has ended well, and waits for its next start.
+	resting bool
+	// triggers lists the units that this one starts.
+	triggers []string
 }
 
 func (u unitStatus) failed() bool { return u.active == "failed" || u.sub == "auto-restart" }
@@ -70,6 +75,11 @@ func (u *units) status(ctx context.Context, unit string) (status unitStatus, err
 		status.active, _ = p["ActiveState"].(string)
 		status.sub, _ = p["SubState"].(string)
 		status.found, status.enabled = p["LoadState"] != "not-found", p["UnitFileState"] == "enabled"
+		status.triggers, _ = p["Triggers"].([]string)
+		if status.sub == "auto-restart" {
+			p, err = u.conn.GetUnitTypePropertiesContext(ctx, unit, "Service")
+			status.resting = p["Result"] == "success"
+		}
 		return err
 	})
 	return status, err
@@ -108,6 +118,37 @@ func (u *units) retire(ctx context.Context, unit string, stop, disable bool, tim
 		_, err := u.conn.DisableUnitFilesContext(ctx, []string{unit}, false)
 		return cmp.Or(err, u.conn.ReloadContext(ctx))
 	})
+}
+
+// restart restarts a unit. systemd starts no socket while its service runs, so
+// that is stopped meanwhile.
+func (u *units) restart(ctx context.Context, unit string, timeout time.Duration) error {
+	service, err := u.serviceOf(ctx, unit)
+	if err != nil {
+		return err
+	} else if service == "" {
+		return u.job(ctx, OpRestart, unit, timeout)
+	}
+	if err = u.job(ctx, OpDisable, service, timeout); err == nil {
+		err = u.job(ctx, OpRestart, unit, timeout)
+	}
+	return cmp.Or(err, u.job(ctx, OpRestart, service, timeout))
+}
+
+// serviceOf returns the running service that a socket hands itself to, if the unit is such a socket.
+func (u *units) serviceOf(ctx context.Context, unit string) (string, error) {
+	if !strings.HasSuffix(unit, ".socket") {
+		return "", nil
+	}
+	socket, err := u.status(ctx, unit)
+	// With Accept=yes it hands over only connections, each to an instance of its own.
+	if err != nil || len(socket.triggers) != 1 || strings.HasPrefix(socket.triggers[0], strings.TrimSuffix(unit, ".socket")+"@") {
+		return "", err
+	}
+	if service, err := u.status(ctx, socket.triggers[0]); err != nil || !service.running() {
+		return "", err
+	}
+	return socket.triggers[0], nil
 }
 
 // job restarts, reloads or stops a unit, and waits for the result.

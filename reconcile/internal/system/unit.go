@@ -42,12 +42,12 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 	}
 	switch {
 	case a.Op == OpDisable:
-		return s.units.retire(ctx, a.Name, true, true, a.Timeout)
+		return s.units.retire(ctx, a.Name, !a.KeepRunning, true, a.Timeout)
 	case a.Op == OpEnable:
 		if err = s.units.enable(ctx, a.Name); err == nil && !now.running() {
 			// An earlier action may have passed it over.
 			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
-			err = s.units.job(ctx, OpRestart, a.Name, a.Timeout)
+			err = s.units.restart(ctx, a.Name, a.Timeout)
 		}
 	case s.units.started[a.Name]:
 		// It has just read the files that are there now.
@@ -55,12 +55,12 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
 	case !before.Running && !before.Failed && !now.running():
 		s.Note(staysStopped(a.Name))
-	case !now.running():
-		err = s.units.job(ctx, OpRestart, a.Name, a.Timeout)
+	case !now.running() || a.Op == OpRestart:
+		err = s.units.restart(ctx, a.Name, a.Timeout)
 	case a.Op == OpSignalUnit:
 		err = s.units.signal(ctx, a.Name, a.Signal)
 	default:
-		err = s.units.job(ctx, a.Op, a.Name, a.Timeout)
+		err = s.units.job(ctx, OpReload, a.Name, a.Timeout)
 	}
 	if before.Failed && a.Op != OpEnable && report.ReleaseAtFault(err) {
 		s.Note(report.FromError(report.Warning, "unit-failed", fmt.Errorf("%s had failed before this change, and still does: %w", a.Name, err)))
@@ -98,7 +98,7 @@ func (s *System) RestoreUnits(ctx context.Context, before map[string]UnitState) 
 			err = s.units.enable(ctx, unit)
 		}
 		if err == nil && before[unit].Running && !now.running() {
-			err = s.units.job(ctx, OpRestart, unit, 0)
+			err = s.units.restart(ctx, unit, 0)
 		}
 		errs = append(errs, err)
 	}

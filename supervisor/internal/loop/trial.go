@@ -108,6 +108,12 @@ func (s *supervisor) wayBack() bool {
 }
 
 func (s *supervisor) leave(ctx context.Context, fault error) error {
+	// The reason is all that outlasts this process.
+	for _, f := range s.result.Findings {
+		if f.Code == "undo-action" {
+			fault = fmt.Errorf("%w; %s", fault, f.Message)
+		}
+	}
 	err := s.store.Fail(context.WithoutCancel(ctx), s.self.Name, fault.Error())
 	if err != nil {
 		s.log.errorf("markers", "cannot record the failure: %v", err)
@@ -125,7 +131,11 @@ func (s *supervisor) renewGrace() {
 func (s *supervisor) checkHealth(ctx context.Context) error {
 	began := time.Now()
 	s.graceSince = cmp.Or(s.graceSince, began)
-	err := reconcile.Health(ctx, s.options(nil))
+	var err error
+	// Without a release, the checks on record are another version's.
+	if o := s.options(nil); o.Release != "" {
+		err = reconcile.Health(ctx, o)
+	}
 	s.judgeAt = time.Now().Add(healthEvery)
 	if err == nil {
 		s.healthySince, s.graceOver = cmp.Or(s.healthySince, began), true

@@ -1,0 +1,118 @@
+//go:build integration
+
+package integration
+
+import (
+	"testing"
+	"time"
+)
+
+func (h bareHost) unitIs(unit, state string) {
+	h.t.Helper()
+	h.Want(state, `echo $(systemctl show -P ActiveState "$1") $(ls /etc/systemd/system/*.wants | grep -Fqx "$1.service" && echo enabled)`, unit)
+}
+
+func TestAUnitIsEnabledOnlyWhileAReleaseAsks(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	const unit = "[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
+	const surface = fileSurface + "out: /etc/systemd/system/w@.service"
+	h.declare(surface + ", enable_unit: w@a}")
+	h.converges(unit)
+	h.declare(surface + ", enable_unit: w@b}")
+	h.converges(unit)
+	h.unitIs("w@a", "inactive")
+	h.unitIs("w@b", "active enabled")
+
+	// An undo brings back the one that was stopped.
+	h.declare(surface + ", enable_unit: w@c}\nhealth: {timeout: 100ms, checks: [{id: never, command: 'false'}]}")
+	h.refuses(unit, "health check never")
+	h.unitIs("w@b", "active enabled")
+	h.unitIs("w@c", "inactive")
+
+	// One that ran before holdfast enabled it goes on running, and one that was enabled stays so.
+	h.Must(`systemctl start w@ran; systemctl enable w@enabled`)
+	for _, name := range []string{"w@ran", "w@enabled", "w@theirs"} {
+		h.declare(surface + ", enable_unit: " + name + "}")
+		h.converges(unit)
+		h.unitIs(name, "active enabled")
+	}
+	h.declare(surface + "}\nunmanaged: [{units: [w@theirs]}]")
+	h.converges(unit)
+	h.declare(surface + "}")
+	h.converges(unit)
+	h.unitIs("w@ran", "active")
+	h.unitIs("w@enabled", "active enabled")
+	h.unitIs("w@theirs", "active enabled")
+	h.Must(`holdfast plan --exit-code --from /src`)
+}
+
+func TestASocketMovesWhileItsServiceRuns(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Write("/etc/systemd/system/proxy.service", "[Service]\nExecStart=/lib/systemd/systemd-socket-proxyd 127.0.0.1:80\n")
+	h.Must(`systemctl start nginx`)
+	h.declare(fileSurface + `out: /etc/systemd/system/proxy.socket, enable_unit: proxy.socket, restart_unit: proxy.socket}
+health: {timeout: 100ms, checks: [{id: sane, command: '! grep -q 7003 /etc/systemd/system/proxy.socket'}]}`)
+	socket := func(port string) string {
+		return "[Socket]\nListenStream=127.0.0.1:" + port + "\n[Install]\nWantedBy=sockets.target\n"
+	}
+	const answers = `for port in 7001 7002 7003; do ! curl -fso /dev/null "http://127.0.0.1:$port/" || echo $port; done; systemctl is-active proxy.socket`
+	for _, port := range []string{"7001", "7002"} {
+		h.converges(socket(port))
+		h.Want(port+"\nactive", answers)
+	}
+	h.refuses(socket("7003"), "health check sane")
+	h.Want("7002\nactive", answers)
+}
+
+// offerOne delivers a release of one template, and waits for its trial.
+func (h *Host) offerOne(version, surfaces, template string) (string, int) {
+	h.t.Helper()
+	h.WriteTree("/src", map[string]string{"manifest.yaml": "manifest_version: 1\nsurfaces:\n" + surfaces + "\n", "t": template})
+	return h.Run(`holdfast deliver /src --version "$1" --wait`, version)
+}
+
+func (h *Host) passesOne(version, surfaces, template string) {
+	h.t.Helper()
+	if out, status := h.offerOne(version, surfaces, template); status != 0 {
+		h.t.Fatalf("%s: exit status %d\n%s", version, status, out)
+	}
+}
+
+func TestAUnitThatDiesOnTrialFailsIt(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Install()
+	const surface = fileSurface + "out: /etc/systemd/system/app.service, enable_unit: app, restart_unit: app}"
+	// This one ends well, and waits for its next start.
+	h.Settle(2 * time.Second)
+	h.passesOne("A", surface, "[Service]\nExecStart=sleep 0.8\nRestart=always\nRestartSec=1h\n")
+	h.Want("auto-restart", `systemctl show -P SubState app`)
+	h.passesOne("B", surface, "[Service]\nExecStart=sleep infinity\n")
+
+	h.Settle(time.Hour)
+	out, _ := h.offerOne("C", surface, "[Service]\nExecStart=sh -c 'until grep -qs \"C/release\" /var/lib/holdfast/record.json && ! ls /var/lib/holdfast/journal/*; do sleep 0.05; done; exit 1'\n")
+	wantText(t, out, "version C has failed", "app.service is failed")
+	h.Wait(`systemctl is-active app; grep -q infinity /etc/systemd/system/app.service`)
+}
+
+func TestADaemonThatAnActionStartsOutlivesTheSupervisor(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Install()
+	const surface = fileSurface + `out: /etc/a.conf, notify: [web]}
+actions: {web: {run: nginx -s reload, fallback: nginx}}
+health: {checks: [{id: web, command: 'curl -fsS http://127.0.0.1/'}]}`
+	h.passesOne("A", surface, "")
+	before := h.Must(`pgrep -x nginx`)
+	h.passesOne("B", surface, "")
+	h.Must(`systemctl kill -s KILL holdfast`)
+	h.Wait(`systemctl is-active holdfast`)
+	h.Want(before, `pgrep -x nginx`)
+	h.Want("", `systemctl list-units --failed --plain --no-legend 'holdfast*'; journalctl -u holdfast | grep 'left running' || true`)
+
+	// The record outlives a purge, but its checks do not judge a version with no release.
+	h.Must(`dpkg -P holdfast`)
+	h.Install()
+}
