@@ -110,7 +110,7 @@ func (p *plan) apply(ctx context.Context) (undone bool, err error) {
 	if undoErr := tx.Undo(ctx); undoErr != nil {
 		return false, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
 	}
-	return undone, p.blame(ctx, err)
+	return undone, p.blame(ctx, tx, err)
 }
 
 // isOwed tells the actions that a change owes from the appliers, which always run.
@@ -186,15 +186,15 @@ func (p *plan) stage(ctx context.Context, tx *txn.Txn) error {
 			continue
 		}
 		s := st.surface
-		if err := p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+txn.Candidate(p.host, &st.Change)); err != nil {
-			err = report.BlameRelease(fmt.Errorf("validate refused the new %s: %w", st.Target, err))
-			if st.override != "" {
-				err = report.BlameHost(report.Hint(err, "it is made from an override; mend that with: holdfast overrides edit %s", report.Quote(st.override)))
-			}
-			return p.failed(s, err)
+		if err := p.validate(ctx, s, txn.Candidate(p.host, &st.Change)); err != nil {
+			return p.failed(s, p.blameRefusal(ctx, st, fmt.Errorf("validate refused the new %s: %w", st.Target, err)))
 		}
 	}
 	return ctx.Err()
+}
+
+func (p *plan) validate(ctx context.Context, s *manifest.Surface, path string) error {
+	return p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+path)
 }
 
 func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
@@ -210,7 +210,7 @@ func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
 			p.findings = append(p.findings, report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", c.ID))
 		}
 	}
-	if !p.NoActions && (len(p.shown) > 0 || slices.ContainsFunc(p.actions, isOwed)) {
+	if !p.NoActions && len(p.shown) > 0 {
 		if err := p.awaitHealth(ctx, before); err != nil {
 			return err
 		}

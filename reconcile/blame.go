@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"holdfast/internal/report"
@@ -49,24 +50,53 @@ type cutOff struct{ error }
 func (e cutOff) Unwrap() error { return e.error }
 
 // blame asks again, now that the old files are back. What still fails was not the release's doing.
-func (p *plan) blame(ctx context.Context, err error) error {
+func (p *plan) blame(ctx context.Context, tx *txn.Txn, err error) error {
 	if cut, ok := errors.AsType[cutOff](err); ok {
 		if p.Reachable(ctx) == nil {
 			return report.BlameRelease(fmt.Errorf("the release cut this host off: %w", cut.error))
 		}
 		return report.BlameHost(fmt.Errorf("this host was cut off during the change, and still is without it: %w", cut.error))
 	}
-	if failure, ok := errors.AsType[*txn.ActionError](err); ok && failure.Action.Op == system.OpVerify && p.wasInstalled(failure.Action) {
-		if p.sys.Act(ctx, failure.Action, nil) != nil {
-			return report.BlameHost(report.Hint(err, "it fails on the old files too, so mend what it names on this host"))
+	if failure, ok := errors.AsType[*txn.ActionError](err); ok && p.wasInstalled(failure.Action) {
+		// An undo does every action again but the verifies.
+		if a := failure.Action; a.Op == system.OpVerify || tx.FailedAgain(a) {
+			return p.blameIfNew(err, func() error { return p.sys.Act(ctx, a, tx.Units) })
 		}
 	}
 	return err
 }
 
-// wasInstalled reports whether the installed release has the same command, which its files then passed.
+// blameRefusal says whose fault it is that a validator refused a step's new file.
+func (p *plan) blameRefusal(ctx context.Context, st *step, err error) error {
+	if st.override != "" {
+		return report.BlameHost(report.Hint(err, "it is made from an override; mend that with: holdfast overrides edit %s", report.Quote(st.override)))
+	}
+	err = report.BlameRelease(err)
+	if known := p.known[st.Target]; known == nil || known.Validate != st.surface.Validate || known.SHA256 != st.Old.SHA256 {
+		return err
+	}
+	return p.blameIfNew(err, func() error { return p.validate(ctx, st.surface, p.host.Path(st.Target)) })
+}
+
+// blameIfNew gives err to the host if what failed, done again as the installed
+// release did it, with that release's own scripts and values, fails too.
+func (p *plan) blameIfNew(err error, again func() error) error {
+	if _, gone := os.Stat(p.installed.Release); gone != nil {
+		return err
+	}
+	defer func(dir string, env []string) { p.sys.Dir, p.sys.Env = dir, env }(p.sys.Dir, p.sys.Env)
+	p.sys.Dir, p.sys.Env = p.installed.Release, slices.Concat(p.sys.Env, p.installed.Env)
+	if again() == nil {
+		return err
+	}
+	return report.BlameHost(report.Hint(err, "it fails on the old files too, so mend what it names on this host"))
+}
+
+// wasInstalled reports whether the installed release has the same action, which its files then passed.
 func (p *plan) wasInstalled(a system.Action) bool {
 	return slices.ContainsFunc(p.installed.Entries, func(e entry) bool {
-		return slices.ContainsFunc(e.Actions, func(old system.Action) bool { return old.Op == a.Op && old.Command == a.Command })
+		return slices.ContainsFunc(e.Actions, func(old system.Action) bool {
+			return old.Op == a.Op && old.Command == a.Command && (a.Command != "" || old.Name == a.Name)
+		})
 	})
 }

@@ -56,6 +56,37 @@ func TestBlame(t *testing.T) {
 	}
 }
 
+func TestWhatFailsForTheInstalledReleaseTooIsTheHosts(t *testing.T) {
+	const good = `! grep -q bad "${HOLDFAST_CANDIDATE:-$HOLDFAST_ROOT/etc/f}" "$HOLDFAST_ROOT/etc/theirs"`
+	for form, fields := range map[string][2]string{
+		"validate": {", validate: sh judge", ""},
+		"verify":   {", notify: [a]", "actions: {a: {verify: sh judge}}"},
+		"run":      {", notify: [a]", "actions: {a: {run: sh judge}}"},
+	} {
+		for name, c := range map[string]struct {
+			content, script, theirs string
+			release                 bool
+		}{
+			"the host's file":      {"new", good, "bad", false},
+			"the release's file":   {"bad", good, "", true},
+			"the release's script": {"new", "false", "", true},
+		} {
+			t.Run(form+" of "+name, func(t *testing.T) {
+				t.Parallel()
+				root, old, next := t.TempDir(), oneFile(t, "old", fields[0], fields[1]), oneFile(t, c.content, fields[0], fields[1])
+				testkit.WriteTree(t, old, map[string]string{"judge": good})
+				testkit.WriteTree(t, next, map[string]string{"judge": c.script})
+				apply(t, root, old)
+				testkit.WriteTree(t, root, map[string]string{"etc/theirs": c.theirs})
+				_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: next})
+				if err == nil || report.ReleaseAtFault(err) != c.release {
+					t.Errorf("%v (the release's fault: %t)", err, report.ReleaseAtFault(err))
+				}
+			})
+		}
+	}
+}
+
 func TestOnlyChecksThatFailedBeforeTheReleaseAreExcused(t *testing.T) {
 	t.Parallel()
 	root, flags := t.TempDir(), t.TempDir()

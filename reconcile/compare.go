@@ -117,7 +117,7 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 }
 
 func newEntry(s *manifest.Surface, w *surface.Want, known *entry, live txn.State) entry {
-	e := entry{Surface: s.ID, Target: w.Target, SHA256: w.SHA256, Private: w.Private}
+	e := entry{Surface: s.ID, Target: w.Target, SHA256: w.SHA256, Private: w.Private, Validate: s.Validate}
 	e.Stays = s.Secret && s.Kind != manifest.NetworkApply && !w.Extra || w.Owner != surface.Release
 	if w.Driver != txn.File {
 		e.Driver = w.Driver

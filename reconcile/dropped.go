@@ -31,6 +31,7 @@ func (p *plan) planDropped(ctx context.Context) error {
 		onDisk := txn.OnDisk(e.driver())
 		switch {
 		case p.claimed[e.Target] != "":
+			p.dropServices(e, current)
 		case onDisk && p.manifest.IsUnmanaged(e.Target):
 			// It is the operator's from now on, and is not even read.
 			handedOver = append(handedOver, e)
@@ -111,6 +112,16 @@ func (p *plan) drop(ctx context.Context, e entry, current map[system.Action]bool
 		}
 	}
 	return nil
+}
+
+// dropServices has the containers stopped whose services may leave with this change to their file.
+func (p *plan) dropServices(e entry, current map[system.Action]bool) {
+	for _, a := range e.Actions {
+		if a.Op == system.OpCompose && !current[a] && a.File == e.Target && slices.ContainsFunc(p.steps, func(st *step) bool { return st.Target == e.Target }) {
+			a.Dir = p.installed.Release
+			p.actions = append(p.actions, a)
+		}
+	}
 }
 
 // skips returns a test of whether an entry belongs to a surface that is left

@@ -5,28 +5,36 @@ import (
 	"path/filepath"
 	"slices"
 
+	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
-// enabledBy returns the units that the entries' actions enable.
-func enabledBy(entries []entry) map[string]bool {
-	units := map[string]bool{}
-	for _, e := range entries {
-		for _, a := range e.Actions {
-			if a.Op == system.OpEnable {
-				units[a.Name] = true
-			}
+// unitSet holds the names of units.
+type unitSet map[string]bool
+
+func (units unitSet) addEnabledBy(actions []system.Action) {
+	for _, a := range actions {
+		if a.Op == system.OpEnable {
+			units[a.Name] = true
 		}
 	}
-	return units
 }
 
 // planEnables enables what the release newly enables, and takes back what
 // holdfast did for a unit that it no longer does. The units of entries that are
 // handed over to the operator stay as they are.
 func (p *plan) planEnables(handedOver []entry) {
-	needed, theirs := enabledBy(p.next.Entries), enabledBy(handedOver)
+	needed, theirs, owed := unitSet{}, unitSet{}, unitSet{}
+	for _, e := range p.next.Entries {
+		needed.addEnabledBy(e.Actions)
+	}
+	for _, e := range handedOver {
+		theirs.addEnabledBy(e.Actions)
+	}
+	for _, s := range p.leftAlone {
+		needed.addEnabledBy(surface.Actions(p.manifest, s))
+	}
 	p.next.Enabled = maps.Clone(p.installed.Enabled)
 	maps.DeleteFunc(p.next.Enabled, func(unit string, byHoldfast bool) bool {
 		return !needed[unit] && (!byHoldfast || theirs[unit] || p.manifest.IsUnmanaged("/etc/systemd/system/"+unit))
@@ -34,18 +42,25 @@ func (p *plan) planEnables(handedOver []entry) {
 	if !p.sys.Live() {
 		return
 	}
+	owed.addEnabledBy(p.actions)
+	owe := func(a system.Action, surfaceID string) {
+		if !owed[a.Name] {
+			owed[a.Name], p.actions = true, append(p.actions, a)
+			p.shown = append(p.shown, Change{Surface: surfaceID, Path: a.Name, Op: "update"})
+		}
+	}
 	// A file that was adopted, or built into an image, never changes, and its unit must still be enabled.
 	for _, e := range p.next.Entries {
 		for _, a := range e.Actions {
 			if _, dealtWith := p.installed.Enabled[a.Name]; a.Op == system.OpEnable && !dealtWith && p.claimed[e.Target] != "" {
-				p.actions = append(p.actions, a)
+				owe(a, e.Surface)
 			}
 		}
 	}
 	for _, unit := range slices.Sorted(maps.Keys(p.next.Enabled)) {
 		if !needed[unit] {
 			keep := slices.Contains(p.installed.FoundRunning, unit) && !p.removesUnitFile(unit)
-			p.actions = append(p.actions, system.Action{Op: system.OpDisable, Name: unit, KeepRunning: keep})
+			owe(system.Action{Op: system.OpDisable, Name: unit, KeepRunning: keep}, "")
 			delete(p.next.Enabled, unit)
 		}
 	}

@@ -64,11 +64,11 @@ type Result struct {
 	Settle *time.Duration `json:"-"`
 }
 
-// Change is one file, table or kernel setting that differs from the release.
+// Change is one file, table, kernel setting or unit that differs from the release.
 type Change struct {
-	// Surface is empty for holdfast's own files, such as state.env.
+	// Surface is empty for holdfast's own files, such as state.env, and for a unit to disable.
 	Surface string `json:"surface"`
-	// Path is a path as the host sees it, a table or a kernel setting.
+	// Path is a path as the host sees it, a table, a kernel setting or a unit.
 	Path string `json:"path"`
 	// Op is "create", "update", "remove" or "restore".
 	Op string `json:"op"`

@@ -71,12 +71,13 @@ type entry struct {
 	// Original is what was there before holdfast.
 	Original *original       `json:"original,omitempty"`
 	Actions  []system.Action `json:"actions,omitempty"`
+	Validate string          `json:"validate,omitempty"`
 }
 
 // equal compares originals by identity, since an entry only ever takes over the installed one's.
 func (e entry) equal(o entry) bool {
 	return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed &&
-		e.Private == o.Private && e.Stays == o.Stays && e.Original == o.Original && slices.Equal(e.Actions, o.Actions)
+		e.Private == o.Private && e.Stays == o.Stays && e.Original == o.Original && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions)
 }
 
 type original struct {

@@ -30,8 +30,9 @@ surfaces:
 actions:
   # Starts whatever is not running yet, and leaves the rest alone.
   start:
-    run: docker compose -f /opt/app/compose.yml up -d --no-recreate
-    fallback: docker-compose -f /opt/app/compose.yml up -d --no-recreate
+    run: |
+      if docker compose version >/dev/null 2>&1; then compose='docker compose'; else compose=docker-compose; fi
+      $compose -f /opt/app/compose.yml up -d --no-recreate
 
 values:
   WEB_PORT: {default: "8080"}

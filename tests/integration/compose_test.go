@@ -78,12 +78,15 @@ func composeMovesAndReturns(t *testing.T, h *Host) {
 	h.Wait(`grep -q 'web:1"' "$1" && holdfast converge`, path)
 	runs("1")
 
+	// The release's own words stay readable in an error about its secret file.
+	h.Must(`systemctl stop holdfast; rm -r /usr/lib/holdfast/versions/*; sed -i 's/@RELEASE_TAG@/3/' /src/manifest.yaml`)
+	wantText(t, h.Must(`! holdfast converge --from /src`), "registry.example/app/web:3")
+
 	// A firewall arrives beside Docker's rules, and goes again.
 	const rules = `nft -a -s list ruleset 2>/dev/null | sed '/^table inet app/,/^}/d'`
 	docker := h.Must(rules)
 	wantText(t, docker, "DOCKER")
 	h.Write("/src/rules", "table inet app { chain input { type filter hook input priority 0; tcp dport 7 drop; }; }\n")
-	h.Must(`systemctl stop holdfast; rm -r /usr/lib/holdfast/versions/* /src/compose.yml.tpl`)
 	for _, surfaces := range []string{"{id: firewall, kind: network_apply, applier: nftables, scope: inet app, template: rules}", ""} {
 		h.Write("/src/manifest.yaml", "manifest_version: 1\nsurfaces: ["+surfaces+"]\n")
 		h.Must(`holdfast converge --from /src`)
@@ -92,4 +95,28 @@ func composeMovesAndReturns(t *testing.T, h *Host) {
 		}
 		h.Want(docker, rules)
 	}
+	composeServiceComesAndGoes(bareHost{h})
+}
+
+func composeServiceComesAndGoes(h bareHost) {
+	const service = ": {image: 'registry.example/app/cache:7', command: [sleep, 1d], network_mode: none, stop_signal: SIGKILL}\n"
+	const one, two = "services:\n  first" + service, "services:\n  first" + service + "  second" + service
+	const surface = fileSurface + "out: /opt/more/compose.yml, restart_unit_compose_service: first"
+	const file, sick = "\ncompose_file: /opt/more/compose.yml", "\nhealth: {timeout: 100ms, checks: [{id: never, command: 'false'}]}"
+	const withOne, withTwo = surface + "}" + file, surface + ", notify: [second]}\nactions: {second: {restart_unit_compose_service: second}}" + file
+	const running = `echo $(docker ps -f label=com.docker.compose.project=more --format '{{.Label "com.docker.compose.service"}}' | sort)`
+	h.declare(withTwo + sick)
+	h.refuses(two, "health check never")
+	h.Want("", running)
+	h.declare(withTwo)
+	h.converges(two)
+	h.declare(withOne + sick)
+	h.refuses(one, "health check never")
+	h.Want("first second", running)
+	h.declare(withOne)
+	h.converges(one)
+	h.Want("first", running)
+	h.declare(withTwo + sick)
+	h.refuses(two, "health check never")
+	h.Want("first", running)
 }

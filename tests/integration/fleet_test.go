@@ -255,6 +255,13 @@ func TestAKeyIsRotatedByReleasesAlone(t *testing.T) {
 	}
 	f.publish("2", withKeys(map[string]string{"release": oldKey, "next": newKey}))
 	f.runs("2", h)
+
+	// A host that goes back to before it had the new key is reached by the old one.
+	f.server.Must(`cd /root; holdfast release revoke 2 --feed /srv/feed --key new.key --trust old.pub`)
+	h.Wait(`holdfast status | grep 'not trusted'`)
+	f.publish("2b", withKeys(map[string]string{"release": oldKey, "next": newKey}), "--trust", "new.pub")
+	f.runs("2b", h)
+
 	f.key = "new.key"
 	f.publish("3", withKeys(map[string]string{"release": newKey}), "--trust", "old.pub")
 	f.runs("3", h)

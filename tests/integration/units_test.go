@@ -116,3 +116,49 @@ health: {checks: [{id: web, command: 'curl -fsS http://127.0.0.1/'}]}`
 	h.Must(`dpkg -P holdfast`)
 	h.Install()
 }
+
+func TestAUnitThatWasFailingIsStillMeantToRun(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	const unit = "[Service]\nExecStartPre=test ! -e /run/down\nExecStart=sleep infinity\nRestart=always\nRestartSec=1h\n[Install]\nWantedBy=multi-user.target\n"
+	const surface = fileSurface + "out: /etc/systemd/system/app.service, enable_unit: app, restart_unit: app}"
+	h.declare(surface)
+	h.converges(unit)
+	h.Must(`touch /run/down; systemctl kill app`)
+	h.Wait(`[ "$(systemctl show -P SubState app)" = auto-restart ]`)
+
+	h.converges(unit + "# not to blame\n")
+	h.declare(surface + "\nhealth: {timeout: 100ms, checks: [{id: never, command: 'false'}]}")
+	h.refuses(unit, "health check never")
+	h.Want("auto-restart", `systemctl show -P SubState app`)
+}
+
+func TestEnablingIsAChangeAndASkippedSurfaceKeepsItsUnit(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	const other = "\n- {id: b, kind: render_from_state, template: t, out: /etc/b.conf"
+	h.declare(fileSurface + "out: /etc/a.conf, enable_unit: nginx}" + other + "}")
+	h.converges("")
+	for _, skipped := range []string{"fail_soft: true, mode: 600, prepare: 'false'", "wired: false", "when: {exists: /nothing}"} {
+		h.declare(fileSurface + "out: /etc/a.conf}" + other + ", enable_unit: nginx, " + skipped + "}")
+		h.converges("")
+		h.unitIs("nginx", "active enabled")
+	}
+	h.declare(fileSurface + "out: /etc/a.conf}" + other + "}")
+	if out, status := h.Run(`holdfast plan --exit-code --from /src`); status != 3 {
+		t.Errorf("a plan that stops nginx exits %d:\n%s", status, out)
+	}
+}
+
+func TestCaddyTakesAChangeAfterRefusingOne(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`echo 'server { listen 8080; }' >/etc/nginx/sites-available/default; systemctl start nginx`)
+	h.declare(fileSurface + "out: /etc/caddy/Caddyfile, enable_unit: caddy, reload_unit: caddy}")
+	site := func(port, text string) string { return "http://:" + port + " {\n\trespond " + text + "\n}\n" }
+	h.converges(site("80", "first"))
+	h.refuses(site("8080", "taken"), "reload_unit caddy.service")
+	h.Want("first", `curl -fsS http://127.0.0.1/`)
+	h.converges(site("80", "second"))
+	h.Want("second", `curl -fsS http://127.0.0.1/`)
+}

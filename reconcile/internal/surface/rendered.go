@@ -43,6 +43,9 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 	case live.Exists:
 		w.Data, err = durable.ReadFile(path, textLimit)
 		w.Basis = release.Hash(w.Data)
+		// What the file was made from is no secret, and errors would be unreadable without its words.
+		template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
+		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Images))
 	case s.Template != "":
 		w.Data, _, err = in.render(ctx, s)
 	default:

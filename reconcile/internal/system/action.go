@@ -3,7 +3,6 @@ package system
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -151,20 +150,4 @@ func (s *System) command(ctx context.Context, a Action, text string) error {
 	}
 	defer s.FreeDaemons(ctx)
 	return report.BlameRelease(s.Run(ctx, c, a.Secret))
-}
-
-// recreate replaces one service's container, and no other.
-func (s *System) recreate(ctx context.Context, a Action) error {
-	// Without an engine that answers, the fault is the host's.
-	if err := s.Run(ctx, proc.Command{Args: []string{"docker", "version", "--format", "{{.Server.Version}}"}}, false); err != nil {
-		return fmt.Errorf("cannot reach Docker: %w", err)
-	}
-	for _, compose := range [][]string{{"docker", "compose"}, {"docker-compose"}} {
-		if s.Run(ctx, proc.Command{Args: append(compose, "version")}, false) == nil {
-			// Not through s.Run: Compose would let the values override the stack's own .env.
-			up := proc.Command{Args: append(compose, "-f", a.File, "up", "-d", "--no-deps", "--force-recreate", "--", a.Name), Dir: "/", Timeout: a.Timeout}
-			return report.BlameRelease(s.hide(up.Run(ctx)))
-		}
-	}
-	return errors.New("neither docker compose nor docker-compose is installed")
 }

@@ -120,6 +120,18 @@ func (u *units) retire(ctx context.Context, unit string, stop, disable bool, tim
 	})
 }
 
+// stuck reports whether a unit is reloading, and stays so. Caddy does once it has
+// refused a configuration, and systemd then never runs another reload.
+func (u *units) stuck(ctx context.Context, unit string) bool {
+	const patience = 5 * time.Second
+	for end := time.Now().Add(patience); time.Now().Before(end); {
+		if now, err := u.status(ctx, unit); err != nil || now.active != "reloading" || !pause(ctx, checkInterval) {
+			return false
+		}
+	}
+	return true
+}
+
 // restart restarts a unit. systemd starts no socket while its service runs, so
 // that is stopped meanwhile.
 func (u *units) restart(ctx context.Context, unit string, timeout time.Duration) error {

@@ -55,14 +55,14 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
 	case !before.Running && !before.Failed && !now.running():
 		s.Note(staysStopped(a.Name))
-	case !now.running() || a.Op == OpRestart:
+	case !now.running() || a.Op == OpRestart || a.Op == OpReload && s.units.stuck(ctx, a.Name):
 		err = s.units.restart(ctx, a.Name, a.Timeout)
 	case a.Op == OpSignalUnit:
 		err = s.units.signal(ctx, a.Name, a.Signal)
 	default:
 		err = s.units.job(ctx, OpReload, a.Name, a.Timeout)
 	}
-	if before.Failed && a.Op != OpEnable && report.ReleaseAtFault(err) {
+	if before.Failed && (a.Op != OpEnable || before.Enabled) && report.ReleaseAtFault(err) {
 		s.Note(report.FromError(report.Warning, "unit-failed", fmt.Errorf("%s had failed before this change, and still does: %w", a.Name, err)))
 		return nil
 	}
@@ -86,7 +86,7 @@ func (s *System) UndoEnables(ctx context.Context, actions []Action, before map[s
 	return errors.Join(errs...)
 }
 
-// RestoreUnits starts and enables each unit that was running and enabled.
+// RestoreUnits starts and enables each unit that was running, or meant to, and enabled.
 func (s *System) RestoreUnits(ctx context.Context, before map[string]UnitState) error {
 	var errs []error
 	for _, unit := range slices.Sorted(maps.Keys(before)) {
@@ -99,6 +99,9 @@ func (s *System) RestoreUnits(ctx context.Context, before map[string]UnitState) 
 		}
 		if err == nil && before[unit].Running && !now.running() {
 			err = s.units.restart(ctx, unit, 0)
+		} else if err == nil && before[unit].Failed && !now.running() && !now.failed() {
+			// Left stopped, it would pass for stopped on purpose, and systemd would not try it again.
+			_ = s.units.restart(ctx, unit, 0)
 		}
 		errs = append(errs, err)
 	}

@@ -46,7 +46,9 @@ func (t *Txn) Undo(ctx context.Context) error {
 	}
 	for _, a := range ran {
 		if !slices.Contains([]string{system.OpVerify, system.OpEnable, system.OpDisable}, a.Op) {
-			troubles = append(troubles, t.sys.Act(ctx, a, t.Units))
+			if err := t.sys.Act(ctx, a, t.Units); err != nil {
+				troubles, t.failedAgain = append(troubles, err), append(t.failedAgain, a)
+			}
 		}
 	}
 	// An action that fails on the old files will not do better next time, so it does not keep the journal.
@@ -61,6 +63,9 @@ func (t *Txn) Undo(ctx context.Context) error {
 	}
 	return t.clean()
 }
+
+// FailedAgain reports whether the undo did the action, and that failed.
+func (t *Txn) FailedAgain(a system.Action) bool { return slices.Contains(t.failedAgain, a) }
 
 // Recover ends a transaction that another run left.
 func (t *Txn) Recover(ctx context.Context) error {
