@@ -110,7 +110,7 @@ func (p *plan) apply(ctx context.Context) (undone bool, err error) {
 	if undoErr := tx.Undo(ctx); undoErr != nil {
 		return false, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
 	}
-	return undone, p.blame(ctx, tx, err)
+	return undone, p.blameShutdown(ctx, p.blame(ctx, err))
 }
 
 // isOwed tells the actions that a change owes from the appliers, which always run.
@@ -228,10 +228,10 @@ func (p *plan) awaitHealth(ctx context.Context, before survey) error {
 	return p.sys.AwaitHealth(ctx, checks, p.manifest.Health.Timeout, slices.ContainsFunc(p.actions, p.sys.Runs))
 }
 
-// touched returns the units that the release's own actions are aimed at, but for those that had failed before.
+// touched returns the units that the release's own actions find running, or start.
 func (p *plan) touched(before survey) (units []string) {
 	for _, a := range p.actions {
-		if was, ok := before.units[a.Unit()]; ok && !was.Failed && a.Dir == "" && a.Op != system.OpDisable {
+		if was, ok := before.units[a.Unit()]; ok && (was.Running || a.Op == system.OpEnable && !was.Failed) && a.Dir == "" && a.Op != system.OpDisable {
 			units = append(units, a.Name)
 		}
 	}

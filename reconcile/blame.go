@@ -24,8 +24,14 @@ type survey struct {
 func (p *plan) survey(ctx context.Context) (s survey, err error) {
 	env := p.sys.Env
 	p.sys.Env = slices.Concat(env, p.installed.Env)
+	if p.release != nil && p.release.Dir != p.installed.Release {
+		// Or a service that has yet to start would be excused for the whole trial.
+		p.sys.AwaitBoot(ctx, p.installed.Checks, p.installed.Release)
+	}
 	s.failing = slices.Sorted(maps.Keys(p.sys.Failing(ctx, p.installed.Checks, p.installed.Release)))
-	p.sys.Env = env
+	if p.sys.Env = env; len(s.failing) > 0 && p.sys.ShuttingDown(ctx) {
+		return s, errShutdown
+	}
 	s.reachable = p.Reachable != nil && p.Reachable(ctx) == nil
 	if s.units, err = p.sys.UnitStates(ctx, p.actions); err != nil {
 		return s, err
@@ -44,24 +50,32 @@ func (p *plan) survey(ctx context.Context) (s survey, err error) {
 	return s, ctx.Err()
 }
 
+var errShutdown = errors.New("the host is shutting down")
+
+// blameShutdown gives the host whatever fails while its services are being stopped.
+func (c *converge) blameShutdown(ctx context.Context, err error) error {
+	if report.ReleaseAtFault(err) && c.sys.ShuttingDown(ctx) {
+		return report.BlameHost(fmt.Errorf("%w: %w", errShutdown, err))
+	}
+	return err
+}
+
 // cutOff is Options.Reachable failing after a commit.
 type cutOff struct{ error }
 
 func (e cutOff) Unwrap() error { return e.error }
 
 // blame asks again, now that the old files are back. What still fails was not the release's doing.
-func (p *plan) blame(ctx context.Context, tx *txn.Txn, err error) error {
+func (p *plan) blame(ctx context.Context, err error) error {
 	if cut, ok := errors.AsType[cutOff](err); ok {
 		if p.Reachable(ctx) == nil {
 			return report.BlameRelease(fmt.Errorf("the release cut this host off: %w", cut.error))
 		}
 		return report.BlameHost(fmt.Errorf("this host was cut off during the change, and still is without it: %w", cut.error))
 	}
-	if failure, ok := errors.AsType[*txn.ActionError](err); ok && p.wasInstalled(failure.Action) {
-		// An undo does every action again but the verifies.
-		if a := failure.Action; a.Op == system.OpVerify || tx.FailedAgain(a) {
-			return p.blameIfNew(err, func() error { return p.sys.Act(ctx, a, tx.Units) })
-		}
+	// Only a verify is asked again. Another action may go on failing from the harm that the new files did.
+	if failure, ok := errors.AsType[*txn.ActionError](err); ok && failure.Action.Op == system.OpVerify && p.wasInstalled(failure.Action) {
+		return p.blameIfNew(err, func() error { return p.sys.Act(ctx, failure.Action, nil) })
 	}
 	return err
 }
@@ -92,11 +106,9 @@ func (p *plan) blameIfNew(err error, again func() error) error {
 	return report.BlameHost(report.Hint(err, "it fails on the old files too, so mend what it names on this host"))
 }
 
-// wasInstalled reports whether the installed release has the same action, which its files then passed.
+// wasInstalled reports whether the installed release has the same command, which its files then passed.
 func (p *plan) wasInstalled(a system.Action) bool {
 	return slices.ContainsFunc(p.installed.Entries, func(e entry) bool {
-		return slices.ContainsFunc(e.Actions, func(old system.Action) bool {
-			return old.Op == a.Op && old.Command == a.Command && (a.Command != "" || old.Name == a.Name)
-		})
+		return slices.ContainsFunc(e.Actions, func(old system.Action) bool { return old.Op == a.Op && old.Command == a.Command })
 	})
 }

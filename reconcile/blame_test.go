@@ -61,7 +61,6 @@ func TestWhatFailsForTheInstalledReleaseTooIsTheHosts(t *testing.T) {
 	for form, fields := range map[string][2]string{
 		"validate": {", validate: sh judge", ""},
 		"verify":   {", notify: [a]", "actions: {a: {verify: sh judge}}"},
-		"run":      {", notify: [a]", "actions: {a: {run: sh judge}}"},
 	} {
 		for name, c := range map[string]struct {
 			content, script, theirs string
@@ -85,6 +84,36 @@ func TestWhatFailsForTheInstalledReleaseTooIsTheHosts(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnActionThatTheNewFileHarmsForGoodIsTheReleases(t *testing.T) {
+	t.Parallel()
+	const action = `actions: {a: {run: 'cd "$HOLDFAST_ROOT"; if grep -q bad etc/f; then touch harmed; fi; ! test -e harmed'}}`
+	root := t.TempDir()
+	apply(t, root, oneFile(t, "old", ", notify: [a]", action))
+	if _, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: oneFile(t, "bad", ", notify: [a]", action)}); !report.ReleaseAtFault(err) {
+		t.Errorf("the release is not blamed for: %v", err)
+	}
+}
+
+func TestAMisspeltFeedIsRefused(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	release := func(config string) string {
+		dir := t.TempDir()
+		testkit.WriteTree(t, dir, map[string]string{
+			"t":             config,
+			"manifest.yaml": "manifest_version: 1\nsurfaces: [{id: c, kind: render_from_state, template: t, out: /etc/holdfast/config.yaml}]",
+		})
+		return dir
+	}
+	const feed = "{url: 'file:///feed'}\n"
+	apply(t, root, release("feed: "+feed+"from_a_later_holdfast: 1\n"))
+	_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release("feeds: " + feed)})
+	if !report.ReleaseAtFault(err) || !strings.Contains(err.Error(), "lose its feed") || !strings.Contains(err.Error(), "feeds") {
+		t.Errorf("got %v", err)
+	}
+	apply(t, root, release("settle: 1s\n"))
 }
 
 func TestOnlyChecksThatFailedBeforeTheReleaseAreExcused(t *testing.T) {

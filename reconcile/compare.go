@@ -203,12 +203,9 @@ func (p *plan) checkStep(st *step, w *surface.Want) error {
 	if s := st.surface; s.Secret && s.Mode == nil && !w.Internal && st.New.Mode&0o004 != 0 {
 		p.findings = append(p.findings, report.Warnf("secret-readable", "%s: %s keeps its mode, so every user can read it", s.ID, st.Target).Then("give the surface a mode"))
 	}
-	// A broken config.yaml would cut the host off from the fix.
 	if st.Target == configPath {
-		if data, ok := text(st.Content); ok {
-			if _, findings := config.Parse(st.Target, data); report.Err(findings) != nil {
-				return report.BlameRelease(report.Err(findings))
-			}
+		if err := p.checkConfig(st); err != nil {
+			return report.BlameRelease(err)
 		}
 	}
 	if !st.Old.Exists {
@@ -220,6 +217,20 @@ func (p *plan) checkStep(st *step, w *surface.Want) error {
 		return report.Hint(fmt.Errorf("%s is mounted at %s, so replacing it would not change what is seen there", st.Target, at), "give the surface in_place: true")
 	}
 	return nil
+}
+
+// checkConfig refuses a config.yaml that would cut the host off from the fix:
+// a broken one, or one that loses the feed and has a field that may be it, misspelt.
+func (p *plan) checkConfig(st *step) error {
+	data, ok := text(st.Content)
+	if !ok {
+		return nil
+	}
+	next, findings := config.Parse(st.Target, data)
+	if now, _ := config.Load(p.host); now.Feed != nil && next.Feed == nil && len(findings) > 0 {
+		return report.Hint(fmt.Errorf("the host would lose its feed: %s", findings[0].Message), "%s", findings[0].Next)
+	}
+	return report.Err(findings)
 }
 
 func (p *plan) auditOwner(s *manifest.Surface, w *surface.Want, live txn.State) {

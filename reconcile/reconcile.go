@@ -119,7 +119,8 @@ func Check(ctx context.Context, o Options) Result {
 
 // Health runs the checks of the release that was last applied, once. Those that
 // were already failing when it arrived are left out. It also fails if a unit
-// that the release acted on has since failed.
+// that the release acted on has since failed. On a host that is booting, it
+// first waits for what has yet to start.
 func Health(ctx context.Context, o Options) error {
 	c, err := open(o)
 	if err != nil {
@@ -136,5 +137,7 @@ func Health(ctx context.Context, o Options) error {
 			return err
 		}
 	}
-	return c.sys.Healthy(ctx, append(checks, system.Alive(c.installed.Baseline.Touched)...))
+	checks = append(checks, system.Alive(c.installed.Baseline.Touched)...)
+	c.sys.AwaitBoot(ctx, checks, c.sys.Dir)
+	return c.blameShutdown(ctx, c.sys.Healthy(ctx, checks))
 }

@@ -110,6 +110,8 @@ func composeServiceComesAndGoes(h bareHost) {
 	h.Want("", running)
 	h.declare(withTwo)
 	h.converges(two)
+	h.refuses(one, "second") // the manifest still names it
+	h.Want("first second", running)
 	h.declare(withOne + sick)
 	h.refuses(one, "health check never")
 	h.Want("first second", running)

@@ -149,6 +149,12 @@ func (h *Host) WaitMarker(name, want string) {
 	h.Wait(`cat "$1"; [ "$(cat "$1")" = "$2" ]`, filepath.Join(layout.StateDir, name), want)
 }
 
+// Reboot shuts the host down in order, and returns once it has booted again.
+func (h *Host) Reboot() {
+	h.t.Helper()
+	h.control("reboot", h.Name)
+}
+
 // PID returns the number that the host's init has outside, for `ip link ... netns PID`.
 func (h *Host) PID() string {
 	h.t.Helper()

@@ -89,7 +89,11 @@ func TestAUnitThatDiesOnTrialFailsIt(t *testing.T) {
 	h.Settle(2 * time.Second)
 	h.passesOne("A", surface, "[Service]\nExecStart=sleep 0.8\nRestart=always\nRestartSec=1h\n")
 	h.Want("auto-restart", `systemctl show -P SubState app`)
-	h.passesOne("B", surface, "[Service]\nExecStart=sleep infinity\n")
+	// And one that holdfast found stopped is not its to judge.
+	h.Write("/etc/systemd/system/job.service", "[Service]\nType=oneshot\nExecStart=false\n")
+	h.passesOne("B", surface+"\n- {id: b, kind: render_from_state, template: t, out: /etc/job.conf, restart_unit: job}",
+		"[Service]\nExecStart=sh -c 'sleep 0.5; systemctl start job; sleep infinity'\n")
+	h.Wait(`systemctl is-failed job`)
 
 	h.Settle(time.Hour)
 	out, _ := h.offerOne("C", surface, "[Service]\nExecStart=sh -c 'until grep -qs \"C/release\" /var/lib/holdfast/record.json && ! ls /var/lib/holdfast/journal/*; do sleep 0.05; done; exit 1'\n")

@@ -13,8 +13,8 @@ import (
 	"holdfast/internal/report"
 )
 
-// recreate replaces one service's container, and no other. If the compose file
-// has lost the service, as after an undo, its container is stopped instead.
+// recreate replaces one service's container, and no other. If the service has
+// left the compose file with an undo, or with its release, its container is stopped instead.
 func (s *System) recreate(ctx context.Context, a Action) error {
 	// Not through s.Run: Compose would let the values override the stack's own .env.
 	command := func(args ...string) proc.Command { return proc.Command{Args: args, Dir: "/", Timeout: a.Timeout} }
@@ -33,7 +33,7 @@ func (s *System) recreate(ctx context.Context, a Action) error {
 		how = "--no-recreate"
 	}
 	err = command(append(programs[i], "-f", a.File, "up", "-d", "--no-deps", how, "--", a.Name)...).Run(ctx)
-	if err != nil && len(running) > 0 && serviceIsGone(a, err) {
+	if err != nil && (s.Undoing || a.Dir != "") && len(running) > 0 && serviceIsGone(a, err) {
 		return s.hide(command(append([]string{"docker", "stop"}, strings.Fields(string(running))...)...).Run(ctx))
 	}
 	return report.BlameRelease(s.hide(err))

@@ -18,6 +18,8 @@ type System struct {
 	Host layout.Layout
 	// NoActions leaves services, and the commands that act or judge, alone.
 	NoActions bool
+	// Undoing is set while actions are done again on the old files.
+	Undoing bool
 	// Dir is where commands run. Env holds the values, and SecretEnv those that
 	// only a secret surface's commands get.
 	Dir            string

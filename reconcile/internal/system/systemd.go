@@ -50,7 +50,8 @@ func (u *units) close() {
 func (u *units) call(ctx context.Context, timeout time.Duration, request func(context.Context) error) (err error) {
 	timeout = cmp.Or(timeout, proc.DefaultTimeout)
 	report.Step(ctx, "waiting for systemd", timeout)
-	if u.conn == nil {
+	if u.conn == nil || !u.conn.Connected() {
+		u.close()
 		// The connection ends with its context, and undo needs it after a cancel.
 		if u.conn, err = dbus.NewWithContext(context.WithoutCancel(ctx)); err != nil {
 			return fmt.Errorf("cannot reach systemd: %w", err)

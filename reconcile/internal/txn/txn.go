@@ -56,8 +56,6 @@ type Txn struct {
 	phase string
 	// acted counts the actions that may have run.
 	acted int
-	// failedAgain holds those that failed in the undo.
-	failedAgain []system.Action
 }
 
 func (t *Txn) path(phase string) string { return t.sys.Host.State("journal", phase) }

@@ -36,6 +36,8 @@ func (t *Txn) Undo(ctx context.Context) error {
 		return t.clean()
 	}
 	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
+	t.sys.Undoing = true
+	defer func() { t.sys.Undoing = false }()
 	ran := t.Actions[:t.acted]
 	troubles := []error{t.sys.UndoEnables(ctx, ran, t.Units)}
 	// One target that cannot go back must not hold up the others.
@@ -46,9 +48,7 @@ func (t *Txn) Undo(ctx context.Context) error {
 	}
 	for _, a := range ran {
 		if !slices.Contains([]string{system.OpVerify, system.OpEnable, system.OpDisable}, a.Op) {
-			if err := t.sys.Act(ctx, a, t.Units); err != nil {
-				troubles, t.failedAgain = append(troubles, err), append(t.failedAgain, a)
-			}
+			troubles = append(troubles, t.sys.Act(ctx, a, t.Units))
 		}
 	}
 	// An action that fails on the old files will not do better next time, so it does not keep the journal.
@@ -63,9 +63,6 @@ func (t *Txn) Undo(ctx context.Context) error {
 	}
 	return t.clean()
 }
-
-// FailedAgain reports whether the undo did the action, and that failed.
-func (t *Txn) FailedAgain(a system.Action) bool { return slices.Contains(t.failedAgain, a) }
 
 // Recover ends a transaction that another run left.
 func (t *Txn) Recover(ctx context.Context) error {

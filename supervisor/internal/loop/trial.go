@@ -130,17 +130,18 @@ func (s *supervisor) renewGrace() {
 // checkHealth runs one round, and passes the trial if its time is up. An error ends the trial.
 func (s *supervisor) checkHealth(ctx context.Context) error {
 	began := time.Now()
-	s.graceSince = cmp.Or(s.graceSince, began)
 	var err error
 	// Without a release, the checks on record are another version's.
 	if o := s.options(nil); o.Release != "" {
 		err = reconcile.Health(ctx, o)
 	}
-	s.judgeAt = time.Now().Add(healthEvery)
+	// Times count from the end of a first round, which may have waited for a boot.
+	ended := time.Now()
+	s.graceSince, s.judgeAt = cmp.Or(s.graceSince, ended), ended.Add(healthEvery)
 	if err == nil {
-		s.healthySince, s.graceOver = cmp.Or(s.healthySince, began), true
+		s.healthySince, s.graceOver = cmp.Or(s.healthySince, ended), true
 		ends := s.healthySince.Add(s.settle())
-		if began.Before(ends) || !s.poller.hasPolled(s.config.Feed) {
+		if s.settle() > 0 && began.Before(ends) || !s.poller.hasPolled(s.config.Feed) {
 			s.sick, s.judgeAt = nil, time.Now().Add(min(healthEvery, max(time.Until(ends), quietTime)))
 		} else {
 			s.fallSick(s.pass(ctx))

@@ -1,0 +1,53 @@
+package system
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// bootLimit is how long a boot may take. One job that hangs keeps systemd "starting" for good.
+const bootLimit = 5 * time.Minute
+
+// AwaitBoot waits while the host is booting and a check fails, or a unit that
+// must be alive has not started. Until then, a check says nothing of a release.
+func (s *System) AwaitBoot(ctx context.Context, checks []Check, dir string) {
+	checks = slices.Clone(checks)
+	for i := range checks {
+		checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
+	}
+	for len(checks) > 0 && s.Live() && s.units.booting(ctx) && len(s.Failing(ctx, checks, dir)) > 0 {
+		if !pause(ctx, 5*checkInterval) {
+			return
+		}
+	}
+}
+
+// ShuttingDown reports whether services are being stopped, whatever the release.
+func (s *System) ShuttingDown(ctx context.Context) bool {
+	return s.Live() && s.units.manager(ctx, "SystemState") == "stopping"
+}
+
+func (u *units) booting(ctx context.Context) bool {
+	if state := u.manager(ctx, "SystemState"); state != "initializing" && state != "starting" {
+		return false
+	}
+	var now unix.Timespec
+	began, err := strconv.ParseInt(u.manager(ctx, "UserspaceTimestampMonotonic"), 10, 64)
+	return cmp.Or(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)) == nil && time.Duration(now.Nano())-time.Duration(began)*time.Microsecond < bootLimit
+}
+
+// manager returns a property of systemd itself, or "" if there is none to ask.
+func (u *units) manager(ctx context.Context, property string) (text string) {
+	_ = u.call(ctx, 0, func(context.Context) (err error) {
+		text, err = u.conn.GetManagerProperty(property)
+		return err
+	})
+	// The library gives it in GVariant's notation: "running", with the quotes, or @t 1234.
+	return strings.Trim(strings.TrimPrefix(text, "@t "), `"`)
+}
