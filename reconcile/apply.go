@@ -151,7 +151,8 @@ func (p *plan) prepare(ctx context.Context) error {
 	for _, s := range p.unprepared {
 		p.prepared[s.ID] = true
 		err := p.sys.Shell(ctx, s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
-		if p.sys.FreeDaemons(ctx); err != nil {
+		p.sys.FreeDaemons(ctx)
+		if err != nil {
 			return p.failed(s, fmt.Errorf("prepare failed: %w", err))
 		}
 	}

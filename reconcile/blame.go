@@ -29,7 +29,8 @@ func (p *plan) survey(ctx context.Context) (s survey, err error) {
 		p.sys.AwaitBoot(ctx, p.installed.Checks, p.installed.Release)
 	}
 	s.failing = slices.Sorted(maps.Keys(p.sys.Failing(ctx, p.installed.Checks, p.installed.Release)))
-	if p.sys.Env = env; len(s.failing) > 0 && p.sys.ShuttingDown(ctx) {
+	p.sys.Env = env
+	if len(s.failing) > 0 && p.sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
 	s.reachable = p.Reachable != nil && p.Reachable(ctx) == nil

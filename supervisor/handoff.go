@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
@@ -33,7 +34,7 @@ func (a *app) handOff() (versions.Version, error) {
 	}
 	st := versions.On(a.host).Read()
 	v, ok := st.Select()
-	if !ok || a.noHandOff || v.Name == handedTo || isThisProgram(v.Program()) {
+	if !ok || a.noHandOff || v.Name == handedTo || durable.SameFile("/proc/self/exe", v.Program()) {
 		return v, nil
 	}
 	const wayOut = "go back with holdfast-rollback, or use this program instead by setting " + noHandOffVar + "=1"
@@ -50,10 +51,4 @@ func (a *app) handOff() (versions.Version, error) {
 		return v, err
 	}
 	return v, report.Hint(err, wayOut)
-}
-
-func isThisProgram(path string) bool {
-	self, err1 := os.Stat("/proc/self/exe")
-	other, err2 := os.Stat(path)
-	return err1 == nil && err2 == nil && os.SameFile(self, other)
 }

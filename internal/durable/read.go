@@ -111,3 +111,10 @@ func (l *limited) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// SameFile reports whether both paths lead to one file.
+func SameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}

@@ -26,12 +26,14 @@ const (
 // complete adds what the delivery lacks, and has the program judge the release.
 func (s *stage) complete(ctx context.Context) error {
 	var files []release.File
-	if v := s.hostVersion(ctx); s.from.release == "" && v.Release() != "" {
-		carried, err := releaseFiles(v.Dir)
-		if err != nil {
-			return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
+	if s.from.release == "" {
+		if v := s.hostVersion(ctx); v.Release() != "" {
+			carried, err := releaseFiles(v.Dir)
+			if err != nil {
+				return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
+			}
+			files, s.from.release = carried, v.Release()
 		}
-		files, s.from.release = carried, v.Release()
 	}
 	if s.from.program == "" {
 		s.from.program = s.workingProgram(ctx)

@@ -26,7 +26,7 @@ func layOut(host layout.Layout, program string) error {
 		{filepath.Join(from, "rollback.sh"), host.Libexec("rollback.sh")},
 		{program, host.Program()},
 	}
-	inPlace := sameFile(program, host.Program())
+	inPlace := durable.SameFile(program, host.Program())
 	for _, c := range copies {
 		needed := c[0]
 		if inPlace {
@@ -112,10 +112,4 @@ func put(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	return durable.WriteFile(path, data, mode)
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
