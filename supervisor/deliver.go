@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/report"
 	"holdfast/supervisor/internal/deliver"
-	"holdfast/supervisor/internal/feed"
 )
 
 func init() { register(deliverCommand) }

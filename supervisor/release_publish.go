@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/feed"
 	"holdfast/internal/versions"
-	"holdfast/supervisor/internal/feed"
 )
 
 func releasePublishCommand(a *app) *cobra.Command {

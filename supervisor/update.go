@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/config"
+	"holdfast/internal/feed"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/deliver"
-	"holdfast/supervisor/internal/feed"
 )
 
 func init() { register(updateCommand) }

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"holdfast/internal/config"
+	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
-	"holdfast/supervisor/internal/feed"
 	"holdfast/supervisor/internal/live"
 )
 

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/containers"
-	"holdfast/supervisor/internal/feed"
 	"holdfast/supervisor/internal/live"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"holdfast/internal/config"
-	"holdfast/supervisor/internal/feed"
+	"holdfast/internal/feed"
 )
 
 // poller follows the feed. What it delivers or revokes reaches the loop as

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/report"
-	"holdfast/supervisor/internal/feed"
 	"holdfast/supervisor/internal/live"
 )
 
