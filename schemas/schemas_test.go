@@ -48,13 +48,19 @@ func TestSchemasHaveExactlyTheParsersFields(t *testing.T) {
 			compare(where, item, typ.Elem())
 		case reflect.Struct:
 			left := maps.Clone(s.Properties)
-			for _, f := range reflect.VisibleFields(typ) {
+			fields := reflect.VisibleFields(typ)
+			for _, kind := range manifest.Kinds {
+				if typ == reflect.TypeFor[manifest.Surface]() && kind.Spec != nil {
+					fields = append(fields, reflect.VisibleFields(reflect.TypeOf(kind.Spec()).Elem())...)
+				}
+			}
+			for _, f := range fields {
 				if name := f.Tag.Get("yaml"); name == "" || name == "-" || f.Anonymous {
 					continue
-				} else if left[name] == nil {
+				} else if s.Properties[name] == nil {
 					t.Errorf("the schema lacks %s.%s", where, name)
 				} else {
-					compare(where+"."+name, left[name], f.Type)
+					compare(where+"."+name, s.Properties[name], f.Type)
 					delete(left, name)
 				}
 			}
@@ -65,6 +71,26 @@ func TestSchemasHaveExactlyTheParsersFields(t *testing.T) {
 	}
 	compare("manifest", compile(t, "manifest"), reflect.TypeFor[manifest.Manifest]())
 	compare("config", compile(t, "config"), reflect.TypeFor[config.Config]())
+}
+
+func TestSchemaGivesEachKindTheFieldsOfItsSpec(t *testing.T) {
+	surface := compile(t, "manifest").Properties["surfaces"].Items2020.Ref
+	for _, kind := range manifest.Kinds {
+		i := slices.IndexFunc(surface.AllOf, func(rule *jsonschema.Schema) bool {
+			name := rule.If.Properties["kind"]
+			return name != nil && name.Validate(kind.Name) == nil && rule.Then.PropertyNames != nil
+		})
+		if i < 0 || surface.Properties["kind"].Validate(kind.Name) != nil {
+			t.Errorf("the schema lacks the kind %s, or the list of its fields", kind.Name)
+			continue
+		}
+		for field := range surface.Properties {
+			allowed := surface.AllOf[i].Then.PropertyNames.Validate(field) == nil
+			if takes := kind.Takes(field) || slices.Contains(kind.OwnFields(), field); allowed != takes {
+				t.Errorf("%s.%s: the schema allows it: %t; the kind takes it: %t", kind.Name, field, allowed, takes)
+			}
+		}
+	}
 }
 
 func agree(t *testing.T, schema *jsonschema.Schema, text string, findings []report.Finding) {

@@ -66,8 +66,14 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 	}
 }
 
-// nesting reports an out that lies below what another surface makes a file.
+// nesting reports an out that lies below what another surface makes a file, and
+// one that another surface uses as a different sort of thing.
 func (c *checker) nesting(at place, s *Surface, files map[string]*Surface) {
+	if other := files[s.Out]; other != nil && (s.When == nil || other.When == nil) && KindOf(s) != nil && KindOf(other) != nil {
+		if mine, theirs := KindOf(s).Out, KindOf(other).Out; mine != theirs && (mine >= OutDirectory || theirs >= OutDirectory) {
+			at.Key("out").Errorf("out %q is already used by the %s surface %q at line %d", s.Out, other.Kind, other.ID, other.Line)
+		}
+	}
 	for dir := parent(strings.TrimSuffix(s.Out, "/")); dir != ""; dir = parent(dir) {
 		if other := files[dir]; other != nil {
 			if !other.IsWired() {

@@ -21,20 +21,6 @@ const (
 	SurfaceLimit = 50_000
 )
 
-// The kinds of surface.
-const (
-	RenderFromState = "render_from_state"
-	PersistRendered = "persist_rendered"
-	SyncVerified    = "sync_verified"
-	NetworkApply    = "network_apply"
-)
-
-// The appliers that are not commands.
-const (
-	Nftables = "nftables"
-	Sysctl   = "sysctl"
-)
-
 // TagKey is the key that every release has: its tag.
 const TagKey = "RELEASE_TAG"
 
@@ -97,6 +83,9 @@ type Surface struct {
 	Group    string        `yaml:"group"`
 	Notify   []string      `yaml:"notify"`
 	Forms    `yaml:",inline"`
+
+	// Spec points to the fields that only this surface's kind has, if it has any.
+	Spec any `yaml:"-"`
 }
 
 // IsWired reports whether the surface is acted on, and not only declared.

@@ -18,6 +18,12 @@ func IsURL(s string) bool {
 // IsDirectory reports whether the surface keeps a directory's files, and not one file.
 func (s *Surface) IsDirectory() bool { return strings.HasSuffix(s.Out, "/") }
 
+// HoldsFiles reports whether other surfaces may have an out below this one's.
+func (s *Surface) HoldsFiles() bool {
+	kind := KindOf(s)
+	return s.IsDirectory() || kind != nil && kind.Out == OutDirectory
+}
+
 // Accepts reports whether an operator may add a file to this directory surface.
 // A pattern with no slash is matched against the base name.
 func (s *Surface) Accepts(pathInDirectory string) bool {

@@ -40,7 +40,11 @@ func Decode(name string, data []byte, out any, o Options) (Place, error) {
 	return top, nil
 }
 
-// shape is what the decoder needs to know of a struct. It has at most 64 fields.
+// Extensible is a struct that takes further fields, depending on what its mapping
+// says. Extension returns a pointer to the struct that receives them, or nil.
+type Extensible interface{ Extension(Place) any }
+
+// shape is what the decoder needs to know of a struct. With its extension, it has at most 64 fields.
 type shape struct {
 	names  []string
 	fields [][]int
@@ -105,17 +109,29 @@ func (d decoder) fields(p Place, v reflect.Value) {
 	if s.line != nil {
 		v.FieldByIndex(s.line).SetInt(int64(p.Line()))
 	}
+	names, fieldAt := s.names, func(i int) reflect.Value { return v.FieldByIndex(s.fields[i]) }
+	if e, ok := v.Addr().Interface().(Extensible); ok {
+		if more := reflect.ValueOf(e.Extension(p)); more.IsValid() {
+			own, extra := fieldAt, d.shape(more.Elem().Type())
+			names, fieldAt = slices.Concat(names, extra.names), func(i int) reflect.Value {
+				if i < len(s.names) {
+					return own(i)
+				}
+				return more.Elem().FieldByIndex(extra.fields[i-len(s.names)])
+			}
+		}
+	}
 	var setBy [64]*yaml.Node
 	pairs(p.node, func(owner, key, value *yaml.Node) bool {
-		switch i := slices.Index(s.names, key.Value); {
+		switch i := slices.Index(names, key.Value); {
 		case strings.HasPrefix(key.Value, "x-") || len(p.file.faults) > faultLimit:
 		case i < 0:
 			at := p.to(key)
 			at.lenient = p.file.unknown != report.Error
-			at.Errorf("unknown field %.64q\n%s", key.Value, Suggest(key.Value, s.names))
+			at.Errorf("unknown field %.64q\n%s", key.Value, Suggest(key.Value, names))
 		case setBy[i] == nil:
 			setBy[i] = owner
-			if field := v.FieldByIndex(s.fields[i]); !isNull(Resolve(value)) || !isCollection(field.Type()) {
+			if field := fieldAt(i); !isNull(Resolve(value)) || !isCollection(field.Type()) {
 				d.value(p.to(value), key.Value, field)
 			}
 		case setBy[i] == owner && owner == Resolve(p.node):

@@ -44,6 +44,14 @@ func (p Place) Line() int { return p.node.Line }
 // Present reports whether the file has this place.
 func (p Place) Present() bool { return !p.absent }
 
+// Text returns the single value that is written at the place, or "".
+func (p Place) Text() string {
+	if p.absent {
+		return ""
+	}
+	return Resolve(p.node).Value
+}
+
 // About returns the place with a subject, which starts every message at or below it.
 func (p Place) About(subject string) Place {
 	p.subject = subject
