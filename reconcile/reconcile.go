@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"holdfast/internal/report"
-	"holdfast/reconcile/internal/system"
 )
 
 // Options say what to converge, and where.
@@ -41,6 +40,12 @@ type Options struct {
 	// Reachable, if it passes before a commit, must also pass after it. If it
 	// passes again once the commit is undone, the release is at fault.
 	Reachable func(context.Context) error
+	// Newer reports whether the release in dir came to the host after Release
+	// did, so that a converge from there is a rollback. If it is nil, none did.
+	Newer func(dir string) bool
+	// Passed reports whether the release in dir has come through its trial. If
+	// it is nil there are no trials, and a release stands once it is committed.
+	Passed func(dir string) bool
 }
 
 // Result is what a converge did, or would do. It is returned with errors too.
@@ -115,29 +120,4 @@ func Check(ctx context.Context, o Options) Result {
 		result.Findings = append(result.Findings, report.Warnf("pending", "changes not yet applied: %d", pending).Then("see them with: holdfast plan"))
 	}
 	return result
-}
-
-// Health runs the checks of the release that was last applied, once. Those that
-// were already failing when it arrived are left out. It also fails if a unit
-// that the release acted on has since failed. On a host that is booting, it
-// first waits for what has yet to start.
-func Health(ctx context.Context, o Options) error {
-	c, err := open(o)
-	if err != nil {
-		return err
-	}
-	defer c.sys.Close()
-	if err := c.readRecord(); err != nil {
-		return err
-	}
-	c.sys.Dir = c.installed.Release
-	checks := excusing(c.installed.Checks, c.installed.Baseline.Failing)
-	if hasCommand(checks) {
-		if err := c.hideInstalled(ctx, c.installed.SecretKeys); err != nil {
-			return err
-		}
-	}
-	checks = append(checks, system.Alive(c.installed.Baseline.Touched)...)
-	c.sys.AwaitBoot(ctx, checks, c.sys.Dir)
-	return c.blameShutdown(ctx, c.sys.Healthy(ctx, checks))
 }

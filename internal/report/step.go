@@ -19,3 +19,9 @@ func Step(ctx context.Context, what string, limit time.Duration) {
 		watch(what, limit)
 	}
 }
+
+// During returns a context under which every Step is announced as what. It lets
+// holdfast status name the work, such as a surface's prepare command, and not its means.
+func During(ctx context.Context, what string) context.Context {
+	return WithSteps(ctx, func(_ string, limit time.Duration) { Step(ctx, what, limit) })
+}

@@ -1,0 +1,65 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Checkup is the result of running a release's health checks once.
+type Checkup struct {
+	// Failing holds the checks that fail and that judge the release, and the
+	// units that the release acted on and that have since failed.
+	Failing error
+	// Excused holds the checks that fail and were already failing when the release arrived.
+	Excused error
+	// Restarted holds the services that systemd or Docker has had to restart since
+	// the release arrived. It stays set, and its text changes with each further restart.
+	Restarted error
+	// Unsettled is set if the failures say nothing about the release, because a
+	// converge is under way or the host is shutting down.
+	Unsettled bool
+}
+
+// Examine runs every check of the release that was last applied, once. With
+// awaitBoot, on a host that is booting, it first waits for what has yet to start.
+func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
+	c, err := open(o)
+	if err != nil {
+		return Checkup{Failing: err}
+	}
+	defer c.sys.Close()
+	converging := txn.Pending(c.sys)
+	if err := c.readRecord(); err != nil {
+		return Checkup{Failing: err}
+	}
+	c.sys.Dir = c.installed.Release
+	if hasCommand(c.installed.Checks) {
+		if err := c.hideInstalled(ctx, c.installed.SecretKeys); err != nil {
+			return Checkup{Failing: err}
+		}
+	}
+	baseline := c.installed.Baseline
+	judging := append(excusing(c.installed.Checks, baseline.Failing), system.Alive(baseline.Touched)...)
+	excused := slices.DeleteFunc(slices.Clone(c.installed.Checks), func(c system.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
+	if awaitBoot {
+		c.sys.AwaitBoot(ctx, judging, c.sys.Dir)
+	}
+	found.Failing = c.blameShutdown(ctx, c.sys.Healthy(ctx, judging))
+	found.Excused = c.sys.Healthy(ctx, excused)
+	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
+		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
+	}
+	return found
+}
+
+// Health returns what [Examine] holds against the release that was last applied.
+// Checks that were already failing when the release arrived are left out. On a
+// host that is booting, it first waits for what has yet to start.
+func Health(ctx context.Context, o Options) error {
+	found := Examine(ctx, o, true)
+	return errors.Join(found.Failing, found.Restarted)
+}
