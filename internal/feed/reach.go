@@ -25,7 +25,7 @@ func Reachable(host layout.Layout) func(context.Context) error {
 		if served && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}, status) {
 			return fmt.Errorf("the feed now answers %d %s for this host's index", status, http.StatusText(status))
 		}
-		served = served || status == http.StatusOK
+		served = served || status == http.StatusOK || status == http.StatusPartialContent
 		return err
 	}
 }
@@ -45,11 +45,8 @@ func ask(ctx context.Context, host layout.Layout) (status int, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, probeLimit, fmt.Errorf("no answer within %s", probeLimit))
 	defer cancel()
 	u := r.base.JoinPath(cfg.Feed.Channel + indexSuffix)
-	req, err := http.NewRequestWithContext(ctx, http.MethodHead, u.String(), nil)
-	if err != nil {
-		return 0, r.discreet(u, err)
-	}
-	resp, err := r.RoundTrip(req)
+	// A redirect is followed as in a poll. The request is a GET, because a signed address is valid for one method only.
+	resp, err := r.open(ctx, u, http.Header{"Range": {"bytes=0-0"}})
 	if err != nil {
 		return 0, fmt.Errorf("cannot reach the feed at %s: %w", shown(r.base), r.discreet(u, err))
 	}
