@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/bundle"
 	"holdfast/internal/config"
 	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
@@ -75,14 +76,14 @@ func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 // pause has jitter, or hosts that started together would ask together for ever.
 func pause(interval time.Duration, failures int, err error) time.Duration {
 	wait := max(interval, min(interval<<min(failures, backoffDoublings), backoffLimit))
-	if status, ok := errors.AsType[statusError](err); ok {
-		wait = max(wait, status.retryAfter+status.retryAfter/4)
+	if status, ok := errors.AsType[fetch.StatusError](err); ok {
+		wait = max(wait, status.RetryAfter+status.RetryAfter/4)
 	}
 	return wait - wait/5 + rand.N(2*(wait/5)+1)
 }
 
 func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
-	r, err := newRemote(c.Host, cfg)
+	r, err := fetch.ForFeed(c.Host, cfg)
 	if err != nil {
 		return err
 	}
@@ -101,13 +102,13 @@ func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 }
 
 // readIndex returns the channel's index if it is acceptable, and a function that remembers it.
-func (c *Client) readIndex(ctx context.Context, r *remote, channel string, res *Result) (x Index, keep func() error, err error) {
+func (c *Client) readIndex(ctx context.Context, r *fetch.Client, channel string, res *Result) (x Index, keep func() error, err error) {
 	keys, err := bundle.TrustedKeys(c.Host)
 	if err != nil {
 		return x, nil, err
 	}
-	u := r.base.JoinPath(channel + indexSuffix)
-	path := c.Host.State("feed", release.Hash([]byte(shown(u)))[:32]+indexSuffix)
+	u := r.Feed.JoinPath(channel + indexSuffix)
+	path := c.Host.State("feed", release.Hash([]byte(fetch.Shown(u)))[:32]+indexSuffix)
 	// A copy that no longer verifies is forgotten, serial and all: its key was
 	// rotated out, and may have been stolen to sign a serial that none could follow.
 	kept, _ := durable.ReadFile(path, indexLimit)
@@ -118,9 +119,10 @@ func (c *Client) readIndex(ctx context.Context, r *remote, channel string, res *
 	}
 	res.Expires = last.Expires
 
-	file, answer, err := r.read(ctx, u, header, indexLimit)
+	answer, err := r.Read(ctx, fetch.Download{URL: u, Header: header, Limit: indexLimit, Text: true})
+	file := answer.Data
 	if err == nil {
-		if answer.StatusCode == http.StatusNotModified && len(header) > 0 {
+		if answer.NotModified {
 			file = kept
 		} else {
 			c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(file)
@@ -138,7 +140,7 @@ func (c *Client) readIndex(ctx context.Context, r *remote, channel string, res *
 			"run holdfast release refresh on the feed, or set this host's clock")
 	}
 	if err != nil {
-		return x, nil, fmt.Errorf("%s: %w", shown(u), err)
+		return x, nil, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err))
 	}
 	res.Expires = x.Expires
 	return x, func() error {
@@ -165,7 +167,7 @@ func conditions(answer http.Header) http.Header {
 }
 
 // follow does what the index asks of this host.
-func (c *Client) follow(ctx context.Context, r *remote, cfg config.Feed, x Index, res *Result) error {
+func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x Index, res *Result) error {
 	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
 	fetched, left := Release{}, false
 	// The host is looked at anew after each step: a download can outlast the window.
@@ -188,7 +190,7 @@ func (c *Client) follow(ctx context.Context, r *remote, cfg config.Feed, x Index
 			return c.remember(h.taken, h.gotElsewhere(x)...)
 		case *d.take != fetched:
 			fetched = *d.take
-			if err := r.fetchRelease(ctx, fetched, filepath.Join(downloads, fetched.fileName()), c.Progress); err != nil {
+			if err := fetchRelease(ctx, r, fetched, filepath.Join(downloads, fetched.fileName()), c.Progress); err != nil {
 				return fmt.Errorf("download %s: %w", fetched.Version, err)
 			}
 		default:

@@ -13,18 +13,21 @@ import (
 	"time"
 
 	"holdfast/internal/bundle"
-	"holdfast/internal/config"
 	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 )
 
-// downloadLimit keeps a trickle from holding up polls for ever. The next poll resumes.
-const downloadLimit = time.Hour
+const (
+	// downloadLimit keeps a trickle from holding up polls for ever. The next poll resumes.
+	downloadLimit   = time.Hour
+	downloadRetries = 2
+)
 
 // Progress hears how many bytes have arrived, and of how many, or -1. It may be nil.
-type Progress func(done, total int64)
+type Progress = fetch.Progress
 
 // IsURL reports whether a source is for Download.
 func IsURL(source string) bool {
@@ -36,22 +39,13 @@ func IsURL(source string) bool {
 // bundle's path, which lasts until use returns. It verifies nothing. The feed's
 // CA applies and, if the URL is on the feed's server, its token.
 func Download(ctx context.Context, host layout.Layout, source string, signed bool, progress Progress, use func(path string) error) error {
-	u, err := parseURL(source)
+	u, err := fetch.ParseURL(source)
 	if err != nil {
 		return err
 	} else if u.Scheme == "file" {
 		return use(u.Path)
 	}
-	// Delivery is how a broken host is mended, so broken feed settings do not stop it.
-	r, err := newRemote(host, config.Feed{URL: source})
-	if cfg, _ := config.Load(host); cfg.Feed != nil {
-		if configured, err := newRemote(host, *cfg.Feed); err == nil {
-			r = configured
-		}
-	}
-	if err != nil {
-		return err
-	}
+	r := fetch.ForHost(host)
 	unlock, err := lock(ctx, host, "download.lock")
 	if err != nil {
 		return err
@@ -62,16 +56,16 @@ func Download(ctx context.Context, host layout.Layout, source string, signed boo
 	defer func() { _ = durable.RemoveAll(filepath.Dir(path)) }()
 	free, err := makeRoom(path)
 	if err == nil && signed {
-		err = r.fetchSignature(ctx, u, path)
+		err = fetchSignature(ctx, r, u, path)
 	}
 	if err == nil {
 		// An endless body must not fill the disk, and the other half is for unpacking.
-		err = r.fetch(ctx, u, path, min(bundle.SizeLimit, free/2>>20<<20), progress)
+		err = download(ctx, r, fetch.Download{URL: u, Limit: min(bundle.SizeLimit, free/2>>20<<20), Progress: progress}, path)
 	}
 	if err != nil {
 		return err
 	}
-	return renamed(use(path), path, shown(u))
+	return renamed(use(path), path, fetch.Shown(u))
 }
 
 // renamed makes err, which may be nil, speak of a download by a name that the reader knows.
@@ -91,8 +85,8 @@ func (r reworded) Error() string { return r.message }
 func (r reworded) Unwrap() error { return r.cause }
 
 // fetchRelease leaves at path the very bytes that the index describes, and their signature.
-func (r *remote) fetchRelease(ctx context.Context, rel Release, path string, progress Progress) error {
-	u := r.base.JoinPath(bundlesDir, rel.fileName())
+func fetchRelease(ctx context.Context, r *fetch.Client, rel Release, path string, progress Progress) error {
+	u := r.Feed.JoinPath(bundlesDir, rel.fileName())
 	free, err := makeRoom(path)
 	if err != nil {
 		return err
@@ -100,83 +94,50 @@ func (r *remote) fetchRelease(ctx context.Context, rel Release, path string, pro
 	if need := rel.Size - sizeOf(path); need > free {
 		return report.Hint(fmt.Errorf("no room for its %d bytes in %s", need, filepath.Dir(path)), "free some space on that disk")
 	} else if need > 0 {
-		err = r.fetch(ctx, u, path, rel.Size, progress)
+		err = download(ctx, r, fetch.Download{URL: u, Limit: rel.Size, Exact: true, Progress: progress}, path)
 	}
 	if _, endless := errors.AsType[*durable.LimitError](err); endless {
-		return errors.Join(fmt.Errorf("%s: wrong size: it is longer than the index says", shown(u)), durable.Remove(path))
+		return fmt.Errorf("%s: wrong size: it is longer than the index says", fetch.Shown(u))
 	} else if err != nil {
 		return err
 	}
 	if sum, err := release.HashFile(path); err != nil {
 		return err
 	} else if sum != rel.SHA256 {
-		err = report.Hint(fmt.Errorf("%s: wrong hash: it is not the file that the index describes", shown(u)), "upload the feed's bundles again")
+		err = report.Hint(fmt.Errorf("%s: wrong hash: it is not the file that the index describes", fetch.Shown(u)), "upload the feed's bundles again")
 		return errors.Join(err, durable.Remove(path))
 	}
-	return r.fetchSignature(ctx, u, path)
+	return fetchSignature(ctx, r, u, path)
 }
 
-func (r *remote) fetchSignature(ctx context.Context, of *url.URL, path string) error {
+func fetchSignature(ctx context.Context, r *fetch.Client, of *url.URL, path string) error {
 	u := *of
 	u.Path += bundle.SignatureSuffix
 	if u.RawPath != "" {
 		u.RawPath += bundle.SignatureSuffix
 	}
-	signature, _, err := r.read(ctx, &u, http.Header{}, bundle.SignatureLimit)
+	signature, err := r.Read(ctx, fetch.Download{URL: &u, Limit: bundle.SignatureLimit})
 	if err != nil {
-		return fmt.Errorf("no signature: %s: %w", shown(&u), err)
+		return fmt.Errorf("no signature: %s: %w", fetch.Shown(&u), explain(err))
 	}
-	return durable.WriteFile(path+bundle.SignatureSuffix, signature, 0o600)
+	return durable.WriteFile(path+bundle.SignatureSuffix, signature.Data, 0o600)
 }
 
-// fetch completes the file at path, and goes on after a cut as long as each try gets further.
-func (r *remote) fetch(ctx context.Context, u *url.URL, path string, limit int64, progress Progress) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, downloadLimit, fmt.Errorf("not finished after %s", downloadLimit))
-	defer cancel()
-	for {
-		had := sizeOf(path)
-		err := r.fetchFrom(ctx, u, path, had, limit, progress)
-		if status, ok := errors.AsType[statusError](err); ok && status.code == http.StatusRequestedRangeNotSatisfiable {
-			err = errors.Join(err, durable.Remove(path))
-		}
-		if err == nil {
-			return nil
-		} else if !errors.Is(err, errCut) || sizeOf(path) <= had || ctx.Err() != nil {
-			return fmt.Errorf("%s: %w", shown(u), err)
-		}
+// download completes the file at path.
+func download(ctx context.Context, r *fetch.Client, d fetch.Download, path string) error {
+	d.Within, d.Retries = downloadLimit, downloadRetries
+	if err := r.Save(ctx, d, path); err != nil {
+		return fmt.Errorf("%s: %w", fetch.Shown(d.URL), explain(err))
 	}
+	return nil
 }
 
-func (r *remote) fetchFrom(ctx context.Context, u *url.URL, path string, done, limit int64, progress Progress) error {
-	// net/http would unzip a .gz that a server labels as its own compression.
-	header := http.Header{"Accept-Encoding": {"identity"}}
-	if done > 0 {
-		header.Set("Range", fmt.Sprintf("bytes=%d-", done))
+// explain adds what to do about a file that the server does not have.
+func explain(err error) error {
+	if fetch.Status(err) == http.StatusNotFound {
+		return report.Hint(err, "check the URL and the channel, and that every file was uploaded")
 	}
-	return r.get(ctx, u, header, func(resp *http.Response) error {
-		if resp.StatusCode != http.StatusPartialContent {
-			if err := durable.Remove(path); err != nil {
-				return err
-			}
-			done = 0
-		}
-		total, tooLarge := resp.ContentLength, &durable.LimitError{Name: "the download", Limit: limit}
-		if total >= 0 {
-			total += done
-		}
-		if total > limit {
-			return tooLarge
-		}
-		return durable.Append(path, readerFunc(func(p []byte) (int, error) {
-			n, err := resp.Body.Read(p)
-			if done += int64(n); done > limit {
-				return 0, tooLarge
-			} else if progress != nil {
-				progress(done, total)
-			}
-			return n, err
-		}), 0o600)
-	})
+	return err
 }
 
 // makeRoom leaves path alone in its directory, and returns the space that is free there.

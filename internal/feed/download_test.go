@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/fetch"
 	"holdfast/internal/report"
 	"holdfast/internal/testkit"
 )
@@ -100,8 +101,8 @@ func TestABundleLabelledAsCompressionArrivesAsItIs(t *testing.T) {
 
 func TestStalledAnswersEnd(t *testing.T) {
 	f := newFixture(t)
-	r := must(newRemote(f.client.Host, f.cfg))
-	r.stall = 100 * time.Millisecond
+	r := must(fetch.ForFeed(f.client.Host, f.cfg))
+	r.Stall = 100 * time.Millisecond
 	silent := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 	headersOnly := func(w http.ResponseWriter, r *http.Request) {
 		w.(http.Flusher).Flush()
@@ -116,9 +117,10 @@ func TestStalledAnswersEnd(t *testing.T) {
 	}
 	for i, handler := range []http.HandlerFunc{trickle, silent, headersOnly} {
 		f.serve("", handler)
-		_, _, err := r.read(t.Context(), r.base, http.Header{}, indexLimit)
+		d := fetch.Download{URL: r.Feed, Limit: 1 << 20}
+		_, err := r.Read(t.Context(), d)
 		if wantError(t, err, "stalled"); i > 0 {
-			wantError(t, r.fetch(t.Context(), r.base, t.TempDir()+"/b", 1<<20, nil), "stalled")
+			wantError(t, download(t.Context(), r, d, t.TempDir()+"/b"), "stalled")
 		}
 	}
 }

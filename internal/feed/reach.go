@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"holdfast/internal/config"
+	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 )
@@ -25,7 +26,7 @@ func Reachable(host layout.Layout) func(context.Context) error {
 		if served && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}, status) {
 			return fmt.Errorf("the feed now answers %d %s for this host's index", status, http.StatusText(status))
 		}
-		served = served || status == http.StatusOK || status == http.StatusPartialContent
+		served = served || status == http.StatusOK
 		return err
 	}
 }
@@ -37,19 +38,17 @@ func ask(ctx context.Context, host layout.Layout) (status int, err error) {
 	if err := report.Err(findings); err != nil || cfg.Feed == nil {
 		return 0, err
 	}
-	r, err := newRemote(host, *cfg.Feed)
-	if err != nil || r.base.Scheme == "file" {
+	r, err := fetch.ForFeed(host, *cfg.Feed)
+	if err != nil || r.Feed.Scheme == "file" {
 		return 0, err
 	}
 	report.Step(ctx, "asking whether the feed answers", probeLimit)
 	ctx, cancel := context.WithTimeoutCause(ctx, probeLimit, fmt.Errorf("no answer within %s", probeLimit))
 	defer cancel()
-	u := r.base.JoinPath(cfg.Feed.Channel + indexSuffix)
-	// A redirect is followed as in a poll. The request is a GET, because a signed address is valid for one method only.
-	resp, err := r.open(ctx, u, http.Header{"Range": {"bytes=0-0"}})
-	if err != nil {
-		return 0, fmt.Errorf("cannot reach the feed at %s: %w", shown(r.base), r.discreet(u, err))
+	if err := r.Probe(ctx, r.Feed.JoinPath(cfg.Feed.Channel+indexSuffix)); fetch.Status(err) != 0 {
+		return fetch.Status(err), nil
+	} else if err != nil {
+		return 0, fmt.Errorf("cannot reach the feed at %s: %w", fetch.Shown(r.Feed), err)
 	}
-	_ = resp.Body.Close()
-	return resp.StatusCode, nil
+	return http.StatusOK, nil
 }

@@ -1,32 +1,19 @@
 package surface
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"net/http"
 	"net/url"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
-)
-
-const (
-	// A download may be silent for stallLimit, and take downloadLimit in all.
-	stallLimit    = 30 * time.Second
-	downloadLimit = 6 * time.Hour
-	// Longer outages are left to the supervisor's own backoff.
-	downloadTries = 3
 )
 
 // Download is a file that the cache is to hold.
@@ -44,15 +31,22 @@ func CachePath(host layout.Layout, name ...string) string {
 	return host.State(append([]string{"cache"}, name...)...)
 }
 
+// request retries only briefly. A longer outage is left to the supervisor's own backoff.
+func (d *Download) request(limit int64) fetch.Download {
+	return fetch.Download{URL: d.url, Limit: limit, Within: 6 * time.Hour, Retries: 2}
+}
+
 // read returns a checksum list from the cache or else from its URL. It writes nothing.
 func (d *Download) read(ctx context.Context, host layout.Layout) (_ []byte, err error) {
-	if d.list, err = durable.ReadFile(CachePath(host, d.Name), release.ListLimit); errors.Is(err, fs.ErrNotExist) {
-		err = d.get(ctx, release.ListLimit, func(body io.Reader) (err error) {
-			d.list, err = io.ReadAll(body)
-			return err
-		})
+	if d.list, err = durable.ReadFile(CachePath(host, d.Name), release.ListLimit); !errors.Is(err, fs.ErrNotExist) {
+		return d.list, err
 	}
-	return d.list, err
+	answer, err := fetch.ForHost(host).Read(ctx, d.request(release.ListLimit))
+	if err != nil {
+		return nil, fmt.Errorf("download %s: %w", d.label, err)
+	}
+	d.list = append([]byte{}, answer.Data...) // never nil, even if the list is empty
+	return d.list, nil
 }
 
 // Fetch puts the download in the cache, unless a sound copy is there.
@@ -65,70 +59,14 @@ func (d *Download) Fetch(ctx context.Context, host layout.Layout) error {
 		return err
 	}
 	if d.list != nil {
-		return durable.Replace(path, bytes.NewReader(d.list), 0o600)
+		return durable.WriteFile(path, d.list, 0o600)
 	}
-	err := d.get(ctx, release.FileLimit, func(body io.Reader) error {
-		return durable.Replace(path, txn.Verified(body, d.Name, "the download"), 0o600)
-	})
-	if _, wrong := errors.AsType[*txn.MismatchError](err); wrong {
-		return report.BlameRelease(err)
+	err := fetch.ForHost(host).SaveChecked(ctx, d.request(release.FileLimit), path, d.Name)
+	if errors.Is(err, fetch.ErrMismatch) {
+		err = report.BlameRelease(err)
 	}
-	return err
-}
-
-// get retries the request and the use of its body together, since a body can be cut short.
-func (d *Download) get(ctx context.Context, limit int64, use func(io.Reader) error) error {
-	ctx, cancel := context.WithTimeout(ctx, downloadLimit)
-	defer cancel()
-	wait := backoff.NewExponentialBackOff()
-	wait.InitialInterval = 100 * time.Millisecond
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := d.try(ctx, limit, use)
-		if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge || durable.Full(err) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(wait), backoff.WithMaxTries(downloadTries))
 	if err != nil {
 		return fmt.Errorf("download %s: %w", d.label, err)
 	}
 	return nil
-}
-
-func (d *Download) try(ctx context.Context, limit int64, use func(io.Reader) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stall := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("nothing came for %s", stallLimit)) })
-	defer stall.Stop()
-	report.Step(ctx, "downloading", stallLimit)
-
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.url.String(), nil)
-	if err != nil {
-		return system.WithoutURL(err)
-	}
-	// A checksum is of the bytes as served, and net/http would unpack a .gz labelled as encoded.
-	request.Header.Set("Accept-Encoding", "identity")
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return system.WithoutURL(err)
-	}
-	defer response.Body.Close()
-	switch {
-	case response.StatusCode != http.StatusOK:
-		return fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	case response.ContentLength > limit:
-		return &durable.LimitError{Name: "the file", Limit: limit}
-	}
-	return use(durable.Limit(txn.Paced(ctx, moving{response.Body, stall}), "the file", limit))
-}
-
-// moving puts off the stall timer with every read.
-type moving struct {
-	r     io.Reader
-	stall *time.Timer
-}
-
-func (m moving) Read(p []byte) (int, error) {
-	m.stall.Reset(stallLimit)
-	return m.r.Read(p)
 }

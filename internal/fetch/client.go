@@ -1,0 +1,156 @@
+// Package fetch is the HTTP client of every download: a feed's files, a bundle
+// that is delivered by URL, and the URLs of synced files.
+//
+// It resumes a transfer that is cut, and bounds each one in size and in time.
+// The feed's token goes only to the feed's own server. No error holds a URL, a
+// token or a query, so the caller says what it was downloading.
+package fetch
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unicode"
+
+	"holdfast/internal/config"
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+const (
+	stallLimit = 30 * time.Second
+	tokenLimit = 16 << 10
+	caLimit    = 4 << 20
+)
+
+// Client downloads with one feed's token and CA.
+type Client struct {
+	// Feed is the feed's URL, or nil.
+	Feed *url.URL
+	// Stall is the longest silence that is borne, from connecting to the last byte.
+	Stall time.Duration
+
+	token     string
+	transport http.RoundTripper
+}
+
+// ForFeed returns a client for a feed. It opens a new connection for each request,
+// because a kept one would hide a firewall that forbids new ones.
+func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
+	base, err := ParseURL(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	c := &Client{Feed: base, Stall: stallLimit, transport: transport}
+	if cfg.TokenFile != "" {
+		text, err := durable.ReadFile(host.Path(host.HostPath(cfg.TokenFile)), tokenLimit)
+		if err != nil {
+			return nil, fmt.Errorf("feed.token_file: %w", err)
+		}
+		c.token = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+		if c.token == "" || strings.ContainsFunc(c.token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
+			return nil, fmt.Errorf("feed.token_file: %s must hold the token alone, as one word", cfg.TokenFile)
+		}
+	}
+	if cfg.CAFile != "" {
+		text, err := durable.ReadFile(host.Path(host.HostPath(cfg.CAFile)), caLimit)
+		if err != nil {
+			return nil, fmt.Errorf("feed.ca_file: %w", err)
+		}
+		// The system's CAs stay trusted, for a proxy or a redirect to a CDN.
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			return nil, err
+		}
+		if !roots.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(text), "\ufeff"))) {
+			return nil, fmt.Errorf("feed.ca_file: %s holds no PEM certificate", cfg.CAFile)
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
+	return c, nil
+}
+
+// ForHost returns a client for any URL, with the token and CA of the host's feed.
+// It does without them if they cannot be read: a delivery is how such a host is mended.
+func ForHost(host layout.Layout) *Client {
+	if cfg, _ := config.Load(host); cfg.Feed != nil {
+		if c, err := ForFeed(host, *cfg.Feed); err == nil {
+			if cfg.Feed.CAFile == "" {
+				c.transport = http.DefaultTransport // the files of a synced directory share a connection
+			}
+			return c
+		}
+	}
+	return &Client{Stall: stallLimit, transport: http.DefaultTransport}
+}
+
+// ParseURL accepts http, https and file URLs. Its error never quotes the text, which may hold a password.
+func ParseURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err == nil && ((u.Scheme == "http" || u.Scheme == "https") && u.Host != "" ||
+		u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && u.Path != "") {
+		u.Path = cmp.Or(u.Path, "/") // or JoinPath would give a relative path
+		return u, nil
+	}
+	return nil, errors.New("the URL must be https://HOST/PATH, http://HOST/PATH or file:///PATH")
+}
+
+// Shown returns a URL without its password and its query, where secrets travel.
+func Shown(u *url.URL) string {
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}
+
+// onFeedServer reports whether u has the scheme, host and port of the feed.
+func (c *Client) onFeedServer(u *url.URL) bool {
+	port := func(u *url.URL) string {
+		return cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	}
+	return c.Feed != nil && u.Scheme == c.Feed.Scheme && strings.EqualFold(u.Hostname(), c.Feed.Hostname()) && port(u) == port(c.Feed)
+}
+
+// hop sends one request of a chain of redirects.
+type hop struct{ *Client }
+
+// RoundTrip decides on the token at each hop, because net/http would forward it
+// to another port or a subdomain. It would also pass on the query, as the referrer.
+func (h hop) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Del("Referer")
+	req.Header.Set("User-Agent", "holdfast")
+	// A URL that brings a password of its own keeps it.
+	if h.token != "" && h.onFeedServer(req.URL) && (req.URL.User == nil || req.URL.User.String() == h.Feed.User.String()) {
+		req.Header.Set("Authorization", "Bearer "+h.token)
+	}
+	resp, err := h.transport.RoundTrip(req)
+	if err == nil {
+		if _, bad := url.Parse(resp.Header.Get("Location")); bad != nil {
+			resp.Header.Del("Location") // or an error would quote it, query and all
+		}
+	}
+	return resp, err
+}
+
+// discreet drops the URL that net/http puts in its errors, and any secret that
+// a broken server sent back and net/http then quoted.
+func (c *Client) discreet(u *url.URL, err error) error {
+	if e, ok := errors.AsType[*url.Error](err); ok {
+		err = e.Err
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return report.Hint(err, "for a private CA, add it to the system's, or set feed.ca_file in config.yaml")
+	}
+	for _, secret := range []string{c.token, u.RawQuery} {
+		if secret != "" && strings.Contains(err.Error(), secret) {
+			err = errors.New(strings.ReplaceAll(err.Error(), secret, "[hidden]"))
+		}
+	}
+	return err
+}
