@@ -35,7 +35,7 @@ func TestBlame(t *testing.T) {
 		"verify of the host's own": {surface: ", notify: [a]", rest: verify, host: map[string]string{"etc/theirs": "bad"}},
 		"missing value":            {content: "{{NOWHERE}}"},
 		"prepare":                  {surface: ", prepare: 'false'"},
-		"action on a full disk":    {surface: ", notify: [a]", rest: "actions: {a: {run: 'LC_ALL=C ls / >/dev/full'}}"},
+		"words of a full disk":     {surface: ", notify: [a]", rest: "actions: {a: {run: 'LC_ALL=C ls / >/dev/full'}}", release: true},
 		"broken state.env":         {host: map[string]string{"etc/holdfast/state.env": "A='open"}},
 		"validator of an override": {surface: ", validate: 'false'", host: map[string]string{"etc/holdfast/overrides/t": "mine"}},
 		"bad override":             {surface: ", renderer: json", content: "{}", host: map[string]string{"etc/holdfast/overrides/t": "{"}},

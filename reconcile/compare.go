@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/overrides"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/internal/values"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"
 )
@@ -245,6 +246,9 @@ func (p *plan) addStep(st *step, surfaceID, op string) {
 	if st.Driver == txn.File && !st.Old.Exists {
 		for _, dir := range p.places.missingDirs(filepath.Dir(st.Target)) {
 			made := txn.State{Exists: true, Mode: 0o755, UID: -1, GID: -1}
+			if dir == values.SecretsDir {
+				made.Mode = 0o700
+			}
 			// A synced directory belongs to whoever owns its files.
 			if st.surface != nil && strings.HasSuffix(st.surface.Out, "/") && layout.Within(dir, st.surface.Out) {
 				made.UID, made.GID = st.New.UID, st.New.GID
@@ -265,6 +269,7 @@ func (p *plan) addStep(st *step, surfaceID, op string) {
 	shown := Change{Surface: surfaceID, Path: st.Target, Op: cmp.Or(op, "update"), Drift: st.drift}
 	if p.diffs {
 		shown.Diff = p.diff(st)
+		p.diffed += len(shown.Diff)
 	}
 	p.shown = append(p.shown, shown)
 }
@@ -301,6 +306,15 @@ func (p *plan) planOwn(ctx context.Context, w overrides.Write) error {
 }
 
 func (p *plan) planState(ctx context.Context) error {
+	for _, file := range p.values.SecretEdits() {
+		st, err := p.ownStep(ctx, overrides.Write{Path: file.Path, Data: file.Data, Mode: 0o600})
+		if err != nil {
+			return err
+		}
+		if st.New != st.Old {
+			p.addStep(st, "", map[bool]string{false: "create", true: "update"}[st.Old.Exists])
+		}
+	}
 	edit, err := p.values.StateEdit()
 	if err != nil || len(edit.Keys) == 0 || p.render != nil {
 		return err

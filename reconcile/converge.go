@@ -126,7 +126,7 @@ func (c *converge) result(p *plan) Result {
 // hideInstalled gets ready to run commands with no plan at hand: it gives them
 // the values, and has their output checked against the installed private files.
 func (c *converge) hideInstalled(ctx context.Context, secretKeys []string) error {
-	held, err := values.Load(ctx, c.host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, nil)
+	held, err := values.Load(ctx, c.host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, values.Edits{})
 	if err == nil {
 		for _, key := range c.installed.Hidden {
 			held.Conceal(key)

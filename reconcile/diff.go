@@ -15,6 +15,9 @@ import (
 // diffLimit is the size past which a file is not worth a diff.
 const diffLimit = 1 << 20
 
+// allDiffsLimit bounds the diffs of one plan together.
+const allDiffsLimit = 16 << 20
+
 // diff shows how a file would change.
 func (p *plan) diff(st *step) string {
 	if !txn.OnDisk(st.Driver) {
@@ -34,6 +37,9 @@ func (p *plan) diff(st *step) string {
 	}
 	if st.Private {
 		return out.String() + "no diff: it holds, or held, a secret or an override\n"
+	}
+	if p.diffed > allDiffsLimit {
+		return out.String() + "no diff: the diffs so far have reached the limit of 16 MiB\n"
 	}
 	before, beforeOK := []byte(nil), true
 	after, afterOK := []byte(nil), true

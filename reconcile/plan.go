@@ -45,6 +45,8 @@ type plan struct {
 	paths       []string
 	findings    []Finding
 	fingerprint string
+	// diffed counts the bytes of the diffs so far.
+	diffed int
 }
 
 // step is a change, with what the plan knows of it beyond the transaction.
@@ -78,7 +80,7 @@ func (c *converge) newPlan() *plan {
 func (p *plan) build(ctx context.Context) (err error) {
 	// What was read ahead is too old for a later plan.
 	defer func() { p.liveAhead.end(); p.liveAhead = nil }()
-	if p.values, err = values.Load(ctx, p.host, p.release, p.Set); err != nil {
+	if p.values, err = values.Load(ctx, p.host, p.release, values.Edits{State: p.Set, Secrets: p.SetSecrets}); err != nil {
 		return err
 	}
 	for _, key := range p.installed.Hidden {
@@ -165,12 +167,7 @@ func (p *plan) planSurfaces(ctx context.Context) error {
 	for _, check := range p.manifest.Health.Checks {
 		faults.add("health check "+check.ID, p.planCheck(ctx, check))
 	}
-	for _, key := range p.manifest.Schema.RequiredKeys {
-		if _, ok := p.values.Lookup(key); !ok {
-			faults.missing.Add(key, "required_keys")
-		}
-	}
-	return errors.Join(append(faults.others, p.values.Explain(faults.missing))...)
+	return p.values.Verdict(faults.others, faults.missing)
 }
 
 // deriveHash renders a surface only for its sha_key. Its faults come up when its own turn does.

@@ -28,6 +28,8 @@ type Options struct {
 	From string
 	// Set holds edits to state.env, which stand or are undone with the rest.
 	Set map[string]string
+	// SetSecrets holds new content for files in secrets/, by key, which stands or is undone likewise.
+	SetSecrets map[string][]byte
 	// NoActions writes the files, and skips actions, validators, prepare
 	// commands, health checks, nftables and sysctl.
 	NoActions bool

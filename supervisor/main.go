@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,9 @@ const (
 	exitUsage   = 2
 	exitPending = 3
 )
+
+// memoryTarget makes the collector work harder, so that garbage does not double what the largest inputs need.
+const memoryTarget = 384 << 20
 
 // exitStatus is an error that has already been reported, and only sets the status.
 type exitStatus int
@@ -78,6 +82,7 @@ func run() int {
 	// Signals only cancel the context, so that a commit is finished or undone, never left.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	debug.SetMemoryLimit(memoryTarget)
 	a := &app{}
 	cmd, err := a.root().ExecuteContextC(ctx)
 	if err == nil {
@@ -129,6 +134,9 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-cod
 				return err
 			}
 			a.started = true
+			if cmd.Name() != "run" { // the supervisor has an orderly stop of its own
+				exitWhenInterrupted(cmd.Context())
+			}
 			if a.host, err = layout.New(rootDir); err != nil {
 				return err
 			}

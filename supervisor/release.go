@@ -3,12 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"holdfast/internal/bundle"
 	"holdfast/internal/report"
@@ -103,25 +101,5 @@ func password(ctx context.Context, prompt string) (string, error) {
 	if err != nil {
 		return "", report.Hint(errors.New("the key needs a password, and there is no terminal to ask on"), "set %s", passwordVar)
 	}
-	fd := int(tty.Fd())
-	before, err := term.GetState(fd)
-	if err != nil {
-		return "", err
-	}
-	fmt.Fprintf(tty, "%s: ", report.OneLine(prompt))
-	defer fmt.Fprintln(tty)
-	// Ctrl-C only cancels ctx, and must not leave the terminal without its echo.
-	var word []byte
-	typed := make(chan error, 1)
-	go func() {
-		var err error
-		word, err = term.ReadPassword(fd)
-		typed <- err
-	}()
-	select {
-	case err := <-typed:
-		return string(word), err
-	case <-ctx.Done():
-		return "", errors.Join(errors.New("interrupted"), term.Restore(fd, before))
-	}
+	return askHidden(ctx, tty, tty, prompt)
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"net/url"
@@ -28,7 +29,7 @@ const (
 // Load reads the host's file. With none, or with one that cannot be read, it returns the defaults.
 func Load(host layout.Layout) (Config, []report.Finding) {
 	name := host.Etc(FileName)
-	data, err := durable.ReadFile(name, sizeLimit)
+	data, err := durable.ReadSettled(context.Background(), name, sizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return defaults(), nil
 	} else if err != nil {

@@ -7,10 +7,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+var locksHeld atomic.Int32
+
+// Locked reports whether this process holds any lock, and so may be in the middle of a change.
+func Locked() bool { return locksHeld.Load() > 0 }
 
 // Lock takes the exclusive lock at path, waiting until ctx ends. The kernel
 // drops it when the process dies, and no child or exec inherits it.
@@ -30,7 +36,9 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 	for {
 		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
+			locksHeld.Add(1)
 			return func() {
+				defer locksHeld.Add(-1)
 				// A child between fork and exec shares the descriptor, so closing is not enough.
 				_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
 				_ = f.Close()

@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
+	"holdfast/internal/render"
 	"holdfast/internal/report"
 )
 
@@ -28,7 +29,8 @@ type linter struct {
 	// outs maps each file to the surface that writes it.
 	outs map[string]*manifest.Surface
 	// lists holds each checksum list that has been read.
-	lists map[string]list
+	lists  map[string]list
+	budget render.Budget
 }
 
 // Release lints the release, or the source of one, in dir.
@@ -71,7 +73,7 @@ func Release(dir string) []report.Finding {
 }
 
 func (l *linter) surface(s *manifest.Surface) {
-	if l.isFile(s, "template", s.Template) {
+	if l.isFile(s, "template", s.Template) && l.budget.Err() == nil {
 		l.template(s)
 	}
 	for _, tag := range s.Images {

@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -62,6 +63,7 @@ func (l *linter) template(s *manifest.Surface) {
 		}
 	}
 	if !render.Builtin(s.Renderer) {
+		l.add(s, report.Error, "template", l.budget.Spend(len(tpl), 0, s.Secret, nil))
 		return
 	}
 	// A key with no default gets a stand-in. It may be meant for a number, a word
@@ -77,7 +79,7 @@ func (l *linter) template(s *manifest.Surface) {
 		}})
 	}
 	first, err := fill("0")
-	if err != nil {
+	if err = errors.Join(err, l.budget.Spend(len(tpl), len(first), s.Secret, err)); err != nil {
 		l.add(s, report.Error, "template", err)
 		return
 	}

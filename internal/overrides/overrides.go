@@ -64,7 +64,7 @@ type use struct {
 
 // Open finds the host's overrides and, if checkout is not empty, what an import from it would add.
 func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkout string) (*Set, error) {
-	s := &Set{host: host, rel: rel, tree: scan(host.Etc("overrides")), active: map[string]bool{}, used: map[string]*use{}}
+	s := &Set{host: host, rel: rel, tree: scan(ctx, host.Etc("overrides")), active: map[string]bool{}, used: map[string]*use{}}
 	s.index = sync.OnceValue(func() *index { return newIndex(rel) })
 	var err error
 	if s.record, err = readRecord(host); err != nil || checkout == "" || sameDir(checkout, rel.Dir) {

@@ -1,9 +1,9 @@
 package overrides
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -20,13 +20,15 @@ import (
 // tree is the overrides directory. Its listing only says where to look: what is
 // trusted is decided on the open file, which cannot be swapped afterwards.
 type tree struct {
+	// ctx is that of the converge or command, and ends a wait for a file's writer.
+	ctx context.Context
 	dir string
 	// entries has the type of everything in it. A directory that cannot be listed is fs.ModeIrregular.
 	entries map[string]fs.FileMode
 }
 
-func scan(dir string) *tree {
-	t := &tree{dir: dir, entries: map[string]fs.FileMode{}}
+func scan(ctx context.Context, dir string) *tree {
+	t := &tree{ctx: ctx, dir: dir, entries: map[string]fs.FileMode{}}
 	_ = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
 		name := path.Clean("." + file[len(dir):])
 		switch {
@@ -67,7 +69,7 @@ func (t *tree) read(name string) (data []byte, found bool, err error) {
 	}
 	if err == nil {
 		defer f.Close()
-		data, err = io.ReadAll(durable.Limit(f, f.Name(), SizeLimit))
+		data, err = durable.ReadOpened(t.ctx, f, SizeLimit)
 	}
 	if err != nil {
 		return nil, false, fmt.Errorf("the override %s is unusable: %w", name, err)

@@ -58,16 +58,7 @@ func (e *Error) Error() string {
 	return e.Cause.Error() + ": " + e.Output
 }
 
-// Unwrap gives the cause and, if the command met a full or read-only disk, that
-// too, so that the release is not blamed for it.
-func (e *Error) Unwrap() []error {
-	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS} {
-		if strings.Contains(strings.ToLower(e.Output), errno.Error()) {
-			return []error{e.Cause, errno}
-		}
-	}
-	return []error{e.Cause}
-}
+func (e *Error) Unwrap() error { return e.Cause }
 
 // ExitCode returns the status that the command behind err exited with, or -1.
 func ExitCode(err error) int {
@@ -101,7 +92,7 @@ func (c Command) Run(ctx context.Context) error {
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) && c.Stdout == nil {
 		return nil
 	}
-	return &Error{cmp.Or(context.Cause(ctx), err), strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))}
+	return &Error{withHostFault(cmd, cmp.Or(context.Cause(ctx), err)), strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))}
 }
 
 // Output runs the command and returns its standard output.

@@ -14,6 +14,7 @@ import (
 // name that one or define a variable; what is inside braces is for nft to judge.
 func CheckNftables(name, scope string, rules []byte) error {
 	rules = NftablesText(rules)
+	const wordLimit = 16 // a statement names its table in its first few words
 	var (
 		faults       []error
 		words        []string
@@ -49,7 +50,9 @@ func CheckNftables(name, scope string, rules []byte) error {
 			if words == nil {
 				start = i
 			}
-			words = append(words, token)
+			if len(words) < wordLimit {
+				words = append(words, token)
+			}
 		}
 		i += n
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -14,7 +15,11 @@ import (
 	"holdfast/internal/yamlfile"
 )
 
-const bom = "\ufeff"
+const (
+	bom = "\ufeff"
+	// nestingLimit is for a Caddyfile what the libraries allow JSON and YAML.
+	nestingLimit = 10_000
+)
 
 // Builtin reports whether a surface's renderer is one of ours, and not a command.
 func Builtin(renderer string) bool {
@@ -38,6 +43,9 @@ func CheckSyntax(syntax, name string, data []byte) error {
 func checkJSON(name string, data []byte) error {
 	if bytes.HasPrefix(data, []byte(bom)) || !utf8.Valid(data) {
 		return report.Hint(errorAt(name, 1, "not valid JSON: it has a byte-order mark, or is not UTF-8"), "save it as UTF-8 with no byte-order mark")
+	}
+	if json.Valid(data) {
+		return nil
 	}
 	// The library's message quotes the content.
 	if e, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
@@ -84,6 +92,8 @@ func checkCaddy(name string, data []byte) error {
 		switch {
 		case n < 0:
 			return fault(text, "a quote or heredoc is never closed")
+		case text[:n] == "{" && len(open) == nestingLimit:
+			return fault(text, fmt.Sprintf("its blocks are nested past the limit of %d", nestingLimit))
 		case text[:n] == "{":
 			open = append(open, text)
 		case text[:n] == "}" && len(open) == 0:

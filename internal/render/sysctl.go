@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/report"
 )
 
@@ -18,6 +19,10 @@ func (s Setting) Path() string { return swapSeparators(s.Key) }
 // Sysctl reads `key = value` lines as sysctl.conf has them, and refuses a key
 // that is not under the scope. The last line for a key wins.
 func Sysctl(name, scope string, data []byte) ([]Setting, error) {
+	const sizeLimit = 1 << 20
+	if len(data) > sizeLimit {
+		return nil, &durable.LimitError{Name: name + ", as kernel settings,", Limit: sizeLimit}
+	}
 	var (
 		settings []Setting
 		faults   []error

@@ -14,8 +14,8 @@ import (
 const (
 	// SizeLimit bounds a template.
 	SizeLimit = 16 << 20
-	// outputLimit bounds what a template and its values may grow to.
-	outputLimit = 256 << 20
+	// OutputLimit bounds what a template and its values may grow to.
+	OutputLimit = 64 << 20
 	// faultLimit bounds the faults reported of one template.
 	faultLimit = 100
 )
@@ -48,7 +48,7 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 		reported map[string]bool
 		json     jsonState
 	)
-	line, done, limit := lines{data: tpl}, 0, len(dst)+outputLimit
+	line, done, limit := lines{data: tpl}, 0, len(dst)+OutputLimit
 	for t, ok := nextTag(tpl, 0); ok && len(faults) < faultLimit; t, ok = nextTag(tpl, t.end) {
 		switch isKey := t.isKey(); {
 		case !isKey && (o.Known == nil || !o.Known(strings.ToUpper(string(t.name)))):
@@ -75,7 +75,7 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 			}
 		}
 		if len(dst) > limit {
-			return nil, &durable.LimitError{Name: name + ", rendered,", Limit: outputLimit}
+			return nil, &durable.LimitError{Name: name + ", rendered,", Limit: OutputLimit}
 		}
 	}
 	if faults != nil {

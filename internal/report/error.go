@@ -74,7 +74,7 @@ func BlameHost(err error) error {
 // hostErrnos are failures that no release can be guilty of, wherever they come up.
 var hostErrnos = []syscall.Errno{
 	syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO,
-	syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EAGAIN,
+	syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EAGAIN, syscall.E2BIG,
 }
 
 // ReleaseAtFault reports whether the outermost blame on err is the release's.

@@ -30,6 +30,24 @@ func (e *MissingError) Add(key, place string) {
 
 func (e *MissingError) Error() string { return "no value for " + strings.Join(e.Keys, ", ") }
 
+// Verdict joins a plan's faults with its missing keys, the required ones among
+// them. While a required key is missing every fault is the host's, since a
+// release's commands may count on that key.
+func (s *Set) Verdict(faults []error, missing MissingError) error {
+	owed := false
+	for _, key := range s.manifest.Schema.RequiredKeys {
+		if _, ok := s.Lookup(key); !ok {
+			missing.Add(key, "required_keys")
+			owed = owed || !s.derivable()[key]
+		}
+	}
+	err := errors.Join(append(faults, s.Explain(missing))...)
+	if owed {
+		return report.BlameHost(err)
+	}
+	return err
+}
+
 // Explain says of each missing key where it is needed and how to give it a
 // value, or returns nil if there are none.
 func (s *Set) Explain(missing MissingError) error {
@@ -51,7 +69,7 @@ func (s *Set) Explain(missing MissingError) error {
 		case derivable[key]:
 			err = report.BlameRelease(fmt.Errorf("%w, which holdfast should derive, but no surface in use has it as its sha_key", err))
 		case slices.Contains(s.manifest.Schema.SecretKeys, key):
-			err = report.Hint(err, "write the secret to %s", s.host.Etc("secrets", key))
+			err = report.Hint(err, "give it with: holdfast set --secret %s, or write the secret to %s", key, s.host.Etc("secrets", key))
 		default:
 			settable = append(settable, key+"=VALUE")
 		}

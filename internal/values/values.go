@@ -56,34 +56,42 @@ type Set struct {
 	// Findings are what resolving and using the values brought up.
 	Findings []report.Finding
 
-	host     layout.Layout
-	manifest *manifest.Manifest
-	all      map[string]Value
-	state    *state
-	probeErr map[string]error
+	host        layout.Layout
+	manifest    *manifest.Manifest
+	all         map[string]Value
+	state       *state
+	secretEdits []SecretEdit
+	probeErr    map[string]error
 	// asked holds the keys that were looked up and came from the environment, or from nowhere.
 	asked map[string]bool
 }
 
-// Load resolves every value as if edits had been made to state.env. A nil
+// Edits are changes to the host's own files that are yet to be written.
+type Edits struct {
+	// State holds values for state.env, and Secrets the content of files in secrets/.
+	State   map[string]string
+	Secrets map[string][]byte
+}
+
+// Load resolves every value as if the edits had been made. A nil
 // release leaves only what the host itself holds.
-func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits map[string]string) (*Set, error) {
+func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits Edits) (*Set, error) {
 	s := &Set{host: host, manifest: &manifest.Manifest{}, all: map[string]Value{}, probeErr: map[string]error{}, asked: map[string]bool{}}
 	if rel != nil {
 		s.manifest = rel.Manifest
 	}
-	secrets, err := readSecrets(host)
-	if err != nil {
-		return nil, err
-	}
-	if s.state, err = readState(host); err != nil {
-		return nil, err
-	}
 	if rel != nil && rel.Tag != "" {
 		s.add(fromRelease, map[string]string{manifest.TagKey: rel.Tag})
 	}
-	for _, key := range slices.Sorted(maps.Keys(edits)) {
-		if err := s.edit(key, edits[key], secrets); err != nil {
+	secrets, err := s.readSecrets(ctx, edits.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	if s.state, err = readState(ctx, host); err != nil {
+		return nil, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(edits.State)) {
+		if err := s.edit(key, edits.State[key], secrets); err != nil {
 			return nil, err
 		}
 	}
@@ -126,16 +134,23 @@ func (s *Set) add(source string, tier map[string]string) {
 }
 
 func (s *Set) edit(key, text string, secrets map[string]string) error {
-	if !envfile.ValidKey(key) {
-		return fmt.Errorf("%q is not a key: use capital letters, digits and _, starting with a letter", key)
+	if err := s.settable(key); err != nil {
+		return err
 	}
 	if _, ok := secrets[key]; ok {
-		return report.Hint(fmt.Errorf("%s is a secret, so state.env has no say in it", key), "write the new value to %s", s.host.Etc("secrets", key))
+		return report.Hint(fmt.Errorf("%s is a secret, so state.env has no say in it", key), "change it with: holdfast set --secret %s", key)
+	}
+	s.state.values[key] = text
+	return nil
+}
+
+func (s *Set) settable(key string) error {
+	if !envfile.ValidKey(key) {
+		return fmt.Errorf("%q is not a key: use capital letters, digits and _, starting with a letter", key)
 	}
 	if s.derivable()[key] || s.all[key].Source == fromRelease {
 		return fmt.Errorf("%s is filled in by holdfast and cannot be set", key)
 	}
-	s.state.values[key] = text
 	return nil
 }
 
@@ -290,11 +305,10 @@ func (s *Set) Public() []string {
 }
 
 func (s *Set) variables(wanted func(Value) bool) []string {
-	const variableLimit = 128<<10 - 2 // past this, execve fails
 	var env []string
 	for key, v := range s.all {
 		if wanted(v) && v.Source != fromEnvironment && key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") &&
-			len(key)+len(v.Text) < variableLimit && !strings.Contains(v.Text, "\x00") {
+			len(key)+len(v.Text) < proc.ArgumentLimit && !strings.Contains(v.Text, "\x00") {
 			env = append(env, key+"="+v.Text)
 		}
 	}

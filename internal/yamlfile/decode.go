@@ -35,7 +35,7 @@ func Decode(name string, data []byte, out any, o Options) (Place, error) {
 		return Place{}, report.Hint(fmt.Errorf("%s:%d: a second YAML document", name, docs[1].Line), "remove the --- above it")
 	}
 	docs = append(docs, &yaml.Node{Kind: yaml.MappingNode, Line: 1})
-	top := Place{file: &file{name: name, code: o.Code, unknown: o.Unknown, broken: map[*yaml.Node]bool{}}, node: docs[0]}
+	top := Place{file: &file{name: name, code: o.Code, unknown: o.Unknown, broken: map[*yaml.Node]bool{}, suggested: map[*yaml.Node]string{}}, node: docs[0]}
 	decoder{}.value(top, "the file", reflect.ValueOf(out).Elem())
 	return top, nil
 }
@@ -73,10 +73,15 @@ func (d decoder) value(p Place, name string, v reflect.Value) {
 		v.Set(reflect.New(v.Type().Elem()))
 		v = v.Elem()
 	}
+	if len(p.file.faults) > faultLimit {
+		return
+	}
 	n, want := Resolve(p.node), ""
 	switch {
 	case isUnquotedPlaceholder(n):
 		want = "in quotes\n" + quoteHint
+	case hasTooManyMappings(v, n):
+		want = fmt.Sprintf("within the limit of %d items", mappingLimit)
 	case v.Kind() == reflect.Slice && n.Kind == yaml.SequenceNode:
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		name = "an item of " + name
@@ -128,7 +133,7 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		case i < 0:
 			at := p.to(key)
 			at.lenient = p.file.unknown != report.Error
-			at.Errorf("unknown field %.64q\n%s", key.Value, Suggest(key.Value, names))
+			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, names))
 		case setBy[i] == nil:
 			setBy[i] = owner
 			if field := fieldAt(i); !isNull(Resolve(value)) || !isCollection(field.Type()) {
@@ -198,6 +203,17 @@ func scalar(text string, v reflect.Value, optional bool) (want string) {
 		}
 	}
 	return ""
+}
+
+// mappingLimit bounds a list or a mapping of structs, each of which is far larger than the text that asks for it.
+const mappingLimit = 100_000
+
+func hasTooManyMappings(v reflect.Value, n *yaml.Node) bool {
+	items := len(n.Content)
+	if n.Kind == yaml.MappingNode {
+		items /= 2
+	}
+	return items > mappingLimit && (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && isCollection(v.Type().Elem())
 }
 
 func isCollection(t reflect.Type) bool {

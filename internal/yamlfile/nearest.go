@@ -15,6 +15,9 @@ const (
 // Suggest returns a next step for a name that is not among the known ones:
 // the nearest of them or, if none is near, all of them.
 func Suggest(name string, known []string) string {
+	if other, ok := fromAnsible[strings.TrimPrefix(name, "ansible.builtin.")]; ok && slices.Contains(known, other.beside) {
+		return other.advice
+	}
 	known = known[:min(len(known), choiceLimit)]
 	name = strings.ToLower(name[:min(len(name), nameLimit)])
 	best, least := "", len(name)/2+1

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -28,7 +29,10 @@ const quoteHint = `a value that starts with {{ or @, or has {{ inside [ ] or { }
 // Documents returns the top node of each document that is not empty. Their
 // aliases are safe to follow: none is circular, and none expands without bound.
 func Documents(name string, data []byte) ([]*yaml.Node, error) {
-	loader, err := yaml.NewLoader(bytes.NewReader(data))
+	if err := checkSize(name, data); err != nil {
+		return nil, err
+	}
+	loader, err := yaml.NewLoader(bytes.NewReader(asVersion11(data)))
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +51,15 @@ func Documents(name string, data []byte) ([]*yaml.Node, error) {
 			tops = append(tops, doc.Content[0])
 		}
 	}
+}
+
+// asVersion11 rewrites each %YAML 1.2 directive, which the library refuses
+// although it reads that version's syntax. No other byte moves.
+func asVersion11(data []byte) []byte {
+	if !bytes.Contains(data, []byte("%YAML")) {
+		return data
+	}
+	return regexp.MustCompile(`(?m)^(\x{feff}?%YAML[ \t]+1\.)2\b`).ReplaceAll(data, []byte("${1}1"))
 }
 
 func weigh(n *yaml.Node, anchors map[*yaml.Node]int) int {

@@ -15,6 +15,13 @@ import (
 // faultLimit bounds the findings about one file.
 const faultLimit = 200_000
 
+const (
+	// suggestionLimit bounds the unknown names in one file that get a suggestion, which is slow to find.
+	suggestionLimit = 1000
+	// subjectLimit bounds a subject, which every fault below it repeats.
+	subjectLimit = 200
+)
+
 type fault struct {
 	line int
 	report.Finding
@@ -26,6 +33,15 @@ type file struct {
 	faults     []fault
 	// broken holds the nodes that could not be decoded, so that no fault follows from another.
 	broken map[*yaml.Node]bool
+	// suggested holds the next step for each unknown key, which aliases bring up again and again.
+	suggested map[*yaml.Node]string
+}
+
+func (f *file) suggest(key *yaml.Node, known []string) string {
+	if _, done := f.suggested[key]; !done && len(f.suggested) < suggestionLimit {
+		f.suggested[key] = Suggest(key.Value, known)
+	}
+	return f.suggested[key]
 }
 
 // Place is a position in a decoded file, for saying what is wrong there.
@@ -54,7 +70,7 @@ func (p Place) Text() string {
 
 // About returns the place with a subject, which starts every message at or below it.
 func (p Place) About(subject string) Place {
-	p.subject = subject
+	p.subject = strings.ToValidUTF8(subject[:min(len(subject), subjectLimit)], "")
 	return p
 }
 
@@ -92,7 +108,7 @@ func (p Place) Index(i int) Place {
 // Entries yields a mapping's keys and the places of their values: its own, then merged ones.
 func (p Place) Entries() iter.Seq2[string, Place] {
 	return func(yield func(string, Place) bool) {
-		if !p.absent {
+		if !p.absent && len(p.file.faults) <= faultLimit {
 			pairs(p.node, func(_, key, value *yaml.Node) bool { return yield(key.Value, p.to(value)) })
 		}
 	}

@@ -2,6 +2,7 @@ package surface
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,7 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 		// What the file was made from is no secret, and errors would be unreadable without its words.
 		template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
 		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Images))
+		err = cmp.Or(err, in.budget.Spend(len(template), len(w.Data), false, nil))
 	case s.Template != "":
 		w.Data, _, err = in.render(ctx, s)
 	default:
@@ -73,6 +75,9 @@ func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]W
 // render fills in a surface's template, or the override of it. The result is
 // private if it holds something that no output may show.
 func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte, private bool, err error) {
+	if err := in.budget.Err(); err != nil {
+		return nil, false, report.BlameRelease(err)
+	}
 	if !in.Swap(s.Template, &in.template) {
 		in.template, err = durable.ReadInto(in.template, in.Release.Dir+"/"+s.Template, textLimit)
 	}
@@ -100,6 +105,9 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	}
 	if private = s.Secret || overridden || use.private; private {
 		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template), []byte(s.Out))
+	}
+	if err := in.budget.Spend(max(len(template), len(in.template)), len(data), private, err); err != nil {
+		return nil, false, report.BlameRelease(err)
 	}
 	if err = use.judge(in.Release.Manifest, name, err, blame); err != nil {
 		return nil, false, err
@@ -141,7 +149,7 @@ func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name
 	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
 	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
 	if err := in.System.Run(ctx, command, s.Secret); err != nil {
-		return nil, fmt.Errorf("renderer: %w", err)
+		return nil, use.orMissing(name, template, fmt.Errorf("renderer: %w", err))
 	}
 	data, err := durable.ReadFile(dst, textLimit)
 	if err != nil {
@@ -186,6 +194,19 @@ func (u *usage) lookup(key string) (string, bool) {
 	}
 	u.private = u.private || v.Private
 	return v.Text, ok
+}
+
+// orMissing explains a renderer's failure by the keys that the release declares,
+// the template uses and the host lacks, if there are any.
+func (u *usage) orMissing(name string, template []byte, err error) error {
+	missing := slices.DeleteFunc(render.Placeholders(template), func(p render.Placeholder) bool {
+		_, found := u.values.Lookup(p.Key)
+		return found || !u.values.Known(p.Key)
+	})
+	if len(missing) == 0 {
+		return err
+	}
+	return &render.UnresolvedError{Name: name, Missing: missing}
 }
 
 // judge turns a render's outcome into the error to report, with its blame.

@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/overrides"
 	"holdfast/internal/proc"
 	"holdfast/internal/release"
+	"holdfast/internal/render"
 	"holdfast/internal/report"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/system"
@@ -69,7 +70,8 @@ type Inputs struct {
 	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
 	Swap func(name string, spare *[]byte) bool
 
-	sums map[string]checksums
+	sums   map[string]checksums
+	budget render.Budget
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
 	template, rendered []byte
 }

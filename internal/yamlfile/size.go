@@ -1,0 +1,64 @@
+package yamlfile
+
+import (
+	"fmt"
+
+	"holdfast/internal/durable"
+)
+
+// The library builds a whole document in memory, at some 400 bytes for each key
+// or item. It needs three times that for what stands inside one pair of brackets,
+// since it reads up to the closing one first. These limits keep it under 512 MiB.
+const (
+	textLimit  = 32 << 20
+	entryLimit = 750_000
+	// An entry counts bracketWeight times once a bracket has been open for longBracket bytes.
+	bracketWeight = 3
+	longBracket   = 16 << 10
+)
+
+// checkSize refuses text that would take too much memory to parse. It counts
+// punctuation without parsing, so that in quoted text counts too.
+func checkSize(name string, data []byte) error {
+	if len(data) > textLimit {
+		return &durable.LimitError{Name: name + ", as YAML,", Limit: textLimit}
+	}
+	if len(data) <= entryLimit/bracketWeight {
+		return nil
+	}
+	isBlank := func(i int) bool { return i < 0 || i >= len(data) || data[i] <= ' ' }
+	entries, depth, opened := 0, 0, 0
+	counted := false // a comma or a bracket has already counted the key that follows
+	for i, c := range data {
+		isEntry := false
+		switch c {
+		case '[', '{':
+			if depth++; depth == 1 {
+				opened = i
+			}
+			isEntry, counted = true, true
+		case ']', '}':
+			depth = max(0, depth-1)
+		case ',':
+			isEntry, counted = true, true
+		case ':':
+			isEntry, counted = !counted && (isBlank(i+1) || depth > 0), false
+		case '-', '?':
+			isEntry = isBlank(i + 1)
+		case '#', '&', '!':
+			isEntry = isBlank(i-1) || depth > 0
+		case '\n':
+			counted = counted && depth > 0
+		}
+		if !isEntry {
+			continue
+		}
+		if entries++; depth > 0 && i-opened > longBracket {
+			entries += bracketWeight - 1
+		}
+		if entries > entryLimit {
+			return fmt.Errorf("%s has more keys and items than the limit for YAML of %d, or %d inside one pair of brackets", name, entryLimit, entryLimit/bracketWeight)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/term"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/envfile"
+	"holdfast/internal/report"
+)
+
+// readSecret returns all of standard input or, on a terminal, the answer to a prompt that does not echo.
+func readSecret(ctx context.Context, name string) (data []byte, err error) {
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		var line string
+		line, err = askHidden(ctx, os.Stdin, os.Stderr, name+" (one line, not shown)")
+		data = []byte(line)
+	} else {
+		data, err = io.ReadAll(durable.Limit(os.Stdin, "the secret", envfile.SizeLimit))
+	}
+	if ctx.Err() != nil { // the signal may have ended the writer too, halfway through
+		return nil, errors.New("interrupted")
+	}
+	// This is what a pipe gives when the command before it has failed.
+	if err == nil && len(bytes.TrimSpace(data)) == 0 {
+		err = report.Hint(errors.New("the secret is empty, so nothing was changed"), "give it on standard input")
+	}
+	return data, err
+}
+
+// askHidden reads one line from a terminal, without echo.
+func askHidden(ctx context.Context, tty, screen *os.File, prompt string) (string, error) {
+	fd := int(tty.Fd())
+	before, err := term.GetState(fd)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintf(screen, "%s: ", report.OneLine(prompt))
+	defer fmt.Fprintln(screen)
+	// Ctrl-C only cancels ctx, and must not leave the terminal without its echo.
+	var word []byte
+	typed := make(chan error, 1)
+	go func() {
+		var err error
+		word, err = term.ReadPassword(fd)
+		typed <- err
+	}()
+	select {
+	case err := <-typed:
+		return string(word), err
+	case <-ctx.Done():
+		return "", errors.Join(errors.New("interrupted"), term.Restore(fd, before))
+	}
+}
