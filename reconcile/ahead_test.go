@@ -2,11 +2,13 @@ package reconcile_test
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/testkit"
+	"holdfast/reconcile"
 )
 
 // manyFiles declares enough files for the reading ahead to get in front of the plan.
@@ -37,20 +39,52 @@ func TestReadingAheadMissesNoEditAndMixesUpNoTemplate(t *testing.T) {
 	wantFiles(t, root, want)
 }
 
+// The plan stops at a condition that waits for the last file to be opened, which only reading ahead can do.
+func TestLiveFilesAndTemplatesAreReadAhead(t *testing.T) {
+	if runtime.GOMAXPROCS(0) == 1 {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	}
+	root := t.TempDir()
+	release := source(t, `surfaces:
+- {id: a, kind: render_from_state, template: a, out: /a, when: {command: 'until test -e go; do sleep 0.01; done'}}
+- {id: z, kind: render_from_state, template: z, out: /z}`, map[string]string{"a": "", "z": "", "go": ""})
+	apply(t, root, release)
+	testkit.Shell(t, `rm "$1/go"`, release)
+	watches := []int{watchOpens(t, root+"/z"), watchOpens(t, release+"/z")}
+	done := make(chan error, 1)
+	go func() {
+		_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release})
+		done <- err
+	}()
+	for _, watch := range watches {
+		testkit.Eventually(t, "a file to be read ahead", func() bool { n, _ := unix.Read(watch, make([]byte, 4096)); return n > 0 })
+	}
+	testkit.WriteTree(t, release, map[string]string{"go": ""})
+	if err := <-done; err != nil {
+		t.Error(err)
+	}
+}
+
+// watchOpens returns a descriptor that has something to read once path has been opened.
+func watchOpens(t *testing.T, path string) int {
+	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Close(watch) })
+	if _, err := unix.InotifyAddWatch(watch, path, unix.IN_OPEN); err != nil {
+		t.Fatal(err)
+	}
+	return watch
+}
+
 func TestAFileThatBecomesUnmanagedIsNotOpened(t *testing.T) {
 	t.Parallel()
 	surfaces, templates, _ := manyFiles()
 	own := "surfaces:\n- {id: own, kind: render_from_state, template: t1, out: /etc/own}" + surfaces[len("surfaces:"):]
 	root, release := t.TempDir(), source(t, own, templates)
 	apply(t, root, release)
-	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = unix.Close(watch) })
-	if _, err := unix.InotifyAddWatch(watch, root+"/etc/own", unix.IN_OPEN); err != nil {
-		t.Fatal(err)
-	}
+	watch := watchOpens(t, root+"/etc/own")
 	opened := func() bool {
 		apply(t, root, release)
 		n, _ := unix.Read(watch, make([]byte, 4096))

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"holdfast/internal/durable"
@@ -187,15 +189,33 @@ func (p *plan) stage(ctx context.Context, tx *txn.Txn) error {
 			continue
 		}
 		s := st.surface
-		if err := p.validate(ctx, s, txn.Candidate(p.host, &st.Change)); err != nil {
+		if err := p.validate(ctx, s, st.Target, txn.Candidate(p.host, &st.Change)); err != nil {
 			return p.failed(s, p.blameRefusal(ctx, st, fmt.Errorf("validate refused the new %s: %w", st.Target, err)))
 		}
 	}
 	return ctx.Err()
 }
 
-func (p *plan) validate(ctx context.Context, s *manifest.Surface, path string) error {
-	return p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+path)
+// validate has a surface's validator judge the file at path, which is meant for target.
+// A staged file's name hides it from services, so a validator that goes by the
+// name gets a copy in a private directory. That of a unit always does.
+func (p *plan) validate(ctx context.Context, s *manifest.Surface, target, path string) error {
+	named, isUnit := "", isUnitFile(target)
+	if isUnit || strings.Contains(s.Validate, "HOLDFAST_NAMED_CANDIDATE") {
+		dir, remove, err := durable.Scratch()
+		if err != nil {
+			return report.BlameHost(err)
+		}
+		defer remove()
+		named = filepath.Join(dir, filepath.Base(target))
+		if err := txn.CopyFile(ctx, durable.Create, path, named, durable.Perm(0o644)); err != nil {
+			return report.BlameHost(err)
+		}
+	}
+	if isUnit {
+		path = named
+	}
+	return report.BlameRelease(p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+path, "HOLDFAST_NAMED_CANDIDATE="+named))
 }
 
 func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {

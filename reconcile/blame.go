@@ -86,11 +86,10 @@ func (p *plan) blameRefusal(ctx context.Context, st *step, err error) error {
 	if st.override != "" {
 		return report.BlameHost(report.Hint(err, "it is made from an override; mend that with: holdfast overrides edit %s", report.Quote(st.override)))
 	}
-	err = report.BlameRelease(err)
 	if known := p.known[st.Target]; known == nil || known.Validate != st.surface.Validate || known.SHA256 != st.Old.SHA256 {
 		return err
 	}
-	return p.blameIfNew(err, func() error { return p.validate(ctx, st.surface, p.host.Path(st.Target)) })
+	return p.blameIfNew(err, func() error { return p.validate(ctx, st.surface, st.Target, p.host.Path(st.Target)) })
 }
 
 // blameIfNew gives err to the host if what failed, done again as the installed

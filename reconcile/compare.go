@@ -17,6 +17,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -49,7 +50,7 @@ func (p *plan) planWants(ctx context.Context, s *manifest.Surface, wants []surfa
 		if txn.OnDisk(w.Driver) && w.Owner != surface.Service {
 			p.paths = append(p.paths, p.host.Path(w.Target))
 		}
-		if w.Driver == txn.Sysctl {
+		if w.Driver == txn.Sysctl && o.step == nil && o.live.SHA256 != "" {
 			wanted := txn.State{Exists: true, SHA256: w.SHA256}
 			p.settings = append(p.settings, &step{Change: txn.Change{Driver: w.Driver, Target: w.Target, Old: o.live, New: wanted, Private: w.Private, Content: txn.Bytes(w.Data)}})
 		}
@@ -86,8 +87,14 @@ func (p *plan) compare(ctx context.Context, s *manifest.Surface, w *surface.Want
 	}
 
 	known := p.known[w.Target]
+	if w.Driver == txn.Nftables && known != nil {
+		_, present := system.SplitListing(live.Text)
+		if slices.ContainsFunc(known.Declared, func(e string) bool { _, ok := slices.BinarySearch(present, e); return !ok }) {
+			live.SHA256 = release.Hash([]byte(live.Text))
+		}
+	}
 	o.entry, o.live = newEntry(s, w, known, live), live
-	wanted, err := p.wantedState(s, w, live)
+	wanted, err := p.wantedState(s, w, known, live)
 	if err != nil {
 		return o, err
 	}
@@ -129,7 +136,7 @@ func newEntry(s *manifest.Surface, w *surface.Want, known *entry, live txn.State
 		e.Seed = w.SHA256
 	}
 	if known != nil {
-		e.Original = known.Original
+		e.Original, e.Declared = known.Original, known.Declared
 	} else if live.Exists && !w.Internal && w.Owner != surface.Service {
 		e.Original = &original{State: live}
 	}
@@ -157,8 +164,7 @@ func (p *plan) locate(w *surface.Want) (string, error) {
 	if err != nil || w.Internal {
 		return target, err
 	}
-	own := slices.ContainsFunc([]string{layout.EtcDir, layout.StateDir, layout.RunDir, layout.LibexecDir}, func(dir string) bool { return layout.Within(target, dir) })
-	if own && !layout.Within(target, layout.EtcDir+"/keys") && target != configPath || target != w.Target && p.manifest.IsUnmanaged(target) {
+	if manifest.IsReserved(target) || target != w.Target && p.manifest.IsUnmanaged(target) {
 		return "", fmt.Errorf("%s is at %s, which is unmanaged or is holdfast's own", w.Target, target)
 	}
 	return target, nil
@@ -166,7 +172,7 @@ func (p *plan) locate(w *surface.Want) (string, error) {
 
 const configPath = layout.EtcDir + "/" + config.FileName
 
-func (p *plan) wantedState(s *manifest.Surface, w *surface.Want, live txn.State) (txn.State, error) {
+func (p *plan) wantedState(s *manifest.Surface, w *surface.Want, known *entry, live txn.State) (txn.State, error) {
 	wanted := txn.State{Exists: true, SHA256: w.SHA256}
 	if w.Driver != txn.File {
 		return wanted, nil
@@ -181,8 +187,14 @@ func (p *plan) wantedState(s *manifest.Surface, w *surface.Want, live txn.State)
 	if w.Internal {
 		return wanted, nil
 	}
+	// A file that holdfast made also gains the bit with a later release, as it would have on a fresh host.
+	made := known != nil && known.Original == nil && w.Owner == surface.Release && (p.installed.Release != p.release.Dir || known.SHA256 != w.SHA256)
 	if s.Mode != nil {
 		wanted.Mode = uint32(*s.Mode)
+	} else if source := cmp.Or(w.Source, s.Template); source != "" && (made || !live.Exists) {
+		if info, err := os.Stat(filepath.Join(p.release.Dir, source)); err == nil && info.Mode()&0o100 != 0 {
+			wanted.Mode |= wanted.Mode & 0o444 >> 2
+		}
 	}
 	if s.Owner+s.Group != "" && p.host.Rooted() && os.Geteuid() != 0 {
 		p.sys.Skip("owners and groups, which need root")
@@ -253,7 +265,7 @@ func (p *plan) addStep(st *step, surfaceID, op string) {
 			if st.surface != nil && strings.HasSuffix(st.surface.Out, "/") && layout.Within(dir, st.surface.Out) {
 				made.UID, made.GID = st.New.UID, st.New.GID
 			}
-			p.steps = append(p.steps, &step{Change: txn.Change{Driver: txn.Directory, Target: dir, New: made}})
+			p.steps = append(p.steps, &step{Change: txn.Change{Driver: txn.Directory, Target: dir, New: made}, surface: st.surface})
 			if st.surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
 				p.next.Dirs = append(p.next.Dirs, dir)
 			}

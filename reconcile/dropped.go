@@ -79,7 +79,7 @@ func (p *plan) drop(ctx context.Context, e entry, current map[system.Action]bool
 	switch {
 	case e.Driver == txn.Nftables:
 		op, st.saveEdit = "remove", live.SHA256 != e.SHA256
-	case e.Original != nil && e.Original.State == live:
+	case e.Original != nil && (e.Original.State == live || e.Original.SHA256 == ""):
 		return nil
 	case live.SHA256 != e.SHA256:
 		return stays("someone has changed it")

@@ -65,7 +65,7 @@ func (p *places) missingDirs(dir string) []string {
 // owner returns the ids of the named user and group, or the given ones where there is no name.
 func (p *places) owner(userName, groupName string, uid, gid int) (_, _ int, err error) {
 	if userName != "" {
-		uid, err = p.id("user", userName, func() (string, error) {
+		uid, err = p.id("user", "/etc/passwd", userName, func() (string, error) {
 			u, err := user.Lookup(userName)
 			if err != nil {
 				return "", err
@@ -74,7 +74,7 @@ func (p *places) owner(userName, groupName string, uid, gid int) (_, _ int, err 
 		})
 	}
 	if groupName != "" && err == nil {
-		gid, err = p.id("group", groupName, func() (string, error) {
+		gid, err = p.id("group", "/etc/group", groupName, func() (string, error) {
 			g, err := user.LookupGroup(groupName)
 			if err != nil {
 				return "", err
@@ -85,9 +85,20 @@ func (p *places) owner(userName, groupName string, uid, gid int) (_, _ int, err 
 	return uid, gid, err
 }
 
-func (p *places) id(kind, name string, lookup func() (string, error)) (int, error) {
+func (p *places) id(kind, file, name string, lookup func() (string, error)) (int, error) {
 	if id, ok := p.ids[kind+name]; ok {
 		return id, nil
+	}
+	// Under a root with accounts of its own, this machine's numbers mean nothing.
+	if accounts, err := durable.ReadFile(p.host.Path(file), 64<<20); p.host.Rooted() && err == nil {
+		lookup = func() (string, error) {
+			for line := range strings.Lines(string(accounts)) {
+				if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {
+					return fields[2], nil
+				}
+			}
+			return "", fs.ErrNotExist
+		}
 	}
 	id, err := strconv.Atoi(name)
 	if err != nil {

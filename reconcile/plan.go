@@ -32,7 +32,7 @@ type plan struct {
 	steps   []*step
 	actions []system.Action
 	next    record
-	// settings holds every kernel setting that is wanted, whether or not it differs.
+	// settings holds the kernel settings that are already as wanted.
 	settings []*step
 	// claimed maps each target to its surface, and leftAlone holds the surfaces that are skipped.
 	claimed   map[string]string
@@ -129,10 +129,9 @@ func (p *plan) planRelease(ctx context.Context) error {
 	if err := p.planDropped(ctx); err != nil {
 		return err
 	}
-	// One setting can move others, as ip_forward does each interface's. So if any
-	// changes, all are set once more after it, and in an undo, which goes in reverse.
+	// One setting can move others, so if any changes, those that are as wanted are held to that.
 	if slices.ContainsFunc(p.steps, func(st *step) bool { return st.Driver == txn.Sysctl }) {
-		p.steps = slices.Concat(p.settings, p.steps, p.settings)
+		p.steps = append(p.steps, p.settings...)
 	}
 	return nil
 }
@@ -234,17 +233,19 @@ func (p *plan) planSurface(ctx context.Context, s *manifest.Surface) error {
 	return nil
 }
 
-// mayNeedPrepare holds back a fault of the host while the surface's prepare has
-// yet to run: the missing user or program may be what it adds.
+// mayNeedPrepare holds back a fault of the host while the surface's prepare, or an
+// earlier one's, has yet to run: the missing user or program may be what it adds.
 func (p *plan) mayNeedPrepare(s *manifest.Surface, err error) error {
 	_, unusable := errors.AsType[surface.OverrideError](err)
 	_, missing := errors.AsType[*values.MissingError](err)
-	if !p.owesPrepare(s) || unusable || missing || report.ReleaseAtFault(err) {
+	if !p.owesPrepare(s) && len(p.unprepared) == 0 || unusable || missing || report.ReleaseAtFault(err) {
 		return err
 	}
-	p.unprepared, p.leftAlone = append(p.unprepared, s), append(p.leftAlone, s)
+	if p.leftAlone = append(p.leftAlone, s); p.owesPrepare(s) {
+		p.unprepared = append(p.unprepared, s)
+	}
 	p.shown = append(p.shown, Change{Surface: s.ID, Path: s.Out + s.Scope, Op: "update"})
-	p.findings = append(p.findings, report.Infof("needs-prepare", "%s cannot be compared until its prepare has run: %v", s.ID, err))
+	p.findings = append(p.findings, report.Infof("needs-prepare", "%s cannot be compared until a prepare has run: %v", s.ID, err))
 	return nil
 }
 

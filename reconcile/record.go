@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -72,6 +72,8 @@ type entry struct {
 	Original *original       `json:"original,omitempty"`
 	Actions  []system.Action `json:"actions,omitempty"`
 	Validate string          `json:"validate,omitempty"`
+	// Declared lists the elements that a table's rules put into sets which traffic may also add to.
+	Declared []string `json:"declared,omitempty"`
 }
 
 // equal compares originals by identity, since an entry only ever takes over the installed one's.
@@ -101,7 +103,7 @@ func (c *converge) readRecord() (err error) {
 	} else if err != nil {
 		return err
 	}
-	if json.Unmarshal(c.recordData, &c.installed) != nil {
+	if stored.Unmarshal(c.recordData, &c.installed) != nil {
 		// Refusing to go on would strand the host. Every file is adopted afresh.
 		c.installed, c.recordDamaged = record{}, true
 		c.sys.Note(report.Warnf("record-damaged", "%s is damaged, so files that earlier releases managed and this one does not will stay", recordPath))

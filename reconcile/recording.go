@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +18,9 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/overrides"
 	"holdfast/internal/report"
+	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -86,12 +87,14 @@ func (p *plan) recordContent(ctx context.Context) (io.ReadCloser, error) {
 				return nil, err
 			}
 			e.SHA256 = live.SHA256
+			_, e.Declared = system.SplitListing(live.Text)
 		}
 	}
-	data, err := json.Marshal(p.next)
+	data, err := stored.Marshal(&p.next)
 	if err != nil {
 		return nil, err
 	}
+	data = stored.KeepUnknown[record](p.recordData, data, "target", "id", "op", "name")
 	return txn.Bytes(append(data, '\n'))()
 }
 

@@ -38,8 +38,10 @@ func TestStoredFormatsOpenWhoeverWroteThem(t *testing.T) {
 			// The journal puts "1" back, which the record then knows as holdfast's own, and removes.
 			apply(t, root, oneFile(t, "new", "", ""))
 			wantFiles(t, root, map[string]string{"etc/f": "new", "ran": ""})
-			if kept := strings.Contains(testkit.ReadTree(t, root)["var/lib/holdfast/record.json"], "10.0.0.0/8"); kept != (later != "") {
-				t.Errorf("the later program's entry is kept: %t", kept)
+			for _, text := range []string{"10.0.0.0/8", `"metric":3`, `"newer":[{"a":1}]`} {
+				if kept := strings.Contains(testkit.ReadTree(t, root)["var/lib/holdfast/record.json"], text); kept != (later != "") {
+					t.Errorf("the later program's %s is kept: %t", text, kept)
+				}
 			}
 		})
 	}

@@ -68,6 +68,7 @@ func Create(path string, r io.Reader, a Attrs) error {
 }
 
 // Overwrite gives an existing file new bytes and keeps its inode. It is not atomic.
+// If the file shrinks, it holds on to its old room on the disk until Trim.
 func Overwrite(path string, r io.Reader, a Attrs) error {
 	return fill("overwrite", path, 0, r, a)
 }
@@ -87,7 +88,7 @@ func fill(op, path string, flags int, r io.Reader, a Attrs) error {
 		// Cutting the file afterwards, not first, reuses its blocks on a full disk.
 		n, err := io.Copy(f, r)
 		if err == nil && flags&unix.O_CREAT == 0 {
-			err = f.Truncate(n)
+			err = shrink(f, n)
 		}
 		if err != nil {
 			return err
@@ -101,4 +102,24 @@ func fill(op, path string, flags int, r io.Reader, a Attrs) error {
 		return err
 	}
 	return step("sync", path, f.Sync)
+}
+
+// shrink cuts a file to size, and keeps the blocks that it had, where the filesystem can.
+func shrink(f *os.File, size int64) error {
+	was, err := f.Seek(0, io.SeekEnd)
+	if err == nil {
+		err = f.Truncate(size)
+	}
+	if err == nil && was > size {
+		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, was)
+	}
+	return err
+}
+
+// Trim gives back the room that Overwrite held beyond the end of a file. If it fails, only that room is lost.
+func Trim(path string) {
+	var st unix.Stat_t
+	if unix.Lstat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Blocks*512 > st.Size+2*int64(st.Blksize) { //nolint:unconvert // 32 bits on arm
+		_ = unix.Truncate(path, st.Size)
+	}
 }

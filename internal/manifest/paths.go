@@ -61,7 +61,7 @@ func IsReserved(hostPath string) bool {
 	if !strings.Contains(hostPath, "holdfast") || layout.Within(hostPath, layout.EtcDir+"/keys") || hostPath == layout.EtcDir+"/config.yaml" {
 		return false
 	}
-	own := []string{layout.EtcDir, layout.StateDir, layout.RunDir, layout.LibexecDir, "/var" + layout.RunDir, "/lib/holdfast", layout.Layout{}.Program()}
+	own := []string{layout.EtcDir, layout.StateDir, layout.RunDir, layout.LibexecDir, "/var" + layout.RunDir, "/lib/holdfast", "/bin/holdfast", layout.Layout{}.Program()}
 	return slices.ContainsFunc(own, func(dir string) bool { return layout.Within(hostPath, dir) }) ||
 		strings.Contains(hostPath, "/.holdfast-")
 }

@@ -88,8 +88,8 @@ func ReadTree(t testing.TB, dir string) map[string]string {
 	if _, err := os.Stat(dir); os.IsNotExist(err) {
 		return files
 	}
-	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch path := filepath.Join(dir, name); {
+	check(t, filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
+		switch name, _ := filepath.Rel(dir, path); {
 		case err != nil:
 		case entry.Type().IsRegular():
 			data, err := os.ReadFile(path)

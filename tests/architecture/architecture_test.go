@@ -22,7 +22,7 @@ var rows = [][]string{
 	{"reconcile"},
 	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/fetch", "internal/lint"},
 	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/versions"},
-	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "systemd"},
+	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
 }
 
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }

@@ -29,6 +29,8 @@ type Want struct {
 	// Data is the content, unless Open is set. It is valid until the next call of Wants.
 	Data []byte
 	Open txn.Content
+	// Source is the file of the release that it is a copy of, if any.
+	Source string
 	// SHA256 is the content's hash.
 	SHA256 string
 	// Private content comes from a secret or an override.

@@ -80,7 +80,7 @@ func (in *Inputs) fromRelease(ctx context.Context, s *manifest.Surface, sums che
 	}
 	for _, file := range files {
 		below := strings.TrimPrefix(file, dir)
-		w := Want{Target: outFor(s, below)}
+		w := Want{Target: outFor(s, below), Source: file}
 		if in.Release.Manifest.IsUnmanaged(w.Target) {
 			continue
 		}

@@ -48,7 +48,9 @@ func TestOnlyTheElementsOfDynamicSetsAreNoDrift(t *testing.T) {
 }
 `
 	for address, drift := range map[string]bool{"192.0.2.1": false, "192.0.2.3": false, "192.0.2.4": true} {
-		if differs := StaticRules(strings.Replace(listing, address, "192.0.2.9", 1)) != StaticRules(listing); differs != drift {
+		rules, _ := SplitListing(listing)
+		changed, _ := SplitListing(strings.Replace(listing, address, "192.0.2.9", 1))
+		if differs := changed != rules; differs != drift {
 			t.Errorf("changing %s is drift: %v", address, differs)
 		}
 	}

@@ -73,6 +73,12 @@ type driver interface {
 	clean(c *Change, final State) error
 }
 
+// A group is a driver whose changes depend on each other. It gets all of them at once, at the turn of the first.
+type group interface {
+	setAll(ctx context.Context, changes []*Change) error
+	restoreAll(ctx context.Context, changes []*Change) error
+}
+
 func driverFor(sys *system.System, name string) driver {
 	switch name {
 	case File:
@@ -84,7 +90,7 @@ func driverFor(sys *system.System, name string) driver {
 	case Nftables:
 		return nftables{sys: sys}
 	case Sysctl:
-		return sysctl{}
+		return sysctl{sys: sys}
 	}
 	return nil
 }

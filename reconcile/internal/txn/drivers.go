@@ -7,10 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/release"
+	"holdfast/internal/report"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -65,7 +67,8 @@ func (n nftables) read(ctx context.Context, scope string) (State, error) {
 	if listing == "" {
 		return State{}, err
 	}
-	return State{Exists: true, SHA256: release.Hash([]byte(system.StaticRules(listing))), Text: listing}, nil
+	rules, _ := system.SplitListing(listing)
+	return State{Exists: true, SHA256: release.Hash([]byte(rules)), Text: listing}, nil
 }
 
 func (n nftables) load(ctx context.Context, c *Change, check bool) error {
@@ -84,38 +87,67 @@ func (n nftables) set(ctx context.Context, c *Change) error   { return n.load(ct
 
 func (n nftables) restore(ctx context.Context, c *Change) error {
 	now, err := n.read(ctx, c.Target)
-	if err != nil || now.SHA256 == c.Old.SHA256 {
+	if err != nil || now.Text == c.Old.Text {
 		return err
 	}
 	return n.sys.LoadTable(ctx, system.TableScript(c.Target, c.Old.Text), false)
 }
 
-// sysctl sets one kernel setting to its Content.
-type sysctl struct{ idle }
+// sysctl sets kernel settings, each to its Content. They move and limit each other, so it takes them together.
+type sysctl struct {
+	idle
+	sys *system.System
+}
 
+// read gives a setting that can only be written a state with no hash.
 func (sysctl) read(_ context.Context, key string) (State, error) {
 	text, err := system.Sysctl(key)
+	if errors.Is(err, system.ErrUnreadable) {
+		return State{Exists: true}, nil
+	}
 	return State{Exists: true, SHA256: release.Hash([]byte(text)), Text: text}, err
 }
 
-func (s sysctl) set(ctx context.Context, c *Change) error {
-	value, err := c.text()
-	if err != nil {
-		return err
+func (s sysctl) setAll(ctx context.Context, changes []*Change) error {
+	var settings []system.Setting
+	for _, c := range changes {
+		value, err := c.text()
+		if err != nil {
+			return err
+		}
+		settings = append(settings, system.Setting{Key: c.Target, Value: value})
 	}
-	if now, err := s.read(ctx, c.Target); err == nil && now.Text == value {
-		return nil
+	failures := s.sys.SetSysctls(ctx, settings)
+	for _, c := range changes {
+		if err := failures[c.Target]; err != nil && c.New.Text == "" {
+			return err
+		} else if err != nil { // only a dropped setting's new state has its text
+			s.stays(err)
+		}
 	}
-	return system.SetSysctl(c.Target, value)
+	return nil
 }
 
-func (s sysctl) restore(ctx context.Context, c *Change) error {
-	now, err := s.read(ctx, c.Target)
-	// After a reboot, the setting's module may not be loaded.
-	if errors.Is(err, fs.ErrNotExist) || err == nil && now == c.Old {
-		return nil
+func (s sysctl) restoreAll(ctx context.Context, changes []*Change) error {
+	var settings []system.Setting
+	for _, c := range slices.Backward(changes) {
+		if c.Old.SHA256 != "" {
+			settings = append(settings, system.Setting{Key: c.Target, Value: c.Old.Text})
+		}
 	}
-	return system.SetSysctl(c.Target, c.Old.Text)
+	for _, err := range s.sys.SetSysctls(ctx, settings) {
+		// After a reboot, the setting's module may not be loaded.
+		if !errors.Is(err, fs.ErrNotExist) {
+			s.stays(err)
+		}
+	}
+	return nil
+}
+
+// stays warns of an old value that the kernel will not take. Trying again would
+// not help, and failing would keep every later release from converging.
+func (s sysctl) stays(err error) {
+	s.sys.Note(report.Warnf("undo-action", "a kernel setting did not go back to its old value: %v", err).Then("set it by hand, or reboot"))
 }
 
 func (c *Change) text() (string, error) {

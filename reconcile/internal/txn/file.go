@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -43,10 +46,10 @@ func (f file) read(ctx context.Context, target string) (State, error) {
 func attrs(s State) durable.Attrs { return durable.Attrs{Mode: s.Mode, UID: s.UID, GID: s.GID} }
 
 func (f file) stage(ctx context.Context, c *Change) error {
-	if !c.New.Exists {
-		return nil
-	}
 	target, staged, _ := f.paths(c)
+	if err := refuseImmutable(target); err != nil || !c.New.Exists {
+		return err
+	}
 	a := attrs(c.New)
 	if c.Old.Exists {
 		a.XattrsFrom = target
@@ -70,6 +73,17 @@ func (f file) stage(ctx context.Context, c *Change) error {
 	}
 	if err != nil {
 		return fmt.Errorf("stage %s: %w", c.Target, err)
+	}
+	return nil
+}
+
+// refuseImmutable names what the kernel would only call "operation not permitted".
+func refuseImmutable(target string) error {
+	for _, path := range []string{target, filepath.Dir(target)} {
+		var st unix.Statx_t
+		if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, 0, &st) == nil && st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
+			return report.Hint(fmt.Errorf("%s is immutable or append-only, so it cannot be changed", path), "allow changes with: chattr -ia %s", report.Quote(path))
+		}
 	}
 	return nil
 }
@@ -158,21 +172,27 @@ type inPlace struct{ file }
 
 func (p inPlace) keep(ctx context.Context, c *Change) error {
 	target, _, kept := p.paths(c)
-	if err := errors.Join(p.unchanged(ctx, c), removeIfThere(kept)); err != nil {
+	if err := p.unchanged(ctx, c); err != nil {
 		return err
 	}
-	return copyFile(ctx, durable.Create, target, kept, durable.Perm(0o600))
+	// The second copy holds room for an undo on a filesystem that never writes over a block.
+	for _, copied := range []string{kept, sibling(target, "room")} {
+		if err := cmp.Or(removeIfThere(copied), CopyFile(ctx, durable.Create, target, copied, durable.Perm(0o600))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p inPlace) set(ctx context.Context, c *Change) error {
 	target, staged, _ := p.paths(c)
-	return copyFile(ctx, durable.Overwrite, staged, target, attrs(c.New))
+	return CopyFile(ctx, durable.Overwrite, staged, target, attrs(c.New))
 }
 
 func (p inPlace) restore(ctx context.Context, c *Change) error {
 	target, staged, kept := p.paths(c)
 	// On a full disk, this makes the room for the old bytes.
-	if err := removeIfThere(staged); err != nil {
+	if err := errors.Join(removeIfThere(staged), removeIfThere(sibling(target, "room"))); err != nil {
 		return err
 	}
 	now, err := p.saveStranger(ctx, c)
@@ -184,12 +204,19 @@ func (p inPlace) restore(ctx context.Context, c *Change) error {
 		return err
 	}
 	if !now.Exists {
-		return copyFile(ctx, durable.Create, kept, target, attrs(c.Old))
+		return CopyFile(ctx, durable.Create, kept, target, attrs(c.Old))
 	}
-	return copyFile(ctx, durable.Overwrite, kept, target, attrs(c.Old))
+	return CopyFile(ctx, durable.Overwrite, kept, target, attrs(c.Old))
 }
 
-func copyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) error, from, to string, a durable.Attrs) error {
+func (p inPlace) clean(c *Change, final State) error {
+	target, _, _ := p.paths(c)
+	durable.Trim(target)
+	return errors.Join(p.file.clean(c, final), removeIfThere(sibling(target, "room")))
+}
+
+// CopyFile gives the bytes of one file to write, for another.
+func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) error, from, to string, a durable.Attrs) error {
 	r, err := OpenFile(from)
 	if err != nil {
 		return err

@@ -56,15 +56,21 @@ func ReadSmall(ctx context.Context, path string, limit int64) (State, error) {
 	case st.Size > limit:
 		return State{}, &durable.LimitError{Name: path, Limit: limit}
 	}
+	state := State{Exists: true, Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}
+	state.SHA256, err = rememberedHash(&st, func() (string, error) { return hashFile(ctx, fd, path, st.Size) })
+	return state, err
+}
+
+func hashFile(ctx context.Context, fd int, path string, size int64) (string, error) {
 	buf := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buf)
 	h := sha256.New()
-	for left := st.Size; left > 0; {
+	for left := size; left > 0; {
 		n, err := unix.Read(fd, buf[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
-			return State{}, &fs.PathError{Op: "read", Path: path, Err: err}
+			return "", &fs.PathError{Op: "read", Path: path, Err: err}
 		} else if n == 0 {
 			break
 		}
@@ -73,7 +79,7 @@ func ReadSmall(ctx context.Context, path string, limit int64) (State, error) {
 			report.Step(ctx, "reading a large file", stallLimit)
 		}
 	}
-	return State{Exists: true, SHA256: hex.EncodeToString(h.Sum(buf[:0])), Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}, nil
+	return hex.EncodeToString(h.Sum(buf[:0])), nil
 }
 
 func notRegular(path string, mode uint32) error {

@@ -22,8 +22,12 @@ const (
 	Edit = "edit"
 )
 
-// editsKept bounds the edits saved of one file, since a program may rewrite it for ever.
-const editsKept = 100
+// These bound the saved edits of one file, since a program may rewrite it for ever.
+// The latest edit is kept whatever its size.
+const (
+	editsKept     = 100
+	editBytesKept = 64 << 20
+)
 
 // Save copies a target that has the given state to saved/TARGET/N.KIND in the
 // state directory, unless the same bytes are there already, and returns the
@@ -70,9 +74,15 @@ func Save(ctx context.Context, host layout.Layout, target string, state State, k
 	if err := durable.Replace(name(last+1), r, 0o600); err != nil {
 		return "", fmt.Errorf("save %s: %w", target, err)
 	}
-	for ; kind == Edit && len(copies) >= editsKept; copies = copies[1:] {
-		if err := durable.Remove(name(copies[0])); err != nil {
-			return "", err
+	var size int64
+	for i, n := range slices.Backward(append(copies, last+1)) {
+		if info, err := os.Lstat(name(n)); err == nil {
+			size += info.Size()
+		}
+		if newer := len(copies) - i; kind == Edit && newer > 0 && (newer >= editsKept || size > editBytesKept) {
+			if err := durable.Remove(name(n)); err != nil {
+				return "", err
+			}
 		}
 	}
 	return host.HostPath(name(last + 1)), nil

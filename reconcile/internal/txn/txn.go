@@ -13,7 +13,6 @@ package txn
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"path/filepath"
@@ -23,6 +22,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -64,7 +64,7 @@ func (t *Txn) path(phase string) string { return t.sys.Host.State("journal", pha
 func Begin(sys *system.System, j Journal) (*Txn, error) {
 	j.Format = journalFormat
 	t := &Txn{Journal: j, sys: sys, phase: staging}
-	data, err := json.Marshal(j)
+	data, err := stored.Marshal(&j)
 	if err != nil {
 		return t, err
 	}
@@ -128,11 +128,29 @@ func (t *Txn) Commit(ctx context.Context) error {
 		if err := d.set(ctx, c); err != nil {
 			return err
 		}
+		if g, changes := t.groupAt(c); g != nil {
+			if err := g.setAll(ctx, changes); err != nil {
+				return err
+			}
+		}
 	}
 	if err := t.syncDirs(); err != nil {
 		return err
 	}
 	return t.act(ctx, func(system.Action) bool { return true })
+}
+
+// groupAt returns the changes of c's driver, if that takes them together and c is the first.
+func (t *Txn) groupAt(c *Change) (group, []*Change) {
+	g, ok := driverFor(t.sys, c.Driver).(group)
+	if !ok {
+		return nil, nil
+	}
+	changes := slices.DeleteFunc(slices.Clone(t.Changes), func(other *Change) bool { return other.Driver != c.Driver })
+	if changes[0] != c {
+		return nil, nil
+	}
+	return g, changes
 }
 
 // act does the next actions, for as long as they are due.

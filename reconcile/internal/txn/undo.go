@@ -2,7 +2,6 @@ package txn
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +12,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -45,6 +45,9 @@ func (t *Txn) Undo(ctx context.Context) error {
 	for _, c := range slices.Backward(t.Changes) {
 		report.Step(ctx, "undoing", stallLimit)
 		errs = append(errs, driverFor(t.sys, c.Driver).restore(ctx, c))
+		if g, changes := t.groupAt(c); g != nil {
+			errs = append(errs, g.restoreAll(ctx, changes))
+		}
 	}
 	for _, a := range ran {
 		if !slices.Contains([]string{system.OpVerify, system.OpEnable, system.OpDisable}, a.Op) {
@@ -119,7 +122,7 @@ func Unfinished(sys *system.System) (*Txn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(data, &t.Journal); err != nil {
+	if err := stored.Unmarshal(data, &t.Journal); err != nil {
 		// Refusing to go on would strand the host. The converge makes the files all new.
 		sys.Note(report.Warnf("journal-damaged", "the journal of an unfinished converge is damaged, and is now %s", t.path("damaged")).
 			Then("restart the services whose files were being changed"))

@@ -2,14 +2,10 @@ package system
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
+	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"holdfast/internal/durable"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
@@ -27,27 +23,35 @@ func (s *System) ListTable(ctx context.Context, scope string) (string, error) {
 	return string(out), nil
 }
 
-// StaticRules returns a listing without the elements of its dynamic sets, which
-// traffic changes and which are not drift.
-func StaticRules(listing string) string {
+// SplitListing separates a table's rules from the elements of its dynamic sets,
+// which traffic and other programs may add to. Of those elements it returns the
+// ones that never expire, sorted, each as "SET ELEMENT".
+func SplitListing(listing string) (rules string, lasting []string) {
 	var out strings.Builder
-	dynamic, inElements := false, false
+	var set string
+	var dynamic, expiring, inElements bool
 	for line := range strings.Lines(listing) {
 		text := strings.TrimSpace(line)
 		switch {
 		case inElements || dynamic && strings.HasPrefix(text, "elements = {"):
 			inElements = !strings.HasSuffix(text, "}")
+			for element := range strings.SplitSeq(strings.TrimPrefix(text, "elements = {"), ",") {
+				if element = strings.Trim(element, " }"); element != "" && !expiring && !strings.Contains(element, " timeout ") {
+					lasting = append(lasting, set+element)
+				}
+			}
 			continue
 		case strings.HasPrefix(text, "flags "):
 			dynamic = dynamic || strings.Contains(text, "dynamic") || strings.Contains(text, "timeout")
 		case strings.HasPrefix(text, "timeout "):
-			dynamic = true
-		case text == "}":
-			dynamic = false
+			dynamic, expiring = true, true
+		case strings.HasSuffix(text, "{"):
+			set, dynamic, expiring = strings.TrimSuffix(text, "{"), false, false
 		}
 		out.WriteString(line)
 	}
-	return out.String()
+	slices.Sort(lasting)
+	return out.String(), lasting
 }
 
 // TableScript returns a script that replaces a table with rules in one
@@ -65,33 +69,6 @@ func (s *System) LoadTable(ctx context.Context, script string, check bool) error
 	}
 	if err := s.hide(proc.Command{Args: args, Stdin: strings.NewReader(script)}.Run(ctx)); err != nil {
 		return report.BlameRelease(fmt.Errorf("nft refused the rules: %w", err))
-	}
-	return nil
-}
-
-// sysctlPath swaps dots and slashes, as sysctl(8) does for "net.ipv4.conf.eth0/100.forwarding".
-func sysctlPath(key string) string {
-	return "/proc/sys/" + strings.NewReplacer(".", "/", "/", ".").Replace(key)
-}
-
-// Sysctl returns a kernel setting, with single spaces between its fields.
-func Sysctl(key string) (string, error) {
-	data, err := durable.ReadFile(sysctlPath(key), 1<<20)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", report.Hint(fmt.Errorf("this kernel has no setting %s: %w", key, fs.ErrNotExist), "load its module in prepare, or give the surface a when")
-	}
-	return strings.Join(strings.Fields(string(data)), " "), err
-}
-
-// SetSysctl changes a kernel setting.
-func SetSysctl(key, value string) error {
-	fd, err := unix.Open(sysctlPath(key), unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("set %s: %w", key, err)
-	}
-	defer func() { _ = unix.Close(fd) }()
-	if _, err := unix.Write(fd, []byte(value+"\n")); err != nil {
-		return report.BlameRelease(fmt.Errorf("the kernel refused the value of %s: %w", key, err))
 	}
 	return nil
 }

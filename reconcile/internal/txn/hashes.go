@@ -1,0 +1,53 @@
+package txn
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A supervisor converges every minute, and would otherwise read a large file each
+// time. So it remembers the hash for as long as the file's stamp stays the same, and
+// reads it again daily, which finds the damage that no stamp shows.
+const (
+	largeFile    = 64 << 10
+	hashLifetime = 24 * time.Hour
+)
+
+type inode struct{ device, number uint64 }
+
+type knownHash struct {
+	// No program can set the change time, so any write shows in it.
+	changed unix.Timespec
+	size    int64
+	read    time.Time
+	sum     string
+}
+
+var knownHashes sync.Map
+
+// rememberedHash returns the hash of the file that st describes, calling read unless it is known.
+func rememberedHash(st *unix.Stat_t, read func() (string, error)) (string, error) {
+	if st.Size <= largeFile {
+		return read()
+	}
+	key, now := inode{st.Dev, st.Ino}, time.Now()
+	if found, ok := knownHashes.Load(key); ok {
+		if k := found.(knownHash); k.changed == st.Ctim && k.size == st.Size && now.Sub(k.read) < hashLifetime {
+			return k.sum, nil
+		}
+	}
+	// A second write within one tick of the filesystem's clock would not move the stamp.
+	tick := 20 * time.Millisecond
+	if st.Ctim.Nsec == 0 {
+		tick = 2 * time.Second
+	}
+	sum, err := read()
+	if err == nil && now.Sub(time.Unix(st.Ctim.Unix())).Abs() > tick {
+		if _, replaced := knownHashes.Swap(key, knownHash{st.Ctim, st.Size, now, sum}); !replaced {
+			time.AfterFunc(hashLifetime, func() { knownHashes.Delete(key) })
+		}
+	}
+	return sum, err
+}
