@@ -7,13 +7,13 @@ import (
 )
 
 // The library builds a whole document in memory, at some 400 bytes for each key
-// or item. It needs three times that for what stands inside one pair of brackets,
+// or item. It needs four times that for what stands inside one pair of brackets,
 // since it reads up to the closing one first. These limits keep it under 512 MiB.
 const (
 	textLimit  = 32 << 20
 	entryLimit = 750_000
 	// An entry counts bracketWeight times once a bracket has been open for longBracket bytes.
-	bracketWeight = 3
+	bracketWeight = 4
 	longBracket   = 16 << 10
 )
 

@@ -95,6 +95,20 @@ func medians(t *testing.T, measure func(*testing.T, tool, bool) float64, first b
 	return as[rounds/2], bs[rounds/2]
 }
 
+// target is what a ratio must be.
+type target struct {
+	text string
+	met  func(ratio float64) bool
+}
+
+func atLeast(n float64) target {
+	return target{fmt.Sprint(n, " or more"), func(ratio float64) bool { return ratio >= n }}
+}
+
+func atMost(n float64) target {
+	return target{fmt.Sprint(n, " or less"), func(ratio float64) bool { return ratio <= n }}
+}
+
 // The quick form keeps the workload and the manifest in step.
 func TestHoldfastWritesTheWorkload(t *testing.T) {
 	holdfast, _ := workload(t, 20)
@@ -102,7 +116,7 @@ func TestHoldfastWritesTheWorkload(t *testing.T) {
 	holdfast.converge(t, true)
 }
 
-// TestBenchConverge prints its figures beside the targets, and fails only on a wrong output.
+// TestBenchConverge prints its figures beside the targets, and fails on a missed target or a wrong output.
 func TestBenchConverge(t *testing.T) {
 	testkit.Long(t, "HOLDFAST_BENCH")
 	testkit.Need(t, "root", "cf-agent", "time")
@@ -116,23 +130,24 @@ func TestBenchConverge(t *testing.T) {
 	}
 
 	for _, row := range []struct {
-		what, target string
-		measure      func(*testing.T, tool, bool) float64
-		unit         string
-		first        bool
-		rounds       int
-		a, b         tool
+		what    string
+		target  target
+		measure func(*testing.T, tool, bool) float64
+		unit    string
+		first   bool
+		rounds  int
+		a, b    tool
 	}{
-		{"no change, 100 files: CFEngine / holdfast", "10 or more", milliseconds, "ms", false, 101, smallPeer, small},
-		{"no change, 1,000 files: CFEngine / holdfast", "15 or more", milliseconds, "ms", false, 51, mediumPeer, medium},
-		{"first, 100 files: CFEngine / holdfast", "none", milliseconds, "ms", true, 15, smallPeer, small},
-		{"first, 1,000 files: CFEngine / holdfast", "3 or more", milliseconds, "ms", true, 15, mediumPeer, medium},
-		{"memory, no change, 1,000: CFEngine / holdfast", "1 or more", mebibytes, "MiB", false, 5, mediumPeer, medium},
-		{"memory, first, 1,000: CFEngine / holdfast", "1 or more", mebibytes, "MiB", true, 5, mediumPeer, medium},
-		{"no change: 10,000 files / 1,000", "12 or less", milliseconds, "ms", false, 15, large, medium},
-		{"first: 10,000 files / 1,000", "12 or less", milliseconds, "ms", true, 7, large, medium},
+		{"no change, 100 files: CFEngine / holdfast", atLeast(10), milliseconds, "ms", false, 101, smallPeer, small},
+		{"no change, 1,000 files: CFEngine / holdfast", atLeast(15), milliseconds, "ms", false, 51, mediumPeer, medium},
+		{"first, 100 files: CFEngine / holdfast", atLeast(0), milliseconds, "ms", true, 15, smallPeer, small},
+		{"first, 1,000 files: CFEngine / holdfast", atLeast(3), milliseconds, "ms", true, 15, mediumPeer, medium},
+		{"memory, no change, 1,000: CFEngine / holdfast", atLeast(1), mebibytes, "MiB", false, 5, mediumPeer, medium},
+		{"memory, first, 1,000: CFEngine / holdfast", atLeast(1), mebibytes, "MiB", true, 5, mediumPeer, medium},
+		{"no change: 10,000 files / 1,000", atMost(12), milliseconds, "ms", false, 15, large, medium},
+		{"first: 10,000 files / 1,000", atMost(12), milliseconds, "ms", true, 7, large, medium},
 	} {
 		a, b := medians(t, row.measure, row.first, row.rounds, row.a, row.b)
-		testkit.Figure(row.what, fmt.Sprintf("%.1f / %.1f %s = %.1f, medians of %d", a, b, row.unit, a/b, row.rounds), row.target)
+		testkit.Target(t, row.target.met(a/b), row.what, fmt.Sprintf("%.1f / %.1f %s = %.1f, medians of %d", a, b, row.unit, a/b, row.rounds), row.target.text)
 	}
 }

@@ -45,10 +45,10 @@ func TestLargeInputIsBounded(t *testing.T) {
 		"a long id with many faults":   {"surfaces: [{id: " + repeat("x", 1<<20) + ", kind: render_from_state, notify: [" + lines(50_000, "a%d,") + "]}]", "", "a49", true},
 		"many empty surfaces":          {"surfaces:\n" + repeat("- a\n", 700_000), "", "limit of 100000", true},
 		"the most keys":                {yaml, lines(740_000, "k%d: v\n"), "", true},
-		"the most pairs in brackets":   {yaml, "[" + repeat("a: b,", 245_000) + "]", "", true},
+		"the most pairs in brackets":   {yaml, "[" + repeat("a: b,", 185_000) + "]", "", true},
 		"the most documents":           {yaml, repeat("--- a\n", 740_000), "", true},
 		"the longest text":             {yaml + megabyte, repeat("{{A}}", 31), "", true},
-		"a Caddyfile that only opens":  {oneFile(", renderer: caddy") + value(repeat("{ ", 1<<19)), repeat("{{A}}", 60), "limit of 10000", true},
+		"a Caddyfile that only opens":  {oneFile(", renderer: caddy") + value(repeat("{ ", 1<<16)), repeat("{{A}}", 480), "limit of 10000", true},
 		"the most surfaces, in detail": {"surfaces:\n" + lines(50_000, "- id: f%d\n  kind: render_from_state\n  template: t\n  out: /etc/%[1]d\n  mode: '0644'\n  owner: '0'\n  group: '0'\n  validate: 'true'\n"), "x", "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -60,7 +60,7 @@ func TestLargeInputIsBounded(t *testing.T) {
 			for _, args := range []string{"lint .", "plan --from ."} {
 				// Through time(1), because a child's peak starts at its parent's.
 				cmd := h.command()
-				cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", `ulimit -t 30 -v 4000000; command time -q -f %M -o "$1" "$0" ` + args, h.program, h.root + "/peak"}
+				cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", `ulimit -t 30; ulimit -v 4000000; command time -q -f %M -o "$1" "$0" ` + args, h.program, h.root + "/peak"}
 				printed, err := cmd.CombinedOutput()
 				var peak int
 				text, _ := os.ReadFile(h.root + "/peak")

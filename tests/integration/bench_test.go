@@ -16,11 +16,14 @@ import (
 )
 
 // The benchmarks run one at a time, with the unit as it ships. They print their
-// figures beside the targets, and fail only if the host does not recover.
+// figures beside the targets, and fail if one is missed. Times are judged by their median.
 
-func spreadOf(times []time.Duration) string {
+func wantWithin(t *testing.T, what string, times []time.Duration, target time.Duration) {
+	t.Helper()
 	slices.Sort(times)
-	return fmt.Sprintf("median %s, worst %s of %d", times[len(times)/2].Round(time.Millisecond), slices.Max(times).Round(time.Millisecond), len(times))
+	median := times[len(times)/2]
+	spread := fmt.Sprintf("median %s, worst %s of %d", median.Round(time.Millisecond), slices.Max(times).Round(time.Millisecond), len(times))
+	testkit.Target(t, median <= target, what, spread, target.String())
 }
 
 // number runs a script that prints one.
@@ -39,12 +42,13 @@ const supervisorProc = `cd "/proc/$(systemctl show -P MainPID holdfast)"; `
 func TestBenchRecovery(t *testing.T) {
 	testkit.Long(t, "HOLDFAST_BENCH")
 	for _, c := range []struct {
-		name, run, target string
-		rounds            int
+		name, run string
+		target    time.Duration
+		rounds    int
 	}{
-		{"crashing", "exit 1", "2s", 9},
-		{"hanging", runHangs, "60s", 1},
-		{"freezing", runFreezes, "60s", 1},
+		{"crashing", "exit 1", 2 * time.Second, 9},
+		{"hanging", runHangs, time.Minute, 1},
+		{"freezing", runFreezes, time.Minute, 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := bootSite(t)
@@ -62,7 +66,7 @@ func TestBenchRecovery(t *testing.T) {
 				times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
 				echo $(($(date -d "$ready" +%s%N) - $(cat /root/began)))`)))
 			}
-			testkit.Figure(c.name+" program: delivery to known-good ready", spreadOf(times), c.target)
+			wantWithin(t, c.name+" program: delivery to known-good ready", times, c.target)
 		})
 	}
 }
@@ -97,7 +101,7 @@ func TestBenchSupervisor(t *testing.T) {
 		}
 		times = append(times, time.Since(began))
 	}
-	testkit.Figure("hand edit repaired, 100 files", spreadOf(times), "1s")
+	wantWithin(t, "hand edit repaired, 100 files", times, time.Second)
 
 	// By default the watch spans two of the converges that come every minute.
 	watch, err := time.ParseDuration(cmp.Or(os.Getenv("BENCH_IDLE"), "2m"))
@@ -111,7 +115,8 @@ func TestBenchSupervisor(t *testing.T) {
 	time.Sleep(watch)
 	s.Want(pid, supervisorProc+`pwd`)
 	busy := float64(s.number(ticks)-ticksBefore) / float64(s.number(`getconf CLK_TCK`))
-	testkit.Figure("idle, 100 files: resident memory", fmt.Sprintf("%.1f MiB", float64(s.number(supervisorProc+`awk '$1 == "VmRSS:" {print $2}' status`))/1024), "20 MiB")
-	testkit.Figure("idle, 100 files: processor", fmt.Sprintf("%.3f%% of a core over %s", 100*busy/watch.Seconds(), watch), "0.1%")
-	testkit.Figure("idle, 100 files: disk writes", fmt.Sprintf("%d bytes over %s", s.number(written)-writtenBefore, watch), "none")
+	memory, share, wrote := float64(s.number(supervisorProc+`awk '$1 == "VmRSS:" {print $2}' status`))/1024, 100*busy/watch.Seconds(), s.number(written)-writtenBefore
+	testkit.Target(t, memory <= 20, "idle, 100 files: resident memory", fmt.Sprintf("%.1f MiB", memory), "20 MiB")
+	testkit.Target(t, share <= 0.1, "idle, 100 files: processor", fmt.Sprintf("%.3f%% of a core over %s", share, watch), "0.1%")
+	testkit.Target(t, wrote == 0, "idle, 100 files: disk writes", fmt.Sprintf("%d bytes over %s", wrote, watch), "none")
 }

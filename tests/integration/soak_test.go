@@ -11,24 +11,22 @@ import (
 	"time"
 )
 
-// soakSample is what a host uses, just after a good upgrade.
+// soakSample is what a host uses beyond the supervisor's own process, just after a good upgrade.
 type soakSample struct {
-	Versions, Descriptors, InitDescriptors, Processes, MemoryKiB, Files, DiskKiB int64
+	Versions, InitDescriptors, Processes, Files, DiskKiB int64
 }
 
 func (s nginxSite) soakSample() (u soakSample) {
 	s.t.Helper()
 	s.Wait(`[ "$(ls -A /usr/lib/holdfast/versions | wc -l)" -le 2 ]`)
 	// Failures and events are kept up to a bound, and so are measured apart.
-	out := s.Must(supervisorProc + `dirs="/usr/lib/holdfast /var/lib/holdfast /run/holdfast /etc/holdfast /etc/nginx /var/www"
+	out := s.Must(`dirs="/usr/lib/holdfast /var/lib/holdfast /run/holdfast /etc/holdfast /etc/nginx /var/www"
 		ls -A /usr/lib/holdfast/versions | wc -l
-		ls fd | wc -l
 		ls /proc/1/fd | wc -l
 		wc -l <"/sys/fs/cgroup$(systemctl show -P ControlGroup holdfast)/cgroup.procs"
-		awk '$1 == "RssAnon:" {print $2}' status
 		find $dirs ! -path '*/failed/*' | wc -l
 		du -skc --exclude=failed --exclude=events.json $dirs | tail -n 1 | cut -f 1`)
-	if _, err := fmt.Sscan(out, &u.Versions, &u.Descriptors, &u.InitDescriptors, &u.Processes, &u.MemoryKiB, &u.Files, &u.DiskKiB); err != nil {
+	if _, err := fmt.Sscan(out, &u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB); err != nil {
 		s.t.Fatalf("%v in:\n%s", err, out)
 	}
 	return u
@@ -43,6 +41,8 @@ func TestSoak(t *testing.T) {
 	}
 	s := bootSite(t)
 	s.Settle(0)
+	// The host has a past, so that even a short soak meets the bound on failures.
+	s.Must(`mkdir -p /var/lib/holdfast/failed; cd /var/lib/holdfast/failed; for i in $(seq 70); do echo "it failed long ago" >old$i; done; touch -d 2001-01-01 old*`)
 	bad := []struct {
 		name, edit         string
 		flags              []string
@@ -78,18 +78,52 @@ func TestSoak(t *testing.T) {
 		}
 	}
 
-	failures, history := s.number(`ls /var/lib/holdfast/failed | wc -l`), s.number(`du -k /var/lib/holdfast/events.json | cut -f 1`)
-	t.Logf("%d upgrades and %d requests in %s; %d failures remembered, history %d KiB", upgrades, requests, time.Since(began).Round(time.Second), failures, history)
+	s.upgrade("last")
+	s.soakOneProcess(max(240, 2*upgrades))
+	failures, history := s.number(`ls /var/lib/holdfast/failed | wc -l`), s.number(`python3 -c 'import json; print(len(json.load(open("/var/lib/holdfast/events.json"))["events"]))'`)
+	t.Logf("%d upgrades and %d requests in %s; %d failures remembered, %d events", upgrades, requests, time.Since(began).Round(time.Second), failures, history)
 	for _, b := range bad {
 		t.Logf("%d upgrades of the kind %q failed %d requests", b.count, b.name, b.failedCalls)
 	}
 	// The margins are for a sample that falls within a converge.
-	if last.Descriptors > first.Descriptors+8 || last.InitDescriptors > first.InitDescriptors+16 || last.Processes > first.Processes+2 ||
-		last.MemoryKiB > first.MemoryKiB+4096 || last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 {
+	if last.InitDescriptors > first.InitDescriptors+16 || last.Processes > first.Processes+2 ||
+		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 {
 		t.Errorf("use grew from %+v to %+v", first, last)
 	}
-	// At most 64 failures of versions that are gone, and 200 events of 4 KiB.
-	if failures > 64+1 || history > 1024 {
-		t.Errorf("%d failures and %d KiB of history are past their bounds", failures, history)
+	// More of each have happened than are kept.
+	if failures != 64 || history != 200 {
+		t.Errorf("%d failures and %d events are kept, want 64 and 200", failures, history)
+	}
+}
+
+// soakOneProcess looks for leaks in the supervisor itself, which every upgrade
+// replaces. One process repairs a file again and again, with a health check each
+// time, and every tenth time also reloads nginx and answers a status.
+func (s nginxSite) soakOneProcess(repairs int) {
+	s.t.Helper()
+	const batch = 40
+	repair := func() {
+		s.Must(`for i in $(seq "$1"); do
+			file=/var/www/site/index.html
+			[ $((i % 10)) != 0 ] || { file=/etc/nginx/conf.d/site.conf; holdfast status >/dev/null; }
+			flock /run/holdfast/converge.lock sh -c 'echo "# edit" >>"$1"' sh $file
+			while grep -q '# edit' $file; do sleep 0.01; done
+		done`, strconv.Itoa(batch))
+	}
+	sample := func() (descriptors, memoryKiB int64) {
+		// The lock keeps a converge's own descriptors out of the count.
+		return s.number(supervisorProc + `flock /run/holdfast/converge.lock ls fd | wc -l`), s.number(supervisorProc + `awk '$1 == "RssAnon:" {print $2}' status`)
+	}
+	process := s.Must(supervisorProc + `pwd`)
+	repair() // the heap grows to its working size
+	descriptorsBefore, memoryBefore := sample()
+	for done := batch; done < repairs; done += batch {
+		repair()
+	}
+	descriptors, memory := sample()
+	s.Want(process, supervisorProc+`pwd`)
+	s.t.Logf("one process, from %d to %d repairs: %d to %d descriptors, %d to %d KiB", batch, repairs, descriptorsBefore, descriptors, memoryBefore, memory)
+	if descriptors > descriptorsBefore+4 || memory > memoryBefore+4096 {
+		s.t.Error("the supervisor leaks")
 	}
 }
