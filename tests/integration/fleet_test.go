@@ -29,7 +29,9 @@ server {
 	root /srv/feed;
 	access_log /srv/feed.log feed;
 	if (-f /run/busy) { return 429; }
-}`
+	if (-f /run/moved) { return 302 http://10.77.0.1:8001$request_uri; }
+}
+server { listen 8001; root /srv/feed; }`
 
 func fleetAddress(i int) string { return "10.77.0." + strconv.Itoa(i+2) }
 
@@ -189,6 +191,13 @@ func TestAReleaseThatCutsOffTheFeedIsUndone(t *testing.T) {
 	f.publish("3", firewall("25"))
 	f.runs("3", h)
 	h.Must(`nft list table inet app | grep 'dport 25 drop'`)
+
+	// The same goes for the server that the feed redirects to.
+	f.server.Must(`touch /run/moved`)
+	f.publish("4", firewall("8001"))
+	h.Wait(`grep feed /var/lib/holdfast/failed/4`)
+	f.runs("3", h)
+	h.Must(`curl -fsSL -m 10 -o /dev/null 10.77.0.1:8000/stable.index`)
 }
 
 func TestAFeedInTroubleCausesNoRollback(t *testing.T) {
