@@ -20,7 +20,7 @@ import (
 	"holdfast/internal/versions"
 )
 
-// Backing off stops at the lesser of these.
+// After failures the wait between polls doubles, up to the lesser of these limits.
 const (
 	backoffDoublings = 3
 	backoffLimit     = time.Hour
@@ -34,18 +34,19 @@ type Client struct {
 	Deliver func(ctx context.Context, path string) error
 	// OnTrial, if set, is asked whether a trial that is not blocked is under way.
 	OnTrial func() bool
-	// Asked is for a person's command: it sets aside the window and any trial.
+	// Asked is for a person's command: it waits for neither the window nor a trial.
 	Asked    bool
 	Progress Progress
 
-	// The server's validators stay in memory: they change without news, as between a CDN's nodes.
+	// The server's ETag and date are kept in memory only. They can change while the
+	// index does not, as between a CDN's nodes, and an idle host must write nothing.
 	conditions    http.Header
 	conditionsFor string // the hash of the file that they came with
 	read          time.Time
 	failures      int
 }
 
-// Result is what a poll did. It is good beside an error too.
+// Result is what a poll did. It is filled in even if the poll failed.
 type Result struct {
 	// Read is when this client last accepted an index, and Expires is when the host's copy does.
 	Read    time.Time `json:"read,omitzero"`
@@ -54,15 +55,15 @@ type Result struct {
 	Taken string `json:"taken,omitempty"`
 	// Revoked are the host's versions that were marked failed. The selection has moved off them if it could.
 	Revoked []string `json:"revoked"`
-	// Waiting is a version that will be taken, or left, once Why no longer holds.
+	// Waiting is a version that the host will take or roll back from, once Why no longer holds.
 	Waiting string `json:"waiting,omitempty"`
 	Why     Delay  `json:"why,omitempty"`
 	// Next is how long to wait before the next poll.
 	Next time.Duration `json:"-"`
 }
 
-// Poll reads the feed once, leaves what is revoked and takes what is due. It may
-// last as long as a download. No error of its is a reason to roll back.
+// Poll reads the feed once, rolls back from what is revoked and takes what is due.
+// It may last as long as a download. Its errors are never a reason to roll back.
 func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	res := Result{Revoked: []string{}}
 	err := c.poll(ctx, cfg, &res)
@@ -73,7 +74,8 @@ func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	return res, report.BlameHost(err)
 }
 
-// pause has jitter, or hosts that started together would ask together for ever.
+// pause returns the wait until the next poll. It varies at random, or hosts that
+// started together would ask together for ever.
 func pause(interval time.Duration, failures int, err error) time.Duration {
 	wait := max(interval, min(interval<<min(failures, backoffDoublings), backoffLimit))
 	if status, ok := errors.AsType[fetch.StatusError](err); ok {
@@ -152,7 +154,8 @@ func (c *Client) readIndex(ctx context.Context, r *fetch.Client, channel string,
 }
 
 // conditions returns the headers that ask whether an answer still holds. Servers
-// make validators from a file's second, so those of one so young may outlive it.
+// derive them from the second in which a file changed. If that second is not over,
+// the file may change again and keep them, so they are not used.
 func conditions(answer http.Header) http.Header {
 	header := http.Header{}
 	etag, modified := answer.Get("ETag"), answer.Get("Last-Modified")
@@ -169,7 +172,7 @@ func conditions(answer http.Header) http.Header {
 // follow does what the index asks of this host.
 func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x Index, res *Result) error {
 	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
-	fetched, left := Release{}, false
+	fetched, rolledBack := Release{}, false
 	// The host is looked at anew after each step: a download can outlast the window.
 	for {
 		h, err := c.standing(cfg)
@@ -179,9 +182,9 @@ func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x
 		d := decide(x, h)
 		res.Waiting, res.Why = d.waiting, d.why
 		switch {
-		case len(d.leave) > 0 && !left:
-			marked, err := store.Revoke(ctx, d.leave, versions.RevokedReason)
-			if res.Revoked, left = append(res.Revoked, marked...), true; err != nil {
+		case len(d.rollBack) > 0 && !rolledBack:
+			marked, err := store.Revoke(ctx, d.rollBack, versions.RevokedReason)
+			if res.Revoked, rolledBack = append(res.Revoked, marked...), true; err != nil {
 				return err
 			}
 		case d.take == nil && d.waiting == "" && exists(downloads):

@@ -15,11 +15,11 @@ type standing struct {
 	selected  string
 	pinned    string
 	failed    []string
-	// taken are the versions that the feed delivered before, which may be long retired.
+	// taken are the versions that the feed delivered before. They may have been deleted since.
 	taken []string
 
 	paused, held, onTrial, outsideWindow bool
-	// asked is a person's "now", which sets aside the window and a trial.
+	// asked is set for a person's command, which waits for neither the window nor a trial.
 	asked bool
 }
 
@@ -30,9 +30,10 @@ type installed struct {
 
 // decision is what a host should do about an index.
 type decision struct {
-	leave []string
-	take  *Release
-	// waiting is a version that is to be taken, or left, once why no longer holds.
+	// rollBack are the versions on disk that carry a revoked release.
+	rollBack []string
+	take     *Release
+	// waiting is a version that the host will take or roll back from, once why no longer holds.
 	waiting string
 	why     Delay
 }
@@ -48,8 +49,8 @@ const (
 	OutsideWindow Delay = "window"
 )
 
-// Place returns where a host stands in a version's rollout, from 0 to 99. It is
-// included by any greater percentage. Each version has other hosts go first.
+// Place returns where a host stands in a version's rollout, from 0 to 99. A rollout
+// includes the host if its percentage is greater. For each version, other hosts go first.
 func Place(machineID, version string) int {
 	sum := sha256.Sum256([]byte(machineID + "\n" + version))
 	return int(binary.BigEndian.Uint64(sum[:]) % 100)
@@ -63,16 +64,16 @@ func decide(x Index, h standing) decision {
 		if !x.revokes(v.name, v.tag) {
 			sound = sound || v.hasRelease && !failed
 		} else if revoked = true; !failed || v.name == h.pinned {
-			d.leave = append(d.leave, v.name)
+			d.rollBack = append(d.rollBack, v.name)
 		}
 	}
-	// With nothing on disk to go back to, leaving a revoked release means fetching another.
+	// With nothing on disk to go back to, the host must fetch another release to get off a revoked one.
 	stranded := revoked && !sound
 	offered := h.offered(x, stranded)
 	if len(offered) > 0 {
 		d.waiting = offered[0].Version
-	} else if len(d.leave) > 0 {
-		d.waiting = d.leave[0]
+	} else if len(d.rollBack) > 0 {
+		d.waiting = d.rollBack[0]
 	} else {
 		return d
 	}
@@ -82,16 +83,16 @@ func decide(x Index, h standing) decision {
 	case h.held:
 		return decision{waiting: d.waiting, why: Held}
 	case len(offered) == 0:
-		return decision{leave: d.leave}
+		return decision{rollBack: d.rollBack}
 	case h.asked || stranded || !h.onTrial && !h.outsideWindow:
-		return decision{leave: d.leave, take: &offered[0]}
+		return decision{rollBack: d.rollBack, take: &offered[0]}
 	case h.onTrial:
 		d.why = OnTrial
 		return d
 	}
 	// An urgent release does not wait because an ordinary one came after it.
 	if i := slices.IndexFunc(offered, func(r Release) bool { return r.Urgent }); i >= 0 {
-		return decision{leave: d.leave, take: &offered[i]}
+		return decision{rollBack: d.rollBack, take: &offered[i]}
 	}
 	d.why = OutsideWindow
 	return d
@@ -119,7 +120,7 @@ func (h standing) offered(x Index, stranded bool) (offered []Release) {
 }
 
 // gotElsewhere lists the feed's releases that the host has, and did not take from
-// it. Once retired, they would otherwise look like news.
+// it. They are remembered, or they would look new once they are deleted.
 func (h standing) gotElsewhere(x Index) (names []string) {
 	for _, r := range x.Releases {
 		if h.has(x, r.Version) && !slices.Contains(h.taken, r.Version) && !slices.Contains(names, r.Version) {
@@ -129,7 +130,8 @@ func (h standing) gotElsewhere(x Index) (names []string) {
 	return names
 }
 
-// has counts a release that was carried into another version, as by a package upgrade.
+// has reports whether the host has a usable copy of a release. A package upgrade
+// carries the release into a version of another name, and that counts too.
 func (h standing) has(x Index, version string) bool {
 	return slices.ContainsFunc(h.installed, func(v installed) bool {
 		usable := !x.revokes(v.name, v.tag) && (v.name == h.selected || !slices.Contains(h.failed, v.name))

@@ -91,8 +91,8 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 	} {
 		d := decide(indexOf(c.index), c.host.with(onDisk(c.disk)))
 		var got []string
-		if d.leave != nil {
-			got = append(got, fmt.Sprint("leave ", d.leave))
+		if d.rollBack != nil {
+			got = append(got, fmt.Sprint("leave ", d.rollBack))
 		}
 		if d.take != nil {
 			got = append(got, "take "+d.take.Version)

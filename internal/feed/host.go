@@ -28,7 +28,7 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 	}
 	st := versions.On(c.Host).Read()
 	selected, _ := st.Select()
-	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // like a marker, unreadable is absent
+	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // a file that cannot be read counts as empty
 	h := standing{
 		machineID: machineID(c.Host), selected: selected.Name, pinned: st.Pin,
 		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
@@ -41,7 +41,7 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 	return h, nil
 }
 
-// machineID falls back on what a host without systemd has.
+// machineID returns systemd's id for the host, else that of D-Bus, else the host name.
 func machineID(host layout.Layout) string {
 	for _, path := range []string{"/etc/machine-id", "/var/lib/dbus/machine-id"} {
 		data, _ := durable.ReadFile(host.Path(path), machineIDLimit)
