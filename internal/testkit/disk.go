@@ -42,12 +42,16 @@ func Shell(t testing.TB, text string, args ...string) {
 // Ext4 mounts a fresh loop device, inside InOwnMounts, and returns a function that
 // cuts its power and boots it again. A late cut comes just after a journal
 // commit, when names have reached the disk and unsynced bytes have not.
-func Ext4(t testing.TB) (mount string, cut func(late bool)) {
+func Ext4(t testing.TB) (mount string, cut func(late bool)) { return Disk(t, "ext4", "32M") }
+
+// Disk is Ext4 for a filesystem, "ext4" or "xfs", and a size such as "300M", which is the least for XFS.
+func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bool)) {
+	Need(t, "mkfs."+filesystem, "xfs_io")
 	dir := t.TempDir()
 	image, mount := filepath.Join(dir, "image"), filepath.Join(dir, "mount")
 	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
-	const boot = `mount -o loop,noauto_da_alloc "$1" "$2"`
-	Shell(t, `truncate -s 32M "$1"; mkfs.ext4 -q "$1"; mkdir "$2"; `+boot, image, mount)
+	boot := `mount -o ` + map[string]string{"ext4": "loop,noauto_da_alloc", "xfs": "loop"}[filesystem] + ` "$1" "$2"`
+	Shell(t, `truncate -s "$4" "$1"; "mkfs.$3" -q "$1"; mkdir "$2"; `+boot, image, mount, filesystem, size)
 	t.Cleanup(func() { Shell(t, `umount "$1"`, mount) })
 	return mount, func(late bool) {
 		command := "shutdown"
