@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/layout"
 	"holdfast/internal/lint"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
-	"holdfast/internal/versions"
 )
 
 type buildResult struct {
@@ -38,7 +38,7 @@ and write a bundle with its signature beside it. One source gives the same bytes
   holdfast release build ./site --version 1.4 --key release.key --program bin/holdfast -o 1.4-amd64.tar.gz`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := versions.CheckName(version); err != nil {
+			if err := layout.CheckName(version); err != nil {
 				return usagef("%s", report.Explain(err))
 			}
 			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, cmp.Or(out, version+".tar.gz"))

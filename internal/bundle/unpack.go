@@ -15,9 +15,9 @@ import (
 	"strings"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
-	"holdfast/internal/versions"
 )
 
 const (
@@ -110,7 +110,7 @@ func (b *Bundle) scan(ctx context.Context) error {
 	})
 	switch {
 	case err != nil:
-	case !versions.ValidName(b.Version):
+	case !layout.ValidName(b.Version):
 		err = fmt.Errorf("not a bundle: its %s file is missing or holds no version name", versionName)
 	case !b.HasProgram && !b.HasRelease:
 		err = errors.New("the bundle holds neither a program nor a release")

@@ -111,7 +111,7 @@ func shrink(f *os.File, size int64) error {
 		err = f.Truncate(size)
 	}
 	if err == nil && was > size {
-		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, was)
+		holdBlocks(f, was)
 	}
 	return err
 }

@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
-	"holdfast/internal/layout"
 )
 
 // Rename moves a file or directory, replacing any file at to.
@@ -83,25 +81,4 @@ func inDir(dir, op, path string, do func(dir int) error) error {
 		return &fs.PathError{Op: op, Path: path, Err: err}
 	}
 	return nil
-}
-
-// openDir follows only the links that layout trusts, and lets the kernel refuse
-// one that is swapped in between that check and the open.
-func openDir(dir string) (int, error) {
-	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
-	how := &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, dir, how)
-	if !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.ENOSYS) {
-		return fd, err
-	}
-	if dir, err = filepath.Abs(dir); err != nil {
-		return -1, err
-	}
-	if dir, err = (layout.Layout{}).Resolve(dir); err != nil {
-		return -1, err
-	}
-	if fd, err = unix.Openat2(unix.AT_FDCWD, dir, how); errors.Is(err, unix.ENOSYS) {
-		return unix.Open(dir, flags, 0) // before Linux 5.6
-	}
-	return fd, err
 }

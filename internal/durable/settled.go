@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"holdfast/internal/report"
 )
 
@@ -51,22 +49,6 @@ func ReadOpened(ctx context.Context, f *os.File, limit int64) ([]byte, error) {
 		}
 	}
 	// A child between fork and exec shares the descriptor, so closing would not end the lease.
-	defer func() { _, _ = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_UNLCK) }()
+	defer endLease(fd)
 	return io.ReadAll(Limit(f, f.Name(), limit))
-}
-
-// beingWritten asks for a read lease. The kernel refuses one while any process
-// has the file open for writing, and holds back new writers while it lasts.
-// Where there are no leases, nothing can be known, and the answer is false.
-func beingWritten(fd uintptr) bool {
-	if _, err := unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_RDLCK); err != unix.EAGAIN { //nolint:errorlint // a bare errno
-		return false
-	}
-	var st unix.Statfs_t
-	if unix.Fstatfs(int(fd), &st) != nil {
-		return false
-	}
-	// These give the same refusal whenever their server has not delegated the file.
-	kind := uint32(st.Type)
-	return kind != unix.NFS_SUPER_MAGIC && kind != unix.CIFS_SUPER_MAGIC && kind != unix.SMB2_SUPER_MAGIC
 }

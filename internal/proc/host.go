@@ -55,7 +55,7 @@ func withHostFault(cmd *exec.Cmd, err error) error {
 	}
 	for _, dir := range workingDirs {
 		var st unix.Statfs_t
-		switch readOnly := unix.Statfs(host.Path(dir), &st) == nil && st.Flags&unix.ST_RDONLY != 0; {
+		switch readOnly := unix.Statfs(host.Path(dir), &st) == nil && st.Flags&readOnlyFlag != 0; {
 		case readOnly && dir == layout.StateDir:
 			return fmt.Errorf("%w, and %w", err, diskError{dir, syscall.EROFS})
 		case readOnly: // many appliances have a read-only root on purpose

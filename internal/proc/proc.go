@@ -82,8 +82,7 @@ func (c Command) Run(ctx context.Context) error {
 		cmd.Stdout = &printed
 	}
 	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), supervisorOnly), c.Env...)
-	// A command that outlived a killed holdfast would race with the recovery.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = childAttributes()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	// A command may leave a daemon behind that holds its output open.
 	cmd.WaitDelay = 250 * time.Millisecond

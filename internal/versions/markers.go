@@ -11,7 +11,6 @@ package versions
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"math"
 	"os"
@@ -42,31 +41,16 @@ const (
 	// StartLimit is how many starts a version gets.
 	StartLimit = 3
 
-	nameLimit   = 128
 	markerLimit = 4 << 10
 	reasonLimit = 2 << 10
 	lockWait    = 30 * time.Second
 )
 
-// ValidName reports whether name matches [A-Za-z0-9][A-Za-z0-9._+~-]{0,127}.
-func ValidName(name string) bool {
-	for i, c := range []byte(name) {
-		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-		if !plain && (i == 0 || strings.IndexByte("._+~-", c) < 0) {
-			return false
-		}
-	}
-	return name != "" && len(name) <= nameLimit
-}
+// ValidName reports whether name can be a version's.
+func ValidName(name string) bool { return layout.ValidName(name) }
 
 // CheckName is ValidName as an error that gives the rule.
-func CheckName(name string) error {
-	if ValidName(name) {
-		return nil
-	}
-	return report.Hint(fmt.Errorf("%q is not a version name", name),
-		"use up to %d letters, digits and . _ + ~ -, starting with a letter or digit", nameLimit)
-}
+func CheckName(name string) error { return layout.CheckName(name) }
 
 // Store is one host's versions and markers.
 type Store struct{ host layout.Layout }

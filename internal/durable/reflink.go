@@ -1,0 +1,24 @@
+package durable
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reflink makes and syncs a new file at path that shares the blocks of from. If
+// the filesystem cannot do that, it returns false and leaves nothing at path.
+func Reflink(path string, from *os.File, a Attrs) (made bool, err error) {
+	err = at("reflink", path, func(dir int, name string) error {
+		fd, err := unix.Openat(dir, name, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return err
+		}
+		if made = shareBlocks(fd, int(from.Fd())) == nil; !made {
+			return errors.Join(unix.Close(fd), unix.Unlinkat(dir, name, 0))
+		}
+		return errors.Join(a.apply(fd), unix.Fsync(fd), unix.Close(fd))
+	})
+	return made, err
+}
