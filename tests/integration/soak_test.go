@@ -102,6 +102,8 @@ func TestSoak(t *testing.T) {
 func (s nginxSite) soakOneProcess(repairs int) {
 	s.t.Helper()
 	const batch = 40
+	// Repairs that only the watcher asks for slow down, as they must in a fight with another program.
+	s.Must(`echo "interval: 20ms" >>/etc/holdfast/config.yaml`)
 	repair := func() {
 		s.Must(`for i in $(seq "$1"); do
 			file=/var/www/site/index.html

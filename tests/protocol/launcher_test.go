@@ -247,5 +247,8 @@ func BenchmarkLauncher(b *testing.B) {
 		must(b, os.Remove(h.State("last-started")))
 		launched, direct = append(launched, timed(launcher)), append(direct, timed(h.Versions("A", versions.ProgramName)))
 	}
-	b.ReportMetric(median(launched)-median(direct), "own-ms")
+	own := median(launched) - median(direct)
+	if b.ReportMetric(own, "own-ms"); own > 10 {
+		b.Errorf("the launcher takes %.1f ms, and its target is 10", own)
+	}
 }
