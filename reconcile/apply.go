@@ -193,7 +193,7 @@ func (p *plan) stage(ctx context.Context, tx *txn.Txn) error {
 			return p.failed(s, p.blameRefusal(ctx, st, fmt.Errorf("validate refused the new %s: %w", st.Target, err)))
 		}
 	}
-	return ctx.Err()
+	return p.sys.PullImages(ctx, p.actions, tx.Units, p.stagedFiles())
 }
 
 // validate has a surface's validator judge the file at path, which is meant for target.
@@ -245,17 +245,6 @@ func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
 }
 
 func (p *plan) awaitHealth(ctx context.Context, before survey) error {
-	checks := append(excusing(p.next.Checks, before.failing), system.Alive(p.touched(before))...)
+	checks := excusing(slices.Concat(p.next.Checks, p.sys.Watching(before.watch, nil)), before.failing)
 	return p.sys.AwaitHealth(ctx, checks, p.manifest.Health.Timeout, slices.ContainsFunc(p.actions, p.sys.Runs))
-}
-
-// touched returns the units that the release's own actions find running, or start.
-func (p *plan) touched(before survey) (units []string) {
-	for _, a := range p.actions {
-		if was, ok := before.units[a.Unit()]; ok && (was.Running || a.Op == system.OpEnable && !was.Failed) && a.Dir == "" && a.Op != system.OpDisable {
-			units = append(units, a.Name)
-		}
-	}
-	slices.Sort(units)
-	return slices.Compact(units)
 }

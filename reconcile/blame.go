@@ -18,6 +18,7 @@ type survey struct {
 	// failing lists the installed release's checks that fail.
 	failing   []string
 	units     map[string]system.UnitState
+	watch     *system.Watch
 	reachable bool
 }
 
@@ -48,6 +49,7 @@ func (p *plan) survey(ctx context.Context) (s survey, err error) {
 			}
 		}
 	}
+	p.surveyServices(ctx, &s)
 	return s, ctx.Err()
 }
 

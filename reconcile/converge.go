@@ -98,6 +98,9 @@ func (c *converge) result(p *plan) Result {
 	if p != nil && p.values != nil {
 		findings = slices.Concat(findings, p.values.Findings, p.findings)
 		r.Changes, r.Fingerprint, r.Paths = append(r.Changes, p.shown...), p.fingerprint, p.paths
+		for _, s := range p.unprepared {
+			r.Actions = append(r.Actions, report.OneLine("prepare "+s.ID+": "+s.Prepare))
+		}
 		for _, a := range p.actions {
 			if c.sys.Runs(a) {
 				r.Actions = append(r.Actions, a.String())

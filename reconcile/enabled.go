@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"context"
 	"maps"
 	"path/filepath"
 	"slices"
 
+	"holdfast/internal/manifest"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -43,6 +45,7 @@ func (p *plan) planEnables(handedOver []entry) {
 		return
 	}
 	owed.addEnabledBy(p.actions)
+	p.sys.Enabling = needed
 	owe := func(a system.Action, surfaceID string) {
 		if !owed[a.Name] {
 			owed[a.Name], p.actions = true, append(p.actions, a)
@@ -62,6 +65,16 @@ func (p *plan) planEnables(handedOver []entry) {
 			keep := slices.Contains(p.installed.FoundRunning, unit) && !p.removesUnitFile(unit)
 			owe(system.Action{Op: system.OpDisable, Name: unit, KeepRunning: keep}, "")
 			delete(p.next.Enabled, unit)
+		}
+	}
+	// A unit's links follow its [Install] section, whichever surface changes that.
+	changed := unitSet{}
+	for path := range p.stagedFiles() {
+		changed[system.UnitOfFile(path)] = true
+	}
+	for _, unit := range slices.Sorted(maps.Keys(p.installed.Enabled)) {
+		if !owed[unit] && !theirs[unit] && (changed[unit] || changed[system.TemplateOf(unit)]) {
+			p.actions = append(p.actions, system.Action{Op: system.OpRelink, Name: unit})
 		}
 	}
 }
@@ -88,4 +101,42 @@ func (p *plan) recordEnables(before survey) {
 			next.FoundRunning = append(next.FoundRunning, a.Name)
 		}
 	}
+}
+
+// stagedFiles maps each file that the plan changes to where its new bytes are staged.
+func (p *plan) stagedFiles() map[string]string {
+	staged := map[string]string{}
+	for _, st := range p.steps {
+		if st.Driver == txn.File || st.Driver == txn.InPlace {
+			staged[st.Target] = txn.Candidate(p.host, &st.Change)
+		}
+	}
+	return staged
+}
+
+// declaredActions returns every action of the release in the order that they run
+// in: those under actions, and then those written on surfaces.
+func (p *plan) declaredActions() []system.Action {
+	if len(p.actions)+len(p.steps) == 0 && p.installed.Release == p.sys.Dir {
+		return nil
+	}
+	declared := surface.Actions(p.manifest, &manifest.Surface{Notify: p.manifest.ActionOrder})
+	named := map[string]bool{}
+	for _, a := range declared {
+		named[a.String()] = true
+	}
+	for _, s := range p.manifest.Surfaces {
+		own := surface.Actions(p.manifest, &manifest.Surface{Forms: s.Forms})
+		declared = append(declared, slices.DeleteFunc(own, func(a system.Action) bool { return named[a.String()] })...)
+	}
+	return declared
+}
+
+// surveyServices decides which services will judge the change, and excuses those that fail already.
+func (p *plan) surveyServices(ctx context.Context, s *survey) {
+	watch, failing := p.sys.NewWatch(ctx, system.Arrival{
+		Owed: p.actions, Declared: p.declaredActions(), Checks: p.next.Checks, ComposeFile: p.manifest.ComposeFile,
+		Changed: slices.Collect(maps.Keys(p.stagedFiles())), Before: s.units, Previous: p.installed.Baseline.Watch,
+	})
+	s.watch, s.failing = watch, append(s.failing, failing...)
 }

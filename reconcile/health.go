@@ -19,6 +19,8 @@ type Checkup struct {
 	// Restarted holds the services that systemd or Docker has had to restart since
 	// the release arrived. It stays set, and its text changes with each further restart.
 	Restarted error
+	// Starting is set while Docker has yet to say whether a watched container is healthy.
+	Starting bool
 	// Unsettled is set if the failures say nothing about the release, because a
 	// converge is under way or the host is shutting down.
 	Unsettled bool
@@ -43,13 +45,15 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 		}
 	}
 	baseline := c.installed.Baseline
-	judging := append(excusing(c.installed.Checks, baseline.Failing), system.Alive(baseline.Touched)...)
-	excused := slices.DeleteFunc(slices.Clone(c.installed.Checks), func(c system.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
+	all := slices.Concat(c.installed.Checks, c.sys.Watching(baseline.Watch, baseline.Touched))
+	judging := excusing(all, baseline.Failing)
+	excused := slices.DeleteFunc(all, func(c system.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
 	if awaitBoot {
 		c.sys.AwaitBoot(ctx, judging, c.sys.Dir)
 	}
 	found.Failing = c.blameShutdown(ctx, c.sys.Healthy(ctx, judging))
-	found.Excused = c.sys.Healthy(ctx, excused)
+	found.Excused = errors.Join(c.sys.Healthy(ctx, excused), c.sys.Restarted(excused, system.Recently))
+	found.Restarted, found.Starting = c.sys.Restarted(judging, 0), c.sys.Starting
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}

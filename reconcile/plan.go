@@ -275,7 +275,7 @@ func (p *plan) planActions() {
 			break
 		}
 	}
-	p.actions = system.Order(p.actions)
+	p.actions = system.Order(p.actions, p.declaredActions())
 	for _, a := range p.actions {
 		if !p.sys.Runs(a) {
 			p.sys.Skip(a.String())
@@ -283,11 +283,7 @@ func (p *plan) planActions() {
 	}
 }
 
-func isUnitFile(path string) bool {
-	return slices.ContainsFunc([]string{"/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib"}, func(prefix string) bool {
-		return strings.HasPrefix(path, prefix+"/systemd/system/")
-	})
-}
+func isUnitFile(path string) bool { return system.UnitOfFile(path) != "" }
 
 // faults gathers what is wrong with a plan, and names each missing key once.
 type faults struct {

@@ -54,6 +54,8 @@ type baseline struct {
 	Running []string `json:"running,omitempty"`
 	// Touched lists the units that the release's arrival acted on, and that its trial watches.
 	Touched []string `json:"touched,omitempty"`
+	// Watch takes the place of Touched, which is kept for older programs.
+	Watch *system.Watch `json:"watch,omitempty"`
 }
 
 // entry is one managed target.

@@ -47,7 +47,7 @@ func (p *plan) planRecord(ctx context.Context, before survey) error {
 	next := &p.next
 	next.Env, next.Manifest = p.values.Public(), p.manifestSum
 	if next.Release != p.installed.Release {
-		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing, Touched: p.touched(before)}
+		next.Baseline = baseline{From: p.installed.Release, Failing: before.failing, Touched: system.Touched(p.actions, before.units), Watch: before.watch}
 		for _, unit := range slices.Sorted(maps.Keys(before.units)) {
 			if before.units[unit].Running {
 				next.Baseline.Running = append(next.Baseline.Running, unit)

@@ -5,7 +5,7 @@ services:
     command: [httpd, -f, -p, "8080", -h, /etc]
     ports: ["127.0.0.1:{{WEB_PORT}}:8080"]
     environment:
-      DB_PASSWORD: {{DB_PASSWORD | json}} # Compose reads $$ as $
+      DB_PASSWORD: {{DB_PASSWORD | compose}}
     restart: unless-stopped
     stop_signal: SIGKILL
 

@@ -20,10 +20,6 @@ surfaces:
     secret_surface: true
     images:
       registry.example/app/web: "{{RELEASE_TAG}}"
-    # Fetching first means that a registry that is down delays the upgrade, and does not fail it.
-    prepare: |
-      image=registry.example/app/web:$RELEASE_TAG
-      docker image inspect "$image" >/dev/null || docker pull "$image"
     restart_unit_compose_service: web
     notify: [start]
 

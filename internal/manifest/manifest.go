@@ -36,6 +36,9 @@ type Manifest struct {
 	Unmanaged   []Unmanaged       `yaml:"unmanaged"`
 	Schema      StateSchema       `yaml:"state_schema"`
 
+	// ActionOrder lists the names in Actions as the file does, which is the order that they run in.
+	ActionOrder []string `yaml:"-"`
+
 	// What Unmanaged lists, as sets.
 	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool
 }

@@ -58,9 +58,9 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 		case !isKey:
 			faults = append(faults, report.Hint(errorAt(name, line.at(t.start), "the key %s is written in the wrong case", bytes.ToUpper(t.name)),
 				"write it in capitals or, if the braces are meant for another program, put ! after {{"))
-		case t.piped && string(t.filter) != "json" && string(t.filter) != "shell":
+		case t.piped && !slices.Contains([]string{"json", "shell", "compose"}, string(t.filter)):
 			faults = append(faults, report.Hint(errorAt(name, line.at(t.start), "unknown filter on %s", t.name),
-				"the filters are json and shell; if the braces are meant for another program, put ! after {{"))
+				"the filters are json, shell and compose; if the braces are meant for another program, put ! after {{"))
 		default:
 			key := t.key()
 			value, found := o.Lookup(key)
@@ -90,7 +90,7 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 // Spellings returns each way in which a template can write value.
 func Spellings(value string) []string {
 	quoted := appendValue(nil, value, []byte("shell"), false)
-	return slices.Compact([]string{string(appendEscaped(nil, value)), value, string(quoted[1 : len(quoted)-1])})
+	return slices.Compact([]string{string(appendEscaped(nil, value)), value, string(quoted[1 : len(quoted)-1]), string(appendEscaped(nil, strings.ReplaceAll(value, "$", "$$")))})
 }
 
 func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []byte {
@@ -98,6 +98,9 @@ func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []b
 	case "shell":
 		// Not '\'', which sh reads alike, but systemd's EnvironmentFile does not.
 		value = "'" + strings.ReplaceAll(value, "'", `'"'"'`) + "'"
+	case "compose":
+		value = strings.ReplaceAll(value, "$", "$$")
+		fallthrough
 	case "json":
 		if !inJSONString {
 			return append(appendEscaped(append(dst, '"'), value), '"')

@@ -20,6 +20,7 @@ const (
 	OpApply         = "apply"
 	OpRun           = "run"
 	OpEnable        = "enable_unit"
+	OpRelink        = "relink_unit"
 	OpRestart       = "restart_unit"
 	OpReload        = "reload_unit"
 	OpSignalUnit    = "signal_unit"
@@ -53,22 +54,32 @@ func (a Action) String() string {
 
 // Unit returns the unit that the action is aimed at, if any.
 func (a Action) Unit() string {
-	if slices.Contains([]string{OpDisable, OpEnable, OpRestart, OpReload, OpSignalUnit}, a.Op) {
+	if slices.Contains([]string{OpDisable, OpEnable, OpRelink, OpRestart, OpReload, OpSignalUnit}, a.Op) {
 		return a.Name
 	}
 	return ""
 }
 
 // Order returns each action once, in the order of a converge: units to stop,
-// daemon-reload, every verify, then the rest as they were asked for.
-func Order(owed []Action) []Action {
+// daemon-reload, every verify, holdfast's own actions, the declared ones in their
+// order, and last those that only an earlier release has.
+func Order(owed, declared []Action) []Action {
 	type identity struct{ op, name, signal string }
-	index := map[identity]int{}
-	stopped := map[string]bool{}
+	index, place := map[identity]int{}, map[identity]int{}
+	for i, a := range declared {
+		// Of several places the last counts, so that a restart follows all that comes before any of them.
+		place[identity{a.Op, a.Name, a.Signal}] = i + 1
+	}
+	stopped, timeouts := map[string]bool{}, map[string]time.Duration{}
+	// All that is done to one unit shares its longest timeout.
+	subject := func(a Action) string { return cmp.Or(a.Unit(), a.String()) }
 	var actions []Action
 	for _, a := range owed {
 		if a.Op == OpDisable && !a.KeepRunning {
 			stopped[a.Name] = true
+		}
+		if longest, ok := timeouts[subject(a)]; !ok || cmp.Or(a.Timeout, proc.DefaultTimeout) > cmp.Or(longest, proc.DefaultTimeout) {
+			timeouts[subject(a)] = a.Timeout
 		}
 		if i, ok := index[identity{a.Op, a.Name, a.Signal}]; ok {
 			actions[i].Secret = actions[i].Secret || a.Secret
@@ -77,12 +88,21 @@ func Order(owed []Action) []Action {
 		index[identity{a.Op, a.Name, a.Signal}] = len(actions)
 		actions = append(actions, a)
 	}
+	for i, a := range actions {
+		actions[i].Timeout = timeouts[subject(a)]
+	}
 	actions = slices.DeleteFunc(actions, func(a Action) bool {
 		_, restarted := index[identity{OpRestart, a.Name, ""}]
 		return a.Op == OpReload && restarted || a.Op != OpDisable && stopped[a.Unit()]
 	})
-	rank := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1}
-	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Compare(rank[a.Op], rank[b.Op]) })
+	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1}
+	rank := func(a Action) int {
+		if a.Dir != "" {
+			return len(declared) + 1
+		}
+		return place[identity{a.Op, a.Name, a.Signal}]
+	}
+	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Or(stage[a.Op]-stage[b.Op], rank(a)-rank(b)) })
 	return actions
 }
 
@@ -114,7 +134,7 @@ func (s *System) Act(ctx context.Context, a Action, before map[string]UnitState)
 
 func (s *System) act(ctx context.Context, a Action, before map[string]UnitState) (err error) {
 	switch {
-	case a.Command != "":
+	case a.Op == OpRun || a.Op == OpVerify || a.Op == OpApply:
 		if err = s.command(ctx, a, a.Command); err != nil && a.Fallback != "" {
 			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
 			err = s.command(ctx, a, a.Fallback)
@@ -122,7 +142,7 @@ func (s *System) act(ctx context.Context, a Action, before map[string]UnitState)
 	case a.Op == OpDaemonReload:
 		err = s.units.reload(ctx)
 	case a.Op == OpCompose:
-		err = s.recreate(ctx, a)
+		err = s.recreate(ctx, a, before)
 	case a.Op == OpSignalProcess:
 		err = s.signalProcess(a)
 	case a.Unit() != "":

@@ -19,7 +19,9 @@ const bootLimit = 5 * time.Minute
 func (s *System) AwaitBoot(ctx context.Context, checks []Check, dir string) {
 	checks = slices.Clone(checks)
 	for i := range checks {
-		checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
+		if checks[i].Alive != allContainers {
+			checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
+		}
 	}
 	for len(checks) > 0 && s.Live() && s.units.booting(ctx) && len(s.Failing(ctx, checks, dir)) > 0 {
 		if !pause(ctx, 5*checkInterval) {
@@ -40,6 +42,13 @@ func (u *units) booting(ctx context.Context) bool {
 	var now unix.Timespec
 	began, err := strconv.ParseInt(u.manager(ctx, "UserspaceTimestampMonotonic"), 10, 64)
 	return cmp.Or(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)) == nil && time.Duration(now.Nano())-time.Duration(began)*time.Microsecond < bootLimit
+}
+
+// afterBoot reports whether a moment came after the boot, in which a service may
+// well restart while it waits for another.
+func (u *units) afterBoot(ctx context.Context, at time.Time) bool {
+	finished, _ := strconv.ParseInt(u.manager(ctx, "FinishTimestamp"), 10, 64)
+	return at.UnixMicro() > finished && !u.booting(ctx)
 }
 
 // manager returns a property of systemd itself, or "" if there is none to ask.

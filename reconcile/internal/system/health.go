@@ -32,17 +32,19 @@ type Check struct {
 	Unit    string        `json:"unit,omitempty"`
 	Command string        `json:"command,omitempty"`
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
-	// Alive names a unit that an action touched, and that must not have failed since.
+	// Alive names a watched service, which may be stopped but must not have failed.
 	Alive string `json:"-"`
 }
 
 // Alive returns a check for each unit that it has not failed.
 func Alive(units []string) (checks []Check) {
 	for _, unit := range units {
-		checks = append(checks, Check{ID: "of " + unit, Alive: unit})
+		checks = append(checks, Check{ID: aliveID(unit), Alive: unit})
 	}
 	return checks
 }
+
+func aliveID(unit string) string { return "of " + unit }
 
 // Failing runs each check once, with commands in dir, and returns the failures by id.
 func (s *System) Failing(ctx context.Context, checks []Check, dir string) map[string]error {
@@ -94,11 +96,12 @@ func (s *System) check(ctx context.Context, c Check, dir string) error {
 	switch {
 	case s.NoActions || unit != "" && !s.Live():
 		return nil
+	case c.Unit == "" && unit != "":
+		return s.checkAlive(ctx, unit)
 	case unit != "":
 		now, err := s.units.status(ctx, unit)
-		if err == nil && (now.failed() && !now.resting || c.Unit != "" && now.active != "active" && now.active != "reloading") {
-			err = report.BlameRelease(fmt.Errorf("%s is %s (%s)", unit, now.active, now.sub))
-			err = report.Hint(err, "see why with: journalctl -e -u %s", report.Quote(unit))
+		if err == nil && now.active != "active" && now.active != "reloading" {
+			err = unitFault(unit, "%s is %s (%s)", unit, now.active, now.sub)
 		}
 		return err
 	case c.Command != "":
@@ -128,8 +131,12 @@ func (s *System) check(ctx context.Context, c Check, dir string) error {
 // question is whether this host answers now.
 func get(ctx context.Context, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return WithoutURL(err)
+	if err != nil { // the parser's message would quote a part of the password
+		return errors.New("the URL is not valid; in a user or password, write characters such as / and # as %2F and %23")
+	}
+	if user := request.URL.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
 	}
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {

@@ -26,8 +26,17 @@ type System struct {
 	Env, SecretEnv []string
 	Hider          Hider
 	Findings       []report.Finding
+	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
+	Enabling map[string]bool
+	// Starting is set by a round of checks if Docker has yet to say whether a watched container is healthy.
+	Starting bool
 
 	units units
+	// watch says what the Alive checks look for, and restarts holds what they last found.
+	watch    *Watch
+	restarts map[string][]restart
+	// composers lists the installed versions of Compose, the plugin first.
+	composers [][]string
 	// refused names the verifies of earlier releases that have failed.
 	refused []string
 }

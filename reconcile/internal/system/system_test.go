@@ -10,7 +10,7 @@ func TestOrderRunsEachActionOnceAndVerifiesFirst(t *testing.T) {
 	got := fmt.Sprint(Order([]Action{
 		{Op: OpReload, Name: "web"}, {Op: OpRun, Name: "warm"}, {Op: OpVerify, Name: "web"}, {Op: OpRestart, Name: "web"},
 		{Op: OpRun, Name: "warm"}, {Op: OpRestart, Name: "gone"}, {Op: OpDaemonReload}, {Op: OpDisable, Name: "gone"}, {Op: OpReload, Name: "db"},
-	}))
+	}, nil))
 	if want := "[disable_unit gone daemon-reload verify web run warm restart_unit web reload_unit db]"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}

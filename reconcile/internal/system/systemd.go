@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,9 +15,13 @@ import (
 	godbus "github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
+
+// untimedLimit stands in for a timeout that a unit does not have.
+const untimedLimit = 3 * time.Minute
 
 // units talks to systemd, connecting on first use.
 type units struct {
@@ -24,12 +31,26 @@ type units struct {
 }
 
 type unitStatus struct {
-	active, sub    string
-	found, enabled bool
-	// resting is set on a service that has ended well, and waits for its next start.
-	resting bool
+	// id is the unit's own name, which an alias leads to.
+	id, active, sub string
+	found, loaded   bool
+	// files are its file and its drop-ins. script is the init script that it is generated from, if any.
+	files  []string
+	script string
 	// triggers lists the units that this one starts.
 	triggers []string
+	// patience is how long a restart may take by the unit's own timeouts.
+	patience time.Duration
+
+	// kind is a service's Type=. A daemon is a service that nothing starts on demand, and that is meant to go on running.
+	kind   string
+	daemon bool
+	// resting is set on a recurring job that has ended well, and waits for its next start.
+	resting bool
+	// restarts counts systemd's own restarts since the last start by hand.
+	restarts uint32
+	// When its main process last started and exited, and when the unit last left the active state.
+	started, exited, left time.Time
 }
 
 func (u unitStatus) failed() bool { return u.active == "failed" || u.sub == "auto-restart" }
@@ -60,30 +81,61 @@ func (u *units) call(ctx context.Context, timeout time.Duration, request func(co
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = request(ctx)
-	if refusal, ok := errors.AsType[godbus.Error](err); ok {
-		switch refusal.Name {
-		case "org.freedesktop.systemd1.NoSuchUnit", "org.freedesktop.systemd1.BadUnitSetting", "org.freedesktop.systemd1.LoadFailed",
-			"org.freedesktop.systemd1.JobTypeNotApplicable", "org.freedesktop.DBus.Error.FileNotFound", "org.freedesktop.DBus.Error.InvalidArgs":
-			return report.BlameRelease(err)
-		}
+	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusesTheUnit(refusal) {
+		return report.BlameRelease(err)
 	}
 	return err
 }
 
+// refusesTheUnit tells systemd's objections to a unit from those that come of the host's state.
+func refusesTheUnit(refusal godbus.Error) bool {
+	switch name, fromSystemd := strings.CutPrefix(refusal.Name, "org.freedesktop.systemd1."); name {
+	case "ShuttingDown", "TransactionIsDestructive", "DiskFull":
+		return false
+	case "UnitMasked": // by `systemctl mask`, or by an empty file, which a release can ship
+		return !slices.ContainsFunc(strings.Fields(refusal.Error()), func(word string) bool {
+			return durable.SameFile(filepath.Join(linkDir, filepath.Base(word)), os.DevNull) || durable.SameFile("/run/systemd/system/"+filepath.Base(word), os.DevNull)
+		})
+	default:
+		return fromSystemd || slices.Contains([]string{"FileNotFound", "InvalidArgs", "InconsistentMessage", "ELOOP", "EUCLEAN", "ENOEXEC", "EXDEV", "ENOBUFS"}, name[strings.LastIndex(name, ".")+1:])
+	}
+}
+
 func (u *units) status(ctx context.Context, unit string) (status unitStatus, err error) {
 	err = u.call(ctx, 0, func(ctx context.Context) error {
-		p, err := u.conn.GetUnitPropertiesContext(ctx, unit)
-		status.active, _ = p["ActiveState"].(string)
-		status.sub, _ = p["SubState"].(string)
-		status.found, status.enabled = p["LoadState"] != "not-found", p["UnitFileState"] == "enabled"
-		status.triggers, _ = p["Triggers"].([]string)
-		if status.sub == "auto-restart" {
-			p, err = u.conn.GetUnitTypePropertiesContext(ctx, unit, "Service")
-			status.resting = p["Result"] == "success"
-		}
+		p, err := u.conn.GetAllPropertiesContext(ctx, unit)
+		status = readStatus(unit, p)
 		return err
 	})
 	return status, err
+}
+
+func readStatus(unit string, p map[string]any) unitStatus {
+	text := func(name string) string { s, _ := p[name].(string); return s }
+	list := func(name string) []string { l, _ := p[name].([]string); return l }
+	micro := func(name string) int64 { n, _ := p[name].(uint64); return int64(min(n, 1<<52)) }
+	limit := func(name string) time.Duration {
+		// Targets have no timeouts of their own, and a oneshot's is infinite.
+		if d := time.Duration(cmp.Or(micro(name), micro("TimeoutUSec"))) * time.Microsecond; d > 0 && d < 24*time.Hour {
+			return d
+		}
+		return untimedLimit
+	}
+	status := unitStatus{
+		id: cmp.Or(text("Id"), unit), active: text("ActiveState"), sub: text("SubState"), kind: text("Type"),
+		found: text("LoadState") != "not-found", loaded: text("LoadState") == "loaded",
+		files: append([]string{text("FragmentPath")}, list("DropInPaths")...), triggers: list("Triggers"),
+		// A timeout applies anew to each command and each signal, and systemd enforces it. So this only has to be generous.
+		patience: proc.DefaultTimeout + 3*(limit("TimeoutStartUSec")+limit("TimeoutStopUSec")),
+		started:  time.UnixMicro(micro("ExecMainStartTimestamp")), exited: time.UnixMicro(micro("ExecMainExitTimestamp")), left: time.UnixMicro(micro("ActiveExitTimestamp")),
+	}
+	if filepath.Dir(text("SourcePath")) == initDir {
+		status.script = text("SourcePath")
+	}
+	status.restarts, _ = p["NRestarts"].(uint32)
+	status.resting = micro("RestartUSec") >= periodic.Microseconds() && status.sub == "auto-restart" && text("Result") == "success"
+	status.daemon = status.loaded && strings.HasSuffix(unit, ".service") && status.kind != "oneshot" && status.kind != "dbus" && len(list("TriggeredBy")) == 0
+	return status
 }
 
 func (u *units) reload(ctx context.Context) error {
@@ -93,31 +145,6 @@ func (u *units) reload(ctx context.Context) error {
 func (u *units) signal(ctx context.Context, unit, signal string) error {
 	return u.call(ctx, 0, func(ctx context.Context) error {
 		return u.conn.KillUnitWithTarget(ctx, unit, dbus.Main, int32(unix.SignalNum(signal)))
-	})
-}
-
-func (u *units) enable(ctx context.Context, unit string) error {
-	return u.call(ctx, 0, func(ctx context.Context) error {
-		_, links, err := u.conn.EnableUnitFilesContext(ctx, []string{unit}, false, false)
-		if err != nil || len(links) == 0 {
-			return err
-		}
-		return u.conn.ReloadContext(ctx)
-	})
-}
-
-// retire stops a unit, disables it, or both.
-func (u *units) retire(ctx context.Context, unit string, stop, disable bool, timeout time.Duration) error {
-	now, err := u.status(ctx, unit)
-	if err == nil && stop && now.active != "inactive" {
-		err = u.job(ctx, OpDisable, unit, timeout)
-	}
-	if err != nil || !disable || !now.enabled {
-		return err
-	}
-	return u.call(ctx, 0, func(ctx context.Context) error {
-		_, err := u.conn.DisableUnitFilesContext(ctx, []string{unit}, false)
-		return cmp.Or(err, u.conn.ReloadContext(ctx))
 	})
 }
 
@@ -166,8 +193,13 @@ func (u *units) serviceOf(ctx context.Context, unit string) (string, error) {
 
 // job restarts, reloads or stops a unit, and waits for the result.
 func (u *units) job(ctx context.Context, op, unit string, timeout time.Duration) error {
-	result := "no result in " + cmp.Or(timeout, proc.DefaultTimeout).String()
-	err := u.call(ctx, timeout, func(ctx context.Context) error {
+	was, err := u.status(ctx, unit)
+	if err != nil {
+		return err
+	}
+	timeout = cmp.Or(timeout, was.patience)
+	result := "no result in " + timeout.String()
+	err = u.call(ctx, timeout, func(ctx context.Context) error {
 		// This forgets recent starts too, so that the start limit cannot refuse ours.
 		// It fails only for a unit that systemd has no memory of.
 		_ = u.conn.ResetFailedUnitContext(ctx, unit)
@@ -196,8 +228,7 @@ func (u *units) job(ctx context.Context, op, unit string, timeout time.Duration)
 		return fmt.Errorf("systemd cancelled the job for %s", unit)
 	}
 	if result != "done" || op != OpDisable && now.failed() {
-		err := fmt.Errorf("systemd's job: %s; the unit is %s (%s)", result, now.active, now.sub)
-		return report.BlameRelease(report.Hint(err, "see why with: journalctl -e -u %s", report.Quote(unit)))
+		return unitFault(unit, "systemd's job: %s; the unit is %s (%s)", result, now.active, now.sub)
 	}
 	if op == OpRestart {
 		if u.started == nil {

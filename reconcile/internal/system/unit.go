@@ -1,11 +1,13 @@
 package system
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"holdfast/internal/report"
 )
@@ -17,34 +19,75 @@ type UnitState struct {
 	// how a fix lands on a sick host.
 	Failed  bool `json:"failed"`
 	Enabled bool `json:"enabled"`
+	// Links lists those of the unit's own links that existed.
+	Links []string `json:"links,omitempty"`
+
+	// Only the state of wholeHost has these: every link that enables anything, and
+	// what each compose action is to recreate.
+	AllLinks map[string]string    `json:"all_links,omitempty"`
+	Services map[string][]service `json:"services,omitempty"`
 }
 
-// UnitStates returns the state of each unit that the actions are aimed at.
+// wholeHost is the key for what belongs to no one unit. It is the name of
+// systemd's root slice, so an older program that reads it finds nothing to do.
+const wholeHost = "-.slice"
+
+// UnitStates returns the state of each unit and compose service that the actions are aimed at.
 func (s *System) UnitStates(ctx context.Context, actions []Action) (map[string]UnitState, error) {
-	states := map[string]UnitState{}
+	states, host := map[string]UnitState{}, UnitState{Services: map[string][]service{}}
+	containers := sync.OnceValues(func() ([]*container, error) { return s.containers(ctx) })
 	for _, a := range actions {
-		if _, seen := states[a.Unit()]; seen || a.Unit() == "" || !s.Live() {
+		if !s.Live() {
+			break
+		}
+		if a.Op == OpCompose {
+			// An earlier action may be what starts Docker. If not, this one fails in its turn.
+			if all, err := containers(); err == nil {
+				host.Services[a.Name] = s.servicesOf(ctx, a, all)
+			}
+			states[wholeHost] = host
+		} else if changesLinks(a) && host.AllLinks == nil {
+			host.AllLinks = bootLinks()
+			states[wholeHost] = host
+		}
+		if _, seen := states[a.Unit()]; seen || a.Unit() == "" {
 			continue
 		}
-		status, err := s.units.status(ctx, a.Name)
+		now, err := s.units.status(ctx, a.Name)
 		if err != nil {
 			return nil, err
 		}
-		states[a.Name] = UnitState{Running: status.running(), Failed: status.failed(), Enabled: status.enabled}
+		links := s.presentLinks(ctx, now, s.Enabling)
+		states[a.Name] = UnitState{Running: now.running(), Failed: now.failed(), Enabled: enabled(now, links), Links: links}
 	}
 	return states, nil
 }
 
+func changesLinks(a Action) bool { return a.Op == OpEnable || a.Op == OpRelink || a.Op == OpDisable }
+
 func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) error {
 	now, err := s.units.status(ctx, a.Name)
+	if err == nil && !now.found && a.Op == OpEnable { // an init script has no unit until systemd reloads
+		if err = s.units.reload(ctx); err == nil {
+			now, err = s.units.status(ctx, a.Name)
+		}
+	}
 	if err != nil {
 		return err
 	}
 	switch {
 	case a.Op == OpDisable:
-		return s.units.retire(ctx, a.Name, !a.KeepRunning, true, a.Timeout)
+		if !a.KeepRunning && now.active != "inactive" {
+			err = s.units.job(ctx, OpDisable, a.Name, a.Timeout)
+		}
+		return cmp.Or(err, s.disable(ctx, now))
+	case a.Op == OpRelink && (s.Undoing || !before.Enabled):
+	case a.Op == OpRelink && !now.found:
+		err = removeLinks(before.Links)
+	case a.Op == OpRelink:
+		err = s.enable(ctx, now, before.Links)
 	case a.Op == OpEnable:
-		if err = s.units.enable(ctx, a.Name); err == nil && !now.running() {
+		if err = s.enable(ctx, now, before.Links); err == nil && !now.running() {
 			// An earlier action may have passed it over.
 			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
 			err = s.units.restart(ctx, a.Name, a.Timeout)
@@ -73,14 +116,25 @@ func staysStopped(unit string) report.Finding {
 	return report.Infof("unit-stopped", "%s is stopped, and stays so", unit)
 }
 
-// UndoEnables stops and disables what the actions started and enabled. It
-// comes before the old files go back, while the units' own files are there.
+// UndoEnables stops what the actions started, and puts the links back. It comes
+// before the old files go back, while the units' new files say what was linked.
 func (s *System) UndoEnables(ctx context.Context, actions []Action, before map[string]UnitState) error {
 	var errs []error
 	for _, a := range actions {
-		if was := before[a.Name]; a.Op == OpEnable && s.Live() {
-			errs = append(errs, s.units.retire(ctx, a.Name, !was.Running, !was.Enabled, a.Timeout))
+		if !changesLinks(a) || !s.Live() {
+			continue
 		}
+		was := before[a.Name]
+		now, err := s.units.status(ctx, a.Name)
+		if err == nil && a.Op == OpEnable && !was.Running && now.active != "inactive" {
+			err = s.units.job(ctx, OpDisable, a.Name, a.Timeout)
+		}
+		if host, ok := before[wholeHost]; ok {
+			errs = append(errs, s.restoreLinks(ctx, now, was.Links, host.AllLinks))
+		} else if a.Op == OpEnable && !was.Enabled { // an older program's journal lists no links
+			errs = append(errs, s.disable(ctx, now))
+		}
+		errs = append(errs, err)
 	}
 	s.units.started = nil
 	return errors.Join(errs...)
@@ -94,8 +148,8 @@ func (s *System) RestoreUnits(ctx context.Context, before map[string]UnitState) 
 			break
 		}
 		now, err := s.units.status(ctx, unit)
-		if err == nil && before[unit].Enabled && !now.enabled {
-			err = s.units.enable(ctx, unit)
+		if err == nil && before[unit].Enabled && !enabled(now, s.presentLinks(ctx, now, nil)) && len(s.units.ownLinks(ctx, now, nil)) > 0 {
+			err = s.enable(ctx, now, nil)
 		}
 		if err == nil && before[unit].Running && !now.running() {
 			err = s.units.restart(ctx, unit, 0)
