@@ -69,6 +69,9 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	if err != nil {
 		return buildResult{}, err
 	}
+	if err := refuseIdentities(source, files); err != nil {
+		return buildResult{}, err
+	}
 	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || sameFile(out, keyPath) || sameFile(out, program) {
 		return buildResult{}, usagef("-o %s: give the name of the bundle to write, such as %s.tar.gz", out, version)
 	}

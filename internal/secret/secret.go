@@ -1,0 +1,160 @@
+// Package secret reads and writes a release's encrypted files, which are in
+// age's format, and the keys that go with them.
+//
+// An identity is a private key, and stays on its host. A recipient is its public
+// half, and is listed in a .age-recipients file of the release source. A file
+// says nothing of who can open it, so those written here carry one more stanza,
+// which age ignores: a hash of the recipients, by which Rekey knows a stale file.
+//
+// The library's errors quote their input, which may be a secret that was never
+// encrypted. None of them is passed on.
+package secret
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"filippo.io/age"
+	"filippo.io/age/armor"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+const (
+	// SizeLimit bounds a secret, and FileLimit its file, which armour makes a third larger.
+	SizeLimit = 16 << 20
+	FileLimit = 24 << 20
+
+	binaryStart = "age-encryption.org/"
+	bom         = "\ufeff"
+	// listStanza is the type of the stanza that holds the recipients' hash.
+	listStanza = "holdfast-recipients"
+)
+
+// ErrForeign marks a file that is sound, as far as can be seen, and is encrypted to someone else.
+var ErrForeign = errors.New("none of the identities opens it")
+
+// isArmoured also takes the text as an editor or a checkout on Windows leaves it.
+func isArmoured(data []byte) bool {
+	return bytes.HasPrefix(bytes.TrimSpace(bytes.TrimPrefix(data, []byte(bom))), []byte(armor.Header))
+}
+
+func isEncrypted(data []byte) bool {
+	return bytes.HasPrefix(data, []byte(binaryStart)) || isArmoured(data)
+}
+
+// unarmoured returns the file in binary form.
+func unarmoured(data []byte) ([]byte, error) {
+	if !isArmoured(data) {
+		return data, nil
+	}
+	var tidy bytes.Buffer
+	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte(bom))) {
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			tidy.Write(line)
+			tidy.WriteByte('\n')
+		}
+	}
+	return io.ReadAll(armor.NewReader(&tidy))
+}
+
+// Decrypt returns the plain text of the file called name.
+func Decrypt(name string, data []byte, identities Identities) ([]byte, error) {
+	if _, err := inspect(name, data); err != nil {
+		return nil, err
+	}
+	binary, _ := unarmoured(data) // inspect has done this once
+	r, err := age.Decrypt(bytes.NewReader(binary), identities.keys...)
+	if _, noMatch := errors.AsType[*age.NoIdentityMatchError](err); noMatch || len(identities.keys) == 0 {
+		return nil, fmt.Errorf("%s: %w", name, ErrForeign)
+	} else if err != nil {
+		return nil, damaged(name)
+	}
+	plain, err := io.ReadAll(durable.Limit(r, name+", decrypted,", SizeLimit))
+	if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge {
+		return nil, err
+	} else if err != nil {
+		return nil, damaged(name)
+	}
+	return plain, nil
+}
+
+func damaged(name string) error {
+	return report.Hint(fmt.Errorf("%s is damaged or cut short", name), "restore it, or write it again with: holdfast secret set %s", report.Quote(name))
+}
+
+// Check finds what is wrong with a file without an identity. Damage to the encrypted text itself cannot be seen.
+func Check(name string, data []byte) error {
+	_, err := inspect(name, data)
+	return err
+}
+
+// header is an identity that opens nothing, and notes what it was shown.
+type header struct {
+	stanzas []*age.Stanza
+}
+
+func (h *header) Unwrap(stanzas []*age.Stanza) ([]byte, error) {
+	h.stanzas = stanzas
+	return nil, age.ErrIncorrectIdentity
+}
+
+// inspect checks a file's header, and returns the hash of its recipients if it has one.
+func inspect(name string, data []byte) (listHash string, err error) {
+	if !isEncrypted(data) {
+		return "", report.Hint(fmt.Errorf("%s is not in age's format", name), "if it is the secret itself, encrypt it with: holdfast secret set %s", report.Quote(name))
+	}
+	binary, err := unarmoured(data)
+	if err != nil {
+		return "", damaged(name)
+	}
+	var h header
+	if _, _ = age.Decrypt(bytes.NewReader(binary), &h); h.stanzas == nil {
+		return "", damaged(name)
+	}
+	for _, stanza := range h.stanzas {
+		if stanza.Type == "scrypt" {
+			return "", report.Hint(fmt.Errorf("%s is encrypted with a passphrase, which a host cannot type", name), "encrypt it to recipients with: holdfast secret set %s", report.Quote(name))
+		} else if stanza.Type == listStanza && len(stanza.Args) == 1 {
+			listHash = stanza.Args[0]
+		}
+	}
+	return listHash, nil
+}
+
+// Encrypt returns a file that each of the recipients can open.
+func Encrypt(plain []byte, to Recipients, armoured bool) ([]byte, error) {
+	var binary bytes.Buffer
+	w, err := age.Encrypt(&binary, append([]age.Recipient{stamped{to.keys[0], to.hash}}, to.keys[1:]...)...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", to.Path, err)
+	}
+	_, err = w.Write(plain)
+	if err = errors.Join(err, w.Close()); err != nil || !armoured {
+		return binary.Bytes(), err
+	}
+	var text bytes.Buffer
+	w = armor.NewWriter(&text)
+	_, err = w.Write(binary.Bytes())
+	err = errors.Join(err, w.Close())
+	return text.Bytes(), err
+}
+
+// stamped is a recipient that also writes the hash of the whole list.
+type stamped struct {
+	age.Recipient
+	listHash string
+}
+
+// WrapWithLabels keeps the recipient's labels, by which age refuses to mix post-quantum keys with others.
+func (s stamped) WrapWithLabels(fileKey []byte) (stanzas []*age.Stanza, labels []string, err error) {
+	if labelled, ok := s.Recipient.(age.RecipientWithLabels); ok {
+		stanzas, labels, err = labelled.WrapWithLabels(fileKey)
+	} else {
+		stanzas, err = s.Wrap(fileKey)
+	}
+	return append(stanzas, &age.Stanza{Type: listStanza, Args: []string{s.listHash}}), labels, err
+}
