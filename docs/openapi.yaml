@@ -141,6 +141,7 @@ components:
         selected: {type: string}
         known_good: {type: string}
         previous_good: {type: string}
+        unproven: {type: string, description: A version whose trial ended while excused health checks still failed}
         pinned: {type: string}
         hold: {type: boolean}
         paused_until: {type: string, format: date-time}
@@ -163,8 +164,13 @@ components:
         pid: {type: integer}
         version: {type: string}
         started: {type: string, format: date-time}
-        state: {type: string, examples: [starting, trial, good, blocked, failed, paused]}
+        state: {type: string, examples: [starting, trial, good, unhealthy, unproven, blocked, failed, paused]}
         on_trial: {type: boolean}
+        unproven: {type: boolean}
+        marked_failed: {type: boolean, description: The version runs although it has failed or is revoked}
+        unhealthy: {type: string, description: "The health checks that failed when they last ran, and why"}
+        doing: {type: string, description: The step that a slow converge is at}
+        doing_since: {type: string, format: date-time}
         reason: {type: string, description: Why it is blocked or has failed}
         next: {type: string}
         trial_ends: {type: string, format: date-time}
@@ -184,6 +190,6 @@ components:
             expires: {type: string, format: date-time}
             error: {type: string}
             next: {type: string}
-            waiting: {type: string, description: A version that is to be taken or left}
+            waiting: {type: string, description: A version that is to be taken or rolled back from}
             why: {type: string, examples: [paused, held, trial, window]}
         findings: {$ref: "#/components/schemas/Findings"}

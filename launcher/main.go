@@ -17,8 +17,8 @@ import (
 	"holdfast/internal/versions"
 )
 
-// The pause before a version is started again for want of another doubles up
-// to a length that still leaves it most of the unit's TimeoutStartSec.
+// When no rollback is possible, the launcher waits before it starts a failing version
+// again. The wait doubles, but stays well inside the unit's TimeoutStartSec.
 const (
 	firstPause = 250 * time.Millisecond
 	lastPause  = 4 * time.Second
@@ -51,7 +51,11 @@ func launch(host layout.Layout) error {
 		}
 		if starts > versions.StartLimit {
 			pause := min(firstPause<<min(starts-versions.StartLimit-1, 8), lastPause)
-			logf("there is nothing to go back to, so %s starts again in %s; deliver a version that works", v.Name, pause)
+			if l.Read().Paused() {
+				logf("holdfast is paused, so there is no rollback, and %s starts again in %s; end the pause with: holdfast resume", v.Name, pause)
+			} else {
+				logf("there is nothing to go back to, so %s starts again in %s; deliver a version that works", v.Name, pause)
+			}
 			if overtaken(l, v.Name, pause) {
 				continue
 			}

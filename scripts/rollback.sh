@@ -1,6 +1,6 @@
 #!/bin/sh
-# Takes a host back to a version that worked. It is for when no holdfast program
-# does, so it runs none: it only reads and writes one-line marker files.
+# Rolls a host back to a version that worked. It must work when no holdfast program
+# does, so it runs none: it only reads and writes plain text files.
 # Its writes are ordered so that the launcher can start from between any two.
 set -u
 export LC_ALL=C
@@ -11,6 +11,7 @@ root=${root%/}
 state=$root/var/lib/holdfast
 versions=$root${HOLDFAST_LIBEXEC:-/usr/lib/holdfast}/versions
 lock=$root/run/holdfast/versions.lock
+live=$root/run/holdfast/status.json
 blanks=$(printf ' \t\r')
 bom=$(printf '\357\273\277')
 
@@ -20,16 +21,17 @@ usage: holdfast-rollback [--back | --to VERSION] [--hold] [--dry-run] [--no-rest
        holdfast-rollback --unpin [--dry-run] [--no-restart]
        holdfast-rollback --status
 
-  --back        leave the last version started: mark it failed, and pin the last
-                good one (this is what happens with no arguments)
+  --back        roll back from the last version started: mark it failed, and pin
+                the last good one (this is what happens with no arguments)
   --to VERSION  pin VERSION, and forget that it failed
   --hold        the pin outlasts deliveries; alone, it holds the host where it is
   --unpin       drop the pin and the hold
   --status      show the markers and the versions
   --dry-run     say what would be done
-  --no-restart  do not restart the service
-  --auto V      the launcher's call: leave V
+  --no-restart  do not restart the service, or wait for the result
+  --auto V      the launcher's call: roll back from V
 
+It waits until the pinned version has put its files back, and says what serves.
 The next delivery drops the pin, unless it is held.
 END
 }
@@ -103,7 +105,7 @@ drop() {
 	flush "${path%/*}"
 }
 
-# clear_count V leaves another version's count alone. Removing needs no room.
+# clear_count V does not touch another version's count. Removing needs no room.
 clear_count() {
 	[ -z "$dry" ] || return 0
 	if [ "$1" = "$(name last-started)" ]; then
@@ -134,14 +136,15 @@ pin() {
 	target=$1
 }
 
-# leave V WHY
-leave() {
+# roll_back V WHY
+roll_back() {
 	back=
 	known=$(name known-good)
 	for good in "$known" "$(name previous-good)"; do
 		if [ -z "$back" ] && [ "$good" != "$1" ] && present "$good" && ! failed "$good"; then back=$good; fi
 	done
-	# Nobody is there to choose, and known-good did work once.
+	# V does not even start, and nobody is there to choose. Some program must run, so that
+	# a fix can arrive, and known-good did work once.
 	if [ -z "$back" ] && [ "$action" = auto ] && [ "$known" != "$1" ] && present "$known"; then back=$known; fi
 	[ -n "$back" ] || die "there is no good version to go back to from $1, so the fault is the installation's; nothing was changed" \
 		"deliver a version that works, reinstall the package, or choose one with --status and --to"
@@ -161,6 +164,8 @@ status() {
 		[ -z "$value" ] || present "$value" || value="$value (not here)"
 		printf '%-16s %s\n' "$marker" "${value:--}"
 	done
+	value=$(line "$state/unproven")
+	! present "${value% *}" || printf '%-16s %s\n' unproven "${value% *}"
 	for marker in start-attempts paused-until; do
 		value=$(line "$state/$marker")
 		case $value in '' | *[!0-9]*) value=- ;; esac
@@ -180,12 +185,76 @@ status() {
 	done
 }
 
+# field NAME prints the first text of that name in the JSON on standard input.
+field() {
+	grep -oE "\"$1\":\"([^\"\\]|\\.)*\"" | sed -e 's/^[^:]*:"//' -e 's/"$//' -e 's/\\[nt]/ /g' -e 's/\\\(["\\]\)/\1/g' -e q
+}
+
+# supervisor succeeds if one runs, and sets now to its status, less the findings.
+supervisor() {
+	now=$(head -c 65536 "$live" 2>/dev/null)
+	now=${now%%\"findings\":*}
+	pid=${now#*\"pid\":}
+	pid=${pid%%,*}
+	case $pid in '' | *[!0-9]*) return 1 ;; esac
+	kill -0 "$pid" 2>/dev/null
+}
+
+told() { printf '%s\n' "$now" | field "$1"; }
+
+# serving says whose files are in place, by the record of the last converge.
+serving() {
+	dir=$(head -c 65536 "$state/record.json" 2>/dev/null | field release)
+	dir=${dir%/release}
+	if present "${dir##*/}"; then say "${dir##*/} still serves"; else say "the host's files are unchanged"; fi
+}
+
+# outcome exits once the supervisor's status holds the result.
+outcome() {
+	version=$(told version)
+	sick=$(told unhealthy)
+	case $(told real_state)/$(told state) in
+	unproven/*) say "$version serves, but is unproven: $sick" ;;
+	*/good | */unhealthy) say "$version serves${sick:+, but is unhealthy: $sick}" ;;
+	*/trial)
+		[ -n "$(told trial_ends)" ] || return 0
+		say "$version serves, and is on trial${sick:+, but is unhealthy: $sick}"
+		;;
+	*/rebooting) say "the files of $version are in place, and the host is rebooting" ;;
+	*/paused) die "holdfast is paused, so $(serving)" "end the pause with: holdfast resume" ;;
+	*/blocked | */failed)
+		[ "$(serving)" != "$version still serves" ] || die "the files of $version are in place, but: $(told reason)" "$(told next)"
+		die "$version is pinned but cannot converge, so $(serving): $(told reason)" "$(told next)"
+		;;
+	*) return 0 ;;
+	esac
+	exit 0
+}
+
+# await waits for the supervisor of the target, if there is one, to say how it went.
+await() {
+	began=$(date +%s) absent=0
+	while :; do
+		[ -z "$target" ] || ! failed "$target" || die "$target has failed too: $(line "$state/failed/$target")" "see what runs with: holdfast status"
+		if supervisor; then
+			absent=0
+			case $target in '' | "$(told version)") outcome ;; esac
+		elif [ $((absent += 1)) -gt 150 ]; then
+			die "no supervisor has reported, so for all that is known $(serving)" "see why with: journalctl -u holdfast -n 50"
+		fi
+		[ $(($(date +%s) - began)) -lt 900 ] || die "there is no result after 15 minutes, and $(serving)" "follow it with: holdfast status"
+		sleep 0.2 2>/dev/null || sleep 1
+	done
+}
+
 restart() {
 	if [ -n "$dry" ]; then
 		say "nothing was changed"
 		return
 	elif [ -n "$root" ] || [ -n "$no_restart" ]; then
 		say "the service was not restarted${root:+, since HOLDFAST_ROOT is set}"
+		# A supervisor that runs stands aside by itself.
+		[ -n "$no_restart" ] || [ -z "$target" ] || [ -z "$supervised" ] || await
 		return
 	elif [ -d /run/systemd/system ]; then
 		systemctl restart holdfast.service || die "the service did not come up at its first try" "see why with: journalctl -u holdfast -n 50"
@@ -202,6 +271,7 @@ restart() {
 		sleep 1
 	done
 	say "restarted the service${target:+, which started $target}"
+	await
 }
 
 action='' version='' hold='' dry='' no_restart='' target=''
@@ -232,21 +302,26 @@ case $action in to | auto) valid "$version" || misused "not a version name: $ver
 case $hold$action in 1unpin | 1status | 1auto) misused "--hold does not go with --$action" ;; esac
 
 # The launcher holds the lock while it calls.
-case $action in status | auto) ;; *) take_lock ;; esac
+supervised=
+case $action in status | auto) ;; *)
+	take_lock
+	! supervisor || supervised=1
+	;;
+esac
 case ${action:-${hold:+stay}} in
 status)
 	status
 	exit
 	;;
 auto)
-	leave "$version" "it crashed, hung or was killed on three starts in a row"
+	roll_back "$version" "it crashed, hung or was killed on three starts in a row"
 	exit
 	;;
 '' | back)
 	version=$(name last-started)
-	[ -n "$version" ] || die "$state/last-started names no version, so there is none to leave; nothing was changed" \
+	[ -n "$version" ] || die "$state/last-started names no version, so there is none to roll back from; nothing was changed" \
 		"choose one with --status and --to"
-	leave "$version" "an operator left it with holdfast-rollback"
+	roll_back "$version" "an operator rolled it back with holdfast-rollback"
 	;;
 to)
 	present "$version" || die "there is no version $version with a usable program in $versions; nothing was changed" \
@@ -268,7 +343,7 @@ stay)
 	[ "$version" != "$(name last-started)" ] || no_restart=1
 	;;
 unpin)
-	# The hold goes first: left alone, it would make the next automatic rollback outlast deliveries.
+	# The hold goes first: by itself, it would make the next automatic rollback outlast deliveries.
 	drop hold
 	drop rollback-pinned
 	say "${dry:+would have }dropped the pin and the hold"

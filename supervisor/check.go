@@ -2,12 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/report"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/loop"
 )
 
 func init() { register(checkCommand) }
@@ -16,8 +19,9 @@ func checkCommand(a *app) *cobra.Command {
 	return a.reports(&cobra.Command{
 		Use:   "check",
 		Short: "List what needs attention",
-		Long: `Check lists drift, overrides, failed versions and whatever else needs attention,
-each with a next step. It changes nothing, and exits 1 if a finding is an error.`,
+		Long: `Check runs the health checks, and lists drift, overrides, failed versions and
+whatever else needs attention, each with a next step. It changes nothing, and
+exits 1 if a finding is an error, as a failing health check is.`,
 		Example: "  holdfast check",
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
@@ -38,7 +42,27 @@ func (a *app) check(ctx context.Context) verdict {
 		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))
 	} else {
 		result = reconcile.Check(ctx, o)
+		result.Findings = append(a.healthFindings(ctx, o), result.Findings...)
 	}
 	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result))...)
 	return verdict{report.Err(findings) == nil, findings}
+}
+
+// healthFindings runs the health checks now, so it needs no supervisor.
+func (a *app) healthFindings(ctx context.Context, o reconcile.Options) []report.Finding {
+	if o.Release == "" {
+		return nil
+	}
+	found := reconcile.Examine(ctx, o, false)
+	err := errors.Join(found.Failing, found.Excused)
+	if found.Restarted != nil {
+		// Only the supervisor knows whether the restarts are recent.
+		if status, _ := live.Read(a.host); status.Unhealthy != "" {
+			err = errors.Join(err, found.Restarted)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	return []report.Finding{report.FromError(report.Error, loop.UnhealthyCode, err)}
 }

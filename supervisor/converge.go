@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )
 
@@ -90,7 +91,14 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 		return err
 	}
 	adjust(&o)
-	result, err := reconcile.Apply(ctx, o)
+	var result reconcile.Result
+	// This holds the lock that a new version needs, so a slow download must give way to it.
+	versions.On(a.host).Watch(ctx, a.selectedVersion().Name, func(versions.State) {}, func(ctx context.Context) {
+		result, err = reconcile.Apply(ctx, o)
+		if err != nil && errors.Is(context.Cause(ctx), versions.ErrNotSelected) {
+			err = errReselect
+		}
+	})
 	if errors.Is(err, errReselect) {
 		return a.apply(ctx, from, adjust)
 	}

@@ -126,9 +126,7 @@ func downloadProgress() feed.Progress {
 func (a *app) reportDelivery(ctx context.Context, result deliver.Result, wait bool) (err error) {
 	out := struct {
 		deliver.Result
-		// Passed is absent without --wait.
-		Passed *bool  `json:"passed,omitempty"`
-		Reason string `json:"reason,omitempty"`
+		trialOutcome
 	}{Result: result}
 	if !a.json {
 		if result.Changed {
@@ -143,13 +141,7 @@ func (a *app) reportDelivery(ctx context.Context, result deliver.Result, wait bo
 		}
 	}
 	if wait {
-		err = deliver.Wait(ctx, a.host, result.Version, progress)
-		progress("")
-		if out.Passed = new(err == nil); err != nil {
-			out.Reason = err.Error()
-		} else if !a.json {
-			say("%s has passed its trial", result.Version)
-		}
+		out.trialOutcome, err = a.awaitTrial(ctx, result.Version)
 	}
 	if a.json {
 		if err := printJSON(out); err != nil {

@@ -8,9 +8,6 @@ import (
 	"holdfast/internal/versions"
 )
 
-// pauseLimit keeps a slip of the finger from leaving a host unmanaged for good.
-const pauseLimit = 30 * 24 * time.Hour
-
 func init() {
 	register(pauseCommand)
 	register(resumeCommand)
@@ -21,15 +18,15 @@ func pauseCommand(a *app) *cobra.Command {
 		Use:   "pause DURATION",
 		Short: "Keep the supervisor's hands off for a while",
 		Long: `While paused, the supervisor reports but changes nothing and takes no version,
-and a trial waits. The pause outlasts a reboot, and ends by itself. A converge
-that is already under way is finished.`,
+a trial waits, and nothing is rolled back. The pause outlasts a reboot, and ends
+by itself. A converge that is already under way is finished.`,
 		Example: "  holdfast pause 30m\n  holdfast pause 48h",
 		GroupID: groupHost,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			length, err := time.ParseDuration(args[0])
-			if err != nil || length < time.Second || length > pauseLimit {
-				return usagef("%q is not a duration from 1s to %.0fh, such as 30m or 2h", args[0], pauseLimit.Hours())
+			if err != nil || length < time.Second || length > versions.PauseLimit {
+				return usagef("%q is not a duration from 1s to %.0fh, such as 30m or 2h", args[0], versions.PauseLimit.Hours())
 			}
 			// The marker holds whole seconds, and the pause must not come out shorter.
 			until := time.Now().Add(length + time.Second).Truncate(time.Second)

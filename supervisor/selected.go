@@ -26,7 +26,7 @@ func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, 
 	if err := report.Err(findings); err != nil {
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
-	return loop.EngineOptions(a.host, cfg, v.Release()), findings, nil
+	return loop.EngineOptions(a.host, cfg, v), findings, nil
 }
 
 // hostFindings returns what there is to tell beside the engine's result r.

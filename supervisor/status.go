@@ -60,10 +60,11 @@ type hostStatus struct {
 	Selected     string      `json:"selected"`
 	KnownGood    string      `json:"known_good"`
 	PreviousGood string      `json:"previous_good"`
+	Unproven     string      `json:"unproven"`
 	Pinned       string      `json:"pinned"`
 	Hold         bool        `json:"hold"`
 	PausedUntil  time.Time   `json:"paused_until,omitzero"`
-	// Versions are those on the host, and Failed those that were left, retired ones too. Both are newest first.
+	// Versions are those on the host, and Failed those that have failed, retired ones too. Both are newest first.
 	Versions []string         `json:"versions"`
 	Failed   []failedVersion  `json:"failed"`
 	Findings []report.Finding `json:"findings"`
@@ -80,9 +81,17 @@ func (a *app) status() hostStatus {
 	store := versions.On(a.host)
 	st := store.Read()
 	selected, some := st.Select()
+	// A version that has failed is no longer good, even while an older marker still says so.
+	unlessFailed := func(name string) string {
+		if st.HasFailed(name) {
+			return ""
+		}
+		return name
+	}
 	s := hostStatus{
 		Running: running, Supervisor: supervisor, Selected: selected.Name,
-		KnownGood: st.KnownGood, PreviousGood: st.PreviousGood, Pinned: st.Pin, Hold: st.Held(),
+		KnownGood: unlessFailed(st.KnownGood), PreviousGood: unlessFailed(st.PreviousGood), Unproven: unlessFailed(st.Unproven),
+		Pinned: st.Pin, Hold: st.Held(),
 		Versions: []string{}, Failed: []failedVersion{}, Findings: []report.Finding{},
 	}
 	if st.Paused() {
@@ -114,9 +123,12 @@ func (s hostStatus) print() {
 	}
 	sup := s.Supervisor
 	if s.Running {
-		colours := map[live.State]string{live.Good: green, live.Blocked: red, live.Failed: red}
+		colours := map[live.State]string{live.Good: green, live.Blocked: red, live.Failed: red, live.Unhealthy: red}
 		sup.Reason = "" // it is the first finding
 		row("running", cmp.Or(colours[sup.State], yellow), loop.Headline(sup))
+		if sup.Doing != "" {
+			row("doing", yellow, sup.Doing+", in work begun "+when(sup.Since))
+		}
 		row("supervisor", "", strings.TrimSuffix(fmt.Sprintf("pid %d, since %s", sup.PID, when(sup.Started)), ", since "))
 	} else {
 		row("running", red, "nothing")
@@ -157,7 +169,7 @@ func (s hostStatus) print() {
 
 func (s hostStatus) roles(name string) string {
 	var roles []string
-	for _, role := range [][2]string{{s.Selected, "selected"}, {s.Pinned, "pinned"}, {s.KnownGood, "known-good"}, {s.PreviousGood, "previous-good"}} {
+	for _, role := range [][2]string{{s.Selected, "selected"}, {s.Pinned, "pinned"}, {s.KnownGood, "known-good"}, {s.PreviousGood, "previous-good"}, {s.Unproven, "unproven"}} {
 		if role[0] == name {
 			roles = append(roles, role[1])
 		}

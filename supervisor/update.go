@@ -20,9 +20,7 @@ type updateResult struct {
 	feed.Result
 	// Findings are the warnings about config.yaml.
 	Findings []report.Finding `json:"findings"`
-	// Passed is absent unless --wait followed a trial.
-	Passed *bool  `json:"passed,omitempty"`
-	Reason string `json:"reason,omitempty"`
+	trialOutcome
 }
 
 func updateCommand(a *app) *cobra.Command {
@@ -98,10 +96,6 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	if err != nil || !wait || name == "" {
 		return out, err
 	}
-	err = deliver.Wait(ctx, a.host, name, progress)
-	progress("")
-	if out.Passed = new(err == nil); err == nil {
-		tell("%s has passed its trial", name)
-	}
+	out.trialOutcome, err = a.awaitTrial(ctx, name)
 	return out, err
 }

@@ -123,7 +123,7 @@ func (s Store) lockDeliveries(ctx context.Context) (unlock func(), err error) {
 func (s Store) Admit(ctx context.Context, staged, name string) error {
 	return s.arrive(ctx, name, func(st State) error {
 		// What an earlier holder of the name earned does not spare this one its trial.
-		for _, m := range [][2]string{{goodFile, st.KnownGood}, {previousFile, st.PreviousGood}} {
+		for _, m := range [][2]string{{goodFile, st.KnownGood}, {previousFile, st.PreviousGood}, {unprovenFile, st.onceUnproven}} {
 			if m[1] == name {
 				if err := s.remove(m[0]); err != nil {
 					return err

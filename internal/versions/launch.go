@@ -26,21 +26,27 @@ type Launch struct {
 	Skip []string
 }
 
-// Next leaves the selected version if it has used up its starts, and counts a
+// Next rolls back if the selected version has used up its starts, and counts a
 // start of the one to run. It returns false if there is none. starts is past
-// StartLimit if there was nothing to go back to.
+// StartLimit during a pause, or if there was nothing to roll back to.
 func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
 	defer l.lockAnyway(ctx)()
 	st := l.read()
-	if len(st.Versions) > 0 && st.Versions[0].Arrival == 0 {
+	if len(st.Versions) > 0 && st.Versions[0].Arrival == 0 && !st.Paused() {
 		l.try("stamp a version that was copied in", l.stampCopies(st))
 		st = l.read()
 	}
 	if v, ok = st.Select(); !ok {
 		return v, 0, false
 	}
-	if st.Starts(v.Name) >= StartLimit {
-		st, v = l.leave(ctx, st, v)
+	switch last, here := st.Find(st.LastStarted); {
+	case !st.Paused():
+		if st.Starts(v.Name) >= StartLimit {
+			st, v = l.rollBack(ctx, st, v)
+		}
+	case here && v.Name != st.Pin:
+		// During a pause the host keeps its version, unless an operator has pinned another.
+		v = last
 	}
 	l.try("record a failure", l.recordOvertaken(st, v))
 
@@ -76,9 +82,9 @@ func (l Launch) Uncount(ctx context.Context, name string) {
 	}
 }
 
-// leave runs the script, and returns the state and the version to run after it.
-func (l Launch) leave(ctx context.Context, st State, v Version) (State, Version) {
-	l.Log("%s does not work: %s", v.Name, st.WhyLeaving(v.Name))
+// rollBack runs the script, and returns the state and the version to run after it.
+func (l Launch) rollBack(ctx context.Context, st State, v Version) (State, Version) {
+	l.Log("%s does not work: %s", v.Name, st.WhyFailing(v.Name))
 	// The lock stays held, so that no delivery can land between the selection and the script's pin.
 	script := proc.Command{Args: []string{"/bin/sh", l.host.Libexec("rollback.sh"), "--auto", v.Name}, Timeout: scriptTimeout}
 	err := script.Run(ctx)
@@ -88,12 +94,12 @@ func (l Launch) leave(ctx context.Context, st State, v Version) (State, Version)
 		l.Log("going back to %s", next.Name)
 		return st, next
 	}
-	l.Log("rollback.sh did not leave %s: %v", v.Name, cmp.Or(err, errors.New("it changed nothing")))
+	l.Log("rollback.sh did not roll back from %s: %v", v.Name, cmp.Or(err, errors.New("it changed nothing")))
 	safe := st.fallback(v)
 	if safe.Name != v.Name {
-		// While v stays selected, known-good would stand aside for it at once.
+		// While v stays selected, the good version would stand aside for it at once.
 		if l.try("record a failure", l.markFailed(st, v.Name)) {
-			l.try("pin known-good", l.writeUrgent(pinFile, safe.Name))
+			l.try("pin the last good version", l.writeUrgent(pinFile, safe.Name))
 		}
 		l.Log("going back to %s", safe.Name)
 	}
@@ -114,16 +120,23 @@ func (l Launch) markFailed(st State, name string) error {
 	if st.HasFailed(name) {
 		return nil
 	}
-	if err := l.writeUrgent(failedFile(name), st.WhyLeaving(name)); err != nil {
+	if err := l.writeUrgent(failedFile(name), st.WhyFailing(name)); err != nil {
 		return err
 	}
 	return l.remove(reasonFile)
 }
 
 // fallback returns what to start in place of v when the protocol cannot be
-// followed. Previous-good is selected only when known-good has been left.
+// followed. Previous-good is selected only after a rollback from known-good. A
+// known-good that has failed is the last resort, since some program must run.
 func (st State) fallback(v Version) Version {
-	if good, ok := st.Find(st.KnownGood); ok && v.Name != st.PreviousGood {
+	if v.Name == st.KnownGood || v.Name == st.PreviousGood {
+		return v
+	}
+	if back, ok := st.WayBack(v.Name); ok {
+		return back
+	}
+	if good, ok := st.Find(st.KnownGood); ok {
 		return good
 	}
 	return v

@@ -30,9 +30,11 @@ const (
 	startedFile  = "last-started"
 	goodFile     = "known-good"
 	previousFile = "previous-good"
+	unprovenFile = "unproven" // "V ARRIVAL"
 	pinFile      = "rollback-pinned"
 	holdFile     = "hold"
 	pauseFile    = "paused-until"
+	pauseLength  = "paused-for"   // "UNTIL SECONDS UPTIME BOOT"
 	reasonFile   = "leave-reason" // "V why", which the script moves to failed/V
 	failedDir    = "failed"
 )
@@ -86,7 +88,7 @@ func readNumber(path string, bits int) int64 {
 	return int64(n)
 }
 
-// write replaces a marker. Garbage in its place, even a directory, gives way.
+// write replaces a marker. It also replaces garbage in its place, even a directory.
 func (s Store) write(marker, line string) error {
 	path := s.host.State(marker)
 	if dir := filepath.Dir(marker); dir != "." {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"time"
 
 	"holdfast/internal/report"
 )
@@ -80,14 +78,4 @@ func (s Store) Retry(ctx context.Context, name string) (forgot string, err error
 		return s.remove(failedFile(name))
 	})
 	return forgot, err
-}
-
-// Pause asks the supervisor to change nothing until then.
-func (s Store) Pause(ctx context.Context, until time.Time) error {
-	return s.locked(ctx, func(State) error { return s.writeUrgent(pauseFile, strconv.FormatInt(until.Unix(), 10)) })
-}
-
-// Resume ends a pause.
-func (s Store) Resume(ctx context.Context) error {
-	return s.locked(ctx, func(State) error { return s.remove(pauseFile) })
 }

@@ -16,15 +16,15 @@ import (
 const failuresKept = 64
 
 // Retire deletes the versions that the host no longer needs, returns their
-// names, and sweeps. It does nothing unless running is known-good.
+// names, and sweeps. It does nothing unless the trial of running is over.
 func (s Store) Retire(ctx context.Context, running string) (retired []string, err error) {
 	err = s.locked(ctx, func(st State) error {
-		if _, ok := st.Find(running); !ok || st.KnownGood != running {
+		if _, ok := st.Find(running); !ok || !st.TrialOver(running) {
 			return nil
 		}
 		// One version that cannot be moved must not let the others fill the disk.
 		var errs []error
-		for _, v := range st.retirable() {
+		for _, v := range st.retirable(running) {
 			if err := s.renameAway(v.Name); err != nil {
 				errs = append(errs, err)
 			} else {
@@ -34,6 +34,16 @@ func (s Store) Retire(ctx context.Context, running string) (retired []string, er
 		return errors.Join(errs...)
 	})
 	return retired, errors.Join(err, s.Sweep(ctx), s.keepReserve())
+}
+
+// Tidy is what a version does once its trial is over. It retires old versions if
+// the trial has just ended, or if a kill may have come between that and the retire.
+// A known-good version that a rollback has brought back only sweeps.
+func (s Store) Tidy(ctx context.Context, running string, justEnded bool) (retired []string, err error) {
+	if all := s.Read().Versions; justEnded || len(all) > 0 && all[0].Name == running {
+		return s.Retire(ctx, running)
+	}
+	return nil, s.Sweep(ctx)
 }
 
 // renameAway makes a version vanish at once. Sweep deletes it.
@@ -49,8 +59,8 @@ func (s Store) renameAway(name string) error {
 	return durable.SyncDir(s.host.Versions())
 }
 
-// Sweep removes what killed writes, deliveries and retires left, and the oldest
-// failures. It is safe at any time, and writes nothing if nothing was left.
+// Sweep removes what killed writes, deliveries and retires left behind, and the oldest
+// failures. It is safe at any time, and writes nothing if there is nothing to remove.
 func (s Store) Sweep(ctx context.Context) error {
 	var trees []string
 	err := s.locked(ctx, func(st State) error {
@@ -89,7 +99,7 @@ func (s Store) Sweep(ctx context.Context) error {
 
 // litter returns the paths in the state directory that nothing needs.
 func (s Store) litter(st State) (paths []string) {
-	markers := []string{countFile, startedFile, goodFile, previousFile, pinFile, holdFile, pauseFile, reasonFile, reserveFile}
+	markers := []string{countFile, startedFile, goodFile, previousFile, unprovenFile, pinFile, holdFile, pauseFile, pauseLength, reasonFile, reserveFile}
 	for _, name := range list(s.host.State()) {
 		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.
 		stem, hidden := strings.CutPrefix(strings.TrimSuffix(name, ".new"), ".")

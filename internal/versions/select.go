@@ -3,6 +3,8 @@ package versions
 import (
 	"slices"
 	"time"
+
+	"holdfast/internal/durable"
 )
 
 // Select returns the version to run: the pin, if it names a version; else the
@@ -31,17 +33,40 @@ func (st State) Intended() (Version, bool) {
 	return st.Select()
 }
 
-// WayBack returns the version that the launcher would go back to from name.
+// WayBack returns the version that a rollback from name goes to: the last one
+// that was seen healthy, is still here and has not failed.
 func (st State) WayBack(name string) (Version, bool) {
 	for _, good := range []string{st.KnownGood, st.PreviousGood} {
 		if v, ok := st.Find(good); ok && good != name && !st.HasFailed(good) {
 			return v, true
 		}
 	}
-	if st.KnownGood == name {
-		return Version{}, false
-	}
-	return st.Find(st.KnownGood)
+	return Version{}, false
+}
+
+// TrialOver reports whether name has finished its trial, as known-good or as unproven.
+func (st State) TrialOver(name string) bool {
+	return name != "" && (name == st.KnownGood || name == st.Unproven)
+}
+
+// ReleasePassed reports whether the release in dir has ever finished a trial
+// here. One that is gone counts, since only the end of a later trial deletes it.
+func (st State) ReleasePassed(dir string) bool {
+	v, here := st.owning(dir)
+	return !here || slices.Contains([]string{st.KnownGood, st.PreviousGood, st.onceUnproven}, v.Name)
+}
+
+// ReleaseNewer reports whether the release in dir arrived after the version than.
+func (st State) ReleaseNewer(dir string, than Version) bool {
+	v, here := st.owning(dir)
+	than, _ = st.Find(than.Name)
+	return here && than.Name != "" && newestFirst(v, than) < 0
+}
+
+// owning returns the version, damaged or not, whose release is in dir.
+func (st State) owning(dir string) (Version, bool) {
+	st.Versions = st.all()
+	return st.first(func(v Version) bool { return durable.SameFile(v.Release(), dir) })
 }
 
 // Find returns the version of that name.
@@ -52,7 +77,7 @@ func (st State) Find(name string) (Version, bool) {
 // HasFailed reports whether name is marked failed.
 func (st State) HasFailed(name string) bool { return st.Failed[name] != "" }
 
-// Paused reports whether the operator has asked for hands off.
+// Paused reports whether the operator has asked holdfast to change nothing.
 func (st State) Paused() bool { return time.Now().Before(st.PausedUntil) }
 
 // Held reports whether an operator's pin keeps new versions from running.
@@ -62,7 +87,7 @@ func (st State) Held() bool {
 }
 
 // Starts returns how many starts of name have not yet worked. It passes
-// StartLimit only when there is nothing to go back to.
+// StartLimit only during a pause, or when there is nothing to roll back to.
 func (st State) Starts(name string) int {
 	if name != st.LastStarted {
 		return 0
@@ -70,9 +95,9 @@ func (st State) Starts(name string) int {
 	return st.Count
 }
 
-// WhyLeaving says why a version that has used up its starts does not work.
-func (st State) WhyLeaving(name string) string {
-	if st.leaving == name && st.reason != "" {
+// WhyFailing says why a version that has used up its starts does not work.
+func (st State) WhyFailing(name string) string {
+	if st.failing == name && st.reason != "" {
 		return st.reason
 	}
 	return "it crashed, hung or was killed on three starts in a row"
@@ -99,14 +124,15 @@ func (st State) all() []Version {
 	return slices.SortedFunc(slices.Values(slices.Concat(st.Versions, st.Damaged)), newestFirst)
 }
 
-// retirable returns what a host that runs the known-good version no longer needs.
-func (st State) retirable() []Version {
+// retirable returns what a host no longer needs once the trial of the running version is over.
+func (st State) retirable(running string) []Version {
 	var old []Version
 	later := true
 	for _, v := range st.all() {
-		later = later && v.Name != st.KnownGood
-		named := v.Name == st.KnownGood || v.Name == st.PreviousGood || v.Name == st.Pin
-		if !named && (!later || st.HasFailed(v.Name)) {
+		later = later && v.Name != running
+		named := slices.Contains([]string{running, st.KnownGood, st.PreviousGood, st.Pin}, v.Name)
+		// After a rollback, the version that failed is kept for holdfast retry.
+		if !named && (!later || st.HasFailed(v.Name) && st.Pin != running) {
 			old = append(old, v)
 		}
 	}

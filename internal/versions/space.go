@@ -44,7 +44,7 @@ func (s Store) keepReserve() error {
 	return durable.Replace(s.host.State(reserveFile), filler(), 0o600)
 }
 
-// writeUrgent is write for the markers that leave a version, which may use the reserve.
+// writeUrgent is write for the markers of a rollback, which may use the reserve.
 func (s Store) writeUrgent(marker, line string) error {
 	err := s.write(marker, line)
 	if durable.Full(err) && s.remove(reserveFile) == nil {

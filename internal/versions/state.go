@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -51,14 +52,19 @@ type State struct {
 	// versions/ itself changes when they become versions, so a watcher must look again.
 	Copying []string
 
-	Count                        int // starts of LastStarted that have not yet worked
+	Count                        int // how many starts of LastStarted have not yet worked
 	LastStarted                  string
 	KnownGood, PreviousGood, Pin string
-	Hold                         bool
-	Failed                       map[string]string // why each was left, retired ones too
-	PausedUntil                  time.Time
+	// Unproven finished its trial while health checks failed that had failed before
+	// it came. It may run, but no rollback goes to it.
+	Unproven    string
+	Hold        bool
+	Failed      map[string]string // why each version failed, retired ones too
+	PausedUntil time.Time
 
-	leaving, reason string // from reasonFile
+	failing, reason string // from reasonFile
+	// onceUnproven is Unproven even if that version has been given a new trial since.
+	onceUnproven string
 }
 
 // Read returns the state. It cannot fail: what cannot be read is absent.
@@ -73,10 +79,8 @@ func (s Store) Read() State {
 	}
 	_, err := os.Stat(s.host.State(holdFile))
 	st.Hold = err == nil
-	if until := readNumber(s.host.State(pauseFile), 37); until > 0 {
-		st.PausedUntil = time.Unix(until, 0)
-	}
-	st.leaving, st.reason, _ = strings.Cut(readLine(s.host.State(reasonFile)), " ")
+	st.PausedUntil = s.readPause()
+	st.failing, st.reason, _ = strings.Cut(readLine(s.host.State(reasonFile)), " ")
 	for _, name := range list(s.host.State(failedDir)) {
 		if why := readLine(s.host.State(failedDir, name)); why != "" && ValidName(name) {
 			st.Failed[name] = why
@@ -100,6 +104,12 @@ func (s Store) Read() State {
 		}
 	}
 	slices.SortFunc(st.Versions, newestFirst)
+	// Older programs do not maintain this marker. The counter shows whether it is still about the same arrival.
+	name, arrival, _ := strings.Cut(readLine(s.host.State(unprovenFile)), " ")
+	v, here := st.Find(name)
+	if st.onceUnproven = v.Name; here && name != st.KnownGood && arrival == strconv.FormatInt(v.Arrival, 10) {
+		st.Unproven = name
+	}
 	return st
 }
 

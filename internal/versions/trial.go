@@ -10,8 +10,8 @@ var (
 	// ErrNotSelected refuses the pass of a version that a delivery, a rollback
 	// or a revocation has overtaken. Its supervisor should stand aside.
 	ErrNotSelected = errors.New("another version is selected")
-	// ErrNoWayBack refuses the failure of a version that the launcher would only
-	// start again. Its supervisor should stay up and report.
+	// ErrNoWayBack refuses the failure of a version when there is no other to roll
+	// back to. Its supervisor should stay up and report.
 	ErrNoWayBack = errors.New("there is no version to go back to")
 )
 
@@ -22,22 +22,52 @@ func (s Store) Pass(ctx context.Context, name string) error {
 		if !st.selects(name) {
 			return ErrNotSelected
 		}
-		if st.KnownGood != name {
-			if _, ok := st.Find(st.KnownGood); ok {
-				if err := s.write(previousFile, st.KnownGood); err != nil {
-					return err
-				}
-			}
-			if err := s.write(goodFile, name); err != nil {
-				return err
-			}
+		if err := s.makeKnownGood(st, name); err != nil {
+			return err
+		}
+		return s.clearCount(st, name)
+	})
+}
+
+// makeKnownGood keeps the outgoing known-good as previous-good, unless it has failed.
+func (s Store) makeKnownGood(st State, name string) error {
+	if st.KnownGood == name {
+		return nil
+	}
+	if _, here := st.Find(st.KnownGood); here && !st.HasFailed(st.KnownGood) {
+		st.PreviousGood = st.KnownGood
+		if err := s.write(previousFile, st.PreviousGood); err != nil {
+			return err
+		}
+	}
+	if err := s.write(goodFile, name); err != nil {
+		return err
+	}
+	if st.PreviousGood == name || st.HasFailed(st.PreviousGood) {
+		if err := s.remove(previousFile); err != nil {
+			return err
+		}
+	}
+	return s.remove(unprovenFile)
+}
+
+// MarkUnproven ends the trial of name and clears its count, but known-good and
+// previous-good stay as they are. Its errors are those of Pass.
+func (s Store) MarkUnproven(ctx context.Context, name string) error {
+	return s.locked(ctx, func(st State) error {
+		v, _ := st.Select()
+		if v.Name != name {
+			return ErrNotSelected
+		}
+		if err := s.write(unprovenFile, name+" "+strconv.FormatInt(v.Arrival, 10)); err != nil {
+			return err
 		}
 		return s.clearCount(st, name)
 	})
 }
 
 // Fail ends the trial of name: once its supervisor has exited 1, the launcher
-// leaves it for this reason. The supervisor exits after any error but
+// rolls back for this reason. The supervisor exits after any error but
 // ErrNoWayBack too, and does not call ClearCount on its way out.
 func (s Store) Fail(ctx context.Context, name, reason string) error {
 	if err := CheckName(name); err != nil {
@@ -53,7 +83,7 @@ func (s Store) Fail(ctx context.Context, name, reason string) error {
 
 // exhaust uses up the starts of name.
 func (s Store) exhaust(st State, name, reason string) error {
-	// Leaving matters more than saying why.
+	// The rollback must go on even if its reason cannot be written.
 	unsaid := s.writeUrgent(reasonFile, name+" "+asReason(reason))
 	if st.LastStarted != name {
 		// The limit must never stand beside another version's name.
@@ -67,8 +97,8 @@ func (s Store) exhaust(st State, name, reason string) error {
 	return errors.Join(s.writeUrgent(countFile, strconv.Itoa(max(StartLimit, st.Starts(name)))), unsaid)
 }
 
-// ClearCount records that a start of name has worked. It leaves another
-// version's count alone, and writes nothing if there is nothing to clear. It
+// ClearCount records that a start of name has worked. It does not touch another
+// version's count, and writes nothing if there is nothing to clear. It
 // works at a stop too, when ctx has ended.
 func (s Store) ClearCount(ctx context.Context, name string) error {
 	return s.locked(context.WithoutCancel(ctx), func(st State) error { return s.clearCount(st, name) })
@@ -81,7 +111,7 @@ func (s Store) clearCount(st State, name string) error {
 			return err
 		}
 	}
-	if st.leaving != name {
+	if st.failing != name {
 		return nil
 	}
 	return s.remove(reasonFile)

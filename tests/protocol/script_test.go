@@ -66,7 +66,7 @@ func scriptHost(t *testing.T, state markers) *host {
 }
 
 func TestScriptCalls(t *testing.T) {
-	const byHand, crashed = "an operator left it with holdfast-rollback\n", "it crashed, hung or was killed on three starts in a row\n"
+	const byHand, crashed = "an operator rolled it back with holdfast-rollback\n", "it crashed, hung or was killed on three starts in a row\n"
 	left := func(why, to string) markers {
 		return markers{"failed/B": why, "rollback-pinned": to + "\n", "start-attempts": "0\n"}
 	}
@@ -152,7 +152,11 @@ func TestScriptAgreesWithThePrograms(t *testing.T) {
 		for _, text := range texts {
 			for _, edits := range []markers{{"known-good": text}, {"failed/A": text}, {"failed/A": "why", "previous-good": text}} {
 				h := scriptHost(t, with(onTrial, edits))
-				want, _ := h.store.Read().WayBack("B")
+				st := h.store.Read()
+				want, ok := st.WayBack("B")
+				if !ok && st.KnownGood != "B" {
+					want, _ = st.Find(st.KnownGood) // the launcher's last resort
+				}
 				h.run(nil, h.script(shell, "--auto", "B")...)
 				if got := h.store.Read().Pin; got != want.Name {
 					t.Errorf("with %q the script pins %q, and the programs expect %q", edits, got, want.Name)

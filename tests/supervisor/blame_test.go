@@ -34,6 +34,9 @@ func TestSickHostDoesNotFailANewVersion(t *testing.T) {
 	h.write("down", "")
 	h.must("deliver", "--program", h.program, "--version", "program-only", "--wait")
 	h.deliver("B", site(), "--wait")
+	h.want(page, "B hello")
+	h.remove("down")
+	h.reconverge()
 	h.runs("B")
 }
 

@@ -33,6 +33,7 @@ func TestEveryInputIsWatched(t *testing.T) {
 		h.write(page, fmt.Sprint("edit ", i))
 		h.awaitFile(page, "A hello")
 	}
+	h.reconverge() // the last repair's action must have read the page
 	h.remove("srv")
 	h.awaitFile(page, "A hello")
 	h.write(stateEnv, "WORD=changed\n")
@@ -90,9 +91,18 @@ func TestPause(t *testing.T) {
 	h.stays("hands off", func() bool { return h.read(page) == "maintenance" && h.live().Version == "A" })
 	h.says(h.must("status"), "paused until", "holdfast resume")
 
-	// After a restart the new version runs, and its trial waits.
+	// The launcher takes no new version either, whatever restarts it.
 	h.restart(syscall.SIGTERM)
-	h.reaches("B", "paused")
+	h.reaches("A", "paused")
+
+	// An operator's choice does run, but its trial waits, and kills add up to no rollback.
+	h.write(config, "settle: 1h\n")
+	h.rollback("--to", "B")
+	for range 5 {
+		h.restart(syscall.SIGKILL)
+		h.reaches("B", "paused")
+	}
+	h.write(config, "settle: 0s\n")
 	h.want(page, "maintenance")
 	h.want(state+"known-good", "A")
 	h.must("resume")

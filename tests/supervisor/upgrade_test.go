@@ -26,7 +26,7 @@ func TestPinnedVersionStaysAndRetireKeepsTheWayBack(t *testing.T) {
 }
 
 func TestArrivalWhileAnotherVersionIsBusy(t *testing.T) {
-	for name, b := range map[string]map[string]string{"converging": gated(), "being left": gated("hello", "sick")} {
+	for name, b := range map[string]map[string]string{"converging": gated(), "about to fail": gated("hello", "sick")} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t).withA()
 			h.deliver("B", b)
@@ -150,7 +150,7 @@ func TestWaitFollowsItsOwnVersionThroughASlowConverge(t *testing.T) {
 	h.write("go", "")
 	h.boot()
 	h.runs("A")
-	// A is held up in a converge that will fail.
+	// A is held up in a converge that would fail.
 	h.remove("go")
 	h.remove("waiting")
 	h.write(stateEnv, "WORD=sick\n")
@@ -167,12 +167,13 @@ func TestWaitFollowsItsOwnVersionThroughASlowConverge(t *testing.T) {
 		waited <- out
 	}()
 	h.awaitText(versions+"B/arrival", "2")
+	h.awaitText("log", "started version B")
 	h.write("go", "")
 	if failure := <-waited; failure != "" {
 		t.Fatalf("deliver --wait failed: %s", failure)
 	}
 	h.runs("B")
-	h.want("reloads", "A hello\nA sick\nA hello\nB fixed")
+	h.want("reloads", "A hello\nB fixed")
 }
 
 func TestGarbledMarkersStartSomethingSound(t *testing.T) {

@@ -10,13 +10,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
@@ -37,8 +40,9 @@ type container struct {
 type mount struct{ Type, Source, Destination string }
 
 // Findings names the containers that mount something under the checkout, which
-// may be "", or hold the old inode of a managed file. All paths are real.
-func Findings(ctx context.Context, host layout.Layout, checkout string, managed []string) []report.Finding {
+// may be "", or hold the old inode of a managed file. All paths are real. If
+// Docker does not answer, that is said only of a release that uses it.
+func Findings(ctx context.Context, host layout.Layout, release, checkout string, managed []string) []report.Finding {
 	if host.Rooted() || checkout == "" && len(managed) == 0 {
 		return nil
 	}
@@ -46,7 +50,9 @@ func Findings(ctx context.Context, host layout.Layout, checkout string, managed 
 		return nil
 	}
 	all, err := inspect(ctx)
-	if err != nil {
+	if err != nil && !usesDocker(release) {
+		return nil
+	} else if err != nil {
 		return []report.Finding{report.Infof("containers-unchecked", "containers were not checked: %s", report.OneLine(err.Error())).
 			Then("see whether Docker answers: docker ps")}
 	}
@@ -68,6 +74,13 @@ func Findings(ctx context.Context, host layout.Layout, checkout string, managed 
 		}
 	}
 	return findings
+}
+
+// usesDocker reports whether a release's manifest names Docker or Compose, as
+// a field, a path or a command does.
+func usesDocker(release string) bool {
+	text, _ := durable.ReadFile(filepath.Join(release, manifest.FileName), manifest.SizeLimit) // the converge reports an error
+	return regexp.MustCompile(`(?mi)^[^#\n]*\b(docker|compose)\b`).Match(text)
 }
 
 func inspect(ctx context.Context) ([]container, error) {

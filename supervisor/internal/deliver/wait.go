@@ -19,9 +19,13 @@ const (
 	absentLimit   = 10 * time.Second // no supervisor runs
 	startLimit    = 40 * time.Second // a start was counted, and the init system should end it if it hangs
 	handoverLimit = 5 * time.Second  // another version runs on: it may be unable to write markers
-	rollbackLimit = 15 * time.Second // the version was left, and the old one has not converged yet
+	rollbackLimit = 15 * time.Second // the version has failed, and the old one has not converged yet
 	silenceLimit  = time.Hour        // anything else, such as a converge with a slow prepare
 )
+
+// ErrUnproven is Wait's result for a version that runs, but whose trial ended while
+// health checks failed that had failed before it came.
+var ErrUnproven = errors.New("it runs, but is unproven")
 
 // view is what can be seen of a host at one moment.
 type view struct {
@@ -81,16 +85,22 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return "", blocked
 	case blocked != nil && (tried && v.PreviousGood == name || good && (tried || selected.Name == name)):
 		return "", nil // it passed before it was overtaken or paused
+	case blocked != nil && tried && v.Unproven == name:
+		return "", ErrUnproven
 	case blocked != nil:
 		return "", blocked
+	case own && v.live.State == live.Unproven:
+		return "", fmt.Errorf("%w, since checks that failed before it came still fail: %s", ErrUnproven, report.OneLine(v.live.Unhealthy))
+	case v.Unproven == name && v.Count == 0 && (!v.running || quiet > exitLimit && v.live.State != live.Blocked && v.live.State != live.Failed):
+		return "", ErrUnproven
 	case own && v.live.State == live.Blocked:
 		return "", report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, v.live.Reason), "%s", v.live.Next)
 	case own && v.live.State == live.Failed && quiet > exitLimit:
 		return "", report.Hint(fmt.Errorf("version %s has failed, and stays up: %s", name, v.live.Reason), "%s", v.live.Next)
-	case good && (own && v.live.State == live.Good || v.LastStarted == name && v.Count == 0 && (!v.running || quiet > exitLimit)):
+	case good && (own && (v.live.State == live.Good || v.live.State == live.Unhealthy) || v.LastStarted == name && v.Count == 0 && (!v.running || quiet > exitLimit)):
 		return "", nil // with /run full, only the markers say so
 	case v.Starts(name) > versions.StartLimit && (!own || v.live.State == live.Starting):
-		return "", report.Hint(fmt.Errorf("version %s has failed, and there is nothing to go back to: %s", name, v.WhyLeaving(name)),
+		return "", report.Hint(fmt.Errorf("version %s has failed, and there is nothing to go back to: %s", name, v.WhyFailing(name)),
 			"see why with `journalctl -u holdfast`, then deliver a version that works")
 	case !v.running && (quiet > startLimit || quiet > absentLimit && v.Starts(name) == 0):
 		return "", report.Hint(fmt.Errorf("version %s is delivered, but no supervisor is running to try it", name),
@@ -99,6 +109,8 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return fmt.Sprintf("%s is on trial for another %s", name, time.Until(v.live.TrialEnds).Round(time.Second)), nil
 	case quiet > silenceLimit && time.Since(v.live.TrialEnds) > silenceLimit:
 		return "", report.Hint(fmt.Errorf("version %s has no result after %s", name, silenceLimit), "see what it waits for with: holdfast status")
+	case own && v.live.Doing != "":
+		return name + " is " + v.live.Doing, nil
 	case own && v.live.State == live.Starting:
 		return name + " is converging", nil
 	case own:

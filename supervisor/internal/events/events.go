@@ -17,6 +17,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/report"
 )
 
 // FileName is the history's name in the state directory.
@@ -34,14 +35,19 @@ const (
 // Kind says what happened.
 type Kind string
 
-// The kinds. The first three go to on_event.
+// The kinds. All but Converge go to on_event.
 const (
 	// Upgrade is a version passing its trial.
 	Upgrade Kind = "upgrade"
-	// Rollback is a version being left.
+	// Rollback is a rollback from a version.
 	Rollback Kind = "rollback"
 	// Failure is a converge that failed, or a trial that cannot go on.
 	Failure Kind = "failure"
+	// Unproven is a version finishing its trial while excused health checks still fail.
+	Unproven Kind = "unproven"
+	// Unhealthy is a health check beginning to fail, and Recovered is all of them passing again.
+	Unhealthy Kind = "unhealthy"
+	Recovered Kind = "recovered"
 	// Converge is a converge that changed something.
 	Converge Kind = "converge"
 )
@@ -53,7 +59,7 @@ type Event struct {
 	Time time.Time `json:"time"`
 	Host string    `json:"host"`
 	Kind Kind      `json:"kind"`
-	// Version is the one that passed, was left, failed or converged.
+	// Version is the one that the event is about.
 	Version string `json:"version"`
 	// From is the known-good before an upgrade; To is what runs after a rollback.
 	From    string `json:"from,omitempty"`
@@ -73,6 +79,8 @@ type file struct {
 	Running   string               `json:"running"`
 	Noted     map[string]time.Time `json:"noted"`
 	Rollbacks int                  `json:"rollbacks"`
+	// Sick is set from an Unhealthy event until the Recovered one.
+	Sick bool `json:"sick,omitempty"`
 }
 
 // Record adds an event to the history, and returns its ID.
@@ -83,6 +91,22 @@ func Record(host layout.Layout, e Event) (id int64, err error) {
 		return true
 	})
 	return id, err
+}
+
+// ObserveHealth records that the health checks have begun to fail, or that they pass
+// again if failing is nil. It records nothing if the history already says so.
+func ObserveHealth(host layout.Layout, version string, failing error) error {
+	return update(host, func(f *file) bool {
+		if f.Sick == (failing != nil) {
+			return false
+		}
+		e := Event{Kind: Recovered, Version: version, Message: "every health check passes again"}
+		if f.Sick = failing != nil; f.Sick {
+			e.Kind, e.Message, e.Next = Unhealthy, failing.Error(), report.NextStep(failing)
+		}
+		f.add(e)
+		return true
+	})
 }
 
 // List returns the history, oldest first.

@@ -85,18 +85,18 @@ func TestFieldsOfLaterProgramsSurvive(t *testing.T) {
 
 func TestEachRollbackIsRecordedOnce(t *testing.T) {
 	host := layout.Layout{Root: t.TempDir()}
-	b, bAgain := Left{Version: "B", Time: time.Unix(1, 0)}, Left{Version: "B", Time: time.Unix(2, 0)}
-	revoked := []Left{{Version: "A", Time: b.Time, Untried: true}, {Version: "C", Time: b.Time, Untried: true}}
+	b, bAgain := Failed{Version: "B", Time: time.Unix(1, 0)}, Failed{Version: "B", Time: time.Unix(2, 0)}
+	revoked := []Failed{{Version: "A", Time: b.Time, Untried: true}, {Version: "C", Time: b.Time, Untried: true}}
 	for i, step := range []struct {
 		running string
 		pinned  bool
-		left    []Left
+		left    []Failed
 		total   int
 	}{
-		{"B", false, []Left{b}, 0}, // marked, and still running
-		{"A", true, []Left{b}, 1},
-		{"A", true, []Left{b}, 1},
-		{"A", true, []Left{bAgain}, 2}, // retried, and failed again unseen
+		{"B", false, []Failed{b}, 0}, // marked, and still running
+		{"A", true, []Failed{b}, 1},
+		{"A", true, []Failed{b}, 1},
+		{"A", true, []Failed{bAgain}, 2}, // retried, and failed again unseen
 		{"C", false, nil, 2},
 		{"A", true, nil, 3}, // pinned by hand
 		{"D", false, revoked, 4},

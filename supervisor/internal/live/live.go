@@ -3,6 +3,7 @@
 //
 // The file outlives its writer, so it counts only while that process runs. It is
 // read by older and newer programs alike: fields and states are only ever added.
+// rollback.sh reads it too, and relies on the order of the fields up to "unhealthy".
 package live
 
 import (
@@ -29,8 +30,12 @@ const (
 	Starting State = "starting"
 	// Trial has converged, and waits for its health checks to hold.
 	Trial State = "trial"
-	// Good is the known-good version, and its last converge worked.
+	// Good is the known-good version. Its last converge worked, and its health checks pass.
 	Good State = "good"
+	// Unhealthy is the known-good version with a health check that fails.
+	Unhealthy State = "unhealthy"
+	// Unproven finished its trial while health checks failed that had failed before it came.
+	Unproven State = "unproven"
 	// Blocked cannot converge, or cannot pass its trial, by a fault of the host.
 	Blocked State = "blocked"
 	// Failed cannot converge by a fault of the release.
@@ -46,10 +51,19 @@ type Status struct {
 	Version string    `json:"version"`
 	Started time.Time `json:"started"`
 	State   State     `json:"state"`
-	// OnTrial is true, in any state, until the version is known-good.
-	OnTrial bool   `json:"on_trial"`
-	Reason  string `json:"reason,omitempty"`
-	Next    string `json:"next,omitempty"`
+	// OnTrial is true, in any state, until the version is known-good or unproven.
+	OnTrial bool `json:"on_trial"`
+	// Unproven is true, in any state, of an unproven version.
+	Unproven bool `json:"unproven,omitempty"`
+	// MarkedFailed is true of a version that runs although it has failed or is revoked.
+	MarkedFailed bool   `json:"marked_failed,omitempty"`
+	Reason       string `json:"reason,omitempty"`
+	Next         string `json:"next,omitempty"`
+	// Unhealthy says which health checks failed when they last ran, and why.
+	Unhealthy string `json:"unhealthy,omitempty"`
+	// Doing is the step under way in a converge that is taking some time, and Since is when that converge began.
+	Doing string    `json:"doing,omitempty"`
+	Since time.Time `json:"doing_since,omitzero"`
 	// TrialEnds is when the trial passes if the health checks go on holding.
 	TrialEnds time.Time `json:"trial_ends,omitzero"`
 	// Release is the release's own tag.
@@ -76,9 +90,16 @@ type Feed struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Error   string    `json:"error,omitempty"`
 	Next    string    `json:"next,omitempty"`
-	// Waiting is a version that will be taken, or left, once Why no longer holds.
+	// Waiting is a version that will be taken, or rolled back from, once Why no longer holds.
 	Waiting string `json:"waiting,omitempty"`
 	Why     string `json:"why,omitempty"`
+}
+
+// stored is the status in its file. An older program's --wait would never end for
+// an unproven version, so the file calls that blocked, and has the real state beside it.
+type stored struct {
+	Status
+	RealState State `json:"real_state,omitempty"`
 }
 
 // Write publishes the supervisor's status.
@@ -86,7 +107,11 @@ func Write(host layout.Layout, s Status) error {
 	if s.Findings == nil {
 		s.Findings = []report.Finding{}
 	}
-	data, err := json.Marshal(s)
+	file := stored{Status: s}
+	if file.OnTrial = s.OnTrial || s.Unproven; s.State == Unproven {
+		file.RealState, file.State, file.Reason = Unproven, Blocked, "it runs, but is unproven: "+s.Unhealthy
+	}
+	data, err := json.Marshal(file)
 	if err != nil {
 		return err
 	}
@@ -96,9 +121,13 @@ func Write(host layout.Layout, s Status) error {
 // Read returns the status of the host's supervisor, and whether one runs. Of a
 // supervisor that has written nothing yet, it knows only PID and Version.
 func Read(host layout.Layout) (Status, bool) {
-	var s Status
-	if data, err := durable.ReadFile(host.Run(FileName), sizeLimit); err != nil || json.Unmarshal(data, &s) != nil {
-		s = Status{}
+	var file stored
+	if data, err := durable.ReadFile(host.Run(FileName), sizeLimit); err != nil || json.Unmarshal(data, &file) != nil {
+		file = stored{}
+	}
+	s := file.Status
+	if s.OnTrial = s.OnTrial && !s.Unproven; file.RealState != "" {
+		s.State, s.Reason = file.RealState, ""
 	}
 	pid, version := find(host, s.PID)
 	if pid == 0 {

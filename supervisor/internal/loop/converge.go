@@ -1,14 +1,11 @@
 package loop
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"holdfast/internal/config"
-	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/reconcile"
@@ -19,128 +16,85 @@ import (
 const (
 	// undoneBackoff bounds the time between tries that each disturb services.
 	undoneBackoff = 15 * time.Minute
-	// containersEvery spares an idle host, since Docker's client costs more than a converge.
-	containersEvery = 15 * time.Minute
-	namedLimit      = 8
+	// namedLimit is how many changes an event names.
+	namedLimit = 8
 )
 
-// outcome is how the last converge went.
-type outcome struct {
-	result reconcile.Result
-	fault  error
+// ledger keeps how the last converge went, records it, and says when to try the next.
+type ledger struct {
+	host     layout.Layout
+	version  string
+	out      *publisher
+	troubles troubles
+
+	result  reconcile.Result
+	fault   error
+	summary live.Converge
 	// event is the fault's ID in the history.
 	event   int64
+	next    time.Time
 	backoff time.Duration
-	// began is when the converge did; ended is whether any has ended, and worked whether any has worked.
-	began         time.Time
-	ended, worked bool
-	hashes        map[string]string
-	repairs       int
+	// hashes are those of the last converge that worked. repairs counts since the start.
+	hashes  map[string]string
+	repairs int
 
 	undone undone
-	// undoneSaved is false while the disk cannot hold undone, whose absence then means nothing.
-	undoneSaved bool
-
-	containers     []report.Finding
-	containersSeen time.Time
+	// unsaved is set while the disk cannot hold undone, so that a missing file means nothing.
+	unsaved bool
 }
 
-// EngineOptions says what a host converges to, given its configuration and a version's release or "".
-func EngineOptions(host layout.Layout, cfg config.Config, release string) reconcile.Options {
-	o := reconcile.Options{Root: host.Root, Release: release}
-	if cfg.Checkout != "" {
-		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
+// retried reads the note of an undone change, and reports whether holdfast retry has removed it.
+func (l *ledger) retried() bool {
+	was := l.undone
+	if !l.unsaved {
+		l.undone = readUndone(l.host, l.version)
 	}
-	if cfg.Release == "local" {
-		o.Release = o.Checkout
-	}
-	return o
+	return l.undone != was
 }
 
-func (s *supervisor) options(set map[string]string) reconcile.Options {
-	o := EngineOptions(s.Host, s.config, s.self.Release())
-	o.Set = set
-	return o
-}
-
-// converge converges once or, while paused, only reports. Unless wary, it tries
-// even a change that it has had to undo.
-func (s *supervisor) converge(ctx context.Context, wary bool) {
-	o := s.options(nil)
-	if wary {
-		o.Refuse = s.undone.Fingerprint
-	}
-	if s.onTrial() && !s.worked && s.config.Feed != nil {
-		o.Reachable = feed.Reachable(s.Host)
-	}
-	if s.asked || !wary {
-		s.backoff = 0
-		s.renewGrace()
-	}
-	s.asked = false
-	r, err := s.apply(ctx, o)
-	if err != nil && ctx.Err() != nil {
-		s.fault = ctx.Err() // being stopped is nobody's fault
-		return
-	}
-	if s.mustLeave(err) && s.inherited(ctx, err) {
-		err = report.BlameHost(report.Hint(err, "the known-good version fails on this host's values and overrides too, so mend those first"))
-	}
-	s.conclude(ctx, r, err)
-}
-
-// conclude keeps and reports a converge's outcome, and schedules the next.
-func (s *supervisor) conclude(ctx context.Context, r reconcile.Result, err error) {
-	s.dog.begin("recording the converge", stepLimit)
-	s.next = time.Now().Add(s.config.Interval)
-	if s.result = r; s.paused {
-		return
-	}
+// conclude takes in a converge that causes no rollback.
+func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.Result, err error) {
+	l.result, l.next = r, time.Now().Add(interval)
 	switch {
 	case err == nil:
-		if s.fault != nil || len(r.Changes) > 0 {
-			s.renewGrace()
-		}
-		s.event, s.backoff, s.worked, s.hashes = 0, 0, true, r.Hashes
-		s.repairs += drifted(r)
-		s.record(r, nil)
-		s.keepUndone(undone{})
+		l.event, l.backoff, l.hashes, l.repairs = 0, 0, r.Hashes, l.repairs+drifted(r)
+		l.record(r, nil)
+		l.holdBack(undone{})
 	case errors.Is(err, reconcile.ErrRepeat):
-		err, s.event = s.undone.err(), s.undone.Event
+		err, l.event = l.undone.err(), l.undone.Event
 	default:
-		// A fault that lasts is one event, not one for each try. One that ends the trial is the rollback's.
-		if (s.fault == nil || s.backoff == 0 && (r.Undone || err.Error() != s.fault.Error())) && !s.mustLeave(err) {
-			s.event = s.record(r, err)
+		// A fault that lasts is one event, and not one for each try.
+		if l.fault == nil || l.backoff == 0 && (r.Undone || err.Error() != l.fault.Error()) {
+			l.event = l.record(r, err)
 		}
-		limit := s.config.Interval
 		if r.Undone {
-			limit = max(limit, undoneBackoff)
+			interval = max(interval, undoneBackoff)
 		}
-		if s.backoff = backOff(s.backoff, time.Second, limit); !report.ReleaseAtFault(err) {
-			s.next = time.Now().Add(s.backoff)
-		} else if r.Fingerprint != "" && !s.mustLeave(err) {
-			s.keepUndone(undone{s.self.Name, r.Fingerprint, err.Error(), report.NextStep(err), s.event})
-			err = s.undone.err()
+		if l.backoff = backOff(l.backoff, time.Second, interval); !report.ReleaseAtFault(err) {
+			l.next = time.Now().Add(l.backoff)
+		} else if r.Fingerprint != "" {
+			l.holdBack(undone{l.version, r.Fingerprint, err.Error(), report.NextStep(err), l.event})
+			err = l.undone.err()
 		}
 	}
-	s.fault, s.ended = err, true
-	s.status.Converge = live.Converge{Time: s.began, Result: verdict(r, err), Changes: len(r.Changes), Drift: drifted(r)}
-	if len(r.Changes) > 0 && err == nil || time.Since(s.containersSeen) > containersEvery {
-		s.containers, s.containersSeen = Containers(ctx, s.Host, s.options(nil), s.managed), time.Now()
-	}
+	l.fault, l.summary = err, live.Converge{Time: began, Result: verdict(r, err), Changes: len(r.Changes), Drift: drifted(r)}
+}
+
+func (l *ledger) holdBack(u undone) {
+	l.unsaved = u.write(l.host) != nil
+	l.undone = u
 }
 
 // record adds a converge that changed or failed to the log and the history.
-func (s *supervisor) record(r reconcile.Result, fault error) int64 {
+func (l *ledger) record(r reconcile.Result, fault error) int64 {
 	if fault != nil {
-		s.log.log(faultFinding(fault))
-		s.logged = append(s.logged, faultFinding(fault))
+		l.out.logNow(report.FromError(report.Error, faultCode, fault))
 	} else if len(r.Changes) > 0 {
-		s.log.infof("converge", "%s", describe(r))
+		l.out.log.infof("converge", "%s", describe(r))
 	}
-	id, err := Record(s.Host, s.self.Name, r, fault)
+	id, err := Record(l.host, l.version, r, fault)
 	if id != 0 || err != nil {
-		s.trouble("record", "add to the history", err)
+		l.troubles.note("record", "add to the history", err)
 	}
 	return id
 }

@@ -1,7 +1,9 @@
 package loop
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,10 +18,46 @@ import (
 	"holdfast/supervisor/internal/live"
 )
 
+const (
+	faultCode = "converge-failed"
+	// UnhealthyCode is the code of the finding that a health check fails.
+	UnhealthyCode = "unhealthy"
+	// unhealthyShown bounds the failures that a headline quotes, in characters.
+	unhealthyShown = 200
+)
+
 // Clock spells a time as the host's operator reads it.
 func Clock(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
 
-// Findings is what the markers and the supervisor, if one runs, give to tell.
+// Headline says in one line where a supervisor stands.
+func Headline(s live.Status) string {
+	line := cmp.Or(s.Version, "no version")
+	switch {
+	case s.MarkedFailed:
+		line += ", marked failed but still running"
+	case s.OnTrial:
+		line += ", on trial"
+	case s.Unproven:
+		line += ", unproven"
+	case s.Version != "":
+		line += ", known-good"
+	}
+	switch {
+	case s.State == live.Good, s.State == live.Unproven, s.State == live.Unhealthy:
+	case s.State != live.Trial:
+		line = strings.TrimSuffix(fmt.Sprintf("%s, %s: %s", line, s.State, s.Reason), ": ")
+	case s.TrialEnds.IsZero():
+		line += ": waiting for its health checks"
+	default:
+		line += " until " + Clock(s.TrialEnds)
+	}
+	if s.Unhealthy != "" {
+		line += fmt.Sprintf(", unhealthy: %.*s", unhealthyShown, report.OneLine(s.Unhealthy))
+	}
+	return line
+}
+
+// Findings returns what the markers and the supervisor, if one runs, have to report.
 // The log, the socket and the commands all take it from here.
 func Findings(host layout.Layout, st versions.State, status live.Status, running bool) (found []report.Finding) {
 	add := func(f report.Finding) { found = append(found, f) }
@@ -37,8 +75,16 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 			Then("deliver it again, or reinstall the package"))
 	}
 	if !running && st.Starts(selected.Name) >= versions.StartLimit && !st.HasFailed(selected.Name) {
-		add(report.Errorf("version-not-starting", "version %s does not start: %s", selected.Name, st.WhyLeaving(selected.Name)).
+		add(report.Errorf("version-not-starting", "version %s does not start: %s", selected.Name, st.WhyFailing(selected.Name)).
 			Then("see why with: journalctl -u holdfast\ngo back with: holdfast-rollback, or deliver a version that works"))
+	}
+	if some && selected.Name == st.Unproven {
+		f := report.Warnf("unproven", "version %s is unproven: health checks that failed before it came have not passed since", selected.Name).
+			Then("it becomes known-good once they all hold for the settle time")
+		if back, ok := st.WayBack(selected.Name); ok {
+			f.Next += "; until then, a rollback goes to " + back.Name
+		}
+		add(f)
 	}
 	if st.Held() {
 		add(report.Warnf("held", "version %s is pinned and held, so no delivery runs", st.Pin).Then("let go with: holdfast-rollback --unpin"))
@@ -75,10 +121,10 @@ func Containers(ctx context.Context, host layout.Layout, o reconcile.Options, ma
 	if o.Release == o.Checkout {
 		o.Checkout = "" // it is the source, so what mounts it is up to date
 	}
-	return containers.Findings(ctx, host, o.Checkout, managed)
+	return containers.Findings(ctx, host, o.Release, o.Checkout, managed)
 }
 
-// Unseen returns those of a supervisor's findings that a command, whose own result is r, cannot find for itself.
+// Unseen returns those of a supervisor's findings that a command's own result r cannot hold.
 func Unseen(status live.Status, r reconcile.Result) []report.Finding {
 	// A plan shows that a change is outstanding, but not that it has failed.
 	outstanding := slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Code == "pending" || f.Code == "drift" })
@@ -87,8 +133,8 @@ func Unseen(status live.Status, r reconcile.Result) []report.Finding {
 	})
 }
 
-// failures returns the failed versions that still matter, newest first: those
-// that no later known-good has made history.
+// failures returns the failed versions that still matter, newest first. A failure
+// stops mattering once a later version is known-good.
 func failures(st versions.State) (names []string) {
 	all := slices.Concat(st.Versions, st.Damaged)
 	good, _ := st.Find(st.KnownGood)

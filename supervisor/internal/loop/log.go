@@ -38,3 +38,16 @@ func (l logger) log(f report.Finding) {
 		fmt.Fprintln(os.Stderr, "holdfast:", text)
 	}
 }
+
+// troublePrefix begins the code of each of the troubles.
+const troublePrefix = "supervisor-"
+
+// troubles are the supervisor's own errors that do not stop it, by code.
+type troubles map[string]report.Finding
+
+// note reports err until it is called again with none.
+func (t troubles) note(code, doing string, err error) {
+	if delete(t, code); err != nil {
+		t[code] = report.FromError(report.Warning, troublePrefix+code, fmt.Errorf("cannot %s: %w", doing, err))
+	}
+}

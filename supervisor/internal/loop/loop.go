@@ -1,36 +1,40 @@
 // Package loop is the supervisor: it converges the host to its own version's
-// release, puts that version on trial, and stands aside for a successor.
+// release, puts that version on trial, and exits when another should run.
 //
-// One goroutine decides everything, and alone touches the supervisor's fields.
-// The feed, on_event, the socket and the watchdog run beside it, so that none of
-// them can delay a converge.
+// The package trial makes the decisions, and this one does the I/O, on one
+// goroutine. The feed, on_event, the socket and the watchdog run beside it, so
+// that none of them can delay a converge.
 package loop
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"holdfast/internal/config"
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/control"
 	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/loop/trial"
 )
 
 const (
-	// stepLimit is the deadline of work that announces none of its own.
-	stepLimit = 20 * time.Second
 	// lockWait outlasts the exit of a supervisor that was just killed.
 	lockWait = 2 * time.Second
+	// quietTime lets an editor finish saving.
+	quietTime = 50 * time.Millisecond
+	// recheckLimit bounds the time between looks for a change that cannot be watched.
+	recheckLimit = 5 * time.Second
 )
 
 // ErrFailed says that this version has failed its trial. The reason has been logged.
@@ -46,63 +50,105 @@ type Options struct {
 	Deliver func(ctx context.Context, path string) error
 }
 
-type supervisor struct {
-	Options
-	self  program
-	store versions.Store
-	log   logger
-	dog   watchdog
-
-	watcher  *watcher
-	poller   *poller
-	sender   *sender
+// loop is a supervisor and what wakes it.
+type loop struct {
+	supervisor
 	hangup   chan os.Signal
-	requests chan request
-	// news rings when the poller or the sender has some.
-	news chan struct{}
-
-	// What look last saw.
-	markers        versions.State
-	paused         bool
-	rollbacks      int
-	config         config.Config
-	configFindings []report.Finding
-	// Until there has been a good configuration, configErr says why not.
-	configured bool
-	configErr  error
-
-	schedule
-	outcome
-	trial
-	published
+	requests requests
+	// news is signalled by the poller and the sender.
+	news    chan struct{}
+	recheck time.Duration
 }
 
 // Run supervises the host until ctx ends or another program should.
 func Run(ctx context.Context, o Options) error {
-	s := &supervisor{Options: o, store: versions.On(o.Host)}
-	unlock, err := s.lock(ctx)
+	unlock, err := lock(ctx, o.Host)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	ctx, stop := s.start(ctx)
+	l := newLoop(o)
+	ctx, stop := l.start(ctx, o)
 	defer stop()
-	if err := s.run(ctx); err != nil {
+	if err := l.run(ctx); err != nil {
 		return err
 	}
-	// An orderly stop is no failed start.
-	s.clearCount(ctx)
+	// An orderly stop does not count as a failed start.
+	l.markers.clearCount(ctx)
 	return nil
 }
 
-// lock makes this the host's one supervisor. Failing at that is no fault of the version's.
-func (s *supervisor) lock(ctx context.Context) (unlock func(), err error) {
+func (l *loop) run(ctx context.Context) error {
+	notify(daemon.SdNotifyReady)
+	for ctx.Err() == nil && l.trial.State != trial.Failed {
+		l.look(ctx)
+		why, pending := l.markers.successor()
+		if why != "" {
+			l.out.log.infof("standing-aside", "standing aside: %s", why)
+			return nil
+		}
+		if l.trial.State == trial.Starting || l.inputs.disturbed() && due(l.inputs.truceEnds()) || due(l.ledger.next) {
+			if !l.converge(ctx, false) || l.trial.State == trial.Failed {
+				continue
+			}
+			l.look(ctx) // the release may have written config.yaml
+		}
+		if due(l.trial.Health.Due) && !l.examine(ctx) || l.trial.State == trial.Failed {
+			continue
+		}
+		l.publish()
+		l.wait(ctx, pending)
+	}
+	if l.trial.State == trial.Failed {
+		return ErrFailed
+	}
+	l.out.log.infof("stopping", "stopping")
+	return nil
+}
+
+func due(t time.Time) bool { return !time.Now().Before(t) }
+
+// wait returns when there may be something to do. With pending, it does not wait long.
+func (l *loop) wait(ctx context.Context, pending bool) {
+	wake := []time.Time{l.ledger.next, l.trial.Wake(time.Now(), l.rules())}
+	if l.inputs.asked {
+		wake = append(wake, l.inputs.truceEnds())
+	}
+	if l.trial.State == trial.Paused {
+		wake = append(wake, l.markers.state.PausedUntil)
+	}
+	if pending {
+		l.recheck = backOff(l.recheck, quietTime, recheckLimit)
+		wake = append(wake, time.Now().Add(l.recheck))
+	}
+	delay := max(0, time.Until(slices.MinFunc(wake, time.Time.Compare)))
+	l.dog.begin("waiting", delay)
+	select {
+	case <-ctx.Done():
+	case <-time.After(delay):
+	case <-l.news:
+	case <-l.hangup:
+		l.inputs.asked, l.inputs.fights = true, 0
+		ring(l.sender.retry)
+	case <-l.inputs.watcher.touched:
+		l.recheck = 0
+		time.Sleep(quietTime)
+	case r := <-l.requests:
+		a := l.serve(ctx, r.set)
+		l.publish() // the client may ask for the status next
+		r.answer <- a
+	}
+}
+
+// lock makes this the host's one supervisor. A failure here does not count against the version.
+func lock(ctx context.Context, host layout.Layout) (unlock func(), err error) {
 	waiting, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
-	if unlock, err = durable.Lock(waiting, s.Host.Run("supervisor.lock")); err == nil {
+	if unlock, err = durable.Lock(waiting, host.Run("supervisor.lock")); err == nil {
 		return unlock, nil
 	}
-	versions.Launch{Store: s.store, Log: func(string, ...any) {}}.Uncount(context.WithoutCancel(ctx), s.store.Owner(os.Args[0]))
+	store := versions.On(host)
+	versions.Launch{Store: store, Log: func(string, ...any) {}}.Uncount(context.WithoutCancel(ctx), store.Owner(os.Args[0]))
 	<-waiting.Done() // so that the init system's restarts are not a busy loop
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, report.Hint(errors.New("a supervisor is already running on this host"), "see it with: holdfast status")
@@ -110,64 +156,45 @@ func (s *supervisor) lock(ctx context.Context) (unlock func(), err error) {
 	return nil, err
 }
 
-func (s *supervisor) run(ctx context.Context) error {
-	notify(daemon.SdNotifyReady)
-	for ctx.Err() == nil {
-		s.look(ctx)
-		if why := s.successor(); why != "" {
-			s.log.infof("standing-aside", "standing aside: %s", why)
-			return nil
-		}
-		if s.due() {
-			s.converge(ctx, true)
-			s.look(ctx) // the release may have written config.yaml
-		}
-		if err := s.judge(ctx); err != nil {
-			return err
-		}
-		if ctx.Err() != nil {
-			break // an interrupted converge is no news
-		}
-		s.publish()
-		s.wait(ctx)
+func newLoop(o Options) *loop {
+	l := &loop{hangup: make(chan os.Signal, 1), requests: make(requests), news: make(chan struct{}, 1)}
+	t := troubles{}
+	k := newKeeper(o.Host, os.Args[0], t)
+	w, err := newWatcher()
+	t.note("watcher", "watch files, so a change waits for the interval", err)
+	l.supervisor = supervisor{
+		host: o.Host, troubles: t, markers: k, trial: trial.New(),
+		inputs: tracker{host: o.Host, watcher: w, troubles: t, program: k.path},
+		ledger: ledger{host: o.Host, version: k.self.Name, out: &l.out, troubles: t},
+		out:    publisher{host: o.Host, log: k.log, troubles: t, status: live.Status{PID: os.Getpid(), Version: k.self.Name, Started: time.Now()}},
+		poller: newPoller(o.Host, o.Deliver, k.log, l.news), sender: newSender(o.Host, l.news),
 	}
-	s.log.infof("stopping", "stopping")
-	return nil
+	return l
 }
 
 // start starts all that runs beside the loop, and returns the loop's context.
-func (s *supervisor) start(ctx context.Context) (_ context.Context, stop func()) {
-	s.troubles = map[string]report.Finding{}
-	s.identify()
-	s.log = newLogger(s.self.Name)
-	s.status = live.Status{PID: os.Getpid(), Version: s.self.Name, Started: time.Now()}
-	s.hangup, s.requests, s.news = make(chan os.Signal, 1), make(chan request), make(chan struct{}, 1)
-	signal.Notify(s.hangup, syscall.SIGHUP)
-	s.poller, s.sender = newPoller(s.Options, s.log, s.news), newSender(s.Host, s.news)
-	s.dog.begin("starting", stepLimit)
-
-	var err error
-	s.watcher, err = newWatcher()
-	s.trouble("watcher", "watch files, so a change waits for the interval", err)
-	// Steps announced beside the loop must not feed its watchdog, so these get a context without it.
+func (l *loop) start(ctx context.Context, o Options) (_ context.Context, stop func()) {
+	signal.Notify(l.hangup, syscall.SIGHUP)
+	l.dog.begin("starting", stepLimit)
+	// Work beside the loop must not feed the loop's watchdog, so its context has none.
 	beside, cancel := context.WithCancel(ctx)
-	closeSocket, err := control.API{Host: s.Host, Status: s.Status, Check: s.Check, Converge: s.asker(beside)}.Serve(beside)
-	s.trouble("control-socket", "serve the control socket", err)
+	closeSocket, err := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: l.requests.asker(beside)}.Serve(beside)
+	l.troubles.note("control-socket", "serve the control socket", err)
 	var running sync.WaitGroup
-	running.Go(func() { s.poller.run(beside) })
-	running.Go(func() { s.sender.run(beside) })
-	// A stop may have to undo a commit first, and is watched meanwhile.
+	running.Go(func() { l.poller.run(beside) })
+	running.Go(func() { l.sender.run(beside) })
+	// The watchdog outlives ctx, because a stop may first have to undo a commit.
 	watched, unwatch := context.WithCancel(context.WithoutCancel(ctx))
-	go s.dog.feed(watched, s.log)
+	go l.dog.feed(watched, l.out.log)
 
-	s.log.infof("started", "started %s", s.self)
-	s.look(ctx)
-	s.publish()
-	return report.WithSteps(ctx, s.dog.begin), func() {
-		s.dog.begin("stopping", stepLimit)
+	l.out.log.infof("started", "started version %s", cmp.Or(l.markers.self.Name, "none, from "+l.markers.path))
+	l.look(ctx)
+	l.publish()
+	return report.WithSteps(ctx, l.dog.begin), func() {
+		l.dog.begin("stopping", stepLimit)
 		cancel()
 		closeSocket()
-		s.watcher.close()
+		l.inputs.watcher.close()
 		running.Wait()
 		unwatch()
 	}

@@ -12,6 +12,8 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
 )
 
@@ -25,20 +27,25 @@ type exporter struct {
 	exported           time.Time
 }
 
-func (s *supervisor) export() error {
-	// Until then, the last supervisor's file says more than this one could.
-	if !s.ended && !s.paused {
-		return nil
-	}
-	path := s.Host.Path(s.Host.HostPath(s.config.MetricsFile))
-	facts, times := s.metrics()
-	inMemory := layout.Within(path, s.Host.Path("/run"))
+// figures are what the metrics hold beyond the status.
+type figures struct {
+	markers            versions.State
+	rollbacks, repairs int
+	result             reconcile.Result
+	converged, checked bool
+	hashes             map[string]string
+}
+
+// export writes the metrics file if it has changed.
+func (e *exporter) export(host layout.Layout, file, facts, times string) error {
+	path := host.Path(host.HostPath(file))
+	inMemory := layout.Within(path, host.Path("/run"))
 	_, missing := os.Stat(path)
-	if missing == nil && path == s.path && facts == s.facts && (times == s.times || !inMemory && time.Since(s.exported) < diskRefresh) {
+	if missing == nil && path == e.path && facts == e.facts && (times == e.times || !inMemory && time.Since(e.exported) < diskRefresh) {
 		return nil
 	}
-	if s.path != "" && s.path != path {
-		_ = durable.Remove(s.path) // or it would go on being served
+	if e.path != "" && e.path != path {
+		_ = durable.Remove(e.path) // or the old file would go on being served
 	}
 	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
@@ -46,13 +53,13 @@ func (s *supervisor) export() error {
 	if err := durable.WriteFile(path, []byte(facts+times), 0o644); err != nil {
 		return err
 	}
-	s.exporter = exporter{path, facts, times, time.Now()}
+	*e = exporter{path, facts, times, time.Now()}
 	return nil
 }
 
 // metrics returns Prometheus's text format, with the times that move by themselves apart.
 // Version names, keys and hashes hold nothing that %q and that format spell differently.
-func (s *supervisor) metrics() (facts, times string) {
+func metrics(st live.Status, f figures) (facts, times string) {
 	var b strings.Builder
 	head := func(name, help string) {
 		kind := "gauge"
@@ -73,31 +80,37 @@ func (s *supervisor) metrics() (facts, times string) {
 			number(name+"_timestamp_seconds", help, t.Unix())
 		}
 	}
-	st := s.status
-	stale := slices.DeleteFunc(slices.Clone(s.result.Findings), func(f report.Finding) bool { return f.Code != "override-stale" })
-	_, pinned := s.markers.Find(s.markers.Pin)
+	stale := slices.DeleteFunc(slices.Clone(f.result.Findings), func(found report.Finding) bool { return found.Code != "override-stale" })
+	_, pinned := f.markers.Find(f.markers.Pin)
 
+	if f.markers.HasFailed(f.markers.KnownGood) {
+		f.markers.KnownGood = ""
+	}
 	head("version_info", "The running version and the known-good one.")
-	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, s.markers.KnownGood)
+	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, f.markers.KnownGood)
 	number("trial", "Whether the running version is on trial.", st.OnTrial)
+	number("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
 	number("pinned", "Whether a version is pinned.", pinned)
 	number("paused", "Whether the supervisor is paused.", st.State == live.Paused)
-	number("rollbacks_total", "Versions that this host has left.", s.rollbacks)
-	if s.ended {
-		number("last_converge_success", "Whether the last converge worked.", s.fault == nil)
+	number("rollbacks_total", "Rollbacks on this host.", f.rollbacks)
+	if st.Converge.Result != "" {
+		number("last_converge_success", "Whether the last converge worked.", f.converged)
 	}
-	number("drift_files", "Hand edits that the last converge found.", drifted(s.result))
-	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", s.repairs)
+	if f.checked {
+		number("healthy", "Whether every health check passed when it last ran.", st.Unhealthy == "")
+	}
+	number("drift_files", "Hand edits that the last converge found.", drifted(f.result))
+	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", f.repairs)
 	number("stale_overrides", "Overrides whose file the release has since changed.", len(stale))
 	if st.Feed != (live.Feed{}) {
 		number("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
 	}
 	moment("feed_expiry", "When the feed's index expires.", st.Feed.Expires)
-	if len(s.hashes) > 0 {
+	if len(f.hashes) > 0 {
 		head("config_hash_info", "The hash recorded for each sha_key.")
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.hashes)) {
-		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, s.hashes[key])
+	for _, key := range slices.Sorted(maps.Keys(f.hashes)) {
+		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, f.hashes[key])
 	}
 	facts = b.String()
 	moment("last_converge", "When the last converge began.", st.Converge.Time)

@@ -8,6 +8,9 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/feed"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/supervisor/internal/live"
 )
 
 // poller follows the feed. What it delivers or revokes reaches the loop as
@@ -27,9 +30,9 @@ type poller struct {
 	err    error
 }
 
-func newPoller(o Options, log logger, news chan<- struct{}) *poller {
+func newPoller(host layout.Layout, deliver func(context.Context, string) error, log logger, news chan<- struct{}) *poller {
 	p := &poller{log: log, news: news, nudge: make(chan struct{}, 1)}
-	p.client = feed.Client{Host: o.Host, Deliver: o.Deliver, OnTrial: p.onTrial.Load}
+	p.client = feed.Client{Host: host, Deliver: deliver, OnTrial: p.onTrial.Load}
 	return p
 }
 
@@ -58,10 +61,15 @@ func (p *poller) hasPolled(cfg *config.Feed) bool {
 	return cfg == nil || p.polled && p.feed == *cfg
 }
 
-func (p *poller) last() (feed.Result, error) {
+// status returns the outcome of the last poll.
+func (p *poller) status() live.Feed {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.result, p.err
+	status := live.Feed{Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
+	if p.err != nil {
+		status.Error, status.Next = p.err.Error(), report.NextStep(p.err)
+	}
+	return status
 }
 
 func (p *poller) run(ctx context.Context) {

@@ -25,7 +25,7 @@ type undone struct {
 	Event       int64  `json:"event,omitempty"`
 }
 
-// readUndone reads another version's, or a damaged one, as none.
+// readUndone returns the zero value if the file is damaged or is about another version.
 func readUndone(host layout.Layout, version string) (u undone) {
 	data, err := durable.ReadFile(host.State(undoneFile), undoneLimit)
 	if err != nil || json.Unmarshal(data, &u) != nil || u.Version != version {
@@ -34,24 +34,17 @@ func readUndone(host layout.Layout, version string) (u undone) {
 	return u
 }
 
-// heldBack marks the fault of a change that is not tried again.
-type heldBack struct{ error }
-
-func (h heldBack) Unwrap() error { return h.error }
-
-func (u undone) err() error {
-	err := report.Hint(errors.New(u.Reason), "%s", u.Next)
-	return heldBack{report.BlameRelease(report.Hint(err, "this change is not tried again until an input changes, or you run: holdfast retry"))}
+// write stores u, or removes the file if u is the zero value.
+func (u *undone) write(host layout.Layout) error {
+	if *u == (undone{}) {
+		return durable.Delete(host.State(undoneFile))
+	}
+	data, _ := json.Marshal(u)  // strings and a number cannot fail
+	_ = json.Unmarshal(data, u) // u must equal what is read back, even if the reason was not UTF-8
+	return durable.WriteFile(host.State(undoneFile), append(data, '\n'), 0o600)
 }
 
-func (s *supervisor) keepUndone(u undone) {
-	var err error
-	if u == (undone{}) {
-		err = durable.Delete(s.Host.State(undoneFile))
-	} else {
-		data, _ := json.Marshal(u)   // strings and a number
-		_ = json.Unmarshal(data, &u) // as it will read back, should the reason not be UTF-8
-		err = durable.WriteFile(s.Host.State(undoneFile), append(data, '\n'), 0o600)
-	}
-	s.undone, s.undoneSaved = u, err == nil
+func (u *undone) err() error {
+	err := report.Hint(errors.New(u.Reason), "%s", u.Next)
+	return report.BlameRelease(report.Hint(err, "this change is not tried again until an input changes, or you run: holdfast retry"))
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/fsnotify/fsnotify"
 
@@ -19,9 +20,9 @@ import (
 // treeLimit bounds the entries watched in one tree. The interval covers the rest.
 const treeLimit = 10_000
 
-// watcher rings when a path that matters is touched. It watches directories,
-// since files are replaced. A ring is only a reason to look: snapshots tell
-// someone else's change from holdfast's own.
+// watcher signals when a path that matters is touched. It watches directories,
+// because files are replaced. A signal is only a reason to look: snapshots show
+// whether the change was holdfast's own or someone else's.
 type watcher struct {
 	notify  *fsnotify.Watcher
 	touched chan struct{}
@@ -137,7 +138,7 @@ func walk(tree string, visit func(path string, isDir bool)) {
 	})
 }
 
-// stamp differs when a file does. It leaves out the change time, so that a file
+// stamp differs when a file does. It omits the change time, so that a file
 // which an undo put back is the file that it was.
 type stamp struct {
 	inode, links   uint64
@@ -174,3 +175,6 @@ func ring(bell chan<- struct{}) {
 	default:
 	}
 }
+
+// backOff doubles a delay, from first up to limit.
+func backOff(last, first, limit time.Duration) time.Duration { return min(max(2*last, first), limit) }

@@ -8,8 +8,12 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 )
 
-// allowance covers the unannounced work between two steps, on a slow host.
-const allowance = 15 * time.Second
+const (
+	// stepLimit is the deadline of work that announces none of its own.
+	stepLimit = 20 * time.Second
+	// allowance covers the unannounced work between two steps, on a slow host.
+	allowance = 15 * time.Second
+)
 
 // watchdog tells systemd that the loop is alive for as long as it can know so:
 // while the step under way is inside its deadline.
@@ -26,10 +30,11 @@ func (w *watchdog) begin(what string, limit time.Duration) {
 	w.what, w.deadline = what, time.Now().Add(limit+allowance)
 }
 
-func (w *watchdog) overdue(now time.Time) (what string, late bool) {
+// step returns the step under way, and whether it is past its deadline.
+func (w *watchdog) step() (what string, late bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.what, now.After(w.deadline)
+	return w.what, time.Now().After(w.deadline)
 }
 
 // feed runs until ctx ends, if systemd asked for a watchdog.
@@ -41,8 +46,8 @@ func (w *watchdog) feed(ctx context.Context, log logger) {
 	tick := time.NewTicker(period / 3)
 	defer tick.Stop()
 	for {
-		if what, late := w.overdue(time.Now()); late {
-			log.errorf("watchdog", "stuck while %s; leaving it to systemd's watchdog", what)
+		if what, late := w.step(); late {
+			log.errorf("watchdog", "stuck while %s; systemd's watchdog will end this process", what)
 		} else {
 			notify(daemon.SdNotifyWatchdog)
 		}

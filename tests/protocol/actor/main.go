@@ -69,6 +69,6 @@ func supervise(ctx context.Context, store versions.Store, name, role string) (ou
 	if err := store.Pass(ctx, name); err != nil {
 		return "stays", errors.Join(err, store.ClearCount(ctx, name))
 	}
-	_, err = store.Retire(ctx, name)
+	_, err = store.Tidy(ctx, name, st.KnownGood != name)
 	return "works", err
 }

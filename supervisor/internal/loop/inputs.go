@@ -1,0 +1,117 @@
+package loop
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"holdfast/internal/config"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/reconcile"
+	"holdfast/supervisor/internal/events"
+)
+
+const (
+	// After fightLimit converges in quick succession, another program must be
+	// writing a managed file. Each further converge then waits for truce.
+	fightLimit = 30
+	truce      = 10 * time.Second
+)
+
+// tracker notices when someone else changes what a converge reads or writes.
+type tracker struct {
+	host     layout.Layout
+	watcher  *watcher
+	troubles troubles
+	// program is the running program's path, and source is the checkout if that is the release.
+	program, source string
+	managed         []string
+	// seen is the inputs and the managed files as the last converge knew them.
+	seen snapshot
+	// asked is set by whatever calls for a converge at once.
+	asked bool
+	// fights counts the converges that changed something in quick succession, up to lastChange.
+	fights     int
+	lastChange time.Time
+}
+
+// inputs returns the files and the trees that a converge reads and may write.
+func (t *tracker) inputs() (files, trees []string) {
+	files = append([]string{t.host.Etc(config.FileName), t.host.Etc("state.env")}, t.managed...)
+	trees = []string{t.host.Etc("overrides"), t.host.Etc("secrets")}
+	if t.source != "" {
+		trees = append(trees, t.source)
+	}
+	return files, trees
+}
+
+func (t *tracker) watch() {
+	files, trees := t.inputs()
+	// A change to these wakes the loop, but does not by itself cause a converge.
+	for _, name := range []string{"known-good", "rollback-pinned", "hold", "paused-until", "failed/*", undoneFile, events.FileName} {
+		files = append(files, t.host.State(name))
+	}
+	files = append(files, t.host.Versions("*"), t.program)
+	t.troubles.note("watch", "watch every file, so a change may wait for the interval", t.watcher.watch(files, trees))
+}
+
+// disturbed reports whether someone else has changed something since the last converge.
+func (t *tracker) disturbed() bool {
+	t.asked = t.asked || !maps.Equal(t.seen, takeSnapshot(t.inputs()))
+	return t.asked
+}
+
+// truceEnds returns the earliest time at which a change may cause a converge.
+func (t *tracker) truceEnds() time.Time {
+	if t.fights < fightLimit {
+		return time.Time{}
+	}
+	return t.lastChange.Add(truce)
+}
+
+// apply runs the engine, or during a pause only its check. It tells the engine's
+// own writes from those that others made meanwhile, which ask for another converge.
+func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (r reconcile.Result, err error) {
+	before := takeSnapshot(t.inputs())
+	if paused {
+		r = reconcile.Check(ctx, o)
+	} else {
+		r, err = reconcile.Apply(ctx, o)
+	}
+	was, same := t.managed, slices.Equal(r.Paths, t.managed)
+	if !same && (err == nil || len(r.Paths) > 0) {
+		t.managed = r.Paths
+		t.watch()
+	}
+	if t.seen = before; same && (len(r.Changes) == 0 || paused) {
+		return r, err
+	}
+	// A managed file that has a new stamp is assumed to be the engine's work.
+	after := takeSnapshot(t.inputs())
+	for _, path := range slices.Concat(was, t.managed) {
+		if now, watched := after[path]; watched {
+			before[path] = now
+		} else {
+			delete(before, path)
+		}
+	}
+	if err != nil || paused {
+		return r, err
+	}
+	// An edit may have followed the repair by a moment, and only the content can show that.
+	report.Step(ctx, "checking the converge", stepLimit)
+	inputsMoved := !maps.Equal(before, after)
+	o.Set = nil
+	plan, planErr := reconcile.Plan(ctx, o)
+	missed := slices.ContainsFunc(plan.Changes, func(c reconcile.Change) bool { return c.Drift || inputsMoved })
+	t.seen, t.asked = after, t.asked || missed || inputsMoved && planErr != nil
+	if len(r.Changes) > 0 {
+		if t.fights++; time.Since(t.lastChange) > max(time.Second, 2*t.truceEnds().Sub(t.lastChange)) {
+			t.fights = 0
+		}
+		t.lastChange = time.Now()
+	}
+	return r, nil
+}

@@ -1,0 +1,184 @@
+package loop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/supervisor/internal/events"
+	"holdfast/supervisor/internal/loop/trial"
+)
+
+// keeper reads the markers on behalf of the running version, and writes what its trial decides.
+type keeper struct {
+	host     layout.Layout
+	store    versions.Store
+	log      logger
+	troubles troubles
+	// self has no name if this program belongs to no version. The program was started
+	// from path, which was then file. If file is unknown, any file counts as another.
+	self versions.Version
+	path string
+	file fs.FileInfo
+
+	state     versions.State
+	rollbacks int
+	// cleared says that the start counter was reset, and tidied that old versions were
+	// deleted. ended says that this process saw the trial end.
+	cleared, tidied, ended bool
+}
+
+// newKeeper finds out which version the program at path belongs to.
+func newKeeper(host layout.Layout, path string, t troubles) *keeper {
+	k := &keeper{host: host, store: versions.On(host), troubles: t, path: path}
+	if k.store.Owner(path) == "" {
+		k.path, _ = os.Executable() // if this fails, so does the Stat below
+	}
+	if name := k.store.Owner(k.path); name != "" {
+		k.self = versions.Version{Name: name, Dir: host.Versions(name)}
+	}
+	k.log = newLogger(k.self.Name)
+	var err error
+	if k.file, err = os.Stat("/proc/self/exe"); err != nil {
+		t.note("own-file", "be sure which file this program was started from", err)
+		k.file, _ = os.Stat(k.path)
+	}
+	return k
+}
+
+// look reads the markers, and adds the rollbacks that they show to the history.
+func (k *keeper) look(ctx context.Context) trial.Looked {
+	var err error
+	if k.state = k.store.Read(); !k.state.Paused() {
+		k.state, err = k.store.Stamp(ctx)
+	}
+	k.troubles.note("stamp", "take in a version that was copied in", err)
+	k.troubles.note("history", "keep the history", k.observeRollbacks())
+	seen := trial.Looked{Paused: k.state.Paused()}
+	switch k.self.Name {
+	case "", k.state.KnownGood:
+		seen.Outcome = trial.Good
+	case k.state.Unproven:
+		seen.Outcome = trial.Unproven
+	}
+	return seen
+}
+
+func (k *keeper) onTrial() bool { return k.self.Name != "" && !k.state.TrialOver(k.self.Name) }
+
+func (k *keeper) observeRollbacks() error {
+	if k.self.Name == "" {
+		return nil
+	}
+	var failed []events.Failed
+	for _, name := range slices.Sorted(maps.Keys(k.state.Failed)) {
+		reason := k.state.Failed[name]
+		_, gone := os.Lstat(k.host.Versions(name))
+		failed = append(failed, events.Failed{Version: name, Reason: reason, Time: k.store.FailedAt(name), Untried: gone != nil || reason == versions.RevokedReason})
+	}
+	slices.SortStableFunc(failed, func(a, b events.Failed) int { return a.Time.Compare(b.Time) })
+	rollbacks, err := events.Observe(k.host, k.self.Name, k.state.Pin == k.self.Name, failed)
+	k.rollbacks = max(k.rollbacks, rollbacks)
+	return err
+}
+
+// successor says why another program should run now, or "" if this one stays.
+// pending is set if that may change although no watched file does.
+func (k *keeper) successor() (why string, pending bool) {
+	why = k.superseded()
+	var err error
+	if why != "" && !k.state.Paused() {
+		// If it cannot write the markers, the launcher would only start this version again.
+		if err = k.store.Writable(); err == nil {
+			return why, false
+		}
+	}
+	k.troubles.note("markers", "write the markers, so this version stays although "+why, report.Hint(err, "free some space in %s, or make it writable", k.host.State()))
+	return "", err != nil || len(k.state.Copying) > 0
+}
+
+func (k *keeper) superseded() string {
+	if v, ok := k.state.Select(); ok && v.Name != k.self.Name {
+		if k.self.Name == "" {
+			return "version " + v.Name + " is selected, which " + k.host.Libexec("launcher") + " starts"
+		}
+		return "version " + v.Name + " is selected"
+	}
+	now, err := os.Stat(k.path)
+	if errors.Is(err, fs.ErrNotExist) && k.file != nil {
+		return "this program has been removed"
+	}
+	if k.troubles.note("identity", "tell whether this program has been replaced", err); err == nil && !os.SameFile(now, k.file) {
+		return "this program has been replaced"
+	}
+	return ""
+}
+
+// carryOut does what the trial, now in state t, has asked for. An error obstructs the trial.
+func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Trial) error {
+	name := k.self.Name
+	switch effect {
+	case trial.Pass:
+		return k.end(ctx, k.store.Pass, events.Event{Kind: events.Upgrade, From: k.state.KnownGood, Message: "passed its trial"})
+	case trial.MarkUnproven:
+		return k.end(ctx, k.store.MarkUnproven, events.Event{Kind: events.Unproven, Message: "runs, but is unproven: " + t.Health.Err.Error()})
+	case trial.RollBack:
+		if err := k.store.Fail(context.WithoutCancel(ctx), name, t.Reason.Error()); err != nil {
+			k.log.errorf("markers", "cannot record the failure: %v", err)
+		}
+		k.log.log(report.FromError(report.Error, "trial-failed", fmt.Errorf("version %s failed its trial: %w", name, t.Reason)))
+	case trial.Tidy:
+		k.clearCount(ctx)
+		k.tidy(ctx)
+	case trial.ClearCount:
+		k.clearCount(ctx)
+	}
+	return nil
+}
+
+// end records the end of the trial by mark, and then in the log and the history.
+func (k *keeper) end(ctx context.Context, mark func(context.Context, string) error, e events.Event) error {
+	e.Version = k.self.Name
+	if err := mark(ctx, e.Version); errors.Is(err, versions.ErrNotSelected) || ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot record that the trial has ended: %w", err)
+	}
+	k.log.infof(map[events.Kind]string{events.Upgrade: "known-good", events.Unproven: "unproven"}[e.Kind], "version %s %s", e.Version, e.Message)
+	_, err := events.Record(k.host, e)
+	k.troubles.note("record", "add to the history", err)
+	k.ended, k.tidied = true, false
+	return nil
+}
+
+// tidy deletes what the host no longer needs, once.
+func (k *keeper) tidy(ctx context.Context) {
+	if k.tidied || k.self.Name == "" {
+		return
+	}
+	report.Step(ctx, "retiring old versions", 10*time.Minute)
+	names, err := k.store.Tidy(ctx, k.self.Name, k.ended)
+	if len(names) > 0 {
+		k.log.infof("retired", "retired %s", strings.Join(names, ", "))
+	}
+	k.troubles.note("retire", "retire old versions", err)
+	k.tidied, k.state = err == nil, k.store.Read()
+}
+
+func (k *keeper) clearCount(ctx context.Context) {
+	if k.cleared || k.self.Name == "" {
+		return
+	}
+	err := k.store.ClearCount(ctx, k.self.Name)
+	k.troubles.note("count", "clear the count of starts", err)
+	k.cleared = err == nil
+}

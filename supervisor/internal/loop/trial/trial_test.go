@@ -1,0 +1,161 @@
+package trial
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"holdfast/internal/report"
+	"holdfast/internal/testkit"
+)
+
+var (
+	errHost    = errors.New("the disk is full")
+	errRelease = report.BlameRelease(errors.New("the check fails"))
+	epoch      = time.Unix(1e9, 0)
+	usual      = Rules{Settle: 30 * time.Second, Timeout: 10 * time.Second, Interval: time.Minute, WayBack: true, Polled: true}
+)
+
+// step is one event of a random walk, with the trial before and after it.
+type step struct {
+	before, after Trial
+	rules         Rules
+	event         Event
+	effect        Effect
+}
+
+func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
+
+// walk takes many trials through random events, as the loop could give them.
+func walk(visit func(step)) {
+	r := rand.New(rand.NewPCG(1, 2))
+	rarely := func() bool { return r.IntN(6) == 0 }
+	fault := func() error { return pick(r, nil, nil, nil, nil, errHost, errRelease) }
+	for range 10_000 {
+		t, now, rules := New(), epoch, usual
+		rules.Settle = pick(r, 0, rules.Settle)
+		for range 20 {
+			now = now.Add(pick(r, time.Second, time.Second, time.Minute))
+			rules.WayBack, rules.Polled = !rarely(), !rarely()
+			var e Event
+			switch r.IntN(8) {
+			case 0, 1:
+				e = Looked{Outcome: pick(r, "", "", "", "", Good, Unproven), Paused: rarely()}
+			case 2, 3:
+				e = Converged{Err: fault(), HeldBack: rarely(), Changed: rarely()}
+			case 4:
+				e = Obstructed{errHost}
+			default:
+				e = Checked{Began: now, Failing: fault(), Excused: fault(), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
+			}
+			next, effect := t.Next(now, rules, e)
+			visit(step{t, next, rules, e, effect})
+			t = next
+		}
+	}
+}
+
+func TestTheTableOfMovesIsTheCodes(t *testing.T) {
+	made := map[string]bool{}
+	walk(func(s step) {
+		// The table leaves out the housekeeping, which is no move.
+		if s.effect == ClearCount || s.effect == Tidy {
+			s.effect = None
+		}
+		if s.before.State != s.after.State || s.effect != None {
+			made[fmt.Sprint(s.before.State, " ", reflect.TypeOf(s.event).Name(), " ", s.after.State, " ", s.effect)] = true
+		}
+	})
+	text, err := os.ReadFile(testkit.Source("ARCHITECTURE.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(text), "| From | Event | When | To | Effect |\n|---|---|---|---|---|\n")
+	table, _, _ = strings.Cut(table, "\n\n")
+	listed, word := map[string]bool{}, regexp.MustCompile(`\w+`)
+	for row := range strings.Lines(table) {
+		cells := strings.Split(row, "|")
+		for _, from := range word.FindAllString(cells[1], -1) {
+			for _, to := range word.FindAllString(cells[4], -1) {
+				if effect := strings.TrimSpace(cells[5]); from != to || effect != "" {
+					listed[fmt.Sprint(from, " ", strings.TrimSpace(cells[2]), " ", to, " ", effect)] = true
+				}
+			}
+		}
+	}
+	for _, move := range slices.Sorted(maps.Keys(made)) {
+		if !listed[move] {
+			t.Errorf("ARCHITECTURE.md lacks the move %q", move)
+		}
+		delete(listed, move)
+	}
+	for move := range listed {
+		t.Errorf("the code never makes the move %q", move)
+	}
+}
+
+func TestNoEventPassesASickVersionOrBlamesTheHost(t *testing.T) {
+	walk(func(s step) {
+		round, checked := s.event.(Checked)
+		switch s.effect {
+		case Pass:
+			if !checked || round.Failing != nil || round.Excused != nil || round.Unsettled || round.Starting || s.before.fault != nil {
+				t.Fatalf("passed: %+v", s)
+			}
+		case MarkUnproven:
+			if !checked || round.Failing != nil || round.Restarted != nil || round.Excused == nil {
+				t.Fatalf("unproven: %+v", s)
+			}
+		case RollBack:
+			if !report.ReleaseAtFault(s.after.Reason) || !s.rules.WayBack || s.before.outcome != "" || s.before.State == Paused {
+				t.Fatalf("rolled back: %+v", s)
+			}
+		}
+	})
+}
+
+func TestHowLongATrialLasts(t *testing.T) {
+	always := func(c Checked) func(int) Checked { return func(int) Checked { return c } }
+	failingWhile := func(fails func(second int) bool, disturbed bool) func(int) Checked {
+		return func(second int) Checked {
+			if fails(second) {
+				return Checked{Failing: errRelease, Disturbed: disturbed}
+			}
+			return Checked{}
+		}
+	}
+	for name, c := range map[string]struct {
+		round   func(second int) Checked
+		effect  Effect
+		seconds int
+	}{
+		"healthy":                     {always(Checked{}), Pass, 30},
+		"slow to start":               {failingWhile(func(s int) bool { return s < 9 }, false), Pass, 39},
+		"never healthy":               {always(Checked{Failing: errRelease}), RollBack, 10},
+		"dies later":                  {failingWhile(func(s int) bool { return s == 20 }, false), RollBack, 20},
+		"dies, and touches its file":  {failingWhile(func(s int) bool { return s >= 20 }, true), RollBack, 30},
+		"flaps, and touches its file": {failingWhile(func(s int) bool { return s%2 == 1 }, true), RollBack, 21},
+		"was sick already":            {always(Checked{Excused: errRelease}), MarkUnproven, 30},
+		"restarted by systemd":        {always(Checked{Restarted: errRelease}), RollBack, 10},
+	} {
+		trial, effect := New().Next(epoch, usual, Converged{Changed: true})
+		second := -1
+		for effect == None && second < 1000 {
+			second++
+			round := c.round(second)
+			round.Began = epoch.Add(time.Duration(second) * time.Second)
+			trial, effect = trial.Next(round.Began, usual, round)
+		}
+		if effect != c.effect || second != c.seconds {
+			t.Errorf("%s: %q after %d s, want %q after %d s", name, effect, second, c.effect, c.seconds)
+		}
+	}
+}

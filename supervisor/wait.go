@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"holdfast/supervisor/internal/deliver"
+)
+
+// trialOutcome is what --wait adds to a command's JSON.
+type trialOutcome struct {
+	// Passed is absent unless --wait followed a trial.
+	Passed *bool `json:"passed,omitempty"`
+	// Unproven is set if the version runs without having passed.
+	Unproven bool   `json:"unproven,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+// awaitTrial follows a version's trial. An unproven version runs, so that is no error.
+func (a *app) awaitTrial(ctx context.Context, name string) (trialOutcome, error) {
+	err := deliver.Wait(ctx, a.host, name, progress)
+	progress("")
+	out := trialOutcome{Passed: new(err == nil), Unproven: errors.Is(err, deliver.ErrUnproven)}
+	said := name + " has passed its trial"
+	if err != nil {
+		if out.Reason, said = err.Error(), name+": "+err.Error(); !out.Unproven {
+			return out, err
+		}
+	}
+	if !a.json {
+		say("%s", said)
+	}
+	return out, nil
+}
