@@ -15,6 +15,20 @@ groups:
         annotations:
           summary: The host cannot be made equal to its release. See holdfast status.
 
+      - alert: HoldfastUnhealthy
+        expr: holdfast_healthy == 0 unless holdfast_paused == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A health check fails. See holdfast check.
+
+      - alert: HoldfastUnproven
+        expr: holdfast_unproven == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The running version has never been seen healthy. See holdfast status.
+
       # The metrics file outlives its writer, so silence shows as an old time.
       - alert: HoldfastSilent
         expr: time() - holdfast_last_converge_timestamp_seconds > 2 * 3600 unless holdfast_paused == 1
@@ -27,7 +41,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A version has neither passed nor been left. See holdfast status.
+          summary: A version has neither passed nor been rolled back. See holdfast status.
 
       - alert: HoldfastPinned
         expr: holdfast_pinned == 1

@@ -26,6 +26,30 @@ tests:
               summary: The host cannot be made equal to its release. See holdfast status.
   - interval: 1m
     input_series:
+      - {series: 'holdfast_healthy{instance="sick"}', values: 0x20}
+      - {series: 'holdfast_healthy{instance="well"}', values: 0x5 1x15}
+      - {series: 'holdfast_healthy{instance="in-maintenance"}', values: 0x20}
+      - {series: 'holdfast_paused{instance="in-maintenance"}', values: 1x20}
+    alert_rule_test:
+      - alertname: HoldfastUnhealthy
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: sick, severity: critical}
+            exp_annotations:
+              summary: A health check fails. See holdfast check.
+  - interval: 1m
+    input_series:
+      - {series: 'holdfast_unproven{instance="sick"}', values: 1x90}
+      - {series: 'holdfast_unproven{instance="well"}', values: 1x30 0x60}
+    alert_rule_test:
+      - alertname: HoldfastUnproven
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {instance: sick, severity: warning}
+            exp_annotations:
+              summary: The running version has never been seen healthy. See holdfast status.
+  - interval: 1m
+    input_series:
       - {series: 'holdfast_last_converge_timestamp_seconds{instance="sick"}', values: 0x180}
       - {series: 'holdfast_last_converge_timestamp_seconds{instance="well"}', values: 0x180}
       - {series: 'holdfast_paused{instance="sick"}', values: 0x180}
@@ -49,7 +73,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: sick, severity: warning}
             exp_annotations:
-              summary: A version has neither passed nor been left. See holdfast status.
+              summary: A version has neither passed nor been rolled back. See holdfast status.
   - interval: 1m
     input_series:
       - {series: 'holdfast_pinned{instance="sick"}', values: 1x1500}
