@@ -271,14 +271,17 @@ func (h *host) awaitText(name, part string) {
 	testkit.Eventually(h.t, fmt.Sprintf("%q in %s", part, name), func() bool { return strings.Contains(h.read(name), part) })
 }
 
+func (h *host) names(dir string) (names []string) {
+	entries, _ := os.ReadDir(h.path(dir))
+	for _, e := range entries {
+		names = append(names, e.Name())
+	}
+	return names
+}
+
 func (h *host) wantNames(dir string, want ...string) {
 	h.t.Helper()
-	entries, _ := os.ReadDir(h.path(dir))
-	var got []string
-	for _, e := range entries {
-		got = append(got, e.Name())
-	}
-	if !slices.Equal(got, want) {
+	if got := h.names(dir); !slices.Equal(got, want) {
 		h.t.Fatalf("%s holds %q, want %q", dir, got, want)
 	}
 }
