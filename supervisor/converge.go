@@ -86,6 +86,9 @@ func (a *app) preview(from string) (reconcile.Options, []report.Finding, error) 
 
 // apply converges to the version that is selected when its turn comes.
 func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Options)) error {
+	if err := a.bridge(ctx); err != nil {
+		return err
+	}
 	o, findings, err := a.source(from)
 	if err != nil {
 		return err

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"holdfast/internal/config"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"
 )
@@ -27,6 +29,23 @@ func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, 
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
 	return loop.EngineOptions(a.host, cfg, v), findings, nil
+}
+
+// bridge keeps a command from applying a release ahead of a supervisor that is
+// about to try the release's program first.
+func (a *app) bridge(ctx context.Context) error {
+	st := versions.On(a.host).Read()
+	v, _ := st.Select()
+	if st.KnownGood == "" || st.TrialOver(v.Name) {
+		return nil
+	}
+	if _, running := live.Read(a.host); !running && st.Starts(v.Name) == 0 {
+		return nil
+	}
+	if err := deliver.Bridge(ctx, a.host, v.Name); !errors.Is(err, versions.ErrNotSelected) {
+		return err
+	}
+	return nil
 }
 
 // hostFindings returns what there is to tell beside the engine's result r.

@@ -133,16 +133,21 @@ func (s Store) Admit(ctx context.Context, staged, name string) error {
 		if err := s.stamp(st, Version{Name: name, Dir: staged}, st.nextArrival()); err != nil {
 			return err
 		}
-		if _, err := os.Lstat(s.host.Versions(name)); err == nil {
-			if err := s.renameAway(name); err != nil {
-				return err
-			}
-		}
-		if err := durable.Rename(staged, s.host.Versions(name)); err != nil {
+		return s.moveIn(staged, name)
+	})
+}
+
+// moveIn gives a staged directory its name, in place of any that has it.
+func (s Store) moveIn(staged, name string) error {
+	if _, err := os.Lstat(s.host.Versions(name)); err == nil {
+		if err := s.renameAway(name); err != nil {
 			return err
 		}
-		return durable.SyncDir(s.host.Versions())
-	})
+	}
+	if err := durable.Rename(staged, s.host.Versions(name)); err != nil {
+		return err
+	}
+	return durable.SyncDir(s.host.Versions())
 }
 
 // Restamp makes a version that is already here the newest, as if it had just been delivered.

@@ -181,18 +181,11 @@ func TestACommandsPrepareGivesWayToADelivery(t *testing.T) {
 
 func TestARevocationInterruptsTheFirstConverge(t *testing.T) {
 	h := newHost(t)
-	dir := t.TempDir()
-	key, feed := dir+"/key", dir+"/feed"
-	h.must("release", "keygen", "--no-password", key)
-	public, err := os.ReadFile(key + ".pub")
-	h.check(err)
-	h.write("etc/holdfast/keys/feed.pub", string(public))
+	publish, revoke := h.feed(h.program)
 	h.withA()
-	h.must("release", "build", h.source(gated()), "--version", "B", "--key", key+".key", "-o", dir+"/B.tar.gz")
-	h.must("release", "publish", dir+"/B.tar.gz", "--feed", feed, "--key", key+".key")
-	h.write(config, "settle: 0s\nfeed: {url: 'file://"+feed+"', interval: 1s}\n")
+	publish(gated(), h.program)
 	h.awaitFile("waiting", "")
-	h.must("release", "revoke", "B", "--feed", feed, "--key", key+".key")
+	revoke()
 	h.says(h.leaves("B"), "revoked")
 }
 

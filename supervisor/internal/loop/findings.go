@@ -86,6 +86,10 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 		}
 		add(f)
 	}
+	if bridge, pending := st.Bridge(selected.Name); pending && !st.HasFailed(selected.Name) {
+		add(report.Infof("program-first", "the known-good program cannot read the release of %s, so the new program first runs the earlier release, as %s", selected.Name, bridge.Name).
+			Then("the supervisor applies the new release once that has held"))
+	}
 	if st.Held() {
 		add(report.Warnf("held", "version %s is pinned and held, so no delivery runs", st.Pin).Then("let go with: holdfast-rollback --unpin"))
 	} else if some && st.Pin == selected.Name {

@@ -39,8 +39,8 @@ type tracker struct {
 
 // inputs returns the files and the trees that a converge reads and may write.
 func (t *tracker) inputs() (files, trees []string) {
-	files = append([]string{t.host.Etc(config.FileName), t.host.Etc("state.env")}, t.managed...)
-	trees = []string{t.host.Etc("overrides"), t.host.Etc("secrets")}
+	files = append([]string{t.host.Etc(config.FileName), t.host.Etc("state.env"), t.host.Etc("vars.yaml")}, t.managed...)
+	trees = []string{t.host.Etc("overrides"), t.host.Etc("secrets"), t.host.Etc("identities")}
 	if t.source != "" {
 		trees = append(trees, t.source)
 	}

@@ -33,8 +33,9 @@ type keeper struct {
 	state     versions.State
 	rollbacks int
 	// cleared says that the start counter was reset, and tidied that old versions were
-	// deleted. ended says that this process saw the trial end.
-	cleared, tidied, ended bool
+	// deleted. ended says that this process saw the trial end, and bridged that
+	// this version has its bridge, or needs none.
+	cleared, tidied, ended, bridged bool
 }
 
 // newKeeper finds out which version the program at path belongs to.
@@ -64,6 +65,7 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 	k.troubles.note("stamp", "take in a version that was copied in", err)
 	k.troubles.note("history", "keep the history", k.observeRollbacks())
 	seen := trial.Looked{Paused: k.state.Paused()}
+	_, seen.ProgramFirst = k.state.Bridge(k.self.Name)
 	switch k.self.Name {
 	case "", k.state.KnownGood:
 		seen.Outcome = trial.Good
@@ -128,9 +130,11 @@ func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Tria
 	name := k.self.Name
 	switch effect {
 	case trial.Pass:
-		return k.end(ctx, k.store.Pass, events.Event{Kind: events.Upgrade, From: k.state.KnownGood, Message: "passed its trial"})
+		return k.end(ctx, k.store.Pass, events.Event{Kind: events.Upgrade, Version: name, From: k.state.KnownGood, Message: "passed its trial"})
+	case trial.PassProgram:
+		return k.end(ctx, k.store.PassBridge, events.Event{Kind: events.Upgrade, Version: versions.BridgeName(name), From: k.state.KnownGood, Message: "is known-good: the new program has run the earlier release"})
 	case trial.MarkUnproven:
-		return k.end(ctx, k.store.MarkUnproven, events.Event{Kind: events.Unproven, Message: "runs, but is unproven: " + t.Health.Err.Error()})
+		return k.end(ctx, k.store.MarkUnproven, events.Event{Kind: events.Unproven, Version: name, Message: "runs, but is unproven: " + t.Health.Err.Error()})
 	case trial.RollBack:
 		if err := k.store.Fail(context.WithoutCancel(ctx), name, t.Reason.Error()); err != nil {
 			k.log.errorf("markers", "cannot record the failure: %v", err)
@@ -147,8 +151,7 @@ func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Tria
 
 // end records the end of the trial by mark, and then in the log and the history.
 func (k *keeper) end(ctx context.Context, mark func(context.Context, string) error, e events.Event) error {
-	e.Version = k.self.Name
-	if err := mark(ctx, e.Version); errors.Is(err, versions.ErrNotSelected) || ctx.Err() != nil {
+	if err := mark(ctx, k.self.Name); errors.Is(err, versions.ErrNotSelected) || ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("cannot record that the trial has ended: %w", err)

@@ -58,6 +58,9 @@ func (s *settings) load(host layout.Layout) {
 func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) reconcile.Options {
 	store := versions.On(host)
 	o := reconcile.Options{Root: host.Root, Release: v.Release()}
+	if bridge, pending := store.Read().Bridge(v.Name); pending {
+		o.Release = bridge.Release()
+	}
 	o.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
 	o.Passed = func(dir string) bool { return store.Read().ReleasePassed(dir) }
 	if cfg.Checkout != "" {

@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/control"
+	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
@@ -123,8 +124,18 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 		s.inputs.seen = takeSnapshot(s.inputs.inputs())
 		return r, s.settings.err
 	}
-	interrupted := s.work(ctx, "converging", func(ctx context.Context) { r, err = s.inputs.apply(ctx, o, s.trial.State == trial.Paused) })
-	if interrupted && err != nil {
+	interrupted := s.work(ctx, "converging", func(ctx context.Context) {
+		paused := s.trial.State == trial.Paused
+		if !s.markers.bridged && !paused && s.inputs.source == "" {
+			if err = deliver.Bridge(ctx, s.host, s.markers.self.Name); err != nil {
+				s.inputs.seen = takeSnapshot(s.inputs.inputs())
+				return
+			}
+			s.markers.bridged, o.Release = true, s.options().Release
+		}
+		r, err = s.inputs.apply(ctx, o, paused)
+	})
+	if interrupted && err != nil || errors.Is(err, versions.ErrNotSelected) {
 		s.inputs.asked, err = true, control.ErrStopping
 	}
 	return r, err
@@ -197,7 +208,9 @@ func (s *supervisor) inherited(ctx context.Context, fault error) bool {
 	back, _ := s.markers.state.WayBack(s.markers.self.Name)
 	plan, err := reconcile.Plan(ctx, EngineOptions(s.host, s.settings.Config, back))
 	if err != nil {
-		return err.Error() == fault.Error()
+		// With a bridge, it is this program that fails on a release which the other one ran.
+		_, bridging := s.markers.store.Read().Bridge(s.markers.self.Name)
+		return !bridging && err.Error() == fault.Error()
 	}
 	return plan.Fingerprint != "" && plan.Fingerprint == readUndone(s.host, back.Name).Fingerprint
 }

@@ -47,6 +47,8 @@ const (
 	Tidy Effect = "tidy"
 	// Pass records the version as known-good.
 	Pass Effect = "pass"
+	// PassProgram records the version's bridge as known-good.
+	PassProgram Effect = "pass the program"
 	// MarkUnproven records the version as unproven.
 	MarkUnproven Effect = "mark unproven"
 	// RollBack records the failure, so that the launcher rolls back.
@@ -72,6 +74,8 @@ type Trial struct {
 	// Worked is set once a converge has. A later converge that fails was caused
 	// by a change on the host, and not by the release.
 	Worked bool
+	// ProgramFirst is set while the new program is tried with the known-good release.
+	ProgramFirst bool
 	// Health is what the health checks have shown.
 	Health Health
 
@@ -98,6 +102,11 @@ func (t Trial) Next(now time.Time, r Rules, e Event) (Trial, Effect) {
 		return t, None
 	}
 	effect := e.apply(&t, now, r)
+	// Whatever held the known-good release back before must not keep out the new one, which may be the fix.
+	byHost := effect == ClearCount && t.State == Blocked && !report.ReleaseAtFault(t.Reason)
+	if t.ProgramFirst && (effect == Pass || effect == MarkUnproven || byHost) {
+		effect = PassProgram
+	}
 	if t.State != Settling {
 		t.Health.holding = time.Time{}
 	}
@@ -110,12 +119,15 @@ func (t Trial) Next(now time.Time, r Rules, e Event) (Trial, Effect) {
 // Looked is what the markers say.
 type Looked struct {
 	// Outcome is Good or Unproven, or empty while the version is on trial.
-	Outcome State
-	Paused  bool
+	Outcome              State
+	Paused, ProgramFirst bool
 }
 
 func (e Looked) apply(t *Trial, now time.Time, r Rules) Effect {
-	switch t.outcome = e.Outcome; {
+	if t.ProgramFirst && !e.ProgramFirst {
+		*t = New() // the release's own trial begins
+	}
+	switch t.outcome, t.ProgramFirst = e.Outcome, e.ProgramFirst; {
 	case e.Paused:
 		t.State = Paused
 	case t.State == Paused:

@@ -39,7 +39,7 @@ func walk(visit func(step)) {
 	r := rand.New(rand.NewPCG(1, 2))
 	rarely := func() bool { return r.IntN(6) == 0 }
 	fault := func() error { return pick(r, nil, nil, nil, nil, errHost, errRelease) }
-	for range 10_000 {
+	for range 30_000 {
 		t, now, rules := New(), epoch, usual
 		rules.Settle = pick(r, 0, rules.Settle)
 		for range 20 {
@@ -48,7 +48,8 @@ func walk(visit func(step)) {
 			var e Event
 			switch r.IntN(8) {
 			case 0, 1:
-				e = Looked{Outcome: pick(r, "", "", "", "", Good, Unproven), Paused: rarely()}
+				outcome := pick(r, "", "", "", "", Good, Unproven)
+				e = Looked{Outcome: outcome, Paused: rarely(), ProgramFirst: outcome == "" && t.ProgramFirst != rarely()}
 			case 2, 3:
 				e = Converged{Err: fault(), HeldBack: rarely(), Changed: rarely()}
 			case 4:
