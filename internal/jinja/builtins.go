@@ -1,0 +1,93 @@
+package jinja
+
+import (
+	"strings"
+	"sync"
+)
+
+// A registry holds builtins of one kind by name.
+type registry map[string]*builtin
+
+var (
+	filters, tests, globals, lookups                    registry
+	textMethods, listMethods, tupleMethods, dictMethods registry
+	registered                                          sync.Once
+)
+
+// register fills the registries. It runs when the first template is parsed, so a program that has none pays nothing.
+func register() {
+	for _, r := range []*registry{&filters, &tests, &globals, &lookups, &textMethods, &listMethods, &tupleMethods, &dictMethods} {
+		*r = registry{}
+	}
+	for _, add := range []func(){
+		addGlobals, addLookups, addTextMethods, addSequenceMethods, addListMethods, addDictMethods,
+		addLogicFilters, addTextFilters, addListFilters, addSetFilters, addDictFilters, addNumberFilters, addRandomFilters,
+		addJSONFilters, addYAMLReaders, addYAMLWriters, addEncodingFilters, addPathFilters, addURLBuiltins, addRegexBuiltins,
+		addTypeTests, addValueTests, addResultTests,
+	} {
+		add()
+	}
+	filters.lacks("strftime to_datetime vault unvault")
+}
+
+// add registers a builtin under each of the names.
+func (r registry) add(names, params string, run func(m *machine, a bound) Value) {
+	for name := range strings.FieldsSeq(names) {
+		r[name] = &builtin{name, params, run}
+	}
+}
+
+// lacks registers builtins that Ansible has, so that an error can say that they are not supported.
+func (r registry) lacks(names string) { r.add(names, "", nil) }
+
+// find returns nil for a name that Ansible does not have.
+func (r registry) find(name string) *builtin {
+	return r[strings.TrimPrefix(strings.TrimPrefix(name, "ansible.builtin."), "ansible.legacy.")]
+}
+
+func addLogicFilters() {
+	filters.add("default d", "_ default_value? boolean?", func(_ *machine, a bound) Value {
+		if is[*undefined](a.values[0]) || a.flag(2) && !a.flag(0) {
+			return a.or(1, str(""))
+		}
+		return a.values[0]
+	})
+	filters.add("mandatory", "_ msg?", func(m *machine, a bound) Value {
+		m.defined(a.values[0]) // the message is left out, for it may hold a value
+		return a.values[0]
+	})
+	filters.add("ternary", "_ true_val false_val none_val?", func(_ *machine, a bound) Value {
+		if is[None](a.values[0]) && a.given(3) {
+			return a.values[3]
+		}
+		return either(a.flag(0), a.values[1], a.values[2])
+	})
+	filters.add("bool", "_", func(m *machine, a bound) Value {
+		if s, ok := asText(a.values[0]); ok {
+			s = strings.ToLower(s)
+			return Bool(s == "yes" || s == "on" || s == "1" || s == "true")
+		} else if is[None](a.values[0]) {
+			return None{}
+		}
+		return Bool(m.equal(a.values[0], Int(1)))
+	})
+	filters.add("type_debug", "_", func(m *machine, a bound) Value {
+		if o, ok := a.values[0].(*object); ok && (o.class == "function" || o.class == "type") {
+			m.refuse("the type of a function")
+		}
+		return className(a.values[0])
+	})
+}
+
+// className returns the name of the class that v has in Ansible.
+func className(v Value) str {
+	switch v := v.(type) {
+	case Str:
+		return "AnsibleUnicode"
+	case nativeStr:
+		return "NativeJinjaText"
+	case *undefined:
+		return either[str](v.lenient, "Undefined", "AnsibleUndefined")
+	}
+	return str(v.typeName())
+}

@@ -1,0 +1,194 @@
+package jinja
+
+import (
+	"slices"
+	"strings"
+
+	"holdfast/internal/jinja/syntax"
+)
+
+// arguments are what a call gives.
+type arguments struct {
+	values   []Value
+	keywords *Dict // nil if there are none
+}
+
+// A builtin is a filter, a test, a method or a global function.
+type builtin struct {
+	name string
+	// params has a word for each parameter, of which the first is a filter's input
+	// or a method's receiver. "_" has no keyword, a "?" after a word makes it
+	// optional, "*" takes any other values and "**" any other keywords.
+	params string
+	run    func(m *machine, a bound) Value // nil if Ansible has it and we do not
+}
+
+// bound are the arguments of a builtin, matched to its parameters.
+type bound struct {
+	m        *machine
+	values   []Value // one for each parameter; nil for one that was not given
+	rest     []Value
+	keywords *Dict // nil if there are no others
+}
+
+// or returns an argument, or its default.
+func (a bound) or(i int, absent Value) Value { return either(a.values[i] == nil, absent, a.values[i]) }
+
+// given reports whether an argument whose default is None has another value.
+func (a bound) given(i int) bool { return a.values[i] != nil && !is[None](a.values[i]) }
+
+func (a bound) text(i int) string { return a.m.needText(a.values[i]) }
+
+// printed returns any argument as text.
+func (a bound) printed(i int) string { return a.m.text(a.values[i]) }
+
+func (a bound) float(i int) float64 { return a.m.needFloat(a.values[i]) }
+
+func (a bound) textOr(i int, absent string) string { return a.m.needText(a.or(i, str(absent))) }
+
+func (a bound) intOr(i, absent int) int { return a.m.needInt(a.or(i, Int(absent))) }
+
+func (a bound) flag(i int) bool { return a.m.truth(a.or(i, Bool(false))) }
+
+func (a bound) flagOr(i int, absent bool) bool { return a.m.truth(a.or(i, Bool(absent))) }
+
+func registryOf(kind syntax.Kind) registry { return either(kind == syntax.Test, tests, filters) }
+
+// arguments evaluates those of a call, a filter or a test, starting at e.Args[first].
+func (m *machine) arguments(f *frame, e *syntax.Expr, first int) arguments {
+	if e.Keys == nil {
+		return arguments{values: m.evalAll(f, e.Args[first:])}
+	}
+	var args arguments
+	keyword := func(key, v Value) {
+		if args.keywords = m.keywords(args); args.keywords.named(m.needText(key)) != nil {
+			m.fail("a keyword is given twice")
+		}
+		m.set(args.keywords, key, v)
+	}
+	for i := first; i < len(e.Args); i++ {
+		switch v := m.eval(f, e.Args[i]); e.Keys[i] {
+		case "":
+			args.values = append(args.values, v)
+		case "*":
+			args.values = append(args.values, m.listOf(v).Items...)
+		case "**":
+			for key, value := range m.needDict(v).All() {
+				m.spend(1)
+				keyword(key, value)
+			}
+		default:
+			keyword(str(e.Keys[i]), v)
+		}
+	}
+	return args
+}
+
+func (m *machine) keywords(args arguments) *Dict {
+	if args.keywords == nil {
+		return m.dict()
+	}
+	return args.keywords
+}
+
+// call evaluates a call. caller is the body of a call block, or nil.
+func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
+	callee, args := m.eval(f, e.Args[0]), m.arguments(f, e, 1)
+	m.line = e.Line
+	if caller != nil {
+		args.keywords = m.keywords(args)
+		m.set(args.keywords, str("caller"), caller)
+	}
+	switch callee := callee.(type) {
+	case *object:
+		if callee.call != nil {
+			return callee.call(args)
+		}
+	case *loop:
+		return callee.call(args)
+	case Func:
+		if args.keywords != nil {
+			m.fail("%s takes no keywords", spell(e.Args[0]))
+		}
+		for i, v := range args.values {
+			if m.defined(v); isText(v) {
+				args.values[i] = Str(m.text(v))
+			}
+		}
+		m.spend(500)
+		result := m.fromHost(callee(args.values))
+		s, _ := asText(result)
+		m.reserve(1, len(s))
+		return either[Value](result == nil, None{}, result)
+	}
+	panic(m.mismatch(callee, "a macro or a function to call"))
+}
+
+// function makes a value of a builtin. receiver is nil unless it is a method.
+func (m *machine) function(b *builtin, receiver Value) Value {
+	return &object{class: "function", call: func(args arguments) Value {
+		if receiver != nil {
+			args.values = slices.Concat([]Value{m.solid(receiver)}, args.values)
+		}
+		return m.apply(b, args)
+	}}
+}
+
+func (m *machine) apply(b *builtin, args arguments) Value {
+	if b.run == nil {
+		m.refuse(b.name)
+	}
+	outer := m.builtin
+	m.builtin = b.name
+	m.enter()
+	m.spend(1 + len(args.values))
+	for _, v := range args.values {
+		s, _ := asText(v)
+		m.scan(s)
+	}
+	result := b.run(m, m.bind(b.params, args))
+	m.leave()
+	m.builtin = outer
+	return result
+}
+
+func (m *machine) bind(params string, args arguments) bound {
+	a := bound{m: m, values: make([]Value, 0, 1+strings.Count(params, " ")), rest: args.values}
+	if args.keywords != nil {
+		a.keywords = m.copyDict(args.keywords)
+	}
+	var takesRest, takesKeywords bool
+	for param := range strings.FieldsSeq(params) {
+		if param[0] == '*' {
+			takesRest, takesKeywords = takesRest || param == "*", param == "**"
+			continue
+		}
+		name, optional := strings.CutSuffix(param, "?")
+		var v Value
+		if a.keywords != nil && name != "_" {
+			if i := a.keywords.find(identity{'s', name}); i >= 0 {
+				v = m.remove(a.keywords, i).value
+			}
+		}
+		if len(a.rest) > 0 && !takesRest {
+			if v != nil {
+				m.fail("%s is given twice", name)
+			}
+			v, a.rest = a.rest[0], a.rest[1:]
+		}
+		if v == nil && !optional {
+			m.fail("too few arguments")
+		}
+		a.values = append(a.values, v)
+	}
+	if a.keywords != nil && a.keywords.Len() == 0 {
+		a.keywords = nil
+	}
+	if len(a.rest) > 0 && !takesRest {
+		m.fail("too many arguments")
+	} else if a.keywords != nil && !takesKeywords {
+		known := slices.DeleteFunc(strings.Fields(strings.ReplaceAll(params, "?", "")), func(name string) bool { return name == "_" || name == "*" })
+		m.refuse(either(len(known) == 0, "a keyword", "a keyword other than "+strings.Join(known, ", ")))
+	}
+	return a
+}

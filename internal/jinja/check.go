@@ -1,0 +1,110 @@
+package jinja
+
+import (
+	"errors"
+	"fmt"
+
+	"holdfast/internal/jinja/syntax"
+)
+
+func kindName(kind syntax.Kind) string { return either(kind == syntax.Test, "test", "filter") }
+
+// unknownName finds a filter or a test that Ansible would refuse before it renders anything.
+func (t *Template) unknownName() *Error {
+	for _, e := range t.tree.Uses {
+		if e.Kind != syntax.Call && registryOf(e.Kind).find(e.Text) == nil {
+			return &Error{t.name, e.Line, checkName(e.Kind, e.Text)}
+		}
+	}
+	return nil
+}
+
+func checkName(kind syntax.Kind, name string) error {
+	if b := registryOf(kind).find(name); b == nil {
+		return fmt.Errorf("the %s %s is not in ansible-core, and %w", kindName(kind), name, errUnsupported)
+	} else if b.run == nil {
+		return unsupported("the " + kindName(kind) + " " + name)
+	}
+	return nil
+}
+
+// checkUse returns what is wrong with a filter, a test or a call, whatever the values are.
+func checkUse(e *syntax.Expr) error {
+	literal := func(i int) bool {
+		return i < len(e.Args) && e.Args[i].Kind == syntax.String && (e.Keys == nil || e.Keys[i] == "")
+	}
+	if e.Kind == syntax.Call {
+		if callee := e.Args[0]; callee.Kind == syntax.Name && (callee.Text == "lookup" || callee.Text == "query") && literal(1) && lookups.find(e.Args[1].Text) == nil {
+			return unsupported("the lookup " + e.Args[1].Text)
+		}
+		return nil
+	} else if err := checkName(e.Kind, e.Text); err != nil || e.Kind == syntax.Test {
+		return err
+	}
+	switch name := filters.find(e.Text).name; {
+	case name == "map" && literal(1):
+		return checkName(syntax.Filter, e.Args[1].Text)
+	case (name == "select" || name == "reject") && literal(1):
+		return checkName(syntax.Test, e.Args[1].Text)
+	case (name == "selectattr" || name == "rejectattr") && literal(2):
+		return checkName(syntax.Test, e.Args[2].Text)
+	case (name == "random" || name == "shuffle") && len(e.Args) == 1:
+		return unsupported("the filter " + name + " without a seed")
+	}
+	return nil
+}
+
+// Check returns the faults that can be found without rendering: bad syntax, filters
+// and tests that are unknown or not supported, and missing files. It follows the
+// includes whose names are literal, unless load, which is as in Env, is nil.
+func Check(name string, source []byte, load func(path string) ([]byte, error)) []*Error {
+	top, err := parseTop(name, string(source))
+	if err != nil {
+		return []*Error{err}
+	}
+	m := &machine{env: Env{Load: load}, top: top}
+	var faults []*Error
+	seen := map[string]bool{name: true}
+	for queue := []*Template{top}; len(queue) > 0; queue = queue[1:] {
+		t := queue[0]
+		for _, e := range t.tree.Uses {
+			if err := checkUse(e); err != nil {
+				faults = append(faults, &Error{t.name, e.Line, err})
+			}
+		}
+		for _, s := range t.tree.Includes {
+			if load == nil || s.Path.Kind != syntax.String || m.steps > stepLimit {
+				continue
+			}
+			m.file, m.line = t.name, s.Start()
+			if fault, failed := errors.AsType[*Error](m.guard(func() {
+				if included := m.follow(s, seen); included != nil {
+					queue = append(queue, included)
+				}
+			})); failed {
+				faults = append(faults, fault)
+			}
+		}
+	}
+	return faults
+}
+
+// follow parses the template that s names, unless it has been seen.
+func (m *machine) follow(s *syntax.Include, seen map[string]bool) *Template {
+	if seen["name:"+s.Path.Text] {
+		return nil
+	}
+	file, source := m.read(s.Path.Text, "templates", s.Path)
+	if file == "" && !s.IgnoreMissing {
+		m.fail("%s: there is no template %s", s.Tag, spellPath(s.Path))
+	} else if seen["name:"+s.Path.Text] = file != ""; file == "" || seen[file] {
+		return nil
+	}
+	seen[file] = true
+	t, err := parse(file, source, 1, m.top.options)
+	if err != nil {
+		panic(err)
+	}
+	m.reserve(t.tree.Tokens, entryBytes/2)
+	return t
+}

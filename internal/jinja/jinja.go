@@ -1,0 +1,155 @@
+// Package jinja renders Jinja templates to the bytes that the template module of
+// ansible-core 2.14 gives, or fails with an error that names what it does not
+// support. Its values behave as Python's do, and its tests ask Ansible itself.
+//
+// A render reads nothing but what its Env gives it, changes none of that, and has
+// a budget of steps, memory and depth. Any value may be a secret, so an error
+// holds only names that the template spells, and the names of types.
+//
+// Inside the package an error is a panic with an *Error, which machine.guard
+// turns back into a result. That keeps each filter as short as its definition.
+package jinja
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"holdfast/internal/jinja/syntax"
+)
+
+// An Env is everything that a render can read.
+type Env struct {
+	// Lookup gives the value of a name, or nil if it has none. It comes before
+	// the built-in names, and may be asked for a name more than once.
+	Lookup func(name string) (Value, error)
+	// Load reads a file for include, import and extends. The path is clean, does
+	// not lead upwards, and is relative to the same directory as the name given
+	// to Parse. After fs.ErrNotExist, the next place is tried.
+	Load func(path string) ([]byte, error)
+}
+
+// An Error is a failure at a place in a template or a YAML file.
+type Error struct {
+	File string
+	Line int
+	Err  error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err) }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// An UndefinedError says that a template used something that has no value.
+type UndefinedError struct {
+	Name string // the name that Lookup did not have, if the template spells it
+	What string // the expression, such as item.port
+}
+
+func (e *UndefinedError) Error() string { return e.What + " is undefined" }
+
+// ErrLimit is in the error of a render that passes its budget of steps, memory or depth.
+var ErrLimit = errors.New("a limit was passed")
+
+var (
+	errUnsupported = errors.New("is not supported")
+	errInternal    = errors.New("internal error in the template engine")
+)
+
+func unsupported(feature string) error { return fmt.Errorf("%s %w", feature, errUnsupported) }
+
+// A Template is a parsed template. It can be rendered many times, also at once.
+type Template struct {
+	name     string
+	tree     *syntax.Tree
+	options  syntax.Options
+	newlines int // at the end of the source
+}
+
+// Parse parses a template. It refuses a filter or a test that Ansible does not have.
+func Parse(name string, source []byte) (*Template, error) {
+	t, err := parseTop(name, string(source))
+	if err == nil {
+		err = t.unknownName()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// parseTop parses a template that may have a #jinja2: header, which an included one may not.
+func parseTop(name, source string) (*Template, *Error) {
+	options, rest, line, err := syntax.Header(source)
+	if err != nil {
+		return nil, syntaxError(name, err)
+	}
+	t, failed := parse(name, rest, line, options)
+	if failed == nil {
+		t.newlines = len(source) - len(strings.TrimRight(source, "\n"))
+	}
+	return t, failed
+}
+
+func parse(name, source string, line int, options syntax.Options) (*Template, *Error) {
+	registered.Do(register)
+	t := &Template{name: name, options: options}
+	var err *syntax.Error
+	if t.tree, err = syntax.Parse(source, line, &t.options); err != nil {
+		return nil, syntaxError(name, err)
+	}
+	return t, nil
+}
+
+func syntaxError(name string, err *syntax.Error) *Error {
+	if err.Unsupported {
+		return &Error{name, err.Line, unsupported(err.Message)}
+	}
+	return &Error{name, err.Line, errors.New(err.Message)}
+}
+
+// Render renders the template.
+func (t *Template) Render(env Env) ([]byte, error) {
+	m := &machine{env: env}
+	var out string
+	err := m.guard(func() { out = m.text(m.document(t, nil)) })
+	if errors.Is(err, errShared) {
+		m.copies, m.depth, m.modules, m.builtin, m.converting = true, 0, nil, "", false
+		err = m.guard(func() { out = m.text(m.document(t, nil)) })
+	}
+	if err != nil {
+		return nil, err
+	} else if m.omitted != nil && strings.Contains(strings.ToLower(out), omitDigits) {
+		return nil, m.omitted
+	}
+	return []byte(out), nil
+}
+
+// Expand renders a short text, such as a path. name stands for its file in errors.
+func Expand(name, text string, env Env) (string, error) {
+	t, err := Parse(name, []byte(text))
+	if err != nil {
+		return "", err
+	}
+	out, err := t.Render(env)
+	return string(out), err
+}
+
+// Text returns v as {{ v }} prints it.
+func Text(v Value) (string, error) {
+	return convert(v, (*machine).printed)
+}
+
+// JSON returns v as JSON on one line, with its mappings in their order.
+func JSON(v Value) (string, error) {
+	return convert(v, func(m *machine, v Value) string { return m.json(v, jsonStyle{comma: ", ", colon: ": "}) })
+}
+
+func convert(v Value, how func(*machine, Value) string) (text string, err error) {
+	m := &machine{}
+	err = m.guard(func() { text = how(m, m.solid(v)) })
+	return text, errors.Unwrap(err) // there is no file or line
+}
+
+// TypeName returns Python's name for the type of v.
+func TypeName(v Value) string { return v.typeName() }

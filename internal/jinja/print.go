@@ -1,0 +1,195 @@
+package jinja
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"holdfast/internal/jinja/syntax"
+)
+
+// printed returns what {{ v }} gives: nothing for None, and a list for a range or a view.
+func (m *machine) printed(v Value) string {
+	switch v.(type) {
+	case None:
+		return ""
+	case span, view:
+		v = m.list(m.items(v))
+	}
+	return m.text(v)
+}
+
+// text is Python's str.
+func (m *machine) text(v Value) string {
+	if s, ok := asText(v); ok {
+		return s
+	}
+	switch v := v.(type) {
+	case Int:
+		return strconv.FormatInt(int64(v), 10)
+	case *undefined:
+		m.strict(v)
+		return ""
+	case *date:
+		return strings.Replace(v.iso, "T", " ", 1)
+	case *module:
+		return v.output
+	}
+	return m.repr(v)
+}
+
+// repr is Python's repr.
+func (m *machine) repr(v Value) string {
+	b := m.builder()
+	m.writeRepr(b, v)
+	return b.String()
+}
+
+func (m *machine) writeRepr(b *builder, v Value) {
+	m.enter()
+	defer m.leave()
+	switch v := v.(type) {
+	case Str, str, nativeStr:
+		b.quote(m.text(v))
+	case markup:
+		b.write("Markup(")
+		b.quote(string(v))
+		b.write(")")
+	case Int:
+		b.write(m.text(v))
+	case bigInt:
+		m.spend(v.BitLen() / 8)
+		b.write(v.String())
+	case Float:
+		m.spend(2)
+		b.write(floatText(float64(v)))
+	case Bool:
+		b.write(either(bool(v), "True", "False"))
+	case None:
+		b.write("None")
+	case *date:
+		b.write(v.repr)
+	case *List:
+		b.write(either(v.kind == plainList, "[", "("))
+		for i, item := range v.Items {
+			b.write(either(i > 0, ", ", ""))
+			m.writeRepr(b, item)
+		}
+		b.write(either(v.kind == plainList, "]", either(len(v.Items) == 1, ",)", ")")))
+	case *Dict:
+		b.write("{")
+		for i, e := range v.entries {
+			b.write(either(i > 0, ", ", ""))
+			m.writeRepr(b, e.key)
+			b.write(": ")
+			m.writeRepr(b, e.value)
+		}
+		b.write("}")
+	case view:
+		b.write(v.typeName(), "(")
+		m.writeRepr(b, m.list(m.items(v)))
+		b.write(")")
+	case span:
+		b.write(fmt.Sprintf("range(%d, %d", v.start, v.stop), either(v.step == 1, ")", fmt.Sprintf(", %d)", v.step)))
+	case *namespace:
+		b.write("<Namespace ")
+		m.writeRepr(b, &v.Dict)
+		b.write(">")
+	case *undefined, allVars:
+		m.strict(v)
+		b.write("Undefined")
+	default:
+		m.refuse("printing a " + v.typeName())
+	}
+}
+
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
+}
+
+// escaped writes s, with each character replaced by what escape returns for it, unless that is empty.
+func (b *builder) escaped(s string, escape func(rune) string) {
+	b.m.spend(len(s) / 8)
+	done := 0
+	for i, r := range b.m.valid(s) {
+		if replacement := escape(r); replacement != "" {
+			b.m.spend(1)
+			b.write(s[done:i], replacement)
+			done = i + utf8.RuneLen(r)
+		}
+	}
+	b.write(s[done:])
+}
+
+// valid returns s if it is UTF-8. Other bytes, such as those from b64decode, can only be passed on whole.
+func (m *machine) valid(s string) string {
+	if !utf8.ValidString(s) {
+		m.refuse("working on text that is not UTF-8")
+	}
+	return s
+}
+
+func (b *builder) quote(s string) {
+	mark := either(strings.Contains(s, "'") && !strings.Contains(s, `"`), '"', '\'')
+	b.write(string(mark))
+	b.escaped(s, func(r rune) string {
+		switch {
+		case r == mark || r == '\\':
+			return `\` + string(r)
+		case r == '\n':
+			return `\n`
+		case r == '\r':
+			return `\r`
+		case r == '\t':
+			return `\t`
+		case !unicode.IsPrint(r):
+			return syntax.Escape(r)
+		}
+		return ""
+	})
+	b.write(string(mark))
+}
+
+// floatText gives the fewest digits that read back as f.
+func floatText(f float64) string {
+	switch size := math.Abs(f); {
+	case math.IsNaN(f):
+		return "nan"
+	case math.IsInf(f, 0):
+		return either(f > 0, "inf", "-inf")
+	case size >= 1e16 || size < 1e-4 && f != 0:
+		return strconv.FormatFloat(f, 'e', -1, 64)
+	case f == math.Trunc(f):
+		return strconv.FormatFloat(f, 'f', -1, 64) + ".0"
+	}
+	return strconv.FormatFloat(f, 'f', -1, 64)
+}
+
+// escapeHTML is the escape filter.
+func (m *machine) escapeHTML(v Value) markup {
+	if safe, ok := v.(markup); ok {
+		return safe
+	}
+	b := m.builder()
+	b.escaped(m.text(v), func(r rune) string {
+		if i := strings.IndexRune(`&<>'"`, r); i >= 0 {
+			return [...]string{"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"}[i]
+		}
+		return ""
+	})
+	return markup(b.String())
+}
+
+// like gives a text the class that a method of v returns.
+func like(v, text Value) Value {
+	if s, ok := text.(str); ok && is[markup](v) {
+		return markup(s)
+	}
+	return text
+}

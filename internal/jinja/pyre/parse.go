@@ -1,0 +1,429 @@
+// Package pyre matches the regular expressions of Python's re module, which has
+// lookarounds and backreferences, and differs from Go's in $, \b, \w and empty
+// matches. It backtracks, so the caller meters each search.
+//
+// An error never quotes the pattern, which may hold a secret.
+package pyre
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	nestingLimit = 100
+	// sizeLimit bounds a pattern, and its program, in which x{3} is written out as xxx.
+	sizeLimit = 100_000
+)
+
+// Flags change how a pattern is read.
+type Flags uint8
+
+// The flags, in the order of their letters in flagLetters.
+const (
+	IgnoreCase Flags = 1 << iota
+	Multiline
+	dotAll
+	verbose
+	asciiOnly
+	unicodeClasses
+)
+
+const flagLetters = "imsxau"
+
+// An UnsupportedError names a feature of Python's patterns that this package lacks.
+type UnsupportedError string
+
+func (e UnsupportedError) Error() string { return string(e) }
+
+type failure struct{ error }
+
+func fail(message string) { panic(failure{errors.New(message)}) }
+
+// catch ends a panic with a failure.
+func catch(err *error) {
+	switch e := recover().(type) {
+	case nil:
+	case failure:
+		*err = e.error
+	default:
+		panic(e)
+	}
+}
+
+// A node is a part of a pattern. Its op is that of its instruction, or one of the last five.
+type node struct {
+	inst
+	subs     []*node
+	min, max int // of a repeat; max is -1 if there is none
+	lazy     bool
+}
+
+type parser struct {
+	rest   string
+	flags  Flags
+	depth  int
+	groups []*node // by number, from 1; nil while a group is open
+	names  map[string]int
+}
+
+func (p *parser) accept(prefix string) (found bool) {
+	p.rest, found = strings.CutPrefix(p.rest, prefix)
+	return found
+}
+
+func (p *parser) next() rune {
+	if p.rest == "" {
+		fail("it ends inside a group, a class or an escape")
+	}
+	r, size := utf8.DecodeRuneInString(p.rest)
+	p.rest = p.rest[size:]
+	return r
+}
+
+// take reads up to so many characters of a set.
+func (p *parser) take(set string, limit int) string {
+	head := p.rest[:min(limit, len(p.rest))]
+	taken := head[:len(head)-len(strings.TrimLeft(head, set))]
+	p.rest = p.rest[len(taken):]
+	return taken
+}
+
+func (p *parser) until(end string) string {
+	text, rest, found := strings.Cut(p.rest, end)
+	if !found {
+		fail("a group's name or comment is never closed")
+	}
+	p.rest = rest
+	return text
+}
+
+func (p *parser) leaf(op op, n int) *node { return &node{inst: inst{op: op, x: n, flags: p.flags}} }
+
+func wrap(op op, n int, subs ...*node) *node { return &node{inst: inst{op: op, x: n}, subs: subs} }
+
+func (p *parser) alternatives() *node {
+	if p.depth++; p.depth > nestingLimit {
+		fail("its groups nest past the limit of 100")
+	}
+	either := wrap(opEither, 0, p.sequence(p.depth == 1))
+	for p.accept("|") {
+		either.subs = append(either.subs, p.sequence(false))
+	}
+	p.depth--
+	return either
+}
+
+func (p *parser) sequence(first bool) *node {
+	var items []*node
+	for repeated := false; p.rest != "" && p.rest[0] != '|' && p.rest[0] != ')'; {
+		if p.flags&verbose != 0 && p.take(" \t\n\r\v\f", len(p.rest)) != "" {
+			continue
+		} else if p.flags&verbose != 0 && p.accept("#") {
+			_, p.rest, _ = strings.Cut(p.rest, "\n")
+		} else if low, high, ok := p.quantifier(); ok {
+			last := len(items) - 1
+			if last < 0 || repeated || items[last].op == opAssert {
+				fail("a repeat has nothing to repeat")
+			}
+			items[last] = &node{inst: inst{op: opRepeat}, subs: []*node{items[last]}, min: low, max: high, lazy: p.accept("?")}
+			if repeated = true; !items[last].lazy && p.accept("+") {
+				items[last] = wrap(opAtomic, 0, items[last])
+			}
+		} else if item := p.atom(first && items == nil); item != nil {
+			items, repeated = append(items, item), false
+		}
+	}
+	return wrap(opSequence, 0, items...)
+}
+
+const decimal, octal = "0123456789", "01234567"
+
+func count(digits string, absent int) int {
+	if digits == "" {
+		return absent
+	}
+	n, err := strconv.Atoi(digits)
+	if err != nil || n > sizeLimit {
+		panic(failure{errTooLarge})
+	}
+	return n
+}
+
+func (p *parser) quantifier() (low, high int, ok bool) {
+	start := p.rest
+	switch {
+	case p.accept("*"):
+		return 0, -1, true
+	case p.accept("+"):
+		return 1, -1, true
+	case p.accept("?"):
+		return 0, 1, true
+	case p.accept("{") && !p.accept("}"):
+		from := p.take(decimal, len(p.rest))
+		to := from
+		if p.accept(",") {
+			to = p.take(decimal, len(p.rest))
+		}
+		if p.accept("}") {
+			if low, high = count(from, 0), count(to, -1); high >= 0 && high < low {
+				fail("a repeat's minimum is above its maximum")
+			}
+			return low, high, true
+		}
+	}
+	p.rest = start
+	return 0, 0, false
+}
+
+// atom returns nil for a comment and for flags.
+func (p *parser) atom(first bool) *node {
+	switch r := p.next(); r {
+	case '.':
+		return p.leaf(opAny, 0)
+	case '^', '$':
+		return p.leaf(opAssert, int(r))
+	case '[':
+		return p.class()
+	case '(':
+		return p.group(first)
+	case '\\':
+		return p.escape()
+	default:
+		return p.leaf(opChar, int(r))
+	}
+}
+
+func (p *parser) inside() *node {
+	n := p.alternatives()
+	if !p.accept(")") {
+		fail("a group is never closed")
+	}
+	return n
+}
+
+func (p *parser) capture() *node {
+	p.groups = append(p.groups, nil)
+	number := len(p.groups)
+	n := wrap(opGroup, number, p.inside())
+	n.min, n.max = p.width(n.subs[0])
+	p.groups[number-1] = n
+	return n
+}
+
+func (p *parser) reference(number int) *node {
+	if number < 1 || number > len(p.groups) || p.groups[number-1] == nil {
+		fail("it refers to a group that is not closed before")
+	}
+	return p.leaf(opReference, number)
+}
+
+func (p *parser) group(first bool) *node {
+	switch {
+	case !p.accept("?"):
+		return p.capture()
+	case p.accept("P<"):
+		name := p.until(">")
+		if name == "" || strings.Contains(decimal, name[:1]) || p.names[name] != 0 || strings.ContainsFunc(name, func(r rune) bool { return !IsWord(r) }) {
+			fail("a group's name is repeated, or is no identifier")
+		}
+		p.names[name] = len(p.groups) + 1
+		return p.capture()
+	case p.accept("P="):
+		return p.reference(p.names[p.until(")")])
+	case p.accept("#"):
+		p.until(")")
+		return nil
+	case p.accept("="):
+		return wrap(opLook, 0, p.inside())
+	case p.accept("!"):
+		return wrap(opLookNot, 0, p.inside())
+	case p.accept("<="):
+		return p.behind(opLook)
+	case p.accept("<!"):
+		return p.behind(opLookNot)
+	case p.accept(">"):
+		return wrap(opAtomic, 0, p.inside())
+	case p.accept("("):
+		panic(failure{UnsupportedError("a conditional group")})
+	}
+	outer := p.flags
+	for _, letter := range p.take(flagLetters, len(p.rest)) {
+		p.flags |= 1 << strings.IndexRune(flagLetters, letter)
+	}
+	if first && p.accept(")") {
+		return nil
+	}
+	if p.accept("-") {
+		for _, letter := range p.take("imsx", len(p.rest)) {
+			p.flags &^= 1 << strings.IndexRune(flagLetters, letter)
+		}
+	}
+	if !p.accept(":") {
+		fail("a group that starts with (? is of no known kind, or sets flags after the start")
+	}
+	n := p.inside()
+	p.flags = outer
+	return n
+}
+
+func (p *parser) behind(op op) *node {
+	n := p.inside()
+	low, high := p.width(n)
+	if low != high {
+		fail("a lookbehind must have a fixed width")
+	}
+	return wrap(op, low, n)
+}
+
+// width returns the fewest and the most characters that n matches.
+func (p *parser) width(n *node) (low, high int) {
+	const endless = 1 << 30
+	switch n.op {
+	case opChar, opAny, opClass:
+		return 1, 1
+	case opGroup:
+		return n.min, n.max
+	case opReference:
+		return p.width(p.groups[n.x-1])
+	case opAssert, opLook, opLookNot:
+		return 0, 0
+	}
+	for i, sub := range n.subs {
+		l, h := p.width(sub)
+		if n.op == opEither && i > 0 {
+			low, high = min(low, l), max(high, h)
+		} else {
+			low, high = min(low+l, endless-1), min(high+h, endless)
+		}
+	}
+	if n.op != opRepeat {
+		return low, high
+	}
+	most := int64(n.max)
+	if most < 0 {
+		most = endless
+	}
+	return int(min(int64(low)*int64(n.min), endless-1)), int(min(int64(high)*most, endless))
+}
+
+func (p *parser) escape() *node {
+	start := p.rest
+	switch r := p.next(); {
+	case strings.ContainsRune("AZbB", r):
+		return p.leaf(opAssert, int(r))
+	case strings.ContainsRune("dDsSwW", r):
+		n := p.leaf(opClass, 0)
+		n.class = &class{named: string(r)}
+		return n
+	case r >= '1' && r <= '9':
+		if p.rest = start; len(p.take(octal, 3)) < 3 {
+			p.rest = start
+			return p.reference(count(p.take(decimal, 2), 0))
+		}
+	}
+	p.rest = start
+	return p.leaf(opChar, int(p.escapedChar()))
+}
+
+// escapedChar reads what follows a backslash and stands for one character.
+func (p *parser) escapedChar() rune {
+	if digits := p.take(octal, 3); digits != "" {
+		code, err := strconv.ParseUint(digits, 8, 8)
+		if err != nil {
+			fail("an octal escape is above 377")
+		}
+		return rune(code)
+	}
+	r := p.next()
+	if i := strings.IndexRune("abfnrtv", r); i >= 0 {
+		return rune("\a\b\f\n\r\t\v"[i])
+	} else if i := strings.IndexRune("xuU", r); i >= 0 {
+		digits := p.take(decimal+"abcdefABCDEF", 2<<i)
+		code, err := strconv.ParseUint(digits, 16, 31)
+		if err != nil || len(digits) < 2<<i || code > unicode.MaxRune {
+			fail("a hexadecimal escape is incomplete")
+		}
+		return rune(code)
+	} else if r == 'N' {
+		panic(failure{UnsupportedError(`\N{...}`)})
+	} else if r < utf8.RuneSelf && r != '_' && IsWord(r) {
+		fail("a backslash stands before a letter or digit that has no meaning there")
+	}
+	return r
+}
+
+// A class is what stands between [ and ].
+type class struct {
+	negated bool
+	ranges  [][2]rune
+	named   string // the letters of \d, \s, \w and their opposites
+}
+
+func (p *parser) class() *node {
+	c := &class{negated: p.accept("^")}
+	member := func() rune {
+		if r := p.next(); r != '\\' {
+			return r
+		} else if letter := p.take("dDsSwW", 1); letter != "" {
+			if !strings.Contains(c.named, letter) {
+				c.named += letter
+			}
+			return -1
+		}
+		return p.escapedChar()
+	}
+	for first := true; first || !p.accept("]"); first = false {
+		low := member()
+		high := low
+		if !strings.HasPrefix(p.rest, "-]") && p.accept("-") {
+			if high = member(); low < 0 || high < low {
+				fail("a class has a range that is empty or has no ends")
+			}
+		}
+		c.ranges = append(c.ranges, [2]rune{low, high})
+	}
+	n := p.leaf(opClass, 0)
+	n.class = c
+	return n
+}
+
+// IsWord reports whether \w matches r.
+func IsWord(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsNumber(r) }
+
+// isNamed reports whether the class with this letter, such as \d, matches r.
+func isNamed(letter, r rune, flags Flags) bool {
+	var found bool
+	switch letter | 0x20 {
+	case 'd':
+		found = unicode.IsDigit(r)
+	case 's':
+		found = unicode.IsSpace(r) || r >= 0x1c && r <= 0x1f && flags&asciiOnly == 0
+	default:
+		found = IsWord(r)
+	}
+	return (found && (r < utf8.RuneSelf || flags&asciiOnly == 0)) == (letter >= 'a')
+}
+
+func (c *class) matches(r rune, flags Flags) bool {
+	found := anyCase(r, flags, func(r rune) bool {
+		return slices.ContainsFunc(c.ranges, func(span [2]rune) bool { return span[0] <= r && r <= span[1] })
+	})
+	return c.negated != (found || strings.ContainsFunc(c.named, func(letter rune) bool { return isNamed(letter, r, flags) }))
+}
+
+// anyCase reports whether ok holds for r or, if the flags ignore case, for r in another case.
+func anyCase(r rune, flags Flags, ok func(rune) bool) bool {
+	for other := r; !ok(other); {
+		if flags&IgnoreCase == 0 || flags&asciiOnly != 0 && r >= utf8.RuneSelf {
+			return false
+		} else if other = unicode.SimpleFold(other); other == r {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,383 @@
+package syntax
+
+import (
+	"slices"
+	"strings"
+)
+
+type parser struct {
+	tokens []token
+	pos    int
+	depth  int
+	loops  int // how many for tags are open
+	scopes int // how many tags with a scope of their own are open
+	tree   *Tree
+	// seen counts the uses so far of the names that Jinja defines only where they are used.
+	seen struct{ loop, caller, varargs, kwargs int }
+}
+
+func (p *parser) peek() token { return p.tokens[p.pos] }
+
+func (p *parser) line() int { return int(p.peek().line) }
+
+func (p *parser) next() token {
+	t := p.peek()
+	if t.kind != tEOF {
+		p.pos++
+	}
+	return t
+}
+
+// isAt reports whether the token so far ahead is this operator or keyword.
+func (p *parser) isAt(ahead int, word string) bool {
+	t := p.tokens[min(p.pos+ahead, len(p.tokens)-1)]
+	return (t.kind == tName || t.kind == tOperator) && t.text == word
+}
+
+func (p *parser) is(words ...string) bool {
+	t := p.peek()
+	return (t.kind == tName || t.kind == tOperator) && slices.Contains(words, t.text)
+}
+
+func (p *parser) accept(word string) bool {
+	found := p.isAt(0, word)
+	if found {
+		p.pos++
+	}
+	return found
+}
+
+func (p *parser) unexpected(wanted string) {
+	found := "'" + p.peek().text + "'"
+	switch p.peek().kind {
+	case tPrintEnd, tTagEnd:
+		found = "the end of the tag"
+	case tString:
+		found = "quoted text"
+	case tInteger, tFloat:
+		found = "a number"
+	}
+	fail(p.line(), "expected %s, but found %s", wanted, found)
+}
+
+func (p *parser) expect(word string) {
+	if !p.accept(word) {
+		p.unexpected("'" + word + "'")
+	}
+}
+
+func (p *parser) name() string {
+	if p.peek().kind != tName {
+		p.unexpected("a name")
+	}
+	return p.next().text
+}
+
+func (p *parser) enter() {
+	if p.depth++; p.depth > nestingLimit {
+		fail(p.line(), "tags and brackets nest past the limit of %d", nestingLimit)
+	}
+}
+
+func (p *parser) leave() { p.depth-- }
+
+func node(kind Kind, line int, text string, args ...*Expr) *Expr {
+	e := &Expr{Kind: kind, Line: line, Text: text, Args: args}
+	for _, arg := range args {
+		e.height = max(e.height, arg.height+1)
+	}
+	if e.height > heightLimit {
+		fail(line, "an expression passes the limit of 1,000 operators in a row")
+	}
+	return e
+}
+
+// tuple reads one item, or several with commas between them.
+func (p *parser) tuple(item func(*parser) *Expr, inParens bool) *Expr {
+	line := p.line()
+	var items []*Expr
+	for p.peek().kind != tPrintEnd && p.peek().kind != tTagEnd && !p.is(")") {
+		e := item(p)
+		comma := p.accept(",")
+		if !comma && items == nil {
+			return e
+		}
+		if items = append(items, e); !comma {
+			break
+		}
+	}
+	if items == nil && !inParens {
+		p.unexpected("an expression")
+	}
+	return node(Tuple, line, "", items...)
+}
+
+func (p *parser) expression() *Expr {
+	p.enter()
+	defer p.leave()
+	e := p.or()
+	for p.accept("if") {
+		args := []*Expr{p.or(), e}
+		if p.accept("else") {
+			args = append(args, p.expression())
+		}
+		e = node(Cond, e.Line, "", args...)
+	}
+	return e
+}
+
+// chain reads operands with operators of one precedence between them.
+func (p *parser) chain(kind Kind, operand func(*parser) *Expr, operators ...string) *Expr {
+	e := operand(p)
+	for p.is(operators...) {
+		t := p.next()
+		e = node(kind, int(t.line), t.text, e, operand(p))
+	}
+	return e
+}
+
+func (p *parser) or() *Expr      { return p.chain(Or, (*parser).and, "or") }
+func (p *parser) and() *Expr     { return p.chain(And, (*parser).not, "and") }
+func (p *parser) sum() *Expr     { return p.chain(Binary, (*parser).concat, "+", "-") }
+func (p *parser) product() *Expr { return p.chain(Binary, (*parser).power, "*", "/", "//", "%") }
+func (p *parser) power() *Expr   { return p.chain(Binary, (*parser).filtered, "**") }
+
+func (p *parser) not() *Expr {
+	line := p.line()
+	if !p.accept("not") {
+		return p.compare()
+	}
+	p.enter()
+	defer p.leave()
+	return node(Not, line, "", p.not())
+}
+
+func (p *parser) compare() *Expr {
+	first := p.sum()
+	args, operators := []*Expr{first}, []string{""}
+	for p.is("==", "!=", "<", "<=", ">", ">=", "in") || p.is("not") && p.isAt(1, "in") {
+		operator := p.next().text
+		if operator == "not" {
+			operator += " " + p.next().text
+		}
+		args, operators = append(args, p.sum()), append(operators, operator)
+	}
+	if len(args) == 1 {
+		return first
+	}
+	e := node(Compare, first.Line, "", slices.Clone(args)...)
+	e.Keys = slices.Clone(operators)
+	return e
+}
+
+func (p *parser) concat() *Expr {
+	first := p.product()
+	if !p.is("~") {
+		return first
+	}
+	args := []*Expr{first}
+	for p.accept("~") {
+		args = append(args, p.product())
+	}
+	return node(Concat, first.Line, "", args...)
+}
+
+func (p *parser) filtered() *Expr {
+	for e := p.signed(); ; {
+		switch {
+		case p.accept("|"):
+			e = p.filter(e)
+		case p.accept("is"):
+			e = p.test(e)
+		case p.is("("):
+			e = p.call(Call, p.line(), "", e)
+		default:
+			return e
+		}
+	}
+}
+
+func (p *parser) signed() *Expr {
+	if !p.is("-", "+") {
+		return p.postfix(p.primary())
+	}
+	p.enter()
+	defer p.leave()
+	t := p.next()
+	return node(Sign, int(t.line), t.text, p.signed())
+}
+
+func (p *parser) primary() *Expr {
+	t, line := p.peek(), p.line()
+	switch {
+	case t.kind == tName:
+		return p.word()
+	case t.kind == tString:
+		var parts []string
+		for p.peek().kind == tString {
+			parts = append(parts, p.next().text)
+		}
+		return node(String, line, strings.Join(parts, ""))
+	case t.kind == tInteger:
+		return node(Integer, line, p.next().text)
+	case t.kind == tFloat:
+		return node(Float, line, strings.ReplaceAll(p.next().text, "_", ""))
+	case p.accept("("):
+		e := p.tuple((*parser).expression, true)
+		p.expect(")")
+		return e
+	case p.accept("["):
+		var items []*Expr
+		p.commas("]", func() { items = append(items, p.expression()) })
+		return node(List, line, "", items...)
+	case p.accept("{"):
+		var items []*Expr
+		p.commas("}", func() {
+			key := p.expression()
+			p.expect(":")
+			items = append(items, key, p.expression())
+		})
+		return node(Dict, line, "", items...)
+	}
+	p.unexpected("an expression")
+	return nil
+}
+
+func (p *parser) word() *Expr {
+	e := node(Name, p.line(), p.name())
+	switch e.Text {
+	case "true", "True":
+		e.Kind = True
+	case "false", "False":
+		e.Kind = False
+	case "none", "None":
+		e.Kind = None
+	case "loop":
+		p.seen.loop++
+	case "caller":
+		p.seen.caller++
+	case "varargs":
+		p.seen.varargs++
+	case "kwargs":
+		p.seen.kwargs++
+	}
+	return e
+}
+
+// commas reads items up to a closing bracket. A comma may follow the last one.
+func (p *parser) commas(end string, item func()) {
+	for !p.accept(end) {
+		if item(); !p.is(end) && !p.accept(",") {
+			p.unexpected("',' or '" + end + "'")
+		}
+	}
+}
+
+func (p *parser) postfix(e *Expr) *Expr {
+	for {
+		switch line := p.line(); {
+		case p.accept("."):
+			if p.peek().kind == tInteger {
+				e = node(Item, line, "", e, p.primary())
+			} else {
+				e = node(Attr, line, p.name(), e)
+			}
+		case p.accept("["):
+			e = p.subscript(e, line)
+			p.expect("]")
+		case p.is("("):
+			e = p.call(Call, line, "", e)
+		default:
+			return e
+		}
+	}
+}
+
+func (p *parser) subscript(e *Expr, line int) *Expr {
+	bound := func() *Expr {
+		if p.is(":", "]") {
+			return node(None, line, "")
+		}
+		return p.expression()
+	}
+	if p.is("]") {
+		return node(Item, line, "", e, node(Tuple, line, ""))
+	}
+	args := []*Expr{bound()}
+	if p.accept(":") {
+		stop, step := bound(), node(None, line, "")
+		if p.accept(":") {
+			step = bound()
+		}
+		return node(Slice, line, "", e, args[0], stop, step)
+	}
+	for p.accept(",") {
+		args = append(args, p.expression())
+	}
+	if len(args) > 1 {
+		return node(Item, line, "", e, node(Tuple, line, "", args...))
+	}
+	return node(Item, line, "", e, args[0])
+}
+
+// call reads the arguments in parentheses, if there are any.
+func (p *parser) call(kind Kind, line int, name string, first *Expr) *Expr {
+	args, keys := []*Expr{first}, []string{""}
+	var used map[string]bool
+	if p.accept("(") {
+		p.commas(")", func() {
+			key := ""
+			if p.is("*", "**") {
+				key = p.next().text
+			} else if p.peek().kind == tName && p.isAt(1, "=") {
+				key = p.name()
+				p.next()
+			}
+			if used["**"] || used[key] || key == "" && used != nil {
+				fail(p.line(), "an argument is repeated or out of order")
+			} else if key != "" && used == nil {
+				used = map[string]bool{key: true}
+			} else if key != "" {
+				used[key] = true
+			}
+			args, keys = append(args, p.expression()), append(keys, key)
+		})
+	}
+	e := node(kind, line, name, args...)
+	if used != nil {
+		e.Keys = slices.Clone(keys)
+	}
+	p.tree.Uses = append(p.tree.Uses, e)
+	return e
+}
+
+func (p *parser) dottedName() string {
+	parts := []string{p.name()}
+	for p.accept(".") {
+		parts = append(parts, p.name())
+	}
+	return strings.Join(parts, ".")
+}
+
+func (p *parser) filter(input *Expr) *Expr {
+	line := p.line()
+	return p.call(Filter, line, p.dottedName(), input)
+}
+
+func (p *parser) test(input *Expr) *Expr {
+	line, negated := p.line(), p.accept("not")
+	name := p.dottedName()
+	var e *Expr
+	if kind := p.peek().kind; p.is("is") {
+		fail(line, "one test cannot follow another without parentheses")
+	} else if kind >= tName && kind <= tFloat && !p.is("else", "or", "and") || p.is("[", "{") {
+		e = node(Test, line, name, input, p.postfix(p.primary()))
+		p.tree.Uses = append(p.tree.Uses, e)
+	} else {
+		e = p.call(Test, line, name, input)
+	}
+	if negated {
+		return node(Not, line, "", e)
+	}
+	return e
+}

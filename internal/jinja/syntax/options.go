@@ -1,0 +1,80 @@
+package syntax
+
+import (
+	"slices"
+	"strings"
+)
+
+// Options are the settings that a #jinja2: header can change.
+type Options struct {
+	BlockStart, BlockEnd       string
+	VariableStart, VariableEnd string
+	CommentStart, CommentEnd   string
+	Newline                    string
+	TrimBlocks, LstripBlocks   bool
+	KeepTrailingNewline        bool
+}
+
+// Defaults returns the settings of Ansible's template module.
+func Defaults() Options {
+	return Options{
+		BlockStart: "{%", BlockEnd: "%}", VariableStart: "{{", VariableEnd: "}}", CommentStart: "{#", CommentEnd: "#}",
+		Newline: "\n", TrimBlocks: true,
+	}
+}
+
+// otherSettings are the settings of Jinja that a header may not turn on. Ansible ignores a name that is no setting.
+const otherSettings = "line_statement_prefix line_comment_prefix autoescape finalize undefined loader extensions " +
+	"filters tests globals policies is_async sandboxed"
+
+// Header reads the #jinja2: line that source may start with. It returns the rest, and the line on which that starts.
+func Header(source string) (options Options, rest string, line int, err *Error) {
+	defer catch(&err)
+	options = Defaults()
+	header, found := strings.CutPrefix(source, "#jinja2:")
+	if !found {
+		return options, source, 1, nil
+	}
+	if header, rest, found = strings.Cut(header, "\n"); !found {
+		refuse(1, "a #jinja2: header with no line after it")
+	}
+	for pair := range strings.SplitSeq(header, ",") {
+		key, value, found := strings.Cut(pair, ":")
+		if !found {
+			fail(1, "the #jinja2: header needs NAME: VALUE between its commas")
+		}
+		options.set(strings.TrimSpace(key), strings.TrimSpace(value))
+	}
+	return options, rest, 2, nil
+}
+
+func (o *Options) set(key, literal string) {
+	var text string
+	on := literal == "True" || literal == "1"
+	if literal != "" && quotedLength(literal) == len(literal) {
+		// Python holds any text but the empty one true, and so "False" too.
+		text = unescape(literal[1:len(literal)-1], 1)
+		on = text != ""
+	} else if !on && literal != "False" && literal != "None" && literal != "0" {
+		fail(1, "a value in the #jinja2: header must be True, False or quoted text")
+	}
+	flags := map[string]*bool{"trim_blocks": &o.TrimBlocks, "lstrip_blocks": &o.LstripBlocks, "keep_trailing_newline": &o.KeepTrailingNewline}
+	texts := map[string]*string{
+		"block_start_string": &o.BlockStart, "block_end_string": &o.BlockEnd,
+		"variable_start_string": &o.VariableStart, "variable_end_string": &o.VariableEnd,
+		"comment_start_string": &o.CommentStart, "comment_end_string": &o.CommentEnd,
+		"newline_sequence": &o.Newline,
+	}
+	switch {
+	case flags[key] != nil:
+		*flags[key] = on
+	case texts[key] != nil && (text == "" || len(text) > 16):
+		fail(1, "%s in the #jinja2: header must be quoted text of 1 to 16 bytes", key)
+	case key == "newline_sequence" && !slices.Contains([]string{"\n", "\r", "\r\n"}, text):
+		refuse(1, `a newline_sequence other than \n, \r and \r\n`)
+	case texts[key] != nil:
+		*texts[key] = text
+	case on && slices.Contains(strings.Fields(otherSettings), key):
+		refuse(1, key+" in the #jinja2: header")
+	}
+}

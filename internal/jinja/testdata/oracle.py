@@ -1,0 +1,42 @@
+"""Renders templates as Ansible's template action does, many in one process.
+
+Standard input is a JSON object: dir, which holds the files that templates
+include; vars, a YAML document; and templates, a list of sources. Standard output
+is a JSON list with the bytes (in base64) or the error of each template.
+"""
+import base64
+import json
+import os
+import sys
+import warnings
+
+from ansible.parsing.dataloader import DataLoader
+from ansible.plugins import loader as plugins  # noqa: F401 (finds the ansible.builtin collection)
+from ansible.template import AnsibleEnvironment, Templar
+
+warnings.simplefilter("ignore")
+job = json.load(sys.stdin)
+loader = DataLoader()
+loader.set_basedir(job["dir"])
+variables = dict(loader.load(job["vars"]) or {})
+variables["ansible_managed"] = "Ansible managed"
+variables["ansible_search_path"] = [job["dir"]]
+variables["omit"] = "__omit_place_holder__" + os.urandom(20).hex()
+variables["vars"] = variables.copy()
+
+results = []
+for source in job["templates"]:
+    templar = Templar(loader, variables=variables).copy_with_new_env(
+        environment_class=AnsibleEnvironment,
+        searchpath=[os.path.join(job["dir"], "templates"), job["dir"]],
+        newline_sequence="\n",
+        trim_blocks=True,
+        lstrip_blocks=False,
+        available_variables=variables,
+    )
+    try:
+        text = templar.do_template(source, preserve_trailing_newlines=True, escape_backslashes=False)
+        results.append({"out": base64.b64encode(str.encode(text, "utf-8", "surrogateescape")).decode()})
+    except Exception as e:
+        results.append({"error": "%s: %s" % (type(e).__name__, str(e)[:200])})
+json.dump(results, sys.stdout)
