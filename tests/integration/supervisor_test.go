@@ -70,3 +70,14 @@ func TestMonitoring(t *testing.T) {
 	testkit.Eventually(t, "the feed's metrics", func() bool { return strings.Contains(s.Read(file), "holdfast_feed_read") })
 	wantText(t, s.Must(`promtool check metrics <"$1"; cat "$1"`, file), names...)
 }
+
+func TestAStoppedDockerIsMentionedOnlyForAReleaseThatUsesIt(t *testing.T) {
+	t.Parallel()
+	s := bootSite(t)
+	const reports = `holdfast status; holdfast check; holdfast converge`
+	if out := s.Must(`! systemctl -q is-active docker.service docker.socket || exit; ` + reports); strings.Contains(strings.ToLower(out), "docker") {
+		t.Errorf("Docker is mentioned:\n%s", out)
+	}
+	s.offer("B", `sed -i 's/^actions:/&\n  containers: {run: docker restart app}/' manifest.yaml`, "--wait")
+	wantText(t, s.Must(reports), "docker ps")
+}
