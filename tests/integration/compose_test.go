@@ -3,54 +3,55 @@
 package integration
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"holdfast/internal/testkit"
 )
 
-func TestComposeMovesToANewTagAndBack(t *testing.T) {
-	t.Parallel()
-	t.Run("docker-compose", func(t *testing.T) {
-		t.Parallel()
-		composeMovesAndReturns(t, Boot(t))
-	})
-	// Debian 12 has no package of the plugin.
-	if _, err := exec.LookPath("micromamba"); err != nil {
-		t.Log("the docker compose plugin is not tested: there is no micromamba to install it")
-		return
-	}
-	t.Run("plugin", func(t *testing.T) {
-		t.Parallel()
-		h := Boot(t)
-		prefix := testkit.Source("bin", "test", "compose")
-		plugin := filepath.Join(prefix, "bin", "docker-compose")
-		if _, err := os.Stat(plugin); err != nil {
-			if out, err := exec.CommandContext(t.Context(), "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "docker-compose").CombinedOutput(); err != nil {
-				t.Fatalf("micromamba: %v\n%s", err, out)
-			}
-		}
-		h.Must(`rm /usr/bin/docker-compose; mkdir -p /usr/local/lib/docker/cli-plugins`)
-		h.Copy(plugin, "/usr/local/lib/docker/cli-plugins/docker-compose")
-		composeMovesAndReturns(t, h)
-	})
-}
+// The two versions of Compose, by the commands that run them.
+const composeV1, composePlugin = "docker-compose", "docker compose"
 
-func composeMovesAndReturns(t *testing.T, h *Host) {
+// plainContainer begins the fields of a service that starts and stops quickly.
+const plainContainer = "image: 'registry.example/app/web:1', network_mode: none, stop_signal: SIGKILL, "
+
+// startDocker gives the host one version of Compose, also under the name compose, and three images of busybox.
+func (h *Host) startDocker(compose string) {
+	h.t.Helper()
+	if compose == composePlugin { // Debian 12 has no package of it
+		h.Must(`rm /usr/bin/docker-compose; mkdir -p /usr/local/lib/docker/cli-plugins`)
+		h.Copy(testkit.Conda(h.t, "docker-compose", "bin/docker-compose"), "/usr/local/lib/docker/cli-plugins/docker-compose")
+	}
+	h.Write("/usr/local/bin/compose", "#!/bin/sh\nexec "+compose+` "$@"`)
 	h.Must(`systemctl start docker
 		tar -hcf - /bin/busybox $(ldd /bin/busybox | grep -o '/[^ ]*') 2>/dev/null | docker import -c 'ENTRYPOINT ["/bin/busybox"]' - registry.example/app/cache:7
 		for tag in 1 2; do docker tag registry.example/app/cache:7 registry.example/app/web:$tag; done`)
+}
+
+// underBothComposes runs a test on two bare hosts with Docker.
+func underBothComposes(t *testing.T, test func(*testing.T, bareHost)) {
+	t.Parallel()
+	for name, compose := range map[string]string{"v1": composeV1, "plugin": composePlugin} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := bootBare(t)
+			h.startDocker(compose)
+			test(t, h)
+		})
+	}
+}
+
+func TestComposeMovesToANewTagAndBack(t *testing.T) { underBothComposes(t, composeMovesAndReturns) }
+
+func composeMovesAndReturns(t *testing.T, h bareHost) {
 	h.Install()
 	h.Copy(testkit.Source("examples", "compose"), "/src")
-	h.Must(`install -D -m 600 /dev/null /etc/holdfast/secrets/DB_PASSWORD; echo 'a "secret": #1' >/etc/holdfast/secrets/DB_PASSWORD`)
+	h.Must(`install -D -m 600 /dev/null /etc/holdfast/secrets/DB_PASSWORD; echo 'a "secret": #1 made$up ${X} $$' >/etc/holdfast/secrets/DB_PASSWORD`)
 	h.Must(`holdfast deliver /src --version 1 --wait`)
 	inspect := func(service, format string) string {
 		return h.Must(`docker inspect -f "$2" $(docker ps -q -f "label=com.docker.compose.service=$1")`, service, format)
 	}
-	wantText(t, inspect("web", "{{.Config.Env}}"), `DB_PASSWORD=a "secret": #1`)
+	wantText(t, inspect("web", "{{.Config.Env}}"), `DB_PASSWORD=a "secret": #1 made$up ${X} $$`)
 
 	// The file is now the host's, and is saved as an editor on Windows would.
 	const path = "/opt/app/compose.yml"
@@ -95,7 +96,7 @@ func composeMovesAndReturns(t *testing.T, h *Host) {
 		}
 		h.Want(docker, rules)
 	}
-	composeServiceComesAndGoes(bareHost{h})
+	composeServiceComesAndGoes(h)
 }
 
 func composeServiceComesAndGoes(h bareHost) {

@@ -64,6 +64,13 @@ health: {timeout: 100ms, checks: [{id: sane, command: '! grep -q 7003 /etc/syste
 	}
 	h.refuses(socket("7003"), "health check sane")
 	h.Want("7002\nactive", answers)
+
+	// systemd stops listening as soon as it reads a new address, whether or not a restart follows.
+	h.declare(fileSurface + "out: /etc/systemd/system/proxy.socket, enable_unit: proxy.socket, notify: [judge]}" + judge)
+	h.refuses(socket("7003")+"# bad\n", "verify judge")
+	h.Want("7002\nactive", answers)
+	h.converges(socket("7001"))
+	h.Want("7001\nactive", answers)
 }
 
 // offerOne delivers a release of one template, and waits for its trial.

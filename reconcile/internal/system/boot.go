@@ -17,9 +17,10 @@ const bootLimit = 5 * time.Minute
 // AwaitBoot waits while the host is booting and a check fails, or a unit that
 // must be alive has not started. Until then, a check says nothing of a release.
 func (s *System) AwaitBoot(ctx context.Context, checks []Check, dir string) {
+	defer func() { s.Starting = false }()
 	checks = slices.Clone(checks)
 	for i := range checks {
-		if checks[i].Alive != allContainers {
+		if checks[i].Alive != allContainers && checks[i].Alive != allStarted {
 			checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
 		}
 	}

@@ -75,27 +75,9 @@ func (s *System) containers(ctx context.Context) (all []*container, err error) {
 	return slices.DeleteFunc(all, func(c *container) bool { return c.label("oneoff") == "True" }), nil
 }
 
-// containerWatch picks out the containers that a release started or checks.
-type containerWatch struct {
-	// Named holds the compose file, and the words of the release's docker
-	// commands. A container that has such a name or file is watched.
-	Named []string `json:"named"`
-	// Bystanders are the ids of those that were up before and that no command names.
-	Bystanders []string `json:"bystanders,omitempty"`
-	// Lasting names those that were running, so that even an exit with 0 is a fault.
-	Lasting []string `json:"lasting,omitempty"`
-}
-
-func (w *containerWatch) covers(c *container) bool {
-	files, _ := c.files()
-	return !slices.Contains(w.Bystanders, c.ID) && slices.ContainsFunc(w.Named, func(word string) bool {
-		return word == c.Name || filepath.IsAbs(word) && (word == c.label("project.working_dir") || indexOfFile(files, word) >= 0)
-	})
-}
-
-// newContainerWatch also reports whether a container that the release acts on is failing already.
-func (s *System) newContainerWatch(ctx context.Context, r Arrival, commands []string) (w *containerWatch, sick bool) {
-	var words, services []string
+// namedContainers returns the containers that a release recreates, or that its docker commands name.
+func namedContainers(r Arrival, commands []string, all []*container) (named []*container) {
+	var words []string
 	for _, command := range commands {
 		if strings.Contains(command, "docker") {
 			words = append(words, strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\n;&|()=\"'", r) })...)
@@ -103,34 +85,26 @@ func (s *System) newContainerWatch(ctx context.Context, r Arrival, commands []st
 	}
 	for _, a := range r.Owed {
 		if a.Op == OpCompose && a.Dir == "" {
-			services = append(services, a.Name)
+			for _, v := range r.Before[wholeHost].Services[a.Name] {
+				named = append(named, v.among(all)...)
+			}
 		}
 	}
-	if r.ComposeFile != "" && (len(words)+len(services) > 0 || slices.Contains(r.Changed, r.ComposeFile)) {
-		words = append(words, r.ComposeFile)
-	}
-	if len(words) == 0 {
-		return nil, false
-	}
-	all, err := s.containers(ctx)
-	if err != nil && len(services) == 0 {
-		return nil, false // the release may not need Docker at all
-	}
-	w = &containerWatch{Named: sorted(words)}
 	for _, c := range all {
-		if !w.covers(c) {
-			continue
-		}
-		named, failing := slices.Contains(words, c.Name), c.fault() != nil
-		sick = sick || failing && (named || slices.Contains(services, c.label("service")))
-		if c.State.Running {
-			w.Lasting = append(w.Lasting, c.Name)
-		}
-		if !named && c.State.Running || c.RestartCount > 0 && time.Since(c.State.StartedAt) < Recently {
-			w.Bystanders = append(w.Bystanders, c.ID)
+		files, _ := c.files()
+		inProject := slices.ContainsFunc(append(words, r.ComposeFile), func(word string) bool {
+			return filepath.IsAbs(word) && (word == c.label("project.working_dir") || indexOfFile(files, word) >= 0)
+		})
+		if slices.Contains(words, c.Name) || inProject && slices.Contains(words, c.label("service")) {
+			named = append(named, c)
 		}
 	}
-	return w, sick
+	return named
+}
+
+// unwell reports whether the container is failing, or is between two crashes.
+func (c *container) unwell() bool {
+	return c.fault() != nil || c.State.Running && looping(c.RestartCount, c.State.StartedAt)
 }
 
 // fault returns what is wrong with the container at this moment.
@@ -151,13 +125,16 @@ func (c *container) faultf(format string, args ...any) error {
 	return report.Hint(report.BlameRelease(err), "see why with: docker logs %s", report.Quote(c.Name))
 }
 
-func (s *System) checkContainers(ctx context.Context) error {
+// checkContainers fails if one of the named containers has failed, and notes their restarts under check.
+func (s *System) checkContainers(ctx context.Context, check string, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
 	all, err := s.containers(ctx)
-	errs, w := []error{err}, s.watch.Containers
+	errs := []error{err}
 	slices.SortFunc(all, func(a, b *container) int { return strings.Compare(a.Name, b.Name) })
-	s.Starting = false
 	for _, c := range all {
-		if !w.covers(c) || !c.State.Running && !s.underThisDocker(ctx, c.State.FinishedAt) {
+		if !slices.Contains(names, c.Name) || !c.State.Running && !s.underThisDocker(ctx, c.State.FinishedAt) {
 			continue
 		}
 		s.Starting = s.Starting || c.State.Running && c.State.Health.Status == "starting"
@@ -165,9 +142,9 @@ func (s *System) checkContainers(ctx context.Context) error {
 		case err != nil:
 			errs = append(errs, err)
 		case c.RestartCount > 0 && s.underThisDocker(ctx, c.State.StartedAt):
-			s.noteRestart(allContainers, c.State.StartedAt, c.faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount))
-		case !c.State.Running && slices.Contains(w.Lasting, c.Name) && !c.stopped():
-			s.noteRestart(allContainers, c.State.FinishedAt, c.faultf("has exited, though nobody stopped it"))
+			s.noteRestart(check, c.State.StartedAt, c.faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount))
+		case !c.State.Running && slices.Contains(s.watch.Lasting, c.Name) && !c.stopped():
+			s.noteRestart(check, c.State.FinishedAt, c.faultf("has exited, though nobody stopped it"))
 		}
 	}
 	return errors.Join(errs...)

@@ -72,6 +72,9 @@ func (s *System) Healthy(ctx context.Context, checks []Check) error {
 // AwaitHealth runs the checks until they all pass, and after an action go on
 // passing, or until the timeout ends.
 func (s *System) AwaitHealth(ctx context.Context, checks []Check, timeout time.Duration, acted bool) error {
+	if err := s.noteStarted(ctx); err != nil {
+		return err
+	}
 	deadline := time.Now().Add(timeout)
 	var since time.Time
 	for {

@@ -35,6 +35,8 @@ type System struct {
 	// watch says what the Alive checks look for, and restarts holds what they last found.
 	watch    *Watch
 	restarts map[string][]restart
+	// arriving is set from NewWatch until the commit's actions have run.
+	arriving *arrival
 	// composers lists the installed versions of Compose, the plugin first.
 	composers [][]string
 	// refused names the verifies of earlier releases that have failed.

@@ -2,8 +2,10 @@ package system
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestOrderRunsEachActionOnceAndVerifiesFirst(t *testing.T) {
@@ -53,5 +55,22 @@ func TestOnlyTheElementsOfDynamicSetsAreNoDrift(t *testing.T) {
 		if differs := changed != rules; differs != drift {
 			t.Errorf("changing %s is drift: %v", address, differs)
 		}
+	}
+}
+
+func TestOrderFollowsTheManifestAndKeepsTheLongerTimeout(t *testing.T) {
+	migrate, short, long := Action{Op: OpRun, Name: "migrate"}, Action{Op: OpRestart, Name: "app", Timeout: time.Second}, Action{Op: OpRestart, Name: "app", Timeout: time.Hour}
+	for _, owed := range [][]Action{{short, migrate, long}, {long, short, migrate}, {migrate, short, long}} {
+		if got, want := Order(owed, []Action{migrate, short}), []Action{migrate, long}; !slices.Equal(got, want) {
+			t.Errorf("Order(%v) = %#v", owed, got)
+		}
+	}
+}
+
+func TestTheWaitForAUnitOutlastsItsOwnTimeouts(t *testing.T) {
+	const start, stop = 10 * time.Minute, time.Hour
+	now := readStatus("db.service", map[string]any{"TimeoutStartUSec": uint64(start.Microseconds()), "TimeoutStopUSec": uint64(stop.Microseconds())})
+	if now.patience <= start+stop || now.reloadPatience <= start {
+		t.Errorf("a restart gets %s, and a reload %s", now.patience, now.reloadPatience)
 	}
 }

@@ -28,6 +28,8 @@ type units struct {
 	conn *dbus.Conn
 	// started holds the units that were started on the present files.
 	started map[string]bool
+	// deaf lists the sockets that a reload has cut off from their address.
+	deaf []string
 }
 
 type unitStatus struct {
@@ -39,8 +41,12 @@ type unitStatus struct {
 	script string
 	// triggers lists the units that this one starts.
 	triggers []string
-	// patience is how long a restart may take by the unit's own timeouts.
-	patience time.Duration
+	// pulls lists the units that start along with it.
+	pulls []string
+	// How long a restart and a reload may take, by the unit's own timeouts.
+	patience, reloadPatience time.Duration
+	// reloadFailed is set once the command of the last reload has failed.
+	reloadFailed bool
 
 	// kind is a service's Type=. A daemon is a service that nothing starts on demand, and that is meant to go on running.
 	kind   string
@@ -53,7 +59,10 @@ type unitStatus struct {
 	started, exited, left time.Time
 }
 
-func (u unitStatus) failed() bool { return u.active == "failed" || u.sub == "auto-restart" }
+// failed is also true of a unit that waits for its restart, for which later versions of systemd have several names.
+func (u unitStatus) failed() bool {
+	return u.active == "failed" || strings.Contains(u.sub, "auto-restart")
+}
 
 func (u unitStatus) running() bool {
 	return !u.failed() && u.active != "inactive" && u.active != "deactivating"
@@ -132,14 +141,13 @@ func readStatus(unit string, p map[string]any) unitStatus {
 	if filepath.Dir(text("SourcePath")) == initDir {
 		status.script = text("SourcePath")
 	}
+	status.reloadPatience, status.reloadFailed = proc.DefaultTimeout+limit("TimeoutStartUSec"), cmp.Or(text("ReloadResult"), "success") != "success"
+	status.pulls = slices.Concat(list("Wants"), list("Requires"), list("BindsTo"), list("Upholds"), status.triggers)
+	transient, _ := p["Transient"].(bool)
 	status.restarts, _ = p["NRestarts"].(uint32)
 	status.resting = micro("RestartUSec") >= periodic.Microseconds() && status.sub == "auto-restart" && text("Result") == "success"
-	status.daemon = status.loaded && strings.HasSuffix(unit, ".service") && status.kind != "oneshot" && status.kind != "dbus" && len(list("TriggeredBy")) == 0
+	status.daemon = status.loaded && !transient && strings.HasSuffix(unit, ".service") && status.kind != "oneshot" && status.kind != "dbus" && len(list("TriggeredBy")) == 0
 	return status
-}
-
-func (u *units) reload(ctx context.Context) error {
-	return u.call(ctx, 0, func(ctx context.Context) error { return u.conn.ReloadContext(ctx) })
 }
 
 func (u *units) signal(ctx context.Context, unit, signal string) error {
@@ -160,42 +168,14 @@ func (u *units) stuck(ctx context.Context, unit string) bool {
 	return true
 }
 
-// restart restarts a unit. systemd starts no socket while its service runs, so
-// that is stopped meanwhile.
-func (u *units) restart(ctx context.Context, unit string, timeout time.Duration) error {
-	service, err := u.serviceOf(ctx, unit)
-	if err != nil {
-		return err
-	} else if service == "" {
-		return u.job(ctx, OpRestart, unit, timeout)
-	}
-	if err = u.job(ctx, OpDisable, service, timeout); err == nil {
-		err = u.job(ctx, OpRestart, unit, timeout)
-	}
-	return cmp.Or(err, u.job(ctx, OpRestart, service, timeout))
-}
-
-// serviceOf returns the running service that a socket hands itself to, if the unit is such a socket.
-func (u *units) serviceOf(ctx context.Context, unit string) (string, error) {
-	if !strings.HasSuffix(unit, ".socket") {
-		return "", nil
-	}
-	socket, err := u.status(ctx, unit)
-	// With Accept=yes it hands over only connections, each to an instance of its own.
-	if err != nil || len(socket.triggers) != 1 || strings.HasPrefix(socket.triggers[0], strings.TrimSuffix(unit, ".socket")+"@") {
-		return "", err
-	}
-	if service, err := u.status(ctx, socket.triggers[0]); err != nil || !service.running() {
-		return "", err
-	}
-	return socket.triggers[0], nil
-}
-
 // job restarts, reloads or stops a unit, and waits for the result.
 func (u *units) job(ctx context.Context, op, unit string, timeout time.Duration) error {
 	was, err := u.status(ctx, unit)
 	if err != nil {
 		return err
+	}
+	if op == OpReload {
+		timeout = cmp.Or(timeout, was.reloadPatience)
 	}
 	timeout = cmp.Or(timeout, was.patience)
 	result := "no result in " + timeout.String()
@@ -210,10 +190,7 @@ func (u *units) job(ctx context.Context, op, unit string, timeout time.Duration)
 		if _, err := queue(ctx, unit, "replace", done); err != nil {
 			return err
 		}
-		select {
-		case result = <-done:
-		case <-ctx.Done():
-		}
+		result = cmp.Or(u.await(ctx, op, unit, done), result)
 		return nil
 	})
 	if err != nil {
@@ -235,6 +212,28 @@ func (u *units) job(ctx context.Context, op, unit string, timeout time.Duration)
 			u.started = map[string]bool{}
 		}
 		u.started[unit] = true
+		u.deaf = slices.DeleteFunc(u.deaf, func(socket string) bool { return socket == unit })
 	}
 	return nil
+}
+
+// await returns a job's result, or "" if ctx ends first. The reload job of a
+// stuck unit never ends, so it also looks at how the reload's command fared.
+func (u *units) await(ctx context.Context, op, unit string, done <-chan string) string {
+	var look <-chan time.Time
+	if op == OpReload {
+		look = time.Tick(time.Second)
+	}
+	for {
+		select {
+		case result := <-done:
+			return result
+		case <-ctx.Done():
+			return ""
+		case <-look:
+			if now, _ := u.status(ctx, unit); now.reloadFailed {
+				return "failed"
+			}
+		}
+	}
 }

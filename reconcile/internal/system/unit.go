@@ -22,9 +22,10 @@ type UnitState struct {
 	// Links lists those of the unit's own links that existed.
 	Links []string `json:"links,omitempty"`
 
-	// Only the state of wholeHost has these: every link that enables anything, and
-	// what each compose action is to recreate.
+	// Only the state of wholeHost has these: every link that enables anything, every
+	// unit that was not inactive, and what each compose action is to recreate.
 	AllLinks map[string]string    `json:"all_links,omitempty"`
+	Active   []string             `json:"active,omitempty"`
 	Services map[string][]service `json:"services,omitempty"`
 }
 
@@ -54,6 +55,10 @@ func (s *System) UnitStates(ctx context.Context, actions []Action) (map[string]U
 			continue
 		}
 		now, err := s.units.status(ctx, a.Name)
+		if err == nil && host.Active == nil {
+			host.Active, err = s.units.active(ctx, stoppable...)
+			states[wholeHost] = host
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -87,7 +92,7 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 	case a.Op == OpRelink:
 		err = s.enable(ctx, now, before.Links)
 	case a.Op == OpEnable:
-		if err = s.enable(ctx, now, before.Links); err == nil && !now.running() {
+		if err = s.enable(ctx, now, before.Links); err == nil && (!now.running() || slices.Contains(s.units.deaf, now.id)) {
 			// An earlier action may have passed it over.
 			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
 			err = s.units.restart(ctx, a.Name, a.Timeout)
@@ -119,9 +124,13 @@ func staysStopped(unit string) report.Finding {
 // UndoEnables stops what the actions started, and puts the links back. It comes
 // before the old files go back, while the units' new files say what was linked.
 func (s *System) UndoEnables(ctx context.Context, actions []Action, before map[string]UnitState) error {
+	if !s.Live() {
+		return nil
+	}
 	var errs []error
+	pulled := s.pulledIn(ctx, actions, before[wholeHost].Active)
 	for _, a := range actions {
-		if !changesLinks(a) || !s.Live() {
+		if !changesLinks(a) {
 			continue
 		}
 		was := before[a.Name]
@@ -136,8 +145,38 @@ func (s *System) UndoEnables(ctx context.Context, actions []Action, before map[s
 		}
 		errs = append(errs, err)
 	}
+	for _, unit := range pulled {
+		errs = append(errs, s.units.job(ctx, OpDisable, unit, 0))
+	}
 	s.units.started = nil
 	return errors.Join(errs...)
+}
+
+// stoppable matches the kinds of unit that an undo stops. A mount may be in use by others.
+var stoppable = []string{"*.service", "*.socket", "*.timer", "*.path", "*.target"}
+
+// pulledIn returns the units that were inactive, and that the actions' units have
+// since started as dependencies or on demand.
+func (s *System) pulledIn(ctx context.Context, actions []Action, wereActive []string) (pulled []string) {
+	if len(wereActive) == 0 { // an older program's journal lists none
+		return nil
+	}
+	active, _ := s.units.active(ctx, stoppable...)
+	var queue []string
+	for _, a := range actions {
+		if a.Op != OpDisable && a.Op != OpRelink {
+			queue = append(queue, a.Unit())
+		}
+	}
+	for queue = sorted(queue); len(queue) > 0; queue = queue[1:] {
+		now, _ := s.units.status(ctx, queue[0])
+		for _, unit := range now.pulls {
+			if slices.Contains(active, unit) && !slices.Contains(wereActive, unit) && !slices.Contains(pulled, unit) {
+				pulled, queue = append(pulled, unit), append(queue, unit)
+			}
+		}
+	}
+	return pulled
 }
 
 // RestoreUnits starts and enables each unit that was running, or meant to, and enabled.
@@ -159,7 +198,12 @@ func (s *System) RestoreUnits(ctx context.Context, before map[string]UnitState) 
 		}
 		errs = append(errs, err)
 	}
+	for _, socket := range sorted(s.units.deaf) {
+		if now, _ := s.units.status(ctx, socket); now.found && now.running() {
+			errs = append(errs, s.units.restart(ctx, socket, 0))
+		}
+	}
 	// The converge that follows a recovery changes the files again.
-	s.units.started = nil
+	s.units.started, s.units.deaf = nil, nil
 	return errors.Join(errs...)
 }

@@ -1,7 +1,6 @@
 package system
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,8 +37,11 @@ type Watch struct {
 	// their files, names them in a command, or acted on their socket.
 	Indirect []string `json:"indirect,omitempty"`
 	// Signalled units may restart once, since that may be what the signal is for.
-	Signalled  []string        `json:"signalled,omitempty"`
-	Containers *containerWatch `json:"containers,omitempty"`
+	Signalled []string `json:"signalled,omitempty"`
+	// Containers are recreated by an action, or named in a command.
+	Containers []string `json:"container_names,omitempty"`
+	// Lasting names those of them that were running, so that even an exit with 0 is a fault.
+	Lasting []string `json:"lasting,omitempty"`
 }
 
 // Arrival is a release that is about to be committed.
@@ -78,7 +80,7 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 		return nil, nil
 	}
 	w = &Watch{Units: Touched(r.Owed, r.Before)}
-	var commands, restarted []string
+	var commands []string
 	for _, a := range r.Owed {
 		switch {
 		case a.Dir != "":
@@ -87,8 +89,6 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 		case a.Op == OpRelink, a.Op == OpDisable:
 		case r.Before[a.Unit()].Failed:
 			w.Units = append(w.Units, a.Name)
-		case a.Op == OpRestart:
-			restarted = append(restarted, a.Name)
 		}
 	}
 	for _, c := range r.Checks {
@@ -113,10 +113,10 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 			w.Indirect = append(w.Indirect, name+".service")
 		}
 	}
-	s.watch = &Watch{Signalled: w.Signalled}
 	unwell := func(unit string) bool {
-		err := s.checkAlive(ctx, unit)
-		return err != nil || !slices.Contains(restarted, unit) && s.Restarted(Alive([]string{unit}), Recently) != nil
+		now, err := s.units.status(ctx, unit)
+		// Restarts that a release's own signals caused are no crash loop.
+		return err != nil || now.failed() && !now.resting || looping(int(now.restarts), now.started) && !slices.Contains(w.Signalled, unit)
 	}
 	// A unit that the last release broke stays watched until it is mended.
 	for _, unit := range sorted(slices.Concat(w.Units, inherited)) {
@@ -128,11 +128,23 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 	w.Indirect = slices.DeleteFunc(sorted(w.Indirect), func(unit string) bool {
 		return !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") || slices.Contains(w.Units, unit) || unwell(unit)
 	})
-	var sick bool
-	if w.Containers, sick = s.newContainerWatch(ctx, r, commands); sick {
+	var containers []*container
+	if len(r.Owed) > 0 || strings.Contains(strings.Join(commands, " "), "docker") {
+		containers = s.presentContainers(ctx)
+	}
+	named := namedContainers(r, commands, containers)
+	for _, c := range named {
+		if w.Containers = append(w.Containers, c.Name); c.State.Running {
+			w.Lasting = append(w.Lasting, c.Name)
+		}
+	}
+	if slices.ContainsFunc(named, (*container).unwell) {
 		failing = append(failing, aliveID(allContainers))
 	}
-	w.Since, s.watch = time.Now(), nil
+	if s.arriving = nil; len(r.Owed) > 0 {
+		s.expect(ctx, r.Previous, containers)
+	}
+	w.Since = time.Now()
 	return w, failing
 }
 
@@ -171,8 +183,11 @@ func (s *System) Watching(w *Watch, touched []string) []Check {
 		return Alive(touched)
 	}
 	names := slices.Concat(w.Units, w.Indirect)
-	if w.Containers != nil {
+	if len(w.Containers) > 0 {
 		names = append(names, allContainers)
+	}
+	if s.arriving != nil || !s.startedUnder(w).Since.IsZero() {
+		names = append(names, allStarted)
 	}
 	return Alive(names)
 }
@@ -194,33 +209,37 @@ func (s *System) Restarted(checks []Check, within time.Duration) error {
 // checkAlive fails if a watched service has failed, and notes its restarts.
 func (s *System) checkAlive(ctx context.Context, unit string) error {
 	delete(s.restarts, unit)
-	if unit == allContainers {
-		return s.checkContainers(ctx)
+	switch unit {
+	case allContainers:
+		return s.checkContainers(ctx, unit, s.watch.Containers)
+	case allStarted:
+		return s.checkStarted(ctx)
 	}
 	now, err := s.units.status(ctx, unit)
 	if err != nil {
 		return err
 	}
-	w := cmp.Or(s.watch, &Watch{})
-	if slices.Contains(w.Indirect, unit) && (now.kind == "oneshot" || !s.sinceArrival(now.started)) {
+	if s.watch != nil && slices.Contains(s.watch.Indirect, unit) && (now.kind == "oneshot" || !s.sinceArrival(now.started)) {
 		return nil
 	}
-	allowed := uint32(0)
-	if slices.Contains(w.Signalled, unit) {
-		allowed = 1
-	}
-	switch {
-	case now.resting:
-	case now.failed():
-		return unitFault(unit, "%s is %s (%s)", unit, now.active, now.sub)
-	case s.watch == nil:
-	case now.restarts > allowed && s.sinceArrival(now.started) && s.units.afterBoot(ctx, now.started):
-		s.noteRestart(unit, now.started, unitFault(unit, "%s keeps ending, and systemd has restarted it (restarts: %d)", unit, now.restarts))
-	case now.active == "inactive" && now.daemon:
+	if s.watch != nil && now.active == "inactive" && now.daemon {
 		if at := s.endedUnasked(ctx, now); s.sinceArrival(at) {
 			err := unitFault(unit, "%s has exited, though nobody stopped it", unit)
 			s.noteRestart(unit, at, report.Hint(err, "if it is meant to run once, give it Type=oneshot"))
 		}
+	}
+	return s.judgeUnit(ctx, unit, now)
+}
+
+// judgeUnit fails if the unit has failed, and notes its restarts under check.
+func (s *System) judgeUnit(ctx context.Context, check string, now unitStatus) error {
+	switch {
+	case now.resting:
+	case now.failed():
+		return unitFault(now.id, "%s is %s (%s)", now.id, now.active, now.sub)
+	case s.watch == nil, now.restarts == 0, now.restarts == 1 && slices.Contains(s.watch.Signalled, check):
+	case s.sinceArrival(now.started) && s.units.afterBoot(ctx, now.started):
+		s.noteRestart(check, now.started, unitFault(now.id, "%s keeps ending, and systemd has restarted it (restarts: %d)", now.id, now.restarts))
 	}
 	return nil
 }
