@@ -1,0 +1,189 @@
+package feedstore
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
+	"holdfast/internal/release"
+)
+
+// What caches are told.
+const (
+	cacheForEver  = "public, max-age=31536000, immutable"
+	cacheForADay  = "public, max-age=86400"
+	cacheBriefly  = "max-age=60"
+	listPageLimit = 16 << 20
+	fetchLimit    = 6 * time.Hour
+)
+
+// bucket is a Store under a prefix of an S3 bucket.
+type bucket struct {
+	account
+	name, prefix string
+	// base is the bucket's URL.
+	base      *url.URL
+	transport http.RoundTripper
+	times     leaseTimes
+}
+
+func openBucket(place string) (Store, error) {
+	name, prefix, _ := strings.Cut(place, "/")
+	if name == "" || escape(name) != name || slices.Contains(strings.Split(prefix, "/"), "..") {
+		return nil, ErrNoStore
+	}
+	a, err := loadAccount()
+	if err != nil {
+		return nil, err
+	}
+	b := &bucket{account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"), times: defaultLeaseTimes}
+	// Other stores, and AWS's certificate for a name with dots, need the bucket in the path.
+	address := "https://" + name + ".s3." + escape(a.region) + ".amazonaws.com"
+	if a.endpoint != "" {
+		address = strings.TrimRight(a.endpoint, "/") + "/" + name
+	} else if strings.Contains(name, ".") {
+		address = "https://s3." + escape(a.region) + ".amazonaws.com/" + name
+	}
+	if b.base, err = fetch.ParseURL(address); err != nil || b.base.Scheme == "file" {
+		return nil, errors.New("AWS_ENDPOINT_URL must be https://HOST or http://HOST")
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.DisableCompression = true // a compressed answer has another ETag
+	if a.caBundle != "" {
+		text, err := durable.ReadFile(a.caBundle, settingsLimit)
+		if err != nil {
+			return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+			return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", a.caBundle)
+		}
+	}
+	b.transport = transport
+	return b, nil
+}
+
+func (b *bucket) String() string { return "s3://" + path.Join(b.name, b.prefix) }
+
+// url returns the address of a file or, for "", of the bucket.
+func (b *bucket) url(name string) *url.URL {
+	u := *b.base
+	if name != "" {
+		u.Path = path.Join(u.Path, b.prefix, name)
+	}
+	u.RawPath = strings.ReplaceAll(escape(u.Path), "%2F", "/")
+	return &u
+}
+
+func (b *bucket) Read(ctx context.Context, name string, limit int64) (File, error) {
+	return b.do(ctx, request{method: http.MethodGet, name: name, limit: limit})
+}
+
+// RoundTrip signs the requests of Fetch, unless a redirect has led them away from the store.
+func (b *bucket) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req = req.Clone(req.Context()); req.URL.Scheme == b.base.Scheme && req.URL.Host == b.base.Host {
+		b.sign(req, release.Hash(nil), time.Now())
+	}
+	return b.transport.RoundTrip(req)
+}
+
+func (b *bucket) Fetch(ctx context.Context, name string, size int64, scratch string) (string, error) {
+	to := filepath.Join(scratch, path.Base(name))
+	if err := fetch.Over(b).Save(ctx, fetch.Download{URL: b.url(name), Limit: size, Exact: true, Within: fetchLimit, Retries: tries - 1}, to); err != nil {
+		return "", fmt.Errorf("%s/%s: %w", b, name, err)
+	}
+	return to, nil
+}
+
+func (b *bucket) List(ctx context.Context, dir string) (map[string]int64, error) {
+	prefix := path.Join(b.prefix, dir)
+	if prefix != "" {
+		prefix += "/"
+	}
+	files, query := map[string]int64{}, url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {prefix}}
+	for {
+		answer, err := b.do(ctx, request{method: http.MethodGet, query: query, limit: listPageLimit})
+		if err != nil {
+			return nil, err
+		}
+		var page struct {
+			XMLName  xml.Name `xml:"ListBucketResult"`
+			Contents []struct {
+				Key  string
+				Size int64
+			}
+			IsTruncated           bool
+			NextContinuationToken string
+		}
+		if err := xml.Unmarshal(answer.Data, &page); err != nil {
+			return nil, fmt.Errorf("%s: the answer is not a list of files: %w", b, err)
+		}
+		for _, f := range page.Contents {
+			files[path.Join(dir, strings.TrimPrefix(f.Key, prefix))] = f.Size
+		}
+		if !page.IsTruncated {
+			return files, nil
+		} else if page.NextContinuationToken == query.Get("continuation-token") {
+			return nil, fmt.Errorf("%s: the list of files does not end", b)
+		}
+		query.Set("continuation-token", page.NextContinuationToken)
+	}
+}
+
+func (b *bucket) Put(ctx context.Context, name string, c Content) error {
+	header := http.Header{"Cache-Control": {cacheForADay}, "Content-Type": {"application/octet-stream"}}
+	if c.Immutable {
+		header.Set("Cache-Control", cacheForEver)
+	}
+	_, err := b.do(ctx, request{method: http.MethodPut, name: name, header: header, body: &c})
+	return err
+}
+
+func (b *bucket) Swap(ctx context.Context, name string, data []byte, version string) error {
+	_, err := b.swap(ctx, name, data, version)
+	return err
+}
+
+// swap also returns the version that it wrote.
+func (b *bucket) swap(ctx context.Context, name string, data []byte, version string) (string, error) {
+	header := http.Header{"Cache-Control": {cacheBriefly}, "Content-Type": {"text/plain; charset=utf-8"}}
+	if version == "" {
+		header.Set("If-None-Match", "*")
+	} else {
+		header.Set("If-Match", version)
+	}
+	answer, err := b.do(ctx, request{method: http.MethodPut, name: name, header: header, body: new(Bytes(data))})
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%s/%s: %w", b, name, ErrChanged)
+	}
+	return answer.Version, err
+}
+
+func (b *bucket) Delete(ctx context.Context, name string) error {
+	if _, err := b.do(ctx, request{method: http.MethodDelete, name: name}); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Bytes returns the Content of a small file.
+func Bytes(data []byte) Content {
+	return Content{Size: int64(len(data)), SHA256: release.Hash(data), Read: func(_ context.Context, use func(io.Reader) error) error {
+		return use(bytes.NewReader(data))
+	}}
+}

@@ -1,0 +1,165 @@
+package feedstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+)
+
+const (
+	// stallLimit is the longest time in which nothing is sent or received.
+	stallLimit = time.Minute
+	tries      = 4
+	errorLimit = 64 << 10
+)
+
+// request is one call to S3.
+type request struct {
+	method string
+	// name is a file of the feed, or "" for the bucket.
+	name   string
+	query  url.Values
+	header http.Header
+	body   *Content
+	// limit bounds the answer.
+	limit int64
+}
+
+// storeError is a refusal by the store.
+type storeError struct {
+	status  int
+	Code    string
+	Message string
+}
+
+func (e storeError) Error() string {
+	text := fmt.Sprintf("the store answered %d %s", e.status, cmp.Or(e.Code, http.StatusText(e.status)))
+	if e.Message != "" {
+		text += ": " + report.OneLine(e.Message)
+	}
+	return text
+}
+
+func (e storeError) Is(target error) bool {
+	switch target { //nolint:errorlint // errors.Is has unwrapped it
+	case fs.ErrNotExist:
+		return e.status == http.StatusNotFound && e.Code != "NoSuchBucket"
+	case ErrChanged:
+		// S3 answers 409 to the loser of two conditional writes that overlap.
+		return e.status == http.StatusPreconditionFailed || e.status == http.StatusConflict
+	}
+	return false
+}
+
+func (e storeError) explained() error {
+	switch {
+	case e.Code == "NoSuchBucket":
+		return report.Hint(e, "check the bucket's name; holdfast does not make buckets")
+	case e.Code == "RequestTimeTooSkewed":
+		return report.Hint(e, "set this machine's clock")
+	case e.status == http.StatusMovedPermanently || e.Code == "AuthorizationHeaderMalformed":
+		return report.Hint(e, "set AWS_REGION to the bucket's region")
+	case e.status == http.StatusForbidden || e.status == http.StatusUnauthorized || strings.Contains(e.Code, "Token"):
+		return report.Hint(fmt.Errorf("wrong credentials, or too few rights: %w", e),
+			"check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile; they must allow listing the bucket, and reading, writing and deleting under the prefix")
+	}
+	return e
+}
+
+// do makes a request, and repeats it if the network or the store fails. After a
+// lost answer, a conditional write may thus meet its own result, and get ErrChanged.
+func (b *bucket) do(ctx context.Context, r request) (File, error) {
+	wait := backoff.NewExponentialBackOff()
+	wait.InitialInterval = 200 * time.Millisecond
+	file, err := backoff.Retry(ctx, func() (file File, err error) {
+		if r.body == nil {
+			file, err = b.once(ctx, r, nil)
+		} else {
+			err = r.body.Read(ctx, func(body io.Reader) (err error) {
+				file, err = b.once(ctx, r, body)
+				return err
+			})
+		}
+		_, tooLarge := errors.AsType[*durable.LimitError](err)
+		e, refused := errors.AsType[storeError](err)
+		if tooLarge || refused && e.status != http.StatusTooManyRequests && (e.status < 500 || e.status == http.StatusNotImplemented) {
+			return file, backoff.Permanent(err)
+		}
+		return file, err
+	}, backoff.WithBackOff(wait), backoff.WithMaxTries(tries), backoff.WithMaxElapsedTime(0))
+	if err != nil {
+		return File{}, fmt.Errorf("%s: %w", strings.TrimSuffix(b.String()+"/"+r.name, "/"), err)
+	}
+	return file, nil
+}
+
+func (b *bucket) once(ctx context.Context, r request, body io.Reader) (File, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("stalled: nothing moved for %s", stallLimit)) })
+	defer stalled.Stop()
+
+	u, sum := b.url(r.name), release.Hash(nil)
+	u.RawQuery = strings.ReplaceAll(r.query.Encode(), "+", "%20")
+	req := (&http.Request{Method: r.method, URL: u, Header: http.Header{"User-Agent": {"holdfast"}}}).WithContext(ctx)
+	maps.Copy(req.Header, r.header)
+	if body != nil {
+		sent := &upload{Reader: moving{body, stalled}, closed: make(chan struct{})}
+		req.Body, req.ContentLength, sum = sent, r.body.Size, r.body.SHA256
+		// net/http may still read the body after an early answer, and the caller is about to reuse it.
+		defer func() { cancel(nil); <-sent.closed }()
+	}
+	b.sign(req, sum, time.Now())
+	// The transport follows no redirect, so the credentials go nowhere else.
+	resp, err := b.transport.RoundTrip(req)
+	if err != nil {
+		return File{}, cmp.Or(context.Cause(ctx), err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode >= 300 {
+		e := storeError{status: resp.StatusCode}
+		_ = xml.NewDecoder(io.LimitReader(resp.Body, errorLimit)).Decode(&e) // the status says enough without it
+		return File{}, e.explained()
+	}
+	data, err := io.ReadAll(durable.Limit(moving{resp.Body, stalled}, "the answer", cmp.Or(r.limit, errorLimit)))
+	return File{data, resp.Header.Get("ETag")}, err
+}
+
+// moving puts off a timer at each read.
+type moving struct {
+	io.Reader
+	stalled *time.Timer
+}
+
+func (m moving) Read(p []byte) (int, error) {
+	m.stalled.Reset(stallLimit)
+	return m.Reader.Read(p)
+}
+
+// upload tells when net/http is done with a request's body.
+type upload struct {
+	io.Reader
+	closed chan struct{}
+	once   sync.Once
+}
+
+func (u *upload) Close() error {
+	u.once.Do(func() { close(u.closed) })
+	return nil
+}
