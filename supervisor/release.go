@@ -24,7 +24,8 @@ func releaseCommand(a *app) *cobra.Command {
 		Example: `  holdfast release keygen
   holdfast release build ./site --version 1.4 --key release.key -o 1.4.tar.gz
   holdfast release publish 1.4.tar.gz --feed ./feed --key release.key`,
-	}, releaseKeygenCommand(a), releaseBuildCommand(a), releaseHistoryCommand(a), releasePublishCommand(a), releaseRefreshCommand(a), releaseRevokeCommand(a))
+	}, releaseKeygenCommand(a), releaseBuildCommand(a), releaseHistoryCommand(a), releasePublishCommand(a), releasePromoteCommand(a),
+		releaseRolloutCommand(a), releaseRefreshCommand(a), releaseRevokeCommand(a), releasePruneCommand(a), releaseRotateCommand(a), releaseShowCommand(a))
 }
 
 func releaseKeygenCommand(a *app) *cobra.Command {

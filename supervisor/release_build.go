@@ -29,6 +29,7 @@ type buildResult struct {
 
 func releaseBuildCommand(a *app) *cobra.Command {
 	var version, keyPath, program, out string
+	var trust []string
 	cmd := &cobra.Command{
 		Use:   "build DIR --version V --key FILE",
 		Short: "Make a signed bundle of a release source",
@@ -40,6 +41,9 @@ and write a bundle with its signature beside it. One source gives the same bytes
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := layout.CheckName(version); err != nil {
 				return usagef("%s", report.Explain(err))
+			}
+			if _, err := withPublicKeys(bundle.Keys{}, trust); err != nil {
+				return err
 			}
 			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, cmp.Or(out, version+".tar.gz"))
 			if err != nil {
@@ -55,6 +59,7 @@ and write a bundle with its signature beside it. One source gives the same bytes
 	cmd.Flags().StringVar(&version, "version", "", "name the version `V`; it is also the tag, unless the manifest fixes one")
 	cmd.Flags().StringVar(&program, "program", "", "carry the holdfast program in `FILE`; without it, hosts keep theirs")
 	cmd.Flags().StringVarP(&out, "output", "o", "", "write the bundle to `FILE` (default V.tar.gz)")
+	cmd.Flags().StringArrayVar(&trust, "trust", nil, "only check that `FILE` is a public key, so that a script can give build the key flags of publish")
 	keyFlag(cmd, &keyPath)
 	_ = cmd.MarkFlagRequired("version")
 	return a.reports(cmd)

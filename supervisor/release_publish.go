@@ -2,146 +2,128 @@ package main
 
 import (
 	"context"
+	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
 	"holdfast/internal/feed"
+	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
 
 func releasePublishCommand(a *app) *cobra.Command {
-	var percent string
-	var rollout int
-	var urgent bool
 	cmd := &cobra.Command{
-		Use:   "publish BUNDLE --feed DIR --key FILE",
-		Short: "Offer a bundle in a feed, or change its rollout",
-		Long: `Add a bundle to a channel of the feed in DIR, which can then be copied to any web
-server. Publishing the same bundle again sets its rollout and urgency anew.`,
+		Use:   "publish BUNDLE --feed FEED --key FILE",
+		Short: "Offer a bundle in a feed",
+		Long: `Add a bundle to a channel of a feed, with deltas from the releases before it.
+For a release that the feed has already, BUNDLE may be just its version. Publishing
+a release again sets its rollout and urgency anew.`,
 		Example: `  holdfast release publish 1.4.tar.gz --feed ./feed --key release.key --rollout 10
-  holdfast release publish 1.4.tar.gz --feed ./feed --key release.key --rollout 100`,
+  holdfast release publish 1.4.tar.gz --feed s3://updates/app --key release.key --waves 1,10%,100% --bake 30m`,
 		Args: cobra.ExactArgs(1),
-		PreRunE: func(*cobra.Command, []string) (err error) {
-			// Not an integer flag, which would read 010 as octal.
-			if rollout, err = strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(percent, "%"))); err != nil || rollout < 0 || rollout > 100 {
-				return usagef("--rollout is a percentage, from 0 to 100")
-			}
-			return nil
-		},
 	}
-	cmd.Flags().StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
-	cmd.Flags().BoolVar(&urgent, "urgent", false, "let hosts take it outside their window")
-	return a.editsFeed(cmd, "stable", func(ctx context.Context, p feed.Publisher, channel string, args []string) ([]feed.Index, string, error) {
-		b, err := bundle.Open(ctx, args[0], p.Trusted)
+	to := publicationFlags(cmd)
+	channelFlag(cmd, &to.Channel, "channel", feed.DefaultChannel, "the channel's `NAME`")
+	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error) {
+		info, missing := os.Stat(args[0])
+		if version := strings.TrimSuffix(args[0], ".tar.gz"); (missing != nil || info.IsDir()) && versions.ValidName(version) {
+			out, err := p.Republish(ctx, version, *to)
+			return out, report.Hint(err, "there is no bundle file %s, so it was taken for a version that the feed has", args[0])
+		}
+		b, err := p.OpenBundle(ctx, args[0])
 		if err != nil {
-			return nil, "", err
+			return feed.Outcome{}, err
 		}
 		defer b.Close()
-		x, err := p.Publish(ctx, channel, b, rollout, urgent)
-		done := "published " + b.Version + " (" + b.Arch + ") to " + strconv.Itoa(rollout) + "% of hosts"
-		if urgent {
-			done += ", urgently"
-		}
-		return []feed.Index{x}, done, err
+		return p.Publish(ctx, b, *to)
 	})
 }
 
-func releaseRefreshCommand(a *app) *cobra.Command {
-	return a.editsFeed(&cobra.Command{
-		Use:   "refresh --feed DIR --key FILE",
-		Short: "Renew a feed's expiry",
-		Long:  "Sign a feed's indexes anew, with a later expiry. Hosts take nothing from an expired one.",
-		Example: `  holdfast release refresh --feed ./feed --key release.key
-  holdfast release refresh --feed ./feed --key new.key --trust old.pub`,
-		Args: cobra.NoArgs,
-	}, "", func(ctx context.Context, p feed.Publisher, channel string, _ []string) ([]feed.Index, string, error) {
-		written, err := p.Refresh(ctx, channel)
-		return written, "refreshed", err
-	})
-}
-
-func releaseRevokeCommand(a *app) *cobra.Command {
-	var unlisted bool
+func releasePromoteCommand(a *app) *cobra.Command {
+	var from string
 	cmd := &cobra.Command{
-		Use:     "revoke V --feed DIR --key FILE",
-		Short:   "Move every host off a release, for good",
-		Long:    "Hosts leave every version that carries release V, whatever their window, and never take it.",
-		Example: "  holdfast release revoke 1.4 --feed ./feed --key release.key",
+		Use:     "promote V --from CHANNEL --to CHANNEL --feed FEED --key FILE",
+		Short:   "Offer a release of one channel in another",
+		Long:    "Offer the very bytes that one channel has of version V, in all its architectures, in another channel.",
+		Example: "  holdfast release promote 1.4 --from beta --to stable --feed ./feed --key release.key --rollout 10",
 		Args:    cobra.ExactArgs(1),
 	}
-	cmd.Flags().BoolVar(&unlisted, "unlisted", false, "revoke V even though the feed does not list it")
-	return a.editsFeed(cmd, "", func(ctx context.Context, p feed.Publisher, channel string, args []string) ([]feed.Index, string, error) {
-		if strings.TrimSpace(args[0]) == "" {
-			return nil, "", usagef("name the release to revoke")
+	to := publicationFlags(cmd)
+	channelFlag(cmd, &from, "from", "", "the `CHANNEL` that has the release")
+	channelFlag(cmd, &to.Channel, "to", "", "the `CHANNEL` to offer it in")
+	_, _ = cmd.MarkFlagRequired("from"), cmd.MarkFlagRequired("to")
+	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error) {
+		if from == to.Channel {
+			return feed.Outcome{}, usagef("--from and --to are the same channel; to change a percentage, use: holdfast release rollout")
 		}
-		written, err := p.Revoke(ctx, channel, args[0], unlisted)
-		return written, "revoked " + args[0], err
+		return p.Promote(ctx, args[0], from, *to)
 	})
 }
 
-// feedEdit changes a feed, and returns the indexes that it wrote and what to say of it.
-type feedEdit func(ctx context.Context, p feed.Publisher, channel string, args []string) ([]feed.Index, string, error)
-
-// editsFeed finishes a command that signs indexes. An empty channel stands for all.
-func (a *app) editsFeed(cmd *cobra.Command, channel string, edit feedEdit) *cobra.Command {
-	var p feed.Publisher
-	var keyPath, expires string
-	var trust []string
-	channelHelp := "the channel's `NAME`"
-	if channel == "" {
-		channelHelp += " (default every channel)"
+// publicationFlags adds the flags that say who may take a release. The result is filled in before the command runs.
+func publicationFlags(cmd *cobra.Command) *feed.Publication {
+	var to feed.Publication
+	var percent, waves, bake, tolerate, deadline string
+	flags := cmd.Flags()
+	flags.StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
+	flags.BoolVar(&to.Urgent, "urgent", false, "let hosts take it outside their window")
+	flags.IntVar(&to.Deltas, "deltas", 3, "write deltas from the last `N` releases")
+	flags.StringVar(&waves, "waves", "", "let a fleet server admit hosts in waves: a `LIST` of running totals, such as 1,10%,100%")
+	flags.StringVar(&bake, "bake", "0s", "with --waves: wait this `DURATION` after a wave has passed")
+	flags.StringVar(&tolerate, "tolerate", "0", "with --waves: halt after more than `N` failures, or a share such as 5%")
+	flags.StringVar(&deadline, "deadline", "30m", "with --waves: count a host on trial as failed after this `DURATION` of silence")
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		switch {
+		case to.Deltas < 0:
+			return usagef("--deltas is a number of releases, 0 or more")
+		case !flags.Changed("waves") && (flags.Changed("bake") || flags.Changed("tolerate") || flags.Changed("deadline")):
+			return usagef("--bake, --tolerate and --deadline need --waves")
+		case !flags.Changed("waves"):
+			to.Implied = !flags.Changed("rollout")
+			to.Rollout, err = parsePercent("--rollout", percent)
+		case flags.Changed("rollout"):
+			return usagef("give either --rollout or --waves")
+		default:
+			to.Waves, err = parseWaves(waves, bake, tolerate, deadline)
+		}
+		return err
 	}
-	cmd.Flags().StringVar(&p.Dir, "feed", "", "the feed's `DIR`")
-	cmd.Flags().StringVar(&channel, "channel", channel, channelHelp)
-	cmd.Flags().StringVar(&expires, "expires", "30d", "keep the index valid for `DURATION`, such as 12h or 90d")
-	cmd.Flags().StringArrayVar(&trust, "trust", nil, "also accept an index or bundle signed by the public key in `FILE`")
-	keyFlag(cmd, &keyPath)
-	_ = cmd.MarkFlagRequired("feed")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		switch p.Lifetime = parseDays(expires); {
-		case p.Lifetime < time.Second:
-			return usagef("--expires %s: give a duration, such as 12h or 90d", expires)
-		case cmd.Flags().Changed("channel") && !versions.ValidName(channel):
-			return usagef("%q is not a channel's name: use letters, digits and ._+~-", channel)
-		case p.Dir == "" || strings.Contains(p.Dir, "://"):
-			return usagef("--feed is a directory, which you then copy to the server")
-		}
-		if p.Key, err = loadKey(cmd.Context(), keyPath); err != nil {
-			return err
-		}
-		p.Trusted = p.Key.Public()
-		for _, path := range trust {
-			if err := p.Trusted.Add(path); err != nil {
-				return err
-			}
-		}
-		written, done, err := edit(cmd.Context(), p, channel, args)
-		if err != nil {
-			return err
-		} else if a.json {
-			return printJSON(struct {
-				Channels []feed.Index `json:"channels"`
-			}{written})
-		}
-		for _, x := range written {
-			say("%s: %s; the index expires %s", x.Channel, done, x.Expires.Format(time.RFC3339))
-		}
-		return nil
-	}
-	return a.reports(cmd)
+	return &to
 }
 
-// parseDays is time.ParseDuration with whole days besides, and 0 for a mistake.
-func parseDays(text string) time.Duration {
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
-			return time.Duration(n) * 24 * time.Hour
-		}
+// parsePercent is used in place of an integer flag, which would read 010 as octal.
+func parsePercent(what, text string) (int, error) {
+	percent, err := strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")))
+	if err != nil || percent < 0 || percent > 100 {
+		return 0, usagef("%s is a percentage, from 0 to 100", what)
 	}
-	d, _ := time.ParseDuration(text)
-	return d
+	return percent, nil
+}
+
+func parseWaves(sizes, bake, tolerate, deadline string) (*feed.Waves, error) {
+	amount := func(text string) feed.Amount {
+		number, share := strings.CutSuffix(strings.TrimSpace(text), "%")
+		if share {
+			return feed.Amount(strings.TrimSpace(number) + "%")
+		}
+		return feed.Amount(number)
+	}
+	w := &feed.Waves{Tolerate: amount(tolerate)}
+	for size := range strings.SplitSeq(sizes, ",") {
+		w.Sizes = append(w.Sizes, amount(size))
+	}
+	for seconds, flag := range map[*int64][2]string{&w.BakeSeconds: {"--bake", bake}, &w.DeadlineSeconds: {"--deadline", deadline}} {
+		d := parseDays(flag[1])
+		if d < 0 {
+			return nil, usagef("%s %s: give a duration, such as 30m or 1d", flag[0], flag[1])
+		}
+		*seconds = int64((d + time.Second - 1) / time.Second)
+	}
+	if err := w.Check(); err != nil {
+		return nil, usageError{err}
+	}
+	return w, nil
 }

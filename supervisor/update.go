@@ -28,7 +28,7 @@ func updateCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update",
 		Short: "Take what the feed offers now, whatever the window",
-		Long: `Update reads the feed, leaves what it has revoked, and takes the newest release
+		Long: `Update reads the feed, rolls back from what it has revoked, and takes the newest release
 whose rollout includes this host. It does not wait for the window or for a trial
 to end, but a pause or a hold stops it.`,
 		Example: "  holdfast update --wait",
@@ -85,7 +85,10 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	case out.Why == feed.Held:
 		err = report.Hint(fmt.Errorf("the feed has news of %s, but the host is held", out.Waiting), "release the hold with: holdfast-rollback --unpin")
 	default:
-		tell("the feed has nothing new for this host")
+		tell("the feed has nothing new for this host in channel %s", out.Channel)
+		if out.Waiting != "" {
+			tell("version %s waits: %s", out.Waiting, out.Why.Explain())
+		}
 	}
 	// The supervisor may have been first to the feed, so what counts is the selection.
 	st := versions.On(a.host).Read()

@@ -48,7 +48,7 @@ func Build(ctx context.Context, out, version, program string, files []release.Fi
 	defer r.Close()
 	go func() { w.CloseWithError(pack(w, entries)) }()
 	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
-	signed, signature := key.signing(durable.Limit(r, out, SizeLimit), "holdfast bundle "+version)
+	signed, signature := key.signing(durable.Limit(r, out, SizeLimit), bundleComment(version))
 	if err := durable.Replace(out, signed, 0o644); err != nil {
 		return err
 	}

@@ -11,14 +11,15 @@
 // entry has been. The file is opened once and hashed at each reading, so what
 // is unpacked is what was verified, even if the file is changed meanwhile.
 //
-// The same keys sign feed indexes. A signature's trusted comment says which of
-// the two it is for, and neither is accepted as the other.
+// The same keys sign feed indexes, and the rotations that hand a feed to a new key.
+// A signature's trusted comment says what it is for, and it is accepted for nothing else.
 package bundle
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -72,13 +73,23 @@ func Open(ctx context.Context, path string, keys Keys) (*Bundle, error) {
 		if b.Signature, err = durable.ReadFile(path+SignatureSuffix, SignatureLimit); err != nil {
 			return report.Hint(fmt.Errorf("no signature: %w", err), "keep the %s file beside its bundle", SignatureSuffix)
 		}
-		return keys.verify(r, b.Signature, false)
+		return keys.verify(r, b.Signature, "")
 	})
 }
 
 // OpenUnsigned is Open without the signature.
 func OpenUnsigned(ctx context.Context, path string) (*Bundle, error) {
 	return open(ctx, path, func(*Bundle, io.Reader) error { return nil })
+}
+
+// OpenHashed opens a bundle whose SHA-256 is known from a signed index.
+func OpenHashed(ctx context.Context, path, sum string) (*Bundle, error) {
+	return open(ctx, path, func(b *Bundle, r io.Reader) error {
+		if _, err := io.Copy(io.Discard, r); err != nil || b.SHA256 == sum {
+			return err
+		}
+		return errors.New("wrong hash: it is not the file that the index describes")
+	})
 }
 
 func open(ctx context.Context, path string, verify func(*Bundle, io.Reader) error) (*Bundle, error) {

@@ -5,52 +5,30 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"aead.dev/minisign"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/layout"
 	"holdfast/internal/report"
 )
 
 const (
 	keyLimit = 16 << 10
-	// indexComment is the trusted comment of an index's signature, and of no bundle's.
-	indexComment   = "holdfast feed index"
-	signatureLines = 4
+	// These are the trusted comments of the signatures of an index and of a rotation. A bundle's has any other.
+	indexComment    = "holdfast feed index"
+	rotationComment = "holdfast key rotation"
+	signatureLines  = 4
 )
 
 // Keys are the public keys whose signatures are accepted.
 type Keys struct {
 	keys []minisign.PublicKey
+	// chain holds the rotations that led to them.
+	chain Chain
 	// skipped explains key files that could not be used, in case one was needed.
 	skipped []error
 	// next is what to do about a signature from another key.
 	next string
-}
-
-// TrustedKeys reads the host's keys/*.pub. A damaged file does not take the
-// other keys with it; it is named when a signature finds no key.
-func TrustedKeys(host layout.Layout) (Keys, error) {
-	dir := host.Etc("keys")
-	k := Keys{next: fmt.Sprintf("if you trust that key, copy its .pub file into %s", dir)}
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return k, err
-	}
-	for _, e := range entries {
-		// A hidden name is an editor's, or a converge's staged or kept file.
-		if name := e.Name(); strings.EqualFold(filepath.Ext(name), ".pub") && name[0] != '.' {
-			if err := k.Add(filepath.Join(dir, name)); err != nil {
-				k.skipped = append(k.skipped, err)
-			}
-		}
-	}
-	return k, nil
 }
 
 // Add trusts the public key in a file.
@@ -69,18 +47,30 @@ func (k *Keys) Add(path string) error {
 
 // OpenIndex returns the content of a file that SealIndex made with one of the keys.
 func (k Keys) OpenIndex(file []byte) ([]byte, error) {
-	lines := bytes.SplitAfterN(file, []byte("\n"), signatureLines+1)
-	if len(lines) <= signatureLines {
-		return nil, errors.New("not a signed index")
+	content, err := IndexContent(file)
+	if err == nil {
+		err = k.verify(bytes.NewReader(content), file[:len(file)-len(content)], indexComment)
 	}
-	content := lines[signatureLines]
-	if err := k.verify(bytes.NewReader(content), file[:len(file)-len(content)], true); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return content, nil
 }
 
-func (k Keys) verify(content io.Reader, signature []byte, index bool) error {
+// IndexContent returns the content of an index's file, and verifies nothing.
+func IndexContent(file []byte) ([]byte, error) {
+	lines := bytes.SplitAfterN(file, []byte("\n"), signatureLines+1)
+	if len(lines) <= signatureLines {
+		return nil, errors.New("not a signed index")
+	}
+	return lines[signatureLines], nil
+}
+
+// ErrUnknownKey marks a signature from a key that is neither trusted nor known to be retired.
+var ErrUnknownKey = errors.New("not trusted")
+
+// verify checks a signature that has the given trusted comment or, for "", is a bundle's.
+func (k Keys) verify(content io.Reader, signature []byte, comment string) error {
 	var s minisign.Signature
 	signature = tidy(signature)
 	switch {
@@ -88,9 +78,9 @@ func (k Keys) verify(content io.Reader, signature []byte, index bool) error {
 		return errors.New("bad signature: it is not in minisign's format")
 	case s.Algorithm != minisign.HashEdDSA:
 		return report.Hint(errors.New("bad signature: it is in minisign's legacy format"), "sign again with: minisign -S -H")
-	case index && s.TrustedComment != indexComment:
+	case comment != "" && s.TrustedComment != comment:
 		return errors.New("bad signature: it was not made for a feed's index")
-	case !index && s.TrustedComment == indexComment:
+	case comment == "" && (s.TrustedComment == indexComment || s.TrustedComment == rotationComment):
 		return errors.New("bad signature: it was made for a feed's index, not for a bundle")
 	}
 	for _, key := range k.keys {
@@ -103,7 +93,12 @@ func (k Keys) verify(content io.Reader, signature []byte, index bool) error {
 		}
 		return errors.New("bad signature: the file was changed or cut short after it was signed")
 	}
-	unknown := report.Hint(fmt.Errorf("bad signature: it is from key %s, which is not trusted", keyID(s.KeyID)), "%s", k.next)
+	for _, l := range k.chain.links {
+		if l.From.ID() == s.KeyID {
+			return report.Hint(fmt.Errorf("bad signature: %w", k.chain.retiredError(l.From)), "sign with the new key; if you did, a cache is behind, or someone else has the old one")
+		}
+	}
+	unknown := report.Hint(fmt.Errorf("bad signature: it is from key %s, which is %w", keyID(s.KeyID), ErrUnknownKey), "%s", k.next)
 	return errors.Join(append([]error{unknown}, k.skipped...)...)
 }
 
@@ -124,3 +119,7 @@ func tidy(text []byte) []byte {
 }
 
 func keyID(id uint64) string { return fmt.Sprintf("%016X", id) }
+
+func publicFile(key minisign.PublicKey) []byte {
+	return fmt.Appendf(nil, "untrusted comment: minisign public key %s\n%s\n", keyID(key.ID()), key)
+}

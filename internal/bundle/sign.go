@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"aead.dev/minisign"
 
@@ -48,8 +50,7 @@ func GenerateKey(secretPath, publicPath string, password func() (string, error))
 	}
 	err = durable.Create(secretPath, bytes.NewReader(append(text, '\n')), durable.Perm(0o600))
 	if err == nil {
-		text = fmt.Appendf(nil, "untrusted comment: minisign public key %s\n%s\n", keyID(public.ID()), public)
-		err = errors.Join(durable.SyncDir(filepath.Dir(secretPath)), durable.WriteFile(publicPath, text, 0o644))
+		err = errors.Join(durable.SyncDir(filepath.Dir(secretPath)), durable.WriteFile(publicPath, publicFile(public), 0o644))
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		_ = durable.Remove(secretPath) // half a pair is of no use, and would block the next try
@@ -103,16 +104,42 @@ func (k SecretKey) IsIn(path string) bool {
 // Public returns the keys that accept only this one's signatures.
 func (k SecretKey) Public() Keys {
 	return Keys{
-		keys: []minisign.PublicKey{k.key.Public().(minisign.PublicKey)},
-		next: "if that key is yours too, as when you change keys, name its .pub file with --trust",
+		keys: []minisign.PublicKey{k.public()},
+		next: "if that key is yours too, name its .pub file with --trust",
 	}
+}
+
+func (k SecretKey) public() minisign.PublicKey { return k.key.Public().(minisign.PublicKey) }
+
+// And returns the keys that accept another secret key's signatures too.
+func (k Keys) And(other SecretKey) Keys {
+	k.keys = append(slices.Clone(k.keys), other.public())
+	return k
 }
 
 // SealIndex returns one file: the four lines of content's signature, then content.
 func (k SecretKey) SealIndex(content []byte) []byte {
-	r, signature := k.signing(bytes.NewReader(content), indexComment)
-	_, _ = io.Copy(io.Discard, r) // memory cannot fail
-	return append(signature(), content...)
+	return append(k.sign(bytes.NewReader(content), indexComment), content...)
+}
+
+// SignBundle returns the signature that Build would have given the bundle with this key.
+func (k SecretKey) SignBundle(ctx context.Context, b *Bundle) (signature []byte, err error) {
+	err = b.Read(ctx, func(r io.Reader) error {
+		signed, sign := k.signing(r, bundleComment(b.Version))
+		_, err := io.Copy(io.Discard, signed)
+		signature = sign()
+		return err
+	})
+	return signature, err
+}
+
+func bundleComment(version string) string { return "holdfast bundle " + version }
+
+// sign is for what lies in memory, and so cannot fail to be read.
+func (k SecretKey) sign(content io.Reader, comment string) []byte {
+	r, signature := k.signing(content, comment)
+	_, _ = io.Copy(io.Discard, r)
+	return signature()
 }
 
 // signing passes r through, and signs what has passed. It adds no timestamp, so

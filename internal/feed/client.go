@@ -34,6 +34,9 @@ type Client struct {
 	Deliver func(ctx context.Context, path string) error
 	// OnTrial, if set, is asked whether a trial that is not blocked is under way.
 	OnTrial func() bool
+	// Admit is asked whether the host may take a release with waves, when nothing else
+	// stands in the way: before the download, and again after it. If it is nil, the host waits.
+	Admit func(ctx context.Context, r Release, downloaded bool) bool
 	// Asked is for a person's command: it waits for neither the window nor a trial.
 	Asked    bool
 	Progress Progress
@@ -51,6 +54,9 @@ type Result struct {
 	// Read is when this client last accepted an index, and Expires is when the host's copy does.
 	Read    time.Time `json:"read,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
+	// Channel is the one that the host follows, and Serial that of the index that this poll accepted.
+	Channel string `json:"channel"`
+	Serial  int64  `json:"serial,omitempty"`
 	// Taken is the version that was delivered.
 	Taken string `json:"taken,omitempty"`
 	// Revoked are the host's versions that were marked failed. The selection has moved off them if it could.
@@ -65,7 +71,7 @@ type Result struct {
 // Poll reads the feed once, rolls back from what is revoked and takes what is due.
 // It may last as long as a download. Its errors are never a reason to roll back.
 func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
-	res := Result{Revoked: []string{}}
+	res := Result{Channel: cfg.Channel, Revoked: []string{}}
 	err := c.poll(ctx, cfg, &res)
 	if c.failures++; err == nil {
 		c.failures = 0
@@ -98,7 +104,7 @@ func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 	if err != nil {
 		return err
 	}
-	c.read = time.Now()
+	c.read, res.Serial = time.Now(), x.Serial
 	// A full disk must not keep the host on a revoked release.
 	return errors.Join(keep(), c.follow(ctx, r, cfg, x, res))
 }
@@ -123,33 +129,43 @@ func (c *Client) readIndex(ctx context.Context, r *fetch.Client, channel string,
 
 	answer, err := r.Read(ctx, fetch.Download{URL: u, Header: header, Limit: indexLimit, Text: true})
 	file := answer.Data
+	var chainErr error
 	if err == nil {
 		if answer.NotModified {
 			file = kept
 		} else {
 			c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(file)
 		}
-		x, err = openIndex(keys, channel, file)
+		x, chainErr, err = followIndex(ctx, webSource{r}, &keys, channel, file)
+		if errors.Is(errors.Join(chainErr, err), bundle.ErrFork) {
+			const next = "someone else may have the old key; to change sides, put only the right key into %s, and delete %s"
+			chainErr = report.Hint(chainErr, next, c.Host.Etc("keys"), bundle.ChainPath(c.Host))
+		}
+		// A rotation holds even if the index that came with it does not.
+		chainErr = errors.Join(chainErr, keys.KeepRotations(c.Host))
+		if _, stale := openIndex(keys, channel, kept); stale != nil {
+			last = Index{}
+		}
 	}
 	switch {
 	case err != nil:
 	case x.Serial < last.Serial:
 		err = report.Hint(fmt.Errorf("older serial: it has %d, and this host has seen %d", x.Serial, last.Serial),
-			"a mirror or a cache is behind; if the feed was restored from a backup, run holdfast release refresh on it")
+			"a mirror or a cache is behind; if an older copy replaced the feed, repeat the changes that it lacks, revocations first")
 	case !time.Now().Before(x.Expires):
 		res.Expires = x.Expires
 		err = report.Hint(fmt.Errorf("expired index: it was valid until %s", x.Expires.Format(time.RFC3339)),
 			"run holdfast release refresh on the feed, or set this host's clock")
 	}
 	if err != nil {
-		return x, nil, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err))
+		return x, nil, fmt.Errorf("%s: %w", fetch.Shown(u), errors.Join(chainErr, explain(err)))
 	}
 	res.Expires = x.Expires
 	return x, func() error {
 		if bytes.Equal(file, kept) {
-			return nil
+			return chainErr
 		}
-		return save(path, file)
+		return errors.Join(chainErr, save(path, file))
 	}, nil
 }
 
@@ -173,12 +189,14 @@ func conditions(answer http.Header) http.Header {
 func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x Index, res *Result) error {
 	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
 	fetched, rolledBack := Release{}, false
+	var notAdmitted []string
 	// The host is looked at anew after each step: a download can outlast the window.
 	for {
 		h, err := c.standing(cfg)
 		if err != nil {
 			return err
 		}
+		h.notAdmitted = notAdmitted
 		d := decide(x, h)
 		res.Waiting, res.Why = d.waiting, d.why
 		switch {
@@ -187,17 +205,19 @@ func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x
 			if res.Revoked, rolledBack = append(res.Revoked, marked...), true; err != nil {
 				return err
 			}
-		case d.take == nil && d.waiting == "" && exists(downloads):
+		case d.take == nil && (d.waiting == "" || d.why == OutsideRollout) && exists(downloads):
 			return durable.RemoveAll(downloads)
 		case d.take == nil:
 			return c.remember(h.taken, h.gotElsewhere(x)...)
-		case *d.take != fetched:
+		case d.take.Waves != nil && (c.Admit == nil || !c.Admit(ctx, *d.take, d.take.SHA256 == fetched.SHA256)):
+			notAdmitted = append(notAdmitted, d.take.Version)
+		case d.take.SHA256 != fetched.SHA256:
 			fetched = *d.take
-			if err := fetchRelease(ctx, r, fetched, filepath.Join(downloads, fetched.fileName()), c.Progress); err != nil {
+			if err := fetchRelease(ctx, r, fetched, filepath.Join(downloads, filepath.Base(fetched.file())), c.Progress); err != nil {
 				return fmt.Errorf("download %s: %w", fetched.Version, err)
 			}
 		default:
-			return c.take(ctx, fetched, filepath.Join(downloads, fetched.fileName()), h.taken, res)
+			return c.take(ctx, fetched, filepath.Join(downloads, filepath.Base(fetched.file())), h.taken, res)
 		}
 	}
 }

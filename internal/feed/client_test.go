@@ -79,7 +79,7 @@ func TestBadIndexesAreRefusedByName(t *testing.T) {
 	f.takes("1")
 	f.publish("2")
 	good := read("stable")
-	must(f.Publish(t.Context(), "beta", f.build("3", "3", script), 100, false))
+	must(f.Publish(t.Context(), f.build("3", "3", script), to("beta", 100)))
 	f.Lifetime = -time.Second
 	must(f.Refresh(t.Context(), "stable"))
 	expired := read("stable")
@@ -133,7 +133,7 @@ func TestEachFeedAndChannelHasItsOwnSerial(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	old := must(os.ReadFile(f.path("stable")))
-	check(t, f.write(&Index{Format: indexFormat, Channel: "stable", Serial: 1 << 50}))
+	f.empty(1 << 50)
 	f.takes("")
 	check(t, os.WriteFile(f.path("stable"), old, 0o644))
 
@@ -153,7 +153,7 @@ func TestARotatedKeyLeavesNothingBehind(t *testing.T) {
 	f.publish("1")
 	f.takes("1")
 	// The old key's last word is a serial that nothing could follow.
-	check(t, f.write(&Index{Format: indexFormat, Channel: "stable", Serial: 1 << 62}))
+	f.empty(1 << 62)
 	past := time.Now().Add(-time.Hour)
 	check(t, os.Chtimes(f.path("stable"), past, past))
 	f.takes("")
@@ -166,7 +166,7 @@ func TestARotatedKeyLeavesNothingBehind(t *testing.T) {
 	f.publish("2")
 	f.takes("2")
 
-	must(f.Publish(t.Context(), "stable", signedByOld, 100, false))
+	must(f.Publish(t.Context(), signedByOld, to("stable", 100)))
 	_, _ = f.refuses("deliver old: its bundle: bad signature")
 }
 
@@ -211,7 +211,7 @@ func TestRevokingMovesTheSelection(t *testing.T) {
 	must(f.Revoke(t.Context(), "", "2", false))
 	f.cfg.Window = closedWindow()
 
-	testkit.WriteTree(t, f.client.Host.State(), map[string]string{"rollback-pinned": "2\n", "hold": "\n", "paused-until": "99999999999\n"})
+	testkit.WriteTree(t, f.client.Host.State(), map[string]string{"rollback-pinned": "2\n", "hold": "\n", "paused-until": inAnHour()})
 	for _, delay := range [][2]string{{"paused-until", string(Paused)}, {"hold", string(Held)}} {
 		if res := f.takes(""); string(res.Why) != delay[1] || f.selected() != "2" {
 			t.Fatalf("with %s: got %+v, and %s is selected", delay[0], res, f.selected())
@@ -236,6 +236,8 @@ func TestRevokingMovesTheSelection(t *testing.T) {
 	}
 }
 
+func inAnHour() string { return fmt.Sprintln(time.Now().Add(time.Hour).Unix()) }
+
 func closedWindow() string {
 	return time.Now().Add(6*time.Hour).Format("15:04") + "-" + time.Now().Add(7*time.Hour).Format("15:04")
 }
@@ -244,7 +246,7 @@ func TestAPauseDuringADownloadHoldsItBack(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	f.client.Progress = func(_, _ int64) {
-		testkit.WriteTree(t, f.client.Host.State(), map[string]string{"paused-until": "99999999999\n"})
+		testkit.WriteTree(t, f.client.Host.State(), map[string]string{"paused-until": inAnHour()})
 	}
 	if res := f.takes(""); res.Why != Paused {
 		t.Errorf("got %+v", res)
@@ -260,9 +262,9 @@ func TestTheRolloutGoesByMachineID(t *testing.T) {
 	const id = "0123456789abcdef0123456789abcdef"
 	testkit.WriteTree(t, f.client.Host.Root, map[string]string{"etc/machine-id": id + "\n"})
 	b := f.build("1.0", "1.0", script)
-	must(f.Publish(t.Context(), "stable", b, Place(id, "1.0"), false))
+	must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0"))))
 	f.takes("")
-	must(f.Publish(t.Context(), "stable", b, Place(id, "1.0")+1, false))
+	must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0")+1)))
 	f.takes("1.0")
 }
 
@@ -313,7 +315,8 @@ func TestAReleaseThatCameByHandIsNoNewsOnceRetired(t *testing.T) {
 	f.takes("1")
 	check(t, os.Remove(f.client.Host.State("feed", "taken")))
 	f.takes("")
-	check(t, os.RemoveAll(f.client.Host.Versions("1")))
+	check(t, os.Rename(f.client.Host.Versions("1"), f.client.Host.Versions("fix")))
+	testkit.WriteTree(t, f.client.Host.Versions("fix"), map[string]string{"release/manifest.yaml": "manifest_version: 1\n"})
 	f.takes("")
 }
 
@@ -327,5 +330,29 @@ func TestRetryDoesNotBringBackARevokedRelease(t *testing.T) {
 	wantError(t, errorOf(f.store().Retry(t.Context(), "2")), "revoked")
 	if forgot := must(f.store().Retry(t.Context(), "")); forgot != "" || f.selected() != "1" {
 		t.Errorf("forgot %q, and selected %s", forgot, f.selected())
+	}
+}
+
+func TestAReleaseWithWavesIsTakenOnlyOnceAdmitted(t *testing.T) {
+	f := newFixture(t)
+	f.publish("1")
+	plan := to("stable", 100)
+	plan.Waves = &Waves{Sizes: []Amount{"1", "100%"}, Tolerate: "0", DeadlineSeconds: 60}
+	if x := must(f.Publish(t.Context(), f.build("2", "2", script), plan)).Channels[0]; x.Releases[1].Rollout != 0 {
+		t.Errorf("a program that knows no waves would take %+v", x.Releases[1])
+	}
+	f.takes("1")
+	if res := f.takes(""); res.Waiting != "2" || res.Why != NotAdmitted {
+		t.Errorf("with no server: %+v", res)
+	}
+	// The rollout halts during the download, and is resumed later.
+	var asked []bool
+	f.client.Admit = func(_ context.Context, _ Release, downloaded bool) bool {
+		asked = append(asked, downloaded)
+		return len(asked) != 2
+	}
+	f.takes("")
+	if f.takes("2"); fmt.Sprint(asked) != "[false true false true]" || len(f.asked(".tar.gz")) != 2 {
+		t.Errorf("asked %v, with %d downloads", asked, len(f.asked(".tar.gz")))
 	}
 }

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
@@ -12,11 +13,12 @@ import (
 type standing struct {
 	machineID string
 	installed []installed
-	selected  string
 	pinned    string
 	failed    []string
 	// taken are the versions that the feed delivered before. They may have been deleted since.
 	taken []string
+	// notAdmitted are the versions with waves that the fleet server has not let this host take.
+	notAdmitted []string
 
 	paused, held, onTrial, outsideWindow bool
 	// asked is set for a person's command, which waits for neither the window nor a trial.
@@ -47,7 +49,22 @@ const (
 	Held          Delay = "held"
 	OnTrial       Delay = "trial"
 	OutsideWindow Delay = "window"
+	// These two say why a newer release is not offered to this host at all.
+	OutsideRollout Delay = "rollout"
+	NotAdmitted    Delay = "waves"
 )
+
+// Explain says what the delay is.
+func (d Delay) Explain() string {
+	return cmp.Or(map[Delay]string{
+		Paused:         "holdfast is paused",
+		Held:           "the host is held",
+		OnTrial:        "another version is on trial",
+		OutsideWindow:  "the window is closed",
+		OutsideRollout: "its rollout does not include this host yet",
+		NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
+	}[d], string(d))
+}
 
 // Place returns where a host stands in a version's rollout, from 0 to 99. A rollout
 // includes the host if its percentage is greater. For each version, other hosts go first.
@@ -58,24 +75,25 @@ func Place(machineID, version string) int {
 
 func decide(x Index, h standing) decision {
 	var d decision
-	revoked, sound := false, false
+	sound := false
 	for _, v := range h.installed {
 		failed := slices.Contains(h.failed, v.name)
 		if !x.revokes(v.name, v.tag) {
 			sound = sound || v.hasRelease && !failed
-		} else if revoked = true; !failed || v.name == h.pinned {
+		} else if !failed || v.name == h.pinned {
 			d.rollBack = append(d.rollBack, v.name)
 		}
 	}
-	// With nothing on disk to go back to, the host must fetch another release to get off a revoked one.
-	stranded := revoked && !sound
-	offered := h.offered(x, stranded)
+	// A host with no release that it can run, because it is new or all that it has is
+	// revoked or has failed, has nothing to protect, and waits for no window.
+	stranded := !sound
+	offered, withheld := h.offered(x, stranded)
 	if len(offered) > 0 {
 		d.waiting = offered[0].Version
 	} else if len(d.rollBack) > 0 {
 		d.waiting = d.rollBack[0]
 	} else {
-		return d
+		return withheld
 	}
 	switch {
 	case h.paused:
@@ -100,23 +118,33 @@ func decide(x Index, h standing) decision {
 
 // offered lists, newest first, the releases that this host may take. The list
 // ends at one that it has, or has had, so that it never steps back by accident.
-func (h standing) offered(x Index, stranded bool) (offered []Release) {
-	for _, r := range slices.Backward(x.Releases) {
-		switch {
-		case !bundle.Fits(r.Arch) || x.revokes(r.Version, r.Tag):
-		case h.has(x, r.Version):
-			return offered
-		case slices.Contains(h.failed, r.Version):
-		case slices.Contains(h.taken, r.Version) && !stranded:
-			if h.asked {
-				offered = append(offered, r)
-			}
-			return offered
-		case Place(h.machineID, r.Version) < r.Rollout:
-			offered = append(offered, r)
+// withheld names the newest release that is not this host's yet, and says why.
+func (h standing) offered(x Index, stranded bool) (offered []Release, withheld decision) {
+	withhold := func(r Release, why Delay) {
+		if withheld.waiting == "" {
+			withheld = decision{waiting: r.Version, why: why}
 		}
 	}
-	return offered
+	for _, r := range slices.Backward(x.Releases) {
+		switch {
+		case !bundle.Fits(r.Arch) || x.Revokes(r):
+		case h.has(x, r.Version):
+			return offered, withheld
+		case slices.Contains(h.failed, r.Version):
+		case slices.Contains(h.taken, r.Version) && !stranded:
+			if h.asked && !slices.Contains(h.notAdmitted, r.Version) {
+				offered = append(offered, r)
+			}
+			return offered, withheld
+		case slices.Contains(h.notAdmitted, r.Version):
+			withhold(r, NotAdmitted)
+		case r.Waves != nil || Place(h.machineID, r.Version) < r.Rollout:
+			offered = append(offered, r)
+		default:
+			withhold(r, OutsideRollout)
+		}
+	}
+	return offered, withheld
 }
 
 // gotElsewhere lists the feed's releases that the host has, and did not take from
@@ -134,7 +162,7 @@ func (h standing) gotElsewhere(x Index) (names []string) {
 // carries the release into a version of another name, and that counts too.
 func (h standing) has(x Index, version string) bool {
 	return slices.ContainsFunc(h.installed, func(v installed) bool {
-		usable := !x.revokes(v.name, v.tag) && (v.name == h.selected || !slices.Contains(h.failed, v.name))
+		usable := !x.revokes(v.name, v.tag) && !slices.Contains(h.failed, v.name)
 		return usable && (v.name == version || v.tag == version)
 	})
 }

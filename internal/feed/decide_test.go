@@ -22,6 +22,8 @@ func indexOf(text string) Index {
 		switch kind {
 		case "0":
 			r.Rollout = 0
+		case "waves":
+			r.Rollout, r.Waves = 0, &Waves{}
 		case "revoked":
 			x.Revoked = append(x.Revoked, version)
 		case "foreign":
@@ -62,7 +64,13 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 		{"a failed version that is retired", "1 2", "1", standing{failed: names("2")}, ""},
 		{"the one after a failed version", "1 2 3", "1 2", standing{failed: names("2")}, "take 3"},
 		{"the one skipped for a failed version", "1 2 3", "1 3", standing{failed: names("3")}, "take 2"},
-		{"a failed version that must run all the same", "1 2", "2", standing{failed: names("2"), selected: "2"}, ""},
+		{"a first release that failed", "1 2", "2", standing{failed: names("2"), taken: names("2"), outsideWindow: true, onTrial: true}, "take 1"},
+		{"a first release that failed, beside the package's version", "1 2 3", "deb= 3", standing{failed: names("3"), outsideWindow: true}, "take 2"},
+		{"a new host outside its window", "1 2 3:0", "deb=", standing{outsideWindow: true}, "take 2"},
+		{"outside a rollout", "1 2:0 3:0", "1", standing{}, "3 waits: rollout"},
+		{"waves", "1 2 3:waves", "1", standing{}, "take 3"},
+		{"not admitted, the one before", "1 2 3:waves", "1", standing{notAdmitted: names("3")}, "take 2"},
+		{"not admitted", "1 2:waves", "1", standing{notAdmitted: names("2"), asked: true}, "2 waits: waves"},
 		{"a release carried by a package upgrade", "1 2", "deb=2", standing{}, ""},
 		{"fixes by hand stay", "1 2", "fix1 fix2", standing{taken: names("2")}, ""},
 		{"fixes by hand stay after a failure", "1 2 3", "fix1 fix2", standing{taken: names("2 3"), failed: names("3")}, ""},

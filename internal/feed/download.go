@@ -86,7 +86,7 @@ func (r reworded) Unwrap() error { return r.cause }
 
 // fetchRelease leaves at path the very bytes that the index describes, and their signature.
 func fetchRelease(ctx context.Context, r *fetch.Client, rel Release, path string, progress Progress) error {
-	u := r.Feed.JoinPath(bundlesDir, rel.fileName())
+	u := r.Feed.JoinPath(rel.file())
 	free, err := makeRoom(path)
 	if err != nil {
 		return err

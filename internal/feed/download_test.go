@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/feedstore"
 	"holdfast/internal/fetch"
 	"holdfast/internal/report"
 	"holdfast/internal/testkit"
@@ -128,7 +129,7 @@ func TestStalledAnswersEnd(t *testing.T) {
 func TestAFeedOfFiles(t *testing.T) {
 	f := newFixture(t)
 	f.Dir = filepath.Join(f.Dir, "USB stick")
-	f.cfg.URL = "file://" + f.Dir
+	f.Store, f.cfg.URL = feedstore.Dir(f.Dir), "file://"+f.Dir
 	_, _ = f.refuses("no such file")
 	f.publish("1")
 	f.takes("1")

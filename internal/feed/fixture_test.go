@@ -15,6 +15,7 @@ import (
 
 	"holdfast/internal/bundle"
 	"holdfast/internal/config"
+	"holdfast/internal/feedstore"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/testkit"
@@ -46,6 +47,7 @@ func wantError(t *testing.T, err error, want string) {
 type fixture struct {
 	*testing.T
 	Publisher
+	Dir    string
 	server *httptest.Server
 	cfg    config.Feed
 	client *Client
@@ -57,7 +59,8 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	f := &fixture{T: t, Publisher: Publisher{Dir: t.TempDir(), Lifetime: time.Hour}}
+	f := &fixture{T: t, Dir: t.TempDir()}
+	f.Publisher = Publisher{Store: feedstore.Dir(f.Dir), Lifetime: time.Hour}
 	f.client = &Client{Host: must(layout.New(t.TempDir())), Deliver: f.deliver}
 	f.useKey("first")
 	f.server = httptest.NewServer(f)
@@ -127,7 +130,7 @@ func (f *fixture) build(version, tag, program string) *bundle.Bundle {
 // publish offers a new version to every host, and returns its bundle's path in the feed.
 func (f *fixture) publish(version string) string {
 	b := f.build(version, version, script)
-	must(f.Publish(f.Context(), f.cfg.Channel, b, 100, false))
+	must(f.Publish(f.Context(), b, to(f.cfg.Channel, 100)))
 	return filepath.Join(f.Dir, bundlesDir, b.SHA256+".tar.gz")
 }
 
@@ -180,4 +183,19 @@ func (f *fixture) refuses(want string) (Result, error) {
 func newKey(t testing.TB) bundle.SecretKey {
 	name := filepath.Join(t.TempDir(), "k")
 	return must(bundle.GenerateKey(name+".key", name+".pub", func() (string, error) { return "", nil }))
+}
+
+func to(channel string, percent int) Publication {
+	return Publication{Channel: channel, Offer: Offer{Rollout: percent}}
+}
+
+func (f *fixture) path(channel string) string { return filepath.Join(f.Dir, channel+indexSuffix) }
+
+// empty replaces the stable index with one that lists nothing, and has the serial after the given one.
+func (f *fixture) empty(serial int64) {
+	must(f.edit(f.Context(), false, func(_ context.Context, d *draft) error {
+		c := d.find("stable")
+		c.Releases, c.Serial, c.done = nil, serial, "emptied"
+		return nil
+	}))
 }

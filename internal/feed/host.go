@@ -27,10 +27,9 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 		return standing{}, err
 	}
 	st := versions.On(c.Host).Read()
-	selected, _ := st.Select()
 	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // a file that cannot be read counts as empty
 	h := standing{
-		machineID: machineID(c.Host), selected: selected.Name, pinned: st.Pin,
+		machineID: machineID(c.Host), pinned: st.Pin,
 		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
 		paused: st.Paused(), held: st.Held(), asked: c.Asked,
 		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),

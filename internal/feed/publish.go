@@ -1,211 +1,259 @@
 package feed
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
+	"holdfast/internal/feedstore"
 	"holdfast/internal/report"
-	"holdfast/internal/versions"
 )
 
-const (
-	// keptReleases is how many complete rollouts an index lists for each architecture.
-	keptReleases    = 10
-	publishLockWait = 10 * time.Minute
-)
-
-// Publisher changes a feed's directory.
-type Publisher struct {
-	Dir string
-	Key bundle.SecretKey
-	// Trusted must have signed what is already there: the directory may have been
-	// fetched from a server, and signing it unread would bless whatever that served.
-	Trusted bundle.Keys
-	// Lifetime is how long each index that is written stays valid.
-	Lifetime time.Duration
+// Publication says where and how a release is offered.
+type Publication struct {
+	Channel string
+	Offer
+	// Deltas is from how many earlier releases a new entry gets a delta.
+	Deltas int
 }
 
-// Publish adds a bundle to a channel or, if it is there, sets its rollout and urgency.
-func (p Publisher) Publish(ctx context.Context, channel string, b *bundle.Bundle, rollout int, urgent bool) (Index, error) {
+// Publish adds a bundle to a channel or, if it is there, sets who may take it.
+func (p Publisher) Publish(ctx context.Context, b *bundle.Bundle, to Publication) (Outcome, error) {
 	tag, err := b.Tag(ctx)
 	if err != nil {
-		return Index{}, err
+		return Outcome{}, err
 	}
-	r := Release{Version: b.Version, Arch: b.Arch, SHA256: b.SHA256, Size: b.Size, Rollout: rollout, Urgent: urgent}
+	r := Release{Version: b.Version, Arch: b.Arch, SHA256: b.SHA256, Size: b.Size}
 	if tag != b.Version {
 		r.Tag = tag
 	}
-	if err := durable.MkdirAll(filepath.Join(p.Dir, bundlesDir), 0o755); err != nil {
-		return Index{}, err
-	}
-	written, err := p.edit(ctx, channel, true, func(all []Index) error {
-		if err := all[0].add(r); err != nil {
-			return err
-		}
-		// The bundle goes first, so that no index names a file that is not there.
-		path := filepath.Join(p.Dir, bundlesDir, r.fileName())
-		if err := b.Read(ctx, func(r io.Reader) error { return durable.Replace(path, r, 0o644) }); err != nil {
-			return err
-		}
-		return durable.WriteFile(path+bundle.SignatureSuffix, b.Signature, 0o644)
-	})
-	if err != nil {
-		return Index{}, err
-	}
-	return written[0], nil
+	return p.offer(ctx, to, b, "published", func(*draft) ([]Release, error) { return []Release{r}, nil })
 }
 
-// Refresh renews the expiry of a channel or, for "", of all.
-func (p Publisher) Refresh(ctx context.Context, channel string) ([]Index, error) {
-	return p.edit(ctx, channel, false, func([]Index) error { return nil })
-}
-
-// Revoke withdraws a release, in all its architectures, from a channel or, for
-// "", from all. A name that none lists is taken for a slip, unless unlisted is set.
-func (p Publisher) Revoke(ctx context.Context, channel, name string, unlisted bool) ([]Index, error) {
-	return p.edit(ctx, channel, false, func(all []Index) error {
-		for i := range all {
-			unlisted = all[i].revoke(name) || unlisted
+// Republish is Publish for a version that the feed has already, in that channel or in another.
+func (p Publisher) Republish(ctx context.Context, version string, to Publication) (Outcome, error) {
+	return p.offer(ctx, to, nil, "published", func(d *draft) (found []Release, err error) {
+		if c := d.find(to.Channel); c != nil && len(c.entries(version)) > 0 {
+			return c.entries(version), nil
 		}
-		if !unlisted {
-			return report.Hint(fmt.Errorf("%s lists no release %s", p.Dir, name), "check the name; for a release that hosts got another way, or long ago, add --unlisted")
+		all, err := d.pick("")
+		if err != nil {
+			return nil, err
 		}
-		return nil
+		for _, c := range all {
+			for _, r := range c.entries(version) {
+				if slices.ContainsFunc(found, r.clashes) {
+					return nil, report.Hint(fmt.Errorf("the channels hold different bundles of version %s", version), "choose one with: holdfast release promote %s --from CHANNEL --to %s", version, to.Channel)
+				} else if (Index{Releases: found}).position(r) < 0 {
+					found = append(found, r)
+				}
+			}
+		}
+		if len(found) == 0 {
+			return nil, d.unlisted("", version)
+		}
+		return found, nil
 	})
 }
 
-func (x *Index) add(r Release) error {
-	if r.Tag != "" && slices.Contains(x.Revoked, r.Tag) {
-		return report.Hint(fmt.Errorf("version %s carries release %s, which is revoked in %s", r.Version, r.Tag, x.Channel),
-			`change the manifest's release_tag; "@RELEASE_TAG@" gives each version its own`)
-	} else if x.revokes(r.Version, r.Tag) {
-		return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, x.Channel), "build it under a new version")
-	}
-	// A late architecture joins its version, so that all hosts see one order.
-	at := len(x.Releases)
-	for i, old := range x.Releases {
-		switch {
-		case old.Version != r.Version:
-		case old.SHA256 == r.SHA256:
-			x.Releases[i] = r
-			return nil
-		case old.Arch == r.Arch || old.Arch == bundle.AnyArch || r.Arch == bundle.AnyArch:
-			return report.Hint(fmt.Errorf("version %s (%s) is already in %s, with other content", r.Version, old.Arch, x.Channel), "build it under a new version")
-		default:
-			at = i + 1
-		}
-	}
-	x.Releases = slices.Insert(x.Releases, at, r)
-	later := map[string]int{}
-	for i, old := range slices.Backward(x.Releases) {
-		if later[old.Arch] >= keptReleases && old != r {
-			x.Releases = slices.Delete(x.Releases, i, i+1)
-		} else if old.Rollout == 100 && !x.revokes(old.Version, old.Tag) {
-			later[old.Arch]++
-		}
-	}
-	return nil
-}
-
-// revoke reports whether the index knew the name.
-func (x *Index) revoke(name string) (known bool) {
-	known = slices.Contains(x.Revoked, name)
-	x.Revoked = append(x.Revoked, name)
-	for _, r := range x.Releases {
-		known = known || r.Version == name || r.Tag == name
-		// Hosts know a carried release only by its tag, but one that other versions share must stay.
-		shared := func(o Release) bool { return o.Version != name && cmp.Or(o.Tag, o.Version) == r.Tag }
-		if r.Version == name && r.Tag != "" && !slices.ContainsFunc(x.Releases, shared) {
-			x.Revoked = append(x.Revoked, r.Tag)
-		}
-	}
-	slices.Sort(x.Revoked)
-	x.Revoked = slices.Compact(x.Revoked)
-	return known
-}
-
-// edit reads indexes, lets change alter them, and signs each anew.
-func (p Publisher) edit(ctx context.Context, channel string, create bool, change func([]Index) error) ([]Index, error) {
-	channels, err := p.channels(channel)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, publishLockWait)
-	defer cancel()
-	unlock, err := durable.Lock(ctx, p.Dir)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	all := make([]Index, len(channels))
-	for i, name := range channels {
-		file, err := durable.ReadFile(p.path(name), indexLimit)
-		if create && errors.Is(err, fs.ErrNotExist) {
-			all[i] = Index{Format: indexFormat, Channel: name}
-			continue
-		} else if err != nil {
+// Promote offers what one channel has of a version in another.
+func (p Publisher) Promote(ctx context.Context, version, from string, to Publication) (Outcome, error) {
+	return p.offer(ctx, to, nil, "promoted", func(d *draft) ([]Release, error) {
+		c, err := d.holder(from, version)
+		if err != nil {
 			return nil, err
+		} else if slices.ContainsFunc(c.entries(version), c.Revokes) {
+			return nil, report.Hint(fmt.Errorf("release %s is revoked in %s", version, from), "build it under a new version")
 		}
-		if all[i], err = openIndex(p.Trusted, name, file); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.path(name), err)
-		}
-	}
-	if err := change(all); err != nil {
-		return nil, err
-	}
-	for i := range all {
-		if err := p.write(&all[i]); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
+		return c.entries(version), nil
+	})
 }
 
-func (p Publisher) write(x *Index) error {
-	// A serial from the clock lets hosts follow a feed that was lost and made again.
-	now := time.Now().UTC()
-	x.Serial, x.Expires = max(x.Serial+1, now.Unix()), now.Add(p.Lifetime).Truncate(time.Second)
-	x.Releases, x.Revoked = append([]Release{}, x.Releases...), append([]string{}, x.Revoked...)
-	content, err := json.Marshal(x)
-	if err = cmp.Or(err, x.check()); err != nil {
+// offer lists the releases that find returns. b is their bundle, unless the feed has it.
+//
+// It takes two turns. The first only finds out whether the feed would refuse, and
+// what deltas it needs. Those are made and uploaded while others take their turns,
+// so that a large release never holds up a revocation. The second writes the index.
+func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, verb string, find func(*draft) ([]Release, error)) (Outcome, error) {
+	if err := checkChannel(to.Channel); err != nil {
+		return Outcome{}, err
+	}
+	w, err := newWorkshop(p.Store)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer w.close()
+	var before Index
+	var releases []Release
+	if _, err := p.edit(ctx, b != nil, func(ctx context.Context, d *draft) (err error) {
+		if releases, err = find(d); err != nil {
+			return err
+		}
+		c, err := d.destination(to.Channel)
+		if err != nil {
+			return err
+		}
+		before = c.Index
+		before.Releases = slices.Clone(c.Releases)
+		if b != nil {
+			if err := w.addBundle(ctx, d, releases[0], b); err != nil {
+				return err
+			}
+		}
+		_, err = d.list(c, releases, to.Offer)
 		return err
+	}); err != nil {
+		return Outcome{}, err
 	}
-	file := p.Key.SealIndex(append(content, '\n'))
-	if len(file) > indexLimit {
-		return &durable.LimitError{Name: p.path(x.Channel), Limit: indexLimit}
+	deltas := map[string][]Delta{}
+	for _, r := range releases {
+		if before.position(r) < 0 {
+			deltas[r.SHA256] = w.makeDeltas(ctx, before, r, to.Deltas)
+		}
 	}
-	return durable.WriteFile(p.path(x.Channel), file, 0o644)
+	if err := w.upload(ctx, nil); err != nil {
+		return Outcome{}, err
+	}
+	return p.edit(ctx, false, func(ctx context.Context, d *draft) error {
+		releases, err := find(d)
+		if err != nil {
+			return err
+		}
+		for i, r := range releases {
+			releases[i].Deltas = deltas[r.SHA256]
+		}
+		c, err := d.destination(to.Channel)
+		if err != nil {
+			return err
+		}
+		said, err := d.list(c, releases, to.Offer)
+		if err != nil {
+			return err
+		}
+		c.done, d.findings = verb+" "+said, append(d.findings, w.findings...)
+		return d.ensure(ctx, w, releases)
+	})
 }
 
-func (p Publisher) path(channel string) string { return filepath.Join(p.Dir, channel+indexSuffix) }
+// destination returns the channel to publish in. A new one starts with what all the others have revoked.
+func (d *draft) destination(name string) (*channel, error) {
+	if c := d.find(name); c != nil {
+		return c, c.err
+	}
+	c := &channel{Index: Index{Format: indexFormat, Channel: name}}
+	others := slices.DeleteFunc(slices.Clone(d.channels), func(o *channel) bool { return o.err != nil })
+	if len(d.channels) > 0 {
+		d.warn("new-channel", "the channel %s is new; the feed has %s", name, strings.Join(d.names(), ", "))
+		if len(others) == 0 {
+			d.warn("other-key", "this key signed no other channel of the feed")
+		}
+	}
+	for i, other := range others {
+		if i == 0 {
+			c.Revoked = slices.Clone(other.Revoked)
+		}
+		c.Revoked = slices.DeleteFunc(c.Revoked, func(name string) bool { return !slices.Contains(other.Revoked, name) })
+	}
+	d.channels = append(d.channels, c)
+	return c, nil
+}
 
-func (p Publisher) channels(only string) (names []string, err error) {
-	entries, err := os.ReadDir(p.Dir)
-	if only != "" {
-		if !versions.ValidName(only) {
-			return nil, fmt.Errorf("%q is not a channel's name", only)
+// list adds releases to a channel, warns of what may surprise, and says what it did.
+func (d *draft) list(c *channel, releases []Release, offer Offer) (string, error) {
+	var said []string
+	for _, r := range releases {
+		r = r.with(offer)
+		if c.file.Data == nil && c.Revokes(r) {
+			return "", report.Hint(fmt.Errorf("release %s is revoked in every channel", r.Version), "build it under a new version")
 		}
-		return []string{only}, err
+		text := fmt.Sprintf("%s (%s) to %s", r.Version, r.Arch, r.Offer())
+		if i := c.position(r); i >= 0 {
+			was := c.Releases[i].Offer()
+			if text += fmt.Sprintf(" (it went to %s)", was); offer.Implied && was.Rollout < r.Rollout {
+				d.warn("rollout-widened", "%s went to %s, and with no --rollout it now goes to %d%%", r.Version, was, r.Rollout)
+			}
+		}
+		for _, other := range d.channels {
+			if other != c && slices.ContainsFunc(other.Releases, r.clashes) {
+				d.warn("other-content", "version %s has other content in %s", r.Version, other.Channel)
+			}
+			if other != c && other.Revokes(r) {
+				d.warn("revoked-elsewhere", "release %s is revoked in %s", r.Version, other.Channel)
+			}
+		}
+		if err := c.add(r); err != nil {
+			return "", err
+		}
+		said = append(said, text)
 	}
-	for _, e := range entries {
-		if name, ok := strings.CutSuffix(e.Name(), indexSuffix); ok && versions.ValidName(name) {
-			names = append(names, name)
+	return strings.Join(said, ", and "), nil
+}
+
+// ensure sees to it that the store has all that the releases name. A prune may
+// have come since the upload, but none can come before the index is written.
+func (d *draft) ensure(ctx context.Context, w *workshop, releases []Release) error {
+	have, err := d.files(ctx)
+	if err == nil {
+		err = w.upload(ctx, have)
+	}
+	for _, r := range releases {
+		for _, name := range r.files() {
+			_, made := w.files[name]
+			if _, there := have[name]; err == nil && !there && !made {
+				err = report.Hint(fmt.Errorf("%s/%s, of release %s, is missing", d.Store, name, r.Version), "publish that release's bundle file again")
+			}
 		}
 	}
-	if err == nil && len(names) == 0 {
-		err = report.Hint(fmt.Errorf("%s is not a feed: it holds no channel", p.Dir), "start one with: holdfast release publish")
+	return err
+}
+
+// addBundle has the workshop upload a bundle. In a feed whose key was rotated, it
+// gets the current key's signature, since hosts may have dropped the one that built it.
+func (w *workshop) addBundle(ctx context.Context, d *draft, r Release, b *bundle.Bundle) (err error) {
+	signature := b.Signature
+	if d.chain.LeadsTo(d.Key.ID()) {
+		signature, err = d.Key.SignBundle(ctx, b)
 	}
-	return names, err
+	w.given = b
+	w.files[r.file()] = feedstore.Content{Size: b.Size, SHA256: b.SHA256, Read: b.Read, Immutable: true}
+	w.files[r.file()+bundle.SignatureSuffix] = feedstore.Bytes(signature)
+	return err
+}
+
+// upload writes the workshop's files, but for those that the store is known to have.
+func (w *workshop) upload(ctx context.Context, have map[string]int64) error {
+	err := ctx.Err()
+	for _, name := range slices.Sorted(maps.Keys(w.files)) {
+		if size, there := have[name]; err == nil && (!there || size != w.files[name].Size) {
+			err = w.store.Put(ctx, name, w.files[name])
+		}
+	}
+	return err
+}
+
+// OpenBundle opens a bundle to be published. Besides the trusted keys, a key that
+// the feed has retired may have signed it, if a trusted index lists those very bytes.
+func (p Publisher) OpenBundle(ctx context.Context, path string) (*bundle.Bundle, error) {
+	b, refusal := bundle.Open(ctx, path, p.Trusted)
+	if !errors.Is(refusal, bundle.ErrUnknownKey) {
+		return b, refusal
+	}
+	d, err := p.read(ctx)
+	if err != nil {
+		return nil, refusal
+	}
+	keys, err := p.Trusted.Follow(d.chain)
+	if err == nil {
+		b, err = bundle.Open(ctx, path, keys.WithRetired())
+	}
+	if err != nil {
+		return nil, refusal
+	} else if !slices.ContainsFunc(d.channels, func(c *channel) bool { return c.position(Release{SHA256: b.SHA256}) >= 0 }) {
+		return nil, errors.Join(refusal, b.Close())
+	}
+	return b, nil
 }

@@ -35,10 +35,10 @@ func (f *fixture) index(channel string) Index {
 func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
 	f := newFixture(t)
 	first := f.build("1", "1", amd64Program)
-	serial := must(f.Publish(t.Context(), "stable", first, 10, false)).Serial
+	serial := must(f.Publish(t.Context(), first, to("stable", 10))).Channels[0].Serial
 	f.publish("2")
-	must(f.Publish(t.Context(), "stable", f.build("1", "1", arm64Program), 20, false))
-	must(f.Publish(t.Context(), "stable", first, 50, false))
+	must(f.Publish(t.Context(), f.build("1", "1", arm64Program), to("stable", 20)))
+	must(f.Publish(t.Context(), first, to("stable", 50)))
 	if x := f.index("stable"); !slices.Equal(listed(x), []string{"1/amd64/50", "1/arm64/20", "2/any/100"}) || x.Serial < serial+3 {
 		t.Errorf("serial %d after %d, with %q", x.Serial, serial, listed(x))
 	}
@@ -46,12 +46,12 @@ func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
 	must(f.Revoke(t.Context(), "", "2", false))
 	before := testkit.ReadTree(t, f.Dir)
 	for _, program := range []string{amd64Program, script} {
-		wantError(t, errorOf(f.Publish(t.Context(), "stable", f.build("1", "1", program), 100, false)), "with other content")
+		wantError(t, errorOf(f.Publish(t.Context(), f.build("1", "1", program), to("stable", 100))), "with other content")
 	}
-	wantError(t, errorOf(f.Publish(t.Context(), "stable", f.build("3", "2", script), 100, false)), "is revoked")
-	wantError(t, errorOf(f.Publish(t.Context(), "../up", first, 100, false)), "not a channel's name")
+	wantError(t, errorOf(f.Publish(t.Context(), f.build("3", "2", script), to("stable", 100))), "is revoked")
+	wantError(t, errorOf(f.Publish(t.Context(), first, to("../up", 100))), "not a channel's name")
 	wantError(t, errorOf(f.Revoke(t.Context(), "", "9", false)), "lists no release 9")
-	wantError(t, errorOf(f.Refresh(t.Context(), "beta")), "no such file")
+	wantError(t, errorOf(f.Refresh(t.Context(), "beta")), "has no channel beta")
 	if !maps.Equal(before, testkit.ReadTree(t, f.Dir)) {
 		t.Error("a refusal changed the feed")
 	}
@@ -60,7 +60,7 @@ func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
 func TestRevokingReachesEveryChannelAndTag(t *testing.T) {
 	f := newFixture(t)
 	for _, r := range [][3]string{{"beta", "1", "own"}, {"stable", "2", "shared"}, {"stable", "3", "shared"}} {
-		must(f.Publish(t.Context(), r[0], f.build(r[1], r[2], script), 100, false))
+		must(f.Publish(t.Context(), f.build(r[1], r[2], script), to(r[0], 100)))
 	}
 	must(f.Revoke(t.Context(), "", "1", false))
 	must(f.Revoke(t.Context(), "stable", "2", false))
@@ -105,7 +105,7 @@ func TestAnIndexStaysSmallAndKeepsSomethingForEveryHost(t *testing.T) {
 	for i := range 20 {
 		add("canary"+strconv.Itoa(i), "amd64", 1)
 	}
-	if got := listed(x); len(got) != 1+keptReleases+20 || got[0] != "rare/arm/100" || got[1] != "90/amd64/100" {
+	if got := listed(x); len(got) != 1+KeptReleases+20 || got[0] != "rare/arm/100" || got[1] != "90/amd64/100" {
 		t.Errorf("the index lists %q", got)
 	}
 }
@@ -144,7 +144,7 @@ func FuzzIndex(f *testing.F) {
 		if again, err := json.Marshal(x); err == nil {
 			must(parseIndex(again))
 		}
-		if r := decide(x, standing{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Base(r.fileName()) != r.fileName()) {
+		if r := decide(x, standing{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Dir(r.file()) != bundlesDir) {
 			t.Errorf("would take %+v", r)
 		}
 	})

@@ -89,7 +89,12 @@ func ForHost(host layout.Layout) *Client {
 			return c
 		}
 	}
-	return &Client{Stall: stallLimit, transport: http.DefaultTransport}
+	return Over(http.DefaultTransport)
+}
+
+// Over returns a client that knows no feed, and sends its requests through transport.
+func Over(transport http.RoundTripper) *Client {
+	return &Client{Stall: stallLimit, transport: transport}
 }
 
 // ParseURL accepts http, https and file URLs. Its error never quotes the text, which may hold a password.
@@ -153,4 +158,13 @@ func (c *Client) discreet(u *url.URL, err error) error {
 		}
 	}
 	return err
+}
+
+// At returns a client for the feed at u. It keeps this one's token only if that feed is on the same server.
+func (c Client) At(u *url.URL) *Client {
+	if !c.onFeedServer(u) {
+		c.token = ""
+	}
+	c.Feed = u
+	return &c
 }

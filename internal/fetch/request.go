@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"net/http"
 	"net/url"
@@ -36,6 +37,11 @@ func (e StatusError) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code)))
 }
 
+// Is makes a file that the server does not have count as fs.ErrNotExist.
+func (e StatusError) Is(target error) bool {
+	return target == fs.ErrNotExist && (e.Code == http.StatusNotFound || e.Code == http.StatusGone)
+}
+
 // Status returns the HTTP status that err stands for, or 0.
 func Status(err error) int {
 	e, _ := errors.AsType[StatusError](err)
@@ -52,7 +58,9 @@ func (c *Client) statusError(u *url.URL, resp *http.Response) error {
 		e.RetryAfter = at.Sub(cmp.Or(now, time.Now()))
 	}
 	e.RetryAfter = min(e.RetryAfter, retryAfterLimit)
-	if c.onFeedServer(u) && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
+	if c.onFeedServer(u) && e.Code == http.StatusForbidden {
+		return report.Hint(e, "check the token in feed.token_file, and the URL and the channel: object stores also answer 403 for a file that is missing")
+	} else if c.onFeedServer(u) && e.Code == http.StatusUnauthorized {
 		return report.Hint(e, "check the token in feed.token_file")
 	}
 	return e

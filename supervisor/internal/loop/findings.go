@@ -115,7 +115,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	} else if f.Why == string(feed.OutsideWindow) {
 		add(report.Infof("feed-waiting", "version %s waits for the window", f.Waiting).Then("take it now with: holdfast update"))
 	} else if f.Waiting != "" {
-		add(report.Infof("feed-waiting", "the feed's news of version %s waits (%s)", f.Waiting, f.Why))
+		add(report.Infof("feed-waiting", "the feed's news of version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
 	}
 	return found
 }

@@ -1,0 +1,184 @@
+package bundle
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"aead.dev/minisign"
+
+	"holdfast/internal/report"
+)
+
+const (
+	// ChainName is the chain's file, both in a feed and in a host's copy of it.
+	ChainName = "keys.chain"
+	// ChainLimit bounds that file.
+	ChainLimit = 1 << 20
+
+	chainFormat = 1
+)
+
+// Chain holds the rotations by which one key took over from another. Each is
+// signed by both keys, so a chain needs no signature of its own. In a Chain, no
+// key has two successors, and none comes back after it was retired.
+type Chain struct{ links []link }
+
+type link struct {
+	From          minisign.PublicKey `json:"from"`
+	To            minisign.PublicKey `json:"to"`
+	FromSignature string             `json:"from_signature"`
+	ToSignature   string             `json:"to_signature"`
+}
+
+type chainFile struct {
+	Format int    `json:"format"`
+	Links  []link `json:"links"`
+}
+
+// statement is what both keys sign.
+func (l link) statement() io.Reader {
+	return strings.NewReader(fmt.Sprintf("%s\n%s\n%s\n", rotationComment, l.From, l.To))
+}
+
+// ParseChain verifies every link of a chain's file.
+func ParseChain(file []byte) (Chain, error) {
+	var parsed chainFile
+	if err := json.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &parsed); err != nil {
+		return Chain{}, fmt.Errorf("broken key chain: %w", err)
+	} else if parsed.Format != chainFormat {
+		return Chain{}, fmt.Errorf("broken key chain: it has format %d, and this program reads format %d", parsed.Format, chainFormat)
+	}
+	for i, l := range parsed.Links {
+		for signature, key := range map[*string]minisign.PublicKey{&l.FromSignature: l.From, &l.ToSignature: l.To} {
+			if (Keys{keys: []minisign.PublicKey{key}}).verify(l.statement(), []byte(*signature), rotationComment) != nil {
+				return Chain{}, fmt.Errorf("broken key chain: link %d is not signed by key %s", i+1, keyID(key.ID()))
+			}
+		}
+	}
+	return Chain{}.Join(Chain{parsed.Links})
+}
+
+// File returns the chain as it is stored.
+func (c Chain) File() []byte {
+	file, _ := json.MarshalIndent(chainFile{chainFormat, c.links}, "", " ") // keys and strings always encode
+	return append(file, '\n')
+}
+
+// Len counts the rotations.
+func (c Chain) Len() int { return len(c.links) }
+
+// ErrFork says that one key was handed over to two others.
+var ErrFork = errors.New("forked key chain")
+
+// Join returns the rotations of both chains, unless they contradict each other.
+func (c Chain) Join(other Chain) (Chain, error) {
+	joined := Chain{slices.Clone(c.links)}
+	for _, l := range other.links {
+		switch next, retired := joined.next(l.From); {
+		case retired && next.Equal(l.To):
+		case retired:
+			return c, fmt.Errorf("%w: key %s was handed over to key %s, and now also to key %s", ErrFork, keyID(l.From.ID()), keyID(next.ID()), keyID(l.To.ID()))
+		case joined.last(l.To).Equal(l.From):
+			return c, fmt.Errorf("broken key chain: it leads back to key %s, and a retired key cannot return", keyID(l.To.ID()))
+		default:
+			joined.links = append(joined.links, l)
+		}
+	}
+	return joined, nil
+}
+
+// Rotate returns the chain with a link from one key to another.
+func (c Chain) Rotate(from, to SecretKey) (Chain, error) {
+	l := link{From: from.public(), To: to.public()}
+	if l.From.Equal(l.To) {
+		return c, report.Hint(errors.New("the old and the new key are the same"), "make a new key with: holdfast release keygen NAME")
+	} else if next, retired := c.next(l.From); retired && !next.Equal(l.To) {
+		return c, c.retiredError(l.From)
+	} else if err := c.Retired(to); err != nil {
+		return c, err
+	}
+	l.FromSignature, l.ToSignature = string(from.sign(l.statement(), rotationComment)), string(to.sign(l.statement(), rotationComment))
+	return c.Join(Chain{[]link{l}})
+}
+
+// Retired returns an error if the key has been handed over to another.
+func (c Chain) Retired(key SecretKey) error { return c.retiredError(key.public()) }
+
+func (c Chain) retiredError(key minisign.PublicKey) error {
+	if _, retired := c.next(key); !retired {
+		return nil
+	}
+	return fmt.Errorf("key %s is retired: the feed was handed over to key %s", keyID(key.ID()), keyID(c.last(key).ID()))
+}
+
+// LeadsTo reports whether a rotation ends at the key with that id.
+func (c Chain) LeadsTo(id string) bool {
+	return slices.ContainsFunc(c.links, func(l link) bool { return keyID(l.To.ID()) == id })
+}
+
+func (c Chain) next(key minisign.PublicKey) (minisign.PublicKey, bool) {
+	if i := slices.IndexFunc(c.links, func(l link) bool { return l.From.Equal(key) }); i >= 0 {
+		return c.links[i].To, true
+	}
+	return key, false
+}
+
+// last returns the key that stands in this one's place today, which may be itself.
+func (c Chain) last(key minisign.PublicKey) minisign.PublicKey {
+	for retired := true; retired; {
+		key, retired = c.next(key)
+	}
+	return key
+}
+
+// Follow returns the keys with each one that the chain retired replaced by its
+// last successor. Links that have nothing to do with these keys are ignored.
+func (k Keys) Follow(c Chain) (Keys, error) {
+	all, err := k.chain.Join(c)
+	if err != nil {
+		return k, err
+	}
+	given := k.keys
+	k.keys, k.chain = nil, Chain{}
+	for _, key := range given {
+		if last := all.last(key); !k.has(last) {
+			k.keys = append(k.keys, last)
+		}
+	}
+	for _, l := range all.links {
+		if k.has(all.last(l.To)) {
+			k.chain.links = append(k.chain.links, l)
+		}
+	}
+	return k, nil
+}
+
+func (k Keys) has(key minisign.PublicKey) bool {
+	return slices.ContainsFunc(k.keys, func(own minisign.PublicKey) bool { return own.Equal(key) })
+}
+
+// Chain returns the rotations that lead to these keys.
+func (k Keys) Chain() Chain { return k.chain }
+
+// WithRetired also accepts the keys that these took over from. It is for a
+// bundle whose hash stands in an index that a current key signed.
+func (k Keys) WithRetired() Keys {
+	k.keys = slices.Clone(k.keys)
+	for _, l := range k.chain.links {
+		k.keys = append(k.keys, l.From)
+	}
+	return k
+}
+
+// Current returns the keys that are accepted, each as the second line of its .pub file.
+func (k Keys) Current() (lines []string) {
+	for _, key := range k.keys {
+		lines = append(lines, key.String())
+	}
+	return lines
+}

@@ -1,0 +1,108 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// ChainPath returns where a host keeps the rotations that it has followed. No release manages that file.
+func ChainPath(host layout.Layout) string { return host.State("feed", ChainName) }
+
+// TrustedKeys reads the host's keys/*.pub, and applies the rotations that the host
+// has followed. A damaged file does not take the other keys with it; it is named
+// when a signature finds no key.
+func TrustedKeys(host layout.Layout) (Keys, error) {
+	k, _, err := keyFiles(host)
+	if err != nil {
+		return k, err
+	}
+	chain, err := hostChain(host)
+	if err != nil {
+		// The feed has the chain too, and the next poll fetches it.
+		k.skipped = append(k.skipped, fmt.Errorf("%s: %w", ChainPath(host), err))
+	}
+	return k.Follow(chain)
+}
+
+func hostChain(host layout.Layout) (Chain, error) {
+	file, err := durable.ReadFile(ChainPath(host), ChainLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Chain{}, nil
+	} else if err != nil {
+		return Chain{}, err
+	}
+	return ParseChain(file)
+}
+
+// keyFiles returns the keys in the host's directory, and the path of each.
+func keyFiles(host layout.Layout) (k Keys, paths []string, err error) {
+	dir := host.Etc("keys")
+	k = Keys{next: fmt.Sprintf("if you trust that key, copy its .pub file into %s", dir)}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return k, nil, err
+	}
+	for _, e := range entries {
+		// A hidden name is an editor's, or a converge's staged or kept file.
+		if name := e.Name(); strings.EqualFold(filepath.Ext(name), ".pub") && name[0] != '.' {
+			if err := k.Add(filepath.Join(dir, name)); err != nil {
+				k.skipped = append(k.skipped, err)
+			} else {
+				paths = append(paths, filepath.Join(dir, name))
+			}
+		}
+	}
+	return k, paths, nil
+}
+
+// KeepRotations stores the rotations that k has followed. It writes nothing if the host has them.
+//
+// A rollback may bring back a program that knows only the directory of keys. So
+// the current key also gets a file there, which no release manages, and the files
+// of retired keys are renamed. They are renamed only once, because a release that
+// manages one puts it back.
+func (k Keys) KeepRotations(host layout.Layout) error {
+	if k.chain.Len() == 0 {
+		return nil
+	}
+	had, _ := hostChain(host) // a damaged copy is replaced
+	all, err := had.Join(k.chain)
+	if err != nil {
+		all, had = k.chain, Chain{} // the operator has taken away the keys that the old copy led to
+	}
+	news := all.Len() > had.Len()
+	if news {
+		if err := writeFile(ChainPath(host), all.File()); err != nil {
+			return err
+		}
+	}
+	onDisk, paths, err := keyFiles(host)
+	for _, key := range k.keys {
+		path := host.Etc("keys", "rotated-"+keyID(key.ID())+".pub")
+		if err == nil && k.chain.LeadsTo(keyID(key.ID())) && !slices.Contains(paths, path) {
+			err, news = writeFile(path, publicFile(key)), true
+		}
+	}
+	for i, key := range onDisk.keys {
+		if _, retired := k.chain.next(key); err == nil && retired && news {
+			err = errors.Join(durable.Rename(paths[i], paths[i]+".retired"), durable.SyncDir(host.Etc("keys")))
+		}
+	}
+	return report.Hint(err, "the new key works, but a rollback to a program that knows no rotations would not have it")
+}
+
+func writeFile(path string, data []byte) error {
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, data, 0o644)
+}

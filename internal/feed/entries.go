@@ -1,0 +1,129 @@
+package feed
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"holdfast/internal/bundle"
+	"holdfast/internal/report"
+)
+
+const (
+	// KeptReleases is how many complete rollouts an index lists for each architecture.
+	KeptReleases = 10
+	// deltasKeptFor is how many later releases may be complete before an entry loses
+	// its deltas. Hosts rarely take such an entry, and all of them download the index.
+	deltasKeptFor = 2
+)
+
+// Offer says who may take a release.
+type Offer struct {
+	Rollout int
+	Waves   *Waves
+	Urgent  bool
+	// Implied is set if no flag named the rollout.
+	Implied bool
+}
+
+// Offer returns who may take the release.
+func (r Release) Offer() Offer { return Offer{Rollout: r.Rollout, Waves: r.Waves, Urgent: r.Urgent} }
+
+func (r Release) with(o Offer) Release {
+	if r.Rollout, r.Waves, r.Urgent = o.Rollout, o.Waves, o.Urgent; o.Waves != nil {
+		r.Rollout = 0
+	}
+	return r
+}
+
+func (o Offer) String() string {
+	text := fmt.Sprintf("%d%% of hosts", o.Rollout)
+	if o.Waves != nil {
+		text = o.Waves.String()
+	}
+	if o.Urgent {
+		text += ", urgently"
+	}
+	return text
+}
+
+// clashes reports whether some host would find two different bundles under one version's name.
+func (r Release) clashes(other Release) bool {
+	return r.Version == other.Version && r.SHA256 != other.SHA256 && (r.Arch == other.Arch || r.Arch == bundle.AnyArch || other.Arch == bundle.AnyArch)
+}
+
+// position returns where the index lists the very same bundle, or -1.
+func (x Index) position(r Release) int {
+	return slices.IndexFunc(x.Releases, func(o Release) bool { return o.SHA256 == r.SHA256 })
+}
+
+// add lists a release or, if it is listed, sets who may take it.
+func (x *Index) add(r Release) error {
+	if r.Tag != "" && slices.Contains(x.Revoked, r.Tag) {
+		return report.Hint(fmt.Errorf("version %s carries release %s, which is revoked in %s", r.Version, r.Tag, x.Channel),
+			`change the manifest's release_tag; "@RELEASE_TAG@" gives each version its own`)
+	} else if x.Revokes(r) {
+		return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, x.Channel), "build it under a new version")
+	}
+	if i := x.position(r); i >= 0 {
+		x.Releases[i] = x.Releases[i].with(r.Offer())
+		return nil
+	}
+	// A late architecture joins its version, so that all hosts see one order.
+	at := len(x.Releases)
+	for i, old := range x.Releases {
+		if old.clashes(r) {
+			return report.Hint(fmt.Errorf("version %s (%s) is already in %s, with other content", r.Version, old.Arch, x.Channel), "build it under a new version")
+		} else if old.Version == r.Version {
+			at = i + 1
+		}
+	}
+	x.Releases = slices.Insert(x.Releases, at, r)
+	later, laterToAll := map[string]int{}, map[string]int{}
+	for i, old := range slices.Backward(x.Releases) {
+		if i != at && laterToAll[old.Arch] >= deltasKeptFor {
+			x.Releases[i].Deltas = nil
+		}
+		if x.complete(old) || old.Waves != nil && !x.Revokes(old) {
+			laterToAll[old.Arch]++
+		}
+		if later[old.Arch] >= KeptReleases && i != at {
+			x.Releases = slices.Delete(x.Releases, i, i+1)
+		} else if x.complete(old) {
+			later[old.Arch]++
+		}
+	}
+	return nil
+}
+
+// trim keeps, for each architecture, the newest releases that are not revoked, and
+// also the newest one that every host may take. It returns the entries that it dropped.
+func (x *Index) trim(keep int) (dropped []Release) {
+	later, covered := map[string]int{}, map[string]bool{}
+	for i, r := range slices.Backward(x.Releases) {
+		if later[r.Arch] >= keep && (covered[r.Arch] || !x.complete(r)) {
+			x.Releases, dropped = slices.Delete(x.Releases, i, i+1), slices.Insert(dropped, 0, r)
+		} else if !x.Revokes(r) {
+			later[r.Arch]++
+			covered[r.Arch] = covered[r.Arch] || x.complete(r)
+		}
+	}
+	return dropped
+}
+
+// revoke reports whether the index knew the name.
+func (x *Index) revoke(name string) (known bool) {
+	known = slices.Contains(x.Revoked, name)
+	x.Revoked = append(x.Revoked, name)
+	for _, r := range x.Releases {
+		known = known || r.Version == name || r.Tag == name
+		// Hosts know a carried release only by its tag, but one that other versions share must stay.
+		shared := func(o Release) bool { return o.Version != name && cmp.Or(o.Tag, o.Version) == r.Tag }
+		if r.Version == name && r.Tag != "" && !slices.ContainsFunc(x.Releases, shared) {
+			x.Revoked = append(x.Revoked, r.Tag)
+		}
+	}
+	slices.Sort(x.Revoked)
+	x.Revoked = slices.Compact(x.Revoked)
+	return known
+}

@@ -1,0 +1,87 @@
+package feed
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Waves is the plan by which a fleet server admits hosts to a release. Hosts do not read it.
+type Waves struct {
+	// Sizes are running totals.
+	Sizes []Amount `json:"sizes"`
+	// Tolerate is how many hosts may fail before the rollout halts.
+	Tolerate        Amount `json:"tolerate"`
+	BakeSeconds     int64  `json:"bake_seconds"`
+	DeadlineSeconds int64  `json:"deadline_seconds"`
+}
+
+// Bake is how long a wave must have been well before the next one opens.
+func (w *Waves) Bake() time.Duration { return time.Duration(w.BakeSeconds) * time.Second }
+
+// Deadline is how long a host that has begun its trial may be silent.
+func (w *Waves) Deadline() time.Duration { return time.Duration(w.DeadlineSeconds) * time.Second }
+
+func (w *Waves) String() string {
+	sizes := make([]string, len(w.Sizes))
+	for i, size := range w.Sizes {
+		sizes[i] = string(size)
+	}
+	return fmt.Sprintf("waves of %s (bake %s, tolerate %s, deadline %s)", strings.Join(sizes, ","), w.Bake(), w.Tolerate, w.Deadline())
+}
+
+// Check refuses a plan that cannot be carried out.
+func (w *Waves) Check() error {
+	var count, share float64
+	for _, size := range w.Sizes {
+		n, isShare, ok := size.parse()
+		last := &count
+		if isShare {
+			last = &share
+		}
+		if !ok || n == 0 {
+			return fmt.Errorf("%q is not a wave: give a number of hosts, or a share such as 10%%", size)
+		} else if n <= *last || share == 100 {
+			return fmt.Errorf("the wave %s adds no host: each wave is a running total, as in 1,10%%,100%%", size)
+		}
+		*last = n
+	}
+	if _, _, ok := w.Tolerate.parse(); !ok {
+		return fmt.Errorf("cannot tolerate %q failures: give a number of hosts, or a share such as 5%%", w.Tolerate)
+	} else if len(w.Sizes) == 0 || w.BakeSeconds < 0 || w.DeadlineSeconds < 1 {
+		return fmt.Errorf("a plan needs a wave, a bake time of 0 or more, and a deadline of a second or more: %s", w)
+	}
+	return nil
+}
+
+// Amount is a number of hosts, such as "3", or a share of them, such as "10%".
+type Amount string
+
+func (a Amount) parse() (n float64, share, ok bool) {
+	text, share := strings.CutSuffix(string(a), "%")
+	if !share {
+		count, err := strconv.ParseUint(text, 10, 31)
+		return float64(count), false, err == nil
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	return n, true, err == nil && n >= 0 && n <= 100
+}
+
+// AtLeast returns the amount among so many hosts, with a share rounded up.
+func (a Amount) AtLeast(hosts int) int { return a.of(hosts, math.Ceil) }
+
+// AtMost returns the amount among so many hosts, with a share rounded down.
+func (a Amount) AtMost(hosts int) int { return a.of(hosts, math.Floor) }
+
+func (a Amount) of(hosts int, round func(float64) float64) int {
+	n, share, ok := a.parse()
+	if !ok {
+		return 0
+	} else if share {
+		// The inner rounding removes the error that a binary fraction has for a share such as 0.7%.
+		n = round(math.Round(n*1e6) * float64(hosts) / 1e8)
+	}
+	return int(n)
+}
