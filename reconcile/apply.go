@@ -1,18 +1,23 @@
 package reconcile
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"io"
 	"slices"
-	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -26,225 +31,234 @@ const (
 // errReplan says that the host has moved on, or that a surface has failed softly.
 var errReplan = errors.New("plan again")
 
+// converge is one call of Apply.
+type converge struct {
+	*session
+	Options
+	tx     *txn.Txn
+	before survey
+	// fingerprint is that of the plan that was made before anything changed.
+	fingerprint string
+}
+
 // Apply makes the host equal to the release, or leaves it as it was. One runs
 // at a time on a host; others wait. Cancelling ctx never leaves half a change.
 func Apply(ctx context.Context, o Options) (Result, error) {
-	c, err := open(o)
+	s, err := open(o)
 	if err != nil {
-		return c.result(nil), err
+		return s.result(nil, false), err
 	}
-	defer c.sys.Close()
-	unlock, err := c.lock(ctx)
+	defer s.sys.Close()
+	report.Step(ctx, "waiting for another converge", lockLimit)
+	limited, cancel := context.WithTimeout(ctx, lockLimit)
+	defer cancel()
+	unlock, err := durable.Lock(limited, s.sys.Host.Run("converge.lock"))
 	if err != nil {
-		return c.result(nil), err
+		return s.result(nil, false), err
 	}
 	defer unlock()
-	if o.Proceed != nil {
-		if err := o.Proceed(); err != nil {
-			return c.result(nil), err
-		}
-	}
-	if err := c.recover(ctx); err != nil {
-		return c.result(nil), fmt.Errorf("an earlier converge was interrupted, and %w: %w", ErrUnfinished, err)
-	}
-	if err := c.load(); err != nil {
-		return c.result(nil), err
-	}
-	// Each further round prepares or softens a surface, so this ends.
-	for {
-		p := c.newPlan()
-		undone, err := false, p.build(ctx)
-		if err == nil {
-			undone, err = p.apply(ctx)
-		}
-		if errors.Is(err, errReplan) {
-			continue
-		}
-		result := c.result(p)
-		result.Undone = undone
-		if err != nil && ctx.Err() != nil {
+	report.Step(ctx, "planning", time.Minute)
+	c := &converge{session: s, Options: o, tx: txn.New(s.sys)}
+	p, err := c.run(ctx)
+	undone := err != nil && c.tx.Committing()
+	if err != nil {
+		if undoErr := c.tx.Undo(ctx); undoErr != nil {
+			undone, err = false, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
+		} else if err = blameShutdown(ctx, s.sys, blame(ctx, s, o.Reachable, err)); ctx.Err() != nil && p != nil {
 			err = report.BlameHost(fmt.Errorf("interrupted: %w", err))
 		}
-		return result, err
 	}
+	result := s.result(p, false)
+	result.Undone, result.Fingerprint = undone, c.fingerprint
+	return result, err
 }
 
-func (c *converge) lock(ctx context.Context) (func(), error) {
-	report.Step(ctx, "waiting for another converge", lockLimit)
-	ctx, cancel := context.WithTimeout(ctx, lockLimit)
-	defer cancel()
-	unlock, err := durable.Lock(ctx, c.host.Run("converge.lock"))
-	report.Step(ctx, "planning", time.Minute)
-	return unlock, err
-}
-
-// apply carries out a plan: prepare, stage, commit, act, check health, record.
-func (p *plan) apply(ctx context.Context) (undone bool, err error) {
-	recordChanged := p.finishRecord()
-	if len(p.steps)+len(p.unprepared) == 0 && !recordChanged && !slices.ContainsFunc(p.actions, isOwed) {
-		return false, p.runAppliers(ctx)
-	}
-	if p.takeFingerprint(); p.fingerprint == p.Refuse {
-		return false, ErrRepeat
-	}
-	if err := p.prepare(ctx); err != nil {
-		return false, err
-	}
-	before, err := p.survey(ctx)
-	if err != nil {
-		return false, err
-	}
-	tx, err := p.begin(ctx, before)
-	if err == nil {
-		err = p.stage(ctx, tx)
-	}
-	if err == nil {
-		err = p.commit(ctx, tx, before)
-	}
-	if err == nil {
-		p.pruneCache()
-		return false, nil
-	}
-	if tx == nil {
-		return false, err
-	}
-	undone = tx.Committing()
-	if undoErr := tx.Undo(ctx); undoErr != nil {
-		return false, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
-	}
-	return undone, p.blameShutdown(ctx, p.blame(ctx, err))
-}
-
-// isOwed tells the actions that a change owes from the appliers, which always run.
-func isOwed(a system.Action) bool { return a.Op != system.OpApply }
-
-func (p *plan) runAppliers(ctx context.Context) error {
-	for _, a := range p.actions {
-		if err := p.sys.Act(ctx, a, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// failed returns the error to stop with, or errReplan if the rest can go on without the surface.
-func (p *plan) failed(s *manifest.Surface, err error) error {
-	if s == nil {
-		return err
-	}
-	if p.soften(s, err) {
-		return errReplan
-	}
-	return fmt.Errorf("%s: %w", s.ID, err)
-}
-
-// prepare fills the cache and runs the prepare commands. Those may install the
-// very files that were just compared, so a new plan follows them.
-func (p *plan) prepare(ctx context.Context) error {
-	fetched := map[string]bool{}
-	for _, d := range p.downloads {
-		if !fetched[d.Name] {
-			fetched[d.Name] = true
-			if err := d.Fetch(ctx, p.host); err != nil {
-				return p.failed(d.surface, err)
-			}
-		}
-	}
-	for _, s := range p.unprepared {
-		p.prepared[s.ID] = true
-		err := p.sys.Shell(ctx, s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
-		p.sys.FreeDaemons(ctx)
-		if err != nil {
-			return p.failed(s, fmt.Errorf("prepare failed: %w", err))
-		}
-	}
-	if len(p.unprepared) > 0 {
-		return errReplan
-	}
-	return nil
-}
-
-func (p *plan) begin(ctx context.Context, before survey) (*txn.Txn, error) {
-	if p.release != nil {
-		if err := p.planRecord(ctx, before); err != nil {
+// run recovers, and then plans and makes one round after another. It returns the last plan.
+func (c *converge) run(ctx context.Context) (p *plan.Plan, err error) {
+	if c.Proceed != nil {
+		if err := c.Proceed(); err != nil {
 			return nil, err
 		}
 	}
-	j := txn.Journal{Actions: p.actions, Units: before.units, Release: p.sys.Dir, SecretKeys: slices.Concat(p.next.SecretKeys, p.next.Hidden)}
-	// The later of two variables wins, so undo's commands see the values of the old files.
-	j.Env = slices.Concat(p.values.Public(), p.installed.Env)
-	for _, st := range p.steps {
-		j.Changes = append(j.Changes, &st.Change)
+	if err := recoverEarlier(ctx, c.sys); err != nil {
+		return nil, fmt.Errorf("an earlier converge was interrupted, and %w: %w", ErrUnfinished, err)
 	}
-	return txn.Begin(p.sys, j)
-}
-
-// stage writes the candidates, and has the validators judge them.
-func (p *plan) stage(ctx context.Context, tx *txn.Txn) error {
-	if change, err := tx.Stage(ctx); err != nil {
-		return p.failed(p.steps[slices.Index(tx.Changes, change)].surface, err)
+	if c.past, err = plan.Begin(c.request); err != nil {
+		return nil, err
 	}
-	for _, st := range p.steps {
-		if !st.judged || st.surface.Validate == "" || p.NoActions {
-			continue
+	// Each further plan follows a round, a prepare or a softened surface, so this ends.
+	for err = errReplan; errors.Is(err, errReplan); {
+		if err = c.tx.Unstage(); err == nil {
+			p, err = plan.Build(ctx, c.request, c.past)
 		}
-		s := st.surface
-		if err := p.validate(ctx, s, st.Target, txn.Candidate(p.host, &st.Change)); err != nil {
-			return p.failed(s, p.blameRefusal(ctx, st, fmt.Errorf("validate refused the new %s: %w", st.Target, err)))
+		if err == nil {
+			err = c.round(ctx, p)
 		}
 	}
-	return p.sys.PullImages(ctx, p.actions, tx.Units, p.stagedFiles())
+	if err == nil && c.past.Release != nil {
+		p.Drivers.Finish(ctx)
+	}
+	return p, err
 }
 
-// validate has a surface's validator judge the file at path, which is meant for target.
-// A staged file's name hides it from services, so a validator that goes by the
-// name gets a copy in a private directory. That of a unit always does.
-func (p *plan) validate(ctx context.Context, s *manifest.Surface, target, path string) error {
-	named, isUnit := "", isUnitFile(target)
-	if isUnit || strings.Contains(s.Validate, "HOLDFAST_NAMED_CANDIDATE") {
-		dir, remove, err := durable.Scratch()
+// round makes a plan's next round: it prepares, surveys, stages and commits.
+func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
+	steps, last := p.Round()
+	first := !c.tx.Committing()
+	if first {
+		// Appliers run on every converge. The other actions run only after a change.
+		owed := slices.ContainsFunc(p.Actions, func(a system.Action) bool { return a.Op != system.OpApply })
+		if len(steps) == 0 && !owed && (c.past.Release == nil || !p.Next.Differs(&c.past.Installed)) {
+			for _, a := range p.Actions {
+				if err := c.sys.Act(ctx, a, nil); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		if c.fingerprint = p.Fingerprint(); c.fingerprint == c.Refuse {
+			return ErrRepeat
+		}
+	}
+	if err := c.prepare(ctx, p, steps, last); err != nil {
+		return err
+	}
+	if first {
+		c.before, err = takeSurvey(ctx, p, c.Reachable)
+	} else {
+		_, err = c.before.addServices(ctx, p)
+	}
+	if err != nil {
+		return err
+	}
+	if last && c.past.Release != nil {
+		// The record is the last change, so that it stands or falls with the rest.
+		c.before.complete(p)
+		st, err := driver.RecordStep(ctx, p.View, func() (io.ReadCloser, error) {
+			// Only now is it known how the kernel spells the rules and settings that it was given.
+			err := p.Settle(context.WithoutCancel(ctx), p.Steps)
+			data, encodeErr := p.Next.Encode(&c.past.Installed)
+			return txn.Memory{Reader: bytes.NewReader(data)}, cmp.Or(err, encodeErr)
+		})
 		if err != nil {
-			return report.BlameHost(err)
+			return err
 		}
-		defer remove()
-		named = filepath.Join(dir, filepath.Base(target))
-		if err := txn.CopyFile(ctx, durable.Create, path, named, durable.Perm(0o644)); err != nil {
-			return report.BlameHost(err)
-		}
+		steps = append(slices.Clip(steps), st)
 	}
-	if isUnit {
-		path = named
-	}
-	return report.BlameRelease(p.sys.Shell(ctx, s.Validate, s.Timeout, s.Secret, "HOLDFAST_CANDIDATE="+path, "HOLDFAST_NAMED_CANDIDATE="+named))
-}
-
-func (p *plan) commit(ctx context.Context, tx *txn.Txn, before survey) error {
-	if err := p.saveOthersBytes(ctx); err != nil {
+	if err := c.stage(ctx, p, steps, last); err != nil {
 		return err
 	}
 	// Once begun, a commit and its actions are seen through; only the wait for health can be cut short.
-	if err := tx.Commit(context.WithoutCancel(ctx)); err != nil {
+	if err := c.tx.Commit(context.WithoutCancel(ctx), last); err != nil {
 		return err
+	} else if last {
+		return c.finish(ctx, p)
 	}
-	for _, c := range p.next.Checks {
-		if slices.Contains(before.failing, c.ID) {
-			p.findings = append(p.findings, report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", c.ID))
+	err = p.Settle(ctx, steps)
+	c.past.Advance(steps, &p.Next)
+	p.Steps = p.Steps[len(steps):]
+	return cmp.Or(err, errReplan)
+}
+
+// failed returns the error to stop with, or errReplan if the rest can go on without the surface.
+func (c *converge) failed(s *manifest.Surface, err error) error {
+	if c.past.Soften(s, err) {
+		return errReplan
+	} else if s != nil {
+		err = fmt.Errorf("%s: %w", s.ID, err)
+	}
+	return err
+}
+
+// prepare fetches what the plan needs, and runs the round's prepare commands. Those
+// may install the very files that were just compared, so a new plan follows them.
+func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) (again error) {
+	fetched := map[string]bool{}
+	for _, st := range slices.Concat(p.Downloads, p.Steps) {
+		// Nothing can be fetched from a source that is not in place yet.
+		if st.Fetch != nil && !fetched[st.Target] && (last || steps[len(steps)-1].Stage != driver.Sources) {
+			fetched[st.Target] = true
+			if err := st.Fetch(ctx); err != nil {
+				return c.failed(st.Surface, err)
+			}
 		}
 	}
-	if !p.NoActions && len(p.shown) > 0 {
-		if err := p.awaitHealth(ctx, before); err != nil {
+	for _, s := range p.Unprepared {
+		if last || slices.ContainsFunc(steps, func(st *driver.Step) bool { return st.Surface == s }) {
+			c.past.Prepared[s.ID], again = true, errReplan
+			err := c.sys.Shell(report.During(ctx, "running the prepare command of "+s.ID), s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
+			if c.sys.FreeDaemons(ctx); err != nil {
+				return c.failed(s, fmt.Errorf("prepare failed: %w", err))
+			}
+		}
+	}
+	return again
+}
+
+// stage writes the journal and the candidates, has the validators judge them, and saves what holdfast did not write.
+func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) error {
+	j := txn.Journal{Actions: p.Actions, Units: c.before.units, Release: c.sys.Dir, SecretKeys: slices.Concat(p.Next.SecretKeys, p.Next.Hidden)}
+	// The later of two variables wins, so the commands of an undo see the values of the old files.
+	j.Env = slices.Concat(p.Values.Public(), c.past.Installed.Env)
+	var surfaces []*manifest.Surface
+	for _, st := range steps {
+		if st.Driver != "" {
+			j.Changes, surfaces = append(j.Changes, &st.Change), append(surfaces, st.Surface)
+		}
+	}
+	if i, err := c.tx.Stage(ctx, j); i >= 0 {
+		return c.failed(surfaces[i], err)
+	} else if err != nil {
+		return err
+	}
+	for _, st := range steps {
+		if st.Judged && st.Surface.Validate != "" && !c.NoActions {
+			if err := judge(ctx, p.View, st); err != nil {
+				return c.failed(st.Surface, err)
+			}
+		}
+	}
+	if last {
+		if err := c.sys.PullImages(ctx, p.Actions, c.before.units, p.StagedFiles()); err != nil {
 			return err
 		}
 	}
-	if before.reachable {
-		if err := p.Reachable(ctx); err != nil {
+	var group errgroup.Group
+	group.SetLimit(durable.Parallel)
+	notes := make([]Finding, len(steps))
+	for i, st := range steps {
+		if st.Save != nil {
+			group.Go(func() (err error) { notes[i], err = st.Save(ctx); return err })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	c.sys.Note(notes...)
+	return nil
+}
+
+// finish makes the changes stand, if the host is healthy and can still be reached.
+func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
+	for _, check := range p.Next.Checks {
+		if slices.Contains(c.before.failing, check.ID) {
+			c.sys.Note(report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", check.ID))
+		}
+	}
+	if rel := c.past.Release; rel != nil && !c.NoActions && len(shown(slices.Concat(c.past.Made, p.Steps), false)) > 0 {
+		checks := excusing(slices.Concat(p.Next.Checks, c.sys.Watching(c.before.watch, nil)), c.before.failing)
+		if err := c.sys.AwaitHealth(ctx, checks, rel.Manifest.Health.Timeout, len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)); err != nil {
+			return err
+		}
+	}
+	if c.before.reachable {
+		if err := c.Reachable(ctx); err != nil {
 			return cutOff{err}
 		}
 	}
-	return tx.Finish()
-}
-
-func (p *plan) awaitHealth(ctx context.Context, before survey) error {
-	checks := excusing(slices.Concat(p.next.Checks, p.sys.Watching(before.watch, nil)), before.failing)
-	return p.sys.AwaitHealth(ctx, checks, p.manifest.Health.Timeout, slices.ContainsFunc(p.actions, p.sys.Runs))
+	err := c.tx.Finish()
+	if err == nil && c.past.Release != nil {
+		surface.PruneCache(c.sys.Host, p.Next.Cache)
+	}
+	return err
 }

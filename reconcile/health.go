@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -35,23 +36,24 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	}
 	defer c.sys.Close()
 	converging := txn.Pending(c.sys)
-	if err := c.readRecord(); err != nil {
+	installed, err := record.Read(c.sys)
+	if err != nil {
 		return Checkup{Failing: err}
 	}
-	c.sys.Dir = c.installed.Release
-	if hasCommand(c.installed.Checks) {
-		if err := c.hideInstalled(ctx, c.installed.SecretKeys); err != nil {
+	c.sys.Dir = installed.Release
+	if slices.ContainsFunc(installed.Checks, func(c system.Check) bool { return c.Command != "" }) {
+		if err := hideInstalled(ctx, c.sys, &installed, installed.SecretKeys); err != nil {
 			return Checkup{Failing: err}
 		}
 	}
-	baseline := c.installed.Baseline
-	all := slices.Concat(c.installed.Checks, c.sys.Watching(baseline.Watch, baseline.Touched))
+	baseline := installed.Baseline
+	all := slices.Concat(installed.Checks, c.sys.Watching(baseline.Watch, baseline.Touched))
 	judging := excusing(all, baseline.Failing)
 	excused := slices.DeleteFunc(all, func(c system.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
 	if awaitBoot {
 		c.sys.AwaitBoot(ctx, judging, c.sys.Dir)
 	}
-	found.Failing = c.blameShutdown(ctx, c.sys.Healthy(ctx, judging))
+	found.Failing = blameShutdown(ctx, c.sys, c.sys.Healthy(ctx, judging))
 	found.Excused = errors.Join(c.sys.Healthy(ctx, excused), c.sys.Restarted(excused, system.Recently))
 	found.Restarted, found.Starting = c.sys.Restarted(judging, 0), c.sys.Starting
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {

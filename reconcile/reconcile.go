@@ -7,105 +7,44 @@ package reconcile
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/txn"
 )
 
-// Options say what to converge, and where.
-type Options struct {
-	// Root is a directory that stands in for the host. If it is empty,
-	// HOLDFAST_ROOT is used and, failing that, the real host.
-	Root string
-	// Release is the release's directory. Without one, nothing is managed and
-	// nothing is removed: Apply only recovers, and makes the edits in Set.
-	Release string
-	// Checkout is a release source that people edited in place. The first
-	// converge imports their edits as overrides.
-	Checkout string
-	// From is a release source that must not differ from Release.
-	From string
-	// Set holds edits to state.env, which stand or are undone with the rest.
-	Set map[string]string
-	// SetSecrets holds new content for files in secrets/, by key, which stands or is undone likewise.
-	SetSecrets map[string][]byte
-	// NoActions writes the files, and skips actions, validators, prepare
-	// commands, health checks, nftables and sysctl.
-	NoActions bool
-	// Refuse is the Fingerprint of a change that failed. If the same change is
-	// planned again, Apply returns ErrRepeat and does not try it.
-	Refuse string
-	// Proceed is called once Apply has waited its turn. If it fails, Apply does
-	// nothing, and returns that error.
-	Proceed func() error
-	// Reachable, if it passes before a commit, must also pass after it. If it
-	// passes again once the commit is undone, the release is at fault.
-	Reachable func(context.Context) error
-	// Newer reports whether the release in dir came to the host after Release
-	// did, so that a converge from there is a rollback. If it is nil, none did.
-	Newer func(dir string) bool
-	// Passed reports whether the release in dir has come through its trial. If
-	// it is nil there are no trials, and a release stands once it is committed.
-	Passed func(dir string) bool
+// look plans without the lock, and without changing anything. Of how, only Audit and Render count.
+func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result, *plan.Plan, error) {
+	s, err := open(o)
+	defer s.sys.Close()
+	if s.request.Audit, s.request.Render = how.Audit, how.Render; err == nil {
+		s.past, err = plan.Begin(s.request)
+	}
+	if err != nil {
+		return s.result(nil, false), nil, err
+	}
+	if txn.Pending(s.sys) {
+		s.sys.Note(report.Warnf("unfinished", "a converge is under way, or was interrupted").Then("finish or undo it with: holdfast converge"))
+	}
+	p, err := plan.Build(ctx, s.request, s.past)
+	result := s.result(p, diffs)
+	if err == nil && len(p.Steps) > 0 {
+		result.Fingerprint = p.Fingerprint()
+	}
+	return result, p, err
 }
-
-// Result is what a converge did, or would do. It is returned with errors too.
-type Result struct {
-	// Tag is the release's tag.
-	Tag string `json:"release"`
-	// Changes and Actions were planned. After an error from Apply, none of them stands.
-	Changes  []Change  `json:"changes"`
-	Actions  []string  `json:"actions"`
-	Findings []Finding `json:"findings"`
-	// Undone is set if a commit began, and was taken back.
-	Undone bool `json:"undone"`
-
-	// Fingerprint identifies the change together with its inputs.
-	Fingerprint string `json:"-"`
-	// Paths says where the managed files really are.
-	Paths []string `json:"-"`
-	// Hashes holds each sha_key that may be shown.
-	Hashes map[string]string `json:"-"`
-	// Settle is the manifest's settle time, if it has one.
-	Settle *time.Duration `json:"-"`
-}
-
-// Change is one file, table, kernel setting or unit that differs from the release.
-type Change struct {
-	// Surface is empty for holdfast's own files, such as state.env, and for a unit to disable.
-	Surface string `json:"surface"`
-	// Path is a path as the host sees it, a table, a kernel setting or a unit.
-	Path string `json:"path"`
-	// Op is "create", "update", "remove" or "restore".
-	Op string `json:"op"`
-	// Drift is set if the host has moved, and not only the release.
-	Drift bool `json:"drift"`
-	// Diff is filled in by Plan. It never shows a secret or an override.
-	Diff string `json:"diff,omitempty"`
-}
-
-// Finding is one thing worth telling the operator: its Severity ("info",
-// "warning" or "error"), a Code for programs, a Message, and what to do Next.
-type Finding = report.Finding
-
-// ErrRepeat is Apply's refusal of the change that Options.Refuse names.
-var ErrRepeat = errors.New("this same change failed before, and was not tried again")
-
-// ErrUnfinished marks the one kind of error after which the host may be neither
-// as it was nor as the release wants it. The next Apply takes up the undo.
-var ErrUnfinished = errors.New("the undo is unfinished")
 
 // Plan returns what Apply would change, with diffs. It changes nothing, though
 // it runs the commands that decide a file's content: probes, conditions and renderers.
 func Plan(ctx context.Context, o Options) (Result, error) {
-	return look(ctx, o, func(p *plan) { p.diffs = true })
+	result, _, err := look(ctx, o, true, plan.Request{})
+	return result, err
 }
 
 // Check returns Plan's result, without diffs, and with its error, all drift and
 // every file that has an unexpected owner among the findings.
 func Check(ctx context.Context, o Options) Result {
-	result, err := look(ctx, o, func(p *plan) { p.audit = true })
+	result, _, err := look(ctx, o, false, plan.Request{Audit: true})
 	if err != nil {
 		result.Findings = append(result.Findings, report.FromError(report.Error, "converge-blocked", err))
 	}

@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 
-	"holdfast/internal/manifest"
-	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -33,15 +33,14 @@ type Value struct {
 
 // Values returns, sorted, the values that a converge would use and the keys that it would miss.
 func Values(ctx context.Context, o Options) ([]Value, error) {
-	var seen *plan
-	_, err := look(ctx, o, func(p *plan) { seen, p.render = p, func(*manifest.Surface, surface.Want) {} })
+	_, seen, err := look(ctx, o, false, plan.Request{Render: func(driver.Want) {}})
 	// What is wrong with a surface is for a plan to say.
-	if seen == nil || seen.values == nil {
+	if seen == nil || seen.Values == nil {
 		return nil, err
 	}
 	list := []Value{}
-	for _, key := range seen.values.Keys() {
-		v, _ := seen.values.Lookup(key)
+	for _, key := range seen.Values.Keys() {
+		v, _ := seen.Values.Lookup(key)
 		shown := Value{Key: key, Source: cmp.Or(v.Source, "missing"), Hidden: v.Secret || v.Private}
 		if !shown.Hidden {
 			shown.Value = v.Text
@@ -55,15 +54,10 @@ func Values(ctx context.Context, o Options) ([]Value, error) {
 // It compares nothing with the host, and changes nothing.
 func Render(ctx context.Context, o Options) ([]File, error) {
 	var files []File
-	_, err := look(ctx, o, func(p *plan) {
-		p.render = func(s *manifest.Surface, w surface.Want) {
-			if w.Open == nil {
-				w.Open = txn.Bytes(append([]byte(nil), w.Data...))
-			}
-			if w.Driver == txn.File {
-				files = append(files, File{Surface: s.ID, Path: w.Target, Private: w.Private, Open: w.Open})
-			}
+	_, _, err := look(ctx, o, false, plan.Request{Render: func(w driver.Want) {
+		if path := txn.PathOf(w.Target); path != "" && w.Surface.Template+w.Surface.Source+w.Basis != "" {
+			files = append(files, File{Surface: w.Surface.ID, Path: path, Private: w.Private, Open: w.Content()})
 		}
-	})
+	}})
 	return files, err
 }

@@ -3,6 +3,7 @@ package durable
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -81,4 +82,12 @@ func inDir(dir, op, path string, do func(dir int) error) error {
 		return &fs.PathError{Op: op, Path: path, Err: err}
 	}
 	return nil
+}
+
+// RemoveIfThere is Remove, but it looks first, because on a read-only disk even removing nothing fails.
+func RemoveIfThere(path string) error {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	return Remove(path)
 }

@@ -10,8 +10,8 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/render"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
-	"holdfast/reconcile/internal/txn"
 )
 
 // bootUnit loads a table before the network comes up, with no help from
@@ -39,7 +39,7 @@ ExecReload=nft --file %[2]s
 WantedBy=sysinit.target nftables.service
 `
 
-func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants []Want, err error) {
+func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
 	var data []byte
 	var private bool
 	if s.Template != "" {
@@ -48,17 +48,17 @@ func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants 
 		}
 	}
 	switch s.Applier {
-	case txn.Nftables:
+	case manifest.Nftables:
 		wants, err = nftables(s, data)
-	case txn.Sysctl:
+	case manifest.Sysctl:
 		wants, err = sysctl(s, data)
 	default:
 		// The input is a managed file, so that undo gives the command its old one.
 		if a, _ := Applier(s); a.File != "" {
-			wants = []Want{{Driver: txn.File, Target: a.File, Data: data, Internal: true}}
+			wants = []driver.Want{{Driver: driver.File, Target: a.File, Data: data, Internal: true}}
 		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
 			// With no input, it is the command that can change, and so owe these.
-			wants = []Want{{Driver: txn.File, Target: inputFile(s), Data: []byte(s.Applier + "\n" + s.Scope + "\n"), Internal: true}}
+			wants = []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: []byte(s.Applier + "\n" + s.Scope + "\n"), Internal: true}}
 		}
 	}
 	if err != nil && private && !s.Secret { // the rules are the operator's own
@@ -72,7 +72,7 @@ func (in *Inputs) networkApply(ctx context.Context, s *manifest.Surface) (wants 
 
 // Applier returns the command that a surface runs on every converge, if it has one.
 func Applier(s *manifest.Surface) (system.Action, bool) {
-	if s.Kind != manifest.NetworkApply || s.Applier == txn.Nftables || s.Applier == txn.Sysctl {
+	if s.Kind != manifest.NetworkApply || s.Applier == manifest.Nftables || s.Applier == manifest.Sysctl {
 		return system.Action{}, false
 	}
 	a := system.Action{Op: system.OpApply, Name: s.ID, Command: s.Applier, Scope: s.Scope, Timeout: s.Timeout, Secret: s.Secret}
@@ -86,7 +86,7 @@ func inputFile(s *manifest.Surface) string {
 	return layout.StateDir + "/network/" + url.PathEscape(s.ID) + ".conf"
 }
 
-func nftables(s *manifest.Surface, rules []byte) ([]Want, error) {
+func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
 	if err := render.CheckNftables(s.Template, s.Scope, rules); err != nil {
 		return nil, err
 	}
@@ -94,22 +94,22 @@ func nftables(s *manifest.Surface, rules []byte) ([]Want, error) {
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
 	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
 	script := []byte(system.TableScript(scope, string(render.NftablesText(rules))))
-	return []Want{
-		{Driver: txn.File, Target: file, Data: script, Internal: true},
-		{Driver: txn.Nftables, Target: scope, Data: script},
+	return []driver.Want{
+		{Driver: driver.File, Target: file, Data: script, Internal: true},
+		{Driver: manifest.Nftables, Target: scope, Data: script},
 		{
-			Driver: txn.File, Target: "/etc/systemd/system/" + unit, Data: fmt.Appendf(nil, bootUnit, scope, file), Internal: true,
+			Driver: driver.File, Target: "/etc/systemd/system/" + unit, Data: fmt.Appendf(nil, bootUnit, scope, file), Internal: true,
 			Actions: []system.Action{{Op: system.OpEnable, Name: unit}},
 		},
 	}, nil
 }
 
-func sysctl(s *manifest.Surface, data []byte) ([]Want, error) {
+func sysctl(s *manifest.Surface, data []byte) ([]driver.Want, error) {
 	settings, err := render.Sysctl(s.Template, s.Scope, data)
 	// The file is what plan shows a diff of, and what validate judges.
-	wants := []Want{{Driver: txn.File, Target: inputFile(s), Data: data, Internal: true}}
+	wants := []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: data, Internal: true}}
 	for _, setting := range settings {
-		wants = append(wants, Want{Driver: txn.Sysctl, Target: setting.Key, Data: []byte(strings.Join(strings.Fields(setting.Value), " "))})
+		wants = append(wants, driver.Want{Driver: manifest.Sysctl, Target: setting.Key, Data: []byte(strings.Join(strings.Fields(setting.Value), " "))})
 	}
 	return wants, err
 }

@@ -2,7 +2,6 @@ package surface
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,60 +16,10 @@ import (
 	"holdfast/internal/render"
 	"holdfast/internal/report"
 	"holdfast/internal/values"
-	"holdfast/reconcile/internal/txn"
 )
 
 // textLimit bounds a template, and any file that is held in memory.
 const textLimit = 16 << 20
-
-func (in *Inputs) renderFromState(ctx context.Context, s *manifest.Surface) ([]Want, error) {
-	data, private, err := in.render(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	return []Want{{Driver: txn.File, Target: s.Out, Data: data, Private: private}}, nil
-}
-
-func (in *Inputs) persistRendered(ctx context.Context, s *manifest.Surface) ([]Want, error) {
-	w := Want{Driver: txn.File, Target: s.Out, Owner: Host}
-	dir, err := in.System.Host.Resolve(filepath.Dir(s.Out))
-	if err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, filepath.Base(s.Out))
-	live, err := txn.ReadFile(ctx, path)
-	switch {
-	case err != nil:
-	case live.Exists:
-		w.Data, err = durable.ReadFile(path, textLimit)
-		w.Basis = release.Hash(w.Data)
-		// What the file was made from is no secret, and errors would be unreadable without its words.
-		template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
-		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Images))
-		err = cmp.Or(err, in.budget.Spend(len(template), len(w.Data), false, nil))
-	case s.Template != "":
-		w.Data, _, err = in.render(ctx, s)
-	default:
-		err = report.Hint(fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out), "put the file there")
-	}
-	if err != nil || len(s.Images) == 0 {
-		return []Want{w}, err
-	}
-
-	tags := map[string]string{}
-	for repository, tag := range s.Images {
-		if tags[repository], err = in.Expand("images", tag, false); err != nil {
-			return nil, err
-		}
-	}
-	patched, findings, err := render.PatchImages(s.Out, w.Data, tags)
-	if !live.Exists {
-		err = report.BlameRelease(err)
-	}
-	in.System.Note(findings...)
-	w.Data = patched
-	return []Want{w}, err
-}
 
 // render fills in a surface's template, or the override of it. The result is
 // private if it holds something that no output may show.

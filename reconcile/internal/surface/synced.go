@@ -18,33 +18,27 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )
 
-// checksums is one sha256sum list.
-type checksums struct {
-	name string
-	// byName is nil in a source that is not built yet, and so has no list of its own.
-	byName map[string]string
-	// downloads holds the list itself, if it came from a URL.
-	downloads []Download
-}
-
-func (in *Inputs) syncVerified(ctx context.Context, s *manifest.Surface) (wants []Want, err error) {
-	sums, err := in.checksums(ctx, s)
+func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
+	sums, err := readChecksums(ctx, in, s)
 	if err != nil {
 		return nil, err
 	}
 	if manifest.IsURL(s.Source) {
-		wants, err = in.fromURL(s, sums)
+		wants, err = fromURL(in, s, sums)
 	} else {
-		wants, err = in.fromRelease(ctx, s, sums)
+		wants, err = fromRelease(ctx, in, s, sums)
 	}
 	for i := range wants {
-		wants[i].Driver = txn.File
-		wants[i].Downloads = append(wants[i].Downloads, sums.downloads...)
+		wants[i].Driver = driver.File
+		if sums.download != nil {
+			wants[i].Downloads = append(wants[i].Downloads, sums.download.into(in.System.Host))
+		}
 		if s.WritableCopy {
-			wants[i].Owner = Service
+			wants[i].Owner = driver.Service
 		}
 	}
 	return wants, err
@@ -59,7 +53,7 @@ func outFor(s *manifest.Surface, name string) string {
 	return s.Out
 }
 
-func (in *Inputs) fromRelease(ctx context.Context, s *manifest.Surface, sums checksums) (wants []Want, err error) {
+func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) (wants []driver.Want, err error) {
 	files, dir := []string{s.Source}, path.Dir(s.Source)+"/"
 	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Source, "/") {
 		s.Source += "/"
@@ -80,7 +74,7 @@ func (in *Inputs) fromRelease(ctx context.Context, s *manifest.Surface, sums che
 	}
 	for _, file := range files {
 		below := strings.TrimPrefix(file, dir)
-		w := Want{Target: outFor(s, below), Source: file}
+		w := driver.Want{Target: outFor(s, below), Source: file}
 		if in.Release.Manifest.IsUnmanaged(w.Target) {
 			continue
 		}
@@ -111,7 +105,7 @@ func verify(ctx context.Context, source, name, listed string, sums checksums) (s
 	if err != nil {
 		return "", report.BlameRelease(err)
 	}
-	state, err := txn.ReadFile(ctx, real)
+	state, err := driver.ReadFile(ctx, real)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return "", err
@@ -129,18 +123,8 @@ func opener(path string) txn.Content {
 	return func() (io.ReadCloser, error) { return durable.Open(path, release.FileLimit) }
 }
 
-// find returns the checksum listed under the first of the names that has one.
-func (c checksums) find(names ...string) string {
-	for _, name := range names {
-		if sum := c.byName[name]; sum != "" {
-			return sum
-		}
-	}
-	return ""
-}
-
-func (in *Inputs) fromURL(s *manifest.Surface, sums checksums) ([]Want, error) {
-	source, err := in.address(s, "source", s.Source)
+func fromURL(in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {
+	source, err := urlOf(in, s, "source", s.Source)
 	if err != nil {
 		return nil, err
 	}
@@ -149,26 +133,26 @@ func (in *Inputs) fromURL(s *manifest.Surface, sums checksums) ([]Want, error) {
 	if isDir {
 		names = slices.Sorted(maps.Keys(sums.byName))
 	}
-	var wants []Want
+	var wants []driver.Want
 	for _, name := range names {
-		d := Download{url: source, label: label(s, s.Source, source), Name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
+		d := download{url: source, label: label(s, s.Source, source), name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
 		if isDir {
 			d.url, d.label = source.JoinPath(url.PathEscape(name)), d.label+name
 			d.url.RawPath = ""
 		}
 		if !filepath.IsLocal(name) {
 			return nil, releaseFaultf("%s lists %q, which is outside the directory", sums.name, name)
-		} else if d.Name == "" {
+		} else if d.name == "" {
 			return nil, releaseFaultf("%s is not listed in %s", d.label, sums.name)
 		}
 		if target := outFor(s, name); !in.Release.Manifest.IsUnmanaged(target) {
-			wants = append(wants, Want{Target: target, SHA256: d.Name, Open: opener(CachePath(in.System.Host, d.Name)), Downloads: []Download{d}})
+			wants = append(wants, driver.Want{Target: target, SHA256: d.name, Open: opener(cachePath(in.System.Host, d.name)), Downloads: []driver.Download{d.into(in.System.Host)}})
 		}
 	}
 	return wants, nil
 }
 
-func (in *Inputs) address(s *manifest.Surface, field, text string) (*url.URL, error) {
+func urlOf(in *Inputs, s *manifest.Surface, field, text string) (*url.URL, error) {
 	text, err := in.Expand(field, text, s.Secret)
 	if err != nil {
 		return nil, err
@@ -189,24 +173,24 @@ func label(s *manifest.Surface, asWritten string, address *url.URL) string {
 	return address.Scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
 }
 
-func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums checksums, err error) {
+func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (sums checksums, err error) {
 	if sums, ok := in.sums[s.ChecksumSource]; ok {
 		return sums, nil
 	}
 	var data []byte
 	sums.name = s.ChecksumSource
 	if manifest.IsURL(s.ChecksumSource) {
-		address, err := in.address(s, "checksum_source", s.ChecksumSource)
+		address, err := urlOf(in, s, "checksum_source", s.ChecksumSource)
 		if err != nil {
 			return sums, err
 		}
 		// A release reads a list once, so that it means the same on every converge, and offline.
 		sums.name = label(s, s.ChecksumSource, address)
-		list := Download{url: address, label: sums.name, Name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
+		list := download{url: address, label: sums.name, name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
 		if data, err = list.read(ctx, in.System.Host); err != nil {
 			return sums, err
 		}
-		sums.downloads = []Download{list}
+		sums.download = &list
 	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit); err != nil {
 		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Source) {
 			return sums, nil
@@ -214,7 +198,7 @@ func (in *Inputs) checksums(ctx context.Context, s *manifest.Surface) (sums chec
 		return sums, report.BlameRelease(err)
 	}
 	if sums.byName, err = release.ParseSums(sums.name, data); err != nil {
-		if sums.downloads == nil { // a mirror's error page is not the release's doing
+		if sums.download == nil { // a mirror's error page is not the release's doing
 			err = report.BlameRelease(err)
 		}
 		return sums, err

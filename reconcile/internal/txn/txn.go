@@ -1,6 +1,8 @@
 // Package txn makes a set of changes all or nothing, across a kill or a power cut.
 //
-// The journal is one JSON file, written once, whose name in the state
+// The changes come in rounds, so that files can be planned against the packages
+// and accounts that an earlier round has set. All rounds share one journal, and a
+// failure undoes them all. The journal is one JSON file, whose name in the state
 // directory's journal/ is its phase. Moving on is a rename, which a full disk allows.
 //
 //	staging.json     No target is changed. Recovery removes the hidden siblings.
@@ -12,145 +14,142 @@
 package txn
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
-	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 )
 
-const (
-	staging    = "staging.json"
-	committing = "committing.json"
-	done       = "done.json"
-
-	journalFormat = 1
-)
-
-// Journal is all that undo needs.
-type Journal struct {
-	Format  int             `json:"format"`
-	Changes []*Change       `json:"changes"`
-	Actions []system.Action `json:"actions"`
-	// Units holds the state that each unit had before.
-	Units map[string]system.UnitState `json:"units"`
-	// Release is the directory that the actions run in.
-	Release string `json:"release"`
-	// Env holds the values, hidden ones aside, that went with the old files.
-	Env []string `json:"env"`
-	// SecretKeys names the keys of state.env that are secrets.
-	SecretKeys []string `json:"secret_keys"`
-}
-
-// Txn is a journal in progress.
+// Txn is a transaction. Whatever happens, its caller ends with Finish or Undo.
 type Txn struct {
 	Journal
 	sys   *system.System
 	phase string
-	// acted counts the actions that may have run.
-	acted int
+	// committed counts the changes of the earlier rounds, and acted the actions that may have run.
+	committed, acted int
 }
 
-func (t *Txn) path(phase string) string { return t.sys.Host.State("journal", phase) }
+// New returns a transaction that has no changes yet.
+func New(sys *system.System) *Txn { return &Txn{sys: sys, phase: staging} }
 
-// Begin writes the journal. Whatever happens next, the caller ends with Finish or Undo.
-func Begin(sys *system.System, j Journal) (*Txn, error) {
-	j.Format = journalFormat
-	t := &Txn{Journal: j, sys: sys, phase: staging}
-	data, err := stored.Marshal(&j)
-	if err != nil {
-		return t, err
-	}
-	if err := durable.MkdirAll(t.path(""), 0o700); err != nil {
-		return t, err
-	}
-	return t, durable.WriteFile(t.path(staging), data, 0o600)
-}
+// Committing reports whether any target may have been changed.
+func (t *Txn) Committing() bool { return t.phase != staging }
 
-// Stage prepares every change without touching its target. A failure comes
-// with the change that caused it.
-func (t *Txn) Stage(ctx context.Context) (failed *Change, err error) {
-	errs := make([]error, len(t.Changes))
+// Stage adds a round to the journal, and prepares its changes without touching
+// their targets. A failure comes with the index of the change that caused it, or -1.
+func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) {
+	changes := round.Changes
+	for i, c := range changes {
+		// A path has room for only one old state beside it, and a change that did not take effect would be planned for ever.
+		if slices.ContainsFunc(t.Changes, func(made *Change) bool {
+			return made.Target == c.Target && (c.Target[0] == '/' || made.Old == c.Old && bytes.Equal(made.Detail, c.Detail))
+		}) {
+			return i, fmt.Errorf("%s did not stay as this converge set it", c.Target)
+		}
+		c.Staged = t.Committing()
+	}
+	round.Changes = slices.Concat(t.Changes, changes)
+	t.Journal = round
+	if err := t.write(t.sys, t.phase); err != nil {
+		return -1, err
+	}
+	errs := make([]error, len(changes))
 	var group errgroup.Group
 	group.SetLimit(durable.Parallel)
-	for i, c := range t.Changes {
+	for i, c := range changes {
 		stage := func() error {
-			report.Step(ctx, "staging", stallLimit)
-			errs[i] = driverFor(t.sys, c.Driver).stage(ctx, c)
+			report.Step(ctx, "staging", time.Minute)
+			errs[i] = c.By.Stage(ctx, c)
 			return errs[i]
 		}
-		if c.Driver == Directory {
-			// Before the files that go inside it, which follow it.
-			if stage() != nil {
-				break
-			}
-		} else if !c.Late {
+		if c.Alone && stage() != nil {
+			break
+		} else if !c.Alone && !c.Late {
 			group.Go(stage)
 		}
 	}
-	_ = group.Wait() // errs has every failure
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return t.Changes[i], errs[i]
+	if group.Wait(); cmp.Or(errs...) == nil { //nolint:errcheck // errs has every failure
+		return -1, nil
 	}
-	return nil, nil
+	return slices.IndexFunc(errs, func(err error) bool { return err != nil }), cmp.Or(errs...)
 }
 
-// Commit sets every new state, and then does the actions.
-func (t *Txn) Commit(ctx context.Context) error {
-	for _, c := range t.Changes {
-		if err := driverFor(t.sys, c.Driver).keep(ctx, c); err != nil {
+// Unstage takes back the round that is staged, if there is one.
+func (t *Txn) Unstage() error {
+	err := t.clean(t.Changes[t.committed:])
+	if err == nil {
+		t.Changes = t.Changes[:t.committed]
+	}
+	return err
+}
+
+// Commit sets the new states of the staged round. The last round also does the actions.
+func (t *Txn) Commit(ctx context.Context, last bool) error {
+	changes := t.Changes[t.committed:]
+	for _, c := range changes {
+		if err := c.By.Keep(ctx, c); err != nil {
 			return err
 		}
 	}
-	// The kept files must be on the disk before the journal says that they are needed.
-	if err := t.advance(committing); err != nil {
+	// What is kept must be on the disk before the journal says that it is needed.
+	if err := t.syncDirs(changes); err != nil {
 		return err
 	}
+	for _, c := range changes {
+		c.Staged = false
+	}
+	if err := t.enter(committing); err != nil {
+		return err
+	}
+	t.committed = len(t.Changes)
 	// A unit is stopped while its file is still there.
-	if err := t.act(ctx, func(a system.Action) bool { return a.Op == system.OpDisable }); err != nil {
+	if err := t.act(ctx, func(a system.Action) bool { return last && a.Op == system.OpDisable }); err != nil {
 		return err
 	}
-	for _, c := range t.Changes {
-		report.Step(ctx, "committing", stallLimit)
-		d := driverFor(t.sys, c.Driver)
+	for _, c := range changes {
+		report.Step(ctx, "committing", time.Minute)
 		if c.Late {
-			if err := d.stage(ctx, c); err != nil {
+			if err := c.By.Stage(ctx, c); err != nil {
 				return err
 			}
 		}
-		if err := d.set(ctx, c); err != nil {
+		if err := c.By.Set(ctx, c); err != nil {
 			return err
 		}
-		if g, changes := t.groupAt(c); g != nil {
-			if err := g.setAll(ctx, changes); err != nil {
+		if g, all := groupAt(changes, c); g != nil {
+			if err := g.SetAll(ctx, all); err != nil {
 				return err
 			}
 		}
 	}
-	if err := t.syncDirs(); err != nil {
+	if err := t.syncDirs(changes); err != nil {
 		return err
 	}
-	return t.act(ctx, func(system.Action) bool { return true })
+	return t.act(ctx, func(system.Action) bool { return last })
 }
 
 // groupAt returns the changes of c's driver, if that takes them together and c is the first.
-func (t *Txn) groupAt(c *Change) (group, []*Change) {
-	g, ok := driverFor(t.sys, c.Driver).(group)
-	if !ok {
-		return nil, nil
+func groupAt(changes []*Change, c *Change) (Group, []*Change) {
+	if g, ok := c.By.(Group); ok {
+		if all := slices.DeleteFunc(slices.Clone(changes), func(other *Change) bool { return other.Driver != c.Driver }); all[0] == c {
+			return g, all
+		}
 	}
-	changes := slices.DeleteFunc(slices.Clone(t.Changes), func(other *Change) bool { return other.Driver != c.Driver })
-	if changes[0] != c {
-		return nil, nil
-	}
-	return g, changes
+	return nil, nil
 }
 
 // act does the next actions, for as long as they are due.
@@ -174,41 +173,122 @@ func (e *ActionError) Unwrap() error { return e.error }
 
 // Finish makes the changes stand. If it fails, they must be undone.
 func (t *Txn) Finish() error {
-	if err := t.rename(done); err != nil {
+	if err := t.enter(done); err != nil {
 		return err
 	}
-	if err := t.clean(); err != nil {
+	if err := t.clean(t.Changes); err != nil {
 		t.sys.Note(report.Warnf("leftovers", "the changes are made, but tidying up failed, and is left to the next converge: %v", err))
 	}
 	return nil
 }
 
-// advance syncs what the phase did, and then enters the next.
-func (t *Txn) advance(phase string) error {
-	if err := t.syncDirs(); err != nil {
+// Undo sets every old state, and brings the services back to them. If it fails,
+// the journal stays, and the next converge tries again.
+func (t *Txn) Undo(ctx context.Context) error {
+	// Ctrl-C must not leave half an undo.
+	ctx = context.WithoutCancel(ctx)
+	if t.phase == done { // Finish renamed the journal, but could not sync it
+		if err := t.enter(committing); err != nil {
+			return err
+		}
+	}
+	if t.phase == staging {
+		return t.clean(t.Changes)
+	}
+	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
+	// One target that cannot go back must not hold up the others.
+	var errs []error
+	t.sys.Undo(ctx, t.Actions, t.acted, t.Units, func() {
+		made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
+		for _, c := range slices.Backward(made) {
+			report.Step(ctx, "undoing", time.Minute)
+			errs = append(errs, c.By.Restore(ctx, c))
+			if g, all := groupAt(made, c); g != nil {
+				errs = append(errs, g.RestoreAll(ctx, all))
+			}
+		}
+	})
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return t.rename(phase)
+	t.Changes = t.reachable()
+	if err := t.syncDirs(t.Changes); err != nil {
+		return err
+	}
+	if err := t.enter(staging); err != nil {
+		return err
+	}
+	return t.clean(t.Changes)
 }
 
-func (t *Txn) rename(phase string) error {
-	if err := durable.Rename(t.path(t.phase), t.path(phase)); err != nil {
+// reachable leaves out the changes inside a new directory that is not there, because
+// an undo has put back the file or link that it replaced. Their paths now lead elsewhere.
+func (t *Txn) reachable() []*Change {
+	changes := slices.Clone(t.Changes)
+	for _, dir := range t.Changes {
+		if !dir.New.IsDir() {
+			continue
+		}
+		if info, err := os.Lstat(t.sys.Host.Path(dir.Target)); err == nil && !info.IsDir() {
+			changes = slices.DeleteFunc(changes, func(c *Change) bool { return strings.HasPrefix(PathOf(c.Target), dir.Target+"/") })
+		}
+	}
+	return changes
+}
+
+// Recover ends the transaction that another run left, if there is one. The caller holds
+// the lock. ready is called before any command runs, and drivers gives nil for an unknown name.
+func Recover(ctx context.Context, sys *system.System, drivers func(name string) Driver, ready func(*Journal)) (err error) {
+	t := New(sys)
+	if t.phase, err = t.read(sys); t.phase == "" || err != nil {
+		return err
+	}
+	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool {
+		if c == nil {
+			return true
+		}
+		if c.By = drivers(c.Driver); c.By == nil {
+			sys.Note(report.Warnf("unknown-driver", "a later holdfast was changing %s, and this one cannot undo a change of kind %s", c.Target, c.Driver))
+		}
+		return c.By == nil
+	})
+	ready(&t.Journal)
+	// The run may have died before its last change of phase reached the disk.
+	if err := durable.SyncDir(journalPath(sys, "")); err != nil {
+		return err
+	}
+	if t.phase == done {
+		return t.clean(t.Changes)
+	} else if t.phase == committing {
+		sys.Note(report.Warnf("recovered", "an earlier converge did not finish, so it was undone first"))
+	}
+	// Even if no action had run, a service may have started on the new files since.
+	t.Changes, t.acted = t.reachable(), len(t.Actions)
+	return t.Undo(ctx)
+}
+
+// enter renames the journal. A later round is in its phase already, and writes the journal anew.
+func (t *Txn) enter(phase string) error {
+	if phase == t.phase {
+		return t.write(t.sys, phase)
+	}
+	if err := durable.Rename(journalPath(t.sys, t.phase), journalPath(t.sys, phase)); err != nil {
 		return err
 	}
 	t.phase = phase
-	return durable.SyncDir(t.path(""))
+	return durable.SyncDir(journalPath(t.sys, ""))
 }
 
 // syncDirs syncs, once each, the directories that hold a target.
-func (t *Txn) syncDirs() error {
+func (t *Txn) syncDirs(changes []*Change) error {
 	var group errgroup.Group
 	group.SetLimit(durable.Parallel)
-	seen := map[string]bool{}
-	for _, c := range t.Changes {
-		if dir := filepath.Dir(c.Target); OnDisk(c.Driver) && !seen[dir] {
+	seen := map[string]bool{".": true}
+	for _, c := range changes {
+		if dir := filepath.Dir(PathOf(c.Target)); !seen[dir] {
 			seen[dir] = true
 			group.Go(func() error {
-				if err := durable.SyncDir(t.sys.Host.Path(dir)); !errors.Is(err, fs.ErrNotExist) {
+				if err := durable.SyncDir(t.sys.Host.Path(dir)); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 					return err
 				}
 				return nil
@@ -218,21 +298,17 @@ func (t *Txn) syncDirs() error {
 	return group.Wait()
 }
 
-// clean removes what the transaction left, and then its journal.
-func (t *Txn) clean() error {
+// clean removes what the changes left, and then the journal, unless an undo still needs it.
+func (t *Txn) clean(changes []*Change) error {
 	// In reverse, so that a directory is empty when its turn comes.
-	for _, c := range slices.Backward(t.Changes) {
-		final := c.Old
-		if t.phase == done {
-			final = c.New
-		}
-		if err := driverFor(t.sys, c.Driver).clean(c, final); err != nil {
+	for _, c := range slices.Backward(changes) {
+		if err := c.By.Clean(c, t.phase == done); err != nil {
 			return err
 		}
 	}
-	if err := t.syncDirs(); err != nil {
+	if err := t.syncDirs(changes); err != nil || t.phase == committing || t.Format == 0 {
 		return err
 	}
-	// Not synced: if the journal comes back, cleaning again does no harm.
-	return removeIfThere(t.path(t.phase))
+	// This is not synced: if the journal comes back, cleaning again does no harm.
+	return durable.RemoveIfThere(journalPath(t.sys, t.phase))
 }

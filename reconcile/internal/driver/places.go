@@ -1,4 +1,4 @@
-package reconcile
+package driver
 
 import (
 	"errors"
@@ -15,8 +15,8 @@ import (
 	"holdfast/internal/report"
 )
 
-// places answers a plan's questions about directories, owners and mounts, asking the host once for each.
-type places struct {
+// Places answers a plan's questions about directories, owners and mounts, asking the host once for each.
+type Places struct {
 	host     layout.Layout
 	resolved map[string]string
 	present  map[string]bool
@@ -25,35 +25,35 @@ type places struct {
 	mounts map[string][]string
 }
 
-// resolve returns a host's path with no link on the way to its last name.
-func (p *places) resolve(path string) (string, error) {
-	dir, name := filepath.Split(strings.TrimSuffix(path, "/"))
+// NewPlaces returns a Places that has asked nothing yet.
+func NewPlaces(host layout.Layout) *Places {
+	return &Places{host: host, resolved: map[string]string{}, present: map[string]bool{}, ids: map[string]int{}}
+}
+
+// Resolve returns a host's path with no link on the way to its last name.
+func (p *Places) Resolve(path string) (string, error) {
+	path = strings.TrimSuffix(path, "/")
+	dir, name := filepath.Split(path)
 	real, ok := p.resolved[dir]
 	if !ok {
 		found, err := p.host.Resolve(dir)
 		if err != nil {
 			return "", err
 		}
-		if p.resolved == nil {
-			p.resolved = map[string]string{}
-		}
 		real = strings.TrimSuffix(p.host.HostPath(found), "/") + "/"
 		p.resolved[dir] = real
 	}
 	if real == dir {
-		return strings.TrimSuffix(path, "/"), nil
+		return path, nil
 	}
 	return real + name, nil
 }
 
 // missingDirs returns, parents first, the directories down to dir that neither
 // exist nor were returned before.
-func (p *places) missingDirs(dir string) []string {
+func (p *Places) missingDirs(dir string) []string {
 	if p.present[dir] || dir == "/" {
 		return nil
-	}
-	if p.present == nil {
-		p.present = map[string]bool{}
 	}
 	p.present[dir] = true
 	if _, err := os.Lstat(p.host.Path(dir)); !errors.Is(err, fs.ErrNotExist) {
@@ -62,62 +62,44 @@ func (p *places) missingDirs(dir string) []string {
 	return append(p.missingDirs(filepath.Dir(dir)), dir)
 }
 
-// owner returns the ids of the named user and group, or the given ones where there is no name.
-func (p *places) owner(userName, groupName string, uid, gid int) (_, _ int, err error) {
-	if userName != "" {
-		uid, err = p.id("user", "/etc/passwd", userName, func() (string, error) {
-			u, err := user.Lookup(userName)
-			if err != nil {
-				return "", err
-			}
-			return u.Uid, nil
-		})
+// id stores the number of the named "user" or "group", unless the name is empty.
+func (p *Places) id(sort, name string, number *int) error {
+	id, known := p.ids[sort+name]
+	if name == "" {
+		return nil
+	} else if !known {
+		var err error
+		if id, err = strconv.Atoi(name); err != nil {
+			id, err = strconv.Atoi(p.lookUp(sort, name))
+		}
+		if err != nil {
+			return report.Hint(fmt.Errorf("this host has no %s %s", sort, name), "add it, by hand or in the surface's prepare")
+		}
 	}
-	if groupName != "" && err == nil {
-		gid, err = p.id("group", "/etc/group", groupName, func() (string, error) {
-			g, err := user.LookupGroup(groupName)
-			if err != nil {
-				return "", err
-			}
-			return g.Gid, nil
-		})
-	}
-	return uid, gid, err
+	p.ids[sort+name], *number = id, id
+	return nil
 }
 
-func (p *places) id(kind, file, name string, lookup func() (string, error)) (int, error) {
-	if id, ok := p.ids[kind+name]; ok {
-		return id, nil
-	}
+func (p *Places) lookUp(sort, name string) string {
 	// Under a root with accounts of its own, this machine's numbers mean nothing.
-	if accounts, err := durable.ReadFile(p.host.Path(file), 64<<20); p.host.Rooted() && err == nil {
-		lookup = func() (string, error) {
-			for line := range strings.Lines(string(accounts)) {
-				if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {
-					return fields[2], nil
-				}
+	file := p.host.Path("/etc/" + strings.Replace(sort, "user", "passwd", 1))
+	if accounts, err := durable.ReadFile(file, 64<<20); p.host.Rooted() && err == nil {
+		for line := range strings.Lines(string(accounts)) {
+			if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {
+				return fields[2]
 			}
-			return "", fs.ErrNotExist
 		}
+	} else if u, err := user.Lookup(name); sort == "user" && err == nil {
+		return u.Uid
+	} else if g, err := user.LookupGroup(name); sort == "group" && err == nil {
+		return g.Gid
 	}
-	id, err := strconv.Atoi(name)
-	if err != nil {
-		number, err := lookup()
-		if err != nil {
-			return 0, report.Hint(fmt.Errorf("this host has no %s %s", kind, name), "add it, by hand or in the surface's prepare")
-		}
-		id, _ = strconv.Atoi(number)
-	}
-	if p.ids == nil {
-		p.ids = map[string]int{}
-	}
-	p.ids[kind+name] = id
-	return id, nil
+	return ""
 }
 
 // mountedAt returns a mount point that shows the file at target, or "". Mounts
 // inside containers are not seen from here; check finds those that went stale.
-func (p *places) mountedAt(target string) string {
+func (p *Places) mountedAt(target string) string {
 	if p.mounts == nil {
 		p.mounts = map[string][]string{}
 		unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)

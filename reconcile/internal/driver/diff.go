@@ -1,28 +1,22 @@
-package reconcile
+package driver
 
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
 
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
 // diffLimit is the size past which a file is not worth a diff.
 const diffLimit = 1 << 20
 
-// allDiffsLimit bounds the diffs of one plan together.
-const allDiffsLimit = 16 << 20
-
-// diff shows how a file would change.
-func (p *plan) diff(st *step) string {
-	if !txn.OnDisk(st.Driver) {
-		return ""
-	}
+// fileDiff shows how a file would change.
+func fileDiff(sys *system.System, st *Step) string {
 	var out strings.Builder
 	if st.Old.Exists && st.New.Exists {
 		if st.Old.Mode != st.New.Mode {
@@ -34,36 +28,24 @@ func (p *plan) diff(st *step) string {
 	}
 	if st.Old.SHA256 == st.New.SHA256 {
 		return out.String()
-	}
-	if st.Private {
+	} else if st.Private {
 		return out.String() + "no diff: it holds, or held, a secret or an override\n"
 	}
-	if p.diffed > allDiffsLimit {
-		return out.String() + "no diff: the diffs so far have reached the limit of 16 MiB\n"
-	}
-	before, beforeOK := []byte(nil), true
-	after, afterOK := []byte(nil), true
-	if st.Old.Exists {
-		before, beforeOK = text(func() (io.ReadCloser, error) { return txn.OpenFile(p.host.Path(st.Target)) })
-	}
-	if st.New.Exists {
-		after, afterOK = text(st.Content)
-	}
+	before, beforeOK := text(st.Old.SHA256, opener(sys.Host.Path(st.Target)))
+	after, afterOK := text(st.New.SHA256, st.Content)
 	if !beforeOK || !afterOK {
 		return out.String() + "no diff: it is not text, is over 1 MiB, or is not downloaded yet\n"
 	}
 	// Someone may have pasted a secret into a file that is not a secret surface.
-	hide := p.sys.Hider.HideSecrets
+	hide := sys.Hider.HideSecrets
 	return out.String() + udiff.Unified(st.Target, st.Target, hide(string(before)), hide(string(after)))
 }
 
-// text returns content that is small and is text.
-func text(open txn.Content) ([]byte, bool) {
-	r, err := open()
-	if err != nil {
-		return nil, false
+// text returns the content that has the given hash, and whether it is small and is text. No hash means no content.
+func text(sum string, open txn.Content) ([]byte, bool) {
+	if sum == "" {
+		return nil, true
 	}
-	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, diffLimit+1))
+	data, err := readContent(open, diffLimit+1)
 	return data, err == nil && len(data) <= diffLimit && utf8.Valid(data) && !bytes.Contains(data, []byte{0})
 }

@@ -1,4 +1,4 @@
-package txn
+package driver
 
 import (
 	"sync"

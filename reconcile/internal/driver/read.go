@@ -1,4 +1,4 @@
-package txn
+package driver
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/txn"
 )
 
 // openFlags never follow a link at the name itself, and never wait on a FIFO.
@@ -27,17 +28,29 @@ const stallLimit = time.Minute
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// OpenFile opens a managed file.
-func OpenFile(path string) (io.ReadCloser, error) { return os.OpenFile(path, openFlags, 0) }
+// opener returns a managed file as content.
+func opener(path string) txn.Content {
+	return func() (io.ReadCloser, error) { return os.OpenFile(path, openFlags, 0) }
+}
+
+// readContent returns at most limit bytes of content.
+func readContent(open txn.Content, limit int64) ([]byte, error) {
+	r, err := open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(io.LimitReader(r, limit))
+}
 
 // ReadFile returns the state of the file at path, and refuses anything else that is there.
-func ReadFile(ctx context.Context, path string) (State, error) {
+func ReadFile(ctx context.Context, path string) (txn.State, error) {
 	return ReadSmall(ctx, path, release.FileLimit)
 }
 
 // ReadSmall is ReadFile with a limit of the caller's. A quiet converge spends its
 // time here, so it makes four system calls for a small file.
-func ReadSmall(ctx context.Context, path string, limit int64) (State, error) {
+func ReadSmall(ctx context.Context, path string, limit int64) (txn.State, error) {
 	var st unix.Stat_t
 	fd, err := unix.Open(path, openFlags, 0)
 	if err == nil {
@@ -48,15 +61,15 @@ func ReadSmall(ctx context.Context, path string, limit int64) (State, error) {
 	}
 	switch {
 	case errors.Is(err, unix.ENOENT):
-		return State{}, nil
+		return txn.State{}, nil
 	case err != nil:
-		return State{}, &fs.PathError{Op: "read", Path: path, Err: err}
+		return txn.State{}, &fs.PathError{Op: "read", Path: path, Err: err}
 	case st.Mode&unix.S_IFMT != unix.S_IFREG:
-		return State{}, notRegular(path, st.Mode)
+		return txn.State{}, notRegular(path, st.Mode)
 	case st.Size > limit:
-		return State{}, &durable.LimitError{Name: path, Limit: limit}
+		return txn.State{}, &durable.LimitError{Name: path, Limit: limit}
 	}
-	state := State{Exists: true, Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}
+	state := txn.State{Exists: true, Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}
 	state.SHA256, err = rememberedHash(&st, func() (string, error) { return hashFile(ctx, fd, path, st.Size) })
 	return state, err
 }
@@ -90,19 +103,43 @@ func notRegular(path string, mode uint32) error {
 	return report.Hint(fmt.Errorf("%s is a %s, %w", path, kind, durable.ErrNotRegular), "move it away, or give the surface another out")
 }
 
-// Paced returns a reader that tells the watchdog of each piece, so that a large
-// file may take as long as it keeps moving.
-func Paced(ctx context.Context, r io.Reader) io.Reader { return paced{ctx, r} }
+// readerFunc is a function that serves as an io.Reader.
+type readerFunc func([]byte) (int, error)
 
-type paced struct {
-	ctx context.Context
-	r   io.Reader
+func (f readerFunc) Read(buf []byte) (int, error) { return f(buf) }
+
+// paced tells the watchdog of each piece that is read, so that a large file may take as long as it keeps moving.
+func paced(ctx context.Context, r io.Reader) io.Reader {
+	return readerFunc(func(buf []byte) (int, error) {
+		if err := context.Cause(ctx); err != nil {
+			return 0, err
+		}
+		report.Step(ctx, "copying a file", stallLimit)
+		return r.Read(buf)
+	})
 }
 
-func (p paced) Read(buf []byte) (int, error) {
-	if err := context.Cause(p.ctx); err != nil {
-		return 0, err
+// verified returns a paced reader that fails at its end unless r gave bytes with the given hash.
+func verified(ctx context.Context, r io.Reader, sum, name string) io.Reader {
+	h := sha256.New()
+	return io.MultiReader(io.TeeReader(paced(ctx, r), h), readerFunc(func([]byte) (int, error) {
+		if hex.EncodeToString(h.Sum(nil)) != sum {
+			return 0, fmt.Errorf("%s does not match its checksum", name)
+		}
+		return 0, io.EOF
+	}))
+}
+
+// CopyFile gives the bytes of one file to write, for another.
+func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) error, from, to string, a durable.Attrs) error {
+	r, err := opener(from)()
+	if err != nil {
+		return err
 	}
-	report.Step(p.ctx, "copying a file", stallLimit)
-	return p.r.Read(buf)
+	defer r.Close()
+	return write(to, paced(ctx, r), a)
+}
+
+func attrs(s txn.State) durable.Attrs {
+	return durable.Attrs{Mode: s.Mode & 0o7777, UID: s.UID, GID: s.GID}
 }

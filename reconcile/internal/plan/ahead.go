@@ -1,14 +1,16 @@
-package reconcile
+package plan
 
 import (
 	"context"
-	"path/filepath"
 	"runtime"
 	"sync/atomic"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
-	"holdfast/internal/release"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -75,42 +77,33 @@ func (a *ahead[T]) end() {
 
 // readLiveAhead starts on the recorded files, if the manifest is the one that
 // they were recorded from. Another might call them unmanaged.
-func (c *converge) readLiveAhead() {
-	c.manifestSum, _ = release.HashFile(filepath.Join(c.Release, manifest.FileName)) // the parse reports what is wrong
-	if c.manifestSum == "" || c.manifestSum != c.installed.Manifest {
-		return
+func readLiveAhead(host layout.Layout, installed *record.Record, manifestSum string) *ahead[txn.State] {
+	if manifestSum == "" || manifestSum != installed.Manifest {
+		return nil
 	}
-	targets := make([]string, 0, len(c.installed.Entries))
-	for _, e := range c.installed.Entries {
-		if txn.OnDisk(e.driver()) && !e.Stays {
+	targets := make([]string, 0, len(installed.Entries))
+	for _, e := range installed.Entries {
+		if e.Driver == "" && !e.Stays {
 			targets = append(targets, e.Target)
 		}
 	}
-	places := places{host: c.host}
-	c.liveAhead = readAhead(targets, func(ctx context.Context, target string) *txn.State {
-		if real, err := places.resolve(target); err != nil || real != target {
+	places := driver.NewPlaces(host)
+	return readAhead(targets, func(ctx context.Context, target string) *txn.State {
+		if real, err := places.Resolve(target); err != nil || real != target {
 			return nil
 		}
-		if state, err := txn.ReadSmall(ctx, c.host.Path(target), aheadLimit); err == nil {
+		if state, err := driver.ReadSmall(ctx, host.Path(target), aheadLimit); err == nil {
 			return &state
 		}
 		return nil
 	}, func(*txn.State) {})
 }
 
-// live returns a target's live state.
-func (p *plan) live(ctx context.Context, driver, target string) (txn.State, error) {
-	if state := p.liveAhead.take(target); state != nil {
-		return *state, nil
-	}
-	return txn.Read(ctx, p.sys, driver, target)
-}
-
 // readTemplatesAhead starts on the templates that the plan is sure to come to.
-func (p *plan) readTemplatesAhead() (end func()) {
-	names := make([]string, 0, len(p.manifest.Surfaces))
-	for _, s := range p.manifest.Surfaces {
-		if s.Kind == manifest.RenderFromState && s.IsWired() && s.When == nil {
+func readTemplatesAhead(in *surface.Inputs) (end func()) {
+	names := make([]string, 0, len(in.Release.Manifest.Surfaces))
+	for _, s := range in.Release.Manifest.Surfaces {
+		if s.Template != "" && s.IsWired() && s.When == nil && manifest.KindOf(s).Wants != nil {
 			names = append(names, s.Template)
 		}
 	}
@@ -125,13 +118,13 @@ func (p *plan) readTemplatesAhead() (end func()) {
 			return nil
 		}
 		var err error
-		if *buf, err = durable.ReadInto(*buf, p.release.Dir+"/"+name, aheadLimit); err != nil {
+		if *buf, err = durable.ReadInto(*buf, in.Release.Dir+"/"+name, aheadLimit); err != nil {
 			free <- buf
 			return nil
 		}
 		return buf
 	}, func(buf *[]byte) { free <- buf })
-	p.in.Swap = func(name string, spare *[]byte) bool {
+	in.Swap = func(name string, spare *[]byte) bool {
 		buf := templates.take(name)
 		if buf != nil {
 			*spare, *buf = *buf, *spare

@@ -1,0 +1,82 @@
+// Package driver holds one driver for each sort of thing on a host: a file, a
+// table, a kernel setting. A driver reads its target, compares it with what a
+// surface wants, says what happens when a release drops it, and sets and restores it.
+//
+// A driver is one file, which registers it under a name. That name is stored in
+// journals and records, so it never changes. Every plan gets drivers of its own.
+package driver
+
+import (
+	"context"
+	"errors"
+
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Driver plans and makes the changes to one sort of target. Embed Idle for the methods that have nothing to do.
+type Driver interface {
+	txn.Driver
+	// Locate returns the one spelling of a wanted target, under which it is claimed and recorded.
+	Locate(w *Want) (string, error)
+	// Compare changes nothing. known is the target's entry in the record, or nil.
+	Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error)
+	// Drop decides about an entry that no surface claims any more. The outcome has an Entry if it is still to be remembered.
+	Drop(ctx context.Context, e record.Entry) (Outcome, error)
+	// Complete ends every plan of a release, even one with no target of this driver, and may alter its steps.
+	Complete(ctx context.Context, d *Draft) error
+	// Finish follows every converge of a release that stands, even one that changed nothing.
+	Finish(ctx context.Context)
+}
+
+var makers = map[string]func(*View) Driver{}
+
+// register is called from the init function in a driver's file.
+func register(name string, maker func(*View) Driver) { makers[name] = maker }
+
+// Idle does nothing in each method that a driver may not need.
+type Idle struct{}
+
+func (Idle) Locate(w *Want) (string, error) { return w.Target, nil }
+func (Idle) Compare(context.Context, *Want, *record.Entry) (Outcome, error) {
+	return Outcome{}, errors.ErrUnsupported
+}
+func (Idle) Drop(context.Context, record.Entry) (Outcome, error) { return Outcome{}, nil }
+func (Idle) Complete(context.Context, *Draft) error              { return nil }
+func (Idle) Finish(context.Context)                              {}
+func (Idle) Stage(context.Context, *txn.Change) error            { return nil }
+func (Idle) Keep(context.Context, *txn.Change) error             { return nil }
+func (Idle) Set(context.Context, *txn.Change) error              { return nil }
+func (Idle) Restore(context.Context, *txn.Change) error          { return nil }
+func (Idle) Clean(*txn.Change, bool) error                       { return nil }
+
+// newEntry returns a target's entry. If holdfast has not managed it before, what is there is its original.
+func newEntry(w *Want, known *record.Entry, live txn.State) record.Entry {
+	e := record.Entry{Driver: w.Driver, Target: w.Target, SHA256: w.SHA256, Private: w.Private, Validate: w.Surface.Validate}
+	if known != nil {
+		e.Original, e.Declared = known.Original, known.Declared
+	} else if live.Exists && !w.Internal && w.Owner != Service {
+		e.Original = &record.Original{State: live}
+	}
+	return e
+}
+
+// newStep returns the step that takes a target from its live state to the wanted one.
+func newStep(name, target string, live, wanted txn.State) *Step {
+	st := &Step{Change: txn.Change{Driver: name, Target: target, Old: live, New: wanted}, Op: "update"}
+	if !wanted.Exists {
+		st.Op = "remove"
+	} else if !live.Exists {
+		st.Op = "create"
+	}
+	return st
+}
+
+// contentStep is newStep for a target whose content is the want's, and is known by its hash.
+func contentStep(v *View, w *Want, known *record.Entry, live, wanted txn.State) *Step {
+	st := newStep(w.Driver, w.Target, live, wanted)
+	// With no record to say what the old bytes were, they may be anything.
+	st.Content, st.Private = w.Content(), w.Private || known != nil && known.Private || v.Installed.Damaged
+	st.Drift = known != nil && w.Owner == Release && (live.SHA256 != known.SHA256 || live.SHA256 == wanted.SHA256 && v.Repairing())
+	return st
+}

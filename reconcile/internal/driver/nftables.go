@@ -1,0 +1,91 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// nftables replaces one table. Its content is a system.TableScript.
+type nftables struct {
+	Idle
+	*View
+}
+
+func init() { register(manifest.Nftables, func(v *View) Driver { return nftables{View: v} }) }
+
+func (n nftables) read(ctx context.Context, scope string) (txn.State, error) {
+	listing, err := n.Sys.ListTable(ctx, scope)
+	if listing == "" {
+		return txn.State{}, err
+	}
+	// Traffic adds to dynamic sets, so their elements count only if one that the release declared has gone.
+	rules, present := system.SplitListing(listing)
+	if known := n.Known[scope]; known != nil && slices.ContainsFunc(known.Declared, func(e string) bool { _, ok := slices.BinarySearch(present, e); return !ok }) {
+		rules = listing
+	}
+	return txn.State{Exists: true, SHA256: release.Hash([]byte(rules)), Text: listing}, nil
+}
+
+// savedTable returns the path under which a table is saved.
+func savedTable(scope string) string { return "/nftables/" + strings.ReplaceAll(scope, " ", "-") }
+
+func (n nftables) Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error) {
+	o, st, err := compareKernel(ctx, n.View, w, known, n.read)
+	if err != nil {
+		return o, err
+	}
+	st.Settle = func(ctx context.Context, e *record.Entry) error {
+		listing, err := n.Sys.ListTable(ctx, e.Target)
+		rules, declared := system.SplitListing(listing)
+		e.SHA256, e.Declared = release.Hash([]byte(rules)), declared
+		return err
+	}
+	saveOthersBytes(n.Sys.Host, &o, known, st.Old, savedTable(w.Target))
+	return o, nil
+}
+
+func (n nftables) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+	if !n.Sys.Live() {
+		return Outcome{Entry: e}, nil
+	}
+	live, err := n.read(ctx, e.Target)
+	if errors.Is(err, exec.ErrNotFound) {
+		return n.Leave(e.Target, "nft is no longer installed")
+	} else if err != nil || !live.Exists {
+		return Outcome{}, err
+	}
+	st := newStep(e.Driver, e.Target, live, txn.State{})
+	if st.Private, st.Content = e.Private, txn.Bytes([]byte(system.TableScript(e.Target, ""))); live.SHA256 != e.SHA256 {
+		saveEdit(n.Sys.Host, st, savedTable(e.Target))
+	}
+	return Outcome{Steps: []*Step{st}}, nil
+}
+
+func (n nftables) load(ctx context.Context, c *txn.Change, onlyCheck bool) error {
+	script, err := readContent(c.Content, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	return n.Sys.LoadTable(ctx, string(script), onlyCheck)
+}
+
+func (n nftables) Stage(ctx context.Context, c *txn.Change) error { return n.load(ctx, c, true) }
+func (n nftables) Set(ctx context.Context, c *txn.Change) error   { return n.load(ctx, c, false) }
+
+func (n nftables) Restore(ctx context.Context, c *txn.Change) error {
+	listing, err := n.Sys.ListTable(ctx, c.Target)
+	if err != nil || listing == c.Old.Text {
+		return err
+	}
+	return n.Sys.LoadTable(ctx, system.TableScript(c.Target, c.Old.Text), false)
+}

@@ -1,0 +1,121 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/txn"
+)
+
+// The suffixes of saved files.
+const (
+	// savedOriginal is what was there before holdfast. It is kept for good.
+	savedOriginal = "original"
+	// savedEdit is what someone wrote over a managed file.
+	savedEdit = "edit"
+)
+
+// These bound the saved edits of one file, since a program may rewrite it for ever.
+// The latest edit is kept whatever its size.
+const (
+	editsKept     = 100
+	editBytesKept = 64 << 20
+)
+
+// save copies a target that has the given state to saved/TARGET/N.KIND in the
+// state directory, unless the same bytes are there already, and returns the
+// copy's path on the host. N counts up, so a wrong clock cannot reorder copies.
+func save(ctx context.Context, host layout.Layout, target string, state txn.State, kind string) (string, error) {
+	dir := host.State("saved", target)
+	for _, needed := range []string{host.State("saved"), dir} {
+		if err := durable.MkdirAll(needed, 0o700); err != nil {
+			return "", err
+		}
+	}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	name := func(n int) string { return filepath.Join(dir, fmt.Sprintf("%d.%s", n, kind)) }
+	var copies []int
+	last := 0
+	for _, f := range files {
+		number, itsKind, _ := strings.Cut(f.Name(), ".")
+		if n, err := strconv.Atoi(number); err == nil && f.Type().IsRegular() {
+			if last = max(last, n); itsKind == kind {
+				copies = append(copies, n)
+			}
+		}
+	}
+	slices.Sort(copies)
+	for _, n := range slices.Backward(copies) {
+		if copied, err := ReadFile(ctx, name(n)); err == nil && copied.SHA256 == state.SHA256 {
+			return host.HostPath(name(n)), nil
+		}
+	}
+
+	var r io.Reader = strings.NewReader(state.Text)
+	if state.Text == "" {
+		f, err := opener(host.Path(target))()
+		if err != nil {
+			return "", err
+		}
+		defer f.Close()
+		r = verified(ctx, f, state.SHA256, target+", which is being written to,")
+	}
+	if err := durable.Replace(name(last+1), r, 0o600); err != nil {
+		return "", fmt.Errorf("save %s: %w", target, err)
+	}
+	var size int64
+	for i, n := range slices.Backward(append(copies, last+1)) {
+		if info, err := os.Lstat(name(n)); err == nil {
+			size += info.Size()
+		}
+		if newer := len(copies) - i; kind == savedEdit && newer > 0 && (newer >= editsKept || size > editBytesKept) {
+			if err := durable.Remove(name(n)); err != nil {
+				return "", err
+			}
+		}
+	}
+	return host.HostPath(name(last + 1)), nil
+}
+
+// saveOthersBytes has an outcome save, under the given path, what holdfast did not write:
+// a target that it now adopts, or an edit that it is about to replace.
+func saveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live txn.State, path string) {
+	if e := o.Entry; known == nil && e.Original != nil {
+		if len(o.Steps) == 0 {
+			o.Steps = []*Step{{}}
+		}
+		o.Steps[0].Save = func(ctx context.Context) (note report.Finding, err error) {
+			if e.Original.Saved, err = save(ctx, host, path, live, savedOriginal); e.SHA256 != live.SHA256 {
+				note = report.Infof("original-saved", "%s was there before holdfast, and is saved as %s", e.Target, host.Path(e.Original.Saved))
+			}
+			return note, err
+		}
+	} else if known != nil && len(o.Steps) > 0 && live.Exists && live.SHA256 != known.SHA256 && live.SHA256 != o.Steps[0].New.SHA256 {
+		saveEdit(host, o.Steps[0], path)
+	}
+}
+
+// saveEdit has a step save its old state under the given path.
+func saveEdit(host layout.Layout, st *Step, path string) {
+	st.Save = func(ctx context.Context) (report.Finding, error) {
+		saved, err := save(ctx, host, path, st.Old, savedEdit)
+		if st.Drift {
+			return report.Warnf("edit-saved", "%s was edited by hand; the edit is saved as %s", st.Target, host.Path(saved)).
+				Then("to keep a change, make it an override: holdfast overrides edit --help"), err
+		}
+		return report.Infof("edit-saved", "what %s held is saved as %s", st.Target, host.Path(saved)), err
+	}
+}

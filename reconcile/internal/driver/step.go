@@ -1,0 +1,147 @@
+package driver
+
+import (
+	"context"
+	"slices"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Want is the state that a surface wants of one target.
+type Want struct {
+	// Driver and Target are as in a manifest.Want.
+	Driver, Target string
+	Surface        *manifest.Surface
+	// Data is the content, unless Open is set. It is valid only until the next surface is planned.
+	Data []byte
+	Open txn.Content
+	// Source is the file of the release that it is a copy of, if any.
+	Source string
+	// SHA256 is the content's hash.
+	SHA256 string
+	// Private content comes from a secret or an override.
+	Private bool
+	// Override is the release path of the override that it is made from, if any.
+	// Extra is set if the release has no such file.
+	Override string
+	Extra    bool
+	Owner    Ownership
+	// Basis, if set, is the hash of the live file that Data was made from.
+	Basis string
+	// Internal files are holdfast's means to an end, and take none of the surface's file settings.
+	Internal bool
+	// Actions are owed if the target changes, besides the surface's own.
+	Actions []system.Action
+	// Downloads must be in the cache before Open is called.
+	Downloads []Download
+}
+
+// Download is a file that the cache is to hold under a name.
+type Download struct {
+	Name  string
+	Fetch func(context.Context) error
+}
+
+// Content returns the wanted bytes in a form that stays valid.
+func (w *Want) Content() txn.Content {
+	if w.Open != nil {
+		return w.Open
+	}
+	return txn.Bytes(slices.Clone(w.Data))
+}
+
+// Ownership says who has the last word on a target's bytes.
+type Ownership int
+
+const (
+	// Release targets are repaired whenever they differ.
+	Release Ownership = iota
+	// Host files are the authority; holdfast creates and patches them.
+	Host
+	// Service files are written only when they are absent or their seed changes.
+	Service
+)
+
+// Stage says when a step is made. Within a stage, steps keep the manifest's order.
+// Each of the first three stages is a round of its own, after which everything is
+// planned again. The others share the last round, and the actions follow them.
+type Stage int
+
+// The stages, in order. Files is the zero value.
+const (
+	Sources     Stage = iota - 4 // where packages come from
+	System                       // packages and accounts
+	Ways                         // directories, so that files can be staged inside them
+	BeforeFiles                  // what needs the old files in place, such as a snapshot
+	Files                        // files, links, tables and kernel settings
+	AfterFiles                   // what needs the new files in place, such as a migration
+	Drops                        // dropped packages and accounts, in reverse order
+)
+
+// Step is a change, with what a plan needs to know of it. A step with no Driver
+// changes nothing: it is only shown, or only saves something.
+type Step struct {
+	txn.Change
+	Stage Stage
+	// EndsRound has everything planned again right after this step, if its stage is one of the first three.
+	EndsRound bool
+	// Op is "create", "update", "remove" or "restore". A step without one is not shown.
+	Op string
+	// Drift is set if the host has moved, and not only the release.
+	Drift bool
+	// Diff says, in whole lines, how the target would change.
+	Diff func() string
+	// Actions are owed for the step. The planner adds those of its surface.
+	Actions []system.Action
+
+	// Fetch gets what the step needs from outside. It is called before each round
+	// after the Sources, up to the step's own, and may still alter the Change.
+	Fetch func(context.Context) error
+	// Save copies bytes that holdfast did not write, just before the commit. It may return an empty finding.
+	Save func(context.Context) (report.Finding, error)
+	// Settle completes the target's entry once the step is made.
+	Settle func(context.Context, *record.Entry) error
+	// Candidate is the real path of the staged file, and Judged says that the surface's validate is asked about it.
+	Candidate string
+	Judged    bool
+
+	// The planner sets these. Surface is nil for what is dropped, and for holdfast's own files.
+	Surface   *manifest.Surface
+	SurfaceID string
+	Override  string
+}
+
+// Outcome is a driver's answer about one target.
+type Outcome struct {
+	// Entry is what the record is to say, if it has a Target. For a Want, the planner fills in Surface and Actions.
+	Entry record.Entry
+	// Steps is empty if the target is as it should be.
+	Steps []*Step
+	// Watch is a path of the host whose change should start a converge.
+	Watch string
+	// More is called once every surface has claimed its targets, for wants that depend on those claims.
+	More func() ([]Want, error)
+}
+
+// Draft is the part of a plan that drivers may complete.
+type Draft struct {
+	Steps []*Step
+	Next  record.Record
+	// Paths holds the real path of each Outcome.Watch.
+	Paths []string
+}
+
+// Skipped is a driver's answer that it needs the real host. The surface is left alone, and the text is reported.
+type Skipped string
+
+func (s Skipped) Error() string { return string(s) }
+
+// Firm wraps an error that no earlier round could mend, so that it stops the converge before any change.
+type Firm struct{ Err error }
+
+func (f Firm) Error() string { return f.Err.Error() }
+func (f Firm) Unwrap() error { return f.Err }

@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math"
+	"slices"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// sysctl sets kernel settings, each to its content. They move and limit each other, so it takes them together.
+type sysctl struct {
+	Idle
+	*View
+	// held has a step for each setting that is already as wanted.
+	held []*Step
+}
+
+func init() { register(manifest.Sysctl, func(v *View) Driver { return &sysctl{View: v} }) }
+
+// readSysctl gives a setting that can only be written a state with no hash.
+func readSysctl(_ context.Context, key string) (txn.State, error) {
+	text, err := system.Sysctl(key)
+	if errors.Is(err, system.ErrUnreadable) {
+		return txn.State{Exists: true}, nil
+	}
+	return txn.State{Exists: true, SHA256: release.Hash([]byte(text)), Text: text}, err
+}
+
+func (s *sysctl) Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error) {
+	o, st, err := compareKernel(ctx, s.View, w, known, readSysctl)
+	if err == nil && len(o.Steps) == 0 && st.Old.SHA256 != "" {
+		st.Op, s.held = "", append(s.held, st)
+	}
+	return o, err
+}
+
+func (s *sysctl) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+	if !s.Sys.Live() {
+		return Outcome{Entry: e}, nil
+	}
+	live, err := readSysctl(ctx, e.Target)
+	switch {
+	case errors.Is(err, fs.ErrNotExist): // it has gone with its interface or module
+		return Outcome{}, nil
+	case err != nil, e.Original == nil, e.Original.State == live, e.Original.SHA256 == "":
+		return Outcome{}, err
+	case live.SHA256 != e.SHA256:
+		return s.Leave(e.Target, "someone has changed it")
+	}
+	st := newStep(e.Driver, e.Target, live, e.Original.State)
+	st.Op, st.Private, st.Content = "restore", e.Private, txn.Bytes([]byte(e.Original.Text))
+	return Outcome{Steps: []*Step{st}}, nil
+}
+
+// Complete holds the settings that are as wanted to that, if any other changes, since one can move another.
+func (s *sysctl) Complete(_ context.Context, d *Draft) error {
+	if slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.Sysctl }) {
+		d.Steps = append(d.Steps, slices.DeleteFunc(s.held, func(st *Step) bool { return s.Claimed[st.Target] == "" })...)
+	}
+	return nil
+}
+
+func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {
+	var settings []system.Setting
+	for _, c := range changes {
+		value, _ := readContent(c.Content, math.MaxInt64) // it is in memory
+		settings = append(settings, system.Setting{Key: c.Target, Value: string(value)})
+	}
+	failures := s.Sys.SetSysctls(ctx, settings)
+	for _, c := range changes {
+		if err := failures[c.Target]; err != nil && c.New.Text == "" {
+			return err
+		} else if err != nil { // only a dropped setting's new state has its text
+			s.warn(err)
+		}
+	}
+	return nil
+}
+
+func (s *sysctl) RestoreAll(ctx context.Context, changes []*txn.Change) error {
+	var settings []system.Setting
+	for _, c := range slices.Backward(changes) {
+		if c.Old.SHA256 != "" {
+			settings = append(settings, system.Setting{Key: c.Target, Value: c.Old.Text})
+		}
+	}
+	for _, err := range s.Sys.SetSysctls(ctx, settings) {
+		// After a reboot, the setting's module may not be loaded.
+		if !errors.Is(err, fs.ErrNotExist) {
+			s.warn(err)
+		}
+	}
+	return nil
+}
+
+// warn reports an old value that the kernel will not take. Trying again would
+// not help, and failing would keep every later release from converging.
+func (s *sysctl) warn(err error) {
+	s.Sys.Note(report.Warnf("undo-action", "a kernel setting did not go back to its old value: %v", err).Then("set it by hand, or reboot"))
+}

@@ -1,0 +1,74 @@
+package driver
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Trials tells drivers how releases stand to each other. The fields are as in reconcile.Options.
+type Trials struct{ Newer, Passed func(dir string) bool }
+
+// View is what drivers see of one plan. In a recovery it has only Sys and Places.
+type View struct {
+	Sys    *system.System
+	Places *Places
+	// Release is nil if there is none, and then nothing is compared or dropped.
+	Release *release.Release
+	Trials  Trials
+	// Installed is the record, with what the earlier rounds of this converge have made. Known holds its entries.
+	Installed *record.Record
+	Known     map[string]*record.Entry
+	// Claimed maps each target that is planned so far to its surface's id.
+	Claimed map[string]string
+	// Audit asks for findings about things that need no change.
+	Audit bool
+	// Provisional is set for a second look at a surface that an earlier round has yet to
+	// make possible. The steps are only shown, so a driver may guess, as at an owner's number.
+	Provisional bool
+	// Ahead returns a file's state if another core has read it already.
+	Ahead    func(path string) *txn.State
+	Findings []report.Finding
+}
+
+// Note adds a finding that holds for this plan only. One that tells what was done goes to Sys.Note.
+func (v *View) Note(f report.Finding) { v.Findings = append(v.Findings, f) }
+
+// Repairing reports whether the release is the one that the host already has.
+func (v *View) Repairing() bool { return v.Installed.Release == v.Release.Dir }
+
+// Leave reports a dropped target that stays as it is, and returns the outcome for that.
+func (v *View) Leave(target, why string) (Outcome, error) {
+	v.Note(report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", target, why).Then("remove it if it is not needed"))
+	return Outcome{}, nil
+}
+
+// Resolve returns a path with no link on the way to it. The manifest's rules on
+// where a surface may write hold for where the links lead, too.
+func (v *View) Resolve(path string) (string, error) {
+	real, err := v.Places.Resolve(path)
+	if err == nil && (manifest.IsReserved(real) || real != path && v.Release.Manifest.IsUnmanaged(real)) {
+		err = fmt.Errorf("%s is at %s, which is unmanaged or is holdfast's own", path, real)
+	}
+	return real, err
+}
+
+// Own gives a state the owner and group that the surface names, if it names any.
+func (v *View) Own(s *manifest.Surface, state *txn.State) error {
+	if s.Owner+s.Group != "" && v.Sys.Host.Rooted() && os.Geteuid() != 0 {
+		v.Sys.Skip("owners and groups, which need root")
+		return nil
+	}
+	err := cmp.Or(v.Places.id("user", s.Owner, &state.UID), v.Places.id("group", s.Group, &state.GID))
+	if v.Provisional {
+		return nil
+	}
+	return err
+}

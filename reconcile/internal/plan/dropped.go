@@ -1,0 +1,110 @@
+package plan
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/manifest"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// planDropped deals with what the record has and no surface has claimed.
+func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
+	v, skipped, current := p.View, skips(p.View, leftAlone), map[system.Action]bool{}
+	for _, e := range p.Next.Entries {
+		for _, a := range e.Actions {
+			current[a] = true
+		}
+	}
+	var handedOver []record.Entry
+	var reversed []*driver.Step
+	for _, e := range v.Installed.Entries {
+		switch path := txn.PathOf(e.Target); {
+		case v.Claimed[e.Target] != "":
+			dropServices(p, e, current)
+		case path != "" && v.Release.Manifest.IsUnmanaged(path):
+			// It is the operator's from now on, and is not even read.
+			handedOver = append(handedOver, e)
+		case skipped(e) || p.Drivers[e.Driver] == nil:
+			p.Next.Entries = append(p.Next.Entries, e)
+		case e.Stays:
+			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
+			e.Actions = nil
+			p.Next.Entries = append(p.Next.Entries, e)
+		default:
+			o, err := p.Drivers[e.Driver].Drop(ctx, e)
+			if err != nil {
+				return err
+			} else if o.Entry.Target != "" {
+				p.Next.Entries = append(p.Next.Entries, o.Entry)
+			}
+			for _, st := range o.Steps {
+				st.SurfaceID, st.Actions = e.Surface, append(lastActions(e, current, v.Installed.Release), st.Actions...)
+				if p.Actions = append(p.Actions, st.Actions...); st.Stage == driver.Drops {
+					reversed = append(reversed, st)
+				} else {
+					p.Steps = append(p.Steps, st)
+				}
+			}
+		}
+	}
+	slices.Reverse(reversed)
+	p.Steps = append(p.Steps, reversed...)
+	planEnables(p, handedOver, leftAlone)
+	return nil
+}
+
+// lastActions returns the actions that dropping an entry owes. Those that are not
+// among the current ones run in the directory of the release that had them.
+func lastActions(e record.Entry, current map[system.Action]bool, dir string) (actions []system.Action) {
+	guard := ""
+	for _, a := range e.Actions {
+		if !current[a] {
+			if a.Dir, a.Guard = dir, guard; a.Op == system.OpVerify {
+				a.Guard, guard = "", a.Name
+			}
+		}
+		if a.Op != system.OpEnable {
+			actions = append(actions, a)
+		}
+	}
+	return actions
+}
+
+// dropServices has the containers stopped whose services may go with this change to their file.
+func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
+	for _, a := range e.Actions {
+		if a.Op == system.OpCompose && !current[a] && a.File == e.Target && p.StagedFiles()[e.Target] != "" {
+			a.Dir = p.View.Installed.Release
+			p.Actions = append(p.Actions, a)
+		}
+	}
+}
+
+// skips returns a test of whether an entry belongs to a surface that is left
+// alone, under its old id or a new one.
+func skips(v *driver.View, leftAlone []*manifest.Surface) func(record.Entry) bool {
+	ids, outs := map[string]bool{}, map[string]*manifest.Surface{}
+	for _, s := range leftAlone {
+		ids[s.ID] = true
+		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
+			outs[out] = s
+		}
+	}
+	return func(e record.Entry) bool {
+		for out := e.Target; len(out) > 1 && len(outs) > 0; out = filepath.Dir(out) {
+			if s := outs[out]; s != nil {
+				_, err := os.Stat(filepath.Join(v.Release.Dir, s.Source, e.Target[len(out):]))
+				if out == e.Target || manifest.IsURL(s.Source) || err == nil && s.Source != "" {
+					return true
+				}
+			}
+		}
+		return ids[e.Surface]
+	}
+}

@@ -1,0 +1,116 @@
+// Package plan works out the steps that make a host equal to a release. It asks each
+// surface what it wants, has the drivers compare that with the host, and has them drop
+// what the record holds and no surface wants. It names no kind and no driver, and it writes nothing.
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/overrides"
+	"holdfast/internal/release"
+	"holdfast/internal/values"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/surface"
+)
+
+// Build reads the inputs and the live state, and works out every change. It returns a plan with errors too.
+func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) {
+	// What was read ahead is too old for a later plan.
+	defer func() { past.live.end(); past.live = nil }()
+	v := &driver.View{
+		Sys: r.Sys, Places: driver.NewPlaces(r.Sys.Host), Release: past.Release, Trials: r.Trials, Audit: r.Audit,
+		Installed: &past.current, Known: past.current.Index(), Claimed: make(map[string]string, len(past.current.Entries)), Ahead: past.live.take,
+	}
+	p = &Plan{View: v, Drivers: driver.For(v)}
+	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {
+		return p, err
+	}
+	for _, key := range past.Installed.Hidden {
+		p.Values.Conceal(key)
+	}
+	shareValues(r.Sys, p.Values)
+	for _, st := range past.Made {
+		p.Actions = append(p.Actions, st.Actions...)
+	}
+	if past.Release != nil {
+		err = planRelease(ctx, r, past, p)
+	}
+	if err != nil || r.Render != nil {
+		return p, err
+	}
+	if err := planEdits(ctx, p); err != nil {
+		return p, err
+	}
+	err = p.Drivers.Complete(ctx, v, &p.Draft)
+	slices.SortStableFunc(p.Steps, func(a, b *driver.Step) int { return cmp.Compare(a.Stage, b.Stage) })
+	orderActions(p, past.Made)
+	return p, err
+}
+
+func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error {
+	v, dir := p.View, past.Release.Dir
+	set, err := overrides.Open(ctx, r.Sys.Host, v.Release, r.Checkout)
+	if err == nil && r.From != "" {
+		err = set.Compare(r.From)
+	}
+	if err != nil {
+		return err
+	}
+	p.Next = record.Record{
+		Release: dir, Manifest: past.manifestSum, Entries: make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
+		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Baseline: past.Installed.Baseline, Cache: map[string][]string{},
+	}
+	c := comparison{Plan: p, past: past, render: r.Render, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
+	if err := c.planSurfaces(ctx); err != nil {
+		return err
+	}
+	p.Next.Hidden = p.Values.HiddenState()
+	writes, findings, err := set.Finish()
+	if v.Findings = append(v.Findings, findings...); err != nil || r.Render != nil {
+		return err
+	}
+	for _, w := range writes {
+		// An imported override is shown, and the record of the overrides is not.
+		if st, err := planOwn(ctx, p, w); err != nil {
+			return err
+		} else if st.Op = ""; layout.Within(w.Path, r.Sys.Host.Etc()) {
+			st.Op = "create"
+		}
+	}
+	return planDropped(ctx, p, c.leftAlone)
+}
+
+// planOwn plans one of holdfast's own files.
+func planOwn(ctx context.Context, p *Plan, w overrides.Write) (*driver.Step, error) {
+	st, err := driver.OwnStep(ctx, p.View, w)
+	if err == nil && st.New != st.Old {
+		p.Steps = append(p.Steps, st)
+	}
+	return st, err
+}
+
+// planEdits plans the changes to secrets/ and state.env.
+func planEdits(ctx context.Context, p *Plan) error {
+	for _, file := range p.Values.SecretEdits() {
+		if _, err := planOwn(ctx, p, overrides.Write{Path: file.Path, Data: file.Data, Mode: 0o600}); err != nil {
+			return err
+		}
+	}
+	edit, err := p.Values.StateEdit()
+	if err != nil || len(edit.Keys) == 0 {
+		return err
+	}
+	st, err := planOwn(ctx, p, overrides.Write{Path: edit.Path, Data: edit.New, Mode: 0o600})
+	if err != nil {
+		return err
+	} else if st.Old.Exists && st.Old.SHA256 != release.Hash(edit.Old) {
+		return driver.Moved(st.Target)
+	}
+	st.Diff = func() string { return "sets " + strings.Join(edit.Keys, ", ") + "\n" }
+	return nil
+}

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/values"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Request says what to plan.
+type Request struct {
+	Sys *system.System
+	// Release is the release's directory. Checkout and From are as in reconcile.Options.
+	Release, Checkout, From string
+	Edits                   values.Edits
+	Trials                  driver.Trials
+	// Audit asks for findings about things that need no change.
+	Audit bool
+	// Render, if set, is given each want, and nothing is compared with the host.
+	Render func(driver.Want)
+}
+
+// Progress is what one converge has read and done so far. Each of its plans starts from here.
+type Progress struct {
+	// Release is nil if there is none.
+	Release *release.Release
+	// Installed is the record as the converge found it.
+	Installed record.Record
+	// Made holds the steps of the rounds that are committed, and current is the record with their entries.
+	Made    []*driver.Step
+	current record.Record
+	// Prepared holds the surfaces whose prepare has run, and softened those that have failed and have fail_soft.
+	Prepared map[string]bool
+	softened map[string]error
+
+	manifestSum string
+	live        *ahead[txn.State]
+}
+
+// Begin reads the release and the record, which are the two large inputs, side by side.
+func Begin(r Request) (past *Progress, err error) {
+	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}}
+	recordRead := make(chan error, 1)
+	go func() {
+		var err error
+		if past.Installed, err = record.Read(r.Sys); r.Release != "" {
+			past.manifestSum, _ = release.HashFile(filepath.Join(r.Release, manifest.FileName)) // the parse reports what is wrong
+			past.live = readLiveAhead(r.Sys.Host, &past.Installed, past.manifestSum)
+		}
+		recordRead <- err
+	}()
+	if r.Release != "" {
+		past.Release, err = release.Open(r.Release)
+	}
+	if err = cmp.Or(<-recordRead, err); err == nil && past.Release != nil {
+		r.Sys.Dir = past.Release.Dir
+		r.Sys.Note(past.Release.Findings...)
+	}
+	past.current = past.Installed
+	return past, err
+}
+
+// Soften reports whether the rest can go on without a surface that has failed, and
+// if so leaves it out of later plans. That never holds for a gate, which may guard the rest.
+func (past *Progress) Soften(s *manifest.Surface, err error) bool {
+	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || !s.FailSoft || s.Gate {
+		return false
+	}
+	past.softened[s.ID] = err
+	return true
+}
+
+// Advance takes in a round that is committed, so that later plans know its targets as holdfast's.
+func (past *Progress) Advance(round []*driver.Step, next *record.Record) {
+	made, entries := map[string]bool{}, next.Index()
+	for _, st := range round {
+		if made[st.Target] = true; slices.Contains(next.Dirs, st.Target) {
+			past.current.Dirs = slices.Sorted(slices.Values(append(slices.Clone(past.current.Dirs), st.Target)))
+		}
+	}
+	past.current.Entries = slices.DeleteFunc(slices.Clone(past.current.Entries), func(e record.Entry) bool { return made[e.Target] })
+	for _, st := range round {
+		if e := entries[st.Target]; e != nil {
+			past.current.Entries = append(past.current.Entries, *e)
+			delete(entries, st.Target)
+		}
+	}
+	past.Made = append(past.Made, round...)
+}

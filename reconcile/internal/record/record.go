@@ -1,0 +1,131 @@
+// Package record reads and encodes record.json, which says what the last converge
+// left on the host. Every version reads what any other wrote, so fields are only ever added.
+package record
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/stored"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// Path is where the record is, as the host sees it.
+const Path = layout.StateDir + "/record.json"
+
+// sizeLimit is far above what the limit on surfaces allows.
+const sizeLimit = 1 << 30
+
+// Record is the content of record.json.
+type Record struct {
+	Format int `json:"format"`
+	// Release is the directory that was applied.
+	Release string `json:"release"`
+	// Manifest is the hash of its manifest. It only lets a converge start reading early.
+	Manifest string  `json:"manifest,omitempty"`
+	Entries  []Entry `json:"entries"`
+	// Dirs are the directories that holdfast made to hold files. It removes them when they are no longer needed.
+	Dirs []string `json:"dirs,omitempty"`
+	// Enabled holds each unit that enable_unit has dealt with, and whether it was holdfast that enabled it.
+	Enabled map[string]bool `json:"enabled,omitempty"`
+	// FoundRunning lists those that were running before holdfast enabled them.
+	FoundRunning []string `json:"found_running,omitempty"`
+	// Checks are the release's health checks, which judge the host before the next change.
+	Checks   []system.Check `json:"checks,omitempty"`
+	Baseline Baseline       `json:"baseline,omitzero"`
+	// Cache lists the downloads that each release directory needs.
+	Cache map[string][]string `json:"cache,omitempty"`
+	// Env holds the values, hidden ones aside, that the files were made from.
+	Env        []string `json:"env,omitempty"`
+	SecretKeys []string `json:"secret_keys,omitempty"`
+	// Hidden lists the keys of state.env that are not to be shown. They outlive the release that says so.
+	Hidden []string `json:"hidden,omitempty"`
+
+	// Damaged is set if the file could not be understood, and so the record is empty.
+	Damaged bool `json:"-"`
+	data    []byte
+}
+
+// Baseline is how the host stood just before the recorded release arrived.
+type Baseline struct {
+	From    string   `json:"from,omitempty"`
+	Failing []string `json:"failing,omitempty"`
+	Running []string `json:"running,omitempty"`
+	// Touched lists the units that the release's arrival acted on, and that its trial watches.
+	Touched []string `json:"touched,omitempty"`
+	// Watch takes the place of Touched, which is kept for older programs.
+	Watch *system.Watch `json:"watch,omitempty"`
+}
+
+// Entry is one managed target.
+type Entry struct {
+	Surface string `json:"surface"`
+	// Driver is left out for a plain file.
+	Driver string `json:"driver,omitempty"`
+	Target string `json:"target"`
+	// SHA256 is what holdfast left there, and Seed what it made that from, where the two can differ.
+	SHA256 string `json:"sha256"`
+	Seed   string `json:"seed,omitempty"`
+	// Private targets are never shown. Those that Stay outlive their surface.
+	Private bool `json:"private,omitempty"`
+	Stays   bool `json:"stays,omitempty"`
+	// Original is what was there before holdfast.
+	Original *Original       `json:"original,omitempty"`
+	Actions  []system.Action `json:"actions,omitempty"`
+	Validate string          `json:"validate,omitempty"`
+	// Declared is a list of the driver's own, such as the elements that a table's
+	// rules put into its sets. The first released program loses it.
+	Declared []string `json:"declared,omitempty"`
+}
+
+// Original is the state that a target had before holdfast first changed it.
+type Original struct {
+	txn.State
+	// Saved is the host's path of the copy.
+	Saved string `json:"saved,omitempty"`
+}
+
+// Read returns the host's record, which is empty if there is none.
+func Read(sys *system.System) (r Record, err error) {
+	r.data, err = durable.ReadFile(sys.Host.Path(Path), sizeLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	} else if err == nil && stored.Unmarshal(r.data, &r) != nil {
+		// Refusing to go on would strand the host. Every file is adopted afresh.
+		r = Record{Damaged: true}
+		sys.Note(report.Warnf("record-damaged", "%s is damaged, so files that earlier releases managed and this one does not will stay", Path))
+	}
+	return r, err
+}
+
+// Encode returns the record's bytes, with the fields that a later program put into old.
+func (r *Record) Encode(old *Record) ([]byte, error) {
+	r.Format = 1
+	data, err := stored.Marshal(r)
+	return append(stored.KeepUnknown[Record](old.data, data, "target", "id", "op", "name"), '\n'), err
+}
+
+// Differs reports whether the record says anything that old does not. It compares
+// originals by identity, since an entry only ever takes over the installed one's.
+func (r *Record) Differs(old *Record) bool {
+	return r.Release != old.Release || !slices.Equal(r.Dirs, old.Dirs) || !slices.Equal(r.Checks, old.Checks) ||
+		!slices.Equal(r.SecretKeys, old.SecretKeys) || !slices.Equal(r.Hidden, old.Hidden) || !slices.Equal(r.Cache[r.Release], old.Cache[r.Release]) ||
+		!slices.EqualFunc(r.Entries, old.Entries, func(e, o Entry) bool {
+			return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed && e.Private == o.Private &&
+				e.Stays == o.Stays && e.Original == o.Original && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions) && slices.Equal(e.Declared, o.Declared)
+		})
+}
+
+// Index returns the entries by their targets.
+func (r *Record) Index() map[string]*Entry {
+	index := make(map[string]*Entry, len(r.Entries))
+	for i := range r.Entries {
+		index[r.Entries[i].Target] = &r.Entries[i]
+	}
+	return index
+}

@@ -1,0 +1,49 @@
+package surface
+
+import (
+	"fmt"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/overrides"
+	"holdfast/internal/release"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+	"holdfast/internal/values"
+	"holdfast/reconcile/internal/system"
+)
+
+// Inputs is what the kinds draw on.
+type Inputs struct {
+	Release   *release.Release
+	Values    *values.Set
+	Overrides *overrides.Set
+	System    *system.System
+
+	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
+	Swap func(name string, spare *[]byte) bool
+
+	sums   map[string]checksums
+	budget render.Budget
+	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
+	template, rendered []byte
+}
+
+// OverrideError is the failure to use an override, which nothing may soften.
+type OverrideError struct{ error }
+
+func (e OverrideError) Unwrap() error { return e.error }
+
+func (in *Inputs) override(s *manifest.Surface, path string) ([]byte, bool, error) {
+	data, found, err := in.Overrides.Use(s, path)
+	if err != nil {
+		return nil, false, OverrideError{err}
+	}
+	if found {
+		in.System.Hider.Private = append(in.System.Hider.Private, data)
+	}
+	return data, found, nil
+}
+
+func releaseFaultf(format string, args ...any) error {
+	return report.BlameRelease(fmt.Errorf(format, args...))
+}

@@ -1,0 +1,88 @@
+package txn
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+	"holdfast/internal/stored"
+	"holdfast/reconcile/internal/system"
+)
+
+// The phases, which are the journal's file names.
+const (
+	staging    = "staging.json"
+	committing = "committing.json"
+	done       = "done.json"
+)
+
+// journalLimit is far above what the limit on surfaces allows.
+const journalLimit = 1 << 30
+
+// Journal is all that an undo needs.
+type Journal struct {
+	Format  int             `json:"format"`
+	Changes []*Change       `json:"changes"`
+	Actions []system.Action `json:"actions"`
+	// Units holds the state that each unit had before.
+	Units map[string]system.UnitState `json:"units"`
+	// Release is the directory that the actions run in.
+	Release string `json:"release"`
+	// Env holds the values, hidden ones aside, that went with the old files.
+	Env []string `json:"env"`
+	// SecretKeys names the keys of state.env that are secrets.
+	SecretKeys []string `json:"secret_keys"`
+}
+
+func journalPath(sys *system.System, phase string) string { return sys.Host.State("journal", phase) }
+
+func (j *Journal) write(sys *system.System, phase string) error {
+	j.Format = 1
+	data, err := stored.Marshal(j)
+	if err = cmp.Or(err, durable.MkdirAll(journalPath(sys, ""), 0o700)); err != nil {
+		return err
+	}
+	return durable.WriteFile(journalPath(sys, phase), data, 0o600)
+}
+
+// read loads the journal that another run left, and returns its phase, or "" if there is none.
+func (j *Journal) read(sys *system.System) (phase string, err error) {
+	// The last commit changed this directory, so a plain listing would write its access time.
+	dir, err := os.OpenFile(journalPath(sys, ""), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if name == staging || name == committing || name == done {
+			phase = name
+		} else if name[0] == '.' { // a run was killed while it wrote this
+			err = cmp.Or(err, durable.Remove(journalPath(sys, name)))
+		}
+	}
+	if phase == "" || err != nil {
+		return "", err
+	}
+	data, err := durable.ReadFile(journalPath(sys, phase), journalLimit)
+	if err != nil || stored.Unmarshal(data, j) == nil {
+		return phase, err
+	}
+	// Refusing to go on would strand the host. The converge makes the files all new.
+	sys.Note(report.Warnf("journal-damaged", "the journal of an unfinished converge is damaged, and is now %s", journalPath(sys, "damaged")).
+		Then("restart the services whose files were being changed"))
+	return "", durable.Rename(journalPath(sys, phase), journalPath(sys, "damaged"))
+}
+
+// Pending reports whether a commit is under way or was interrupted. It needs no lock.
+func Pending(sys *system.System) bool {
+	_, err := os.Stat(journalPath(sys, committing))
+	return err == nil
+}

@@ -1,0 +1,92 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"holdfast/internal/report"
+)
+
+// Options say what to converge, and where.
+type Options struct {
+	// Root is a directory that stands in for the host. If it is empty,
+	// HOLDFAST_ROOT is used and, failing that, the real host.
+	Root string
+	// Release is the release's directory. Without one, nothing is managed and
+	// nothing is removed: Apply only recovers, and makes the edits in Set.
+	Release string
+	// Checkout is a release source that people edited in place. The first
+	// converge imports their edits as overrides.
+	Checkout string
+	// From is a release source that must not differ from Release.
+	From string
+	// Set holds edits to state.env, which stand or are undone with the rest.
+	Set map[string]string
+	// SetSecrets holds new content for files in secrets/, by key, which stands or is undone likewise.
+	SetSecrets map[string][]byte
+	// NoActions writes the files, and skips actions, validators, prepare
+	// commands, health checks, nftables and sysctl.
+	NoActions bool
+	// Refuse is the Fingerprint of a change that failed. If the same change is
+	// planned again, Apply returns ErrRepeat and does not try it.
+	Refuse string
+	// Proceed is called once Apply has waited its turn. If it fails, Apply does
+	// nothing, and returns that error.
+	Proceed func() error
+	// Reachable, if it passes before a commit, must also pass after it. If it
+	// passes again once the commit is undone, the release is at fault.
+	Reachable func(context.Context) error
+	// Newer reports whether the release in dir came to the host after Release
+	// did, so that a converge from there is a rollback. If it is nil, none did.
+	Newer func(dir string) bool
+	// Passed reports whether the release in dir has come through its trial. If
+	// it is nil there are no trials, and a release stands once it is committed.
+	Passed func(dir string) bool
+}
+
+// Result is what a converge did, or would do. It is returned with errors too.
+type Result struct {
+	// Tag is the release's tag.
+	Tag string `json:"release"`
+	// Changes and Actions were planned. After an error from Apply, none of them stands.
+	Changes  []Change  `json:"changes"`
+	Actions  []string  `json:"actions"`
+	Findings []Finding `json:"findings"`
+	// Undone is set if a commit began, and was taken back.
+	Undone bool `json:"undone"`
+
+	// Fingerprint identifies the change together with its inputs.
+	Fingerprint string `json:"-"`
+	// Paths says where the managed files really are.
+	Paths []string `json:"-"`
+	// Hashes holds each sha_key that may be shown.
+	Hashes map[string]string `json:"-"`
+	// Settle is the manifest's settle time, if it has one.
+	Settle *time.Duration `json:"-"`
+}
+
+// Change is one file, table, kernel setting or unit that differs from the release.
+type Change struct {
+	// Surface is empty for holdfast's own files, such as state.env, and for a unit to disable.
+	Surface string `json:"surface"`
+	// Path is a path as the host sees it, a table, a kernel setting or a unit.
+	Path string `json:"path"`
+	// Op is "create", "update", "remove" or "restore".
+	Op string `json:"op"`
+	// Drift is set if the host has moved, and not only the release.
+	Drift bool `json:"drift"`
+	// Diff is filled in by Plan. It never shows a secret or an override.
+	Diff string `json:"diff,omitempty"`
+}
+
+// Finding is one thing worth telling the operator: its Severity ("info",
+// "warning" or "error"), a Code for programs, a Message, and what to do Next.
+type Finding = report.Finding
+
+// ErrRepeat is Apply's refusal of the change that Options.Refuse names.
+var ErrRepeat = errors.New("this same change failed before, and was not tried again")
+
+// ErrUnfinished marks the one kind of error after which the host may be neither
+// as it was nor as the release wants it. The next Apply takes up the undo.
+var ErrUnfinished = errors.New("the undo is unfinished")

@@ -1,0 +1,120 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/values"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// allDiffsLimit bounds the diffs of one plan together.
+const allDiffsLimit = 16 << 20
+
+// session is one call of the package.
+type session struct {
+	sys     *system.System
+	request plan.Request
+	past    *plan.Progress
+}
+
+func open(o Options) (*session, error) {
+	host, err := layout.New(o.Root)
+	sys := &system.System{Host: host, NoActions: o.NoActions}
+	return &session{sys: sys, past: &plan.Progress{}, request: plan.Request{
+		Sys: sys, Release: o.Release, Checkout: o.Checkout, From: o.From,
+		Edits: values.Edits{State: o.Set, Secrets: o.SetSecrets}, Trials: driver.Trials{Newer: o.Newer, Passed: o.Passed},
+	}}, err
+}
+
+// result reports the rounds that are committed, and the last plan, which may be nil.
+func (s *session) result(p *plan.Plan, diffs bool) Result {
+	r := Result{Changes: []Change{}, Actions: []string{}, Findings: []Finding{}, Hashes: map[string]string{}}
+	findings, m := s.sys.Findings, &manifest.Manifest{}
+	if rel := s.past.Release; rel != nil {
+		m, r.Tag, r.Settle = rel.Manifest, cmp.Or(rel.Tag, "local"), rel.Manifest.Health.Settle
+	}
+	if p != nil && p.Values != nil {
+		findings, r.Paths = slices.Concat(findings, p.Values.Findings, p.View.Findings), p.Paths
+		r.Changes = shown(slices.Concat(s.past.Made, p.Steps), diffs)
+		for _, s := range p.Unprepared {
+			r.Actions = append(r.Actions, report.OneLine("prepare "+s.ID+": "+s.Prepare))
+		}
+		for _, a := range p.Actions {
+			if s.sys.Runs(a) {
+				r.Actions = append(r.Actions, a.String())
+			}
+		}
+		for _, s := range m.Surfaces {
+			if s.SHAKey == "" {
+				continue
+			} else if v, ok := p.Values.Lookup(s.SHAKey); ok && !v.Private && !v.Secret {
+				r.Hashes[s.SHAKey] = v.Text
+			}
+		}
+	}
+	// Planning again finds the same things again.
+	seen := map[Finding]bool{{}: true}
+	for _, f := range findings {
+		if !seen[f] {
+			seen[f], r.Findings = true, append(r.Findings, f)
+		}
+	}
+	return r
+}
+
+func shown(steps []*driver.Step, diffs bool) []Change {
+	changes, size := []Change{}, 0
+	for _, st := range steps {
+		c := Change{Surface: st.SurfaceID, Path: cmp.Or(txn.PathOf(st.Target), st.Target), Op: st.Op, Drift: st.Drift}
+		switch {
+		case st.Op == "":
+			continue
+		case size > allDiffsLimit:
+			c.Diff = "no diff: the diffs so far have reached the limit of 16 MiB\n"
+		case diffs && st.Diff != nil:
+			c.Diff = st.Diff()
+		}
+		changes, size = append(changes, c), size+len(c.Diff)
+	}
+	return changes
+}
+
+// hideInstalled gets ready to run commands with no plan at hand: it gives them
+// the values, and has their output checked against the installed private files.
+func hideInstalled(ctx context.Context, sys *system.System, installed *record.Record, secretKeys []string) error {
+	held, err := values.Load(ctx, sys.Host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, values.Edits{})
+	if err == nil {
+		for _, key := range installed.Hidden {
+			held.Conceal(key)
+		}
+		sys.Env, sys.SecretEnv, sys.Hider.Secrets = append(held.Environ(false), installed.Env...), held.Environ(true), held.Hidden()
+	}
+	for _, e := range installed.Entries {
+		if path := txn.PathOf(e.Target); e.Private && path != "" {
+			sys.HideFile(sys.Host.Path(path))
+		}
+	}
+	return err
+}
+
+// recoverEarlier undoes what an earlier run left unfinished. It comes before the
+// release is read, so that a broken release cannot stand in its way.
+func recoverEarlier(ctx context.Context, sys *system.System) error {
+	drivers := driver.For(&driver.View{Sys: sys, Places: driver.NewPlaces(sys.Host)})
+	return report.BlameHost(txn.Recover(ctx, sys, func(name string) txn.Driver { return drivers[name] }, func(j *txn.Journal) {
+		sys.Dir = j.Release
+		// A broken state.env or record may be just what the undo is about to mend.
+		installed, _ := record.Read(sys)
+		_ = hideInstalled(ctx, sys, &installed, j.SecretKeys)
+	}))
+}
