@@ -20,7 +20,7 @@ var rows = [][]string{
 	{"launcher"},
 	{"supervisor"},
 	{"reconcile"},
-	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/lint"},
+	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/lint", "internal/snapshot"},
 	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/jinja", "internal/secret", "internal/versions"},
 	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
 }
