@@ -184,7 +184,7 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.St
 		}
 	}
 	for _, s := range p.Unprepared {
-		if last || slices.ContainsFunc(steps, func(st *driver.Step) bool { return st.Surface == s }) {
+		if last || slices.ContainsFunc(steps, func(st *driver.Step) bool { return st.Surface != nil && st.Surface.Whole() == s }) {
 			c.past.Prepared[s.ID], again = true, errReplan
 			err := c.sys.Shell(report.During(ctx, "running the prepare command of "+s.ID), s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
 			if c.sys.FreeDaemons(ctx); err != nil {
@@ -200,6 +200,8 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 	j := txn.Journal{Actions: p.Actions, Units: c.before.units, Release: c.sys.Dir, SecretKeys: slices.Concat(p.Next.SecretKeys, p.Next.Hidden)}
 	// The later of two variables wins, so the commands of an undo see the values of the old files.
 	j.Env = slices.Concat(p.Values.Public(), c.past.Installed.Env)
+	j.Encrypted = slices.Concat(p.Next.Encrypted, c.past.Installed.Encrypted)
+	c.sys.Restored = oldSecrets(c.sys, j.SecretKeys, j.Encrypted)
 	var surfaces []*manifest.Surface
 	for _, st := range steps {
 		if st.Driver != "" {

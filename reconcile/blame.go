@@ -51,7 +51,8 @@ func blameIfNew(sys *system.System, installed *record.Record, err error, again f
 	if _, gone := os.Stat(installed.Release); gone != nil {
 		return err
 	}
-	defer func(dir string, env []string) { sys.Dir, sys.Env = dir, env }(sys.Dir, sys.Env)
+	defer func(dir string, env, secrets []string) { sys.Dir, sys.Env, sys.SecretEnv = dir, env, secrets }(sys.Dir, sys.Env, sys.SecretEnv)
+	sys.SecretEnv = slices.Concat(sys.SecretEnv, sys.OldSecretEnv)
 	if sys.Dir, sys.Env = installed.Release, slices.Concat(sys.Env, installed.Env); again() == nil {
 		return err
 	}

@@ -25,6 +25,8 @@ type Options struct {
 	Set map[string]string
 	// SetSecrets holds new content for files in secrets/, by key, which stands or is undone likewise.
 	SetSecrets map[string][]byte
+	// Site has Render and Values show what a host of another site would get. Plan, Check and Apply refuse it.
+	Site string
 	// NoActions writes the files, and skips actions, validators, prepare
 	// commands, health checks, nftables and sysctl.
 	NoActions bool

@@ -22,16 +22,23 @@ type File struct {
 }
 
 // Value is one key, and where its value comes from: "environment", "secret",
-// "state", "site", "probe", "default", "release", "sha_key", or "missing".
+// "state", "encrypted", "site", "probe", "default", "release", "sha_key", or "missing".
+// A variable comes from "host", "site" or "manifest", and a fact from "fact".
 type Value struct {
+	// Kind is "variable", "fact", or empty for a key.
+	Kind   string `json:"-"`
 	Key    string `json:"key"`
 	Source string `json:"source"`
 	// Value is empty if it is Hidden: a secret, or the hash of a secret or overridden surface.
+	// A variable or fact that is not text is given as JSON.
 	Value  string `json:"value"`
 	Hidden bool   `json:"hidden"`
+	// Error says why an encrypted value cannot be opened.
+	Error string `json:"error,omitempty"`
 }
 
 // Values returns, sorted, the values that a converge would use and the keys that it would miss.
+// If the release or the host has any use for variables, they follow, and then the facts.
 func Values(ctx context.Context, o Options) ([]Value, error) {
 	_, seen, err := look(ctx, o, false, plan.Request{Render: func(driver.Want) {}})
 	// What is wrong with a surface is for a plan to say.
@@ -45,9 +52,22 @@ func Values(ctx context.Context, o Options) ([]Value, error) {
 		if !shown.Hidden {
 			shown.Value = v.Text
 		}
+		if v.Err != nil {
+			shown.Error = v.Err.Error()
+		}
 		list = append(list, shown)
 	}
-	return list, nil
+	if !seen.Values.HasVariables() {
+		return list, nil
+	}
+	variables, err := seen.Values.Variables(ctx)
+	for _, v := range variables {
+		list = append(list, Value{Kind: "variable", Key: v.Name, Source: v.Source, Value: v.Text()})
+	}
+	for _, v := range seen.Values.Facts() {
+		list = append(list, Value{Kind: "fact", Key: v.Name, Source: v.Source, Value: v.Text()})
+	}
+	return list, err
 }
 
 // Render returns the files of a release with this host's values and overrides.

@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
@@ -32,7 +33,7 @@ func open(o Options) (*session, error) {
 	sys := &system.System{Host: host, NoActions: o.NoActions}
 	return &session{sys: sys, past: &plan.Progress{}, request: plan.Request{
 		Sys: sys, Release: o.Release, Checkout: o.Checkout, From: o.From,
-		Edits: values.Edits{State: o.Set, Secrets: o.SetSecrets}, Trials: driver.Trials{Newer: o.Newer, Passed: o.Passed},
+		Edits: values.Edits{State: o.Set, Secrets: o.SetSecrets, Site: o.Site}, Trials: driver.Trials{Newer: o.Newer, Passed: o.Passed},
 	}}, err
 }
 
@@ -89,15 +90,33 @@ func shown(steps []*driver.Step, diffs bool) []Change {
 	return changes
 }
 
+// hostValues returns the values that the host holds with no release.
+func hostValues(ctx context.Context, sys *system.System, secretKeys []string) (*values.Set, error) {
+	return values.Load(ctx, sys.Host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, values.Edits{})
+}
+
+// oldSecrets returns the step of an undo that gives its commands the secrets which
+// go with the old files. Of two variables with one name, the later wins.
+func oldSecrets(sys *system.System, secretKeys []string, encrypted []secret.Sealed) func(context.Context) {
+	return func(ctx context.Context) {
+		// If the host's own files cannot be read, the undo still goes on.
+		if held, err := hostValues(ctx, sys, secretKeys); err == nil {
+			sys.SecretEnv = slices.Concat(sys.SecretEnv, held.Reopen(ctx, encrypted), held.Environ(true))
+			sys.Hider.Secrets = append(sys.Hider.Secrets, held.Hidden()...)
+		}
+	}
+}
+
 // hideInstalled gets ready to run commands with no plan at hand: it gives them
 // the values, and has their output checked against the installed private files.
 func hideInstalled(ctx context.Context, sys *system.System, installed *record.Record, secretKeys []string) error {
-	held, err := values.Load(ctx, sys.Host, &release.Release{Manifest: &manifest.Manifest{Schema: manifest.StateSchema{SecretKeys: secretKeys}}}, values.Edits{})
+	held, err := hostValues(ctx, sys, secretKeys)
 	if err == nil {
 		for _, key := range installed.Hidden {
 			held.Conceal(key)
 		}
-		sys.Env, sys.SecretEnv, sys.Hider.Secrets = append(held.Environ(false), installed.Env...), held.Environ(true), held.Hidden()
+		sys.Env, sys.SecretEnv = append(held.Environ(false), installed.Env...), append(held.Reopen(ctx, installed.Encrypted), held.Environ(true)...)
+		sys.Hider.Secrets = held.Hidden()
 	}
 	for _, e := range installed.Entries {
 		if path := txn.PathOf(e.Target); e.Private && path != "" {
@@ -112,7 +131,7 @@ func hideInstalled(ctx context.Context, sys *system.System, installed *record.Re
 func recoverEarlier(ctx context.Context, sys *system.System) error {
 	drivers := driver.For(&driver.View{Sys: sys, Places: driver.NewPlaces(sys.Host)})
 	return report.BlameHost(txn.Recover(ctx, sys, func(name string) txn.Driver { return drivers[name] }, func(j *txn.Journal) {
-		sys.Dir = j.Release
+		sys.Dir, sys.Restored = j.Release, oldSecrets(sys, j.SecretKeys, j.Encrypted)
 		// A broken state.env or record may be just what the undo is about to mend.
 		installed, _ := record.Read(sys)
 		_ = hideInstalled(ctx, sys, &installed, j.SecretKeys)

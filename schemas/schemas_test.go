@@ -39,6 +39,9 @@ func TestSchemasHaveExactlyTheParsersFields(t *testing.T) {
 		case reflect.Slice:
 			compare(where, s.Items2020, typ.Elem())
 		case reflect.Map:
+			if typ == reflect.TypeFor[manifest.Vars]() {
+				return
+			}
 			item, _ := s.AdditionalProperties.(*jsonschema.Schema)
 			for pattern, matching := range s.PatternProperties {
 				if pattern.MatchString("KEY") {
@@ -128,6 +131,7 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 			"x-note: 1", "other: 1", "out: /a", "template: t", "renderer: json", "placeholder_completeness: false", "sha_key: K", "sha_key: k",
 			"images: {a: 1}", "patch_only: [image_tags]", "source: s", "checksum_source: S", "accept: [a]", "writable_copy: true", "applier: a", "scope: a",
 			"mode: 644", "mode: '0644'", "mode: rw", "owner: 0", "group: g", "in_place: true", "gate: true", "timeout: 5s", "timeout: 5", "notify: a",
+			"syntax: jinja", "syntax: mustache", "for_each: a.b", "for_each: '{{ a }}'", "for_each: [a]",
 			"restart_process: a", "when: {exists: /a}", "when: {value: A}", "when: {exists: /a, command: b}",
 		} {
 			if name, _, _ := strings.Cut(field, " "); !strings.Contains(kind, " "+name) {
@@ -137,6 +141,7 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 	}
 	for _, rest := range []string{
 		"surfaces:", "values: {A: {default: 1}, B: , x-c: 1}", "values: {a: {}}", "values: {A: {record: true}}", "actions: {a: {}}",
+		"vars: {a: [1, {b: c}]}", "vars: [a]", "values: {A: {encrypted: a.age}}", "values: {A: {encrypted: /a}}", "values: {A: {encrypted: a, probe: b}}",
 		"actions: {a: {run: a, fallback: b}}", "health: {settle: 0, checks: [{id: a, unit: a}]}", "health: {checks: [{id: a}]}", "unmanaged: [{}]",
 	} {
 		texts = append(texts, "manifest_version: 1\n"+rest)

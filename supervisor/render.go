@@ -8,18 +8,22 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/secret"
+	"holdfast/internal/values"
 	"holdfast/reconcile"
 )
 
 func init() { register(renderCommand) }
 
 func renderCommand(a *app) *cobra.Command {
-	var from, out string
+	var from, site, out string
 	cmd := &cobra.Command{
 		Use:   "render [SURFACE...]",
 		Short: "Print the files that a converge would write",
@@ -27,11 +31,11 @@ func renderCommand(a *app) *cobra.Command {
 and overrides. One file is printed bare, and several each under its path.
 
 A secret or overridden file is never printed. --out writes it, for its owner alone to read.`,
-		Example: "  holdfast render site\n  DOMAIN=example.org holdfast render --from ./my-release --out ./rendered",
+		Example: "  holdfast render site\n  DOMAIN=example.org holdfast render --from ./my-release --out ./rendered\n  holdfast render --from ./my-release --site lisbon",
 		GroupID: groupRelease,
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			o, _, err := a.preview(from)
+			o, _, err := a.previewSite(from, site)
 			if err != nil {
 				return err
 			} else if o.Release == "" {
@@ -42,11 +46,13 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 				return err
 			}
 			for _, id := range ids {
-				if !slices.ContainsFunc(files, func(f reconcile.File) bool { return f.Surface == id }) {
+				if !slices.ContainsFunc(files, func(f reconcile.File) bool { return f.Surface == id || manifest.DeclaredID(f.Surface) == id }) {
 					return report.Hint(fmt.Errorf("no surface %q writes a file on this host", id), "name a surface's id, and give a directory with --from")
 				}
 			}
-			files = slices.DeleteFunc(files, func(f reconcile.File) bool { return len(ids) > 0 && !slices.Contains(ids, f.Surface) })
+			files = slices.DeleteFunc(files, func(f reconcile.File) bool {
+				return len(ids) > 0 && !slices.Contains(ids, f.Surface) && !slices.Contains(ids, manifest.DeclaredID(f.Surface))
+			})
 			for _, f := range files {
 				if out == "" && len(files) > 1 {
 					fmt.Println(paint(bold, "==> "+f.Path+" <=="))
@@ -59,8 +65,28 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 		},
 	}
 	fromFlag(cmd, &from)
+	siteFlag(cmd, &site)
 	cmd.Flags().StringVarP(&out, "out", "o", "", "write the files below `DIR`")
 	return cmd
+}
+
+func siteFlag(cmd *cobra.Command, site *string) {
+	cmd.Flags().StringVar(site, "site", "", "show what a host of the site `SITE` would get")
+}
+
+// previewSite is preview for a command that has --site.
+func (a *app) previewSite(from, site string) (reconcile.Options, []report.Finding, error) {
+	o, findings, err := a.preview(from)
+	if o.Site = site; err != nil || site == "" {
+		return o, findings, err
+	}
+	if strings.Contains(site, "/") {
+		return o, nil, usagef("--site takes a site's name, such as lisbon for sites/lisbon.yaml")
+	}
+	if env, vars, _ := values.SiteFiles(o.Release, site); env+vars == "" {
+		fmt.Fprintln(os.Stderr, report.Printable("holdfast: the release has no file in sites/ for "+site+", so it gets the defaults"))
+	}
+	return o, findings, nil
 }
 
 func renderFile(f reconcile.File, out string) error {
@@ -71,6 +97,9 @@ func renderFile(f reconcile.File, out string) error {
 	content, err := f.Open()
 	if errors.Is(err, fs.ErrNotExist) {
 		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" is not downloaded yet"))
+		return nil
+	} else if errors.Is(err, secret.ErrForeign) {
+		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" is left out, since this host cannot open that site's secrets"))
 		return nil
 	} else if err != nil {
 		return err

@@ -3,6 +3,7 @@ package jinja
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"holdfast/internal/jinja/syntax"
 )
@@ -58,12 +59,23 @@ func checkUse(e *syntax.Expr) error {
 // and tests that are unknown or not supported, and missing files. It follows the
 // includes whose names are literal, unless load, which is as in Env, is nil.
 func Check(name string, source []byte, load func(path string) ([]byte, error)) []*Error {
+	faults, _ := survey(name, source, load)
+	return faults
+}
+
+// Follow asks load for each file that a template includes by a literal name. It
+// reports whether the template may read others too, by a computed name or a lookup.
+func Follow(name string, source []byte, load func(path string) ([]byte, error)) (readsOthers bool) {
+	_, readsOthers = survey(name, source, load)
+	return readsOthers
+}
+
+func survey(name string, source []byte, load func(path string) ([]byte, error)) (faults []*Error, readsOthers bool) {
 	top, err := parseTop(name, string(source))
 	if err != nil {
-		return []*Error{err}
+		return []*Error{err}, false
 	}
 	m := &machine{env: Env{Load: load}, top: top}
-	var faults []*Error
 	seen := map[string]bool{name: true}
 	for queue := []*Template{top}; len(queue) > 0; queue = queue[1:] {
 		t := queue[0]
@@ -71,8 +83,10 @@ func Check(name string, source []byte, load func(path string) ([]byte, error)) [
 			if err := checkUse(e); err != nil {
 				faults = append(faults, &Error{t.name, e.Line, err})
 			}
+			readsOthers = readsOthers || e.Kind == syntax.Call && slices.Contains([]string{"lookup", "query", "q"}, e.Args[0].Text)
 		}
 		for _, s := range t.tree.Includes {
+			readsOthers = readsOthers || s.Path.Kind != syntax.String
 			if load == nil || s.Path.Kind != syntax.String || m.steps > stepLimit {
 				continue
 			}
@@ -86,7 +100,7 @@ func Check(name string, source []byte, load func(path string) ([]byte, error)) [
 			}
 		}
 	}
-	return faults
+	return faults, readsOthers
 }
 
 // follow parses the template that s names, unless it has been seen.

@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/release"
 	"holdfast/internal/render"
 	"holdfast/internal/report"
+	"holdfast/internal/values"
 )
 
 type linter struct {
@@ -31,6 +32,11 @@ type linter struct {
 	// lists holds each checksum list that has been read.
 	lists  map[string]list
 	budget render.Budget
+	// siteVars holds the variables of each site, in the order of their files.
+	siteVars []manifest.Vars
+	// standIns is what Jinja templates are tried with, and sound says of each whether it can be.
+	standIns *values.Set
+	sound    map[string]bool
 }
 
 // Release lints the release, or the source of one, in dir.
@@ -59,14 +65,20 @@ func Release(dir string) []report.Finding {
 			l.outs[s.Out] = s
 		}
 	}
+	l.variables()
 	for _, s := range m.Surfaces {
 		l.surface(s)
+	}
+	if report.Err(findings) == nil {
+		l.items()
 	}
 	for _, c := range m.Health.Checks {
 		l.field(nil, c.Line, c.HTTP+c.TCP)
 	}
 	// What no surface names still ships, and a delivery refuses a FIFO or a link that leads out.
-	if _, err := l.Files("."); err != nil && report.Err(l.findings) == nil {
+	if files, err := l.Files("."); err == nil {
+		l.encrypted(files)
+	} else if report.Err(l.findings) == nil {
 		l.add(nil, report.Error, "file", err)
 	}
 	return l.findings

@@ -55,6 +55,12 @@ func (l *linter) template(s *manifest.Surface) {
 		l.add(s, report.Error, "file", err)
 		return
 	}
+	if s.Syntax == manifest.Jinja {
+		l.jinja(s, tpl)
+		return
+	} else if s.ForEach != "" && manifest.MentionsItem(string(tpl)) {
+		l.add(s, report.Warning, "template", report.Hint(fmt.Errorf("%s uses item, which only a Jinja template has", name), "give the surface syntax: jinja"))
+	}
 	seen := map[string]bool{}
 	for _, p := range render.Placeholders(tpl) {
 		if !seen[p.Key] {

@@ -70,10 +70,10 @@ const (
 
 // Groups of fields, for Kind.Fields.
 const (
-	commonFields = "id kind wired when prepare timeout fail_soft notify " +
+	commonFields = "id kind for_each wired when prepare timeout fail_soft notify " +
 		"restart_unit reload_unit enable_unit restart_signal restart_process restart_unit_compose_service "
 	fileFields     = "mode owner group in_place validate secret_surface gate "
-	templateFields = "template renderer placeholder_completeness "
+	templateFields = "template syntax renderer placeholder_completeness "
 )
 
 // KindOf returns a surface's kind, or nil if there is none of that name.

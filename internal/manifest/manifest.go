@@ -21,6 +21,9 @@ const (
 	SurfaceLimit = 50_000
 )
 
+// Jinja is the Syntax of a template that is not just text with placeholders.
+const Jinja = "jinja"
+
 // TagKey is the key that every release has: its tag.
 const TagKey = "RELEASE_TAG"
 
@@ -32,6 +35,7 @@ type Manifest struct {
 	Surfaces    []*Surface        `yaml:"surfaces"`
 	Actions     map[string]Action `yaml:"actions"`
 	Values      map[string]Value  `yaml:"values"`
+	Vars        Vars              `yaml:"vars"`
 	Health      Health            `yaml:"health"`
 	Unmanaged   []Unmanaged       `yaml:"unmanaged"`
 	Schema      StateSchema       `yaml:"state_schema"`
@@ -41,6 +45,9 @@ type Manifest struct {
 
 	// What Unmanaged lists, as sets.
 	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool
+	// loops holds the surfaces that have for_each, by index. If there are any, source is the file, for Expand.
+	loops  map[int]*loop
+	source place
 }
 
 // Surface is one thing that a release keeps equal to itself.
@@ -51,8 +58,15 @@ type Surface struct {
 	// Out is a clean absolute path, but for the slash that ends a directory's.
 	Out string `yaml:"out"`
 
+	// ForEach names a variable. Each surface that Expand makes of it has an Item.
+	// One that was not expanded has a Fault instead, and must not be acted on.
+	ForEach string `yaml:"for_each"`
+	Item    *Item  `yaml:"-"`
+	Fault   error  `yaml:"-"`
+
 	// Template is a clean path in the release.
 	Template     string `yaml:"template"`
+	Syntax       string `yaml:"syntax"`
 	Renderer     string `yaml:"renderer"`
 	SHAKey       string `yaml:"sha_key"`
 	Completeness *bool  `yaml:"placeholder_completeness"`
@@ -143,10 +157,13 @@ type Action struct {
 
 // Value says where a key comes from when the host does not set it.
 type Value struct {
-	Default *string       `yaml:"default"`
-	Probe   string        `yaml:"probe"`
-	Record  *bool         `yaml:"record"`
-	Timeout time.Duration `yaml:"timeout"`
+	Line int `yaml:"-"`
+	// Encrypted is a path in the release, which may hold placeholders. Its key is among the SecretKeys.
+	Encrypted string        `yaml:"encrypted"`
+	Default   *string       `yaml:"default"`
+	Probe     string        `yaml:"probe"`
+	Record    *bool         `yaml:"record"`
+	Timeout   time.Duration `yaml:"timeout"`
 }
 
 // Health says how to tell that the host's services work.

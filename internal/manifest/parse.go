@@ -28,6 +28,7 @@ type checker struct {
 	*Manifest
 	actionNames []string
 	claims      map[claimKey]*claim
+	secret      map[string]bool
 }
 
 // Parse reads a manifest and reports every fault that needs neither the
@@ -38,21 +39,44 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 	if len(data) > SizeLimit {
 		return refuse(report.FromError(report.Error, code, &durable.LimitError{Name: name, Limit: SizeLimit}))
 	}
-	m := &Manifest{}
-	top, err := yamlfile.Decode(name, data, m, yamlfile.Options{Code: code, Unknown: report.Error})
+	top, err := yamlfile.Open(name, data, yamlfile.Options{Code: code, Unknown: report.Error})
 	if err != nil {
 		return refuse(report.FromError(report.Error, code, err))
 	}
+	list, words := top.Key("surfaces"), standIns{}
+	surfaces := list.Items()
+	m := &Manifest{Vars: readVars(top.Key("vars")), loops: findLoops(surfaces)}
+	if len(m.loops) > 0 {
+		for _, i := range slices.Sorted(maps.Keys(m.loops)) {
+			surfaces[i], _ = m.loops[i].fill(words.text)
+			m.loops[i].withStandIns = surfaces[i]
+		}
+		m.source, top = top, top.With("surfaces", list.WithItems(surfaces))
+	}
+	findings := m.check(top)
+	if m.Version > version || len(m.Surfaces) > SurfaceLimit {
+		return nil, findings
+	}
+	for i := range findings {
+		findings[i].Message = words.restore(findings[i].Message)
+	}
+	return m, findings
+}
+
+// check decodes the file into m, and returns its faults.
+func (m *Manifest) check(top place) []report.Finding {
+	top.Decode(m)
+	name := top.File()
 	switch at := top.Key("manifest_version"); {
 	case m.Version > version: // nothing else about it can be judged
-		return refuse(report.Errorf(code, "%s:%d: manifest_version %d is newer than this program, which reads version %d", name, at.Line(), m.Version, version).
-			Then("deliver the release together with a newer program"))
+		return []report.Finding{report.Errorf(code, "%s:%d: manifest_version %d is newer than this program, which reads version %d", name, at.Line(), m.Version, version).
+			Then("deliver the release together with a newer program")}
 	case len(m.Surfaces) > SurfaceLimit:
-		return refuse(report.Errorf(code, "%s: %d surfaces are more than the limit of %d", name, len(m.Surfaces), SurfaceLimit))
+		return []report.Finding{report.Errorf(code, "%s: %d surfaces are more than the limit of %d", name, len(m.Surfaces), SurfaceLimit)}
 	case m.Version != version:
 		at.Errorf("manifest_version must be %d\nstart the file with: manifest_version: %[1]d", version)
 	}
-	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces))}
+	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces)), map[string]bool{}}
 	if m.ComposeFile != "" {
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
 	}
@@ -61,10 +85,13 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 	c.values(top.Key("values"), top.Key("state_schema"))
 	c.health(top.Key("health").Key("checks"))
 	c.surfaces(top.Key("surfaces"))
-	return m, top.Findings()
+	return top.Findings()
 }
 
 func (c *checker) values(values, schema place) {
+	for _, key := range c.Schema.SecretKeys {
+		c.secret[key] = true
+	}
 	for key, at := range values.Entries() {
 		v, declared := c.Values[key]
 		if !declared {
@@ -75,6 +102,9 @@ func (c *checker) values(values, schema place) {
 		}
 		if v.Probe == "" && (v.Record != nil || v.Timeout != 0) {
 			at.Errorf("%q: record and timeout apply only to a probe", key)
+		}
+		if at.Key("encrypted").Present() {
+			c.encrypted(at, key, v)
 		}
 	}
 	if c.Schema.Version < 0 {
@@ -88,6 +118,19 @@ func (c *checker) values(values, schema place) {
 	list(schema.Key("required_keys"), c.Schema.RequiredKeys)
 	list(schema.Key("derivable_keys"), c.Schema.DerivableKeys)
 	list(schema.Key("secret_keys"), c.Schema.SecretKeys)
+}
+
+func (c *checker) encrypted(at place, key string, v Value) {
+	// The path is checked as if each placeholder were a name.
+	if p := releasePath(at, "encrypted", strings.ReplaceAll(v.Encrypted, "{{", "")); strings.HasSuffix(p, "/") {
+		at.Key("encrypted").Errorf("encrypted must be a file")
+	}
+	if v.Probe != "" {
+		at.Key("probe").Errorf("%q: a value is encrypted or probed, not both", key)
+	}
+	if envfile.ValidKey(key) && !c.secret[key] {
+		c.secret[key], c.Schema.SecretKeys = true, append(c.Schema.SecretKeys, key)
+	}
 }
 
 func (c *checker) health(checks place) {

@@ -37,6 +37,8 @@ func (c *checker) surface(at place, s *Surface) {
 		c.claim(at, "id", "id", s.ID, nil)
 	}
 	checkWhen(at, s.When)
+	checkForEach(at, s)
+	checkSyntax(at, s)
 	c.forms(at, &s.Forms)
 	if s.Gate && s.FailSoft {
 		at.Key("fail_soft").Lenient().Errorf("a gate fails closed, so fail_soft has no effect on it")
@@ -68,6 +70,18 @@ func (c *checker) surface(at place, s *Surface) {
 	kind.refuseOtherFields(at, s)
 	if kind.Out != NoOut && need(at, s, "out", s.Out) {
 		c.out(at, s, kind)
+	}
+}
+
+func checkSyntax(at place, s *Surface) {
+	switch s.Syntax = strings.ToLower(s.Syntax); {
+	case s.Syntax == "":
+	case s.Syntax != Jinja:
+		at.Key("syntax").Errorf("unknown syntax %.64q\nwrite syntax: jinja, or leave it out for a template with plain placeholders", s.Syntax)
+	case s.Template == "":
+		at.Key("syntax").Errorf("syntax needs a template")
+	case !s.Complete():
+		at.Key("placeholder_completeness").Errorf("placeholder_completeness: false does not apply to Jinja\nuse the default filter, or put the text between raw and endraw tags")
 	}
 }
 

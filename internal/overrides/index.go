@@ -19,10 +19,12 @@ type index struct {
 	files map[string][]*manifest.Surface // by the one file that they read
 	dirs  []*manifest.Surface
 	outs  map[string]bool // the files that surfaces write
+	// includes is dear, and few commands need it.
+	includes func() includes
 }
 
-func newIndex(rel *release.Release) *index {
-	x := &index{rel: rel, byID: map[string]*manifest.Surface{}, files: map[string][]*manifest.Surface{}, outs: map[string]bool{}}
+func newIndex(rel *release.Release, includes func() includes) *index {
+	x := &index{rel: rel, includes: includes, byID: map[string]*manifest.Surface{}, files: map[string][]*manifest.Surface{}, outs: map[string]bool{}}
 	for _, surface := range rel.Manifest.Surfaces {
 		x.byID[surface.ID] = surface
 		if _, ok := sourceDir(surface); ok {
@@ -81,7 +83,10 @@ func (x *index) reads(surface *manifest.Surface, name string) bool {
 }
 
 func (x *index) readers(name string) []*manifest.Surface {
-	return slices.DeleteFunc(slices.Concat(x.files[name], x.dirs), func(s *manifest.Surface) bool { return !x.reads(s, name) })
+	if direct := slices.DeleteFunc(slices.Concat(x.files[name], x.dirs), func(s *manifest.Surface) bool { return !x.reads(s, name) }); len(direct) > 0 {
+		return direct
+	}
+	return x.includers(name)
 }
 
 // generated reports whether name's place in a directory surface is written by another surface.

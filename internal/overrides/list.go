@@ -81,7 +81,7 @@ func (s *Set) Name(typed string) (string, error) {
 			rest, below := strings.CutPrefix(hostPath, strings.TrimSuffix(surface.Out, "/")+"/")
 			if isDir && below && s.index().reads(surface, dir+rest) {
 				names = append(names, dir+rest)
-			} else if !isDir && surface.Out == hostPath && input(surface) != "" {
+			} else if !isDir && surface.MayWrite(hostPath) && input(surface) != "" {
 				names = append(names, input(surface))
 			}
 		}

@@ -62,10 +62,17 @@ type use struct {
 	surfaces []*manifest.Surface
 }
 
+// None returns the set of a host that has no overrides.
+func None(rel *release.Release) *Set {
+	s := &Set{rel: rel, tree: &tree{}, active: map[string]bool{}, used: map[string]*use{}}
+	s.index = sync.OnceValue(func() *index { return newIndex(rel, sync.OnceValue(s.findIncludes)) })
+	return s
+}
+
 // Open finds the host's overrides and, if checkout is not empty, what an import from it would add.
 func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkout string) (*Set, error) {
-	s := &Set{host: host, rel: rel, tree: scan(ctx, host.Etc("overrides")), active: map[string]bool{}, used: map[string]*use{}}
-	s.index = sync.OnceValue(func() *index { return newIndex(rel) })
+	s := None(rel)
+	s.host, s.tree = host, scan(ctx, host.Etc("overrides"))
 	var err error
 	if s.record, err = readRecord(host); err != nil || checkout == "" || sameDir(checkout, rel.Dir) {
 		return s, err

@@ -25,6 +25,17 @@ func Hint(err error, format string, args ...any) error {
 	return hinted{err, fmt.Sprintf(format, args...)}
 }
 
+type reworded struct {
+	error
+	text string
+}
+
+func (r reworded) Error() string { return r.text }
+func (r reworded) Unwrap() error { return r.error }
+
+// Reword returns err with another message. Its hints, blame and identity stay.
+func Reword(err error, text string) error { return reworded{err, text} }
+
 // NextStep returns the hints anywhere inside err, one a line, innermost first.
 func NextStep(err error) string { return strings.Join(hints(nil, err), "\n") }
 

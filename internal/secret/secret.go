@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"filippo.io/age"
 	"filippo.io/age/armor"
@@ -36,6 +37,17 @@ const (
 
 // ErrForeign marks a file that is sound, as far as can be seen, and is encrypted to someone else.
 var ErrForeign = errors.New("none of the identities opens it")
+
+// Sealed is an encrypted value with its file, as the record and the journal keep it.
+type Sealed struct {
+	Key  string `json:"key"`
+	File []byte `json:"file"`
+}
+
+// Same reports whether two lists hold the same values in the same files.
+func Same(a, b []Sealed) bool {
+	return slices.EqualFunc(a, b, func(a, b Sealed) bool { return a.Key == b.Key && bytes.Equal(a.File, b.File) })
+}
 
 // isArmoured also takes the text as an editor or a checkout on Windows leaves it.
 func isArmoured(data []byte) bool {

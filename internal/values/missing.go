@@ -41,7 +41,7 @@ func (s *Set) Verdict(faults []error, missing MissingError) error {
 			owed = owed || !s.derivable()[key]
 		}
 	}
-	err := errors.Join(append(faults, s.Explain(missing))...)
+	err := errors.Join(append(slices.Concat(faults, s.unopened()), s.Explain(missing))...)
 	if owed {
 		return report.BlameHost(err)
 	}
@@ -59,8 +59,8 @@ func (s *Set) Explain(missing MissingError) error {
 	}
 	for i, key := range missing.Keys {
 		err := fmt.Errorf("%s: no value for %s", missing.Places[i], key)
-		if cause := s.probeErr[key]; cause != nil {
-			err = fmt.Errorf("%w, and its probe failed: %w", err, cause)
+		if cause := s.whyMissing[key]; cause != nil {
+			err = fmt.Errorf("%w, and %w", err, cause)
 		}
 		if other := spelled[key]; other != "" {
 			err = fmt.Errorf("%w (state.env has %s, in another letter case)", err, other)

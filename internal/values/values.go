@@ -1,7 +1,9 @@
-// Package values resolves the keys that templates and commands use.
+// Package values resolves what templates and commands use: keys, variables and facts.
 //
-// A key comes from the first of: the environment, a secret's file, state.env,
-// the release's file for the host's site, the manifest's probe, its default.
+// A key comes from the first of: the environment, a secret's file, state.env, an
+// encrypted file of the release, the release's file for the host's site, the
+// manifest's probe, its default. A variable comes from the first of: the host's
+// vars.yaml, the release's file for the site, the manifest.
 package values
 
 import (
@@ -9,16 +11,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"holdfast/internal/durable"
 	"holdfast/internal/envfile"
+	"holdfast/internal/jinja"
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
@@ -32,11 +31,13 @@ const (
 	fromEnvironment = "environment"
 	fromSecret      = "secret"
 	fromState       = "state"
+	fromEncrypted   = "encrypted"
 	fromSite        = "site"
 	fromProbe       = "probe"
 	fromDefault     = "default"
 	fromRelease     = "release"
 	fromSurface     = "sha_key"
+	fromGuess       = "stand-in"
 )
 
 const schemaKey = "SCHEMA_VERSION"
@@ -49,21 +50,48 @@ type Value struct {
 	Secret bool
 	// Private values, the hashes of secret and overridden surfaces, may be used but not shown.
 	Private bool
+	// Err is why an encrypted value could not be opened.
+	Err error
 }
 
 // Set holds a host's values for one release.
 type Set struct {
 	// Findings are what resolving and using the values brought up.
 	Findings []report.Finding
+	// Elsewhere is set if the values are those of another site than the host's own.
+	Elsewhere bool
 
 	host        layout.Layout
+	release     *release.Release
 	manifest    *manifest.Manifest
 	all         map[string]Value
 	state       *state
 	secretEdits []SecretEdit
-	probeErr    map[string]error
+	// whyMissing holds the failure of a key's probe, or the reason that it has no encrypted file.
+	whyMissing map[string]error
 	// asked holds the keys that were looked up and came from the environment, or from nowhere.
 	asked map[string]bool
+	// guessing is set if there is no host, and stand-ins take the place of what it would know.
+	guessing bool
+
+	// siteVars is the release path of the site's variables, if it has any.
+	siteVars string
+	vars     map[string]Variable
+	varsErr  error
+	facts    map[string]func() jinja.Value
+	vault
+}
+
+func newSet(rel *release.Release) *Set {
+	s := &Set{
+		release: rel, manifest: &manifest.Manifest{}, state: &state{},
+		all: map[string]Value{}, whyMissing: map[string]error{}, asked: map[string]bool{},
+		vault: vault{opened: map[string]opened{}, reported: map[string]bool{}},
+	}
+	if rel != nil {
+		s.manifest = rel.Manifest
+	}
+	return s
 }
 
 // Edits are changes to the host's own files that are yet to be written.
@@ -71,15 +99,15 @@ type Edits struct {
 	// State holds values for state.env, and Secrets the content of files in secrets/.
 	State   map[string]string
 	Secrets map[string][]byte
+	// Site, if it is not the host's own, asks for what a host of that site would get. It is never written.
+	Site string
 }
 
 // Load resolves every value as if the edits had been made. A nil
 // release leaves only what the host itself holds.
 func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits Edits) (*Set, error) {
-	s := &Set{host: host, manifest: &manifest.Manifest{}, all: map[string]Value{}, probeErr: map[string]error{}, asked: map[string]bool{}}
-	if rel != nil {
-		s.manifest = rel.Manifest
-	}
+	s := newSet(rel)
+	s.host = host
 	if rel != nil && rel.Tag != "" {
 		s.add(fromRelease, map[string]string{manifest.TagKey: rel.Tag})
 	}
@@ -104,7 +132,8 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	if rel == nil {
 		return s, nil
 	}
-	if err := s.addSite(rel.Dir); err != nil {
+	fillGaps := s.becomeSite(edits.Site)
+	if err := s.addSite(); err != nil {
 		return nil, err
 	}
 	s.add(fromDefault, map[string]string{manifest.TagKey: "local"})
@@ -116,6 +145,8 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 			}
 		}
 	}
+	s.addEncrypted(ctx)
+	fillGaps()
 	// Migration only adds, so an older release leaves a newer number alone.
 	if have, _ := strconv.Atoi(s.state.values[schemaKey]); have < s.manifest.Schema.Version {
 		s.state.values[schemaKey] = strconv.Itoa(s.manifest.Schema.Version)
@@ -168,35 +199,6 @@ func (s *Set) derivable() map[string]bool {
 	return keys
 }
 
-func (s *Set) addSite(releaseDir string) error {
-	site := s.all["SITE"].Text
-	if site == "" {
-		return nil
-	}
-	if strings.ContainsAny(site, "/\x00") {
-		return report.Hint(errors.New("SITE must be a plain name, with no slash"), "set it with: holdfast set SITE=NAME")
-	}
-	files, _ := os.ReadDir(filepath.Join(releaseDir, "sites")) // most releases have none
-	i := slices.IndexFunc(files, func(f fs.DirEntry) bool { return f.Name() == site+".env" })
-	if i < 0 {
-		i = slices.IndexFunc(files, func(f fs.DirEntry) bool { return strings.EqualFold(f.Name(), site+".env") })
-	}
-	if i < 0 {
-		if len(files) > 0 {
-			s.Findings = append(s.Findings, report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE"))
-		}
-		return nil
-	}
-	name := "sites/" + files[i].Name()
-	data, err := durable.ReadFile(filepath.Join(releaseDir, name), envfile.SizeLimit)
-	if err != nil {
-		return report.BlameRelease(err)
-	}
-	tier, err := envfile.Parse(name, data)
-	s.add(fromSite, tier)
-	return report.BlameRelease(err)
-}
-
 // addDeclared gives a key that the host does not set its probe's result, or else its default.
 func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
 	declared := s.manifest.Values[key]
@@ -218,12 +220,12 @@ func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
 		if failure, ok := errors.AsType[*proc.Error](err); ok && (len(s.manifest.Schema.SecretKeys) > 0 || len(s.Hidden()) > 0) {
 			failure.Output = ""
 		}
-		s.probeErr[key] = err
+		s.whyMissing[key] = fmt.Errorf("its probe failed: %w", err)
 	}
 	if declared.Default != nil {
 		s.add(fromDefault, map[string]string{key: *declared.Default})
-		if err := s.probeErr[key]; err != nil {
-			s.Findings = append(s.Findings, report.Warnf("probe-failed", "%s has its default, because its probe failed: %v", key, err))
+		if err := s.whyMissing[key]; err != nil {
+			s.Findings = append(s.Findings, report.Warnf("probe-failed", "%s has its default, because %v", key, err))
 		}
 	}
 }
@@ -276,60 +278,29 @@ func (s *Set) Conceal(key string) {
 func (s *Set) Hidden() []string {
 	var texts []string
 	for _, v := range s.all {
-		if (v.Secret || v.Private) && v.Text != "" {
-			texts = append(texts, render.Spellings(v.Text)...)
-			// A command may print one line of a key or a certificate.
-			for line := range strings.Lines(v.Text) {
-				if line = strings.TrimSpace(line); len(line) > 3 && line != v.Text {
-					texts = append(texts, line)
-				}
-			}
+		if v.Secret || v.Private {
+			texts = append(texts, hiddenForms(v.Text)...)
 		}
 	}
-	return texts
+	return append(texts, s.Decrypted()...)
+}
+
+// hiddenForms returns the ways in which a secret can show in a command's output.
+func hiddenForms(text string) []string {
+	if text == "" {
+		return nil
+	}
+	forms := render.Spellings(text)
+	// A command may print one line of a key or a certificate.
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); len(line) > 3 && line != text {
+			forms = append(forms, line)
+		}
+	}
+	return forms
 }
 
 // HiddenState returns, sorted, the keys of state.env whose values no output may show.
 func (s *Set) HiddenState() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.state.values)), func(key string) bool { return !s.all[key].Secret && !s.all[key].Private })
-}
-
-// Environ returns, sorted, the secret values or the others as a command's variables.
-func (s *Set) Environ(secret bool) []string {
-	return s.variables(func(v Value) bool { return v.Secret == secret })
-}
-
-// Public returns, as Environ does, the values that may be stored and shown.
-func (s *Set) Public() []string {
-	return s.variables(func(v Value) bool { return !v.Secret && !v.Private })
-}
-
-func (s *Set) variables(wanted func(Value) bool) []string {
-	var env []string
-	for key, v := range s.all {
-		if wanted(v) && v.Source != fromEnvironment && key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") &&
-			len(key)+len(v.Text) < proc.ArgumentLimit && !strings.Contains(v.Text, "\x00") {
-			env = append(env, key+"="+v.Text)
-		}
-	}
-	slices.Sort(env)
-	return env
-}
-
-// environment returns the variables that count as values: not those that a
-// login, sudo or systemd sets, which would make a converge depend on who runs it.
-func environment() map[string]string {
-	const names = " HOME USER USERNAME LOGNAME PATH LANG LANGUAGE SHELL SHLVL PWD OLDPWD TERM COLORTERM MAIL HOSTNAME HOST TZ TMPDIR DISPLAY" +
-		" EDITOR VISUAL PAGER COLUMNS LINES LS_COLORS NO_COLOR MOTD_SHOWN TMUX TMUX_PANE UID PS1 PS2 INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET" +
-		" WATCHDOG_PID WATCHDOG_USEC SYSTEMD_EXEC_PID RUNTIME_DIRECTORY STATE_DIRECTORY CREDENTIALS_DIRECTORY DBUS_SESSION_BUS_ADDRESS" +
-		" SSH_CLIENT SSH_CONNECTION SSH_TTY SSH_AUTH_SOCK SSH_AGENT_PID "
-	tier := map[string]string{}
-	for _, variable := range os.Environ() {
-		key, text, _ := strings.Cut(variable, "=")
-		family, _, _ := strings.Cut(key, "_")
-		if envfile.ValidKey(key) && !strings.Contains(names, " "+key+" ") && !slices.Contains([]string{"LC", "XDG", "SUDO", "HOLDFAST"}, family) {
-			tier[key] = text
-		}
-	}
-	return tier
 }

@@ -27,6 +27,15 @@ type Options struct {
 // YAML document. A struct's field Line gets its line, and the faults inside a
 // struct whose method Lenient returns true are warnings.
 func Decode(name string, data []byte, out any, o Options) (Place, error) {
+	top, err := Open(name, data, o)
+	if err == nil {
+		top.Decode(out)
+	}
+	return top, err
+}
+
+// Open is the first half of Decode, for a caller that edits what is decoded.
+func Open(name string, data []byte, o Options) (Place, error) {
 	docs, err := Documents(name, data)
 	if err != nil {
 		return Place{}, err
@@ -35,10 +44,14 @@ func Decode(name string, data []byte, out any, o Options) (Place, error) {
 		return Place{}, report.Hint(fmt.Errorf("%s:%d: a second YAML document", name, docs[1].Line), "remove the --- above it")
 	}
 	docs = append(docs, &yaml.Node{Kind: yaml.MappingNode, Line: 1})
-	top := Place{file: &file{name: name, code: o.Code, unknown: o.Unknown, broken: map[*yaml.Node]bool{}, suggested: map[*yaml.Node]string{}}, node: docs[0]}
-	decoder{}.value(top, "the file", reflect.ValueOf(out).Elem())
-	return top, nil
+	return Place{file: newFile(name, o), node: docs[0]}, nil
 }
+
+// Decode is the second half of Decode.
+func (p Place) Decode(out any) { decoder{}.value(p, "the file", reflect.ValueOf(out).Elem()) }
+
+// Freeform is a map whose content has no fixed shape. The decoder leaves it for the caller to read.
+type Freeform interface{ Freeform() }
 
 // Extensible is a struct that takes further fields, depending on what its mapping
 // says. Extension returns a pointer to the struct that receives them, or nil.
@@ -78,6 +91,7 @@ func (d decoder) value(p Place, name string, v reflect.Value) {
 	}
 	n, want := Resolve(p.node), ""
 	switch {
+	case v.Kind() == reflect.Map && v.Addr().Type().Implements(reflect.TypeFor[Freeform]()):
 	case isUnquotedPlaceholder(n):
 		want = "in quotes\n" + quoteHint
 	case hasTooManyMappings(v, n):

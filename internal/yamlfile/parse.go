@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// expansionLimit bounds a document as it would be with its aliases written out.
-	expansionLimit = 128 << 20
+	// ExpansionLimit bounds a document as it would be with its aliases written out.
+	ExpansionLimit = 128 << 20
 	// nodeWeight is what a node counts towards that, besides its text.
 	nodeWeight = 16
 )
@@ -44,8 +44,8 @@ func Documents(name string, data []byte) ([]*yaml.Node, error) {
 		} else if err != nil {
 			return nil, syntaxError(name, data, err)
 		}
-		if weigh(&doc, map[*yaml.Node]int{}) > expansionLimit {
-			return nil, fmt.Errorf("%s: its aliases are circular, or expand past the limit of %s", name, durable.Size(expansionLimit))
+		if weigh(&doc, map[*yaml.Node]int{}) > ExpansionLimit {
+			return nil, fmt.Errorf("%s: its aliases are circular, or expand past the limit of %s", name, durable.Size(ExpansionLimit))
 		}
 		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
 			tops = append(tops, doc.Content[0])
@@ -67,11 +67,11 @@ func weigh(n *yaml.Node, anchors map[*yaml.Node]int) int {
 		if weight, finished := anchors[n.Alias]; finished {
 			return weight
 		}
-		return expansionLimit + 1
+		return ExpansionLimit + 1
 	}
 	weight := nodeWeight + len(n.Value)
 	for _, child := range n.Content {
-		if weight += weigh(child, anchors); weight > expansionLimit {
+		if weight += weigh(child, anchors); weight > ExpansionLimit {
 			return weight
 		}
 	}

@@ -37,6 +37,10 @@ type file struct {
 	suggested map[*yaml.Node]string
 }
 
+func newFile(name string, o Options) *file {
+	return &file{name: name, code: o.Code, unknown: o.Unknown, broken: map[*yaml.Node]bool{}, suggested: map[*yaml.Node]string{}}
+}
+
 func (f *file) suggest(key *yaml.Node, known []string) string {
 	if _, done := f.suggested[key]; !done && len(f.suggested) < suggestionLimit {
 		f.suggested[key] = Suggest(key.Value, known)

@@ -47,6 +47,13 @@ func workload(t *testing.T, files int) (holdfast, cfengine tool) {
 	return holdfast, cfengine
 }
 
+// withJinja returns holdfast, set up for the same workload in Jinja.
+func (c tool) withJinja() tool {
+	last := len(c.args) - 1
+	c.args = append(c.args[:last:last], filepath.Dir(c.args[last])+"/jinja")
+	return c
+}
+
 // converge runs the tool, after any wrapper, and returns how long it took.
 func (c tool) converge(t *testing.T, first bool, wrapper ...string) time.Duration {
 	if first {
@@ -114,6 +121,7 @@ func TestHoldfastWritesTheWorkload(t *testing.T) {
 	holdfast, _ := workload(t, 20)
 	holdfast.converge(t, false)
 	holdfast.converge(t, true)
+	holdfast.withJinja().converge(t, true)
 }
 
 // TestBenchConverge prints its figures beside the targets, and fails on a missed target or a wrong output.
@@ -140,6 +148,7 @@ func TestBenchConverge(t *testing.T) {
 	}{
 		{"no change, 100 files: CFEngine / holdfast", atLeast(10), milliseconds, "ms", false, 101, smallPeer, small},
 		{"no change, 1,000 files: CFEngine / holdfast", atLeast(15), milliseconds, "ms", false, 51, mediumPeer, medium},
+		{"no change, 1,000 in Jinja: CFEngine / holdfast", atLeast(8), milliseconds, "ms", false, 51, mediumPeer, medium.withJinja()},
 		{"first, 100 files: CFEngine / holdfast", atLeast(0), milliseconds, "ms", true, 15, smallPeer, small},
 		{"first, 1,000 files: CFEngine / holdfast", atLeast(3), milliseconds, "ms", true, 15, mediumPeer, medium},
 		{"memory, no change, 1,000: CFEngine / holdfast", atLeast(1), mebibytes, "MiB", false, 5, mediumPeer, medium},

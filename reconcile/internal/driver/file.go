@@ -54,7 +54,8 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 		return o, err
 	}
 	o.Entry, o.Watch = newEntry(w, known, live), w.Target
-	if o.Entry.Driver, o.Entry.Stays = "", s.Secret && !w.Internal && !w.Extra || w.Owner != Release; s.InPlace {
+	// A secret file outlives its surface, unless that is an item of a list: a customer who has left keeps no key here.
+	if o.Entry.Driver, o.Entry.Stays = "", s.Secret && s.Item == nil && !w.Internal && !w.Extra || w.Owner != Release; s.InPlace {
 		o.Entry.Driver = inPlaceName
 	}
 	satisfied := live == wanted

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/render"
 	"holdfast/internal/report"
+	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/surface"
@@ -29,6 +31,13 @@ type comparison struct {
 	leftAlone []*manifest.Surface
 	// more plans the wants that depend on what every surface has claimed.
 	more []func(*faults)
+	// held has the outcome of each for_each's when, which is asked once for all its items.
+	held map[*manifest.Surface]condition
+}
+
+type condition struct {
+	holds bool
+	err   error
 }
 
 // failure is a surface that could not be planned.
@@ -71,7 +80,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 	var faults faults
 	early := slices.ContainsFunc(c.Steps, func(st *driver.Step) bool { return st.Driver != "" && st.Stage <= driver.Ways })
 	for _, f := range failures {
-		if c.past.softened[f.ID] == nil && c.postpone(ctx, f, early) {
+		if c.past.softenedBy(f.Surface) == nil && c.postpone(ctx, f, early) {
 			continue
 		} else if !c.past.Soften(f.Surface, f.err) {
 			faults.add(f.ID, f.err)
@@ -96,19 +105,25 @@ func (c *comparison) leave(s *manifest.Surface, why ...report.Finding) {
 }
 
 func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error {
-	if err := c.past.softened[s.ID]; err != nil {
+	if err := c.past.softenedBy(s); err != nil {
 		return err
 	} else if !s.IsWired() {
 		c.leave(s, report.Infof("not-wired", "%s is not yet wired, and is left alone", s.ID))
 		return nil
 	}
-	if ok, err := surface.Holds(ctx, c.in, s.When); err != nil {
-		return err
-	} else if !ok {
-		c.leave(s, report.Infof("when-unmet", "%s is skipped: its when does not hold", s.ID))
+	if when := c.condition(ctx, s); when.err != nil {
+		return when.err
+	} else if !when.holds {
+		c.leave(s)
+		c.leave(s.Whole(), report.Infof("when-unmet", "%s is skipped: its when does not hold", s.Whole().ID))
 		return nil
 	}
 	wants, err := surface.Wants(ctx, c.in, s)
+	if c.Values.Elsewhere && errors.Is(err, secret.ErrForeign) {
+		// Another site's secrets are not for this host, and the rest can be shown without them.
+		unopened := err
+		wants, err = []driver.Want{{Surface: s, Target: s.Out, Private: true, Open: func() (io.ReadCloser, error) { return nil, unopened }}}, nil
+	}
 	if err == nil {
 		err = c.planWants(ctx, wants)
 	}
@@ -121,6 +136,16 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 		c.Actions = append(c.Actions, applier)
 	}
 	return err
+}
+
+func (c *comparison) condition(ctx context.Context, s *manifest.Surface) condition {
+	when, asked := c.held[s.Whole()]
+	if !asked {
+		if when.holds, when.err = surface.Holds(ctx, c.in, s.When); s.Item != nil {
+			c.held[s.Whole()] = when
+		}
+	}
+	return when
 }
 
 // postpone holds a fault back while an early round or a prepare has yet to run: the
@@ -151,7 +176,7 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 }
 
 func (c *comparison) owesPrepare(s *manifest.Surface) bool {
-	return s.Prepare != "" && !c.past.Prepared[s.ID] && !c.View.Sys.NoActions
+	return s.Prepare != "" && !c.past.Prepared[s.Whole().ID] && !c.View.Sys.NoActions
 }
 
 // planWants compares all of a surface's targets before it takes any into the
@@ -213,8 +238,8 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 func (c *comparison) take(s *manifest.Surface, st *driver.Step) {
 	st.Surface, st.SurfaceID = s, s.ID
 	c.Steps, c.Actions = append(c.Steps, st), append(c.Actions, st.Actions...)
-	if st.Op != "" && c.owesPrepare(s) && !slices.Contains(c.Unprepared, s) {
-		c.Unprepared = append(c.Unprepared, s)
+	if st.Op != "" && c.owesPrepare(s) && !slices.Contains(c.Unprepared, s.Whole()) {
+		c.Unprepared = append(c.Unprepared, s.Whole())
 	}
 }
 

@@ -105,6 +105,6 @@ func skips(v *driver.View, leftAlone []*manifest.Surface) func(record.Entry) boo
 				}
 			}
 		}
-		return ids[e.Surface]
+		return ids[e.Surface] || ids[manifest.DeclaredID(e.Surface)]
 	}
 }

@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
 	"holdfast/internal/overrides"
 	"holdfast/internal/release"
+	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
@@ -32,6 +34,9 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	}
 	for _, key := range past.Installed.Hidden {
 		p.Values.Conceal(key)
+	}
+	if !secret.Same(past.Installed.Encrypted, p.Values.Sealed()) {
+		r.Sys.OldSecretEnv = p.Values.Reopen(ctx, past.Installed.Encrypted)
 	}
 	shareValues(r.Sys, p.Values)
 	for _, st := range past.Made {
@@ -54,7 +59,15 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 
 func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error {
 	v, dir := p.View, past.Release.Dir
-	set, err := overrides.Open(ctx, r.Sys.Host, v.Release, r.Checkout)
+	expanded, err := p.Values.Expand(ctx)
+	if err != nil {
+		return err
+	}
+	v.Release = expanded
+	set := overrides.None(v.Release)
+	if !p.Values.Elsewhere {
+		set, err = overrides.Open(ctx, r.Sys.Host, v.Release, r.Checkout)
+	}
 	if err == nil && r.From != "" {
 		err = set.Compare(r.From)
 	}
@@ -63,9 +76,9 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 	}
 	p.Next = record.Record{
 		Release: dir, Manifest: past.manifestSum, Entries: make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
-		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Baseline: past.Installed.Baseline, Cache: map[string][]string{},
+		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Encrypted: p.Values.Sealed(), Baseline: past.Installed.Baseline, Cache: map[string][]string{},
 	}
-	c := comparison{Plan: p, past: past, render: r.Render, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
+	c := comparison{Plan: p, past: past, render: r.Render, held: map[*manifest.Surface]condition{}, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
 	if err := c.planSurfaces(ctx); err != nil {
 		return err
 	}

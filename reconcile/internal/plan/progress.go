@@ -49,6 +49,9 @@ type Progress struct {
 // Begin reads the release and the record, which are the two large inputs, side by side.
 func Begin(r Request) (past *Progress, err error) {
 	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}}
+	if r.Edits.Site != "" && r.Render == nil {
+		return past, errors.New("another site's files can only be rendered")
+	}
 	recordRead := make(chan error, 1)
 	go func() {
 		var err error
@@ -77,6 +80,11 @@ func (past *Progress) Soften(s *manifest.Surface, err error) bool {
 	}
 	past.softened[s.ID] = err
 	return true
+}
+
+// softenedBy returns the failure for which a surface is left out: its own, or the prepare's of its for_each.
+func (past *Progress) softenedBy(s *manifest.Surface) error {
+	return cmp.Or(past.softened[s.ID], past.softened[s.Whole().ID])
 }
 
 // Advance takes in a round that is committed, so that later plans know its targets as holdfast's.

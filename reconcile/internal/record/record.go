@@ -10,6 +10,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/secret"
 	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -43,6 +44,8 @@ type Record struct {
 	// Env holds the values, hidden ones aside, that the files were made from.
 	Env        []string `json:"env,omitempty"`
 	SecretKeys []string `json:"secret_keys,omitempty"`
+	// Encrypted holds the release's encrypted values, still encrypted, for commands that run when the release is not at hand.
+	Encrypted []secret.Sealed `json:"encrypted,omitempty"`
 	// Hidden lists the keys of state.env that are not to be shown. They outlive the release that says so.
 	Hidden []string `json:"hidden,omitempty"`
 
@@ -113,7 +116,7 @@ func (r *Record) Encode(old *Record) ([]byte, error) {
 // Differs reports whether the record says anything that old does not. It compares
 // originals by identity, since an entry only ever takes over the installed one's.
 func (r *Record) Differs(old *Record) bool {
-	return r.Release != old.Release || !slices.Equal(r.Dirs, old.Dirs) || !slices.Equal(r.Checks, old.Checks) ||
+	return r.Release != old.Release || !slices.Equal(r.Dirs, old.Dirs) || !slices.Equal(r.Checks, old.Checks) || !secret.Same(r.Encrypted, old.Encrypted) ||
 		!slices.Equal(r.SecretKeys, old.SecretKeys) || !slices.Equal(r.Hidden, old.Hidden) || !slices.Equal(r.Cache[r.Release], old.Cache[r.Release]) ||
 		!slices.EqualFunc(r.Entries, old.Entries, func(e, o Entry) bool {
 			return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed && e.Private == o.Private &&

@@ -24,6 +24,7 @@ type Inputs struct {
 
 	sums   map[string]checksums
 	budget render.Budget
+	jinja  jinjaState
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
 	template, rendered []byte
 }

@@ -16,10 +16,34 @@ import (
 	"holdfast/internal/render"
 	"holdfast/internal/report"
 	"holdfast/internal/values"
+	"holdfast/reconcile/internal/driver"
 )
 
 // textLimit bounds a template, and any file that is held in memory.
 const textLimit = 16 << 20
+
+// rendering is what has come of one template.
+type rendering struct {
+	template string
+	data     []byte
+	// overridden is set if an override went into it, private if a hidden value did, and hosts if a variable of the host's own did.
+	overridden, private, hosts bool
+}
+
+func (r *rendering) name() string {
+	if r.overridden {
+		return "the override of " + r.template
+	}
+	return r.template
+}
+
+// blame does not hold the operator's own mistakes against the release.
+func (r *rendering) blame(err error) error {
+	if r.overridden || r.hosts {
+		return report.BlameHost(err)
+	}
+	return report.BlameRelease(err)
+}
 
 // render fills in a surface's template, or the override of it. The result is
 // private if it holds something that no output may show.
@@ -35,30 +59,25 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	} else if err != nil {
 		return nil, false, report.BlameRelease(err)
 	}
-	name, template, blame := s.Template, in.template, report.BlameRelease
-	override, overridden, err := in.override(s, s.Template)
+	source, overridden, err := in.override(s, s.Template)
 	if err != nil {
 		return nil, false, err
+	} else if !overridden {
+		source = in.template
 	}
-	if overridden {
-		// A mistake in the operator's own template is not the release's.
-		name, template, blame = "the override of "+s.Template, override, report.BlameHost
+	fill := in.fillPlaceholders
+	if s.Syntax == manifest.Jinja {
+		fill = in.fillJinja
 	}
-
-	use := usage{values: in.Values, secretAllowed: s.Secret}
-	if render.Builtin(s.Renderer) {
-		in.rendered, err = render.Template(in.rendered[:0], name, template, use.options(s.Renderer, !s.Complete()))
-		data = in.rendered
-	} else {
-		data, err = in.renderByCommand(ctx, s, name, template, &use)
-	}
-	if private = s.Secret || overridden || use.private; private {
+	r := rendering{template: s.Template, overridden: overridden}
+	err = fill(ctx, s, source, &r)
+	if data, private = r.data, s.Secret || r.overridden || r.private; private {
 		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template), []byte(s.Out))
 	}
-	if err := in.budget.Spend(max(len(template), len(in.template)), len(data), private, err); err != nil {
+	if err := in.budget.Spend(max(len(source), len(in.template)), len(data), private, err); err != nil {
 		return nil, false, report.BlameRelease(err)
 	}
-	if err = use.judge(in.Release.Manifest, name, err, blame); err != nil {
+	if err != nil {
 		return nil, false, err
 	}
 	if s.SHAKey != "" {
@@ -67,22 +86,25 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey+"__"), []byte(hash))
 	}
 	if render.Builtin(s.Renderer) {
-		err = blame(render.CheckSyntax(s.Renderer, name, data))
+		err = r.blame(render.CheckSyntax(s.Renderer, r.name(), data))
 	}
 	return data, private, err
 }
 
-func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name string, template []byte, use *usage) ([]byte, error) {
-	// The command may fill in any of these, from its environment.
-	asked, inValues := map[string]bool{}, map[string]bool{}
-	for _, p := range render.Placeholders(template) {
-		if text, _ := use.lookup(p.Key); !asked[p.Key] {
-			asked[p.Key] = true
-			for _, inner := range render.Placeholders([]byte(text)) {
-				inValues[inner.Key] = true
-			}
-		}
+func (in *Inputs) fillPlaceholders(ctx context.Context, s *manifest.Surface, source []byte, r *rendering) (err error) {
+	use := usage{values: in.Values, secretAllowed: s.Secret}
+	if render.Builtin(s.Renderer) {
+		in.rendered, err = render.Template(in.rendered[:0], r.name(), source, use.options(s.Renderer, !s.Complete()))
+		r.data = in.rendered
+	} else {
+		r.data, err = in.renderByCommand(ctx, s, r.name(), source, &use)
 	}
+	r.private = use.private
+	return use.judge(in.Release.Manifest, r.name(), err, r.blame)
+}
+
+// runRenderer gives a surface's renderer command a template, and returns what it wrote.
+func (in *Inputs) runRenderer(ctx context.Context, s *manifest.Surface, template []byte) ([]byte, error) {
 	dir, remove, err := durable.Scratch()
 	if err != nil {
 		return nil, report.BlameHost(err)
@@ -98,11 +120,34 @@ func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name
 	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
 	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
 	if err := in.System.Run(ctx, command, s.Secret); err != nil {
-		return nil, use.orMissing(name, template, fmt.Errorf("renderer: %w", err))
+		return nil, fmt.Errorf("renderer: %w", err)
 	}
 	data, err := durable.ReadFile(dst, textLimit)
 	if err != nil {
 		return nil, fmt.Errorf("the renderer's output: %w", err)
+	}
+	return data, nil
+}
+
+func (in *Inputs) renderByCommand(ctx context.Context, s *manifest.Surface, name string, template []byte, use *usage) ([]byte, error) {
+	// The command may fill in any of these, from its environment.
+	asked, inValues := map[string]bool{}, map[string]bool{}
+	for _, p := range render.Placeholders(template) {
+		if text, _ := use.lookup(p.Key); !asked[p.Key] {
+			asked[p.Key] = true
+			for _, inner := range render.Placeholders([]byte(text)) {
+				inValues[inner.Key] = true
+			}
+		}
+	}
+	if use.unopened != nil {
+		return nil, use.unopened
+	}
+	data, err := in.runRenderer(ctx, s, template)
+	if _, failed := errors.AsType[*proc.Error](err); failed {
+		return nil, use.orMissing(name, template, err)
+	} else if err != nil {
+		return nil, err
 	}
 	// Braces inside a value are text.
 	left := slices.DeleteFunc(render.Placeholders(data), func(p render.Placeholder) bool { return inValues[p.Key] && !asked[p.Key] })
@@ -129,6 +174,8 @@ type usage struct {
 	secretAllowed bool
 	private       bool
 	refused       string
+	// unopened is the failure of an encrypted value that the template uses.
+	unopened error
 }
 
 func (u *usage) options(syntax string, keepUnresolved bool) render.Options {
@@ -137,7 +184,9 @@ func (u *usage) options(syntax string, keepUnresolved bool) render.Options {
 
 func (u *usage) lookup(key string) (string, bool) {
 	v, ok := u.values.Lookup(key)
-	if v.Secret && !u.secretAllowed {
+	if v.Err != nil && u.secretAllowed {
+		_, _, u.unopened = u.values.Use(key)
+	} else if v.Secret && !u.secretAllowed {
 		u.refused = key
 		return "", true
 	}
@@ -160,7 +209,9 @@ func (u *usage) orMissing(name string, template []byte, err error) error {
 
 // judge turns a render's outcome into the error to report, with its blame.
 func (u *usage) judge(m *manifest.Manifest, name string, err error, blame func(error) error) error {
-	if u.refused != "" {
+	if u.unopened != nil {
+		return driver.Firm{Err: u.unopened}
+	} else if u.refused != "" {
 		err = report.Hint(fmt.Errorf("%s: %s is a secret, which only a secret surface may use", name, u.refused), "give the surface secret_surface: true")
 		if !slices.Contains(m.Schema.SecretKeys, u.refused) {
 			return err // it is this host that made it a secret

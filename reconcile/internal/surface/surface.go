@@ -20,6 +20,9 @@ var kinds = map[string]func(context.Context, *Inputs, *manifest.Surface) ([]driv
 
 // Wants returns what a surface wants.
 func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want, error) {
+	if s.Fault != nil {
+		return nil, driver.Firm{Err: s.Fault}
+	}
 	kind := kinds[s.Kind]
 	if kind == nil {
 		kind = bySpec

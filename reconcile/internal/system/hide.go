@@ -60,7 +60,22 @@ func (h *Hider) Hide(text string) string {
 	return out.String()
 }
 
+// private also looks at the pieces of a long word, since what a template made
+// of a secret may be printed with other letters right beside it.
 func (h *Hider) private(word string) bool {
+	const piece = 6
+	if h.onlyPrivate(word) {
+		return true
+	}
+	for i := 0; len(word) > piece && i < len(word); i += piece {
+		if start := min(i, len(word)-piece); h.onlyPrivate(word[start : start+piece]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *Hider) onlyPrivate(word string) bool {
 	// Shorter words are line numbers and "in", which any text contains.
 	if len(word) < 3 || word == strings.Trim(hidden, "[]") {
 		return false

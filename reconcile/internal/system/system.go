@@ -24,8 +24,12 @@ type System struct {
 	// only a secret surface's commands get.
 	Dir            string
 	Env, SecretEnv []string
-	Hider          Hider
-	Findings       []report.Finding
+	// OldSecretEnv holds the installed release's encrypted values, if the new release has others. Its last actions need them.
+	OldSecretEnv []string
+	// Restored, if set, is called in an undo once the old files are back, to bring back the old secrets too.
+	Restored func(context.Context)
+	Hider    Hider
+	Findings []report.Finding
 	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
 	Enabling map[string]bool
 	// Starting is set by a round of checks if Docker has yet to say whether a watched container is healthy.
@@ -77,7 +81,7 @@ func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
 		c.Env = append(c.Env, layout.RootVar+"="+s.Host.Root)
 	}
 	if secret {
-		c.Env = append(c.Env, s.SecretEnv...)
+		c.Env = slices.Concat(c.Env, s.OldSecretEnv, s.SecretEnv)
 	}
 	return s.hide(c.Run(ctx))
 }

@@ -15,7 +15,9 @@ func (s *System) Undo(ctx context.Context, actions []Action, acted int, before m
 	s.Undoing = true
 	defer func() { s.Undoing = false }()
 	troubles := []error{s.UndoEnables(ctx, actions[:acted], before)}
-	restore()
+	if restore(); s.Restored != nil {
+		s.Restored(ctx)
+	}
 	for _, a := range actions[:acted] {
 		if a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable {
 			troubles = append(troubles, s.Act(ctx, a, before))

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/secret"
 	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 )
@@ -37,6 +38,8 @@ type Journal struct {
 	Env []string `json:"env"`
 	// SecretKeys names the keys of state.env that are secrets.
 	SecretKeys []string `json:"secret_keys"`
+	// Encrypted holds the new release's encrypted values and then the old one's, still encrypted.
+	Encrypted []secret.Sealed `json:"encrypted,omitempty"`
 }
 
 func journalPath(sys *system.System, phase string) string { return sys.Host.State("journal", phase) }

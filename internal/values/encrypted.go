@@ -1,0 +1,201 @@
+package values
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/render"
+	"holdfast/internal/report"
+	"holdfast/internal/secret"
+)
+
+// decryptedLimit bounds all the plain text that one converge holds.
+const decryptedLimit = 32 << 20
+
+// vault is what a Set knows of the release's encrypted files.
+type vault struct {
+	// identities are read when the first file is opened.
+	identities    *secret.Identities
+	identitiesErr error
+	opened        map[string]opened
+	size          int
+	// hidden holds the forms of every text that has been opened, in order.
+	hidden []string
+	// sealed holds the files of the encrypted values that commands get.
+	sealed []secret.Sealed
+	// reported holds the keys whose failure to open has already failed a surface.
+	reported map[string]bool
+}
+
+// opened is the outcome of decrypting one file of the release.
+type opened struct {
+	file []byte
+	text string
+	err  error
+}
+
+// addEncrypted gives each encrypted key its file's text, unless the host itself has the key.
+// It comes last, so that a path may use any other value.
+func (s *Set) addEncrypted(ctx context.Context) {
+	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
+		pattern := s.manifest.Values[key].Encrypted
+		if pattern == "" || slices.Contains([]string{fromEnvironment, fromSecret, fromState}, s.all[key].Source) {
+			continue
+		}
+		name, err := s.encryptedPath(pattern)
+		var file opened
+		if err == nil {
+			file = s.decrypt(ctx, name)
+			err = file.err
+		}
+		if _, noPath := errors.AsType[*render.UnresolvedError](err); noPath || errors.Is(err, fs.ErrNotExist) && strings.Contains(pattern, "{{") {
+			// The release has no file for this host, which is a missing value and no more.
+			s.whyMissing[key] = report.BlameHost(err)
+			continue
+		}
+		if err != nil {
+			err = fmt.Errorf("%s: %w", key, err)
+		} else if reachesCommands(key, file.text) {
+			s.sealed = append(s.sealed, secret.Sealed{Key: key, File: file.file})
+		}
+		s.all[key] = Value{Text: file.text, Source: fromEncrypted, Secret: true, Err: err}
+	}
+}
+
+// encryptedPath fills in a path's placeholders, each of which may stand for no more than one name.
+func (s *Set) encryptedPath(pattern string) (string, error) {
+	var refused error
+	filled, err := render.Template(nil, pattern, []byte(pattern), render.Options{Lookup: func(key string) (string, bool) {
+		v, ok := s.Lookup(key)
+		if v.Secret || ok && (v.Text == ".." || strings.ContainsFunc(v.Text, func(r rune) bool { return r == '/' || unicode.IsControl(r) })) {
+			refused = fmt.Errorf("the path %s needs %s to be a plain name, with no slash, and not a secret", pattern, key)
+		}
+		return v.Text, ok
+	}})
+	if unresolved, ok := errors.AsType[*render.UnresolvedError](err); ok {
+		return "", report.Reword(err, fmt.Sprintf("its path %s needs a value for %s", pattern, unresolved.Missing[0].Key))
+	} else if err != nil || refused != nil {
+		return "", errors.Join(report.BlameRelease(err), refused)
+	}
+	name := "."
+	for part := range strings.SplitSeq(string(filled), "/") {
+		// SITE may be in any letter case, as it may for the files in sites/.
+		if _, err := os.Lstat(filepath.Join(s.release.Dir, name, part)); err != nil && string(filled) != pattern {
+			files, _ := os.ReadDir(filepath.Join(s.release.Dir, name)) // the caller finds that there is no such file
+			part, _ = spelledIn(files, part)
+		}
+		name = path.Join(name, part)
+	}
+	return name, nil
+}
+
+// decrypt opens a file of the release, whose text from then on is among the hidden ones.
+func (s *Set) decrypt(ctx context.Context, name string) opened {
+	name = path.Clean(name)
+	o, done := s.opened[name]
+	if done {
+		return o
+	}
+	switch o.file, o.err = s.release.ReadFile(name, secret.FileLimit); {
+	case errors.Is(o.err, fs.ErrPermission):
+	case o.err != nil:
+		o.err = report.BlameRelease(o.err)
+	case s.guessing:
+		o.text, o.err = standIn, report.BlameRelease(secret.Check(name, o.file))
+	default:
+		o.text, o.err = s.open(ctx, name, o.file)
+	}
+	if o.err != nil && o.file != nil {
+		o.file = []byte{} // only that there is one is of any use
+	}
+	s.opened[name] = o
+	return o
+}
+
+func (s *Set) open(ctx context.Context, name string, file []byte) (text string, err error) {
+	if s.identities == nil {
+		identities, err := secret.HostIdentities(ctx, s.host)
+		s.identities, s.identitiesErr = &identities, err
+	}
+	plain, err := secret.Decrypt(name, file, *s.identities)
+	if errors.Is(err, secret.ErrForeign) {
+		return "", report.BlameHost(errors.Join(s.foreign(name), s.identitiesErr))
+	} else if err != nil {
+		return "", report.BlameRelease(err)
+	}
+	if s.size += len(plain); s.size > decryptedLimit {
+		return "", report.BlameRelease(&durable.LimitError{Name: "the sum of the release's decrypted files", Limit: decryptedLimit})
+	}
+	// Every byte counts of what is not text, such as a keytab.
+	if text = string(plain); utf8.Valid(plain) && !strings.Contains(text, "\x00") {
+		text, _ = secretText(name, plain) // it refuses only what is not UTF-8
+	}
+	s.hidden = append(s.hidden, hiddenForms(text)...)
+	return text, nil
+}
+
+// Decrypted returns the part of Hidden that comes from encrypted files. A render may add to its end.
+func (s *Set) Decrypted() []string { return s.hidden }
+
+// Sealed returns the encrypted values that commands get, still encrypted, so that they may be stored.
+func (s *Set) Sealed() []secret.Sealed { return s.sealed }
+
+// Reopen returns stored values as a command's variables, and hides them from
+// then on. One that no longer opens is left out, since an undo has to go on.
+func (s *Set) Reopen(ctx context.Context, values []secret.Sealed) (env []string) {
+	for _, v := range values {
+		s.size = 0 // they were within the limit when they were stored
+		if text, err := s.open(ctx, v.Key, v.File); err == nil {
+			env = append(env, v.Key+"="+text)
+		}
+	}
+	return env
+}
+
+func (s *Set) foreign(name string) error {
+	const next = "to the release's " + secret.RecipientsName + ", run holdfast secret rekey, and deliver the release again"
+	if len(s.identities.Recipients) == 0 {
+		return report.Hint(report.Reword(secret.ErrForeign, "this host has no identity to open "+name+" with"), "make one with: holdfast identity; then add what that prints %s", next)
+	}
+	text := fmt.Sprintf("%s is not encrypted to this host, whose recipient is %s", name, strings.Join(s.identities.Recipients, " or "))
+	return report.Hint(report.Reword(secret.ErrForeign, text), "add that recipient %s", next)
+}
+
+// unopened returns the failures of encrypted values that must stop a converge, though no
+// template came upon them: a secret surface's commands get every secret. If the release chooses
+// among its secret surfaces by when, a value may be meant for other hosts, and is only a warning.
+func (s *Set) unopened() (errs []error) {
+	chooses := slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool { return s.Secret && (s.When != nil || !s.IsWired()) })
+	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
+		switch err := s.all[key].Err; {
+		case err == nil || s.reported[key]:
+		case s.Elsewhere && errors.Is(err, secret.ErrForeign):
+		case chooses && errors.Is(err, secret.ErrForeign) && !slices.Contains(s.manifest.Schema.RequiredKeys, key):
+			s.Findings = append(s.Findings, report.FromError(report.Warning, "encrypted-unopened", fmt.Errorf("no template on this host uses %w", err)))
+		default:
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}
+
+// Use is Lookup for a template. Its error is that of an encrypted value which could not be opened.
+func (s *Set) Use(key string) (Value, bool, error) {
+	v, ok := s.Lookup(key)
+	if v.Err != nil {
+		s.reported[key] = true
+	}
+	return v, ok, v.Err
+}

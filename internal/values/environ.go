@@ -1,0 +1,53 @@
+package values
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"holdfast/internal/envfile"
+	"holdfast/internal/proc"
+)
+
+// Environ returns, sorted, the secret values or the others as a command's variables.
+func (s *Set) Environ(secret bool) []string {
+	return s.environ(func(v Value) bool { return v.Secret == secret })
+}
+
+// Public returns, as Environ does, the values that may be stored and shown.
+func (s *Set) Public() []string {
+	return s.environ(func(v Value) bool { return !v.Secret && !v.Private })
+}
+
+func (s *Set) environ(wanted func(Value) bool) []string {
+	var env []string
+	for key, v := range s.all {
+		if wanted(v) && v.Source != fromEnvironment && v.Err == nil && reachesCommands(key, v.Text) {
+			env = append(env, key+"="+v.Text)
+		}
+	}
+	slices.Sort(env)
+	return env
+}
+
+func reachesCommands(key, text string) bool {
+	return key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") && len(key)+len(text) < proc.ArgumentLimit && !strings.Contains(text, "\x00")
+}
+
+// environment returns the variables that count as values: not those that a
+// login, sudo or systemd sets, which would make a converge depend on who runs it.
+func environment() map[string]string {
+	const names = " HOME USER USERNAME LOGNAME PATH LANG LANGUAGE SHELL SHLVL PWD OLDPWD TERM COLORTERM MAIL HOSTNAME HOST TZ TMPDIR DISPLAY" +
+		" EDITOR VISUAL PAGER COLUMNS LINES LS_COLORS NO_COLOR MOTD_SHOWN TMUX TMUX_PANE UID PS1 PS2 INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET" +
+		" WATCHDOG_PID WATCHDOG_USEC SYSTEMD_EXEC_PID RUNTIME_DIRECTORY STATE_DIRECTORY CREDENTIALS_DIRECTORY DBUS_SESSION_BUS_ADDRESS" +
+		" SSH_CLIENT SSH_CONNECTION SSH_TTY SSH_AUTH_SOCK SSH_AGENT_PID "
+	tier := map[string]string{}
+	for _, variable := range os.Environ() {
+		key, text, _ := strings.Cut(variable, "=")
+		family, _, _ := strings.Cut(key, "_")
+		if envfile.ValidKey(key) && !strings.Contains(names, " "+key+" ") && !slices.Contains([]string{"LC", "XDG", "SUDO", "HOLDFAST"}, family) {
+			tier[key] = text
+		}
+	}
+	return tier
+}

@@ -1,0 +1,139 @@
+package values
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/jinja"
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+)
+
+// VarsPath is the host's own file of variables.
+const VarsPath = layout.EtcDir + "/vars.yaml"
+
+// Where a variable came from, besides fromSite.
+const (
+	fromHost     = "host"
+	fromManifest = "manifest"
+	fromFact     = "fact"
+)
+
+// Variable is a variable or a fact, with its source.
+type Variable struct {
+	Name, Source string
+	// Var's Value is nil for a fact that the host lacks.
+	manifest.Var
+}
+
+// Text spells a variable for people: text as it is, and anything else as JSON.
+func (v Variable) Text() string {
+	if text, ok := v.Value.(jinja.Str); ok || v.Value == nil {
+		return string(text)
+	}
+	text, err := jinja.JSON(v.Value)
+	if err != nil {
+		return "(" + err.Error() + ")"
+	}
+	return text
+}
+
+// HasVariables reports whether the release or the host has any variables, or a template that could use one.
+func (s *Set) HasVariables() bool {
+	_, err := os.Stat(s.host.Path(VarsPath))
+	return err == nil || len(s.manifest.Vars) > 0 || s.manifest.UsesVariables()
+}
+
+// variables reads the files of variables when they are first needed, so that a release without any pays nothing.
+func (s *Set) variables(ctx context.Context) (map[string]Variable, error) {
+	if s.vars == nil {
+		s.vars = map[string]Variable{}
+		s.varsErr = s.readVariables(ctx)
+	}
+	return s.vars, s.varsErr
+}
+
+func (s *Set) readVariables(ctx context.Context) error {
+	own, err := s.hostVariables(ctx)
+	if err != nil {
+		return report.BlameHost(err)
+	}
+	if !s.Elsewhere {
+		s.addVariables(fromHost, own)
+	}
+	if s.siteVars != "" {
+		data, err := s.release.ReadFile(s.siteVars, manifest.SizeLimit)
+		if err != nil {
+			return report.BlameRelease(err)
+		}
+		site, err := manifest.ParseVars(s.siteVars, data)
+		if err != nil {
+			return report.BlameRelease(err)
+		}
+		s.addVariables(fromSite, site)
+	}
+	s.addVariables(fromManifest, s.manifest.Vars)
+	s.addVariables(fromHost, own) // for another site, they only fill gaps
+	return nil
+}
+
+// addVariables fills in the names that no earlier tier has.
+func (s *Set) addVariables(source string, tier manifest.Vars) {
+	for name, v := range tier {
+		if _, ok := s.vars[name]; !ok {
+			s.vars[name] = Variable{name, source, v}
+		}
+	}
+}
+
+func (s *Set) hostVariables(ctx context.Context) (manifest.Vars, error) {
+	path, err := s.host.Resolve(VarsPath)
+	if err != nil {
+		return nil, err
+	}
+	data, err := durable.ReadSettled(ctx, path, manifest.SizeLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return manifest.ParseVars(s.host.Path(VarsPath), data)
+}
+
+// Variables returns the variables, sorted.
+func (s *Set) Variables(ctx context.Context) (list []Variable, err error) {
+	vars, err := s.variables(ctx)
+	for _, name := range slices.Sorted(maps.Keys(vars)) {
+		list = append(list, vars[name])
+	}
+	return list, err
+}
+
+// Facts reads and returns every fact.
+func (s *Set) Facts() (list []Variable) {
+	for _, name := range factNames {
+		fact := Variable{Name: "facts." + name, Source: fromFact}
+		if fact.Value = s.fact(name); fact.Value == nil {
+			fact.Source = "missing"
+		}
+		list = append(list, fact)
+	}
+	return list
+}
+
+func (s *Set) fact(name string) jinja.Value {
+	if s.guessing && (name == "cpus" || name == "memory_mb") {
+		return jinja.Int(1)
+	} else if s.guessing {
+		return jinja.Str(standIn)
+	} else if s.facts == nil {
+		s.facts = newFacts(s.host)
+	}
+	return s.facts[name]()
+}

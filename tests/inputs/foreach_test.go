@@ -1,0 +1,108 @@
+package inputs
+
+import (
+	"maps"
+	"os"
+	"strings"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+func (h *host) wantUntouched(before map[string]string) {
+	h.t.Helper()
+	after := testkit.ReadTree(h.t, h.root)
+	maps.DeleteFunc(after, func(name, _ string) bool { return strings.HasSuffix(name, ".lock") && before[name] == "" })
+	maps.DeleteFunc(before, func(name, _ string) bool { return strings.HasSuffix(name, ".lock") })
+	if !maps.Equal(before, after) {
+		h.t.Errorf("the host has changed:\n%v\n%v", before, after)
+	}
+}
+
+func (h *host) wantFiles(dir string, want map[string]string) {
+	h.t.Helper()
+	if got := testkit.ReadTree(h.t, h.root+"/"+dir); !maps.Equal(got, want) {
+		h.t.Fatalf("%s holds %q, want %q", dir, got, want)
+	}
+}
+
+// eachOf is a manifest with one file in /etc/app for each item of the variable l.
+func eachOf(name, fields string) string {
+	return "surfaces: [{id: f, kind: render_from_state, syntax: jinja, template: t, for_each: l, out: \"/etc/app/" + name + "\"" + fields + "}]\n"
+}
+
+func TestItemsComeAndGoWithOneActionEachTime(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, eachOf("{{ item.name | replace('/', '_') }}.conf", `, mode: "{{ item.mode | d('0644') }}", notify: [a], prepare: 'printf p >>$HOLDFAST_ROOT/log'`)+
+		"actions: {a: {run: 'printf a >>$HOLDFAST_ROOT/log'}}\nvars: {l: [{name: shop, port: 1}, {name: a/b, port: 2, mode: '0600'}]}", map[string]string{"t": "{{ item.port }}"})
+	wantIn(t, h.converge(), "f[shop]")
+	h.wantFiles("etc/app", map[string]string{"shop.conf": "1", "a_b.conf": "2"})
+	if info, _ := os.Stat(h.root + "/etc/app/a_b.conf"); info.Mode().Perm() != 0o600 {
+		t.Errorf("the mode is %v", info.Mode())
+	}
+	h.want("log", "pa")
+	wantIn(t, h.run(0, "", "render", "--from", ".", "f"), "shop.conf", "a_b.conf")
+
+	h.write("etc/holdfast/vars.yaml", "l: [{name: a/b, port: 2, mode: '0600'}, {name: shop, port: 1}]")
+	wantIn(t, h.converge(), "nothing to change")
+	h.write("etc/holdfast/vars.yaml", "l: [{name: new, port: 3}, {name: shop, port: 1}]")
+	h.converge()
+	h.wantFiles("etc/app", map[string]string{"shop.conf": "1", "new.conf": "3"})
+	h.want("log", "papa")
+	h.write("etc/holdfast/vars.yaml", "l: []")
+	h.converge()
+	h.wantFiles("etc/app", nil)
+	h.want("log", "papaa")
+}
+
+func TestABadListChangesNothingAndIsTheFaultOfWhoeverWroteIt(t *testing.T) {
+	t.Parallel()
+	for list, says := range map[string]string{
+		"text":                               "must be a list or a mapping",
+		"~":                                  "must be a list or a mapping",
+		"[a, ../b]":                          "manifest.yaml:2: item 2 of l",
+		`["a\nb"]`:                           "a newline",
+		"['..']":                             `gives ".."`,
+		"['']":                               `gives ""`,
+		"[a, b, a]":                          "the same out as item 1",
+		"['a b']":                            "is not the name of a unit",
+		"[taken]":                            "already used",
+		"[" + strings.Repeat("x", 256) + "]": "limit of 255",
+		"[" + strings.Repeat("x,\n ", 50_001) + "]": "limit of 50000",
+	} {
+		manifest := strings.Replace(eachOf("{{ item }}/f", ", restart_unit: 'app@{{ item }}'"), "}]", "}, {id: g, kind: render_from_state, template: t, out: /etc/app/taken/f}]", 1)
+		h := newHost(t, manifest+"vars: {l: "+list+"}", map[string]string{"t": ""})
+		h.wantBlame("release", says)
+		h.ship("manifest.yaml", "manifest_version: 1\n"+manifest)
+		h.write("etc/holdfast/vars.yaml", "l: "+list)
+		h.wantBlame("host", says)
+		h.wantFiles("etc/app", nil)
+	}
+}
+
+func TestASkippedListKeepsItsFiles(t *testing.T) {
+	t.Parallel()
+	for _, fields := range []string{", fail_soft: true", ", when: {value: ROLE, in: [web]}", ", when: {command: 'printf w >>$HOLDFAST_ROOT/log; test $ROLE = web'}"} {
+		h := newHost(t, eachOf("{{ item }}", fields), map[string]string{"t": "x"})
+		h.write("etc/holdfast/state.env", "ROLE=web")
+		h.write("etc/holdfast/vars.yaml", "l: [a, b]")
+		if h.converge(); strings.Contains(fields, "command") {
+			h.want("log", "w")
+		}
+		h.write("etc/holdfast/state.env", "ROLE=db")
+		for _, vars := range []string{"", "l: 5", "l: [a]"} {
+			if h.write("etc/holdfast/vars.yaml", vars); vars != "l: [a]" || strings.Contains(fields, "when") {
+				h.converge()
+				h.wantFiles("etc/app", map[string]string{"a": "x", "b": "x"})
+			}
+		}
+	}
+}
+
+func TestAnEndlessTemplateIsTriedForOneItemOnly(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, eachOf("{{ item }}", "")+"vars: {l: [a, b, c]}", map[string]string{"t": "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"})
+	if printed := h.run(1, "", "converge", "--from", "."); !strings.Contains(printed, "f[a]: t:1") || !strings.Contains(printed, "f[c]: not tried") {
+		t.Error(printed)
+	}
+}
