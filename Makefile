@@ -83,10 +83,11 @@ test: ## every test; those on test hosts need root
 	go test -json -race -count=1 -timeout 20m ./... | $(SUMMARY)
 	go test -json $(ONHOST) -timeout 20m ./tests/integration | $(SUMMARY)
 
-lint: $(LINTER) ## gofmt, go vet, golangci-lint and shellcheck
+lint: $(LINTER) ## gofmt, go vet, the macOS build, golangci-lint and shellcheck
 	@! gofmt -l . | grep . || { echo 'run gofmt -w on those files' >&2; exit 1; }
 	go vet ./...
 	go vet -tags faults,integration,manual ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(STATIC) -o /dev/null ./supervisor
 	$(LINTER) run --allow-parallel-runners
 	shellcheck $(SCRIPTS)
 

@@ -1,7 +1,8 @@
 // Command holdfast keeps a host's configuration equal to a release, upgrades
 // itself, and goes back on its own when an upgrade breaks.
 //
-// Each command has a file of its own, which registers it.
+// Each command has a file of its own, which registers it. The files of the commands
+// that work on a host are built only for Linux, so that macOS gets the rest.
 package main
 
 import (
@@ -12,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -148,13 +150,17 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-cod
 		},
 	}
 	root.PersistentFlags().StringVar(&rootDir, "root", "", "treat `DIR` as the host, and leave the real one alone (also HOLDFAST_ROOT)")
-	root.AddGroup(
-		&cobra.Group{ID: groupHost, Title: "This host:"},
-		&cobra.Group{ID: groupVersion, Title: "Versions:"},
-		&cobra.Group{ID: groupRelease, Title: "Making releases:"},
-	)
 	for _, command := range commands {
 		root.AddCommand(command(a))
+	}
+	for _, group := range []*cobra.Group{
+		{ID: groupHost, Title: "This host:"},
+		{ID: groupVersion, Title: "Versions:"},
+		{ID: groupRelease, Title: "Making releases:"},
+	} {
+		if slices.ContainsFunc(root.Commands(), func(cmd *cobra.Command) bool { return cmd.GroupID == group.ID }) {
+			root.AddGroup(group)
+		}
 	}
 	return root
 }

@@ -85,7 +85,7 @@ func (p pause) remaining(now, uptime int64, boot string) int64 {
 
 func uptime() int64 {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every kernel that Go runs on has this clock
+	_ = unix.ClockGettime(sinceBoot, &now) // every kernel that Go runs on has this clock
 	return now.Nano() / int64(time.Second)
 }
 

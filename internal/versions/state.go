@@ -172,7 +172,7 @@ func beingWritten(dir string) bool {
 			return nil
 		}
 		defer func() { _ = unix.Close(fd) }() // which gives the lease back
-		if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
+		if _, err = unix.FcntlInt(uintptr(fd), setLease, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
 			return err
 		}
 		return nil
