@@ -170,6 +170,8 @@ func checkPart(field, text string) error {
 		return report.Hint(fmt.Errorf("it would put a slash, a newline or another control character into %s", field), "an item gives one name; write the directories in the manifest")
 	case text == "" || text == "." || text == "..":
 		return fmt.Errorf("it gives %q, where %s needs a name", text, field)
+	case field == "mode" && text[0] != '0':
+		return report.Hint(errors.New("it gives a mode that does not start with 0"), `write the variable in quotes, as "0644"; without them, YAML makes it the number 420`)
 	case len(text) > nameLimit:
 		return fmt.Errorf("it gives %s a name that is longer than the limit of %d bytes", field, nameLimit)
 	}

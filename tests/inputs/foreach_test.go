@@ -42,6 +42,7 @@ func TestItemsComeAndGoWithOneActionEachTime(t *testing.T) {
 	}
 	h.want("log", "pa")
 	wantIn(t, h.run(0, "", "render", "--from", ".", "f"), "shop.conf", "a_b.conf")
+	wantIn(t, h.run(1, "", "overrides", "diff", "--from", ".", "/etc/app/shop.conf"), "no override", " t")
 
 	h.write("etc/holdfast/vars.yaml", "l: [{name: a/b, port: 2, mode: '0600'}, {name: shop, port: 1}]")
 	wantIn(t, h.converge(), "nothing to change")
@@ -49,6 +50,8 @@ func TestItemsComeAndGoWithOneActionEachTime(t *testing.T) {
 	h.converge()
 	h.wantFiles("etc/app", map[string]string{"shop.conf": "1", "new.conf": "3"})
 	h.want("log", "papa")
+	h.write("etc/holdfast/vars.yaml", "l: [{name: shop, port: 1, mode: 0644}]")
+	h.wantBlame("host", "in quotes")
 	h.write("etc/holdfast/vars.yaml", "l: []")
 	h.converge()
 	h.wantFiles("etc/app", nil)
@@ -102,7 +105,7 @@ func TestASkippedListKeepsItsFiles(t *testing.T) {
 func TestAnEndlessTemplateIsTriedForOneItemOnly(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, eachOf("{{ item }}", "")+"vars: {l: [a, b, c]}", map[string]string{"t": "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"})
-	if printed := h.run(1, "", "converge", "--from", "."); !strings.Contains(printed, "f[a]: t:1") || !strings.Contains(printed, "f[c]: not tried") {
+	if printed := h.run(1, "", "converge", "--from", "."); !strings.Contains(printed, "f[a]: t:1") || !strings.Contains(printed, "f[b]: not tried") || strings.Contains(printed, "f[c]") {
 		t.Error(printed)
 	}
 }

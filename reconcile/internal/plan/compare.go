@@ -78,12 +78,17 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 		}
 	}
 	var faults faults
+	told := map[[2]string]bool{}
 	early := slices.ContainsFunc(c.Steps, func(st *driver.Step) bool { return st.Driver != "" && st.Stage <= driver.Ways })
 	for _, f := range failures {
 		if c.past.softenedBy(f.Surface) == nil && c.postpone(ctx, f, early) {
 			continue
 		} else if !c.past.Soften(f.Surface, f.err) {
-			faults.add(f.ID, f.err)
+			// The items of a for_each share a template, and so mostly fail alike.
+			if alike := [2]string{f.Whole().ID, f.err.Error()}; !told[alike] {
+				told[alike] = true
+				faults.add(f.ID, f.err)
+			}
 			continue
 		}
 		if missing, ok := errors.AsType[*values.MissingError](f.err); ok {
