@@ -19,7 +19,11 @@ func manyFiles() (surfaces string, templates, want map[string]string) {
 		name := fmt.Sprint("t", i%150)
 		templates[name] = fmt.Sprintf("%*d", i%150, i%150)
 		want[fmt.Sprint("etc/f", i)] = templates[name]
-		surfaces += fmt.Sprintf("- {id: f%d, kind: render_from_state, template: %s, out: /etc/f%[1]d}\n", i, name)
+		syntax := ""
+		if i%4 > 0 { // those are parsed ahead too
+			syntax = ", syntax: jinja"
+		}
+		surfaces += fmt.Sprintf("- {id: f%d, kind: render_from_state, template: %s, out: /etc/f%[1]d%[3]s}\n", i, name, syntax)
 	}
 	return "surfaces:\n" + surfaces, templates, want
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/jinja"
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/reconcile/internal/driver"
@@ -22,6 +23,8 @@ import (
 const (
 	aheadLimit  = 256 << 10
 	aheadWindow = 32
+	// parseAheadLimit is lower, since a parsed template can be a hundred times as large as its text.
+	parseAheadLimit = 16 << 10
 )
 
 // ahead holds what another core has read, by key. Nobody waits for it: what is
@@ -99,38 +102,43 @@ func readLiveAhead(host layout.Layout, installed *record.Record, manifestSum str
 	}, func(*txn.State) {})
 }
 
-// readTemplatesAhead starts on the templates that the plan is sure to come to.
+// readTemplatesAhead starts on the templates that the plan is sure to come to. It also parses those in Jinja.
 func readTemplatesAhead(in *surface.Inputs) (end func()) {
-	names := make([]string, 0, len(in.Release.Manifest.Surfaces))
+	names, isJinja := make([]string, 0, len(in.Release.Manifest.Surfaces)), map[string]bool{}
 	for _, s := range in.Release.Manifest.Surfaces {
-		if s.Template != "" && s.IsWired() && s.When == nil && manifest.KindOf(s).Wants != nil {
-			names = append(names, s.Template)
+		if s.Template != "" && s.IsWired() && s.When == nil && manifest.KindOf(s).Wants != nil && !isJinja[s.Template] {
+			if names = append(names, s.Template); s.Syntax == manifest.Jinja {
+				isJinja[s.Template] = true
+			}
 		}
 	}
-	free := make(chan *[]byte, aheadWindow)
+	free := make(chan *surface.Template, aheadWindow)
 	for range aheadWindow {
-		free <- new([]byte)
+		free <- &surface.Template{}
 	}
-	templates := readAhead(names, func(ctx context.Context, name string) (buf *[]byte) {
+	templates := readAhead(names, func(ctx context.Context, name string) (t *surface.Template) {
 		select {
-		case buf = <-free:
+		case t = <-free:
 		case <-ctx.Done():
 			return nil
 		}
 		var err error
-		if *buf, err = durable.ReadInto(*buf, in.Release.Dir+"/"+name, aheadLimit); err != nil {
-			free <- buf
+		if t.Text, err = durable.ReadInto(t.Text, in.Release.Dir+"/"+name, aheadLimit); err != nil {
+			free <- t
 			return nil
 		}
-		return buf
-	}, func(buf *[]byte) { free <- buf })
-	in.Swap = func(name string, spare *[]byte) bool {
-		buf := templates.take(name)
-		if buf != nil {
-			*spare, *buf = *buf, *spare
-			free <- buf
+		if t.Parsed = nil; isJinja[name] && len(t.Text) <= parseAheadLimit {
+			t.Parsed, _ = jinja.Parse(name, t.Text) // the plan finds the fault again
 		}
-		return buf != nil
+		return t
+	}, func(t *surface.Template) { free <- t })
+	in.Swap = func(name string, spare *surface.Template) bool {
+		t := templates.take(name)
+		if t != nil {
+			*spare, *t = *t, *spare
+			free <- t
+		}
+		return t != nil
 	}
 	return templates.end
 }

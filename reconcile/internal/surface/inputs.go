@@ -3,6 +3,7 @@ package surface
 import (
 	"fmt"
 
+	"holdfast/internal/jinja"
 	"holdfast/internal/manifest"
 	"holdfast/internal/overrides"
 	"holdfast/internal/release"
@@ -20,13 +21,21 @@ type Inputs struct {
 	System    *system.System
 
 	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
-	Swap func(name string, spare *[]byte) bool
+	Swap func(name string, spare *Template) bool
 
 	sums   map[string]checksums
 	budget render.Budget
 	jinja  jinjaState
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
-	template, rendered []byte
+	template Template
+	rendered []byte
+}
+
+// Template is a template as the release has it.
+type Template struct {
+	Text []byte
+	// Parsed is set if it is Jinja, and was parsed ahead.
+	Parsed *jinja.Template
 }
 
 // OverrideError is the failure to use an override, which nothing may soften.

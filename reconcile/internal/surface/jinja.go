@@ -48,8 +48,9 @@ func (in *Inputs) renderJinja(ctx context.Context, s *manifest.Surface, source [
 		return nil, scope, state.endless[s.Template]
 	}
 	if state.lastName != s.Template || state.last == nil {
-		state.lastName = s.Template
-		state.last, err = jinja.Parse(s.Template, source)
+		if state.lastName, state.last = s.Template, in.template.Parsed; state.last == nil || overridden {
+			state.last, err = jinja.Parse(s.Template, source)
+		}
 	}
 	if err == nil {
 		data, err = state.last.Render(jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return in.included(s, scope, name) }})
@@ -94,7 +95,7 @@ func (in *Inputs) included(s *manifest.Surface, scope *values.Scope, name string
 // withoutOverrides rewords the failure of a render that has read an override, since a message spells names from its template.
 func (in *Inputs) withoutOverrides(s *manifest.Surface, at *jinja.Error) error {
 	hider := in.System.Hider
-	hider.Public = append(hider.Public[:len(hider.Public):len(hider.Public)], in.template)
+	hider.Public = append(hider.Public[:len(hider.Public):len(hider.Public)], in.template.Text)
 	file := at.File
 	if _, own, _ := in.Overrides.Use(s, file); own {
 		file = "the override of " + file

@@ -52,7 +52,8 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 		return nil, false, report.BlameRelease(err)
 	}
 	if !in.Swap(s.Template, &in.template) {
-		in.template, err = durable.ReadInto(in.template, in.Release.Dir+"/"+s.Template, textLimit)
+		in.template.Parsed = nil
+		in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+s.Template, textLimit)
 	}
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, false, err
@@ -63,18 +64,18 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if err != nil {
 		return nil, false, err
 	} else if !overridden {
-		source = in.template
-	}
-	fill := in.fillPlaceholders
-	if s.Syntax == manifest.Jinja {
-		fill = in.fillJinja
+		source = in.template.Text
 	}
 	r := rendering{template: s.Template, overridden: overridden}
-	err = fill(ctx, s, source, &r)
-	if data, private = r.data, s.Secret || r.overridden || r.private; private {
-		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template), []byte(s.Out))
+	if s.Syntax == manifest.Jinja {
+		err = in.fillJinja(ctx, s, source, &r)
+	} else {
+		err = in.fillPlaceholders(ctx, s, source, &r)
 	}
-	if err := in.budget.Spend(max(len(source), len(in.template)), len(data), private, err); err != nil {
+	if data, private = r.data, s.Secret || r.overridden || r.private; private {
+		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template.Text), []byte(s.Out))
+	}
+	if err := in.budget.Spend(max(len(source), len(in.template.Text)), len(data), private, err); err != nil {
 		return nil, false, report.BlameRelease(err)
 	}
 	if err != nil {
@@ -111,7 +112,7 @@ func (in *Inputs) runRenderer(ctx context.Context, s *manifest.Surface, template
 	}
 	defer remove()
 	src, dst := filepath.Join(in.Release.Dir, s.Template), filepath.Join(dir, "out")
-	if !bytes.Equal(template, in.template) {
+	if !bytes.Equal(template, in.template.Text) {
 		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))
 		if err := durable.WriteFile(src, template, 0o600); err != nil {
 			return nil, err
