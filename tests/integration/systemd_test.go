@@ -124,6 +124,25 @@ func TestAnUndoStopsWhatAUnitPulledIn(t *testing.T) {
 	h.Want("inactive inactive active", `echo $(systemctl is-active app helper nginx)`)
 }
 
+func TestAUnitStopsWhenItsOnlyFileGoes(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	surfaces := ""
+	for _, unit := range []string{"helper", "nginx", "theirs"} {
+		surfaces += "- {id: " + unit + ", kind: render_from_state, template: t, out: /etc/systemd/system/" + unit + ".service}\n"
+	}
+	h.declare(surfaces)
+	h.converges(sleeper + wanted)
+	h.Must(`systemctl start helper nginx; systemctl enable --now theirs`)
+	const states = `echo $(systemctl is-active helper nginx theirs)`
+	h.declare(neverWell)
+	h.refuses("", "health check never")
+	h.Want("active active active", states)
+	h.declare("")
+	h.converges("")
+	h.Want("inactive active active", states)
+}
+
 func TestAStopWithinTheUnitsOwnTimeoutIsWaitedFor(t *testing.T) {
 	testkit.Long(t, "HOLDFAST_LONG")
 	t.Parallel()

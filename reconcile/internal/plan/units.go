@@ -84,6 +84,26 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 			p.Actions = append(p.Actions, system.Action{Op: system.OpRelink, Name: unit})
 		}
 	}
+	for _, unit := range orphans(p.Steps) {
+		p.Actions = append(p.Actions, system.Action{Op: system.OpDisable, Name: unit})
+	}
+}
+
+// orphans returns the units that lose their only file, and that nobody has enabled.
+// One that was started as a dependency or on demand would otherwise run on for ever.
+func orphans(steps []*driver.Step) (units []string) {
+	written := unitSet{}
+	for _, st := range steps {
+		if unit := unitOf(st); st.New.Exists && filepath.Base(st.Target) == unit {
+			written[unit] = true
+		}
+	}
+	for _, st := range steps {
+		if unit := unitOf(st); unit != "" && !st.New.Exists && !written[unit] && system.IsLastTrace(txn.PathOf(st.Target)) {
+			units = append(units, unit)
+		}
+	}
+	return units
 }
 
 // orderActions adds the actions of the steps that drivers added last, and a reload of systemd if one is due, and puts all in order.

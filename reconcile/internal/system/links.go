@@ -24,6 +24,27 @@ const (
 	initDir = "/etc/init.d"
 )
 
+// unitPrefixes lists the directories that hold a systemd/system.
+var unitPrefixes = []string{"/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib"}
+
+// IsLastTrace reports whether a path is the file of a unit that can run, and that has no other file and no link.
+func IsLastTrace(path string) bool {
+	unit := filepath.Base(path)
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || UnitOfFile(path) != unit || strings.Contains(unit, "@") || !slices.Contains(stoppable, "*"+filepath.Ext(unit)) {
+		return false
+	}
+	others := []string{filepath.Join(initDir, strings.TrimSuffix(unit, ".service"))}
+	for _, prefix := range unitPrefixes {
+		others = append(others, prefix+"/systemd/system/"+unit)
+	}
+	for _, target := range bootLinks() {
+		if filepath.Base(target) == unit {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(others, func(other string) bool { return exists(other) && !durable.SameFile(other, path) })
+}
+
 // bootLinks returns every link that enables a unit or an init script, with its target.
 func bootLinks() map[string]string {
 	links := map[string]string{}

@@ -164,7 +164,7 @@ func unitsNamedIn(commands []string) (units []string) {
 
 // UnitOfFile returns the unit that a path is the file or a drop-in of, or "".
 func UnitOfFile(path string) string {
-	for _, prefix := range []string{"/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib"} {
+	for _, prefix := range unitPrefixes {
 		if rest, ok := strings.CutPrefix(path, prefix+"/systemd/system/"); ok {
 			name, _, _ := strings.Cut(rest, "/")
 			return strings.TrimSuffix(name, ".d")
