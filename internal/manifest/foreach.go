@@ -17,7 +17,7 @@ import (
 // with stand-ins for them, and Expand later makes the real ones.
 
 // itemFields may use item. No command may, since an item must stay text.
-const itemFields = "out target name owner group groups uid gid home mode packages scope " +
+const itemFields = "out target name owner group groups uid gid home shell mode packages scope " +
 	"restart_unit reload_unit enable_unit restart_unit_compose_service stop server"
 
 const (

@@ -15,6 +15,8 @@ func init() {
 		&persistedKind,
 		&syncedKind,
 		&networkKind,
+		&userKind,
+		&groupKind,
 	}
 	for _, k := range Kinds {
 		k.taken = map[string]bool{"out": k.Out != NoOut}

@@ -1,0 +1,119 @@
+package manifest
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// The kinds for accounts. Each is also the name of its driver, and the namespace of its targets.
+const (
+	User  = "user"
+	Group = "group"
+)
+
+// UserSpec holds the fields of a user. Its primary group is the surface's Group.
+type UserSpec struct {
+	Name   string   `yaml:"name"`
+	UID    *int     `yaml:"uid"`
+	Groups []string `yaml:"groups"`
+	Home   string   `yaml:"home"`
+	Shell  string   `yaml:"shell"`
+	System bool     `yaml:"system"`
+}
+
+// GroupSpec holds the fields of a group.
+type GroupSpec struct {
+	Name   string `yaml:"name"`
+	GID    *int   `yaml:"gid"`
+	System bool   `yaml:"system"`
+}
+
+var userKind = Kind{
+	Name: User, Fields: "group", Spec: func() any { return new(UserSpec) }, check: (*checker).user,
+	Wants: func(s *Surface) []Want { return []Want{{Driver: User, Target: User + ":" + s.Spec.(*UserSpec).Name}} },
+}
+
+var groupKind = Kind{
+	Name: Group, Spec: func() any { return new(GroupSpec) }, check: (*checker).group,
+	Wants: func(s *Surface) []Want {
+		return []Want{{Driver: Group, Target: Group + ":" + s.Spec.(*GroupSpec).Name}}
+	},
+}
+
+// Makes reports whether a surface declares the user or group of this name. A
+// user that names no primary group gets a group of its own name.
+func (m *Manifest) Makes(kind, name string) bool {
+	return slices.ContainsFunc(m.Surfaces, func(s *Surface) bool {
+		switch spec := s.Spec.(type) {
+		case *UserSpec:
+			return spec.Name == name && (kind == User || s.Group == "")
+		case *GroupSpec:
+			return kind == Group && (spec.Name == name || spec.GID != nil && strconv.Itoa(*spec.GID) == name)
+		}
+		return false
+	})
+}
+
+func (c *checker) user(at place, s *Surface) {
+	spec := s.Spec.(*UserSpec)
+	c.account(at, s, spec.Name, "uid", spec.UID)
+	if s.Group != "" && !isNumber(s.Group) {
+		checkAccountName(at.Key("group"), s.Group)
+	}
+	for i, group := range spec.Groups {
+		if !isNumber(group) {
+			checkAccountName(at.Key("groups").Index(i), group)
+		}
+	}
+	spec.Home, spec.Shell = accountPath(at, "home", spec.Home), accountPath(at, "shell", spec.Shell)
+}
+
+func (c *checker) group(at place, s *Surface) {
+	spec := s.Spec.(*GroupSpec)
+	c.account(at, s, spec.Name, "gid", spec.GID)
+}
+
+// account checks the name and the number of a user or a group.
+func (c *checker) account(at place, s *Surface, name, numberField string, number *int) {
+	if need(at, s, "name", name) && checkAccountName(at.Key("name"), name) {
+		c.claim(at, "name", s.Kind, name, s.When)
+	}
+	switch {
+	case number == nil:
+	case *number < 0 || *number > math.MaxInt32 || *number == math.MaxUint16: // 65535 is -1 to old programs
+		at.Key(numberField).Errorf("%s must be from 0 to %d, and not 65535", numberField, math.MaxInt32)
+	case (*number == 0) != (name == "root"):
+		at.Key(numberField).Errorf("only root has the %s 0", numberField)
+	default:
+		c.claim(at, numberField, numberField, strconv.Itoa(*number), s.When)
+	}
+}
+
+func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
+
+// checkAccountName takes only names that no tool can mistake for an option, a number or a list.
+func checkAccountName(at place, name string) bool {
+	const longest = 32
+	ok := madeOf(strings.TrimSuffix(name, "$"), "_.-") && name[0] != '-' && name[0] != '.' && !isNumber(name) && len(name) <= longest
+	if !ok {
+		at.Errorf("%q is not a valid name for an account\nuse up to %d letters, digits, _, . and -, with no - or . first and not only digits", name, longest)
+	}
+	return ok
+}
+
+// accountPath checks a path that becomes a column of /etc/passwd.
+func accountPath(at place, field, text string) string {
+	if text == "" {
+		return ""
+	} else if strings.Contains(text, ":") || strings.ContainsFunc(text, unicode.IsControl) {
+		at.Key(field).Errorf("%s may hold no colon or control character, and %q does", field, text)
+		return text
+	}
+	if text = hostPath(at, field, text); text != "/" {
+		text = strings.TrimSuffix(text, "/")
+	}
+	return text
+}

@@ -1,0 +1,198 @@
+// Package account reads the host's local users and groups from their files, and
+// changes them with the system's own tools: useradd and its kin.
+package account
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+)
+
+// The files that hold accounts.
+const (
+	UserFile        = "/etc/passwd"
+	GroupFile       = "/etc/group"
+	userShadowFile  = "/etc/shadow"
+	groupShadowFile = "/etc/gshadow"
+	fileLimit       = 64 << 20
+)
+
+// Fields holds some of an account's settings, under the keys below. These keys are stored.
+type Fields map[string]string
+
+const (
+	// ID is a user's or a group's number.
+	ID = "id"
+	// Group names a user's primary group.
+	Group = "group"
+	Home  = "home"
+	Shell = "shell"
+	// Expires counts days from 1970, and is empty for never.
+	Expires = "expires"
+	// MemberOf and a group's name make a key whose value is Yes or No.
+	MemberOf = "member of "
+	Yes, No  = "yes", "no"
+)
+
+// State is how an account stands, as far as one change is concerned.
+type State struct {
+	Exists bool   `json:"-"`
+	Fields Fields `json:"fields,omitempty"`
+	// System has a new account take its number from the system's range.
+	System bool `json:"system,omitempty"`
+	// Namesake is the number of the group that has the user's name, if there is one.
+	// It matters when a user comes or goes, since useradd and userdel take that group along.
+	Namesake string `json:"namesake,omitempty"`
+}
+
+// table is one of the files: each line's columns, by name and by number.
+type table struct {
+	rows  map[string][]string
+	names map[string]string
+}
+
+// columns is how many a line of the shadow file has, which is the most.
+const columns = 9
+
+func readTable(path string) (table, error) {
+	t := table{map[string][]string{}, map[string]string{}}
+	data, err := durable.ReadFile(path, fileLimit)
+	for line := range strings.Lines(string(data)) {
+		row := make([]string, columns)
+		// The C library goes by the first line that matches.
+		if copy(row, strings.Split(strings.TrimSpace(line), ":")) > 2 && t.rows[row[0]] == nil {
+			if t.rows[row[0]] = row; t.names[row[2]] == "" {
+				t.names[row[2]] = row[0]
+			}
+		}
+	}
+	return t, err
+}
+
+// Table gives the numbers of either the users or the groups.
+type Table interface {
+	// Number returns "" for a name that is not there, and Name for a number that is not.
+	Number(name string) string
+	Name(number string) string
+}
+
+func (t table) Name(number string) string { return t.names[number] }
+func (t table) Number(name string) string { return t.column(name, 2) }
+
+func (t table) column(name string, i int) string {
+	if row := t.rows[name]; row != nil {
+		return row[i]
+	}
+	return ""
+}
+
+// lists reports whether a group's line has the user among its members.
+func (t table) lists(group, user string) bool {
+	return slices.Contains(strings.Split(t.column(group, 3), ","), user)
+}
+
+// Host holds the accounts as they were at one moment.
+type Host struct{ users, groups table }
+
+// Read reads the files that anyone may read. It starts no program.
+func Read() (*Host, error) {
+	users, err := readTable(UserFile)
+	groups, groupErr := readTable(GroupFile)
+	return &Host{users, groups}, errors.Join(err, groupErr)
+}
+
+// Users returns the users' numbers.
+func (h *Host) Users() Table { return h.users }
+
+// Groups returns the groups' numbers.
+func (h *Host) Groups() Table { return h.groups }
+
+// GroupName returns the name of a group that is given by its name or its number.
+func (h *Host) GroupName(group string) string {
+	if name := h.groups.Name(group); name != "" {
+		return name
+	}
+	return group
+}
+
+// Field returns one of a user's settings, other than Expires.
+func (h *Host) Field(user, key string) string {
+	if group, ok := strings.CutPrefix(key, MemberOf); ok {
+		if h.groups.lists(group, user) {
+			return Yes
+		}
+		return No
+	}
+	switch key {
+	case Group:
+		return h.GroupName(h.users.column(user, 3))
+	case Home:
+		return h.users.column(user, 5)
+	case Shell:
+		return h.users.column(user, 6)
+	}
+	return h.users.Number(user)
+}
+
+// Differing returns the user's present settings, where they are not as wanted.
+func (h *Host) Differing(user string, wanted Fields) (present Fields, err error) {
+	present = Fields{}
+	for key, value := range wanted {
+		now := h.Field(user, key)
+		if key == Expires {
+			shadow, err := readOptional(userShadowFile)
+			if now = shadow.column(user, 7); err != nil {
+				return nil, err
+			}
+		}
+		// Two groups may share a number.
+		if now != value && (key != Group || h.groups.Number(value) != h.users.column(user, 3)) {
+			present[key] = now
+		}
+	}
+	return present, nil
+}
+
+// Memberships returns a key for each group that lists the user, with the given value.
+func (h *Host) Memberships(user, value string) Fields {
+	fields := Fields{}
+	for group := range h.groups.rows {
+		if h.Field(user, MemberOf+group) == Yes {
+			fields[MemberOf+group] = value
+		}
+	}
+	return fields
+}
+
+// Groups returns the groups that the fields put a user in.
+func (f Fields) Groups() (groups []string) {
+	for key, value := range f {
+		if group := NeededGroup(key, value); group != "" && key != Group {
+			groups = append(groups, group)
+		}
+	}
+	slices.Sort(groups)
+	return groups
+}
+
+// NeededGroup returns the group that must exist for a field to be set, if there is one.
+func NeededGroup(key, value string) string {
+	if group, ok := strings.CutPrefix(key, MemberOf); ok && value == Yes {
+		return group
+	} else if key == Group {
+		return value
+	}
+	return ""
+}
+
+// readOptional reads a file that a host need not have.
+func readOptional(path string) (table, error) {
+	t, err := readTable(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return t, err
+}

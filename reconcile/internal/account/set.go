@@ -1,0 +1,178 @@
+package account
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"holdfast/internal/proc"
+)
+
+// Each function here looks at the host first, and does only what is still to do.
+// So it can be repeated, and it also finishes what a killed tool left half done:
+// the tools replace their files one after the other.
+
+// ErrInUse says that a group stays, because it is a user's primary group.
+var ErrInUse = errors.New("it is a user's primary group")
+
+// run runs one of the tools. The manifest's names are checked, so a failure is the host's.
+func run(ctx context.Context, args ...string) error {
+	if err := (proc.Command{Args: args, Dir: "/"}).Run(ctx); err != nil {
+		return fmt.Errorf("%s failed for %s: %w", args[0], args[len(args)-1], err)
+	}
+	return nil
+}
+
+// SetGroup makes or deletes a group.
+func SetGroup(ctx context.Context, name string, to State) error {
+	h, err := Read()
+	if err != nil {
+		return err
+	}
+	number := h.groups.Number(name)
+	switch {
+	case to.Exists && number != "":
+		return nil
+	case to.Exists:
+		args := []string{"groupadd"}
+		if to.System {
+			args = append(args, "--system")
+		}
+		if to.Fields[ID] != "" {
+			args = append(args, "--gid", to.Fields[ID])
+		}
+		return run(ctx, append(args, "--", name)...)
+	case number == "":
+		if shadow, err := readOptional(groupShadowFile); err != nil || shadow.rows[name] == nil {
+			return err
+		}
+		// groupdel takes only a group that is whole.
+		if err := run(ctx, "groupadd", "--", name); err != nil {
+			return err
+		}
+	}
+	for _, user := range h.users.rows {
+		if user[3] == number {
+			return ErrInUse
+		}
+	}
+	return run(ctx, "groupdel", "--", name)
+}
+
+// SetUser makes, changes or deletes a user. It never makes or deletes a home directory.
+func SetUser(ctx context.Context, name string, to State) error {
+	h, err := Read()
+	switch {
+	case err != nil:
+		return err
+	case !to.Exists:
+		return h.deleteUser(ctx, name, to)
+	case h.users.rows[name] == nil:
+		return h.addUser(ctx, name, to)
+	}
+	present, err := h.Differing(name, to.Fields)
+	if err != nil {
+		return err
+	}
+	changes := maps.Clone(to.Fields)
+	maps.DeleteFunc(changes, func(key, _ string) bool { _, differs := present[key]; return !differs || key == ID })
+	if args := flags(changes); len(args) > 0 {
+		if len(changes.Groups()) > 0 {
+			args = append(args, "--append")
+		}
+		if err := run(ctx, slices.Concat([]string{"usermod"}, args, []string{"--", name})...); err != nil {
+			return err
+		}
+	}
+	return h.leaveGroups(ctx, name, to.Fields)
+}
+
+// leaveGroups takes a user out of the groups that it is not to be in, if either file lists it there.
+func (h *Host) leaveGroups(ctx context.Context, name string, fields Fields) error {
+	shadow, err := readOptional(groupShadowFile)
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if group, ok := strings.CutPrefix(key, MemberOf); ok && err == nil && fields[key] == No && (h.groups.lists(group, name) || shadow.lists(group, name)) {
+			err = run(ctx, "gpasswd", "--delete", name, "--", group)
+		}
+	}
+	return err
+}
+
+// flags spells fields as both useradd and usermod take them.
+func flags(fields Fields) (args []string) {
+	for _, flag := range [][2]string{{ID, "-u"}, {Group, "-g"}, {Home, "-d"}, {Shell, "-s"}, {Expires, "-e"}} {
+		if value, ok := fields[flag[0]]; ok {
+			args = append(args, flag[1], value)
+		}
+	}
+	if groups := fields.Groups(); len(groups) > 0 {
+		args = append(args, "-G", strings.Join(groups, ","))
+	}
+	return args
+}
+
+func (h *Host) addUser(ctx context.Context, name string, to State) error {
+	if to.Namesake != "" {
+		if err := SetGroup(ctx, name, State{Exists: true, Fields: Fields{ID: to.Namesake}}); err != nil {
+			return err
+		}
+	}
+	args := append([]string{"useradd", "--no-create-home", "--no-log-init"}, flags(to.Fields)...)
+	if to.System {
+		args = append(args, "--system")
+	}
+	switch {
+	case to.Fields[Group] != "":
+	case cmp.Or(to.Namesake, h.groups.Number(name)) != "":
+		args = append(args, "-g", name)
+	default:
+		args = append(args, "--user-group")
+	}
+	return run(ctx, append(args, "--", name)...)
+}
+
+func (h *Host) deleteUser(ctx context.Context, name string, to State) error {
+	exists := h.users.rows[name] != nil
+	if !exists {
+		var err error
+		// userdel takes only a user that is whole.
+		if exists, err = hasTraces(name); exists {
+			err = run(ctx, "useradd", "--no-create-home", "--no-log-init", "--no-user-group", "--system", "--", name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if exists {
+		// A service may still run as the user: it is restarted only once its old files are back.
+		if err := run(ctx, "userdel", "--force", "--", name); err != nil {
+			return err
+		}
+	}
+	err := SetGroup(ctx, name, State{Exists: to.Namesake != "", Fields: Fields{ID: to.Namesake}})
+	if errors.Is(err, ErrInUse) {
+		return nil
+	}
+	return err
+}
+
+// hasTraces reports whether any file but the first that userdel writes still has a user.
+func hasTraces(name string) (bool, error) {
+	for _, path := range []string{userShadowFile, GroupFile, groupShadowFile, "/etc/subuid", "/etc/subgid"} {
+		t, err := readOptional(path)
+		if err != nil {
+			return false, err
+		}
+		ofGroups := path == GroupFile || path == groupShadowFile
+		for row := range t.rows {
+			if ofGroups && t.lists(row, name) || !ofGroups && row == name {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,199 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"holdfast/internal/testkit"
+)
+
+const (
+	// accountFiles prints every file that the account tools write, but for their backups.
+	accountFiles = `cd /etc; cat passwd group shadow gshadow subuid subgid`
+	appAccount   = `- {id: staff, kind: group, name: app, system: true}
+- {id: account, kind: user, name: app, group: app, groups: [www-data], home: /var/lib/app, shell: /bin/false, system: true}
+- {id: person, kind: user, name: pat}
+` + fileSurface + "out: /etc/app.conf, owner: app, group: pat}"
+	// describe prints a user's groups, home, shell and day of expiry.
+	describe = `echo $(id -Gn "$1") $(getent passwd "$1" | cut -d: -f6-) $(getent shadow "$1" | cut -d: -f8)`
+)
+
+func (h bareHost) isQuiet() {
+	h.t.Helper()
+	h.Want("", `holdfast plan --exit-code --from /src >/dev/null
+		strace -f -e trace=execve -o /run/calls holdfast converge --from /src >/dev/null; tail -n +2 /run/calls | grep 'execve(' || true`)
+}
+
+func TestAnAccountIsMadeRepairedRetiredAndBroughtBack(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`rm /usr/bin/docker`)
+	before := h.Must(accountFiles)
+	h.declare(appAccount + neverWell)
+	h.Write("/src/t", "")
+	wantText(t, h.Must(`holdfast plan --from /src`), "group:app", "user:app", "+home: /var/lib/app", "/etc/app.conf")
+	h.refuses("", "health check never")
+	h.Want(before, accountFiles)
+
+	h.declare(appAccount)
+	h.converges("")
+	const made, numbers = "app www-data /var/lib/app:/bin/false", `id app; id pat; stat -c %U:%G /etc/app.conf`
+	h.Want(made, describe, "app")
+	h.Must(`[ "$(id -u app)" -lt 1000 ]; [ "$(id -u pat)" -ge 1000 ]; test ! -e /var/lib/app; test ! -e /home/pat`)
+	first := h.Must(numbers)
+	wantText(t, first, "app:pat")
+	h.isQuiet()
+
+	for _, harm := range []string{"usermod -s /bin/sh -d /tmp -g users app", "gpasswd -d app www-data", "useradd -u 2000 later; userdel pat; userdel app"} {
+		h.Must(harm)
+		wantText(t, h.Must(`! holdfast plan --exit-code --from /src`), "user:app")
+		h.converges("")
+		h.Want(made, describe, "app")
+		h.Want(first, numbers)
+	}
+	// What is not declared is the operator's.
+	h.Must(`usermod -aG adm app; usermod -s /bin/bash pat`)
+	h.isQuiet()
+
+	before = h.Must(accountFiles)
+	h.declare(neverWell)
+	h.refuses("", "health check never")
+	h.Want(before, accountFiles)
+	h.declare("")
+	h.converges("")
+	h.Want("app /var/lib/app:/bin/false 1", describe, "app")
+	h.isQuiet()
+	h.declare(appAccount)
+	h.converges("")
+	h.Want(before, accountFiles)
+}
+
+func TestAnAccountThatWasThereGetsItsFieldsBack(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`useradd -u 1500 -G adm -s /bin/bash old; groupadd -g 1600 spare`)
+	before := h.Must(accountFiles)
+	const old = "- {id: old, kind: user, name: old, "
+	for _, surface := range []string{old + "uid: 1501}", "- {id: new, kind: user, name: new, uid: 1500}", "- {id: g, kind: group, name: old, gid: 7}", old + "groups: [missing]}"} {
+		h.declare("- {id: first, kind: group, name: first}\n" + surface)
+		h.blames("host", "")
+		h.Want(before, accountFiles)
+	}
+	// userdel would take a group of the user's name along.
+	h.declare("- {id: spare, kind: user, name: spare}" + neverWell)
+	h.refuses("", "health check never")
+	h.Want(before, accountFiles)
+
+	h.declare(old + "uid: 1500, group: 100, groups: [adm, mail, news], home: /srv/old, shell: /bin/sh}")
+	h.converges("")
+	h.Want("users adm mail news /srv/old:/bin/sh", describe, "old")
+	h.declare(old + "group: users, groups: [news], home: /srv/older}")
+	h.converges("")
+	h.Want("users adm news /srv/older:/bin/bash", describe, "old")
+	h.declare("")
+	h.converges("")
+	h.Want(before, accountFiles)
+
+	// The manifest's order need not be one that the tools can follow.
+	h.declare(`- {id: a, kind: user, name: a, groups: [late]}
+- {id: b, kind: user, name: b, uid: 1501}
+- {id: c, kind: group, name: late, gid: 1601}`)
+	h.converges("")
+	h.Want("a late 1501", `echo $(id -Gn a) $(id -u b)`)
+}
+
+func TestAUsersServiceFollowsItsHome(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	release := func(home string) string { return "- {id: u, kind: user, name: app, home: " + home + "}\n" + appUnit }
+	const unit, home = "[Service]\nUser=app\nExecStart=sleep infinity\n" + wanted, `grep -z ^HOME= "/proc/$(systemctl show -P MainPID app)/environ" | tr -d '\0' | grep -x "HOME=$1"`
+	h.declare(appUnit)
+	h.converges(sleeper + wanted)
+	h.declare(release("/a") + neverWell)
+	h.refuses(unit, "health check never")
+	h.Want("root", `! id app >/dev/null 2>&1 || exit; ps -o user= -C sleep`)
+	h.declare(release("/a"))
+	h.converges(unit)
+	h.declare(release("/b") + neverWell)
+	h.refuses(unit, "health check never")
+	h.Wait(home, "/a")
+	h.declare(release("/b"))
+	h.converges(unit)
+	h.Wait(home, "/b")
+}
+
+// dyingTool stands in front of an account tool. At the call that /run/victim numbers, it has
+// the tool killed at its nth rename, and so between two of its files, and then kills holdfast.
+const dyingTool = `#!/bin/sh
+tool=$(PATH=/usr/sbin:/usr/bin command -v "${0##*/}")
+echo >>/run/calls
+read -r call rename </run/victim
+[ "$(wc -l </run/calls)" = "$call" ] || exec "$tool" "$@"
+strace -o /dev/null -e trace=/^rename -e "inject=/^rename:signal=KILL:when=$rename" "$tool" "$@" || touch /run/cut
+kill -9 $PPID
+`
+
+func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`useradd -G adm old; mkdir /empty; echo 'manifest_version: 1' >/empty/manifest.yaml`)
+	h.Write("/usr/local/sbin/useradd", dyingTool)
+	h.Must(`cd /usr/local/sbin; for tool in usermod userdel groupadd groupdel gpasswd; do ln -s useradd $tool; done`)
+	// The converge fails at its end, so the tools of the undo have their turns too.
+	h.declare("- {id: g, kind: group, name: staffers}\n- {id: u, kind: user, name: new, groups: [staffers, adm]}\n- {id: o, kind: user, name: old, shell: /bin/false, groups: [mail]}" + neverWell)
+	before, cuts := h.Must(accountFiles), 0
+	for call, rename := 1, 1; ; rename++ {
+		out := h.Must(`rm -f /run/calls /run/cut; echo "$1 $2" >/run/victim
+			holdfast converge --from /src >/dev/null 2>&1 || echo "status $?"; ls /run/cut 2>/dev/null || true
+			echo 0 0 >/run/victim; holdfast converge --from /empty`, fmt.Sprint(call), fmt.Sprint(rename))
+		if changed := differingLines(before, h.Must(accountFiles)); changed != "" {
+			t.Fatalf("after a kill at rename %d of call %d:\n%s\n%s", rename, call, changed, out)
+		}
+		if !strings.Contains(out, "status 137") {
+			break
+		} else if cuts++; !strings.Contains(out, "/run/cut") {
+			call, rename = call+1, 0
+		}
+	}
+	if cuts < 20 {
+		t.Errorf("only %d kills took place", cuts)
+	}
+}
+
+func TestAccountsGoWithAFailedTrialAndOutliveTheReleasedProgram(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Install()
+	h.passesOne("A", appUnit, sleeper+wanted)
+	before := h.Must(accountFiles)
+	h.Settle(time.Hour)
+	accounts := strings.Replace(appAccount, "id: a,", "id: config,", 1) + "\n"
+	h.failsOne("B", accounts+appUnit+impatient, "[Service]\nUser=app\nExecStart=sh -c 'sleep 3; exit 1'\n"+wanted, "app.service")
+	h.Wait(`holdfast converge; ! id app`)
+	h.Want(before, accountFiles)
+
+	// A release that has passed may have left files behind, so a rollback only retires its user.
+	h.Settle(0)
+	h.passesOne("C", accounts+appUnit, sleeper+wanted)
+	h.Must(`usermod -G '' app`)
+	h.Wait(`id -Gn app | grep www-data`)
+	out, _ := h.Run(`systemctl stop holdfast; groupdel -f app; holdfast check`)
+	wantText(t, out, "group:app")
+	h.Must(`systemctl start holdfast`)
+	h.Wait(`getent group app`)
+	h.Must(`holdfast-rollback --to A`)
+	h.Wait(`holdfast converge; [ "$(getent shadow app | cut -d: -f8)" = 1 ]`)
+
+	h.Must(`systemctl stop holdfast; rm -r /usr/lib/holdfast/versions/*; holdfast converge --from /src`)
+	before = h.Must(accountFiles)
+	h.Copy(testkit.Released(t, "usr/bin/holdfast"), "/root/released")
+	h.WriteTree("/old", map[string]string{"manifest.yaml": "manifest_version: 1\nsurfaces:\n" + fileSurface + "out: /etc/old.conf}\n", "t": ""})
+	h.Must(`! /root/released converge --from /src || exit; /root/released converge --from /old; test -e /etc/old.conf`)
+	h.Want(before, accountFiles)
+	h.Must(`holdfast converge --from /old`)
+	h.Want("app /var/lib/app:/bin/false 1", describe, "app")
+}
