@@ -164,7 +164,7 @@ components:
         pid: {type: integer}
         version: {type: string}
         started: {type: string, format: date-time}
-        state: {type: string, examples: [starting, trial, good, unhealthy, unproven, blocked, failed, paused]}
+        state: {type: string, examples: [starting, rebooting, trial, good, unhealthy, unproven, blocked, failed, paused]}
         on_trial: {type: boolean}
         unproven: {type: boolean}
         marked_failed: {type: boolean, description: The version runs although it has failed or is revoked}

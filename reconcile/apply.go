@@ -248,7 +248,12 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 		}
 	}
 	if rel := c.past.Release; rel != nil && !c.NoActions && len(shown(slices.Concat(c.past.Made, p.Steps), false)) > 0 {
-		checks := excusing(slices.Concat(p.Next.Checks, c.sys.Watching(c.before.watch, nil)), c.before.failing)
+		declared := p.Next.Checks
+		if p.Next.Reboot.ForRelease && p.Next.Reboot.Due() {
+			// A check that the release brings may be about what only the boot will change.
+			declared = slices.DeleteFunc(slices.Clone(declared), func(check system.Check) bool { return !slices.Contains(c.past.Installed.Checks, check) })
+		}
+		checks := excusing(slices.Concat(declared, c.sys.Watching(c.before.watch, nil)), c.before.failing)
 		if err := c.sys.AwaitHealth(ctx, checks, rel.Manifest.Health.Timeout, len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)); err != nil {
 			return err
 		}
@@ -260,6 +265,7 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 	}
 	err := c.tx.Finish()
 	if err == nil && c.past.Release != nil {
+		c.past.Installed.Reboot = p.Next.Reboot
 		surface.PruneCache(c.sys.Host, p.Next.Cache)
 	}
 	return err

@@ -20,7 +20,8 @@ type Checkup struct {
 	// Restarted holds the services that systemd or Docker has had to restart since
 	// the release arrived. It stays set, and its text changes with each further restart.
 	Restarted error
-	// Starting is set while Docker has yet to say whether a watched container is healthy.
+	// Starting is set while Docker has yet to say whether a watched container is
+	// healthy, and during the boot that the release asked for.
 	Starting bool
 	// Unsettled is set if the failures say nothing about the release, because a
 	// converge is under way or the host is shutting down.
@@ -55,7 +56,7 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	}
 	found.Failing = blameShutdown(ctx, c.sys, c.sys.Healthy(ctx, judging))
 	found.Excused = errors.Join(c.sys.Healthy(ctx, excused), c.sys.Restarted(excused, system.Recently))
-	found.Restarted, found.Starting = c.sys.Restarted(judging, 0), c.sys.Starting
+	found.Restarted, found.Starting = c.sys.Restarted(judging, 0), c.sys.Starting || installed.Reboot.ForRelease && c.sys.Booting(ctx)
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}

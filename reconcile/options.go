@@ -66,6 +66,18 @@ type Result struct {
 	Hashes map[string]string `json:"-"`
 	// Settle is the manifest's settle time, if it has one.
 	Settle *time.Duration `json:"-"`
+	// Reboot is what is known of a reboot that this or an earlier converge asked for.
+	Reboot Reboot `json:"-"`
+}
+
+// Reboot is the state of an action with reboot: true. Apply never reboots the host itself.
+type Reboot struct {
+	// Due is set until the host has booted again.
+	Due bool
+	// ForRelease is set if a change of release asked for it, and not a repair.
+	ForRelease bool
+	// WasReachable is set if Options.Reachable passed before that change, and so should after the boot.
+	WasReachable bool
 }
 
 // Change is one file, table, kernel setting or unit that differs from the release.

@@ -63,6 +63,11 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 			}
 		}
 	}
+	if reboot := s.past.Installed.Reboot; !s.sys.Host.Rooted() {
+		if r.Reboot = (Reboot{reboot.Due(), reboot.ForRelease, reboot.WasReachable}); r.Reboot.Due {
+			findings = append(findings, report.Warnf("reboot-due", "a reboot is due: a change takes effect only with one").Then("reboot the host, unless the supervisor is doing so"))
+		}
+	}
 	// Planning again finds the same things again.
 	seen := map[Finding]bool{{}: true}
 	for _, f := range findings {

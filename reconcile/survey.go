@@ -78,6 +78,7 @@ func (s *survey) complete(p *plan.Plan) {
 	next, installed := &p.Next, p.View.Installed
 	if next.Env = p.Values.Public(); next.Release != installed.Release {
 		next.Baseline = record.Baseline{From: installed.Release, Failing: s.failing, Touched: system.Touched(p.Actions, s.units), Watch: s.watch}
+		next.Reboot.WasReachable = next.Reboot.WasReachable || next.Reboot.ForRelease && s.reachable
 		next.Baseline.Running = slices.DeleteFunc(slices.Sorted(maps.Keys(s.units)), func(unit string) bool { return !s.units[unit].Running })
 	}
 	// The record says how each unit stood when holdfast came to enable it.

@@ -228,6 +228,7 @@ outcome() {
 		;;
 	*) return 0 ;;
 	esac
+	if [ "$(told state)" != rebooting ] && grep -qs '"code":"reboot-due"' "$live"; then say "a reboot is due, to put all of it in force"; fi
 	exit 0
 }
 

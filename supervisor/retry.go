@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/layout"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )
@@ -32,6 +33,9 @@ had to undo, and has it converge now.`,
 				if err := versions.CheckName(name); err != nil {
 					return err
 				}
+			}
+			if err := durable.RemoveAll(a.host.State(layout.CommandNotes)); err != nil {
+				return err
 			}
 			var r retryReport
 			store := versions.On(a.host)

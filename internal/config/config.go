@@ -16,6 +16,8 @@ type Config struct {
 	Interval time.Duration `yaml:"interval"`
 	// Settle is how long a trial's health checks must hold.
 	Settle *time.Duration `yaml:"settle"`
+	// Reboot is false if only the operator may reboot the host. Unset, it is true.
+	Reboot *bool `yaml:"reboot"`
 	// Checkout is the host's path of a release source that people edited in place.
 	Checkout string `yaml:"checkout"`
 	// Release is "local" if the checkout is the source of every converge.

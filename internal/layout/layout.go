@@ -24,6 +24,9 @@ const (
 	LibexecDir = "/usr/lib/holdfast"
 )
 
+// CommandNotes is the directory, in StateDir, of the notes that show which run commands reboot the host.
+const CommandNotes = "commands"
+
 // Layout locates one host's files. The zero value is the real host.
 type Layout struct {
 	// Root is absolute and free of links, or empty for the real host.

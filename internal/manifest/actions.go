@@ -21,7 +21,7 @@ func (c *checker) actions(actions place) {
 		switch at = at.About("action " + name); {
 		case a.Fallback != "" && a.Run == "":
 			at.Key("fallback").Errorf("fallback needs run")
-		case a.Verify == "" && a.Run == "" && a.Forms == Forms{}:
+		case a.Verify == "" && a.Run == "" && !a.Reboot && a.Forms == Forms{}:
 			at.Errorf("the action does nothing\ngive it run, verify, or a form such as reload_unit")
 		case a.Run != "" && a.Forms != Forms{}:
 			at.Key("run").Errorf("an action is run or a unit or signal form, not both\nmake two actions, and notify both")

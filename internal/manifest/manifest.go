@@ -151,6 +151,7 @@ type Action struct {
 	Verify   string        `yaml:"verify"`
 	Run      string        `yaml:"run"`
 	Fallback string        `yaml:"fallback"`
+	Reboot   bool          `yaml:"reboot"`
 	Timeout  time.Duration `yaml:"timeout"`
 	Forms    `yaml:",inline"`
 }

@@ -36,6 +36,7 @@ const (
 	pauseFile    = "paused-until"
 	pauseLength  = "paused-for"   // "UNTIL SECONDS UPTIME BOOT"
 	reasonFile   = "leave-reason" // "V why", which the script moves to failed/V
+	bootsFile    = "trial-boots"  // "V/ARRIVAL BOOT REBOOTS"
 	failedDir    = "failed"
 )
 

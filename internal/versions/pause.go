@@ -89,4 +89,5 @@ func uptime() int64 {
 	return now.Nano() / int64(time.Second)
 }
 
+// kernelBoot changes only when the uptime begins again.
 func kernelBoot() string { return readLine("/proc/sys/kernel/random/boot_id") }

@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: The running version has never been seen healthy. See holdfast status.
 
+      - alert: HoldfastRebootDue
+        expr: holdfast_reboot_due == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: A change has waited a day for a reboot. Reboot the host.
+
       # The metrics file outlives its writer, so silence shows as an old time.
       - alert: HoldfastSilent
         expr: time() - holdfast_last_converge_timestamp_seconds > 2 * 3600 unless holdfast_paused == 1

@@ -50,6 +50,17 @@ tests:
               summary: The running version has never been seen healthy. See holdfast status.
   - interval: 1m
     input_series:
+      - {series: 'holdfast_reboot_due{instance="sick"}', values: 1x1500}
+      - {series: 'holdfast_reboot_due{instance="well"}', values: 1x600 0x900}
+    alert_rule_test:
+      - alertname: HoldfastRebootDue
+        eval_time: 1450m
+        exp_alerts:
+          - exp_labels: {instance: sick, severity: warning}
+            exp_annotations:
+              summary: A change has waited a day for a reboot. Reboot the host.
+  - interval: 1m
+    input_series:
       - {series: 'holdfast_last_converge_timestamp_seconds{instance="sick"}', values: 0x180}
       - {series: 'holdfast_last_converge_timestamp_seconds{instance="well"}', values: 0x180}
       - {series: 'holdfast_paused{instance="sick"}', values: 0x180}

@@ -231,3 +231,26 @@ func TestAPauseEndsThoughTheClockWentBack(t *testing.T) {
 	h.write(page, "maintenance")
 	h.awaitFile(page, "A hello")
 }
+
+func TestARebootLoopFailsTheTrial(t *testing.T) {
+	h := newHost(t).withA()
+	h.write(config, "settle: 1h\n")
+	h.deliver("B", site())
+	for range 5 {
+		h.reaches("B", "trial")
+		h.shutDown()
+		// The marker is as it would be had it been written in an earlier boot.
+		noted := strings.Fields(h.read(state + "trial-boots"))
+		h.write(state+"trial-boots", noted[0]+" earlier "+noted[2])
+		h.boot()
+	}
+	h.says(h.leaves("B"), "rebooted 5 times")
+	h.rollback("--to", "B")
+	h.reaches("B", "trial")
+}
+
+func TestARebootIsSkippedUnderARoot(t *testing.T) {
+	h := newHost(t).withA()
+	h.deliver("B", site("[reload]", "[reload, boot]", "actions:", "actions:\n  boot: {reboot: true}"), "--wait")
+	h.says(h.read("log"), "skipped under a root: reboot")
+}

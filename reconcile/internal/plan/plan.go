@@ -53,7 +53,7 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	}
 	err = p.Drivers.Complete(ctx, v, &p.Draft)
 	slices.SortStableFunc(p.Steps, func(a, b *driver.Step) int { return cmp.Compare(a.Stage, b.Stage) })
-	orderActions(p, past.Made)
+	orderActions(p, past)
 	return p, err
 }
 

@@ -107,11 +107,14 @@ func orphans(steps []*driver.Step) (units []string) {
 }
 
 // orderActions adds the actions of the steps that drivers added last, and a reload of systemd if one is due, and puts all in order.
-func orderActions(p *Plan, made []*driver.Step) {
-	for _, st := range slices.Concat(made, p.Steps) {
+func orderActions(p *Plan, past *Progress) {
+	for _, st := range slices.Concat(past.Made, p.Steps) {
 		if p.Actions = append(p.Actions, st.Actions...); unitOf(st) != "" {
 			p.Actions = append(p.Actions, system.Action{Op: system.OpDaemonReload})
 		}
+	}
+	if p.View.Release != nil {
+		planReboot(p, past)
 	}
 	if len(p.Actions) > 0 && p.View.Release != nil {
 		p.Actions = system.Order(p.Actions, surface.Declared(p.View.Release.Manifest))

@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/secret"
 	"holdfast/internal/stored"
@@ -39,6 +40,7 @@ type Record struct {
 	// Checks are the release's health checks, which judge the host before the next change.
 	Checks   []system.Check `json:"checks,omitempty"`
 	Baseline Baseline       `json:"baseline,omitzero"`
+	Reboot   Reboot         `json:"reboot,omitzero"`
 	// Cache lists the downloads that each release directory needs.
 	Cache map[string][]string `json:"cache,omitempty"`
 	// Env holds the values, hidden ones aside, that the files were made from.
@@ -64,6 +66,20 @@ type Baseline struct {
 	// Watch takes the place of Touched, which is kept for older programs.
 	Watch *system.Watch `json:"watch,omitempty"`
 }
+
+// Reboot is the last reboot that a change asked for.
+type Reboot struct {
+	// Boot identifies the boot in which it did.
+	Boot string `json:"boot"`
+	// ForRelease is set if a new release asked, and not a repair. From is the release before that one.
+	ForRelease bool   `json:"for_release,omitempty"`
+	From       string `json:"from,omitempty"`
+	// WasReachable is set if the host could be reached before that release came.
+	WasReachable bool `json:"was_reachable,omitempty"`
+}
+
+// Due reports whether the host has yet to reboot.
+func (r Reboot) Due() bool { return r.Boot != "" && r.Boot == proc.BootID() }
 
 // Entry is one managed target.
 type Entry struct {

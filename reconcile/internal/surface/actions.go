@@ -30,6 +30,9 @@ func Actions(m *manifest.Manifest, s *manifest.Surface) []system.Action {
 				actions = append(actions, form)
 			}
 		}
+		if a.Reboot {
+			actions = append(actions, system.Action{Op: system.OpReboot})
+		}
 	}
 	for _, name := range s.Notify {
 		add(name, m.Actions[name])

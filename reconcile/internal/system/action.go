@@ -26,6 +26,7 @@ const (
 	OpSignalUnit    = "signal_unit"
 	OpSignalProcess = "signal_process"
 	OpCompose       = "compose_service"
+	OpReboot        = "reboot"
 )
 
 // Action is one thing that a change owes.
@@ -62,7 +63,7 @@ func (a Action) Unit() string {
 
 // Order returns each action once, in the order of a converge: units to stop,
 // daemon-reload, every verify, holdfast's own actions, the declared ones in their
-// order, and last those that only an earlier release has.
+// order, those that only an earlier release has, and last a reboot.
 func Order(owed, declared []Action) []Action {
 	type identity struct{ op, name, signal string }
 	index, place := map[identity]int{}, map[identity]int{}
@@ -95,7 +96,7 @@ func Order(owed, declared []Action) []Action {
 		_, restarted := index[identity{OpRestart, a.Name, ""}]
 		return a.Op == OpReload && restarted || a.Op != OpDisable && stopped[a.Unit()]
 	})
-	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1}
+	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpReboot: 1}
 	rank := func(a Action) int {
 		if a.Dir != "" {
 			return len(declared) + 1
@@ -139,6 +140,7 @@ func (s *System) act(ctx context.Context, a Action, before map[string]UnitState)
 			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
 			err = s.command(ctx, a, a.Fallback)
 		}
+	case a.Op == OpReboot: // the record says that it is due, once the change stands
 	case a.Op == OpDaemonReload:
 		err = s.units.reload(ctx)
 	case a.Op == OpCompose:
@@ -169,5 +171,9 @@ func (s *System) command(ctx context.Context, a Action, text string) error {
 		}
 	}
 	defer s.FreeDaemons(ctx)
-	return report.BlameRelease(s.Run(ctx, c, a.Secret))
+	run := func() error { return report.BlameRelease(s.Run(ctx, c, a.Secret)) }
+	if a.Op == OpRun {
+		return s.runNoted(ctx, text, run)
+	}
+	return run()
 }

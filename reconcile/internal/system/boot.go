@@ -24,12 +24,15 @@ func (s *System) AwaitBoot(ctx context.Context, checks []Check, dir string) {
 			checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
 		}
 	}
-	for len(checks) > 0 && s.Live() && s.units.booting(ctx) && len(s.Failing(ctx, checks, dir)) > 0 {
+	for len(checks) > 0 && s.Booting(ctx) && len(s.Failing(ctx, checks, dir)) > 0 {
 		if !pause(ctx, 5*checkInterval) {
 			return
 		}
 	}
 }
+
+// Booting reports whether systemd is still starting the host's services.
+func (s *System) Booting(ctx context.Context) bool { return s.Live() && s.units.booting(ctx) }
 
 // ShuttingDown reports whether services are being stopped, whatever the release.
 func (s *System) ShuttingDown(ctx context.Context) bool {

@@ -109,6 +109,8 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return fmt.Sprintf("%s is on trial for another %s", name, time.Until(v.live.TrialEnds).Round(time.Second)), nil
 	case quiet > silenceLimit && time.Since(v.live.TrialEnds) > silenceLimit:
 		return "", report.Hint(fmt.Errorf("version %s has no result after %s", name, silenceLimit), "see what it waits for with: holdfast status")
+	case own && v.live.State == live.Rebooting:
+		return name + " is rebooting the host, and its trial goes on after the boot", nil
 	case own && v.live.Doing != "":
 		return name + " is " + v.live.Doing, nil
 	case own && v.live.State == live.Starting:

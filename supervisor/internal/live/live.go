@@ -28,6 +28,8 @@ type State string
 const (
 	// Starting lasts until the first converge has ended.
 	Starting State = "starting"
+	// Rebooting has converged, and has asked for the reboot that the new version needs.
+	Rebooting State = "rebooting"
 	// Trial has converged, and waits for its health checks to hold.
 	Trial State = "trial"
 	// Good is the known-good version. Its last converge worked, and its health checks pass.

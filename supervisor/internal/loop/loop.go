@@ -33,6 +33,8 @@ const (
 	lockWait = 2 * time.Second
 	// quietTime lets an editor finish saving.
 	quietTime = 50 * time.Millisecond
+	// A boot that has lasted longBoot is no part of a reboot loop, although a slow download may keep the trial going.
+	longBoot = 10 * time.Minute
 	// recheckLimit bounds the time between looks for a change that cannot be watched.
 	recheckLimit = 5 * time.Second
 )
@@ -75,13 +77,18 @@ func Run(ctx context.Context, o Options) error {
 	}
 	// An orderly stop does not count as a failed start.
 	l.markers.clearCount(ctx)
+	if time.Since(l.out.status.Started) > longBoot {
+		l.markers.forgetBoots()
+	}
 	return nil
 }
 
 func (l *loop) run(ctx context.Context) error {
 	notify(daemon.SdNotifyReady)
 	for ctx.Err() == nil && l.trial.State != trial.Failed {
-		l.look(ctx)
+		if l.look(ctx); l.trial.State == trial.Failed {
+			break
+		}
 		why, pending := l.markers.successor()
 		if why != "" {
 			l.out.log.infof("standing-aside", "standing aside: %s", why)

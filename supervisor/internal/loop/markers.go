@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"holdfast/internal/layout"
+	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/events"
@@ -32,6 +33,8 @@ type keeper struct {
 
 	state     versions.State
 	rollbacks int
+	// reboots is how many the trial had been through at this start, or -1 until they are counted.
+	reboots int
 	// cleared says that the start counter was reset, and tidied that old versions were
 	// deleted. ended says that this process saw the trial end, and bridged that
 	// this version has its bridge, or needs none.
@@ -40,7 +43,7 @@ type keeper struct {
 
 // newKeeper finds out which version the program at path belongs to.
 func newKeeper(host layout.Layout, path string, t troubles) *keeper {
-	k := &keeper{host: host, store: versions.On(host), troubles: t, path: path}
+	k := &keeper{host: host, store: versions.On(host), troubles: t, path: path, reboots: -1}
 	if k.store.Owner(path) == "" {
 		k.path, _ = os.Executable() // if this fails, so does the Stat below
 	}
@@ -64,7 +67,10 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 	}
 	k.troubles.note("stamp", "take in a version that was copied in", err)
 	k.troubles.note("history", "keep the history", k.observeRollbacks())
-	seen := trial.Looked{Paused: k.state.Paused()}
+	if k.reboots < 0 && k.onTrial() {
+		k.reboots, _ = k.store.CountBoot(ctx, k.self.Name) // a disk that cannot be written blocks the trial anyway
+	}
+	seen := trial.Looked{Paused: k.state.Paused(), Reboots: k.reboots}
 	_, seen.ProgramFirst = k.state.Bridge(k.self.Name)
 	switch k.self.Name {
 	case "", k.state.KnownGood:
@@ -135,7 +141,10 @@ func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Tria
 		return k.end(ctx, k.store.PassBridge, events.Event{Kind: events.Upgrade, Version: versions.BridgeName(name), From: k.state.KnownGood, Message: "is known-good: the new program has run the earlier release"})
 	case trial.MarkUnproven:
 		return k.end(ctx, k.store.MarkUnproven, events.Event{Kind: events.Unproven, Version: name, Message: "runs, but is unproven: " + t.Health.Err.Error()})
+	case trial.Reboot:
+		return k.reboot(ctx)
 	case trial.RollBack:
+		k.forgetBoots()
 		if err := k.store.Fail(context.WithoutCancel(ctx), name, t.Reason.Error()); err != nil {
 			k.log.errorf("markers", "cannot record the failure: %v", err)
 		}
@@ -144,9 +153,30 @@ func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Tria
 		k.clearCount(ctx)
 		k.tidy(ctx)
 	case trial.ClearCount:
+		k.forgetBoots()
 		k.clearCount(ctx)
 	}
 	return nil
+}
+
+// reboot reboots the host, unless a pause or another version has come during the converge.
+func (k *keeper) reboot(ctx context.Context) error {
+	if k.state = k.store.Read(); k.state.Paused() || k.superseded() != "" || ctx.Err() != nil {
+		return nil
+	}
+	k.log.infof("reboot", "rebooting, as version %s needs", k.self.Name)
+	// The reboot stops this process, which must not look like a failure of the request.
+	if err := proc.Reboot(context.WithoutCancel(ctx)); err != nil && ctx.Err() == nil {
+		return report.Hint(fmt.Errorf("cannot reboot: %w", err), "reboot the host yourself")
+	}
+	return nil
+}
+
+// forgetBoots is for a version that has stayed up, and so is in no reboot loop.
+func (k *keeper) forgetBoots() {
+	if k.reboots > 0 && k.store.ForgetBoots() == nil {
+		k.reboots = 0
+	}
 }
 
 // end records the end of the trial by mark, and then in the log and the history.

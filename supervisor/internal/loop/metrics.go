@@ -92,6 +92,7 @@ func metrics(st live.Status, f figures) (facts, times string) {
 	number("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
 	number("pinned", "Whether a version is pinned.", pinned)
 	number("paused", "Whether the supervisor is paused.", st.State == live.Paused)
+	number("reboot_due", "Whether a change takes effect only with a reboot.", f.result.Reboot.Due)
 	number("rollbacks_total", "Rollbacks on this host.", f.rollbacks)
 	if st.Converge.Result != "" {
 		number("last_converge_success", "Whether the last converge worked.", f.converged)

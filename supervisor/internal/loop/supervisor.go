@@ -62,8 +62,9 @@ func (s *supervisor) rules() trial.Rules {
 		Timeout:  cmp.Or(s.timeout, defaultTimeout),
 		Interval: s.settings.Interval,
 		// A rollback would mend nothing if it brought back no release, or the same checkout.
-		WayBack: back.Release() != "" && s.inputs.source == "",
-		Polled:  s.poller.hasPolled(s.settings.Feed),
+		WayBack:   back.Release() != "" && s.inputs.source == "",
+		MayReboot: *cmp.Or(s.settings.Reboot, new(true)),
+		Polled:    s.poller.hasPolled(s.settings.Feed),
 	}
 }
 
@@ -169,6 +170,7 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 // conclude gives a converge's outcome to the ledger and the trial.
 func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, r reconcile.Result, err error) {
 	e := trial.Converged{Err: err, HeldBack: errors.Is(err, reconcile.ErrRepeat), Changed: asked || len(r.Changes) > 0}
+	e.RebootDue = r.Reboot.Due && r.Reboot.ForRelease && s.markers.self.Name != "" && s.inputs.source == ""
 	if _, effect := s.trial.Next(time.Now(), s.rules(), e); effect == trial.RollBack {
 		if !s.inherited(ctx, err) {
 			s.tell(ctx, trial.Converged{Err: withUndoTrouble(err, r)})
@@ -228,6 +230,10 @@ func (s *supervisor) examine(ctx context.Context) bool {
 		e.Disturbed = len(s.inputs.watcher.touched) > 0 || s.inputs.disturbed()
 		s.look(ctx) // a pause may have begun during the round
 	}
+	// The feed is asked last, when all that the boot starts has had its time.
+	if _, effect := s.trial.Next(time.Now(), s.rules(), e); s.ledger.result.Reboot.WasReachable && (effect == trial.Pass || effect == trial.MarkUnproven) {
+		e.CutOff = feed.Reachable(s.host)(ctx)
+	}
 	if s.tell(ctx, e) != trial.None {
 		s.look(ctx)
 	}
@@ -270,6 +276,8 @@ func (s *supervisor) state() (live.State, error) {
 	switch {
 	case t.State == trial.Starting, t.State == trial.Paused:
 		return live.State(t.State), nil
+	case t.State == trial.Rebooting && fault == nil:
+		return live.Rebooting, nil
 	case fault != nil:
 		// A change that fails in a trial whose converge has worked came from the host.
 		if hosts := t.State == trial.Blocked && t.Worked && s.ledger.fault != nil; hosts || !report.ReleaseAtFault(fault) || s.inputs.source != "" {

@@ -7,9 +7,18 @@ package trial
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"time"
 
 	"holdfast/internal/report"
+)
+
+const (
+	// rebootLimit is how many reboots end a trial that none of them has let finish.
+	rebootLimit = 5
+	// feedWait is the least time that the network gets, after a boot, to reach the feed again.
+	feedWait = 30 * time.Second
 )
 
 // State is where the running version stands.
@@ -19,6 +28,8 @@ type State string
 const (
 	// Starting lasts until a converge ends, after a start or a pause.
 	Starting State = "starting"
+	// Rebooting has converged, and the change takes effect only with a reboot.
+	Rebooting State = "rebooting"
 	// Waiting has converged, and its health checks have yet to pass.
 	Waiting State = "waiting"
 	// Settling has passing health checks, which must hold for the settle time.
@@ -51,6 +62,8 @@ const (
 	PassProgram Effect = "pass the program"
 	// MarkUnproven records the version as unproven.
 	MarkUnproven Effect = "mark unproven"
+	// Reboot reboots the host.
+	Reboot Effect = "reboot"
 	// RollBack records the failure, so that the launcher rolls back.
 	RollBack Effect = "roll back"
 )
@@ -62,6 +75,8 @@ type Rules struct {
 	Settle, Timeout, Interval time.Duration
 	// WayBack is set if a rollback would bring back an earlier release.
 	WayBack bool
+	// MayReboot is set unless only the operator may reboot the host.
+	MayReboot bool
 	// Polled is set once this program has polled the feed, if there is one.
 	Polled bool
 }
@@ -69,7 +84,7 @@ type Rules struct {
 // Trial is the whole state. Begin with New.
 type Trial struct {
 	State State
-	// Reason says why the version is Blocked or has Failed.
+	// Reason says why the version is Blocked or has Failed, or why it stays Rebooting.
 	Reason error
 	// Worked is set once a converge has. A later converge that fails was caused
 	// by a change on the host, and not by the release.
@@ -84,6 +99,8 @@ type Trial struct {
 	// fault is the last converge's error, and heldBack says that it is not tried again.
 	fault    error
 	heldBack bool
+	// rebootDue is set while the version waits for a reboot, even if it is Blocked meanwhile.
+	rebootDue bool
 	// stuck is when the version last became unable to go on.
 	stuck time.Time
 }
@@ -110,7 +127,7 @@ func (t Trial) Next(now time.Time, r Rules, e Event) (Trial, Effect) {
 	if t.State != Settling {
 		t.Health.holding = time.Time{}
 	}
-	if t.State != Blocked && t.State != Failed {
+	if t.State != Blocked && t.State != Failed && t.State != Rebooting {
 		t.Reason = nil
 	}
 	return t, effect
@@ -121,24 +138,29 @@ type Looked struct {
 	// Outcome is Good or Unproven, or empty while the version is on trial.
 	Outcome              State
 	Paused, ProgramFirst bool
+	// Reboots is how many the trial has been through.
+	Reboots int
 }
 
 func (e Looked) apply(t *Trial, now time.Time, r Rules) Effect {
 	if t.ProgramFirst && !e.ProgramFirst {
-		*t = New() // the release's own trial begins
+		*t, e.Reboots = New(), 0 // the release's own trial begins
 	}
 	switch t.outcome, t.ProgramFirst = e.Outcome, e.ProgramFirst; {
 	case e.Paused:
 		t.State = Paused
 	case t.State == Paused:
 		t.State, t.Health = Starting, t.Health.afresh()
-	case t.State == Starting:
+	case t.State == Starting && e.Outcome == "" && e.Reboots >= rebootLimit && r.WayBack:
+		t.State, t.Reason = Failed, report.BlameRelease(fmt.Errorf("the host rebooted %d times, each time before the trial could end", e.Reboots))
+		return RollBack
+	case t.State == Starting, t.State == Rebooting:
 	case e.Outcome != "":
 		t.State = e.Outcome
 	case t.State == Good || t.State == Unproven:
 		t.State, t.Health = Starting, t.Health.afresh() // the marker is gone, so the trial begins again
 	}
-	if t.State == Paused || t.State == Blocked {
+	if t.State == Paused || t.State == Blocked || t.State == Rebooting && t.Reason != nil {
 		t.stuck = cmp.Or(t.stuck, now)
 	} else {
 		t.stuck = time.Time{}
@@ -160,6 +182,8 @@ type Converged struct {
 	HeldBack bool
 	// Changed is set if something changed, so that a service may need time to start.
 	Changed bool
+	// RebootDue is set if the change of version needs a reboot, which has yet to come.
+	RebootDue bool
 }
 
 func (e Converged) apply(t *Trial, now time.Time, r Rules) Effect {
@@ -169,7 +193,10 @@ func (e Converged) apply(t *Trial, now time.Time, r Rules) Effect {
 	mended := t.fault != nil && e.Err == nil
 	t.fault, t.heldBack, t.Worked = e.Err, e.HeldBack, t.Worked || e.Err == nil
 	t.Health.converged(now, e.Changed || mended)
-	switch {
+	switch t.rebootDue = e.RebootDue; {
+	case e.RebootDue && e.Err == nil && r.MayReboot:
+		t.State, t.Reason = Rebooting, nil
+		return Reboot
 	case t.outcome != "":
 		t.State = t.outcome
 	case report.ReleaseAtFault(e.Err) && r.WayBack && !t.Worked && !e.HeldBack:
@@ -177,7 +204,9 @@ func (e Converged) apply(t *Trial, now time.Time, r Rules) Effect {
 		return RollBack
 	case e.Err != nil:
 		t.State, t.Reason = Blocked, e.Err
-	case t.State == Starting || mended:
+	case e.RebootDue:
+		t.State, t.Reason = Rebooting, report.Hint(errors.New("the trial waits for a reboot, since config.yaml has reboot: false"), "reboot the host when it suits you")
+	case t.State == Starting || t.State == Rebooting || mended:
 		t.State = Waiting
 	}
 	if !t.judged() {
@@ -191,15 +220,18 @@ func (e Converged) apply(t *Trial, now time.Time, r Rules) Effect {
 // rewrites its file could keep its trial going for ever.
 func (t Trial) judged() bool {
 	serving := t.fault == nil || (t.Worked || t.heldBack) && report.ReleaseAtFault(t.fault)
-	return t.State == Waiting || t.State == Settling || t.State == Blocked && serving
+	return t.State == Waiting || t.State == Settling || t.State == Blocked && serving && !t.rebootDue
 }
 
 // Obstructed says that an effect could not be carried out.
 type Obstructed struct{ Err error }
 
 func (e Obstructed) apply(t *Trial, _ time.Time, _ Rules) Effect {
-	if t.State == Settling {
+	switch t.State {
+	case Settling:
 		t.State, t.Reason = Blocked, e.Err
+	case Rebooting:
+		t.Reason = e.Err
 	}
 	return None
 }
@@ -208,9 +240,11 @@ func (e Obstructed) apply(t *Trial, _ time.Time, _ Rules) Effect {
 type Checked struct {
 	Began                       time.Time
 	Failing, Excused, Restarted error
+	// CutOff says that the feed, which answered before the release's reboot, no longer does.
+	CutOff error
 	// Unsettled is set if the failures say nothing about the release.
 	Unsettled bool
-	// Starting is set while a container's own health check has no verdict yet.
+	// Starting is set while a container's own health check has no verdict yet, or the boot that the release asked for is under way.
 	Starting bool
 	// Disturbed is set if someone has changed an input or a managed file since the last converge.
 	Disturbed bool
@@ -253,6 +287,12 @@ func (t *Trial) settle(now time.Time, r Rules, e Checked) Effect {
 	t.State, h.holding = Settling, cmp.Or(h.holding, now)
 	switch {
 	case !r.Polled || e.Starting:
+	case e.CutOff != nil && r.WayBack:
+		if held(h.holding, e.Began, r.Settle+max(r.Timeout, feedWait)) {
+			t.State, t.Reason = Failed, report.BlameRelease(fmt.Errorf("the release cut this host off after its reboot: %w", e.CutOff))
+			return RollBack
+		}
+		return None
 	case held(h.clean, e.Began, r.Settle):
 		return Pass
 	case h.Err != nil && held(h.holding, e.Began, max(r.Settle, r.Timeout)):

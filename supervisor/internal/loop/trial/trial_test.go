@@ -44,18 +44,18 @@ func walk(visit func(step)) {
 		rules.Settle = pick(r, 0, rules.Settle)
 		for range 20 {
 			now = now.Add(pick(r, time.Second, time.Second, time.Minute))
-			rules.WayBack, rules.Polled = !rarely(), !rarely()
+			rules.WayBack, rules.Polled, rules.MayReboot = !rarely(), !rarely(), !rarely()
 			var e Event
 			switch r.IntN(8) {
 			case 0, 1:
 				outcome := pick(r, "", "", "", "", Good, Unproven)
-				e = Looked{Outcome: outcome, Paused: rarely(), ProgramFirst: outcome == "" && t.ProgramFirst != rarely()}
+				e = Looked{Outcome: outcome, Paused: rarely(), Reboots: r.IntN(rebootLimit + 1), ProgramFirst: outcome == "" && t.ProgramFirst != rarely()}
 			case 2, 3:
-				e = Converged{Err: fault(), HeldBack: rarely(), Changed: rarely()}
+				e = Converged{Err: fault(), HeldBack: rarely(), Changed: rarely(), RebootDue: rarely()}
 			case 4:
 				e = Obstructed{errHost}
 			default:
-				e = Checked{Began: now, Failing: fault(), Excused: fault(), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
+				e = Checked{Began: now, Failing: fault(), Excused: fault(), CutOff: pick(r, nil, nil, fault()), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
 			}
 			next, effect := t.Next(now, rules, e)
 			visit(step{t, next, rules, e, effect})
@@ -111,12 +111,19 @@ func TestNoEventPassesASickVersionOrBlamesTheHost(t *testing.T) {
 			if !checked || round.Failing != nil || round.Excused != nil || round.Unsettled || round.Starting || s.before.fault != nil {
 				t.Fatalf("passed: %+v", s)
 			}
+			if s.before.rebootDue && s.before.outcome == "" || round.CutOff != nil && s.rules.WayBack && s.before.outcome == "" {
+				t.Fatalf("passed before its reboot, or without its feed: %+v", s)
+			}
+		case Reboot:
+			if !s.rules.MayReboot || s.before.State == Paused || s.after.fault != nil {
+				t.Fatalf("rebooted: %+v", s)
+			}
 		case MarkUnproven:
 			if !checked || round.Failing != nil || round.Restarted != nil || round.Excused == nil {
 				t.Fatalf("unproven: %+v", s)
 			}
 		case RollBack:
-			if !report.ReleaseAtFault(s.after.Reason) || !s.rules.WayBack || s.before.outcome != "" || s.before.State == Paused {
+			if !report.ReleaseAtFault(s.after.Reason) || !s.rules.WayBack || s.after.outcome != "" || s.before.State == Paused {
 				t.Fatalf("rolled back: %+v", s)
 			}
 		}
@@ -145,6 +152,7 @@ func TestHowLongATrialLasts(t *testing.T) {
 		"dies, and touches its file":  {failingWhile(func(s int) bool { return s >= 20 }, true), RollBack, 30},
 		"flaps, and touches its file": {failingWhile(func(s int) bool { return s%2 == 1 }, true), RollBack, 21},
 		"was sick already":            {always(Checked{Excused: errRelease}), MarkUnproven, 30},
+		"lost the feed at its reboot": {always(Checked{CutOff: errHost}), RollBack, 60},
 		"restarted by systemd":        {always(Checked{Restarted: errRelease}), RollBack, 10},
 	} {
 		trial, effect := New().Next(epoch, usual, Converged{Changed: true})

@@ -1,0 +1,50 @@
+package plan
+
+import (
+	"slices"
+
+	"holdfast/internal/proc"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+)
+
+func isReboot(a system.Action) bool { return a.Op == system.OpReboot }
+
+// planReboot decides whether the change needs a reboot, and has the next record say so.
+func planReboot(p *Plan, past *Progress) {
+	installed := &past.Installed
+	was, arrives := installed.Reboot, p.Next.Release != installed.Release
+	pending := was.Due() && was.ForRelease
+	if arrives && pending && was.From == p.Next.Release {
+		// The host is still running as this release had it.
+		p.Actions = slices.DeleteFunc(p.Actions, isReboot)
+		return
+	}
+	if arrives && undoesABoot(p, past) {
+		p.Actions = append(p.Actions, system.Action{Op: system.OpReboot})
+	}
+	switch owed := p.View.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot); {
+	case pending, !owed && (was.Due() || !arrives):
+		p.Next.Reboot = was
+	case owed && arrives:
+		p.Next.Reboot = record.Reboot{Boot: proc.BootID(), ForRelease: true, From: installed.Release}
+	case owed:
+		p.Next.Reboot = record.Reboot{Boot: proc.BootID(), From: was.From, WasReachable: was.WasReachable}
+	}
+}
+
+// undoesABoot reports whether the plan takes back what a reboot put in force. The
+// release that it goes back to may well have no reboot action of its own.
+func undoesABoot(p *Plan, past *Progress) bool {
+	installed, newer := &past.Installed, p.View.Trials.Newer
+	returns := installed.Reboot.From == p.Next.Release
+	if !returns && (newer == nil || !newer(installed.Release)) {
+		return false
+	}
+	entries := installed.Index()
+	return slices.ContainsFunc(slices.Concat(past.Made, p.Steps), func(st *driver.Step) bool {
+		e := entries[st.Target]
+		return st.Op != "" && (returns || e != nil && slices.ContainsFunc(e.Actions, isReboot))
+	})
+}
