@@ -46,7 +46,7 @@ func (a *app) check(ctx context.Context) verdict {
 		result = reconcile.Check(ctx, o)
 		result.Findings = append(a.healthFindings(ctx, o), result.Findings...)
 	}
-	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result))...)
+	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result, true))...)
 	return verdict{report.Err(findings) == nil, findings}
 }
 

@@ -108,7 +108,8 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 		return a.apply(ctx, from, adjust)
 	}
 	a.noteConverge(result, err)
-	result.Findings = append(append(result.Findings, findings...), a.hostFindings(ctx, o, result)...)
+	// A converge with nothing to change starts no program, and so does not ask Docker.
+	result.Findings = append(append(result.Findings, findings...), a.hostFindings(ctx, o, result, len(result.Changes) > 0)...)
 	if a.json {
 		return printOutcome(result, err)
 	}

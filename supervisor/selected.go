@@ -51,8 +51,10 @@ func (a *app) bridge(ctx context.Context) error {
 }
 
 // hostFindings returns what there is to tell beside the engine's result r.
-func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result) []report.Finding {
-	found := loop.Containers(ctx, a.host, o, r.Paths)
+func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result, askDocker bool) (found []report.Finding) {
+	if askDocker {
+		found = loop.Containers(ctx, a.host, o, r.Paths)
+	}
 	st := versions.On(a.host).Read()
 	var status live.Status
 	var running bool
