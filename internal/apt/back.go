@@ -1,0 +1,168 @@
+package apt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"holdfast/internal/report"
+)
+
+// A rollback takes two rounds. The first puts back versions and removed packages,
+// so that the release's files are checked by the programs that they were written
+// for. The last removes what the newer release added, once its files are gone.
+
+// open returns the moves of the way back that are still to be made and can be.
+func (p *planner) open() []Move {
+	return slices.DeleteFunc(slices.Clone(p.back), func(m Move) bool {
+		r := p.status.packages[m.Name]
+		w, declared := p.wanted[m.Name]
+		return r.installed() != m.Old.Version || r.installed() == m.New.Version || r.selection == "hold" ||
+			declared && !w.allows(m.New.Version) || m.New.Version != "" && !exists(p.cached(m.Name, m.New))
+	})
+}
+
+// goBack returns the first round of a rollback, with whatever else the release's wants need.
+func (p *planner) goBack(ctx context.Context, missing []Want) ([]Move, error) {
+	// A package that is back, but that failed to configure, gets its next try after the files.
+	missing = slices.DeleteFunc(missing, func(w Want) bool {
+		return indexOf(p.back, w.Name) >= 0 && w.allows(p.status.version(w.Name))
+	})
+	returning := slices.DeleteFunc(p.open(), func(m Move) bool { return m.New.Version == "" && !p.wanted[m.Name].Absent })
+	wantsFor := func(moves []Move, others []Want) (wants []Want) {
+		for _, m := range moves {
+			wants = append(wants, Want{Name: m.Name, Version: m.New.Version, file: p.cached(m.Name, m.New), Absent: m.New.Version == ""})
+		}
+		return append(wants, slices.DeleteFunc(slices.Clone(others), func(w Want) bool { return indexOf(moves, w.Name) >= 0 })...)
+	}
+	if len(returning)+len(missing) == 0 {
+		return nil, nil
+	}
+	moves, err := p.resolve(ctx, wantsFor(returning, missing))
+	if err == nil || !refused(err) {
+		return p.complete(moves), err
+	}
+	if len(wantsFor(returning, missing)) == len(returning) && p.checkDependencies(ctx) != nil {
+		// apt can judge nothing on this host, and that must not block a rollback.
+		return p.complete(returning), nil
+	}
+	// Something that was installed since needs a newer version. Put back as much as that allows.
+	var possible []Move
+	for _, group := range p.status.graph().related(returning) {
+		if _, err := p.resolve(ctx, wantsFor(slices.Concat(possible, group), nil)); err == nil {
+			possible = append(possible, group...)
+		} else if !refused(err) {
+			return nil, err
+		}
+	}
+	if wants := wantsFor(possible, missing); len(wants) > 0 {
+		moves, err := p.goForward(ctx, wants)
+		// The release has run here, so what has become of the host since is to blame.
+		return moves, report.BlameHost(err)
+	}
+	return nil, nil
+}
+
+// refused reports whether resolving failed because of what was asked, and not because apt could not run.
+func refused(err error) bool {
+	return errors.Is(err, errUnresolved) || errors.Is(err, errHeld) || report.ReleaseAtFault(err)
+}
+
+// dropped returns the packages that the last release wanted installed, and that this one does not declare.
+func (p *planner) dropped() map[string]bool {
+	names := installedBy(p.ledger.Declared)
+	kept := installedBy(p.declared)
+	maps.DeleteFunc(names, func(name string, _ bool) bool { return kept[name] })
+	return names
+}
+
+func installedBy(declared map[string][]string) map[string]bool {
+	names := map[string]bool{}
+	for _, texts := range declared {
+		for _, text := range texts {
+			if name, absent := nameIn(text); !absent {
+				names[name] = true
+			}
+		}
+	}
+	return names
+}
+
+// leftovers returns the last round: it removes what nothing needs any more, and finishes a rollback.
+func (p *planner) leftovers() (moves []Move) {
+	g := p.status.graph()
+	var dropped []string
+	for name := range p.dropped() {
+		if slices.Contains(p.ledger.Virtual, name) {
+			dropped = append(dropped, g.providers[baseName(name)]...)
+		}
+		dropped = append(dropped, name)
+	}
+	candidates := g.below(dropped...)
+	maps.DeleteFunc(candidates, func(name string, _ bool) bool {
+		ranWith := slices.ContainsFunc(p.back, func(m Move) bool { return m.Name == name && m.New.Version != "" })
+		return ranWith || !slices.Contains(p.ledger.Ours, name) || !p.auto[name] && !slices.Contains(dropped, name)
+	})
+	for _, m := range p.open() {
+		if m.New.Version == "" {
+			candidates[m.Name] = true
+		}
+	}
+	kept := installedBy(p.declared)
+	maps.DeleteFunc(candidates, func(name string, _ bool) bool {
+		return kept[name] || p.status.version(name) == "" || p.status.packages[name].selection == "hold"
+	})
+	for _, name := range p.ledger.Virtual {
+		if kept[name] {
+			for _, provider := range g.providers[baseName(name)] {
+				delete(candidates, provider)
+			}
+		}
+	}
+	going := g.unneeded(candidates)
+	if p.preview && p.returning {
+		// The newer versions, which may need them, will have gone by then.
+		going = slices.Sorted(maps.Keys(candidates))
+	}
+	for _, name := range going {
+		moves = append(moves, Move{Name: name})
+		delete(candidates, name)
+	}
+	moves = p.complete(moves)
+	// A dropped package that another still needs is marked, so that it goes when that one does.
+	for _, name := range slices.Sorted(maps.Keys(candidates)) {
+		if now := p.state(name); !now.Auto && now.Ours {
+			moves = append(moves, Move{Name: name, Old: now, New: now})
+			moves[len(moves)-1].New.Auto = true
+		}
+	}
+	if p.preview {
+		return moves
+	}
+	return append(moves, p.unfinished(moves)...)
+}
+
+// unfinished returns what a rollback still has to do for packages that are at the right
+// version, and warns of those that are not and that the moves leave so.
+func (p *planner) unfinished(moves []Move) (more []Move) {
+	for _, m := range p.back {
+		now := p.state(m.Name)
+		switch removal := indexOf(moves, m.Name); {
+		case removal >= 0 && moves[removal].New.Version == "":
+		case now.Version != m.New.Version:
+			p.Note(report.Warnf("package-not-rolled-back", "%s stays at %s, though this release ran with %s: something else has changed, holds or needs it",
+				m.Name, cmp.Or(now.Version, "no version"), cmp.Or(m.New.Version, "no version")))
+		case removal >= 0:
+		case now.Version == "":
+			// The first round had to remove it, while the newer release's files were still in the place of its conffiles.
+			if m.New.Unknown && !now.Unknown {
+				more = append(more, Move{Name: m.Name, Old: now, New: m.New})
+			}
+		case p.status.packages[m.Name].broken() || now.Files < m.New.Files && exists(p.cached(m.Name, m.New)) || now.Auto != m.New.Auto && now.Auto == m.Old.Auto:
+			more = append(more, Move{Name: m.Name, Old: now, New: m.New})
+		}
+	}
+	return more
+}

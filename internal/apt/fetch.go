@@ -1,0 +1,211 @@
+package apt
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/sha512"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+)
+
+var errDownload = errors.New("cannot download")
+
+// Fetch plans a round, and gets every .deb that it and its undo need. It changes
+// no package. It returns nil if there is nothing to do.
+func (r *Round) Fetch(ctx context.Context) (*Change, error) {
+	// While another program is at work, the database is in flux, and any verdict on the release would be unsafe.
+	unlock, err := lock(ctx, lockWait)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	c, err := r.planAndDownload(ctx)
+	if r.stale(err) {
+		// A mirror that the release does not need may be down, so a refresh that fails is not yet the end.
+		refreshErr := aptGet(downloadTimeout, options("APT::Update::Error-Mode=any", "quiet=2"), []string{"update"}).Run(ctx)
+		if c, err = r.planAndDownload(ctx); r.stale(err) && refreshErr != nil {
+			err = report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, refreshErr))
+		}
+	}
+	if err != nil || c == nil {
+		return nil, err
+	}
+	return c, r.keepWayBack(ctx, slices.Concat(c.Moves, c.Shared))
+}
+
+// Prefetch is Fetch for a round that others come before, so that a mirror which is down is found before they change anything.
+func (r *Round) Prefetch(ctx context.Context) error {
+	_, err := r.Fetch(ctx)
+	// An earlier round may install the package that adds this one's mirror, or dpkg-repack.
+	if errors.Is(err, errUnresolved) && report.ReleaseAtFault(err) || errors.Is(err, exec.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// stale reports whether a failure to plan or to download may come from lists of packages that are out of date.
+func (r *Round) stale(err error) bool {
+	return (errors.Is(err, errUnresolved) || errors.Is(err, errDownload)) && slices.ContainsFunc(r.now, func(w Want) bool { return !w.Absent })
+}
+
+func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
+	h, p := r.Host, &planner{Round: r}
+	c, err := p.plan(ctx)
+	if err != nil || c == nil {
+		return nil, err
+	}
+	wanted := map[string]State{}
+	for _, m := range c.Moves {
+		switch {
+		case m.file != "":
+			// An earlier release may have had other bytes under the same version, so the cache's copy is not trusted.
+			err = errors.Join(err, h.store(m.file, m.Name, m.New))
+		case m.New.Version != "" && (m.New.Version != m.Old.Version || slices.Contains(c.Broken, m.Name)) && (!c.Back || !exists(h.cached(m.Name, m.New))):
+			wanted[m.Name] = m.New
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	failure := h.download(ctx, wanted)
+	for _, m := range c.Moves {
+		if _, missing := wanted[m.Name]; missing && !(m.New.Version == m.Old.Version && exists(h.cached(m.Name, m.New))) {
+			return nil, errors.Join(fmt.Errorf("%w %s %s", errDownload, m.Name, m.New.Version), failure)
+		}
+	}
+	if err := p.findShared(ctx, c); err != nil {
+		return nil, err
+	}
+	return c, p.record(c)
+}
+
+// download fetches packages from the mirrors into the cache, and deletes those that it got from wanted.
+func (h *Host) download(ctx context.Context, wanted map[string]State) error {
+	if len(wanted) == 0 {
+		return nil
+	}
+	// apt downloads as its own user, if that user may write here.
+	attrs := durable.Perm(0o700)
+	if info, err := os.Stat("/var/lib/apt/lists/partial"); err == nil {
+		attrs.UID = int(info.Sys().(*syscall.Stat_t).Uid)
+	}
+	dir, err := h.scratch(attrs)
+	if err != nil {
+		return err
+	}
+	arguments := func(only func(file string) bool) []string {
+		args := []string{"download", "--"}
+		for name, s := range wanted {
+			if only(debName(name, s)) {
+				args = append(args, baseName(name)+":"+s.Arch+"="+s.Version)
+			}
+		}
+		return args
+	}
+	// apt lists the files that it knows, even when it fails for the others.
+	query := aptGet(queryTimeout, []string{"--print-uris"}, arguments(func(string) bool { return true }))
+	query.Dir = dir
+	listing, queryErr := query.Output(ctx)
+	sums := map[string]string{}
+	for line := range strings.Lines(string(listing)) {
+		if words := strings.Fields(line); len(words) == 4 { // 'URI' FILE SIZE TYPE:SUM
+			sums[words[1]] = words[3]
+		}
+	}
+	take := func(from string) (err error) {
+		for name, s := range wanted {
+			if file := filepath.Join(from, debName(name, s)); hasSum(ctx, file, sums[debName(name, s)]) {
+				if err = h.store(file, name, s); err != nil {
+					return err
+				}
+				delete(wanted, name)
+			}
+		}
+		return nil
+	}
+	if err := errors.Join(take(filepath.Join(h.Store, "debs")), take(aptCache)); err != nil {
+		return err
+	}
+	args := arguments(func(file string) bool { return sums[file] != "" })
+	if len(args) == 2 {
+		return queryErr
+	}
+	get := aptGet(downloadTimeout, options("quiet=2"), args)
+	get.Dir = dir
+	return errors.Join(queryErr, get.Run(ctx), take(dir))
+}
+
+const aptCache = "/var/cache/apt/archives"
+
+// hasSum reports whether a file has the checksum that apt gives, such as "SHA256:ab12".
+func hasSum(ctx context.Context, path, sum string) bool {
+	kind, want, _ := strings.Cut(sum, ":")
+	newHash := map[string]func() hash.Hash{"SHA256": sha256.New, "SHA512": sha512.New}[kind]
+	f, err := durable.Open(path, debLimit)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	if newHash == nil {
+		return false
+	}
+	report.Step(ctx, "checking a package", downloadTimeout)
+	h := newHash()
+	_, err = io.Copy(h, f)
+	return err == nil && hex.EncodeToString(h.Sum(nil)) == want
+}
+
+// store copies a .deb into the cache, where it survives a power cut.
+func (h *Host) store(file, name string, s State) error {
+	to := h.cached(name, s)
+	if file == to {
+		return nil
+	}
+	f, err := durable.Open(file, debLimit)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := errors.Join(durable.MkdirAll(h.Store, 0o755), durable.MkdirAll(filepath.Dir(to), 0o700)); err != nil {
+		return err
+	}
+	return durable.Replace(to, f, 0o600)
+}
+
+// findShared adds the installed packages whose files a new one may take over, which an undo has to install again.
+func (p *planner) findShared(ctx context.Context, c *Change) error {
+	for _, m := range c.Moves {
+		if m.New.Version == "" || m.New.Version == m.Old.Version {
+			continue
+		}
+		fields, err := control(ctx, p.cached(m.Name, m.New))
+		if err != nil {
+			return err
+		}
+		for _, on := range slices.Concat(fields.relations("Replaces")...) {
+			now := p.state(on.name)
+			if now.Version == "" || indexOf(c.Moves, on.name) >= 0 || indexOf(c.Shared, on.name) >= 0 ||
+				on.version != "" && proc.ExitCode(command(queryTimeout, "dpkg", "--compare-versions", now.Version, on.operator, on.version).Run(ctx)) == 1 {
+				continue
+			}
+			if on.name == own {
+				return report.BlameRelease(fmt.Errorf("%s would replace files of holdfast's own package, which no release may do", m.Name))
+			}
+			c.Shared = append(c.Shared, Move{Name: on.name, Old: now, New: now})
+		}
+	}
+	return nil
+}

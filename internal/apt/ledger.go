@@ -1,0 +1,152 @@
+package apt
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+// ledger is what holdfast remembers of packages from one converge to the next.
+// Fields are only ever added, because the program of an earlier version reads it in a rollback.
+type ledger struct {
+	// Ours names the packages that holdfast installed.
+	Ours []string `json:"ours,omitempty"`
+	// Virtual holds the wanted names that turned out to be no package of their own.
+	Virtual []string `json:"virtual,omitempty"`
+	// Declared holds the wants of each surface of the release that is in place.
+	Declared map[string][]string `json:"declared,omitempty"`
+	// Debs holds NAME=VERSION for each .deb of that release, by what Identify returns for it.
+	Debs     map[string]string `json:"debs,omitempty"`
+	Releases []wayBack         `json:"releases,omitempty"`
+}
+
+// fulfils reports whether the host is as a want says.
+func (l ledger) fulfils(s *database, w Want) bool {
+	r := s.packages[w.Name]
+	if r.installed() != "" || w.Absent || w.Version != "" {
+		return w.allows(r.installed()) && !r.broken()
+	}
+	// Many real packages are also provided by others, so a provider counts only once apt has found the name to be virtual.
+	return slices.Contains(l.Virtual, w.Name) && len(s.graph().providers[baseName(w.Name)]) > 0
+}
+
+// wayBack leads to the packages that an earlier release ran with.
+type wayBack struct {
+	Dir string `json:"dir"`
+	// Manifest is a hash, which tells the release from a later one in the same directory.
+	Manifest string `json:"manifest"`
+	// Moves go from what holdfast last set to what the release ran with.
+	Moves []Move `json:"moves"`
+}
+
+// manifestOf returns the hash of a release's manifest, or "" if the release is gone.
+func manifestOf(dir string) (string, error) {
+	text, err := readText(filepath.Join(dir, "manifest.yaml"))
+	if text == "" {
+		return "", err
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(text))), nil
+}
+
+func (h *Host) ledgerPath() string { return filepath.Join(h.Store, "ledger.json") }
+
+// InUse reports whether holdfast has anything to remember about this host's packages.
+func (h *Host) InUse() bool { return exists(h.ledgerPath()) }
+
+// readLedger returns the ledger and its text.
+func (h *Host) readLedger() (l ledger, text string, err error) {
+	if text, err = readText(h.ledgerPath()); text == "" {
+		return l, "", err
+	}
+	if err := json.Unmarshal([]byte(text), &l); err != nil {
+		// Refusing to go on would strand the host.
+		h.Note(report.Warnf("packages-ledger", "%s is damaged, so a rollback will not put back earlier packages, and dropped ones will stay", h.ledgerPath()))
+		return ledger{}, text, nil
+	}
+	return l, text, nil
+}
+
+func (h *Host) writeLedger(text string) error {
+	if now, err := readText(h.ledgerPath()); err == nil && now == text {
+		return nil
+	}
+	if text == "" {
+		return durable.Delete(h.ledgerPath())
+	}
+	if err := durable.MkdirAll(h.Store, 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(h.ledgerPath(), []byte(text), 0o600)
+}
+
+func (l ledger) text() string {
+	data, _ := json.Marshal(l) // it holds only strings, numbers and lists
+	if string(data) == "{}" {
+		return ""
+	}
+	return string(data) + "\n"
+}
+
+// wayBackTo returns the moves to what a release ran with, or nil if no package has changed since it ran here.
+func (l ledger) wayBackTo(dir string) ([]Move, error) {
+	for _, way := range l.Releases {
+		if way.Dir == dir {
+			if manifest, err := manifestOf(dir); manifest != way.Manifest {
+				return nil, err
+			}
+			return way.Moves, nil
+		}
+	}
+	return nil, nil
+}
+
+// after returns the ledger as it is once the moves are made in a round.
+// A repair adds no package to a way back, since what it found was not what any release ran with.
+func (l ledger) after(r *Round, moves []Move, repair bool) (ledger, error) {
+	next := ledger{Virtual: l.Virtual, Declared: l.Declared, Debs: l.Debs}
+	next.Ours = slices.DeleteFunc(slices.Clone(l.Ours), func(name string) bool { return indexOf(moves, name) >= 0 })
+	for _, m := range moves {
+		if m.New.Ours {
+			next.Ours = append(next.Ours, m.Name)
+		}
+	}
+	slices.Sort(next.Ours)
+
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(append([]string{r.dir}, r.earlier...)))) {
+		manifest, err := manifestOf(dir)
+		if err != nil {
+			return next, err
+		}
+		way, err := l.wayBackTo(dir)
+		if err != nil {
+			return next, err
+		}
+		if dir != r.dir {
+			way = extended(way, moves, repair)
+		} else if r.last {
+			way = nil
+		}
+		if manifest != "" && len(way) > 0 {
+			next.Releases = append(next.Releases, wayBack{dir, manifest, way})
+		}
+	}
+	return next, nil
+}
+
+// extended returns a way back that also undoes the moves, or only those of packages that it already has.
+func extended(way, moves []Move, onlyKnown bool) []Move {
+	way = slices.Clone(way)
+	for _, m := range moves {
+		if i := indexOf(way, m.Name); i >= 0 {
+			way[i].Old = m.New
+		} else if !onlyKnown {
+			way = slices.Insert(way, 0, m.reversed())
+		}
+	}
+	return slices.DeleteFunc(way, func(m Move) bool { return m.Old.Version == "" && m.New.Version == "" })
+}

@@ -1,0 +1,208 @@
+package apt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"holdfast/internal/report"
+)
+
+// planner holds what one round is decided from.
+type planner struct {
+	*Round
+	status *database
+	ledger ledger
+	auto   map[string]bool
+	// missing holds the wants of this round that the host does not fulfil.
+	missing []Want
+	// back is the way back to the release, if it has run here before and packages have changed since.
+	back []Move
+	// preview is set if the rounds before this one have not been made.
+	preview bool
+}
+
+// Preview returns what the round would change, or nil, as far as apt's lists tell without
+// a refresh. If apt cannot work it out, the change has just the packages that the release names.
+func (r *Round) Preview(ctx context.Context) (*Change, error) {
+	p := &planner{Round: r, preview: true}
+	c, err := p.plan(ctx)
+	if err == nil {
+		return c, nil
+	}
+	c = &Change{}
+	for _, w := range p.missing {
+		m := Move{Name: w.Name, Old: p.state(w.Name)}
+		if !w.Absent {
+			m.New.Version = cmp.Or(w.Version, "(any version)")
+		}
+		c.Moves = append(c.Moves, m)
+	}
+	// Newer lists may mend it, and while dpkg is at work its database is in flux.
+	if r.stale(err) || p.status != nil && p.status.interrupted {
+		err = report.BlameHost(err)
+	}
+	return c, err
+}
+
+// plan decides what the round changes. It returns nil if that is nothing.
+func (p *planner) plan(ctx context.Context) (*Change, error) {
+	c := &Change{Last: p.last, Timeout: p.timeout}
+	var err error
+	if p.status, err = readStatus(dpkgDir); err != nil {
+		return nil, err
+	}
+	if p.auto, err = p.status.automatic(); err != nil {
+		return nil, err
+	}
+	if p.ledger, c.OldLedger, err = p.readLedger(); err != nil {
+		return nil, err
+	}
+	if p.back, err = p.ledger.wayBackTo(p.dir); err != nil {
+		return nil, err
+	}
+	c.Back, c.Broken = p.back != nil, p.status.broken()
+
+	p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.ledger.fulfils(p.status, w) })
+	switch {
+	case p.last:
+		c.Moves = p.leftovers()
+	case c.Back:
+		c.Moves, err = p.goBack(ctx, slices.Clone(p.missing))
+	case len(p.missing) > 0:
+		c.Moves, err = p.goForward(ctx, p.missing)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(c.Moves) > 0 && !c.Back {
+		if err := p.checkSound(); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.record(c); err != nil || len(c.Moves) == 0 && c.NewLedger == c.OldLedger {
+		return nil, err
+	}
+	return c, nil
+}
+
+// record works out the ledger that the change leaves.
+func (p *planner) record(c *Change) error {
+	repair := !c.Back && !p.last && !slices.ContainsFunc(p.missing, func(w Want) bool { return !w.repair })
+	next, err := p.ledger.after(p.Round, slices.Concat(c.Moves, c.Shared), repair)
+	for _, w := range p.missing {
+		if !w.Absent && indexOf(c.Moves, w.Name) < 0 && p.status.version(w.Name) == "" && !slices.Contains(next.Virtual, w.Name) {
+			next.Virtual = append(next.Virtual, w.Name)
+		}
+	}
+	// What somebody else removed, and may install again, is no longer holdfast's.
+	next.Ours = slices.DeleteFunc(next.Ours, func(name string) bool {
+		_, declared := p.wanted[name]
+		return !declared && p.status.version(name) == "" && indexOf(c.Moves, name) < 0
+	})
+	if p.last {
+		next.Declared, next.Debs = p.declared, p.debs
+	}
+	c.NewLedger = next.text()
+	return err
+}
+
+// checkSound refuses a host on which dpkg has left packages half installed that
+// the release neither declares nor depends on, since apt would go on with them.
+func (p *planner) checkSound() error {
+	needed := p.status.graph().below(slices.Collect(maps.Keys(p.wanted))...)
+	others := slices.DeleteFunc(p.status.broken(), func(name string) bool { return needed[name] || slices.Contains(p.ledger.Ours, name) })
+	if len(others) == 0 {
+		return nil
+	}
+	return report.Hint(fmt.Errorf("dpkg has not finished with %s, which the release does not name", strings.Join(others, ", ")),
+		"if no other program is installing packages, run: dpkg --configure -a && apt-get -f install")
+}
+
+// goForward resolves the wants that the host does not fulfil.
+func (p *planner) goForward(ctx context.Context, missing []Want) ([]Move, error) {
+	moves, err := p.resolve(ctx, missing)
+	if errors.Is(err, errUnresolved) {
+		// The mirror may have dropped a version that the cache still has.
+		if cached := p.fromCache(missing); !slices.Equal(cached, missing) {
+			moves, err = p.resolve(ctx, cached)
+		}
+	}
+	if errors.Is(err, errUnresolved) {
+		if unsound := p.checkSound(); unsound != nil {
+			return nil, unsound
+		}
+		if broken := p.checkDependencies(ctx); broken != nil {
+			return nil, broken
+		}
+		return nil, report.BlameRelease(err)
+	}
+	return p.complete(moves), err
+}
+
+// checkDependencies fails if the packages that are installed already do not fit together.
+func (p *planner) checkDependencies(ctx context.Context) error {
+	err := aptGet(queryTimeout, noSources(), []string{"--simulate", "check"}).Run(ctx)
+	if err != nil {
+		return report.Hint(fmt.Errorf("apt finds fault with the packages that this host already has: %w", err), "mend them with: apt-get -f install")
+	}
+	return nil
+}
+
+// fromCache returns the wants, with a cached .deb for each exact version that has one.
+func (p *planner) fromCache(wants []Want) []Want {
+	wants = slices.Clone(wants)
+	for i, w := range wants {
+		_, arch, _ := strings.Cut(p.status.qualified(w.Name), ":")
+		if r := p.status.packages[w.Name]; w.Version == "" {
+			w.Version = r.version
+		}
+		for _, arch := range []string{arch, "all"} {
+			if file := p.cached(w.Name, State{Version: w.Version, Arch: arch}); w.file == "" && !w.Absent && exists(file) {
+				wants[i].file = file
+			}
+		}
+	}
+	return wants
+}
+
+// state describes a package as it is now.
+func (p *planner) state(name string) State {
+	r := p.status.packages[name]
+	s := State{Version: r.installed(), Unknown: r.unknown()}
+	if s.Version != "" {
+		s.Arch, s.Auto, s.Ours, s.Files = r.arch, p.auto[name], slices.Contains(p.ledger.Ours, name), r.files()
+	}
+	for _, c := range r.conffiles() {
+		s.Conffiles = append(s.Conffiles, c.path)
+		if exists(c.path + distSuffix) {
+			s.Conffiles = append(s.Conffiles, c.path+distSuffix)
+		}
+	}
+	return s
+}
+
+// complete fills in what apt's plan does not say of each move.
+func (p *planner) complete(moves []Move) []Move {
+	for i := range moves {
+		m := &moves[i]
+		m.Old = p.state(m.Name)
+		w, declared := p.wanted[m.Name]
+		back := indexOf(p.back, m.Name)
+		switch {
+		case back >= 0 && p.back[back].New.Version == m.New.Version:
+			m.New = p.back[back].New
+		case m.New.Version == "":
+		case m.Old.Version != "":
+			m.New.Auto, m.New.Ours = m.Old.Auto, m.Old.Ours
+		default:
+			// A package that was the host's own stays so when holdfast only puts it back.
+			m.New.Auto, m.New.Ours = !declared, !w.repair || slices.Contains(p.ledger.Ours, m.Name)
+		}
+	}
+	return moves
+}

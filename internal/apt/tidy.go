@@ -1,0 +1,117 @@
+package apt
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+)
+
+// retryWindow is how long the downloads of a change that was undone are kept for its next attempt.
+const retryWindow = 24 * time.Hour
+
+// workPath returns a path in the directory that exists from a change's first download until Tidy.
+func (h *Host) workPath(name string) string { return filepath.Join(h.Store, "work", name) }
+
+// scratch returns an empty directory on the disk.
+func (h *Host) scratch(attrs durable.Attrs) (string, error) {
+	dir := h.workPath("scratch")
+	if err := errors.Join(h.begin(), durable.RemoveAll(dir)); err != nil {
+		return "", err
+	}
+	return dir, durable.Mkdir(dir, attrs)
+}
+
+// begin notes that there will be something to tidy up.
+func (h *Host) begin() error { return durable.MkdirAll(h.workPath(""), 0o755) }
+
+// Tidy follows a converge that stands or was undone. It costs one system call unless that converge dealt with packages.
+func (h *Host) Tidy(undone bool) error {
+	if !exists(h.workPath("")) {
+		return nil
+	}
+	if err := errors.Join(h.removePurgedDirs(), h.prune(undone)); err != nil {
+		return err
+	}
+	return durable.RemoveAll(h.workPath(""))
+}
+
+// notePurge remembers the paths of a package that is about to be purged. dpkg cannot
+// remove a directory while the transaction still keeps a hidden file in it.
+func (h *Host) notePurge(r record) error {
+	list, err := readText(r.info("list"))
+	if err = errors.Join(err, h.begin()); err != nil {
+		return err
+	}
+	return durable.Append(h.workPath("purged"), strings.NewReader(list), 0o600)
+}
+
+// removePurgedDirs removes those of the noted directories that are empty by now, and that no package has.
+func (h *Host) removePurgedDirs() error {
+	noted, err := readText(h.workPath("purged"))
+	if noted == "" {
+		return err
+	}
+	dirs := map[string]bool{}
+	for path := range strings.SplitSeq(noted, "\n") {
+		if info, err := os.Lstat(path); err == nil && info.IsDir() {
+			dirs[path] = true
+		}
+	}
+	lists, _ := filepath.Glob(dpkgDir + "/info/*.list") // the pattern is sound
+	for _, list := range lists {
+		owned, err := readText(list)
+		if err != nil {
+			return err
+		}
+		for path := range strings.SplitSeq(owned, "\n") {
+			delete(dirs, path)
+		}
+	}
+	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(dirs))) {
+		_ = durable.RemoveDir(dir) // one that is not empty stays
+	}
+	return nil
+}
+
+// prune deletes the cached packages that are not installed and that no release on the disk ran with.
+func (h *Host) prune(undone bool) error {
+	entries, err := os.ReadDir(filepath.Join(h.Store, "debs"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
+	l, _, err := h.readLedger()
+	if err != nil {
+		return err
+	}
+	needed := map[string]bool{}
+	for name, r := range status.packages {
+		needed[debName(name, State{Version: r.installed(), Arch: r.arch})] = true
+	}
+	for _, way := range l.Releases {
+		for _, m := range way.Moves {
+			needed[debName(m.Name, m.New)], needed[debName(m.Name, m.Old)] = true, true
+		}
+	}
+	for _, entry := range entries {
+		if info, err := entry.Info(); needed[entry.Name()] || err == nil && undone && time.Since(info.ModTime()).Abs() < retryWindow {
+			continue
+		}
+		if err := durable.Remove(filepath.Join(h.Store, "debs", entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}

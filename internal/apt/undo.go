@@ -1,0 +1,243 @@
+package apt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+// distSuffix ends the name under which dpkg leaves a package's conffile beside one that the host has changed.
+const distSuffix = ".dpkg-dist"
+
+// Undo returns the packages to their state before a change, however far Apply or an earlier Undo got. It uses no network.
+func (h *Host) Undo(ctx context.Context, c *Change) error {
+	if len(c.Moves) > 0 {
+		if err := h.undoMoves(ctx, c); err != nil {
+			return err
+		}
+	}
+	return h.writeLedger(c.OldLedger)
+}
+
+func (h *Host) undoMoves(ctx context.Context, c *Change) error {
+	unlock, lockErr := lock(ctx, lockWait)
+	status, moves, err := c.toUndo()
+	if lockErr != nil {
+		// If the lock is what kept the change from starting, there is nothing to wait for.
+		if err == nil && status.reached(moves) {
+			return nil
+		}
+		if unlock, err = lock(ctx, undoLockWait); err != nil {
+			return err
+		}
+		status, moves, err = c.toUndo()
+	}
+	defer unlock()
+	if err != nil || len(moves) == 0 || status.reached(moves) && !status.interrupted && len(status.unreached(nil, c.Broken)) == 0 {
+		return err
+	}
+	h.repair(ctx, c, status)
+	// An old version whose postinst fails will not do better next time, and must not keep a later release out.
+	excused := slices.Clone(c.Broken)
+	for _, m := range moves {
+		excused = append(excused, m.Name)
+	}
+	return h.force(ctx, c, moves, excused)
+}
+
+// toUndo returns the moves that undo the change. A package that somebody else has given a third version is left out.
+func (c *Change) toUndo() (status *database, moves []Move, err error) {
+	if status, err = readStatus(dpkgDir); err != nil {
+		return nil, nil, err
+	}
+	for _, m := range slices.Backward(slices.Concat(c.Shared, c.Moves)) {
+		if slices.Contains([]string{"", m.Old.Version, m.New.Version}, status.version(m.Name)) {
+			moves = append(moves, m.reversed())
+		}
+	}
+	return status, moves, nil
+}
+
+// reached reports whether the moves leave nothing to do.
+func (s *database) reached(moves []Move) bool {
+	marks, err := s.unmarked(moves)
+	return err == nil && len(marks) == 0 && !slices.ContainsFunc(moves, func(m Move) bool {
+		r := s.packages[m.Name]
+		return !r.is(m.New.Version) || m.New.Unknown && !r.unknown() || r.files() < m.New.Files
+	})
+}
+
+// repair lets dpkg finish the packages that it was killed in the middle of, without their scripts.
+// Until then, it does not know which of the files and conffiles on the disk are the new version's.
+func (h *Host) repair(ctx context.Context, c *Change, status *database) {
+	for _, m := range c.Moves {
+		r := status.packages[m.Name]
+		amidConffiles := r.phase == "unpacked" && r.version == m.New.Version && slices.ContainsFunc(r.conffiles(), func(f conffile) bool {
+			return !f.obsolete && !exists(f.path+".dpkg-new") && f.changed()
+		})
+		if m.New.Version == "" || m.New.Version == m.Old.Version || !r.torn() && !amidConffiles {
+			continue
+		}
+		deb, err := h.withoutScripts(ctx, h.cached(m.Name, m.New))
+		if err == nil {
+			err = c.dpkg(ctx, "--force-depends", "--force-conflicts", "--force-breaks", "--no-triggers", "--install", deb)
+		}
+		if err != nil {
+			h.Note(report.Warnf("package-leftovers", "some files of %s %s may stay on the disk: %v", m.Name, m.New.Version, err))
+		}
+	}
+}
+
+// forces lets dpkg pass through states in which the packages do not fit together, on the way to one in which they do.
+var forces = []string{"--force-depends,conflicts,breaks,overwrite,downgrade,hold,remove-reinstreq,remove-protected,remove-essential", "--abort-after=100000"}
+
+// force has dpkg make moves whose end is a state that the host has been in.
+// It is no failure if an excused package is unpacked but cannot be configured.
+func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []string) error {
+	var status *database
+	// apt can take its mark off a package only while that is installed. The mark would pass to a later installation.
+	_ = c.mark(ctx, slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return m.New.Version != "" }))
+	var failure error
+	// The version that is on its way out must not be able to stay by failing in its scripts.
+	for _, script := range []string{"prerm", "postrm", ""} {
+		var err error
+		failure = h.placeFiles(ctx, c, moves)
+		if status, err = readStatus(dpkgDir); err != nil {
+			return err
+		}
+		stuck := slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return status.packages[m.Name].hasFilesOf(m.New.Version) })
+		if len(stuck) == 0 || script == "" || durable.Full(failure) || errors.Is(failure, syscall.EROFS) {
+			break
+		}
+		for _, m := range stuck {
+			if r := status.packages[m.Name]; r.installed() != "" && exists(r.info(script)) {
+				h.Note(report.Warnf("package-script-skipped", "%s %s could not be taken off, so its %s script is skipped: %v", m.Name, r.version, script, failure).
+					Then("check that no service of that version is still running"))
+				if err := durable.Delete(r.info(script)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	failure = errors.Join(failure, h.refill(ctx, c, moves, status),
+		// dpkg does not configure a package that is still selected for removal.
+		c.mark(ctx, moves), c.dpkg(ctx, "--abort-after=100000", "--configure", "--pending"))
+	err := errors.Join(h.forget(ctx, c, moves), c.mark(ctx, moves))
+	status, readErr := readStatus(dpkgDir)
+	if readErr != nil {
+		return readErr
+	}
+	if left := status.unreached(moves, excused); len(left) > 0 {
+		return report.BlameHost(errors.Join(fmt.Errorf("dpkg could not put back %s", strings.Join(left, ", ")), failure))
+	}
+	if left := status.unreached(nil, c.Broken); len(left) > 0 && !c.Back {
+		h.Note(report.Warnf("package-unconfigured", "the files of %s are back, but dpkg could not set them up: %v", strings.Join(left, ", "), failure).
+			Then("mend what it names, and run: dpkg --configure -a"))
+	}
+	return err
+}
+
+// placeFiles removes and unpacks packages until each has the files of its new version.
+func (h *Host) placeFiles(ctx context.Context, c *Change, moves []Move) error {
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
+	var debs, replaced, early, late []string
+	for _, m := range moves {
+		r := status.packages[m.Name]
+		if m.New.Version != "" && !r.hasFilesOf(m.New.Version) {
+			debs, replaced = append(debs, h.cached(m.Name, m.New)), append(replaced, m.Name)
+			if err := removeAddedConffiles(r, m.New); err != nil {
+				return err
+			}
+		}
+	}
+	// A package that conflicts with a returning one goes first. One that the outgoing versions need for their scripts goes last.
+	needed := status.graph().below(replaced...)
+	for _, m := range moves {
+		if r := status.packages[m.Name]; m.New.Version == "" && r.installed() != "" {
+			if needed[m.Name] {
+				late = append(late, r.exact())
+			} else {
+				early = append(early, r.exact())
+			}
+		}
+	}
+	return errors.Join(c.forced(ctx, "--remove", early), c.forced(ctx, "--unpack", debs), c.forced(ctx, "--remove", late))
+}
+
+// forced runs one action of dpkg on the arguments, if there are any.
+func (c *Change) forced(ctx context.Context, action string, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return c.dpkg(ctx, slices.Concat(forces, []string{"--no-triggers", action, "--"}, args)...)
+}
+
+// refill unpacks the packages again that lack files, which a package that is now gone had taken over.
+func (h *Host) refill(ctx context.Context, c *Change, moves []Move, status *database) error {
+	var debs []string
+	for _, m := range moves {
+		if r := status.packages[m.Name]; r.installed() == m.New.Version && r.files() < m.New.Files && exists(h.cached(m.Name, m.New)) {
+			debs = append(debs, h.cached(m.Name, m.New))
+		}
+	}
+	return c.forced(ctx, "--unpack", debs)
+}
+
+// removeAddedConffiles deletes the unchanged conffiles that the returning version
+// does not have. dpkg would leave them, and that version might read them.
+func removeAddedConffiles(r record, returning State) (err error) {
+	for _, f := range r.conffiles() {
+		if returning.Files == 0 || slices.Contains(returning.Conffiles, f.path) {
+			continue
+		}
+		err = errors.Join(err, durable.Delete(f.path+".dpkg-new"))
+		if !f.changed() {
+			err = errors.Join(err, durable.Delete(f.path))
+		}
+	}
+	return err
+}
+
+// forget removes what dpkg keeps of the versions that are gone: the copies of their
+// conffiles, and the whole record of a package that it did not know before.
+func (h *Host) forget(ctx context.Context, c *Change, moves []Move) error {
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
+	var purge []string
+	for _, m := range moves {
+		r := status.packages[m.Name]
+		hostsBytes := false
+		for _, f := range r.conffiles() {
+			if (m.New.Files > 0 || m.New.Unknown) && !slices.Contains(m.New.Conffiles, f.path+distSuffix) {
+				err = errors.Join(err, durable.Delete(f.path+distSuffix))
+			}
+			if !r.broken() { // what a version that was never configured had unpacked
+				err = errors.Join(err, durable.Delete(f.path+".dpkg-new"))
+			}
+			// A purge also deletes the backups that editors leave.
+			hostsBytes = hostsBytes || f.changed() || slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool { return exists(f.path + end) })
+		}
+		if m.New.Unknown && r.phase == "config-files" && !hostsBytes {
+			// A package's own purge script may delete data that was there before it, such as a database.
+			if err := errors.Join(h.notePurge(r), durable.Delete(r.info("postrm"))); err != nil {
+				return err
+			}
+			purge = append(purge, r.exact())
+		}
+	}
+	if len(purge) > 0 {
+		err = errors.Join(err, c.dpkg(ctx, append([]string{"--purge", "--"}, purge...)...))
+	}
+	return err
+}
