@@ -112,7 +112,7 @@ fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 4h ./tests/protocol ./tests/faults
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
-	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|RandomRelease' ./tests/integration
+	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|PackageFaults|MaintainerScript|RandomRelease' ./tests/integration
 
 soak: ## upgrades under load on a test host (needs root) [SOAK_UPGRADES=1000]
 	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 4h -run '^TestSoak' ./tests/integration

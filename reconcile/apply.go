@@ -174,9 +174,10 @@ func (c *converge) failed(s *manifest.Surface, err error) error {
 // may install the very files that were just compared, so a new plan follows them.
 func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) (again error) {
 	fetched := map[string]bool{}
-	for _, st := range slices.Concat(p.Downloads, p.Steps) {
-		// Nothing can be fetched from a source that is not in place yet.
-		if st.Fetch != nil && !fetched[st.Target] && (last || steps[len(steps)-1].Stage != driver.Sources) {
+	for i, st := range slices.Concat(p.Downloads, p.Steps) {
+		// Nothing can be fetched from a source that is not in place yet, or that a prepare is about to add.
+		ready := (last || steps[len(steps)-1].Stage != driver.Sources) && !slices.Contains(p.Unprepared, st.Surface)
+		if st.Fetch != nil && !fetched[st.Target] && (ready || i < len(p.Downloads)) {
 			fetched[st.Target] = true
 			if err := st.Fetch(ctx); err != nil {
 				return c.failed(st.Surface, err)

@@ -81,6 +81,10 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 func shown(steps []*driver.Step, diffs bool) []Change {
 	changes, size := []Change{}, 0
 	for _, st := range steps {
+		if st.Parts != nil {
+			changes = append(changes, shown(st.Parts, diffs)...)
+			continue
+		}
 		c := Change{Surface: st.SurfaceID, Path: cmp.Or(txn.PathOf(st.Target), st.Target), Op: st.Op, Drift: st.Drift}
 		switch {
 		case st.Op == "":

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
@@ -66,7 +67,8 @@ func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []strin
 	if rel := p.View.Release; rel != nil && (s.watch == nil || !slices.Equal(s.actions, p.Actions)) {
 		s.watch, failing = sys.NewWatch(ctx, system.Arrival{
 			Owed: p.Actions, Declared: surface.Declared(rel.Manifest), Checks: p.Next.Checks, ComposeFile: rel.Manifest.ComposeFile,
-			Changed: slices.Collect(maps.Keys(p.StagedFiles())), Before: units, Previous: was.Watch,
+			Changed: slices.Collect(maps.Keys(p.StagedFiles())), Before: units, Previous: was.Watch, Begun: s.watch,
+			Installs: slices.ContainsFunc(p.Steps, func(st *driver.Step) bool { return st.Stage == driver.System && st.Op != "" }),
 		})
 	}
 	s.actions, s.units = p.Actions, units

@@ -99,6 +99,9 @@ func (l *linter) surface(s *manifest.Surface) {
 	if s.Kind == manifest.SyncVerified {
 		l.synced(s)
 	}
+	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
+		l.debs(s, spec.Debs)
+	}
 }
 
 // isFile reports whether a field names a file of the release, and says why if it should.

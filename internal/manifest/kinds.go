@@ -15,6 +15,7 @@ func init() {
 		&persistedKind,
 		&syncedKind,
 		&networkKind,
+		&packageKind,
 		&userKind,
 		&groupKind,
 	}

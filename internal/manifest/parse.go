@@ -29,6 +29,7 @@ type checker struct {
 	actionNames []string
 	claims      map[claimKey]*claim
 	secret      map[string]bool
+	packaged    packageClaims
 }
 
 // Parse reads a manifest and reports every fault that needs neither the
@@ -76,7 +77,7 @@ func (m *Manifest) check(top place) []report.Finding {
 	case m.Version != version:
 		at.Errorf("manifest_version must be %d\nstart the file with: manifest_version: %[1]d", version)
 	}
-	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces)), map[string]bool{}}
+	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces)), map[string]bool{}, packageClaims{}}
 	if m.ComposeFile != "" {
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
 	}

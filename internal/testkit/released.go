@@ -44,6 +44,13 @@ func Conda(t testing.TB, pkg, name string) string {
 	return filepath.Join(dir, "env", name)
 }
 
+// DebianPackages returns a directory with the .deb of each package, from this machine's own mirror.
+func DebianPackages(t testing.TB, names ...string) string {
+	t.Helper()
+	Need(t, "apt-get")
+	return cached(t, "debs-"+strings.Join(names, "_"), `cd "$1"; shift; apt-get -qq download "$@"; set -- .`, names...)
+}
+
 // cached returns a directory that a script fills once for each user of this
 // machine. The script gets the directory as $1, and args after it.
 func cached(t testing.TB, name, script string, args ...string) string {

@@ -95,6 +95,8 @@ type Step struct {
 	Drift bool
 	// Diff says, in whole lines, how the target would change.
 	Diff func() string
+	// Parts, if set, are shown in the place of a step that changes several things at once.
+	Parts []*Step
 	// Actions are owed for the step. The planner adds those of its surface.
 	Actions []system.Action
 

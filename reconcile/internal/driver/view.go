@@ -26,6 +26,8 @@ type View struct {
 	// Installed is the record, with what the earlier rounds of this converge have made. Known holds its entries.
 	Installed *record.Record
 	Known     map[string]*record.Entry
+	// Made holds the steps of those rounds.
+	Made []*Step
 	// Claimed maps each target that is planned so far to its surface's id.
 	Claimed map[string]string
 	// Audit asks for findings about things that need no change.

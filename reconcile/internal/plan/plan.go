@@ -26,7 +26,7 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	defer func() { past.live.end(); past.live = nil }()
 	v := &driver.View{
 		Sys: r.Sys, Places: driver.NewPlaces(r.Sys.Host), Release: past.Release, Trials: r.Trials, Audit: r.Audit,
-		Installed: &past.current, Known: past.current.Index(), Claimed: make(map[string]string, len(past.current.Entries)), Ahead: past.live.take,
+		Installed: &past.current, Known: past.current.Index(), Claimed: make(map[string]string, len(past.current.Entries)), Ahead: past.live.take, Made: past.Made,
 	}
 	p = &Plan{View: v, Drivers: driver.For(v)}
 	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {

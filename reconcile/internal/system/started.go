@@ -94,7 +94,10 @@ func (s *System) noteStarted(ctx context.Context) error {
 	found := started{Since: w.Since}
 	for _, now := range s.units.daemons(ctx) {
 		named := slices.Contains(w.Units, now.id) || slices.Contains(w.Indirect, now.id)
-		if !named && !arriving.unwell[now.id] && now.started.After(w.Since) && s.units.afterBoot(ctx, now.started) {
+		// A service that fails before its main process runs has no time of starting.
+		_, present := arriving.unwell[now.id]
+		neverRan := !present && now.failed() && now.started.Unix() <= 0
+		if !named && !arriving.unwell[now.id] && (neverRan || now.started.After(w.Since) && s.units.afterBoot(ctx, now.started)) {
 			found.Units = append(found.Units, now.id)
 		}
 	}

@@ -101,7 +101,8 @@ func (s *System) actOnUnit(ctx context.Context, a Action, before UnitState) erro
 		// It has just read the files that are there now.
 	case !now.found && !now.running():
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
-	case !before.Running && !before.Failed && !now.running():
+	// One that has failed since, as when its new package started it before its files were there, gets another start.
+	case !before.Running && !before.Failed && !now.running() && (s.Undoing || !now.failed()):
 		s.Note(staysStopped(a.Name))
 	case !now.running() || a.Op == OpRestart || a.Op == OpReload && s.units.stuck(ctx, a.Name):
 		err = s.units.restart(ctx, a.Name, a.Timeout)

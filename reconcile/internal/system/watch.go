@@ -55,6 +55,10 @@ type Arrival struct {
 	// Before is what UnitStates returned, and Previous the installed release's Watch.
 	Before   map[string]UnitState
 	Previous *Watch
+	// Installs says that packages or accounts change too, whose scripts may start services.
+	Installs bool
+	// Begun is the Watch of an earlier round of the same commit, or nil.
+	Begun *Watch
 }
 
 // restart is the last time that a watched service ended without being asked to.
@@ -129,7 +133,7 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 		return !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") || slices.Contains(w.Units, unit) || unwell(unit)
 	})
 	var containers []*container
-	if len(r.Owed) > 0 || strings.Contains(strings.Join(commands, " "), "docker") {
+	if len(r.Owed) > 0 || r.Installs || strings.Contains(strings.Join(commands, " "), "docker") {
 		containers = s.presentContainers(ctx)
 	}
 	named := namedContainers(r, commands, containers)
@@ -141,7 +145,11 @@ func (s *System) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []s
 	if slices.ContainsFunc(named, (*container).unwell) {
 		failing = append(failing, aliveID(allContainers))
 	}
-	if s.arriving = nil; len(r.Owed) > 0 {
+	if r.Begun != nil && s.arriving != nil {
+		w.Since = r.Begun.Since
+		return w, failing
+	}
+	if s.arriving = nil; len(r.Owed) > 0 || r.Installs {
 		s.expect(ctx, r.Previous, containers)
 	}
 	w.Since = time.Now()
