@@ -46,11 +46,7 @@ func Mkdir(path string, a Attrs) error {
 		if err := unix.Mkdirat(dir, name, a.Mode); err != nil {
 			return err
 		}
-		fd, err := unix.Openat(dir, name, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(a.apply(fd), unix.Close(fd))
+		return applyToDir(dir, name, a)
 	})
 }
 
@@ -90,4 +86,27 @@ func RemoveIfThere(path string) error {
 		return nil
 	}
 	return Remove(path)
+}
+
+// SetDirAttrs gives a directory an owner and a mode, and syncs it.
+func SetDirAttrs(path string, a Attrs) error {
+	if err := at("set-attrs", path, func(dir int, name string) error { return applyToDir(dir, name, a) }); err != nil {
+		return err
+	}
+	return SyncDir(path)
+}
+
+func applyToDir(dir int, name string, a Attrs) error {
+	fd, err := unix.Openat(dir, name, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(a.apply(fd), unix.Close(fd))
+}
+
+// OwnLink gives a symbolic link itself the owner in a.
+func OwnLink(path string, a Attrs) error {
+	return at("own-link", path, func(dir int, name string) error {
+		return unix.Fchownat(dir, name, a.UID, a.GID, unix.AT_SYMLINK_NOFOLLOW)
+	})
 }

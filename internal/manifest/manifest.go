@@ -95,6 +95,7 @@ type Surface struct {
 	Gate     bool          `yaml:"gate"`
 	FailSoft bool          `yaml:"fail_soft"`
 	InPlace  bool          `yaml:"in_place"`
+	Replace  bool          `yaml:"replace"`
 	Mode     *Mode         `yaml:"mode"`
 	Owner    string        `yaml:"owner"`
 	Group    string        `yaml:"group"`

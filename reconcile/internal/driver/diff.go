@@ -8,6 +8,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
+	"holdfast/internal/report"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -15,21 +16,35 @@ import (
 // diffLimit is the size past which a file is not worth a diff.
 const diffLimit = 1 << 20
 
-// fileDiff shows how a file would change.
+const noPrivateDiff = "no diff: it holds, or held, a secret or an override\n"
+
+func describe(s txn.State) string {
+	if isFile(s) {
+		return "a file"
+	} else if !s.Exists {
+		return "nothing"
+	}
+	return "a " + report.OneLine(mark(s))
+}
+
+// fileDiff shows how a path would change.
 func fileDiff(sys *system.System, st *Step) string {
 	var out strings.Builder
-	if st.Old.Exists && st.New.Exists {
+	if was, becomes := describe(st.Old), describe(st.New); was != becomes && st.Driver == nodeName {
+		fmt.Fprintf(&out, "%s becomes %s\n", was, becomes)
+	} else if st.Old.Exists && st.New.Exists {
 		if st.Old.Mode != st.New.Mode {
-			fmt.Fprintf(&out, "mode %04o becomes %04o\n", st.Old.Mode, st.New.Mode)
+			fmt.Fprintf(&out, "mode %04o becomes %04o\n", st.Old.Mode&0o7777, st.New.Mode&0o7777)
 		}
 		if st.Old.UID != st.New.UID || st.Old.GID != st.New.GID {
 			fmt.Fprintf(&out, "owner %d:%d becomes %d:%d\n", st.Old.UID, st.Old.GID, st.New.UID, st.New.GID)
 		}
 	}
-	if st.Old.SHA256 == st.New.SHA256 {
+	// A file that holdfast never managed, and now removes, may hold anything.
+	if st.Old.SHA256 == st.New.SHA256 || st.Driver == nodeName && !isFile(st.New) {
 		return out.String()
 	} else if st.Private {
-		return out.String() + "no diff: it holds, or held, a secret or an override\n"
+		return out.String() + noPrivateDiff
 	}
 	before, beforeOK := text(st.Old.SHA256, opener(sys.Host.Path(st.Target)))
 	after, afterOK := text(st.New.SHA256, st.Content)

@@ -77,6 +77,6 @@ func contentStep(v *View, w *Want, known *record.Entry, live, wanted txn.State) 
 	st := newStep(w.Driver, w.Target, live, wanted)
 	// With no record to say what the old bytes were, they may be anything.
 	st.Content, st.Private = w.Content(), w.Private || known != nil && known.Private || v.Installed.Damaged
-	st.Drift = known != nil && w.Owner == Release && (live.SHA256 != known.SHA256 || live.SHA256 == wanted.SHA256 && v.Repairing())
+	st.Drift = known != nil && w.Owner == Release && (mark(live) != known.SHA256 || mark(live) == mark(wanted) && v.Repairing())
 	return st
 }

@@ -16,16 +16,10 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// The stored names of the drivers of regular files.
-const (
-	File        = "file"
-	inPlaceName = "in-place"
-)
-
 // file keeps a regular file equal to its wanted content.
-type file struct{ swap }
+type file struct{ node }
 
-func init() { register(File, func(v *View) Driver { return file{swap{View: v}} }) }
+func init() { register(File, func(v *View) Driver { return file{newNode(v)} }) }
 
 func (f file) Locate(w *Want) (string, error) {
 	if w.Internal {
@@ -34,16 +28,28 @@ func (f file) Locate(w *Want) (string, error) {
 	return f.Resolve(w.Target)
 }
 
-func (f file) read(ctx context.Context, target string) (txn.State, error) {
-	if state := f.Ahead(target); state != nil {
+// read refuses a link or a directory, unless holdfast made it, or the surface says to replace a link.
+func (f file) read(ctx context.Context, w *Want, known *record.Entry) (txn.State, error) {
+	if state := f.Ahead(w.Target); state != nil {
 		return *state, nil
+	} else if f.Places.behindAWay(w.Target) {
+		return txn.State{}, nil
 	}
-	return ReadFile(ctx, f.Sys.Host.Path(target))
+	live, err := ReadFile(ctx, f.Sys.Host.Path(w.Target))
+	if errors.Is(err, durable.ErrNotRegular) {
+		other, _ := f.live(ctx, w.Target)
+		if isLink(other) && w.Surface.Replace || other.Exists && f.isOurs(w.Target, known, other) {
+			return other, nil
+		} else if isLink(other) {
+			err = report.Hint(err, "to have holdfast save the link and replace it, give the surface replace: true")
+		}
+	}
+	return live, err
 }
 
 func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
 	s := w.Surface
-	live, err := f.read(ctx, w.Target)
+	live, err := f.read(ctx, w, known)
 	if err != nil {
 		return o, err
 	} else if w.Basis != "" && w.Basis != live.SHA256 {
@@ -53,20 +59,22 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 	if err != nil {
 		return o, err
 	}
-	o.Entry, o.Watch = newEntry(w, known, live), w.Target
+	o.Entry, o.Watch = f.entry(w, known, live), w.Target
 	// A secret file outlives its surface, unless that is an item of a list: a customer who has left keeps no key here.
 	if o.Entry.Driver, o.Entry.Stays = "", s.Secret && s.Item == nil && !w.Internal && !w.Extra || w.Owner != Release; s.InPlace {
 		o.Entry.Driver = inPlaceName
 	}
 	satisfied := live == wanted
 	if w.Owner == Service {
-		o.Entry.Seed, o.Watch, satisfied = w.SHA256, "", live.Exists && (known == nil || known.Seed == w.SHA256)
+		o.Entry.Seed, o.Watch, satisfied = w.SHA256, "", isFile(live) && (known == nil || known.Seed == w.SHA256)
 	}
 	switch {
 	case !satisfied:
-		st := f.fileStep(contentStep(f.View, w, known, live, wanted))
+		st := f.withFile(contentStep(f.View, w, known, live, wanted))
 		o.Steps, st.Judged = []*Step{st}, w.Actions == nil
-		err = f.check(st, w)
+		if err = f.check(st, w); err == nil && live.Exists && !isFile(live) {
+			err = f.replace(ctx, &o, known, false)
+		}
 	case w.Owner != Release && known != nil:
 		// The record stays as it is, however often the file's owner writes to it.
 		o.Entry.SHA256 = known.SHA256
@@ -79,20 +87,10 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 	return o, err
 }
 
-// fileStep adds what every step of a regular file has.
-func (f file) fileStep(st *Step) *Step {
-	_, st.Candidate, _ = f.paths(&st.Change)
-	st.Diff = func() string { return fileDiff(f.Sys, st) }
-	if st.Private && st.Old.Exists {
-		f.Sys.HideFile(f.Sys.Host.Path(st.Target))
-	}
-	return st
-}
-
 // wanted returns the file's new state. It keeps the mode and owner that it has, unless the surface gives them.
 func (f file) wanted(w *Want, known *record.Entry, live txn.State) (txn.State, error) {
 	s, wanted := w.Surface, live
-	if !live.Exists {
+	if !isFile(live) {
 		if wanted = (txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}); s.Secret && w.Actions == nil {
 			wanted.Mode = 0o600
 		}
@@ -104,7 +102,7 @@ func (f file) wanted(w *Want, known *record.Entry, live txn.State) (txn.State, e
 	made := known != nil && known.Original == nil && w.Owner == Release && (!f.Repairing() || known.SHA256 != w.SHA256)
 	if s.Mode != nil {
 		wanted.Mode = uint32(*s.Mode)
-	} else if source := cmp.Or(w.Source, s.Template); source != "" && (made || !live.Exists) {
+	} else if source := cmp.Or(w.Source, s.Template); source != "" && (made || !isFile(live)) {
 		if info, err := os.Stat(filepath.Join(f.Release.Dir, source)); err == nil && info.Mode()&0o100 != 0 {
 			wanted.Mode |= wanted.Mode & 0o444 >> 2
 		}
@@ -123,7 +121,7 @@ func (f file) check(st *Step, w *Want) error {
 			return report.BlameRelease(err)
 		}
 	}
-	if !st.Old.Exists {
+	if !isFile(st.Old) {
 		return nil
 	} else if w.Surface.InPlace {
 		st.Driver = inPlaceName
@@ -145,33 +143,4 @@ func checkConfig(host layout.Layout, st *Step) error {
 		return report.Hint(fmt.Errorf("the host would lose its feed: %s", findings[0].Message), "%s", findings[0].Next)
 	}
 	return report.Err(findings)
-}
-
-// Drop gives a path back what it had before holdfast, if it still holds what holdfast left.
-func (f file) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
-	live, err := ReadFile(ctx, f.Sys.Host.Path(e.Target))
-	st := newStep(File, e.Target, live, txn.State{})
-	switch {
-	case errors.Is(err, durable.ErrNotRegular):
-		return f.Leave(e.Target, "it is no longer a regular file")
-	case err != nil, e.Original != nil && e.Original.State == live:
-		return Outcome{}, err
-	case !live.Exists:
-		if e.Original != nil && e.Original.Saved != "" {
-			f.Note(report.Infof("original-saved", "%s is no longer managed, and someone has removed it; its original is %s", e.Target, f.Sys.Host.Path(e.Original.Saved)))
-		}
-		return Outcome{}, nil
-	case live.SHA256 != e.SHA256:
-		return f.Leave(e.Target, "someone has changed it")
-	case e.Original != nil:
-		saved := f.Sys.Host.Path(e.Original.Saved)
-		if copied, err := ReadFile(ctx, saved); err != nil || copied.SHA256 != e.Original.SHA256 {
-			return f.Leave(e.Target, "its original, "+e.Original.Saved+", is missing or damaged")
-		}
-		st.Driver, st.Op, st.New, st.Content = cmp.Or(e.Driver, File), "restore", e.Original.State, opener(saved)
-	case f.Places.mountedAt(e.Target) != "":
-		return f.Leave(e.Target, "it is mounted")
-	}
-	st.Private = e.Private
-	return Outcome{Steps: []*Step{f.fileStep(st)}}, nil
 }

@@ -13,7 +13,7 @@ import (
 // somewhere. That is not atomic, so it keeps a synced copy.
 type inPlace struct{ file }
 
-func init() { register(inPlaceName, func(v *View) Driver { return inPlace{file{swap{View: v}}} }) }
+func init() { register(inPlaceName, func(v *View) Driver { return inPlace{file{newNode(v)}} }) }
 
 func (p inPlace) Keep(ctx context.Context, c *txn.Change) error {
 	target, _, kept := p.paths(c)

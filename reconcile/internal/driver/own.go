@@ -27,7 +27,7 @@ func OwnStep(ctx context.Context, v *View, w overrides.Write) (*Step, error) {
 	st.Private, st.Content, st.By = true, txn.Bytes(w.Data), swap{View: v}
 	st.Diff = func() string { return fileDiff(v.Sys, st) }
 	if live.Exists && wanted.Exists && live != wanted && v.Places.mountedAt(target) != "" {
-		st.Driver, st.By = inPlaceName, makers[inPlaceName](v)
+		st.Driver, st.By = inPlaceName, inPlace{file{newNode(v)}}
 	}
 	return st, err
 }

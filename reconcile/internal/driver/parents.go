@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -27,51 +28,62 @@ const parentsName = "directory"
 
 func init() { register(parentsName, func(v *View) Driver { return parents{View: v} }) }
 
-func parentStep(dir string, old, made txn.State) *Step {
-	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, Old: old, New: made, Alone: true}}
+// parentOf returns the step that makes a directory above another step's target.
+func parentOf(st *Step, dir string) *Step {
+	made := txn.State{Exists: true, Mode: 0o755, UID: -1, GID: -1}
+	if dir == values.SecretsDir {
+		made.Mode = 0o700
+	}
+	// A synced directory belongs to whoever owns its files.
+	if st.Surface != nil && st.Surface.IsDirectory() && layout.Within(dir, st.Surface.Out) {
+		made.UID, made.GID = st.New.UID, st.New.GID
+	}
+	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, New: made, Alone: true}, Surface: st.Surface, Stage: st.Stage}
+}
+
+// removeIfEmpty returns the step that removes a directory if it is empty once the converge stands.
+func removeIfEmpty(dir string) *Step {
+	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, Old: txn.State{Exists: true}}}
 }
 
 // planParents puts the missing directories before the steps that need them, and
 // removes the directories that holdfast made and that nothing managed is in any more.
 func planParents(v *View, d *Draft) {
-	var steps []*Step
+	var steps, removals []*Step
 	for _, st := range d.Steps {
+		if st.Driver == parentsName {
+			removals = append(removals, st)
+			continue
+		}
 		if path := txn.PathOf(st.Target); path != "" && st.Driver != "" && st.New.Exists && !st.Old.Exists {
 			for _, dir := range v.Places.missingDirs(filepath.Dir(path)) {
-				parent := parentStep(dir, txn.State{}, txn.State{Exists: true, Mode: 0o755, UID: -1, GID: -1})
-				parent.Surface, parent.Stage = st.Surface, st.Stage
-				if dir == values.SecretsDir {
-					parent.New.Mode = 0o700
-				}
-				// A synced directory belongs to whoever owns its files.
-				if st.Surface != nil && st.Surface.IsDirectory() && layout.Within(dir, st.Surface.Out) {
-					parent.New.UID, parent.New.GID = st.New.UID, st.New.GID
-				}
-				if steps = append(steps, parent); st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
+				if steps = append(steps, parentOf(st, dir)); st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
 					d.Next.Dirs = append(d.Next.Dirs, dir)
 				}
 			}
 		}
 		steps = append(steps, st)
 	}
-	if d.Steps = steps; v.Release != nil && len(v.Installed.Dirs) > 0 {
-		needed := map[string]bool{}
-		for _, e := range d.Next.Entries {
-			for dir := filepath.Dir(txn.PathOf(e.Target)); len(dir) > 1 && !needed[dir]; dir = filepath.Dir(dir) {
-				needed[dir] = true
-			}
+	for _, dir := range v.Installed.Dirs {
+		if v.Release != nil && v.Claimed[dir] == "" {
+			removals = append(removals, removeIfEmpty(dir))
 		}
-		var unneeded []*Step
-		for _, dir := range v.Installed.Dirs {
-			if needed[dir] {
-				d.Next.Dirs = append(d.Next.Dirs, dir)
-			} else if !v.Release.Manifest.IsUnmanaged(dir) && !layout.Within(layout.EtcDir, dir) {
-				unneeded = append(unneeded, parentStep(dir, txn.State{Exists: true}, txn.State{}))
-			}
-		}
-		// These come first, and parents before children, because tidying up goes in reverse.
-		d.Steps = append(unneeded, steps...)
 	}
+	needed := map[string]bool{}
+	for _, e := range d.Next.Entries {
+		for dir := filepath.Dir(txn.PathOf(e.Target)); len(removals) > 0 && (e.SHA256 != "" || e.Target[0] != '/') && len(dir) > 1 && !needed[dir]; dir = filepath.Dir(dir) {
+			needed[dir] = true
+		}
+	}
+	removals = slices.DeleteFunc(removals, func(st *Step) bool {
+		if needed[st.Target] {
+			d.Next.Dirs = append(d.Next.Dirs, st.Target)
+		}
+		return needed[st.Target] || v.Release.Manifest.IsUnmanaged(st.Target) || layout.Within(layout.EtcDir, st.Target)
+	})
+	// These come first, and parents before children, because tidying up goes in reverse.
+	slices.SortFunc(removals, func(a, b *Step) int { return cmp.Compare(a.Target, b.Target) })
+	d.Steps = append(removals, steps...)
 	slices.Sort(d.Next.Dirs)
 	d.Next.Dirs = slices.Compact(d.Next.Dirs)
 }
@@ -87,11 +99,18 @@ func (p parents) Stage(_ context.Context, c *txn.Change) error {
 }
 
 func (p parents) Clean(c *txn.Change, stands bool) error {
-	path := p.Sys.Host.Path(c.Target)
-	if info, err := os.Lstat(path); stands == c.New.Exists || err != nil || !info.IsDir() {
+	if stands == c.New.Exists {
 		return nil
 	}
-	// One that holds someone else's files, or a mount, stays.
+	return removeEmptyDir(p.Sys.Host, c.Target)
+}
+
+// removeEmptyDir leaves a directory that holds someone else's files or a mount, and one that a link now leads to.
+func removeEmptyDir(host layout.Layout, dir string) error {
+	path, _ := host.Resolve(dir)
+	if info, err := os.Lstat(path); path != host.Path(dir) || err != nil || !info.IsDir() {
+		return nil
+	}
 	if err := durable.RemoveDir(path); !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EBUSY) {
 		return err
 	}

@@ -21,13 +21,15 @@ type Places struct {
 	resolved map[string]string
 	present  map[string]bool
 	ids      map[string]int
+	// ways holds the files and links of an earlier release that stand on the way to a wanted path. It is true for those that must become directories.
+	ways map[string]bool
 	// mounts lists mount points by the last name of the mount point, and of what is mounted there.
 	mounts map[string][]string
 }
 
 // NewPlaces returns a Places that has asked nothing yet.
 func NewPlaces(host layout.Layout) *Places {
-	return &Places{host: host, resolved: map[string]string{}, present: map[string]bool{}, ids: map[string]int{}}
+	return &Places{host: host, resolved: map[string]string{}, present: map[string]bool{}, ids: map[string]int{}, ways: map[string]bool{}}
 }
 
 // Resolve returns a host's path with no link on the way to its last name.
@@ -49,10 +51,21 @@ func (p *Places) Resolve(path string) (string, error) {
 	return real + name, nil
 }
 
+// behindAWay reports whether a path is below one that an early round has yet to clear.
+func (p *Places) behindAWay(path string) bool {
+	for len(p.ways) > 0 && len(path) > 1 {
+		path = filepath.Dir(path)
+		if _, ok := p.ways[path]; ok {
+			return true
+		}
+	}
+	return false
+}
+
 // missingDirs returns, parents first, the directories down to dir that neither
 // exist nor were returned before.
 func (p *Places) missingDirs(dir string) []string {
-	if p.present[dir] || dir == "/" {
+	if p.present[dir] || p.ways[dir] || dir == "/" {
 		return nil
 	}
 	p.present[dir] = true
@@ -97,26 +110,31 @@ func (p *Places) lookUp(sort, name string) string {
 	return ""
 }
 
+// eachMount visits each mount point, with the path inside its filesystem that is mounted there.
+func eachMount(visit func(from, at string)) {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	// A chroot may have no /proc, and then has no mounts to speak of.
+	table, _ := durable.ReadFile("/proc/self/mountinfo", 64<<20)
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) > 4 {
+			visit(unescape.Replace(fields[3]), unescape.Replace(fields[4]))
+		}
+	}
+}
+
 // mountedAt returns a mount point that shows the file at target, or "". Mounts
 // inside containers are not seen from here; check finds those that went stale.
 func (p *Places) mountedAt(target string) string {
 	if p.mounts == nil {
 		p.mounts = map[string][]string{}
-		unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-		// A chroot may have no /proc, and then has no mounts to speak of.
-		table, _ := durable.ReadFile("/proc/self/mountinfo", 64<<20)
-		for line := range strings.Lines(string(table)) {
-			if fields := strings.Fields(line); len(fields) > 4 && fields[3] != "/" {
-				from, at := filepath.Base(unescape.Replace(fields[3])), unescape.Replace(fields[4])
-				p.mounts[from] = append(p.mounts[from], at)
-				p.mounts[filepath.Base(at)] = append(p.mounts[filepath.Base(at)], at)
+		eachMount(func(from, at string) {
+			for _, name := range []string{filepath.Base(from), filepath.Base(at)} {
+				p.mounts[name] = append(p.mounts[name], at)
 			}
-		}
+		})
 	}
 	for _, at := range p.mounts[filepath.Base(target)] {
-		mounted, errMounted := os.Stat(at)
-		file, errFile := os.Stat(p.host.Path(target))
-		if errMounted == nil && errFile == nil && os.SameFile(mounted, file) {
+		if durable.SameFile(at, p.host.Path(target)) {
 			return p.host.HostPath(at)
 		}
 	}

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
@@ -32,15 +34,21 @@ const (
 	editBytesKept = 64 << 20
 )
 
+// makeSavedDir makes a directory below saved/, which only root may enter.
+func makeSavedDir(host layout.Layout, dir string) error {
+	if err := durable.MkdirAll(host.State("saved"), 0o700); err != nil {
+		return err
+	}
+	return durable.MkdirAll(dir, 0o700)
+}
+
 // save copies a target that has the given state to saved/TARGET/N.KIND in the
 // state directory, unless the same bytes are there already, and returns the
 // copy's path on the host. N counts up, so a wrong clock cannot reorder copies.
 func save(ctx context.Context, host layout.Layout, target string, state txn.State, kind string) (string, error) {
 	dir := host.State("saved", target)
-	for _, needed := range []string{host.State("saved"), dir} {
-		if err := durable.MkdirAll(needed, 0o700); err != nil {
-			return "", err
-		}
+	if err := makeSavedDir(host, dir); err != nil {
+		return "", err
 	}
 	files, err := os.ReadDir(dir)
 	if err != nil {
@@ -59,7 +67,7 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 	}
 	slices.Sort(copies)
 	for _, n := range slices.Backward(copies) {
-		if copied, err := ReadFile(ctx, name(n)); err == nil && copied.SHA256 == state.SHA256 {
+		if copied, err := ReadFile(ctx, name(n)); err == nil && copied.SHA256 == cmp.Or(state.SHA256, release.Hash([]byte(state.Text))) {
 			return host.HostPath(name(n)), nil
 		}
 	}
@@ -93,17 +101,20 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 // saveOthersBytes has an outcome save, under the given path, what holdfast did not write:
 // a target that it now adopts, or an edit that it is about to replace.
 func saveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live txn.State, path string) {
+	if live.IsDir() { // its step saves what is in it
+		return
+	}
 	if e := o.Entry; known == nil && e.Original != nil {
 		if len(o.Steps) == 0 {
 			o.Steps = []*Step{{}}
 		}
 		o.Steps[0].Save = func(ctx context.Context) (note report.Finding, err error) {
-			if e.Original.Saved, err = save(ctx, host, path, live, savedOriginal); e.SHA256 != live.SHA256 {
+			if e.Original.Saved, err = save(ctx, host, path, live, savedOriginal); e.SHA256 != mark(live) {
 				note = report.Infof("original-saved", "%s was there before holdfast, and is saved as %s", e.Target, host.Path(e.Original.Saved))
 			}
 			return note, err
 		}
-	} else if known != nil && len(o.Steps) > 0 && live.Exists && live.SHA256 != known.SHA256 && live.SHA256 != o.Steps[0].New.SHA256 {
+	} else if known != nil && len(o.Steps) > 0 && live.Exists && mark(live) != known.SHA256 && mark(live) != mark(o.Steps[0].New) {
 		saveEdit(host, o.Steps[0], path)
 	}
 }

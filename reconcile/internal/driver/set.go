@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -28,6 +29,8 @@ func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
 			return err
 		}
 	}
+	// A directory that steps of two stages need is made for the earlier.
+	slices.SortStableFunc(d.Steps, func(a, b *Step) int { return cmp.Compare(a.Stage, b.Stage) })
 	planParents(v, d)
 	for _, st := range d.Steps {
 		if st.By == nil && st.Driver != "" {

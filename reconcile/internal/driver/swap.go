@@ -81,7 +81,7 @@ func refuseImmutable(target string) error {
 // unchanged fails if someone wrote to the target after it was planned: their
 // bytes have not been saved, and the new content may be built on the old.
 func (s swap) unchanged(ctx context.Context, c *txn.Change) error {
-	now, err := ReadFile(ctx, s.Sys.Host.Path(c.Target))
+	now, err := readAny(ctx, s.Sys.Host.Path(c.Target))
 	if err == nil && now != c.Old {
 		err = Moved(c.Target)
 	}
@@ -117,8 +117,8 @@ func (s swap) beforeRestore(ctx context.Context, c *txn.Change) (now txn.State, 
 		s.Sys.HideFile(target)
 		s.Sys.HideFile(kept)
 	}
-	now, err = ReadFile(ctx, target)
-	if err != nil || !now.Exists || c.Late || now.SHA256 == c.Old.SHA256 || now.SHA256 == c.New.SHA256 {
+	now, err = readAny(ctx, target)
+	if err != nil || !now.Exists || c.Late || mark(now) == mark(c.Old) || mark(now) == mark(c.New) {
 		return now, err
 	}
 	saved, err := save(ctx, s.Sys.Host, c.Target, now, savedEdit)

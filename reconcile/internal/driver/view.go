@@ -2,8 +2,10 @@ package driver
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
@@ -54,12 +56,34 @@ func (v *View) Leave(target, why string) (Outcome, error) {
 
 // Resolve returns a path with no link on the way to it. The manifest's rules on
 // where a surface may write hold for where the links lead, too.
-func (v *View) Resolve(path string) (string, error) {
-	real, err := v.Places.Resolve(path)
+func (v *View) Resolve(path string) (string, error) { return v.resolve(path, true) }
+
+func (v *View) resolve(path string, toExist bool) (string, error) {
+	real, err := v.throughWays(path, toExist)
 	if err == nil && (manifest.IsReserved(real) || real != path && v.Release.Manifest.IsUnmanaged(real)) {
 		err = fmt.Errorf("%s is at %s, which is unmanaged or is holdfast's own", path, real)
 	}
 	return real, err
+}
+
+// throughWays does not follow a file or link of an earlier release that stands where
+// the path needs a directory. It notes that as a way, which must be cleared first.
+func (v *View) throughWays(path string, toExist bool) (string, error) {
+	if _, seen := v.Places.resolved[path[:strings.LastIndexByte(path, '/')+1]]; !seen {
+		for i := 1; i < len(path); i++ {
+			if path[i] != '/' {
+				continue
+			}
+			above, err := v.Places.Resolve(path[:i])
+			if e := v.Known[above]; err == nil && e != nil && !e.Stays && e.SHA256 != mark(newDir) && (e.SHA256 != "" || e.Original != nil) {
+				if live, err := readAny(context.Background(), v.Sys.Host.Path(above)); err == nil && mark(live) == e.SHA256 {
+					v.Places.ways[above] = v.Places.ways[above] || toExist
+					return above + path[i:], nil
+				}
+			}
+		}
+	}
+	return v.Places.Resolve(path)
 }
 
 // Own gives a state the owner and group that the surface names, if it names any.

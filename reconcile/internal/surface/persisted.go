@@ -3,6 +3,7 @@ package surface
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -22,6 +23,9 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 	}
 	path := filepath.Join(dir, filepath.Base(s.Out))
 	live, err := driver.ReadFile(ctx, path)
+	if errors.Is(err, durable.ErrNotRegular) && s.Template != "" {
+		err = nil // the driver refuses what is there, unless it may be replaced
+	}
 	switch {
 	case err != nil:
 	case live.Exists:

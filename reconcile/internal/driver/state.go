@@ -1,0 +1,56 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/reconcile/internal/txn"
+)
+
+// The stored names of the drivers that change a path.
+const (
+	File        = "file"
+	inPlaceName = "in-place"
+	// nodeName is for a change in which a link or a directory takes part. The first released program leaves those alone.
+	nodeName = "node"
+	// directoryName is for a declared directory. The released program would drop an entry named "directory" as a file.
+	directoryName = "declared-directory"
+)
+
+// readAny returns the state of the file, link or directory at a real path.
+func readAny(ctx context.Context, path string) (txn.State, error) {
+	var st unix.Stat_t
+	if err := unix.Lstat(path, &st); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return txn.State{}, nil
+	}
+	state := txn.State{Exists: true, Mode: uint32(st.Mode), UID: int(st.Uid), GID: int(st.Gid)} //nolint:unconvert // 16 bits on macOS
+	if state.IsDir() {
+		return state, nil
+	} else if !isLink(state) {
+		return ReadFile(ctx, path)
+	}
+	var err error
+	state.Text, err = os.Readlink(path)
+	return state, err
+}
+
+func isLink(s txn.State) bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+func isFile(s txn.State) bool { return s.Exists && s.Mode&unix.S_IFMT == 0 }
+
+// newDir is a directory as holdfast makes it when nothing else is asked for.
+var newDir = txn.State{Exists: true, Mode: unix.S_IFDIR | 0o755, UID: -1, GID: -1}
+
+// mark is what the record keeps of a state, to tell later whether someone has changed it.
+// It leaves out the mode and the owner, and is empty if nothing is there.
+func mark(s txn.State) string {
+	if s.IsDir() {
+		return "directory"
+	} else if isLink(s) {
+		return "link to " + s.Text
+	}
+	return s.SHA256
+}

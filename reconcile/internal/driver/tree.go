@@ -1,0 +1,85 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// editedTreesKept bounds the saved copies of a directory that keeps coming back.
+const editedTreesKept = 10
+
+func isSibling(name string) bool {
+	return strings.HasPrefix(name, ".holdfast-") && strings.HasSuffix(name, "~")
+}
+
+// findInTree returns the host's path of the first thing in a directory, at any depth, that matches.
+func findInTree(ctx context.Context, host layout.Layout, dir string, matches func(path string, entry fs.DirEntry) bool) (found string, err error) {
+	err = filepath.WalkDir(host.Path(dir), func(real string, entry fs.DirEntry, err error) error {
+		report.Step(ctx, "reading a directory", stallLimit)
+		if path := host.HostPath(real); err == nil && matches(path, entry) {
+			found = path
+			return fs.SkipAll
+		}
+		return cmp.Or(err, ctx.Err())
+	})
+	return found, err
+}
+
+// newTreePath returns the host's path for the next saved copy of a directory.
+func newTreePath(host layout.Layout, target, kind string) string {
+	n := slices.Max(append(savedTrees(host, target, "-tree"), 0)) + 1
+	return host.HostPath(host.State("saved", target, fmt.Sprintf("%d.%s-tree", n, kind)))
+}
+
+// savedTrees returns the numbers of a directory's saved copies whose names end in suffix, in order.
+func savedTrees(host layout.Layout, target, suffix string) (numbers []int) {
+	names, _ := os.ReadDir(host.State("saved", target)) // there may be none
+	for _, name := range names {
+		number, _, _ := strings.Cut(name.Name(), ".")
+		if n, err := strconv.Atoi(number); err == nil && strings.HasSuffix(name.Name(), suffix) {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+// pruneTrees removes all but the latest edited copies of a directory. What cannot go now goes the next time.
+func pruneTrees(host layout.Layout, target string) {
+	numbers := savedTrees(host, target, savedEdit+"-tree")
+	for _, n := range numbers[:max(0, len(numbers)-editedTreesKept)] {
+		_ = durable.RemoveAll(host.State("saved", target, fmt.Sprintf("%d.%s-tree", n, savedEdit)))
+	}
+}
+
+// copyTree copies a directory with all that is in it, and with its owners, modes and times. Both paths are real.
+func copyTree(ctx context.Context, from, to string) error {
+	if err := durable.Mkdir(to, durable.Perm(0o700)); err != nil {
+		return err
+	}
+	m := durable.Mirror{From: from, To: to, Progress: func() error {
+		report.Step(ctx, "copying a directory", time.Hour)
+		return ctx.Err()
+	}}
+	return m.Finish(func(string, durable.Inode) error { return nil })
+}
+
+// saveTree copies a directory to a path of the host among the saved files.
+func saveTree(ctx context.Context, host layout.Layout, from, saved string) error {
+	if err := makeSavedDir(host, filepath.Dir(host.Path(saved))); err != nil {
+		return err
+	}
+	return copyTree(ctx, from, host.Path(saved))
+}
