@@ -18,6 +18,9 @@ func init() {
 		&packageKind,
 		&userKind,
 		&groupKind,
+		&directoryKind,
+		&linkKind,
+		&absentKind,
 	}
 	for _, k := range Kinds {
 		k.taken = map[string]bool{"out": k.Out != NoOut}
@@ -75,7 +78,7 @@ const (
 const (
 	commonFields = "id kind for_each wired when prepare timeout fail_soft notify " +
 		"restart_unit reload_unit enable_unit restart_signal restart_process restart_unit_compose_service "
-	fileFields     = "mode owner group in_place validate secret_surface gate "
+	fileFields     = "mode owner group in_place replace validate secret_surface gate "
 	templateFields = "template syntax renderer placeholder_completeness "
 )
 

@@ -1,0 +1,23 @@
+package manifest
+
+import "path"
+
+// Directory is the kind that keeps a directory there, with its mode and owner.
+const Directory = "directory"
+
+// DirectorySpec holds the fields of a directory surface.
+type DirectorySpec struct {
+	// Exclusive has every file and link in it removed that no surface declares.
+	Exclusive bool `yaml:"exclusive"`
+}
+
+var directoryKind = Kind{
+	Name: Directory, Out: OutDirectory, Fields: "mode owner group",
+	Spec:  func() any { return &DirectorySpec{} },
+	Wants: func(s *Surface) []Want { return []Want{{Driver: "declared-directory", Target: s.Out}} },
+	check: func(_ *checker, at place, s *Surface) {
+		if s.Spec.(*DirectorySpec).Exclusive || s.Out != "" && path.Clean(s.Out) == "/" {
+			refuseSystemDir(at, s, "exclusive")
+		}
+	},
+}

@@ -1,0 +1,163 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/txn"
+)
+
+// directory keeps a directory there, with its mode and owner. The entry's Seed lists
+// what the surface enforces, so that each returns to its first value when a release no longer does.
+type directory struct{ node }
+
+func init() { register(directoryName, func(v *View) Driver { return directory{newNode(v)} }) }
+
+// Locate follows a link to a directory that the host has put in its place, such as one to a larger disk.
+func (d directory) Locate(w *Want) (string, error) {
+	target, err := d.Resolve(w.Target)
+	if err != nil || d.Known[target] != nil || d.Places.behindAWay(target) {
+		return target, err
+	}
+	if real, err := d.Sys.Host.Resolve(target); err == nil && real != d.Sys.Host.Path(target) {
+		if info, err := os.Stat(real); err == nil && info.IsDir() {
+			return d.Resolve(d.Sys.Host.HostPath(real))
+		}
+	}
+	return target, nil
+}
+
+func (d directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
+	s, exclusive := w.Surface, w.Surface.Spec.(*manifest.DirectorySpec).Exclusive
+	live, err := d.live(ctx, w.Target)
+	switch {
+	case err != nil:
+		return o, err
+	case exclusive && manifest.IsSystemDir(w.Target):
+		return o, Firm{fmt.Errorf("%s is at %s, a directory of the system, which cannot be exclusive", s.Out, w.Target)}
+	case live.Exists && !live.IsDir() && known == nil:
+		return o, report.Hint(fmt.Errorf("%s is %s, and not a directory", w.Target, describe(live)), "move it away, or give the surface another out")
+	}
+	wanted, enforced := d.unenforced(s, known, live)
+	if s.Mode != nil {
+		wanted.Mode = unix.S_IFDIR | uint32(*s.Mode)
+	}
+	if err := d.Own(s, &wanted); err != nil {
+		return o, err
+	}
+	o, err = d.plan(ctx, w, known, live, wanted, false)
+	if o.Entry.Seed = enforced; exclusive {
+		o.Entry.Seed, o.Watch = enforced+"exclusive", w.Target+"/*"
+		// What turns up later is drift. It is saved, but does not come back.
+		swept := known != nil && strings.HasSuffix(known.Seed, "exclusive")
+		o.More = func() ([]Want, error) { return d.strangers(s, w.Target, live.IsDir(), swept) }
+	}
+	return o, err
+}
+
+// unenforced returns the directory's state before the surface has its say, and the list of what it enforces.
+func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn.State) (state txn.State, enforced string) {
+	first := txn.State{Exists: true, Mode: newDir.Mode, UID: os.Geteuid(), GID: os.Getegid()}
+	if state = newDir; known != nil && known.Original != nil && known.Original.IsDir() {
+		first, state = known.Original.State, known.Original.State
+	}
+	if live.IsDir() {
+		state = live
+	}
+	lapsed := func(field string, given bool) bool {
+		if given {
+			enforced += field + " "
+		}
+		return !given && known != nil && strings.Contains(known.Seed, field)
+	}
+	if lapsed("mode", s.Mode != nil) {
+		state.Mode = first.Mode
+	}
+	if lapsed("owner", s.Owner != "") {
+		state.UID = first.UID
+	}
+	if lapsed("group", s.Group != "") {
+		state.GID = first.GID
+	}
+	return state, enforced
+}
+
+// strangers wants each file and link in an exclusive directory gone, unless a surface
+// declares it. That goes for those that holdfast knows too, so that no original comes back.
+func (d directory) strangers(s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
+	names, m := map[string]bool{}, d.Release.Manifest
+	if there {
+		entries, err := os.ReadDir(d.Sys.Host.Path(dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			names[dir+"/"+entry.Name()] = (entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink) && !isSibling(entry.Name())
+		}
+	}
+	// The files of a surface that is skipped are not claimed, and are still declared.
+	skipped := map[string]bool{}
+	for _, other := range m.Surfaces {
+		skipped[other.ID] = true
+	}
+	for _, id := range d.Claimed {
+		skipped[id] = false
+	}
+	for _, e := range d.Installed.Entries {
+		if strings.HasPrefix(e.Target, dir+"/") && filepath.Dir(e.Target) == dir && e.SHA256 != mark(newDir) {
+			listed, present := names[e.Target]
+			names[e.Target] = !skipped[e.Surface] && (listed || !present && e.Original != nil)
+		}
+	}
+	for _, other := range m.Surfaces {
+		if other.Out != "" && len(names) > 0 {
+			out, _ := d.Places.Resolve(other.Out) // a fault is that surface's to report
+			delete(names, out)
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(names)) {
+		if names[path] && d.Claimed[path] == "" && !d.Places.ways[path] && !m.IsUnmanaged(path) && !manifest.IsReserved(path) {
+			if swept && d.Known[path] == nil {
+				d.Known[path] = &record.Entry{}
+			}
+			wants = append(wants, Want{Driver: manifest.Absent, Target: path, Surface: s})
+		}
+	}
+	return wants, nil
+}
+
+// Drop removes a directory that holdfast made, once it is empty. One that was there before gets its first mode and owner back.
+func (d directory) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+	live, err := d.live(ctx, e.Target)
+	if err != nil || !live.IsDir() || e.Original != nil && e.Original.IsDir() {
+		return d.node.Drop(ctx, e)
+	}
+	inUse := false
+	for target := range d.Claimed {
+		inUse = inUse || strings.HasPrefix(txn.PathOf(target), e.Target+"/")
+	}
+	if e.Original != nil && inUse {
+		e.Actions = nil
+		return Outcome{Entry: e}, nil
+	} else if e.Original != nil {
+		return d.node.Drop(ctx, e)
+	}
+	st := removeIfEmpty(e.Target)
+	if stranger, _, err := d.survey(ctx, e.Target); stranger == "" && err == nil {
+		st.Op = "remove"
+	} else if !inUse {
+		_, _ = d.Leave(e.Target, "it is not empty")
+	}
+	return Outcome{Steps: []*Step{st}}, nil
+}
