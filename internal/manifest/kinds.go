@@ -21,6 +21,7 @@ func init() {
 		&directoryKind,
 		&linkKind,
 		&absentKind,
+		&blockKind,
 	}
 	for _, k := range Kinds {
 		k.taken = map[string]bool{"out": k.Out != NoOut}

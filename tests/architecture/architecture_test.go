@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"supervisor"},
 	{"reconcile"},
 	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/lint", "internal/snapshot"},
-	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/jinja", "internal/secret", "internal/versions"},
+	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
 	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
 }
 

@@ -1,0 +1,159 @@
+// Package blocks finds and replaces the lines that holdfast owns in a file of the host:
+//
+//	# BEGIN holdfast ID
+//	...
+//	# END holdfast ID
+//
+// Every other byte of the file stays as it is. A marker is recognised whatever its
+// spaces, line end and letter case, and whatever comment characters start it.
+package blocks
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const byteOrderMark = "\ufeff"
+
+// File is a file's text, cut into blocks and the host's text between them.
+type File struct{ parts []part }
+
+// part is one block, or the host's text if it has no id.
+type part struct{ id, text string }
+
+// Make returns a block's text. The body may not hold a marker, which would end the block or start another.
+func Make(id, comment, body string) (string, error) {
+	for n, line := range strings.Split(body, "\n") {
+		if word, _ := marker(line); word != "" {
+			return "", fmt.Errorf("line %d of the block looks like one of holdfast's own markers", n+1)
+		}
+	}
+	if body != "" && !strings.HasSuffix(body, "\n") {
+		body += "\n"
+	}
+	return fmt.Sprintf("%s BEGIN holdfast %s\n%s%[1]s END holdfast %[2]s\n", comment, id, body), nil
+}
+
+// marker returns "BEGIN" or "END" and the id, if the line is a marker.
+func marker(line string) (word, id string) {
+	words := strings.Fields(strings.TrimPrefix(line, byteOrderMark))
+	n := len(words)
+	if n < 3 || n > 4 || !strings.EqualFold(words[n-2], "holdfast") {
+		return "", ""
+	}
+	for _, word := range []string{"BEGIN", "END"} {
+		// An editor may have closed up the space after the comment's characters.
+		before, found := strings.CutSuffix(strings.ToUpper(words[n-3]), word)
+		if found && (n == 4) == (before == "") && !strings.ContainsAny(before, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") {
+			return word, words[n-1]
+		}
+	}
+	return "", ""
+}
+
+// Parse cuts a file at its markers. It fails if they do not pair up, since it is then unknown which lines are the host's.
+func Parse(text string) (*File, error) {
+	f, seen := &File{}, map[string]bool{}
+	if strings.HasPrefix(text, byteOrderMark) {
+		f.parts, text = []part{{text: byteOrderMark}}, text[len(byteOrderMark):]
+	}
+	open, opened, start, offset, n := "", 0, 0, 0, 0
+	for line := range strings.Lines(text) {
+		n++
+		switch word, id := marker(line); {
+		case word == "":
+		case word == "BEGIN" && seen[id]:
+			return nil, fmt.Errorf("line %d begins the block %s a second time", n, id)
+		case open != "" && (word == "BEGIN" || id != open):
+			return nil, fmt.Errorf("the block %s, which begins at line %d, has no END before the marker at line %d", open, opened, n)
+		case word == "BEGIN":
+			f.parts = append(f.parts, part{text: text[start:offset]})
+			open, opened, start, seen[id] = id, n, offset, true
+		case open == "":
+			return nil, fmt.Errorf("line %d ends the block %s, which has no BEGIN", n, id)
+		default:
+			f.parts = append(f.parts, part{id, text[start : offset+len(line)]})
+			open, start = "", offset+len(line)
+		}
+		offset += len(line)
+	}
+	if open != "" {
+		return nil, fmt.Errorf("the block %s, which begins at line %d, has no END", open, opened)
+	}
+	f.parts = append(f.parts, part{text: text[start:]})
+	return f, nil
+}
+
+func (f *File) String() string {
+	var text strings.Builder
+	for _, p := range f.parts {
+		text.WriteString(p.text)
+	}
+	return text.String()
+}
+
+func (f *File) index(id string) int {
+	return slices.IndexFunc(f.parts, func(p part) bool { return p.id == id })
+}
+
+// Block returns a block with its markers, or "" if the file has none with that id.
+func (f *File) Block(id string) string {
+	if i := f.index(id); i >= 0 {
+		return f.parts[i].text
+	}
+	return ""
+}
+
+// Body returns the lines between a block's markers, with Unix line ends.
+func Body(block string) string {
+	lines := strings.SplitAfter(strings.TrimSuffix(strings.ReplaceAll(block, "\r\n", "\n"), "\n"), "\n")
+	return strings.Join(lines[min(1, len(lines)-1):len(lines)-1], "")
+}
+
+// Set replaces a block where it stands. A new one goes to the end or, with atStart, after the blocks that start the file.
+func (f *File) Set(id, block string, atStart bool) {
+	i := f.index(id)
+	if i >= 0 {
+		f.parts[i].text = block
+		return
+	}
+	if i = len(f.parts); atStart {
+		i = slices.IndexFunc(append(slices.Clip(f.parts), part{text: "\n"}), func(p part) bool { return p.id == "" && p.text != "" && p.text != byteOrderMark })
+	}
+	added := []part{{id, block}}
+	if (&File{f.parts[:i]}).EndsInMidLine() {
+		added = []part{{text: "\n"}, {id, block}}
+	}
+	f.parts = slices.Insert(f.parts, i, added...)
+}
+
+// EndsInMidLine reports whether the file's last line has no line end.
+func (f *File) EndsInMidLine() bool {
+	for _, p := range slices.Backward(f.parts) {
+		if p.text != "" {
+			return p.text != byteOrderMark && !strings.HasSuffix(p.text, "\n")
+		}
+	}
+	return false
+}
+
+// Remove takes a block out. With addedLineEnd, and if the block ends the file, the line end that Set put before it goes too.
+func (f *File) Remove(id string, addedLineEnd bool) {
+	i := f.index(id)
+	if i < 0 {
+		return
+	}
+	f.parts = slices.Delete(f.parts, i, i+1)
+	if !addedLineEnd || (&File{f.parts[i:]}).String() != "" {
+		return
+	}
+	for j, p := range slices.Backward(f.parts[:i]) {
+		if p.text != "" {
+			if p.id == "" {
+				f.parts[j].text = strings.TrimSuffix(p.text, "\n")
+			}
+			return
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"holdfast/internal/blocks"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/stored"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/txn"
+)
+
+// block keeps the lines between two markers in a file that belongs to the host. Each block has
+// an entry, and a step that is only shown. All the blocks of one file are then changed in one swap.
+//
+// An entry's SHA256 is that of the lines, and its Seed is where the block goes and its comment. Its Original is nil
+// if holdfast made the file, and has a Text if the file's last line had no end.
+type block struct {
+	blockSwap
+	files map[string]*blockFile
+}
+
+// blockFile is a file as the plan found it, and what is to happen to its blocks.
+type blockFile struct {
+	live   txn.State
+	text   *blocks.File
+	edits  []blockEdit
+	shown  []*Step
+	secret bool
+}
+
+type blockEdit struct {
+	// surface is the id under which the edit is claimed. It is empty for a drop.
+	surface string
+	do      func(*blocks.File)
+}
+
+func init() {
+	register(manifest.Block, func(v *View) Driver { return block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}} })
+}
+
+func blockID(target string) string { return strings.Split(target, ":")[1] }
+
+func (b block) Locate(w *Want) (string, error) {
+	path, err := b.Resolve(w.Surface.Out)
+	return strings.TrimSuffix(w.Target, w.Surface.Out) + path, err
+}
+
+func (b block) open(ctx context.Context, path string) (f *blockFile, err error) {
+	if f = b.files[path]; f != nil {
+		return f, nil
+	}
+	f, content := &blockFile{}, txn.Bytes(nil)
+	if !b.Places.behindAWay(path) {
+		f.live, err = ReadFile(ctx, b.Sys.Host.Path(path))
+		content = opener(b.Sys.Host.Path(path))
+	}
+	if err == nil {
+		f.text, err = parseBlocks(path, content)
+	}
+	if err == nil {
+		b.files[path] = f
+	}
+	return f, err
+}
+
+func (b block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
+	s, spec, path := w.Surface, w.Surface.Spec.(*manifest.BlockSpec), txn.PathOf(w.Target)
+	wanted, err := blocks.Make(s.ID, spec.Comment, string(w.Data))
+	if err != nil {
+		return o, report.BlameRelease(err)
+	}
+	f, err := b.open(ctx, path)
+	if err != nil {
+		return o, err
+	}
+	o.Watch, o.Entry = path, newEntry(w, known, txn.State{})
+	if o.Entry.SHA256, o.Entry.Seed = bodyHash(wanted), spec.At+" "+spec.Comment; known == nil {
+		o.Entry.Original = b.original(path, f)
+	}
+	moved := known != nil && !strings.HasPrefix(known.Seed, spec.At)
+	f.secret = f.secret || w.Private || known != nil && known.Private
+	f.edits = append(f.edits, blockEdit{s.ID, func(text *blocks.File) {
+		if moved {
+			text.Remove(s.ID, false)
+		}
+		text.Set(s.ID, wanted, spec.At == "start")
+	}})
+	if live := f.text.Block(s.ID); live == "" || bodyHash(live) != o.Entry.SHA256 || known != nil && known.Seed != o.Entry.Seed {
+		st := b.show(f, w.Target, live, wanted, known, w.Private)
+		o.Steps, st.Judged = []*Step{st}, true
+	}
+	return o, nil
+}
+
+func bodyHash(text string) string { return release.Hash([]byte(blocks.Body(text))) }
+
+// original says how the file was before its first block came.
+func (b block) original(path string, f *blockFile) *record.Original {
+	for target, other := range b.Known {
+		if other.Driver == manifest.Block && txn.PathOf(target) == path {
+			return other.Original
+		}
+	}
+	if whole := b.Known[path]; !f.live.Exists || whole != nil && whole.Original == nil {
+		return nil
+	} else if f.text.EndsInMidLine() {
+		return &record.Original{State: txn.State{Exists: true, Text: "no last line end"}}
+	}
+	return &record.Original{State: txn.State{Exists: true}}
+}
+
+// show returns the step that tells of one block's change. It saves the file if someone else wrote the lines that go.
+func (b block) show(f *blockFile, target, live, wanted string, known *record.Entry, private bool) *Step {
+	state := func(text string) txn.State {
+		if text == "" {
+			return txn.State{}
+		}
+		return txn.State{Exists: true, SHA256: bodyHash(text)}
+	}
+	st, path := newStep("", target, state(live), state(wanted)), txn.PathOf(target)
+	st.Candidate, st.Drift = sibling(b.Sys.Host.Path(path), "new"), known != nil && st.Old.SHA256 != known.SHA256
+	st.Diff = func() string {
+		if private || known != nil && known.Private {
+			return noPrivateDiff
+		}
+		return udiff.Unified(path, path, b.Sys.Hider.HideSecrets(live), b.Sys.Hider.HideSecrets(wanted))
+	}
+	if live != "" && (known == nil || st.Drift) && st.Old != st.New {
+		whole := &Step{Change: txn.Change{Target: path, Old: f.live}, Drift: st.Drift}
+		saveEdit(b.Sys.Host, whole, path)
+		st.Save = whole.Save
+	}
+	f.shown = append(f.shown, st)
+	return st
+}
+
+// Drop takes the block out, and nothing else.
+func (b block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+	path, id := txn.PathOf(e.Target), blockID(e.Target)
+	if b.Claimed[path] != "" { // a surface now manages the whole path, and saves what is there
+		return Outcome{}, nil
+	}
+	f, err := b.open(ctx, path)
+	if err != nil && ctx.Err() == nil {
+		return b.Leave(e.Target, err.Error())
+	} else if err != nil || f.text.Block(id) == "" {
+		return Outcome{}, err
+	}
+	f.secret = f.secret || e.Private
+	f.edits = append(f.edits, blockEdit{do: func(text *blocks.File) { text.Remove(id, e.Original != nil && e.Original.Text != "") }})
+	st := b.show(f, e.Target, f.text.Block(id), "", &e, false)
+	st.Drift = false
+	return Outcome{Steps: []*Step{st}}, nil
+}
+
+// Complete adds one step for each file in which a block changes.
+func (b block) Complete(_ context.Context, d *Draft) error {
+	claimed, planned, onPath := map[string]bool{"": true}, map[*Step]bool{}, map[string]*Step{}
+	if len(b.files) == 0 {
+		return nil
+	}
+	for _, id := range b.Claimed {
+		claimed[id] = true
+	}
+	for _, st := range d.Steps {
+		planned[st], onPath[st.Target] = true, st
+	}
+	for _, path := range slices.Sorted(maps.Keys(b.files)) {
+		f, dropped := b.files[path], onPath[path]
+		// A surface that has failed softly has left its edit and its step here.
+		f.edits = slices.DeleteFunc(f.edits, func(e blockEdit) bool { return !claimed[e.surface] })
+		f.shown = slices.DeleteFunc(f.shown, func(st *Step) bool { return !planned[st] })
+		if other := b.Claimed[path]; other != "" && len(f.edits) > 0 {
+			return report.BlameRelease(fmt.Errorf("%s: %s is also written by the surface %s", f.edits[0].surface, path, other))
+		} else if len(f.shown) == 0 && dropped == nil {
+			continue
+		}
+		st, err := b.swapFile(path, f, dropped)
+		if err != nil {
+			return err
+		}
+		d.Steps = append(d.Steps, st)
+	}
+	return nil
+}
+
+// swapFile returns the step that gives a file all its blocks. If a surface that managed
+// the whole file is dropped at the same time, the blocks go into what that step would bring back.
+func (b block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, err error) {
+	text, wanted, made := f.text, f.live, true
+	if dropped != nil {
+		text, wanted, dropped.Driver = &blocks.File{}, txn.State{}, ""
+		if isFile(dropped.New) {
+			wanted = dropped.New
+			if text, err = parseBlocks(path, dropped.Content); err != nil {
+				return nil, err
+			}
+		}
+	}
+	detail := blockDetail{InPlace: f.live.Exists && b.Places.mountedAt(path) != ""}
+	for _, edit := range f.edits {
+		edit.do(text)
+	}
+	for _, shown := range f.shown {
+		known := b.Known[shown.Target]
+		detail.IDs, made = append(detail.IDs, blockID(shown.Target)), made && known != nil && known.Original == nil
+	}
+	if !wanted.Exists {
+		if wanted = (txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}); f.secret {
+			wanted.Mode = 0o600
+		}
+	}
+	data := []byte(text.String())
+	if wanted.SHA256 = release.Hash(data); len(data) == 0 && made && !detail.InPlace {
+		wanted = txn.State{}
+	}
+	if f.secret && wanted.Mode&0o004 != 0 {
+		b.Note(report.Warnf("secret-readable", "%s holds a secret block, and every user can read it", path).Then("change its mode with chmod"))
+	}
+	st = &Step{Change: txn.Change{Driver: manifest.Block, Target: path, Old: f.live, New: wanted, Private: f.secret, Content: txn.Bytes(data)}}
+	if len(f.shown) > 0 {
+		st.Surface, st.Stage = f.shown[0].Surface, f.shown[0].Stage
+	}
+	if dropped == nil {
+		st.Detail, err = stored.Marshal(&detail)
+	}
+	return b.withFile(st), err
+}
