@@ -23,8 +23,10 @@ func (*checker) synced(at place, s *Surface) {
 	} else if s.Out != "" && strings.HasSuffix(s.Source, "/") {
 		s.Out += "/"
 	}
-	if s.ChecksumSource == "" {
-		at.Key("checksum_source").Errorf("%s needs checksum_source\nfor files of the release, that is SHA256SUMS, which delivery writes", s.Kind)
+	if s.ChecksumSource == "" && IsURL(s.Source) {
+		at.Key("checksum_source").Errorf("a download needs checksum_source\ngive the URL of a sha256sum list, or the path of one in the release")
+	} else if s.ChecksumSource == "" {
+		s.ChecksumSource = "SHA256SUMS" // delivery writes it
 	} else if !IsURL(s.ChecksumSource) {
 		s.ChecksumSource = path.Clean(releasePath(at, "checksum_source", s.ChecksumSource))
 	}

@@ -125,7 +125,7 @@ var faults = map[string]string{
 	persist + "images: {a: 'b c'}":                                               "not a valid image tag",
 	persist + "patch_only: [ports]":                                              "only image_tags",
 	persist + "renderer: yaml":                                                   "need a template",
-	"kind: sync_verified, source: s, out: /a":                                    "needs checksum_source",
+	"kind: sync_verified, source: 'https://h/s', out: /a":                        "needs checksum_source",
 	sync + "source: 'ftp://h/s', out: /a":                                        "only http://",
 	sync + "source: 'https://h/s', out: /a/, accept: [a]":                        "only to a directory of the release",
 	sync + "source: s, out: /a, accept: [a]":                                     "only to a directory",

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"holdfast/internal/manifest"
+	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -35,7 +36,9 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		case e.Stays:
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
 			e.Actions = nil
-			p.Next.Entries = append(p.Next.Entries, e)
+			if p.Next.Entries = append(p.Next.Entries, e); v.Audit && e.Private {
+				noteStayed(v, e)
+			}
 		default:
 			o, err := p.Drivers[e.Driver].Drop(ctx, e)
 			if err != nil {
@@ -57,6 +60,14 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 	p.Steps = append(p.Steps, reversed...)
 	planEnables(p, handedOver, leftAlone)
 	return nil
+}
+
+// noteStayed reports a secret that is still on the host, though no surface keeps it up to date.
+func noteStayed(v *driver.View, e record.Entry) {
+	if _, err := os.Lstat(v.Sys.Host.Path(e.Target)); err == nil {
+		stays := report.Warnf("secret-stays", "%s is no longer managed, and stays because the dropped surface %s was a secret one", e.Target, e.Surface)
+		v.Note(stays.Then("remove it by hand, or with a surface of kind absent"))
+	}
 }
 
 // lastActions returns the actions that dropping an entry owes. Those that are not

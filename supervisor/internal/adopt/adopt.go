@@ -32,7 +32,7 @@ type Result struct {
 	Findings []report.Finding `json:"findings"`
 }
 
-// file is one file of the host that the release is to manage.
+// file is one file, link or empty directory of the host that the release is to manage.
 type file struct {
 	out, real string
 	stat      *syscall.Stat_t
@@ -40,6 +40,9 @@ type file struct {
 	private bool
 	// synced means that no template would give its bytes.
 	synced bool
+	// target is set for a link, and isDir for an empty directory. Neither has a file in the release.
+	target string
+	isDir  bool
 }
 
 // name returns the file's path in the release.
@@ -92,9 +95,7 @@ func (a *adoption) find(ctx context.Context, given string) error {
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(real); err != nil {
-		return err
-	} else if !info.IsDir() { // a link to a file is reported, since an out cannot be one
+	if info, err := os.Stat(real); err != nil || !info.IsDir() { // a link to a file is adopted as a link
 		parent, err := a.host.Resolve(path.Dir(top))
 		if err != nil {
 			return err
@@ -128,13 +129,13 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 		return skip("it is a git repository's own", "")
 	case manifest.IsReserved(out) || strings.HasPrefix(entry.Name(), ".holdfast-"):
 		return skip("it is holdfast's own", "")
-	case !utf8.ValidString(out) || strings.ContainsFunc(out, unicode.IsControl) || strings.Contains(out, "{{") || strings.TrimSpace(out) != out:
+	case !spellable(out):
 		return skip("a manifest cannot spell its name", "rename it")
-	case entry.IsDir():
+	case entry.IsDir() && (!isEmpty(real) || manifest.IsSystemDir(out)):
 		return nil
-	case entry.Type() == fs.ModeSymlink:
-		return skip("it is a symbolic link, and holdfast manages only files", "it stays as it is; adopt the file that it points to")
-	case !entry.Type().IsRegular():
+	case manifest.IsSystemDir(out):
+		return skip("it is a directory of the system", "")
+	case !entry.Type().IsRegular() && !entry.IsDir() && entry.Type() != fs.ModeSymlink:
 		return skip("it is not a regular file", "")
 	case len(a.files) == manifest.SurfaceLimit:
 		return fmt.Errorf("that is more than the limit of %d files", manifest.SurfaceLimit)
@@ -144,6 +145,15 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 		return err
 	}
 	f := &file{out: out, real: real, stat: info.Sys().(*syscall.Stat_t), private: info.Mode()&0o004 == 0}
+	if !entry.Type().IsRegular() {
+		if f.private, f.isDir = false, entry.IsDir(); !f.isDir {
+			if f.target, err = os.Readlink(real); err == nil && !spellable(f.target) {
+				return skip("a manifest cannot spell its target", "")
+			}
+		}
+		a.files = append(a.files, f)
+		return err
+	}
 	for dir := filepath.Dir(real); !f.private && len(dir) > max(1, len(a.host.Root)); dir = filepath.Dir(dir) {
 		info, err := os.Stat(dir)
 		f.private = err != nil || info.Mode()&0o001 == 0
@@ -157,6 +167,15 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 	}
 	a.files = append(a.files, f)
 	return nil
+}
+
+func spellable(path string) bool {
+	return utf8.ValidString(path) && !strings.ContainsFunc(path, unicode.IsControl) && !strings.Contains(path, "{{") && strings.TrimSpace(path) == path
+}
+
+func isEmpty(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return err == nil && len(entries) == 0
 }
 
 func (a *adoption) write(ctx context.Context) error {
@@ -181,6 +200,9 @@ func (a *adoption) write(ctx context.Context) error {
 
 // copy makes text a template, so that values can be put in later, and streams anything else.
 func (a *adoption) copy(f *file) error {
+	if f.isDir || f.target != "" {
+		return nil
+	}
 	to, perm := filepath.Join(a.Dir, f.name()), fs.FileMode(0o644)
 	if f.private {
 		perm = 0o600

@@ -56,11 +56,19 @@ func (a *adoption) manifest() []byte {
 		}
 		text = fmt.Appendf(text, "  - id: %s\n    <<: *common\n", scalar(f.out[1:]))
 		field := func(name, value string) { text = fmt.Appendf(text, "    %s: %s\n", name, scalar(value)) }
-		if f.synced {
+		switch {
+		case f.target != "":
+			field("kind", manifest.Link)
+			field("out", f.out)
+			field("target", f.target)
+			continue
+		case f.isDir:
+			field("kind", manifest.Directory)
+		case f.synced:
 			field("kind", manifest.SyncVerified)
 			field("source", f.name())
-			field("checksum_source", release.SumsName)
-		} else {
+			field("checksum_source", release.SumsName) // so that the first released program reads it too
+		default:
 			field("kind", manifest.RenderFromState)
 			field("template", f.name())
 		}
