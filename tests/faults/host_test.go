@@ -7,6 +7,7 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -32,14 +33,26 @@ surfaces:
   - {id: changed, kind: render_from_state, template: t, out: /etc/app/changed.conf, sha_key: SHA, notify: [service]}
   - {id: inplace, kind: render_from_state, template: t, out: /etc/app/inplace.conf, in_place: true}
   - {id: edited, kind: render_from_state, template: t, out: /etc/app/edited.conf}
+  - {id: lines, kind: block, template: t, out: /etc/hosts}
 `
 
 const onlyOld = `  - {id: dropped, kind: render_from_state, template: t, out: /etc/dropped/dropped.conf}
   - {id: returned, kind: render_from_state, template: t, out: /etc/app/returned.conf}
+  - {id: gone-lines, kind: block, template: t, out: /etc/hosts}
+  - {id: was-link, kind: link, out: /etc/turns/directory, target: ../elsewhere}
+  - {id: was-file, kind: render_from_state, template: t, out: /etc/turns/link}
+  - {id: was-directory, kind: render_from_state, template: t, out: /etc/turns/file/inside}
+  - {id: comes-back, kind: absent, out: /etc/back, recursive: true}
 `
 
 const onlyNew = `  - {id: added, kind: sync_verified, source: t, out: /etc/added/deep/added.conf, checksum_source: SHA256SUMS}
   - {id: adopted, kind: render_from_state, template: t, out: /etc/app/adopted.conf}
+  - {id: directory, kind: directory, out: /etc/turns/directory, mode: "0750"}
+  - {id: inside, kind: render_from_state, template: t, out: /etc/turns/directory/inside}
+  - {id: link, kind: link, out: /etc/turns/link, target: file}
+  - {id: file, kind: render_from_state, template: t, out: /etc/turns/file}
+  - {id: tree, kind: absent, out: /etc/tree, recursive: true}
+  - {id: only, kind: directory, out: /etc/only, mode: "0700", exclusive: true}
 `
 
 // What holdfast did not write, and must never lose.
@@ -47,6 +60,8 @@ const (
 	original = "there before the old release\n"
 	foreign  = "there before the new release\n"
 	edit     = "a hand edit\n"
+	inTree   = "in a directory that is removed\n"
+	stray    = "in an exclusive directory\n"
 )
 
 // fixture is the releases, and what a host looks like under each.
@@ -63,14 +78,17 @@ func newFixture(t *testing.T) fixture {
 		"new/manifest.yaml": both + onlyNew + service, "new/t": "new\n",
 		"sick/manifest.yaml": both + onlyNew + service, "sick/t": "sick\n",
 	})
-	testkit.WriteTree(t, f.ready.root, map[string]string{"etc/app/returned.conf": original})
+	testkit.WriteTree(t, f.ready.root, map[string]string{
+		"etc/app/returned.conf": original, "etc/hosts": "the host's line\n", "etc/elsewhere/inside": "behind the link\n",
+		"etc/back/deep/file": "comes back\n", "etc/tree/deep/file": inTree, "etc/only/stray": stray,
+	})
 	f.ready.mustConverge(f.release("old"))
 	testkit.WriteTree(t, f.ready.root, map[string]string{"etc/app/adopted.conf": foreign, "etc/app/edited.conf": edit})
 	f.ready.restartService()
 	f.old = f.ready.files()
 	upgraded := f.ready.copyTo(t, t.TempDir())
 	upgraded.mustConverge(f.release("new"))
-	if f.new = upgraded.files(); f.new["app/returned.conf"] != original || f.new["added/deep/added.conf"] != "new\n" || len(f.new) != 7 {
+	if f.new = upgraded.files(); f.new["app/returned.conf"] != original || f.new["added/deep/added.conf"] != "new\n" || f.new["back/deep/file"] == "" || f.new["only/"] != "drwx------" || len(f.new) != 23 {
 		t.Fatalf("the new release gives %q", f.new)
 	}
 	return f
@@ -95,7 +113,23 @@ func (h host) restartService() {
 	testkit.Shell(h, `cd "$1"; cat etc/app/*.conf >"$2"`, h.root, h.loaded)
 }
 
-func (h host) files() map[string]string { return testkit.ReadTree(h, filepath.Join(h.root, "etc")) }
+// files returns the files and links below /etc and, under names that end in a slash, the mode of each directory.
+func (h host) files() map[string]string {
+	files := testkit.ReadTree(h, filepath.Join(h.root, "etc"))
+	err := fs.WalkDir(os.DirFS(h.root+"/etc"), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && name != "." {
+			var info fs.FileInfo
+			if info, err = entry.Info(); err == nil {
+				files[name+"/"] = info.Mode().String()
+			}
+		}
+		return err
+	})
+	if err != nil {
+		h.Fatal(err)
+	}
+	return files
+}
 
 type outcome struct {
 	OK     bool   `json:"ok"`
@@ -141,7 +175,7 @@ func (h host) broken(allowed ...map[string]string) string {
 		return fmt.Sprintf("the files are %q, want one of %q", files, allowed)
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if filepath.Dir(name) == "app" {
+		if filepath.Dir(name) == "app" && name != "app/" {
 			running += files[name]
 		}
 	}
@@ -149,14 +183,9 @@ func (h host) broken(allowed ...map[string]string) string {
 		return fmt.Sprintf("the service runs on %q, and the files are %q", loaded, running)
 	}
 	everything := slices.Collect(maps.Values(testkit.ReadTree(h, h.root)))
-	for _, content := range []string{original, foreign, edit} {
+	for _, content := range []string{original, foreign, edit, inTree, stray} {
 		if !slices.Contains(everything, content) {
 			return fmt.Sprintf("%q is lost", content)
-		}
-	}
-	for _, dir := range []string{"added", "dropped"} {
-		if inside, err := os.ReadDir(filepath.Join(h.root, "etc", dir)); err == nil && len(testkit.ReadTree(h, filepath.Join(h.root, "etc", dir))) == 0 {
-			return fmt.Sprintf("the directory %s is left, with %v", dir, inside)
 		}
 	}
 	return ""
