@@ -19,7 +19,7 @@ func (l *linter) encrypted(files []string) {
 		if v.Encrypted == "" {
 			continue
 		}
-		l.field(nil, v.Line, v.Encrypted)
+		l.field(nil, v.Line, strings.NewReplacer("{{SITE}}", "", "{{ SITE }}", "").Replace(v.Encrypted)) // SITE needs no declaring
 		names := matching(files, path.Clean(v.Encrypted))
 		for _, name := range names {
 			data, err := l.ReadFile(name, secret.FileLimit)

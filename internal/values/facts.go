@@ -43,14 +43,14 @@ func newFacts(host layout.Layout) map[string]func() jinja.Value {
 		return unix.ByteSliceToString(u.Nodename[:])
 	})
 	system := sync.OnceValue(func() map[string]string {
-		fields, _ := envfile.Parse("os-release", []byte(cmp.Or(onHost("/etc/os-release"), onHost("/usr/lib/os-release"))))
+		fields, _ := envfile.Parse("os-release", []byte(cmp.Or(onHost("/etc/os-release"), onHost("/usr/lib/os-release"), read("/etc/os-release"))))
 		return fields
 	})
 	route := sync.OnceValues(func() (string, net.IP) { return defaultRoute(read("/proc/net/route")) })
 
 	return map[string]func() jinja.Value{
 		"hostname":       textFact(func() string { short, _, _ := strings.Cut(name(), "."); return short }),
-		"fqdn":           textFact(func() string { return fullName(name(), onHost("/etc/hosts")) }),
+		"fqdn":           textFact(func() string { return fullName(name(), cmp.Or(onHost("/etc/hosts"), read("/etc/hosts"))) }),
 		"arch":           textFact(func() string { u := uname(); return unix.ByteSliceToString(u.Machine[:]) }),
 		"cpus":           numberFact(func() int { return countRanges(read("/sys/devices/system/cpu/online")) }),
 		"memory_mb":      numberFact(func() int { return memoryMiB(read("/proc/meminfo")) }),

@@ -130,7 +130,7 @@ func TestAFailedTemplateNamesItsLineAndGetsTheRightBlame(t *testing.T) {
 		{"{{ DOMAIN }}", "", "host", "t:1: no value for DOMAIN"},
 		{"{{ item }}", "", "release", "for_each"},
 		{"{{ ansible_hostname }}", "", "host", "facts.hostname"},
-		{"{{ facts.os.id }}", "", "host", "facts.os.id is undefined"},
+		{"{{ facts.os.codename }}", "", "host", "facts.os.codename is undefined"},
 		{"{{ a }}", "\n\tb: [", "host", "vars.yaml:2"},
 		{"{{ a }}", "- a", "host", "vars.yaml:1: variables must be a mapping"},
 		{"{{ a }}", "a: 1\na: 2", "host", "vars.yaml:2: the variable \"a\" is given twice"},
@@ -145,6 +145,7 @@ func TestAFailedTemplateNamesItsLineAndGetsTheRightBlame(t *testing.T) {
 		h := newHost(t, oneFile(", syntax: jinja")+"vars: {a: {b: 1}}\nstate_schema: {secret_keys: [TOKEN]}", map[string]string{"t": c.template})
 		h.write("etc/holdfast/secrets/TOKEN", "x")
 		h.write("etc/holdfast/vars.yaml", c.hostVars)
+		h.write("etc/os-release", "ID=rolling\n")
 		_ = os.Symlink(h.root+"/etc/holdfast/secrets/TOKEN", h.release+"/link")
 		before := testkit.ReadTree(t, h.root)
 		h.wantBlame(c.blame, c.says)
