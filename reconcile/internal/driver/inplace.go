@@ -3,7 +3,8 @@ package driver
 import (
 	"cmp"
 	"context"
-	"errors"
+	"io"
+	"os"
 
 	"holdfast/internal/durable"
 	"holdfast/reconcile/internal/txn"
@@ -16,28 +17,33 @@ type inPlace struct{ file }
 func init() { register(inPlaceName, func(v *View) Driver { return inPlace{file{newNode(v)}} }) }
 
 func (p inPlace) Keep(ctx context.Context, c *txn.Change) error {
-	target, _, kept := p.paths(c)
-	if err := p.unchanged(ctx, c); err != nil {
+	target, staged, kept := p.paths(c)
+	if err := cmp.Or(p.unchanged(ctx, c), durable.RemoveIfThere(kept)); err != nil {
 		return err
 	}
-	// The second copy holds room for an undo on a filesystem that never writes over a block.
-	for _, copied := range []string{kept, sibling(target, "room")} {
-		if err := cmp.Or(durable.RemoveIfThere(copied), CopyFile(ctx, durable.Create, target, copied, durable.Perm(0o600))); err != nil {
-			return err
-		}
+	if err := CopyFile(ctx, durable.Create, target, kept, durable.Perm(0o600)); err != nil {
+		return err
 	}
-	return nil
+	// A second copy, at the end of the staged file, holds room for an undo on a filesystem that never writes over a block.
+	return CopyFile(ctx, func(path string, r io.Reader, _ durable.Attrs) error { return durable.Append(path, r, 0o600) }, kept, staged, durable.Attrs{})
 }
 
 func (p inPlace) Set(ctx context.Context, c *txn.Change) error {
-	target, staged, _ := p.paths(c)
-	return CopyFile(ctx, durable.Overwrite, staged, target, attrs(c.New))
+	target, staged, kept := p.paths(c)
+	both, errBoth := os.Lstat(staged)
+	old, errOld := os.Lstat(kept)
+	if err := cmp.Or(errBoth, errOld); err != nil {
+		return err
+	}
+	return CopyFile(ctx, func(path string, r io.Reader, a durable.Attrs) error {
+		return durable.Overwrite(path, io.LimitReader(r, both.Size()-old.Size()), a)
+	}, staged, target, attrs(c.New))
 }
 
 func (p inPlace) Restore(ctx context.Context, c *txn.Change) error {
 	target, staged, kept := p.paths(c)
 	// On a full disk, this makes the room for the old bytes.
-	if err := errors.Join(durable.RemoveIfThere(staged), durable.RemoveIfThere(sibling(target, "room"))); err != nil {
+	if err := durable.RemoveIfThere(staged); err != nil {
 		return err
 	}
 	now, err := p.beforeRestore(ctx, c)
@@ -55,5 +61,5 @@ func (p inPlace) Restore(ctx context.Context, c *txn.Change) error {
 func (p inPlace) Clean(c *txn.Change, stands bool) error {
 	target, _, _ := p.paths(c)
 	durable.Trim(target)
-	return errors.Join(p.file.Clean(c, stands), durable.RemoveIfThere(sibling(target, "room")))
+	return p.file.Clean(c, stands)
 }
