@@ -11,12 +11,13 @@ type registry map[string]*builtin
 var (
 	filters, tests, globals, lookups                    registry
 	textMethods, listMethods, tupleMethods, dictMethods registry
+	intMethods, floatMethods                            registry
 	registered                                          sync.Once
 )
 
 // register fills the registries. It runs when the first template is parsed, so a program that has none pays nothing.
 func register() {
-	for _, r := range []*registry{&filters, &tests, &globals, &lookups, &textMethods, &listMethods, &tupleMethods, &dictMethods} {
+	for _, r := range []*registry{&filters, &tests, &globals, &lookups, &textMethods, &listMethods, &tupleMethods, &dictMethods, &intMethods, &floatMethods} {
 		*r = registry{}
 	}
 	for _, add := range []func(){

@@ -126,12 +126,21 @@ func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
 
 // function makes a value of a builtin. receiver is nil unless it is a method.
 func (m *machine) function(b *builtin, receiver Value) Value {
-	return &object{class: "function", call: func(args arguments) Value {
+	f := &object{class: "function", call: func(args arguments) Value {
 		if receiver != nil {
 			args.values = slices.Concat([]Value{m.solid(receiver)}, args.values)
 		}
 		return m.apply(b, args)
 	}}
+	if b.name == "dict" {
+		f.attr = func(name string) Value {
+			if name != "fromkeys" {
+				m.refuse("an attribute of dict other than fromkeys")
+			}
+			return m.method(m.dict(), name)
+		}
+	}
+	return f
 }
 
 func (m *machine) apply(b *builtin, args arguments) Value {

@@ -70,7 +70,7 @@ func (m *machine) dictToItems(d *Dict, keyName, valueName Value) *List {
 
 func combine(m *machine, a bound) Value {
 	terms := m.flatten(m.list(nil), a.rest, 1, true)
-	m.allDefined(terms)
+	m.everywhere(terms, m.defined)
 	if len(terms.Items) == 0 {
 		return m.dict()
 	}
@@ -86,20 +86,20 @@ func combine(m *machine, a bound) Value {
 	return result
 }
 
-// allDefined fails if anything inside v is undefined.
-func (m *machine) allDefined(v Value) {
+// everywhere checks v, and all that its lists and mappings hold.
+func (m *machine) everywhere(v Value, check func(Value)) {
 	m.enter()
-	defer m.leave()
 	if d, ok := v.(*Dict); ok {
-		for _, value := range d.All() {
-			m.allDefined(value)
+		for _, e := range d.entries {
+			m.everywhere(e.value, check)
 		}
 	} else if l, ok := asList(v); ok {
 		for _, item := range l.Items {
-			m.allDefined(item)
+			m.everywhere(item, check)
 		}
 	}
-	m.defined(v)
+	check(v)
+	m.leave()
 }
 
 // merge returns low with the entries of high.

@@ -16,7 +16,7 @@ func (m *machine) evalLazily(f *frame, e *syntax.Expr) Value {
 	m.line = e.Line
 	m.enter()
 	v := m.compute(f, e)
-	if (e.Text == "*" || e.Text == "from_yaml") && isConstant(e) {
+	if e.Constant && (e.Text == "*" || e.Text == "from_yaml") {
 		v = m.deepCopy(v) // Jinja writes such a value into its program, after which no two parts are one
 	}
 	m.leave()
@@ -79,7 +79,7 @@ func (m *machine) compute(f *frame, e *syntax.Expr) Value {
 	case syntax.Filter, syntax.Test:
 		args := m.arguments(f, e, 0)
 		m.line = e.Line
-		return m.apply(registryOf(e.Kind).find(e.Text), args)
+		return m.unrolled(m.apply(registryOf(e.Kind).find(e.Text), args))
 	case syntax.Body:
 		return f.body
 	case syntax.None:
@@ -100,7 +100,7 @@ func (m *machine) operate(f *frame, e *syntax.Expr) Value {
 		return m.binary(first, "*", either[Int](e.Text == "-", -1, 1))
 	case syntax.Binary:
 		second := m.eval(f, e.Args[1])
-		if e.Text == "**" && e.Args[0].Kind == syntax.Sign && isConstant(e.Args[0]) && !isConstant(e.Args[1]) {
+		if e.Text == "**" && e.Args[0].Kind == syntax.Sign && e.Args[0].Constant && !e.Args[1].Constant {
 			// Jinja hands -2 ** n to Python without parentheses, where it means -(2 ** n).
 			m.refuse("a negative literal before ** and a variable after it")
 		}
@@ -129,15 +129,6 @@ func (m *machine) operate(f *frame, e *syntax.Expr) Value {
 		return m.eval(f, e.Args[2])
 	}
 	return &undefined{lenient: true}
-}
-
-func isConstant(e *syntax.Expr) bool {
-	for _, arg := range e.Args {
-		if !isConstant(arg) {
-			return false
-		}
-	}
-	return e.Kind != syntax.Name && e.Kind != syntax.Body
 }
 
 // A context holds what the scopes of a template share, with those of the templates that it extends.

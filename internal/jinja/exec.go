@@ -19,16 +19,6 @@ func (m *machine) document(t *Template, passed map[string]Value) Value {
 	return v
 }
 
-// capture returns what work prints.
-func (m *machine) capture(work func()) string {
-	outer := m.out
-	m.out = m.builder()
-	work()
-	text := m.out.String()
-	m.out = outer
-	return text
-}
-
 // run prints a template, and then the one that it extends.
 func (m *machine) run(t *Template, c *context) {
 	m.enter()
@@ -72,15 +62,16 @@ func (m *machine) statement(f *frame, s syntax.Stmt) {
 		}
 	case *syntax.Print:
 		if !f.silent() {
-			v := m.eval(f, s.Value)
-			if m.out.write(m.printed(v)); is[nativeStr](v) {
-				m.out.native = m.text(v)
-			}
+			m.out.print(m.eval(f, s.Value))
 		}
 	case *syntax.If:
 		m.execute(f, m.branch(f, s))
 	case *syntax.For:
-		m.loop(f, s, m.eval(f, s.Over), 0)
+		if over := m.eval(f, s.Over); s.Recursive {
+			m.out.write(m.text(m.buffered(func() { m.loop(f, s, over, 0) })))
+		} else {
+			m.loop(f, s, over, 0)
+		}
 	case *syntax.Set:
 		m.assign(f, s.Target, m.eval(f, s.Value))
 	case *syntax.Capture:
@@ -88,7 +79,7 @@ func (m *machine) statement(f *frame, s syntax.Stmt) {
 		if s.Target != nil {
 			inner.body = str("")
 		}
-		inner.body = m.captured(func() { m.execute(inner, s.Body) })
+		inner.body = m.buffered(func() { m.execute(inner, s.Body) })
 		if v := m.eval(inner, s.Value); s.Target != nil {
 			m.assign(f, s.Target, v)
 		} else {
@@ -151,7 +142,7 @@ func (m *machine) macro(outer *frame, s *syntax.Macro) *object {
 		f := m.inner(outer, s.Scope)
 		f.body = str("")
 		m.bindMacro(f, s, args)
-		return m.captured(func() { m.execute(f, s.Body) })
+		return m.buffered(func() { m.execute(f, s.Body) })
 	}}
 }
 

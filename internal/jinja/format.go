@@ -172,9 +172,7 @@ func (m *machine) layInt(l layout, n *big.Int) string {
 }
 
 func (m *machine) layFloat(l layout, f float64) string {
-	if l.alternate {
-		m.refuse("# in the format of a float")
-	} else if l.precision > 1000 {
+	if l.precision > 1000 {
 		m.exceed("a precision passes the limit of 1,000 digits")
 	}
 	m.spend(10 + l.precision + either(math.Abs(f) > 1e20 || math.Abs(f) < 1e-20, 200, 0))
@@ -188,7 +186,10 @@ func (m *machine) layFloat(l layout, f float64) string {
 	case verb == 'e':
 		text = strconv.FormatFloat(size, 'e', precision, 64)
 	default:
-		text = general(size, max(precision, 1), l.verb == 0)
+		text = general(size, max(precision, 1), l.verb == 0, l.alternate)
+	}
+	if whole := len(text) - len(strings.TrimLeft(text, "0123456789")); l.alternate && whole > 0 && !strings.Contains(text, ".") {
+		text = text[:whole] + "." + text[whole:]
 	}
 	if l.verb == '%' {
 		text += "%"
@@ -200,21 +201,21 @@ func (m *machine) layFloat(l layout, f float64) string {
 }
 
 // general is the format g. With keepPoint it is the format that has no letter.
-func general(f float64, digits int, keepPoint bool) string {
+func general(f float64, digits int, keepPoint, keepZeros bool) string {
 	mantissa, exponent, _ := strings.Cut(strconv.FormatFloat(f, 'e', digits-1, 64), "e")
 	power, _ := strconv.Atoi(exponent)
 	if exponent = "e" + exponent; power >= -4 && power < digits-either(keepPoint, 1, 0) {
 		mantissa, exponent = strconv.FormatFloat(f, 'f', digits-1-power, 64), ""
 	}
-	if strings.Contains(mantissa, ".") {
+	if strings.Contains(mantissa, ".") && !keepZeros {
 		mantissa = strings.TrimSuffix(strings.TrimRight(mantissa, "0"), ".")
 	}
 	return mantissa + exponent + either(keepPoint && exponent == "" && !strings.Contains(mantissa, "."), ".0", "")
 }
 
 func (m *machine) layNumber(l layout, sign, digits, tail string, groupSize int) string {
-	if l.group != "" && l.fill == "0" && l.align == '=' {
-		m.refuse("padding grouped digits with zeros")
+	if room := l.width - len(sign) - len(tail); l.group != "" && l.fill == "0" && l.align == '=' && digits != "" {
+		digits = m.pad("", digits, "0", '>', room-(room-1)/(groupSize+1)) // the zeros are grouped too
 	}
 	for i := len(digits) - groupSize; i > 0 && l.group != ""; i -= groupSize {
 		m.scan(digits)
@@ -313,9 +314,9 @@ func (m *machine) formatValue(v Value, spec string) string {
 	switch {
 	case isText(v) && verbIn("s") && l.align != '=' && !l.alternate && l.group == "" && l.sign == "":
 		return m.layText(l, m.text(v))
-	case isInt && verbIn("bcdnoxX") && l.precision < 0 && (l.group != "," || verbIn("d")):
+	case isInt && verbIn("bcdnoxX") && l.precision < 0 && (l.group == "" || verbIn(either(l.group == ",", "d", "bdoxX"))):
 		return m.layInt(l, n)
-	case isNumber(v) && verbIn("eEfFgG%") && (l.verb != 0 || !isInt):
+	case isNumber(v) && verbIn("eEfFgGn%") && (l.verb != 'n' || !isInt && l.group == "") && (l.verb != 0 || !isInt):
 		return m.layFloat(l, m.needFloat(v))
 	}
 	m.defined(v)
@@ -334,7 +335,9 @@ func (m *machine) specLayout(spec string, number bool) layout {
 		l.fill, spec = spec[:size], spec[size:]
 	}
 	align := take("<>=^")
-	l.sign = strings.Trim(take("+- "), "-")
+	if l.sign = take("+- "); number && l.sign == "-" {
+		l.sign = ""
+	}
 	l.alternate = take("#") != ""
 	if l.fill == "" {
 		l.fill = either(take("0") != "", "0", " ")

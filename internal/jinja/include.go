@@ -224,13 +224,16 @@ func (m *machine) admit(t *Template, err *Error) {
 func (m *machine) read(name, kind string, spelled *syntax.Expr) (file, source string) {
 	if m.env.Load == nil {
 		m.fail("no file can be read from here")
-	} else if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		m.fail("the file %s must be inside the release, with no .. and no / in front", spellPath(spelled))
 	}
+	m.scan(name)
 	dir := path.Dir(m.top.name)
 	roots := []string{".", dir}
 	if before, _, found := strings.Cut("/"+dir+"/", "/templates/"); found {
 		roots = []string{"." + before, ".", dir} // a role's own directory comes first
+	}
+	// Jinja takes no .. in the name of a template, but a lookup may go up.
+	if path.IsAbs(name) || strings.Contains("/"+name+"/", "/../") && (spelled != computedName || !fs.ValidPath(path.Join(roots[0], kind, name))) {
+		m.fail("the file %s must be inside the release, with no .. and no / in front", spellPath(spelled))
 	}
 	var tried []string
 	for _, root := range roots {

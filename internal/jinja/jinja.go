@@ -48,7 +48,7 @@ type UndefinedError struct {
 
 func (e *UndefinedError) Error() string { return e.What + " is undefined" }
 
-// ErrLimit is in the error of a render that passes its budget of steps, memory or depth.
+// ErrLimit is in the error of a template that is too large, or passes its budget of steps, memory or depth.
 var ErrLimit = errors.New("a limit was passed")
 
 var (
@@ -104,6 +104,8 @@ func parse(name, source string, line int, options syntax.Options) (*Template, *E
 func syntaxError(name string, err *syntax.Error) *Error {
 	if err.Unsupported {
 		return &Error{name, err.Line, unsupported(err.Message)}
+	} else if err.Limit {
+		return &Error{name, err.Line, limitError(err.Message)}
 	}
 	return &Error{name, err.Line, errors.New(err.Message)}
 }

@@ -15,6 +15,7 @@ type jsonStyle struct {
 	indent       string
 	sorted       bool
 	ascii        bool
+	noDates      bool
 }
 
 func addJSONFilters() {
@@ -35,8 +36,9 @@ func addJSONFilters() {
 		return nativeStr(m.json(a.values[0], style))
 	})
 	filters.add("tojson", "_ indent?", func(m *machine, a bound) Value {
-		b := m.builder()
-		b.escaped(m.json(a.values[0], m.jsonStyle(a.or(1, None{}), true, true)), func(r rune) string {
+		b, style := m.builder(), m.jsonStyle(a.or(1, None{}), true, true)
+		style.noDates = true
+		b.escaped(m.json(a.values[0], style), func(r rune) string {
 			if strings.ContainsRune(`<>&'`, r) {
 				return fmt.Sprintf(`\u%04x`, r)
 			}
@@ -51,8 +53,10 @@ func (m *machine) jsonStyle(indent Value, sorted, ascii bool) jsonStyle {
 	style := jsonStyle{comma: ", ", colon: ": ", sorted: sorted, ascii: ascii}
 	if !is[None](indent) {
 		style.comma, style.lines = ",", true
-		if style.indent, _ = asText(indent); !isText(indent) {
-			style.indent = m.repeat(" ", m.needInt(indent))
+		if n, ok := asInt(indent); ok {
+			style.indent = m.repeat(" ", m.needInt(Int(n)))
+		} else if style.indent, ok = asText(indent); !ok {
+			m.refuse("an indent that is neither text nor a small integer")
 		}
 	}
 	return style
@@ -100,6 +104,9 @@ func (s *jsonStyle) write(b *builder, v Value, margin string) {
 			s.write(b, m.get(v, key), margin)
 		})
 	case *date:
+		if s.noDates {
+			m.fail("it cannot write a date; use to_json")
+		}
 		s.quote(b, v.iso)
 	case Str, str, nativeStr, markup:
 		s.quote(b, m.text(v))

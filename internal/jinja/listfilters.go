@@ -113,7 +113,7 @@ func (m *machine) named(kind syntax.Kind, name Value) *builtin {
 
 // applyTo applies what the first of args names to an item and the other args.
 func (m *machine) applyTo(kind syntax.Kind, item Value, args []Value, keywords *Dict) Value {
-	return m.apply(m.named(kind, args[0]), arguments{append([]Value{item}, args[1:]...), keywords})
+	return m.unrolled(m.apply(m.named(kind, args[0]), arguments{append([]Value{item}, args[1:]...), keywords}))
 }
 
 func mapItems(m *machine, a bound) Value {

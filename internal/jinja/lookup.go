@@ -1,7 +1,6 @@
 package jinja
 
 import (
-	"encoding/json"
 	"strings"
 
 	"holdfast/internal/jinja/syntax"
@@ -50,7 +49,7 @@ func (m *machine) lookup(a bound, wantList bool) Value {
 		if s, _ := asText(term); hasTags(s) {
 			m.refuse("a term with {{ or {% in it, which Ansible would render again,")
 		}
-		m.allDefined(term)
+		m.everywhere(term, m.defined)
 	}
 	// Only a missing file is ignored. Any other error stays one.
 	if how := a.textOr(1, "strict"); (how == "ignore" || how == "warn") && (plugin.name == "file" || plugin.name == "template") {
@@ -76,7 +75,7 @@ func hasTags(s string) bool {
 	return strings.Contains(s, "{{") || strings.Contains(s, "{%") || strings.Contains(s, "{#")
 }
 
-// computedName stands for a file's name that an error must not show.
+// computedName stands for the name of a lookup's file, which an error must not show.
 var computedName = &syntax.Expr{Kind: syntax.Call}
 
 func (m *machine) lookUpFile(name Value, kind string) (file, text string) {
@@ -103,25 +102,4 @@ func (m *machine) lookUpTemplate(name Value, extra *Dict, convert bool) Value {
 	v := m.document(t, passed)
 	m.converting, m.builtin = converting, builtin
 	return v
-}
-
-// captured returns what work prints. Inside the template lookup, Ansible turns
-// text that reads as a Python list, mapping or boolean into that.
-func (m *machine) captured(work func()) Value {
-	var native string
-	text := m.capture(func() {
-		work()
-		native = m.out.native
-	})
-	switch {
-	case !m.converting || text == native:
-	case text == "True" || text == "False":
-		return Bool(text == "True")
-	case text == "" || text[0] != '{' && text[0] != '[':
-	case json.Valid([]byte(text)) && !strings.Contains(text, `\/`) && !strings.Contains(strings.ToLower(text), `\ud`):
-		return m.fromJSON(text)
-	case !m.search(m.pattern(`\[(?!true|false|null|True|False|None|set)[A-Za-z_][\w .:-]*\]`, 0), text).AtStart(false): // as an INI file starts
-		m.refuse("a template lookup that gives text which starts with [ or { and is not JSON (add convert_data=false)")
-	}
-	return str(text)
 }

@@ -137,5 +137,5 @@ func (l *loop) call(args arguments) Value {
 	if l.recur == nil || len(args.values) != 1 || args.keywords != nil {
 		l.m.fail("only a recursive loop can be called, with one argument")
 	}
-	return l.m.captured(func() { l.recur(args.values[0]) })
+	return l.m.buffered(func() { l.recur(args.values[0]) })
 }

@@ -36,7 +36,7 @@ type machine struct {
 	env     Env
 	top     *Template
 	copies  bool // see errShared
-	out     *builder
+	out     *output
 	file    string
 	line    int
 	builtin string // the filter, test or method that is running
@@ -138,24 +138,3 @@ func (m *machine) repeat(s string, count int) string {
 	m.reserve(count, len(s))
 	return strings.Repeat(s, max(count, 0))
 }
-
-// A builder builds a text within the limits.
-type builder struct {
-	m      *machine
-	text   strings.Builder
-	native string // the last nativeStr that was printed
-}
-
-func (m *machine) builder() *builder { return &builder{m: m} }
-
-func (b *builder) write(parts ...string) {
-	for _, s := range parts {
-		if b.text.Len()+len(s) > textLimit {
-			b.m.exceed("the output, or a text in it, passes the limit of 32 MiB")
-		}
-		b.m.reserve(len(s), 2) // with the room that it grows into
-		b.text.WriteString(s)
-	}
-}
-
-func (b *builder) String() string { return b.text.String() }

@@ -17,9 +17,9 @@ func (m *machine) method(v Value, name string) Value {
 	case *Dict, *Lazy, allVars:
 		methods = dictMethods
 	case Int, Bool, bigInt:
-		others = "as_integer_ratio bit_count bit_length conjugate denominator from_bytes imag numerator real to_bytes"
+		methods, others = intMethods, "as_integer_ratio bit_count conjugate denominator from_bytes imag numerator real to_bytes"
 	case Float:
-		others = "as_integer_ratio conjugate fromhex hex imag is_integer real"
+		methods, others = floatMethods, "as_integer_ratio conjugate fromhex hex imag real"
 	case span:
 		others = "count index start step stop"
 	case view:
@@ -101,7 +101,13 @@ func addListMethods() {
 }
 
 func addDictMethods() {
-	dictMethods.lacks("fromkeys")
+	dictMethods.add("fromkeys", "_ _ _?", func(m *machine, a bound) Value {
+		d := m.dict()
+		for _, key := range m.items(a.values[1]) {
+			m.set(d, key, a.or(2, None{}))
+		}
+		return d
+	})
 	for _, name := range []string{"keys", "values", "items"} {
 		dictMethods.add(name, "_", func(m *machine, a bound) Value { return view{m.needDict(a.values[0]), name} })
 	}

@@ -34,6 +34,11 @@ func addNumberFilters() {
 		}
 		return a.or(1, Float(0))
 	})
+	intMethods.add("bit_length", "_", func(_ *machine, a bound) Value {
+		n, _ := asBig(a.values[0])
+		return Int(n.BitLen())
+	})
+	floatMethods.add("is_integer", "_", func(_ *machine, a bound) Value { return Bool(a.float(0)-math.Trunc(a.float(0)) == 0) })
 	filters.add("round", "_ precision? method?", round)
 	filters.add("pow", "_ y", func(m *machine, a bound) Value { return Float(m.power(a.float(0), a.float(1))) })
 	filters.add("root", "_ base?", func(m *machine, a bound) Value {

@@ -133,6 +133,14 @@ func (r role) compare(t *testing.T, sources []string) tally {
 	t.Helper()
 	env := r.env(t)
 	var count tally
+	// Ansible has no limits, so it is not asked about what passes ours.
+	sources = slices.DeleteFunc(slices.Clone(sources), func(source string) bool {
+		_, err := render(source, env)
+		if errors.Is(err, ErrLimit) {
+			count.unsupported = append(count.unsupported, source+"\n\t"+err.Error())
+		}
+		return errors.Is(err, ErrLimit)
+	})
 	for i, want := range r.ask(t, sources) {
 		got, err := render(sources[i], env)
 		switch {
@@ -147,7 +155,12 @@ func (r role) compare(t *testing.T, sources []string) tally {
 		case want.Error != "":
 			t.Errorf("%q\n\tAnsible fails: %.150s\n\twe give %q", sources[i], want.Error, got)
 		case got != string(want.Out):
-			t.Errorf("%q\n\tAnsible gives %q\n\t      we give %q", sources[i], want.Out, got)
+			from := 0
+			for from < min(len(got), len(want.Out)) && got[from] == want.Out[from] {
+				from++
+			}
+			from = max(from-40, 0)
+			t.Errorf("%q\n\tfrom byte %d,\n\tAnsible gives %.200q\n\t      we give %.200q", sources[i], from, want.Out[from:], got[from:])
 		default:
 			count.same++
 		}

@@ -9,7 +9,19 @@ import (
 )
 
 func addPathFilters() {
-	filters.lacks("expanduser expandvars realpath fileglob")
+	filters.lacks("realpath fileglob")
+	filters.add("expanduser", "_", func(m *machine, a bound) Value {
+		if strings.HasPrefix(a.text(0), "~") {
+			m.refuse("a home directory")
+		}
+		return a.values[0]
+	})
+	filters.add("expandvars", "_", func(m *machine, a bound) Value {
+		if strings.Contains(a.text(0), "$") {
+			m.refuse("a variable of the environment")
+		}
+		return a.values[0]
+	})
 	filters.add("basename", "_", func(_ *machine, a bound) Value {
 		_, name := splitPath(a.text(0), "/")
 		return str(name)
@@ -97,7 +109,10 @@ func addURLBuiltins() {
 			return m.urlQuote(m.text(pair[0]), true) + "=" + m.urlQuote(m.text(pair[1]), true)
 		})
 	})
-	filters.add("urldecode", "_", func(m *machine, a bound) Value {
+	filters.add("urldecode", "_ *", func(m *machine, a bound) Value {
+		if len(a.rest) > 0 {
+			m.refuse("an encoding")
+		}
 		b := m.builder()
 		for rest := m.replace(a.text(0), "+", " ", -1); rest != ""; {
 			m.spend(1)
@@ -113,7 +128,7 @@ func addURLBuiltins() {
 		return str(m.valid(b.String()))
 	})
 	filters.add("urlsplit", "_ query?", func(m *machine, a bound) Value {
-		parts := m.splitURL(a.text(0))
+		parts := m.splitURL(a.values[0])
 		if port := parts.named("port"); isText(port) || is[bigInt](port) || is[Int](port) && port.(Int) > 65535 {
 			m.fail("the port must be a number up to 65535")
 		}
@@ -124,10 +139,10 @@ func addURLBuiltins() {
 	})
 	for _, name := range []string{"uri", "url", "urn"} {
 		tests.add(name, either(name == "urn", "_", "_ schemes?"), func(m *machine, a bound) Value {
-			if m.defined(a.values[0]); !isText(a.values[0]) {
-				m.refuse("a value that is not text")
+			if is[*undefined](a.values[0]) && !isLenient(a.values[0]) {
+				return Bool(false)
 			}
-			parts := m.splitURL(a.text(0))
+			parts := m.splitURL(a.values[0])
 			scheme := parts.named("scheme")
 			if name == "urn" {
 				return Bool(scheme == str("urn"))
@@ -152,8 +167,11 @@ func (m *machine) urlQuote(s string, inQuery bool) string {
 }
 
 // splitURL is Python's urlsplit, which decodes nothing. A port that is no number stays text.
-func (m *machine) splitURL(s string) *Dict {
-	s = m.substitute(m.pattern(`\A[\x00- ]+|[\t\r\n]`, 0), s, "")
+func (m *machine) splitURL(v Value) *Dict {
+	if m.strict(v); !isText(v) {
+		m.refuse("a URL that is not text")
+	}
+	s := m.substitute(m.pattern(`\A[\x00- ]+|[\t\r\n]`, 0), m.text(v), "")
 	search := m.search(m.pattern(`(?s)(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?`, 0), s)
 	search.AtStart(false)
 	group := func(n int) string {

@@ -114,7 +114,7 @@ func (m *machine) subset(a, b Value) Bool {
 }
 
 func (m *machine) truthy(a bound) Bool {
-	if s, ok := asText(a.values[0]); ok && a.flag(1) {
+	if s, ok := asText(a.values[0]); a.flag(1) && ok {
 		switch strings.ToLower(strings.TrimFunc(s, syntax.IsSpace)) {
 		case "n", "no", "off", "0", "false", "f":
 			return false

@@ -11,14 +11,23 @@ import (
 	"holdfast/internal/jinja/syntax"
 )
 
-// printed returns what {{ v }} gives: nothing for None, and a list for a range or a view.
-func (m *machine) printed(v Value) string {
-	switch v.(type) {
-	case None:
-		return ""
-	case span, view:
-		v = m.list(m.items(v))
+// unrolled makes a list of a range or a view, as Ansible does with what it prints and what a filter returns.
+func (m *machine) unrolled(v Value) Value {
+	if is[span](v) || is[view](v) {
+		return m.list(m.items(v))
 	}
+	return v
+}
+
+// printed returns what {{ v }} gives, which for None is nothing.
+func (m *machine) printed(v Value) string {
+	if s, ok := asText(v); ok {
+		return s
+	} else if is[None](v) || isLenient(v) {
+		return ""
+	}
+	v = m.unrolled(v)
+	m.everywhere(v, m.strict)
 	return m.text(v)
 }
 
@@ -99,6 +108,9 @@ func (m *machine) writeRepr(b *builder, v Value) {
 		m.writeRepr(b, &v.Dict)
 		b.write(">")
 	case *undefined, allVars:
+		if u, ok := v.(*undefined); ok && !u.lenient { // Ansible would print its own notes on it
+			m.fail("%w, and printing that %w", u.error(), errUnsupported)
+		}
 		m.strict(v)
 		b.write("Undefined")
 	default:

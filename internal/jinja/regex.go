@@ -24,6 +24,8 @@ func (m *machine) pattern(text string, flags pyre.Flags) *pyre.Regexp {
 	})
 	if feature, ok := errors.AsType[pyre.UnsupportedError](err); ok {
 		m.refuse(string(feature) + " in a regular expression")
+	} else if errors.Is(err, pyre.ErrTooLarge) {
+		m.exceed(err.Error())
 	} else if err != nil {
 		m.fail("the regular expression is not valid: %w", err)
 	}

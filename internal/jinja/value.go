@@ -211,14 +211,14 @@ func (m *machine) push(l *List, v Value) {
 func (m *machine) defined(v Value) {
 	switch v := v.(type) {
 	case *undefined:
-		err := &UndefinedError{What: spell(v.source)}
-		if v.unknown {
-			err.Name = err.What
-		}
-		m.raise(err)
+		m.raise(v.error())
 	case allVars:
 		m.refuse("vars other than as vars[NAME]")
 	}
+}
+
+func (u *undefined) error() error {
+	return &UndefinedError{Name: either(u.unknown, spell(u.source), ""), What: spell(u.source)}
 }
 
 // strict fails if v is undefined, unless it comes from an if without an else.

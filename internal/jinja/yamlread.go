@@ -97,7 +97,9 @@ func (r *yamlReader) mapping(n *yaml.Node) *Dict {
 	d.owned = !r.variables
 	var own []Value
 	for pair := range slices.Chunk(n.Content, 2) {
-		if key := pair[0]; key.Kind != yaml.ScalarNode || key.Style != 0 || key.Value != "<<" {
+		if key := pair[0]; key.Kind == yaml.ScalarNode && key.Style == 0 && key.Value == "" {
+			m.refuse("a colon with no key before it")
+		} else if key.Kind != yaml.ScalarNode || key.Style != 0 || key.Value != "<<" {
 			own = append(own, r.value(key), r.value(pair[1]))
 			m.needHash(own[len(own)-2])
 			continue

@@ -23,13 +23,13 @@ func (m *machine) toYAML(a bound, indent int, flow Value) Value {
 			return m.needInt(m.truncate(float64(f)))
 		} else if is[None](a.values[i]) {
 			return 0
+		} else if is[bigInt](a.values[i]) {
+			m.fail("the indent or the width is too large")
 		}
 		return a.intOr(i, absent)
 	}
 	style := yamlout.Style{Indent: number(1, indent), Width: number(2, 0), Start: a.flag(4), End: a.flag(5)}
-	if len(a.rest) > 0 {
-		m.fail("its settings need keywords")
-	} else if a.flag(6) {
+	if a.flag(6) {
 		if !slices.Contains([]string{`'`, `"`, "|"}, a.text(6)) {
 			m.refuse(`a default_style other than ', " and |`)
 		}

@@ -7,7 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-var errTooLarge = errors.New("it passes the limit of 100,000 parts, with its repeats written out")
+// ErrTooLarge is the error of a pattern that is valid, but too long.
+var ErrTooLarge = errors.New("the regular expression passes the limit of 100,000 parts, with its repeats written out")
 
 type op uint8
 
@@ -50,7 +51,7 @@ type Regexp struct {
 // Compile reads a pattern. meter is told how many parts its program has.
 func Compile(pattern string, flags Flags, meter func(parts int)) (_ *Regexp, err error) {
 	if len(pattern) > sizeLimit {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	defer catch(&err)
 	p := parser{rest: pattern, flags: flags, names: map[string]int{}}
@@ -72,7 +73,7 @@ func (re *Regexp) emit(in inst) int {
 
 func (re *Regexp) compile(n *node) {
 	if re.size++; re.size > sizeLimit {
-		panic(failure{errTooLarge})
+		panic(failure{ErrTooLarge})
 	}
 	switch n.op {
 	case opSequence:

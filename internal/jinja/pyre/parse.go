@@ -149,7 +149,7 @@ func count(digits string, absent int) int {
 	}
 	n, err := strconv.Atoi(digits)
 	if err != nil || n > sizeLimit {
-		panic(failure{errTooLarge})
+		panic(failure{ErrTooLarge})
 	}
 	return n
 }

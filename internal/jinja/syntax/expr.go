@@ -75,19 +75,19 @@ func (p *parser) name() string {
 
 func (p *parser) enter() {
 	if p.depth++; p.depth > nestingLimit {
-		fail(p.line(), "tags and brackets nest past the limit of %d", nestingLimit)
+		exceed(p.line(), "tags and brackets nest past the limit of %d", nestingLimit)
 	}
 }
 
 func (p *parser) leave() { p.depth-- }
 
 func node(kind Kind, line int, text string, args ...*Expr) *Expr {
-	e := &Expr{Kind: kind, Line: line, Text: text, Args: args}
+	e := &Expr{Kind: kind, Line: line, Text: text, Args: args, Constant: kind != Name && kind != Body}
 	for _, arg := range args {
-		e.height = max(e.height, arg.height+1)
+		e.height, e.Constant = max(e.height, arg.height+1), e.Constant && arg.Constant
 	}
 	if e.height > heightLimit {
-		fail(line, "an expression passes the limit of 1,000 operators in a row")
+		exceed(line, "an expression passes the limit of 1,000 operators in a row")
 	}
 	return e
 }
@@ -261,6 +261,7 @@ func (p *parser) word() *Expr {
 	case "kwargs":
 		p.seen.kwargs++
 	}
+	e.Constant = e.Kind != Name
 	return e
 }
 

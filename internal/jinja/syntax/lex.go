@@ -77,7 +77,7 @@ func (l *lexer) skipTo(rest string) { l.skip(len(l.rest()) - len(rest)) }
 
 func (l *lexer) emit(kind tokenKind, text string) {
 	if len(l.tokens) >= tokenLimit {
-		fail(l.line, "the template passes the limit of 500,000 tokens")
+		exceed(l.line, "the template passes the limit of 500,000 tokens")
 	}
 	l.tokens = append(l.tokens, token{text, int32(l.line), kind})
 }
@@ -227,7 +227,7 @@ func (l *lexer) word(s string) int {
 	case first >= '0' && first <= '9':
 		kind, n = number(s, l.source[l.pos-1] == '.')
 		if n > 4000 {
-			fail(l.line, "a number passes the limit of 4,000 digits")
+			exceed(l.line, "a number passes the limit of 4,000 digits")
 		}
 	case first == '_' || unicode.IsLetter(first):
 		kind = tName

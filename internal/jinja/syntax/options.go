@@ -72,6 +72,8 @@ func (o *Options) set(key, literal string) {
 		fail(1, "%s in the #jinja2: header must be quoted text of 1 to 16 bytes", key)
 	case key == "newline_sequence" && !slices.Contains([]string{"\n", "\r", "\r\n"}, text):
 		refuse(1, `a newline_sequence other than \n, \r and \r\n`)
+	case texts[key] != nil && key != "newline_sequence" && strings.ContainsFunc(text, IsSpace):
+		refuse(1, "white space in "+key)
 	case texts[key] != nil:
 		*texts[key] = text
 	case on && slices.Contains(strings.Fields(otherSettings), key):

@@ -30,41 +30,51 @@ type analysis struct {
 	scope  *Scope
 	names  map[string]Symbol
 	before *analysis // what was known where the branch began
+	work   *int      // what the whole template has cost so far
 	later  *[]func() // the scopes inside, which can be analysed only when this one is complete
 }
 
 func analyse(body []Stmt) *Scope {
-	return newScope(nil, func(a *analysis) { a.statements(body) })
+	return (&analysis{work: new(int)}).newScope(nil, func(a *analysis) { a.statements(body) })
 }
 
-func newScope(outer *Scope, fill func(*analysis)) *Scope {
+func (a *analysis) newScope(outer *Scope, fill func(*analysis)) *Scope {
 	var later []func()
-	a := analysis{scope: &Scope{outer: outer}, later: &later}
-	fill(&a)
+	own := analysis{scope: &Scope{outer: outer}, work: a.work, later: &later}
+	fill(&own)
 	slot := 0
-	for name, symbol := range a.names {
+	for name, symbol := range own.names {
 		symbol.Slot, slot = slot, slot+1
-		a.names[name] = symbol
+		own.names[name] = symbol
 	}
-	a.scope.Names = a.names
+	own.scope.Names = own.names
 	for _, inner := range later {
 		inner()
 	}
-	return a.scope
+	return own.scope
 }
 
 // inner gives a section its scope. declare adds the names that come before its body.
 func (a *analysis) inner(s *Section, declare func(*analysis)) {
 	*a.later = append(*a.later, func() {
-		s.Scope = newScope(a.scope, func(a *analysis) {
+		s.Scope = a.newScope(a.scope, func(a *analysis) {
 			declare(a)
 			a.statements(s.Body)
 		})
 	})
 }
 
-func (s *Scope) has(name string) bool {
-	for ; s != nil; s = s.outer {
+// spend counts one look at a scope, for many names under many tags cost as much as their product.
+func (a *analysis) spend() {
+	if *a.work++; *a.work > lookLimit {
+		exceed(1, "its names, times the tags around them, pass the limit of 3,000,000")
+	}
+}
+
+// isOuter reports whether a scope around this one has the name.
+func (a *analysis) isOuter(name string) bool {
+	for s := a.scope.outer; s != nil; s = s.outer {
+		a.spend()
 		if _, ok := s.Names[name]; ok {
 			return true
 		}
@@ -74,6 +84,7 @@ func (s *Scope) has(name string) bool {
 
 func (a *analysis) find(name string) (Symbol, bool) {
 	for ; a != nil; a = a.before {
+		a.spend()
 		if symbol, ok := a.names[name]; ok {
 			return symbol, true
 		}
@@ -93,7 +104,7 @@ func (a *analysis) read(e *Expr) {
 		return
 	}
 	if e.Kind == Name {
-		if _, ok := a.find(e.Text); !ok && !a.scope.outer.has(e.Text) {
+		if _, ok := a.find(e.Text); !ok && !a.isOuter(e.Text) {
 			a.define(e.Text, Symbol{Until: Variables})
 		}
 	}
@@ -104,7 +115,7 @@ func (a *analysis) read(e *Expr) {
 
 func (a *analysis) store(name string) {
 	symbol, ok := a.find(name)
-	if !ok && a.scope.outer.has(name) {
+	if !ok && a.isOuter(name) {
 		symbol.Until = OuterScope
 	}
 	symbol.Stored = true
@@ -155,7 +166,7 @@ func (a *analysis) statements(body []Stmt) {
 		case *Macro:
 			a.macro(s)
 		case *Block:
-			s.Scope = newScope(nil, func(a *analysis) {
+			s.Scope = a.newScope(nil, func(a *analysis) {
 				a.parameter("super")
 				a.statements(s.Body)
 			})
@@ -174,7 +185,7 @@ func (a *analysis) branches(bodies ...[]Stmt) {
 	var parts [3]map[string]Symbol
 	for i, body := range bodies {
 		if body != nil {
-			branch := &analysis{scope: a.scope, before: a, later: a.later}
+			branch := &analysis{scope: a.scope, before: a, work: a.work, later: a.later}
 			branch.statements(body)
 			parts[i] = branch.names
 		}
@@ -195,7 +206,7 @@ func (a *analysis) branches(bodies ...[]Stmt) {
 	}
 	for _, name := range partly {
 		symbol := Symbol{Stored: true, Until: Variables}
-		if a.scope.outer.has(name) {
+		if a.isOuter(name) {
 			symbol.Until = OuterScope
 		}
 		a.define(name, symbol)
@@ -210,7 +221,7 @@ func (a *analysis) loop(s *For) {
 		}
 		inner.assign(s.Target, (*analysis).parameter)
 		if s.Cond != nil {
-			s.CondScope = newScope(a.scope, func(a *analysis) {
+			s.CondScope = a.newScope(a.scope, func(a *analysis) {
 				a.assign(s.Target, (*analysis).parameter)
 				a.read(s.Cond)
 			})

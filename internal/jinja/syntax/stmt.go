@@ -205,7 +205,7 @@ func (p *parser) signature(s *Macro) {
 		}
 		name := p.plainName()
 		if len(s.Params) == nestingLimit {
-			fail(p.line(), "a macro passes the limit of %d parameters", nestingLimit)
+			exceed(p.line(), "a macro passes the limit of %d parameters", nestingLimit)
 		} else if slices.Contains(s.Params, name) {
 			fail(p.line(), "two parameters are called %s", name)
 		}

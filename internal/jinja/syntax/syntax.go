@@ -14,6 +14,8 @@ const (
 	nestingLimit = 200
 	// heightLimit bounds an expression such as a+b+c, which nests without brackets.
 	heightLimit = 1000
+	// lookLimit bounds the work of finding the scope of each name.
+	lookLimit = 3_000_000
 )
 
 // An Error is a mistake in a template, or something in it that is not supported.
@@ -21,12 +23,17 @@ type Error struct {
 	Line        int
 	Message     string
 	Unsupported bool // Message names a feature
+	Limit       bool // Message names a limit
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
 
 func fail(line int, format string, args ...any) {
 	panic(&Error{Line: line, Message: fmt.Sprintf(format, args...)})
+}
+
+func exceed(line int, format string, args ...any) {
+	panic(&Error{Line: line, Message: fmt.Sprintf(format, args...), Limit: true})
 }
 
 func refuse(line int, feature string) {
@@ -88,11 +95,13 @@ const (
 
 // An Expr is an expression.
 type Expr struct {
-	Kind   Kind
-	height int16
-	Line   int
-	Text   string
-	Args   []*Expr
+	Kind Kind
+	// Constant says that it holds no name, so that Jinja works it out before a render.
+	Constant bool
+	height   int16
+	Line     int
+	Text     string
+	Args     []*Expr
 	// Keys is nil in a call that has only positional arguments. In any other it
 	// gives for each of Args its keyword, "*", "**" or "".
 	Keys []string

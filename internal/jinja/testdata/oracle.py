@@ -7,6 +7,7 @@ is a JSON list with the bytes (in base64) or the error of each template.
 import base64
 import json
 import os
+import resource
 import sys
 import warnings
 
@@ -14,6 +15,9 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins import loader as plugins  # noqa: F401 (finds the ansible.builtin collection)
 from ansible.template import AnsibleEnvironment, Templar
 
+# A random template must not take the machine with it.
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 warnings.simplefilter("ignore")
 job = json.load(sys.stdin)
 loader = DataLoader()
@@ -24,9 +28,10 @@ variables["ansible_search_path"] = [job["dir"]]
 variables["omit"] = "__omit_place_holder__" + os.urandom(20).hex()
 variables["vars"] = variables.copy()
 
+base = Templar(loader, variables=variables)
 results = []
 for source in job["templates"]:
-    templar = Templar(loader, variables=variables).copy_with_new_env(
+    templar = base.copy_with_new_env(
         environment_class=AnsibleEnvironment,
         searchpath=[os.path.join(job["dir"], "templates"), job["dir"]],
         newline_sequence="\n",
@@ -36,6 +41,8 @@ for source in job["templates"]:
     )
     try:
         text = templar.do_template(source, preserve_trailing_newlines=True, escape_backslashes=False)
+        if text is source and "{{" in source:
+            raise ValueError("Ansible hid an error, and gave back the template")
         results.append({"out": base64.b64encode(str.encode(text, "utf-8", "surrogateescape")).decode()})
     except Exception as e:
         results.append({"error": "%s: %s" % (type(e).__name__, str(e)[:200])})
