@@ -55,3 +55,91 @@ func TestAReleasedHostUpgradesRollsBackAndComesForward(t *testing.T) {
 		t.Errorf("of %d requests, these failed: %v", requests, failures)
 	}
 }
+
+// wholeHost gives the example surfaces of kinds that the released program lacks.
+const wholeHost = `echo '10.0.0.1 app.test' >hosts.tpl; mkdir -p /root/deb/DEBIAN
+printf 'Package: app\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: app\n' >/root/deb/DEBIAN/control; dpkg-deb -b /root/deb app.deb
+sed -i 's|^surfaces:|&\
+  - {id: deb, kind: package, debs: [app.deb]}\
+  - {id: staff, kind: group, name: app, system: true}\
+  - {id: account, kind: user, name: app, group: app, system: true}\
+  - {id: home, kind: directory, out: /srv/app, owner: app, mode: "0750"}\
+  - {id: current, kind: link, out: /srv/current, target: app}\
+  - {id: stock, kind: absent, out: /srv/stock}\
+  - {id: hosts, kind: block, out: /etc/app-hosts, template: hosts.tpl}|' manifest.yaml
+`
+
+// wholeState prints all that those surfaces change. An account that a rollback drops is expired, and not deleted.
+const wholeState = `find /srv -printf '%p %M %u %l\n' | sort; cat /srv/stock /etc/app-hosts 2>&1 || true; dpkg -l | grep '^ii  app ' || true; awk -F: '$1 == "app" && $8 == "" {print "app can log in"}' /etc/shadow`
+
+// followFeed has a released host follow a feed of files, and returns the state of that host.
+func (s nginxSite) followFeed() string {
+	s.t.Helper()
+	s.Copy(testkit.Build(s.t, "holdfast/supervisor"), "/root/new")
+	return s.Must(`cd /root; ./new release keygen feed --no-password >/dev/null; mkdir -p /etc/holdfast/keys; cp feed.pub /etc/holdfast/keys/
+		echo stock >/srv/stock; echo '127.0.0.1 mine' >/etc/app-hosts
+		echo 'feed: {url: "file:///root/feed", interval: 1s}' >/etc/holdfast/config.yaml
+		` + wholeState)
+}
+
+// publish puts the example on the feed, after an edit, in one bundle with today's program.
+func (s nginxSite) publish(version, edit string) {
+	s.t.Helper()
+	s.Must(`rm -rf /root/site; cp -R /usr/share/doc/holdfast/examples/nginx /root/site; cd /root/site
+		`+edit+`
+		cd /root; ./new release build site --version "$1" --program new --key feed.key
+		./new release publish "$1.tar.gz" --feed /root/feed --key feed.key`, version)
+}
+
+func settleIn(d string) string {
+	return `sed -i '/^  settle:/d; s/^health:/&\n  settle: ` + d + `/' manifest.yaml` + "\n"
+}
+
+func TestAReleasedHostTakesNewKindsFromItsFeed(t *testing.T) {
+	t.Parallel()
+	s := bootReleased(t)
+	s.offer("A2", settleIn("0s"), "--wait")
+	before := s.followFeed()
+
+	s.publish("bad", wholeHost+editUnhealthy)
+	s.Wait(`test -s /var/lib/holdfast/failed/bad`)
+	s.runs("bad~program-first")
+	s.serves("A2")
+	s.Want(before, `! id app 2>/dev/null; ! getent group app || exit; `+wholeState)
+
+	s.publish("good", wholeHost+settleIn("0s"))
+	s.WaitMarker("known-good", "good")
+	made := s.Must(wholeState)
+	wantText(t, made, "/srv/app drwxr-x--- app", "/srv/current lrwxrwxrwx root app", "No such file", "app.test", "ii  app", "app can log in")
+
+	// The released program does not harm what it does not know.
+	s.offer("old", settleIn("0s"), "--program", "/usr/bin/holdfast", "--wait")
+	s.serves("old")
+	s.Want(made, wholeState)
+
+	// A later program picks it up again, and so can also take it away.
+	s.publish("again", wholeHost+settleIn("0s"))
+	s.WaitMarker("known-good", "again")
+	s.Want(made, wholeState)
+	s.offer("old-again", settleIn("0s"), "--program", "/usr/bin/holdfast", "--wait")
+	s.publish("plain", settleIn("0s"))
+	s.WaitMarker("known-good", "plain")
+	s.Want(before, wholeState)
+}
+
+func TestNewKindsGoWhenTheirProgramCrashesOnAReleasedHost(t *testing.T) {
+	t.Parallel()
+	s := bootReleased(t)
+	s.offer("A2", settleIn("0s"), "--wait")
+	before := s.followFeed()
+	s.publish("B", wholeHost+settleIn("1h"))
+	for _, attempt := range []string{"1", "2", "3"} {
+		s.serves("B")
+		s.WaitMarker("start-attempts", attempt)
+		s.Wait(`/root/new status | grep 'B, on trial until'; test -L /srv/current`)
+		s.Must(`kill -KILL "$(systemctl show -P MainPID holdfast)"`)
+	}
+	s.runs("B~program-first")
+	s.serves("A2")
+	s.Want(before, wholeState)
+}

@@ -26,9 +26,9 @@ func (h *host) released() (current string) {
 
 // newKinds is a release that the released program cannot read.
 func newKinds(edits ...string) map[string]string {
-	files := site(append(edits, "#surfaces", `#surfaces`)...)
-	files["manifest.yaml"] = "%YAML 1.2\n---" + files["manifest.yaml"]
-	return files
+	return site(append(edits, "#surfaces", `- {id: home, kind: directory, out: /srv/home, mode: "0750"}
+  - {id: current, kind: link, out: /srv/current, target: home}
+  - {id: hosts, kind: block, out: /srv/hosts, template: page.tpl}`)...)
 }
 
 const (
