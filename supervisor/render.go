@@ -37,7 +37,7 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 		GroupID: groupRelease,
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			o, _, err := a.previewSite(from, site)
+			o, err := a.previewSite(from, site)
 			if err != nil {
 				return err
 			} else if o.Release == "" {
@@ -77,18 +77,18 @@ func siteFlag(cmd *cobra.Command, site *string) {
 }
 
 // previewSite is preview for a command that has --site.
-func (a *app) previewSite(from, site string) (reconcile.Options, []report.Finding, error) {
-	o, findings, err := a.preview(from)
+func (a *app) previewSite(from, site string) (reconcile.Options, error) {
+	o, _, err := a.preview(from)
 	if o.Site = site; err != nil || site == "" {
-		return o, findings, err
+		return o, err
 	}
 	if strings.Contains(site, "/") {
-		return o, nil, usagef("--site takes a site's name, such as lisbon for sites/lisbon.yaml")
+		return o, usagef("--site takes a site's name, such as lisbon for sites/lisbon.yaml")
 	}
 	if env, vars, _ := values.SiteFiles(o.Release, site); env+vars == "" {
 		fmt.Fprintln(os.Stderr, report.Printable("holdfast: the release has no file in sites/ for "+site+", so it gets the defaults"))
 	}
-	return o, findings, nil
+	return o, nil
 }
 
 func renderFile(f reconcile.File, out string) error {

@@ -28,7 +28,7 @@ func valuesCommand(a *app) *cobra.Command {
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o, _, err := a.previewSite(from, site)
+			o, err := a.previewSite(from, site)
 			if err != nil {
 				return err
 			}

@@ -187,10 +187,13 @@ func itemsOf(v jinja.Value, path []string, fromHost bool) (items []*Item, err er
 	}
 	uses := map[string]int{}
 	add := func(value, name jinja.Value) {
-		label := labelOf(name, len(items))
-		if uses[label]++; uses[label] > 1 {
-			label += "#" + strconv.Itoa(uses[label])
+		base := labelOf(name, len(items))
+		label := base
+		for uses[label] > 0 {
+			uses[base]++
+			label = base + "+" + strconv.Itoa(uses[base])
 		}
+		uses[label] = 1
 		items = append(items, &Item{Value: value, FromHost: fromHost, label: label})
 	}
 	switch v := v.(type) {
@@ -222,13 +225,18 @@ func entryOf(v jinja.Value, key string) (entry jinja.Value) {
 }
 
 // labelOf names an item by what stays the same when the list is reordered, or else by its number.
+// The name is plain enough for the marker of a block.
 func labelOf(item jinja.Value, index int) string {
 	for _, v := range []jinja.Value{item, entryOf(item, "name"), entryOf(item, "id")} {
 		switch v.(type) {
 		case jinja.Str, jinja.Int:
-			text, _ := jinja.Text(v)
-			if text != "" && len(text) <= labelLimit && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune("[]#", r) }) {
-				return text
+			if text, _ := jinja.Text(v); text != "" {
+				return strings.Map(func(r rune) rune {
+					if !madeOf(string(r), "._-@") {
+						return '_'
+					}
+					return r
+				}, text[:min(len(text), labelLimit)])
 			}
 		}
 	}

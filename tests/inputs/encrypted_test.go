@@ -109,8 +109,7 @@ func TestAnUndoAndARecoveryGiveCommandsTheOldSecret(t *testing.T) {
 		for _, values := range []string{encryptedToken, ""} {
 			action := fmt.Sprintf(`actions: {a: {run: 'printf %%s "$TOKEN" >>$HOLDFAST_ROOT/pushed; [ "$TOKEN" = old ] || %s'}}`, failure)
 			h := newRecipient(t, oneFile(", secret_surface: true, notify: [a]")+values+action, "{{TOKEN}}", map[string]string{"token.age": "old"})
-			h.write("etc/holdfast/config.yaml", "release: local\ncheckout: /site")
-			_ = os.Symlink(h.release, h.root+"/site")
+			h.local()
 			change := h.command("set", "--secret", "TOKEN")
 			if change.Stdin = strings.NewReader("new"); values == "" {
 				h.write("etc/holdfast/secrets/TOKEN", "old")

@@ -1,6 +1,7 @@
 package inputs
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"strings"
@@ -19,10 +20,10 @@ func (h *host) wantUntouched(before map[string]string) {
 	}
 }
 
-func (h *host) wantFiles(dir string, want map[string]string) {
+func (h *host) wantApp(want map[string]string) {
 	h.t.Helper()
-	if got := testkit.ReadTree(h.t, h.root+"/"+dir); !maps.Equal(got, want) {
-		h.t.Fatalf("%s holds %q, want %q", dir, got, want)
+	if got := testkit.ReadTree(h.t, h.root+"/etc/app"); !maps.Equal(got, want) {
+		h.t.Fatalf("/etc/app holds %q, want %q", got, want)
 	}
 }
 
@@ -36,7 +37,7 @@ func TestItemsComeAndGoWithOneActionEachTime(t *testing.T) {
 	h := newHost(t, eachOf("{{ item.name | replace('/', '_') }}.conf", `, mode: "{{ item.mode | d('0644') }}", notify: [a], prepare: 'printf p >>$HOLDFAST_ROOT/log'`)+
 		"actions: {a: {run: 'printf a >>$HOLDFAST_ROOT/log'}}\nvars: {l: [{name: shop, port: 1}, {name: a/b, port: 2, mode: '0600'}]}", map[string]string{"t": "{{ item.port }}"})
 	wantIn(t, h.converge(), "f[shop]")
-	h.wantFiles("etc/app", map[string]string{"shop.conf": "1", "a_b.conf": "2"})
+	h.wantApp(map[string]string{"shop.conf": "1", "a_b.conf": "2"})
 	if info, _ := os.Stat(h.root + "/etc/app/a_b.conf"); info.Mode().Perm() != 0o600 {
 		t.Errorf("the mode is %v", info.Mode())
 	}
@@ -48,14 +49,58 @@ func TestItemsComeAndGoWithOneActionEachTime(t *testing.T) {
 	wantIn(t, h.converge(), "nothing to change")
 	h.write("etc/holdfast/vars.yaml", "l: [{name: new, port: 3}, {name: shop, port: 1}]")
 	h.converge()
-	h.wantFiles("etc/app", map[string]string{"shop.conf": "1", "new.conf": "3"})
+	h.wantApp(map[string]string{"shop.conf": "1", "new.conf": "3"})
 	h.want("log", "papa")
 	h.write("etc/holdfast/vars.yaml", "l: [{name: shop, port: 1, mode: 0644}]")
 	h.wantBlame("host", "in quotes")
 	h.write("etc/holdfast/vars.yaml", "l: []")
 	h.converge()
-	h.wantFiles("etc/app", nil)
+	h.wantApp(nil)
 	h.want("log", "papaa")
+}
+
+func TestForEachOfAMappingAndOfOtherKinds(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, `vars: {app: {ports: {web: 80, db: 5432}}}
+x-each: &each {for_each: app.ports, out: "/etc/app/{{ item.key }}"}
+surfaces:
+  - {<<: *each, id: file, kind: render_from_state, syntax: jinja, template: t}
+  - {<<: *each, id: copy, kind: sync_verified, source: d/, checksum_source: SHA256SUMS, out: "/etc/app/{{ item.key }}.d/"}
+  - {<<: *each, id: link, kind: link, out: "/etc/app/{{ item.value }}", target: "../app/{{ item.key }}"}
+  - {<<: *each, id: block, kind: block, syntax: jinja, template: t, out: /etc/app/all}
+  - {<<: *each, id: dir, kind: directory, out: "/srv/{{ item.key }}"}
+`, map[string]string{"t": "{{ item.key }}={{ item.value }}\n", "d/x": "x"})
+	h.converge()
+	block := func(key, value string) string {
+		return fmt.Sprintf("# BEGIN holdfast block[%[1]s]\n%[1]s=%s\n# END holdfast block[%[1]s]\n", key, value)
+	}
+	h.wantApp(map[string]string{
+		"web": "web=80\n", "web.d/x": "x", "80": "-> ../app/web", "db": "db=5432\n", "db.d/x": "x", "5432": "-> ../app/db", "all": block("web", "80") + block("db", "5432"),
+	})
+	h.write("etc/holdfast/vars.yaml", "app: {ports: {db: 5432}}")
+	h.converge()
+	h.wantApp(map[string]string{"db": "db=5432\n", "db.d/x": "x", "5432": "-> ../app/db", "all": block("db", "5432")})
+	if dirs, _ := os.ReadDir(h.root + "/srv"); len(dirs) != 1 {
+		t.Errorf("/srv holds %v", dirs)
+	}
+}
+
+func TestAnyItemCanHaveABlockAndAnEmptyOneRemovesNothing(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, `vars: {lines: ["::1 a", "::1/a", "::1 a"], old: [x]}
+surfaces:
+  - {id: b, for_each: lines, kind: block, syntax: jinja, template: t, out: /etc/hosts}
+  - {id: gone, for_each: old, kind: absent, recursive: true, out: "/etc/app/{{ item }}"}
+`, map[string]string{"t": "{{ item }}\n"})
+	h.write("etc/app/x/f", "x")
+	h.write("etc/app/y", "y")
+	h.converge()
+	if hosts := testkit.ReadTree(t, h.root)["etc/hosts"]; strings.Count(hosts, "\n::1") != 3 {
+		t.Errorf("/etc/hosts holds:\n%s", hosts)
+	}
+	h.write("etc/holdfast/vars.yaml", "old: ['']")
+	h.wantBlame("host", "needs a name")
+	h.wantApp(map[string]string{"y": "y"})
 }
 
 func TestABadListChangesNothingAndIsTheFaultOfWhoeverWroteIt(t *testing.T) {
@@ -79,7 +124,7 @@ func TestABadListChangesNothingAndIsTheFaultOfWhoeverWroteIt(t *testing.T) {
 		h.ship("manifest.yaml", "manifest_version: 1\n"+manifest)
 		h.write("etc/holdfast/vars.yaml", "l: "+list)
 		h.wantBlame("host", says)
-		h.wantFiles("etc/app", nil)
+		h.wantApp(nil)
 	}
 }
 
@@ -96,7 +141,7 @@ func TestASkippedListKeepsItsFiles(t *testing.T) {
 		for _, vars := range []string{"", "l: 5", "l: [a]"} {
 			if h.write("etc/holdfast/vars.yaml", vars); vars != "l: [a]" || strings.Contains(fields, "when") {
 				h.converge()
-				h.wantFiles("etc/app", map[string]string{"a": "x", "b": "x"})
+				h.wantApp(map[string]string{"a": "x", "b": "x"})
 			}
 		}
 	}

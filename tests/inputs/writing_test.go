@@ -10,14 +10,12 @@ import (
 )
 
 // local makes the release source what every command converges to.
-func (h *host) local() string {
-	config := "release: local\ncheckout: /release\n"
-	h.write("etc/holdfast/config.yaml", config)
+func (h *host) local() {
+	h.write("etc/holdfast/config.yaml", "release: local\ncheckout: /release\n")
 	if err := os.Rename(h.release, h.root+"/release"); err != nil {
 		h.t.Fatal(err)
 	}
 	h.release = h.root + "/release"
-	return config
 }
 
 func TestAFileThatIsOpenForWritingIsWaitedFor(t *testing.T) {

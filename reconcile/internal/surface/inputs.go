@@ -13,6 +13,9 @@ import (
 	"holdfast/reconcile/internal/system"
 )
 
+// textLimit bounds a template, and any file that is held in memory.
+const textLimit = 16 << 20
+
 // Inputs is what the kinds draw on.
 type Inputs struct {
 	Release   *release.Release
@@ -36,6 +39,19 @@ type Template struct {
 	Text []byte
 	// Parsed is set if it is Jinja, and was parsed ahead.
 	Parsed *jinja.Template
+}
+
+// jinjaState is what lasts from one Jinja render of a plan to the next.
+type jinjaState struct {
+	// last is the parsed form of the template lastName, which the items of a for_each share.
+	last     *jinja.Template
+	lastName string
+	// endless holds the templates that have passed a limit. Each takes long to fail, so it is tried once.
+	endless map[string]error
+	// hidden counts the decrypted texts that the Hider has been given.
+	hidden int
+	// public holds the included files that it has been given.
+	public map[string]bool
 }
 
 // OverrideError is the failure to use an override, which nothing may soften.

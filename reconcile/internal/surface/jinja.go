@@ -13,21 +13,9 @@ import (
 	"holdfast/reconcile/internal/driver"
 )
 
-// jinjaState is what lasts from one Jinja render of a plan to the next.
-type jinjaState struct {
-	// last is the parsed form of the template lastName, which the items of a for_each share.
-	last     *jinja.Template
-	lastName string
-	// endless holds the templates that have passed a limit. Each takes long to fail, so it is tried once.
-	endless map[string]error
-	// hidden counts the decrypted texts that the Hider has been given.
-	hidden int
-	public map[string]bool
-}
-
 // fillJinja gives a renderer command the result, and not the template.
-func (in *Inputs) fillJinja(ctx context.Context, s *manifest.Surface, source []byte, r *rendering) error {
-	data, scope, err := in.renderJinja(ctx, s, source, r.overridden)
+func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering) error {
+	data, scope, err := renderJinja(ctx, in, s, source, r.overridden)
 	if r.data, r.overridden, r.private, r.hosts = data, scope.Overridden, scope.Private, scope.Host; err != nil {
 		return driver.Firm{Err: err}
 	} else if render.Builtin(s.Renderer) {
@@ -36,13 +24,13 @@ func (in *Inputs) fillJinja(ctx context.Context, s *manifest.Surface, source []b
 	if s.Secret || r.overridden || r.private {
 		in.System.Hider.Private = append(in.System.Hider.Private, data)
 	}
-	r.data, err = in.runRenderer(ctx, s, data)
+	r.data, err = runRenderer(ctx, in, s, data)
 	return r.blame(err)
 }
 
 // renderJinja renders source, which is a surface's template or the override of it.
 // The scope says what the result is made from, and the error carries its blame.
-func (in *Inputs) renderJinja(ctx context.Context, s *manifest.Surface, source []byte, overridden bool) (data []byte, scope *values.Scope, err error) {
+func renderJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, overridden bool) (data []byte, scope *values.Scope, err error) {
 	scope, state := in.Values.Scope(ctx, s.Item, s.Secret), &in.jinja
 	if scope.Overridden = overridden; state.endless[s.Template] != nil {
 		return nil, scope, state.endless[s.Template]
@@ -53,7 +41,7 @@ func (in *Inputs) renderJinja(ctx context.Context, s *manifest.Surface, source [
 		}
 	}
 	if err == nil {
-		data, err = state.last.Render(jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return in.included(s, scope, name) }})
+		data, err = state.last.Render(jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return included(in, s, scope, name) }})
 	}
 	decrypted := in.Values.Decrypted()
 	in.System.Hider.Secrets, state.hidden = append(in.System.Hider.Secrets, decrypted[state.hidden:]...), len(decrypted)
@@ -62,7 +50,7 @@ func (in *Inputs) renderJinja(ctx context.Context, s *manifest.Surface, source [
 		return nil, scope, unusable
 	}
 	if at, ok := errors.AsType[*jinja.Error](err); ok && scope.Overridden {
-		err = in.withoutOverrides(s, at)
+		err = withoutOverrides(in, s, at)
 	}
 	if err = scope.Judge(err); errors.Is(err, jinja.ErrLimit) {
 		if state.endless == nil {
@@ -74,7 +62,7 @@ func (in *Inputs) renderJinja(ctx context.Context, s *manifest.Surface, source [
 }
 
 // included reads a file that a template asks for, or the override of it.
-func (in *Inputs) included(s *manifest.Surface, scope *values.Scope, name string) ([]byte, error) {
+func included(in *Inputs, s *manifest.Surface, scope *values.Scope, name string) ([]byte, error) {
 	data, err := in.Release.ReadFile(name, textLimit)
 	if err == nil && !in.jinja.public[name] {
 		if in.jinja.public == nil {
@@ -93,7 +81,7 @@ func (in *Inputs) included(s *manifest.Surface, scope *values.Scope, name string
 }
 
 // withoutOverrides rewords the failure of a render that has read an override, since a message spells names from its template.
-func (in *Inputs) withoutOverrides(s *manifest.Surface, at *jinja.Error) error {
+func withoutOverrides(in *Inputs, s *manifest.Surface, at *jinja.Error) error {
 	hider := in.System.Hider
 	hider.Public = append(hider.Public[:len(hider.Public):len(hider.Public)], in.template.Text)
 	file := at.File

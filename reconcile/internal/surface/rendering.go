@@ -1,0 +1,62 @@
+package surface
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+)
+
+// rendering is what has come of one template.
+type rendering struct {
+	template string
+	data     []byte
+	// overridden is set if an override went into it, private if a hidden value did, and hosts if a variable of the host's own did.
+	overridden, private, hosts bool
+}
+
+func (r *rendering) name() string {
+	if r.overridden {
+		return "the override of " + r.template
+	}
+	return r.template
+}
+
+// blame does not hold the operator's own mistakes against the release.
+func (r *rendering) blame(err error) error {
+	if r.overridden || r.hosts {
+		return report.BlameHost(err)
+	}
+	return report.BlameRelease(err)
+}
+
+// runRenderer gives a surface's renderer command a template, and returns what it wrote.
+func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template []byte) ([]byte, error) {
+	dir, remove, err := durable.Scratch()
+	if err != nil {
+		return nil, report.BlameHost(err)
+	}
+	defer remove()
+	src, dst := filepath.Join(in.Release.Dir, s.Template), filepath.Join(dir, "out")
+	if !bytes.Equal(template, in.template.Text) {
+		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))
+		if err := durable.WriteFile(src, template, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
+	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
+	if err := in.System.Run(ctx, command, s.Secret); err != nil {
+		return nil, fmt.Errorf("renderer: %w", err)
+	}
+	data, err := durable.ReadFile(dst, textLimit)
+	if err != nil {
+		return nil, fmt.Errorf("the renderer's output: %w", err)
+	}
+	return data, nil
+}
