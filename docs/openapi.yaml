@@ -186,6 +186,7 @@ components:
         feed:
           type: object
           properties:
+            serial: {type: integer, description: That of the index which was read}
             read: {type: string, format: date-time}
             expires: {type: string, format: date-time}
             error: {type: string}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/config"
 	"holdfast/internal/feed"
 	"holdfast/internal/feedstore"
 	"holdfast/internal/versions"
@@ -154,7 +154,7 @@ func (a *app) editsFeed(cmd *cobra.Command, edit func(ctx context.Context, p fee
 	keyFlag(cmd, &keyPath)
 	_ = cmd.MarkFlagRequired("feed")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		p := feed.Publisher{Lifetime: parseDays(expires)}
+		p := feed.Publisher{Lifetime: config.ParseDays(expires)}
 		p.DryRun, _ = cmd.Flags().GetBool("dry-run") // false for a command that has no such flag
 		if p.Lifetime < time.Second {
 			return usagef("--expires %s: give a duration, such as 12h or 90d", expires)
@@ -206,18 +206,4 @@ func printFeedOutcome(out feed.Outcome, dryRun bool) {
 	if len(out.Channels) == 0 {
 		say("there is nothing to drop or delete")
 	}
-}
-
-// parseDays is time.ParseDuration with whole days besides, and -1 for a mistake.
-func parseDays(text string) time.Duration {
-	text = strings.TrimSpace(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
-			return time.Duration(n) * 24 * time.Hour
-		}
-	}
-	if d, err := time.ParseDuration(text); err == nil {
-		return d
-	}
-	return -1
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/config"
 	"holdfast/internal/feed"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
@@ -116,7 +117,7 @@ func parseWaves(sizes, bake, tolerate, deadline string) (*feed.Waves, error) {
 		w.Sizes = append(w.Sizes, amount(size))
 	}
 	for seconds, flag := range map[*int64][2]string{&w.BakeSeconds: {"--bake", bake}, &w.DeadlineSeconds: {"--deadline", deadline}} {
-		d := parseDays(flag[1])
+		d := config.ParseDays(flag[1])
 		if d < 0 {
 			return nil, usagef("%s %s: give a duration, such as 30m or 1d", flag[0], flag[1])
 		}

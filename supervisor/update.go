@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,6 +68,12 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		_, err := deliver.Bundle(ctx, a.host, path, "")
 		return err
 	}}
+	var notAdmitted error
+	client.Admit = func(ctx context.Context, r feed.Release, downloaded bool) bool {
+		err := a.reporter(cfg.Feed).Ask(ctx, r, downloaded)
+		notAdmitted = cmp.Or(notAdmitted, err)
+		return err == nil
+	}
 	progress("reading the feed")
 	out.Result, err = client.Poll(ctx, *cfg.Feed)
 	progress("")
@@ -90,6 +97,9 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		tell("the feed has nothing new for this host in channel %s", out.Channel)
 		if out.Waiting != "" {
 			tell("version %s waits: %s", out.Waiting, out.Why.Explain())
+		}
+		if notAdmitted != nil {
+			tell("  %v", notAdmitted)
 		}
 	}
 	// The supervisor may have been first to the feed, so what counts is the selection.

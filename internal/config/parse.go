@@ -20,28 +20,32 @@ const (
 	code      = "config"
 	sizeLimit = 1 << 20
 
-	defaultInterval     = time.Minute
-	defaultMetricsFile  = layout.RunDir + "/holdfast.prom"
-	defaultChannel      = "stable"
-	defaultFeedInterval = 5 * time.Minute
+	defaultInterval    = time.Minute
+	defaultMetricsFile = layout.RunDir + "/holdfast.prom"
+	defaultChannel     = "stable"
 )
+
+// DefaultFeedInterval is the time between polls if the file sets none.
+const DefaultFeedInterval = 5 * time.Minute
 
 // Load reads the host's file. With none, or with one that cannot be read, it returns the defaults.
 func Load(host layout.Layout) (Config, []report.Finding) {
 	name := host.Etc(FileName)
 	data, err := durable.ReadSettled(context.Background(), name, sizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
-		return defaults(), nil
+		data = nil
 	} else if err != nil {
 		return defaults(), []report.Finding{report.FromError(report.Error, code, err)}
 	}
-	return Parse(host.HostPath(name), data)
+	return ParseOn(host, host.HostPath(name), data)
 }
 
 func defaults() Config { return Config{Interval: defaultInterval, MetricsFile: defaultMetricsFile} }
 
 // Parse reads a configuration and fills in the defaults. Its paths are the host's, without the root.
-func Parse(name string, data []byte) (Config, []report.Finding) {
+func Parse(name string, data []byte) (Config, []report.Finding) { return parse(name, data, false) }
+
+func parse(name string, data []byte, enrolled bool) (Config, []report.Finding) {
 	c := defaults()
 	top, err := yamlfile.Decode(name, data, &c, yamlfile.Options{Code: code, Unknown: report.Warning})
 	if err != nil {
@@ -55,16 +59,17 @@ func Parse(name string, data []byte) (Config, []report.Finding) {
 		top.Key("release").Errorf("release: local needs checkout, the directory to converge from")
 	}
 	if c.Feed != nil {
-		c.Feed.check(top.Key("feed"))
+		c.Feed.check(top.Key("feed"), enrolled)
 	}
 	return c, top.Findings()
 }
 
-func (f *Feed) check(at yamlfile.Place) {
-	f.Channel, f.Interval = cmp.Or(f.Channel, defaultChannel), cmp.Or(f.Interval, defaultFeedInterval)
+func (f *Feed) check(at yamlfile.Place, enrolled bool) {
+	f.Channel, f.Interval = cmp.Or(f.Channel, defaultChannel), cmp.Or(f.Interval, DefaultFeedInterval)
 	f.CAFile, f.TokenFile = absolute(at, "ca_file", f.CAFile), absolute(at, "token_file", f.TokenFile)
 	// The URL may hold a token, so no message quotes it.
 	switch u, err := url.Parse(f.URL); {
+	case f.URL == "" && enrolled:
 	case err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "":
 	case err == nil && u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && path.IsAbs(u.Path):
 	default:

@@ -29,7 +29,7 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 	st := versions.On(c.Host).Read()
 	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // a file that cannot be read counts as empty
 	h := standing{
-		machineID: machineID(c.Host), pinned: st.Pin,
+		machineID: MachineID(c.Host), pinned: st.Pin,
 		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
 		paused: st.Paused(), held: st.Held(), asked: c.Asked,
 		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
@@ -40,8 +40,8 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 	return h, nil
 }
 
-// machineID returns systemd's id for the host, else that of D-Bus, else the host name.
-func machineID(host layout.Layout) string {
+// MachineID returns systemd's id for the host, else that of D-Bus, else the host name.
+func MachineID(host layout.Layout) string {
 	for _, path := range []string{"/etc/machine-id", "/var/lib/dbus/machine-id"} {
 		data, _ := durable.ReadFile(host.Path(path), machineIDLimit)
 		if id := strings.TrimSpace(string(data)); id != "" && id != "uninitialized" {

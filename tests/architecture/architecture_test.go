@@ -18,9 +18,9 @@ import (
 // rows lists the layers, top first. A package imports only from its own row or below.
 var rows = [][]string{
 	{"launcher"},
-	{"supervisor"},
+	{"supervisor", "fleet"},
 	{"reconcile"},
-	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/lint", "internal/snapshot"},
+	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/lint", "internal/snapshot"},
 	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
 	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
 }

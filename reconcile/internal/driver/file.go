@@ -138,7 +138,7 @@ func checkConfig(host layout.Layout, st *Step) error {
 	if !ok {
 		return nil
 	}
-	next, findings := config.Parse(st.Target, data)
+	next, findings := config.ParseOn(host, st.Target, data)
 	if now, _ := config.Load(host); now.Feed != nil && next.Feed == nil && len(findings) > 0 {
 		return report.Hint(fmt.Errorf("the host would lose its feed: %s", findings[0].Message), "%s", findings[0].Next)
 	}

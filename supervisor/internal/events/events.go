@@ -24,7 +24,7 @@ import (
 const FileName = "events.json"
 
 const (
-	// keep bounds the history. Events that wait for on_event stay longer, up to keepQueued of them.
+	// keep bounds the history. Events that wait for on_event or the fleet server stay longer, up to keepQueued of them.
 	keep       = 200
 	keepQueued = 1000
 	textLimit  = 4 << 10
@@ -81,6 +81,8 @@ type file struct {
 	Rollbacks int                  `json:"rollbacks"`
 	// Sick is set from an Unhealthy event until the Recovered one.
 	Sick bool `json:"sick,omitempty"`
+	// Reported is the last id that the fleet server has. It is absent on a host that never had one.
+	Reported *int64 `json:"reported,omitempty"`
 }
 
 // Record adds an event to the history, and returns its ID.
@@ -136,7 +138,7 @@ func (f *file) add(e Event) {
 		f.Queue = f.Queue[max(0, len(f.Queue)-keepQueued):]
 	}
 	cut := max(0, len(f.Events)-keep)
-	old := slices.DeleteFunc(f.Events[:cut:cut], func(raw json.RawMessage) bool { return !slices.Contains(f.Queue, decode(raw).ID) })
+	old := slices.DeleteFunc(f.Events[:cut:cut], func(raw json.RawMessage) bool { return !f.awaited(decode(raw).ID) })
 	f.Events = append(old, f.Events[cut:]...)
 }
 

@@ -88,6 +88,7 @@ type Converge struct {
 
 // Feed is the outcome of polling.
 type Feed struct {
+	Serial  int64     `json:"serial,omitempty"`
 	Read    time.Time `json:"read,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 	Error   string    `json:"error,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
+	"holdfast/supervisor/internal/uplink"
 )
 
 const (
@@ -53,7 +54,7 @@ func (t *tracker) watch() {
 	for _, name := range []string{"known-good", "rollback-pinned", "hold", "paused-until", "failed/*", undoneFile, events.FileName} {
 		files = append(files, t.host.State(name))
 	}
-	files = append(files, t.host.Versions("*"), t.program)
+	files = append(files, t.host.Versions("*"), t.program, t.host.Etc(config.EnrolmentName), t.host.Etc(uplink.InvitationName))
 	t.troubles.note("watch", "watch every file, so a change may wait for the interval", t.watcher.watch(files, trees))
 }
 

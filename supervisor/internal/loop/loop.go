@@ -26,6 +26,7 @@ import (
 	"holdfast/supervisor/internal/control"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
+	"holdfast/supervisor/internal/uplink"
 )
 
 const (
@@ -45,6 +46,8 @@ var ErrFailed = errors.New("the trial has failed")
 // Options is what the supervisor takes from the commands.
 type Options struct {
 	Host layout.Layout
+	// Program is this program's version.
+	Program string
 	// Status and Check answer the control socket.
 	Status func() any
 	Check  func(context.Context) any
@@ -174,8 +177,9 @@ func newLoop(o Options) *loop {
 		inputs: tracker{host: o.Host, watcher: w, troubles: t, program: k.path},
 		ledger: ledger{host: o.Host, version: k.self.Name, out: &l.out, troubles: t},
 		out:    publisher{host: o.Host, log: k.log, troubles: t, status: live.Status{PID: os.Getpid(), Version: k.self.Name, Started: time.Now()}},
-		poller: newPoller(o.Host, o.Deliver, k.log, l.news), sender: newSender(o.Host, l.news),
+		poller: newPoller(o.Host, o.Deliver, k.log, l.news), sender: newSender(o.Host, l.news), uplink: uplink.New(o.Host, o.Program, l.news),
 	}
+	l.poller.client.Admit = l.uplink.Admit
 	return l
 }
 
@@ -190,6 +194,7 @@ func (l *loop) start(ctx context.Context, o Options) (_ context.Context, stop fu
 	var running sync.WaitGroup
 	running.Go(func() { l.poller.run(beside) })
 	running.Go(func() { l.sender.run(beside) })
+	running.Go(func() { l.uplink.Run(beside) })
 	// The watchdog outlives ctx, because a stop may first have to undo a commit.
 	watched, unwatch := context.WithCancel(context.WithoutCancel(ctx))
 	go l.dog.feed(watched, l.out.log)

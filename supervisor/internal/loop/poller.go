@@ -49,7 +49,7 @@ func (p *poller) follow(cfg *config.Feed, onTrial, paused, held bool) {
 		p.feed, p.polled, p.result, p.err = *cfg, false, feed.Result{}, nil
 		ring(p.nudge)
 	} else if why == feed.OnTrial && !onTrial || why == feed.Paused && !paused || why == feed.Held && !held {
-		p.result.Waiting, p.result.Why = "", ""
+		p.result.Serial, p.result.Waiting, p.result.Why = 0, "", ""
 		ring(p.nudge)
 	}
 }
@@ -65,7 +65,7 @@ func (p *poller) hasPolled(cfg *config.Feed) bool {
 func (p *poller) status() live.Feed {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := live.Feed{Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
+	status := live.Feed{Serial: p.result.Serial, Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
 	if p.err != nil {
 		status.Error, status.Next = p.err.Error(), report.NextStep(p.err)
 	}

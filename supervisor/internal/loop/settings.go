@@ -36,7 +36,7 @@ func (s *settings) load(host layout.Layout) {
 	switch {
 	case s.err == nil:
 		text, _ := durable.ReadFile(host.Etc(config.FileName), configLimit) // having no file is a good configuration too
-		if _, again := config.Parse(config.FileName, text); report.Err(again) == nil && (missing != nil || !bytes.Equal(text, kept)) {
+		if _, again := config.ParseOn(host, config.FileName, text); report.Err(again) == nil && (missing != nil || !bytes.Equal(text, kept)) {
 			_ = durable.WriteFile(path, text, 0o600) // the next load tries again
 		}
 	case s.loaded:
@@ -44,7 +44,7 @@ func (s *settings) load(host layout.Layout) {
 	default:
 		// With no copy this gives the defaults, which are enough to report and to wait.
 		var again []report.Finding
-		if cfg, again = config.Parse(lastGoodConfig, kept); missing == nil && report.Err(again) == nil {
+		if cfg, again = config.ParseOn(host, lastGoodConfig, kept); missing == nil && report.Err(again) == nil {
 			s.err = nil
 		}
 	}

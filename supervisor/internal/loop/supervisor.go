@@ -19,6 +19,7 @@ import (
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
+	"holdfast/supervisor/internal/uplink"
 )
 
 const (
@@ -42,6 +43,7 @@ type supervisor struct {
 	out      publisher
 	metrics  exporter
 	poller   *poller
+	uplink   *uplink.Reporter
 	sender   *sender
 
 	trial trial.Trial
@@ -322,5 +324,7 @@ func (s *supervisor) publish() {
 		s.troubles.note("metrics", "write the metrics", s.metrics.export(s.host, s.settings.MetricsFile, facts, times))
 	}
 	s.troubles.note("on-event", "send events, which stay queued", report.Hint(s.sender.flush(s.settings.OnEvent), "try the command by hand: its output is not shown, since it may hold a token"))
+	s.troubles.note("fleet", "report to the fleet server", s.uplink.Err())
 	s.out.publish(st, markers)
+	s.uplink.Tell(uplink.View{Status: st, Markers: markers, Findings: s.out.logged}, s.settings.Feed)
 }

@@ -1,0 +1,78 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// EnrolmentName is the file, in the operator's directory, that joins a host to a fleet server.
+// It is apart from config.yaml, which a release may manage and a rollback may set back.
+const EnrolmentName = "enrolment.json"
+
+// Enrolment is what an invitation left on a host.
+type Enrolment struct {
+	Server  string `json:"server"`
+	Feed    string `json:"feed"`
+	Channel string `json:"channel"`
+	CAFile  string `json:"ca_file,omitempty"`
+	// Name and Credential are empty until the server has accepted the host.
+	Name       string `json:"name,omitempty"`
+	Credential string `json:"credential,omitempty"`
+	// Machine stands for the machine that enrolled. On a copy of its disk, it is another's.
+	Machine string `json:"machine,omitempty"`
+	// Used are the hashes of the invitations that the host has enrolled with.
+	Used []string `json:"used,omitempty"`
+}
+
+// LoadEnrolment returns the zero value for a host that has none, and for a user who may not read it.
+func LoadEnrolment(host layout.Layout) (Enrolment, error) {
+	var e Enrolment
+	data, err := durable.ReadFile(host.Etc(EnrolmentName), sizeLimit)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return e, nil
+	} else if err != nil {
+		return e, err
+	}
+	if json.Unmarshal(data, &e) != nil || e.Server == "" || e.Feed == "" || !layout.ValidName(e.Channel) {
+		return Enrolment{}, report.Hint(fmt.Errorf("%s is damaged", host.Etc(EnrolmentName)), "enrol the host again with: holdfast enrol FILE")
+	}
+	return e, nil
+}
+
+// ParseOn is Parse for one host. If that is enrolled, it follows its enrolment's feed, and the file need name none.
+func ParseOn(host layout.Layout, name string, data []byte) (Config, []report.Finding) {
+	e, err := LoadEnrolment(host)
+	c, findings := parse(name, data, e.Feed != "")
+	if err != nil {
+		findings = append(findings, report.FromError(report.Warning, "enrolment", err))
+	}
+	findings = append(findings, c.follow(e)...)
+	return c, findings
+}
+
+// follow makes the enrolment's feed the host's. The interval and the window stay as the file has them.
+func (c *Config) follow(e Enrolment) (findings []report.Finding) {
+	if e.Feed == "" {
+		return nil
+	}
+	if c.Feed == nil {
+		c.Feed = &Feed{Interval: DefaultFeedInterval}
+	}
+	f := c.Feed
+	if f.URL != "" && (f.URL != e.Feed || f.Channel != e.Channel) {
+		findings = append(findings, report.Infof("enrolment", "this host follows the feed and channel of its enrolment, not those in %s", FileName).
+			Then("to move it to another, enrol it again"))
+	}
+	if f.URL != "" && f.URL != e.Feed {
+		f.TokenFile, f.CAFile = "", cmp.Or(e.CAFile, f.CAFile) // they are another server's
+	}
+	f.URL, f.Channel, f.CAFile = e.Feed, e.Channel, cmp.Or(f.CAFile, e.CAFile)
+	return findings
+}

@@ -1,0 +1,173 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+const (
+	// CallLimit bounds one call, from connecting to the answer's last byte.
+	CallLimit   = 20 * time.Second
+	answerLimit = 64 << 10
+)
+
+// Caller makes calls to one server with one credential.
+type Caller struct {
+	Server, Credential string
+	Transport          http.RoundTripper
+}
+
+// Transport trusts the certificates in ca, which may be empty, beside the system's.
+// It keeps no connection, since a server could not hold one for every host.
+func Transport(ca []byte) (*http.Transport, error) {
+	t := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: answerLimit}
+	if len(ca) == 0 {
+		return t, nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(ca, []byte("\ufeff"))) {
+		return nil, errors.New("the CA holds no PEM certificate")
+	}
+	t.TLSClientConfig = &tls.Config{RootCAs: roots}
+	return t, nil
+}
+
+// Call sends in as JSON, unless it is nil, and decodes an answer of at most limit bytes into out.
+// It follows no redirect. If the server says no, the error holds a *Refusal.
+func (c Caller) Call(ctx context.Context, method, path string, in, out any, limit int64) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, CallLimit, fmt.Errorf("no answer within %s", CallLimit))
+	defer cancel()
+	var body []byte
+	var err error
+	if in != nil {
+		if body, err = json.Marshal(in); err != nil {
+			return err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.Server, "/")+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header = http.Header{"Content-Type": {"application/json"}, "User-Agent": {"holdfast"}}
+	if c.Credential != "" {
+		req.Header.Set("Authorization", "Bearer "+c.Credential)
+	}
+	client := http.Client{Transport: c.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	resp, err := client.Do(req)
+	if err == nil {
+		defer resp.Body.Close()
+		body, err = io.ReadAll(durable.Limit(resp.Body, "the answer", limit))
+	}
+	if e, ok := errors.AsType[*url.Error](err); ok {
+		err = e.Err
+	}
+	if err != nil {
+		return fmt.Errorf("cannot reach %s: %w", c.Server, err)
+	}
+	if resp.StatusCode != http.StatusOK {
+		refusal := &Refusal{Status: resp.StatusCode}
+		if json.Unmarshal(body, refusal) != nil || refusal.Message == "" {
+			refusal.Message = fmt.Sprintf("%s answered %d %s", c.Server, resp.StatusCode, http.StatusText(resp.StatusCode))
+		}
+		refusal.Message = c.shown(refusal.Message)
+		return refusal
+	}
+	if json.Unmarshal(body, out) != nil {
+		return fmt.Errorf("%s did not answer as a fleet server does", c.Server)
+	}
+	return nil
+}
+
+// shown makes a server's words fit for a log or a terminal.
+func (c Caller) shown(text string) string {
+	if c.Credential != "" {
+		text = strings.ReplaceAll(text, c.Credential, "[hidden]")
+	}
+	return Clip(report.OneLine(text), 500)
+}
+
+// Client is one host's side of the protocol. It makes one call at a time.
+type Client struct {
+	Caller
+	Name, Machine, Boot string
+	// serial is not stored, because an idle host writes nothing. It follows the clock, or the server's word.
+	serial int64
+}
+
+// Enrol makes the client's credential known to the server, and sets its name to the one that the server gave.
+func (c *Client) Enrol(ctx context.Context, secret, previous string) error {
+	var got Enrolled
+	ask := Enrolment{Secret: secret, Credential: c.Credential, Previous: previous, Name: Clip(c.Name, NameLimit), Machine: c.Machine}
+	if err := c.Call(ctx, http.MethodPost, EnrolPath, ask, &got, answerLimit); err != nil {
+		return err
+	}
+	if got.Name == "" {
+		return fmt.Errorf("%s gave this host no name", c.Server)
+	}
+	c.Name = Clip(got.Name, NameLimit)
+	return nil
+}
+
+// Report sends a report, with as many of its events as fit, and returns how many those were.
+func (c *Client) Report(ctx context.Context, r Report) (answer Answer, events int, err error) {
+	r.Host, r.Machine, r.Boot = c.Name, c.Machine, c.Boot
+	r.fit()
+	for range 3 {
+		c.serial = max(c.serial+1, time.Now().UnixMilli())
+		r.Serial = c.serial
+		err = c.Call(ctx, http.MethodPost, ReportPath, r, &answer, answerLimit)
+		// The clock was set back, or a command on this host has reported meanwhile.
+		stale, ok := errors.AsType[*Refusal](err)
+		if !ok || stale.Serial < r.Serial || stale.Serial >= SerialLimit/2 {
+			break
+		}
+		c.serial = stale.Serial
+	}
+	if err != nil {
+		return Answer{}, 0, err
+	}
+	answer.Why = c.shown(answer.Why)
+	return answer, len(r.Events), nil
+}
+
+// fit cuts a report down to the limits. The events that it drops go with the next one.
+func (r *Report) fit() {
+	r.Events, r.Findings, r.Failed = first(r.Events, EventLimit), first(r.Findings, FindingLimit), first(r.Failed, FailedLimit)
+	r.Clip()
+	for {
+		const serialRoom = 32
+		switch data, _ := json.Marshal(r); {
+		case len(data)+serialRoom <= ReportLimit:
+			return
+		case len(r.Events) > 1:
+			r.Events = r.Events[:len(r.Events)/2]
+		case len(r.Findings) > 0:
+			r.Findings = r.Findings[:len(r.Findings)/2]
+		case len(r.Failed) > 1:
+			r.Failed = r.Failed[:len(r.Failed)/2]
+		default:
+			// JSON can spell one byte with six, so even these few texts may be too long.
+			r.Reason, r.Unhealthy, r.Recipient = Clip(r.Reason, NameLimit), Clip(r.Unhealthy, NameLimit), ""
+			return
+		}
+	}
+}
+
+func first[T any](list []T, n int) []T { return slices.Clone(list[:min(n, len(list))]) }

@@ -1,0 +1,190 @@
+// Package fleet is what a host and a fleet server say to each other, and the host's client.
+//
+// The host always calls, with JSON over HTTP:
+//
+//	POST /api/v1/enrol    trades an invitation's secret for a credential that the host chose
+//	POST /api/v1/report   tells how the host stands, and may ask to take a release
+//
+// Neither side trusts the other. An answer can only let the host take a release
+// that the signed index already offers it. A report can only change the record of
+// the host whose credential it carries. Both sides ignore fields that they do not know.
+package fleet
+
+import (
+	"strings"
+	"time"
+
+	"holdfast/internal/report"
+)
+
+// The routes that hosts call.
+const (
+	EnrolPath  = "/api/v1/enrol"
+	ReportPath = "/api/v1/report"
+)
+
+// The limits of one report. The client cuts a report down to them, and the server refuses one past them.
+const (
+	ReportLimit  = 256 << 10
+	EventLimit   = 100
+	FindingLimit = 100
+	FailedLimit  = 20
+	// NameLimit is for a host's name and other short text, and TextLimit for a message. Both are in bytes.
+	NameLimit = 253
+	TextLimit = 8 << 10
+	// SerialLimit keeps a serial exact in a JSON number, and far from overflow.
+	SerialLimit = 1 << 53
+)
+
+// Enrolment asks to join the fleet. Sent again with the same credential, it gets the same answer.
+type Enrolment struct {
+	Secret     string `json:"secret"`
+	Credential string `json:"credential"`
+	// Previous is the credential of an earlier enrolment, whose name and history the host keeps.
+	Previous string `json:"previous,omitempty"`
+	Name     string `json:"name"`
+	Machine  string `json:"machine"`
+}
+
+// Enrolled gives the host's name in the fleet, which has a suffix if another host had it first.
+type Enrolled struct {
+	Name string `json:"name"`
+}
+
+// Report is how one host stands.
+type Report struct {
+	Host string `json:"host"`
+	// Serial rises with each report, so that none can be replayed.
+	Serial int64 `json:"serial"`
+	// Machine stands for the machine id, and Boot for this boot of it. They show up a copied credential.
+	Machine string `json:"machine"`
+	Boot    string `json:"boot"`
+	// Interval is the number of seconds between reports when nothing happens.
+	Interval float64 `json:"interval"`
+	Standing
+	// Events are those that the server has not yet acknowledged, oldest first.
+	Events []Event `json:"events,omitempty"`
+	Ask    *Ask    `json:"ask,omitempty"`
+}
+
+// The states that a server tells apart. A host may report others.
+const (
+	StateStarting = "starting"
+	StateTrial    = "trial"
+	StateGood     = "good"
+	StateBlocked  = "blocked"
+	StateFailed   = "failed"
+	StateUnproven = "unproven"
+	// StateStopped is reported by a command, on a host where no supervisor runs.
+	StateStopped = "stopped"
+)
+
+// Standing is the part of a report that stays the same while nothing happens.
+type Standing struct {
+	// Version is the one that runs. Selected is set if another is about to.
+	Version  string `json:"version"`
+	Selected string `json:"selected,omitempty"`
+	// State is the supervisor's, and Reason says why it is blocked or has failed.
+	State   string `json:"state"`
+	Reason  string `json:"reason,omitempty"`
+	OnTrial bool   `json:"on_trial,omitempty"`
+	// Unhealthy says which health checks fail, and why.
+	Unhealthy string `json:"unhealthy,omitempty"`
+	// Failed are the versions that failed on this host, the latest first.
+	Failed    []Failure        `json:"failed,omitempty"`
+	Feed      Feed             `json:"feed,omitzero"`
+	Findings  []report.Finding `json:"findings,omitempty"`
+	Program   string           `json:"program,omitempty"`
+	Recipient string           `json:"recipient,omitempty"`
+}
+
+// Failure is a version that a host has marked failed.
+type Failure struct {
+	Version string `json:"version"`
+	Reason  string `json:"reason"`
+	// Past is set once a later version has passed its trial.
+	Past bool `json:"past,omitempty"`
+}
+
+// Feed is what the host made of its last poll.
+type Feed struct {
+	// Serial is that of the index which it read.
+	Serial int64 `json:"serial,omitempty"`
+	// Waiting is a version that the host will take once Why no longer holds.
+	Waiting string `json:"waiting,omitempty"`
+	Why     string `json:"why,omitempty"`
+	// Stuck is set if the host takes nothing for now: it is paused or held, or its poll failed.
+	Stuck bool `json:"stuck,omitempty"`
+}
+
+// Event is an entry of the host's history. Its ID and Time together identify it.
+type Event struct {
+	ID      int64     `json:"id"`
+	Time    time.Time `json:"time"`
+	Kind    string    `json:"kind"`
+	Version string    `json:"version"`
+	Message string    `json:"message"`
+}
+
+// Ask is a request to take a release that has waves. A host asks before it
+// downloads the release, and again before it begins the trial.
+type Ask struct {
+	Version    string `json:"version"`
+	Downloaded bool   `json:"downloaded,omitempty"`
+}
+
+// Answer says that a report and all its events are stored.
+type Answer struct {
+	// Admitted answers the report's Ask, and Why explains a no.
+	Admitted bool   `json:"admitted"`
+	Why      string `json:"why,omitempty"`
+	// Next, in seconds, asks for the next report sooner than the interval, so that a trial is not taken for silence.
+	Next float64 `json:"next,omitempty"`
+}
+
+// Refusal is the body of every answer whose status is an error.
+type Refusal struct {
+	Message string `json:"error"`
+	// Serial is the last one that was accepted, if the report's was not above it.
+	Serial int64 `json:"serial,omitempty"`
+	Status int   `json:"-"`
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// Clip returns text as valid UTF-8 of at most limit bytes. It has no NUL, which PostgreSQL cannot store.
+func Clip(text string, limit int) string {
+	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\ufffd"), "\x00", "\ufffd")
+	if len(text) > limit {
+		text = strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
+	}
+	return text
+}
+
+// Clip cuts every text of the report to its limit, in place.
+func (r *Report) Clip() {
+	clip := func(limit int, texts ...*string) {
+		for _, text := range texts {
+			*text = Clip(*text, limit)
+		}
+	}
+	clip(NameLimit, &r.Host, &r.Machine, &r.Boot, &r.Version, &r.Selected, &r.State, &r.Program, &r.Feed.Waiting, &r.Feed.Why)
+	clip(TextLimit, &r.Reason, &r.Unhealthy, &r.Recipient)
+	for i := range r.Failed {
+		clip(NameLimit, &r.Failed[i].Version)
+		clip(TextLimit, &r.Failed[i].Reason)
+	}
+	for i := range r.Findings {
+		f := &r.Findings[i]
+		clip(NameLimit, (*string)(&f.Severity), &f.Code)
+		clip(TextLimit, &f.Message, &f.Next)
+	}
+	for i := range r.Events {
+		e := &r.Events[i]
+		clip(NameLimit, &e.Kind, &e.Version)
+		clip(TextLimit, &e.Message)
+	}
+	if r.Ask != nil {
+		clip(NameLimit, &r.Ask.Version)
+	}
+}

@@ -1,0 +1,215 @@
+// Package uplink joins a host to a fleet server, sends its reports, and asks for its place in a wave.
+//
+// It runs beside the supervisor's loop, and nothing that the loop does waits for it.
+// The server's answers decide one thing only: whether the host now takes a release
+// that the signed index offers in waves.
+package uplink
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"aead.dev/minisign"
+
+	"holdfast/internal/config"
+	"holdfast/internal/durable"
+	"holdfast/internal/feed"
+	"holdfast/internal/fleet"
+	"holdfast/internal/layout"
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+const (
+	// InvitationName is the file, in the operator's directory, with which the supervisor enrols by itself.
+	InvitationName = "invitation"
+	caName         = "enrolment-ca.pem"
+	// pendingName holds the credential of an enrolment whose answer has not arrived.
+	pendingName = "enrolling"
+	smallLimit  = 4 << 10
+	configLimit = 1 << 20
+	usedKept    = 20
+)
+
+// identify returns a client that says which machine and which boot this is, without giving away their ids.
+func identify(host layout.Layout) *fleet.Client {
+	boot, _ := durable.ReadFile("/proc/sys/kernel/random/boot_id", smallLimit)
+	return &fleet.Client{
+		Machine: fleet.Hash("holdfast fleet " + feed.MachineID(host))[:16],
+		Boot:    fleet.Hash(string(boot) + host.Root)[:16],
+	}
+}
+
+// hostName returns the kernel's name for the host. A directory that stands in for a host may have its own.
+func hostName(host layout.Layout) string {
+	name, _ := os.Hostname()
+	if text, err := durable.ReadFile(host.Path("/etc/hostname"), smallLimit); err == nil && host.Rooted() {
+		name = cmp.Or(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")), name)
+	}
+	return name
+}
+
+func hashOf(i fleet.Invitation) string { return fleet.Hash(i.Secret)[:16] }
+
+// Enrol trades an invitation for a credential, and sets the host up to follow its feed.
+// If the server refuses, the host stays as it was. An empty name means the host's own.
+func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string) (config.Enrolment, error) {
+	return enrol(ctx, host, i, name, false)
+}
+
+// enrol with early follows the feed even before the server has answered, as a new machine must if the server is down.
+func enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string, early bool) (e config.Enrolment, err error) {
+	c := identify(host)
+	c.Server, c.Name = i.Server, cmp.Or(name, hostName(host))
+	if c.Transport, err = fleet.Transport([]byte(i.CA)); err != nil {
+		return e, fmt.Errorf("the invitation: %w", err)
+	}
+	for _, key := range i.Keys {
+		if new(minisign.PublicKey).UnmarshalText([]byte(key)) != nil || strings.Contains(key, "\n") {
+			return e, errors.New("the invitation's key is not a minisign public key")
+		}
+	}
+	waiting, cancel := context.WithTimeout(ctx, 2*fleet.CallLimit)
+	defer cancel()
+	unlock, err := durable.Lock(waiting, host.Run("enrol.lock"))
+	if err != nil {
+		return e, err
+	}
+	defer unlock()
+	old, _ := config.LoadEnrolment(host) // enrolling again is how a damaged one is mended
+	e = config.Enrolment{Server: i.Server, Feed: i.Feed, Channel: i.Channel, Used: old.Used}
+	if i.CA != "" {
+		e.CAFile = filepath.Join(layout.EtcDir, caName)
+	}
+	if early && old.Server == "" {
+		if err := install(ctx, host, i, e); err != nil {
+			return e, err
+		}
+	}
+	// A copy of an enrolled disk must not take the original's name, and no server sees another's credential.
+	previous := ""
+	if old.Server == i.Server && old.Machine == c.Machine && old.Credential != "" {
+		previous = old.Credential
+	}
+	if c.Credential, err = pendingCredential(host, hashOf(i)+c.Machine); err != nil {
+		return e, err
+	}
+	if err = c.Enrol(ctx, i.Secret, previous); err != nil {
+		if refusal, ok := errors.AsType[*fleet.Refusal](err); ok && refusal.Status < http.StatusInternalServerError {
+			return e, errors.Join(report.Hint(err, "make a new invitation with: holdfast-fleet invite"), durable.Delete(host.State(pendingName)))
+		}
+		return e, err
+	}
+	e.Name, e.Credential, e.Machine = c.Name, c.Credential, c.Machine
+	e.Used = append(slices.Clone(e.Used[max(0, len(e.Used)-usedKept+1):]), hashOf(i))
+	if err := install(ctx, host, i, e); err != nil {
+		return e, err
+	}
+	return e, durable.Delete(host.State(pendingName))
+}
+
+// pendingCredential returns the credential to enrol with. It is on the disk before the server
+// hears of it, so that after a lost answer the next try uses the invitation no further.
+func pendingCredential(host layout.Layout, purpose string) (string, error) {
+	text, _ := durable.ReadFile(host.State(pendingName), smallLimit)
+	if credential, found := strings.CutPrefix(string(text), purpose+" "); found {
+		return credential, nil
+	}
+	credential := fleet.NewSecret("hfh")
+	return credential, write(host.State(pendingName), purpose+" "+credential, 0o600)
+}
+
+func write(path, text string, perm os.FileMode) error {
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, []byte(text), perm)
+}
+
+// install writes the keys and the CA, and then the enrolment that needs them.
+func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e config.Enrolment) error {
+	var keys []string
+	for _, key := range i.Keys {
+		path := host.Etc("keys", "enrolment-"+fleet.Hash(key)[:8]+".pub")
+		if err := write(path, "untrusted comment: from an invitation\n"+key+"\n", 0o644); err != nil {
+			return err
+		}
+		keys = append(keys, path)
+	}
+	if e.CAFile != "" {
+		if err := write(host.Path(e.CAFile), i.CA, 0o644); err != nil {
+			return err
+		}
+	}
+	data, _ := json.MarshalIndent(e, "", "  ") // strings always encode
+	if err := write(host.Etc(config.EnrolmentName), string(data)+"\n", 0o600); err != nil {
+		return err
+	}
+	// The host stops trusting the keys of a fleet that it has left.
+	entries, err := os.ReadDir(host.Etc("keys"))
+	for _, entry := range entries {
+		if path := host.Etc("keys", entry.Name()); strings.HasPrefix(entry.Name(), "enrolment-") && !slices.Contains(keys, path) {
+			err = errors.Join(err, durable.Delete(path))
+		}
+	}
+	return errors.Join(err, tellOlderPrograms(ctx, host, e))
+}
+
+// tellOlderPrograms names the feed in config.yaml too, if the host could roll back to a
+// program that knows no enrolment. That program would otherwise never see another release.
+func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolment) error {
+	path := host.Etc(config.FileName)
+	text, err := durable.ReadFile(path, configLimit)
+	if cfg, _ := config.Parse(config.FileName, text); cfg.Feed != nil || err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	older := func(v versions.Version) bool {
+		return proc.Command{Args: []string{v.Program(), "enrol", "--help"}, Dir: "/"}.Run(ctx) != nil
+	}
+	if !slices.ContainsFunc(versions.On(host).Read().Versions, older) {
+		return nil
+	}
+	text = fmt.Appendf(text, "\n# For the older versions on this host, which do not read %s.\nfeed:\n  url: %q\n  channel: %q\n", config.EnrolmentName, e.Feed, e.Channel)
+	if e.CAFile != "" {
+		text = fmt.Appendf(text, "  ca_file: %s\n", e.CAFile)
+	}
+	if _, findings := config.Parse(config.FileName, text); report.Err(findings) != nil {
+		return nil // the file is broken, or in a style that cannot be added to
+	}
+	perm := os.FileMode(0o600)
+	if info, err := os.Stat(path); err == nil {
+		perm = info.Mode().Perm()
+	}
+	return write(path, string(text), perm)
+}
+
+// enrolFromImage enrols with the host's invitation file, if there is one that it has not used.
+func enrolFromImage(ctx context.Context, host layout.Layout, used []string) error {
+	path := host.Etc(InvitationName)
+	text, err := durable.ReadSettled(ctx, path, fleet.InvitationLimit)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	i, err := fleet.ParseInvitation(string(text))
+	if err == nil && slices.Contains(used, hashOf(i)) {
+		return nil
+	} else if err == nil {
+		_, err = enrol(ctx, host, i, "", true)
+	}
+	if err != nil {
+		return fmt.Errorf("enrol with %s: %w", host.HostPath(path), err)
+	}
+	_ = durable.Delete(path) // if it stays, or a release puts it back, it is known to be used
+	return nil
+}

@@ -1,0 +1,263 @@
+package uplink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"holdfast/internal/config"
+	"holdfast/internal/durable"
+	"holdfast/internal/feed"
+	"holdfast/internal/fleet"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+	"holdfast/internal/secret"
+	"holdfast/supervisor/internal/events"
+)
+
+const (
+	// troubleCode is the code of the finding that the supervisor makes of Err.
+	troubleCode = "supervisor-fleet"
+	// gap is the least time between two reports, whatever happens and whatever the server asks.
+	gap        = 200 * time.Millisecond
+	firstRetry = time.Second
+	// admitLimit is how long a poll of the feed waits for the server, unless the link is known to be slower.
+	admitLimit = 5 * time.Second
+	// stuckAfter is a number of intervals that outlasts the longest wait between failing polls.
+	stuckAfter = 10
+)
+
+// Reporter speaks for one host. For a host that is not enrolled, it does nothing.
+type Reporter struct {
+	host    layout.Layout
+	program string
+	// news is signalled when the error that Err returns has changed.
+	news chan<- struct{}
+	wake chan struct{}
+
+	mu       sync.Mutex
+	view     View
+	interval time.Duration
+	// enrolErr is from the invitation file, and err from the last report.
+	enrolErr, err error
+	took          time.Duration
+
+	// turn is held during a call, and guards the rest.
+	turn      chan struct{}
+	enrolment config.Enrolment
+	client    *fleet.Client
+	sent      fleet.Standing
+	// due is when the next report goes, even if nothing has happened.
+	due time.Time
+	// period is the time between reports, and retry the wait after the last failure.
+	period, retry time.Duration
+	// unsaved is the last event that the server has, if that could not be written down.
+	unsaved int64
+	// feedFailing is since when polls have failed although the server answers.
+	feedFailing time.Time
+}
+
+// New returns a reporter that names the given version of the program. news may be nil.
+func New(host layout.Layout, program string, news chan<- struct{}) *Reporter {
+	return &Reporter{host: host, program: program, news: news, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+}
+
+func ring(bell chan<- struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+// Tell gives the reporter the host's latest state. It never waits.
+func (r *Reporter) Tell(v View, cfg *config.Feed) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.view, r.interval = v, config.DefaultFeedInterval; cfg != nil {
+		r.interval = cfg.Interval
+	}
+	ring(r.wake)
+}
+
+// Err returns why the last call to the server failed.
+func (r *Reporter) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.enrolErr, r.err)
+}
+
+func (r *Reporter) note(field *error, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if fmt.Sprint(*field) != fmt.Sprint(err) {
+		ring(r.news)
+	}
+	*field = err
+}
+
+// Run reports at each interval, and at once when something happens, until ctx ends.
+func (r *Reporter) Run(ctx context.Context) {
+	var timer <-chan time.Time
+	var invited time.Time
+	for enrolRetry := time.Duration(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.wake:
+		case <-timer:
+		}
+		r.mu.Lock()
+		interval := r.interval
+		r.mu.Unlock()
+		if !time.Now().Before(invited) {
+			e, _ := config.LoadEnrolment(r.host)
+			err := enrolFromImage(ctx, r.host, e.Used)
+			if r.note(&r.enrolErr, err); err == nil {
+				enrolRetry, invited = 0, time.Time{}
+			} else {
+				enrolRetry = min(max(firstRetry, 2*enrolRetry), interval)
+				invited = time.Now().Add(vary(enrolRetry))
+			}
+		}
+		r.turn <- struct{}{}
+		_, _ = r.call(ctx, nil) // Err gives its error
+		times := slices.DeleteFunc([]time.Time{r.due, invited}, time.Time.IsZero)
+		<-r.turn
+		if timer = nil; len(times) > 0 {
+			timer = time.After(time.Until(slices.MinFunc(times, time.Time.Compare)))
+			select {
+			case <-ctx.Done():
+			case <-time.After(gap):
+			}
+		}
+	}
+}
+
+// vary shortens a wait at random, or hosts that started together would report together for ever.
+func vary(d time.Duration) time.Duration { return d - rand.N(d/5+1) }
+
+// Admit is the feed client's hook. If the server is down, or the host has none, the answer is no.
+func (r *Reporter) Admit(ctx context.Context, release feed.Release, downloaded bool) bool {
+	return r.Ask(ctx, release, downloaded) == nil
+}
+
+// Ask is Admit with the reason for a no.
+func (r *Reporter) Ask(ctx context.Context, release feed.Release, downloaded bool) error {
+	r.mu.Lock()
+	down, limit := r.err, max(admitLimit, 2*r.took)
+	r.mu.Unlock()
+	// A revocation may be next in the feed, so polls do not wait for a server that is known to be down.
+	if down != nil {
+		return down
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s", limit.Round(time.Second)))
+	defer cancel()
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn; ring(r.wake) }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	answer, err := r.call(ctx, &fleet.Ask{Version: release.Version, Downloaded: downloaded})
+	if err == nil && !answer.Admitted {
+		err = errors.New(cmp.Or(answer.Why, "the server has not admitted this host"))
+	}
+	return err
+}
+
+// connect brings the client into line with the enrolment, which a command may have changed.
+func (r *Reporter) connect() error {
+	e, _ := config.LoadEnrolment(r.host) // the configuration's findings tell of a damaged one
+	if r.client != nil && reflect.DeepEqual(e, r.enrolment) {
+		return nil
+	}
+	r.client, r.due, r.retry = nil, time.Time{}, 0
+	if e.Credential == "" {
+		return nil
+	}
+	c := identify(r.host)
+	c.Server, c.Credential, c.Name = e.Server, e.Credential, e.Name
+	var ca []byte
+	var err error
+	if e.CAFile != "" {
+		ca, err = durable.ReadFile(r.host.Path(e.CAFile), fleet.InvitationLimit)
+	}
+	if err == nil {
+		c.Transport, err = fleet.Transport(ca)
+	}
+	if err == nil {
+		r.enrolment, r.client = e, c
+	}
+	return err
+}
+
+// call sends a report if there is something to ask or to tell, or one is due. The caller holds the turn.
+func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answer, err error) {
+	if err := r.connect(); r.client == nil {
+		r.note(&r.err, err)
+		return answer, cmp.Or(err, errors.New("this host is not enrolled with a fleet server"))
+	}
+	r.mu.Lock()
+	view, interval := r.view, r.interval
+	r.mu.Unlock()
+	began := time.Now()
+	if view.Status.Feed.Error == "" || r.retry > 0 {
+		r.feedFailing = began
+	}
+	standing := view.standing(r.host)
+	standing.Feed.Stuck = standing.Feed.Stuck || began.Sub(r.feedFailing) > stuckAfter*interval
+	waiting := r.unreported()
+	happened := len(waiting) > 0 || !reflect.DeepEqual(standing, r.sent) || interval < r.period
+	if ask == nil && began.Before(r.due) && (r.retry > 0 || !happened) {
+		return answer, nil
+	}
+	out := fleet.Report{Interval: interval.Seconds(), Standing: standing, Events: waiting, Ask: ask}
+	out.Program = r.program
+	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
+	if ask != nil {
+		out.Feed.Waiting, out.Feed.Why, out.Feed.Stuck = ask.Version, string(feed.NotAdmitted), false
+	}
+	answer, taken, err := r.client.Report(ctx, out)
+	if refusal, ok := errors.AsType[*fleet.Refusal](err); ok && refusal.Status == http.StatusUnauthorized {
+		err = report.Hint(err, "enrol it again with: holdfast enrol FILE\nor have it leave the fleet by deleting %s", r.host.Etc(config.EnrolmentName))
+	}
+	if r.note(&r.err, err); err != nil {
+		r.period = min(cmp.Or(r.period, interval), interval)
+		r.retry = min(max(firstRetry, 2*r.retry), r.period)
+		r.due = time.Now().Add(vary(r.retry))
+		return answer, err
+	}
+	if r.sent, r.period, r.retry = standing, interval, 0; answer.Next > 0 && answer.Next < interval.Seconds() {
+		r.period = max(gap, time.Duration(answer.Next*float64(time.Second)))
+	}
+	r.due = time.Now().Add(vary(r.period))
+	r.mu.Lock()
+	r.took = time.Since(began)
+	r.mu.Unlock()
+	if taken > 0 {
+		if r.unsaved = waiting[taken-1].ID; events.Reported(r.host, r.unsaved) == nil {
+			r.unsaved = 0
+		}
+	}
+	if taken < len(waiting) {
+		ring(r.wake)
+	}
+	return answer, nil
+}
+
+// unreported returns the events that the server does not have.
+func (r *Reporter) unreported() (list []fleet.Event) {
+	for _, e := range events.Unreported(r.host) {
+		if e.ID > r.unsaved {
+			list = append(list, fleet.Event{ID: e.ID, Time: e.Time, Kind: string(e.Kind), Version: e.Version, Message: e.Message})
+		}
+	}
+	return list
+}
