@@ -34,11 +34,17 @@ SUMMARY = go run ./tests/summary
 SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
 STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
+FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 
 .NOTPARALLEL:
-.PHONY: build install deb tarball dist demo test lint tools bench fuzz faults soak clean help
+.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test lint tools bench fuzz faults soak clean help
 
-build: ## the programs and the script, in bin/
+build: build-host build-fleet ## the programs and the script, in bin/
+
+build-fleet:
+	$(GOBUILD) -o $(BIN)/holdfast-fleet ./fleet
+
+build-host:
 	$(GOBUILD) -o $(BIN)/holdfast ./supervisor
 	$(GOBUILD) -o $(BIN)/holdfast-launcher ./launcher
 	install -m 755 scripts/rollback.sh $(BIN)/rollback.sh
@@ -49,7 +55,7 @@ build: ## the programs and the script, in bin/
 
 # So that `make && sudo make install` needs no Go on root's PATH.
 $(BIN)/.built: $(SOURCES)
-	$(MAKE) build
+	$(MAKE) build-host
 
 install: $(BIN)/.built ## lay out what the package holds [DESTDIR=DIR]
 	install -D -m 755 $(BIN)/holdfast '$(DESTDIR)/usr/bin/holdfast'
@@ -59,13 +65,21 @@ install: $(BIN)/.built ## lay out what the package holds [DESTDIR=DIR]
 	umask 022 && mkdir -p '$(DESTDIR)/usr/sbin' && cp -R $(BIN)/share '$(DESTDIR)/usr'
 	ln -sfn ../lib/holdfast/rollback.sh '$(DESTDIR)/usr/sbin/holdfast-rollback'
 
-deb: $(NFPM) ## dist/holdfast_VERSION_ARCH.deb [VERSION=V] [ARCH=amd64|arm64|armhf]
-	$(MAKE) build install BIN=$(STAGE)/bin DESTDIR=$(STAGE)/root VERSION=$(VERSION)
+deb: deb-host deb-fleet ## both packages, in dist/ [VERSION=V] [ARCH=amd64|arm64|armhf]
+
+deb-fleet: $(NFPM) ## dist/holdfast-fleet_VERSION_ARCH.deb alone
+	$(MAKE) build-fleet BIN=$(FLEET_STAGE)/root/usr/bin VERSION=$(VERSION)
+	packaging/fleet/stage $(FLEET_STAGE)/root
+	packaging/deb/build $(NFPM) $(FLEET_STAGE) $(VERSION) $(ARCH) $(FLEET_STAGE).deb packaging/fleet
+	rm -rf $(FLEET_STAGE)
+
+deb-host: $(NFPM) ## dist/holdfast_VERSION_ARCH.deb alone
+	$(MAKE) build-host install BIN=$(STAGE)/bin DESTDIR=$(STAGE)/root VERSION=$(VERSION)
 	packaging/deb/build $(NFPM) $(STAGE) $(VERSION) $(ARCH) $(STAGE).deb
 	rm -rf $(STAGE)
 
 tarball: ## dist/holdfast_VERSION_ARCH.tar.gz, for `holdfast service install`
-	$(MAKE) build BIN=$(STAGE) VERSION=$(VERSION)
+	$(MAKE) build-host BIN=$(STAGE) VERSION=$(VERSION)
 	cp LICENSE $(STAGE)
 	tar -C $(DIST) --sort=name --mtime=@$(SOURCE_DATE_EPOCH) --owner=0 --group=0 --numeric-owner \
 		--mode=u=rwX,go=rX --exclude=.built -I 'gzip -9n' -cf $(STAGE).tar.gz $(notdir $(STAGE))
@@ -73,11 +87,14 @@ tarball: ## dist/holdfast_VERSION_ARCH.tar.gz, for `holdfast service install`
 
 dist: ## packages and tarballs for every processor, with their checksums
 	for arch in $(ARCHES); do $(MAKE) deb tarball ARCH=$$arch VERSION=$(VERSION) || exit; done
-	cd $(DIST) && sha256sum holdfast_$(subst :,-,$(VERSION))_* >SHA256SUMS
+	cd $(DIST) && sha256sum holdfast*_$(subst :,-,$(VERSION))_* >SHA256SUMS
 
 demo: $(BIN)/.built ## an upgrade, a repair and two rollbacks, in a temporary directory
 	@CGO_ENABLED=0 go build $(STATIC) -o $(BIN)/demo-web ./examples/demo/web
 	@examples/demo/run $(BIN)
+
+demo-fleet: $(BIN)/.built build-fleet ## a server and a dozen hosts: a good rollout, and a bad one that halts
+	@examples/demo/fleet $(BIN)
 
 test: ## every test; those on test hosts need root
 	go test -json -race -count=1 -timeout 20m ./... | $(SUMMARY)
@@ -103,6 +120,7 @@ bench: ## the figures in docs/performance.md (needs root, cfengine3 and time) [B
 	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol
 	HOLDFAST_BENCH=1 go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration
+	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 1h -run '^TestBench' ./tests/server
 
 fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sed 's,/[^/]*:func , ,' | while read -r dir name; do \
@@ -114,6 +132,9 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|PackageFaults|MaintainerScript|RandomRelease' ./tests/integration
 
+waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)
+	HOLDFAST_LONG=1 go test -count=1 -v -timeout 2h -run '^TestABadReleaseStaysInItsWave' ./tests/server
+
 soak: ## upgrades under load on a test host (needs root) [SOAK_UPGRADES=1000]
 	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 4h -run '^TestSoak' ./tests/integration
 
@@ -121,4 +142,4 @@ clean: ## remove what was built
 	rm -rf bin dist
 
 help: ## this list
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12

@@ -45,12 +45,17 @@ func Build(t testing.TB, pkg string, tags ...string) string {
 	return out
 }
 
-// Deb returns the package, built for this machine with the given version.
-func Deb(t testing.TB, version string) string {
+// Deb returns the hosts' package, built for this machine with the given version.
+func Deb(t testing.TB, version string) string { return deb(t, "deb-host", version) }
+
+// FleetDeb returns the fleet server's package.
+func FleetDeb(t testing.TB, version string) string { return deb(t, "deb-fleet", version) }
+
+func deb(t testing.TB, target, version string) string {
 	t.Helper()
-	dir := Source("bin", "test", "deb-"+strings.ReplaceAll(version, ":", "-"))
+	dir := Source("bin", "test", target+"-"+strings.ReplaceAll(version, ":", "-"))
 	once, _ := built.LoadOrStore(dir, sync.OnceValue(func() error {
-		return locked(dir, "make", "deb", "VERSION="+version, "DIST="+dir)
+		return locked(dir, "make", target, "VERSION="+version, "DIST="+dir)
 	}))
 	check(t, once.(func() error)())
 	debs, _ := filepath.Glob(filepath.Join(dir, "*.deb"))

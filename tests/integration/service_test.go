@@ -25,7 +25,7 @@ func runLocally(t *testing.T, script string, args ...string) {
 func bootWithBuild(t *testing.T) nginxSite {
 	t.Helper()
 	s, bin := nginxSite{Boot(t)}, t.TempDir()
-	runLocally(t, `make build BIN="$1" VERSION="$2"`, bin, PackageVersion)
+	runLocally(t, `make build-host BIN="$1" VERSION="$2"`, bin, PackageVersion)
 	s.Copy(bin, "/root/bin")
 	s.Settle(200 * time.Millisecond)
 	return s

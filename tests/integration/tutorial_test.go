@@ -71,7 +71,7 @@ func TestTutorialAfterCloneAndMakeInstall(t *testing.T) {
 		git --git-dir "$1/origin/.git" --work-tree . add -A
 		git -C "$1/origin" -c user.name=test -c user.email=test@example.org commit -qm test
 		git clone -q "file://$1/origin" "$1/holdfast"
-		make -C "$1/holdfast"`, dir)
+		make -C "$1/holdfast" build-host`, dir)
 	h.Copy(dir+"/holdfast", "/root")
 	h.Must(`systemctl start nginx; make -C /root/holdfast install; rm -rf /root/holdfast; holdfast service install`)
 	followTutorial(t, h)

@@ -66,7 +66,7 @@ func TestPackageIsReproducible(t *testing.T) {
 	sh(t, `epoch=$(make -s --eval='epoch: ; @echo $(SOURCE_DATE_EPOCH)' epoch)
 		umask 077
 		for file in *; do case $file in bin | dist) ;; *) cp -R "$file" "$1" ;; esac; done
-		TZ=Asia/Tokyo make -C "$1" deb VERSION="$2" SOURCE_DATE_EPOCH="$epoch"`, elsewhere, version)
+		TZ=Asia/Tokyo make -C "$1" deb-host VERSION="$2" SOURCE_DATE_EPOCH="$epoch"`, elsewhere, version)
 	a, errA := os.ReadFile(first)
 	b, errB := os.ReadFile(filepath.Join(elsewhere, "dist", filepath.Base(first)))
 	if errA != nil || errB != nil || !bytes.Equal(a, b) {

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// rereadAfter is how soon a renewed certificate is in use.
+const rereadAfter = 10 * time.Second
+
+// certificate is the server's, which it reads again from time to time.
+type certificate struct {
+	certFile, keyFile string
+
+	mu     sync.Mutex
+	loaded *tls.Certificate
+	read   time.Time
+}
+
+func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.read) < rereadAfter {
+		return c.loaded, nil
+	}
+	c.read = time.Now()
+	switch pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile); {
+	case err == nil:
+		c.loaded = &pair
+	case c.loaded == nil:
+		return nil, fmt.Errorf("cannot use --tls-cert and --tls-key: %w", err)
+	default:
+		// A renewal may have written one file and not yet the other.
+		slog.Warn("the last certificate stays in use", "error", err)
+	}
+	return c.loaded, nil
+}
+
+// privateCA returns what hosts must trust in order to reach this server: nothing if the
+// system trusts its certificate, and otherwise the last certificate of the chain.
+func (c *certificate) privateCA() (string, error) {
+	pair, err := c.get(nil)
+	if err != nil {
+		return "", err
+	}
+	last, chain := pair.Leaf, x509.NewCertPool()
+	for _, der := range pair.Certificate[1:] {
+		if last, err = x509.ParseCertificate(der); err != nil {
+			return "", fmt.Errorf("%s: %w", c.certFile, err)
+		}
+		chain.AddCert(last)
+	}
+	if _, err := pair.Leaf.Verify(x509.VerifyOptions{Intermediates: chain}); err == nil {
+		return "", nil
+	}
+	if last == pair.Leaf {
+		slog.Warn("hosts will trust this very certificate, and no renewal of it: put its CA at the end of the file, or give invite --ca", "file", c.certFile)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: last.Raw})), nil
+}

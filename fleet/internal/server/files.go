@@ -1,0 +1,50 @@
+package server
+
+import (
+	"net/http"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"holdfast/fleet/internal/store"
+)
+
+// downloadLimit is how long one answer may take. A host resumes a download that is cut.
+const downloadLimit = time.Hour
+
+// feedFile serves a file of the feed. It goes by the names that a feed has, so a
+// secret key that someone left in the directory is not served.
+func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
+	missing := store.Refuse(http.StatusNotFound, "the feed has no such file")
+	name := r.PathValue("file")
+	dir, base := path.Split(name)
+	fixed := dir == "bundles/" || dir == "deltas/"
+	changing := dir == "" && (path.Ext(base) == ".index" || base == "keys.chain" || base == "channels")
+	if s.FeedDir == "" || !fixed && !changing || strings.HasPrefix(base, ".") {
+		return missing
+	}
+	// It is opened anew each time, since the directory may be a link that a publisher moves.
+	root, err := os.OpenRoot(s.FeedDir)
+	if err != nil {
+		return missing
+	}
+	defer root.Close()
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return missing
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return missing
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if w.Header().Set("Cache-Control", "no-cache"); fixed {
+		w.Header().Set("Cache-Control", "public, max-age=31536000")
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadLimit)) // else the server's shorter one holds
+	http.ServeContent(w, r, "", info.ModTime(), f)
+	return nil
+}

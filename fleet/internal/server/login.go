@@ -1,0 +1,101 @@
+package server
+
+import (
+	"crypto/subtle"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"holdfast/fleet/internal/store"
+	"holdfast/internal/fleet"
+)
+
+const cookieName = "holdfast_session"
+
+func sessionOf(r *http.Request) string {
+	if cookie, err := r.Cookie(cookieName); err == nil {
+		return cookie.Value
+	}
+	return ""
+}
+
+// formKey is in each form. Another site can neither read it nor work it out.
+func formKey(r *http.Request) string { return fleet.Hash("form " + sessionOf(r))[:32] }
+
+func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, session string, seconds int) {
+	proxied := r.Header.Get("X-Forwarded-Proto") == "https" || strings.HasPrefix(r.Header.Get("Origin"), "https://")
+	// Lax, so that a link from a chat message opens its page. No GET changes anything.
+	http.SetCookie(w, &http.Cookie{
+		Name: cookieName, Value: session, Path: "/", MaxAge: seconds,
+		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || s.BehindProxy && proxied,
+	})
+}
+
+// withSession guards a page. A page can also be read with a token, as a wall display may.
+func (s *Server) withSession(role store.Role, h guarded) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		r.Body = http.MaxBytesReader(w, r.Body, requestLimit)
+		if bearer(r) != "" {
+			return s.withToken(role, h)(w, r)
+		}
+		who, err := s.Store.SessionOf(r.Context(), sessionOf(r))
+		if _, ended := errors.AsType[*fleet.Refusal](err); ended {
+			if r.Method != http.MethodGet && sessionOf(r) == "" || !strings.Contains(r.Header.Get("Accept"), "text/html") {
+				return errNoToken
+			}
+			target := "/login"
+			if r.Method == http.MethodGet && r.URL.RequestURI() != "/" {
+				target += "?next=" + url.QueryEscape(r.URL.RequestURI())
+			}
+			http.Redirect(w, r, target, http.StatusSeeOther)
+			return nil
+		}
+		if err == nil {
+			err = allowed(who, role)
+		}
+		if err == nil && r.Method == http.MethodPost && subtle.ConstantTimeCompare([]byte(r.PostFormValue("key")), []byte(formKey(r))) != 1 {
+			err = store.Refuse(http.StatusForbidden, "the form is not from this login's own page: load the page again")
+		}
+		if err == nil {
+			err = h(w, r, who)
+		}
+		if err != nil {
+			refusal := refusalOf(r, err)
+			return show(w, r, refusal.Status, who, "error", http.StatusText(refusal.Status), refusal.Message)
+		}
+		return nil
+	}
+}
+
+type loginForm struct{ Next, Error string }
+
+func loginPage(w http.ResponseWriter, r *http.Request) error {
+	return show(w, r, http.StatusOK, store.Token{}, "login", "Log in", loginForm{Next: r.URL.Query().Get("next")})
+}
+
+func (s *Server) logIn(w http.ResponseWriter, r *http.Request) error {
+	r.Body = http.MaxBytesReader(w, r.Body, requestLimit)
+	next := r.PostFormValue("next")
+	session, err := s.Store.LogIn(r.Context(), strings.TrimSpace(r.PostFormValue("token")), s.address(r).String())
+	if err != nil {
+		refusal := refusalOf(r, s.strike(r, err))
+		return show(w, r, refusal.Status, store.Token{}, "login", "Log in", loginForm{next, refusal.Message})
+	}
+	// Only a path of this server will do. A browser reads a backslash as a slash, and skips tabs and newlines.
+	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.ContainsAny(next, "\\\t\r\n") {
+		next = "/"
+	}
+	s.setCookie(w, r, session, int(store.SessionLife.Seconds()))
+	http.Redirect(w, r, next, http.StatusSeeOther)
+	return nil
+}
+
+func (s *Server) logOut(w http.ResponseWriter, r *http.Request, _ store.Token) error {
+	if err := s.Store.LogOut(r.Context(), sessionOf(r)); err != nil {
+		return err
+	}
+	s.setCookie(w, r, "", -1)
+	http.Redirect(w, r, "/login", http.StatusSeeOther)
+	return nil
+}

@@ -1,0 +1,329 @@
+openapi: 3.1.0
+info:
+  title: holdfast-fleet
+  version: "1"
+  description: >
+    Routes and fields are only ever added. Every refusal has the body `Refusal`: 400 malformed, 401 no or a wrong credential,
+    403 not allowed, 404 no such thing, 409 in conflict, 413 too large, 429 too many wrong credentials, 503 busy or no database.
+    `x-role` is the least role that a route's token needs.
+security: [{token: []}]
+paths:
+  /healthz:
+    get:
+      summary: Whether the server can use its database
+      security: []
+      responses: {"200": {description: It can}, default: {$ref: "#/components/responses/Refused"}}
+  /feed/{file}:
+    get:
+      summary: A file of the feed, if that is a directory
+      security: []
+      parameters: [{name: file, in: path, required: true, schema: {type: string, examples: [stable.index]}}]
+      responses: {"200": {description: The file. Ranges are supported.}, default: {$ref: "#/components/responses/Refused"}}
+  /metrics:
+    get:
+      summary: Metrics, in Prometheus's text format
+      x-role: viewer
+      responses: {"200": {description: The metrics}, default: {$ref: "#/components/responses/Refused"}}
+  /openapi.yaml:
+    get:
+      summary: This file
+      x-role: viewer
+      responses: {"200": {description: This file}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/enrol:
+    post:
+      summary: Trade an invitation's secret for a host's credential. The same request again gets the same answer.
+      security: []
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Enrolment"}}}}
+      responses:
+        "200": {description: Enrolled, content: {application/json: {schema: {type: object, properties: {name: {type: string}}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/report:
+    post:
+      summary: Say how one host stands, and ask for a place in a wave. At most 256 KiB.
+      security: [{host: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}}
+      responses:
+        "200": {description: The report and its events are stored, content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/hosts:
+    get:
+      summary: One page of hosts, by name
+      x-role: viewer
+      parameters:
+        - {name: q, in: query, schema: {type: string}, description: "Text in the name, labels, version, state or note"}
+        - {name: state, in: query, schema: {type: string}}
+        - {name: version, in: query, schema: {type: string}}
+        - {name: channel, in: query, schema: {type: string}}
+        - {name: label, in: query, schema: {type: string}, description: K=V}
+        - {name: attention, in: query, schema: {type: boolean}}
+        - {name: after, in: query, schema: {type: string}, description: The last name on the page before}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200": {description: Hosts, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Host"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/hosts/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: One host, with its last report and its history
+      x-role: viewer
+      responses:
+        "200": {description: The host, content: {application/json: {schema: {$ref: "#/components/schemas/HostDetail"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+    delete:
+      summary: Forget a host
+      x-role: operator
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/rollouts:
+    get:
+      summary: The rollouts, the newest first
+      x-role: viewer
+      responses:
+        "200": {description: Rollouts, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Rollout"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/rollouts/{channel}/{version}:
+    get:
+      summary: One rollout, with the hosts that have not passed, grouped by reason
+      x-role: viewer
+      parameters: [{name: channel, in: path, required: true, schema: {type: string}}, {$ref: "#/components/parameters/Version"}]
+      responses:
+        "200": {description: The rollout, content: {application/json: {schema: {$ref: "#/components/schemas/RolloutDetail"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/halt/{version}:
+    post:
+      summary: Admit no more hosts
+      x-role: operator
+      parameters: [{$ref: "#/components/parameters/Version"}, {$ref: "#/components/parameters/Channel"}]
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/resume/{version}:
+    post:
+      summary: Go on, and forgive the failures so far
+      x-role: operator
+      parameters: [{$ref: "#/components/parameters/Version"}, {$ref: "#/components/parameters/Channel"}]
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/log:
+    get:
+      summary: Who did what, the newest first
+      x-role: viewer
+      parameters: [{name: before, in: query, schema: {type: integer}, description: The last id on the page before}, {$ref: "#/components/parameters/Limit"}]
+      responses:
+        "200": {description: Entries, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Entry"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/tokens:
+    get:
+      summary: The tokens, without their secrets
+      x-role: operator
+      responses:
+        "200": {description: Tokens, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Token"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+    post:
+      summary: Create a token, from a role and perhaps a name
+      x-role: operator
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}}
+      responses:
+        "200": {description: The token, content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/tokens/{name}:
+    delete:
+      summary: Revoke a token, and end its logins
+      x-role: operator
+      parameters: [{$ref: "#/components/parameters/Name"}]
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/invitations:
+    get:
+      summary: The invitations that can still be used
+      x-role: operator
+      responses:
+        "200": {description: Invitations, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Invitation"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+    post:
+      summary: Make an invitation
+      x-role: operator
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Invite"}}}}
+      responses:
+        "200": {description: The invitation, content: {application/json: {schema: {$ref: "#/components/schemas/Invitation"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/invitations/{id}:
+    delete:
+      summary: Revoke an invitation
+      x-role: operator
+      parameters: [{name: id, in: path, required: true, schema: {type: integer}}]
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+webhooks:
+  halt:
+    post:
+      summary: A rollout has halted. It is sent until the answer is 2xx, for up to a day.
+      security: []
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Notice"}}}}
+      responses: {"200": {description: Taken}}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: From holdfast-fleet token create}
+    host: {type: http, scheme: bearer, description: The credential with which the host enrolled}
+  parameters:
+    Name: {name: name, in: path, required: true, schema: {type: string}}
+    Version: {name: version, in: path, required: true, schema: {type: string}}
+    Channel: {name: channel, in: query, schema: {type: string}, description: "Without it, every channel that has the version"}
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "At most 1,000 are returned"}
+  responses:
+    Done: {description: Done, content: {application/json: {schema: {type: object}}}}
+    Refused: {description: Refused, content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}}
+  schemas:
+    Time: {type: string, format: date-time}
+    Labels: {type: object, additionalProperties: {type: string}}
+    Refusal:
+      type: object
+      properties:
+        error: {type: string}
+        serial: {type: integer, description: "For a replayed report, the last serial that was accepted"}
+    Enrolment:
+      type: object
+      required: [secret, credential]
+      properties:
+        secret: {type: string}
+        credential: {type: string, minLength: 26, description: "Random, and chosen by the host"}
+        previous: {type: string, description: "The host's earlier credential, whose name and history it keeps"}
+        name: {type: string}
+        machine: {type: string}
+    Standing:
+      type: object
+      properties:
+        version: {type: string}
+        selected: {type: string, description: A version that is about to run}
+        state: {type: string, examples: [starting, trial, good, unhealthy, unproven, blocked, failed, paused, stopped]}
+        reason: {type: string}
+        on_trial: {type: boolean}
+        unhealthy: {type: string}
+        failed:
+          type: array
+          maxItems: 20
+          items: {type: object, properties: {version: {type: string}, reason: {type: string}, past: {type: boolean}}}
+        feed: {type: object, properties: {serial: {type: integer}, waiting: {type: string}, why: {type: string}, stuck: {type: boolean}}}
+        findings:
+          type: array
+          maxItems: 100
+          items: {type: object, properties: {severity: {type: string}, code: {type: string}, message: {type: string}, next: {type: string}}}
+        program: {type: string}
+        recipient: {type: string}
+    Report:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Standing"}]
+      required: [host, serial, interval, state]
+      properties:
+        host: {type: string}
+        serial: {type: integer, description: Above that of the host's last report}
+        machine: {type: string}
+        boot: {type: string}
+        interval: {type: number, description: Seconds until the next report}
+        events: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Event"}}
+        ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}}}
+    Event:
+      type: object
+      properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, kind: {type: string}, version: {type: string}, message: {type: string}}
+    Answer:
+      type: object
+      properties:
+        admitted: {type: boolean}
+        why: {type: string}
+        next: {type: number, description: Seconds within which to report again}
+    Host:
+      type: object
+      properties:
+        name: {type: string}
+        version: {type: string}
+        state: {type: string, description: "The host's own, or enrolled before its first report, or silent"}
+        last_seen: {$ref: "#/components/schemas/Time"}
+        channel: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        note: {type: string}
+        attention: {type: boolean}
+        cloned: {type: boolean}
+    HostDetail:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Host"}]
+      properties:
+        enrolled: {$ref: "#/components/schemas/Time"}
+        report: {$ref: "#/components/schemas/Standing"}
+        rollouts:
+          type: array
+          items:
+            type: object
+            properties:
+              channel: {type: string}
+              version: {type: string}
+              wave: {type: integer}
+              stage: {enum: [downloading, trial, passed, failed, excused]}
+              reason: {type: string}
+              since: {$ref: "#/components/schemas/Time"}
+        events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+    Tally:
+      type: object
+      properties: {downloading: {type: integer}, on_trial: {type: integer}, passed: {type: integer}, failed: {type: integer}, excused: {type: integer}}
+    Rollout:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Tally"}]
+      properties:
+        version: {type: string}
+        channel: {type: string}
+        state: {enum: [running, halted, complete]}
+        reason: {type: string, description: "Why it halted, or what it waits for"}
+        admitted: {type: integer, description: Hosts that hold a place. An excused host holds none.}
+        hosts: {type: integer, description: The channel's hosts that reported in the last day}
+        wave: {type: integer, description: "The open wave, counted from 1"}
+        waves:
+          type: array
+          items: {type: object, allOf: [{$ref: "#/components/schemas/Tally"}], properties: {plan: {type: string}, size: {type: integer}}}
+        tolerate: {type: string}
+        bake_seconds: {type: integer}
+        deadline_seconds: {type: integer}
+        started: {$ref: "#/components/schemas/Time"}
+        ended: {type: boolean, description: "The release was revoked, dropped, or given a percentage in place of its waves"}
+    Groups:
+      type: array
+      items: {type: object, properties: {reason: {type: string}, hosts: {type: integer}, names: {type: array, items: {type: string}}}}
+    RolloutDetail:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Rollout"}]
+      properties:
+        failures: {$ref: "#/components/schemas/Groups"}
+        excuses: {$ref: "#/components/schemas/Groups"}
+        underway: {$ref: "#/components/schemas/Groups"}
+    Notice:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Rollout"}]
+      properties:
+        id: {type: integer, description: The same if the notice is sent again}
+        event: {const: halt}
+        time: {$ref: "#/components/schemas/Time"}
+        text: {type: string}
+        failures: {$ref: "#/components/schemas/Groups"}
+    Entry:
+      type: object
+      properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, who: {type: string}, action: {type: string}, subject: {type: string}}
+    Token:
+      type: object
+      properties:
+        name: {type: string}
+        role: {enum: [viewer, operator]}
+        created: {$ref: "#/components/schemas/Time"}
+        token: {type: string, description: "The secret, given only when it is made"}
+    Invite:
+      type: object
+      required: [url, channel, uses, seconds]
+      properties:
+        url: {type: string}
+        channel: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        uses: {type: integer}
+        seconds: {type: number, description: How long it can be used}
+        feed_url: {type: string}
+        ca: {type: string}
+    Invitation:
+      type: object
+      properties:
+        id: {type: integer}
+        channel: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        uses: {type: integer}
+        used: {type: integer}
+        expires: {$ref: "#/components/schemas/Time"}
+        invitation: {type: string, description: "The line for holdfast enrol, given only when it is made"}

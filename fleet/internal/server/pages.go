@@ -1,0 +1,183 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"holdfast/fleet/internal/store"
+	"holdfast/fleet/internal/waves"
+	"holdfast/internal/fleet"
+)
+
+const (
+	rowsPerPage   = 50
+	versionsShown = 30
+	troubleShown  = 8
+)
+
+func (s *Server) addPages() {
+	s.mux.Handle("GET /login", handler(loginPage))
+	s.mux.Handle("POST /login", handler(s.logIn))
+	s.mux.Handle("POST /logout", s.withSession(store.Viewer, s.logOut))
+	page := func(pattern, name string, load func(*http.Request) (title string, data any, err error)) {
+		s.mux.Handle("GET "+pattern, s.withSession(store.Viewer, func(w http.ResponseWriter, r *http.Request, who store.Token) error {
+			title, data, err := load(r)
+			if err != nil {
+				return err
+			}
+			return show(w, r, http.StatusOK, who, name, title, data)
+		}))
+	}
+	page("/{$}", "fleet", s.fleetPage)
+	page("/hosts", "hosts", s.hostsPage)
+	page("/hosts/{name}", "host", func(r *http.Request) (string, any, error) {
+		h, err := s.Store.Host(r.Context(), r.PathValue("name"))
+		return h.Name, h, err
+	})
+	page("/rollouts", "rollouts", func(r *http.Request) (string, any, error) {
+		list, err := s.Store.Rollouts(r.Context())
+		return "Rollouts", list, err
+	})
+	page("/rollouts/{channel}/{version}", "rollout", func(r *http.Request) (string, any, error) {
+		d, err := s.Store.Rollout(r.Context(), r.PathValue("channel"), r.PathValue("version"))
+		return "Rollout of " + d.Version + " (" + string(d.State) + ")", d, err
+	})
+	page("/log", "log", s.logPage)
+	for action, steer := range map[string]func(ctx context.Context, who, channel, version string) error{"halt": s.Store.Halt, "resume": s.Store.Resume} {
+		s.mux.Handle("POST /rollouts/{channel}/{version}/"+action, s.withSession(store.Operator, func(w http.ResponseWriter, r *http.Request, who store.Token) error {
+			channel, version := r.PathValue("channel"), r.PathValue("version")
+			err := steer(r.Context(), who.Name, channel, version)
+			if err == nil {
+				http.Redirect(w, r, link("rollouts", channel, version), http.StatusSeeOther)
+			}
+			return err
+		}))
+	}
+	// Even that a page is missing is told only to someone who has logged in.
+	s.mux.Handle("/", s.withSession(store.Viewer, func(http.ResponseWriter, *http.Request, store.Token) error {
+		return store.Refuse(http.StatusNotFound, "there is no such page")
+	}))
+}
+
+// overview is the whole fleet at a glance.
+type overview struct {
+	Hosts, OnTrial, Attention, Silent int
+	Versions                          []*versionRow
+	// Current are the rollouts that are running, and each channel's newest.
+	Current   []store.Rollout
+	Troubled  []store.Host
+	FeedFault string
+
+	counts []store.Count
+	paced  []store.Rollout
+}
+
+type versionRow struct {
+	Channel, Version string
+	Hosts            int
+	States           []share
+}
+
+func (s *Server) overview(ctx context.Context) (o overview, err error) {
+	if o.counts, err = s.Store.Counts(ctx); err != nil {
+		return o, err
+	}
+	for _, c := range o.counts {
+		o.Hosts, o.Attention = o.Hosts+c.Hosts, o.Attention+c.Attention
+		switch c.State {
+		case fleet.StateTrial:
+			o.OnTrial += c.Hosts
+		case store.StateSilent:
+			o.Silent += c.Hosts
+		}
+		i := slices.IndexFunc(o.Versions, func(v *versionRow) bool { return v.Channel == c.Channel && v.Version == c.Version })
+		if i < 0 && len(o.Versions) < versionsShown {
+			i, o.Versions = len(o.Versions), append(o.Versions, &versionRow{Channel: c.Channel, Version: c.Version})
+		}
+		if i >= 0 {
+			v := o.Versions[i]
+			if v.Hosts += c.Hosts; len(v.States) < versionsShown {
+				v.States = append(v.States, share{c.State, c.Hosts})
+			}
+		}
+	}
+	rollouts, err := s.Store.Rollouts(ctx)
+	seen := map[string]bool{}
+	for _, r := range rollouts {
+		if !r.Ended {
+			o.paced = append(o.paced, r)
+		}
+		if r.State == waves.Running || !seen[r.Channel] {
+			o.Current = append(o.Current, r)
+		}
+		seen[r.Channel] = true
+	}
+	o.FeedFault = *s.feedFault.Load()
+	return o, err
+}
+
+func (s *Server) fleetPage(r *http.Request) (string, any, error) {
+	o, err := s.overview(r.Context())
+	if err == nil && o.Attention > 0 {
+		o.Troubled, err = s.Store.Hosts(r.Context(), store.Filter{Attention: true, Limit: troubleShown})
+	}
+	return "Fleet", o, err
+}
+
+// paging holds the links to the first page and the next, each "" if there is none.
+type paging struct{ First, Next string }
+
+// turn cuts a list that was asked for with one row more than a page holds. cursor names the parameter that says where a page starts.
+func turn[T any](r *http.Request, list []T, cursor string, value func(T) string) ([]T, paging) {
+	var p paging
+	query := r.URL.Query()
+	address := func() string { return (&url.URL{Path: r.URL.Path, RawQuery: query.Encode()}).String() }
+	if query.Has(cursor) {
+		query.Del(cursor)
+		p.First = address()
+	}
+	if len(list) > rowsPerPage {
+		list = list[:rowsPerPage]
+		query.Set(cursor, value(list[rowsPerPage-1]))
+		p.Next = address()
+	}
+	return list, p
+}
+
+type hostList struct {
+	store.Filter
+	Hosts  []store.Host
+	States []string
+	Paging paging
+}
+
+func (s *Server) hostsPage(r *http.Request) (string, any, error) {
+	f, err := filterOf(r.URL.Query())
+	if err != nil {
+		return "", nil, err
+	}
+	f.Limit = rowsPerPage + 1
+	page := hostList{Filter: f, States: []string{"good", "trial", "unhealthy", "unproven", "blocked", "failed", "paused", "starting", "stopped", store.StateSilent, store.StateEnrolled}}
+	hosts, err := s.Store.Hosts(r.Context(), f)
+	page.Hosts, page.Paging = turn(r, hosts, "after", func(h store.Host) string { return h.Name })
+	return "Hosts", page, err
+}
+
+type entryList struct {
+	Entries []store.Entry
+	Paging  paging
+}
+
+func (s *Server) logPage(r *http.Request) (string, any, error) {
+	before, err := number(r.URL.Query(), "before")
+	if err != nil {
+		return "", nil, err
+	}
+	var page entryList
+	entries, err := s.Store.Log(r.Context(), int64(before), rowsPerPage+1)
+	page.Entries, page.Paging = turn(r, entries, "before", func(e store.Entry) string { return strconv.FormatInt(e.ID, 10) })
+	return "Log", page, err
+}

@@ -1,0 +1,184 @@
+// Package store keeps a fleet's state in SQLite or PostgreSQL, with the same SQL for both.
+//
+// Any number of servers and commands may share one database, and none holds state
+// of its own. SQLite has one writer at a time. On PostgreSQL a transaction first
+// locks the rows of the hosts that it changes, in the order of their ids, and then
+// one advisory lock if it reads or changes a rollout. That order rules out deadlock,
+// and the lock keeps two servers from giving away the same place in a wave.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	_ "modernc.org/sqlite" // registers the driver
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+)
+
+// FileName is the SQLite database's name in the data directory.
+const FileName = "fleet.db"
+
+// timeLimit bounds one query or transaction.
+const timeLimit = 15 * time.Second
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// dialect is all that differs between the two databases.
+type dialect struct {
+	// words spells out the placeholders in a query.
+	words *strings.Replacer
+	// lock takes the lock on all rollouts, for the rest of the transaction.
+	lock string
+	// writers is how many transactions may be under way at once.
+	writers int
+}
+
+var (
+	sqlite = dialect{
+		words:   strings.NewReplacer("{key}", "INTEGER PRIMARY KEY AUTOINCREMENT", "{name}", "TEXT", "{for update}", "", "{find}", "instr"),
+		writers: 1,
+	}
+	postgres = dialect{
+		words:   strings.NewReplacer("{key}", "BIGSERIAL PRIMARY KEY", "{name}", `TEXT COLLATE "C"`, "{for update}", "FOR UPDATE", "{find}", "strpos"),
+		lock:    "SELECT pg_advisory_xact_lock(7525352680829580148)", // "holdfast" in ASCII
+		writers: 4,
+	}
+)
+
+// Store is one fleet's database. It is safe for concurrent use.
+type Store struct {
+	dialect
+	// Now is the clock.
+	Now              func() time.Time
+	reading, writing *pool
+	turns            chan struct{}
+}
+
+// pool is a set of connections, and the statements that were prepared on them.
+type pool struct {
+	*sql.DB
+	prepared sync.Map
+}
+
+// OpenSQLite opens the database in dir. Only with create does it make a new one.
+func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
+	path, err := filepath.Abs(filepath.Join(dir, FileName))
+	if err != nil {
+		return nil, err
+	}
+	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && !create {
+		return nil, report.Hint(fmt.Errorf("there is no fleet in %s", dir), "check --data, or start one with: holdfast-fleet serve")
+	} else if errors.Is(err, fs.ErrNotExist) {
+		// SQLite would let everyone read the file. Its other files take this one's mode.
+		if err = durable.MkdirAll(dir, 0o700); err == nil {
+			err = durable.Append(path, strings.NewReader(""), 0o600)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	open := func(options string) (*sql.DB, error) {
+		return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=busy_timeout(10000)&" + options}).String())
+	}
+	reading, err1 := open("_pragma=query_only(1)")
+	writing, err2 := open("_txlock=immediate&_pragma=journal_mode(wal)&_pragma=synchronous(full)" +
+		"&_pragma=cache_size(-16000)&_pragma=wal_autocheckpoint(8000)&_pragma=journal_size_limit(67108864)")
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	return start(ctx, sqlite, reading, writing)
+}
+
+// OpenPostgres opens the database that a URL names. Its errors never quote the URL, which may hold a password.
+func OpenPostgres(ctx context.Context, address string) (*Store, error) {
+	config, err := pgx.ParseConfig(address)
+	if err != nil || !strings.HasPrefix(address, "postgres://") && !strings.HasPrefix(address, "postgresql://") {
+		return nil, errors.New("the database must be a URL like postgres://USER@HOST/NAME")
+	}
+	// A server that freezes in a transaction must not keep the others from their locks.
+	guard := stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, "SET idle_in_transaction_session_timeout = '10s'")
+		return err
+	})
+	return start(ctx, postgres, stdlib.OpenDB(*config), stdlib.OpenDB(*config, guard))
+}
+
+func start(ctx context.Context, d dialect, reading, writing *sql.DB) (*Store, error) {
+	const readers = 6
+	reading.SetMaxOpenConns(readers)
+	reading.SetMaxIdleConns(readers)
+	// Preparing a statement inside a transaction takes a second connection.
+	writing.SetMaxOpenConns(d.writers + 1)
+	writing.SetMaxIdleConns(d.writers + 1)
+	s := &Store{dialect: d, Now: time.Now, reading: &pool{DB: reading}, writing: &pool{DB: writing}, turns: make(chan struct{}, d.writers)}
+	if err := s.migrate(ctx, migrations); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("cannot open the database: %w", err)
+	}
+	return s, nil
+}
+
+// Close closes the connections.
+func (s *Store) Close() {
+	s.reading.Close()
+	s.writing.Close()
+}
+
+// Writers returns how many batches of reports are worth storing at once.
+func (s *Store) Writers() int { return s.writers }
+
+// migrate runs, in one transaction, the files that the database has not had. Their names give their order.
+func (s *Store) migrate(ctx context.Context, files fs.FS) error {
+	names, err := fs.Glob(files, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, func(q *queries) error {
+		q.lockRollouts()
+		q.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
+		had := 0
+		if q.err == nil {
+			q.err = q.tx.QueryRowContext(q.ctx, "SELECT count(*) FROM migrations").Scan(&had)
+		}
+		if had > len(names) {
+			return report.Hint(fmt.Errorf("it has schema %d, and this program knows up to %d", had, len(names)), "upgrade holdfast-fleet, or restore a backup")
+		}
+		for i, name := range names[had:] {
+			text, err := fs.ReadFile(files, name)
+			if err != nil {
+				return err
+			}
+			q.script(fmt.Sprintf("%s; INSERT INTO migrations VALUES (%d)", text, had+i+1))
+		}
+		return nil
+	})
+}
+
+// Backup writes a consistent copy of a SQLite database to a new file, while servers run.
+func (s *Store) Backup(ctx context.Context, path string) error {
+	if s.lock != "" {
+		return report.Hint(errors.New("backup is for SQLite"), "back PostgreSQL up with pg_dump")
+	}
+	if err := durable.Create(path, strings.NewReader(""), durable.Perm(0o600)); err != nil {
+		return err
+	}
+	if _, err := s.writing.ExecContext(ctx, "VACUUM INTO $1", path); err != nil {
+		return errors.Join(err, durable.Remove(path))
+	}
+	return nil
+}

@@ -1,0 +1,217 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/fleet/internal/waves"
+	"holdfast/internal/fleet"
+	"holdfast/internal/report"
+	"holdfast/internal/versions"
+)
+
+const (
+	// A host's history holds at most so many events, for at most so long after its latest.
+	eventsKept    = 1000
+	eventsKeptFor = 90 * 24 * time.Hour
+	noteLimit     = 200
+	bootsKept     = 6
+	// clonedFor is how long a host stays flagged after two machines last used its credential.
+	clonedFor = 24 * time.Hour
+)
+
+var errUnknownHost = Refuse(http.StatusUnauthorized, "the server does not know this host's credential: the host was forgotten, or has enrolled again")
+
+// HostID returns the id of the host that has a credential.
+func (s *Store) HostID(ctx context.Context, credential string) (id int64, err error) {
+	err = s.read(ctx, func(q *queries) error {
+		if !q.one(into{&id}, "SELECT id FROM hosts WHERE credential = $1", fleet.Hash(credential)) {
+			return errUnknownHost
+		}
+		return nil
+	})
+	return id, err
+}
+
+// Incoming is a report on its way into the store. Record sets Answer or Refused.
+type Incoming struct {
+	HostID  int64
+	Report  fleet.Report
+	Answer  fleet.Answer
+	Refused error
+
+	// What Prepare works out.
+	standing, digest string
+	// What the rollouts need to know of the host.
+	channel string
+	host    waves.Host
+}
+
+// Prepare checks a report, and does the work on it that needs no lock.
+func (in *Incoming) Prepare() error {
+	r := &in.Report
+	switch {
+	case r.Host == "" || r.State == "" || r.Serial < 1 || r.Serial > fleet.SerialLimit || r.Interval <= 0:
+		return invalid("a report needs a host, a state, a serial from 1 to %d and an interval", int64(fleet.SerialLimit))
+	case len(r.Events) > fleet.EventLimit || len(r.Findings) > fleet.FindingLimit || len(r.Failed) > fleet.FailedLimit:
+		return invalid("a report may have at most %d events, %d findings and %d failed versions", fleet.EventLimit, fleet.FindingLimit, fleet.FailedLimit)
+	}
+	r.Clip()
+	in.standing = encode(r.Standing)
+	in.digest = fleet.Hash(in.standing)[:16]
+	return nil
+}
+
+// Record stores prepared reports in one transaction, so that they share its wait for the disk.
+func (s *Store) Record(ctx context.Context, batch []*Incoming) error {
+	slices.SortStableFunc(batch, func(a, b *Incoming) int { return cmp.Compare(a.HostID, b.HostID) })
+	return s.write(ctx, func(q *queries) error {
+		var judged []*Incoming
+		for _, in := range batch {
+			if q.recordHost(in) {
+				judged = append(judged, in)
+			}
+		}
+		if len(judged) > 0 {
+			all := q.paced()
+			for _, in := range judged {
+				q.judge(in, all)
+			}
+			q.saveRollouts(all)
+		}
+		return nil
+	})
+}
+
+// recordHost stores one report, and says whether it may matter to a rollout.
+func (q *queries) recordHost(in *Incoming) bool {
+	var name, labels, machine, boots, digest string
+	var serial int64
+	var cloned time.Time
+	r := &in.Report
+	switch {
+	case !q.one(into{&name, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest},
+		"SELECT name, channel, labels, canary, machine, boots, cloned, serial, digest FROM hosts WHERE id = $1 {for update}", in.HostID):
+		in.Refused = errUnknownHost
+	case r.Host != name:
+		in.Refused = Refuse(http.StatusForbidden, "the report is about another host than the one whose credential it has")
+	case r.Serial <= serial:
+		in.Refused = &fleet.Refusal{Status: http.StatusConflict, Serial: serial, Message: "the report was replayed or overtaken: its serial is not above the last one"}
+	}
+	if in.Refused != nil {
+		return false
+	}
+	boots, returned := noteBoot(boots, r.Boot)
+	if returned || r.Machine != machine {
+		cloned = q.now
+	}
+	in.host.Report, in.host.Cloned = r, q.now.Sub(cloned) < clonedFor
+	q.exec("UPDATE hosts SET seen = $1, due = $2, serial = $3, machine = $4, boots = $5, cloned = $6 WHERE id = $7",
+		ms(q.now), ms(q.now.Add(patience(r.Interval))), r.Serial, r.Machine, boots, ms(cloned), in.HostID)
+	if digest != in.digest {
+		var labelled map[string]string
+		q.err = cmp.Or(q.err, doc(&labelled)(labels))
+		note, trouble := summary(&r.Standing)
+		q.exec("UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5, content_with = $6, digest = $7 WHERE id = $8",
+			r.Version, r.State, note, trouble, searchText(name, labelled, r.Version, r.State, note), contentWith(r.Feed), in.digest, in.HostID)
+		q.exec("INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc", in.HostID, in.standing)
+	}
+	q.recordEvents(in.HostID, r.Events)
+	// A host that has been told to begin and has not is judged by the time that has passed, too.
+	return digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial ||
+		q.one(into{new(int64)}, "SELECT rollout FROM places WHERE host = $1 AND stage IN ('trial', 'downloading') LIMIT 1", in.HostID)
+}
+
+// patience is how long a host may be unheard before it is shown as silent. One report may be lost.
+func patience(interval float64) time.Duration {
+	const day = 24 * 3600
+	return time.Duration(min(interval, day)*2.5*float64(time.Second)) + 5*time.Second
+}
+
+// noteBoot puts a boot first in the list of recent ones. One machine never returns
+// to an earlier boot, so if that happens, two machines have the credential.
+func noteBoot(boots, boot string) (_ string, returned bool) {
+	list, boot := strings.Fields(boots), fleet.Hash(boot)[:8]
+	i := slices.Index(list, boot)
+	if i >= 0 {
+		list = slices.Delete(list, i, i+1)
+	}
+	return strings.Join(append([]string{boot}, list[:min(len(list), bootsKept-1)]...), " "), i > 0
+}
+
+func contentWith(f fleet.Feed) int64 {
+	switch {
+	case f.Stuck:
+		return math.MaxInt64
+	case f.Waiting != "":
+		return 0
+	}
+	return f.Serial
+}
+
+// summary gives the one thing about a host that is most worth a line in a list, and whether it needs a person.
+func summary(s *fleet.Standing) (note string, trouble bool) {
+	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool { return !f.Past && f.Reason != versions.RevokedReason })
+	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool { return f.Severity == report.Error || f.Code == "feed" })
+	switch trouble = true; {
+	case s.Reason != "":
+		note = s.Reason
+	case s.Unhealthy != "" && s.State != fleet.StateTrial:
+		note = s.Unhealthy
+	case failed >= 0:
+		note = fmt.Sprintf("%s failed: %s", s.Failed[failed].Version, s.Failed[failed].Reason)
+	case finding >= 0:
+		note = s.Findings[finding].Message
+	case s.Feed.Waiting != "":
+		note, trouble = fmt.Sprintf("waits for %s (%s)", s.Feed.Waiting, s.Feed.Why), false
+	default:
+		trouble = s.State == fleet.StateStopped
+	}
+	return fleet.Clip(strings.Join(strings.Fields(note), " "), noteLimit), trouble
+}
+
+// recordEvents stores each event once, however often it is sent. Its time is part
+// of its identity, because a host whose history was lost counts from 1 again.
+func (q *queries) recordEvents(host int64, events []fleet.Event) {
+	added := int64(0)
+	for _, e := range events {
+		added += q.exec("INSERT INTO events (host, id, time, received, kind, version, message) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+			host, e.ID, ms(e.Time), ms(q.now), e.Kind, e.Version, e.Message)
+	}
+	if added > 0 {
+		q.exec("DELETE FROM events WHERE host = $1 AND (received < $2 OR n <= (SELECT n FROM events WHERE host = $1 ORDER BY n DESC LIMIT 1 OFFSET $3))",
+			host, ms(q.now.Add(-eventsKeptFor)), eventsKept)
+	}
+}
+
+// judge applies a report to the rollouts in which the host has a place, and answers its request for one.
+func (q *queries) judge(in *Incoming, all []*rollout) {
+	places := q.placesOf(in.HostID, all)
+	for _, p := range places {
+		p.rollout.Observe(p.rollout.version, &p.Place, in.host, q.now)
+	}
+	if ask := in.Report.Ask; ask != nil {
+		in.Answer.Why = "the server has not yet seen this release in the feed, or no longer paces it"
+		if i := slices.IndexFunc(all, func(r *rollout) bool { return r.channel == in.channel && r.version == ask.Version }); i >= 0 {
+			j := slices.IndexFunc(places, func(p *place) bool { return p.rollout == all[i] })
+			if j < 0 {
+				j, places = len(places), append(places, &place{rollout: all[i], host: in.HostID})
+			}
+			all[i].Advance(q.now, false)
+			in.Answer.Why = all[i].Ask(&places[j].Place, in.host, q.now)
+			in.Answer.Admitted = in.Answer.Why == ""
+		}
+	}
+	for _, p := range places {
+		if q.savePlace(p); p.Stage == waves.OnTrial {
+			next := p.rollout.Plan.Deadline().Seconds() / 4
+			in.Answer.Next = min(cmp.Or(in.Answer.Next, next), next)
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"holdfast/fleet/internal/waves"
+)
+
+const (
+	censusSpan = 24 * time.Hour
+	canarySpan = time.Hour
+	// expiredAtOnce bounds how long one tick keeps reports waiting.
+	expiredAtOnce = 2000
+)
+
+func (q *queries) census(channel string) (c waves.Census) {
+	q.one(into{&c.Hosts, &c.Canaries}, "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2 AND channel = $3",
+		ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
+	return c
+}
+
+// survey is what a tick finds out about one rollout before it takes the lock.
+type survey struct {
+	census waves.Census
+	// nobodyLeft holds for this wave only.
+	wave       int
+	nobodyLeft bool
+	overdue    []int64
+}
+
+// Tick does what time alone brings about: it applies deadlines, opens waves and completes rollouts.
+// listening is since when this server has been able to take reports. No host is silent for longer than that.
+func (s *Store) Tick(ctx context.Context, listening time.Time) error {
+	surveys := map[int64]survey{}
+	// The scans of all hosts come first, so that reports do not wait for them.
+	err := s.read(ctx, func(q *queries) error {
+		counted := map[string]waves.Census{}
+		for _, r := range q.paced() {
+			if r.State != waves.Running && r.Total.Downloading+r.Total.OnTrial == 0 {
+				continue
+			}
+			if _, ok := counted[r.channel]; !ok {
+				counted[r.channel] = q.census(r.channel)
+			}
+			v := survey{census: counted[r.channel], wave: r.Wave, overdue: q.overdue(r, listening)}
+			changed := r.Census != v.census
+			r.Census = v.census
+			settled := r.Settled(q.now)
+			v.nobodyLeft = settled && q.nobodyLeft(r, listening)
+			if changed || len(v.overdue) > 0 || r.Advance(q.now, v.nobodyLeft) || settled && r.State == waves.Halted {
+				surveys[r.id] = v
+			}
+		}
+		return nil
+	})
+	if err != nil || len(surveys) == 0 {
+		return err
+	}
+	return s.write(ctx, func(q *queries) error {
+		all := q.paced()
+		for _, r := range all {
+			if v, ok := surveys[r.id]; ok {
+				r.Census = v.census
+				for _, host := range v.overdue {
+					q.expire(r, host, listening)
+				}
+				r.Advance(q.now, v.nobodyLeft && r.Wave == v.wave)
+			}
+		}
+		q.saveRollouts(all)
+		return nil
+	})
+}
+
+// overdue lists the hosts whose places may be past the deadline.
+func (q *queries) overdue(r *rollout, listening time.Time) (hosts []int64) {
+	var id int64
+	add, cutoff := func() { hosts = append(hosts, id) }, q.now.Add(-r.Plan.Deadline())
+	q.each(into{&id}, add, "SELECT host FROM places WHERE rollout = $1 AND stage = 'downloading' AND since < $2 LIMIT $3", r.id, ms(cutoff), expiredAtOnce)
+	if listening.Before(cutoff) {
+		q.each(into{&id}, add, `SELECT host FROM places JOIN hosts ON hosts.id = host
+			WHERE rollout = $1 AND stage = 'trial' AND since < $2 AND seen < $2 LIMIT $3`, r.id, ms(cutoff), expiredAtOnce)
+	}
+	return hosts
+}
+
+// expire looks at one place again, now under the lock, since the host may have reported meanwhile.
+func (q *queries) expire(r *rollout, host int64, listening time.Time) {
+	p := &place{rollout: r}
+	var seen time.Time
+	if q.one(append(p.columns(new(int64)), at(&seen)), "SELECT "+placeColumns+", seen FROM places JOIN hosts ON hosts.id = host WHERE host = $1 AND rollout = $2", host, r.id) {
+		p.stored = p.Place
+		r.Expire(&p.Place, slices.MaxFunc([]time.Time{seen, listening}, time.Time.Compare), q.now)
+		q.savePlace(p)
+	}
+}
+
+// nobodyLeft reports whether no host is still to ask for a place in the open wave. A host is
+// still to ask if it is not silent, has had no place, and either waits for a release or has
+// not yet read the index. After an outage, each host has its usual time to be heard again.
+func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
+	return !q.one(into{new(int64)}, `SELECT id FROM hosts
+		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5 AND (canary OR NOT $6) AND channel = $7 AND version <> $8
+		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason <> $10) LIMIT 1`,
+		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), q.now.Sub(listening).Milliseconds(), ms(q.now.Add(-clonedFor)),
+		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore)
+}
+
+// Sweep deletes what has outlived its use. Events are bounded as they arrive.
+func (s *Store) Sweep(ctx context.Context) error {
+	return s.write(ctx, func(q *queries) error {
+		q.exec("DELETE FROM sessions WHERE expires < $1", ms(q.now))
+		// For a month, a host that comes too late is told so.
+		q.exec("DELETE FROM invitations WHERE expires < $1", ms(q.now.AddDate(0, -1, 0)))
+		q.exec("DELETE FROM outbox WHERE created < $1", ms(q.now.Add(-noticesKeptFor)))
+		for _, which := range []string{"action = 'enrol'", "action <> 'enrol'"} {
+			q.exec("DELETE FROM audit WHERE "+which+" AND id <= (SELECT id FROM audit WHERE "+which+" ORDER BY id DESC LIMIT 1 OFFSET $1)", auditKept)
+		}
+		return nil
+	})
+}

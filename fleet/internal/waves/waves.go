@@ -1,0 +1,201 @@
+// Package waves holds the rules of a rollout, as functions from data to data.
+// It reads no clock and no database. The store calls it under one lock, and saves what changed.
+package waves
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"holdfast/internal/feed"
+)
+
+// State is where a rollout stands.
+type State string
+
+// The states.
+const (
+	Running  State = "running"
+	Halted   State = "halted"
+	Complete State = "complete"
+)
+
+// Tally counts hosts by their stage.
+type Tally struct {
+	Downloading int `json:"downloading"`
+	OnTrial     int `json:"on_trial"`
+	Passed      int `json:"passed"`
+	Failed      int `json:"failed"`
+	Excused     int `json:"excused"`
+}
+
+// Admitted counts the hosts that hold a place.
+func (t Tally) Admitted() int { return t.pending() + t.Passed + t.Failed }
+
+func (t Tally) pending() int { return t.Downloading + t.OnTrial }
+
+func (t *Tally) add(stage Stage, n int) {
+	switch stage {
+	case Downloading:
+		t.Downloading += n
+	case OnTrial:
+		t.OnTrial += n
+	case Passed:
+		t.Passed += n
+	case Failed:
+		t.Failed += n
+	case Excused:
+		t.Excused += n
+	}
+}
+
+// Census is what a rollout needs to know of its whole channel.
+type Census struct {
+	// Hosts reported in the last day, and Canaries in the last hour.
+	Hosts    int `json:"hosts"`
+	Canaries int `json:"canaries"`
+}
+
+// Rollout is one version's way through one channel. It is stored as JSON.
+type Rollout struct {
+	Plan    feed.Waves `json:"plan"`
+	Started time.Time  `json:"started"`
+	// Serial is that of the first index in which a server saw the plan.
+	Serial int64 `json:"serial"`
+	State  State `json:"state"`
+	// Reason says why the rollout halted.
+	Reason string `json:"reason,omitempty"`
+	// Ended is set while the feed no longer leaves the release to the server.
+	Ended *Ending `json:"ended,omitempty"`
+	// Wave is the open one, counted from 0.
+	Wave   int    `json:"wave"`
+	Census Census `json:"census"`
+	Total  Tally  `json:"total"`
+	// ByWave counts each host in the wave that admitted it. It grows as waves admit hosts.
+	ByWave []Tally `json:"by_wave"`
+	// Forgiven is how many hosts had failed when an operator last resumed the rollout.
+	Forgiven int       `json:"forgiven,omitempty"`
+	LastPass time.Time `json:"last_pass,omitzero"`
+}
+
+// Ending is how a rollout is shown once the feed has taken it out of the server's hands.
+type Ending struct {
+	State  State  `json:"state"`
+	Reason string `json:"reason"`
+}
+
+// Shown returns the state and reason that an operator sees.
+func (r *Rollout) Shown() (State, string) {
+	if r.Ended != nil {
+		return r.Ended.State, r.Ended.Reason
+	}
+	return r.State, r.Reason
+}
+
+// Follow takes the plan that the index now has. A halt outlasts any change of plan.
+func (r *Rollout) Follow(plan feed.Waves) {
+	if r.State == Complete && !slices.Equal(plan.Sizes, r.Plan.Sizes) {
+		r.State = Running
+	}
+	r.Plan, r.Ended, r.Wave = plan, nil, min(r.Wave, len(plan.Sizes)-1)
+}
+
+// Size returns how many hosts may hold a place while a wave is open.
+// A share is rounded up, and no wave is smaller than an earlier one.
+func (r *Rollout) Size(wave int) int {
+	size := 1
+	for _, a := range r.Plan.Sizes[:wave+1] {
+		size = max(size, a.AtLeast(r.Census.Hosts))
+	}
+	return size
+}
+
+// everyone reports whether the open wave is 100%. Such a wave is never full, so it admits hosts that the census missed.
+func (r *Rollout) everyone() bool { return r.Plan.Sizes[r.Wave] == "100%" }
+
+func (r *Rollout) full() bool { return !r.everyone() && r.Total.Admitted() >= r.Size(r.Wave) }
+
+// hasRoom reports whether one more host may have a place. A full wave in which all
+// failed, and were tolerated or forgiven, admits one at a time, or it could never end.
+func (r *Rollout) hasRoom() bool {
+	return !r.full() || r.Total.Passed == 0 && r.Total.pending() == 0
+}
+
+// CanariesOnly reports whether the open wave admits only canaries.
+func (r *Rollout) CanariesOnly() bool {
+	return r.State != Complete && r.Wave == 0 && r.Census.Canaries > 0
+}
+
+// Baked returns when the bake time after the last pass is over.
+func (r *Rollout) Baked() time.Time { return r.LastPass.Add(r.Plan.Bake()) }
+
+// Settled reports whether the open wave's hosts have all ended their trials, one at least has passed, and the bake is over.
+func (r *Rollout) Settled(now time.Time) bool {
+	return r.State == Running && r.Ended == nil && r.Total.pending() == 0 && r.Total.Passed > 0 && !now.Before(r.Baked())
+}
+
+// Advance opens the next wave, or completes the rollout, if it is time.
+// nobodyLeft says that no host which the open wave would admit is still to ask.
+func (r *Rollout) Advance(now time.Time, nobodyLeft bool) bool {
+	if !r.Settled(now) || !r.full() && !nobodyLeft {
+		return false
+	}
+	// The wave may have turned out smaller than planned, and a share of it too.
+	if r.judge(r.Total.Admitted()); r.State == Halted {
+		return false
+	}
+	if r.Wave < len(r.Plan.Sizes)-1 {
+		r.Wave++
+	} else {
+		r.State = Complete
+	}
+	return true
+}
+
+// judge halts the rollout if more hosts have failed than it tolerates in a wave of this size.
+func (r *Rollout) judge(size int) {
+	if failed := r.Total.Failed - r.Forgiven; failed > r.Plan.Tolerate.AtMost(size) {
+		since := ""
+		if r.Forgiven > 0 {
+			since = " since it was resumed"
+		}
+		r.Halt(fmt.Sprintf("%s failed%s, and it tolerates %s", Hosts(failed), since, r.Plan.Tolerate))
+	}
+}
+
+// Halt stops admissions until Resume. A rollout that has halted keeps its first reason.
+func (r *Rollout) Halt(reason string) {
+	if r.State != Halted {
+		r.State, r.Reason = Halted, reason
+	}
+}
+
+// Resume goes on with the open wave. The failures so far no longer count against the tolerance.
+func (r *Rollout) Resume() {
+	if r.State == Halted {
+		r.State, r.Reason, r.Forgiven = Running, "", r.Total.Failed
+	}
+}
+
+// Awaits says what a running rollout is waiting for.
+func (r *Rollout) Awaits(now time.Time) string {
+	switch {
+	case r.State != Running || r.Ended != nil:
+		return ""
+	case r.Total.pending() > 0:
+		return fmt.Sprintf("waiting for %s to download it or pass the trial", Hosts(r.Total.pending()))
+	case r.Total.Passed > 0 && now.Before(r.Baked()):
+		return fmt.Sprintf("baking for another %s", r.Baked().Sub(now).Round(time.Second))
+	case r.CanariesOnly():
+		return "waiting for a canary to ask"
+	}
+	return "waiting for hosts to ask"
+}
+
+// Hosts spells a number of hosts.
+func Hosts(n int) string {
+	if n == 1 {
+		return "1 host"
+	}
+	return fmt.Sprint(n, " hosts")
+}

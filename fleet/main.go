@@ -1,0 +1,117 @@
+// Command holdfast-fleet shows a fleet of holdfast hosts, and paces releases through it in waves.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/report"
+)
+
+// programVersion is set by the build.
+var programVersion = "unknown"
+
+// usageError is a mistake on the command line that only the command itself can see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// commands make the subcommands. The build of the manual adds one.
+var commands = []func() *cobra.Command{
+	serveCommand, inviteCommand, hostsCommand, hostCommand, forgetCommand, rolloutsCommand, haltCommand, resumeCommand,
+	tokenCommand, invitationCommand, logCommand, backupCommand,
+}
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	started := false
+	root := &cobra.Command{
+		Use:   "holdfast-fleet",
+		Short: "See a fleet of holdfast hosts, and stop a bad release at its first host",
+		Long: `holdfast-fleet takes the reports of enrolled hosts, and admits them to a release wave
+by wave. It holds no release key, so it cannot make a host run anything unsigned.
+
+Its commands work on the database, with --data or --database, or from afar, with
+--server and a token in HOLDFAST_FLEET_TOKEN.
+
+Exit status: 0 done, 1 failed, 2 wrong usage.`,
+		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub\n  holdfast-fleet hosts --data ./fleet",
+		Version: programVersion, SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+			started = err == nil
+			return err
+		},
+	}
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "holdfast-fleet:", report.Printable(report.Explain(err)))
+	if _, ok := errors.AsType[usageError](err); ok || !started {
+		fmt.Fprintf(os.Stderr, "  see: %s --help\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+// parent makes a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error { return usagef("%s needs a command", use) }}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// say prints one line, which may hold a host's words.
+func say(format string, args ...any) { fmt.Println(report.OneLine(fmt.Sprintf(format, args...))) }
+
+func printJSON(v any) error {
+	data, err := json.MarshalIndent(v, "", "  ")
+	// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
+	var out strings.Builder
+	for _, r := range string(data) {
+		if r >= 0x7f && r <= 0x9f {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	if err == nil {
+		_, err = fmt.Println(out.String())
+	}
+	return err
+}
+
+// table prints rows in columns. Each cell stays on its line, and cannot drive the terminal.
+type table struct{ *tabwriter.Writer }
+
+func newTable(headings ...any) table {
+	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
+	if len(headings) > 0 {
+		t.row(headings...)
+	}
+	return t
+}
+
+func (t table) row(cells ...any) {
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		texts[i] = report.OneLine(fmt.Sprint(cell))
+	}
+	fmt.Fprintln(t, strings.Join(texts, "\t"))
+}

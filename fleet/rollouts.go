@@ -1,0 +1,153 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/fleet/internal/store"
+	"holdfast/fleet/internal/waves"
+	"holdfast/internal/fleet"
+	"holdfast/internal/report"
+)
+
+const (
+	askAgain = 500 * time.Millisecond
+	// A release that was just published has this long to reach the server, for halt and for --wait, which may be behind a CDN.
+	steerPatience, appearPatience = 3 * time.Second, 90 * time.Second
+	// outagePatience is how long --wait bears a server that it has reached before.
+	outagePatience = 10 * time.Minute
+)
+
+func rolloutsCommand() *cobra.Command {
+	var version, channel string
+	cmd := &cobra.Command{
+		Use: "rollouts", Short: "List the rollouts, or wait for one to end", Args: cobra.NoArgs,
+		Example: "  holdfast-fleet rollouts --server https://fleet.example.org --wait 2.0",
+	}
+	onFleet(cmd, func(s session, _ []string) error {
+		if cmd.Flags().Changed("wait") {
+			if version == "" {
+				return usagef("--wait needs a version")
+			}
+			return s.await(channel, version)
+		}
+		list, err := s.rollouts(channel, "")
+		if err != nil {
+			return err
+		}
+		return s.printRollouts(list)
+	})
+	cmd.Flags().StringVar(&version, "wait", "", "wait for the rollout of `VERSION`: exit 0 when it is complete, and 1 when it halts")
+	cmd.Flags().StringVar(&channel, "channel", "", "only the rollouts in `CHANNEL`")
+	return cmd
+}
+
+// rollouts lists those of a channel and a version, each of which may be "" for all.
+func (s session) rollouts(channel, version string) (list []store.Rollout, err error) {
+	err = s.call(http.MethodGet, []string{"rollouts"}, nil, nil, &list)
+	return slices.DeleteFunc(list, func(r store.Rollout) bool {
+		return channel != "" && r.Channel != channel || version != "" && r.Version != version
+	}), err
+}
+
+func (s session) printRollouts(list []store.Rollout) error {
+	return s.print(list, func() error {
+		t := newTable("VERSION", "CHANNEL", "STATE", "WAVE", "ADMITTED", "PASSED", "FAILED", "NOTE")
+		for _, r := range list {
+			t.row(r.Version, r.Channel, r.State, fmt.Sprintf("%d of %d", r.Wave, len(r.Waves)), r.Admitted, r.Passed, r.Failed, r.Reason)
+		}
+		return t.Flush()
+	})
+}
+
+// await follows a version's rollouts until all are complete or one halts.
+func (s session) await(channel, version string) error {
+	var answered time.Time
+	for began, shown := time.Now(), ""; ; {
+		list, err := s.rollouts(channel, version)
+		refusal, refused := errors.AsType[*fleet.Refusal](err)
+		in := func(state waves.State) int {
+			return slices.IndexFunc(list, func(r store.Rollout) bool { return r.State == state })
+		}
+		progress := ""
+		switch {
+		case err != nil && (time.Since(answered) > outagePatience || refused && refusal.Status < http.StatusInternalServerError):
+			return err
+		case err != nil:
+			progress = "trying again: " + err.Error()
+		case len(list) == 0 && time.Since(began) > appearPatience:
+			return store.NoRollout(version)
+		case len(list) == 0:
+			progress = fmt.Sprintf("the server has no rollout of %s yet; waiting up to %s for it to appear in the feed", version, appearPatience)
+		case in(waves.Halted) >= 0:
+			return errors.Join(s.printRollouts(list), s.whyHalted(list[in(waves.Halted)]))
+		case in(waves.Running) < 0:
+			return s.printRollouts(list)
+		default:
+			r := list[in(waves.Running)]
+			progress = fmt.Sprintf("wave %d of %d in %s: %d admitted, %d passed, %d failed", r.Wave, len(r.Waves), r.Channel, r.Admitted, r.Passed, r.Failed)
+		}
+		if err == nil {
+			answered = time.Now()
+		}
+		if progress != shown {
+			shown = progress
+			fmt.Fprintln(os.Stderr, report.OneLine(progress))
+		}
+		if err := s.pause(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s session) pause() error {
+	select {
+	case <-s.ctx.Done():
+		return errors.New("interrupted")
+	case <-time.After(askAgain):
+		return nil
+	}
+}
+
+func (s session) whyHalted(r store.Rollout) error {
+	err := fmt.Errorf("the rollout of %s in %s has halted: %s", r.Version, r.Channel, r.Reason)
+	var d store.RolloutDetail
+	_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d) // the halt is the news, with or without its details
+	for _, g := range d.Failures {
+		err = report.Hint(err, "%s", report.OneLine(fmt.Sprintf("%s (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)))
+	}
+	return err
+}
+
+func haltCommand() *cobra.Command {
+	return steerCommand("halt", "halted", "Admit no more hosts to a release")
+}
+
+func resumeCommand() *cobra.Command {
+	return steerCommand("resume", "resumed", "Let a halted rollout go on, and forgive its failures so far")
+}
+
+func steerCommand(verb, done, short string) *cobra.Command {
+	var channel string
+	cmd := onFleet(&cobra.Command{
+		Use: verb + " VERSION", Short: short, Args: cobra.ExactArgs(1),
+		Example: "  holdfast-fleet " + verb + " 2.0 --data ./fleet",
+	}, func(s session, args []string) error {
+		for began := time.Now(); ; {
+			err := s.change(http.MethodPost, []string{verb, args[0]}, url.Values{"channel": {channel}}, done+" the rollout of "+args[0])
+			if refusal, ok := errors.AsType[*fleet.Refusal](err); !ok || refusal.Status != http.StatusNotFound || time.Since(began) > steerPatience || s.pause() != nil {
+				return err
+			}
+		}
+	})
+	cmd.Flags().StringVar(&channel, "channel", "", "only in `CHANNEL`, and not in every channel that has the version")
+	return cmd
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+	"golang.org/x/net/netutil"
+
+	"holdfast/fleet/internal/server"
+	"holdfast/fleet/internal/store"
+	"holdfast/internal/bundle"
+	"holdfast/internal/feed"
+	"holdfast/internal/fetch"
+	"holdfast/internal/fleet"
+	"holdfast/internal/report"
+)
+
+const (
+	// connectionLimit bounds the memory that connections take. Further ones wait their turn.
+	connectionLimit = 4096
+	headerLimit     = 16 << 10
+	headerTime      = 10 * time.Second
+	requestTime     = 30 * time.Second
+	stopTime        = 5 * time.Second
+	// The heap is small, so the collector may let it grow well past the default, up to memoryTarget.
+	heapGrowth   = 400
+	memoryTarget = 160 << 20
+)
+
+type serveFlags struct {
+	database
+	feed, listen, webhook string
+	keys                  []string
+	certificate           certificate
+	behindProxy           bool
+}
+
+func serveCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve --data DIR --feed FEED --key FILE",
+		Short: "Be the server",
+		Long: `Serve takes the hosts' reports, paces the releases that were published with --waves,
+and shows the fleet on web pages. A FEED that is a directory is also served, at /feed/.
+
+It speaks plain HTTP only on loopback, or with --behind-proxy.`,
+		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.serve(cmd.Context()) },
+	}
+	f.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.feed, "feed", "", "the `FEED`: a directory, a URL or s3://BUCKET/PREFIX")
+	flags.StringArrayVar(&f.keys, "key", nil, "the release's public key `FILE`; may be repeated")
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:8470", "the `ADDRESS` and port to listen on")
+	flags.StringVar(&f.certificate.certFile, "tls-cert", "", "the server's certificate chain `FILE`, read again when it changes")
+	flags.StringVar(&f.certificate.keyFile, "tls-key", "", "that certificate's private key `FILE`")
+	flags.BoolVar(&f.behindProxy, "behind-proxy", false, "a proxy does TLS, and sets X-Forwarded-For")
+	flags.StringVar(&f.webhook, "webhook", "", "post each halt to `URL` as JSON (also "+webhookVar+")")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	_, _ = cmd.MarkFlagRequired("feed"), cmd.MarkFlagRequired("key") // they fail only for a flag that does not exist
+	return cmd
+}
+
+// options checks the flags, and changes nothing.
+func (f *serveFlags) options() (o server.Options, err error) {
+	o = server.Options{BehindProxy: f.behindProxy, Webhook: cmp.Or(f.webhook, os.Getenv(webhookVar))}
+	if host, _, err := net.SplitHostPort(f.listen); err != nil {
+		return o, usagef("--listen needs an address and a port, such as 127.0.0.1:8470 or :8470")
+	} else if f.certificate.certFile == "" && !f.behindProxy && !fleet.Loopback(host) {
+		return o, usagef("plain HTTP is only for loopback, since credentials would travel in the clear: give --tls-cert and --tls-key, or --behind-proxy")
+	}
+	if u, err := fetch.ParseURL(o.Webhook); o.Webhook != "" && (err != nil || u.Scheme == "file") {
+		return o, usagef("the webhook must be an https:// or http:// URL")
+	}
+	var keys bundle.Keys
+	for _, path := range f.keys {
+		if err := keys.Add(path); err != nil {
+			return o, report.Hint(err, "--key takes the .pub file; the secret key does not belong on this server")
+		}
+	}
+	if o.Feed, err = feed.NewReader(f.feed, keys); err != nil {
+		return o, err
+	}
+	o.Setup = store.Setup{Keys: keys.Current()}
+	switch u, _ := url.Parse(f.feed); {
+	case !strings.Contains(f.feed, "://"):
+		o.FeedDir = f.feed
+	case u == nil || !feed.IsURL(f.feed):
+	case u.Scheme == "file":
+		o.FeedDir = u.Path
+	default:
+		o.Setup.Feed = f.feed
+	}
+	if o.Setup.ServesFeed = o.FeedDir != ""; o.Setup.ServesFeed {
+		// One that is missing is fine: the first publish makes it.
+		if info, err := os.Stat(o.FeedDir); err == nil && !info.IsDir() {
+			return o, fmt.Errorf("the feed %s is not a directory", o.FeedDir)
+		}
+	}
+	if f.certificate.certFile != "" {
+		o.Setup.CA, err = f.certificate.privateCA()
+	}
+	return o, err
+}
+
+func (f *serveFlags) serve(ctx context.Context) error {
+	debug.SetGCPercent(heapGrowth)
+	debug.SetMemoryLimit(memoryTarget)
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	o, err := f.options()
+	if err != nil {
+		return err
+	}
+	if o.Store, err = f.open(ctx, true); err != nil {
+		return err
+	}
+	defer o.Store.Close()
+	// Whoever can connect may make an invitation at once, so the setup is stored before the port opens.
+	if err := o.Store.SetSetup(ctx, o.Setup); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", f.listen)
+	if err != nil {
+		return err
+	}
+	listener, scheme := netutil.LimitListener(listener, connectionLimit), "http"
+	if f.certificate.certFile != "" {
+		listener, scheme = tls.NewListener(listener, &tls.Config{GetCertificate: f.certificate.get}), "https"
+	}
+	s := server.New(o)
+	web := &http.Server{
+		Handler: s, MaxHeaderBytes: headerLimit, ReadHeaderTimeout: headerTime, ReadTimeout: requestTime, WriteTimeout: 2 * requestTime, IdleTimeout: requestTime,
+		// Every scanner on the internet fails a handshake, and would fill the log.
+		ErrorLog: slog.NewLogLogger(quietHandshakes{slog.Default().Handler()}, slog.LevelWarn),
+	}
+	// The work outlives ctx, so that the requests that are under way get their answers.
+	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stopWork()
+	running.Go(func() { s.Run(working) })
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+	say("listening on %s://%s", scheme, listener.Addr())
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // there may be no systemd
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	stopping, cancel := context.WithTimeout(working, stopTime)
+	defer cancel()
+	if errors.Is(web.Shutdown(stopping), context.DeadlineExceeded) {
+		return web.Close()
+	}
+	return nil
+}
+
+type quietHandshakes struct{ slog.Handler }
+
+func (h quietHandshakes) Handle(ctx context.Context, r slog.Record) error {
+	if strings.HasPrefix(r.Message, "http: TLS handshake error") {
+		return nil
+	}
+	return h.Handler.Handle(ctx, r)
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"net/url"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/fleet/internal/server"
+	"holdfast/fleet/internal/store"
+	"holdfast/internal/durable"
+	"holdfast/internal/fleet"
+	"holdfast/internal/report"
+)
+
+// The environment variables. They keep secrets off the command line.
+const (
+	tokenVar    = "HOLDFAST_FLEET_TOKEN"
+	databaseVar = "HOLDFAST_FLEET_DATABASE"
+	webhookVar  = "HOLDFAST_FLEET_WEBHOOK"
+)
+
+const (
+	// answerLimit holds a full page of hosts, or a host's whole history, with every text at its limit.
+	answerLimit = 64 << 20
+	pemLimit    = 1 << 20
+)
+
+// database says where a fleet's state is. PostgreSQL, if it is named, comes before the directory.
+type database struct{ dir, url string }
+
+func (d *database) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&d.dir, "data", "", "the `DIR` of the SQLite database")
+	cmd.Flags().StringVar(&d.url, "database", "", "the `URL` of a PostgreSQL database, used in place of SQLite (also "+databaseVar+")")
+}
+
+func (d *database) named() bool { return cmp.Or(d.dir, d.url, os.Getenv(databaseVar)) != "" }
+
+func (d *database) open(ctx context.Context, create bool) (*store.Store, error) {
+	if !d.named() {
+		return nil, usagef("say where the fleet's state is, with --data DIR or --database URL")
+	} else if address := cmp.Or(d.url, os.Getenv(databaseVar)); address != "" {
+		return store.OpenPostgres(ctx, address)
+	}
+	return store.OpenSQLite(ctx, d.dir, create)
+}
+
+// session is a command's way to the API, on a server or straight on the database.
+type session struct {
+	ctx    context.Context
+	caller fleet.Caller
+	json   bool
+}
+
+// call joins the parts to a path below /api/v1. With a nil out, it drops the answer.
+func (s session) call(method string, parts []string, query url.Values, in, out any) error {
+	path := "/api/v1"
+	for _, part := range parts {
+		if strings.Trim(part, "./") == "" {
+			return usagef("%q is not a name", part)
+		}
+		path += "/" + url.PathEscape(part)
+	}
+	if len(query) > 0 {
+		path += "?" + query.Encode()
+	}
+	if out == nil {
+		out = &struct{}{}
+	}
+	err := s.caller.Call(s.ctx, method, path, in, out, answerLimit)
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return report.Hint(err, "for a private CA, give its certificate with --ca FILE")
+	}
+	return err
+}
+
+// print gives v as JSON if that was asked for, and otherwise calls text.
+func (s session) print(v any, text func() error) error {
+	if s.json {
+		return printJSON(v)
+	}
+	return text()
+}
+
+// onFleet gives cmd the flags that say which fleet it works on, and has it run do.
+func onFleet(cmd *cobra.Command, do func(s session, args []string) error) *cobra.Command {
+	var db database
+	var s session
+	var caFile string
+	db.addFlags(cmd)
+	cmd.Flags().StringVar(&s.caller.Server, "server", "", "the server's `URL`, with a token in "+tokenVar)
+	cmd.Flags().StringVar(&caFile, "ca", "", "a private CA's certificate `FILE`, for the server's TLS")
+	cmd.Flags().BoolVar(&s.json, "json", false, "print JSON, whose fields are only ever added to")
+	cmd.MarkFlagsMutuallyExclusive("server", "data")
+	cmd.MarkFlagsMutuallyExclusive("server", "database")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if s.ctx = cmd.Context(); s.caller.Server != "" {
+			if err := remote(&s.caller, caFile); err != nil {
+				return err
+			}
+			return do(s, args)
+		} else if !db.named() {
+			return usagef("say which fleet, with --data DIR, --database URL or --server URL")
+		}
+		opened, err := db.open(s.ctx, false)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		s.caller = fleet.Caller{Server: "http://localhost", Transport: server.Local(opened, localUser())}
+		return do(s, args)
+	}
+	return cmd
+}
+
+func remote(c *fleet.Caller, caFile string) error {
+	if err := fleet.CheckURL(c.Server); err != nil {
+		return usageError{err}
+	}
+	if c.Credential = strings.TrimSpace(os.Getenv(tokenVar)); c.Credential == "" {
+		return report.Hint(errors.New("--server needs a token in "+tokenVar), "make one on the server with: holdfast-fleet token create")
+	}
+	ca, err := readPEM(caFile)
+	if err == nil {
+		c.Transport, err = fleet.Transport(ca)
+	}
+	return err
+}
+
+// readPEM returns nothing for no path.
+func readPEM(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	return durable.ReadFile(path, pemLimit)
+}
+
+// localUser names, for the log, whoever runs a command on the database itself.
+func localUser() string {
+	name := strconv.Itoa(os.Getuid())
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	return cmp.Or(os.Getenv("SUDO_USER"), name) + " (local)"
+}

@@ -1,0 +1,210 @@
+package server
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"holdfast/internal/testkit"
+)
+
+// browser drives Chromium through its debugging pipe.
+type browser struct {
+	*site
+	to, from *os.File
+	replies  *bufio.Reader
+	session  string
+	calls    int
+}
+
+func (s *site) openBrowser() *browser {
+	testkit.Need(s.t, "chromium")
+	profile, err := os.MkdirTemp("", "chromium")
+	s.check(err)
+	cmd := exec.Command("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir="+profile,
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "about:blank")
+	if os.Geteuid() == 0 {
+		cmd.Args = append(cmd.Args, "--no-sandbox") // it refuses to start as root otherwise
+	}
+	b := &browser{site: s}
+	cmd.ExtraFiles, cmd.SysProcAttr = make([]*os.File, 2), &syscall.SysProcAttr{Setpgid: true}
+	cmd.ExtraFiles[0], b.to, err = os.Pipe()
+	s.check(err)
+	b.from, cmd.ExtraFiles[1], err = os.Pipe()
+	s.check(err)
+	s.check(cmd.Start())
+	cmd.ExtraFiles[0].Close()
+	cmd.ExtraFiles[1].Close()
+	s.t.Cleanup(func() {
+		_, _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL), cmd.Wait()
+		os.RemoveAll(profile)
+	})
+	b.replies = bufio.NewReader(b.from)
+	target := b.call("Target.createTarget", `{"url":"about:blank"}`).TargetID
+	b.session = b.call("Target.attachToTarget", `{"targetId":$,"flatten":true}`, target).SessionID
+	return b
+}
+
+type result struct {
+	TargetID, SessionID string
+	Data                []byte
+	Result              struct{ Value json.RawMessage }
+}
+
+// call puts its arguments, as JSON, in place of each $. A call that fails, as one does while a page loads, gives the zero result.
+func (b *browser) call(method, params string, args ...any) result {
+	b.t.Helper()
+	parts := strings.Split(params, "$")
+	for i, arg := range args {
+		text, _ := json.Marshal(arg)
+		parts[i] += string(text)
+	}
+	b.calls++
+	_, err := fmt.Fprintf(b.to, `{"id":%d,"sessionId":%q,"method":%q,"params":%s}`+"\x00", b.calls, b.session, method, strings.Join(parts, ""))
+	b.check(err)
+	b.check(b.from.SetReadDeadline(time.Now().Add(2 * testkit.Patience)))
+	for {
+		text, err := b.replies.ReadString(0)
+		b.check(err)
+		if reply := decode[struct {
+			ID     int
+			Result result
+		}](b.site, strings.TrimSuffix(text, "\x00")); reply.ID == b.calls {
+			return reply.Result
+		}
+	}
+}
+
+func (b *browser) eval(script string) string {
+	return string(b.call("Runtime.evaluate", `{"expression":$,"returnByValue":true}`, script).Result.Value)
+}
+
+func (b *browser) until(script string) {
+	b.t.Helper()
+	defer func() {
+		if b.t.Failed() {
+			b.t.Logf("the page says: %s", b.eval("document.body.innerText"))
+		}
+	}()
+	testkit.Eventually(b.t, script, func() bool { return b.eval("document.readyState == 'complete' && !!("+script+")") == "true" })
+}
+
+func (b *browser) sees(words string) {
+	b.t.Helper()
+	b.until(fmt.Sprintf("document.body.innerText.includes(%q)", words))
+}
+
+func (b *browser) visit(url string) {
+	b.eval("window.before = true")
+	b.call("Page.navigate", `{"url":$}`, url)
+	b.until("!window.before")
+}
+
+func (b *browser) press(key string, code int, text string) {
+	for _, kind := range []string{"keyDown", "keyUp"} {
+		b.call("Input.dispatchKeyEvent", `{"type":$,"key":$,"windowsVirtualKeyCode":$,"text":$}`, kind, key, code, text)
+	}
+}
+
+// enter types text where the focus is, presses Enter, and waits for the next page.
+func (b *browser) enter(text string) {
+	b.t.Helper()
+	if b.eval("window.before = true"); text != "" {
+		b.call("Input.insertText", `{"text":$}`, text)
+	}
+	b.press("Enter", 13, "\r")
+	b.until("!window.before")
+}
+
+// choose presses Tab until the focus is on a link or button with this text, and then Enter.
+func (b *browser) choose(text string) {
+	b.t.Helper()
+	for tabs := 0; b.eval("document.activeElement.innerText") != fmt.Sprintf("%q", text); tabs++ {
+		if b.press("Tab", 9, ""); tabs > 100 {
+			b.t.Fatalf("the keyboard does not reach %q", text)
+		}
+	}
+	b.enter("")
+}
+
+func (b *browser) resize(width, height int) {
+	b.call("Emulation.setDeviceMetricsOverride", `{"width":$,"height":$,"deviceScaleFactor":1,"mobile":false}`, width, height)
+}
+
+// TestAnOperatorFindsAFailureAndSteersARollout uses the keyboard alone. With SCREENSHOTS=DIR, it saves each page there.
+func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	var names []string
+	for i := range 120 {
+		names = append(names, fmt.Sprintf("till-%s-%02d", []string{"bergen", "cork", "faro", "graz", "lille"}[i%5], i/5+1))
+	}
+	hosts := v.simulateAll(names, "--label", "model=mk2")
+	const reason = "health check web: 127.0.0.1:8080 answered 502 Bad Gateway"
+	s.publish("2.4", "new", "--waves", "1,10%,50%,100%", "--bake", "0s", "--tolerate", "2")
+	for _, h := range hosts[:31] {
+		v.try(h, "2.4", "")
+	}
+	v.try(hosts[31], "2.4", reason)
+
+	b := s.openBrowser()
+	b.resize(1100, 720)
+	b.visit(v.url + "/hosts")
+	b.until("document.activeElement.name == 'token'")
+	b.enter("wrong")
+	b.sees("is wrong, or was revoked")
+	b.until("document.activeElement.name == 'token'")
+	b.enter(s.fleet("token", "create", "--role", "operator", "--name", "on-call"))
+	b.choose("Next page")
+	b.sees("till-graz-01")
+	b.press("/", 191, "/")
+	b.enter("FAILED")
+	b.until("document.querySelectorAll('tbody tr').length == 1")
+	b.choose(hosts[31].Name)
+	b.sees(reason)
+	b.choose("2.4")
+	b.choose("Halt")
+	b.sees("No more hosts are admitted")
+	if r := s.rollout("2.4"); r.State != "halted" || r.Reason != "halted by on-call" {
+		t.Fatalf("after Halt: %+v", r)
+	}
+	b.choose("Resume")
+	if r := s.rollout("2.4"); r.State != "running" {
+		t.Fatalf("after Resume: %+v", r)
+	}
+
+	// The page follows the rollout by itself.
+	b.eval("window.same = true")
+	v.try(hosts[32], "2.4", reason)
+	v.try(hosts[33], "2.4", "it crashed, hung or was killed on three starts in a row")
+	v.try(hosts[34], "2.4", reason)
+	b.until("window.same && document.title.includes('halted') && document.body.innerText.includes('3 hosts failed')")
+
+	for name, path := range map[string]string{
+		"fleet": "/", "rollouts": "/rollouts", "rollout": "/rollouts/stable/2.4", "hosts": "/hosts?q=cork-0", "host": "/hosts/" + hosts[31].Name, "log": "/log", "login": "/login",
+	} {
+		b.visit(v.url + path)
+		for _, width := range []int{1100, 360} {
+			b.resize(width, 760)
+			b.until(fmt.Sprint("innerWidth == ", width))
+			if b.eval("document.documentElement.scrollWidth <= innerWidth && getComputedStyle(document.body).margin == '0px'") != "true" {
+				t.Errorf("%s has no style, or is too wide for %d pixels", path, width)
+			}
+			if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+				s.check(os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, width)), b.call("Page.captureScreenshot", "{}").Data, 0o644))
+			}
+		}
+	}
+	b.visit(v.url)
+	v.kill()
+	b.sees("cannot be updated")
+}
