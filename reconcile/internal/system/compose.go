@@ -261,6 +261,9 @@ func (s *System) recreate(ctx context.Context, a Action, before map[string]UnitS
 		services = unstarted(a)
 	}
 	for _, v := range services {
+		if v.Name != a.Name && !s.Undoing {
+			s.Note(report.Infof("container-follows", "the service %s shares a namespace with %s, so it is recreated too", v.Name, a.Name))
+		}
 		if err := s.recreateService(ctx, a, v); err != nil {
 			return err
 		}
