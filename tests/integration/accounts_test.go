@@ -31,7 +31,6 @@ func (h bareHost) isQuiet() {
 func TestAnAccountIsMadeRepairedRetiredAndBroughtBack(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
-	h.Must(`rm /usr/bin/docker`)
 	before := h.Must(accountFiles)
 	h.declare(appAccount + neverWell)
 	h.Write("/src/t", "")

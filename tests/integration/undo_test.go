@@ -15,10 +15,14 @@ import (
 )
 
 // hostState prints the host as its own tools show it. Tables are listed by name, since a replaced one moves to the end.
+// It leaves out groups and expired users, which keep their numbers once their converge has passed.
 const hostState = `
-	find /etc /srv -path /etc/holdfast -prune -o -printf '%p %y %m %U:%G %l\n' | sort
-	find /etc /srv -path /etc/holdfast -prune -o -type f -print0 | sort -z | xargs -0 md5sum
-	systemctl list-units --plain --no-legend 'p-*' 'holdfast*' | awk '{print $1, $2, $3}'
+	files() { find /etc /srv /usr/share/demo-* -regextype egrep -regex '/etc/(holdfast|(passwd|group|g?shadow|sub.id)-?)|/srv/gnupg' -prune -o "$@"; }
+	files -printf '%p %y %m %U:%G %l\n' | sort
+	files -type f -print0 | sort -z | xargs -0 md5sum
+	for user in $(awk -F: '$8 != 1 { print $1 }' /etc/shadow); do echo "$(id "$user") $(getent passwd "$user")"; done
+	dpkg-query -W -f '${Package} ${Version} ${Status}\n' 'demo-*' | grep -v not-installed; dpkg --audit; apt-mark showauto 'demo-*'
+	systemctl list-units --plain --no-legend 'p-*' 'demo-*' 'holdfast*' | awk '{print $1, $2, $3}'
 	systemctl list-unit-files --no-legend 'p-*' || true
 	ps -eo args | grep '^sleep 9' | sort
 	ss -Hltn | awk '{print $4}' | sort
@@ -29,10 +33,16 @@ const hostState = `
 const beforeHoldfast = `
 	mkdir -p /srv/p /etc/systemd/system/theirs.target.wants
 	echo theirs >/srv/p/f0; chown daemon:adm /srv/p/f0; chmod 640 /srv/p/f0
+	mkdir -p /srv/conf.d /srv/junk/deep; echo stray >/srv/conf.d/stray; echo junk >/srv/junk/deep/file; chown -R games /srv/junk; ln -s f0 /srv/p/link
+	dpkg -i /srv/debs/demo-old_1.0.deb /srv/debs/demo-lib_1.0.deb
 	ln -s /etc/systemd/system/p-0.service /etc/systemd/system/theirs.target.wants/
 	nft 'table inet theirs { chain c { type filter hook input priority 5; tcp dport 9 drop; }; }'
 	ip link add v0 type veth peer name v1; cd /proc/sys/net/ipv4
 	echo 0 >ip_forward; echo 1 >conf/v0/forwarding; echo 0 >conf/all/accept_redirects`
+
+// purgeLeftovers purges the packages that a good release has removed. An undo removes
+// such a package again, but leaves its configuration files at the failed release's version.
+const purgeLeftovers = `dpkg -l 'demo-*' | awk '$1 == "rc" { print $2 }' | xargs -r dpkg --purge`
 
 // randomRelease is a release that is being made up.
 type randomRelease struct {
@@ -60,7 +70,41 @@ func (r *randomRelease) add(id, fields, template string) {
 }
 
 // randomKinds holds a generator for each thing that a release can change.
-var randomKinds = []func(*randomRelease){randomFiles, randomUnits, randomTables, randomSettings}
+var randomKinds = []func(*randomRelease){randomPackages, randomAccounts, randomPaths, randomFiles, randomUnits, randomTables, randomSettings}
+
+func randomPackages(r *randomRelease) {
+	r.maybe("packages", "kind: package, "+r.oneOf("packages: [demo-app=1.0]", "packages: [demo-app=2.0], remove: [demo-old]", "packages: [demo-old, demo-user]"), "")
+}
+
+func randomAccounts(r *randomRelease) {
+	groups := r.oneOf("[]", "[adm]", "[adm, mail]")
+	if r.maybe("group", "kind: group, name: p-group, system: true", "") {
+		groups = r.oneOf(groups, "[p-group]")
+	}
+	if r.maybe("user", "kind: user, name: p-user, groups: "+groups+", shell: "+r.oneOf("/bin/sh", "/bin/false")+", home: "+r.oneOf("/srv/home", "/srv/away"), "") {
+		r.add("home", "kind: directory, out: /srv/home, owner: p-user, mode: "+r.oneOf("700", "750"), "")
+	}
+	r.maybe("their-user", "kind: user, name: games, "+r.oneOf("shell: /bin/sh", "groups: [news], group: users", "home: /srv/games"), "")
+}
+
+func randomPaths(r *randomRelease) {
+	switch r.IntN(4) { // one path is each kind in turn
+	case 0:
+		r.add("shape", "kind: render_from_state, out: /srv/p/shape", "a file")
+	case 1:
+		r.add("shape", "kind: link, out: /srv/p/shape, target: "+r.oneOf("f0", "/nowhere"), "")
+	case 2:
+		r.add("shape", "kind: directory, out: /srv/p/shape", "")
+		r.maybe("inside", "kind: render_from_state, out: /srv/p/shape/inside", "inside")
+	}
+	r.maybe("their-link", "out: /srv/p/link, kind: "+r.oneOf("absent", "link, target: f1"), "")
+	r.maybe("junk", "kind: absent, recursive: true, out: "+r.oneOf("/srv/junk", "/srv/junk/deep"), "")
+	r.maybe("conf", "kind: directory, out: /srv/conf.d, "+r.oneOf("exclusive: true", "exclusive: true, mode: 700", "owner: daemon"), "")
+	r.maybe("dropped-in", "kind: render_from_state, out: /srv/conf.d/ours", "ours")
+	for _, at := range []string{"start", "end"} {
+		r.maybe("block-"+at, "kind: block, out: "+r.oneOf("/etc/hosts", "/srv/p/blocks")+", at: "+at, "192.0.2."+r.oneOf("1", "2")+" "+at+"\n")
+	}
+}
 
 func randomFiles(r *randomRelease) {
 	for i, out := range []string{"/srv/p/f0", "/srv/p/f1", "/srv/new/deep/f2"} {
@@ -141,15 +185,20 @@ func TestAFailedRandomReleaseChangesNothingOnTheHost(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			h, random := bootBare(t), rand.New(rand.NewPCG(seed, 0))
+			withRepository(h.Host, "demo-")
 			h.Must(beforeHoldfast)
 			good := ""
 			for round := range runs(len(failures)) {
 				if round%2 == 0 {
 					good = fmt.Sprint("/root/good", round)
 					h.ship(random, good, "actions: {last: {run: 'true'}}")
-					h.Must(`holdfast converge --from "$1"`, good)
+					h.Must(`holdfast converge --from "$1"; `+purgeLeftovers, good)
 				}
-				before, bad, failure := h.Must(hostState), fmt.Sprint("/root/bad", round), failures[round%len(failures)]
+				state, bad, failure := hostState, fmt.Sprint("/root/bad", round), failures[round%len(failures)]
+				if failure.status != 0 {
+					state += "\n" + accountFiles
+				}
+				before := h.Must(state)
 				h.ship(random, bad, failure.ending)
 				out, status := h.Run(`holdfast converge --from "$1" || exit`, bad)
 				if status != failure.status || status == 1 && !strings.Contains(out, "undone") {
@@ -158,8 +207,8 @@ func TestAFailedRandomReleaseChangesNothingOnTheHost(t *testing.T) {
 				if status != 1 {
 					out += "\n" + h.Must(`holdfast converge --from "$1"`, good)
 				}
-				if changed := differingLines(before, h.Must(hostState)); changed != "" {
-					t.Fatalf("%s changed the host:\n%s\n%s\n%s", bad, changed, out, h.Must(`tail -n 99 "$1"/* "$2"/*`, good, bad))
+				if changed := differingLines(before, h.Must(state)); changed != "" {
+					t.Fatalf("%s changed the host:\n%s\n%s\n%s", bad, changed, out, h.Must(`cat "$1"/manifest.yaml "$2"/manifest.yaml`, good, bad))
 				}
 			}
 		})
