@@ -65,6 +65,8 @@ type State struct {
 	Ours bool `json:"ours,omitempty"`
 	// Unknown says that dpkg has no record of the package, not even of its conffiles.
 	Unknown bool `json:"unknown,omitempty"`
+	// Removed is the version of a package that is removed and not purged.
+	Removed string `json:"removed,omitempty"`
 	// Conffiles lists the package's conffiles, and the .dpkg-dist copies beside them.
 	Conffiles []string `json:"conffiles,omitempty"`
 	// Files counts the paths that the package owns. It falls when another package takes some over.

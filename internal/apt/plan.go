@@ -176,6 +176,8 @@ func (p *planner) state(name string) State {
 	s := State{Version: r.installed(), Unknown: r.unknown()}
 	if s.Version != "" {
 		s.Arch, s.Auto, s.Ours, s.Files = r.arch, p.auto[name], slices.Contains(p.ledger.Ours, name), r.files()
+	} else if r.phase == "config-files" {
+		s.Arch, s.Removed = r.arch, r.version
 	}
 	for _, c := range r.conffiles() {
 		s.Conffiles = append(s.Conffiles, c.path)

@@ -14,21 +14,23 @@ import (
 
 // keepWayBack puts a .deb of each version that the moves replace or remove into the cache.
 func (h *Host) keepWayBack(ctx context.Context, moves []Move) error {
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
 	wanted := map[string]State{}
 	for _, m := range moves {
+		if m.Old.Removed != "" && m.New.Version != "" {
+			if err := h.packRemains(ctx, status.packages[m.Name], m.Name, m.Old); err != nil {
+				return err
+			}
+		}
 		marksOnly := m.Old.Version == m.New.Version && m.Old.Auto != m.New.Auto
 		if m.Old.Version != "" && !marksOnly && !exists(h.cached(m.Name, m.Old)) {
 			wanted[m.Name] = m.Old
 		}
 	}
-	if len(wanted) == 0 {
-		return nil
-	}
 	_ = h.download(ctx, wanted) // whatever the mirror does not give is repacked
-	status, err := readStatus(dpkgDir)
-	if err != nil {
-		return err
-	}
 	for name, s := range wanted {
 		if err := h.repack(ctx, status.packages[name], name, s); err != nil {
 			return fmt.Errorf("no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w", name, s.Version, err)
@@ -55,7 +57,11 @@ func (h *Host) repack(ctx context.Context, r record, name string, s State) error
 	if len(controls) != 1 {
 		return report.Hint(errors.New("dpkg-repack failed"), "see why with: dpkg-repack %s", r.exact())
 	}
-	tree := filepath.Dir(filepath.Dir(controls[0]))
+	return h.pack(ctx, filepath.Dir(filepath.Dir(controls[0])), r, name, s)
+}
+
+// pack puts a copy of a package's files into the cache as a .deb.
+func (h *Host) pack(ctx context.Context, tree string, r record, name string, s State) error {
 	if err := omitHostsChanges(tree, r); err != nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func (h *Host) prune(undone bool) error {
 	}
 	for _, way := range l.Releases {
 		for _, m := range way.Moves {
-			needed[debName(m.Name, m.New)], needed[debName(m.Name, m.Old)] = true, true
+			needed[debName(m.Name, m.New)], needed[debName(m.Name, m.New.remains())], needed[debName(m.Name, m.Old)] = true, true, true
 		}
 	}
 	for _, entry := range entries {

@@ -57,7 +57,7 @@ func (c *Change) toUndo() (status *database, moves []Move, err error) {
 		return nil, nil, err
 	}
 	for _, m := range slices.Backward(slices.Concat(c.Shared, c.Moves)) {
-		if slices.Contains([]string{"", m.Old.Version, m.New.Version}, status.version(m.Name)) {
+		if slices.Contains([]string{"", m.Old.Version, m.Old.Removed, m.New.Version}, status.version(m.Name)) {
 			moves = append(moves, m.reversed())
 		}
 	}
@@ -69,7 +69,8 @@ func (s *database) reached(moves []Move) bool {
 	marks, err := s.unmarked(moves)
 	return err == nil && len(marks) == 0 && !slices.ContainsFunc(moves, func(m Move) bool {
 		r := s.packages[m.Name]
-		return !r.is(m.New.Version) || m.New.Unknown && !r.unknown() || r.files() < m.New.Files
+		return !r.is(m.New.Version) || m.New.Unknown && !r.unknown() || r.files() < m.New.Files ||
+			m.New.Removed != "" && !r.unknown() && !r.hasRemainsOf(m.New.Removed)
 	})
 }
 
@@ -100,13 +101,16 @@ var forces = []string{"--force-depends,conflicts,breaks,overwrite,downgrade,hold
 // force has dpkg make moves whose end is a state that the host has been in.
 // It is no failure if an excused package is unpacked but cannot be configured.
 func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []string) error {
+	before, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
 	var status *database
 	// apt can take its mark off a package only while that is installed. The mark would pass to a later installation.
 	_ = c.mark(ctx, slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return m.New.Version != "" }))
 	var failure error
 	// The version that is on its way out must not be able to stay by failing in its scripts.
 	for _, script := range []string{"prerm", "postrm", ""} {
-		var err error
 		failure = h.placeFiles(ctx, c, moves)
 		if status, err = readStatus(dpkgDir); err != nil {
 			return err
@@ -125,10 +129,10 @@ func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []str
 			}
 		}
 	}
-	failure = errors.Join(failure, h.refill(ctx, c, moves, status),
+	failure = errors.Join(failure, h.refill(ctx, c, moves, status), h.restoreRemains(ctx, c, moves, before, status),
 		// dpkg does not configure a package that is still selected for removal.
 		c.mark(ctx, moves), c.dpkg(ctx, "--abort-after=100000", "--configure", "--pending"))
-	err := errors.Join(h.forget(ctx, c, moves), c.mark(ctx, moves))
+	err = errors.Join(h.forget(ctx, c, moves), c.mark(ctx, moves))
 	status, readErr := readStatus(dpkgDir)
 	if readErr != nil {
 		return readErr
@@ -196,7 +200,7 @@ func (h *Host) refill(ctx context.Context, c *Change, moves []Move, status *data
 // does not have. dpkg would leave them, and that version might read them.
 func removeAddedConffiles(r record, returning State) (err error) {
 	for _, f := range r.conffiles() {
-		if returning.Files == 0 || slices.Contains(returning.Conffiles, f.path) {
+		if returning.Files == 0 && returning.Removed == "" || slices.Contains(returning.Conffiles, f.path) {
 			continue
 		}
 		err = errors.Join(err, durable.Delete(f.path+".dpkg-new"))
@@ -219,7 +223,7 @@ func (h *Host) forget(ctx context.Context, c *Change, moves []Move) error {
 		r := status.packages[m.Name]
 		hostsBytes := false
 		for _, f := range r.conffiles() {
-			if (m.New.Files > 0 || m.New.Unknown) && !slices.Contains(m.New.Conffiles, f.path+distSuffix) {
+			if (m.New.Files > 0 || m.New.Unknown || m.New.Removed != "") && !slices.Contains(m.New.Conffiles, f.path+distSuffix) {
 				err = errors.Join(err, durable.Delete(f.path+distSuffix))
 			}
 			if !r.broken() { // what a version that was never configured had unpacked

@@ -142,6 +142,12 @@ func TestAnUndoPutsBackWhatANewPackageTookOver(t *testing.T) {
 	h.fails("src", "release", "health")
 	h.release("src", "- {id: a, kind: package, packages: [demo-rival], remove: [demo-old]}", unhealthy)
 	h.fails("src", "release", "health")
+
+	// The same goes for the configuration files of a package that was removed and not purged.
+	h.Must(`dpkg --remove demo-app`)
+	h.release("src", upgradeSurface, unhealthy)
+	h.fails("src", "release", "health")
+	wantText(t, h.state(), "demo-app 1.0 deinstall ok config-files", "app.conf:setting = 1")
 }
 
 func TestTheServiceOfAPackageIsJudgedAndCanBeMendedByTheReleasesFiles(t *testing.T) {

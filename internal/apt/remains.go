@@ -1,0 +1,70 @@
+package apt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"holdfast/internal/durable"
+)
+
+// A package that is removed and not purged leaves its conffiles, and dpkg's record of
+// them. Installing another version changes both, and removing that does not change them
+// back. So they are packed into a .deb of their own, which an undo installs and removes.
+
+// remains returns the state under which the cache holds that .deb.
+func (s State) remains() State { return State{Version: s.Removed + "_remains", Arch: s.Arch} }
+
+// hasRemainsOf reports whether only the conffiles of a version are on the host.
+func (r record) hasRemainsOf(version string) bool {
+	return r.phase == "config-files" && r.version == version
+}
+
+// packRemains puts what a removed package has left into the cache.
+func (h *Host) packRemains(ctx context.Context, r record, name string, s State) error {
+	work, err := h.scratch(durable.Perm(0o700))
+	if err != nil {
+		return err
+	}
+	tree := filepath.Join(work, "tree")
+	control := fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: %s\n", baseName(name), r.version, r.arch)
+	for _, field := range []string{"Multi-Arch", "Maintainer", "Description"} {
+		if value := r.field(field); value != "" {
+			control += field + ": " + value + "\n"
+		}
+	}
+	// A later purge needs the package's own postrm.
+	postrm, err := readText(r.info("postrm"))
+	err = errors.Join(err, durable.MkdirAll(tree+"/DEBIAN", 0o755), durable.WriteFile(tree+"/DEBIAN/control", []byte(control), 0o644))
+	if postrm != "" {
+		err = errors.Join(err, durable.WriteFile(tree+"/DEBIAN/postrm", []byte(postrm), 0o755))
+	}
+	var present []string
+	for _, c := range r.conffiles() {
+		if exists(c.path) {
+			present = append(present, c.path)
+		}
+	}
+	if err == nil && len(present) > 0 {
+		err = command(queryTimeout, append([]string{"cp", "--archive", "--parents", "--target-directory", tree, "--"}, present...)...).Run(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return h.pack(ctx, tree, r, name, s.remains())
+}
+
+// restoreRemains gives the packages that the moves have removed the conffiles that they had left before.
+// before is the database as it was when the moves began.
+func (h *Host) restoreRemains(ctx context.Context, c *Change, moves []Move, before, now *database) (err error) {
+	var debs, names []string
+	for _, m := range moves {
+		r, deb := now.packages[m.Name], h.cached(m.Name, m.New.remains())
+		if m.New.Removed != "" && r.phase == "config-files" && !before.packages[m.Name].hasRemainsOf(m.New.Removed) && exists(deb) {
+			debs, names = append(debs, deb), append(names, baseName(m.Name)+":"+m.New.Arch)
+			err = errors.Join(err, removeAddedConffiles(r, m.New))
+		}
+	}
+	return errors.Join(err, c.forced(ctx, "--install", debs), c.forced(ctx, "--remove", names))
+}
