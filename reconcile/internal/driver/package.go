@@ -178,6 +178,7 @@ func (p *packages) Complete(ctx context.Context, d *Draft) error {
 	pending := slices.ContainsFunc(d.Steps, isPackageStep)
 	if pending {
 		placeSourcesFirst(d.Steps)
+		p.showAbsences(d)
 	}
 	if p.last != nil {
 		if pending {
@@ -240,6 +241,27 @@ func (p *packages) oweActions(d *Draft, st *packageStep) {
 	for _, dropped := range d.Steps {
 		if dropped.Surface == nil && dropped.Driver == "" && slices.Contains(touched, dropped.SurfaceID) {
 			st.Actions = append(st.Actions, dropped.Actions...)
+		}
+	}
+}
+
+// showAbsences shows the removal of each path that is newly declared absent, and that
+// a package which is yet to be installed may bring. The plan after that round knows.
+func (p *packages) showAbsences(d *Draft) {
+	planned, installs := map[string]bool{}, false
+	for _, st := range d.Steps {
+		planned[st.Target] = true
+		installs = installs || isPackageStep(st) && slices.ContainsFunc(st.Parts, func(part *Step) bool { return part.New.Exists })
+	}
+	for _, s := range p.Release.Manifest.Surfaces {
+		if s.Kind != manifest.Absent || !installs {
+			continue
+		}
+		if target, err := p.Places.Resolve(s.Out); err == nil && p.Claimed[target] == s.ID && p.Known[target] == nil && !planned[target] {
+			d.Steps = append(d.Steps, &Step{
+				Change: txn.Change{Target: target}, SurfaceID: s.ID, Op: "remove",
+				Diff: func() string { return "it is not there now, and is removed if a package brings it\n" },
+			})
 		}
 	}
 }
