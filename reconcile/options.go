@@ -45,6 +45,12 @@ type Options struct {
 	// Passed reports whether the release in dir has come through its trial. If
 	// it is nil there are no trials, and a release stands once it is committed.
 	Passed func(dir string) bool
+	// Trial reports whether Release is on trial now, and gives a text that changes
+	// each time that a release comes through one. It is nil if there are no trials.
+	Trial func() (underWay bool, last string)
+	// RestoreData maps a data surface's out to the number of the copy that is to
+	// replace the data, or to 0 for its snapshot. That stands or is undone with the rest.
+	RestoreData map[string]int
 }
 
 // Result is what a converge did, or would do. It is returned with errors too.

@@ -1,9 +1,6 @@
 package durable
 
 import (
-	"os"
-	"path/filepath"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -27,19 +24,18 @@ func MatchDir(from, to string) error {
 	})
 }
 
-// Reflinks reports whether the filesystem can copy the file at path without using room.
-func Reflinks(path string) bool {
-	from, err := os.Open(path)
-	if err != nil {
-		return false
+// Reflinks reports whether the filesystem of dir can copy a file without using room.
+func Reflinks(dir string) bool {
+	var files [2]int
+	for i := range files {
+		fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = unix.Close(fd) }()
+		files[i] = fd
 	}
-	defer from.Close()
-	to, err := unix.Open(filepath.Dir(path), unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(to) }()
-	return shareBlocks(to, int(from.Fd())) == nil
+	return shareBlocks(files[0], files[1]) == nil
 }
 
 // InodeAt returns the regular file that path leads to. It never waits for a network filesystem's server.

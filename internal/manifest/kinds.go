@@ -22,6 +22,7 @@ func init() {
 		&linkKind,
 		&absentKind,
 		&blockKind,
+		&dataKind,
 	}
 	for _, k := range Kinds {
 		k.taken = map[string]bool{"out": k.Out != NoOut}

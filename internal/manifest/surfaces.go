@@ -30,6 +30,7 @@ func (c *checker) surfaces(list place) {
 	for i, s := range c.Surfaces {
 		c.nesting(place(i), s, files)
 	}
+	c.dataOverlaps(place)
 }
 
 func (c *checker) surface(at place, s *Surface) {

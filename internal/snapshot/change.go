@@ -34,16 +34,20 @@ type Migration struct {
 	at              Standing
 	mirror          durable.Mirror
 	snapshot, aside Copy
+	begun           bool
 }
 
 // PrepareMigration checks that there is room, and copies the bulk of the data while its users still run.
 func (d *Data) PrepareMigration(ctx context.Context, want Want, at Standing) (m *Migration, err error) {
+	if err := d.CheckRoom(ctx); err != nil {
+		return nil, err
+	}
 	m = &Migration{From: d.Number, data: d, want: want, at: at}
 	m.snapshot, m.aside = Copy{Why: BeforeMigration, Schema: d.Schema}, Copy{Why: Undone, Schema: want.Schema}
 	if m.Dir, err = d.prepare(want.Surface, &m.snapshot, &m.aside); err != nil {
 		return nil, err
 	}
-	if err := d.checkRoom(ctx, m.Dir, m.snapshot); err != nil {
+	if err := makeReserve(filepath.Join(filepath.Dir(d.host.Path(m.snapshot.Path)), reserveName), m.Dir); err != nil {
 		return nil, err
 	}
 	m.mirror = durable.Mirror{From: m.Dir, To: d.host.Path(m.snapshot.Path), Skip: notData, Progress: progress(ctx)}
@@ -85,6 +89,10 @@ func (m *Migration) Snapshot(ctx context.Context) error {
 
 // Begin comes before anything writes to the data. From here on, Undo restores the snapshot.
 func (m *Migration) Begin() error {
+	if m.begun {
+		return nil
+	}
+	m.begun = true
 	back := m.data.with(m.aside)
 	back.Swap = &Swap{In: m.snapshot.Path, Aside: m.aside.Path}
 	return m.data.write(backFile, back)
@@ -176,14 +184,15 @@ func (d *Data) Undo(ctx context.Context) error {
 	return d.swap(ctx, backFile)
 }
 
-// Tidy deletes what a change no longer needs, once it stands or has been undone. It can be repeated.
-func (d *Data) Tidy(stands bool) error {
+// Tidy deletes what a change no longer needs, once it stands or has been undone. It can
+// be repeated. It returns the copy that the change has set aside, if there is one.
+func (d *Data) Tidy(stands bool) (aside Copy, err error) {
 	if !stands && d.Changed() {
-		return nil // the snapshot is still needed
+		return aside, nil // the snapshot is still needed
 	}
 	names, err := entries(d.dir, nil)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return aside, nil
 	}
 	// The names are sorted, so back.json goes before forward.json.
 	for _, name := range names {
@@ -195,9 +204,12 @@ func (d *Data) Tidy(stands bool) error {
 		err = d.read(stateFile)
 	}
 	if err != nil {
-		return err
+		return aside, err
 	}
-	return d.deleteScrap()
+	swap := d.Swap
+	err = d.deleteScrap()
+	aside, _ = d.find(func(c Copy) bool { return swap != nil && c.Path == swap.Aside && (stands || c.Why == Undone) })
+	return aside, err
 }
 
 func (d *Data) deleteScrap() error {
@@ -215,8 +227,8 @@ func (d *Data) deleteScrap() error {
 			return err
 		}
 		store := filepath.Dir(path)
-		// A trial may fill the disk before it fails.
-		if _, ok := d.Snapshot(); !ok || d.Trial == "" {
+		// The disk may be full by the time that the snapshot is needed.
+		if _, ok := d.Snapshot(); !ok {
 			if err := durable.Remove(d.host.Path(filepath.Join(store, reserveName))); err != nil {
 				return err
 			}
@@ -255,12 +267,22 @@ func (s State) Describes(want Want) bool {
 		(s.Number != want.Number || s.ReadableBy == want.ReadableBy)
 }
 
-// Describe records what a release that needs no change to the data says.
-func (d *Data) Describe(want Want) error {
+// Describe records what a release that needs no change to the data says, and whether the
+// last migration's trial is over. On a full disk that waits for a later converge.
+func (d *Data) Describe(want Want, trialIsOver bool) error {
+	if err := d.read(stateFile); err != nil {
+		return err
+	}
 	if d.Surface = want.Surface; d.Number == want.Number {
 		d.ReadableBy = want.ReadableBy
 	}
-	return d.write(stateFile, d.State)
+	if trialIsOver {
+		d.Trial = ""
+	}
+	if err := d.write(stateFile, d.State); !durable.Full(err) {
+		return err
+	}
+	return nil
 }
 
 // Remove deletes a copy. That is often done to free a full disk, so the record may have to wait for the room.

@@ -71,13 +71,21 @@ func (f fixture) migrate(schema int, at Standing, script string) {
 	f.Helper()
 	m := f.begin(schema, at)
 	f.shell(script)
-	f.must(errors.Join(m.Record(f.Context()), At(f.host, out).Tidy(true)))
+	f.must(m.Record(f.Context()))
+	f.tidy(true)
+}
+
+func (f fixture) tidy(stands bool) {
+	f.Helper()
+	_, err := At(f.host, out).Tidy(stands)
+	f.must(err)
 }
 
 func (f fixture) undo() {
 	f.Helper()
 	for range 2 { // recovery may repeat it
-		f.must(errors.Join(At(f.host, out).Undo(f.Context()), At(f.host, out).Tidy(false)))
+		f.must(At(f.host, out).Undo(f.Context()))
+		f.tidy(false)
 	}
 }
 
@@ -114,7 +122,7 @@ func (f fixture) thereAndBack() {
 	f.undo()
 	f.equal(f.dir, migrated)
 	restore()
-	f.must(At(f.host, out).Tidy(true))
+	f.tidy(true)
 	if d = f.open(); d.Number != 1 || len(d.Copies) != 2 {
 		f.Fatalf("after the restore, the state is %+v", d.State)
 	}
@@ -179,7 +187,8 @@ func TestOnOtherFilesystems(t *testing.T) {
 			d := f.open()
 			snapshot, _ := d.Snapshot()
 			f.must(d.PrepareRestore(d.Surface, snapshot, TrialFailed))
-			f.must(errors.Join(d.Restore(t.Context()), d.Tidy(true)))
+			f.must(d.Restore(t.Context()))
+			f.tidy(true)
 			f.equal(f.dir, old)
 		})
 		t.Run(filesystem+" more than half full", func(t *testing.T) {
@@ -192,7 +201,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 				t.Fatalf("got %v", err)
 			}
 			f.undo()
-			f.shell(`[ ! -e .holdfast-data ] && [ -z "$(ls "$1")" ]`, f.host.State("data"))
+			f.shell(`[ ! -e .holdfast-data ] && [ -z "$(ls "$1" 2>/dev/null)" ]`, f.host.State("data"))
 		})
 	}
 	t.Run("in the lower layer of an overlay", func(t *testing.T) {

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -38,6 +39,36 @@ const (
 // OnTrial reports whether the release that migrated the data has yet to pass its trial.
 func (s State) OnTrial(at Standing) bool { return s.Trial != "" && s.Trial == at.LastTrial }
 
+// TrialIsOver reports whether a converge that leaves the data as it is should forget the
+// last migration's trial, so that no later state of the markers can revive it. That is so
+// if a proven release takes the data on. After a trial that passed, it waits for the next
+// release, since a converge of the same one is to write nothing.
+func (s State) TrialIsOver(at Standing, sameRelease bool) bool {
+	if s.OnTrial(at) {
+		return !at.OnTrial
+	}
+	return s.Trial != "" && !sameRelease
+}
+
+// Choose returns the copy with a number, or the snapshot for 0. Unless wanted is 0,
+// a release with that schema must be able to run on it.
+func (s State) Choose(number, wanted int) (Copy, error) {
+	c, ok := s.find(func(c Copy) bool { return c.Number == number || number == 0 && c.Why == BeforeMigration })
+	switch {
+	case !ok && number == 0:
+		return c, report.Hint(errors.New("there is no snapshot"), "see the other copies with: holdfast data list")
+	case !ok:
+		return c, report.Hint(fmt.Errorf("there is no copy %d", number), "see the copies with: holdfast data list")
+	case wanted == 0 || c.Suits(wanted):
+		return c, nil
+	}
+	err := fmt.Errorf("this release, with schema %d, cannot run on the copy of %s, which has schema %d", wanted, c.Date(), c.Schema.Number)
+	if wanted > c.Schema.Number {
+		return c, report.Hint(err, "roll back first with: holdfast-rollback")
+	}
+	return c, report.Hint(err, "first go on to a release with schema %d", c.Schema.Number)
+}
+
 // Decide says what a release that wants the given schema needs. A Restore is of the snapshot.
 func (s State) Decide(wanted int, at Standing) (Op, error) {
 	snapshot, ok := s.Snapshot()
@@ -71,7 +102,7 @@ func (s State) Decide(wanted int, at Standing) (Op, error) {
 // DecideDrop says what a release that does not declare the data needs. That is a
 // Restore only on the way back from the failed trial of the first release that did.
 func (s State) DecideDrop(at Standing) Op {
-	if _, ok := s.Snapshot(); ok && s.OnTrial(at) && !at.OnTrial {
+	if _, ok := s.Snapshot(); ok && s.OnTrial(at) && !at.Later {
 		return Restore
 	}
 	return Unchanged

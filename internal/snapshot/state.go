@@ -111,11 +111,6 @@ func (s State) Snapshot() (Copy, bool) {
 	return s.find(func(c Copy) bool { return c.Why == BeforeMigration })
 }
 
-// Find returns the copy with that number.
-func (s State) Find(number int) (Copy, bool) {
-	return s.find(func(c Copy) bool { return c.Number == number })
-}
-
 func (s State) find(match func(Copy) bool) (Copy, bool) {
 	if i := slices.IndexFunc(s.Copies, match); i >= 0 {
 		return s.Copies[i], true

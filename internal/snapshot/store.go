@@ -77,6 +77,9 @@ func (d *Data) checkStore(store string) error {
 // number and an empty directory. It returns where the data really is.
 func (d *Data) prepare(surface Surface, copies ...*Copy) (string, error) {
 	dir, err := d.host.Resolve(d.Out)
+	if err == nil && d.has(forwardFile) { // of a restore that never began, and whose journal is lost
+		_, err = d.Tidy(false)
+	}
 	if err != nil {
 		return "", err
 	}
@@ -157,11 +160,16 @@ func makeReserve(path, data string) error {
 	return durable.Create(path, bytes.NewReader(make([]byte, reserveSize+2*info.Size())), durable.Perm(0o600))
 }
 
-// checkRoom makes the reserve, and refuses a snapshot that would leave too little room.
-func (d *Data) checkRoom(ctx context.Context, dir string, snapshot Copy) error {
-	reserve := filepath.Join(filepath.Dir(d.host.Path(snapshot.Path)), reserveName)
-	// If the disk is that full, the refusal below gives the sizes.
-	if err := makeReserve(reserve, dir); err != nil && !durable.Full(err) {
+// Exists reports whether there is anything at the data's path.
+func (d *Data) Exists() bool {
+	dir, err := d.host.Resolve(d.Out)
+	return err != nil || existing(dir) == dir
+}
+
+// CheckRoom refuses a snapshot that would leave too little room. It changes nothing.
+func (d *Data) CheckRoom(ctx context.Context) error {
+	dir, err := d.host.Resolve(d.Out)
+	if err != nil || !isDir(dir) {
 		return err
 	}
 	size, files, err := usage(dir, progress(ctx))
@@ -173,7 +181,7 @@ func (d *Data) checkRoom(ctx context.Context, dir string, snapshot Copy) error {
 		return err
 	}
 	needed := size/10 + spareRoom
-	if !durable.Reflinks(reserve) {
+	if !durable.Reflinks(dir) {
 		needed += size
 	}
 	if inodes, limited := durable.FreeInodes(dir); limited && inodes < files+files/10 {

@@ -120,7 +120,7 @@ func (d *Data) checkWriters(ctx context.Context, dir string) error {
 	alive := progress(ctx)
 	return untilNoWriters(ctx, func(open writers) error {
 		return walk(dir, func(name string, st *syscall.Stat_t) error {
-			file := durable.Inode{Device: uint64(st.Dev), Number: st.Ino} //nolint:unconvert // 32 bits on macOS
+			file := durable.Inode{Device: st.Dev, Number: st.Ino}
 			if err := open.refuse(name, file); err != nil {
 				return fmt.Errorf("%q: %w", filepath.Join(d.Out, name), err)
 			}

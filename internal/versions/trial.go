@@ -3,6 +3,7 @@ package versions
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
 )
 
@@ -115,4 +116,16 @@ func (s Store) clearCount(st State, name string) error {
 		return nil
 	}
 	return s.remove(reasonFile)
+}
+
+// LastTrial returns a text that changes each time that a version comes through its
+// trial, or "" if none has. It is read from the very markers whose writing ends a trial,
+// so no kill can come between the two. Their times tell two trials of one version apart.
+func (s Store) LastTrial() (text string) {
+	for _, marker := range []string{goodFile, unprovenFile} {
+		if info, err := os.Stat(s.host.State(marker)); err == nil {
+			text += readLine(s.host.State(marker)) + "@" + strconv.FormatInt(info.ModTime().UnixNano(), 10) + ";"
+		}
+	}
+	return text
 }

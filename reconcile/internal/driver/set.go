@@ -5,6 +5,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"holdfast/internal/manifest"
 )
 
 // Set holds a plan's drivers by their names.
@@ -23,11 +25,15 @@ func For(v *View) Set {
 // Complete gives each driver its turn at the draft. The parents come last, since any step may need one.
 func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
 	for _, name := range slices.Sorted(maps.Keys(makers)) {
-		if v.Release == nil {
-			break
+		if v.Release == nil || name == manifest.Data {
+			continue
 		} else if err := set[name].Complete(ctx, d); err != nil {
 			return err
 		}
+	}
+	// Data goes around all the other steps, and can be restored without a release.
+	if err := set[manifest.Data].Complete(ctx, d); err != nil {
+		return err
 	}
 	// A directory that steps of two stages need is made for the earlier.
 	slices.SortStableFunc(d.Steps, func(a, b *Step) int { return cmp.Compare(a.Stage, b.Stage) })

@@ -15,8 +15,12 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// Trials tells drivers how releases stand to each other. The fields are as in reconcile.Options.
-type Trials struct{ Newer, Passed func(dir string) bool }
+// Trials tells drivers how releases stand to each other, and what data to restore. The fields are as in reconcile.Options.
+type Trials struct {
+	Newer, Passed func(dir string) bool
+	Trial         func() (underWay bool, last string)
+	Restore       map[string]int
+}
 
 // View is what drivers see of one plan. In a recovery it has only Sys and Places.
 type View struct {

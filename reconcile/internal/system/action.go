@@ -43,6 +43,8 @@ type Action struct {
 	Secret   bool          `json:"secret,omitempty"`
 	// KeepRunning has a unit disabled, and not stopped.
 	KeepRunning bool `json:"keep_running,omitempty"`
+	// Resumes marks an action that starts what a step has stopped, so an undo does it even if the commit never got to it.
+	Resumes bool `json:"resumes,omitempty"`
 	// Dir is set on an action that only an earlier release has, and is that release.
 	// Guard then names the verify that goes with it.
 	Dir   string `json:"dir,omitempty"`
@@ -83,7 +85,7 @@ func Order(owed, declared []Action) []Action {
 			timeouts[subject(a)] = a.Timeout
 		}
 		if i, ok := index[identity{a.Op, a.Name, a.Signal}]; ok {
-			actions[i].Secret = actions[i].Secret || a.Secret
+			actions[i].Secret, actions[i].Resumes = actions[i].Secret || a.Secret, actions[i].Resumes || a.Resumes
 			continue
 		}
 		index[identity{a.Op, a.Name, a.Signal}] = len(actions)
@@ -143,6 +145,7 @@ func (s *System) act(ctx context.Context, a Action, before map[string]UnitState)
 	case a.Op == OpReboot: // the record says that it is due, once the change stands
 	case a.Op == OpDaemonReload:
 		err = s.units.reload(ctx)
+	case a.Op == OpCompose && s.serviceBarred(a.Name):
 	case a.Op == OpCompose:
 		err = s.recreate(ctx, a, before)
 	case a.Op == OpSignalProcess:

@@ -27,7 +27,10 @@ type container struct {
 		Health                struct{ Status string }
 	}
 	Config     struct{ Labels map[string]string }
-	HostConfig struct{ NetworkMode, PidMode, IpcMode string }
+	HostConfig struct {
+		NetworkMode, PidMode, IpcMode string
+		RestartPolicy                 struct{ Name string }
+	}
 }
 
 func (c *container) label(name string) string { return c.Config.Labels["com.docker.compose."+name] }

@@ -43,6 +43,8 @@ type System struct {
 	arriving *arrival
 	// composers lists the installed versions of Compose, the plugin first.
 	composers [][]string
+	// barred maps each data directory whose users may not start to the compose services among them.
+	barred map[string][]string
 	// refused names the verifies of earlier releases that have failed.
 	refused []string
 }

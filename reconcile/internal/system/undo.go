@@ -18,8 +18,8 @@ func (s *System) Undo(ctx context.Context, actions []Action, acted int, before m
 	if restore(); s.Restored != nil {
 		s.Restored(ctx)
 	}
-	for _, a := range actions[:acted] {
-		if a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable {
+	for i, a := range actions {
+		if (i < acted || a.Resumes) && a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable {
 			troubles = append(troubles, s.Act(ctx, a, before))
 		}
 	}

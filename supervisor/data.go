@@ -1,0 +1,233 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+	"holdfast/internal/snapshot"
+	"holdfast/internal/versions"
+	"holdfast/reconcile"
+)
+
+// dataLockLimit is how long data remove waits for a converge.
+const dataLockLimit = 30 * time.Minute
+
+func init() { register(dataCommand) }
+
+func dataCommand(a *app) *cobra.Command {
+	return parent(&cobra.Command{
+		Use:   "data",
+		Short: "List, restore and remove snapshots of data",
+		Long: `Before a release migrates the directory of a data surface, holdfast takes a
+snapshot. When it restores one, it first sets the newer data aside. These commands
+show and handle both sorts of copy. ID is the surface's id, or its directory.`,
+		Example: "  holdfast data list\n  holdfast data restore db",
+		GroupID: groupHost,
+	}, dataListCommand(a), dataRestoreCommand(a), dataRemoveCommand(a))
+}
+
+// listedData and listedCopy are the JSON of data list.
+type listedData struct {
+	ID  string `json:"id"`
+	Out string `json:"out"`
+	snapshot.Schema
+	// OnTrial is set while the failure of a trial would restore the snapshot.
+	OnTrial bool         `json:"on_trial"`
+	Copies  []listedCopy `json:"copies"`
+}
+
+type listedCopy struct {
+	snapshot.Copy
+	Bytes   uint64 `json:"bytes"`
+	Missing bool   `json:"missing,omitempty"`
+}
+
+func dataListCommand(a *app) *cobra.Command {
+	return a.reports(&cobra.Command{
+		Use:     "list [ID]",
+		Short:   "Show each data directory's schema, snapshot and set-aside copies",
+		Example: "  holdfast data list\n  holdfast data list db --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			all, unread := a.findData(args...)
+			listed := []listedData{}
+			for _, d := range all {
+				item := listedData{ID: d.ID, Out: d.Out, Schema: d.Schema, OnTrial: a.dataOnTrial(d), Copies: []listedCopy{}}
+				for _, c := range d.Copies {
+					size, err := d.Usage(c)
+					if !errors.Is(err, fs.ErrNotExist) {
+						unread = errors.Join(unread, err)
+					}
+					c.Path = a.host.Path(c.Path)
+					item.Copies = append(item.Copies, listedCopy{c, size, errors.Is(err, fs.ErrNotExist)})
+				}
+				listed = append(listed, item)
+			}
+			switch {
+			case unread != nil && len(all) == 0:
+			case a.json:
+				return errors.Join(unread, printJSON(struct {
+					Data []listedData `json:"data"`
+				}{listed}))
+			default:
+				printData(listed)
+			}
+			return unread
+		},
+	})
+}
+
+func printData(listed []listedData) {
+	if len(listed) == 0 {
+		say("no data surface has been converged on this host")
+	}
+	for _, d := range listed {
+		about := fmt.Sprintf("%s has schema %d", d.Out, d.Number)
+		if d.ReadableBy != d.Number {
+			about += fmt.Sprintf(", and is readable by %d", d.ReadableBy)
+		}
+		if d.OnTrial {
+			about += "; its migration is on trial"
+		}
+		fmt.Println(paint(bold, d.ID+":"), report.Printable(about))
+		for _, c := range d.Copies {
+			size := snapshot.Size(c.Bytes)
+			if c.Missing {
+				size = "missing"
+			}
+			say("  %3d  %-12s  schema %-3d  %s  %10s  %s", c.Number, c.Why, c.Schema.Number, c.Date(), size, c.Path)
+		}
+	}
+}
+
+func dataRestoreCommand(a *app) *cobra.Command {
+	var from string
+	cmd := &cobra.Command{
+		Use:   "restore ID [COPY]",
+		Short: "Set the data aside, and put its snapshot or another copy in its place",
+		Long: `Restore stops the data's users, sets the present data aside, and moves the
+snapshot, or the copy with that number, into its place. It converges the selected
+release in the same change, all or nothing, and starts the users again.
+
+It refuses a copy that the selected release cannot run on, so roll back first.`,
+		Example: "  holdfast-rollback; holdfast data restore db\n  holdfast data restore db 4",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			number, err := copyNumber(append(args, "snapshot")[1])
+			if err != nil {
+				return err
+			}
+			d, err := a.oneData(args[0])
+			if err != nil {
+				return err
+			}
+			err = a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.RestoreData = map[string]int{d.Out: number} })
+			if o, _, _ := a.options(a.selectedVersion()); err == nil && from == "" && o.Release == "" && !a.json {
+				say("only the data was restored; now converge the release that goes with it: holdfast converge --from DIR")
+			}
+			return err
+		},
+	}
+	fromFlag(cmd, &from)
+	return a.reports(cmd)
+}
+
+func dataRemoveCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "remove ID COPY",
+		Short: "Delete a snapshot or a set-aside copy",
+		Long: `Remove deletes the copy with that number, or the snapshot if COPY is "snapshot".
+It never touches the data itself, and refuses a snapshot that a trial may still need.`,
+		Example: "  holdfast data remove db 4\n  holdfast data remove db snapshot",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			number, err := copyNumber(args[1])
+			if err != nil {
+				return err
+			}
+			limited, cancel := context.WithTimeout(cmd.Context(), dataLockLimit)
+			defer cancel()
+			unlock, err := durable.Lock(limited, a.host.Run("converge.lock"))
+			if err != nil {
+				return err
+			}
+			defer unlock()
+			return a.removeCopy(args[0], number)
+		},
+	}
+}
+
+func (a *app) removeCopy(id string, number int) error {
+	d, err := a.oneData(id)
+	if err != nil {
+		return err
+	}
+	c, err := d.Choose(number, 0)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s: %w", d.ID, err)
+	case d.Unfinished:
+		return report.Hint(fmt.Errorf("a change to %s was interrupted", d.Out), "finish or undo it first with: holdfast converge")
+	case c.Why == snapshot.BeforeMigration && a.dataOnTrial(d):
+		return report.Hint(fmt.Errorf("the migration of %s is still on trial, and a rollback needs its snapshot", d.ID), "follow the trial with: holdfast status")
+	}
+	if err = d.Remove(c); err == nil {
+		say("removed copy %d of %s, from %s", c.Number, d.ID, c.Date())
+	}
+	return err
+}
+
+// copyNumber reads a COPY argument. The snapshot is 0.
+func copyNumber(arg string) (int, error) {
+	if arg = strings.TrimSpace(arg); strings.EqualFold(arg, "snapshot") {
+		return 0, nil
+	}
+	number, err := strconv.Atoi(arg)
+	if err != nil || number < 1 {
+		return 0, usagef("COPY is \"snapshot\" or a number from holdfast data list, and %q is neither", arg)
+	}
+	return number, nil
+}
+
+func (a *app) dataOnTrial(d *snapshot.Data) bool {
+	return d.OnTrial(snapshot.Standing{LastTrial: versions.On(a.host).LastTrial()})
+}
+
+// findData returns the data directories with the given id or path, or all of them.
+func (a *app) findData(id ...string) ([]*snapshot.Data, error) {
+	all, err := snapshot.All(a.host)
+	if len(id) == 0 {
+		return all, err
+	}
+	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool { return d.ID != id[0] && d.Out != strings.TrimSuffix(id[0], "/") })
+	if len(all) > 0 {
+		return all, nil
+	} else if errors.Is(err, os.ErrPermission) {
+		return nil, err
+	}
+	return nil, errors.Join(err, report.Hint(fmt.Errorf("no data surface is named %q on this host", id[0]), "see them with: holdfast data list"))
+}
+
+func (a *app) oneData(id string) (*snapshot.Data, error) {
+	all, err := a.findData(id)
+	if err != nil {
+		return nil, err
+	}
+	if len(all) > 1 {
+		return nil, report.Hint(fmt.Errorf("both %s and %s have been named %s", all[0].Out, all[1].Out, id), "give the directory in place of the id")
+	}
+	return all[0], nil
+}

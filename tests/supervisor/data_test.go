@@ -1,0 +1,170 @@
+package supervisor
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+const rows = "srv/db/rows"
+
+// withData is a site whose migration notes each run among the rows.
+func withData(schema int, fields string) map[string]string {
+	return site("#surfaces", fmt.Sprintf(`- {id: db, kind: data, out: /srv/db, schema: %d, %s migrate: 'echo "$HOLDFAST_FROM_SCHEMA>$HOLDFAST_TO_SCHEMA" >>"$HOLDFAST_DATA/rows"'}`, schema, fields))
+}
+
+// withDataA leaves version A known-good on schema 1, with one row.
+func (h *host) withDataA() *host {
+	h.t.Helper()
+	h.deliver("A", withData(1, ""), "--program", h.program)
+	h.boot()
+	h.runs("A")
+	h.addRow("a")
+	return h
+}
+
+func (h *host) addRow(row string) {
+	h.t.Helper()
+	h.write(rows, h.read(rows)+"\n"+row+"\n")
+}
+
+func (h *host) wantRows(want string) {
+	h.t.Helper()
+	h.want(rows, strings.ReplaceAll(want, " ", "\n"))
+}
+
+func (h *host) wantSetAside(want string) {
+	h.t.Helper()
+	for _, content := range testkit.ReadTree(h.t, h.path(state+"data")) {
+		if strings.Join(strings.Fields(content), " ") == want {
+			return
+		}
+	}
+	h.t.Fatalf("no copy holds %q:\n%s", want, h.must("data", "list"))
+}
+
+// onTrialWith delivers a version whose trial lasts, and waits until its files are in place.
+func (h *host) onTrialWith(version string, files map[string]string) {
+	h.t.Helper()
+	h.write(config, "settle: 1h\n")
+	h.deliver(version, files)
+	h.await(version+" to converge", func(l live) bool { return l.Version == version && l.State == "trial" && !l.Converge.Time.IsZero() })
+	h.want(page, version+" hello")
+}
+
+func (h *host) awaitWaiting(version string) {
+	h.t.Helper()
+	h.await(version+" to wait", func(l live) bool { return l.Version == version && strings.Contains(l.Reason, "cannot run on it") })
+}
+
+func TestAFailedTrialRestoresTheSnapshotEvenIfTheDataIsReadable(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.onTrialWith("B", withData(2, "readable_by: 1,"))
+	h.addRow("b")
+	out, _ := h.run("data", "remove", "db", "snapshot")
+	h.says(out, "is still on trial")
+	h.rollback()
+	h.runs("A")
+	h.wantRows("0>1 a")
+	h.wantSetAside("0>1 a 1>2 b")
+}
+
+func TestTwoTrialsInARowGoBackToTheKnownGoodData(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.onTrialWith("B", withData(2, ""))
+	h.onTrialWith("C", withData(3, ""))
+	h.addRow("c")
+	for range 3 {
+		if l := h.await("a supervisor", func(l live) bool { return l.State != "starting" }); l.Version == "C" {
+			h.restart(syscall.SIGKILL)
+		}
+	}
+	h.leaves("C")
+	h.wantRows("0>1 a")
+	h.wantSetAside("0>1 a 1>2 2>3 c")
+}
+
+func TestTheFirstReleaseWithDataGoesBackToo(t *testing.T) {
+	h := newHost(t).withA()
+	h.addRow("before")
+	before := h.read(rows)
+	h.onTrialWith("B", withData(1, ""))
+	h.rollback()
+	h.runs("A")
+	h.want(rows, before)
+	h.wantSetAside("before 0>1")
+}
+
+func TestARollbackAfterTheTrialDropsNoRow(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.deliver("B", withData(2, "readable_by: 1,"))
+	h.runs("B")
+	h.addRow("b")
+	h.rollback()
+	h.runs("A")
+	h.wantRows("0>1 a 1>2 b")
+
+	h.deliver("C", withData(5, ""))
+	h.runs("C")
+	h.addRow("c")
+	h.rollback()
+	h.awaitWaiting("A")
+	h.want(page, "C hello")
+	out, _ := h.run("check")
+	h.says(out, "return to the snapshot of 20", "holdfast data restore db")
+
+	h.deliver("D", withData(5, ""))
+	h.runs("D")
+	h.says(h.refusesLower(withData(4, "")), "a later release cannot lower the schema")
+	h.runs("D")
+	h.wantRows("0>1 a 1>2 b 2>5 c")
+	out, _ = h.run("data", "restore", "db")
+	h.says(out, "roll back first")
+}
+
+func (h *host) refusesLower(files map[string]string) string {
+	h.t.Helper()
+	out, _ := h.run("deliver", h.source(files), "--version", "lower", "--wait")
+	h.awaitText(state+"failed/lower", "cannot run on it")
+	return out + h.read("log")
+}
+
+func TestAPersonRestoresTheSnapshotAndThenChangesTheirMind(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.deliver("B", withData(2, ""))
+	h.runs("B")
+	h.addRow("b")
+	h.rollback()
+	h.awaitWaiting("A")
+	h.must("data", "restore", "db")
+	h.want(page, "A hello")
+	h.wantRows("0>1 a")
+	h.runs("A")
+
+	h.deliver("C", withData(2, ""))
+	h.runs("C")
+	for line := range strings.Lines(h.must("data", "list")) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[1] == "restore" {
+			h.must("data", "restore", "db", fields[0])
+		}
+	}
+	h.wantRows("0>1 a 1>2 b")
+	h.wantSetAside("0>1 a 1>2")
+}
+
+// The supervisor writes nothing about the data when a version passes, so a kill at that moment loses nothing.
+func TestAKillAtTheMomentOfPassingIsStillAPass(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.onTrialWith("B", withData(2, ""))
+	h.addRow("b")
+	h.signal(syscall.SIGSTOP)
+	h.write(state+"previous-good", "A\n")
+	h.write(state+"known-good", "B\n")
+	h.rollback("--to", "A")
+	h.signal(syscall.SIGKILL)
+	h.awaitWaiting("A")
+	h.wantRows("0>1 a 1>2 b")
+}
