@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"holdfast/internal/testkit"
+	"holdfast/internal/versions"
 )
 
 // serve restarts the launcher, as an init system does, until done holds, and then stops it.
@@ -71,6 +72,24 @@ func TestFaultAtEveryStepOfARealUpgrade(t *testing.T) {
 		ready.serves(nil, name)
 	}
 	ready.ok(ready.holdfast(), "deliver", source, "--version", "B")
+	breakEveryStep(t, ready, "A", 29)
+}
+
+func TestFaultAtEveryStepOfAnUpgradeThatTriesItsProgramFirst(t *testing.T) {
+	t.Parallel()
+	ready := newHost(t)
+	testkit.WriteTree(t, ready.Etc(), markers{"config.yaml": "settle: 0s\n"})
+	source, _ := ready.inputs(good)
+	ready.ok(testkit.Released(t, "usr/bin/holdfast"), "deliver", source, "--version", "A")
+	ready.serves(nil, "A")
+	testkit.WriteTree(t, source, markers{"manifest.yaml": manifestText + "  - {id: home, kind: directory, out: /srv/home}\n"})
+	ready.ok(testkit.Released(t, "usr/bin/holdfast"), "deliver", source, "--version", "B", "--program", ready.holdfast())
+	breakEveryStep(t, ready, versions.BridgeName("B"), 97)
+}
+
+// breakEveryStep breaks the supervisor's upgrade to B, which must still end with the right way back.
+// A plain run takes one fault in oneIn.
+func breakEveryStep(t *testing.T, ready *host, wayBack string, oneIn int) {
 	env, steps := ready.faultEnv("")
 	ready.copyTo(t, t.TempDir()).serves(env, "B")
 	found := len(steps())
@@ -82,7 +101,7 @@ func TestFaultAtEveryStepOfARealUpgrade(t *testing.T) {
 	t.Cleanup(func() { t.Logf("%d steps found, %d faults injected", found, injected.Load()) })
 	for i, fault := range []string{"kill", "ENOSPC", "EIO"} {
 		for n := 1; n <= found; n++ {
-			if !testkit.InShare(i*found+n, 29) {
+			if !testkit.InShare(i*found+n, oneIn) {
 				continue
 			}
 			t.Run(fmt.Sprint(n, ":", fault), func(t *testing.T) {
@@ -94,8 +113,8 @@ func TestFaultAtEveryStepOfARealUpgrade(t *testing.T) {
 					injected.Add(1)
 				}
 				h.serves(nil, "B")
-				if h.blamesOnly(); h.store.Read().PreviousGood != "A" {
-					h.failf("A is not the way back")
+				if h.blamesOnly(); h.store.Read().PreviousGood != wayBack {
+					h.failf("%s is not the way back", wayBack)
 				}
 			})
 		}
