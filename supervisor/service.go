@@ -28,7 +28,7 @@ func serviceInstallCommand(a *app) *cobra.Command {
 		Short: "Install the programs and start the service, under systemd or OpenRC",
 		Long: `Lays out the same files as the package, from those beside this program, and
 starts the service. Run it again from a newer build to upgrade: the new program
-is tried, and left if it fails, like any other version.`,
+is tried, and rolled back if it fails, like any other version.`,
 		Example: "  sudo bin/holdfast service install\n  sudo make install && sudo holdfast service install",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
