@@ -192,5 +192,7 @@ components:
             error: {type: string}
             next: {type: string}
             waiting: {type: string, description: A version that is to be taken or rolled back from}
-            why: {type: string, examples: [paused, held, trial, window]}
+            why: {type: string, examples: [paused, held, trial, window, rollout, waves]}
+            channel: {type: string}
+            downloading: {type: string, description: The version that is being downloaded}
         findings: {$ref: "#/components/schemas/Findings"}

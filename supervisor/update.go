@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/bundle"
 	"holdfast/internal/config"
 	"holdfast/internal/feed"
 	"holdfast/internal/report"
@@ -63,9 +64,9 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	if cfg.Feed == nil {
 		return out, report.Hint(errors.New("this host follows no feed"), "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
 	}
-	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, path string) error {
+	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, b *bundle.Bundle) error {
 		progress("checking and unpacking")
-		_, err := deliver.Bundle(ctx, a.host, path, "")
+		_, err := deliver.Opened(ctx, a.host, b, "")
 		return err
 	}}
 	var notAdmitted error
@@ -80,6 +81,12 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	tell := func(format string, args ...any) {
 		if !a.json {
 			say(format, args...)
+		}
+	}
+	if out.Fallback != "" {
+		f := report.Warnf("delta", "%s", out.Fallback).Then("the whole bundle is used instead")
+		if out.Findings = append(out.Findings, f); !a.json {
+			printFindings([]report.Finding{f})
 		}
 	}
 	for _, name := range out.Revoked {

@@ -64,6 +64,8 @@ type Bundle struct {
 	Signature []byte
 
 	file *os.File
+	// base is set if the file is a delta. It is the directory of the version that the delta starts from.
+	base string
 }
 
 // Open opens the bundle at path if one of keys signed it. What is wrong with
@@ -107,6 +109,9 @@ func open(ctx context.Context, path string, verify func(*Bundle, io.Reader) erro
 	}
 	return b, nil
 }
+
+// Path returns where the file is.
+func (b *Bundle) Path() string { return b.file.Name() }
 
 // Close closes the file.
 func (b *Bundle) Close() error { return b.file.Close() }

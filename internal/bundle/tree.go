@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -26,12 +28,15 @@ type Tree struct {
 
 // Tree unpacks the bundle into a new file at path, which is deleted again at once.
 func (b *Bundle) Tree(ctx context.Context, path string) (*Tree, error) {
-	t, sizes := &Tree{}, []int64{}
+	t, sizes, dirs := &Tree{}, []int64{}, []string{}
 	unpacked, pipe := io.Pipe()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		pipe.CloseWithError(b.walk(ctx, func(e entry) error {
+			if e.dir {
+				dirs = append(dirs, e.name)
+			}
 			if e.dir || e.name == versionName {
 				return nil
 			}
@@ -49,6 +54,15 @@ func (b *Bundle) Tree(ctx context.Context, path string) (*Tree, error) {
 	}
 	if err = errors.Join(err, durable.Remove(path)); err != nil {
 		return nil, err
+	}
+	filled := map[string]bool{".": true}
+	for _, f := range t.files {
+		for dir := filepath.Dir(f.Name); !filled[dir]; dir = filepath.Dir(dir) {
+			filled[dir] = true
+		}
+	}
+	if i := slices.IndexFunc(dirs, func(dir string) bool { return !filled[dir] }); i >= 0 {
+		return nil, errors.Join(fmt.Errorf("a delta cannot describe the empty directory %s", dirs[i]), t.Close())
 	}
 	rest := t.mapped
 	for i, size := range sizes {

@@ -56,6 +56,20 @@ func (b *Bundle) Unpack(ctx context.Context, dir string) error {
 		}
 		return durable.Mkdir(filepath.Join(dir, name), durable.Perm(0o755))
 	}
+	unpack := b.extract
+	if b.base != "" {
+		unpack = b.apply
+	}
+	err := unpack(ctx, dir, mkdir)
+	for name := range made {
+		if err == nil {
+			err = durable.SyncDir(filepath.Join(dir, name))
+		}
+	}
+	return err
+}
+
+func (b *Bundle) extract(ctx context.Context, dir string, mkdir func(name string) error) error {
 	err := b.walk(ctx, func(e entry) error {
 		if e.dir {
 			return mkdir(e.name)
@@ -65,11 +79,6 @@ func (b *Bundle) Unpack(ctx context.Context, dir string) error {
 		}
 		return durable.Create(filepath.Join(dir, e.name), e, durable.Perm(e.perm))
 	})
-	for name := range made {
-		if err == nil {
-			err = durable.SyncDir(filepath.Join(dir, name))
-		}
-	}
 	if err != nil {
 		return fmt.Errorf("unpack %s: %w", b.file.Name(), err)
 	}

@@ -14,7 +14,8 @@ func openDir(dir string) (int, error) {
 	return unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 }
 
-func beingWritten(uintptr) bool  { return false }
-func endLease(uintptr)           {}
-func holdBlocks(*os.File, int64) {}
-func shareBlocks(_, _ int) error { return errors.ErrUnsupported }
+func beingWritten(uintptr) bool        { return false }
+func endLease(uintptr)                 {}
+func holdBlocks(*os.File, int64)       {}
+func shareBlocks(_, _ int) error       { return errors.ErrUnsupported }
+func shareSameBlocks(int, int, uint64) {}

@@ -2,6 +2,7 @@ package durable
 
 import (
 	"errors"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -21,4 +22,22 @@ func Reflink(path string, from *os.File, a Attrs) (made bool, err error) {
 		return errors.Join(a.apply(fd), unix.Fsync(fd), unix.Close(fd))
 	})
 	return made, err
+}
+
+// Share has a file of at least the given size use the blocks of another one, as far
+// as the kernel finds the same bytes in both. No byte changes, so it reports no failure.
+func Share(path, with string, least int64) {
+	var fds [2]int
+	var sizes [2]int64
+	for i, name := range []string{path, with} {
+		fd, size, err := open(name, math.MaxInt64)
+		if err != nil {
+			return
+		}
+		defer func() { _ = unix.Close(fd) }()
+		if fds[i], sizes[i] = fd, size; size < least || size != sizes[0] {
+			return
+		}
+	}
+	shareSameBlocks(fds[0], fds[1], uint64(sizes[0]))
 }

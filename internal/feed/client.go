@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"path/filepath"
+	"net/url"
 	"time"
 
 	"holdfast/internal/bundle"
@@ -17,7 +17,6 @@ import (
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
-	"holdfast/internal/versions"
 )
 
 // After failures the wait between polls doubles, up to the lesser of these limits.
@@ -29,9 +28,9 @@ const (
 // Client follows a feed for one host. Keep it between polls, and run one at a time.
 type Client struct {
 	Host layout.Layout
-	// Deliver verifies the signed bundle at path and adds it as a version. After an
-	// error that blames the release, that version is not downloaded again.
-	Deliver func(ctx context.Context, path string) error
+	// Deliver adds a verified bundle as a version. After an error that blames the
+	// release, that version is not downloaded again.
+	Deliver func(context.Context, *bundle.Bundle) error
 	// OnTrial, if set, is asked whether a trial that is not blocked is under way.
 	OnTrial func() bool
 	// Admit is asked whether the host may take a release with waves, when nothing else
@@ -40,6 +39,8 @@ type Client struct {
 	// Asked is for a person's command: it waits for neither the window nor a trial.
 	Asked    bool
 	Progress Progress
+	// Downloading, if set, hears which version is being downloaded, and "" when that has ended.
+	Downloading func(version string)
 
 	// The server's ETag and date are kept in memory only. They can change while the
 	// index does not, as between a CDN's nodes, and an idle host must write nothing.
@@ -64,6 +65,8 @@ type Result struct {
 	// Waiting is a version that the host will take or roll back from, once Why no longer holds.
 	Waiting string `json:"waiting,omitempty"`
 	Why     Delay  `json:"why,omitempty"`
+	// Fallback says why the host downloads a whole bundle, though the feed has a delta for it.
+	Fallback string `json:"fallback,omitempty"`
 	// Next is how long to wait before the next poll.
 	Next time.Duration `json:"-"`
 }
@@ -90,6 +93,17 @@ func pause(interval time.Duration, failures int, err error) time.Duration {
 	return wait - wait/5 + rand.N(2*(wait/5)+1)
 }
 
+// visit is one poll of one feed.
+type visit struct {
+	*Result
+	cfg    config.Feed
+	remote *fetch.Client
+	// keys are the host's, as of the last reading of the index.
+	keys bundle.Keys
+	// notAdmitted are the versions for which Admit has said no.
+	notAdmitted []string
+}
+
 func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 	r, err := fetch.ForFeed(c.Host, cfg)
 	if err != nil {
@@ -100,73 +114,78 @@ func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 		return err
 	}
 	defer unlock()
-	x, keep, err := c.readIndex(ctx, r, cfg.Channel, res)
+	v := &visit{Result: res, cfg: cfg, remote: r}
+	x, keep, err := c.readIndex(ctx, v)
 	if err != nil {
 		return err
 	}
-	c.read, res.Serial = time.Now(), x.Serial
 	// A full disk must not keep the host on a revoked release.
-	return errors.Join(keep(), c.follow(ctx, r, cfg, x, res))
+	return errors.Join(keep(), c.follow(ctx, v, x))
 }
 
-// readIndex returns the channel's index if it is acceptable, and a function that remembers it.
-func (c *Client) readIndex(ctx context.Context, r *fetch.Client, channel string, res *Result) (x Index, keep func() error, err error) {
+// keptPath returns where a host keeps the last index that it accepted from a feed and channel.
+func keptPath(host layout.Layout, r *fetch.Client, channel string) string {
+	return host.State("feed", release.Hash([]byte(fetch.Shown(r.Feed.JoinPath(channel + indexSuffix))))[:32]+indexSuffix)
+}
+
+// readIndex returns the channel's index if it is acceptable, and a function that
+// remembers it. That function also reports any fault of the key chain.
+func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() error, err error) {
 	keys, err := bundle.TrustedKeys(c.Host)
 	if err != nil {
 		return x, nil, err
 	}
-	u := r.Feed.JoinPath(channel + indexSuffix)
-	path := c.Host.State("feed", release.Hash([]byte(fetch.Shown(u)))[:32]+indexSuffix)
-	// A copy that no longer verifies is forgotten, serial and all: its key was
-	// rotated out, and may have been stolen to sign a serial that none could follow.
+	channel := v.cfg.Channel
+	u, path := v.remote.Feed.JoinPath(channel+indexSuffix), keptPath(c.Host, v.remote, channel)
 	kept, _ := durable.ReadFile(path, indexLimit)
-	last, err := openIndex(keys, channel, kept)
-	header := http.Header{}
-	if err == nil && release.Hash(kept) == c.conditionsFor {
-		header = c.conditions
-	}
-	res.Expires = last.Expires
-
-	answer, err := r.Read(ctx, fetch.Download{URL: u, Header: header, Limit: indexLimit, Text: true})
-	file := answer.Data
+	file, err := c.getIndex(ctx, v.remote, u, kept)
 	var chainErr error
 	if err == nil {
-		if answer.NotModified {
-			file = kept
-		} else {
-			c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(file)
-		}
-		x, chainErr, err = followIndex(ctx, webSource{r}, &keys, channel, file)
-		if errors.Is(errors.Join(chainErr, err), bundle.ErrFork) {
-			const next = "someone else may have the old key; to change sides, put only the right key into %s, and delete %s"
+		x, chainErr, err = followIndex(ctx, webSource{v.remote}, &keys, channel, file)
+		if errors.Is(chainErr, bundle.ErrFork) {
+			const next = "someone else may have the old key; to change sides, leave only the right key in %s, and delete %s"
 			chainErr = report.Hint(chainErr, next, c.Host.Etc("keys"), bundle.ChainPath(c.Host))
 		}
 		// A rotation holds even if the index that came with it does not.
 		chainErr = errors.Join(chainErr, keys.KeepRotations(c.Host))
-		if _, stale := openIndex(keys, channel, kept); stale != nil {
-			last = Index{}
-		}
 	}
-	switch {
+	// A copy that no longer verifies is forgotten, serial and all: its key was
+	// rotated out, and may have been stolen to sign a serial that none could follow.
+	last, _ := openIndex(keys, channel, kept)
+	switch v.Expires = last.Expires; {
 	case err != nil:
 	case x.Serial < last.Serial:
 		err = report.Hint(fmt.Errorf("older serial: it has %d, and this host has seen %d", x.Serial, last.Serial),
-			"a mirror or a cache is behind; if an older copy replaced the feed, repeat the changes that it lacks, revocations first")
+			"a mirror or a cache is behind; if an older copy has replaced the feed, repeat the changes that it lacks, revocations first")
 	case !time.Now().Before(x.Expires):
-		res.Expires = x.Expires
+		v.Expires = x.Expires
 		err = report.Hint(fmt.Errorf("expired index: it was valid until %s", x.Expires.Format(time.RFC3339)),
 			"run holdfast release refresh on the feed, or set this host's clock")
 	}
 	if err != nil {
-		return x, nil, fmt.Errorf("%s: %w", fetch.Shown(u), errors.Join(chainErr, explain(err)))
+		return x, nil, errors.Join(chainErr, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err)))
 	}
-	res.Expires = x.Expires
+	c.read, v.keys, v.Serial, v.Expires = time.Now(), keys, x.Serial, x.Expires
 	return x, func() error {
 		if bytes.Equal(file, kept) {
 			return chainErr
 		}
 		return errors.Join(chainErr, save(path, file))
 	}, nil
+}
+
+// getIndex returns the file that the server has, and does not download the one that the host kept.
+func (c *Client) getIndex(ctx context.Context, r *fetch.Client, u *url.URL, kept []byte) ([]byte, error) {
+	d := fetch.Download{URL: u, Limit: indexLimit, Text: true}
+	if release.Hash(kept) == c.conditionsFor {
+		d.Header = c.conditions
+	}
+	answer, err := r.Read(ctx, d)
+	if err != nil || answer.NotModified {
+		return kept, err
+	}
+	c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(answer.Data)
+	return answer.Data, nil
 }
 
 // conditions returns the headers that ask whether an answer still holds. Servers
@@ -183,56 +202,4 @@ func conditions(answer http.Header) http.Header {
 		header.Set("If-Modified-Since", modified)
 	}
 	return header
-}
-
-// follow does what the index asks of this host.
-func (c *Client) follow(ctx context.Context, r *fetch.Client, cfg config.Feed, x Index, res *Result) error {
-	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
-	fetched, rolledBack := Release{}, false
-	var notAdmitted []string
-	// The host is looked at anew after each step: a download can outlast the window.
-	for {
-		h, err := c.standing(cfg)
-		if err != nil {
-			return err
-		}
-		h.notAdmitted = notAdmitted
-		d := decide(x, h)
-		res.Waiting, res.Why = d.waiting, d.why
-		switch {
-		case len(d.rollBack) > 0 && !rolledBack:
-			marked, err := store.Revoke(ctx, d.rollBack, versions.RevokedReason)
-			if res.Revoked, rolledBack = append(res.Revoked, marked...), true; err != nil {
-				return err
-			}
-		case d.take == nil && (d.waiting == "" || d.why == OutsideRollout) && exists(downloads):
-			return durable.RemoveAll(downloads)
-		case d.take == nil:
-			return c.remember(h.taken, h.gotElsewhere(x)...)
-		case d.take.Waves != nil && (c.Admit == nil || !c.Admit(ctx, *d.take, d.take.SHA256 == fetched.SHA256)):
-			notAdmitted = append(notAdmitted, d.take.Version)
-		case d.take.SHA256 != fetched.SHA256:
-			fetched = *d.take
-			if err := fetchRelease(ctx, r, fetched, filepath.Join(downloads, filepath.Base(fetched.file())), c.Progress); err != nil {
-				return fmt.Errorf("download %s: %w", fetched.Version, err)
-			}
-		default:
-			return c.take(ctx, fetched, filepath.Join(downloads, filepath.Base(fetched.file())), h.taken, res)
-		}
-	}
-}
-
-func (c *Client) take(ctx context.Context, rel Release, path string, taken []string, res *Result) error {
-	err := c.Deliver(ctx, path)
-	if err == nil {
-		res.Taken = rel.Version
-		return errors.Join(c.remember(taken, rel.Version), durable.RemoveAll(filepath.Dir(path)))
-	}
-	err = renamed(err, path, "its bundle")
-	// After a fault of the host's the download stays, for the next try.
-	if report.ReleaseAtFault(err) && ctx.Err() == nil {
-		_, unmarked := versions.On(c.Host).Revoke(ctx, []string{rel.Version}, "refused at delivery: "+err.Error())
-		err = errors.Join(err, unmarked, durable.RemoveAll(filepath.Dir(path)))
-	}
-	return fmt.Errorf("deliver %s: %w", rel.Version, err)
 }

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/bundle"
 	"holdfast/internal/report"
 	"holdfast/internal/testkit"
 	"holdfast/internal/versions"
@@ -182,7 +183,9 @@ func TestAFailedVersionIsDownloadedOnce(t *testing.T) {
 	f.takes("")
 
 	f.publish("3")
-	f.client.Deliver = func(context.Context, string) error { return report.BlameRelease(errors.New("it does not lint")) }
+	f.client.Deliver = func(context.Context, *bundle.Bundle) error {
+		return report.BlameRelease(errors.New("it does not lint"))
+	}
 	if _, err := f.refuses("deliver 3: it does not lint"); report.ReleaseAtFault(err) {
 		t.Error("the running release would be blamed")
 	}
@@ -192,7 +195,7 @@ func TestAFailedVersionIsDownloadedOnce(t *testing.T) {
 	}
 
 	f.publish("4")
-	f.client.Deliver = func(context.Context, string) error { return syscall.ENOSPC }
+	f.client.Deliver = func(context.Context, *bundle.Bundle) error { return syscall.ENOSPC }
 	_, _ = f.refuses("no space left")
 	f.client.Deliver = f.deliver
 	if f.takes("4"); len(f.asked(".tar.gz")) != 4 {

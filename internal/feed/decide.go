@@ -28,6 +28,7 @@ type standing struct {
 type installed struct {
 	name, tag  string
 	hasRelease bool
+	dir        string
 }
 
 // decision is what a host should do about an index.

@@ -41,7 +41,7 @@ func onDisk(text string) (list []installed) {
 		if !carried {
 			tag = name
 		}
-		list = append(list, installed{name, tag, tag != ""})
+		list = append(list, installed{name, tag, tag != "", ""})
 	}
 	return list
 }

@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -16,7 +15,6 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
-	"holdfast/internal/release"
 	"holdfast/internal/report"
 )
 
@@ -84,32 +82,6 @@ type reworded struct {
 func (r reworded) Error() string { return r.message }
 func (r reworded) Unwrap() error { return r.cause }
 
-// fetchRelease leaves at path the very bytes that the index describes, and their signature.
-func fetchRelease(ctx context.Context, r *fetch.Client, rel Release, path string, progress Progress) error {
-	u := r.Feed.JoinPath(rel.file())
-	free, err := makeRoom(path)
-	if err != nil {
-		return err
-	}
-	if need := rel.Size - sizeOf(path); need > free {
-		return report.Hint(fmt.Errorf("no room for its %d bytes in %s", need, filepath.Dir(path)), "free some space on that disk")
-	} else if need > 0 {
-		err = download(ctx, r, fetch.Download{URL: u, Limit: rel.Size, Exact: true, Progress: progress}, path)
-	}
-	if _, endless := errors.AsType[*durable.LimitError](err); endless {
-		return fmt.Errorf("%s: wrong size: it is longer than the index says", fetch.Shown(u))
-	} else if err != nil {
-		return err
-	}
-	if sum, err := release.HashFile(path); err != nil {
-		return err
-	} else if sum != rel.SHA256 {
-		err = report.Hint(fmt.Errorf("%s: wrong hash: it is not the file that the index describes", fetch.Shown(u)), "upload the feed's bundles again")
-		return errors.Join(err, durable.Remove(path))
-	}
-	return fetchSignature(ctx, r, u, path)
-}
-
 func fetchSignature(ctx context.Context, r *fetch.Client, of *url.URL, path string) error {
 	u := *of
 	u.Path += bundle.SignatureSuffix
@@ -138,21 +110,6 @@ func explain(err error) error {
 		return report.Hint(err, "check the URL and the channel, and that every file was uploaded")
 	}
 	return err
-}
-
-// makeRoom leaves path alone in its directory, and returns the space that is free there.
-func makeRoom(path string) (int64, error) {
-	dir := filepath.Dir(path)
-	if sizeOf(path) == 0 {
-		if err := durable.RemoveAll(dir); err != nil {
-			return 0, err
-		}
-	}
-	if err := durable.MkdirAll(dir, 0o700); err != nil {
-		return 0, err
-	}
-	free, err := durable.Free(dir)
-	return int64(free), err
 }
 
 func sizeOf(path string) int64 {

@@ -67,6 +67,7 @@ func TestBadDownloadsAreRefusedByName(t *testing.T) {
 	file := must(os.ReadFile(path))
 	changed := bytes.Clone(file)
 	changed[100] ^= 1
+	f.client.Asked = true // or it would wait after the first damaged download
 	for _, c := range []struct {
 		suffix, want string
 		handler      http.HandlerFunc
@@ -247,7 +248,7 @@ func TestDownloadByHand(t *testing.T) {
 	f.configure("  token_file: /token\n")
 	download := func(server *httptest.Server) error {
 		return Download(t.Context(), f.client.Host, server.URL+strings.TrimPrefix(path, f.Dir)+"?key=SECRET", true, nil,
-			func(path string) error { return f.deliver(t.Context(), path) })
+			func(path string) error { return f.deliverFile(t.Context(), path) })
 	}
 	f.serve(".tar.gz", cutAfter(must(os.ReadFile(path)), 300, true))
 	if check(t, download(f.server)); f.selected() != "1" || f.asked("")[0].Header.Get("Authorization") == "" {

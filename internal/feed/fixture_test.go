@@ -134,16 +134,22 @@ func (f *fixture) publish(version string) string {
 	return filepath.Join(f.Dir, bundlesDir, b.SHA256+".tar.gz")
 }
 
-func (f *fixture) deliver(ctx context.Context, path string) error {
+func (f *fixture) deliverFile(ctx context.Context, path string) error {
 	b, err := bundle.Open(ctx, path, must(bundle.TrustedKeys(f.client.Host)))
 	if err != nil {
 		return err
 	}
 	defer b.Close()
+	return f.deliver(ctx, b)
+}
+
+func (f *fixture) deliver(ctx context.Context, b *bundle.Bundle) error {
 	dir, done, err := f.store().Stage(ctx)
 	check(f, err)
 	defer done()
-	check(f, b.Unpack(ctx, dir))
+	if err := b.Unpack(ctx, dir); err != nil {
+		return err
+	}
 	return f.store().Admit(ctx, dir, b.Version)
 }
 

@@ -21,8 +21,8 @@ const (
 	machineIDLimit = 4 << 10
 )
 
-func (c *Client) standing(cfg config.Feed) (standing, error) {
-	window, err := config.ParseWindow(cfg.Window)
+func (c *Client) standing(v *visit) (standing, error) {
+	window, err := config.ParseWindow(v.cfg.Window)
 	if err != nil {
 		return standing{}, err
 	}
@@ -31,11 +31,11 @@ func (c *Client) standing(cfg config.Feed) (standing, error) {
 	h := standing{
 		machineID: MachineID(c.Host), pinned: st.Pin,
 		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
-		paused: st.Paused(), held: st.Held(), asked: c.Asked,
+		paused: st.Paused(), held: st.Held(), asked: c.Asked, notAdmitted: v.notAdmitted,
 		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
 	}
 	for _, v := range st.Versions {
-		h.installed = append(h.installed, installed{v.Name, release.Tag(filepath.Join(v.Dir, versions.ReleaseName)), v.Release() != ""})
+		h.installed = append(h.installed, installed{v.Name, release.Tag(filepath.Join(v.Dir, versions.ReleaseName)), v.Release() != "", v.Dir})
 	}
 	return h, nil
 }

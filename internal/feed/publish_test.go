@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"holdfast/internal/feedstore"
 	"holdfast/internal/testkit"
 )
 
@@ -148,4 +150,71 @@ func FuzzIndex(f *testing.F) {
 			t.Errorf("would take %+v", r)
 		}
 	})
+}
+
+// meddling is a store in which a writer without the lock comes before the first write of an index.
+type meddling struct {
+	feedstore.Store
+	first func()
+}
+
+func (s meddling) Lock(ctx context.Context, _ bool, work func(context.Context) error) error {
+	return work(ctx)
+}
+
+func (s meddling) Swap(ctx context.Context, name string, data []byte, version string) error {
+	s.first()
+	return s.Store.Swap(ctx, name, data, version)
+}
+
+func TestAWriterThatComesBetweenLosesNothing(t *testing.T) {
+	f := newFixture(t)
+	f.publish("1")
+	p := f.Publisher
+	p.Store = meddling{f.Store, sync.OnceFunc(func() {
+		must(f.Revoke(t.Context(), "", "1", false))
+		must(f.Prune(t.Context(), "", 1)) // which deletes the bundle that has just been uploaded
+	})}
+	must(p.Publish(t.Context(), f.build("2", "2", script), to("stable", 100)))
+	if f.takes("2"); !slices.Equal(f.index("stable").Revoked, []string{"1"}) {
+		t.Errorf("the index is %+v", f.index("stable"))
+	}
+}
+
+func TestFieldsOfALaterProgramSurviveAnEdit(t *testing.T) {
+	f := newFixture(t)
+	check(t, os.WriteFile(f.path("stable"), f.Key.SealIndex([]byte(strings.Replace(soundIndex, `"size"`, `"sites":["a"],"size"`, 1))), 0o644))
+	must(f.Rollout(t.Context(), "", "1.0", 20))
+	for _, field := range []string{`"later":true`, `"sites":["a"]`, `"rollout":20`} {
+		if file := must(os.ReadFile(f.path("stable"))); !bytes.Contains(file, []byte(field)) {
+			t.Errorf("no %s in %s", field, file)
+		}
+	}
+}
+
+func TestPruningKeepsSomethingForEveryHost(t *testing.T) {
+	for text, want := range map[string]string{
+		"1 2 3 4":                   "3 4",
+		"1 2 3:0 4:0 5:waves":       "2 4 5",
+		"1 2 3 4:revoked 5:revoked": "2 3 4 5",
+		"1:revoked 2:foreign 3 4 5": "2 4 5",
+	} {
+		x := indexOf(text)
+		x.trim(2)
+		var got []string
+		for _, r := range x.Releases {
+			got = append(got, r.Version)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("of %s it kept %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestAmounts(t *testing.T) {
+	for amount, want := range map[Amount][2]int{"3": {3, 3}, "0": {0, 0}, "100%": {1000, 1000}, "0.7%": {7, 7}, "0.05%": {1, 0}, "NaN%": {0, 0}} {
+		if got := [2]int{amount.AtLeast(1000), amount.AtMost(1000)}; got != want {
+			t.Errorf("%s of 1000 is %v, want %v", amount, got, want)
+		}
+	}
 }

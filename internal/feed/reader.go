@@ -45,8 +45,12 @@ func followIndex(ctx context.Context, from source, keys *bundle.Keys, channel st
 		return x, nil, err
 	}
 	stored, chainErr := from.Read(ctx, bundle.ChainName, bundle.ChainLimit)
-	if !announced && (errors.Is(chainErr, fs.ErrNotExist) || fetch.Status(chainErr) == http.StatusForbidden) {
-		return x, nil, err // the feed has had no rotation
+	if errors.Is(chainErr, fs.ErrNotExist) || fetch.Status(chainErr) == http.StatusForbidden {
+		// What an index says of itself is believed only as far as choosing the message.
+		if claimed, _ := unverifiedIndex(channel, file); claimed.RotatedTo == "" {
+			return x, nil, err
+		}
+		return x, fmt.Errorf("the key chain is missing: %w", chainErr), err
 	} else if chainErr != nil {
 		return x, fmt.Errorf("cannot read the key chain: %w", chainErr), err
 	}

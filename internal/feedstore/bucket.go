@@ -15,6 +15,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,6 +41,7 @@ type bucket struct {
 	base      *url.URL
 	transport http.RoundTripper
 	times     leaseTimes
+	pageSize  int
 }
 
 func openBucket(place string) (Store, error) {
@@ -51,7 +53,7 @@ func openBucket(place string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"), times: defaultLeaseTimes}
+	b := &bucket{account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"), times: defaultLeaseTimes, pageSize: 1000}
 	// Other stores, and AWS's certificate for a name with dots, need the bucket in the path.
 	address := "https://" + name + ".s3." + escape(a.region) + ".amazonaws.com"
 	if a.endpoint != "" {
@@ -115,7 +117,7 @@ func (b *bucket) List(ctx context.Context, dir string) (map[string]int64, error)
 	if prefix != "" {
 		prefix += "/"
 	}
-	files, query := map[string]int64{}, url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {prefix}}
+	files, query := map[string]int64{}, url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {prefix}, "max-keys": {strconv.Itoa(b.pageSize)}}
 	for {
 		answer, err := b.do(ctx, request{method: http.MethodGet, query: query, limit: listPageLimit})
 		if err != nil {

@@ -79,7 +79,8 @@ func Bundle(ctx context.Context, host layout.Layout, path, name string) (Result,
 	if err != nil {
 		return Result{}, err
 	}
-	return unpack(ctx, host, b, path, name)
+	defer b.Close()
+	return Opened(ctx, host, b, name)
 }
 
 // UnsignedBundle is Bundle without the signature, for an operator who vouches for the file.
@@ -88,27 +89,33 @@ func UnsignedBundle(ctx context.Context, host layout.Layout, path, name string) 
 	if err != nil {
 		return Result{}, err
 	}
-	return unpack(ctx, host, b, path, name)
+	defer b.Close()
+	return Opened(ctx, host, b, name)
 }
 
-func unpack(ctx context.Context, host layout.Layout, b *bundle.Bundle, path, name string) (Result, error) {
-	defer b.Close()
+// Opened is Bundle for one that the caller has verified, and will close.
+func Opened(ctx context.Context, host layout.Layout, b *bundle.Bundle, name string) (Result, error) {
+	path := b.Path()
 	if name != "" && name != b.Version {
 		return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("%s is version %s, not %s", path, b.Version, name),
 			"a bundle's name is part of what was signed, and cannot be changed"))
 	}
-	var from labels
-	if b.HasProgram {
-		from.program = "the program in " + path
-	}
-	if b.HasRelease {
-		from.release = path + ":" + versions.ReleaseName
-	}
-	return add(ctx, host, b.Version, from, func(s *stage) error {
+	return add(ctx, host, b.Version, labels{}, func(s *stage) error {
 		if err := s.room(b.UnpackedSize); err != nil {
 			return err
+		} else if err := b.Unpack(ctx, s.dir); err != nil {
+			return err
 		}
-		return b.Unpack(ctx, s.dir)
+		if b.HasProgram {
+			s.from.program = "the program in " + path
+		}
+		if b.HasRelease {
+			s.from.release = path + ":" + versions.ReleaseName
+		}
+		if b.UnpackedSize > 0 { // a delta has shared the unchanged files already
+			s.shareUnchanged(ctx)
+		}
+		return nil
 	})
 }
 
@@ -130,7 +137,7 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	}
 	if taken {
 		// Only what the delivery carries counts: the rest depended on what was selected then.
-		if from.program != "" && !s.sameProgram(v.Dir) || from.release != "" && !s.sameRelease(v.Dir) {
+		if s.from.program != "" && !s.sameProgram(v.Dir) || s.from.release != "" && !s.sameRelease(v.Dir) {
 			return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("version %s is already here, with other content", name),
 				"a version never changes: deliver this under a new name"))
 		}

@@ -48,6 +48,8 @@ const (
 	// Unhealthy is a health check beginning to fail, and Recovered is all of them passing again.
 	Unhealthy Kind = "unhealthy"
 	Recovered Kind = "recovered"
+	// Feed is a fault of the feed, or of a download from it.
+	Feed Kind = "feed"
 	// Converge is a converge that changed something.
 	Converge Kind = "converge"
 )
@@ -83,6 +85,8 @@ type file struct {
 	Sick bool `json:"sick,omitempty"`
 	// Reported is the last id that the fleet server has. It is absent on a host that never had one.
 	Reported *int64 `json:"reported,omitempty"`
+	// FeedFaults stands for the Feed events since the last poll that went well.
+	FeedFaults []string `json:"feed_faults,omitempty"`
 }
 
 // Record adds an event to the history, and returns its ID.

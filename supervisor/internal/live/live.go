@@ -88,6 +88,7 @@ type Converge struct {
 
 // Feed is the outcome of polling.
 type Feed struct {
+	Channel string    `json:"channel,omitempty"`
 	Serial  int64     `json:"serial,omitempty"`
 	Read    time.Time `json:"read,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
@@ -96,6 +97,8 @@ type Feed struct {
 	// Waiting is a version that will be taken, or rolled back from, once Why no longer holds.
 	Waiting string `json:"waiting,omitempty"`
 	Why     string `json:"why,omitempty"`
+	// Downloading is the version that is being downloaded.
+	Downloading string `json:"downloading,omitempty"`
 }
 
 // stored is the status in its file. An older program's --wait would never end for

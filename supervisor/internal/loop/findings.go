@@ -110,6 +110,9 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 		add(report.Warnf("supervisor-not-selected", "the supervisor is not the selected version, %s", selected.Name).
 			Then("it stands aside after its converge, unless it is paused or cannot write its markers"))
 	}
+	if f := status.Feed; f.Downloading != "" {
+		add(report.Infof("feed-downloading", "version %s is being downloaded", f.Downloading))
+	}
 	if f := status.Feed; f.Error != "" {
 		add(report.Warnf("feed", "the feed: %s", f.Error).Then("%s", f.Next))
 	} else if f.Why == string(feed.OutsideWindow) {

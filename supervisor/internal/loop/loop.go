@@ -19,6 +19,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"holdfast/internal/bundle"
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
@@ -51,8 +52,8 @@ type Options struct {
 	// Status and Check answer the control socket.
 	Status func() any
 	Check  func(context.Context) any
-	// Deliver adds a signed bundle as a version.
-	Deliver func(ctx context.Context, path string) error
+	// Deliver adds a verified bundle as a version.
+	Deliver func(context.Context, *bundle.Bundle) error
 }
 
 // loop is a supervisor and what wakes it.

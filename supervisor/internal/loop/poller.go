@@ -6,10 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"holdfast/internal/bundle"
 	"holdfast/internal/config"
 	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"
 )
 
@@ -22,6 +24,8 @@ type poller struct {
 	nudge  chan struct{}
 	// onTrial is set during a trial that is not blocked.
 	onTrial atomic.Bool
+	// downloading holds the name of the version that is being downloaded, or "".
+	downloading atomic.Value
 
 	mu     sync.Mutex
 	feed   config.Feed
@@ -30,9 +34,12 @@ type poller struct {
 	err    error
 }
 
-func newPoller(host layout.Layout, deliver func(context.Context, string) error, log logger, news chan<- struct{}) *poller {
+func newPoller(host layout.Layout, deliver func(context.Context, *bundle.Bundle) error, log logger, news chan<- struct{}) *poller {
 	p := &poller{log: log, news: news, nudge: make(chan struct{}, 1)}
-	p.client = feed.Client{Host: host, Deliver: deliver, OnTrial: p.onTrial.Load}
+	p.client = feed.Client{Host: host, Deliver: deliver, OnTrial: p.onTrial.Load, Downloading: func(version string) {
+		p.downloading.Store(version)
+		ring(news)
+	}}
 	return p
 }
 
@@ -65,7 +72,8 @@ func (p *poller) hasPolled(cfg *config.Feed) bool {
 func (p *poller) status() live.Feed {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := live.Feed{Serial: p.result.Serial, Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
+	status := live.Feed{Channel: p.result.Channel, Serial: p.result.Serial, Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
+	status.Downloading, _ = p.downloading.Load().(string)
 	if p.err != nil {
 		status.Error, status.Next = p.err.Error(), report.NextStep(p.err)
 	}
@@ -90,6 +98,9 @@ func (p *poller) run(ctx context.Context) {
 		result, err := p.client.Poll(ctx, cfg)
 		if result.Taken != "" {
 			p.log.infof("feed-taken", "took version %s from the feed", result.Taken)
+		}
+		if ctx.Err() == nil || result.Taken != "" {
+			_ = events.ObserveFeed(p.client.Host, result.Fallback, err) // the status shows the fault in any case
 		}
 		p.mu.Lock()
 		if p.feed == cfg && ctx.Err() == nil {

@@ -152,7 +152,7 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 		o.Refuse = s.ledger.undone.Fingerprint
 	}
 	if s.markers.onTrial() && !s.trial.Worked && s.settings.Feed != nil {
-		o.Reachable = feed.Reachable(s.host)
+		o.Reachable = feed.Followable(s.host)
 	}
 	if s.inputs.asked = false; asked {
 		s.ledger.backoff = 0
