@@ -116,8 +116,9 @@ $(NFPM):
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
-bench: ## the figures in docs/performance.md (needs root, cfengine3 and time) [BENCH_IDLE=2m]
+bench: ## the figures in docs/performance.md (needs root, cfengine3, time, xdelta3, zstd and bsdiff) [BENCH_IDLE=2m]
 	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench
+	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -parallel 1 -run '^TestBench' ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol
 	HOLDFAST_BENCH=1 go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration
 	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 1h -run '^TestBench' ./tests/server
@@ -130,6 +131,7 @@ fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 4h ./tests/protocol ./tests/faults
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
+	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|PackageFaults|MaintainerScript|RandomRelease' ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)

@@ -142,7 +142,7 @@ func (s hostStatus) print() {
 		row("converge", "", c.Result+", "+when(c.Time))
 	}
 	if f := sup.Feed; !f.Read.IsZero() {
-		row("feed", f.Channel, "read "+when(f.Read)+"; expires "+f.Expires.Local().Format(time.DateOnly))
+		row("feed", "", strings.TrimPrefix("channel "+f.Channel+"; ", "channel ; ")+"read "+when(f.Read)+"; expires "+f.Expires.Local().Format(time.DateOnly))
 	}
 	label := "versions"
 	for _, name := range s.Versions[:min(len(s.Versions), versionsShown)] {

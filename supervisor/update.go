@@ -16,6 +16,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/deliver"
+	"holdfast/supervisor/internal/live"
 )
 
 func init() { register(updateCommand) }
@@ -74,6 +75,9 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		err := a.reporter(cfg.Feed).Ask(ctx, r, downloaded)
 		notAdmitted = cmp.Or(notAdmitted, err)
 		return err == nil
+	}
+	if status, running := live.Read(a.host); running {
+		client.Failing = status.Failing
 	}
 	progress("reading the feed")
 	out.Result, err = client.Poll(ctx, *cfg.Feed)

@@ -33,6 +33,9 @@ type Client struct {
 	Deliver func(context.Context, *bundle.Bundle) error
 	// OnTrial, if set, is asked whether a trial that is not blocked is under way.
 	OnTrial func() bool
+	// Failing, if set, is asked for the version on trial if it fails by its own fault, and for the reason.
+	// With no release to roll back to, such a version keeps running, and the markers do not show its failure.
+	Failing func() (version, reason string)
 	// Admit is asked whether the host may take a release with waves, when nothing else
 	// stands in the way: before the download, and again after it. If it is nil, the host waits.
 	Admit func(ctx context.Context, r Release, downloaded bool) bool

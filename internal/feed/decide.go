@@ -17,6 +17,8 @@ type standing struct {
 	failed    []string
 	// taken are the versions that the feed delivered before. They may have been deleted since.
 	taken []string
+	// stuck is a version that fails its trial with no release to roll back to, for the reason stuckBy. It is among failed.
+	stuck, stuckBy string
 	// notAdmitted are the versions with waves that the fleet server has not let this host take.
 	notAdmitted []string
 

@@ -50,7 +50,7 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 				x, rolledBack = newer, false
 			}
 		default:
-			err = c.take(ctx, v, p, h.taken)
+			err = c.take(ctx, v, p, h)
 		}
 		if err != nil {
 			return err

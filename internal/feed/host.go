@@ -34,6 +34,12 @@ func (c *Client) standing(v *visit) (standing, error) {
 		paused: st.Paused(), held: st.Held(), asked: c.Asked, notAdmitted: v.notAdmitted,
 		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
 	}
+	if c.Failing != nil {
+		name, reason := c.Failing()
+		if back, _ := st.WayBack(name); name != "" && back.Release() == "" {
+			h.stuck, h.stuckBy, h.failed = name, reason, append(h.failed, name)
+		}
+	}
 	for _, v := range st.Versions {
 		h.installed = append(h.installed, installed{v.Name, release.Tag(filepath.Join(v.Dir, versions.ReleaseName)), v.Release() != "", v.Dir})
 	}

@@ -160,15 +160,18 @@ func (p *parcel) open(ctx context.Context, keys bundle.Keys) (*bundle.Bundle, er
 }
 
 // take delivers a parcel that has arrived, or else falls back from a delta to the bundle.
-func (c *Client) take(ctx context.Context, v *visit, p *parcel, taken []string) error {
+func (c *Client) take(ctx context.Context, v *visit, p *parcel, h standing) error {
 	b, err := p.open(ctx, v.keys)
 	if err == nil {
 		err = c.Deliver(ctx, b)
 		_ = b.Close() // it was only read
 	}
 	if err == nil {
-		v.Taken = p.Version
-		return errors.Join(c.remember(taken, p.Version), durable.RemoveAll(p.dir))
+		if v.Taken = p.Version; h.stuck != "" {
+			// The supervisor is standing aside by now, and has ended ctx.
+			_, err = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.stuck}, h.stuckBy)
+		}
+		return errors.Join(err, c.remember(h.taken, p.Version), durable.RemoveAll(p.dir))
 	} else if errors.Is(err, bundle.ErrDelta) {
 		return p.fallBack(err)
 	}

@@ -43,29 +43,44 @@ surfaces: [{id: page, kind: render_from_state, template: page.tpl, out: /srv/pag
 }
 
 func TestTheManualsJobShipsAChangeFromGitToAFleet(t *testing.T) {
-	testkit.Need(t, "git", "rsync")
-	page, err := os.ReadFile(testkit.Source("docs", "fleets.md"))
+	testkit.Need(t, "git")
+	page, err := os.ReadFile(testkit.Source("docs", "publishing.md"))
 	_, job, found := strings.Cut(string(page), "```bash\n")
 	if err != nil || !found {
 		t.Fatalf("no job in the manual: %v", err)
 	}
 	job, _, _ = strings.Cut(job, "```")
-	dir, run := shell(t, "file://DIR/served")
-	run(`mkdir served; git config --global user.name ci; git config --global user.email ci@example.org; git -C repo init -q`)
-	ship := func(tag, rollout, want string) {
+	_, run := shell(t, "unset")
+	minio := testkit.Minio(t)
+	url, env := minio+"/updates/app", append(testkit.MinioEnv(minio), "FEED=s3://updates/app", "JOB="+job)
+	const ci = `export RELEASE_KEY=$(cat release.key); job() { git clone -q -b $1 repo $1; cd $1; bash -c "$JOB"; }
+		release() { holdfast release "$@" --feed "$FEED" --key release.key; }
+		`
+	serves := func(want string) {
 		t.Helper()
-		run(`export RELEASE_KEY=$(cat release.key); rm -rf job; git clone -q -b `+tag+` repo job; cd job
-`+job, "FEED="+dir+"/served", "ROLLOUT="+rollout)
 		if got := run(`holdfast update; holdfast converge; cat root/srv/page`); !strings.HasSuffix(got, "\n"+want) {
-			t.Fatalf("after %s at %s%%, want the page %q:\n%s", tag, rollout, want, got)
+			t.Fatalf("want the page %q:\n%s", want, got)
 		}
 	}
-	run(`cd repo; git add .; git commit -qm first; git tag v1`)
-	ship("v1", "100", "first v1")
-	run(`cd repo; sed -i s/first/second/ site/page.tpl; git commit -qam second; git tag v2`)
-	ship("v2", "0", "first v1")
-	ship("v2", "100", "second v2")
-	run(`git -C repo rev-parse v2 | cmp - root/usr/lib/holdfast/versions/v2/release/REVISION; grep '"v1"' served/stable.index`)
+	run(`echo "feed: {url: '$URL'}" >root/etc/holdfast/config.yaml; cd repo; git init -q; git config user.name ci; git config user.email ci@example.org
+		git add .; for v in v1 v2 v3; do echo "$v {{RELEASE_TAG}}" >site/page.tpl; git commit -qam $v; git tag $v; done`, "URL="+url)
+	run(ci+`(job v1); release rollout v1 100; (job v2); release rollout v2 100`, env...)
+	serves("v2 v2")
+	run(`git -C repo rev-parse v2 | cmp - root/usr/lib/holdfast/versions/v2/release/REVISION`)
+	// A job that overlaps a revocation does not erase it.
+	run(ci+`job v3 & release revoke v2; wait $!; release rollout v3 0`, env...)
+	serves("v1 v1")
+	run(ci+`release rollout v3 100; holdfast release keygen next --no-password; release rotate --to next.key`, env...)
+	serves("v3 v3")
+	if got := run(`holdfast release show --feed "$URL" --trust release.pub`, "URL="+url); !strings.HasSuffix(got, "revoked: v2") {
+		t.Errorf("the feed shows:\n%s", got)
+	}
+	r := served(t, url, "stable").Releases[2]
+	for name, want := range map[string]string{"stable.index": "max-age=60", "bundles/" + r.SHA256 + ".tar.gz": "immutable", "deltas/" + r.Deltas[0].SHA256 + ".delta": "immutable"} {
+		if _, header := get(t, url+"/"+name); !strings.HasSuffix(header.Get("Cache-Control"), want) {
+			t.Errorf("%s is served with %v", name, header)
+		}
+	}
 }
 
 // net/http reads its proxy once a process, and never uses one for loopback. Here

@@ -31,7 +31,7 @@ server {
 	if (-f /run/busy) { return 429; }
 	if (-f /run/moved) { return 302 http://10.77.0.1:8001$request_uri; }
 }
-server { listen 8001; root /srv/feed; }`
+server { listen 8001; root /srv/feed; access_log /srv/feed.log feed; }`
 
 func fleetAddress(i int) string { return "10.77.0." + strconv.Itoa(i+2) }
 
@@ -77,11 +77,12 @@ surfaces:
 	}
 }
 
+// publish writes no deltas unless a flag asks for them, so that downloads can count bundles.
 func (f *fleet) publish(version string, source map[string]string, flags ...string) {
 	f.t.Helper()
 	f.server.WriteTree("/root/"+version, source)
 	f.server.Must(`cd /root; holdfast release build "$1" --version "$1" --key "$2"`, version, f.key)
-	f.release(append([]string{"publish", version + ".tar.gz"}, flags...)...)
+	f.release(append([]string{"publish", version + ".tar.gz", "--deltas=0"}, flags...)...)
 }
 
 func (f *fleet) release(args ...string) {
@@ -301,6 +302,15 @@ func TestUpdateResumesFromNginxAndFollowsTheTrial(t *testing.T) {
 	h.Must(`holdfast update --wait`)
 	if h.Marker("known-good") != "2" || f.requests(0, "GET /bundles/.* 206") != 1 {
 		t.Errorf("known-good is %s after:\n%s", h.Marker("known-good"), f.server.Read("/srv/feed.log"))
+	}
+	// A delta resumes too, here behind a redirect.
+	f.publish("2.1", appRelease("", ""), "--deltas=1")
+	h.Must(`mkdir /var/lib/holdfast/feed/download; cd /var/lib/holdfast/feed/download
+		curl -fsS "10.77.0.1:8000/deltas/$1" | head -c 100 >"$1"`, f.server.Must(`ls /srv/feed/deltas`))
+	f.server.Must(`touch /run/moved`)
+	h.Must(`holdfast update --wait`)
+	if f.runs("2.1", h); f.downloads(0, "2.1") > 0 || f.requests(0, "GET /deltas/.* 302") != 1 || f.requests(0, "GET /deltas/.* 206") != 1 {
+		t.Errorf("the server saw:\n%s", f.server.Read("/srv/feed.log"))
 	}
 	f.publish("3", appRelease("no_such_directive;", ""))
 	if out, status := h.Run(`holdfast update --wait`); status != 1 || !strings.Contains(out, "no_such_directive") {

@@ -86,6 +86,14 @@ type Converge struct {
 	Drift int `json:"drift"`
 }
 
+// Failing returns the version and the reason if the version is on trial and fails by its own fault.
+func (s Status) Failing() (version, reason string) {
+	if s.State == Failed && s.OnTrial {
+		return s.Version, s.Reason
+	}
+	return "", ""
+}
+
 // Feed is the outcome of polling.
 type Feed struct {
 	Channel string    `json:"channel,omitempty"`

@@ -31,7 +31,9 @@ type poller struct {
 	feed   config.Feed
 	polled bool
 	result feed.Result
-	err    error
+	// failing and failure are what Status.Failing last said.
+	failing, failure string
+	err              error
 }
 
 func newPoller(host layout.Layout, deliver func(context.Context, *bundle.Bundle) error, log logger, news chan<- struct{}) *poller {
@@ -40,6 +42,11 @@ func newPoller(host layout.Layout, deliver func(context.Context, *bundle.Bundle)
 		p.downloading.Store(version)
 		ring(news)
 	}}
+	p.client.Failing = func() (string, string) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.failing, p.failure
+	}
 	return p
 }
 
@@ -59,6 +66,16 @@ func (p *poller) follow(cfg *config.Feed, onTrial, paused, held bool) {
 		p.result.Serial, p.result.Waiting, p.result.Why = 0, "", ""
 		ring(p.nudge)
 	}
+}
+
+// fails has the poller look for another release at once when the version on trial begins to fail.
+func (p *poller) fails(version, reason string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if version != "" && p.failing == "" {
+		ring(p.nudge)
+	}
+	p.failing, p.failure = version, reason
 }
 
 // hasPolled reports whether a poll of cfg has ended, however it went.

@@ -318,6 +318,7 @@ func (s *supervisor) publish() {
 	// Until the first converge has ended, the way to the feed may be missing, and
 	// the last supervisor's metrics say more than this one's could.
 	if state != live.Starting {
+		s.poller.fails(st.Failing())
 		s.poller.follow(s.settings.Feed, state == live.Trial, state == live.Paused, markers.Held())
 		st.Feed = s.poller.status()
 		facts, times := metrics(st, figures{markers, s.markers.rollbacks, s.ledger.repairs, s.ledger.result, s.ledger.fault == nil, !health.Last.IsZero(), s.ledger.hashes})
