@@ -89,7 +89,7 @@ dist: ## packages and tarballs for every processor, with their checksums
 	for arch in $(ARCHES); do $(MAKE) deb tarball ARCH=$$arch VERSION=$(VERSION) || exit; done
 	cd $(DIST) && sha256sum holdfast*_$(subst :,-,$(VERSION))_* >SHA256SUMS
 
-demo: $(BIN)/.built ## an upgrade, a repair and two rollbacks, in a temporary directory
+demo: $(BIN)/.built ## an upgrade, a repair and three rollbacks, in a temporary directory
 	@CGO_ENABLED=0 go build $(STATIC) -o $(BIN)/demo-web ./examples/demo/web
 	@examples/demo/run $(BIN)
 

@@ -168,3 +168,50 @@ func TestAKillAtTheMomentOfPassingIsStillAPass(t *testing.T) {
 	h.awaitWaiting("A")
 	h.wantRows("0>1 a 1>2 b")
 }
+
+func TestARevocationAfterTheTrialDropsNoRow(t *testing.T) {
+	for name, fields := range map[string]string{"within readable_by": "readable_by: 1,", "beyond it": ""} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t).withDataA()
+			publish, revoke := h.feed(h.program)
+			publish(withData(2, fields), h.program)
+			h.runs("B")
+			h.addRow("b")
+			if revoke(); fields != "" {
+				h.runs("A")
+				h.want(page, "A hello")
+			} else {
+				h.awaitWaiting("A")
+				h.want(page, "B hello")
+				out, _ := h.run("status")
+				h.says(out, "holdfast data restore db")
+			}
+			h.wantRows("0>1 a 1>2 b")
+		})
+	}
+}
+
+func TestTheSchemaOutlastsAVisitToTheReleasedProgram(t *testing.T) {
+	h := newHost(t)
+	release := h.source(withData(1, ""))
+	h.must("converge", "--from", release)
+	h.addRow("a")
+	if out, status := h.exec(testkit.Released(t, "usr/bin/holdfast"), "converge", "--from", h.source(site())); status != 0 {
+		t.Fatal(out)
+	}
+	h.must("converge", "--from", release)
+	h.wantRows("0>1 a")
+}
+
+// The migration kills holdfast, and then the journal is lost.
+func TestHalfAMigrationIsUndoneWithoutItsJournal(t *testing.T) {
+	h := newHost(t)
+	release := h.source(withData(1, ""))
+	h.must("converge", "--from", release)
+	h.run("converge", "--from", h.source(site("#surfaces", `- {id: db, kind: data, out: /srv/db, schema: 2, migrate: 'echo half >"$HOLDFAST_DATA/rows"; kill -KILL $PPID'}`)))
+	h.wantRows("half")
+	h.write(state+"journal/committing.json", "damaged")
+	h.must("converge", "--from", release)
+	h.wantRows("0>1")
+	h.wantSetAside("half")
+}

@@ -13,6 +13,13 @@ surfaces:
     out: /etc/web.conf
     notify: [reload-web]
 
+  # On a real host this would also have: stop: [web.service]
+  - id: guests
+    kind: data
+    out: /srv/db
+    schema: 1
+    migrate: sh ./migrate
+
 actions:
   # On a real host this would be: reload_unit: web.service
   reload-web: {run: 'kill -HUP "$(cat "$HOLDFAST_ROOT/run/web.pid")"'}

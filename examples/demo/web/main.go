@@ -4,7 +4,7 @@
 //	web get URL      print the answer
 //
 // It reads ROOT/etc/web.conf, whose "greeting" starts every answer, and whose
-// "page" names the file that ends it.
+// "page" names the file that ends it. /guests lists the guests in ROOT/srv/db.
 package main
 
 import (
@@ -67,7 +67,13 @@ func serve(root string) error {
 	fmt.Println(listener.Addr().(*net.TCPAddr).Port)
 	return http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := current.Load()
-		if r.URL.Path != "/" && r.URL.Path != "/healthz/"+c.release {
+		table, _ := os.ReadFile(filepath.Join(root, "srv/db/guests.csv"))
+		guests, readable := strings.CutPrefix(string(table), "name\n")
+		if !readable {
+			http.Error(w, "no such column: name", http.StatusInternalServerError)
+		} else if r.URL.Path == "/guests" {
+			fmt.Fprint(w, strings.Join(strings.Fields(guests), ", "))
+		} else if r.URL.Path != "/" && r.URL.Path != "/healthz/"+c.release {
 			http.NotFound(w, r)
 		} else if page, err := os.ReadFile(filepath.Join(root, c.page)); err != nil {
 			http.Error(w, "no page at "+c.page, http.StatusInternalServerError)
