@@ -16,6 +16,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
@@ -110,7 +111,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 		owed := slices.ContainsFunc(p.Actions, func(a system.Action) bool { return a.Op != system.OpApply })
 		if len(steps) == 0 && !owed && (c.past.Release == nil || !p.Next.Differs(&c.past.Installed)) {
 			for _, a := range p.Actions {
-				if err := c.sys.Act(ctx, a, nil); err != nil {
+				if err := (&system.Actor{Sys: c.sys}).Act(ctx, a, nil); err != nil {
 					return err
 				}
 			}
@@ -222,7 +223,7 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 		}
 	}
 	if last {
-		if err := c.sys.PullImages(ctx, p.Actions, c.before.units, p.StagedFiles()); err != nil {
+		if err := system.PullImages(ctx, c.sys, p.Actions, c.before.units, p.StagedFiles()); err != nil {
 			return err
 		}
 	}
@@ -252,10 +253,10 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 		declared := p.Next.Checks
 		if p.Next.Reboot.ForRelease && p.Next.Reboot.Due() {
 			// A check that the release brings may be about what only the boot will change.
-			declared = slices.DeleteFunc(slices.Clone(declared), func(check system.Check) bool { return !slices.Contains(c.past.Installed.Checks, check) })
+			declared = slices.DeleteFunc(slices.Clone(declared), func(check health.Check) bool { return !slices.Contains(c.past.Installed.Checks, check) })
 		}
-		checks := excusing(slices.Concat(declared, c.sys.Watching(c.before.watch, nil)), c.before.failing)
-		if err := c.sys.AwaitHealth(ctx, checks, rel.Manifest.Health.Timeout, len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)); err != nil {
+		checks := excusing(slices.Concat(declared, c.before.monitor.Watching(c.before.watch, nil)), c.before.failing)
+		if err := c.before.monitor.AwaitHealth(ctx, checks, rel.Manifest.Health.Timeout, len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)); err != nil {
 			return err
 		}
 	}

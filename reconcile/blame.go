@@ -40,7 +40,7 @@ func blame(ctx context.Context, s *session, reachable func(context.Context) erro
 			return old.Op == system.OpVerify && old.Command == failure.Action.Command
 		})
 	}) {
-		return blameIfNew(s.sys, &s.past.Installed, err, func() error { return s.sys.Act(ctx, failure.Action, nil) })
+		return blameIfNew(s.sys, &s.past.Installed, err, func() error { return (&system.Actor{Sys: s.sys}).Act(ctx, failure.Action, nil) })
 	}
 	return err
 }

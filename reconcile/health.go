@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -42,21 +42,21 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 		return Checkup{Failing: err}
 	}
 	c.sys.Dir = installed.Release
-	if slices.ContainsFunc(installed.Checks, func(c system.Check) bool { return c.Command != "" }) {
+	if slices.ContainsFunc(installed.Checks, func(c health.Check) bool { return c.Command != "" }) {
 		if err := hideInstalled(ctx, c.sys, &installed, installed.SecretKeys); err != nil {
 			return Checkup{Failing: err}
 		}
 	}
-	baseline := installed.Baseline
-	all := slices.Concat(installed.Checks, c.sys.Watching(baseline.Watch, baseline.Touched))
+	baseline, monitor := installed.Baseline, health.NewMonitor(c.sys)
+	all := slices.Concat(installed.Checks, monitor.Watching(baseline.Watch, baseline.Touched))
 	judging := excusing(all, baseline.Failing)
-	excused := slices.DeleteFunc(all, func(c system.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
+	excused := slices.DeleteFunc(all, func(c health.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
 	if awaitBoot {
-		c.sys.AwaitBoot(ctx, judging, c.sys.Dir)
+		monitor.AwaitBoot(ctx, judging, c.sys.Dir)
 	}
-	found.Failing = blameShutdown(ctx, c.sys, c.sys.Healthy(ctx, judging))
-	found.Excused = errors.Join(c.sys.Healthy(ctx, excused), c.sys.Restarted(excused, system.Recently))
-	found.Restarted, found.Starting = c.sys.Restarted(judging, 0), c.sys.Starting || installed.Reboot.ForRelease && c.sys.Booting(ctx)
+	found.Failing = blameShutdown(ctx, c.sys, monitor.Healthy(ctx, judging))
+	found.Excused = errors.Join(monitor.Healthy(ctx, excused), monitor.Restarted(excused, health.Recently))
+	found.Restarted, found.Starting = monitor.Restarted(judging, 0), monitor.Starting || installed.Reboot.ForRelease && c.sys.Booting(ctx)
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}

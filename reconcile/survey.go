@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
@@ -20,22 +21,23 @@ type survey struct {
 	// failing lists the installed release's checks, and the watched services, that fail.
 	failing   []string
 	reachable bool
+	monitor   *health.Monitor
 	// units and watch go with these actions.
 	actions []system.Action
 	units   map[string]system.UnitState
-	watch   *system.Watch
+	watch   *health.Watch
 }
 
 var errShutdown = errors.New("the host is shutting down")
 
 func takeSurvey(ctx context.Context, p *plan.Plan, reachable func(context.Context) error) (s survey, err error) {
 	sys, installed, env := p.View.Sys, p.View.Installed, p.View.Sys.Env
-	sys.Env = slices.Concat(env, installed.Env)
+	s.monitor, sys.Env = health.NewMonitor(sys), slices.Concat(env, installed.Env)
 	if p.View.Release != nil && !p.View.Repairing() {
 		// Otherwise a service that has yet to start would be excused for the whole trial.
-		sys.AwaitBoot(ctx, installed.Checks, installed.Release)
+		s.monitor.AwaitBoot(ctx, installed.Checks, installed.Release)
 	}
-	s.failing = slices.Sorted(maps.Keys(sys.Failing(ctx, installed.Checks, installed.Release)))
+	s.failing = slices.Sorted(maps.Keys(s.monitor.Failing(ctx, installed.Checks, installed.Release)))
 	if sys.Env = env; len(s.failing) > 0 && sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
@@ -49,7 +51,7 @@ func takeSurvey(ctx context.Context, p *plan.Plan, reachable func(context.Contex
 // services will judge the change. It returns those of them that fail now.
 func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []string, err error) {
 	sys, was := p.View.Sys, p.View.Installed.Baseline
-	units, err := sys.UnitStates(ctx, p.Actions)
+	units, err := system.UnitStates(ctx, sys, p.Actions)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +67,7 @@ func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []strin
 	}
 	system.KeepEarlier(units, s.units)
 	if rel := p.View.Release; rel != nil && (s.watch == nil || !slices.Equal(s.actions, p.Actions)) {
-		s.watch, failing = sys.NewWatch(ctx, system.Arrival{
+		s.watch, failing = s.monitor.NewWatch(ctx, health.Arrival{
 			Owed: p.Actions, Declared: surface.Declared(rel.Manifest), Checks: p.Next.Checks, ComposeFile: rel.Manifest.ComposeFile,
 			Changed: slices.Collect(maps.Keys(p.StagedFiles())), Before: units, Previous: was.Watch, Begun: s.watch,
 			Installs: slices.ContainsFunc(p.Steps, func(st *driver.Step) bool { return st.Stage == driver.System && st.Op != "" }),
@@ -79,7 +81,7 @@ func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []strin
 func (s *survey) complete(p *plan.Plan) {
 	next, installed := &p.Next, p.View.Installed
 	if next.Env = p.Values.Public(); next.Release != installed.Release {
-		next.Baseline = record.Baseline{From: installed.Release, Failing: s.failing, Touched: system.Touched(p.Actions, s.units), Watch: s.watch}
+		next.Baseline = record.Baseline{From: installed.Release, Failing: s.failing, Touched: health.Touched(p.Actions, s.units), Watch: s.watch}
 		next.Reboot.WasReachable = next.Reboot.WasReachable || next.Reboot.ForRelease && s.reachable
 		next.Baseline.Running = slices.DeleteFunc(slices.Sorted(maps.Keys(s.units)), func(unit string) bool { return !s.units[unit].Running })
 	}
@@ -103,6 +105,6 @@ func (s *survey) complete(p *plan.Plan) {
 	}
 }
 
-func excusing(checks []system.Check, failing []string) []system.Check {
-	return slices.DeleteFunc(slices.Clone(checks), func(c system.Check) bool { return slices.Contains(failing, c.ID) })
+func excusing(checks []health.Check, failing []string) []health.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(c health.Check) bool { return slices.Contains(failing, c.ID) })
 }

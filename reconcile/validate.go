@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/units"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -34,7 +35,7 @@ func judge(ctx context.Context, v *driver.View, st *driver.Step) error {
 // A staged file's name hides it from services, so a validator that goes by the
 // name gets a copy in a private directory. That of a unit always does.
 func validate(ctx context.Context, sys *system.System, s *manifest.Surface, target, path string) error {
-	named, isUnit := "", system.UnitOfFile(target) != ""
+	named, isUnit := "", units.OfFile(target) != ""
 	if isUnit || strings.Contains(s.Validate, "HOLDFAST_NAMED_CANDIDATE") {
 		dir, remove, err := durable.Scratch()
 		if err != nil {

@@ -60,6 +60,24 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
+// HideOutput passes what the command behind err printed through hide, and returns err.
+func HideOutput(err error, hide func(string) string) error {
+	if failure, ok := errors.AsType[*Error](err); ok {
+		failure.Output = hide(failure.Output)
+	}
+	return err
+}
+
+// Pause waits for d, and reports false if ctx ends first.
+func Pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // ExitCode returns the status that the command behind err exited with, or -1.
 func ExitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

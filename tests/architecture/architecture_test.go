@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"supervisor", "fleet"},
 	{"reconcile"},
 	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/lint", "internal/snapshot"},
-	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
+	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/units", "internal/docker", "internal/kernel", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
 	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
 }
 
@@ -81,7 +81,7 @@ func TestImportsPointDown(t *testing.T) {
 
 // notOnADisk lists the uses that look like writes, each with what it is really on.
 var notOnADisk = []string{
-	"reconcile/internal/system unix.O_WRONLY", // /proc/sys
+	"internal/kernel unix.O_WRONLY",           // /proc/sys
 	"supervisor os.O_RDWR",                    // /dev/tty
 	"supervisor/internal/control unix.Fchmod", // a socket that is not bound yet
 }

@@ -40,10 +40,6 @@ const beforeHoldfast = `
 	ip link add v0 type veth peer name v1; cd /proc/sys/net/ipv4
 	echo 0 >ip_forward; echo 1 >conf/v0/forwarding; echo 0 >conf/all/accept_redirects`
 
-// purgeLeftovers purges the packages that a good release has removed. An undo removes
-// such a package again, but leaves its configuration files at the failed release's version.
-const purgeLeftovers = `dpkg -l 'demo-*' | awk '$1 == "rc" { print $2 }' | xargs -r dpkg --purge`
-
 // randomRelease is a release that is being made up.
 type randomRelease struct {
 	*rand.Rand
@@ -192,7 +188,7 @@ func TestAFailedRandomReleaseChangesNothingOnTheHost(t *testing.T) {
 				if round%2 == 0 {
 					good = fmt.Sprint("/root/good", round)
 					h.ship(random, good, "actions: {last: {run: 'true'}}")
-					h.Must(`holdfast converge --from "$1"; `+purgeLeftovers, good)
+					h.Must(`holdfast converge --from "$1"`, good)
 				}
 				state, bad, failure := hostState, fmt.Sprint("/root/bad", round), failures[round%len(failures)]
 				if failure.status != 0 {

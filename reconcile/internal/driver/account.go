@@ -17,6 +17,9 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
+// longAgo is the day on which a retired user expired. Some programs read 0 as never.
+const longAgo = "1"
+
 // accounts is what the drivers of users and of groups share. A change's two
 // states hold an account.State as JSON, with only the fields that it changes.
 type accounts struct {

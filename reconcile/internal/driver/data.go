@@ -158,7 +158,7 @@ func (d *data) Complete(ctx context.Context, draft *Draft) error {
 			stop.Fetch = job.data.CheckRoom
 		}
 		// A package's scripts restart its service, which would run the new program on the old data.
-		if d.sys.Live() && !d.sys.Barred(job.Users) {
+		if _, barred := d.sys.Barred[job.Users.Dir]; d.sys.Live() && !barred {
 			bar := job.step(barUsers, System)
 			bar.Actions, draft.Steps = resume, slices.Insert(draft.Steps, 0, bar)
 		}
@@ -168,7 +168,7 @@ func (d *data) Complete(ctx context.Context, draft *Draft) error {
 
 // resumeActions starts the users again. One that only an earlier release names cannot fail this one.
 func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action, error) {
-	actions, err := d.sys.ResumeActions(ctx, job.Users)
+	actions, err := system.ResumeActions(ctx, d.sys, job.Users)
 	for i, a := range actions {
 		if a.Op == system.OpCompose && d.view.Release != nil && (job.surface == nil || !slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)) {
 			actions[i].Dir = d.view.Installed.Release

@@ -115,7 +115,7 @@ func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 	}
 	users := job.Users
 	users.Names = job.Want.Stop
-	return about(job.Want, d.sys.CheckUsers(ctx, users, staged))
+	return about(job.Want, system.CheckUsers(ctx, d.sys, users, staged))
 }
 
 func about(want snapshot.Want, err error) error {
@@ -131,7 +131,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 		return d.Restore(ctx, c)
 	case phase == barUsers:
 		// The server knows no schema, and a package's scripts may need it.
-		return about(job.Want, d.sys.BarUsers(ctx, job.Users, job.spec().Server))
+		return about(job.Want, system.BarUsers(ctx, d.sys, job.Users, job.spec().Server))
 	case phase == stopForData:
 		return about(job.Want, d.stop(ctx, job))
 	case job.Op != snapshot.Unchanged:
@@ -147,7 +147,7 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 			return err
 		}
 	}
-	if job.stopped, err = d.sys.StopUsers(ctx, job.Users); err != nil {
+	if job.stopped, err = system.StopUsers(ctx, d.sys, job.Users); err != nil {
 		return err
 	}
 	if job.Op == snapshot.Migrate {
@@ -179,30 +179,30 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 	if err != nil {
 		return err
 	}
-	return d.sys.AdmitUsers(job.Users)
+	return system.AdmitUsers(d.sys, job.Users)
 }
 
 func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 	m, spec := job.migration, job.spec()
 	if spec.Server != "" {
-		if err := d.sys.StartServer(ctx, job.Users, spec.Server); err != nil {
+		if err := system.StartServer(ctx, d.sys, job.Users, spec.Server); err != nil {
 			return fmt.Errorf("cannot start %s for the migration: %w", spec.Server, err)
 		}
 	}
 	run := system.Migration{Command: spec.Migrate, Dir: m.Dir, Hide: m.Inside(), From: m.From, To: job.Want.Number, Timeout: job.surface.Timeout, Secret: job.surface.Secret}
-	if err := d.sys.Migrate(report.During(ctx, "migrating "+job.Want.ID), run); err != nil {
+	if err := system.Migrate(report.During(ctx, "migrating "+job.Want.ID), d.sys, run); err != nil {
 		err = fmt.Errorf("the migration from schema %d to %d failed: %w", run.From, run.To, err)
 		if !m.DiskFull() {
 			return err
 		}
 		// The service needs its room back. Without a server, no user can have written since the snapshot.
-		if spec.Server == "" && d.sys.EndMigration(ctx, run) == nil {
+		if spec.Server == "" && system.EndMigration(ctx, run) == nil {
 			err = errors.Join(err, m.Abandon(ctx))
 		}
 		return report.BlameHost(report.Hint(err, "the disk that holds %s was full; make room on it", job.Want.Out))
 	}
 	if spec.Server != "" && !slices.Contains(job.stopped, spec.Server) {
-		if err := d.sys.StopServer(ctx, job.Users, spec.Server); err != nil {
+		if err := system.StopServer(ctx, d.sys, job.Users, spec.Server); err != nil {
 			return err
 		}
 	}
@@ -226,16 +226,16 @@ func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 		return nil
 	}
 	// The data is back, so a failure to tidy up must not keep its users from starting.
-	err = errors.Join(d.tidy(held, false), d.sys.AdmitUsers(change.Users))
-	d.sys.ForgetBars(ctx, change.Users)
+	err = errors.Join(d.tidy(held, false), system.AdmitUsers(d.sys, change.Users))
+	system.ForgetBars(ctx, d.sys, change.Users)
 	return err
 }
 
 func (d *dataSteps) undo(ctx context.Context, held *snapshot.Data, change dataChange) error {
-	if err := d.sys.EndMigration(ctx, system.Migration{Dir: d.sys.Host.Path(change.Dir), To: change.Want.Number}); err != nil {
+	if err := system.EndMigration(ctx, system.Migration{Dir: d.sys.Host.Path(change.Dir), To: change.Want.Number}); err != nil {
 		return err
 	}
-	if _, err := d.sys.StopUsers(ctx, change.Users); err != nil {
+	if _, err := system.StopUsers(ctx, d.sys, change.Users); err != nil {
 		return err
 	}
 	return held.Undo(ctx)
@@ -260,7 +260,7 @@ func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 		return held.Describe(change.Want, change.Settled)
 	case change.Phase == stopForData:
 		if stands {
-			d.sys.ForgetBars(context.Background(), change.Users)
+			system.ForgetBars(context.Background(), d.sys, change.Users)
 		}
 		return d.tidy(held, stands)
 	}

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/kernel"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/reconcile/internal/record"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
-// nftables replaces one table. Its content is a system.TableScript.
+// nftables replaces one table. Its content is a kernel.TableScript.
 type nftables struct {
 	Idle
 	*View
@@ -24,12 +24,12 @@ type nftables struct {
 func init() { register(manifest.Nftables, func(v *View) Driver { return nftables{View: v} }) }
 
 func (n nftables) read(ctx context.Context, scope string) (txn.State, error) {
-	listing, err := n.Sys.ListTable(ctx, scope)
+	listing, err := kernel.ListTable(ctx, scope, n.Sys.Hider.Hide)
 	if listing == "" {
 		return txn.State{}, err
 	}
 	// Traffic adds to dynamic sets, so their elements count only if one that the release declared has gone.
-	rules, present := system.SplitListing(listing)
+	rules, present := kernel.SplitListing(listing)
 	if known := n.Known[scope]; known != nil && slices.ContainsFunc(known.Declared, func(e string) bool { _, ok := slices.BinarySearch(present, e); return !ok }) {
 		rules = listing
 	}
@@ -45,8 +45,8 @@ func (n nftables) Compare(ctx context.Context, w *Want, known *record.Entry) (Ou
 		return o, err
 	}
 	st.Settle = func(ctx context.Context, e *record.Entry) error {
-		listing, err := n.Sys.ListTable(ctx, e.Target)
-		rules, declared := system.SplitListing(listing)
+		listing, err := kernel.ListTable(ctx, e.Target, n.Sys.Hider.Hide)
+		rules, declared := kernel.SplitListing(listing)
 		e.SHA256, e.Declared = release.Hash([]byte(rules)), declared
 		return err
 	}
@@ -65,7 +65,7 @@ func (n nftables) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 		return Outcome{}, err
 	}
 	st := newStep(e.Driver, e.Target, live, txn.State{})
-	if st.Private, st.Content = e.Private, txn.Bytes([]byte(system.TableScript(e.Target, ""))); live.SHA256 != e.SHA256 {
+	if st.Private, st.Content = e.Private, txn.Bytes([]byte(kernel.TableScript(e.Target, ""))); live.SHA256 != e.SHA256 {
 		saveEdit(n.Sys.Host, st, savedTable(e.Target))
 	}
 	return Outcome{Steps: []*Step{st}}, nil
@@ -76,16 +76,16 @@ func (n nftables) load(ctx context.Context, c *txn.Change, onlyCheck bool) error
 	if err != nil {
 		return err
 	}
-	return n.Sys.LoadTable(ctx, string(script), onlyCheck)
+	return kernel.LoadTable(ctx, string(script), onlyCheck, n.Sys.Hider.Hide)
 }
 
 func (n nftables) Stage(ctx context.Context, c *txn.Change) error { return n.load(ctx, c, true) }
 func (n nftables) Set(ctx context.Context, c *txn.Change) error   { return n.load(ctx, c, false) }
 
 func (n nftables) Restore(ctx context.Context, c *txn.Change) error {
-	listing, err := n.Sys.ListTable(ctx, c.Target)
+	listing, err := kernel.ListTable(ctx, c.Target, n.Sys.Hider.Hide)
 	if err != nil || listing == c.Old.Text {
 		return err
 	}
-	return n.Sys.LoadTable(ctx, system.TableScript(c.Target, c.Old.Text), false)
+	return kernel.LoadTable(ctx, kernel.TableScript(c.Target, c.Old.Text), false, n.Sys.Hider.Hide)
 }

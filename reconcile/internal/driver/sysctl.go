@@ -7,11 +7,11 @@ import (
 	"math"
 	"slices"
 
+	"holdfast/internal/kernel"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/record"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -27,8 +27,8 @@ func init() { register(manifest.Sysctl, func(v *View) Driver { return &sysctl{Vi
 
 // readSysctl gives a setting that can only be written a state with no hash.
 func readSysctl(_ context.Context, key string) (txn.State, error) {
-	text, err := system.Sysctl(key)
-	if errors.Is(err, system.ErrUnreadable) {
+	text, err := kernel.Sysctl(key)
+	if errors.Is(err, kernel.ErrUnreadable) {
 		return txn.State{Exists: true}, nil
 	}
 	return txn.State{Exists: true, SHA256: release.Hash([]byte(text)), Text: text}, err
@@ -69,12 +69,12 @@ func (s *sysctl) Complete(_ context.Context, d *Draft) error {
 }
 
 func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {
-	var settings []system.Setting
+	var settings []kernel.Setting
 	for _, c := range changes {
 		value, _ := readContent(c.Content, math.MaxInt64) // it is in memory
-		settings = append(settings, system.Setting{Key: c.Target, Value: string(value)})
+		settings = append(settings, kernel.Setting{Key: c.Target, Value: string(value)})
 	}
-	failures := s.Sys.SetSysctls(ctx, settings)
+	failures := kernel.SetSysctls(ctx, s.Sys.Host, settings)
 	for _, c := range changes {
 		if err := failures[c.Target]; err != nil && c.New.Text == "" {
 			return err
@@ -86,13 +86,13 @@ func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {
 }
 
 func (s *sysctl) RestoreAll(ctx context.Context, changes []*txn.Change) error {
-	var settings []system.Setting
+	var settings []kernel.Setting
 	for _, c := range slices.Backward(changes) {
 		if c.Old.SHA256 != "" {
-			settings = append(settings, system.Setting{Key: c.Target, Value: c.Old.Text})
+			settings = append(settings, kernel.Setting{Key: c.Target, Value: c.Old.Text})
 		}
 	}
-	for _, err := range s.Sys.SetSysctls(ctx, settings) {
+	for _, err := range kernel.SetSysctls(ctx, s.Sys.Host, settings) {
 		// After a reboot, the setting's module may not be loaded.
 		if !errors.Is(err, fs.ErrNotExist) {
 			s.warn(err)

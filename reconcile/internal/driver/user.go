@@ -11,13 +11,12 @@ import (
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/units"
 	"holdfast/reconcile/internal/account"
 	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
-
-// longAgo is the day on which a retired user expired. Some programs read 0 as never.
-const longAgo = "1"
 
 // users makes local users, and enforces the fields that a surface gives.
 type users struct{ accounts }
@@ -193,7 +192,7 @@ func (u *users) Complete(_ context.Context, d *Draft) error {
 	// The journal lists the services that a new home stops, so that a recovery starts them again.
 	for _, st := range d.Steps {
 		if st.Driver == manifest.User && st.Old.Exists && accountState(st.New).Fields[account.Home] != "" {
-			st.Detail, _ = json.Marshal(u.Sys.ServicesOf(u.host.Users().Number(u.name(st.Target)))) // it holds only strings
+			st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users().Number(u.name(st.Target)))) // it holds only strings
 		}
 	}
 	return nil
@@ -206,7 +205,7 @@ func (u *users) Set(ctx context.Context, c *txn.Change) error {
 func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 	var stopped []string
 	if json.Unmarshal(c.Detail, &stopped) == nil {
-		defer u.Sys.StartAgain(ctx, stopped)
+		defer system.StartAgain(ctx, u.Sys, stopped)
 	}
 	u.host = nil
 	numbers, err := u.numbers()
@@ -223,7 +222,14 @@ func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 func (u *users) set(ctx context.Context, name string, to account.State) error {
 	var services []string
 	if uid, home := u.host.Users().Number(name), to.Fields[account.Home]; uid != "" && home != "" && home != u.host.Field(name, account.Home) {
-		services = u.Sys.ServicesOf(uid)
+		services = u.servicesOf(uid)
 	}
-	return u.Sys.WhileStopped(ctx, services, func() error { return account.SetUser(ctx, name, to) })
+	return system.WhileStopped(ctx, u.Sys, services, func() error { return account.SetUser(ctx, name, to) })
+}
+
+func (u *users) servicesOf(uid string) []string {
+	if !u.Sys.Live() {
+		return nil
+	}
+	return units.ServicesOf(uid)
 }

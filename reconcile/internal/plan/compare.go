@@ -16,6 +16,7 @@ import (
 	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -253,7 +254,7 @@ func (c *comparison) planCheck(ctx context.Context, declared manifest.Check) err
 	if !ok {
 		return err
 	}
-	check := system.Check{ID: declared.ID, Unit: declared.Unit, Command: declared.Command, Timeout: declared.Timeout}
+	check := health.Check{ID: declared.ID, Unit: declared.Unit, Command: declared.Command, Timeout: declared.Timeout}
 	if check.HTTP, err = c.in.Expand("http", declared.HTTP, false); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -74,7 +75,7 @@ func (p *Plan) Fingerprint() string {
 	fmt.Fprintf(h, "%q %q %s %s\n", p.View.Sys.Dir, p.View.Sys.Env, spell("Action", p.Actions, func(a system.Action) string {
 		return fmt.Sprintf("Op:%q, Name:%q, Command:%q, Fallback:%q, Signal:%q, Scope:%q, File:%q, Timeout:%d, Secret:%t, KeepRunning:%t, Dir:%q, Guard:%q",
 			a.Op, a.Name, a.Command, a.Fallback, a.Signal, a.Scope, a.File, a.Timeout, a.Secret, a.KeepRunning, a.Dir, a.Guard)
-	}), spell("Check", p.Next.Checks, func(c system.Check) string {
+	}), spell("Check", p.Next.Checks, func(c health.Check) string {
 		return fmt.Sprintf(`ID:%q, HTTP:%q, TCP:%q, Unit:%q, Command:%q, Timeout:%d, Alive:""`, c.ID, c.HTTP, c.TCP, c.Unit, c.Command, c.Timeout)
 	}))
 	state := func(s txn.State) string {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"holdfast/internal/manifest"
+	"holdfast/internal/units"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
@@ -16,10 +17,10 @@ import (
 // unitSet holds the names of units.
 type unitSet map[string]bool
 
-func (units unitSet) addEnabledBy(actions []system.Action) {
+func (set unitSet) addEnabledBy(actions []system.Action) {
 	for _, a := range actions {
 		if a.Op == system.OpEnable {
-			units[a.Name] = true
+			set[a.Name] = true
 		}
 	}
 }
@@ -29,7 +30,7 @@ func unitOf(st *driver.Step) string {
 	if st.Op == "" {
 		return ""
 	}
-	return system.UnitOfFile(txn.PathOf(st.Target))
+	return units.OfFile(txn.PathOf(st.Target))
 }
 
 // planEnables enables what the release newly enables, and takes back what
@@ -79,7 +80,7 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 		if _, kept := p.Next.Enabled[unit]; kept && !needed[unit] {
 			owe(system.Action{Op: system.OpDisable, Name: unit, KeepRunning: slices.Contains(v.Installed.FoundRunning, unit) && !removed[unit]}, "")
 			delete(p.Next.Enabled, unit)
-		} else if !owed[unit] && !theirs[unit] && (changed[unit] || changed[system.TemplateOf(unit)]) {
+		} else if !owed[unit] && !theirs[unit] && (changed[unit] || changed[units.TemplateOf(unit)]) {
 			// A unit's links follow its [Install] section, whichever surface changes that.
 			p.Actions = append(p.Actions, system.Action{Op: system.OpRelink, Name: unit})
 		}
@@ -91,7 +92,7 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 
 // orphans returns the units that lose their only file, and that nobody has enabled.
 // One that was started as a dependency or on demand would otherwise run on for ever.
-func orphans(steps []*driver.Step) (units []string) {
+func orphans(steps []*driver.Step) (names []string) {
 	written := unitSet{}
 	for _, st := range steps {
 		if unit := unitOf(st); st.New.Exists && filepath.Base(st.Target) == unit {
@@ -99,11 +100,11 @@ func orphans(steps []*driver.Step) (units []string) {
 		}
 	}
 	for _, st := range steps {
-		if unit := unitOf(st); unit != "" && !st.New.Exists && !written[unit] && system.IsLastTrace(txn.PathOf(st.Target)) {
-			units = append(units, unit)
+		if unit := unitOf(st); unit != "" && !st.New.Exists && !written[unit] && units.IsLastTrace(txn.PathOf(st.Target)) {
+			names = append(names, unit)
 		}
 	}
-	return units
+	return names
 }
 
 // orderActions adds the actions of the steps that drivers added last, and a reload of systemd if one is due, and puts all in order.

@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/secret"
 	"holdfast/internal/stored"
+	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -38,7 +39,7 @@ type Record struct {
 	// FoundRunning lists those that were running before holdfast enabled them.
 	FoundRunning []string `json:"found_running,omitempty"`
 	// Checks are the release's health checks, which judge the host before the next change.
-	Checks   []system.Check `json:"checks,omitempty"`
+	Checks   []health.Check `json:"checks,omitempty"`
 	Baseline Baseline       `json:"baseline,omitzero"`
 	Reboot   Reboot         `json:"reboot,omitzero"`
 	// Cache lists the downloads that each release directory needs.
@@ -64,7 +65,7 @@ type Baseline struct {
 	// Touched lists the units that the release's arrival acted on, and that its trial watches.
 	Touched []string `json:"touched,omitempty"`
 	// Watch takes the place of Touched, which is kept for older programs.
-	Watch *system.Watch `json:"watch,omitempty"`
+	Watch *health.Watch `json:"watch,omitempty"`
 }
 
 // Reboot is the last reboot that a change asked for.

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"holdfast/internal/kernel"
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/render"
@@ -93,7 +94,7 @@ func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
 	scope := strings.Join(strings.Fields(s.Scope), " ")
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
 	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
-	script := []byte(system.TableScript(scope, string(render.NftablesText(rules))))
+	script := []byte(kernel.TableScript(scope, string(render.NftablesText(rules))))
 	return []driver.Want{
 		{Driver: driver.File, Target: file, Data: script, Internal: true},
 		{Driver: manifest.Nftables, Target: scope, Data: script},

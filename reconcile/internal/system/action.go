@@ -2,9 +2,6 @@ package system
 
 import (
 	"cmp"
-	"context"
-	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -107,76 +104,4 @@ func Order(owed, declared []Action) []Action {
 	}
 	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Or(stage[a.Op]-stage[b.Op], rank(a)-rank(b)) })
 	return actions
-}
-
-// Runs reports whether Act would do the action, and not skip it.
-func (s *System) Runs(a Action) bool { return s.Live() || a.Command != "" && !s.NoActions }
-
-// Act does one action. before holds the state that each unit had before the change.
-//
-// An earlier release's action may well need the file that has just been dropped.
-// If its failure counted, no rollback or later release could get past it.
-func (s *System) Act(ctx context.Context, a Action, before map[string]UnitState) error {
-	if !s.Runs(a) {
-		return nil
-	}
-	if slices.Contains(s.refused, a.Guard) {
-		s.Note(report.Warnf("dropped-action", "%s was skipped, since its verify failed", a))
-		return nil
-	}
-	err := s.act(ctx, a, before)
-	if err == nil || a.Dir == "" {
-		return err
-	}
-	if a.Op == OpVerify {
-		s.refused = append(s.refused, a.Name)
-	}
-	s.Note(report.FromError(report.Warning, "dropped-action", fmt.Errorf("for a file that is no longer managed, %w", err)))
-	return nil
-}
-
-func (s *System) act(ctx context.Context, a Action, before map[string]UnitState) (err error) {
-	switch {
-	case a.Op == OpRun || a.Op == OpVerify || a.Op == OpApply:
-		if err = s.command(ctx, a, a.Command); err != nil && a.Fallback != "" {
-			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
-			err = s.command(ctx, a, a.Fallback)
-		}
-	case a.Op == OpReboot: // the record says that it is due, once the change stands
-	case a.Op == OpDaemonReload:
-		err = s.units.reload(ctx)
-	case a.Op == OpCompose && s.serviceBarred(a.Name):
-	case a.Op == OpCompose:
-		err = s.recreate(ctx, a, before)
-	case a.Op == OpSignalProcess:
-		err = s.signalProcess(a)
-	case a.Unit() != "":
-		err = s.actOnUnit(ctx, a, before[a.Name])
-	default:
-		s.Note(report.Warnf("unknown-action", "%s was recorded by a later holdfast, and was skipped", a))
-	}
-	if err != nil {
-		return fmt.Errorf("%s failed: %w", a, err)
-	}
-	return nil
-}
-
-func (s *System) command(ctx context.Context, a Action, text string) error {
-	c := proc.Command{Args: proc.Shell(text), Timeout: a.Timeout}
-	// The release that a recorded action came from may have been retired.
-	if _, err := os.Stat(a.Dir); err == nil {
-		c.Dir = a.Dir
-	}
-	if a.Op == OpApply {
-		c.Env = []string{"HOLDFAST_SCOPE=" + a.Scope}
-		if a.File != "" {
-			c.Env = append(c.Env, "HOLDFAST_CANDIDATE="+s.Host.Path(a.File))
-		}
-	}
-	defer s.FreeDaemons(ctx)
-	run := func() error { return report.BlameRelease(s.Run(ctx, c, a.Secret)) }
-	if a.Op == OpRun {
-		return s.runNoted(ctx, text, run)
-	}
-	return run()
 }

@@ -30,15 +30,12 @@ func barPath(unit, key string) string {
 }
 
 // bar keeps units, and this converge's actions on compose services, from starting on the data in dir.
-func (s *System) bar(ctx context.Context, dir string, units, services []string) error {
-	if s.barred == nil {
-		s.barred = map[string][]string{}
-	}
-	s.barred[dir] = services
+func bar(ctx context.Context, s *System, dir string, names, services []string) error {
+	s.Barred[dir] = services
 	written := false
-	for _, unit := range units {
+	for _, unit := range names {
 		path := barPath(unit, barKey(dir))
-		if exists(path) {
+		if durable.Exists(path) {
 			continue
 		}
 		err := durable.MkdirAll(filepath.Dir(path), 0o755)
@@ -54,12 +51,12 @@ func (s *System) bar(ctx context.Context, dir string, units, services []string) 
 	if !written {
 		return nil
 	}
-	return s.units.reload(ctx)
+	return s.Units.ReloadFiles(ctx)
 }
 
 // serviceBarred reports whether a compose service's data is half changed, as it is after an undo that failed.
-func (s *System) serviceBarred(name string) bool {
-	for _, services := range s.barred {
+func serviceBarred(s *System, name string) bool {
+	for _, services := range s.Barred {
 		if slices.Contains(services, name) {
 			return true
 		}

@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/docker"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/units"
 )
 
 // DataUsers are the units and compose services that use a data directory.
@@ -23,41 +25,26 @@ type DataUsers struct {
 	ComposeFile string `json:"compose_file,omitempty"`
 }
 
-func (u DataUsers) split() (units, services []string) {
+func (u DataUsers) split() (names, services []string) {
 	for _, name := range u.Names {
 		if service, ok := strings.CutPrefix(name, manifest.ComposePrefix); ok {
 			services = append(services, service)
 		} else {
-			units = append(units, name)
+			names = append(names, name)
 		}
 	}
-	return units, services
-}
-
-// relations returns a unit's own name, whether it is inactive, and the units in the given properties.
-func (u *units) relations(ctx context.Context, unit string, properties ...string) (id string, inactive bool, related []string, err error) {
-	err = u.call(ctx, 0, func(ctx context.Context) error {
-		p, err := u.conn.GetUnitPropertiesContext(ctx, unit)
-		id, _ = p["Id"].(string)
-		inactive = p["ActiveState"] == "inactive"
-		for _, name := range properties {
-			others, _ := p[name].([]string)
-			related = append(related, sorted(others)...)
-		}
-		return err
-	})
-	return id, inactive, related, err
+	return names, services
 }
 
 // related returns the units with those that stop with them or could start them
 // again, such as a socket or a timer. Each comes before the units that need it.
-func (s *System) related(ctx context.Context, named []string) (all []string, err error) {
+func related(ctx context.Context, s *System, named []string) (all []string, err error) {
 	var add func(unit string, asked bool) error
 	add = func(unit string, asked bool) error {
 		if !asked && (unit == "holdfast.service" || !isTrigger(unit) && filepath.Ext(unit) != ".service") {
 			return nil
 		}
-		id, inactive, others, err := s.units.relations(ctx, unit, "TriggeredBy", "Triggers", "ConsistsOf", "BoundBy", "RequiredBy")
+		id, inactive, others, err := s.Units.Relations(ctx, unit, "TriggeredBy", "Triggers", "ConsistsOf", "BoundBy", "RequiredBy")
 		if err != nil || slices.Contains(all, id) || !asked && inactive {
 			return err
 		}
@@ -82,23 +69,23 @@ func isTrigger(unit string) bool {
 }
 
 // triggersFirst is the order both to stop units and to start them.
-func triggersFirst(units []string) []string {
-	return slices.Concat(slices.DeleteFunc(slices.Clone(units), func(unit string) bool { return !isTrigger(unit) }), slices.DeleteFunc(slices.Clone(units), isTrigger))
+func triggersFirst(names []string) []string {
+	return slices.Concat(slices.DeleteFunc(slices.Clone(names), func(unit string) bool { return !isTrigger(unit) }), slices.DeleteFunc(slices.Clone(names), isTrigger))
 }
 
 // ResumeActions returns the actions that start again whatever StopUsers stops.
-func (s *System) ResumeActions(ctx context.Context, u DataUsers) (actions []Action, err error) {
-	units, services := u.split()
+func ResumeActions(ctx context.Context, s *System, u DataUsers) (actions []Action, err error) {
+	names, services := u.split()
 	if s.Live() {
-		if units, err = s.related(ctx, units); err != nil {
+		if names, err = related(ctx, s, names); err != nil {
 			return nil, err
 		}
 		if len(services) > 0 {
-			all, _ := s.containers(ctx) // StopUsers reports a Docker that does not answer
+			all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
 			services = slices.DeleteFunc(services, func(name string) bool { return len(containersOf(all, u.ComposeFile, name)) == 0 })
 		}
 	}
-	for _, unit := range triggersFirst(units) {
+	for _, unit := range triggersFirst(names) {
 		actions = append(actions, Action{Op: OpRestart, Name: unit, Resumes: true})
 	}
 	for _, service := range services {
@@ -107,36 +94,35 @@ func (s *System) ResumeActions(ctx context.Context, u DataUsers) (actions []Acti
 	return actions, nil
 }
 
-func containersOf(all []*container, file string, services ...string) []*container {
-	return slices.DeleteFunc(slices.Clone(all), func(c *container) bool {
-		files, _ := c.files()
-		return indexOfFile(files, file) < 0 || !slices.Contains(services, c.label("service"))
+func containersOf(all []*docker.Container, file string, services ...string) []*docker.Container {
+	return slices.DeleteFunc(slices.Clone(all), func(c *docker.Container) bool {
+		return !c.RunsFile(file) || !slices.Contains(services, c.Label("service"))
 	})
 }
 
 // CheckUsers fails if a name is that of no unit or service, and the release brings none.
 // staged maps each path that is about to change to its new file.
-func (s *System) CheckUsers(ctx context.Context, u DataUsers, staged map[string]string) error {
+func CheckUsers(ctx context.Context, s *System, u DataUsers, staged map[string]string) error {
 	if !s.Live() {
 		return nil
 	}
-	units, services := u.split()
+	names, services := u.split()
 	for path := range staged {
-		units = slices.DeleteFunc(units, func(unit string) bool {
-			return UnitOfFile(path) == unit || UnitOfFile(path) == TemplateOf(unit)
+		names = slices.DeleteFunc(names, func(unit string) bool {
+			return units.OfFile(path) == unit || units.OfFile(path) == units.TemplateOf(unit)
 		})
 	}
-	for _, unit := range units {
-		if now, err := s.units.status(ctx, unit); err != nil {
+	for _, unit := range names {
+		if now, err := s.Units.Status(ctx, unit); err != nil {
 			return err
-		} else if !now.found && !now.running() {
+		} else if !now.Found && !now.Running() {
 			return report.BlameRelease(report.Hint(fmt.Errorf("stop names %s, and there is no such unit on this host or in this release", unit), "list the units with: systemctl list-unit-files"))
 		}
 	}
 	for _, name := range services {
 		a := Action{Name: name, File: u.ComposeFile}
 		// Any other fault of the file is judged by the action that uses it.
-		declared, err := s.declarations(ctx, append(s.servicesOf(ctx, a, s.presentContainers(ctx)), unstarted(a)...)[0], staged)
+		declared, err := s.Docker.Declarations(ctx, append(s.Docker.ServicesOf(ctx, a.File, a.Name, s.Docker.Present(ctx)), docker.Unstarted(a.File, a.Name)...)[0], staged)
 		if _, listed := declared[name]; !listed && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 			return report.BlameRelease(fmt.Errorf("stop names %s%s, and %s has no such service", manifest.ComposePrefix, name, u.ComposeFile))
 		}
@@ -145,94 +131,88 @@ func (s *System) CheckUsers(ctx context.Context, u DataUsers, staged map[string]
 }
 
 // BarUsers lets the units among the users go on running, and keeps them from starting again. It spares a server.
-func (s *System) BarUsers(ctx context.Context, u DataUsers, server string) (err error) {
+func BarUsers(ctx context.Context, s *System, u DataUsers, server string) (err error) {
 	var spared []string
-	units, _ := u.split()
-	if slices.Contains(units, server) {
-		spared, err = s.serving(ctx, server)
+	names, _ := u.split()
+	if slices.Contains(names, server) {
+		spared, err = serving(ctx, s, server)
 	}
 	if err == nil {
-		units, err = s.related(ctx, units)
+		names, err = related(ctx, s, names)
 	}
 	if err != nil {
 		return err
 	}
-	return s.bar(ctx, u.Dir, slices.DeleteFunc(units, func(unit string) bool { return slices.Contains(spared, unit) }), nil)
-}
-
-// Barred reports whether this converge has barred the users.
-func (s *System) Barred(u DataUsers) bool {
-	_, barred := s.barred[u.Dir]
-	return barred
+	return bar(ctx, s, u.Dir, slices.DeleteFunc(names, func(unit string) bool { return slices.Contains(spared, unit) }), nil)
 }
 
 // AdmitUsers lets the users start again. It starts none.
-func (s *System) AdmitUsers(u DataUsers) error {
-	if delete(s.barred, u.Dir); s.Host.Rooted() {
+func AdmitUsers(s *System, u DataUsers) error {
+	if delete(s.Barred, u.Dir); s.Host.Rooted() {
 		return nil
 	}
 	return removeBars("*", barKey(u.Dir))
 }
 
 // ForgetBars has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
-func (s *System) ForgetBars(ctx context.Context, u DataUsers) {
-	if units, _ := u.split(); s.Live() && len(units) > 0 {
-		_ = s.units.reload(ctx) // the bars have ended with their files
+func ForgetBars(ctx context.Context, s *System, u DataUsers) {
+	if names, _ := u.split(); s.Live() && len(names) > 0 {
+		_ = s.Units.ReloadFiles(ctx) // the bars have ended with their files
 	}
 }
 
 // StopUsers stops the users, and returns those that were running. They stay stopped until
 // AdmitUsers, even across a power cut, since they must not start on data that is half changed.
-func (s *System) StopUsers(ctx context.Context, u DataUsers) (stopped []string, err error) {
+func StopUsers(ctx context.Context, s *System, u DataUsers) (stopped []string, err error) {
 	if !s.Live() {
 		return nil, nil
 	}
-	units, services := u.split()
-	if units, err = s.related(ctx, units); err == nil {
-		err = s.bar(ctx, u.Dir, units, services)
+	names, services := u.split()
+	if names, err = related(ctx, s, names); err == nil {
+		err = bar(ctx, s, u.Dir, names, services)
 	}
 	if err == nil {
-		stopped, err = s.stopServices(ctx, u.ComposeFile, services)
+		stopped, err = stopServices(ctx, s, u.ComposeFile, services)
 	}
 	if err != nil {
 		return nil, err
 	}
-	more, err := s.stopUnits(ctx, units)
+	more, err := stopUnits(ctx, s, names)
 	return append(stopped, more...), err
 }
 
-func (s *System) stopUnits(ctx context.Context, units []string) (stopped []string, err error) {
-	units = slices.Clone(units)
-	slices.Reverse(units)
+func stopUnits(ctx context.Context, s *System, names []string) (stopped []string, err error) {
+	names = slices.Clone(names)
+	slices.Reverse(names)
 	var busy []string
-	for _, unit := range triggersFirst(units) {
-		now, err := s.units.status(ctx, unit)
+	for _, unit := range triggersFirst(names) {
+		now, err := s.Units.Status(ctx, unit)
 		if err != nil {
 			return nil, err
 		}
-		if delete(s.units.started, unit); now.running() {
+		if s.Units.Forget(unit); now.Running() {
 			stopped = append(stopped, unit)
 		}
-		if now.active != "inactive" && now.active != "failed" {
+		if now.Active != "inactive" && now.Active != "failed" {
 			busy = append(busy, unit)
 		}
 	}
 	for _, unit := range busy {
-		if err := s.units.job(ctx, OpDisable, unit, 0); err != nil {
+		if err := s.Units.Stop(ctx, unit, 0); err != nil {
 			return nil, report.BlameHost(fmt.Errorf("cannot stop %s: %w", unit, err))
 		}
 	}
 	return stopped, nil
 }
 
-func (s *System) stopServices(ctx context.Context, file string, services []string) (stopped []string, err error) {
+func stopServices(ctx context.Context, s *System, file string, services []string) (stopped []string, err error) {
 	if len(services) == 0 {
 		return nil, nil
 	}
-	all, err := s.containers(ctx)
+	all, err := s.Docker.Containers(ctx)
 	if err != nil {
 		// The release may be what installs or starts Docker.
-		if daemon, unknown := s.units.status(ctx, "docker.service"); errors.Is(err, exec.ErrNotFound) || unknown == nil && daemon.active == "inactive" && !s.units.booting(ctx) {
+		if daemon, unknown := s.Units.Status(ctx, "docker.service"); errors.Is(err, exec.ErrNotFound) || unknown == nil && daemon.Active == "inactive" && !s.Units.Booting(ctx) {
 			return nil, nil
 		}
 		return nil, err
@@ -240,7 +220,7 @@ func (s *System) stopServices(ctx context.Context, file string, services []strin
 	var eager, running []string
 	for _, c := range containersOf(all, file, services...) {
 		if c.State.Running || c.State.Restarting {
-			running, stopped = append(running, c.ID), append(stopped, manifest.ComposePrefix+c.label("service"))
+			running, stopped = append(running, c.ID), append(stopped, manifest.ComposePrefix+c.Label("service"))
 		}
 		if c.HostConfig.RestartPolicy.Name == "always" {
 			eager = append(eager, c.ID)
@@ -248,12 +228,12 @@ func (s *System) stopServices(ctx context.Context, file string, services []strin
 	}
 	// Docker starts such a container at boot though it was stopped. Recreating it brings the policy back.
 	if len(eager) > 0 {
-		if _, err := s.docker(ctx, 0, append([]string{"docker", "update", "--restart=unless-stopped"}, eager...)...); err != nil {
+		if _, err := s.Docker.Run(ctx, 0, append([]string{"docker", "update", "--restart=unless-stopped"}, eager...)...); err != nil {
 			return nil, fmt.Errorf("cannot keep a container from starting: %w", err)
 		}
 	}
 	if len(running) > 0 {
-		if _, err := s.docker(ctx, composeTimeout, append([]string{"docker", "stop"}, running...)...); err != nil {
+		if _, err := s.Docker.Run(ctx, docker.Timeout, append([]string{"docker", "stop"}, running...)...); err != nil {
 			return nil, fmt.Errorf("cannot stop a container: %w", err)
 		}
 	}
@@ -261,21 +241,21 @@ func (s *System) stopServices(ctx context.Context, file string, services []strin
 }
 
 // StartServer starts the one of the users that a migration needs, on the files that are there now.
-func (s *System) StartServer(ctx context.Context, all DataUsers, server string) error {
+func StartServer(ctx context.Context, s *System, all DataUsers, server string) error {
 	if !s.Live() {
 		return nil
 	}
 	if service, ok := strings.CutPrefix(server, manifest.ComposePrefix); ok {
 		a := Action{Name: service, File: all.ComposeFile}
-		containers, err := s.containers(ctx)
+		containers, err := s.Docker.Containers(ctx)
 		if err != nil {
 			return err
 		}
-		v := append(s.servicesOf(ctx, a, containers), unstarted(a)...)[0]
+		v := append(s.Docker.ServicesOf(ctx, a.File, a.Name, containers), docker.Unstarted(a.File, a.Name)...)[0]
 		v.Stopped = false
-		return s.recreateService(ctx, a, v)
+		return recreateService(ctx, s, a, v)
 	}
-	serving, err := s.serving(ctx, server)
+	serving, err := serving(ctx, s, server)
 	if err != nil {
 		return err
 	}
@@ -285,25 +265,25 @@ func (s *System) StartServer(ctx context.Context, all DataUsers, server string) 
 			return err
 		}
 	}
-	if err := s.units.reload(ctx); err != nil {
+	if err := s.Units.ReloadFiles(ctx); err != nil {
 		return err
 	}
-	return s.units.restart(ctx, server, 0)
+	return s.Units.Restart(ctx, server, 0)
 }
 
 // serving returns a server's own unit, its parts and its socket. Debian's
 // postgresql.service is only a name for the units of its clusters.
-func (s *System) serving(ctx context.Context, server string) (units []string, err error) {
-	id, _, related, err := s.units.relations(ctx, server, "ConsistsOf", "TriggeredBy")
+func serving(ctx context.Context, s *System, server string) (names []string, err error) {
+	id, _, related, err := s.Units.Relations(ctx, server, "ConsistsOf", "TriggeredBy")
 	return append(related, id), err
 }
 
 // StopServer stops a server that only the migration needed.
-func (s *System) StopServer(ctx context.Context, u DataUsers, server string) (err error) {
+func StopServer(ctx context.Context, s *System, u DataUsers, server string) (err error) {
 	if service, ok := strings.CutPrefix(server, manifest.ComposePrefix); ok && s.Live() {
-		_, err = s.stopServices(ctx, u.ComposeFile, []string{service})
+		_, err = stopServices(ctx, s, u.ComposeFile, []string{service})
 	} else if s.Live() {
-		_, err = s.stopUnits(ctx, []string{server})
+		_, err = stopUnits(ctx, s, []string{server})
 	}
 	return err
 }

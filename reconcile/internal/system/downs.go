@@ -23,11 +23,11 @@ const downLimit = 2
 //
 // While the command runs, a file holds "BOOT N": this is the Nth boot in a row in
 // which it has begun and the host has not been seen to stay up.
-func (s *System) runNoted(ctx context.Context, text string, run func() error) error {
+func runNoted(ctx context.Context, s *System, text string, run func() error) error {
 	if !s.Live() {
 		return run()
 	}
-	before := s.units.manager(ctx, "SystemState")
+	before := s.Units.Manager(ctx, "SystemState")
 	if before == "stopping" {
 		return run()
 	}
@@ -52,9 +52,9 @@ func (s *System) runNoted(ctx context.Context, text string, run func() error) er
 		_ = durable.WriteFile(path, fmt.Appendln(nil, proc.BootID(), downs), 0o600)
 	}
 	err := run()
-	if before != "" && s.units.manager(ctx, "SystemState") == "" {
+	if before != "" && s.Units.Manager(ctx, "SystemState") == "" {
 		// systemd has gone. After a forced reboot this process follows in a moment, and the note must stay.
-		pause(ctx, 2*time.Second)
+		proc.Pause(ctx, 2*time.Second)
 	}
 	switch {
 	case s.ShuttingDown(ctx):

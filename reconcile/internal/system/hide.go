@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"holdfast/internal/durable"
-	"holdfast/internal/proc"
 )
 
 const hidden = "[hidden]"
@@ -83,11 +80,4 @@ func (h *Hider) onlyPrivate(word string) bool {
 	has := func(text []byte) bool { return bytes.Contains(text, []byte(word)) }
 	secret := slices.ContainsFunc(h.Secrets, func(s string) bool { return strings.Contains(s, word) })
 	return (secret || slices.ContainsFunc(h.Private, has)) && !slices.ContainsFunc(h.Public, has)
-}
-
-// HideFile adds what a file holds now, if anything, to what is private.
-func (s *System) HideFile(path string) {
-	if data, err := durable.ReadFile(path, proc.OutputLimit); err == nil {
-		s.Hider.Private = append(s.Hider.Private, data)
-	}
 }

@@ -36,7 +36,7 @@ type Migration struct {
 func (m Migration) mark() string { return fmt.Sprintf("HOLDFAST_MIGRATION=%d:%s", m.To, m.Dir) }
 
 // Migrate runs the command. Its failure is the release's.
-func (s *System) Migrate(ctx context.Context, m Migration) error {
+func Migrate(ctx context.Context, s *System, m Migration) error {
 	if m.Command == "" {
 		return nil
 	}
@@ -61,10 +61,10 @@ func (s *System) Migrate(ctx context.Context, m Migration) error {
 
 // EndMigration kills what is left of a migration that failed or was interrupted, which could
 // otherwise go on to change the restored data. Only the command's shell dies with holdfast.
-func (s *System) EndMigration(ctx context.Context, m Migration) error {
+func EndMigration(ctx context.Context, m Migration) error {
 	report.Step(ctx, "ending the migration", strayPatience+time.Minute)
 	mark := []byte("\x00" + m.mark() + "\x00")
-	for end := time.Now().Add(strayPatience); ; time.Sleep(checkInterval) {
+	for end := time.Now().Add(strayPatience); ; time.Sleep(50 * time.Millisecond) {
 		left := 0
 		all, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is sound
 		for _, path := range all {

@@ -16,7 +16,7 @@ import (
 
 // signalProcess signals each process that runs the named program, but for the
 // workers that such a process forked.
-func (s *System) signalProcess(a Action) error {
+func signalProcess(s *System, a Action) error {
 	all, err := ps.Processes()
 	if err != nil {
 		return err

@@ -1,16 +1,18 @@
-// Package system acts on the running host: commands, units, signals, health
-// checks, nftables and sysctl.
+// Package system is the running host as one converge sees it. It runs a release's
+// commands, does its actions on units and containers, and does them again in an undo.
 package system
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"holdfast/internal/docker"
+	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
+	"holdfast/internal/units"
 )
 
 // System is the host during one converge.
@@ -32,28 +34,25 @@ type System struct {
 	Findings []report.Finding
 	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
 	Enabling map[string]bool
-	// Starting is set by a round of checks if Docker has yet to say whether a watched container is healthy.
-	Starting bool
+	// Barred maps each data directory whose users may not start to the compose services among them.
+	Barred map[string][]string
 
-	units units
-	// watch says what the Alive checks look for, and restarts holds what they last found.
-	watch    *Watch
-	restarts map[string][]restart
-	// arriving is set from NewWatch until the commit's actions have run.
-	arriving *arrival
-	// composers lists the installed versions of Compose, the plugin first.
-	composers [][]string
-	// barred maps each data directory whose users may not start to the compose services among them.
-	barred map[string][]string
-	// refused names the verifies of earlier releases that have failed.
-	refused []string
+	Units  units.Client
+	Docker docker.Client
+}
+
+// New returns the host, with nothing connected yet.
+func New(host layout.Layout, noActions bool) *System {
+	s := &System{Host: host, NoActions: noActions, Barred: map[string][]string{}}
+	s.Docker.Hide, s.Docker.Note = s.Hider.Hide, s.Note
+	return s
 }
 
 // Live reports whether units, signals, containers and the kernel are within reach.
 func (s *System) Live() bool { return !s.Host.Rooted() && !s.NoActions }
 
 // Close lets go of systemd.
-func (s *System) Close() { s.units.close() }
+func (s *System) Close() { s.Units.Close() }
 
 // Skip reports something as left undone because of a root or --no-actions.
 func (s *System) Skip(what string) {
@@ -85,22 +84,44 @@ func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
 	if secret {
 		c.Env = slices.Concat(c.Env, s.OldSecretEnv, s.SecretEnv)
 	}
-	return s.hide(c.Run(ctx))
+	return proc.HideOutput(c.Run(ctx), s.Hider.Hide)
 }
 
-func (s *System) hide(err error) error {
-	if failure, ok := errors.AsType[*proc.Error](err); ok {
-		failure.Output = s.Hider.Hide(failure.Output)
+// HideFile adds what a file holds now, if anything, to what is private.
+func (s *System) HideFile(path string) {
+	if data, err := durable.ReadFile(path, proc.OutputLimit); err == nil {
+		s.Hider.Private = append(s.Hider.Private, data)
 	}
-	return err
 }
 
-// pause waits for d, and reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+// Runs reports whether Act would do the action, and not skip it.
+func (s *System) Runs(a Action) bool { return s.Live() || a.Command != "" && !s.NoActions }
+
+// Booting reports whether systemd is still starting the host's services.
+func (s *System) Booting(ctx context.Context) bool { return s.Live() && s.Units.Booting(ctx) }
+
+// ShuttingDown reports whether services are being stopped, whatever the release.
+func (s *System) ShuttingDown(ctx context.Context) bool {
+	return s.Live() && s.Units.Manager(ctx, "SystemState") == "stopping"
+}
+
+// FreeDaemons moves what a command left running out of holdfast's own service,
+// where systemd would kill it at the next upgrade or rollback.
+func (s *System) FreeDaemons(ctx context.Context) {
+	if !s.Live() {
+		return
+	}
+	// A daemon may fork, and its parent end, while it is being moved.
+	const rounds = 4
+	var err error
+	for range rounds {
+		var pids []uint32
+		if pids, err = units.Strays(); len(pids) == 0 {
+			break
+		}
+		err = s.Units.Enclose(context.WithoutCancel(ctx), pids)
+	}
+	if err != nil {
+		s.Note(report.Warnf("daemon-inside", "what a command left running may end when holdfast does: %v", err).Then("start it from a unit"))
 	}
 }

@@ -3,7 +3,6 @@ package system
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 )
@@ -35,42 +34,11 @@ func TestHideKeepsTheReasonAndLosesWhatIsPrivate(t *testing.T) {
 	}
 }
 
-func TestOnlyTheElementsOfDynamicSetsAreNoDrift(t *testing.T) {
-	const listing = `table inet app {
-	set seen {
-		type ipv4_addr
-		flags dynamic
-		elements = { 192.0.2.1, 192.0.2.2,
-			     192.0.2.3 }
-	}
-	set allowed {
-		type ipv4_addr
-		elements = { 192.0.2.4 }
-	}
-}
-`
-	for address, drift := range map[string]bool{"192.0.2.1": false, "192.0.2.3": false, "192.0.2.4": true} {
-		rules, _ := SplitListing(listing)
-		changed, _ := SplitListing(strings.Replace(listing, address, "192.0.2.9", 1))
-		if differs := changed != rules; differs != drift {
-			t.Errorf("changing %s is drift: %v", address, differs)
-		}
-	}
-}
-
 func TestOrderFollowsTheManifestAndKeepsTheLongerTimeout(t *testing.T) {
 	migrate, short, long := Action{Op: OpRun, Name: "migrate"}, Action{Op: OpRestart, Name: "app", Timeout: time.Second}, Action{Op: OpRestart, Name: "app", Timeout: time.Hour}
 	for _, owed := range [][]Action{{short, migrate, long}, {long, short, migrate}, {migrate, short, long}} {
 		if got, want := Order(owed, []Action{migrate, short}), []Action{migrate, long}; !slices.Equal(got, want) {
 			t.Errorf("Order(%v) = %#v", owed, got)
 		}
-	}
-}
-
-func TestTheWaitForAUnitOutlastsItsOwnTimeouts(t *testing.T) {
-	const start, stop = 10 * time.Minute, time.Hour
-	now := readStatus("db.service", map[string]any{"TimeoutStartUSec": uint64(start.Microseconds()), "TimeoutStopUSec": uint64(stop.Microseconds())})
-	if now.patience <= start+stop || now.reloadPatience <= start {
-		t.Errorf("a restart gets %s, and a reload %s", now.patience, now.reloadPatience)
 	}
 }

@@ -38,13 +38,16 @@ import (
 type Txn struct {
 	Journal
 	sys   *system.System
+	actor system.Actor
 	phase string
 	// committed counts the changes of the earlier rounds, and acted the actions that may have run.
 	committed, acted int
 }
 
 // New returns a transaction that has no changes yet.
-func New(sys *system.System) *Txn { return &Txn{sys: sys, phase: staging} }
+func New(sys *system.System) *Txn {
+	return &Txn{sys: sys, actor: system.Actor{Sys: sys}, phase: staging}
+}
 
 // Committing reports whether any target may have been changed.
 func (t *Txn) Committing() bool { return t.phase != staging }
@@ -156,7 +159,7 @@ func groupAt(changes []*Change, c *Change) (Group, []*Change) {
 func (t *Txn) act(ctx context.Context, due func(system.Action) bool) error {
 	for t.acted < len(t.Actions) && due(t.Actions[t.acted]) {
 		t.acted++
-		if err := t.sys.Act(ctx, t.Actions[t.acted-1], t.Units); err != nil {
+		if err := t.actor.Act(ctx, t.Actions[t.acted-1], t.Units); err != nil {
 			return &ActionError{t.Actions[t.acted-1], err}
 		}
 	}
@@ -198,7 +201,7 @@ func (t *Txn) Undo(ctx context.Context) error {
 	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
 	// One target that cannot go back must not hold up the others.
 	var errs []error
-	t.sys.Undo(ctx, t.Actions, t.acted, t.Units, func() {
+	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() {
 		made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
 		for _, c := range slices.Backward(made) {
 			report.Step(ctx, "undoing", time.Minute)

@@ -1,4 +1,5 @@
-package system
+// Package kernel reads and sets nftables tables and kernel settings.
+package kernel
 
 import (
 	"context"
@@ -12,13 +13,13 @@ import (
 
 // ListTable returns the live nftables table named by scope ("inet app"), without
 // its counters, or "" if there is none.
-func (s *System) ListTable(ctx context.Context, scope string) (string, error) {
+func ListTable(ctx context.Context, scope string, hide func(string) string) (string, error) {
 	list := proc.Command{Args: append([]string{"nft", "--stateless", "list", "table"}, strings.Fields(scope)...), Env: []string{"LC_ALL=C"}}
 	out, err := list.Output(ctx)
 	if proc.ExitCode(err) == 1 && strings.Contains(err.Error(), "No such file or directory") {
 		return "", nil
 	} else if err != nil {
-		return "", fmt.Errorf("list the nftables table %s: %w", scope, s.hide(err))
+		return "", fmt.Errorf("list the nftables table %s: %w", scope, proc.HideOutput(err, hide))
 	}
 	return string(out), nil
 }
@@ -62,12 +63,12 @@ func TableScript(scope, rules string) string {
 }
 
 // LoadTable runs a TableScript or, with check, only has the kernel judge it.
-func (s *System) LoadTable(ctx context.Context, script string, check bool) error {
+func LoadTable(ctx context.Context, script string, check bool, hide func(string) string) error {
 	args := []string{"nft", "--file", "-"}
 	if check {
 		args = []string{"nft", "--check", "--file", "-"}
 	}
-	if err := s.hide(proc.Command{Args: args, Stdin: strings.NewReader(script)}.Run(ctx)); err != nil {
+	if err := proc.HideOutput(proc.Command{Args: args, Stdin: strings.NewReader(script)}.Run(ctx), hide); err != nil {
 		return report.BlameRelease(fmt.Errorf("nft refused the rules: %w", err))
 	}
 	return nil

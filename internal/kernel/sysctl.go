@@ -1,4 +1,4 @@
-package system
+package kernel
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/layout"
 	"holdfast/internal/report"
 )
 
@@ -56,9 +57,9 @@ func Sysctl(key string) (string, error) {
 
 // SetSysctls gives every setting its value, and returns the failures by key.
 // Settings can move and limit each other, so it goes over them until none changes.
-func (s *System) SetSysctls(ctx context.Context, settings []Setting) map[string]error {
+func SetSysctls(ctx context.Context, host layout.Layout, settings []Setting) map[string]error {
 	history := moves{}
-	if data, err := durable.ReadFile(s.Host.Run(movesFile), 64<<20); err == nil && json.Unmarshal(data, &history) != nil {
+	if data, err := durable.ReadFile(host.Run(movesFile), 64<<20); err == nil && json.Unmarshal(data, &history) != nil {
 		history = moves{}
 	}
 	// held is how each setting read once it was set, since the kernel spells numbers its own way.
@@ -70,7 +71,7 @@ func (s *System) SetSysctls(ctx context.Context, settings []Setting) map[string]
 			now, err := Sysctl(w.Key)
 			if spelled, set := held[w.Key]; set && now == spelled || err == nil && now == w.Value {
 				delete(failures, w.Key)
-			} else if failures[w.Key] = s.setSysctl(history, w, now); failures[w.Key] == nil {
+			} else if failures[w.Key] = setSysctl(host, history, w, now); failures[w.Key] == nil {
 				held[w.Key], _ = Sysctl(w.Key)
 				progress = true
 			}
@@ -84,14 +85,14 @@ func (s *System) SetSysctls(ctx context.Context, settings []Setting) map[string]
 }
 
 // setSysctl writes one setting, notes what that moves, and puts back what moved when it left this value.
-func (s *System) setSysctl(history moves, w Setting, from string) error {
+func setSysctl(host layout.Layout, history moves, w Setting, from string) error {
 	before, left := neighbours(w.Key), map[string]move{}
 	for key, value := range before {
 		left[key] = move{Before: value}
 	}
 	past, returning := history[w.Key+"="+w.Value]
 	history[w.Key+"="+from] = left
-	s.saveMoves(history)
+	saveMoves(host, history)
 	err := writeSysctl(w.Key, w.Value)
 	if returning {
 		wanted := maps.Clone(before)
@@ -118,7 +119,7 @@ func (s *System) setSysctl(history moves, w Setting, from string) error {
 	} else if len(left) == 0 {
 		delete(history, w.Key+"="+from)
 	}
-	s.saveMoves(history)
+	saveMoves(host, history)
 	return err
 }
 
@@ -160,9 +161,9 @@ func neighbours(key string) map[string]string {
 }
 
 // saveMoves ignores a failure: a full /run must not keep a setting from going back.
-func (s *System) saveMoves(history moves) {
+func saveMoves(host layout.Layout, history moves) {
 	data, _ := json.Marshal(history) // it holds only strings
-	_ = durable.WriteFile(s.Host.Run(movesFile), data, 0o600)
+	_ = durable.WriteFile(host.Run(movesFile), data, 0o600)
 }
 
 func writeSysctl(key, value string) error {

@@ -1,0 +1,150 @@
+package units
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/proc"
+	"holdfast/internal/report"
+)
+
+// systemd's own disable removes every link to a unit, the operator's too, and its
+// enable removes none. So holdfast works out from a unit's [Install] section
+// which links are the unit's own, and removes only those.
+
+// OwnLinks returns the paths of the links that enabling a unit makes, and those
+// of the units in its Also=, unless skip has them.
+func (u *Client) OwnLinks(ctx context.Context, now Status, skip map[string]bool) (links []string) {
+	if now.Script != "" {
+		links, _ = filepath.Glob("/etc/rc?.d/[SK][0-9][0-9]" + filepath.Base(now.Script))
+		return links
+	}
+	seen := map[string]bool{now.ID: true}
+	for queue := []Status{now}; len(queue) > 0; queue = queue[1:] {
+		id, install := queue[0].ID, installSection(queue[0])
+		for key, suffix := range map[string]string{"WantedBy": ".wants", "RequiredBy": ".requires", "UpheldBy": ".upholds"} {
+			for _, by := range install[key] {
+				links = append(links, filepath.Join(linkDir, by+suffix, id))
+			}
+		}
+		for _, alias := range install["Alias"] {
+			links = append(links, filepath.Join(linkDir, strings.Replace(alias, "@.", "@"+instanceOf(id)+".", 1)))
+		}
+		for _, also := range install["Also"] {
+			if other, err := u.Status(ctx, also); err == nil && !seen[also] && !skip[also] {
+				seen[also], queue = true, append(queue, other)
+			}
+		}
+	}
+	return Sorted(links)
+}
+
+// installSection reads [Install] from a unit's file and drop-ins, as systemd.syntax(7) describes them.
+func installSection(now Status) map[string][]string {
+	name := strings.TrimSuffix(now.ID, filepath.Ext(now.ID))
+	prefix, instance, _ := strings.Cut(name, "@")
+	specifiers := strings.NewReplacer("%n", now.ID, "%N", name, "%p", prefix, "%i", instance, "%j", prefix[strings.LastIndex(prefix, "-")+1:])
+	install := map[string][]string{}
+	for _, file := range now.Files {
+		data, _ := durable.ReadFile(file, proc.OutputLimit)
+		section, line := "", ""
+		for part := range strings.Lines(string(bytes.TrimPrefix(data, []byte("\ufeff")))) {
+			if part = strings.TrimSpace(part); strings.HasPrefix(part, "#") || strings.HasPrefix(part, ";") {
+				continue
+			}
+			part, continued := strings.CutSuffix(part, `\`)
+			if line += " " + part; continued {
+				continue
+			}
+			key, value, assigns := strings.Cut(line, "=")
+			key, line = strings.TrimSpace(key), ""
+			names := strings.FieldsFunc(specifiers.Replace(value), func(r rune) bool { return strings.ContainsRune(" \t\"'", r) })
+			switch {
+			case strings.HasPrefix(key, "["):
+				section = key
+			case section != "[Install]" || !assigns:
+			case len(names) == 0:
+				delete(install, key)
+			default:
+				install[key] = append(install[key], names...)
+			}
+		}
+	}
+	return install
+}
+
+// PresentLinks returns those of a unit's own links that exist.
+func (u *Client) PresentLinks(ctx context.Context, now Status, skip map[string]bool) []string {
+	return slices.DeleteFunc(u.OwnLinks(ctx, now, skip), func(path string) bool {
+		target, err := os.Readlink(path)
+		return err != nil || target == os.DevNull
+	})
+}
+
+// Enabled reports whether any of the links starts the unit. An init script's K links stop it.
+func Enabled(now Status, links []string) bool {
+	return slices.ContainsFunc(links, func(path string) bool { return now.Script == "" || filepath.Base(path)[0] == 'S' })
+}
+
+// Enable makes the links that a unit asks for, and removes those of old that it no longer does.
+func (u *Client) Enable(ctx context.Context, now Status, old []string) error {
+	if now.Script != "" {
+		return u.switchScript(ctx, "enable", now)
+	}
+	wanted := u.OwnLinks(ctx, now, nil)
+	stale := slices.DeleteFunc(slices.Clone(old), func(path string) bool { return slices.Contains(wanted, path) })
+	if err := RemoveLinks(stale); err != nil {
+		return err
+	}
+	return u.call(ctx, 0, func(ctx context.Context) error {
+		if len(wanted) > 0 || !now.Loaded {
+			_, made, err := u.conn.EnableUnitFilesContext(ctx, []string{now.ID}, false, false)
+			if err != nil || len(made)+len(stale) == 0 {
+				return err
+			}
+		}
+		return u.conn.ReloadContext(ctx)
+	})
+}
+
+// Disable removes a unit's own links, but not those of the units in skip that its Also= names.
+func (u *Client) Disable(ctx context.Context, now Status, skip map[string]bool) error {
+	links := u.PresentLinks(ctx, now, skip)
+	switch {
+	case !Enabled(now, links):
+		return nil
+	case now.Script != "":
+		return u.switchScript(ctx, "disable", now)
+	}
+	return cmp.Or(RemoveLinks(links), u.ReloadFiles(ctx))
+}
+
+// switchScript goes through systemctl, which knows the distribution's tool for init scripts.
+func (u *Client) switchScript(ctx context.Context, verb string, now Status) error {
+	return report.BlameRelease(proc.Command{Args: []string{"systemctl", verb, "--", now.ID}}.Run(ctx))
+}
+
+// RestoreLinks takes back what enabling or disabling a unit did. all is BootLinks from before.
+func (u *Client) RestoreLinks(ctx context.Context, now Status, old []string, all map[string]string) error {
+	changed := slices.DeleteFunc(Sorted(slices.Concat(old, u.OwnLinks(ctx, now, nil))), func(path string) bool {
+		target, _ := os.Readlink(path)
+		return target == all[path] || target == os.DevNull
+	})
+	if len(changed) == 0 {
+		return nil
+	}
+	errs := []error{RemoveLinks(changed)}
+	for _, path := range changed {
+		if dir := filepath.Dir(path); all[path] != "" {
+			errs = append(errs, durable.MkdirAll(dir, 0o755), durable.Symlink(all[path], path), durable.SyncDir(dir))
+		}
+	}
+	return errors.Join(append(errs, u.ReloadFiles(ctx))...)
+}

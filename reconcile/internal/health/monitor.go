@@ -1,0 +1,166 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/docker"
+	"holdfast/internal/report"
+	"holdfast/internal/units"
+	"holdfast/reconcile/internal/system"
+)
+
+// Monitor runs the checks during one converge, or one round of them.
+type Monitor struct {
+	sys *system.System
+	// Starting is set by a round of checks if Docker has yet to say whether a watched container is healthy.
+	Starting bool
+	// watch says what the Alive checks look for, and restarts holds what they last found.
+	watch    *Watch
+	restarts map[string][]restart
+	// arriving is set from NewWatch until the commit's actions have run.
+	arriving *arrival
+}
+
+// NewMonitor returns a monitor that watches nothing yet.
+func NewMonitor(sys *system.System) *Monitor { return &Monitor{sys: sys} }
+
+// restart is the last time that a watched service ended without being asked to.
+type restart struct {
+	error
+	at time.Time
+}
+
+// Watching returns a check for each watched service. A record that an older
+// program wrote has no Watch, and only the units that were touched.
+func (m *Monitor) Watching(w *Watch, touched []string) []Check {
+	if m.watch = w; w == nil {
+		return Alive(touched)
+	}
+	names := slices.Concat(w.Units, w.Indirect)
+	if len(w.Containers) > 0 {
+		names = append(names, allContainers)
+	}
+	if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
+		names = append(names, allStarted)
+	}
+	return Alive(names)
+}
+
+// Restarted returns the restarts that the last run of these checks found. If
+// within is not 0, it leaves out those that are older.
+func (m *Monitor) Restarted(checks []Check, within time.Duration) error {
+	var errs []error
+	for _, c := range checks {
+		for _, r := range m.restarts[c.Alive] {
+			if within == 0 || time.Since(r.at).Abs() < within {
+				errs = append(errs, r.error)
+			}
+		}
+	}
+	return report.BlameRelease(errors.Join(errs...))
+}
+
+// checkAlive fails if a watched service has failed, and notes its restarts.
+func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
+	delete(m.restarts, unit)
+	switch unit {
+	case allContainers:
+		return m.checkContainers(ctx, unit, m.watch.Containers)
+	case allStarted:
+		return m.checkStarted(ctx)
+	}
+	now, err := m.sys.Units.Status(ctx, unit)
+	if err != nil {
+		return err
+	}
+	if m.watch != nil && slices.Contains(m.watch.Indirect, unit) && (now.Kind == "oneshot" || !m.sinceArrival(now.Started)) {
+		return nil
+	}
+	if m.watch != nil && now.Active == "inactive" && now.Daemon {
+		if at := now.EndedUnasked(ctx); m.sinceArrival(at) {
+			err := units.Fault(unit, "%s has exited, though nobody stopped it", unit)
+			m.noteRestart(unit, at, report.Hint(err, "if it is meant to run once, give it Type=oneshot"))
+		}
+	}
+	return m.judgeUnit(ctx, unit, now)
+}
+
+// judgeUnit fails if the unit has failed, and notes its restarts under check.
+func (m *Monitor) judgeUnit(ctx context.Context, check string, now units.Status) error {
+	switch {
+	case now.Resting:
+	case now.Failed():
+		return units.Fault(now.ID, "%s is %s (%s)", now.ID, now.Active, now.Sub)
+	case m.watch == nil, now.Restarts == 0, now.Restarts == 1 && slices.Contains(m.watch.Signalled, check):
+	case m.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started):
+		m.noteRestart(check, now.Started, units.Fault(now.ID, "%s keeps ending, and systemd has restarted it (restarts: %d)", now.ID, now.Restarts))
+	}
+	return nil
+}
+
+// checkStarted holds only failures and restarts against these services. Nothing
+// says that one which exits with 0 was meant to go on.
+func (m *Monitor) checkStarted(ctx context.Context) error {
+	list := startedUnder(m.sys, m.watch)
+	errs := []error{m.checkContainers(ctx, allStarted, list.Containers)}
+	for _, unit := range list.Units {
+		now, err := m.sys.Units.Status(ctx, unit)
+		if err == nil {
+			err = m.judgeUnit(ctx, allStarted, now)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// checkContainers fails if one of the named containers has failed, and notes their restarts under check.
+func (m *Monitor) checkContainers(ctx context.Context, check string, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	all, err := m.sys.Docker.Containers(ctx)
+	errs := []error{err}
+	slices.SortFunc(all, func(a, b *docker.Container) int { return strings.Compare(a.Name, b.Name) })
+	for _, c := range all {
+		if !slices.Contains(names, c.Name) || !c.State.Running && !m.underThisDocker(ctx, c.State.FinishedAt) {
+			continue
+		}
+		m.Starting = m.Starting || c.State.Running && c.State.Health.Status == "starting"
+		switch err := c.Fault(); {
+		case err != nil:
+			errs = append(errs, err)
+		case c.RestartCount > 0 && m.underThisDocker(ctx, c.State.StartedAt):
+			m.noteRestart(check, c.State.StartedAt, c.Faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount))
+		case !c.State.Running && slices.Contains(m.watch.Lasting, c.Name) && !c.Stopped():
+			m.noteRestart(check, c.State.FinishedAt, c.Faultf("has exited, though nobody stopped it"))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// underThisDocker reports whether something happened since the release arrived,
+// and not as a part of a reboot or of a restart of Docker itself.
+func (m *Monitor) underThisDocker(ctx context.Context, at time.Time) bool {
+	if !m.sinceArrival(at) {
+		return false
+	}
+	daemon, _ := m.sys.Units.Status(ctx, "docker.service")
+	return at.After(daemon.Started) && m.sys.Units.AfterBoot(ctx, at)
+}
+
+func (m *Monitor) noteRestart(name string, at time.Time, err error) {
+	if m.restarts == nil {
+		m.restarts = map[string][]restart{}
+	}
+	m.restarts[name] = append(m.restarts[name], restart{err, at})
+}
+
+// sinceArrival reports whether something happened after the release arrived. If
+// the clock has since been set back, everything that it now calls past counts.
+func (m *Monitor) sinceArrival(at time.Time) bool {
+	return at.Unix() > 0 && (at.After(m.watch.Since) || time.Now().Before(m.watch.Since) && time.Since(at).Abs() < Recently)
+}

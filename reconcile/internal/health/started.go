@@ -1,0 +1,89 @@
+package health
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"holdfast/internal/docker"
+	"holdfast/internal/durable"
+	"holdfast/internal/proc"
+	"holdfast/reconcile/internal/system"
+)
+
+// A release also starts services that its manifest never names: through a
+// script, a target, a dependency, or a unit that runs Compose. So holdfast looks
+// at what has started while the actions ran, and watches that too. The record is
+// written before the actions, so this list has a file of its own.
+const startedFile = "started.json"
+
+// allStarted stands in Check.Alive for the services in that list.
+const allStarted = "started services"
+
+// started lists what came up during the actions of the commit whose Watch has this Since.
+type started struct {
+	Since      time.Time `json:"since"`
+	Units      []string  `json:"units,omitempty"`
+	Containers []string  `json:"containers,omitempty"`
+}
+
+// arrival is what a commit remembers from before its actions until after them.
+type arrival struct {
+	// unwell holds the units and containers that were failing already.
+	unwell map[string]bool
+	// previous is the installed release's Watch, which is in force again if this commit is undone.
+	previous *Watch
+}
+
+// expect notes what is failing before the actions run.
+func expect(ctx context.Context, sys *system.System, previous *Watch, containers []*docker.Container) *arrival {
+	arriving := &arrival{unwell: map[string]bool{}, previous: previous}
+	for _, now := range sys.Units.Daemons(ctx) {
+		arriving.unwell[now.ID] = now.Failed() || looping(int(now.Restarts), now.Started)
+	}
+	for _, c := range containers {
+		arriving.unwell[c.Name] = containerUnwell(c)
+	}
+	return arriving
+}
+
+// noteStarted stores what has started since the commit began.
+func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *Watch) error {
+	if arriving == nil || w == nil {
+		return nil
+	}
+	found := started{Since: w.Since}
+	for _, now := range sys.Units.Daemons(ctx) {
+		named := slices.Contains(w.Units, now.ID) || slices.Contains(w.Indirect, now.ID)
+		// A service that fails before its main process runs has no time of starting.
+		_, present := arriving.unwell[now.ID]
+		neverRan := !present && now.Failed() && now.Started.Unix() <= 0
+		if !named && !arriving.unwell[now.ID] && (neverRan || now.Started.After(w.Since) && sys.Units.AfterBoot(ctx, now.Started)) {
+			found.Units = append(found.Units, now.ID)
+		}
+	}
+	for _, c := range sys.Docker.Present(ctx) {
+		// One outside Compose that has ended already is a job, and the command that ran it has judged it.
+		lasts := c.State.Running || c.Label("service") != ""
+		if lasts && !slices.Contains(w.Containers, c.Name) && !arriving.unwell[c.Name] && c.State.StartedAt.After(w.Since) {
+			found.Containers = append(found.Containers, c.Name)
+		}
+	}
+	if len(found.Units)+len(found.Containers) == 0 {
+		return nil
+	}
+	data, _ := json.Marshal([]started{found, startedUnder(sys, arriving.previous)}) // it holds only strings and times
+	return durable.WriteFile(sys.Host.State(startedFile), data, 0o600)
+}
+
+// startedUnder returns the list that belongs to a Watch. A damaged file reads as empty.
+func startedUnder(sys *system.System, w *Watch) started {
+	var lists []started
+	if data, err := durable.ReadFile(sys.Host.State(startedFile), proc.OutputLimit); w != nil && err == nil && json.Unmarshal(data, &lists) == nil {
+		if i := slices.IndexFunc(lists, func(l started) bool { return l.Since.Equal(w.Since) }); i >= 0 {
+			return lists[i]
+		}
+	}
+	return started{}
+}

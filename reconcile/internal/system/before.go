@@ -1,0 +1,81 @@
+package system
+
+import (
+	"context"
+	"sync"
+
+	"holdfast/internal/docker"
+	"holdfast/internal/units"
+)
+
+// UnitState is what undo brings a unit back to.
+type UnitState struct {
+	Running bool `json:"running"`
+	// Failed units were meant to run, so a change tries to start them. That is
+	// how a fix lands on a sick host.
+	Failed  bool `json:"failed"`
+	Enabled bool `json:"enabled"`
+	// Links lists those of the unit's own links that existed.
+	Links []string `json:"links,omitempty"`
+
+	// Only the state of wholeHost has these: every link that enables anything, every
+	// unit that was not inactive, and what each compose action is to recreate.
+	AllLinks map[string]string           `json:"all_links,omitempty"`
+	Active   []string                    `json:"active,omitempty"`
+	Services map[string][]docker.Service `json:"services,omitempty"`
+}
+
+// wholeHost is the key for what belongs to no one unit. It is the name of
+// systemd's root slice, so an older program that reads it finds nothing to do.
+const wholeHost = "-.slice"
+
+// UnitStates returns the state of each unit and compose service that the actions are aimed at.
+func UnitStates(ctx context.Context, s *System, actions []Action) (map[string]UnitState, error) {
+	states, host := map[string]UnitState{}, UnitState{Services: map[string][]docker.Service{}}
+	containers := sync.OnceValues(func() ([]*docker.Container, error) { return s.Docker.Containers(ctx) })
+	for _, a := range actions {
+		if !s.Live() {
+			break
+		}
+		if a.Op == OpCompose {
+			// An earlier action may be what starts Docker. If not, this one fails in its turn.
+			if all, err := containers(); err == nil {
+				host.Services[a.Name] = s.Docker.ServicesOf(ctx, a.File, a.Name, all)
+			}
+			states[wholeHost] = host
+		} else if changesLinks(a) && host.AllLinks == nil {
+			host.AllLinks = units.BootLinks()
+			states[wholeHost] = host
+		}
+		if _, seen := states[a.Unit()]; seen || a.Unit() == "" {
+			continue
+		}
+		now, err := s.Units.Status(ctx, a.Name)
+		if err == nil && host.Active == nil {
+			host.Active, err = s.Units.Active(ctx, units.Stoppable...)
+			states[wholeHost] = host
+		}
+		if err != nil {
+			return nil, err
+		}
+		links := s.Units.PresentLinks(ctx, now, s.Enabling)
+		states[a.Name] = UnitState{Running: now.Running(), Failed: now.Failed(), Enabled: units.Enabled(now, links), Links: links}
+	}
+	return states, nil
+}
+
+func changesLinks(a Action) bool { return a.Op == OpEnable || a.Op == OpRelink || a.Op == OpDisable }
+
+// KeepEarlier gives each unit the state that it had before an earlier round of the same converge.
+func KeepEarlier(states, earlier map[string]UnitState) {
+	for unit, state := range earlier {
+		if unit != wholeHost {
+			states[unit] = state
+		}
+	}
+}
+
+// ComposeServices returns what the action on a compose service is to recreate, as it ran before the change.
+func ComposeServices(before map[string]UnitState, name string) []docker.Service {
+	return before[wholeHost].Services[name]
+}
