@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -184,6 +186,31 @@ func TestFaultsOfTheHostsPackagesAreNotTheReleases(t *testing.T) {
 	if h.fails("src", "host", "demo-provider").Undone {
 		t.Error("a change had begun")
 	}
+}
+
+func TestAReleaseBringsItsOwnMirror(t *testing.T) {
+	t.Parallel()
+	h := bootApt(t)
+	h.Must(`mkdir -p /root/src /etc/holdfast/secrets; rm -r /etc/apt/keyrings /etc/apt/sources.list.d/demo.list
+		cp /srv/demo.asc /root/src; sed 's,8099/,&{{TOKEN}}/,' /srv/demo.list >/root/src/list; printf q7zk2m9xw4 >/etc/holdfast/secrets/TOKEN`)
+	h.release("src",
+		"- {id: optional, kind: package, packages: [demo-nothing], fail_soft: true}",
+		"- {id: base, kind: package, packages: [demo-old]}",
+		"- {id: key, kind: sync_verified, source: demo.asc, out: /etc/apt/keyrings/demo.asc}",
+		"- {id: keys, kind: directory, out: /etc/apt/keyrings}",
+		"- {id: source, kind: render_from_state, template: list, out: /etc/apt/sources.list.d/demo.list, secret_surface: true}")
+	// The mirror does not know the token yet, and apt prints the address.
+	if o := h.fails("src", "host", "http://127.0.0.1:8099/[hidden]"); strings.Contains(fmt.Sprint(o), "q7zk2m9xw4") {
+		t.Errorf("the secret is in %v", o)
+	}
+	h.Must(`test ! -e /etc/apt/keyrings; ln -s . /srv/repo/q7zk2m9xw4`)
+	o := h.applies("src", "create /etc/apt/keyrings, create /etc/apt/keyrings/demo.asc, create /etc/apt/sources.list.d/demo.list, create package:demo-old")
+	wantText(t, findingsText(o), "optional keeps what it had")
+
+	// A prepare command comes before the surface's downloads.
+	h.Must(`aptrepo stop`)
+	h.Must(`sed -i '/id: optional/d; s/\[demo-old\]/[demo-c++], prepare: aptrepo start/' /root/src/manifest.yaml`)
+	h.applies("src", "create package:demo-c++, remove package:demo-old")
 }
 
 func TestARollbackLeavesWhatSomethingElseHasChanged(t *testing.T) {

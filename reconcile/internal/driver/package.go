@@ -40,7 +40,27 @@ type packageStep struct {
 }
 
 func (p *packages) host() *apt.Host {
-	return &apt.Host{Store: p.Sys.Host.State("packages"), Note: func(f report.Finding) { p.Sys.Note(f) }}
+	return &apt.Host{Store: p.Sys.Host.State("packages"), Note: func(f report.Finding) {
+		f.Message = p.Sys.Hider.Hide(f.Message)
+		p.Sys.Note(f)
+	}}
+}
+
+// hiddenError is an error with another text.
+type hiddenError struct {
+	error
+	text string
+}
+
+func (e hiddenError) Error() string { return e.text }
+func (e hiddenError) Unwrap() error { return e.error }
+
+// hide takes secrets out of what apt and dpkg printed, such as a token in a mirror's address.
+func (p *packages) hide(err error) error {
+	if err == nil {
+		return nil
+	}
+	return hiddenError{err, p.Sys.Hider.Hide(err.Error())}
 }
 
 func (p *packages) open() (err error) {
@@ -109,7 +129,7 @@ func (p *packages) planEnds(ctx context.Context) (err error) {
 // preview makes st the step for a round. It returns nil if the round has nothing to do.
 func (p *packages) preview(ctx context.Context, round *apt.Round, st *Step) (*packageStep, error) {
 	change, err := round.Preview(ctx)
-	if change == nil {
+	if err = p.hide(err); change == nil {
 		return nil, err
 	}
 	step := &packageStep{Step: st}
@@ -120,7 +140,7 @@ func (p *packages) preview(ctx context.Context, round *apt.Round, st *Step) (*pa
 			if err == nil {
 				p.fill(step, change)
 			}
-			return err
+			return p.hide(err)
 		}
 	}
 	return step, err
@@ -220,7 +240,9 @@ func (p *packages) planSurfaces(ctx context.Context, d *Draft) error {
 				Then("a converge tries again, and refreshes apt's lists if they lack a package"))
 		}
 		if !first {
-			st.Fetch = func(ctx context.Context) error { return round.Prefetch(report.During(ctx, "fetching packages")) }
+			st.Fetch = func(ctx context.Context) error {
+				return p.hide(round.Prefetch(report.During(ctx, "fetching packages")))
+			}
 		}
 		st.Parts = slices.DeleteFunc(st.Parts, func(part *Step) bool { return shown[part.Target] })
 		for _, part := range st.Parts {
@@ -293,12 +315,12 @@ func withChange(ctx context.Context, c *txn.Change, do func(context.Context, *ap
 
 func (p *packages) Set(ctx context.Context, c *txn.Change) error {
 	defer p.Sys.FreeDaemons(ctx)
-	return withChange(report.During(ctx, "changing packages"), c, p.host().Apply)
+	return p.hide(withChange(report.During(ctx, "changing packages"), c, p.host().Apply))
 }
 
 func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
 	defer p.Sys.FreeDaemons(ctx)
-	return withChange(report.During(ctx, "putting packages back"), c, p.host().Undo)
+	return p.hide(withChange(report.During(ctx, "putting packages back"), c, p.host().Undo))
 }
 
 // Clean tidies up after an undo, once the files have. While an earlier round may still be undone, the cache must stay whole.
