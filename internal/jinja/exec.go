@@ -11,7 +11,10 @@ import (
 func (m *machine) document(t *Template, passed map[string]Value) Value {
 	outer := m.top
 	m.top = t
-	v := m.captured(func() { m.run(t, &context{variables: true, passed: passed}) })
+	v := m.captured(func() {
+		m.out.text.Grow(min(t.size+t.size/8, 64<<10))
+		m.run(t, &context{variables: true, passed: passed})
+	})
 	m.top = outer
 	if text, ok := asText(v); ok {
 		return str(text + m.repeat(t.options.Newline, t.newlines-(len(text)-len(strings.TrimRight(text, "\n")))))

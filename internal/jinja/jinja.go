@@ -64,6 +64,7 @@ type Template struct {
 	tree     *syntax.Tree
 	options  syntax.Options
 	newlines int // at the end of the source
+	size     int // of the source
 }
 
 // Parse parses a template. It refuses a filter or a test that Ansible does not have.
@@ -93,7 +94,7 @@ func parseTop(name, source string) (*Template, *Error) {
 
 func parse(name, source string, line int, options syntax.Options) (*Template, *Error) {
 	registered.Do(register)
-	t := &Template{name: name, options: options}
+	t := &Template{name: name, options: options, size: len(source)}
 	var err *syntax.Error
 	if t.tree, err = syntax.Parse(source, line, &t.options); err != nil {
 		return nil, syntaxError(name, err)

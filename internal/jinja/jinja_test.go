@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"holdfast/internal/testkit"
 )
 
 func TestErrorsSayWhatAndWhere(t *testing.T) {
@@ -200,6 +203,20 @@ func TestEveryBuiltinOfAnsibleIsKnown(t *testing.T) {
 	for line := range strings.Lines(string(out)) {
 		if words := strings.Fields(line); either(words[0] == "test", tests, filters).find(words[1]) == nil {
 			t.Errorf("unknown: %s", line)
+		}
+	}
+}
+
+func TestTheManualNamesEveryFilter(t *testing.T) {
+	t.Parallel()
+	manual, err := os.ReadFile(testkit.Source("docs", "templates.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	registered.Do(register)
+	for name := range filters {
+		if !strings.Contains(string(manual), "`"+name+"`") {
+			t.Errorf("docs/templates.md does not name %s", name)
 		}
 	}
 }

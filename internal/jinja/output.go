@@ -19,6 +19,7 @@ func (b *builder) write(parts ...string) {
 			b.m.exceed("the output, or a text in it, passes the limit of 32 MiB")
 		}
 		b.m.reserve(len(s), 2) // with the room that it grows into
+		b.text.Grow(len(s))    // which doubles, and so leaves less behind than appending does
 		b.text.WriteString(s)
 	}
 }

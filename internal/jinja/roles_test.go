@@ -82,6 +82,18 @@ func TestPlaybookWritesTheSame(t *testing.T) {
 	}
 }
 
+// BenchmarkSubstitution parses and renders 2 KiB with six names in it.
+func BenchmarkSubstitution(b *testing.B) {
+	source := strings.Repeat(strings.Repeat("a line of settings that stay as they are\n", 8)+"port {{ port }}\n", 6)
+	env := with(Env{}, "port", Int(8080))
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := render(source, env); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
 // BenchmarkRoles parses and renders every template of the roles, as a converge would.
 func BenchmarkRoles(b *testing.B) {
 	var sources []string

@@ -203,6 +203,7 @@ func (m *machine) tuple(items ...Value) *List {
 }
 
 func (m *machine) push(l *List, v Value) {
+	m.spend(1)
 	m.reserve(1, itemBytes)
 	l.Items = append(l.Items, v)
 }

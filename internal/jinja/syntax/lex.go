@@ -1,8 +1,6 @@
 package syntax
 
 import (
-	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -42,9 +40,15 @@ type lexer struct {
 // IsSpace reports whether Python counts r as white space.
 func IsSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1c && r <= 0x1f }
 
-func trimLeft(s string) string { return strings.TrimLeftFunc(s, IsSpace) }
+func trimLeft(s string) string {
+	if s != "" && s[0] > ' ' && s[0] < utf8.RuneSelf {
+		return s
+	}
+	return strings.TrimLeftFunc(s, IsSpace)
+}
 
-func lex(source string, line int, options *Options) []token {
+// lex appends the tokens of source.
+func lex(tokens []token, source string, line int, options *Options) []token {
 	source = strings.ReplaceAll(strings.ReplaceAll(source, "\r\n", "\n"), "\r", "\n")
 	if !utf8.ValidString(source) {
 		for text := range strings.Lines(source) {
@@ -57,7 +61,7 @@ func lex(source string, line int, options *Options) []token {
 	if !options.KeepTrailingNewline {
 		source = strings.TrimSuffix(source, "\n")
 	}
-	l := lexer{Options: options, source: source, line: line, tokens: make([]token, 0, min(8+len(source)/6, 1024))}
+	l := lexer{Options: options, source: source, line: line, tokens: tokens}
 	for l.pos < len(source) {
 		l.textAndTag()
 	}
@@ -86,9 +90,14 @@ func (l *lexer) emit(kind tokenKind, text string) {
 func (l *lexer) nextStart() (at, length int, kind tokenKind) {
 	rest := l.rest()
 	starts := [...]string{l.VariableStart, l.CommentStart, l.BlockStart}
+	alike := starts[0][0] == starts[1][0] && starts[0][0] == starts[2][0]
 	for ; at < len(rest); at++ {
-		if c := rest[at]; c != starts[0][0] && c != starts[1][0] && c != starts[2][0] {
-			continue
+		if alike { // as they are without a header, which makes long text quick
+			skipped := strings.IndexByte(rest[at:], starts[0][0])
+			if skipped < 0 {
+				return len(rest), 0, kind
+			}
+			at += skipped
 		}
 		for i, start := range starts {
 			if len(start) > length && strings.HasPrefix(rest[at:], start) {
@@ -245,114 +254,4 @@ func (l *lexer) word(s string) int {
 	}
 	l.emit(kind, s[:n])
 	return n
-}
-
-// digits returns where the digits from s[i] on end. One underscore may stand between two of them.
-func digits(s string, i int, set string) int {
-	is := func(i int) bool { return i < len(s) && strings.IndexByte(set, s[i]) >= 0 }
-	for is(i) {
-		if i++; i < len(s) && s[i] == '_' && is(i+1) {
-			i++
-		}
-	}
-	return i
-}
-
-// number measures the number that s starts with. After a dot it is an index, as in rows.0.1.
-func number(s string, afterDot bool) (tokenKind, int) {
-	const decimal = "0123456789"
-	whole := digits(s, 0, decimal)
-	end := whole
-	if strings.HasPrefix(s[end:], ".") && digits(s, end+1, decimal) > end+1 {
-		end = digits(s, end+1, decimal)
-	}
-	if end < len(s) && s[end]|0x20 == 'e' {
-		_, exponent := cutSign(s[end+1:])
-		if n := digits(exponent, 0, decimal); n > 0 {
-			end = len(s) - len(exponent) + n
-		}
-	}
-	switch {
-	case end > whole && !afterDot:
-		return tFloat, end
-	case s[0] != '0':
-		return tInteger, whole
-	case len(s) > 2:
-		set := map[byte]string{'b': "01", 'o': "01234567", 'x': decimal + "abcdefABCDEF"}[s[1]|0x20]
-		start := len(s) - len(strings.TrimPrefix(s[2:], "_"))
-		if end := digits(s, start, set); end > start {
-			return tInteger, end
-		}
-	}
-	return tInteger, digits(s, 0, "0")
-}
-
-// quotedLength measures the quoted text that s starts with, or returns 0.
-func quotedLength(s string) int {
-	for i := 1; i < len(s) && (s[0] == '"' || s[0] == '\''); i++ {
-		if s[i] == '\\' {
-			i++
-		} else if s[i] == s[0] {
-			return i + 1
-		}
-	}
-	return 0
-}
-
-// unescape reads Python's backslash escapes. One that Python does not know keeps its backslash.
-func unescape(s string, line int) string {
-	if !strings.Contains(s, `\`) {
-		return s
-	}
-	var b strings.Builder
-	for {
-		before, after, _ := strings.Cut(s, `\`)
-		if b.WriteString(before); after == "" {
-			return b.String()
-		}
-		c, size := utf8.DecodeRuneInString(after)
-		s = after[size:]
-		if i := strings.IndexRune(`\'"abfnrtv`, c); i >= 0 {
-			b.WriteByte("\\'\"\a\b\f\n\r\t\v"[i])
-			continue
-		}
-		switch {
-		case c == '\n':
-		case c >= '0' && c <= '7':
-			head := after[:min(3, len(after))]
-			n := len(head) - len(strings.TrimLeft(head, "01234567"))
-			code, _ := strconv.ParseInt(head[:n], 8, 32)
-			b.WriteRune(rune(code))
-			s = after[n:]
-		case c == 'x' || c == 'u' || c == 'U':
-			n := 2 << strings.IndexRune("xuU", c)
-			code, err := strconv.ParseUint(s[:min(n, len(s))], 16, 31)
-			if err != nil || len(s) < n || code > unicode.MaxRune {
-				fail(line, `\%c in quoted text needs %d hexadecimal digits`, c, n)
-			} else if !utf8.ValidRune(rune(code)) {
-				refuse(line, "a surrogate in quoted text")
-			}
-			b.WriteRune(rune(code))
-			s = s[n:]
-		case c == 'N':
-			refuse(line, `\N{...} in quoted text`)
-		case c >= utf8.RuneSelf:
-			// Jinja first spells such a character as an escape, whose backslash this one then escapes.
-			b.WriteString(Escape(c))
-		default:
-			b.WriteByte('\\')
-			b.WriteRune(c)
-		}
-	}
-}
-
-// Escape spells a character by its number, as Python does.
-func Escape(r rune) string {
-	switch {
-	case r < 0x100:
-		return fmt.Sprintf(`\x%02x`, r)
-	case r < 0x10000:
-		return fmt.Sprintf(`\u%04x`, r)
-	}
-	return fmt.Sprintf(`\U%08x`, r)
 }

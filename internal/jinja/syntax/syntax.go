@@ -5,7 +5,10 @@
 // An error names tags and identifiers, and never quotes other text.
 package syntax
 
-import "fmt"
+import (
+	"fmt"
+	"sync"
+)
 
 const (
 	// tokenLimit bounds the memory of a tree.
@@ -195,12 +198,17 @@ type (
 	}
 )
 
+// tokenRoom lends the room for tokens, which are a quarter of all that parsing and rendering allocate.
+var tokenRoom = sync.Pool{New: func() any { return new([1024]token) }}
+
 // Parse parses a template whose text starts on the given line of its file.
 func Parse(source string, line int, options *Options) (tree *Tree, err *Error) {
 	defer catch(&err)
-	p := parser{tokens: lex(source, line, options), tree: &Tree{}}
+	room := tokenRoom.Get().(*[1024]token)
+	p := parser{tokens: lex(room[:0], source, line, options), tree: &Tree{}}
 	p.tree.Tokens = len(p.tokens)
 	p.tree.Body = p.statements()
 	p.tree.Scope = analyse(p.tree.Body)
+	tokenRoom.Put(room)
 	return p.tree, nil
 }
