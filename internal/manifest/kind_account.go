@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -43,18 +42,22 @@ var groupKind = Kind{
 	},
 }
 
-// Makes reports whether a surface declares the user or group of this name. A
-// user that names no primary group gets a group of its own name.
-func (m *Manifest) Makes(kind, name string) bool {
-	return slices.ContainsFunc(m.Surfaces, func(s *Surface) bool {
+// Account returns the name of the user or group that a surface declares under this name or number, or "".
+func (m *Manifest) Account(kind, account string) string {
+	for _, s := range m.Surfaces {
+		var name string
+		var number *int
 		switch spec := s.Spec.(type) {
 		case *UserSpec:
-			return spec.Name == name && (kind == User || s.Group == "")
+			name, number = spec.Name, spec.UID
 		case *GroupSpec:
-			return kind == Group && (spec.Name == name || spec.GID != nil && strconv.Itoa(*spec.GID) == name)
+			name, number = spec.Name, spec.GID
 		}
-		return false
-	})
+		if s.Kind == kind && (name == account || number != nil && strconv.Itoa(*number) == account) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (c *checker) user(at place, s *Surface) {

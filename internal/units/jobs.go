@@ -75,10 +75,8 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 	}
 	timeout = cmp.Or(timeout, was.patience)
 	result := "no result in " + timeout.String()
+	u.ResetCounts(ctx, unit) // so that the start limit cannot refuse this job
 	err = u.call(ctx, timeout, func(ctx context.Context) error {
-		// This forgets recent starts too, so that the start limit cannot refuse ours.
-		// It fails only for a unit that systemd has no memory of.
-		_ = u.conn.ResetFailedUnitContext(ctx, unit)
 		queue := map[string]func(context.Context, string, string, chan<- string) (int, error){
 			restartJob: u.conn.RestartUnitContext, reloadJob: u.conn.ReloadUnitContext, stopJob: u.conn.StopUnitContext,
 		}[op]
@@ -111,6 +109,12 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 		u.deaf = slices.DeleteFunc(u.deaf, func(socket string) bool { return socket == unit })
 	}
 	return nil
+}
+
+// ResetCounts has systemd forget a unit's failure, its restarts and its recent starts.
+func (u *Client) ResetCounts(ctx context.Context, unit string) {
+	// It fails only for a unit that systemd has no memory of.
+	_ = u.call(ctx, 0, func(ctx context.Context) error { return u.conn.ResetFailedUnitContext(ctx, unit) })
 }
 
 // await returns a job's result, or "" if ctx ends first. The reload job of a

@@ -98,11 +98,13 @@ func TestAnAccountThatWasThereGetsItsFieldsBack(t *testing.T) {
 	h.Want(before, accountFiles)
 
 	// The manifest's order need not be one that the tools can follow.
-	h.declare(`- {id: a, kind: user, name: a, groups: [late]}
+	h.declare(`- {id: a, kind: user, name: a, groups: [1601]}
+- {id: d, kind: user, name: d, uid: 1700, groups: [a]}
 - {id: b, kind: user, name: b, uid: 1501}
 - {id: c, kind: group, name: late, gid: 1601}`)
 	h.converges("")
-	h.Want("a late 1501", `echo $(id -Gn a) $(id -u b)`)
+	h.Want("a late 1501 d a", `echo $(id -Gn a) $(id -u b) $(id -Gn d)`)
+	h.isQuiet()
 }
 
 func TestAUsersServiceFollowsItsHome(t *testing.T) {

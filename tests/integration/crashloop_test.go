@@ -77,6 +77,28 @@ func TestACrashLoopCountsHoweverTheServiceWasStarted(t *testing.T) {
 	}
 }
 
+func TestACommandThatEndsACrashLoopPassesItsTrial(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Write("/etc/systemd/system/worker.service", `[Unit]
+StartLimitIntervalSec=0
+[Service]
+ExecStart=sh -c 'grep -qs good /etc/app.conf && exec sleep infinity'
+Restart=always
+RestartSec=2s
+`)
+	h.Must(`systemctl start worker`)
+	h.Install()
+	h.Wait(`[ "$(systemctl show -P NRestarts worker)" -gt 1 ]`)
+	const surface = fileSurface + "out: /etc/app.conf, notify: [a]}\nactions: {a: {run: systemctl restart worker}}" + impatient
+	h.Settle(3 * time.Second)
+	out, _ := h.offerOne("no-better", surface, "bad")
+	wantText(t, out, "unproven")
+	h.passesOne("fix", surface, "good")
+	h.WaitMarker("known-good", "fix")
+	h.failsOne("relapse", surface, "bad", "worker.service")
+}
+
 func TestACrashLoopOfAContainerFailsItsTrial(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)

@@ -75,6 +75,15 @@ func (a *accounts) numbers() (_ account.Table, err error) {
 	return a.host.Groups(), nil
 }
 
+// watch has a change of the account files start a converge, if this plan has read them.
+func (a *accounts) watch(d *Draft, files ...string) {
+	for _, file := range files {
+		if a.host != nil && !slices.Contains(d.Paths, file) {
+			d.Paths = append(d.Paths, file)
+		}
+	}
+}
+
 // identify checks an account's declared number against the host, and notes in m what is
 // there. For an account that is missing, m.ID is the number to make it with, if any.
 func (a *accounts) identify(name string, declared *int, m *accountMemory) (exists bool, err error) {

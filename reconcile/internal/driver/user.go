@@ -51,23 +51,28 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 		m.OwnGID = cmp.Or(u.host.Groups().Number(spec.Name), m.OwnGID)
 	}
 	m.Was, m.Set, m.Retired = u.originals(spec.Name, exists, m, declared), declared, nil
-	o.Entry, o.Watch = u.entry(w.Target, m), account.UserFile
+	o.Entry = u.entry(w.Target, m)
 	return o, err
 }
 
-// declared returns the fields that a surface gives. Each group must be on the host, or on its way.
-func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec) (account.Fields, error) {
-	fields := account.Fields{account.Group: u.host.GroupName(s.Group), account.Home: spec.Home, account.Shell: spec.Shell}
+// declared returns the fields that a surface gives.
+func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec) (_ account.Fields, err error) {
+	// A group must be on the host, or be made in this round. One that comes with a package or another user is there in a later round.
+	named := func(group string) string {
+		if group = u.host.GroupName(group); group == "" || u.host.Groups().Number(group) != "" {
+			return group
+		} else if coming := u.Release.Manifest.Account(manifest.Group, group); coming != "" || u.Provisional {
+			return cmp.Or(coming, group)
+		}
+		err = report.Hint(fmt.Errorf("this host has no group %s", group), "declare it with a surface of the kind group")
+		return ""
+	}
+	fields := account.Fields{account.Group: named(s.Group), account.Home: spec.Home, account.Shell: spec.Shell}
 	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
 	for _, group := range spec.Groups {
-		fields[account.MemberOf+u.host.GroupName(group)] = account.Yes
+		fields[account.MemberOf+named(group)] = account.Yes
 	}
-	for _, group := range append(fields.Groups(), fields[account.Group]) {
-		if group != "" && u.host.Groups().Number(group) == "" && !u.Provisional && !u.Release.Manifest.Makes(manifest.Group, group) {
-			return nil, report.Hint(fmt.Errorf("this host has no group %s", group), "declare it with a surface of the kind group")
-		}
-	}
-	return fields, nil
+	return fields, err
 }
 
 // originals returns what each declared field was when holdfast began to enforce it.
@@ -182,9 +187,7 @@ func (u *users) remove(target string, m accountMemory) *Step {
 }
 
 func (u *users) Complete(_ context.Context, d *Draft) error {
-	if u.host != nil {
-		d.Paths = append(d.Paths, account.GroupFile)
-	}
+	u.watch(d, account.UserFile, account.GroupFile)
 	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.User || st.Driver == manifest.Group }) {
 		return nil
 	}

@@ -99,7 +99,7 @@ func (v *View) Own(s *manifest.Surface, state *txn.State) error {
 	err := cmp.Or(v.Places.id("user", s.Owner, &state.UID), v.Places.id("group", s.Group, &state.GID))
 	if v.Provisional {
 		return nil
-	} else if m := v.Release.Manifest; err != nil && v.Sys.Host.Rooted() && (m.Makes(manifest.User, s.Owner) || m.Makes(manifest.Group, s.Group)) {
+	} else if m := v.Release.Manifest; err != nil && v.Sys.Host.Rooted() && m.Account(manifest.User, s.Owner)+m.Account(manifest.User, s.Group)+m.Account(manifest.Group, s.Group) != "" {
 		v.Sys.Skip("the owner and group of " + s.ID + ", since the release's accounts are not made")
 		return nil
 	}

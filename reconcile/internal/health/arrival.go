@@ -64,8 +64,13 @@ func (m *Monitor) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []
 	}
 	w.Units = units.Sorted(w.Units)
 	w.Indirect = slices.DeleteFunc(units.Sorted(w.Indirect), func(unit string) bool {
-		return !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") || slices.Contains(w.Units, unit) || unwell(unit)
+		return !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") || slices.Contains(w.Units, unit)
 	})
+	for _, unit := range w.Indirect {
+		if unwell(unit) {
+			failing = append(failing, aliveID(unit))
+		}
+	}
 	var containers []*docker.Container
 	if len(r.Owed) > 0 || r.Installs || strings.Contains(strings.Join(commands, " "), "docker") {
 		containers = m.sys.Docker.Present(ctx)

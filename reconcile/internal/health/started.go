@@ -32,15 +32,18 @@ type started struct {
 type arrival struct {
 	// unwell holds the units and containers that were failing already.
 	unwell map[string]bool
+	// counted holds the units that systemd had restarted before.
+	counted map[string]bool
 	// previous is the installed release's Watch, which is in force again if this commit is undone.
 	previous *Watch
 }
 
 // expect notes what is failing before the actions run.
 func expect(ctx context.Context, sys *system.System, previous *Watch, containers []*docker.Container) *arrival {
-	arriving := &arrival{unwell: map[string]bool{}, previous: previous}
+	arriving := &arrival{unwell: map[string]bool{}, counted: map[string]bool{}, previous: previous}
 	for _, now := range sys.Units.Daemons(ctx) {
 		arriving.unwell[now.ID] = now.Failed() || looping(int(now.Restarts), now.Started)
+		arriving.counted[now.ID] = now.Restarts > 0
 	}
 	for _, c := range containers {
 		arriving.unwell[c.Name] = containerUnwell(c)
@@ -53,9 +56,13 @@ func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *
 	if arriving == nil || w == nil {
 		return nil
 	}
-	found := started{Since: w.Since}
+	found, earlier := started{Since: w.Since}, startedUnder(sys, arriving.previous)
 	for _, now := range sys.Units.Daemons(ctx) {
 		named := slices.Contains(w.Units, now.ID) || slices.Contains(w.Indirect, now.ID)
+		// systemd keeps the old count of a unit that a command restarts while it waits for its own restart.
+		if (named || slices.Contains(earlier.Units, now.ID)) && arriving.counted[now.ID] && now.Running() && now.Started.After(w.Since) {
+			sys.Units.ResetCounts(ctx, now.ID)
+		}
 		// A service that fails before its main process runs has no time of starting.
 		_, present := arriving.unwell[now.ID]
 		neverRan := !present && now.Failed() && now.Started.Unix() <= 0
@@ -73,7 +80,7 @@ func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *
 	if len(found.Units)+len(found.Containers) == 0 {
 		return nil
 	}
-	data, _ := json.Marshal([]started{found, startedUnder(sys, arriving.previous)}) // it holds only strings and times
+	data, _ := json.Marshal([]started{found, earlier}) // it holds only strings and times
 	return durable.WriteFile(sys.Host.State(startedFile), data, 0o600)
 }
 
