@@ -187,7 +187,7 @@ status() {
 
 # field NAME prints the first text of that name in the JSON on standard input.
 field() {
-	grep -oE "\"$1\":\"([^\"\\]|\\.)*\"" | sed -e 's/^[^:]*:"//' -e 's/"$//' -e 's/\\[nt]/ /g' -e 's/\\\(["\\]\)/\1/g' -e q
+	grep -oE "\"$1\":\"([^\"\\]|\\\\.)*\"" | sed -e 's/^[^:]*:"//' -e 's/"$//' -e 's/\\[nt]/ /g' -e 's/\\\(["\\]\)/\1/g' -e q
 }
 
 # supervisor succeeds if one runs, and sets now to its status, less the findings.

@@ -85,7 +85,7 @@ func (s State) Decide(wanted int, at Standing) (Op, error) {
 	}
 	err := fmt.Errorf("the data in %s has schema %d, and this release, with schema %d, cannot run on it (readable_by is %d)", s.Out, s.Number, wanted, s.ReadableBy)
 	if at.Later {
-		return Unchanged, report.BlameRelease(report.Hint(err, "a later release cannot lower the schema: give it schema %d or higher", s.Number))
+		return Unchanged, report.BlameRelease(report.Hint(fmt.Errorf("a later release cannot lower the schema: %w", err), "give it schema %d or higher", s.Number))
 	}
 	err = report.Hint(err, "to keep the data, go on with a release that has schema %d or higher", s.ReadableBy)
 	for _, c := range slices.Backward(s.Copies) {

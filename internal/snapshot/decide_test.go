@@ -34,7 +34,7 @@ func TestDecide(t *testing.T) {
 		{name: "after the pass", readableBy: 3, wanted: 2, at: backFromPass, blame: "host", hint: "holdfast data restore db"},
 		{name: "without a supervisor", readableBy: 4, wanted: 2, blame: "host", hint: "holdfast data restore db"},
 		{name: "past the snapshot", readableBy: 4, wanted: 1, at: backFromTrial, blame: "host", hint: "no snapshot for schema 1"},
-		{name: "a later release", readableBy: 4, wanted: 2, at: later, blame: "release", hint: "cannot lower the schema"},
+		{name: "a later release", readableBy: 4, wanted: 2, at: later, blame: "release", hint: "give it schema 4"},
 	} {
 		s := State{Surface: Surface{ID: "db"}, Schema: Schema{4, c.readableBy}, Trial: "1", Copies: []Copy{{Why: BeforeMigration, Schema: Schema{2, 2}}}}
 		op, err := s.Decide(c.wanted, c.at)
