@@ -164,6 +164,15 @@ func (d *Data) PrepareRestore(surface Surface, wanted Copy, why string) error {
 	return d.write(backFile, back)
 }
 
+// KeepTop has a restore of the copy keep the owner and mode that the data directory itself has now.
+func (d *Data) KeepTop(c Copy) error {
+	dir, err := d.host.Resolve(d.Out)
+	if err != nil {
+		return err
+	}
+	return durable.MatchDir(dir, d.host.Path(c.Path))
+}
+
 // Restore swaps the prepared copy in, once the data's users are stopped.
 func (d *Data) Restore(ctx context.Context) error { return d.swap(ctx, forwardFile) }
 

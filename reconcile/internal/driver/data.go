@@ -140,6 +140,7 @@ func (d *data) Complete(ctx context.Context, draft *Draft) error {
 		if job.Op == snapshot.Unchanged {
 			continue
 		}
+		job.sharesDir = d.view.Claimed[job.Dir] != "" || d.view.Known[job.Dir] != nil || slices.ContainsFunc(d.view.Made, func(st *Step) bool { return st.Target == job.Dir })
 		resume, err := d.resumeActions(ctx, job)
 		if err != nil {
 			return fmt.Errorf("%s: %w", job.Want.ID, err)

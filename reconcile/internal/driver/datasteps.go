@@ -52,6 +52,8 @@ type dataJob struct {
 	why  string
 	// arriving is the plan, if the names in the surface's stop are to be checked against it.
 	arriving *Draft
+	// sharesDir is set if a directory surface has, or has just had, the say on the directory's owner and mode.
+	sharesDir bool
 
 	migration *snapshot.Migration
 	stopped   []string
@@ -168,6 +170,11 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 			if err := other.migration.Begin(); err != nil {
 				return err
 			}
+		}
+	}
+	if job.Op == snapshot.Restore && job.sharesDir {
+		if err := job.data.KeepTop(job.from); err != nil {
+			return err
 		}
 	}
 	var err error
