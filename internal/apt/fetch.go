@@ -82,7 +82,7 @@ func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
 	}
 	failure := h.download(ctx, wanted)
 	for _, m := range c.Moves {
-		if _, missing := wanted[m.Name]; missing && !(m.New.Version == m.Old.Version && exists(h.cached(m.Name, m.New))) {
+		if _, missing := wanted[m.Name]; missing && (m.New.Version != m.Old.Version || !exists(h.cached(m.Name, m.New))) {
 			return nil, errors.Join(fmt.Errorf("%w %s %s", errDownload, m.Name, m.New.Version), failure)
 		}
 	}

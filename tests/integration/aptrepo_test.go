@@ -92,13 +92,13 @@ func (h aptHost) applies(name, changes string) outcome {
 	return o
 }
 
-// fails converges to a release, which must fail with the given blame and leave the host as it was.
-func (h aptHost) fails(name, blame string, says ...string) outcome {
+// fails converges to the release /root/src, which must fail with the given blame and leave the host as it was.
+func (h aptHost) fails(blame string, says ...string) outcome {
 	h.t.Helper()
 	before := h.state()
-	o := h.holdfast("converge", name)
+	o := h.holdfast("converge", "src")
 	if o.OK || o.Blame != blame {
-		h.t.Fatalf("converge of %s: want a fault of the %s, got %+v", name, blame, o)
+		h.t.Fatalf("want a fault of the %s, got %+v", blame, o)
 	}
 	wantText(h.t, o.Error, says...)
 	h.wantState(before, o.Error)

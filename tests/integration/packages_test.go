@@ -107,7 +107,7 @@ func TestBadPackagesAreRefusedBeforeTheFirstChange(t *testing.T) {
 		{"packages: [demo-lib=1.0], debs: [demo-lib_2.0.deb]", "both demo-lib=1.0 and demo-lib=2.0"},
 	} {
 		h.release("src", "- {id: f, kind: render_from_state, template: t, out: /etc/demo-file}", "- {id: p, kind: package, "+c.fields+"}")
-		if h.fails("src", "release", c.says).Undone {
+		if h.fails("release", c.says).Undone {
 			t.Errorf("%s: a change had begun", c.fields)
 		}
 	}
@@ -125,13 +125,13 @@ func TestAFailingMaintainerScriptIsTheReleasesFaultAndIsUndone(t *testing.T) {
 	} {
 		if inQuickShare(i, 1, 3) {
 			h.hook(script, "echo this script fails; exit 1")
-			h.fails("src", "release", "this script fails")
+			h.fails("release", "this script fails")
 		}
 	}
 	h.hook("demo-app 2.0 postinst*", "sleep 600")
 	h.release("src", "- {id: base, kind: package, packages: [demo-app=2.0], timeout: 10s}")
 	if inQuickShare(0) {
-		h.fails("src", "release", "timed out")
+		h.fails("release", "timed out")
 	}
 }
 
@@ -141,14 +141,14 @@ func TestAnUndoPutsBackWhatANewPackageTookOver(t *testing.T) {
 	h.installOld()
 	const unhealthy = "health: {timeout: 100ms, checks: [{id: no, command: 'false'}]}"
 	h.release("src", "- {id: a, kind: package, packages: [demo-taker]}", "- {id: b, kind: package, packages: [demo-user]}", unhealthy)
-	h.fails("src", "release", "health")
+	h.fails("release", "health")
 	h.release("src", "- {id: a, kind: package, packages: [demo-rival], remove: [demo-old]}", unhealthy)
-	h.fails("src", "release", "health")
+	h.fails("release", "health")
 
 	// The same goes for the configuration files of a package that was removed and not purged.
 	h.Must(`dpkg --remove demo-app`)
 	h.release("src", upgradeSurface, unhealthy)
-	h.fails("src", "release", "health")
+	h.fails("release", "health")
 	wantText(t, h.state(), "demo-app 1.0 deinstall ok config-files", "app.conf:setting = 1")
 }
 
@@ -161,7 +161,7 @@ func TestTheServiceOfAPackageIsJudgedAndCanBeMendedByTheReleasesFiles(t *testing
 		dpkg-deb --build demo-app_2.0 /root/src/app.deb; echo mended >/root/src/t`)
 	const app = "- {id: app, kind: package, debs: [app.deb]}"
 	h.release("src", app, "health: {timeout: 100ms}")
-	h.fails("src", "release", "demo-app.service is failed")
+	h.fails("release", "demo-app.service is failed")
 	h.Must(`systemctl reset-failed`)
 	h.release("src", app, "- {id: conf, kind: render_from_state, template: t, out: /etc/demo-app/app.conf, restart_unit: demo-app}")
 	h.applies("src", "create package:demo-app, create package:demo-helper, create package:demo-lib, update /etc/demo-app/app.conf")
@@ -174,16 +174,16 @@ func TestFaultsOfTheHostsPackagesAreNotTheReleases(t *testing.T) {
 	h.installOld()
 	h.release("src", upgradeSurface)
 	h.Must(`apt-mark hold demo-lib`)
-	h.fails("src", "host", "apt-mark unhold demo-lib")
+	h.fails("host", "apt-mark unhold demo-lib")
 	h.Must(`apt-mark unhold demo-lib; dpkg --unpack /srv/debs/demo-c++_1.0.deb`)
-	h.fails("src", "host", "dpkg has not finished with demo-c++")
+	h.fails("host", "dpkg has not finished with demo-c++")
 	h.Must(`dpkg --configure -a; echo 'DPkg::Pre-Invoke {"false";};' >/etc/apt/apt.conf.d/hook`)
-	h.fails("src", "host")
+	h.fails("host")
 
 	// The second surface's mirror is found to be down before the first is installed.
 	h.Must(`rm /etc/apt/apt.conf.d/hook; aptrepo stop; cp /srv/debs/demo-taker_1.0.deb /root/src`)
 	h.release("src", "- {id: a, kind: package, debs: [demo-taker_1.0.deb]}", "- {id: b, kind: package, packages: [demo-provider]}")
-	if h.fails("src", "host", "demo-provider").Undone {
+	if h.fails("host", "demo-provider").Undone {
 		t.Error("a change had begun")
 	}
 }
@@ -200,7 +200,7 @@ func TestAReleaseBringsItsOwnMirror(t *testing.T) {
 		"- {id: keys, kind: directory, out: /etc/apt/keyrings}",
 		"- {id: source, kind: render_from_state, template: list, out: /etc/apt/sources.list.d/demo.list, secret_surface: true}")
 	// The mirror does not know the token yet, and apt prints the address.
-	if o := h.fails("src", "host", "http://127.0.0.1:8099/[hidden]"); strings.Contains(fmt.Sprint(o), "q7zk2m9xw4") {
+	if o := h.fails("host", "http://127.0.0.1:8099/[hidden]"); strings.Contains(fmt.Sprint(o), "q7zk2m9xw4") {
 		t.Errorf("the secret is in %v", o)
 	}
 	h.Must(`test ! -e /etc/apt/keyrings; ln -s . /srv/repo/q7zk2m9xw4`)
