@@ -3,7 +3,10 @@ package store
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -62,21 +65,46 @@ type Filter struct {
 	Limit int
 }
 
-// Hosts returns one page of hosts, by name.
-func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
-	label := ""
-	if f.Label != "" {
-		key, value, _ := strings.Cut(f.Label, "=")
-		label = encode(key) + ":" + encode(value)
+// conditions returns the filter as SQL. Its values are the parameters from $3 on.
+func (f Filter) conditions() (where string, values []any) {
+	add := func(value, condition string) {
+		if value != "" {
+			values = append(values, fleet.Clip(value, fleet.TextLimit))
+			where += " AND " + strings.ReplaceAll(condition, "?", fmt.Sprint("$", len(values)+2))
+		}
 	}
+	// The || keeps a database from choosing an index, through which reading every row is far slower.
+	add(strings.ToLower(strings.TrimSpace(f.Search)), "{find}(search, ?) > 0")
+	add(f.State, shownState+" = ?")
+	add(f.Version, "version = ?")
+	add(f.Channel, "channel || '' = ?")
+	if key, value, _ := strings.Cut(f.Label, "="); f.Label != "" {
+		add(encode(key)+":"+encode(value), "{find}(labels, ?) > 0")
+	}
+	if f.Attention {
+		where += " AND " + needsAttention
+	}
+	return where, values
+}
+
+// Hosts returns one page of hosts, by name. It first tries the names that come next, which
+// is quick if many hosts match. If those do not fill the page, it reads the whole table in its own order.
+func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 	list := []Host{}
+	where, values := f.conditions()
+	after, limit := fmt.Sprint("$", len(values)+3), fmt.Sprint("$", len(values)+4)
 	err := s.read(ctx, func(q *queries) error {
 		var h Host
-		q.each(h.columns(), func() { list = append(list, h) }, "SELECT "+hostColumns+` FROM hosts
-			WHERE name > $3 AND ($4 = '' OR {find}(search, $4) > 0) AND ($5 = '' OR `+shownState+` = $5) AND ($6 = '' OR version = $6)
-			AND ($7 = '' OR channel = $7) AND ($8 = '' OR {find}(labels, $8) > 0) AND (NOT $9 OR `+needsAttention+`) ORDER BY name LIMIT $10`,
-			ms(q.now), ms(q.now.Add(-clonedFor)), text(f.After), strings.ToLower(text(strings.TrimSpace(f.Search))),
-			text(f.State), text(f.Version), text(f.Channel), label, f.Attention, pageSize(f.Limit))
+		args := slices.Concat([]any{ms(q.now), ms(q.now.Add(-clonedFor))}, values, []any{text(f.After), pageSize(f.Limit)})
+		for _, from := range []string{
+			"(SELECT * FROM hosts WHERE name > " + after + " ORDER BY name LIMIT " + strconv.Itoa(2*PageLimit) + ") AS near WHERE TRUE" + where + " ORDER BY name",
+			"hosts WHERE TRUE" + where + " AND name || '' > " + after + " ORDER BY name || ''",
+		} {
+			if len(list) < pageSize(f.Limit) {
+				list = list[:0]
+				q.each(h.columns(), func() { list = append(list, h) }, "SELECT "+hostColumns+" FROM "+from+" LIMIT "+limit, args...)
+			}
+		}
 		return nil
 	})
 	return list, err
@@ -131,13 +159,25 @@ type Count struct {
 
 // Counts returns the fleet by channel, version and state, the largest groups first.
 func (s *Store) Counts(ctx context.Context) (list []Count, err error) {
+	groups := map[Count]Count{}
+	add := func(key Count, hosts, attention int) {
+		c := cmp.Or(groups[key], key)
+		c.Hosts, c.Attention = c.Hosts+hosts, c.Attention+attention
+		groups[key] = c
+	}
 	err = s.read(ctx, func(q *queries) error {
-		var c Count
-		q.each(into{&c.Channel, &c.Version, &c.State, &c.Hosts, &c.Attention}, func() { list = append(list, c) },
-			"SELECT channel, version, "+shownState+", count(*), count(*) FILTER (WHERE "+needsAttention+") FROM hosts GROUP BY 1, 2, 3",
+		var key Count
+		var hosts, attention, silent int
+		// The first half reads only an index. The second reads the table, but sorts only the hosts that need attention.
+		q.each(into{&key.Channel, &key.Version, &key.State, &hosts, &attention, &silent}, func() {
+			add(key, hosts-silent, attention-silent)
+			add(Count{Channel: key.Channel, Version: key.Version, State: StateSilent}, silent, silent)
+		}, `SELECT channel, version, state, count(*), 0, 0 FROM hosts GROUP BY 1, 2, 3 UNION ALL
+			SELECT channel || '', version, state, 0, count(*), count(*) FILTER (WHERE due > 0 AND due < $1) FROM hosts WHERE `+needsAttention+" GROUP BY 1, 2, 3",
 			ms(q.now), ms(q.now.Add(-clonedFor)))
 		return nil
 	})
+	list = slices.DeleteFunc(slices.Collect(maps.Values(groups)), func(c Count) bool { return c.Hosts == 0 })
 	slices.SortFunc(list, func(a, b Count) int {
 		return cmp.Or(b.Hosts-a.Hosts, cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.Version, b.Version), cmp.Compare(a.State, b.State))
 	})

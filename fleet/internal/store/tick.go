@@ -15,8 +15,9 @@ const (
 	expiredAtOnce = 2000
 )
 
+// census reads the whole table, as nobodyLeft does. The || keeps both off an index, through which that is slower.
 func (q *queries) census(channel string) (c waves.Census) {
-	q.one(into{&c.Hosts, &c.Canaries}, "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2 AND channel = $3",
+	q.one(into{&c.Hosts, &c.Canaries}, "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2 AND channel || '' = $3",
 		ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
 	return c
 }
@@ -102,7 +103,7 @@ func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 // not yet read the index. After an outage, each host has its usual time to be heard again.
 func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
 	return !q.one(into{new(int64)}, `SELECT id FROM hosts
-		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5 AND (canary OR NOT $6) AND channel = $7 AND version <> $8
+		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5 AND (canary OR NOT $6) AND channel || '' = $7 AND version <> $8
 		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason <> $10) LIMIT 1`,
 		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), q.now.Sub(listening).Milliseconds(), ms(q.now.Add(-clonedFor)),
 		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore)

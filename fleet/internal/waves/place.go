@@ -105,6 +105,7 @@ func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
 	case h.State == fleet.StateFailed:
 		r.fail(p, h.Reason, now)
 	case h.State == fleet.StateUnproven:
+		p.Sick = true
 		r.move(p, Excused, "it was sick already: "+h.Unhealthy, now)
 	case h.State == fleet.StateStarting || h.State == fleet.StateTrial:
 		// A blocked host starts again and again, and takes its place back only once it has converged.

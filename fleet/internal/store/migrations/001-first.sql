@@ -42,6 +42,7 @@ CREATE TABLE hosts (
 	-- A hash of its row in standings, which is written only when that changes.
 	digest TEXT NOT NULL DEFAULT ''
 );
+CREATE INDEX hosts_by_version ON hosts (channel, version, state);
 
 CREATE TABLE standings (host BIGINT PRIMARY KEY, doc TEXT NOT NULL);
 
