@@ -13,16 +13,27 @@ import (
 	"holdfast/internal/report"
 )
 
-const probeLimit = 10 * time.Second
+const (
+	probeLimit = 10 * time.Second
+	// restartTime is how long a feed that has just answered may be away, as its server is while it restarts.
+	restartTime = 5 * time.Second
+	probeGap    = 250 * time.Millisecond
+)
 
 // Reachable returns a test, for before and after one commit, of whether the
 // host's feed answers on a new connection. Any answer will do, since a 429 or a
 // 503 came through the firewall too; but an index that was served and is now
 // missing or forbidden means a wrong channel, path or token.
 func Reachable(host layout.Layout) func(context.Context) error {
-	served := false
+	served, answered := false, false
 	return func(ctx context.Context) error {
+		began := time.Now()
 		status, err := ask(ctx, host)
+		for err != nil && answered && time.Since(began) < restartTime && ctx.Err() == nil {
+			time.Sleep(probeGap)
+			status, err = ask(ctx, host)
+		}
+		answered = err == nil
 		if served && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}, status) {
 			return fmt.Errorf("the feed now answers %d %s for this host's index", status, http.StatusText(status))
 		}

@@ -3,7 +3,11 @@ package feed
 import (
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/testkit"
 )
 
 func TestTheProbeFollowsRedirectsAsAPollDoes(t *testing.T) {
@@ -24,4 +28,20 @@ func TestTheProbeFollowsRedirectsAsAPollDoes(t *testing.T) {
 	wantError(t, reachable(t.Context()), "404")
 	cdn.server.Close()
 	wantError(t, reachable(t.Context()), "cannot reach the feed")
+}
+
+func TestAServerThatRestartsDuringACommitIsNoCutOff(t *testing.T) {
+	var asked atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		if n := asked.Add(1); n == 2 || n == 3 {
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	defer server.Close()
+	host := layout.Layout{Root: t.TempDir()}
+	testkit.WriteTree(t, host.Etc(), map[string]string{"config.yaml": "feed: {url: '" + server.URL + "'}"})
+	reachable := Reachable(host)
+	if before, after := reachable(t.Context()), reachable(t.Context()); before != nil || after != nil || asked.Load() != 4 {
+		t.Errorf("after %d requests: %v, then %v", asked.Load(), before, after)
+	}
 }
