@@ -116,7 +116,7 @@ $(NFPM):
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
-bench: ## the figures in docs/performance.md (needs root, cfengine3, time, xdelta3, zstd and bsdiff) [BENCH_IDLE=2m]
+bench: ## the figures in docs/performance.md (needs root, cfengine3, time, xdelta3, zstd, bsdiff and PostgreSQL) [BENCH_IDLE=2m]
 	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench
 	HOLDFAST_BENCH=1 go test -count=1 -v -timeout 30m -parallel 1 -run '^TestBench' ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol

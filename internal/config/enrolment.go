@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -66,11 +67,12 @@ func (c *Config) follow(e Enrolment) (findings []report.Finding) {
 		c.Feed = &Feed{Interval: DefaultFeedInterval}
 	}
 	f := c.Feed
-	if f.URL != "" && (f.URL != e.Feed || f.Channel != e.Channel) {
+	elsewhere := f.URL != "" && strings.TrimRight(f.URL, "/") != strings.TrimRight(e.Feed, "/")
+	if elsewhere || f.URL != "" && f.Channel != e.Channel {
 		findings = append(findings, report.Infof("enrolment", "this host follows the feed and channel of its enrolment, not those in %s", FileName).
 			Then("to move it to another, enrol it again"))
 	}
-	if f.URL != "" && f.URL != e.Feed {
+	if elsewhere {
 		f.TokenFile, f.CAFile = "", cmp.Or(e.CAFile, f.CAFile) // they are another server's
 	}
 	f.URL, f.Channel, f.CAFile = e.Feed, e.Channel, cmp.Or(f.CAFile, e.CAFile)

@@ -131,6 +131,8 @@ type Event struct {
 type Ask struct {
 	Version    string `json:"version"`
 	Downloaded bool   `json:"downloaded,omitempty"`
+	// Undelivered is set if the host's last try to add this version failed by a fault of its own, such as a full disk.
+	Undelivered bool `json:"undelivered,omitempty"`
 }
 
 // Answer says that a report and all its events are stored.

@@ -25,10 +25,10 @@ const (
 )
 
 // rate has the hosts report in turn, as fast as the server answers, and returns the reports a second.
-func (v *server) rate(hosts []*simulated, ask *fleet.Ask) float64 {
+func (v *server) rate(hosts []*simulated, ask *fleet.Ask) (perSecond float64, measured string) {
 	var sent atomic.Int64
 	var g errgroup.Group
-	began := time.Now()
+	began, used := time.Now(), v.processor()
 	for part := range slices.Chunk(hosts, max(1, len(hosts)/benchWorkers)) {
 		g.Go(func() error {
 			for i := 0; time.Since(began) < benchSpan; i++ {
@@ -41,7 +41,20 @@ func (v *server) rate(hosts []*simulated, ask *fleet.Ask) float64 {
 		})
 	}
 	v.check(g.Wait())
-	return float64(sent.Load()) / time.Since(began).Seconds()
+	perSecond = float64(sent.Load()) / time.Since(began).Seconds()
+	return perSecond, fmt.Sprintf("%.0f a second, %d µs of the server's CPU each", perSecond, (v.processor()-used).Microseconds()/sent.Load())
+}
+
+// processor returns the CPU time that the server has used.
+func (v *server) processor() (used time.Duration) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", v.cmd.Process.Pid))
+	v.check(err)
+	for _, field := range strings.Fields(string(stat))[13:15] {
+		ticks, err := strconv.Atoi(field)
+		v.check(err)
+		used += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return used
 }
 
 // peak returns the most memory that the server has had resident, in MiB.
@@ -128,8 +141,8 @@ func TestBenchServer(t *testing.T) {
 			}
 			v := s.serve()
 			hosts := v.crowd(size, &http.Transport{MaxIdleConnsPerHost: 2 * benchWorkers})
-			quiet := v.rate(hosts, nil)
-			figure("reports", fmt.Sprintf("%.0f a second, from %d hosts", quiet, size), "3000 a second", quiet >= 3000)
+			quiet, measured := v.rate(hosts, nil)
+			figure(fmt.Sprintf("reports of %d hosts", size), measured, "3000 a second", quiet >= 3000)
 
 			// A tenth of the fleet has tried a release, some have failed it, and the rest ask for it in vain.
 			s.publish("2", "two", "--waves", "10%,100%", "--bake", "24h", "--tolerate", "5%")
@@ -145,8 +158,8 @@ func TestBenchServer(t *testing.T) {
 				})
 			}
 			s.check(g.Wait())
-			asking := v.rate(hosts[size/10:], &fleet.Ask{Version: "2"})
-			figure("asking for a place", fmt.Sprintf("%.0f a second", asking), "none", true)
+			_, measured = v.rate(hosts[size/10:], &fleet.Ask{Version: "2"})
+			figure("asking for a place", measured, "none", true)
 			if r := s.rollout("2"); r.State != "running" || r.Admitted != size/10 {
 				t.Fatalf("the rollout is not as the benchmark needs it: %+v", r)
 			}
@@ -155,7 +168,8 @@ func TestBenchServer(t *testing.T) {
 			peak := v.peak()
 
 			v.withTLS(hosts)
-			figure("a new TLS connection each", fmt.Sprintf("%.0f a second", v.rate(hosts, nil)), "none", true)
+			_, measured = v.rate(hosts, nil)
+			figure("a new TLS connection each", measured, "none", true)
 			peak = max(peak, v.peak())
 			figure("peak memory", fmt.Sprintf("%d MiB", peak), "256 MiB", peak < 256)
 			if info, err := os.Stat(filepath.Join(s.dir, "data", "fleet.db")); err == nil {

@@ -187,7 +187,7 @@ func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
 	v.try(hosts[32], "2.4", reason)
 	v.try(hosts[33], "2.4", "it crashed, hung or was killed on three starts in a row")
 	v.try(hosts[34], "2.4", reason)
-	b.until("window.same && document.title.includes('halted') && document.body.innerText.includes('3 hosts failed')")
+	b.until("window.same && document.title.includes('halted') && document.body.innerText.includes('3 hosts failed since')")
 
 	for name, path := range map[string]string{
 		"fleet": "/", "rollouts": "/rollouts", "rollout": "/rollouts/stable/2.4", "hosts": "/hosts?q=cork-0", "host": "/hosts/" + hosts[31].Name, "log": "/log", "login": "/login",

@@ -183,6 +183,43 @@ func TestRealHostsHaltABadReleaseAndTakeTheFix(t *testing.T) {
 	imaged.runs("3", "three")
 }
 
+func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publish("1", "one")
+	v := s.serve()
+	invitation := v.invite("--uses", "4")
+	hosts := map[string]*host{}
+	for _, name := range []string{"lacking", "sick", "unwritable", "sound"} {
+		h := s.newHost(name).enrol(invitation)
+		// Each polls only when the test says so, and that sets their order.
+		h.write("etc/holdfast/config.yaml", "settle: 0s\ninterval: 1s\nfeed: {interval: 1h}\n")
+		if hosts[name] = h; name != "lacking" {
+			h.write("etc/holdfast/state.env", "TOWN=Faro\n")
+		}
+		h.boot().runs("1", "one")
+	}
+	hosts["sick"].write("srv/other", "broken")
+	testkit.Eventually(t, "the sick host to say so", func() bool { return s.view("sick").State == "unhealthy" })
+	s.extra = "state_schema: {version: 1, required_keys: [TOWN]}\n"
+	s.publish("2", "in {{TOWN}}", "--waves", "1,100%", "--bake", "1h")
+	testkit.Eventually(t, "the rollout", func() bool { return s.rollout("2").State != "" })
+	for i, name := range []string{"lacking", "sick"} {
+		hosts[name].holdfast("update")
+		testkit.Eventually(t, name+" to be excused", func() bool { return s.rollout("2").Excused == i+1 })
+	}
+	// This one cannot add the version, as on a full disk, and says so when it next asks.
+	unwritable := hosts["unwritable"]
+	unwritable.write("usr/lib/holdfast/versions/2", "a file in the way")
+	unwritable.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 300ms}\n")
+	testkit.Eventually(t, "unwritable to be excused", func() bool { return s.rollout("2").Excused == 3 })
+	hosts["sound"].holdfast("update", "--wait")
+	testkit.Eventually(t, "the pass", func() bool { return s.rollout("2").Passed == 1 })
+	if r := s.rollout("2"); r.State != "running" || r.Admitted != 1 || r.Failed != 0 {
+		t.Errorf("the rollout: %+v", r)
+	}
+}
+
 func TestARefusedInvitationChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -32,6 +32,8 @@ type site struct {
 	dir string
 	// database is the flag that names the fleet's state.
 	database string
+	// extra is added to the manifest.
+	extra string
 }
 
 const manifest = `manifest_version: 1
@@ -39,7 +41,7 @@ surfaces: [{id: page, kind: render_from_state, template: page.tpl, out: /srv/pag
 health:
   settle: 0s
   timeout: 1s
-  checks: [{id: page, command: '! grep broken "$HOLDFAST_ROOT/srv/page"'}]
+  checks: [{id: page, command: '! cat "$HOLDFAST_ROOT"/srv/* | grep broken'}]
 `
 
 func newSite(t *testing.T) *site {
@@ -108,14 +110,14 @@ func decode[T any](s *site, text string) (v T) {
 // publish builds a release whose page holds text, and publishes it. It is unhealthy if the text is "broken".
 func (s *site) publish(version, text string, flags ...string) {
 	s.t.Helper()
-	testkit.WriteTree(s.t, s.dir, map[string]string{"source/manifest.yaml": manifest, "source/page.tpl": text})
+	testkit.WriteTree(s.t, s.dir, map[string]string{"source/manifest.yaml": manifest + s.extra, "source/page.tpl": text})
 	s.must("holdfast", "release", "build", "source", "--version", version, "--key", "release.key")
 	s.must("holdfast", append([]string{"release", "publish", version + ".tar.gz", "--feed", "feed", "--key", "release.key"}, flags...)...)
 }
 
 type rollout struct {
-	Version, State, Reason         string
-	Admitted, Passed, Failed, Wave int
+	Version, State, Reason                  string
+	Admitted, Passed, Failed, Excused, Wave int
 }
 
 func (s *site) rollout(version string) rollout {

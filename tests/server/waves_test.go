@@ -109,10 +109,10 @@ type trial struct {
 	// killAt is the number of the host at whose beginning a server is killed.
 	killAt int
 
-	queue         chan *simulated
-	began, asked  atomic.Int64
-	halted, ended atomic.Bool
-	kill          chan struct{}
+	queue                 chan *simulated
+	began, asked          atomic.Int64
+	halted, killed, ended atomic.Bool
+	kill                  chan struct{}
 }
 
 func newTrial(s *site, n *network, hosts []*simulated, seed int) *trial {
@@ -186,7 +186,10 @@ func (r *trial) poll(h *simulated, trials *sync.WaitGroup) {
 		}
 		number, reason := int(r.began.Add(1)), ""
 		if number == r.killAt {
-			r.kill <- struct{}{}
+			// This host's trial stays open until the server is dead.
+			for r.kill <- struct{}{}; !r.killed.Load() && !r.ended.Load(); {
+				time.Sleep(10 * time.Millisecond)
+			}
 		}
 		if number >= r.badFrom {
 			reason = "its health check failed"
@@ -213,15 +216,15 @@ func (r *trial) run(servers []*server) {
 			}
 		})
 	}
-	victim, killed := servers[r.seed%len(servers)], false
+	victim := servers[r.seed%len(servers)]
 	testkit.Eventually(r.t, fmt.Sprint("seed ", r.seed, " to halt"), func() bool {
 		select {
 		case <-r.kill:
 			victim.kill()
+			r.killed.Store(true)
 			victim.start()
-			killed = true
 		case <-time.After(200 * time.Millisecond):
-			return len(r.kill) == 0 && r.rollout(r.version).State == "halted"
+			return r.rollout(r.version).State == "halted" && len(r.kill) == 0
 		}
 		return false
 	})
@@ -237,15 +240,19 @@ func (r *trial) run(servers []*server) {
 	}
 	enough.Store(true)
 	polling.Wait()
+	// A healthy host that the load made late can halt a silent run early, with the kill still to come.
+	if r.silent {
+		r.killed.Store(true)
+	}
 	trials.Wait()
 
 	began, got := int(r.began.Load()), r.rollout(r.version)
-	r.t.Logf("seed %d: waves %v, tolerating %d, bad from host %d, silent %t, killed %t, %d replies lost: reached %d of at most %d",
-		r.seed, r.totals, r.tolerate, r.badFrom, r.silent, killed, r.network.lost, began, r.limit())
+	r.t.Logf("seed %d: waves %v, tolerating %d, bad from host %d, silent %t, %d replies lost: reached %d of at most %d",
+		r.seed, r.totals, r.tolerate, r.badFrom, r.silent, r.network.lost, began, r.limit())
 	switch {
 	case began > r.limit() || got.State != "halted":
 		r.t.Errorf("seed %d: it reached %d hosts, past the wave of %d: %+v", r.seed, began, r.limit(), got)
-	case !r.silent && (!killed || got.Passed != r.badFrom-1 || got.Failed != began-got.Passed || got.Failed <= r.tolerate):
+	case !r.silent && (!r.killed.Load() || got.Passed != r.badFrom-1 || got.Failed != began-got.Passed || got.Failed <= r.tolerate):
 		r.t.Errorf("seed %d: %d hosts began and %d passed, but the server counts %+v", r.seed, began, r.badFrom-1, got)
 	}
 }

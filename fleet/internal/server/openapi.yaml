@@ -215,7 +215,7 @@ components:
         boot: {type: string}
         interval: {type: number, description: Seconds until the next report}
         events: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Event"}}
-        ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}}}
+        ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}, undelivered: {type: boolean}}}
     Event:
       type: object
       properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, kind: {type: string}, version: {type: string}, message: {type: string}}

@@ -35,6 +35,8 @@ const FileName = "fleet.db"
 // timeLimit bounds one query or transaction.
 const timeLimit = 15 * time.Second
 
+const countMigrations = "SELECT count(*) FROM migrations"
+
 //go:embed migrations/*.sql
 var migrations embed.FS
 
@@ -148,12 +150,16 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 	if err != nil {
 		return err
 	}
+	// A command that only looks must not wait for the writers. On a new database, this fails.
+	had := 0
+	if s.read(ctx, func(q *queries) error { q.one(into{&had}, countMigrations); return nil }) == nil && had == len(names) {
+		return nil
+	}
 	return s.write(ctx, func(q *queries) error {
 		q.lockRollouts()
 		q.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
-		had := 0
 		if q.err == nil {
-			q.err = q.tx.QueryRowContext(q.ctx, "SELECT count(*) FROM migrations").Scan(&had)
+			q.err = q.tx.QueryRowContext(q.ctx, countMigrations).Scan(&had)
 		}
 		if had > len(names) {
 			return report.Hint(fmt.Errorf("it has schema %d, and this program knows up to %d", had, len(names)), "upgrade holdfast-fleet, or restore a backup")

@@ -185,7 +185,7 @@ func text(s string) string { return fleet.Clip(s, fleet.NameLimit) }
 // Ping fails if the database does not answer.
 func (s *Store) Ping(ctx context.Context) error {
 	return s.read(ctx, func(q *queries) error {
-		q.one(into{new(int)}, "SELECT count(*) FROM migrations")
+		q.one(into{new(int)}, countMigrations)
 		return nil
 	})
 }

@@ -146,7 +146,7 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 		}
 		return "the rollout is halted"
 	}
-	if p.Stage == OnTrial && now.Sub(p.Since) > r.Plan.Deadline() {
+	if p.Stage == OnTrial && (h.Ask.Undelivered || now.Sub(p.Since) > r.Plan.Deadline()) {
 		r.move(p, Excused, "it could not begin its trial", now)
 	}
 	if p.Stage == "" || p.Stage == Excused {

@@ -42,10 +42,9 @@ const (
 
 // identify returns a client that says which machine and which boot this is, without giving away their ids.
 func identify(host layout.Layout) *fleet.Client {
-	boot, _ := durable.ReadFile("/proc/sys/kernel/random/boot_id", smallLimit)
 	return &fleet.Client{
 		Machine: fleet.Hash("holdfast fleet " + feed.MachineID(host))[:16],
-		Boot:    fleet.Hash(string(boot) + host.Root)[:16],
+		Boot:    fleet.Hash(proc.BootID() + host.Root)[:16],
 	}
 }
 

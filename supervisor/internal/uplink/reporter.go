@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -116,6 +117,8 @@ func (r *Reporter) Run(ctx context.Context) {
 		r.mu.Lock()
 		interval := r.interval
 		r.mu.Unlock()
+		// A new machine's first poll waits its turn here, and so finds the host enrolled.
+		r.turn <- struct{}{}
 		if !time.Now().Before(invited) {
 			e, _ := config.LoadEnrolment(r.host)
 			err := enrolFromImage(ctx, r.host, e.Used)
@@ -126,7 +129,6 @@ func (r *Reporter) Run(ctx context.Context) {
 				invited = time.Now().Add(vary(enrolRetry))
 			}
 		}
-		r.turn <- struct{}{}
 		_, _ = r.call(ctx, nil) // Err gives its error
 		times := slices.DeleteFunc([]time.Time{r.due, invited}, time.Time.IsZero)
 		<-r.turn
@@ -222,6 +224,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	out.Program = r.program
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
 	if ask != nil {
+		ask.Undelivered = strings.Contains(view.Status.Feed.Error, "deliver "+ask.Version+":")
 		out.Feed.Waiting, out.Feed.Why, out.Feed.Stuck = ask.Version, string(feed.NotAdmitted), false
 	}
 	answer, taken, err := r.client.Report(ctx, out)
