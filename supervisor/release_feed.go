@@ -90,13 +90,16 @@ host always stays, and so does every revocation.`,
 	}
 	channelFlag(cmd, &channel, "channel", "", everyChannel)
 	cmd.Flags().IntVar(&keep, "keep", feed.KeptReleases, "keep the newest `N` releases that are not revoked")
-	cmd.Flags().Bool("dry-run", false, "only say what would be dropped and deleted")
-	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, _ []string) (feed.Outcome, error) {
+	cmd.Flags().Bool("dry-run", false, "only say what would be dropped and deleted; this needs no key")
+	a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, _ []string) (feed.Outcome, error) {
 		if keep < 1 {
 			return feed.Outcome{}, usagef("--keep is a number of releases, 1 or more")
 		}
 		return p.Prune(ctx, channel, keep)
 	})
+	delete(cmd.Flags().Lookup("key").Annotations, cobra.BashCompOneRequiredFlag)
+	cmd.MarkFlagsOneRequired("key", "dry-run")
+	return cmd
 }
 
 func releaseRotateCommand(a *app) *cobra.Command {
@@ -164,10 +167,13 @@ func (a *app) editsFeed(cmd *cobra.Command, edit func(ctx context.Context, p fee
 		} else if err != nil {
 			return err
 		}
-		if p.Key, err = loadKey(cmd.Context(), keyPath); err != nil {
-			return err
+		if keyPath != "" || !p.DryRun {
+			if p.Key, err = loadKey(cmd.Context(), keyPath); err != nil {
+				return err
+			}
+			p.Trusted = p.Key.Public()
 		}
-		if p.Trusted, err = withPublicKeys(p.Key.Public(), trust); err != nil {
+		if p.Trusted, err = withPublicKeys(p.Trusted, trust); err != nil {
 			return err
 		}
 		out, err := edit(cmd.Context(), p, args)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
@@ -39,7 +40,7 @@ had to undo, and has it converge now.`,
 			}
 			var r retryReport
 			store := versions.On(a.host)
-			if r.Forgot, err = store.Retry(cmd.Context(), name); err != nil {
+			if r.Forgot, err = store.Retry(cmd.Context(), name, func(v string) bool { return feed.Revoked(a.host, v) }); err != nil {
 				return err
 			}
 			// The supervisor's note of a change that it must not repeat.

@@ -127,8 +127,8 @@ func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 }
 
 // keptPath returns where a host keeps the last index that it accepted from a feed and channel.
-func keptPath(host layout.Layout, r *fetch.Client, channel string) string {
-	return host.State("feed", release.Hash([]byte(fetch.Shown(r.Feed.JoinPath(channel + indexSuffix))))[:32]+indexSuffix)
+func keptPath(host layout.Layout, feed *url.URL, channel string) string {
+	return host.State("feed", release.Hash([]byte(fetch.Shown(feed.JoinPath(channel + indexSuffix))))[:32]+indexSuffix)
 }
 
 // readIndex returns the channel's index if it is acceptable, and a function that
@@ -139,7 +139,7 @@ func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() 
 		return x, nil, err
 	}
 	channel := v.cfg.Channel
-	u, path := v.remote.Feed.JoinPath(channel+indexSuffix), keptPath(c.Host, v.remote, channel)
+	u, path := v.remote.Feed.JoinPath(channel+indexSuffix), keptPath(c.Host, v.remote.Feed, channel)
 	kept, _ := durable.ReadFile(path, indexLimit)
 	file, err := c.getIndex(ctx, v.remote, u, kept)
 	var chainErr error

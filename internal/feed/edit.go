@@ -30,7 +30,7 @@ type Publisher struct {
 	Trusted bundle.Keys
 	// Lifetime is how long each index that is written stays valid.
 	Lifetime time.Duration
-	// DryRun writes nothing, and takes no lock.
+	// DryRun writes nothing, and takes no lock. With no trusted key it believes any index.
 	DryRun bool
 }
 
@@ -105,7 +105,10 @@ func (p Publisher) read(ctx context.Context) (*draft, error) {
 	for _, name := range names {
 		c := &channel{}
 		if c.file, c.err = p.Store.Read(ctx, name+indexSuffix, indexLimit); c.err == nil {
-			if c.Index, err = openIndex(p.Trusted, name, c.file.Data); err != nil {
+			if c.Index, err = openIndex(p.Trusted, name, c.file.Data); p.DryRun && len(p.Trusted.Current()) == 0 {
+				c.Index, err = unverifiedIndex(name, c.file.Data)
+			}
+			if err != nil {
 				c.err = fmt.Errorf("%s/%s: %w", p.Store, name+indexSuffix, err)
 			}
 		} else if _, tooLarge := errors.AsType[*durable.LimitError](c.err); !tooLarge {

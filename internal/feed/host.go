@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/versions"
@@ -56,6 +57,22 @@ func MachineID(host layout.Layout) string {
 	}
 	name, _ := os.Hostname()
 	return name
+}
+
+// Revoked reports whether the last index that the host accepted revokes a version, or the
+// release that it carries. The markers do not say so of a version that had failed before.
+func Revoked(host layout.Layout, version string) bool {
+	cfg, _ := config.Load(host)
+	if cfg.Feed == nil {
+		return false
+	}
+	u, err := fetch.ParseURL(cfg.Feed.URL)
+	if err != nil {
+		return false
+	}
+	kept, _ := durable.ReadFile(keptPath(host, u, cfg.Feed.Channel), indexLimit)
+	x, _ := unverifiedIndex(cfg.Feed.Channel, kept) // it was verified before it was kept
+	return x.revokes(version, release.Tag(host.Versions(version, versions.ReleaseName)))
 }
 
 // remember adds versions to those that were taken, and writes nothing if there are none.

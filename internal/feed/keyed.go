@@ -50,7 +50,7 @@ func keyed(ctx context.Context, host layout.Layout) error {
 	}
 	// The index that the host last accepted usually settles it, with no request.
 	channel := cfg.Feed.Channel
-	kept, unread := durable.ReadFile(keptPath(host, r, channel), indexLimit)
+	kept, unread := durable.ReadFile(keptPath(host, r.Feed, channel), indexLimit)
 	if _, err = openIndex(keys, channel, kept); err == nil {
 		return nil
 	} else if unread != nil {

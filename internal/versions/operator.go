@@ -42,18 +42,23 @@ func (s Store) Revoke(ctx context.Context, names []string, reason string) (marke
 
 // Retry forgets that a version failed and, if it is still here, treats it as
 // just delivered. With no name it means the newest version. It returns the
-// name that it forgot, or "" if that version had not failed.
-func (s Store) Retry(ctx context.Context, name string) (forgot string, err error) {
+// name that it forgot, or "" if that version had not failed. It refuses a version
+// that its marker, or one of the given tests, calls revoked.
+func (s Store) Retry(ctx context.Context, name string, revokedBy ...func(name string) bool) (forgot string, err error) {
 	if name != "" {
 		if err := CheckName(name); err != nil {
 			return "", err
 		}
 	}
 	err = s.locked(ctx, func(st State) error {
-		if st = s.stamped(st); st.Failed[name] == RevokedReason {
+		st = s.stamped(st)
+		revoked := func(name string) bool {
+			return st.Failed[name] == RevokedReason || slices.ContainsFunc(revokedBy, func(test func(string) bool) bool { return test(name) })
+		}
+		if name != "" && revoked(name) {
 			return report.Hint(fmt.Errorf("version %s is not tried again: %s", name, RevokedReason), "publish or deliver another release")
 		}
-		if name == "" && len(st.Versions) > 0 && st.Failed[st.Versions[0].Name] != RevokedReason {
+		if name == "" && len(st.Versions) > 0 && !revoked(st.Versions[0].Name) {
 			name = st.Versions[0].Name
 		}
 		v, here := st.Find(name)
