@@ -37,7 +37,7 @@ STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 
 .NOTPARALLEL:
-.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test lint tools bench fuzz faults soak clean help
+.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-vm lint tools bench fuzz faults soak clean help
 
 build: build-host build-fleet ## the programs and the script, in bin/
 
@@ -131,11 +131,15 @@ fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 4h ./tests/protocol ./tests/faults
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
+	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestRandomPaths ./reconcile
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|PackageFaults|MaintainerScript|RandomRelease' ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 2h -run '^TestABadReleaseStaysInItsWave' ./tests/server
+
+test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
+	go test $(ONHOST) -v -timeout 8h ./tests/vm
 
 soak: ## upgrades under load on a test host (needs root) [SOAK_UPGRADES=1000]
 	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 4h -run '^TestSoak' ./tests/integration

@@ -1,0 +1,198 @@
+//go:build integration
+
+// Package vm tests holdfast in a Debian virtual machine under QEMU, with Debian's
+// kernel, a disk image and no route outside. It needs root, to build the image.
+package vm
+
+import (
+	"bufio"
+	"encoding/base64"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"holdfast/internal/testkit"
+)
+
+// patience bounds one command or one boot. The processor is emulated, so both can be slow.
+const patience = 20 * time.Minute
+
+// outside is where the machine finds the test's own web server, which is all that it can reach.
+const outside = "http://10.0.2.100"
+
+// stockParameters are those in the image. They serve after a power cut too, when debugfs cannot read the disk.
+const stockParameters = "root=/dev/nvme0n1 rw console=ttyS0 quiet mitigations=off"
+
+var image = sync.OnceValues(func() ([]byte, error) {
+	build := exec.Command(testkit.Source("tests", "vm", "image"))
+	build.Stderr = os.Stderr
+	return build.Output()
+})
+
+// machine is one virtual machine. Its methods fail the test that made it.
+type machine struct {
+	*testing.T
+	// dir holds its disk, and served what its web server gives.
+	dir, served string
+	kernel      string
+	server      *httptest.Server
+	// boots counts the times that its kernel has been started.
+	boots int
+
+	qemu    *exec.Cmd
+	shell   net.Conn
+	answers *bufio.Reader
+}
+
+// newMachine makes a machine with a fresh disk.
+func newMachine(t *testing.T) *machine {
+	testkit.Need(t, "root", "qemu-system-x86_64", "debugfs", "busybox")
+	out, err := image()
+	if err != nil {
+		t.Fatal("building the image: ", err)
+	}
+	built := strings.TrimSpace(string(out))
+	m := &machine{T: t, dir: t.TempDir(), served: t.TempDir(), kernel: built + "/vmlinuz"}
+	testkit.Shell(t, `cp --sparse=always "$1/disk.raw" "$2/disk"`, built, m.dir)
+	m.server = httptest.NewServer(http.FileServer(http.Dir(m.served)))
+	t.Cleanup(func() {
+		if t.Failed() && m.qemu != nil {
+			journal, _, _ := m.try(`journalctl --no-pager -o short-monotonic -n 80; grep -rs '' /var/lib/holdfast/failed`)
+			console, _ := os.ReadFile(m.dir + "/console")
+			t.Logf("console:\n%s\njournal:\n%s", console, journal)
+		}
+		m.cutPower()
+		m.server.Close()
+	})
+	return m
+}
+
+// start runs QEMU, and connects to the machine's shell.
+func (m *machine) start(parameters string, args ...string) {
+	m.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	m.check(err)
+	defer listener.Close()
+	m.qemu = exec.Command("qemu-system-x86_64", append([]string{
+		"-accel", "tcg", "-m", "512", "-nodefaults", "-display", "none", "-no-reboot", "-kernel", m.kernel, "-append", parameters,
+		"-drive", "if=none,id=disk,format=raw,file=" + m.dir + "/disk", "-device", "nvme,serial=1,drive=disk",
+		"-serial", "file:" + m.dir + "/console", "-serial", "tcp:" + listener.Addr().String(), "-device", "virtio-net-pci,netdev=net,romfile=",
+		"-netdev", "user,id=net,restrict=on,guestfwd=tcp:10.0.2.100:80-cmd:busybox nc " + strings.Replace(m.server.Listener.Addr().String(), ":", " ", 1),
+	}, args...)...)
+	m.qemu.Stderr = os.Stderr
+	m.check(m.qemu.Start())
+	m.check(listener.(*net.TCPListener).SetDeadline(time.Now().Add(time.Minute)))
+	m.shell, err = listener.Accept()
+	m.check(err)
+	m.answers = bufio.NewReader(m.shell)
+}
+
+// boot does what firmware would: it reads the kernel's parameters from the disk, and starts the kernel.
+func (m *machine) boot() {
+	m.Helper()
+	parameters, err := exec.Command("debugfs", "-c", "-R", "cat /boot/cmdline.txt", m.dir+"/disk").Output()
+	m.check(err)
+	m.bootWith(strings.TrimSpace(string(parameters)))
+}
+
+func (m *machine) bootWith(parameters string) {
+	m.Helper()
+	m.boots++
+	m.start(parameters)
+	m.check(m.shell.SetDeadline(time.Now().Add(patience)))
+	for line := ""; !strings.HasSuffix(line, "ready\n"); {
+		var err error
+		line, err = m.answers.ReadString('\n')
+		m.check(err)
+	}
+}
+
+// cutPower kills QEMU. What the machine's kernel had not yet sent to its disk is lost.
+func (m *machine) cutPower() {
+	if m.qemu != nil {
+		_ = m.qemu.Process.Kill() // it may have ended by itself
+		_ = m.qemu.Wait()
+		_ = m.shell.Close()
+		m.qemu = nil
+	}
+}
+
+// try runs a script by sh -e. The error says that the machine has gone down meanwhile.
+func (m *machine) try(script string) (out string, status int, err error) {
+	_ = m.shell.SetDeadline(time.Now().Add(patience)) // the read fails if this does
+	_, _ = fmt.Fprintln(m.shell, base64.StdEncoding.EncodeToString([]byte(script)))
+	line, err := m.answers.ReadString('\n')
+	if err != nil {
+		return "", 0, err
+	}
+	number, encoded, _ := strings.Cut(strings.TrimSpace(line), " ")
+	printed, _ := base64.StdEncoding.DecodeString(encoded)
+	status, err = strconv.Atoi(number)
+	return strings.TrimSpace(string(printed)), status, err
+}
+
+// must runs a script that has to succeed, and returns what it printed.
+func (m *machine) must(script string) string {
+	m.Helper()
+	out, status, err := m.try(script)
+	if err != nil || status != 0 {
+		m.Fatalf("%s: exit status %d, %v\n%s", script, status, err, out)
+	}
+	return out
+}
+
+func (m *machine) want(want, script string) {
+	m.Helper()
+	if got := m.must(script); got != want {
+		m.Fatalf("%s:\n got: %s\nwant: %s", script, got, want)
+	}
+}
+
+// await waits until a condition holds, and boots the machine each time that it reboots itself.
+func (m *machine) await(condition string) {
+	m.Helper()
+	for range 6 {
+		_, _, err := m.try("until " + condition + "; do sleep 2; done")
+		if err == nil {
+			return
+		} else if os.IsTimeout(err) {
+			m.Fatalf("gave up after %s waiting for: %s", patience, condition)
+		}
+		m.check(m.qemu.Wait())
+		m.boot()
+	}
+	m.Fatal("the machine keeps rebooting")
+}
+
+// put copies a local directory's content into a directory of the machine.
+func (m *machine) put(local, dir string) {
+	m.Helper()
+	testkit.Shell(m, `tar -C "$1" -cf "$2/files.tar" .`, local, m.served)
+	m.must("mkdir -p " + dir + "; busybox wget -qO - " + outside + "/files.tar | tar -C " + dir + " --no-overwrite-dir -x")
+}
+
+// install installs the package, and waits until its version is known-good.
+func (m *machine) install(config string) {
+	m.Helper()
+	files := m.TempDir()
+	testkit.Shell(m, `cp "$1" "$2/holdfast.deb"`, testkit.Deb(m, "1.0.0"), files)
+	testkit.WriteTree(m, files, map[string]string{"config.yaml": config})
+	m.put(files, "/root")
+	m.must(`mkdir -p /etc/holdfast; cp /root/config.yaml /etc/holdfast; dpkg -i /root/holdfast.deb`)
+	m.await(`test -s /var/lib/holdfast/known-good`)
+}
+
+func (m *machine) check(err error) {
+	m.Helper()
+	if err != nil {
+		m.Fatal(err)
+	}
+}
