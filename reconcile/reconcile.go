@@ -16,8 +16,8 @@ import (
 // look plans without the lock, and without changing anything. Of how, only Audit and Render count.
 func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result, *plan.Plan, error) {
 	s, err := open(o)
-	defer s.sys.Close()
 	if s.request.Audit, s.request.Render = how.Audit, how.Render; err == nil {
+		defer s.sys.Close()
 		s.past, err = plan.Begin(s.request)
 	}
 	if err != nil {

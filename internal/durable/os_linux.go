@@ -35,7 +35,7 @@ func openDir(dir string) (int, error) {
 // has the file open for writing, and holds back new writers while it lasts.
 // Where there are no leases, nothing can be known, and the answer is false.
 func beingWritten(fd uintptr) bool {
-	if _, err := unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_RDLCK); err != unix.EAGAIN { //nolint:errorlint // a bare errno
+	if _, err := unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_RDLCK); !errors.Is(err, unix.EAGAIN) {
 		return false
 	}
 	var st unix.Statfs_t

@@ -45,7 +45,7 @@ func parseBlocks(path string, open txn.Content) (*blocks.File, error) {
 func (b blockSwap) how(c *txn.Change) (txn.Driver, blockDetail) {
 	var detail blockDetail
 	if _ = stored.Unmarshal(c.Detail, &detail); detail.InPlace { // it may have none
-		return inPlace{b.file}, detail
+		return inPlace(b), detail
 	}
 	return b.swap, detail
 }

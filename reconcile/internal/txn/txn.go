@@ -85,9 +85,7 @@ func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) 
 			group.Go(stage)
 		}
 	}
-	if group.Wait(); cmp.Or(errs...) == nil { //nolint:errcheck // errs has every failure
-		return -1, nil
-	}
+	_ = group.Wait() // errs has every failure
 	return slices.IndexFunc(errs, func(err error) bool { return err != nil }), cmp.Or(errs...)
 }
 
@@ -260,9 +258,10 @@ func Recover(ctx context.Context, sys *system.System, drivers func(name string) 
 	if err := durable.SyncDir(journalPath(sys, "")); err != nil {
 		return err
 	}
-	if t.phase == done {
+	switch t.phase {
+	case done:
 		return t.clean(t.Changes)
-	} else if t.phase == committing {
+	case committing:
 		sys.Note(report.Warnf("recovered", "an earlier converge did not finish, so it was undone first"))
 	}
 	// Even if no action had run, a service may have started on the new files since.
