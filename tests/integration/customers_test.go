@@ -121,3 +121,23 @@ actions:
 	h.WaitMarker("known-good", "6")
 	has("zqxj-third")
 }
+
+func TestEachItemGetsAnAccountAndARunningUnit(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Install()
+	h.WriteTree("/root/site", map[string]string{
+		"unit.j2": "[Service]\nUser={{ item.key }}\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n",
+		"manifest.yaml": `manifest_version: 1
+vars: {apps: {shop: 2001, blog: 2002}}
+surfaces:
+  - {id: group, for_each: apps, kind: group, name: "{{ item.key }}", gid: "{{ item.value }}"}
+  - {id: user, for_each: apps, kind: user, name: "{{ item.key }}", uid: "{{ item.value }}", group: "{{ item.key }}"}
+  - {id: home, for_each: apps, kind: directory, out: "/srv/{{ item.key }}", owner: "{{ item.key }}"}
+  - {id: unit, for_each: apps, kind: render_from_state, syntax: jinja, template: unit.j2, out: "/etc/systemd/system/{{ item.key }}.service", enable_unit: "{{ item.key }}"}
+`})
+	h.Must(`holdfast deliver /root/site --version 1 --wait`)
+	h.Want("2001 2002 active active", `echo $(stat -c %u /srv/shop /srv/blog; systemctl is-active shop blog)`)
+	h.Write("/etc/holdfast/vars.yaml", "apps: {blog: 2002, wiki: 2003}\n")
+	h.Wait(`test ! -e /srv/shop; [ "$(echo $(id -u wiki; systemctl is-active shop blog wiki))" = "2003 inactive active active" ]`)
+}
