@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -146,8 +147,11 @@ func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
 	h.Must(`cd /usr/local/sbin; for tool in usermod userdel groupadd groupdel gpasswd; do ln -s useradd $tool; done`)
 	// The converge fails at its end, so the tools of the undo have their turns too.
 	h.declare("- {id: g, kind: group, name: staffers}\n- {id: u, kind: user, name: new, groups: [staffers, adm]}\n- {id: o, kind: user, name: old, shell: /bin/false, groups: [mail]}" + neverWell)
-	before, cuts := h.Must(accountFiles), 0
+	before, cuts, long := h.Must(accountFiles), 0, os.Getenv("HOLDFAST_LONG") != ""
 	for call, rename := 1, 1; ; rename++ {
+		if !long { // one kill in each tool, after its first file
+			rename = 2
+		}
 		out := h.Must(`rm -f /run/calls /run/cut; echo "$1 $2" >/run/victim
 			holdfast converge --from /src >/dev/null 2>&1 || echo "status $?"; ls /run/cut 2>/dev/null || true
 			echo 0 0 >/run/victim; holdfast converge --from /empty`, fmt.Sprint(call), fmt.Sprint(rename))
@@ -156,11 +160,11 @@ func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
 		}
 		if !strings.Contains(out, "status 137") {
 			break
-		} else if cuts++; !strings.Contains(out, "/run/cut") {
+		} else if cuts++; !long || !strings.Contains(out, "/run/cut") {
 			call, rename = call+1, 0
 		}
 	}
-	if cuts < 20 {
+	if cuts < 7 || long && cuts < 20 {
 		t.Errorf("only %d kills took place", cuts)
 	}
 }
