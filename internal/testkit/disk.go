@@ -52,13 +52,15 @@ func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bo
 	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
 	boot := `mount -o ` + map[string]string{"ext4": "loop,noauto_da_alloc", "xfs": "loop"}[filesystem] + ` "$1" "$2"`
 	Shell(t, `truncate -s "$4" "$1"; "mkfs.$3" -q "$1"; mkdir "$2"; `+boot, image, mount, filesystem, size)
-	t.Cleanup(func() { Shell(t, `umount "$1"`, mount) })
+	// Another test's child, between fork and exec, may hold a file of the disk open for a moment.
+	const unmount = `n=0; until umount "$2"; do [ $((n += 1)) -lt 100 ] || exit 1; sleep 0.1; done; `
+	t.Cleanup(func() { Shell(t, unmount, image, mount) })
 	return mount, func(late bool) {
 		command := "shutdown"
 		if late {
 			command += " -f"
 		}
 		// Without the guard, a failed mount would have this stop the machine's own disk.
-		Shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; umount "$2"; `+boot, image, mount, command)
+		Shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; `+unmount+boot, image, mount, command)
 	}
 }

@@ -138,6 +138,30 @@ func TestNothingStartsOnHalfMigratedData(t *testing.T) {
 	h.Must(`holdfast converge --from /src; ! systemctl is-active app`)
 }
 
+// The package's own script restarts the service, before the snapshot is taken.
+func TestDataNeverMeetsTheProgramOfAnotherSchema(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Write("/etc/systemd/system/app.service", "[Service]\nExecStartPre=sh -c 'echo $$(cat /usr/share/app/schema /srv/db/schema) >>/root/seen'\nExecStart=sleep infinity\n")
+	release := func(schema, rest string) {
+		h.WriteTree("/root/app", map[string]string{
+			"DEBIAN/control":       "Package: app\nVersion: " + schema + "\nArchitecture: all\nMaintainer: test\nDescription: test\n",
+			"DEBIAN/postinst":      "#!/bin/sh\nsystemctl try-restart app\n",
+			"usr/share/app/schema": schema + "\n",
+		})
+		h.Must(`mkdir -p /src; dpkg-deb -b /root/app /src/app.deb`)
+		h.declare(`- {id: app, kind: package, debs: [app.deb], enable_unit: app}
+- {id: db, kind: data, out: /srv/db, schema: ` + schema + `, stop: [app], migrate: 'echo $HOLDFAST_TO_SCHEMA >/srv/db/schema'}` + rest)
+	}
+	release("1", "")
+	h.converges("")
+	release("2", "\nhealth: {timeout: 1ms, checks: [{id: never, command: 'false'}]}")
+	h.refuses("", "health check never")
+	release("2", "")
+	h.converges("")
+	h.Want("1 1\n2 2\n1 1\n2 2", `systemctl -q is-active app; uniq /root/seen`)
+}
+
 func TestDataOfAContainerGoesBack(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
