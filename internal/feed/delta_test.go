@@ -17,8 +17,8 @@ import (
 	"holdfast/internal/testkit"
 )
 
-func random(size int) string {
-	data := make([]byte, size)
+func random() string {
+	data := make([]byte, 100_000)
 	_, _ = rand.Read(data)
 	return string(data)
 }
@@ -50,7 +50,7 @@ func (f *fixture) holds(version, large string) {
 }
 
 func TestAHostOnAnyOfTheLastReleasesFetchesOnlyADelta(t *testing.T) {
-	f, large := newFixture(t), random(100_000)
+	f, large := newFixture(t), random()
 	f.ship("1", script, large)
 	f.takes("1")
 	f.ship("2", script, large+"2")
@@ -73,7 +73,7 @@ func TestAHostOnAnyOfTheLastReleasesFetchesOnlyADelta(t *testing.T) {
 }
 
 func TestAProgramsDeltaStartsFromTheOneThatHostsKept(t *testing.T) {
-	f, program := newFixture(t), amd64Program+random(100_000)
+	f, program := newFixture(t), amd64Program+random()
 	f.ship("1", program, "")
 	f.ship("2", "", "only the release changes")
 	f.ship("arm", arm64Program, "")
@@ -92,12 +92,12 @@ func TestABadDeltaIsNamedAndTheBundleTaken(t *testing.T) {
 		"longer than the index": func(f *fixture, _ []byte) { f.serve(deltaSuffix, endless) },
 		"404":                   func(f *fixture, _ []byte) { f.serve(deltaSuffix, http.NotFound) },
 		"may have changed on disk": func(f *fixture, _ []byte) {
-			testkit.WriteTree(f, f.client.Host.Versions("1", "release"), map[string]string{"files/large": random(100_000)})
+			testkit.WriteTree(f, f.client.Host.Versions("1", "release"), map[string]string{"files/large": random()})
 		},
 		"files/large is missing": func(f *fixture, _ []byte) { check(f, os.RemoveAll(f.client.Host.Versions("1", "release", "files"))) },
 	} {
 		t.Run(want, func(t *testing.T) {
-			f, large := newFixture(t), random(100_000)
+			f, large := newFixture(t), random()
 			f.ship("1", script, large)
 			f.takes("1")
 			spoil(f, must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file()))))
@@ -110,7 +110,7 @@ func TestABadDeltaIsNamedAndTheBundleTaken(t *testing.T) {
 }
 
 func TestABadLinkIsNoReasonToFetchTheBundle(t *testing.T) {
-	f, large := newFixture(t), random(100_000)
+	f, large := newFixture(t), random()
 	f.ship("1", script, large)
 	f.takes("1")
 	delta := must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file())))
@@ -134,7 +134,7 @@ func TestABadLinkIsNoReasonToFetchTheBundle(t *testing.T) {
 }
 
 func TestAMissingBaseCostsOnlyItsDelta(t *testing.T) {
-	f, large := newFixture(t), random(100_000)
+	f, large := newFixture(t), random()
 	check(t, os.Truncate(filepath.Join(f.Dir, f.ship("1", script, large).file()), 100))
 	f.ship("2", script, large)
 	if r := f.ship("3", script, large); len(r.Deltas) != 1 || r.Deltas[0].From != "2" {

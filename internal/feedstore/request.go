@@ -57,7 +57,7 @@ func (e storeError) Error() string {
 }
 
 func (e storeError) Is(target error) bool {
-	switch target { //nolint:errorlint // errors.Is has unwrapped it
+	switch target {
 	case fs.ErrNotExist:
 		return e.status == http.StatusNotFound && e.Code != "NoSuchBucket"
 	case ErrChanged:

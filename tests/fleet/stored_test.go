@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"flag"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -51,7 +50,7 @@ func (f *storedFeed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	data, _ := os.ReadFile(path)
-	_, _ = io.WriteString(w, string(data[:100]))
+	_, _ = w.Write(data[:100])
 	w.(http.Flusher).Flush()
 	panic(http.ErrAbortHandler)
 }
