@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,8 @@ import (
 
 // TestStore runs one suite on both databases.
 func TestStore(t *testing.T) {
+	suite := maps.Clone(hostTests)
+	maps.Copy(suite, rolloutTests)
 	run := func(t *testing.T, place func(*testing.T) string, open func(*testing.T, string) (*Store, error)) {
 		for name, test := range suite {
 			t.Run(name, func(t *testing.T) {
@@ -219,7 +222,3 @@ func equal[T comparable](f *fixture, what string, got, want T) {
 		f.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
-
-var suite = map[string]func(*fixture){}
-
-func add(name string, test func(*fixture)) bool { suite[name] = test; return true }
