@@ -50,7 +50,7 @@ func (a bound) intOr(i, absent int) int { return a.m.needInt(a.or(i, Int(absent)
 
 func (a bound) flag(i int) bool { return a.m.truth(a.or(i, Bool(false))) }
 
-func (a bound) flagOr(i int, absent bool) bool { return a.m.truth(a.or(i, Bool(absent))) }
+func (a bound) flagOrTrue(i int) bool { return a.m.truth(a.or(i, Bool(true))) }
 
 func registryOf(kind syntax.Kind) registry { return either(kind == syntax.Test, tests, filters) }
 

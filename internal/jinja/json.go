@@ -21,7 +21,7 @@ type jsonStyle struct {
 func addJSONFilters() {
 	const inert = " vault_to_text? preprocess_unsafe? check_circular?" // no value here is of a kind that they change
 	filters.add("to_json", "_ * indent? sort_keys? ensure_ascii? separators?"+inert, func(m *machine, a bound) Value {
-		style := m.jsonStyle(a.or(1, None{}), a.flag(2), a.flagOr(3, true))
+		style := m.jsonStyle(a.or(1, None{}), a.flag(2), a.flagOrTrue(3))
 		if len(a.rest) > 0 {
 			m.fail("its settings need keywords")
 		} else if a.given(4) {
@@ -31,7 +31,7 @@ func addJSONFilters() {
 		return nativeStr(m.json(a.values[0], style))
 	})
 	filters.add("to_nice_json", "_ indent? sort_keys? ensure_ascii?"+inert, func(m *machine, a bound) Value {
-		style := m.jsonStyle(a.or(1, Int(4)), a.flagOr(2, true), a.flagOr(3, true))
+		style := m.jsonStyle(a.or(1, Int(4)), a.flagOrTrue(2), a.flagOrTrue(3))
 		style.comma = ","
 		return nativeStr(m.json(a.values[0], style))
 	})
@@ -173,13 +173,14 @@ func (m *machine) jsonValue(decoder *json.Decoder, surrogates bool) Value {
 	token, _ := decoder.Token()
 	switch token := token.(type) {
 	case json.Delim:
-		if token == '[' {
+		switch token {
+		case '[':
 			l := m.list(nil)
 			for item := m.jsonValue(decoder, surrogates); item != nil; item = m.jsonValue(decoder, surrogates) {
 				m.push(l, item)
 			}
 			return l
-		} else if token == '{' {
+		case '{':
 			d := m.dict()
 			for key := m.jsonValue(decoder, surrogates); key != nil; key = m.jsonValue(decoder, surrogates) {
 				m.set(d, key, m.jsonValue(decoder, surrogates))

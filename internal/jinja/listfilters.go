@@ -45,10 +45,13 @@ func addListFilters() {
 	filters.add("slice", "_ slices fill_with?", columns)
 	filters.add("flatten", "_ levels? skip_nulls?", func(m *machine, a bound) Value {
 		levels := depthLimit
-		if a.given(1) {
+		if _, ok := asBig(a.values[1]); ok {
 			levels = a.intOr(1, 0)
+		} else if a.given(1) {
+			m.refuse("a number of levels that is no integer")
 		}
-		return m.flatten(m.list(nil), m.items(a.values[0]), levels, a.flagOr(2, true))
+		items := m.items(a.values[0])
+		return m.flatten(m.list(nil), items, levels, len(items) > 0 && a.flagOrTrue(2))
 	})
 	filters.add("map", "_ * **", mapItems)
 	for _, name := range []string{"select", "reject", "selectattr", "rejectattr"} {

@@ -27,11 +27,11 @@ func addLookups() {
 			if a.flag(0) {
 				text = strings.TrimLeftFunc(text, syntax.IsSpace)
 			}
-			return str(either(a.flagOr(1, true), strings.TrimRightFunc(text, syntax.IsSpace), text))
+			return str(either(a.flagOrTrue(1), strings.TrimRightFunc(text, syntax.IsSpace), text))
 		})
 	})
 	lookups.add("template", "* template_vars? convert_data?", func(m *machine, a bound) Value {
-		return m.each(a.rest, func(name Value) Value { return m.lookUpTemplate(name, m.needDict(a.or(0, &Dict{})), a.flagOr(1, true)) })
+		return m.each(a.rest, func(name Value) Value { return m.lookUpTemplate(name, m.needDict(a.or(0, &Dict{})), a.flagOrTrue(1)) })
 	})
 	lookups.add("list", "*", func(m *machine, a bound) Value { return m.each(a.rest, itself) })
 	lookups.add("items", "*", func(m *machine, a bound) Value { return m.flatten(m.list(nil), a.rest, 1, false) })

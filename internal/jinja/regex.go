@@ -44,9 +44,9 @@ func (m *machine) search(re *pyre.Regexp, text string) *pyre.Search {
 	})
 }
 
-// regexp compiles the pattern among the arguments, with the flags that two others ask for.
-func (a bound) regexp(pattern, ignoreCase, multiline int) *pyre.Regexp {
-	return a.m.pattern(a.textOr(pattern, ""), either(a.flag(ignoreCase), pyre.IgnoreCase, 0)|either(a.flag(multiline), pyre.Multiline, 0))
+// regexp compiles the pattern that follows the input, with the flags that two others ask for.
+func (a bound) regexp(ignoreCase, multiline int) *pyre.Regexp {
+	return a.m.pattern(a.textOr(1, ""), either(a.flag(ignoreCase), pyre.IgnoreCase, 0)|either(a.flag(multiline), pyre.Multiline, 0))
 }
 
 // substitute is Python's re.sub.
@@ -75,12 +75,12 @@ func (m *machine) substitute(re *pyre.Regexp, text, replacement string) string {
 
 func addRegexBuiltins() {
 	filters.add("regex_replace", "_ pattern? replacement? ignorecase? multiline?", func(m *machine, a bound) Value {
-		return str(m.substitute(a.regexp(1, 3, 4), a.printed(0), a.textOr(2, "")))
+		return str(m.substitute(a.regexp(3, 4), a.printed(0), a.textOr(2, "")))
 	})
 	filters.add("regex_search", "_ regex * ignorecase? multiline? **", regexSearch)
 	filters.add("regex_findall", "_ regex multiline? ignorecase?", func(m *machine, a bound) Value {
 		found := m.list(nil)
-		for search := m.search(a.regexp(1, 3, 2), a.printed(0)); search.Next(); {
+		for search := m.search(a.regexp(3, 2), a.printed(0)); search.Next(); {
 			groups := m.tuple()
 			for n := min(1, search.Groups); n <= search.Groups; n++ {
 				text, _ := search.Group(n)
@@ -108,7 +108,7 @@ func addRegexBuiltins() {
 }
 
 func (m *machine) matches(a bound, how string) Bool {
-	search := m.search(a.regexp(1, 2, 3), a.printed(0))
+	search := m.search(a.regexp(2, 3), a.printed(0))
 	if how == "search" {
 		return Bool(search.Next())
 	} else if how != "match" && how != "fullmatch" {
@@ -118,7 +118,7 @@ func (m *machine) matches(a bound, how string) Bool {
 }
 
 func regexSearch(m *machine, a bound) Value {
-	re := a.regexp(1, 2, 3)
+	re := a.regexp(2, 3)
 	numbers := m.each(a.rest, func(v Value) Value {
 		reference := m.search(m.pattern(`\\g<(\S+)>|\\([0-9]+)`, 0), m.needText(v))
 		if !reference.AtStart(false) {

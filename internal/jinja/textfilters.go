@@ -168,7 +168,7 @@ func addMarkupFilters() {
 			}
 			b.write(" ", string(m.escapeHTML(key)), `="`, string(m.escapeHTML(value)), `"`)
 		}
-		return str(either(a.flagOr(1, true), b.String(), strings.TrimPrefix(b.String(), " ")))
+		return str(either(a.flagOrTrue(1), b.String(), strings.TrimPrefix(b.String(), " ")))
 	})
 }
 

@@ -57,6 +57,8 @@ func addURLBuiltins() {
 			scheme := parts.named("scheme")
 			if name == "urn" {
 				return Bool(scheme == str("urn"))
+			} else if a.given(1) && !isText(a.values[1]) && !is[*List](a.values[1]) {
+				m.refuse("a list of schemes that is no list")
 			}
 			return Bool((!a.flag(1) || m.contains(a.values[1], scheme)) && (name == "uri" || m.truth(parts.named("netloc")) || scheme == str("file")))
 		})

@@ -36,7 +36,7 @@ func wordwrap(m *machine, a bound) Value {
 	b := m.builder()
 	for i, paragraph := range m.lines(a.text(0), false).Items {
 		chunks := m.chunks(either(a.or(4, Bool(true)) == Bool(true), hyphenChunk, plainChunk), m.text(paragraph))
-		for j, line := range m.wrap(chunks, a.intOr(1, 79), a.flagOr(2, true), a.flagOr(4, true)) {
+		for j, line := range m.wrap(chunks, a.intOr(1, 79), a.flagOrTrue(2), a.flagOrTrue(4)) {
 			b.write(either(i > 0 || j > 0, separator, ""), line)
 		}
 	}

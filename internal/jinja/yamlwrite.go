@@ -35,7 +35,7 @@ func (m *machine) toYAML(a bound, indent int, flow Value) Value {
 		}
 		style.Quote = a.text(6)[0]
 	}
-	t := yamlTree{m: m, flow: flow, sorted: a.flagOr(3, true), styled: style.Quote != 0, seen: map[Value]*yamlout.Node{}}
+	t := yamlTree{m: m, flow: flow, sorted: a.flagOrTrue(3), styled: style.Quote != 0, seen: map[Value]*yamlout.Node{}}
 	b := m.builder()
 	yamlout.Write(t.node(a.values[0]), style, func(s string) {
 		m.spend(1)

@@ -51,9 +51,10 @@ func number(s string, afterDot bool) (tokenKind, int) {
 // quotedLength measures the quoted text that s starts with, or returns 0.
 func quotedLength(s string) int {
 	for i := 1; i < len(s) && (s[0] == '"' || s[0] == '\''); i++ {
-		if s[i] == '\\' {
+		switch s[i] {
+		case '\\':
 			i++
-		} else if s[i] == s[0] {
+		case s[0]:
 			return i + 1
 		}
 	}
