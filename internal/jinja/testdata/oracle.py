@@ -15,11 +15,12 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins import loader as plugins  # noqa: F401 (finds the ansible.builtin collection)
 from ansible.template import AnsibleEnvironment, Templar
 
+job = json.load(sys.stdin)
 # A random template must not take the machine with it.
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+seconds = 60 + len(job["templates"]) // 100
+resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 warnings.simplefilter("ignore")
-job = json.load(sys.stdin)
 loader = DataLoader()
 loader.set_basedir(job["dir"])
 variables = dict(loader.load(job["vars"]) or {})
