@@ -124,6 +124,11 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 	if err := c.prepare(ctx, p, steps, last); err != nil {
 		return err
 	}
+	for _, st := range steps {
+		if st.Postponed != nil { // the round that it waited for has turned out to have nothing to do
+			return c.failed(st.Surface, st.Postponed)
+		}
+	}
 	if first {
 		c.before, err = takeSurvey(ctx, p, c.Reachable)
 	} else {

@@ -174,3 +174,32 @@ func TestATreeOnAnotherFilesystemIsSavedAndComesBack(t *testing.T) {
 		t.Fatalf("the host has %q, and had %q", look(t, root), before)
 	}
 }
+
+func TestAPathChangesKindWithoutShowingItsSecret(t *testing.T) {
+	t.Parallel()
+	const (
+		secretBlock = "kind: block, template: s, secret_surface: true"
+		secretFile  = "kind: render_from_state, template: s, secret_surface: true"
+		plainFile   = "kind: render_from_state, template: t"
+		link        = "kind: link, target: elsewhere"
+	)
+	for _, kinds := range [][]string{
+		{secretBlock, plainFile, ""}, {secretBlock, link, secretBlock}, {secretBlock, "kind: absent", secretBlock},
+		{secretFile, "kind: absent", ""}, {secretFile, link, plainFile, ""},
+	} {
+		root := t.TempDir()
+		for i, fields := range kinds {
+			if fields != "" {
+				fields = "surfaces: [{id: it, out: /srv/it, " + fields + "}]"
+			}
+			dir := source(t, fields, map[string]string{"s": "hunter2\n", "t": "plain\n"})
+			if shown, err := reconcile.Plan(t.Context(), reconcile.Options{Root: root, Release: dir}); err != nil || strings.Contains(fmt.Sprint(shown), "hunter2") {
+				t.Fatalf("%q: %v, %v", kinds[:i+1], shown.Changes, err)
+			}
+			apply(t, root, dir)
+		}
+		if now := look(t, root)["it"]; kinds[2] == secretBlock && now != "-rw------- # BEGIN holdfast it\nhunter2\n# END holdfast it\n" {
+			t.Errorf("%q: the file is %q", kinds, now)
+		}
+	}
+}

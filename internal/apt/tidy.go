@@ -64,6 +64,17 @@ func (h *Host) removePurgedDirs() error {
 			dirs[path] = true
 		}
 	}
+	if err := EachShipped(func(path string) { delete(dirs, path) }); err != nil {
+		return err
+	}
+	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(dirs))) {
+		_ = durable.RemoveDir(dir) // one that is not empty stays
+	}
+	return nil
+}
+
+// EachShipped visits every path that a package on the host has, as dpkg spells it.
+func EachShipped(visit func(path string)) error {
 	lists, _ := filepath.Glob(dpkgDir + "/info/*.list") // the pattern is sound
 	for _, list := range lists {
 		owned, err := readText(list)
@@ -71,11 +82,8 @@ func (h *Host) removePurgedDirs() error {
 			return err
 		}
 		for path := range strings.SplitSeq(owned, "\n") {
-			delete(dirs, path)
+			visit(path)
 		}
-	}
-	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(dirs))) {
-		_ = durable.RemoveDir(dir) // one that is not empty stays
 	}
 	return nil
 }

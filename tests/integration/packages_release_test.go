@@ -135,3 +135,34 @@ func TestAReleaseWaitsForDpkgsLockAndForTheMirror(t *testing.T) {
 	h.has("app=2.0 helper=1.0 lib=2.0")
 	h.Want("2.0", `test ! -e /root/hook; test ! -e /var/lib/holdfast/failed/A; dpkg --audit; curl -fsS http://127.0.0.1:8090/version`)
 }
+
+func TestPathsThatPackagesShipGoBackWithThem(t *testing.T) {
+	t.Parallel()
+	h := bootSupervised(t, "demo-app_2.0", "demo-lib_2.0", "demo-helper")
+	h.installOld()
+	h.Must(`mkdir /root/A /root/B /root/C; echo mine | tee /root/A/t /root/B/t /root/C/t; echo '# ours' >/root/B/apt`)
+	const kept = "- {id: f, kind: render_from_state, template: t, out: /usr/share/demo-lib/version}\n" +
+		"- {id: gone, kind: absent, out: /usr/share/demo-app/only-1}"
+	h.release("A", kept)
+	h.applies("A", "remove /usr/share/demo-app/only-1, update /usr/share/demo-lib/version")
+	before := h.state()
+
+	// The undo alone gives the whole host back, with no converge after it. A block in one of apt's files is set before the packages.
+	const block = "- {id: apt, kind: block, out: /etc/apt/apt.conf.d/demo, template: apt, validate: 'touch /root/judged'}"
+	h.release("B", upgradeSurface, kept, block, "health: {timeout: 100ms, checks: [{id: c, command: 'false'}]}")
+	if o := h.holdfast("converge", "B"); !o.Undone {
+		t.Fatalf("got %+v", o)
+	}
+	h.wantState(before, "the undo")
+	h.Must(`test -e /root/judged; test ! -e /etc/apt/apt.conf.d/demo`)
+
+	h.delivers("A")
+	h.release("C", upgradeSurface, kept,
+		"- {id: conf, kind: render_from_state, template: t, out: /etc/demo-app/app.conf}",
+		"- {id: part, kind: block, template: t, out: /etc/demo-helper/helper.conf}",
+		"- {id: new, kind: absent, out: /usr/share/demo-app/only-2}")
+	h.delivers("C")
+	h.Must(`holdfast-rollback`)
+	h.rollsBack("C", "A")
+	h.wantState(before, "the rollback")
+}

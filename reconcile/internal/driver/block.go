@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/aymanbagabas/go-udiff"
 
@@ -26,6 +27,10 @@ import (
 type block struct {
 	blockSwap
 	files map[string]*blockFile
+	// originals returns the Original of the recorded blocks, by their file.
+	originals func() map[string]*record.Original
+	// takenOver holds the files that have a private block, and that another kind of surface now manages.
+	takenOver map[string]bool
 }
 
 // blockFile is a file as the plan found it, and what is to happen to its blocks.
@@ -44,7 +49,18 @@ type blockEdit struct {
 }
 
 func init() {
-	register(manifest.Block, func(v *View) Driver { return block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}} })
+	register(manifest.Block, func(v *View) Driver {
+		originals := sync.OnceValue(func() map[string]*record.Original {
+			byFile := map[string]*record.Original{}
+			for _, e := range v.Installed.Entries {
+				if e.Driver == manifest.Block {
+					byFile[txn.PathOf(e.Target)] = e.Original
+				}
+			}
+			return byFile
+		})
+		return block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}, originals, map[string]bool{}}
+	})
 }
 
 func blockID(target string) string { return strings.Split(target, ":")[1] }
@@ -61,7 +77,12 @@ func (b block) open(ctx context.Context, path string) (f *blockFile, err error) 
 	f, content := &blockFile{}, txn.Bytes(nil)
 	if !b.Places.behindAWay(path) {
 		f.live, err = ReadFile(ctx, b.Sys.Host.Path(path))
-		content = opener(b.Sys.Host.Path(path))
+		if err == nil {
+			content = opener(b.Sys.Host.Path(path))
+		} else if other, _ := b.live(ctx, path); isLink(other) && b.isOurs(path, b.Known[path], other) {
+			// A release made the file a link, and this one goes back to the block.
+			f.live, err = other, nil
+		}
 	}
 	if err == nil {
 		f.text, err = parseBlocks(path, content)
@@ -105,10 +126,8 @@ func bodyHash(text string) string { return release.Hash([]byte(blocks.Body(text)
 
 // original says how the file was before its first block came.
 func (b block) original(path string, f *blockFile) *record.Original {
-	for target, other := range b.Known {
-		if other.Driver == manifest.Block && txn.PathOf(target) == path {
-			return other.Original
-		}
+	if first, ok := b.originals()[path]; ok {
+		return first
 	}
 	if whole := b.Known[path]; !f.live.Exists || whole != nil && whole.Original == nil {
 		return nil
@@ -147,6 +166,7 @@ func (b block) show(f *blockFile, target, live, wanted string, known *record.Ent
 func (b block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	path, id := txn.PathOf(e.Target), blockID(e.Target)
 	if b.Claimed[path] != "" { // a surface now manages the whole path, and saves what is there
+		b.takenOver[path] = b.takenOver[path] || e.Private
 		return Outcome{}, nil
 	}
 	f, err := b.open(ctx, path)
@@ -165,7 +185,7 @@ func (b block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 // Complete adds one step for each file in which a block changes.
 func (b block) Complete(_ context.Context, d *Draft) error {
 	claimed, planned, onPath := map[string]bool{"": true}, map[*Step]bool{}, map[string]*Step{}
-	if len(b.files) == 0 {
+	if len(b.files)+len(b.takenOver) == 0 {
 		return nil
 	}
 	for _, id := range b.Claimed {
@@ -173,6 +193,14 @@ func (b block) Complete(_ context.Context, d *Draft) error {
 	}
 	for _, st := range d.Steps {
 		planned[st], onPath[st.Target] = true, st
+		if b.takenOver[st.Target] {
+			st.Private = true
+		}
+	}
+	for _, e := range d.Next.Entries {
+		if b.takenOver[e.Target] && e.Original != nil {
+			e.Original.Private = true
+		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(b.files)) {
 		f, dropped := b.files[path], onPath[path]
@@ -206,7 +234,7 @@ func (b block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, err
 			}
 		}
 	}
-	detail := blockDetail{InPlace: f.live.Exists && b.Places.mountedAt(path) != ""}
+	detail := blockDetail{InPlace: isFile(f.live) && b.Places.mountedAt(path) != ""}
 	for _, edit := range f.edits {
 		edit.do(text)
 	}
@@ -214,7 +242,7 @@ func (b block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, err
 		known := b.Known[shown.Target]
 		detail.IDs, made = append(detail.IDs, blockID(shown.Target)), made && known != nil && known.Original == nil
 	}
-	if !wanted.Exists {
+	if !isFile(wanted) {
 		if wanted = (txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}); f.secret {
 			wanted.Mode = 0o600
 		}

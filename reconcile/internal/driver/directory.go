@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -20,9 +21,64 @@ import (
 
 // directory keeps a directory there, with its mode and owner. The entry's Seed lists
 // what the surface enforces, so that each returns to its first value when a release no longer does.
-type directory struct{ node }
+type directory struct {
+	node
+	// The indexes are built when first asked for, which is after every surface has claimed its targets.
+	declared func() map[string]map[string]bool
+	inUse    func() map[string]bool
+}
 
-func init() { register(directoryName, func(v *View) Driver { return directory{newNode(v)} }) }
+func init() {
+	register(directoryName, func(v *View) Driver {
+		return directory{
+			newNode(v),
+			sync.OnceValue(func() map[string]map[string]bool { return namesByDir(v) }),
+			sync.OnceValue(func() map[string]bool { return dirsInUse(v) }),
+		}
+	})
+}
+
+// namesByDir lists, for each directory, the paths in it that the release or the record
+// knows. One is true if it is holdfast's to remove, and false if it has to stay.
+func namesByDir(v *View) map[string]map[string]bool {
+	dirs := map[string]map[string]bool{}
+	set := func(path string, removable bool) {
+		dir := filepath.Dir(path)
+		if dirs[dir] == nil {
+			dirs[dir] = map[string]bool{}
+		}
+		dirs[dir][path] = removable
+	}
+	// The files of a surface that is skipped are not claimed, and are still declared.
+	skipped := map[string]bool{}
+	for _, s := range v.Release.Manifest.Surfaces {
+		skipped[s.ID] = true
+	}
+	for _, id := range v.Claimed {
+		skipped[id] = false
+	}
+	for _, e := range v.Installed.Entries {
+		if e.SHA256 != mark(newDir) && (skipped[e.Surface] || e.Original != nil) {
+			set(e.Target, !skipped[e.Surface])
+		}
+	}
+	for _, s := range v.Release.Manifest.Surfaces {
+		// A fault is that surface's to report.
+		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
+			set(out, false)
+		}
+	}
+	return dirs
+}
+
+// dirsInUse returns the directories that hold a claimed target, at any depth.
+func dirsInUse(v *View) map[string]bool {
+	dirs := map[string]bool{}
+	for target := range v.Claimed {
+		markParents(dirs, target)
+	}
+	return dirs
+}
 
 // Locate follows a link to a directory that the host has put in its place, such as one to a larger disk.
 func (d directory) Locate(w *Want) (string, error) {
@@ -106,25 +162,9 @@ func (d directory) strangers(s *manifest.Surface, dir string, there, swept bool)
 			names[dir+"/"+entry.Name()] = (entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink) && !isSibling(entry.Name())
 		}
 	}
-	// The files of a surface that is skipped are not claimed, and are still declared.
-	skipped := map[string]bool{}
-	for _, other := range m.Surfaces {
-		skipped[other.ID] = true
-	}
-	for _, id := range d.Claimed {
-		skipped[id] = false
-	}
-	for _, e := range d.Installed.Entries {
-		if strings.HasPrefix(e.Target, dir+"/") && filepath.Dir(e.Target) == dir && e.SHA256 != mark(newDir) {
-			listed, present := names[e.Target]
-			names[e.Target] = !skipped[e.Surface] && (listed || !present && e.Original != nil)
-		}
-	}
-	for _, other := range m.Surfaces {
-		if other.Out != "" && len(names) > 0 {
-			out, _ := d.Places.Resolve(other.Out) // a fault is that surface's to report
-			delete(names, out)
-		}
+	for path, removable := range d.declared()[dir] {
+		listed, present := names[path]
+		names[path] = removable && (listed || !present)
 	}
 	for _, path := range slices.Sorted(maps.Keys(names)) {
 		if names[path] && d.Claimed[path] == "" && !d.Places.ways[path] && !m.IsUnmanaged(path) && !manifest.IsReserved(path) {
@@ -143,10 +183,7 @@ func (d directory) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	if err != nil || !live.IsDir() || e.Original != nil && e.Original.IsDir() {
 		return d.node.Drop(ctx, e)
 	}
-	inUse := false
-	for target := range d.Claimed {
-		inUse = inUse || strings.HasPrefix(txn.PathOf(target), e.Target+"/")
-	}
+	inUse := d.inUse()[e.Target]
 	if e.Original != nil && inUse {
 		e.Actions = nil
 		return Outcome{Entry: e}, nil

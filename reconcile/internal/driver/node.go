@@ -36,7 +36,8 @@ func (n node) isOurs(target string, known *record.Entry, live txn.State) bool {
 	if known != nil {
 		return mark(live) == known.SHA256
 	}
-	return live.IsDir() && slices.Contains(n.Installed.Dirs, target)
+	_, made := slices.BinarySearch(n.Installed.Dirs, target)
+	return live.IsDir() && made
 }
 
 // entry returns a path's entry. A directory that holdfast made to hold files is no original.
@@ -55,6 +56,9 @@ func (n node) plan(ctx context.Context, w *Want, known *record.Entry, live, want
 		known = nil
 	}
 	o.Entry, o.Watch = n.entry(w, known, live), w.Target
+	if known == nil && isFile(live) { // it may hold anything, and no diff shows it as it goes
+		o.Entry.Original.Private = true
+	}
 	if o.Entry.SHA256 = mark(wanted); live != wanted {
 		o.Steps = []*Step{n.withFile(contentStep(n.View, w, known, live, wanted))}
 		err = n.replace(ctx, &o, known, recursive)
@@ -113,9 +117,10 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 // survey returns something in a directory that is not as holdfast left it, or "", and the entries of
 // the files and links that are. It fails if the directory holds what must never be removed.
 func (n node) survey(ctx context.Context, dir string) (stranger string, ours []record.Entry, err error) {
-	mounts := map[string]bool{}
-	eachMount(func(_, at string) { mounts[at] = true })
 	barred, err := findInTree(ctx, n.Sys.Host, dir, func(path string, entry fs.DirEntry) bool {
+		if isSibling(entry.Name()) { // an earlier round of this converge keeps it for an undo
+			return false
+		}
 		known, live := n.Known[path], txn.State{}
 		if known != nil || entry.IsDir() {
 			live, _ = readAny(ctx, n.Sys.Host.Path(path)) // what cannot be read is a stranger
@@ -125,7 +130,7 @@ func (n node) survey(ctx context.Context, dir string) (stranger string, ours []r
 		} else if !entry.IsDir() {
 			ours = append(ours, record.Entry{Target: path, Original: known.Original})
 		}
-		return mounts[n.Sys.Host.Path(path)] || n.Release.Manifest.IsUnmanaged(path) || manifest.IsReserved(path) && !isSibling(entry.Name())
+		return n.Places.isMountPoint(path) || n.Release.Manifest.IsUnmanaged(path) || manifest.IsReserved(path)
 	})
 	if barred != "" {
 		err = fmt.Errorf("%s cannot be removed, since %s is a mount point, is unmanaged or is holdfast's own", dir, barred)
@@ -165,7 +170,7 @@ func (n node) Drop(ctx context.Context, e record.Entry) (o Outcome, err error) {
 		return n.Leave(e.Target, "its original, "+back.Saved+", is missing or damaged")
 	}
 	st := newStep(File, e.Target, live, back.State)
-	st.Private, st.Content = e.Private, opener(saved)
+	st.Private, st.Content = e.Private || back.Private, opener(saved)
 	if back.Exists && o.Entry.Target == "" {
 		st.Op = "restore"
 	}

@@ -173,8 +173,6 @@ func (p *packages) touched(st *packageStep) (ids []string) {
 	return ids
 }
 
-func isPackageStep(st *Step) bool { return st.Driver == manifest.Package }
-
 func (p *packages) Complete(ctx context.Context, d *Draft) error {
 	if !p.Sys.Live() {
 		return nil
@@ -208,7 +206,7 @@ func (p *packages) Complete(ctx context.Context, d *Draft) error {
 		d.Steps = slices.Insert(d.Steps, 0, p.last.Step)
 		p.oweActions(d, p.last)
 	}
-	return nil
+	return aroundPackages(ctx, p.View, d, pending, p.back != nil)
 }
 
 // planSurfaces fills in the steps of the surfaces. Only the first can be worked out for
@@ -288,17 +286,17 @@ func (p *packages) showAbsences(d *Draft) {
 	}
 }
 
-// isSource reports whether a step changes where packages come from, or which keys apt trusts.
+// isSource reports whether a step changes, or shows a block that changes, where packages come from, or which keys apt trusts.
 func isSource(st *Step) bool {
 	path := txn.PathOf(st.Target)
-	return st.Driver != "" && path != "" && (layout.Within(path, "/etc/apt") || layout.Within(path, "/usr/share/keyrings"))
+	return path != "" && (layout.Within(path, "/etc/apt") || layout.Within(path, "/usr/share/keyrings"))
 }
 
 // placeSourcesFirst has apt's own files set before any package. Their directories get a round before them.
 func placeSourcesFirst(steps []*Step) {
-	dirs := slices.ContainsFunc(steps, func(st *Step) bool { return isSource(st) && st.Stage == Ways })
+	dirs := slices.ContainsFunc(steps, func(st *Step) bool { return isSource(st) && st.New.IsDir() && !st.Old.IsDir() })
 	for _, st := range steps {
-		if isSource(st) && (st.Stage == Ways || !dirs) {
+		if isSource(st) && st.Postponed == nil && (st.Stage == Ways || !dirs) {
 			st.Stage = Sources
 		}
 	}

@@ -71,8 +71,8 @@ func planParents(v *View, d *Draft) {
 	}
 	needed := map[string]bool{}
 	for _, e := range d.Next.Entries {
-		for dir := filepath.Dir(txn.PathOf(e.Target)); len(removals) > 0 && (e.SHA256 != "" || e.Target[0] != '/') && len(dir) > 1 && !needed[dir]; dir = filepath.Dir(dir) {
-			needed[dir] = true
+		if len(removals) > 0 && (e.SHA256 != "" || e.Target[0] != '/') {
+			markParents(needed, e.Target)
 		}
 	}
 	removals = slices.DeleteFunc(removals, func(st *Step) bool {
@@ -86,6 +86,13 @@ func planParents(v *View, d *Draft) {
 	d.Steps = append(removals, steps...)
 	slices.Sort(d.Next.Dirs)
 	d.Next.Dirs = slices.Compact(d.Next.Dirs)
+}
+
+// markParents adds the directories above a target to a set.
+func markParents(dirs map[string]bool, target string) {
+	for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1 && !dirs[dir]; dir = filepath.Dir(dir) {
+		dirs[dir] = true
+	}
 }
 
 func (p parents) Stage(_ context.Context, c *txn.Change) error {

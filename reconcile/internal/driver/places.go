@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -110,30 +111,34 @@ func (p *Places) lookUp(sort, name string) string {
 	return ""
 }
 
-// eachMount visits each mount point, with the path inside its filesystem that is mounted there.
-func eachMount(visit func(from, at string)) {
+// mountsNamed returns the mount points that have a path's last name, or at which something of that name is mounted.
+func (p *Places) mountsNamed(path string) []string {
+	if p.mounts != nil {
+		return p.mounts[filepath.Base(path)]
+	}
+	p.mounts = map[string][]string{}
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	// A chroot may have no /proc, and then has no mounts to speak of.
 	table, _ := durable.ReadFile("/proc/self/mountinfo", 64<<20)
 	for line := range strings.Lines(string(table)) {
 		if fields := strings.Fields(line); len(fields) > 4 {
-			visit(unescape.Replace(fields[3]), unescape.Replace(fields[4]))
+			from, at := unescape.Replace(fields[3]), unescape.Replace(fields[4])
+			for _, name := range []string{filepath.Base(from), filepath.Base(at)} {
+				p.mounts[name] = append(p.mounts[name], at)
+			}
 		}
 	}
+	return p.mounts[filepath.Base(path)]
+}
+
+func (p *Places) isMountPoint(path string) bool {
+	return slices.Contains(p.mountsNamed(path), p.host.Path(path))
 }
 
 // mountedAt returns a mount point that shows the file at target, or "". Mounts
 // inside containers are not seen from here; check finds those that went stale.
 func (p *Places) mountedAt(target string) string {
-	if p.mounts == nil {
-		p.mounts = map[string][]string{}
-		eachMount(func(from, at string) {
-			for _, name := range []string{filepath.Base(from), filepath.Base(at)} {
-				p.mounts[name] = append(p.mounts[name], at)
-			}
-		})
-	}
-	for _, at := range p.mounts[filepath.Base(target)] {
+	for _, at := range p.mountsNamed(target) {
 		if durable.SameFile(at, p.host.Path(target)) {
 			return p.host.HostPath(at)
 		}

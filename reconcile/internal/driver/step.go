@@ -115,6 +115,8 @@ type Step struct {
 	Surface   *manifest.Surface
 	SurfaceID string
 	Override  string
+	// Postponed is why the step is only a guess, which is shown and never made. An early round may mend that.
+	Postponed error
 }
 
 // Outcome is a driver's answer about one target.

@@ -164,7 +164,7 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 	if unusable || missing || firm || report.ReleaseAtFault(f.err) && (!early || render.Builtin(f.Renderer)) || !early && !c.owesPrepare(f.Surface) && len(c.Unprepared) == 0 {
 		return false
 	}
-	first, awaited := len(c.Steps), "a prepare has run"
+	first, fault, awaited := len(c.Steps), f.err, "a prepare has run"
 	if early {
 		c.View.Provisional, awaited = true, "the packages, accounts and directories are there"
 		f.err = c.planSurface(ctx, f.Surface)
@@ -176,7 +176,7 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 	}
 	// These steps are only shown. A later plan makes them.
 	for _, st := range c.Steps[first:] {
-		st.Stage = max(st.Stage, driver.Ways+1)
+		st.Stage, st.Postponed = max(st.Stage, driver.Ways+1), fault
 	}
 	return true
 }

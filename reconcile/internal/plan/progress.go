@@ -91,10 +91,10 @@ func (past *Progress) softenedBy(s *manifest.Surface) error {
 func (past *Progress) Advance(round []*driver.Step, next *record.Record) {
 	made, entries := map[string]bool{}, next.Index()
 	for _, st := range round {
-		if made[st.Target] = true; slices.Contains(next.Dirs, st.Target) {
-			past.current.Dirs = slices.Sorted(slices.Values(append(slices.Clone(past.current.Dirs), st.Target)))
-		}
+		made[st.Target] = true
 	}
+	newDirs := slices.DeleteFunc(slices.Clone(next.Dirs), func(dir string) bool { return !made[dir] })
+	past.current.Dirs = slices.Sorted(slices.Values(append(newDirs, past.current.Dirs...)))
 	past.current.Entries = slices.DeleteFunc(slices.Clone(past.current.Entries), func(e record.Entry) bool { return made[e.Target] })
 	for _, st := range round {
 		if e := entries[st.Target]; e != nil {

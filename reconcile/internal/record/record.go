@@ -108,6 +108,8 @@ type Original struct {
 	txn.State
 	// Saved is the host's path of the copy.
 	Saved string `json:"saved,omitempty"`
+	// Private keeps its content out of the plan that brings it back.
+	Private bool `json:"private,omitempty"`
 }
 
 // Read returns the host's record, which is empty if there is none.

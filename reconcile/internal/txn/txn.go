@@ -23,7 +23,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -55,11 +54,14 @@ func (t *Txn) Committing() bool { return t.phase != staging }
 // Stage adds a round to the journal, and prepares its changes without touching
 // their targets. A failure comes with the index of the change that caused it, or -1.
 func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) {
-	changes := round.Changes
+	changes, earlier := round.Changes, map[string][]*Change{}
+	for _, made := range t.Changes {
+		earlier[made.Target] = append(earlier[made.Target], made)
+	}
 	for i, c := range changes {
 		// A path has room for only one old state beside it, and a change that did not take effect would be planned for ever.
-		if slices.ContainsFunc(t.Changes, func(made *Change) bool {
-			return made.Target == c.Target && (c.Target[0] == '/' || made.Old == c.Old && bytes.Equal(made.Detail, c.Detail))
+		if slices.ContainsFunc(earlier[c.Target], func(made *Change) bool {
+			return c.Target[0] == '/' || made.Old == c.Old && bytes.Equal(made.Detail, c.Detail)
 		}) {
 			return i, fmt.Errorf("%s did not stay as this converge set it", c.Target)
 		}
@@ -225,16 +227,23 @@ func (t *Txn) Undo(ctx context.Context) error {
 // reachable leaves out the changes inside a new directory that is not there, because
 // an undo has put back the file or link that it replaced. Their paths now lead elsewhere.
 func (t *Txn) reachable() []*Change {
-	changes := slices.Clone(t.Changes)
+	gone := map[string]bool{}
 	for _, dir := range t.Changes {
 		if !dir.New.IsDir() {
 			continue
 		}
 		if info, err := os.Lstat(t.sys.Host.Path(dir.Target)); err == nil && !info.IsDir() {
-			changes = slices.DeleteFunc(changes, func(c *Change) bool { return strings.HasPrefix(PathOf(c.Target), dir.Target+"/") })
+			gone[dir.Target] = true
 		}
 	}
-	return changes
+	return slices.DeleteFunc(slices.Clone(t.Changes), func(c *Change) bool {
+		for dir := filepath.Dir(PathOf(c.Target)); len(gone) > 0 && len(dir) > 1; dir = filepath.Dir(dir) {
+			if gone[dir] {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // Recover ends the transaction that another run left, if there is one. The caller holds

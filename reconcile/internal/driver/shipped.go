@@ -1,0 +1,135 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/apt"
+	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
+	"holdfast/reconcile/internal/txn"
+)
+
+// guard looks after a managed path while packages change. It changes nothing on the way forward. An undo
+// reinstalls the old packages, which write their own files again, and guard then puts back what holdfast had there.
+type guard struct {
+	Idle
+	x exchange
+}
+
+const guardName = "guard"
+
+func init() { register(guardName, func(v *View) Driver { return guard{x: exchange{swap{View: v}}} }) }
+
+func isPackageStep(st *Step) bool { return st.Driver == manifest.Package }
+
+// aroundPackages fits the steps of paths that packages ship around the steps of those packages.
+// early is set if a package step comes before the files, and back if that one rolls packages back.
+func aroundPackages(ctx context.Context, v *View, d *Draft, early, back bool) error {
+	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return isPackageStep(st) && st.Op != "" }) ||
+		slices.ContainsFunc(v.Made, func(st *Step) bool { return st.Driver == guardName }) {
+		return nil
+	}
+	shipped := map[string]bool{}
+	for _, e := range v.Installed.Entries {
+		shipped[txn.PathOf(e.Target)] = false
+	}
+	err := apt.EachShipped(func(path string) {
+		// dpkg may still list under /lib or /bin what has moved to /usr.
+		for _, name := range []string{path, "/usr" + path} {
+			if _, managed := shipped[name]; managed && path != "" {
+				shipped[name] = true
+			}
+		}
+	})
+	if back {
+		giveBackFirst(v, d, shipped)
+	}
+	stage, guards := BeforeFiles, []*Step{}
+	if early {
+		stage = System
+	}
+	for _, e := range v.Installed.Entries {
+		// A maintainer script may also bring what has to be absent.
+		if e.Driver != manifest.Absent && (!shipped[e.Target] || e.Stays || e.Driver == directoryName) {
+			continue
+		}
+		if live, err := readAny(ctx, v.Sys.Host.Path(e.Target)); err == nil && mark(live) == e.SHA256 {
+			guards = append(guards, &Step{Change: txn.Change{Driver: guardName, Target: guardName + ":" + e.Target, Old: live}, Stage: stage})
+		}
+	}
+	d.Steps = append(guards, d.Steps...)
+	return err
+}
+
+// giveBackFirst has the shipped paths that a rollback drops restored before their packages go back.
+// What holdfast saved belongs to the newer package, so dpkg must have the last word on it.
+func giveBackFirst(v *View, d *Draft, shipped map[string]bool) {
+	dropped := map[string]bool{}
+	for _, st := range d.Steps {
+		path, e := txn.PathOf(st.Target), v.Known[st.Target]
+		if e == nil || !shipped[path] || e.Driver != manifest.Block && (st.Op != "restore" || st.Driver == "") {
+			continue
+		}
+		_, way := v.Places.ways[path]
+		dropped[path] = !way && !v.Places.behindAWay(path) && exists(v.Sys.Host.Path(filepath.Dir(path)))
+	}
+	for _, e := range d.Next.Entries {
+		delete(dropped, txn.PathOf(e.Target))
+	}
+	var first, rest []*Step
+	for _, st := range d.Steps {
+		if st.Surface == nil && dropped[txn.PathOf(st.Target)] {
+			st.Stage, first = min(st.Stage, System), append(first, st)
+		} else {
+			rest = append(rest, st)
+		}
+	}
+	d.Steps = append(first, rest...)
+}
+
+func (g guard) paths(c *txn.Change) (target, kept string) {
+	target = g.x.Sys.Host.Path(txn.PathOf(c.Target))
+	return target, sibling(target, guardName)
+}
+
+func (g guard) Keep(_ context.Context, c *txn.Change) error {
+	target, kept := g.paths(c)
+	err := durable.RemoveIfThere(kept)
+	if err == nil && c.Old.Exists {
+		// What is mounted or immutable cannot be linked, and dpkg cannot replace it either.
+		if err = durable.Link(target, kept); !durable.Full(err) {
+			return nil
+		}
+	}
+	return err
+}
+
+func (g guard) Restore(ctx context.Context, c *txn.Change) error {
+	target, kept := g.paths(c)
+	path := txn.PathOf(c.Target)
+	now, err := readAny(ctx, target)
+	switch {
+	case errors.Is(err, durable.ErrNotRegular), now == c.Old, c.Old.Exists && !exists(kept):
+		return nil
+	case err != nil:
+		return err
+	case now.IsDir():
+		err = g.x.clearDir(ctx, path)
+	case now.Exists:
+		if _, err = save(ctx, g.x.Sys.Host, path, now, savedEdit); err == nil && !c.Old.Exists {
+			err = durable.Remove(target)
+		}
+	}
+	if err != nil || !c.Old.Exists {
+		return err
+	}
+	return durable.Rename(kept, target)
+}
+
+func (g guard) Clean(c *txn.Change, _ bool) error {
+	target, kept := g.paths(c)
+	return errors.Join(durable.RemoveIfThere(kept), removeSibling(sibling(target, "new")))
+}
