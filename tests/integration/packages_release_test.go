@@ -138,7 +138,8 @@ func TestAReleaseWaitsForDpkgsLockAndForTheMirror(t *testing.T) {
 
 func TestPathsThatPackagesShipGoBackWithThem(t *testing.T) {
 	t.Parallel()
-	h := bootSupervised(t, "demo-app_2.0", "demo-lib_2.0", "demo-helper")
+	// The old versions come from the mirror, so they hold their own files, and not the host's as a repacked one does.
+	h := bootSupervised(t, "demo-")
 	h.installOld()
 	h.Must(`mkdir /root/A /root/B /root/C; echo mine | tee /root/A/t /root/B/t /root/C/t; echo '# ours' >/root/B/apt`)
 	const kept = "- {id: f, kind: render_from_state, template: t, out: /usr/share/demo-lib/version}\n" +
