@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,7 +25,7 @@ const Parallel = 1
 //	N:EIO      step N fails, and so with ENOSPC
 //	N+:ENOSPC  from step N on, every step that needs space fails
 //
-// HOLDFAST_FAULT_SKIP=OP takes that kind of step out, to show that tests miss it.
+// HOLDFAST_FAULT_SKIP=OP,OP takes those kinds of step out, to show that tests miss it.
 func step(op, path string, do func() error) error {
 	log := os.Getenv("HOLDFAST_FAULT_LOG")
 	if log == "" {
@@ -40,7 +41,7 @@ func step(op, path string, do func() error) error {
 		}
 		return &fs.PathError{Op: op, Path: path, Err: map[string]unix.Errno{"EIO": unix.EIO, "ENOSPC": unix.ENOSPC}[fault]}
 	}
-	if op == os.Getenv("HOLDFAST_FAULT_SKIP") {
+	if slices.Contains(strings.Split(os.Getenv("HOLDFAST_FAULT_SKIP"), ","), op) {
 		return nil
 	}
 	return do()

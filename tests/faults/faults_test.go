@@ -144,7 +144,8 @@ func TestPowerCutNoticesAMissingSync(t *testing.T) {
 	end := slices.IndexFunc(steps, func(step string) bool {
 		return strings.HasPrefix(step, "remove ") && strings.HasSuffix(step, "done.json\n")
 	})
-	for _, skip := range []string{"nothing", "sync", "sync-dir"} {
+	// Saving a directory syncs its whole filesystem, which would hide the lack of any other sync.
+	for _, skip := range []string{"nothing", "sync,sync-filesystem", "sync-dir,sync-filesystem"} {
 		t.Run("without "+skip, func(t *testing.T) {
 			// The kernel may happen to write everything out just before a cut.
 			noticed := slices.ContainsFunc([]int{1, 2, 3}, func(int) bool {
