@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"holdfast/internal/bundle"
 	"holdfast/internal/config"
@@ -17,39 +18,62 @@ import (
 // still follow its feed: the feed answers, and the host has a key for it. Each part
 // counts only if it held at the first call, so keys are watched while the feed is down.
 func Followable(host layout.Layout) func(context.Context) error {
-	tests, first := []func(context.Context) error{func(ctx context.Context) error { return keyed(ctx, host) }, Reachable(host)}, true
-	return func(ctx context.Context) (failed error) {
-		var held []func(context.Context) error
-		for _, test := range tests {
-			if err := test(ctx); err == nil {
-				held = append(held, test)
-			} else {
-				failed = errors.Join(failed, err)
+	reachable, answered := Reachable(host), false
+	var before *trust
+	return func(ctx context.Context) (err error) {
+		now := readTrust(host)
+		if before == nil {
+			before, answered = &now, reachable(ctx) == nil
+			return nil
+		}
+		// Most releases change neither keys nor feed, and then no request is needed for this part.
+		if !now.equal(*before) {
+			if err = now.keyed(ctx, host); err != nil && before.keyed(ctx, host) != nil {
+				err = nil
 			}
 		}
-		if first {
-			tests, first, failed = held, false, nil
+		if answered {
+			err = errors.Join(err, reachable(ctx))
 		}
-		return failed
+		return err
 	}
 }
 
-// keyed fails if none of the host's keys can verify its feed.
-func keyed(ctx context.Context, host layout.Layout) error {
-	cfg, findings := config.Load(host)
-	if report.Err(findings) != nil || cfg.Feed == nil {
-		return nil //nolint:nilerr // Reachable reports a configuration that cannot be used
+// trust is a host's feed and its keys at one moment.
+type trust struct {
+	// feed is nil if there is none, or if the configuration cannot be used, which Reachable reports.
+	feed *config.Feed
+	keys bundle.Keys
+	err  error
+}
+
+func readTrust(host layout.Layout) (t trust) {
+	if cfg, findings := config.Load(host); report.Err(findings) == nil {
+		t.feed = cfg.Feed
 	}
-	keys, err := bundle.TrustedKeys(host)
-	if err != nil {
-		return err
+	t.keys, t.err = bundle.TrustedKeys(host)
+	return t
+}
+
+func (t trust) equal(o trust) bool {
+	return t.feed != nil && o.feed != nil && t.feed.URL == o.feed.URL && t.feed.Channel == o.feed.Channel &&
+		t.err == nil && o.err == nil && slices.Equal(t.keys.Current(), o.keys.Current())
+}
+
+// keyed fails if none of the keys can verify the feed.
+func (t trust) keyed(ctx context.Context, host layout.Layout) error {
+	if t.feed == nil {
+		return nil
+	} else if t.err != nil {
+		return t.err
 	}
-	r, err := fetch.ForFeed(host, *cfg.Feed)
+	keys := t.keys
+	r, err := fetch.ForFeed(host, *t.feed)
 	if err != nil {
-		return nil //nolint:nilerr // as above
+		return nil //nolint:nilerr // Reachable reports this
 	}
 	// The index that the host last accepted usually settles it, with no request.
-	channel := cfg.Feed.Channel
+	channel := t.feed.Channel
 	kept, unread := durable.ReadFile(keptPath(host, r.Feed, channel), indexLimit)
 	if _, err = openIndex(keys, channel, kept); err == nil {
 		return nil

@@ -144,7 +144,8 @@ func TestTrialPollsOnceAndARefusingFeedIsNoRollback(t *testing.T) {
 	var asked atomic.Bool
 	answer := make(chan struct{})
 	feed := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet {
+		// The question whether the feed answers at all asks for one byte, and a poll for the whole index.
+		if r.Header.Get("Range") == "" {
 			asked.Store(true)
 			select {
 			case <-answer:
