@@ -55,9 +55,9 @@ func (h *host) onTrialWith(version string, files map[string]string) {
 	h.want(page, version+" hello")
 }
 
-func (h *host) awaitWaiting(version string) {
+func (h *host) awaitAWaiting() {
 	h.t.Helper()
-	h.await(version+" to wait", func(l live) bool { return l.Version == version && strings.Contains(l.Reason, "cannot run on it") })
+	h.await("A to wait", func(l live) bool { return l.Version == "A" && strings.Contains(l.Reason, "cannot run on it") })
 }
 
 func TestAFailedTrialRestoresTheSnapshotEvenIfTheDataIsReadable(t *testing.T) {
@@ -111,7 +111,7 @@ func TestARollbackAfterTheTrialDropsNoRow(t *testing.T) {
 	h.runs("C")
 	h.addRow("c")
 	h.rollback()
-	h.awaitWaiting("A")
+	h.awaitAWaiting()
 	h.want(page, "C hello")
 	out, _ := h.run("check")
 	h.says(out, "return to the snapshot of 20", "holdfast data restore db")
@@ -138,7 +138,7 @@ func TestAPersonRestoresTheSnapshotAndThenChangesTheirMind(t *testing.T) {
 	h.runs("B")
 	h.addRow("b")
 	h.rollback()
-	h.awaitWaiting("A")
+	h.awaitAWaiting()
 	h.must("data", "restore", "db")
 	h.want(page, "A hello")
 	h.wantRows("0>1 a")
@@ -165,7 +165,7 @@ func TestAKillAtTheMomentOfPassingIsStillAPass(t *testing.T) {
 	h.write(state+"known-good", "B\n")
 	h.rollback("--to", "A")
 	h.signal(syscall.SIGKILL)
-	h.awaitWaiting("A")
+	h.awaitAWaiting()
 	h.wantRows("0>1 a 1>2 b")
 }
 
@@ -181,7 +181,7 @@ func TestARevocationAfterTheTrialDropsNoRow(t *testing.T) {
 				h.runs("A")
 				h.want(page, "A hello")
 			} else {
-				h.awaitWaiting("A")
+				h.awaitAWaiting()
 				h.want(page, "B hello")
 				out, _ := h.run("status")
 				h.says(out, "holdfast data restore db")
