@@ -32,8 +32,8 @@ one selected, it refuses while DIR differs from it.`,
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Most converges end before they have used 8 MiB, and then never collect.
-			debug.SetGCPercent(200)
+			// Most converges end before they have used 10 MiB, and then never collect.
+			debug.SetGCPercent(250)
 			return a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.NoActions = noActions })
 		},
 	}

@@ -186,8 +186,8 @@ func TestAdoptedNginxHostHasNothingToChange(t *testing.T) {
 	h.Must(`echo 'a:{{HASH}}' >/etc/nginx/htpasswd; chown root:www-data /etc/nginx/htpasswd; chmod 640 /etc/nginx/htpasswd; systemctl start nginx`)
 	const files = `find /etc/nginx /var/www -type f -exec stat -c '%n %i %U:%G %a %y' {} + | sort`
 	before := h.Must(files)
-	wantText(t, h.Must(`holdfast init /src --adopt /etc/nginx /var/www`), "sites-enabled/default", "symbolic link", "htpasswd")
-	wantText(t, h.Read("/src/manifest.yaml"), "group: www-data")
+	wantText(t, h.Must(`holdfast init /src --adopt /etc/nginx /var/www`), "htpasswd")
+	wantText(t, h.Read("/src/manifest.yaml"), "group: www-data", "kind: link\n    out: /etc/nginx/sites-enabled/default\n")
 
 	// As the manifest's comments say to.
 	h.Must(`sed -i 's/^  notify: \[\]/  notify: [nginx]/; s/^  # nginx:/  nginx:/' /src/manifest.yaml`)
