@@ -28,8 +28,10 @@ LINTER = $(TOOLS)/$(LINTER_VERSION)/golangci-lint
 STATIC = -trimpath -buildvcs=false
 GOBUILD = CGO_ENABLED=0 GOOS=linux GOARCH=$(patsubst armhf,arm,$(ARCH)) GOARM=7 \
 	go build $(STATIC) -ldflags='-s -w -X main.programVersion=$(VERSION)'
+# With the settings of a build, the linters and the tests share its compiled packages.
+AS_BUILT = CGO_ENABLED=0 GOFLAGS='$(STATIC)'
 # Test hosts mostly wait, so more of them run at once than there are cores.
-ONHOST = -count=1 -tags integration -parallel 6
+ONHOST = -count=1 -tags integration -parallel 10
 SUMMARY = go run ./tests/summary
 SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
@@ -98,14 +100,14 @@ demo-fleet: $(BIN)/.built build-fleet ## a server and a dozen hosts: a good roll
 
 test: ## every test; those on test hosts need root
 	go test -json -race -count=1 -timeout 20m ./... | $(SUMMARY)
-	go test -json $(ONHOST) -timeout 20m ./tests/integration | $(SUMMARY)
+	$(AS_BUILT) go test -json $(ONHOST) -timeout 20m ./tests/integration | $(SUMMARY)
 
 lint: $(LINTER) ## gofmt, go vet, the macOS build, golangci-lint and shellcheck
 	@! gofmt -l . | grep . || { echo 'run gofmt -w on those files' >&2; exit 1; }
-	go vet ./...
-	go vet -tags faults,integration,manual ./...
+	$(AS_BUILT) go vet ./...
+	$(AS_BUILT) go vet -tags faults,integration,manual ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(STATIC) -o /dev/null ./supervisor
-	$(LINTER) run --allow-parallel-runners
+	$(AS_BUILT) $(LINTER) run --allow-parallel-runners
 	shellcheck $(SCRIPTS)
 
 tools: $(NFPM) $(LINTER)

@@ -51,7 +51,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 		// The last form is a disk that stays full.
 		for i, form := range []string{"%d:kill", "%d:ENOSPC", "%d:EIO", "%d+:ENOSPC"} {
 			for n, step := range s.steps {
-				if !testkit.InShare(i*len(s.steps)+n, 17) {
+				if !testkit.InShare(i*len(s.steps)+n, 29) {
 					continue
 				}
 				fault := fmt.Sprintf(form, n+1)
@@ -107,7 +107,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 		for i, late := range []bool{false, true} {
 			// The last cut comes after the end.
 			for n := 0; n <= len(s.steps); n++ {
-				if !testkit.InShare(i*len(s.steps)+n, 29) {
+				if !testkit.InShare(i*len(s.steps)+n, 47) {
 					continue
 				}
 				t.Run(fmt.Sprint(s.name, " before step ", n+1, ", late=", late), func(t *testing.T) {

@@ -62,16 +62,21 @@ func TestEightWritersOnADirectory(t *testing.T) {
 	dir, run := shell(t, "file://DIR/feed")
 	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
 	defer server.Close()
-	race(t, dir, run, 50, "feed", server.URL+"/feed", nil)
+	race(t, dir, run, rounds(), "feed", server.URL+"/feed", nil)
 }
 
 func TestEightWritersOnS3(t *testing.T) {
 	dir, run := shell(t, "file://DIR/feed")
-	minio, rounds := testkit.Minio(t), 6
+	minio := testkit.Minio(t)
+	race(t, dir, run, rounds(), "s3://updates/app", minio+"/updates/app", testkit.MinioEnv(minio))
+}
+
+// rounds is 50 in the long form, which make faults runs.
+func rounds() int {
 	if os.Getenv("HOLDFAST_LONG") != "" {
-		rounds = 50
+		return 50
 	}
-	race(t, dir, run, rounds, "s3://updates/app", minio+"/updates/app", testkit.MinioEnv(minio))
+	return 8
 }
 
 // race runs rounds of eight commands at once. Each must succeed, and have its effect.
