@@ -33,6 +33,10 @@ func underBothComposes(t *testing.T, test func(*testing.T, bareHost)) {
 	t.Parallel()
 	for name, compose := range map[string]string{"v1": composeV1, "plugin": composePlugin} {
 		t.Run(name, func(t *testing.T) {
+			// Compose v1 starts slowly, so the short form runs only one of these tests under it.
+			if name == "v1" && !strings.HasPrefix(t.Name(), "TestAServiceIsRecreated") {
+				testkit.Long(t, "HOLDFAST_LONG")
+			}
 			t.Parallel()
 			h := bootBare(t)
 			h.startDocker(compose)

@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,9 @@ func onEachDatabase(t *testing.T, test func(*testing.T, ledger)) {
 	t.Parallel()
 	for _, d := range []database{sqliteInWALMode, postgreSQL} {
 		t.Run(d.name, func(t *testing.T) {
+			if strings.HasSuffix(t.Name(), "/postgres") {
+				testkit.Long(t, "HOLDFAST_LONG")
+			}
 			t.Parallel()
 			test(t, bootLedger(t, d))
 		})

@@ -11,6 +11,7 @@ import (
 
 // This needs no test host. It is here because a key's password is too slow under the race detector.
 func TestMinisignAndWeShareKeysWithPasswords(t *testing.T) {
+	testkit.Long(t, "HOLDFAST_LONG") // each use of a password takes a gigabyte, and seconds
 	t.Parallel()
 	testkit.Need(t, "minisign")
 	dir := t.TempDir()

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"holdfast/internal/testkit"
 )
 
 // soakSample is what a host uses beyond the supervisor's own process, just after a good upgrade.
@@ -34,6 +36,9 @@ func (s nginxSite) soakSample() (u soakSample) {
 
 // TestSoak takes a host through SOAK_UPGRADES upgrades under load, every third one bad.
 func TestSoak(t *testing.T) {
+	if os.Getenv("SOAK_UPGRADES") == "" {
+		testkit.Long(t, "HOLDFAST_LONG")
+	}
 	t.Parallel()
 	upgrades, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_UPGRADES"), "10"))
 	if err != nil || upgrades < 10 {
