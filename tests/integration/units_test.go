@@ -87,6 +87,11 @@ func (h *Host) passesOne(version, surfaces, template string) {
 	}
 }
 
+// awaitCommit returns a command that waits until the converge of a version has finished, actions and all.
+func awaitCommit(version string) string {
+	return "until grep -qs " + version + "/release /var/lib/holdfast/record.json && ! ls /var/lib/holdfast/journal/*; do sleep 0.05; done"
+}
+
 func TestAUnitThatDiesOnTrialFailsIt(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)
@@ -99,11 +104,11 @@ func TestAUnitThatDiesOnTrialFailsIt(t *testing.T) {
 	// And one that holdfast found stopped is not its to judge.
 	h.Write("/etc/systemd/system/job.service", "[Service]\nType=oneshot\nExecStart=false\n")
 	h.passesOne("B", surface+"\n- {id: b, kind: render_from_state, template: t, out: /etc/job.conf, restart_unit: job}",
-		"[Service]\nExecStart=sh -c 'sleep 0.5; systemctl start job; sleep infinity'\n")
+		"[Service]\nExecStart=sh -c '"+awaitCommit("B")+"; systemctl start job; sleep infinity'\n")
 	h.Wait(`systemctl is-failed job`)
 
 	h.Settle(time.Hour)
-	out, _ := h.offerOne("C", surface, "[Service]\nExecStart=sh -c 'until grep -qs \"C/release\" /var/lib/holdfast/record.json && ! ls /var/lib/holdfast/journal/*; do sleep 0.05; done; exit 1'\n")
+	out, _ := h.offerOne("C", surface, "[Service]\nExecStart=sh -c '"+awaitCommit("C")+"; exit 1'\n")
 	wantText(t, out, "version C has failed", "app.service is failed")
 	h.Wait(`systemctl is-active app; grep -q infinity /etc/systemd/system/app.service`)
 }
