@@ -5,7 +5,7 @@
 #   curl -d 'my first note' http://localhost/notes
 #   curl http://localhost/notes
 #
-# It takes port 80 from nginx's default site. To change the database, add
+# It replaces nginx's default site on port 80. To change the database, add
 # migrations/3.sql, raise schema to 3, and deliver that as version 2.
 manifest_version: 1
 release_tag: "@RELEASE_TAG@"

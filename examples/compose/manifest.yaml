@@ -1,12 +1,12 @@
-# A Docker Compose stack whose web image follows the release's tag.
+# A Docker Compose stack whose web image is tagged with the release's version. Try it with:
 #
 #   docker tag busybox registry.example/app/web:1
 #   docker tag busybox registry.example/app/cache:7
 #   sudo install -D -m 600 /dev/stdin /etc/holdfast/secrets/DB_PASSWORD <<<'secret'
 #   sudo holdfast deliver . --version 1 --wait
 #
-# The template creates the compose file once. From then on the host's file is
-# the authority, and only the tag in it is changed.
+# The template creates the compose file once. From then on the file belongs to
+# the host, and holdfast changes only the web image's tag in it.
 manifest_version: 1
 release_tag: "@RELEASE_TAG@"
 compose_file: /opt/app/compose.yml
@@ -24,7 +24,7 @@ surfaces:
     notify: [start]
 
 actions:
-  # Starts whatever is not running yet, and leaves the rest alone.
+  # Starts the services that are not running yet, and does not touch the others.
   start:
     run: |
       if docker compose version >/dev/null 2>&1; then compose='docker compose'; else compose=docker-compose; fi

@@ -1,7 +1,7 @@
 :{{HTTP_PORT}} {
 	header X-Site {{DOMAIN}}
 
-	# The canary: ask any host which configuration it is really running.
+	# Answers with this file's hash, so you can ask a host which configuration it runs.
 	handle /.well-known/config-sha {
 		respond "__CADDY_SHA__"
 	}

@@ -1,5 +1,5 @@
 table inet edge {
-	# Filled while the host runs. A converge leaves its elements alone.
+	# This set is filled while the host runs. holdfast keeps the elements that are added.
 	set banned {
 		type ipv4_addr
 		flags dynamic, timeout

@@ -1,4 +1,4 @@
-# An edge host: Caddy in front of a small service, behind its own firewall.
+# An edge host: Caddy in front of a small service, behind its own firewall. Try it with:
 #
 #   sudo install -D -m 600 /dev/stdin /etc/holdfast/secrets/APP_TOKEN <<<'some secret'
 #   sudo holdfast set DOMAIN=edge.example.org
@@ -49,7 +49,7 @@ surfaces:
     scope: inet edge
     template: firewall.nft.tpl
 
-  # Declared and linted now, and left alone until a later release wires it.
+  # holdfast skips this surface until a release removes "wired: false". Lint still checks it.
   - id: tuning
     kind: network_apply
     applier: sysctl

@@ -27,5 +27,5 @@ health:
   settle: 10s
   checks:
     # nginx goes on answering from the old configuration for a moment after a
-    # reload. Only the new one knows this path.
+    # reload. Only the new configuration has this path, so the check tests the new one.
     - {id: web, http: "http://127.0.0.1:{{LISTEN_PORT}}/healthz/{{RELEASE_TAG}}"}

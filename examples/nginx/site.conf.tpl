@@ -1,4 +1,4 @@
-# Managed by holdfast: an edit here is saved, and then repaired.
+# Managed by holdfast. If you edit this file, holdfast saves your edit and restores the file.
 server {
     listen {{LISTEN_PORT}};
     root /var/www/site;
