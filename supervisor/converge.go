@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -32,14 +33,20 @@ one selected, it refuses while DIR differs from it.`,
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Most converges end before they have used 10 MiB, and then never collect.
-			debug.SetGCPercent(250)
+			postponeFirstCollection()
 			return a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.NoActions = noActions })
 		},
 	}
 	fromFlag(cmd, &from)
 	cmd.Flags().BoolVar(&noActions, "no-actions", false, "only write the files: no actions, validators, health checks or firewall")
 	return a.reports(cmd)
+}
+
+// postponeFirstCollection lets the heap reach 10 MiB before the collector first runs, since
+// most converges end before that. One that goes on collects as usual.
+func postponeFirstCollection() {
+	usual := debug.SetGCPercent(250)
+	runtime.AddCleanup(new(*int), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 func fromFlag(cmd *cobra.Command, from *string) {

@@ -6,9 +6,23 @@ import (
 	"holdfast/internal/jinja/syntax"
 )
 
-// document renders a template as Ansible renders a file: Jinja drops the last
-// newline, and Ansible adds newlines until there are as many as the source ends in.
+// document renders a template as Ansible renders a file.
 func (m *machine) document(t *Template, passed map[string]Value) Value {
+	v := m.body(t, passed)
+	if text, ok := asText(v); ok {
+		return str(text + m.ending(t, text))
+	}
+	return v
+}
+
+// ending returns what follows a template's body. Jinja drops the last newline, and
+// Ansible adds newlines until there are as many as the source ends in.
+func (m *machine) ending(t *Template, body string) string {
+	return m.repeat(t.options.Newline, t.newlines-(len(body)-len(strings.TrimRight(body, "\n"))))
+}
+
+// body returns what a template prints.
+func (m *machine) body(t *Template, passed map[string]Value) Value {
 	outer := m.top
 	m.top = t
 	v := m.captured(func() {
@@ -16,9 +30,6 @@ func (m *machine) document(t *Template, passed map[string]Value) Value {
 		m.run(t, &context{variables: true, passed: passed})
 	})
 	m.top = outer
-	if text, ok := asText(v); ok {
-		return str(text + m.repeat(t.options.Newline, t.newlines-(len(text)-len(strings.TrimRight(text, "\n")))))
-	}
 	return v
 }
 

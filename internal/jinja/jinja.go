@@ -13,6 +13,7 @@ package jinja
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"holdfast/internal/jinja/syntax"
@@ -112,20 +113,27 @@ func syntaxError(name string, err *syntax.Error) *Error {
 }
 
 // Render renders the template.
-func (t *Template) Render(env Env) ([]byte, error) {
+func (t *Template) Render(env Env) ([]byte, error) { return t.Append([]byte{}, env) }
+
+// Append renders the template at the end of buf.
+func (t *Template) Append(buf []byte, env Env) ([]byte, error) {
 	m := &machine{env: env}
-	var out string
-	err := m.guard(func() { out = m.text(m.document(t, nil)) })
+	var out, ending string
+	render := func() {
+		out = m.text(m.body(t, nil))
+		ending = m.ending(t, out)
+	}
+	err := m.guard(render)
 	if errors.Is(err, errShared) {
 		m.copies, m.depth, m.modules, m.builtin, m.converting = true, 0, nil, "", false
-		err = m.guard(func() { out = m.text(m.document(t, nil)) })
+		err = m.guard(render)
 	}
 	if err != nil {
 		return nil, err
 	} else if m.omitted != nil && strings.Contains(strings.ToLower(out), omitDigits) {
 		return nil, m.omitted
 	}
-	return []byte(out), nil
+	return append(append(slices.Grow(buf, len(out)+len(ending)), out...), ending...), nil
 }
 
 // Expand renders a short text, such as a path. name stands for its file in errors.

@@ -27,6 +27,7 @@ func (p Place) Where() string { return fmt.Sprintf("%s:%d", p.file.name, p.Line(
 // Items returns the places of a list's items, or nothing if there is no list.
 func (p Place) Items() (items []Place) {
 	if n := p.Node(); n != nil && n.Kind == yaml.SequenceNode {
+		items = slices.Grow(items, len(n.Content))
 		for _, item := range n.Content {
 			items = append(items, p.to(item))
 		}

@@ -104,7 +104,8 @@ func saveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live t
 	if live.IsDir() { // its step saves what is in it
 		return
 	}
-	if e := o.Entry; known == nil && e.Original != nil {
+	if known == nil && o.Entry.Original != nil {
+		e := o.Entry
 		if len(o.Steps) == 0 {
 			o.Steps = []*Step{{}}
 		}

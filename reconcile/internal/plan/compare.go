@@ -188,7 +188,8 @@ func (c *comparison) owesPrepare(s *manifest.Surface) bool {
 // planWants compares all of a surface's targets before it takes any into the
 // plan, so that a surface which fails leaves nothing of itself behind.
 func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err error) {
-	v, outcomes := c.View, make([]driver.Outcome, len(wants))
+	// Most surfaces have one target, whose outcome then needs no memory of its own.
+	v, outcomes := c.View, append(make([]driver.Outcome, 0, 1), make([]driver.Outcome, len(wants))...)
 	for i := range wants {
 		w, d := &wants[i], c.Drivers[wants[i].Driver]
 		if c.render != nil {
@@ -224,9 +225,9 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 		if o.Watch != "" {
 			c.Paths = append(c.Paths, v.Sys.Host.Path(o.Watch))
 		}
-		if o.More != nil {
+		if more := o.More; more != nil {
 			c.more = append(c.more, func(f *faults) {
-				rest, err := o.More()
+				rest, err := more()
 				f.add(w.Surface.ID, cmp.Or(err, c.planWants(ctx, rest)))
 			})
 		}

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"slices"
@@ -117,7 +118,10 @@ func Read(sys *system.System) (r Record, err error) {
 	r.data, err = durable.ReadFile(sys.Host.Path(Path), sizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
-	} else if err == nil && stored.Unmarshal(r.data, &r) != nil {
+	}
+	// A list that grows while it is decoded takes four times the memory, which a quiet converge would notice.
+	r.Entries = slices.Grow(r.Entries, bytes.Count(r.data, []byte(`{"surface":`)))
+	if err == nil && stored.Unmarshal(r.data, &r) != nil {
 		// Refusing to go on would strand the host. Every file is adopted afresh.
 		r = Record{Damaged: true}
 		sys.Note(report.Warnf("record-damaged", "%s is damaged, so files that earlier releases managed and this one does not will stay", Path))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"holdfast/internal/jinja"
 	"holdfast/internal/manifest"
@@ -22,14 +23,14 @@ func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []by
 		return nil
 	}
 	if s.Secret || r.overridden || r.private {
-		in.System.Hider.Private = append(in.System.Hider.Private, data)
+		in.System.Hider.Private = append(in.System.Hider.Private, slices.Clone(data))
 	}
 	r.data, err = runRenderer(ctx, in, s, data)
 	return r.blame(err)
 }
 
 // renderJinja renders source, which is a surface's template or the override of it.
-// The scope says what the result is made from, and the error carries its blame.
+// The result is valid until the next render. The scope says what it is made from, and the error carries its blame.
 func renderJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, overridden bool) (data []byte, scope *values.Scope, err error) {
 	scope, state := in.Values.Scope(ctx, s.Item, s.Secret), &in.jinja
 	if scope.Overridden = overridden; state.endless[s.Template] != nil {
@@ -41,7 +42,8 @@ func renderJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []
 		}
 	}
 	if err == nil {
-		data, err = state.last.Render(jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return included(in, s, scope, name) }})
+		data, err = state.last.Append(in.rendered[:0], jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return included(in, s, scope, name) }})
+		in.rendered = data
 	}
 	decrypted := in.Values.Decrypted()
 	in.System.Hider.Secrets, state.hidden = append(in.System.Hider.Secrets, decrypted[state.hidden:]...), len(decrypted)
