@@ -20,6 +20,7 @@ const (
 	startLimit    = 40 * time.Second // a start was counted, and the init system should end it if it hangs
 	handoverLimit = 5 * time.Second  // another version runs on: it may be unable to write markers
 	rollbackLimit = 15 * time.Second // the version has failed, and the old one has not converged yet
+	statusLimit   = 15 * time.Second // the markers say that the trial is over, and the status does not yet
 	silenceLimit  = time.Hour        // anything else, such as a converge with a slow prepare
 )
 
@@ -91,13 +92,13 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		return "", blocked
 	case own && v.live.State == live.Unproven:
 		return "", fmt.Errorf("%w, since checks that failed before it came still fail: %s", ErrUnproven, report.OneLine(v.live.Unhealthy))
-	case v.Unproven == name && v.Count == 0 && (!v.running || quiet > exitLimit && v.live.State != live.Blocked && v.live.State != live.Failed):
+	case v.Unproven == name && v.Count == 0 && (!v.running || quiet > statusLimit && v.live.State != live.Blocked && v.live.State != live.Failed):
 		return "", ErrUnproven
 	case own && v.live.State == live.Blocked:
 		return "", report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, v.live.Reason), "%s", v.live.Next)
 	case own && v.live.State == live.Failed && quiet > exitLimit:
 		return "", report.Hint(fmt.Errorf("version %s has failed, and stays up: %s", name, v.live.Reason), "%s", v.live.Next)
-	case good && (own && (v.live.State == live.Good || v.live.State == live.Unhealthy) || v.LastStarted == name && v.Count == 0 && (!v.running || quiet > exitLimit)):
+	case good && (own && (v.live.State == live.Good || v.live.State == live.Unhealthy) || v.LastStarted == name && v.Count == 0 && (!v.running || quiet > statusLimit)):
 		return "", nil // with /run full, only the markers say so
 	case v.Starts(name) > versions.StartLimit && (!own || v.live.State == live.Starting):
 		return "", report.Hint(fmt.Errorf("version %s has failed, and there is nothing to go back to: %s", name, v.WhyFailing(name)),
