@@ -26,7 +26,7 @@ actions:
 
 health:
   settle: 500ms
-  timeout: 2s
+  timeout: 1m
   checks:
     - {id: web, http: "http://127.0.0.1:{{PORT}}/healthz/{{RELEASE_TAG}}"}
 
