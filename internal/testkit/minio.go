@@ -1,7 +1,6 @@
 package testkit
 
 import (
-	"net"
 	"net/http"
 	"os/exec"
 	"syscall"
@@ -20,10 +19,7 @@ func Minio(t testing.TB) string {
 	t.Helper()
 	Need(t, "curl")
 	program, dir := Conda(t, "minio-server", "bin/minio"), t.TempDir()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	address := listener.Addr().String()
-	check(t, listener.Close())
+	address := Address(t)
 	cmd := exec.Command(program, "server", "--quiet", "--address", address, dir+"/data")
 	cmd.Env = []string{"HOME=" + dir, "MINIO_ROOT_USER=" + MinioID, "MINIO_ROOT_PASSWORD=" + MinioSecret, "MINIO_BROWSER=off", "MINIO_UPDATE=off", "MINIO_CI_CD=1"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

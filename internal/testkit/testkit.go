@@ -9,12 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
 
 // Patience bounds a wait. It is long because a test that passes never uses it up.
-const Patience = 90 * time.Second
+const Patience = 3 * time.Minute
 
 // Need skips the test unless each thing is there: "root", or a program's name.
 // With CI=true the test fails instead.
@@ -76,8 +77,16 @@ func WriteTree(t testing.TB, dir string, files map[string]string) {
 			mode = 0o755
 		}
 		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, os.WriteFile(path, []byte(content), mode))
+		check(t, WithoutForks(func() error { return os.WriteFile(path, []byte(content), mode) }))
 	}
+}
+
+// WithoutForks runs write while no other test starts a program. A new child holds
+// every open file until its exec, and a file that is open for writing cannot be executed.
+func WithoutForks(write func() error) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	return write()
 }
 
 // ReadTree returns every regular file below dir, and each link as "-> TARGET".

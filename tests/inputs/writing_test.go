@@ -53,7 +53,10 @@ func TestAFileThatIsOpenForWritingIsWaitedFor(t *testing.T) {
 			if err := converge.Start(); err != nil {
 				t.Fatal(err)
 			}
-			testkit.Eventually(t, "the converge to come to the file", func() bool { return testkit.HasOpen(converge, path) })
+			testkit.Eventually(t, "the converge to come to the file", func() bool {
+				_ = os.Chtimes(path, time.Time{}, time.Now()) // the writer is not silent meanwhile
+				return testkit.HasOpen(converge, path)
+			})
 			_, _ = writer.WriteString(c.content[2:])
 			writer.Close()
 			if err := converge.Wait(); err != nil {

@@ -117,7 +117,7 @@ func TestAUsersServiceFollowsItsHome(t *testing.T) {
 	h.converges(sleeper + wanted)
 	h.declare(release("/a") + neverWell)
 	h.refuses(unit, "health check never")
-	h.Want("root", `! id app >/dev/null 2>&1 || exit; ps -o user= -C sleep`)
+	h.WaitFor("root", `! id app >/dev/null 2>&1 || exit; ps -o user= -C sleep`)
 	h.declare(release("/a"))
 	h.converges(unit)
 	h.declare(release("/b") + neverWell)

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
 
-// A service under test ends after two seconds, so it has done so twice by the end of its trial.
 const (
+	// crashTrial gives a service that ends after two seconds the time to do so twice.
 	crashTrial = 6 * time.Second
 	wanted     = "[Install]\nWantedBy=multi-user.target\n"
 	appUnit    = fileSurface + "out: /etc/systemd/system/app.service, enable_unit: app, restart_unit: app}"
@@ -37,17 +38,37 @@ func (h *Host) failsOne(version, surfaces, template, why string) {
 	wantText(h.t, out, "version "+version+" has failed", why)
 }
 
+// failsOnceEnded is failsOne for a service that ends by itself. The trial is kept open until
+// the script ended says that it has. Then the next round of checks that begins may pass the version.
+func (h *Host) failsOnceEnded(version, surfaces, template, why, ended string) {
+	h.t.Helper()
+	began := time.Now()
+	h.Settle(time.Hour)
+	h.writeOne(surfaces, template)
+	h.Must(`holdfast deliver /src --version "$1"`, version)
+	h.Wait(`cd /var/lib/holdfast; ! test -s "failed/$1" || exit 0; holdfast status | grep -F "$1, on trial until"; `+ended, version)
+	h.Settle(time.Since(began))
+	h.Wait(`cd /var/lib/holdfast; test -s "failed/$1" || grep -qx "$1" known-good`, version)
+	if reason := h.Marker("failed/" + version); !strings.Contains(reason, why) {
+		h.t.Fatalf("this must fail over %s, and its reason is %q:\n%s\n%s", why, reason, surfaces, template)
+	}
+	nginxSite{h}.runs(h.Marker("known-good"))
+}
+
+func unitEnded(unit string) string {
+	return `! systemctl -q is-active ` + unit + ` || [ "$(systemctl show -P NRestarts ` + unit + `)" -gt 0 ]`
+}
+
 func TestACrashLoopOfAUnitFailsItsTrial(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)
 	h.Install()
 	h.passesOne("good", appUnit, "[Service]\nExecStart=sleep infinity\n"+wanted)
-	h.Settle(crashTrial)
 	endings := []string{"exit 1'\nRestart=on-failure", "exit 0'\nRestart=always", "exit 0'\nRestart=no", "kill -9 $$$$'\nRestart=on-abnormal", "exit 1'\nRestart=no"}
 	for run := range runs(3) {
 		health := []string{impatient, "\nhealth: {timeout: 2s, checks: [{id: app, unit: app}]}", "\nhealth: {timeout: 2s, checks: [{id: other, command: 'true'}]}"}[run%3]
 		unit := fmt.Sprintf("[Service]\nExecStart=sh -c 'sleep 2; %s\nRestartSec=%s\n", endings[run%5], []string{"0", "100ms", "1s", "10s"}[run%4])
-		h.failsOne("bad"+strconv.Itoa(run), appUnit+health, unit+wanted, "app.service")
+		h.failsOnceEnded("bad"+strconv.Itoa(run), appUnit+health, unit+wanted, "app.service", unitEnded("app"))
 		h.Wait(`grep -q infinity "/proc/$(systemctl show -P MainPID app)/cmdline"`)
 	}
 }
@@ -72,7 +93,7 @@ func TestACrashLoopCountsHoweverTheServiceWasStarted(t *testing.T) {
 	h.Settle(crashTrial)
 	h.passesOne("good", script, "good")
 	for i, surfaces := range []string{file + "restart_unit: app.target}", script} {
-		h.failsOne("bad"+strconv.Itoa(i), surfaces+impatient, "bad", "worker.service")
+		h.failsOnceEnded("bad"+strconv.Itoa(i), surfaces+impatient, "bad", "worker.service", unitEnded("worker"))
 		h.Wait(`grep -q good /etc/app.conf; holdfast converge; systemctl is-active worker`)
 	}
 }
@@ -96,7 +117,7 @@ RestartSec=2s
 	wantText(t, out, "unproven")
 	h.passesOne("fix", surface, "good")
 	h.WaitMarker("known-good", "fix")
-	h.failsOne("relapse", surface, "bad", "worker.service")
+	h.failsOnceEnded("relapse", surface, "bad", "worker.service", unitEnded("worker"))
 }
 
 func TestACrashLoopOfAContainerFailsItsTrial(t *testing.T) {
@@ -106,7 +127,6 @@ func TestACrashLoopOfAContainerFailsItsTrial(t *testing.T) {
 	h.Install()
 	stack := func(fields string) string { return "services: {web: {" + plainContainer + fields + "}}\n" }
 	h.passesOne("good", appStack, stack("command: [sleep, 1d]"))
-	h.Settle(crashTrial)
 	h.Write("/usr/local/bin/up", "#!/bin/sh\ndocker compose -f /opt/app/compose.yml up -d\n")
 	faults := []string{
 		"command: [sh, -c, 'sleep 2; exit 1'], restart: unless-stopped",
@@ -118,7 +138,13 @@ func TestACrashLoopOfAContainerFailsItsTrial(t *testing.T) {
 		if run%6 == 2 {
 			surfaces = fileSurface + "out: /opt/app/compose.yml, notify: [up]}\nactions: {up: {run: up}}" + impatient
 		}
-		h.failsOne("bad"+strconv.Itoa(run), surfaces, stack(faults[run%6]), "the container app-web-1")
+		const why, ended = "the container app-web-1", `[ "$(docker inspect -f '{{.RestartCount}} {{.State.Running}}' app-web-1)" != '0 true' ]`
+		if version := "bad" + strconv.Itoa(run); run%6 == 1 {
+			h.Settle(crashTrial)
+			h.failsOne(version, surfaces, stack(faults[1]), why)
+		} else {
+			h.failsOnceEnded(version, surfaces, stack(faults[run%6]), why, ended)
+		}
 		h.Wait(`holdfast converge; [ "$(docker inspect -f '{{.State.Status}} {{.Config.Cmd}}' app-web-1)" = 'running [sleep 1d]' ]`)
 	}
 }
@@ -148,8 +174,9 @@ func TestServicesThatAreMeantToEndPassTheirTrial(t *testing.T) {
 	h.Must(`systemctl start nginx`)
 	const stack = "services: {web: {" + plainContainer + "command: [sleep, 1d], restart: always, labels: {v: '{{RELEASE_TAG}}'}, healthcheck: {test: [CMD, /bin/busybox, 'true'], interval: 2s}}}\n"
 	for run := range runs(2) {
-		h.passesOne("good"+strconv.Itoa(run), surfaces+appStack+"\nrelease_tag: '@RELEASE_TAG@'\nhealth: {checks: [{id: idle, http: 'http://127.0.0.1:7001/'}]}", stack)
+		h.passesOne("good"+strconv.Itoa(run), surfaces+appStack+"\nrelease_tag: '@RELEASE_TAG@'\nhealth: {checks: [{id: idle, http: 'http://127.0.0.1:7001/', timeout: 1m}]}", stack)
 		h.WaitMarker("known-good", "good"+strconv.Itoa(run))
-		h.Must(`rm /run/ticked; systemctl is-active daemon`)
+		h.Wait(`rm /run/ticked`)
+		h.Must(`systemctl is-active daemon`)
 	}
 }

@@ -54,7 +54,7 @@ func TestOneListGivesFiftyCustomersASiteALinkAndAKey(t *testing.T) {
 	h.Want("600", `stat -c %a /etc/nginx/keys/c7.key`)
 	upgrade("2", "1", "51", "2")
 	upgrade("3", "2", "51", "3")
-	h.Want("", `find /etc/nginx -name c1 -o -name c1.key; grep -rlF "$(sed -n 2p /root/c1.key)" /etc /var/lib/holdfast /run/holdfast /usr/lib/holdfast || true`)
+	h.Want("", `find /etc/nginx -name c1 -o -name c1.key; grep -rlsF "$(sed -n 2p /root/c1.key)" /etc /var/lib/holdfast /run/holdfast /usr/lib/holdfast || true`)
 
 	const state = `cd /etc/nginx; find . -type l -printf '%p %l\n' | sort; find . -type f | sort | xargs sha256sum`
 	before := h.Must(state)
@@ -107,7 +107,8 @@ actions:
 	publish("5", "zqxj-stuck")
 	has("zqxj-stuck")
 	h.Want("", `set +e; `+search)
-	h.Must(`systemctl kill --signal KILL holdfast; holdfast-rollback || true`)
+	// The markers are written before the kill, or systemd could start version 5 again first.
+	h.Must(`systemctl kill --signal STOP holdfast; holdfast-rollback --no-restart; systemctl kill --signal KILL holdfast`)
 	has("zqxj-second")
 	h.Wait(`test -s /var/lib/holdfast/failed/5; holdfast check | grep -v drift; test ! -e /var/lib/holdfast/journal/committing.json`)
 	h.Want("", `set +e; `+search)

@@ -102,14 +102,17 @@ func TestEdgeReleaseThatFailsItsHealthCheckLeavesAllAsItWas(t *testing.T) {
 		sed -i 's/X-Site /X-Site v2./' Caddyfile.tpl
 		sed -i 's,/srv/edge/www,/srv,' edge-app.service.tpl
 		sed -i 's/{{SSH_PORT}},/2222,/' firewall.nft.tpl
-		sed -i 's/settle: 10s/timeout: 2s/' manifest.yaml`)
+		sed -i 's/settle: 10s/timeout: 1s/' manifest.yaml`)
+	// However slowly the new unit starts, it has the last word.
+	h.Write("/src/manifest.yaml", strings.Replace(h.Read("/src/manifest.yaml"), "  checks:\n",
+		"  checks:\n    - {id: up, command: 'until curl -sI http://127.0.0.1/index.html | grep -q \" 404\"; do sleep 0.1; done'}\n", 1))
 	out, status := h.Run(`holdfast deliver /src --version 2 --wait`)
 	if status != 1 {
 		t.Fatalf("exit status %d: %s", status, out)
 	}
 	wantText(t, out, "health check site", "404")
-	h.WaitMarker("last-started", "1")
-	h.Want(before, state)
+	nginxSite{h}.runs("1")
+	h.WaitFor(before, state)
 	if started == h.Must(`systemctl show -P InvocationID edge-app`) {
 		t.Error("the new unit never ran, so nothing was undone")
 	}

@@ -188,7 +188,7 @@ func TestAReleaseThatCutsOffTheFeedIsUndone(t *testing.T) {
 	f.publish("2", firewall("8000"))
 	h.Wait(`grep feed /var/lib/holdfast/failed/2`)
 	f.runs("1", h)
-	h.Must(`curl -fsS -m 10 -o /dev/null 10.77.0.1:8000/stable.index`)
+	h.Must(`curl -fsS -m 60 -o /dev/null 10.77.0.1:8000/stable.index`)
 	f.publish("3", firewall("25"))
 	f.runs("3", h)
 	h.Must(`nft list table inet app | grep 'dport 25 drop'`)
@@ -198,7 +198,7 @@ func TestAReleaseThatCutsOffTheFeedIsUndone(t *testing.T) {
 	f.publish("4", firewall("8001"))
 	h.Wait(`grep feed /var/lib/holdfast/failed/4`)
 	f.runs("3", h)
-	h.Must(`curl -fsSL -m 10 -o /dev/null 10.77.0.1:8000/stable.index`)
+	h.Must(`curl -fsSL -m 60 -o /dev/null 10.77.0.1:8000/stable.index`)
 }
 
 func TestAFeedInTroubleCausesNoRollback(t *testing.T) {

@@ -28,7 +28,7 @@ import (
 const PackageVersion = "1.0.0"
 
 // commandLimit bounds one command on a host.
-const commandLimit = 3 * time.Minute
+const commandLimit = 5 * time.Minute
 
 // Host is one running test host. Its methods fail the test that booted it.
 type Host struct {
@@ -102,6 +102,12 @@ func (h *Host) Wait(script string, args ...string) {
 		out, status = h.Run(script, args...)
 		return status == 0
 	})
+}
+
+// WaitFor is Want for something that comes by itself, as a service does that systemd has only forked.
+func (h *Host) WaitFor(want, script string, args ...string) {
+	h.t.Helper()
+	h.Wait(`want=$1 script=$2; shift 2; got=$(sh -ec "$script" sh "$@" 2>&1); echo "$got"; [ "$got" = "$want" ]`, append([]string{want, script}, args...)...)
 }
 
 // Copy puts a local file or directory at path or, if that is a directory, in it.

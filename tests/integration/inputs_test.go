@@ -15,13 +15,13 @@ func TestInputsOfARunningSupervisor(t *testing.T) {
 		h.WriteTree("/root/"+version, map[string]string{
 			"env": "T={{TOK}}\n",
 			"unit": "[Service]\nRuntimeDirectory=app\n" + settings +
-				"ExecStart=/bin/sh -c 'echo ok >/run/app/health; until test -e /run/go; do sleep 0.1; done; touch /var/lib/app.db 2>/run/app/e || cp /run/app/e /run/app/health; exec sleep infinity'\n" +
+				"ExecStart=/bin/sh -c 'echo ok >/run/app/health; until test -e /run/go; do sleep 0.1; done; touch /var/lib/app.db 2>/run/app/e || mv /run/app/e /run/app/health; exec sleep infinity'\n" +
 				"[Install]\nWantedBy=multi-user.target\n",
 			"manifest.yaml": `manifest_version: 1
 surfaces:
   - {id: env, kind: render_from_state, template: env, out: /etc/app.env, secret_surface: true}
   - {id: unit, kind: render_from_state, template: unit, out: /etc/systemd/system/app.service, enable_unit: app, restart_unit: app}
-health: {checks: [{id: app, command: "cat /run/app/health; grep -qx ok /run/app/health"}]}
+health: {checks: [{id: app, command: "! grep -vx ok /run/app/health && test -s /run/app/health"}]}
 `})
 	}
 	release("1", "")

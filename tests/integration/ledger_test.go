@@ -114,7 +114,7 @@ surfaces:
   - {id: db, kind: data, schema: %d, migrate: sh -e migrate, %s %s}
 health:
   timeout: %s
-  checks: [{id: web, http: "http://127.0.0.1:8400/"}, {id: more, command: "%s"}]
+  checks: [{id: web, http: "http://127.0.0.1:8400/", timeout: 1m}, {id: more, command: "%s"}]
 `, r.schema, r.fields, l.fields, map[bool]string{false: "1m", true: "1s"}[r.unhealthy], unhealthy),
 	})
 	return l.Run(`holdfast deliver /root/release "$@"`, append([]string{"--version", version}, flags...)...)

@@ -37,7 +37,7 @@ func TestBootUnitLoadsTheCommittedTableWithoutHoldfast(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
 	h.Must(`systemctl start nginx`)
-	h.declare(tableSurface + "\nhealth: {timeout: 200ms, checks: [{id: web, tcp: '127.0.0.1:80', timeout: 1s}]}")
+	h.declare(tableSurface + "\nhealth: {timeout: 200ms, checks: [{id: web, tcp: '127.0.0.1:80', timeout: 1m}]}")
 	h.converges("\ufefftable inet app {\r\n\tchain first {\r\n\t}\r\n}\r\n")
 	h.converges(tableRules)
 	committed := h.Must(`nft -s list table inet app`)

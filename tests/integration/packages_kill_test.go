@@ -118,7 +118,7 @@ func TestAKillInsideDpkgIsUndone(t *testing.T) {
 	// With no systemd to end them, dpkg and a script that hangs outlive holdfast.
 	h.hook("demo-helper 1.0 preinst*", `touch /root/killed; kill -9 "$(cat /root/pid)"; exec sleep 6543`)
 	h.killed("B")
-	h.Must(`pgrep -xf 'sleep 6543'`)
+	h.Wait(`pgrep -xf 'sleep 6543'`)
 	h.recovers(false, "a kill of holdfast alone")
 	h.Must(`! pgrep -xf 'sleep 6543'`)
 }

@@ -71,7 +71,9 @@ func TestOneReleaseSetsUpAWebServerOnABareHost(t *testing.T) {
 	whole := h.state()
 
 	// Each sort of drift is reported, and repaired.
-	h.Must(`holdfast pause 1h; dpkg --remove nginx-light; rm -r /var/lib/app/www; ln -sfn elsewhere /etc/nginx/sites-enabled/app
+	h.Must(`holdfast pause 1h`)
+	h.Wait(`grep '"state":"paused"' /run/holdfast/status.json`)
+	h.Must(`dpkg --remove nginx-light; rm -r /var/lib/app/www; ln -sfn elsewhere /etc/nginx/sites-enabled/app
 		sed -i s/app.test/other.test/ /etc/hosts; echo '127.0.0.1 mine' >>/etc/hosts`)
 	out, _ := h.Run(`holdfast check`)
 	wantText(t, out, "package:nginx-light is not as", "/var/lib/app/www is not as", "/etc/nginx/sites-enabled/app is not as", "/etc/hosts is not as")
@@ -133,7 +135,7 @@ func TestAReleaseWaitsForDpkgsLockAndForTheMirror(t *testing.T) {
 	h.Must(`aptrepo start`)
 	h.WaitMarker("known-good", "A")
 	h.has("app=2.0 helper=1.0 lib=2.0")
-	h.Want("2.0", `test ! -e /root/hook; test ! -e /var/lib/holdfast/failed/A; dpkg --audit; curl -fsS http://127.0.0.1:8090/version`)
+	h.WaitFor("2.0", `test ! -e /root/hook; test ! -e /var/lib/holdfast/failed/A; dpkg --audit; curl -fsS http://127.0.0.1:8090/version`)
 }
 
 func TestPathsThatPackagesShipGoBackWithThem(t *testing.T) {

@@ -28,6 +28,7 @@ func TestARebootDuringATrialIsNoRollback(t *testing.T) {
 			t.Parallel()
 			s := bootSite(t)
 			s.lateNginx()
+			s.awaitReloads()
 			s.Settle(time.Hour)
 			s.offer("B", `sed -i 's/^health:/&\n  timeout: 1s/' manifest.yaml; `+c.edit)
 			s.Wait(`holdfast status | grep 'B, on trial'; ` + c.reached)

@@ -36,7 +36,10 @@ surfaces: [{id: boot, kind: render_from_state, template: boot.conf, out: /etc/bo
 actions: {apply: {` + action + `}}
 health: {timeout: 1s, checks: [{id: up, command: '! grep -sx sick /run/booted && ! grep -x broken /etc/boot.conf'}]}
 `})
-	h.Must(`holdfast deliver "/root/$1" --version "$@"`, append([]string{version}, flags...)...)
+	// The reboot may come before the command has ended, and kill it.
+	if out, status := h.Run(`holdfast deliver "/root/$1" --version "$@"`, append([]string{version}, flags...)...); status > 0 && status < 128 {
+		h.t.Fatalf("delivering %s: exit status %d\n%s", version, status, out)
+	}
 }
 
 // rebootsItself waits for the host to go down, and boots it again.

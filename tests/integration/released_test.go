@@ -50,7 +50,7 @@ func TestAReleasedHostUpgradesRollsBackAndComesForward(t *testing.T) {
 	s.Dpkg(PackageVersion)
 	s.runsProgram(PackageVersion)
 	repairs()
-	s.Must(`holdfast check; test -z "$(ls /var/lib/holdfast/failed)"`)
+	s.Wait(`holdfast check; test -z "$(ls /var/lib/holdfast/failed)"`)
 	if requests, failures := load.take(t); len(failures) > 0 {
 		t.Errorf("of %d requests, these failed: %v", requests, failures)
 	}

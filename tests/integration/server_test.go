@@ -27,6 +27,7 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 		cd /etc/holdfast-fleet; cp /root/release.pub .; chgrp holdfast-fleet tls.key; chmod 640 tls.key
 		echo 'OPTIONS="--feed /srv/feed --listen :443 --tls-cert /etc/holdfast-fleet/tls.pem --tls-key /etc/holdfast-fleet/tls.key"' >/etc/default/holdfast-fleet
 		systemctl restart holdfast-fleet`)
+	server.Wait(`curl -fsS --cacert /etc/holdfast-fleet/tls.pem https://10.77.0.1/healthz`)
 	server.Want("holdfast-fleet", `ps -o user:20= -p "$(systemctl show -P MainPID holdfast-fleet)"`)
 	server.Must(`systemd-analyze security --threshold=20 holdfast-fleet.service`)
 	manage := func(args ...string) (string, int) {
@@ -34,7 +35,7 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 	}
 	release := func(directives, surfaces string) map[string]string {
 		source := appRelease(directives, surfaces)
-		source["manifest.yaml"] += "health: {timeout: 3s, checks: [{id: web, http: 'http://127.0.0.1:8080/'}]}\n"
+		source["manifest.yaml"] += "health: {timeout: 3s, checks: [{id: web, http: 'http://127.0.0.1:8080/', timeout: 1m}]}\n"
 		return source
 	}
 	f.publish("1", release("", ""))
@@ -48,6 +49,7 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 		}
 		server.Must(`ip link set "$1" master br0 up`, port)
 		h.Must(`ip address add "$1/24" dev eth0; ip link set eth0 up; systemctl start nginx`, fleetAddress(i))
+		h.awaitReloads()
 		invitation, _ := manage("invite", "--url", "https://10.77.0.1", "--label", labels)
 		if i == 0 {
 			h.Install()
@@ -79,7 +81,10 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 	silencing := release("", "  - {id: net, kind: render_from_state, template: site.tpl, out: /etc/net.conf, notify: [cut]}\n")
 	silencing["manifest.yaml"] = strings.Replace(silencing["manifest.yaml"], "actions:\n",
 		"actions:\n  cut: {run: 'test -e /run/repaired || { ip link set eth0 down; }'}\n", 1)
-	f.publish("3", silencing, "--waves", "1,100%", "--bake", "0s", "--deadline", "5s")
+	f.publish("3", silencing, "--waves", "1,100%", "--bake", "0s")
+	// The deadline also bounds the download and the delivery, so it is shortened only after those.
+	canary.Wait(`ip -brief link show eth0 | grep DOWN`)
+	f.release("publish", "3.tar.gz", "--waves", "1,100%", "--bake", "0s", "--deadline", "5s")
 	halts("3", "silent for 5s")
 
 	// The halt outlasts the server. Then someone brings the canary back, and the fix reaches both.

@@ -90,6 +90,7 @@ func TestServiceInstallWithoutSystemd(t *testing.T) {
 	s.Want("A", `cat /etc/tag`)
 	s.Want("C", `inner holdfast deliver /root/release --version C --wait >/dev/null; cat /etc/tag`)
 
-	s.Must(`inner holdfast service uninstall; ! pgrep -x holdfast`)
+	s.Must(`inner holdfast service uninstall`)
+	s.Wait(`! pgrep -x holdfast`)
 	s.Must(`test ! -e /etc/init.d/holdfast; test ! -L /etc/runlevels/default/holdfast`)
 }

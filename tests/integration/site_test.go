@@ -85,6 +85,20 @@ func (s nginxSite) leaves(bad, good string) {
 	s.Want(good, `cat /var/lib/holdfast/known-good`)
 }
 
+// awaitReloads has a reload of nginx return only once the old workers have gone. It is for a test
+// in which a short health timeout or trial would otherwise have to outlast the reload.
+func (h *Host) awaitReloads() {
+	h.t.Helper()
+	h.WriteTree("/", map[string]string{
+		"etc/systemd/system/nginx.service.d/await.conf": "[Service]\nExecReload=\nExecReload=/usr/local/sbin/reload-nginx\n",
+		"usr/local/sbin/reload-nginx": `#!/bin/sh -e
+until old=$(pgrep -P "$(cat /run/nginx.pid)"); do sleep 0.02; done
+nginx -s reload
+for pid in $old; do while [ -e "/proc/$pid" ]; do sleep 0.02; done; done
+`})
+	h.Must(`systemctl daemon-reload`)
+}
+
 // fakeProgram writes a program that gets past delivery, and then runs a script as its supervisor.
 func (s nginxSite) fakeProgram(run string) string {
 	s.t.Helper()

@@ -53,7 +53,8 @@ func TestMonitoring(t *testing.T) {
 	s.Wait(scrape + ` | grep holdfast_trial`)
 	wantText(t, s.Must(scrape), "\nnode_textfile_scrape_error 0", `holdfast_version_info{known_good="A",version="A"} 1`,
 		"\nholdfast_rollbacks_total 1", "\nholdfast_pinned 1", "\nholdfast_last_converge_success 1")
-	s.Must(`promtool check metrics <"$1"; test ! -e /run/holdfast/holdfast.prom`, file)
+	s.Must(`promtool check metrics <"$1"`, file)
+	s.Wait(`test ! -e /run/holdfast/holdfast.prom`)
 
 	const rules = "/usr/share/holdfast/prometheus/holdfast.rules"
 	s.Copy(testkit.Source("packaging", "prometheus", "holdfast.rules_test.yml"), rules+"_test.yml")

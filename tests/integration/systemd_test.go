@@ -157,12 +157,12 @@ func TestAStopWithinTheUnitsOwnTimeoutIsWaitedFor(t *testing.T) {
 func TestTwoSurfacesThatRestartAUnitGetTheLongerTimeout(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
-	h.Write("/etc/systemd/system/slow.service", sleeper+"ExecStartPre=sleep 1\n")
-	h.Must(`systemctl start slow`)
+	h.Write("/etc/systemd/system/slow.service", sleeper+"ExecStartPre=sh -c 'while test -e /run/held; do sleep 0.1; done; sleep 1'\n")
+	h.Must(`systemctl start slow; touch /run/held`)
 	const hasty = fileSurface + "out: /etc/a.conf, restart_unit: slow, timeout: 300ms}"
 	h.declare(hasty)
 	h.refuses("", "restart_unit slow.service")
-	h.Wait(`systemctl is-active slow`)
+	h.Wait(`rm -f /run/held; systemctl is-active slow`)
 	h.declare(hasty + "\n- {id: b, kind: render_from_state, template: t, out: /etc/b.conf, restart_unit: slow, timeout: 1m}")
 	h.converges("")
 }
@@ -173,7 +173,7 @@ func TestAnHTTPCheckSendsItsPasswordAndNeverShowsIt(t *testing.T) {
 	h.WriteTree("/srv", map[string]string{"httpd.conf": "/:mon:open@sesame\n", "index.html": "hi"})
 	h.Must(`busybox httpd -c /srv/httpd.conf -h /srv -p 127.0.0.1:8098`)
 	check := func(password string) {
-		h.declare(fileSurface + "out: /etc/a.conf}\nhealth: {timeout: 1s, checks: [{id: web, http: 'http://mon:" + password + "@127.0.0.1:8098/'}]}")
+		h.declare(fileSurface + "out: /etc/a.conf}\nhealth: {timeout: 1s, checks: [{id: web, http: 'http://mon:" + password + "@127.0.0.1:8098/', timeout: 1m}]}")
 	}
 	check("open%40sesame")
 	h.converges("")

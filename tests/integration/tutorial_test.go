@@ -38,6 +38,7 @@ func followTutorial(t *testing.T, h *Host) {
 		t.Fatal("the tutorial has no commands")
 	}
 
+	h.awaitReloads()
 	out, status := h.Run("cd\n" + strings.Join(commands, "\n"))
 	t.Log(out)
 	if status != 0 {

@@ -16,7 +16,11 @@ import (
 
 // hostState prints the host as its own tools show it. Tables are listed by name, since a replaced one moves to the end.
 // It leaves out groups and expired users, which keep their numbers once their converge has passed.
+// systemd reports a service as started once it has forked, so first each must have come up.
 const hostState = `
+until [ -z "$(systemctl list-jobs --no-legend)" ]; do sleep 0.05; done
+for pid in $(systemctl show -P MainPID 'p-*.service'); do while grep -qsv '^sleep$' "/proc/$pid/comm"; do sleep 0.05; done; done
+while systemctl -q is-active demo-app && ! curl -so /dev/null http://127.0.0.1:8090/; do sleep 0.05; done
 	files() { find /etc /srv /usr/share/demo-* -regextype egrep -regex '/etc/(holdfast|(passwd|group|g?shadow|sub.id)-?)|/srv/gnupg' -prune -o "$@"; }
 	files -printf '%p %y %m %U:%G %l\n' | sort
 	files -type f -print0 | sort -z | xargs -0 md5sum

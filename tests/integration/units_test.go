@@ -73,10 +73,16 @@ health: {timeout: 100ms, checks: [{id: sane, command: '! grep -q 7003 /etc/syste
 	h.Want("7001\nactive", answers)
 }
 
+// writeOne makes /src a release of one template.
+func (h *Host) writeOne(surfaces, template string) {
+	h.t.Helper()
+	h.WriteTree("/src", map[string]string{"manifest.yaml": "manifest_version: 1\nsurfaces:\n" + surfaces + "\n", "t": template})
+}
+
 // offerOne delivers a release of one template, and waits for its trial.
 func (h *Host) offerOne(version, surfaces, template string) (string, int) {
 	h.t.Helper()
-	h.WriteTree("/src", map[string]string{"manifest.yaml": "manifest_version: 1\nsurfaces:\n" + surfaces + "\n", "t": template})
+	h.writeOne(surfaces, template)
 	return h.Run(`holdfast deliver /src --version "$1" --wait`, version)
 }
 
@@ -100,7 +106,7 @@ func TestAUnitThatDiesOnTrialFailsIt(t *testing.T) {
 	// This one ends well, and waits for its next start.
 	h.Settle(2 * time.Second)
 	h.passesOne("A", surface, "[Service]\nExecStart=sleep 0.8\nRestart=always\nRestartSec=1h\n")
-	h.Want("auto-restart", `systemctl show -P SubState app`)
+	h.WaitFor("auto-restart", `systemctl show -P SubState app`)
 	// And one that holdfast found stopped is not its to judge.
 	h.Write("/etc/systemd/system/job.service", "[Service]\nType=oneshot\nExecStart=false\n")
 	h.passesOne("B", surface+"\n- {id: b, kind: render_from_state, template: t, out: /etc/job.conf, restart_unit: job}",
@@ -121,11 +127,11 @@ func TestADaemonThatAnActionStartsOutlivesTheSupervisor(t *testing.T) {
 actions: {web: {run: nginx -s reload, fallback: nginx}}
 health: {checks: [{id: web, command: 'curl -fsS http://127.0.0.1/'}]}`
 	h.passesOne("A", surface, "")
-	before := h.Must(`pgrep -x nginx`)
+	before := h.Must(`pgrep -ox nginx`)
 	h.passesOne("B", surface, "")
-	h.Must(`systemctl kill -s KILL holdfast`)
-	h.Wait(`systemctl is-active holdfast`)
-	h.Want(before, `pgrep -x nginx`)
+	killed := h.Must(`systemctl show -P InvocationID holdfast; systemctl kill -s KILL holdfast`)
+	h.Wait(`[ "$(systemctl show -P InvocationID holdfast)" != "$1" ]; systemctl is-active holdfast`, killed)
+	h.Want(before, `pgrep -ox nginx`)
 	h.Want("", `systemctl list-units --failed --plain --no-legend 'holdfast*'; journalctl -u holdfast | grep 'left running' || true`)
 
 	// The record outlives a purge, but its checks do not judge a version with no release.

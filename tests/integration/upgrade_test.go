@@ -73,28 +73,28 @@ func TestProgramsThatCannotBeExecutedAreLeft(t *testing.T) {
 	s.upgrade("fixed")
 }
 
-// shortenTimeouts saves a test most of the unit's 15 s for each start that hangs.
-func (s nginxSite) shortenTimeouts(to time.Duration) {
-	s.t.Helper()
-	s.Write("/run/systemd/system/holdfast.service.d/short.conf", "[Service]\nTimeoutStartSec="+to.String()+"\nWatchdogSec="+to.String()+"\n")
-	s.Must(`systemctl daemon-reload`)
-}
+// These hang as runHangs and runFreezes do. To save most of the unit's 15 s, each first shortens
+// the timeout of its own start, which leaves the launcher and the good version their full time.
+const (
+	shortDropIn = "/run/systemd/system/holdfast.service.d/short.conf"
+	hangsSoon   = `printf '%s\n' '[Service]' TimeoutStartSec=1ms "ExecStopPost=sh -c 'rm ` + shortDropIn + `; systemctl daemon-reload'" |
+install -D -m 644 /dev/stdin ` + shortDropIn + `; systemctl daemon-reload; ` + runHangs
+	freezesSoon = `systemd-notify --ready WATCHDOG_USEC=$((WATCHDOG_USEC / 30)); kill -STOP $$`
+)
 
 func TestProgramsThatHangAreLeft(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ run, logged string }{
-		"before readiness": {runHangs, "start operation timed out"},
-		"after readiness":  {runFreezes, "Watchdog timeout"},
+		"before readiness": {hangsSoon, "start operation timed out"},
+		"after readiness":  {freezesSoon, "Watchdog timeout"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := bootSite(t)
-			s.shortenTimeouts(2 * time.Second)
 			s.offer("B", "", "--program", s.fakeProgram(c.run))
 			s.leaves("B", "A")
 			s.Want("3", `wc -l </root/fake-starts`)
 			wantText(t, s.Must(`journalctl -u holdfast`), c.logged)
-			s.Must(`systemctl revert holdfast`)
 			s.upgrade("fixed")
 		})
 	}
@@ -103,8 +103,8 @@ func TestProgramsThatHangAreLeft(t *testing.T) {
 func TestSlowFirstConvergePasses(t *testing.T) {
 	t.Parallel()
 	s := bootSite(t)
-	s.shortenTimeouts(4 * time.Second)
-	s.offer("B", `sed -i 's/^  - id: site/&\n    prepare: echo prepared >>\/root\/prepared; sleep 9/' manifest.yaml`, "--wait")
+	// That outlasts the time that the unit gives a start, and its watchdog.
+	s.offer("B", `sed -i 's/^  - id: site/&\n    prepare: echo prepared >>\/root\/prepared; sleep 17/' manifest.yaml`, "--wait")
 	s.serves("B")
 	s.Want("prepared", `cat /root/prepared`)
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -69,20 +70,24 @@ func TestWaitShowsProgressOnlyOnATerminal(t *testing.T) {
 	t.Parallel()
 	testkit.Need(t, "script")
 	h := newHost(t)
-	testkit.WriteTree(t, h.Etc(), markers{"config.yaml": "settle: 2s\n"})
+	testkit.WriteTree(t, h.Etc(), markers{"config.yaml": "settle: 1h\n"})
 	source, _ := h.inputs(good)
 	h.ok(h.holdfast(), "deliver", source, "--version", "A")
-	wait := []string{h.holdfast(), "deliver", source, "--version", "A", "--wait"}
-	var terminal, pipe outcome
+	wait, screen := []string{h.holdfast(), "deliver", source, "--version", "A", "--wait"}, h.Path("/screen")
+	terminal := h.command([]string{"TERM=xterm"}, "script", "-qefc", "'"+strings.Join(wait, "' '")+"'", screen)
+	pipe, plain := h.command([]string{"TERM=xterm"}, wait...), new(strings.Builder)
+	pipe.Stdout, pipe.Stderr = plain, plain
 	h.serve(nil, "both waits", func() bool {
-		terminal = h.run([]string{"TERM=xterm"}, "script", "-qec", "'"+strings.Join(wait, "' '")+"'", os.DevNull)
-		pipe = h.run([]string{"TERM=xterm"}, wait...)
+		must(t, errors.Join(pipe.Start(), terminal.Start()))
+		testkit.Eventually(t, "progress on the terminal", func() bool {
+			shown, _ := os.ReadFile(screen)
+			return strings.Contains(string(shown), "\x1b[KA is on trial for another")
+		})
+		testkit.WriteTree(t, h.Etc(), markers{"config.yaml": "settle: 0s\n"})
+		must(t, errors.Join(pipe.Wait(), terminal.Wait()))
 		return true
 	})
-	if terminal.status != 0 || !strings.Contains(terminal.stdout, "\x1b[KA is on trial for another") {
-		h.failf("a terminal saw no progress")
-	}
-	if pipe.status != 0 || pipe.stderr != "" || !strings.HasSuffix(pipe.stdout, "\nA has passed its trial") {
-		h.failf("a pipe did not get plain text")
+	if got := plain.String(); strings.Contains(got, "on trial") || strings.Contains(got, "\x1b") || !strings.HasSuffix(got, "\nA has passed its trial\n") {
+		h.failf("a pipe did not get plain text: %q", got)
 	}
 }

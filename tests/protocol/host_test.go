@@ -71,7 +71,7 @@ func (h *host) upgrade(names ...string) {
 
 // copyTo returns a host like h under root.
 func (h *host) copyTo(t testing.TB, root string) *host {
-	must(t, os.CopyFS(root, os.DirFS(h.Root)))
+	must(t, testkit.WithoutForks(func() error { return os.CopyFS(root, os.DirFS(h.Root)) }))
 	l, err := layout.New(root)
 	must(t, err)
 	return &host{TB: t, Layout: l, store: versions.On(l)}

@@ -3,6 +3,7 @@ package protocol
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -139,15 +140,18 @@ until [ -e "$HOLDFAST_ROOT/go-on" ]; do sleep 0.01; done
 
 func TestProgramBeingCopiedIsSkippedWithoutBlame(t *testing.T) {
 	halfWrite := func(h *host) (finish func()) {
-		text := h.program(good)
-		must(h, os.MkdirAll(h.Versions("B"), 0o755))
-		f, err := os.OpenFile(h.Versions("B", "holdfast"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
+		// The writer is another process, for the reason that writeProgram gives.
+		text, path := h.program(good), h.Versions("B", "holdfast")
+		writer := h.command(nil, "sh", "-c", `mkdir -p "${1%/*}" && exec >"$1" && chmod 755 "$1" && exec cat`, "sh", path)
+		rest, err := writer.StdinPipe()
 		must(h, err)
-		_, err = f.WriteString(text[:5])
+		must(h, writer.Start())
+		_, err = io.WriteString(rest, text[:5])
 		must(h, err)
+		testkit.Eventually(h, "the first bytes", func() bool { got, _ := os.ReadFile(path); return string(got) == text[:5] })
 		return func() {
-			_, err = f.WriteString(text[5:])
-			must(h, errors.Join(err, f.Close()))
+			_, err = io.WriteString(rest, text[5:])
+			must(h, errors.Join(err, rest.Close(), writer.Wait()))
 		}
 	}
 	eachFrom(t, map[string]func(*host){

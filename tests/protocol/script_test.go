@@ -183,12 +183,13 @@ func TestScriptWaitsForTheLock(t *testing.T) {
 		h := scriptHost(t, with(onTrial, markers{"known-good": "B\n"}))
 		unlock, err := durable.Lock(t.Context(), h.Run("versions.lock"))
 		must(t, err)
-		const prelude = `sleep() { : >"$HOLDFAST_ROOT/waiting"; command sleep "$@"; }; script=$1; shift; . "$script"`
+		const prelude = `sleep() { : >"$HOLDFAST_ROOT/waiting"; while [ -e "$HOLDFAST_ROOT/waiting" ]; do command sleep 0.02; done; }; script=$1; shift; . "$script"`
 		cmd := h.command(nil, append(strings.Fields(shell), "-c", prelude, "sh", testkit.Source("scripts/rollback.sh"))...)
 		must(t, cmd.Start())
 		testkit.Eventually(t, "the script to wait", func() bool { _, err := os.Stat(h.Path("/waiting")); return err == nil })
 		h.mark(markers{"previous-good": "A\n"})
 		unlock()
+		must(t, os.Remove(h.Path("/waiting")))
 		if must(t, cmd.Wait()); h.store.Read().Pin != "A" {
 			h.failf("A is not pinned")
 		}

@@ -127,7 +127,9 @@ func (b *browser) enter(text string) {
 // choose presses Tab until the focus is on a link or button with this text, and then Enter.
 func (b *browser) choose(text string) {
 	b.t.Helper()
-	for tabs := 0; b.eval("document.activeElement.innerText") != fmt.Sprintf("%q", text); tabs++ {
+	// A refresh takes the focus from a button, so the page is held still as it is under a pointer.
+	const focused = "dispatchEvent(new PointerEvent('pointerdown')); document.activeElement.innerText"
+	for tabs := 0; b.eval(focused) != fmt.Sprintf("%q", text); tabs++ {
 		if b.press("Tab", 9, ""); tabs > 100 {
 			b.t.Fatalf("the keyboard does not reach %q", text)
 		}

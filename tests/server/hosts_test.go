@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/fleet"
 	"holdfast/internal/testkit"
 )
@@ -103,6 +104,12 @@ func (h *host) runs(version, page string) {
 func (h *host) met(version string) bool {
 	_, err := os.Stat(h.path("usr/lib/holdfast/versions/" + version))
 	return err == nil || h.read("var/lib/holdfast/failed/"+version) != ""
+}
+
+// takes has the host poll until it has the version, since it does not wait long for a server's answer.
+func (h *host) takes(version string) {
+	h.t.Helper()
+	testkit.Eventually(h.t, h.name+" to take "+version, func() bool { h.holdfast("update"); return h.met(version) })
 }
 
 func (h *host) says(words string) {
@@ -205,7 +212,7 @@ func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
 	s.publish("2", "in {{TOWN}}", "--waves", "1,100%", "--bake", "1h")
 	testkit.Eventually(t, "the rollout", func() bool { return s.rollout("2").State != "" })
 	for i, name := range []string{"lacking", "sick"} {
-		hosts[name].holdfast("update")
+		hosts[name].takes("2")
 		testkit.Eventually(t, name+" to be excused", func() bool { return s.rollout("2").Excused == i+1 })
 	}
 	// This one cannot add the version, as on a full disk, and says so when it next asks.
@@ -213,7 +220,7 @@ func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
 	unwritable.write("usr/lib/holdfast/versions/2", "a file in the way")
 	unwritable.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 300ms}\n")
 	testkit.Eventually(t, "unwritable to be excused", func() bool { return s.rollout("2").Excused == 3 })
-	hosts["sound"].holdfast("update", "--wait")
+	hosts["sound"].takes("2")
 	testkit.Eventually(t, "the pass", func() bool { return s.rollout("2").Passed == 1 })
 	if r := s.rollout("2"); r.State != "running" || r.Admitted != 1 || r.Failed != 0 {
 		t.Errorf("the rollout: %+v", r)
@@ -390,6 +397,8 @@ func TestAnOutageDelaysNothingAndLosesNoEvent(t *testing.T) {
 
 	// The outage lasts for more events than a history usually keeps.
 	h.says("cannot report to the fleet server")
+	unlock, err := durable.Lock(t.Context(), h.path("run/holdfast/events.lock"))
+	s.check(err)
 	history := decode[map[string]json.RawMessage](s, h.read("var/lib/holdfast/events.json"))
 	events, last := decode[[]json.RawMessage](s, string(history["events"])), decode[int](s, string(history["last_id"]))
 	for range 300 {
@@ -401,6 +410,7 @@ func TestAnOutageDelaysNothingAndLosesNoEvent(t *testing.T) {
 	text, _ := json.Marshal(history)
 	h.write("var/lib/holdfast/events.new", string(text))
 	s.check(os.Rename(h.path("var/lib/holdfast/events.new"), h.path("var/lib/holdfast/events.json")))
+	unlock()
 	h.write("srv/page", "edited")
 	h.runs("1", "one")
 

@@ -152,7 +152,7 @@ type server struct {
 
 func (s *site) serve(flags ...string) *server {
 	s.t.Helper()
-	v := &server{site: s, url: "http://127.0.0.1:0", flags: flags, log: filepath.Join(s.t.TempDir(), "log")}
+	v := &server{site: s, url: "http://" + testkit.Address(s.t), flags: flags, log: filepath.Join(s.t.TempDir(), "log")}
 	s.t.Cleanup(func() {
 		if v.kill(); s.t.Failed() {
 			s.t.Logf("the server's log:\n%s", v.logged())
@@ -167,7 +167,7 @@ func (v *server) logged() string {
 	return string(text)
 }
 
-// start starts the server, at the address that it had before.
+// start starts the server, always at the same address.
 func (v *server) start() {
 	v.t.Helper()
 	log, err := os.Create(v.log)
@@ -177,14 +177,7 @@ func (v *server) start() {
 	v.cmd = v.command("fleet", append([]string{"serve", v.database, "--feed=feed", "--key=release.pub", "--listen=" + address}, v.flags...)...)
 	v.cmd.Stdout, v.cmd.Stderr = log, log
 	v.check(v.cmd.Start())
-	testkit.Eventually(v.t, "the server to listen", func() bool {
-		_, rest, _ := strings.Cut(v.logged(), "listening on ")
-		url, _, whole := strings.Cut(rest, "\n")
-		if whole {
-			v.url = url
-		}
-		return whole
-	})
+	testkit.Eventually(v.t, "the server to listen", func() bool { return strings.Contains(v.logged(), "listening on "+v.url+"\n") })
 }
 
 func (v *server) kill() { _, _ = v.cmd.Process.Kill(), v.cmd.Wait() }

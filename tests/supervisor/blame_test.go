@@ -22,7 +22,7 @@ func TestHostFaultBlocksTheTrialAndCausesNoRollback(t *testing.T) {
 	h.write(config, "settle: 1h\n")
 	h.reconverge()
 	// Nothing watches this file, so only the backoff finds it.
-	h.write("word", "late")
+	h.replace("word", "late")
 	h.awaitText("run/holdfast/status.json", "trial_ends")
 	h.write(config, "settle: 0s\n")
 	h.runs("B")

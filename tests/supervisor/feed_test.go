@@ -118,6 +118,6 @@ func TestEachFaultOfTheFeedIsOneEvent(t *testing.T) {
 	h.restart(syscall.SIGTERM)
 	status("wrong hash")
 	h.stays("two events", func() bool { return events(2) })
-	h.write("feed/stable.index", "<html>")
+	h.replace("feed/stable.index", "<html>")
 	testkit.Eventually(t, "an event for the index", func() bool { return events(3) })
 }

@@ -240,6 +240,13 @@ func (h *host) write(name, content string) {
 	testkit.WriteTree(h.t, h.root, map[string]string{name: content})
 }
 
+// replace is write for a file that the supervisor must never find empty or half written.
+func (h *host) replace(name, content string) {
+	h.t.Helper()
+	h.write("replacement", content)
+	h.check(os.Rename(h.path("replacement"), h.path(name)))
+}
+
 func (h *host) remove(name string) {
 	h.t.Helper()
 	h.check(os.RemoveAll(h.path(name)))

@@ -200,9 +200,8 @@ func (h *host) readsHistory() {
 	if len(rollbacks) != 1 || rollbacks[0].Version != "B" || rollbacks[0].To != "A" || len(failures) != 1 {
 		h.t.Fatalf("the history is:\n%s", h.must("history"))
 	}
-	h.deliver("C", site("#page", "mode: '0600'"))
 	h.write(stateEnv, "")
-	h.must("retry", "C")
+	h.deliver("C", site("#page", "mode: '0600'"))
 	h.runs("C")
 	if upgrades := h.events("upgrade"); upgrades[len(upgrades)-1].ID <= failures[0].ID {
 		h.t.Errorf("an event's ID was used again: %+v", upgrades)

@@ -55,7 +55,7 @@ func TestOwnWritesAndUnrelatedFilesWakeNothing(t *testing.T) {
 		h.write(name, "unrelated")
 	}
 	h.stays("one converge", func() bool { return h.read("converges") == "x" })
-	h.write(page, "edited")
+	h.replace(page, "edited")
 	h.awaitFile("converges", "x\nx")
 	h.stays("two converges", func() bool { return h.read("converges") == "x\nx" })
 	h.reconverge()
@@ -154,7 +154,7 @@ func TestEventsArriveOnceAfterTheReceiverReturns(t *testing.T) {
 	h.awaitText("run/holdfast/status.json", "on_event exited with status")
 	h.says(h.must("check"), "on_event exited with status")
 
-	h.write("receiver/events", "")
+	h.check(os.Mkdir(h.path("receiver"), 0o755))
 	h.awaitText("receiver/events", "failure")
 	var got []string
 	for line := range strings.Lines(h.read("receiver/events")) {
