@@ -71,7 +71,6 @@ release.pub). The password comes from ` + passwordVar + ` or the terminal.`,
 
 func keyFlag(cmd *cobra.Command, path *string) {
 	cmd.Flags().StringVar(path, "key", "", "sign with the secret key in `FILE` (its password: "+passwordVar+", or the terminal)")
-	_ = cmd.MarkFlagRequired("key")
 }
 
 func loadKey(ctx context.Context, path string) (bundle.SecretKey, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/lint"
 	"holdfast/internal/release"
@@ -59,9 +60,9 @@ and write a bundle with its signature beside it. One source gives the same bytes
 	cmd.Flags().StringVar(&version, "version", "", "name the version `V`; it is also the tag, unless the manifest fixes one")
 	cmd.Flags().StringVar(&program, "program", "", "carry the holdfast program in `FILE`; without it, hosts keep theirs")
 	cmd.Flags().StringVarP(&out, "output", "o", "", "write the bundle to `FILE` (default V.tar.gz)")
-	cmd.Flags().StringArrayVar(&trust, "trust", nil, "only check that `FILE` is a public key, so that a script can give build the key flags of publish")
+	cmd.Flags().StringArrayVar(&trust, "trust", nil, "check that `FILE` is a public key, and do nothing else with it; a script can thus pass the same key flags to build and to publish")
 	keyFlag(cmd, &keyPath)
-	_ = cmd.MarkFlagRequired("version")
+	_, _ = cmd.MarkFlagRequired("version"), cmd.MarkFlagRequired("key")
 	return a.reports(cmd)
 }
 
@@ -77,7 +78,7 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	if err := refuseIdentities(source, files); err != nil {
 		return buildResult{}, err
 	}
-	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || sameFile(out, keyPath) || sameFile(out, program) {
+	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || durable.SameFile(out, keyPath) || durable.SameFile(out, program) {
 		return buildResult{}, usagef("-o %s: give the name of the bundle to write, such as %s.tar.gz", out, version)
 	}
 	key, err := loadKey(ctx, keyPath)
@@ -98,7 +99,7 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	return buildResult{out, b.Version, b.Arch, b.Size, b.SHA256, key.ID(), findings}, b.Close()
 }
 
-// checkStrays refuses what working inside the source leaves there, and must not ship.
+// checkStrays refuses a source that holds the secret key, or a bundle from an earlier build.
 func checkStrays(source string, files []release.File, key bundle.SecretKey, out string) error {
 	for _, f := range files {
 		path := filepath.Join(source, f.Path)
@@ -106,15 +107,9 @@ func checkStrays(source string, files []release.File, key bundle.SecretKey, out 
 			return report.Hint(fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path), "move it out of %s", source)
 		}
 		built, signed := strings.CutSuffix(f.Path, bundle.SignatureSuffix)
-		if sameFile(path, out) || signed && strings.HasSuffix(built, ".tar.gz") && sameFile(filepath.Dir(path), filepath.Dir(out)) {
+		if durable.SameFile(path, out) || signed && strings.HasSuffix(built, ".tar.gz") && durable.SameFile(filepath.Dir(path), filepath.Dir(out)) {
 			return report.Hint(fmt.Errorf("%s, from an earlier build, is inside the source", built), "remove it and its signature, and write bundles elsewhere with -o")
 		}
 	}
 	return nil
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

@@ -21,33 +21,12 @@ import (
 	"holdfast/internal/testkit"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Fatalf("got error %v, want one with %q", err, want)
-	}
-}
-
 func noPassword() (string, error) { return "", nil }
 
 // newKey returns a key, and the path of its files less their endings.
 func newKey(t testing.TB) (SecretKey, string) {
 	name := filepath.Join(t.TempDir(), "k")
-	return must(GenerateKey(name+".key", name+".pub", noPassword)), name
+	return testkit.Must(GenerateKey(name+".key", name+".pub", noPassword)), name
 }
 
 func files(content map[string]string) (list []release.File) {
@@ -63,10 +42,10 @@ func built(t *testing.T, key SecretKey, program string, content map[string]strin
 	dir, programPath := t.TempDir(), ""
 	if program != "" {
 		programPath = filepath.Join(dir, "program")
-		check(t, os.WriteFile(programPath, []byte(program), 0o600))
+		testkit.Check(t, os.WriteFile(programPath, []byte(program), 0o600))
 	}
 	out := filepath.Join(dir, "b.tar.gz")
-	check(t, Build(t.Context(), out, "1.0", programPath, files(content), key))
+	testkit.Check(t, Build(t.Context(), out, "1.0", programPath, files(content), key))
 	return out
 }
 
@@ -89,8 +68,8 @@ func archive(headers ...tar.Header) []byte {
 func signed(t testing.TB, key SecretKey, data []byte) string {
 	path := filepath.Join(t.TempDir(), "b.tar.gz")
 	r, signature := key.signing(bytes.NewReader(data), "by hand")
-	check(t, os.WriteFile(path, must(io.ReadAll(r)), 0o644))
-	check(t, os.WriteFile(path+SignatureSuffix, signature(), 0o644))
+	testkit.Check(t, os.WriteFile(path, testkit.Must(io.ReadAll(r)), 0o644))
+	testkit.Check(t, os.WriteFile(path+SignatureSuffix, signature(), 0o644))
 	return path
 }
 
@@ -105,16 +84,16 @@ func TestWhatIsBuiltIsUnpacked(t *testing.T) {
 	long := strings.Repeat("d/", 80) + "größe \n.txt"
 	content := map[string]string{"manifest.yaml": "manifest_version: 1\nrelease_tag: r7\n", "bin/probe": "#!/bin/sh\n", long: "x", "empty": ""}
 	path := built(t, key, "#!/bin/true\n", content)
-	b := must(Open(t.Context(), path, key.Public()))
+	b := testkit.Must(Open(t.Context(), path, key.Public()))
 	defer b.Close()
-	if b.Version != "1.0" || b.Arch != AnyArch || !b.HasProgram || !b.HasRelease || must(b.Tag(t.Context())) != "r7" {
+	if b.Version != "1.0" || b.Arch != AnyArch || !b.HasProgram || !b.HasRelease || testkit.Must(b.Tag(t.Context())) != "r7" {
 		t.Errorf("read %+v", b)
 	}
-	if data := must(os.ReadFile(path)); b.SHA256 != release.Hash(data) || b.Size != int64(len(data)) || b.UnpackedSize < 5*blockSize {
+	if data := testkit.Must(os.ReadFile(path)); b.SHA256 != release.Hash(data) || b.Size != int64(len(data)) || b.UnpackedSize < 5*blockSize {
 		t.Errorf("sizes or hash of %+v", b)
 	}
 	dir := t.TempDir()
-	check(t, b.Unpack(t.Context(), dir))
+	testkit.Check(t, b.Unpack(t.Context(), dir))
 	want := map[string]string{"holdfast": "#!/bin/true\n"}
 	for name, text := range content {
 		want["release/"+name] = text
@@ -123,7 +102,7 @@ func TestWhatIsBuiltIsUnpacked(t *testing.T) {
 		t.Errorf("unpacked %q, want %q", got, want)
 	}
 	for name, mode := range map[string]os.FileMode{"holdfast": 0o755, "release/bin/probe": 0o755, "release/empty": 0o644, "release/bin": 0o755} {
-		if got := must(os.Stat(filepath.Join(dir, name))).Mode().Perm(); got != mode {
+		if got := testkit.Must(os.Stat(filepath.Join(dir, name))).Mode().Perm(); got != mode {
 			t.Errorf("%s has mode %o, want %o", name, got, mode)
 		}
 	}
@@ -153,7 +132,7 @@ func TestBuildRefusesAndLeavesNothing(t *testing.T) {
 		"not a program for Linux": {program: name + ".pub"},
 	} {
 		dir := t.TempDir()
-		wantError(t, Build(t.Context(), filepath.Join(dir, "b"), "1", c.program, c.files, key), want)
+		testkit.WantError(t, Build(t.Context(), filepath.Join(dir, "b"), "1", c.program, c.files, key), want)
 		if left := testkit.ReadTree(t, dir); len(left) > 0 {
 			t.Errorf("%s: left %q", want, left)
 		}
@@ -184,7 +163,7 @@ func TestEntriesThatDoNotBelongAreRefusedByName(t *testing.T) {
 		`neither a program nor a release`:         {version, {Name: "release/", Typeflag: tar.TypeDir}},
 	} {
 		_, err := Open(t.Context(), signed(t, key, archive(headers...)), key.Public())
-		if wantError(t, err, want); !report.ReleaseAtFault(err) {
+		if testkit.WantError(t, err, want); !report.ReleaseAtFault(err) {
 			t.Errorf("%v is not the release's fault", err)
 		}
 	}
@@ -192,13 +171,13 @@ func TestEntriesThatDoNotBelongAreRefusedByName(t *testing.T) {
 
 func TestAnArchiveFromTarIsAcceptedWithoutItsModes(t *testing.T) {
 	key, _ := newKey(t)
-	b := must(Open(t.Context(), signed(t, key, archive(
+	b := testkit.Must(Open(t.Context(), signed(t, key, archive(
 		tar.Header{Name: "./", Typeflag: tar.TypeDir}, tar.Header{Name: "./release/a", Mode: 0o4777},
 		tar.Header{Name: "./release/", Typeflag: tar.TypeDir}, tar.Header{Name: "./VERSION"},
 	)), key.Public()))
 	dir := t.TempDir()
-	check(t, b.Unpack(t.Context(), dir))
-	if mode := must(os.Stat(dir + "/release/a")).Mode(); mode != 0o755 {
+	testkit.Check(t, b.Unpack(t.Context(), dir))
+	if mode := testkit.Must(os.Stat(dir + "/release/a")).Mode(); mode != 0o755 {
 		t.Errorf("mode %s", mode)
 	}
 }
@@ -206,14 +185,14 @@ func TestAnArchiveFromTarIsAcceptedWithoutItsModes(t *testing.T) {
 func TestEveryChangedByteAndEveryCutIsRefused(t *testing.T) {
 	key, _ := newKey(t)
 	path := built(t, key, "", map[string]string{"a": "text"})
-	good := must(os.ReadFile(path))
+	good := testkit.Must(os.ReadFile(path))
 	for i := range good {
 		changed := bytes.Clone(good)
 		changed[i] ^= 1
 		for _, data := range [][]byte{changed, good[:i]} {
-			check(t, os.WriteFile(path, data, 0o644))
+			testkit.Check(t, os.WriteFile(path, data, 0o644))
 			_, err := Open(t.Context(), path, key.Public())
-			wantError(t, err, "bad signature: the file was changed or cut short")
+			testkit.WantError(t, err, "bad signature: the file was changed or cut short")
 		}
 		if _, err := OpenUnsigned(t.Context(), path); err == nil {
 			t.Fatalf("cut to %d bytes, it passed unsigned", i)
@@ -224,30 +203,30 @@ func TestEveryChangedByteAndEveryCutIsRefused(t *testing.T) {
 func TestWhatIsUnpackedIsWhatWasVerified(t *testing.T) {
 	key, _ := newKey(t)
 	path, other := built(t, key, "", map[string]string{"a": "good"}), built(t, key, "", map[string]string{"a": "else"})
-	b := must(Open(t.Context(), path, key.Public()))
-	check(t, os.Rename(path, path+".moved"))
-	check(t, os.Link(other, path))
+	b := testkit.Must(Open(t.Context(), path, key.Public()))
+	testkit.Check(t, os.Rename(path, path+".moved"))
+	testkit.Check(t, os.Link(other, path))
 	dir := t.TempDir()
-	check(t, b.Unpack(t.Context(), dir))
+	testkit.Check(t, b.Unpack(t.Context(), dir))
 	if got := testkit.ReadTree(t, dir)["release/a"]; got != "good" {
 		t.Errorf("after the name was reused, unpacked %q", got)
 	}
-	check(t, os.WriteFile(path+".moved", must(os.ReadFile(other)), 0o644))
-	wantError(t, b.Unpack(t.Context(), t.TempDir()), "changed while")
+	testkit.Check(t, os.WriteFile(path+".moved", testkit.Must(os.ReadFile(other)), 0o644))
+	testkit.WantError(t, b.Unpack(t.Context(), t.TempDir()), "changed while")
 }
 
 func TestArchitectureComesFromTheProgram(t *testing.T) {
-	if got := must(archOf(must(os.Open(must(os.Executable()))))); got != runtime.GOARCH {
+	if got := testkit.Must(archOf(testkit.Must(os.Open(testkit.Must(os.Executable()))))); got != runtime.GOARCH {
 		t.Errorf("this test's own program is for %s", got)
 	}
 	key, _ := newKey(t)
 	for arch, program := range map[string]string{"amd64": elf(62, 2), "arm64": elf(183, 2), "arm": elf(40, 1)} {
-		b, dir := must(Open(t.Context(), built(t, key, program, nil), key.Public())), t.TempDir()
+		b, dir := testkit.Must(Open(t.Context(), built(t, key, program, nil), key.Public())), t.TempDir()
 		if err := b.Unpack(t.Context(), dir); b.Arch != arch {
 			t.Errorf("got %s, want %s", b.Arch, arch)
 		} else if arch == runtime.GOARCH {
-			check(t, err)
-		} else if wantError(t, err, "it is for "+arch); len(must(os.ReadDir(dir))) > 0 {
+			testkit.Check(t, err)
+		} else if testkit.WantError(t, err, "it is for "+arch); len(testkit.Must(os.ReadDir(dir))) > 0 {
 			t.Error("something was unpacked")
 		}
 	}
@@ -261,7 +240,7 @@ func TestOpenStopsAtTheLimitAndWhenCancelled(t *testing.T) {
 	if _, err := Open(ctx, path, key.Public()); !errors.Is(err, context.Canceled) || report.ReleaseAtFault(err) {
 		t.Errorf("got %v", err)
 	}
-	check(t, os.Truncate(path, SizeLimit+1))
+	testkit.Check(t, os.Truncate(path, SizeLimit+1))
 	if _, err := Open(t.Context(), path, key.Public()); !errors.As(err, new(*durable.LimitError)) {
 		t.Errorf("got %v", err)
 	}
@@ -270,13 +249,13 @@ func TestOpenStopsAtTheLimitAndWhenCancelled(t *testing.T) {
 // FuzzUnpack takes the tar unzipped, or gzip's checksum would stop nearly every input.
 func FuzzUnpack(f *testing.F) {
 	for _, name := range []string{"release/a/b", "../x", "holdfast"} {
-		f.Add(must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(archive(tar.Header{Name: "VERSION"}, tar.Header{Name: name})))))))
+		f.Add(testkit.Must(io.ReadAll(testkit.Must(gzip.NewReader(bytes.NewReader(archive(tar.Header{Name: "VERSION"}, tar.Header{Name: name})))))))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var buf bytes.Buffer
 		zipped, dir := gzip.NewWriter(&buf), t.TempDir()
-		must(zipped.Write(data))
-		check(t, errors.Join(zipped.Close(), os.WriteFile(dir+"/b", buf.Bytes(), 0o644), os.Mkdir(dir+"/v", 0o755)))
+		testkit.Must(zipped.Write(data))
+		testkit.Check(t, errors.Join(zipped.Close(), os.WriteFile(dir+"/b", buf.Bytes(), 0o644), os.Mkdir(dir+"/v", 0o755)))
 		b, err := OpenUnsigned(t.Context(), dir+"/b")
 		if err != nil {
 			return

@@ -81,7 +81,7 @@ func (k Keys) KeepRotations(host layout.Layout) error {
 	}
 	news := all.Len() > had.Len()
 	if news {
-		if err := writeFile(ChainPath(host), all.File()); err != nil {
+		if err := durable.WriteWithDirs(ChainPath(host), all.File(), 0o644); err != nil {
 			return err
 		}
 	}
@@ -89,7 +89,7 @@ func (k Keys) KeepRotations(host layout.Layout) error {
 	for _, key := range k.keys {
 		path := host.Etc("keys", "rotated-"+keyID(key.ID())+".pub")
 		if err == nil && k.chain.LeadsTo(keyID(key.ID())) && !slices.Contains(paths, path) {
-			err, news = writeFile(path, publicFile(key)), true
+			err, news = durable.WriteWithDirs(path, publicFile(key), 0o644), true
 		}
 	}
 	for i, key := range onDisk.keys {
@@ -98,11 +98,4 @@ func (k Keys) KeepRotations(host layout.Layout) error {
 		}
 	}
 	return report.Hint(err, "the new key works, but a rollback to a program that knows no rotations would not have it")
-}
-
-func writeFile(path string, data []byte) error {
-	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return durable.WriteFile(path, data, 0o644)
 }

@@ -23,6 +23,14 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 	return Replace(path, bytes.NewReader(data), perm)
 }
 
+// WriteWithDirs is WriteFile for a path whose directories may be missing. Everyone can read those that it makes.
+func WriteWithDirs(path string, data []byte, perm fs.FileMode) error {
+	if err := MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return WriteFile(path, data, perm)
+}
+
 // Replace is WriteFile from a stream. If r fails, the old file stays.
 func Replace(path string, r io.Reader, perm fs.FileMode) error {
 	dir := filepath.Dir(path)

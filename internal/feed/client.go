@@ -173,7 +173,7 @@ func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() 
 		if bytes.Equal(file, kept) {
 			return chainErr
 		}
-		return errors.Join(chainErr, save(path, file))
+		return errors.Join(chainErr, durable.WriteWithDirs(path, file, 0o644))
 	}, nil
 }
 

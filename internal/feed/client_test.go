@@ -37,7 +37,7 @@ func TestNothingNewIsOneConditionalRequestAndNoWrite(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	past := time.Now().Add(-time.Hour)
-	check(t, os.Chtimes(f.path("stable"), past, past))
+	testkit.Check(t, os.Chtimes(f.path("stable"), past, past))
 	if res := f.takes("1"); res.Read.IsZero() || time.Until(res.Expires) < 50*time.Minute {
 		t.Errorf("got %+v", res)
 	}
@@ -63,7 +63,7 @@ func TestTwoIndexesInOneSecondAreBothSeen(t *testing.T) {
 		second := time.Unix(1e9, 0)
 		w.Header().Set("Date", second.UTC().Format(http.TimeFormat))
 		w.Header().Set("ETag", `"second-size"`)
-		http.ServeContent(w, r, "", second, bytes.NewReader(must(os.ReadFile(f.path("stable")))))
+		http.ServeContent(w, r, "", second, bytes.NewReader(testkit.Must(os.ReadFile(f.path("stable")))))
 	})
 	for _, version := range []string{"1", "2"} {
 		f.publish(version)
@@ -73,20 +73,20 @@ func TestTwoIndexesInOneSecondAreBothSeen(t *testing.T) {
 
 func TestBadIndexesAreRefusedByName(t *testing.T) {
 	f := newFixture(t)
-	read := func(channel string) []byte { return must(os.ReadFile(f.path(channel))) }
+	read := func(channel string) []byte { return testkit.Must(os.ReadFile(f.path(channel))) }
 	f.publish("1")
 	old := read("stable")
-	must(f.Refresh(t.Context(), ""))
+	testkit.Must(f.Refresh(t.Context(), ""))
 	f.takes("1")
 	f.publish("2")
 	good := read("stable")
-	must(f.Publish(t.Context(), f.build("3", "3", script), to("beta", 100)))
+	testkit.Must(f.Publish(t.Context(), f.build("3", "3", script), to("beta", 100)))
 	f.Lifetime = -time.Second
-	must(f.Refresh(t.Context(), "stable"))
+	testkit.Must(f.Refresh(t.Context(), "stable"))
 	expired := read("stable")
-	content := must(f.Trusted.OpenIndex(good))
+	content := testkit.Must(f.Trusted.OpenIndex(good))
 	f.useKey("stranger")
-	check(t, os.Remove(f.client.Host.Etc("keys", "stranger.pub")))
+	testkit.Check(t, os.Remove(f.client.Host.Etc("keys", "stranger.pub")))
 	for want, file := range map[string][]byte{
 		"older serial":                 old,
 		"wrong channel":                read("beta"),
@@ -115,17 +115,17 @@ func TestAnIndexExpiresThoughTheServerSaysNotModified(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	f.Lifetime = 3 * time.Second
-	must(f.Refresh(t.Context(), ""))
+	testkit.Must(f.Refresh(t.Context(), ""))
 	past := time.Now().Add(-time.Hour)
-	check(t, os.Chtimes(f.path("stable"), past, past))
+	testkit.Check(t, os.Chtimes(f.path("stable"), past, past))
 	testkit.Eventually(t, "the expiry", func() bool {
 		_, err := f.client.Poll(t.Context(), f.cfg)
 		return err != nil
 	})
 	_, _ = f.refuses("expired index")
 	f.Lifetime = time.Hour
-	must(f.Refresh(t.Context(), ""))
-	check(t, errorOf(f.client.Poll(t.Context(), f.cfg)))
+	testkit.Must(f.Refresh(t.Context(), ""))
+	testkit.Check(t, errorOf(f.client.Poll(t.Context(), f.cfg)))
 }
 
 func errorOf[T any](_ T, err error) error { return err }
@@ -133,10 +133,10 @@ func errorOf[T any](_ T, err error) error { return err }
 func TestEachFeedAndChannelHasItsOwnSerial(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
-	old := must(os.ReadFile(f.path("stable")))
+	old := testkit.Must(os.ReadFile(f.path("stable")))
 	f.empty(1 << 50)
 	f.takes("")
-	check(t, os.WriteFile(f.path("stable"), old, 0o644))
+	testkit.Check(t, os.WriteFile(f.path("stable"), old, 0o644))
 
 	f.cfg.Channel = "beta"
 	f.publish("2")
@@ -156,18 +156,18 @@ func TestARotatedKeyLeavesNothingBehind(t *testing.T) {
 	// The old key's last word is a serial that nothing could follow.
 	f.empty(1 << 62)
 	past := time.Now().Add(-time.Hour)
-	check(t, os.Chtimes(f.path("stable"), past, past))
+	testkit.Check(t, os.Chtimes(f.path("stable"), past, past))
 	f.takes("")
 	signedByOld := f.build("old", "old", script)
 
 	f.useKey("second")
-	check(t, os.Remove(f.client.Host.Etc("keys", "first.pub")))
+	testkit.Check(t, os.Remove(f.client.Host.Etc("keys", "first.pub")))
 	_, _ = f.refuses("which is not trusted")
-	check(t, os.Remove(f.path("stable")))
+	testkit.Check(t, os.Remove(f.path("stable")))
 	f.publish("2")
 	f.takes("2")
 
-	must(f.Publish(t.Context(), signedByOld, to("stable", 100)))
+	testkit.Must(f.Publish(t.Context(), signedByOld, to("stable", 100)))
 	_, _ = f.refuses("deliver old: its bundle: bad signature")
 }
 
@@ -179,7 +179,7 @@ func TestAFailedVersionIsDownloadedOnce(t *testing.T) {
 	f.takes("2")
 	testkit.WriteTree(t, f.client.Host.State(), map[string]string{"failed/2": "it crashed\n"})
 	f.takes("")
-	check(t, os.RemoveAll(f.client.Host.Versions("2")))
+	testkit.Check(t, os.RemoveAll(f.client.Host.Versions("2")))
 	f.takes("")
 
 	f.publish("3")
@@ -209,9 +209,9 @@ func TestRevokingMovesTheSelection(t *testing.T) {
 		f.publish(version)
 		f.takes(version)
 	}
-	check(t, os.CopyFS(f.client.Host.Versions("deb"), os.DirFS(f.client.Host.Versions("2"))))
-	check(t, f.store().Restamp(t.Context(), "deb"))
-	must(f.Revoke(t.Context(), "", "2", false))
+	testkit.Check(t, os.CopyFS(f.client.Host.Versions("deb"), os.DirFS(f.client.Host.Versions("2"))))
+	testkit.Check(t, f.store().Restamp(t.Context(), "deb"))
+	testkit.Must(f.Revoke(t.Context(), "", "2", false))
 	f.cfg.Window = closedWindow()
 
 	testkit.WriteTree(t, f.client.Host.State(), map[string]string{"rollback-pinned": "2\n", "hold": "\n", "paused-until": inAnHour()})
@@ -219,7 +219,7 @@ func TestRevokingMovesTheSelection(t *testing.T) {
 		if res := f.takes(""); string(res.Why) != delay[1] || f.selected() != "2" {
 			t.Fatalf("with %s: got %+v, and %s is selected", delay[0], res, f.selected())
 		}
-		check(t, os.Remove(f.client.Host.State(delay[0])))
+		testkit.Check(t, os.Remove(f.client.Host.State(delay[0])))
 	}
 	if res := f.takes(""); !slices.Equal(res.Revoked, []string{"deb", "2"}) || f.selected() != "1" {
 		t.Fatalf("got %+v, and %s is selected", res, f.selected())
@@ -233,7 +233,7 @@ func TestRevokingMovesTheSelection(t *testing.T) {
 	if res := f.takes(""); res.Waiting != "3" || res.Why != OutsideWindow {
 		t.Errorf("got %+v", res)
 	}
-	must(f.Revoke(t.Context(), "", "1", false))
+	testkit.Must(f.Revoke(t.Context(), "", "1", false))
 	if f.takes("3"); f.selected() != "3" {
 		t.Errorf("%s is selected", f.selected())
 	}
@@ -254,7 +254,7 @@ func TestAPauseDuringADownloadHoldsItBack(t *testing.T) {
 	if res := f.takes(""); res.Why != Paused {
 		t.Errorf("got %+v", res)
 	}
-	check(t, os.Remove(f.client.Host.State("paused-until")))
+	testkit.Check(t, os.Remove(f.client.Host.State("paused-until")))
 	if f.takes("1"); len(f.asked(".tar.gz")) != 1 {
 		t.Error("it was downloaded again")
 	}
@@ -265,9 +265,9 @@ func TestTheRolloutGoesByMachineID(t *testing.T) {
 	const id = "0123456789abcdef0123456789abcdef"
 	testkit.WriteTree(t, f.client.Host.Root, map[string]string{"etc/machine-id": id + "\n"})
 	b := f.build("1.0", "1.0", script)
-	must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0"))))
+	testkit.Must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0"))))
 	f.takes("")
-	must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0")+1)))
+	testkit.Must(f.Publish(t.Context(), b, to("stable", Place(id, "1.0")+1)))
 	f.takes("1.0")
 }
 
@@ -316,9 +316,9 @@ func TestAReleaseThatCameByHandIsNoNewsOnceRetired(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	f.takes("1")
-	check(t, os.Remove(f.client.Host.State("feed", "taken")))
+	testkit.Check(t, os.Remove(f.client.Host.State("feed", "taken")))
 	f.takes("")
-	check(t, os.Rename(f.client.Host.Versions("1"), f.client.Host.Versions("fix")))
+	testkit.Check(t, os.Rename(f.client.Host.Versions("1"), f.client.Host.Versions("fix")))
 	testkit.WriteTree(t, f.client.Host.Versions("fix"), map[string]string{"release/manifest.yaml": "manifest_version: 1\n"})
 	f.takes("")
 }
@@ -329,9 +329,9 @@ func TestRetryDoesNotBringBackARevokedRelease(t *testing.T) {
 		f.publish(version)
 		f.takes(version)
 	}
-	must(f.store().Revoke(t.Context(), []string{"2"}, versions.RevokedReason))
-	wantError(t, errorOf(f.store().Retry(t.Context(), "2")), "revoked")
-	if forgot := must(f.store().Retry(t.Context(), "")); forgot != "" || f.selected() != "1" {
+	testkit.Must(f.store().Revoke(t.Context(), []string{"2"}, versions.RevokedReason))
+	testkit.WantError(t, errorOf(f.store().Retry(t.Context(), "2")), "revoked")
+	if forgot := testkit.Must(f.store().Retry(t.Context(), "")); forgot != "" || f.selected() != "1" {
 		t.Errorf("forgot %q, and selected %s", forgot, f.selected())
 	}
 }
@@ -341,7 +341,7 @@ func TestAReleaseWithWavesIsTakenOnlyOnceAdmitted(t *testing.T) {
 	f.publish("1")
 	plan := to("stable", 100)
 	plan.Waves = &Waves{Sizes: []Amount{"1", "100%"}, Tolerate: "0", DeadlineSeconds: 60}
-	if x := must(f.Publish(t.Context(), f.build("2", "2", script), plan)).Channels[0]; x.Releases[1].Rollout != 0 {
+	if x := testkit.Must(f.Publish(t.Context(), f.build("2", "2", script), plan)).Channels[0]; x.Releases[1].Rollout != 0 {
 		t.Errorf("a program that knows no waves would take %+v", x.Releases[1])
 	}
 	f.takes("1")

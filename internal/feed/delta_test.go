@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/durable"
 	"holdfast/internal/release"
 	"holdfast/internal/testkit"
 )
@@ -34,12 +35,12 @@ func (f *fixture) ship(version, program, large string) Release {
 		testkit.WriteTree(f, dir, map[string]string{"program": program})
 		program = dir + "/program"
 	}
-	check(f, bundle.Build(f.Context(), dir+"/b", version, program, files, f.Key))
-	b := must(bundle.Open(f.Context(), dir+"/b", f.Key.Public()))
+	testkit.Check(f, bundle.Build(f.Context(), dir+"/b", version, program, files, f.Key))
+	b := testkit.Must(bundle.Open(f.Context(), dir+"/b", f.Key.Public()))
 	defer b.Close()
 	how := to(f.cfg.Channel, 100)
 	how.Deltas = 3
-	return must(f.Publish(f.Context(), b, how)).Channels[0].entries(version)[0]
+	return testkit.Must(f.Publish(f.Context(), b, how)).Channels[0].entries(version)[0]
 }
 
 func (f *fixture) holds(version, large string) {
@@ -59,14 +60,14 @@ func TestAHostOnAnyOfTheLastReleasesFetchesOnlyADelta(t *testing.T) {
 	if f.takes("4"); len(f.asked(bundleSuffix)) != 1 || len(f.asked(deltaSuffix)) != 1 {
 		t.Errorf("downloaded %d bundles and %d deltas", len(f.asked(bundleSuffix)), len(f.asked(deltaSuffix)))
 	}
-	if f.holds("4", "4"+large); string(must(os.ReadFile(f.client.Host.Versions("4", "holdfast")))) != script+"# more\n" {
+	if f.holds("4", "4"+large); string(testkit.Must(os.ReadFile(f.client.Host.Versions("4", "holdfast")))) != script+"# more\n" {
 		t.Error("the program is not the new one")
 	}
 
 	// A package upgrade has carried the release into a version of another name.
-	check(t, os.Rename(f.client.Host.Versions("4"), f.client.Host.Versions("deb")))
+	testkit.Check(t, os.Rename(f.client.Host.Versions("4"), f.client.Host.Versions("deb")))
 	f.ship("5", "", large)
-	if f.takes("5"); len(f.asked(bundleSuffix)) != 1 || exists(f.client.Host.Versions("5", "holdfast")) {
+	if f.takes("5"); len(f.asked(bundleSuffix)) != 1 || durable.Exists(f.client.Host.Versions("5", "holdfast")) {
 		t.Error("it took the bundle, or a program that the bundle does not have")
 	}
 	f.holds("5", large)
@@ -94,13 +95,15 @@ func TestABadDeltaIsNamedAndTheBundleTaken(t *testing.T) {
 		"may have changed on disk": func(f *fixture, _ []byte) {
 			testkit.WriteTree(f, f.client.Host.Versions("1", "release"), map[string]string{"files/large": random()})
 		},
-		"files/large is missing": func(f *fixture, _ []byte) { check(f, os.RemoveAll(f.client.Host.Versions("1", "release", "files"))) },
+		"files/large is missing": func(f *fixture, _ []byte) {
+			testkit.Check(f, os.RemoveAll(f.client.Host.Versions("1", "release", "files")))
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			f, large := newFixture(t), random()
 			f.ship("1", script, large)
 			f.takes("1")
-			spoil(f, must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file()))))
+			spoil(f, testkit.Must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file()))))
 			if res := f.takes("2"); !strings.Contains(res.Fallback, want) {
 				t.Errorf("it said: %s", res.Fallback)
 			}
@@ -113,7 +116,7 @@ func TestABadLinkIsNoReasonToFetchTheBundle(t *testing.T) {
 	f, large := newFixture(t), random()
 	f.ship("1", script, large)
 	f.takes("1")
-	delta := must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file())))
+	delta := testkit.Must(os.ReadFile(filepath.Join(f.Dir, f.ship("2", script, large+"2").Deltas[0].file())))
 	f.serve(deltaSuffix, cutAfter(delta, 70, false))
 	_, _ = f.refuses("cut short")
 	f.serve("", nil)
@@ -135,7 +138,7 @@ func TestABadLinkIsNoReasonToFetchTheBundle(t *testing.T) {
 
 func TestAMissingBaseCostsOnlyItsDelta(t *testing.T) {
 	f, large := newFixture(t), random()
-	check(t, os.Truncate(filepath.Join(f.Dir, f.ship("1", script, large).file()), 100))
+	testkit.Check(t, os.Truncate(filepath.Join(f.Dir, f.ship("1", script, large).file()), 100))
 	f.ship("2", script, large)
 	if r := f.ship("3", script, large); len(r.Deltas) != 1 || r.Deltas[0].From != "2" {
 		t.Errorf("the deltas are %+v", r.Deltas)
@@ -145,8 +148,8 @@ func TestAMissingBaseCostsOnlyItsDelta(t *testing.T) {
 func TestADamagedBundleIsNotDownloadedAgainAndAgain(t *testing.T) {
 	f := newFixture(t)
 	path := f.publish("1")
-	sound := must(os.ReadFile(path))
-	check(t, os.WriteFile(path, append([]byte("x"), sound[1:]...), 0o644))
+	sound := testkit.Must(os.ReadFile(path))
+	testkit.Check(t, os.WriteFile(path, append([]byte("x"), sound[1:]...), 0o644))
 	setbacks := func() *setbacks {
 		x := f.index("stable")
 		return loadSetbacks(f.client.Host.State("feed", "download"), x.Serial, x.Releases[0])
@@ -161,11 +164,11 @@ func TestADamagedBundleIsNotDownloadedAgainAndAgain(t *testing.T) {
 			t.Fatalf("after %d downloads in %d rounds it waits %s, want %s, or it wrote something", len(f.asked(bundleSuffix)), i, left, wait)
 		} else if i < 13 {
 			s.Until = time.Now()
-			check(t, s.save())
+			testkit.Check(t, s.save())
 		}
 	}
-	check(t, os.WriteFile(path, sound, 0o644))
-	must(f.Refresh(t.Context(), ""))
+	testkit.Check(t, os.WriteFile(path, sound, 0o644))
+	testkit.Must(f.Refresh(t.Context(), ""))
 	f.takes("1")
 }
 
@@ -178,7 +181,7 @@ func TestASlowDownloadHoldsBackNeitherAFixNorARevocation(t *testing.T) {
 	f.cfg.Interval = 20 * time.Millisecond
 	f.serve(filepath.Base(f.publish("3")), func(_ http.ResponseWriter, r *http.Request) {
 		if len(f.index("stable").Revoked) == 0 {
-			must(f.Revoke(context.WithoutCancel(r.Context()), "", "2", false))
+			testkit.Must(f.Revoke(context.WithoutCancel(r.Context()), "", "2", false))
 		} else if f.selected() == "1" {
 			f.publish("4")
 		}

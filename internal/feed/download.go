@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -66,21 +65,13 @@ func Download(ctx context.Context, host layout.Layout, source string, signed boo
 	return renamed(use(path), path, fetch.Shown(u))
 }
 
-// renamed makes err, which may be nil, speak of a download by a name that the reader knows.
+// renamed replaces a download's temporary path in err, which may be nil, with a name that the reader knows.
 func renamed(err error, path, name string) error {
 	if err == nil {
 		return nil
 	}
-	return reworded{err, strings.ReplaceAll(err.Error(), path, name)}
+	return report.Reword(err, strings.ReplaceAll(err.Error(), path, name))
 }
-
-type reworded struct {
-	cause   error
-	message string
-}
-
-func (r reworded) Error() string { return r.message }
-func (r reworded) Unwrap() error { return r.cause }
 
 func fetchSignature(ctx context.Context, r *fetch.Client, of *url.URL, path string) error {
 	u := *of
@@ -110,14 +101,6 @@ func explain(err error) error {
 		return report.Hint(err, "check the URL and the channel, and that every file was uploaded")
 	}
 	return err
-}
-
-func sizeOf(path string) int64 {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0
-	}
-	return info.Size()
 }
 
 func lock(ctx context.Context, host layout.Layout, name string) (unlock func(), err error) {

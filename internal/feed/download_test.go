@@ -43,7 +43,7 @@ func endless(w http.ResponseWriter, _ *http.Request) {
 
 func TestACutDownloadResumes(t *testing.T) {
 	f := newFixture(t)
-	file := must(os.ReadFile(f.publish("1")))
+	file := testkit.Must(os.ReadFile(f.publish("1")))
 	f.serve(".tar.gz", cutAfter(file, 300, true))
 	f.takes("1")
 	if tries := f.asked(".tar.gz"); len(tries) != (len(file)+299)/300 || tries[1].Header.Get("Range") != "bytes=300-" {
@@ -51,7 +51,7 @@ func TestACutDownloadResumes(t *testing.T) {
 	}
 
 	// A server without ranges gets no further, and a later process takes up what there is.
-	f.serve(".tar.gz", cutAfter(must(os.ReadFile(f.publish("2"))), 500, false))
+	f.serve(".tar.gz", cutAfter(testkit.Must(os.ReadFile(f.publish("2"))), 500, false))
 	_, _ = f.refuses("cut short")
 	f.serve("", nil)
 	f.restart()
@@ -64,7 +64,7 @@ func TestACutDownloadResumes(t *testing.T) {
 func TestBadDownloadsAreRefusedByName(t *testing.T) {
 	f := newFixture(t)
 	path := f.publish("1")
-	file := must(os.ReadFile(path))
+	file := testkit.Must(os.ReadFile(path))
 	changed := bytes.Clone(file)
 	changed[100] ^= 1
 	f.client.Asked = true // or it would wait after the first damaged download
@@ -93,7 +93,7 @@ func TestBadDownloadsAreRefusedByName(t *testing.T) {
 
 func TestABundleLabelledAsCompressionArrivesAsItIs(t *testing.T) {
 	f := newFixture(t)
-	file := must(os.ReadFile(f.publish("1")))
+	file := testkit.Must(os.ReadFile(f.publish("1")))
 	f.serve(".tar.gz", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
 		_, _ = w.Write(file)
@@ -103,7 +103,7 @@ func TestABundleLabelledAsCompressionArrivesAsItIs(t *testing.T) {
 
 func TestStalledAnswersEnd(t *testing.T) {
 	f := newFixture(t)
-	r := must(fetch.ForFeed(f.client.Host, f.cfg))
+	r := testkit.Must(fetch.ForFeed(f.client.Host, f.cfg))
 	r.Stall = 100 * time.Millisecond
 	silent := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 	headersOnly := func(w http.ResponseWriter, r *http.Request) {
@@ -121,8 +121,8 @@ func TestStalledAnswersEnd(t *testing.T) {
 		f.serve("", handler)
 		d := fetch.Download{URL: r.Feed, Limit: 1 << 20}
 		_, err := r.Read(t.Context(), d)
-		if wantError(t, err, "stalled"); i > 0 {
-			wantError(t, download(t.Context(), r, d, t.TempDir()+"/b"), "stalled")
+		if testkit.WantError(t, err, "stalled"); i > 0 {
+			testkit.WantError(t, download(t.Context(), r, d, t.TempDir()+"/b"), "stalled")
 		}
 	}
 }
@@ -135,7 +135,7 @@ func TestAFeedOfFiles(t *testing.T) {
 	f.publish("1")
 	f.takes("1")
 	f.takes("")
-	check(t, os.Truncate(f.publish("2"), 100))
+	testkit.Check(t, os.Truncate(f.publish("2"), 100))
 	_, _ = f.refuses("wrong hash")
 }
 
@@ -219,12 +219,12 @@ func (f *fixture) configure(extra string) {
 
 func TestAnyAnswerOnAFreshConnectionIsReachable(t *testing.T) {
 	f := newFixture(t)
-	check(t, Reachable(f.client.Host)(t.Context()))
+	testkit.Check(t, Reachable(f.client.Host)(t.Context()))
 	f.configure("")
 	codes, ports := []int{200, 302, 401, 404, 429, 503}, map[string]bool{}
 	for _, code := range codes {
 		f.serve("", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })
-		check(t, Reachable(f.client.Host)(t.Context()))
+		testkit.Check(t, Reachable(f.client.Host)(t.Context()))
 	}
 	for _, r := range f.asked("") {
 		ports[r.RemoteAddr] = true
@@ -233,10 +233,10 @@ func TestAnyAnswerOnAFreshConnectionIsReachable(t *testing.T) {
 		t.Errorf("%d probes used %d connections", len(codes), len(ports))
 	}
 	f.server.Close()
-	wantError(t, Reachable(f.client.Host)(t.Context()), "cannot reach the feed")
+	testkit.WantError(t, Reachable(f.client.Host)(t.Context()), "cannot reach the feed")
 	f.cfg.URL = "file:///media/unplugged"
 	f.configure("")
-	check(t, Reachable(f.client.Host)(t.Context()))
+	testkit.Check(t, Reachable(f.client.Host)(t.Context()))
 }
 
 func TestDownloadByHand(t *testing.T) {
@@ -250,17 +250,17 @@ func TestDownloadByHand(t *testing.T) {
 		return Download(t.Context(), f.client.Host, server.URL+strings.TrimPrefix(path, f.Dir)+"?key=SECRET", true, nil,
 			func(path string) error { return f.deliverFile(t.Context(), path) })
 	}
-	f.serve(".tar.gz", cutAfter(must(os.ReadFile(path)), 300, true))
-	if check(t, download(f.server)); f.selected() != "1" || f.asked("")[0].Header.Get("Authorization") == "" {
+	f.serve(".tar.gz", cutAfter(testkit.Must(os.ReadFile(path)), 300, true))
+	if testkit.Check(t, download(f.server)); f.selected() != "1" || f.asked("")[0].Header.Get("Authorization") == "" {
 		t.Errorf("selected %q, asked with %v", f.selected(), f.asked("")[0].Header)
 	}
-	check(t, os.Truncate(path, 100))
-	wantError(t, download(other.server), other.server.URL+strings.TrimPrefix(path, f.Dir)+": bad signature")
+	testkit.Check(t, os.Truncate(path, 100))
+	testkit.WantError(t, download(other.server), other.server.URL+strings.TrimPrefix(path, f.Dir)+": bad signature")
 	if header := other.asked("")[0].Header; header.Get("Authorization") != "" {
 		t.Errorf("another server got %v", header)
 	}
 	f.serve(".tar.gz", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "5000000000") })
-	wantError(t, download(f.server), "larger than the limit")
+	testkit.WantError(t, download(f.server), "larger than the limit")
 	if left := testkit.ReadTree(t, f.client.Host.State("feed")); len(left) > 0 {
 		t.Errorf("%d files are left", len(left))
 	}

@@ -22,27 +22,6 @@ import (
 	"holdfast/internal/versions"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Fatalf("got error %v, want one with %q", err, want)
-	}
-}
-
 // fixture is a feed, its server, and a host that follows it.
 type fixture struct {
 	*testing.T
@@ -61,7 +40,7 @@ func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{T: t, Dir: t.TempDir()}
 	f.Publisher = Publisher{Store: feedstore.Dir(f.Dir), Lifetime: time.Hour}
-	f.client = &Client{Host: must(layout.New(t.TempDir())), Deliver: f.deliver}
+	f.client = &Client{Host: testkit.Must(layout.New(t.TempDir())), Deliver: f.deliver}
 	f.useKey("first")
 	f.server = httptest.NewServer(f)
 	t.Cleanup(f.server.Close)
@@ -71,10 +50,10 @@ func newFixture(t *testing.T) *fixture {
 
 // useKey signs with a new key from now on, and has the host trust it too.
 func (f *fixture) useKey(name string) {
-	check(f, os.MkdirAll(f.client.Host.Etc("keys"), 0o755))
+	testkit.Check(f, os.MkdirAll(f.client.Host.Etc("keys"), 0o755))
 	public := f.client.Host.Etc("keys", name+".pub")
-	f.Key = must(bundle.GenerateKey(filepath.Join(f.TempDir(), "k"), public, func() (string, error) { return "", nil }))
-	check(f, f.Trusted.Add(public))
+	f.Key = testkit.Must(bundle.GenerateKey(filepath.Join(f.TempDir(), "k"), public, func() (string, error) { return "", nil }))
+	testkit.Check(f, f.Trusted.Add(public))
 }
 
 func (f *fixture) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -121,8 +100,8 @@ func (f *fixture) build(version, tag, program string) *bundle.Bundle {
 	}
 	testkit.WriteTree(f, dir, map[string]string{"program": program})
 	manifest := release.File{Path: "manifest.yaml", Size: int64(len(text)), Open: func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(text)), nil }}
-	check(f, bundle.Build(f.Context(), dir+"/b", version, dir+"/program", []release.File{manifest}, f.Key))
-	b := must(bundle.Open(f.Context(), dir+"/b", f.Key.Public()))
+	testkit.Check(f, bundle.Build(f.Context(), dir+"/b", version, dir+"/program", []release.File{manifest}, f.Key))
+	b := testkit.Must(bundle.Open(f.Context(), dir+"/b", f.Key.Public()))
 	f.Cleanup(func() { _ = b.Close() })
 	return b
 }
@@ -130,12 +109,12 @@ func (f *fixture) build(version, tag, program string) *bundle.Bundle {
 // publish offers a new version to every host, and returns its bundle's path in the feed.
 func (f *fixture) publish(version string) string {
 	b := f.build(version, version, script)
-	must(f.Publish(f.Context(), b, to(f.cfg.Channel, 100)))
+	testkit.Must(f.Publish(f.Context(), b, to(f.cfg.Channel, 100)))
 	return filepath.Join(f.Dir, bundlesDir, b.SHA256+".tar.gz")
 }
 
 func (f *fixture) deliverFile(ctx context.Context, path string) error {
-	b, err := bundle.Open(ctx, path, must(bundle.TrustedKeys(f.client.Host)))
+	b, err := bundle.Open(ctx, path, testkit.Must(bundle.TrustedKeys(f.client.Host)))
 	if err != nil {
 		return err
 	}
@@ -145,7 +124,7 @@ func (f *fixture) deliverFile(ctx context.Context, path string) error {
 
 func (f *fixture) deliver(ctx context.Context, b *bundle.Bundle) error {
 	dir, done, err := f.store().Stage(ctx)
-	check(f, err)
+	testkit.Check(f, err)
 	defer done()
 	if err := b.Unpack(ctx, dir); err != nil {
 		return err
@@ -176,11 +155,11 @@ func (f *fixture) takes(version string) Result {
 func (f *fixture) refuses(want string) (Result, error) {
 	f.Helper()
 	names := func() string {
-		return f.selected() + strings.Join(must(filepath.Glob(f.client.Host.Versions("*"))), " ")
+		return f.selected() + strings.Join(testkit.Must(filepath.Glob(f.client.Host.Versions("*"))), " ")
 	}
 	before := names()
 	res, err := f.client.Poll(f.Context(), f.cfg)
-	if wantError(f.T, err, want); names() != before {
+	if testkit.WantError(f.T, err, want); names() != before {
 		f.Fatalf("the versions were %s, and are %s", before, names())
 	}
 	return res, err
@@ -188,7 +167,7 @@ func (f *fixture) refuses(want string) (Result, error) {
 
 func newKey(t testing.TB) bundle.SecretKey {
 	name := filepath.Join(t.TempDir(), "k")
-	return must(bundle.GenerateKey(name+".key", name+".pub", func() (string, error) { return "", nil }))
+	return testkit.Must(bundle.GenerateKey(name+".key", name+".pub", func() (string, error) { return "", nil }))
 }
 
 func to(channel string, percent int) Publication {
@@ -199,7 +178,7 @@ func (f *fixture) path(channel string) string { return filepath.Join(f.Dir, chan
 
 // empty replaces the stable index with one that lists nothing, and has the serial after the given one.
 func (f *fixture) empty(serial int64) {
-	must(f.edit(f.Context(), false, func(_ context.Context, d *draft) error {
+	testkit.Must(f.edit(f.Context(), false, func(_ context.Context, d *draft) error {
 		c := d.find("stable")
 		c.Releases, c.Serial, c.done = nil, serial, "emptied"
 		return nil

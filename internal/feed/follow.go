@@ -38,7 +38,7 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 			var marked []string
 			marked, err = store.Revoke(ctx, d.rollBack, versions.RevokedReason)
 			v.Revoked, rolledBack = append(v.Revoked, marked...), true
-		case d.take == nil && d.waiting == "" && exists(downloads):
+		case d.take == nil && d.waiting == "" && durable.Exists(downloads):
 			return durable.RemoveAll(downloads)
 		case d.take == nil:
 			return c.remember(h.taken, h.gotElsewhere(x)...)

@@ -81,17 +81,5 @@ func (c *Client) remember(taken []string, more ...string) error {
 		return nil
 	}
 	taken = append(slices.DeleteFunc(taken, func(name string) bool { return slices.Contains(more, name) }), more...)
-	return save(c.Host.State("feed", "taken"), []byte(strings.Join(taken[max(0, len(taken)-takenKept):], "\n")+"\n"))
-}
-
-func save(path string, data []byte) error {
-	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return durable.WriteFile(path, data, 0o644)
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+	return durable.WriteWithDirs(c.Host.State("feed", "taken"), []byte(strings.Join(taken[max(0, len(taken)-takenKept):], "\n")+"\n"), 0o644)
 }

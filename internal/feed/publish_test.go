@@ -31,29 +31,29 @@ func listed(x Index) (words []string) {
 }
 
 func (f *fixture) index(channel string) Index {
-	return must(openIndex(f.Trusted, channel, must(os.ReadFile(f.path(channel)))))
+	return testkit.Must(openIndex(f.Trusted, channel, testkit.Must(os.ReadFile(f.path(channel)))))
 }
 
 func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
 	f := newFixture(t)
 	first := f.build("1", "1", amd64Program)
-	serial := must(f.Publish(t.Context(), first, to("stable", 10))).Channels[0].Serial
+	serial := testkit.Must(f.Publish(t.Context(), first, to("stable", 10))).Channels[0].Serial
 	f.publish("2")
-	must(f.Publish(t.Context(), f.build("1", "1", arm64Program), to("stable", 20)))
-	must(f.Publish(t.Context(), first, to("stable", 50)))
+	testkit.Must(f.Publish(t.Context(), f.build("1", "1", arm64Program), to("stable", 20)))
+	testkit.Must(f.Publish(t.Context(), first, to("stable", 50)))
 	if x := f.index("stable"); !slices.Equal(listed(x), []string{"1/amd64/50", "1/arm64/20", "2/any/100"}) || x.Serial < serial+3 {
 		t.Errorf("serial %d after %d, with %q", x.Serial, serial, listed(x))
 	}
 
-	must(f.Revoke(t.Context(), "", "2", false))
+	testkit.Must(f.Revoke(t.Context(), "", "2", false))
 	before := testkit.ReadTree(t, f.Dir)
 	for _, program := range []string{amd64Program, script} {
-		wantError(t, errorOf(f.Publish(t.Context(), f.build("1", "1", program), to("stable", 100))), "with other content")
+		testkit.WantError(t, errorOf(f.Publish(t.Context(), f.build("1", "1", program), to("stable", 100))), "with other content")
 	}
-	wantError(t, errorOf(f.Publish(t.Context(), f.build("3", "2", script), to("stable", 100))), "is revoked")
-	wantError(t, errorOf(f.Publish(t.Context(), first, to("../up", 100))), "not a channel's name")
-	wantError(t, errorOf(f.Revoke(t.Context(), "", "9", false)), "lists no release 9")
-	wantError(t, errorOf(f.Refresh(t.Context(), "beta")), "has no channel beta")
+	testkit.WantError(t, errorOf(f.Publish(t.Context(), f.build("3", "2", script), to("stable", 100))), "is revoked")
+	testkit.WantError(t, errorOf(f.Publish(t.Context(), first, to("../up", 100))), "not a channel's name")
+	testkit.WantError(t, errorOf(f.Revoke(t.Context(), "", "9", false)), "lists no release 9")
+	testkit.WantError(t, errorOf(f.Refresh(t.Context(), "beta")), "has no channel beta")
 	if !maps.Equal(before, testkit.ReadTree(t, f.Dir)) {
 		t.Error("a refusal changed the feed")
 	}
@@ -62,12 +62,12 @@ func TestPublishingKeepsOneOrderForAllArchitectures(t *testing.T) {
 func TestRevokingReachesEveryChannelAndTag(t *testing.T) {
 	f := newFixture(t)
 	for _, r := range [][3]string{{"beta", "1", "own"}, {"stable", "2", "shared"}, {"stable", "3", "shared"}} {
-		must(f.Publish(t.Context(), f.build(r[1], r[2], script), to(r[0], 100)))
+		testkit.Must(f.Publish(t.Context(), f.build(r[1], r[2], script), to(r[0], 100)))
 	}
-	must(f.Revoke(t.Context(), "", "1", false))
-	must(f.Revoke(t.Context(), "stable", "2", false))
-	must(f.Revoke(t.Context(), "stable", "2", false))
-	must(f.Revoke(t.Context(), "stable", "by-hand", true))
+	testkit.Must(f.Revoke(t.Context(), "", "1", false))
+	testkit.Must(f.Revoke(t.Context(), "stable", "2", false))
+	testkit.Must(f.Revoke(t.Context(), "stable", "2", false))
+	testkit.Must(f.Revoke(t.Context(), "stable", "by-hand", true))
 	if got := fmt.Sprint(f.index("beta").Revoked, f.index("stable").Revoked); got != "[1 own] [1 2 by-hand]" {
 		t.Errorf("revoked: %s", got)
 	}
@@ -76,10 +76,10 @@ func TestRevokingReachesEveryChannelAndTag(t *testing.T) {
 func TestATamperedIndexIsNotSignedAnew(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
-	must(f.Revoke(t.Context(), "", "1", false))
-	tampered := bytes.Replace(must(os.ReadFile(f.path("stable"))), []byte(`["1"]`), []byte(`[]`), 1)
-	check(t, os.WriteFile(f.path("stable"), tampered, 0o644))
-	if wantError(t, errorOf(f.Refresh(t.Context(), "")), "bad signature"); !bytes.Equal(tampered, must(os.ReadFile(f.path("stable")))) {
+	testkit.Must(f.Revoke(t.Context(), "", "1", false))
+	tampered := bytes.Replace(testkit.Must(os.ReadFile(f.path("stable"))), []byte(`["1"]`), []byte(`[]`), 1)
+	testkit.Check(t, os.WriteFile(f.path("stable"), tampered, 0o644))
+	if testkit.WantError(t, errorOf(f.Refresh(t.Context(), "")), "bad signature"); !bytes.Equal(tampered, testkit.Must(os.ReadFile(f.path("stable")))) {
 		t.Error("it was written")
 	}
 }
@@ -98,7 +98,7 @@ func TestPublishersAtOnceLoseNothing(t *testing.T) {
 func TestAnIndexStaysSmallAndKeepsSomethingForEveryHost(t *testing.T) {
 	var x Index
 	add := func(version, arch string, rollout int) {
-		check(t, x.add(Release{Version: version, Arch: arch, SHA256: version, Rollout: rollout}))
+		testkit.Check(t, x.add(Release{Version: version, Arch: arch, SHA256: version, Rollout: rollout}))
 	}
 	add("rare", "arm", 100)
 	for i := range 100 {
@@ -121,7 +121,7 @@ var indexFaults = [][2]string{
 }
 
 func TestMalformedIndexes(t *testing.T) {
-	must(parseIndex([]byte(soundIndex)))
+	testkit.Must(parseIndex([]byte(soundIndex)))
 	for _, fault := range indexFaults {
 		if _, err := parseIndex([]byte(strings.Replace(soundIndex, fault[0], fault[1], 1))); err == nil {
 			t.Errorf("accepted %s for %s", fault[1], fault[0])
@@ -144,7 +144,7 @@ func FuzzIndex(f *testing.F) {
 			return
 		}
 		if again, err := json.Marshal(x); err == nil {
-			must(parseIndex(again))
+			testkit.Must(parseIndex(again))
 		}
 		if r := decide(x, standing{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Dir(r.file()) != bundlesDir) {
 			t.Errorf("would take %+v", r)
@@ -172,10 +172,10 @@ func TestAWriterThatComesBetweenLosesNothing(t *testing.T) {
 	f.publish("1")
 	p := f.Publisher
 	p.Store = meddling{f.Store, sync.OnceFunc(func() {
-		must(f.Revoke(t.Context(), "", "1", false))
-		must(f.Prune(t.Context(), "", 1)) // which deletes the bundle that has just been uploaded
+		testkit.Must(f.Revoke(t.Context(), "", "1", false))
+		testkit.Must(f.Prune(t.Context(), "", 1)) // which deletes the bundle that has just been uploaded
 	})}
-	must(p.Publish(t.Context(), f.build("2", "2", script), to("stable", 100)))
+	testkit.Must(p.Publish(t.Context(), f.build("2", "2", script), to("stable", 100)))
 	if f.takes("2"); !slices.Equal(f.index("stable").Revoked, []string{"1"}) {
 		t.Errorf("the index is %+v", f.index("stable"))
 	}
@@ -183,10 +183,10 @@ func TestAWriterThatComesBetweenLosesNothing(t *testing.T) {
 
 func TestFieldsOfALaterProgramSurviveAnEdit(t *testing.T) {
 	f := newFixture(t)
-	check(t, os.WriteFile(f.path("stable"), f.Key.SealIndex([]byte(strings.Replace(soundIndex, `"size"`, `"sites":["a"],"size"`, 1))), 0o644))
-	must(f.Rollout(t.Context(), "", "1.0", 20))
+	testkit.Check(t, os.WriteFile(f.path("stable"), f.Key.SealIndex([]byte(strings.Replace(soundIndex, `"size"`, `"sites":["a"],"size"`, 1))), 0o644))
+	testkit.Must(f.Rollout(t.Context(), "", "1.0", 20))
 	for _, field := range []string{`"later":true`, `"sites":["a"]`, `"rollout":20`} {
-		if file := must(os.ReadFile(f.path("stable"))); !bytes.Contains(file, []byte(field)) {
+		if file := testkit.Must(os.ReadFile(f.path("stable"))); !bytes.Contains(file, []byte(field)) {
 			t.Errorf("no %s in %s", field, file)
 		}
 	}

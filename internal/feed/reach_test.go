@@ -20,14 +20,14 @@ func TestTheProbeFollowsRedirectsAsAPollDoes(t *testing.T) {
 		http.Redirect(w, r, cdn.server.URL+r.URL.Path, http.StatusFound)
 	})
 	reachable := Reachable(f.client.Host)
-	check(t, reachable(t.Context()))
+	testkit.Check(t, reachable(t.Context()))
 	if got := cdn.asked(indexSuffix); len(got) != 1 || got[0].Method != http.MethodGet {
 		t.Errorf("the redirect's target got %v", got)
 	}
 	cdn.serve("", http.NotFound)
-	wantError(t, reachable(t.Context()), "404")
+	testkit.WantError(t, reachable(t.Context()), "404")
 	cdn.server.Close()
-	wantError(t, reachable(t.Context()), "cannot reach the feed")
+	testkit.WantError(t, reachable(t.Context()), "cannot reach the feed")
 }
 
 func TestAServerThatRestartsDuringACommitIsNoCutOff(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/durable"
 	"holdfast/internal/feedstore"
 	"holdfast/internal/testkit"
 )
@@ -20,7 +21,7 @@ import (
 // rotate hands the feed to a new key that the host has never seen, and returns the publisher as it was.
 func (f *fixture) rotate() Publisher {
 	old, key := f.Publisher, newKey(f)
-	must(f.Rotate(f.Context(), key))
+	testkit.Must(f.Rotate(f.Context(), key))
 	f.Key, f.Trusted = key, key.Public()
 	return old
 }
@@ -38,7 +39,7 @@ func TestAHostThatSleptThroughTwoRotationsFollowsTheFeed(t *testing.T) {
 	f.forge(f.Publisher, "")
 	f.takes("")
 	// A cache still has the signature that the first key gave this bundle.
-	signature := must(os.ReadFile(f.publish("2") + bundle.SignatureSuffix))
+	signature := testkit.Must(os.ReadFile(f.publish("2") + bundle.SignatureSuffix))
 	byFirst := f.build("by-hand", "by-hand", script)
 	first, second := f.rotate(), f.rotate()
 	f.serve(bundle.SignatureSuffix, cutAfter(signature, 1<<20, true))
@@ -49,15 +50,15 @@ func TestAHostThatSleptThroughTwoRotationsFollowsTheFeed(t *testing.T) {
 		t.Error("a quiet poll wrote something, or asked for more than the index")
 	}
 	// A rollback to a release that manages the first key's file brings that back.
-	check(t, os.Rename(f.client.Host.Etc("keys", "first.pub.retired"), f.client.Host.Etc("keys", "first.pub")))
+	testkit.Check(t, os.Rename(f.client.Host.Etc("keys", "first.pub.retired"), f.client.Host.Etc("keys", "first.pub")))
 	for _, retired := range []Publisher{first, second} {
 		f.forge(retired, "")
 		f.restart()
 		_, _ = f.refuses("is retired")
-		wantError(t, errorOf(retired.Refresh(t.Context(), "")), "is retired")
-		wantError(t, errorOf(f.Rotate(t.Context(), retired.Key)), "is retired")
+		testkit.WantError(t, errorOf(retired.Refresh(t.Context(), "")), "is retired")
+		testkit.WantError(t, errorOf(f.Rotate(t.Context(), retired.Key)), "is retired")
 	}
-	wantError(t, f.deliverFile(t.Context(), byFirst.Path()), "is retired")
+	testkit.WantError(t, f.deliverFile(t.Context(), byFirst.Path()), "is retired")
 	f.serve("", nil)
 	f.publish("3")
 	f.takes("3")
@@ -68,7 +69,7 @@ func TestAHostThatHasTheNewKeyAlreadyStillRetiresTheOld(t *testing.T) {
 	f.publish("1")
 	old := f.Publisher
 	f.useKey("second")
-	must(old.Rotate(t.Context(), f.Key))
+	testkit.Must(old.Rotate(t.Context(), f.Key))
 	f.takes("1")
 	f.forge(old, "")
 	_, _ = f.refuses("is retired")
@@ -79,9 +80,9 @@ func TestABrokenChainIsNamed(t *testing.T) {
 	f.publish("1")
 	f.rotate()
 	path := filepath.Join(f.Dir, bundle.ChainName)
-	short := must(os.ReadFile(path))
+	short := testkit.Must(os.ReadFile(path))
 	f.rotate()
-	sound := must(os.ReadFile(path))
+	sound := testkit.Must(os.ReadFile(path))
 	for _, c := range []struct {
 		want string
 		file []byte
@@ -93,13 +94,13 @@ func TestABrokenChainIsNamed(t *testing.T) {
 		{"broken key chain: it does not lead", short},
 		{"key chain is missing", nil},
 	} {
-		if check(t, os.WriteFile(path, c.file, 0o644)); c.file == nil {
-			check(t, os.Remove(path))
+		if testkit.Check(t, os.WriteFile(path, c.file, 0o644)); c.file == nil {
+			testkit.Check(t, os.Remove(path))
 		}
 		_, _ = f.refuses(c.want)
-		wantError(t, errorOf(f.Refresh(t.Context(), "")), "broken key chain")
+		testkit.WantError(t, errorOf(f.Refresh(t.Context(), "")), "broken key chain")
 	}
-	check(t, os.WriteFile(path, append([]byte("\ufeff"), bytes.ReplaceAll(sound, []byte("\n"), []byte("\r\n"))...), 0o644))
+	testkit.Check(t, os.WriteFile(path, append([]byte("\ufeff"), bytes.ReplaceAll(sound, []byte("\n"), []byte("\r\n"))...), 0o644))
 	f.takes("1")
 }
 
@@ -107,10 +108,10 @@ func TestAForkedChainIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
 	thief, stolen, other := f.Publisher, t.TempDir(), newKey(t)
-	check(t, os.CopyFS(stolen, os.DirFS(f.Dir)))
+	testkit.Check(t, os.CopyFS(stolen, os.DirFS(f.Dir)))
 	thief.Store = feedstore.Dir(stolen)
-	must(thief.Rotate(t.Context(), other))
-	wantError(t, errorOf(f.rotate().Rotate(t.Context(), other)), "is retired")
+	testkit.Must(thief.Rotate(t.Context(), other))
+	testkit.WantError(t, errorOf(f.rotate().Rotate(t.Context(), other)), "is retired")
 	f.takes("1")
 	before := testkit.ReadTree(t, f.client.Host.Root)
 	f.serve("", http.FileServer(http.Dir(stolen)).ServeHTTP)
@@ -150,7 +151,7 @@ func (s failing) Delete(ctx context.Context, name string) error {
 func TestACommandThatIsCutOffAtAnyWriteCanBeRunAgain(t *testing.T) {
 	f, key := newFixture(t), newKey(t)
 	f.publish("1")
-	must(f.Promote(t.Context(), "1", "stable", to("beta", 100)))
+	testkit.Must(f.Promote(t.Context(), "1", "stable", to("beta", 100)))
 	b, start, how := f.build("2", "2", script), f.Dir, to("beta", 100)
 	how.Deltas = 1
 	commands := func(p Publisher) error {
@@ -164,21 +165,21 @@ func TestACommandThatIsCutOffAtAnyWriteCanBeRunAgain(t *testing.T) {
 	}
 	for writes, err := 0, errPowerCut; err != nil; writes++ {
 		p, dir := f.Publisher, t.TempDir()
-		check(t, os.CopyFS(dir, os.DirFS(start)))
+		testkit.Check(t, os.CopyFS(dir, os.DirFS(start)))
 		p.Store = failing{feedstore.Dir(dir), new(writes)}
 		if err = commands(p); err != nil && !errors.Is(err, errPowerCut) {
 			t.Fatal(err)
 		}
 		for _, again := range []bool{false, true} {
-			r := must(NewReader(dir, f.Trusted))
+			r := testkit.Must(NewReader(dir, f.Trusted))
 			if p.Store = feedstore.Dir(dir); again {
-				check(t, commands(p))
+				testkit.Check(t, commands(p))
 			}
 			for _, channel := range []string{"stable", "beta"} {
 				read := map[bool]func(context.Context, string) (Index, error){false: r.Unverified, true: r.Index}[again]
-				x := must(read(t.Context(), channel))
+				x := testkit.Must(read(t.Context(), channel))
 				if last := x.Releases[len(x.Releases)-1]; again && (last.Version != "2" || x.RotatedTo != key.ID()) ||
-					slices.ContainsFunc(append(last.files(), x.Releases[0].files()...), func(name string) bool { return !exists(filepath.Join(dir, name)) }) {
+					slices.ContainsFunc(append(last.files(), x.Releases[0].files()...), func(name string) bool { return !durable.Exists(filepath.Join(dir, name)) }) {
 					t.Fatalf("after %d writes, %s is %+v", writes, channel, x)
 				}
 			}
@@ -195,11 +196,11 @@ func TestLosingTheFeedsKeyIsNoticedThoughTheFeedIsDown(t *testing.T) {
 	acrossLoss := func() {
 		t.Helper()
 		followable := Followable(f.client.Host)
-		check(t, errors.Join(followable(t.Context()), followable(t.Context()), os.Rename(key, key+".gone")))
-		wantError(t, followable(t.Context()), "no key for its feed")
+		testkit.Check(t, errors.Join(followable(t.Context()), followable(t.Context()), os.Rename(key, key+".gone")))
+		testkit.WantError(t, followable(t.Context()), "no key for its feed")
 		// A host that had no key before has lost none.
 		keyless := Followable(f.client.Host)
-		check(t, errors.Join(keyless(t.Context()), keyless(t.Context()), os.Rename(key+".gone", key), followable(t.Context())))
+		testkit.Check(t, errors.Join(keyless(t.Context()), keyless(t.Context()), os.Rename(key+".gone", key), followable(t.Context())))
 	}
 	acrossLoss()
 	f.takes("1")
@@ -210,17 +211,17 @@ func TestLosingTheFeedsKeyIsNoticedThoughTheFeedIsDown(t *testing.T) {
 func TestAReaderFollowsRotationsAndRefusesAReplay(t *testing.T) {
 	f := newFixture(t)
 	f.publish("1")
-	must(f.Promote(t.Context(), "1", "stable", to("beta", 100)))
+	testkit.Must(f.Promote(t.Context(), "1", "stable", to("beta", 100)))
 	first := f.rotate()
 	for _, place := range []string{f.Dir, f.server.URL, "file://" + f.Dir} {
-		r := must(NewReader(place, first.Trusted))
-		older := must(os.ReadFile(f.path("beta")))
-		must(f.Refresh(t.Context(), ""))
-		if x := must(r.Index(t.Context(), "beta")); len(x.Releases) != 1 || len(must(r.Channels(t.Context()))) != 2 || !slices.Equal(r.Keys().Current(), f.Trusted.Current()) {
+		r := testkit.Must(NewReader(place, first.Trusted))
+		older := testkit.Must(os.ReadFile(f.path("beta")))
+		testkit.Must(f.Refresh(t.Context(), ""))
+		if x := testkit.Must(r.Index(t.Context(), "beta")); len(x.Releases) != 1 || len(testkit.Must(r.Channels(t.Context()))) != 2 || !slices.Equal(r.Keys().Current(), f.Trusted.Current()) {
 			t.Errorf("%s: read %+v with %q", place, x, r.Keys().Current())
 		}
-		check(t, os.WriteFile(f.path("beta"), older, 0o644))
-		wantError(t, errorOf(r.Index(t.Context(), "beta")), "older serial")
+		testkit.Check(t, os.WriteFile(f.path("beta"), older, 0o644))
+		testkit.WantError(t, errorOf(r.Index(t.Context(), "beta")), "older serial")
 		if _, err := r.Index(t.Context(), "none"); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s: a missing channel gives %v", place, err)
 		}

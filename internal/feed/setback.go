@@ -58,7 +58,7 @@ func (s *setbacks) save() error {
 	if err != nil {
 		return err
 	}
-	return save(s.path, data)
+	return durable.WriteWithDirs(s.path, data, 0o644)
 }
 
 // damaged notes that the bundle arrived damaged, and doubles the wait.

@@ -64,7 +64,7 @@ func (p *parcel) path() string {
 
 func (p *parcel) missing() int64 {
 	_, _, size := p.file()
-	return size - sizeOf(p.path())
+	return size - durable.SizeOf(p.path())
 }
 
 // fallBack gives up on deltas for this release, and says why.

@@ -153,7 +153,7 @@ func (w *workshop) makeDelta(ctx context.Context, from base, target *bundle.Tree
 	}()
 	err = errors.Join(durable.Append(path, made, 0o600), made.Close())
 	<-done // the trees must outlive their reader
-	d := Delta{From: from.Version, Size: sizeOf(path)}
+	d := Delta{From: from.Version, Size: durable.SizeOf(path)}
 	sum, unread := release.HashFile(path)
 	if err = cmp.Or(err, unread); err != nil {
 		return Delta{}, fmt.Errorf("make a delta: %w", err)

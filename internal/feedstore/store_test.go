@@ -19,13 +19,6 @@ import (
 	"holdfast/internal/testkit"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // want checks an error by its text. For "" there must be none.
 func want(t *testing.T, err error, text string) {
 	t.Helper()
@@ -51,7 +44,7 @@ func setenv(t *testing.T, variables ...string) string {
 
 // through opens a bucket behind a proxy. If tamper returns false, the proxy answers nothing more.
 func through(t *testing.T, minio string, tamper func(w http.ResponseWriter, r *http.Request, proxy http.Handler) bool) *bucket {
-	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(minio)))
+	proxy := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(minio)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if tamper(w, r, proxy) {
 			proxy.ServeHTTP(w, r)
@@ -59,7 +52,7 @@ func through(t *testing.T, minio string, tamper func(w http.ResponseWriter, r *h
 	}))
 	t.Cleanup(server.Close)
 	setenv(t, testkit.MinioEnv(server.URL)...)
-	return must(Open("s3://updates/" + t.Name())).(*bucket)
+	return testkit.Must(Open("s3://updates/" + t.Name())).(*bucket)
 }
 
 func idle(context.Context) error { return nil }
@@ -71,10 +64,10 @@ func behaves(t *testing.T, s Store) {
 		t.Fatalf("a missing file: %v", err)
 	}
 	want(t, s.Swap(ctx, "a+b.index", []byte("one"), ""), "")
-	first := must(s.Read(ctx, "a+b.index", 9))
+	first := testkit.Must(s.Read(ctx, "a+b.index", 9))
 	want(t, s.Swap(ctx, "a+b.index", []byte("two"), first.Version), "")
 	for _, stale := range []string{"", first.Version} {
-		if err := s.Swap(ctx, "a+b.index", []byte("lost"), stale); !errors.Is(err, ErrChanged) || string(must(s.Read(ctx, "a+b.index", 9)).Data) != "two" {
+		if err := s.Swap(ctx, "a+b.index", []byte("lost"), stale); !errors.Is(err, ErrChanged) || string(testkit.Must(s.Read(ctx, "a+b.index", 9)).Data) != "two" {
 			t.Errorf("a write on the version %q: %v", stale, err)
 		}
 	}
@@ -85,10 +78,10 @@ func behaves(t *testing.T, s Store) {
 	}
 	want(t, errors.Join(s.Delete(ctx, "d/22"), s.Delete(ctx, "d/never")), "")
 	want(t, s.Lock(ctx, false, idle), "")
-	if got := fmt.Sprint(must(s.List(ctx, "")), must(s.List(ctx, "d")), must(s.List(ctx, "none"))); got != "map[a+b.index:3] map[d/1:3 d/333:5 d/4444:6] map[]" {
+	if got := fmt.Sprint(testkit.Must(s.List(ctx, "")), testkit.Must(s.List(ctx, "d")), testkit.Must(s.List(ctx, "none"))); got != "map[a+b.index:3] map[d/1:3 d/333:5 d/4444:6] map[]" {
 		t.Errorf("listed %s", got)
 	}
-	if got := must(os.ReadFile(must(s.Fetch(ctx, "d/333", 5, t.TempDir())))); string(got) != "d/333" {
+	if got := testkit.Must(os.ReadFile(testkit.Must(s.Fetch(ctx, "d/333", 5, t.TempDir())))); string(got) != "d/333" {
 		t.Errorf("fetched %q", got)
 	}
 }
@@ -107,11 +100,11 @@ func TestS3(t *testing.T) {
 func s3Files(t *testing.T, minio string) {
 	setenv(t, testkit.MinioEnv(minio+"/")...)
 	for _, place := range []string{"s3://updates/a b/ü&=~/", "S3://updates"} {
-		b := must(Open(place)).(*bucket)
+		b := testkit.Must(Open(place)).(*bucket)
 		b.pageSize = 2
 		behaves(t, b)
 	}
-	want(t, must(Open("s3://no-such-bucket/x")).Lock(t.Context(), true, idle), "does not make buckets")
+	want(t, testkit.Must(Open("s3://no-such-bucket/x")).Lock(t.Context(), true, idle), "does not make buckets")
 }
 
 func s3Credentials(t *testing.T, minio string) {
@@ -136,7 +129,7 @@ func s3Credentials(t *testing.T, minio string) {
 	t.Setenv("AWS_PROFILE", "ci")
 	want(t, lock(), "")
 	t.Setenv("AWS_ENDPOINT_URL_S3", "")
-	if a := must(loadAccount()); a.endpoint != minio {
+	if a := testkit.Must(loadAccount()); a.endpoint != minio {
 		t.Fatalf("the config file's endpoint was not read: %q", a.endpoint)
 	}
 	t.Setenv("AWS_ACCESS_KEY_ID", "stranger")
@@ -152,7 +145,7 @@ func s3WithoutConditions(t *testing.T, minio string) {
 			return true
 		})
 		want(t, b.Lock(t.Context(), true, func(context.Context) error { return errors.New("the work was done") }), "ignores conditional writes")
-		if left := must(b.List(t.Context(), "")); len(left) > 0 {
+		if left := testkit.Must(b.List(t.Context(), "")); len(left) > 0 {
 			t.Errorf("left %v", left)
 		}
 	}
@@ -214,7 +207,7 @@ func TestWhereABucketIs(t *testing.T) {
 		"s3://updates/app/": "https://updates.s3.eu-west-1.amazonaws.com/app/a%2Bb",
 		"s3://my.updates":   "https://s3.eu-west-1.amazonaws.com/my.updates/a%2Bb",
 	} {
-		if got := must(Open(place)).(*bucket).url("a+b").String(); got != address {
+		if got := testkit.Must(Open(place)).(*bucket).url("a+b").String(); got != address {
 			t.Errorf("%s is at %s", place, got)
 		}
 	}

@@ -7,6 +7,7 @@
 package fetch
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -65,17 +66,24 @@ func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("feed.ca_file: %w", err)
 		}
-		// The system's CAs stay trusted, for a proxy or a redirect to a CDN.
-		roots, err := x509.SystemCertPool()
-		if err != nil {
-			return nil, err
+		if transport.TLSClientConfig, err = Trusting(text); err != nil {
+			return nil, fmt.Errorf("feed.ca_file: %s %w", cfg.CAFile, err)
 		}
-		if !roots.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(text), "\ufeff"))) {
-			return nil, fmt.Errorf("feed.ca_file: %s holds no PEM certificate", cfg.CAFile)
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
 	return c, nil
+}
+
+// Trusting returns a configuration that trusts the certificates in ca. The system's
+// stay trusted too, for a proxy or a redirect to a CDN. Its error lacks a subject, which the caller adds.
+func Trusting(ca []byte) (*tls.Config, error) {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, fmt.Errorf("cannot be added to the system's certificates: %w", err)
+	}
+	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(ca, []byte("\ufeff"))) {
+		return nil, errors.New("holds no PEM certificate")
+	}
+	return &tls.Config{RootCAs: roots}, nil
 }
 
 // ForHost returns a client for any URL, with the token and CA of the host's feed.
@@ -95,6 +103,15 @@ func ForHost(host layout.Layout) *Client {
 // Over returns a client that knows no feed, and sends its requests through transport.
 func Over(transport http.RoundTripper) *Client {
 	return &Client{Stall: stallLimit, transport: transport}
+}
+
+// At returns a client for the feed at u. It keeps this one's token only if that feed is on the same server.
+func (c Client) At(u *url.URL) *Client {
+	if !c.onFeedServer(u) {
+		c.token = ""
+	}
+	c.Feed = u
+	return &c
 }
 
 // ParseURL accepts http, https and file URLs. Its error never quotes the text, which may hold a password.
@@ -158,13 +175,4 @@ func (c *Client) discreet(u *url.URL, err error) error {
 		}
 	}
 	return err
-}
-
-// At returns a client for the feed at u. It keeps this one's token only if that feed is on the same server.
-func (c Client) At(u *url.URL) *Client {
-	if !c.onFeedServer(u) {
-		c.token = ""
-	}
-	c.Feed = u
-	return &c
 }

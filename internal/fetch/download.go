@@ -11,7 +11,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -67,7 +66,7 @@ func (c *Client) Read(ctx context.Context, d Download) (Answer, error) {
 // process, counts as the file's start, so the caller must verify the whole.
 // After a failure the part that arrived stays, unless it is of no use.
 func (c *Client) Save(ctx context.Context, d Download, path string) error {
-	if d.Exact && sizeOf(path) == d.Limit {
+	if d.Exact && durable.SizeOf(path) == d.Limit {
 		return nil
 	}
 	err := (&transfer{Client: c, Download: d, to: file(path)}).run(ctx)
@@ -232,7 +231,7 @@ type sink interface {
 
 type file string
 
-func (f file) size() int64           { return sizeOf(string(f)) }
+func (f file) size() int64           { return durable.SizeOf(string(f)) }
 func (f file) reset() error          { return durable.Remove(string(f)) }
 func (f file) add(r io.Reader) error { return durable.Append(string(f), r, 0o600) }
 
@@ -248,12 +247,4 @@ func (m *memory) reset() error {
 func (m *memory) add(r io.Reader) error {
 	_, err := m.ReadFrom(r)
 	return err
-}
-
-func sizeOf(path string) int64 {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0
-	}
-	return info.Size()
 }

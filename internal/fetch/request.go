@@ -109,7 +109,7 @@ func (c *Client) open(ctx context.Context, u *url.URL, header http.Header) (*htt
 		if err != nil {
 			return nil, err
 		}
-		return &http.Response{StatusCode: http.StatusOK, ContentLength: sizeOf(u.Path), Body: f}, nil
+		return &http.Response{StatusCode: http.StatusOK, ContentLength: durable.SizeOf(u.Path), Body: f}, nil
 	}
 	client := http.Client{Transport: hop{c}, CheckRedirect: func(_ *http.Request, via []*http.Request) error {
 		if len(via) > redirectLimit {

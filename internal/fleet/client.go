@@ -3,8 +3,6 @@ package fleet
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +14,7 @@ import (
 	"time"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/fetch"
 	"holdfast/internal/report"
 )
 
@@ -38,14 +37,10 @@ func Transport(ca []byte) (*http.Transport, error) {
 	if len(ca) == 0 {
 		return t, nil
 	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		return nil, err
+	var err error
+	if t.TLSClientConfig, err = fetch.Trusting(ca); err != nil {
+		return nil, fmt.Errorf("the CA %w", err)
 	}
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(ca, []byte("\ufeff"))) {
-		return nil, errors.New("the CA holds no PEM certificate")
-	}
-	t.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return t, nil
 }
 

@@ -64,14 +64,14 @@ func TestHistoryHasEveryVersionThatAFileHad(t *testing.T) {
 
 	// A version that only a commit has counts too.
 	sh(t, source, `printf passing >new; git commit -qam one; printf n >new; git commit -qam two`)
-	wantError(t, CheckHistory(t.Context(), source), "history.json is out of date: it lacks a version of new")
+	testkit.WantError(t, CheckHistory(t.Context(), source), "history.json is out of date: it lacks a version of new")
 }
 
 func TestHistoryBeforeTheFirstCommitAndWithoutGit(t *testing.T) {
 	source := newSource(t, map[string]string{"a": "a"})
 	must(t, CheckHistory(t.Context(), source))
 	_, err := UpdateHistory(t.Context(), source)
-	wantError(t, err, "not in a git repository")
+	testkit.WantError(t, err, "not in a git repository")
 
 	sh(t, source, "git init -q 2>/dev/null")
 	_, err = UpdateHistory(t.Context(), source)
@@ -79,14 +79,14 @@ func TestHistoryBeforeTheFirstCommitAndWithoutGit(t *testing.T) {
 	sealed := seal(t, source, "1")
 	must(t, CheckHistory(t.Context(), sealed))
 	testkit.WriteTree(t, sealed, map[string]string{"a": "b"})
-	wantError(t, CheckHistory(t.Context(), sealed), "lacks a version of a")
+	testkit.WantError(t, CheckHistory(t.Context(), sealed), "lacks a version of a")
 }
 
 func TestAMalformedHistoryIsNamedAndLeftAlone(t *testing.T) {
 	for _, text := range []string{"", "null", "{}", "<<<<<<< HEAD", `{"files": {"a": ["MARK"]}}`, `{"files": {"a": "MARK"}}`} {
 		source := newSource(t, map[string]string{HistoryName: text})
 		_, err := UpdateHistory(t.Context(), source)
-		wantError(t, err, filepath.Join(source, HistoryName)+" is malformed")
+		testkit.WantError(t, err, filepath.Join(source, HistoryName)+" is malformed")
 		if strings.Contains(err.Error(), "MARK") || testkit.ReadTree(t, source)[HistoryName] != text {
 			t.Errorf("%q was quoted or changed: %v", text, err)
 		}

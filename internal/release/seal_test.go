@@ -24,13 +24,6 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(report.Explain(err), want) {
-		t.Fatalf("got the error %v, want one with %q", err, want)
-	}
-}
-
 func newSource(t *testing.T, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -65,7 +58,7 @@ func seal(t *testing.T, source, version string) string {
 func TestOpenBlamesTheReleaseForItsManifest(t *testing.T) {
 	for _, dir := range []string{t.TempDir(), newSource(t, map[string]string{"manifest.yaml": "surfaces: {"})} {
 		_, err := Open(dir)
-		if wantError(t, err, filepath.Join(dir, "manifest.yaml")); !report.ReleaseAtFault(err) {
+		if testkit.WantError(t, err, filepath.Join(dir, "manifest.yaml")); !report.ReleaseAtFault(err) {
 			t.Errorf("%v is not the release's fault", err)
 		}
 	}
@@ -151,11 +144,11 @@ func TestSealRefusesByName(t *testing.T) {
 		source := newSource(t, nil)
 		must(t, plant(filepath.Join(source, "bad")))
 		_, err := Seal(t.Context(), source, "1")
-		wantError(t, err, want)
+		testkit.WantError(t, err, want)
 	}
 	for name, want := range map[string]string{SumsName: "SHA256SUMS:1", HistoryName: "history.json is malformed"} {
 		_, err := Seal(t.Context(), newSource(t, map[string]string{name: "garbage"}), "1")
-		wantError(t, err, want)
+		testkit.WantError(t, err, want)
 	}
 }
 
@@ -171,7 +164,7 @@ func TestAFileThatChangesAfterSealingIsNotShipped(t *testing.T) {
 		if err == nil {
 			_, err = io.ReadAll(r)
 		}
-		wantError(t, err, "z changed while")
+		testkit.WantError(t, err, "z changed while")
 		must(t, r.Close())
 	}
 }

@@ -124,14 +124,7 @@ func pendingCredential(host layout.Layout, purpose string) (string, error) {
 		return credential, nil
 	}
 	credential := fleet.NewSecret("hfh")
-	return credential, write(host.State(pendingName), purpose+" "+credential, 0o600)
-}
-
-func write(path, text string, perm os.FileMode) error {
-	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return durable.WriteFile(path, []byte(text), perm)
+	return credential, durable.WriteWithDirs(host.State(pendingName), []byte(purpose+" "+credential), 0o600)
 }
 
 // install writes the keys and the CA, and then the enrolment that needs them.
@@ -139,18 +132,18 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 	var keys []string
 	for _, key := range i.Keys {
 		path := host.Etc("keys", "enrolment-"+fleet.Hash(key)[:8]+".pub")
-		if err := write(path, "untrusted comment: from an invitation\n"+key+"\n", 0o644); err != nil {
+		if err := durable.WriteWithDirs(path, []byte("untrusted comment: from an invitation\n"+key+"\n"), 0o644); err != nil {
 			return err
 		}
 		keys = append(keys, path)
 	}
 	if e.CAFile != "" {
-		if err := write(host.Path(e.CAFile), i.CA, 0o644); err != nil {
+		if err := durable.WriteWithDirs(host.Path(e.CAFile), []byte(i.CA), 0o644); err != nil {
 			return err
 		}
 	}
 	data, _ := json.MarshalIndent(e, "", "  ") // strings always encode
-	if err := write(host.Etc(config.EnrolmentName), string(data)+"\n", 0o600); err != nil {
+	if err := durable.WriteWithDirs(host.Etc(config.EnrolmentName), append(data, '\n'), 0o600); err != nil {
 		return err
 	}
 	// The host stops trusting the keys of a fleet that it has left.
@@ -188,7 +181,7 @@ func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolme
 	if info, err := os.Stat(path); err == nil {
 		perm = info.Mode().Perm()
 	}
-	return write(path, string(text), perm)
+	return durable.WriteWithDirs(path, text, perm)
 }
 
 // enrolFromImage enrols with the host's invitation file, if there is one that it has not used.
