@@ -22,7 +22,8 @@ func inviteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "invite --url URL", Short: "Print an invitation, with which hosts enrol", Args: cobra.NoArgs,
 		Long: `Invite prints one line for holdfast enrol, or for /etc/holdfast/invitation in an image.
-It holds a secret. With --ca, hosts get that CA in place of the one that the server found.`,
+Keep it secret: whoever has it can enrol. With --ca, hosts trust that CA for the server's
+TLS, in place of the last certificate in the server's --tls-cert.`,
 		Example: "  holdfast-fleet invite --data ./fleet --url https://fleet.example.org --label canary=true",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
@@ -74,7 +75,7 @@ func invitationCommand() *cobra.Command {
 			return t.Flush()
 		})
 	})
-	revoke := onFleet(&cobra.Command{Use: "revoke ID", Short: "End an invitation; the hosts that used it stay", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
+	revoke := onFleet(&cobra.Command{Use: "revoke ID", Short: "Revoke an invitation; hosts that have used it stay enrolled", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
 		return s.change(http.MethodDelete, []string{"invitations", args[0]}, nil, "revoked invitation "+args[0])
 	})
 	return parent("invitation", "List and revoke invitations", list, revoke)
@@ -109,7 +110,7 @@ func tokenCommand() *cobra.Command {
 			return rows.Flush()
 		})
 	})
-	revoke := onFleet(&cobra.Command{Use: "revoke NAME", Short: "End a token, and its logins", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
+	revoke := onFleet(&cobra.Command{Use: "revoke NAME", Short: "Revoke a token, and end the logins that were made with it", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
 		return s.change(http.MethodDelete, []string{"tokens", args[0]}, nil, "revoked token "+args[0])
 	})
 	return parent("token", "Create, list and revoke tokens", create, list, revoke)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -29,7 +30,7 @@ func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return c.loaded, nil
 	}
 	c.read = time.Now()
-	switch pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile); {
+	switch pair, err := c.load(); {
 	case err == nil:
 		c.loaded = &pair
 	case c.loaded == nil:
@@ -39,6 +40,15 @@ func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		slog.Warn("the last certificate stays in use", "error", err)
 	}
 	return c.loaded, nil
+}
+
+func (c *certificate) load() (tls.Certificate, error) {
+	chain, chainErr := readPEM(c.certFile)
+	key, keyErr := readPEM(c.keyFile)
+	if err := cmp.Or(chainErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(chain, key)
 }
 
 // privateCA returns what hosts must trust in order to reach this server: nothing if the

@@ -109,14 +109,14 @@ func printHost(h store.HostDetail) error {
 
 func forgetCommand() *cobra.Command {
 	return onFleet(&cobra.Command{
-		Use: "forget NAME", Short: "Remove a host and its history, and end its credential", Args: cobra.ExactArgs(1),
+		Use: "forget NAME", Short: "Remove a host and its history, and revoke its credential", Args: cobra.ExactArgs(1),
 		Example: "  holdfast-fleet forget edge-12 --data ./fleet",
 	}, func(s session, args []string) error {
 		return s.change(http.MethodDelete, []string{"hosts", args[0]}, nil, "forgot "+args[0])
 	})
 }
 
-// change makes a call that has nothing to tell but that it worked.
+// change makes a call whose answer holds nothing, and prints done if it worked.
 func (s session) change(method string, parts []string, query url.Values, done string) error {
 	if err := s.call(method, parts, query, nil, nil); err != nil {
 		return err

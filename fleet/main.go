@@ -43,8 +43,8 @@ func run() int {
 		Long: `holdfast-fleet takes the reports of enrolled hosts, and admits them to a release wave
 by wave. It holds no release key, so it cannot make a host run anything unsigned.
 
-Its commands work on the database, with --data or --database, or from afar, with
---server and a token in HOLDFAST_FLEET_TOKEN.
+Its commands work on the database, with --data or --database, or on a remote server,
+with --server and a token in HOLDFAST_FLEET_TOKEN.
 
 Exit status: 0 done, 1 failed, 2 wrong usage.`,
 		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub\n  holdfast-fleet hosts --data ./fleet",

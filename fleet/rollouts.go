@@ -20,9 +20,12 @@ import (
 
 const (
 	askAgain = 500 * time.Millisecond
-	// A release that was just published has this long to reach the server, for halt and for --wait, which may be behind a CDN.
+	// A release that was just published may not have reached the server yet. halt and resume try
+	// again for steerPatience, and --wait for appearPatience, which allows for a CDN.
 	steerPatience, appearPatience = 3 * time.Second, 90 * time.Second
-	// outagePatience is how long --wait bears a server that it has reached before.
+	// newsPatience is a little longer than the server takes between two readings of the feed.
+	newsPatience = 6 * time.Second
+	// outagePatience is how long --wait keeps trying a server that it has reached before.
 	outagePatience = 10 * time.Minute
 )
 
@@ -71,6 +74,7 @@ func (s session) printRollouts(list []store.Rollout) error {
 // await follows a version's rollouts until all are complete or one halts.
 func (s session) await(channel, version string) error {
 	var answered time.Time
+	sawRunning := false
 	for began, shown := time.Now(), ""; ; {
 		list, err := s.rollouts(channel, version)
 		refusal, refused := errors.AsType[*fleet.Refusal](err)
@@ -89,10 +93,14 @@ func (s session) await(channel, version string) error {
 			progress = fmt.Sprintf("the server has no rollout of %s yet; waiting up to %s for it to appear in the feed", version, appearPatience)
 		case in(waves.Halted) >= 0:
 			return errors.Join(s.printRollouts(list), s.whyHalted(list[in(waves.Halted)]))
+		case in(waves.Running) < 0 && !sawRunning && time.Since(began) < newsPatience:
+			// The job may have just promoted the release, or given it more waves, and this verdict be from before.
+			progress = "the rollout was complete already; waiting a few seconds in case the feed has changed"
 		case in(waves.Running) < 0:
 			return s.printRollouts(list)
 		default:
 			r := list[in(waves.Running)]
+			sawRunning = true
 			progress = fmt.Sprintf("wave %d of %d in %s: %d admitted, %d passed, %d failed", r.Wave, len(r.Waves), r.Channel, r.Admitted, r.Passed, r.Failed)
 		}
 		if err == nil {
@@ -132,7 +140,7 @@ func haltCommand() *cobra.Command {
 }
 
 func resumeCommand() *cobra.Command {
-	return steerCommand("resume", "resumed", "Let a halted rollout go on, and forgive its failures so far")
+	return steerCommand("resume", "resumed", "Let a halted rollout go on; its failures so far no longer count")
 }
 
 func steerCommand(verb, done, short string) *cobra.Command {

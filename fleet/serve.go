@@ -53,7 +53,7 @@ func serveCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve --data DIR --feed FEED --key FILE",
-		Short: "Be the server",
+		Short: "Run the fleet server",
 		Long: `Serve takes the hosts' reports, paces the releases that were published with --waves,
 and shows the fleet on web pages. A FEED that is a directory is also served, at /feed/.
 
@@ -69,7 +69,7 @@ It speaks plain HTTP only on loopback, or with --behind-proxy.`,
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8470", "the `ADDRESS` and port to listen on")
 	flags.StringVar(&f.certificate.certFile, "tls-cert", "", "the server's certificate chain `FILE`, read again when it changes")
 	flags.StringVar(&f.certificate.keyFile, "tls-key", "", "that certificate's private key `FILE`")
-	flags.BoolVar(&f.behindProxy, "behind-proxy", false, "a proxy does TLS, and sets X-Forwarded-For")
+	flags.BoolVar(&f.behindProxy, "behind-proxy", false, "allow plain HTTP on any address, because a proxy in front does TLS and sets X-Forwarded-For")
 	flags.StringVar(&f.webhook, "webhook", "", "post each halt to `URL` as JSON (also "+webhookVar+")")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	_, _ = cmd.MarkFlagRequired("feed"), cmd.MarkFlagRequired("key") // they fail only for a flag that does not exist

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -52,7 +53,7 @@ func (d *database) open(ctx context.Context, create bool) (*store.Store, error) 
 	return store.OpenSQLite(ctx, d.dir, create)
 }
 
-// session is a command's way to the API, on a server or straight on the database.
+// session makes a command's calls to the API. They go to a server, or are answered from the database itself.
 type session struct {
 	ctx    context.Context
 	caller fleet.Caller
@@ -134,12 +135,13 @@ func remote(c *fleet.Caller, caFile string) error {
 	return err
 }
 
-// readPEM returns nothing for no path.
+// readPEM reads a file of certificates or a key. For an empty path it returns nothing.
 func readPEM(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
-	return durable.ReadFile(path, pemLimit)
+	text, err := durable.ReadFile(path, pemLimit)
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }
 
 // localUser names, for the log, whoever runs a command on the database itself.

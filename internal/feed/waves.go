@@ -18,7 +18,7 @@ type Waves struct {
 	DeadlineSeconds int64  `json:"deadline_seconds"`
 }
 
-// Bake is how long a wave must have been well before the next one opens.
+// Bake is the wait between a wave's last pass and the opening of the next wave.
 func (w *Waves) Bake() time.Duration { return time.Duration(w.BakeSeconds) * time.Second }
 
 // Deadline is how long a host that has begun its trial may be silent.
@@ -66,7 +66,14 @@ func (a Amount) parse() (n float64, share, ok bool) {
 		return float64(count), false, err == nil
 	}
 	n, err := strconv.ParseFloat(text, 64)
-	return n, true, err == nil && n >= 0 && n <= 100
+	// ParseFloat alone would also take signs, exponents and hexadecimal.
+	return n, true, err == nil && n <= 100 && strings.Trim(text, "0123456789.") == ""
+}
+
+// Everyone reports whether the amount is 100%, however that is spelt.
+func (a Amount) Everyone() bool {
+	n, share, ok := a.parse()
+	return ok && share && n == 100
 }
 
 // AtLeast returns the amount among so many hosts, with a share rounded up.

@@ -24,13 +24,17 @@ import (
 	"holdfast/internal/release"
 )
 
-// What caches are told.
+// These are the Cache-Control headers of bundles and deltas, of their signatures, and of the files at the top of a feed.
 const (
-	cacheForEver  = "public, max-age=31536000, immutable"
-	cacheForADay  = "public, max-age=86400"
-	cacheBriefly  = "max-age=60"
+	CacheForEver = "public, max-age=31536000, immutable"
+	CacheForADay = "public, max-age=86400"
+	cacheBriefly = "max-age=60"
+)
+
+const (
 	listPageLimit = 16 << 20
-	fetchLimit    = 6 * time.Hour
+	// listPages bounds the list of one directory, at a million files.
+	listPages = 1000
 )
 
 // bucket is a Store under a prefix of an S3 bucket.
@@ -106,7 +110,7 @@ func (b *bucket) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (b *bucket) Fetch(ctx context.Context, name string, size int64, scratch string) (string, error) {
 	to := filepath.Join(scratch, path.Base(name))
-	if err := fetch.Over(b).Save(ctx, fetch.Download{URL: b.url(name), Limit: size, Exact: true, Within: fetchLimit, Retries: tries - 1}, to); err != nil {
+	if err := fetch.Over(b).Save(ctx, fetch.Download{URL: b.url(name), Limit: size, Exact: true, Within: transferLimit, Retries: tries - 1}, to); err != nil {
 		return "", fmt.Errorf("%s/%s: %w", b, name, err)
 	}
 	return to, nil
@@ -118,7 +122,7 @@ func (b *bucket) List(ctx context.Context, dir string) (map[string]int64, error)
 		prefix += "/"
 	}
 	files, query := map[string]int64{}, url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {prefix}, "max-keys": {strconv.Itoa(b.pageSize)}}
-	for {
+	for range listPages {
 		answer, err := b.do(ctx, request{method: http.MethodGet, query: query, limit: listPageLimit})
 		if err != nil {
 			return nil, err
@@ -140,17 +144,16 @@ func (b *bucket) List(ctx context.Context, dir string) (map[string]int64, error)
 		}
 		if !page.IsTruncated {
 			return files, nil
-		} else if page.NextContinuationToken == query.Get("continuation-token") {
-			return nil, fmt.Errorf("%s: the list of files does not end", b)
 		}
 		query.Set("continuation-token", page.NextContinuationToken)
 	}
+	return nil, fmt.Errorf("%s: the list of files has not ended after the limit of %d pages", b, listPages)
 }
 
 func (b *bucket) Put(ctx context.Context, name string, c Content) error {
-	header := http.Header{"Cache-Control": {cacheForADay}, "Content-Type": {"application/octet-stream"}}
+	header := http.Header{"Cache-Control": {CacheForADay}, "Content-Type": {"application/octet-stream"}}
 	if c.Immutable {
-		header.Set("Cache-Control", cacheForEver)
+		header.Set("Cache-Control", CacheForEver)
 	}
 	_, err := b.do(ctx, request{method: http.MethodPut, name: name, header: header, body: &c})
 	return err

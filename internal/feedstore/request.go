@@ -25,8 +25,11 @@ import (
 const (
 	// stallLimit is the longest time in which nothing is sent or received.
 	stallLimit = time.Minute
-	tries      = 4
-	errorLimit = 64 << 10
+	// callLimit bounds a whole request, and transferLimit one that moves a bundle or a delta.
+	callLimit     = 5 * time.Minute
+	transferLimit = 6 * time.Hour
+	tries         = 4
+	errorLimit    = 64 << 10
 )
 
 // request is one call to S3.
@@ -110,6 +113,12 @@ func (b *bucket) do(ctx context.Context, r request) (File, error) {
 }
 
 func (b *bucket) once(ctx context.Context, r request, body io.Reader) (File, error) {
+	within := callLimit
+	if r.body != nil && r.body.Immutable {
+		within = transferLimit
+	}
+	ctx, stop := context.WithTimeoutCause(ctx, within, fmt.Errorf("stalled: not finished after %s", within))
+	defer stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("stalled: nothing moved for %s", stallLimit)) })
@@ -141,7 +150,7 @@ func (b *bucket) once(ctx context.Context, r request, body io.Reader) (File, err
 	return File{data, resp.Header.Get("ETag")}, err
 }
 
-// moving puts off a timer at each read.
+// moving restarts the stall timer at each read.
 type moving struct {
 	io.Reader
 	stalled *time.Timer

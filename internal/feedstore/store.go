@@ -61,7 +61,8 @@ type Content struct {
 func Open(feed string) (Store, error) {
 	if scheme, place, found := strings.Cut(feed, "://"); found && strings.EqualFold(scheme, "s3") {
 		return openBucket(place)
-	} else if found || feed == "" {
+	} else if found || feed == "" || strings.HasPrefix(strings.ToLower(feed), "s3:") {
+		// A slash too few must not publish into a directory named "s3:".
 		return nil, ErrNoStore
 	}
 	return Dir(feed), nil

@@ -211,7 +211,7 @@ func TestWhereABucketIs(t *testing.T) {
 			t.Errorf("%s is at %s", place, got)
 		}
 	}
-	for _, place := range []string{"", "s3://", "s3:///app", "s3://a@b/app", "s3://updates/../other", "https://example.org"} {
+	for _, place := range []string{"", "s3://", "s3:/updates/app", "s3:///app", "s3://a@b/app", "s3://updates/../other", "https://example.org"} {
 		if _, err := Open(place); !errors.Is(err, ErrNoStore) {
 			t.Errorf("%q: %v", place, err)
 		}

@@ -3,7 +3,7 @@
 // The host always calls, with JSON over HTTP:
 //
 //	POST /api/v1/enrol    trades an invitation's secret for a credential that the host chose
-//	POST /api/v1/report   tells how the host stands, and may ask to take a release
+//	POST /api/v1/report   tells the host's state, and may ask to take a release
 //
 // Neither side trusts the other. An answer can only let the host take a release
 // that the signed index already offers it. A report can only change the record of
@@ -51,12 +51,12 @@ type Enrolled struct {
 	Name string `json:"name"`
 }
 
-// Report is how one host stands.
+// Report is one host's state and news.
 type Report struct {
 	Host string `json:"host"`
 	// Serial rises with each report, so that none can be replayed.
 	Serial int64 `json:"serial"`
-	// Machine stands for the machine id, and Boot for this boot of it. They show up a copied credential.
+	// Machine and Boot are hashes of the machine id and the boot id. By them the server notices a copied credential.
 	Machine string `json:"machine"`
 	Boot    string `json:"boot"`
 	// Interval is the number of seconds between reports when nothing happens.
@@ -69,12 +69,15 @@ type Report struct {
 
 // The states that a server tells apart. A host may report others.
 const (
-	StateStarting = "starting"
-	StateTrial    = "trial"
-	StateGood     = "good"
-	StateBlocked  = "blocked"
-	StateFailed   = "failed"
-	StateUnproven = "unproven"
+	StateStarting  = "starting"
+	StateRebooting = "rebooting"
+	StatePaused    = "paused"
+	StateTrial     = "trial"
+	StateGood      = "good"
+	StateUnhealthy = "unhealthy"
+	StateBlocked   = "blocked"
+	StateFailed    = "failed"
+	StateUnproven  = "unproven"
 	// StateStopped is reported by a command, on a host where no supervisor runs.
 	StateStopped = "stopped"
 )
@@ -106,7 +109,7 @@ type Failure struct {
 	Past bool `json:"past,omitempty"`
 }
 
-// Feed is what the host made of its last poll.
+// Feed is the outcome of the host's last poll.
 type Feed struct {
 	// Serial is that of the index which it read.
 	Serial int64 `json:"serial,omitempty"`

@@ -47,6 +47,7 @@ func TestBadReportsAreRefused(t *testing.T) {
 	for _, malformed := range []string{"", "{", "[]", body("one", "") + "x", body("one", `,"events":7`), strings.Repeat("[", 100_000)} {
 		post(400, "malformed", malformed)
 	}
+	post(400, "years 0 to 9999", body("one", `,"events":[{"time":"9999-12-31T23:00:00-05:00"}]`))
 	post(400, "needs a host", "null")
 	post(403, "another host", body("two", ""))
 	if out := v.fleet("hosts", "--state", "failed", "--json"); out != "[]" {
@@ -76,6 +77,10 @@ func TestNothingAnswersWithoutACredential(t *testing.T) {
 	v.answers(200, "ok", "GET", "/healthz", "")
 	v.answers(200, "Log in", "GET", "/login", "")
 	v.answers(206, "untrusted", "GET", "/feed/stable.index", "", "Range", "bytes=0-20")
+	signatures, _ := filepath.Glob(filepath.Join(s.dir, "feed", "bundles", "*.minisig"))
+	if resp, _ := v.request("GET", "/feed/bundles/"+filepath.Base(signatures[0]), ""); !strings.HasSuffix(resp.Header.Get("Cache-Control"), "max-age=86400") {
+		t.Errorf("a rotation replaces signatures, but caches are told %q", resp.Header.Get("Cache-Control"))
+	}
 	for _, path := range []string{"", "bundles/", "release.key", "bundles/link", "bundles/..%2f..%2frelease.key", "..%2fdata%2ffleet.db"} {
 		v.answers(404, "no such file", "GET", "/feed/"+path, "")
 	}
@@ -182,6 +187,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 	for line, want := range map[string]string{
 		invite + "--uses 0": "1 at least one use", invite + "--expires soon": "2 such as 7d", invite + "--label canary": "2 K=V", invite + "--channel ../x": "1 plain name",
 		"invite --url fleet.invalid": "1 must be like https://", "token create --role admin": "2 viewer or operator", "host nobody": "1 no host", "halt 9": "1 no rollout",
+		"hosts --label canary": "1 K=V",
 	} {
 		s.refuses(s.command("fleet", append(strings.Fields(line), s.database)...), int(want[0]-'0'), want[2:])
 	}
@@ -201,6 +207,20 @@ func TestABackupRestoresTheFleet(t *testing.T) {
 	s.check(os.Rename(filepath.Join(s.dir, "copy.db"), filepath.Join(data, "fleet.db")))
 	v.start()
 	testkit.Eventually(t, "the host to report", func() bool { _, err := h.send(t, nil); return err == nil })
+}
+
+func TestAFeedThatWentBackIsNoticedAfterARestart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publish("1", "one")
+	older := testkit.ReadTree(t, filepath.Join(s.dir, "feed"))
+	s.publish("2", "two", "--waves", "1,100%")
+	v := s.serve()
+	testkit.Eventually(t, "the rollout", func() bool { return s.rollout("2").State != "" })
+	v.kill()
+	testkit.WriteTree(t, filepath.Join(s.dir, "feed"), older)
+	v.start()
+	testkit.Eventually(t, "the fault", func() bool { return strings.Contains(v.logged(), "an older copy has replaced the feed") })
 }
 
 func TestAFeedAtAURLIsFollowed(t *testing.T) {

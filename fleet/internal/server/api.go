@@ -2,12 +2,14 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"holdfast/fleet/internal/store"
 	"holdfast/internal/fleet"
@@ -119,10 +121,16 @@ func number(query url.Values, name string) (int, error) {
 }
 
 func filterOf(query url.Values) (store.Filter, error) {
+	attention, err := strconv.ParseBool(cmp.Or(query.Get("attention"), "false"))
+	if err != nil {
+		return store.Filter{}, store.Refuse(http.StatusBadRequest, "attention must be true or false")
+	} else if label := query.Get("label"); label != "" && !strings.Contains(label, "=") {
+		return store.Filter{}, store.Refuse(http.StatusBadRequest, "a label is given as K=V, such as canary=true")
+	}
 	limit, err := number(query, "limit")
 	return store.Filter{
 		Search: query.Get("q"), State: query.Get("state"), Version: query.Get("version"), Channel: query.Get("channel"),
-		Label: query.Get("label"), Attention: query.Get("attention") == "true", After: query.Get("after"), Limit: limit,
+		Label: query.Get("label"), Attention: attention, After: query.Get("after"), Limit: limit,
 	}, err
 }
 

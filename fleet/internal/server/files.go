@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/store"
+	"holdfast/internal/bundle"
+	"holdfast/internal/feedstore"
 )
 
 // downloadLimit is how long one answer may take. A host resumes a download that is cut.
@@ -21,7 +23,7 @@ func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
 	name := r.PathValue("file")
 	dir, base := path.Split(name)
 	fixed := dir == "bundles/" || dir == "deltas/"
-	changing := dir == "" && (path.Ext(base) == ".index" || base == "keys.chain" || base == "channels")
+	changing := dir == "" && (path.Ext(base) == ".index" || base == bundle.ChainName || base == "channels")
 	if s.FeedDir == "" || !fixed && !changing || strings.HasPrefix(base, ".") {
 		return missing
 	}
@@ -41,8 +43,13 @@ func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
 		return missing
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	if w.Header().Set("Cache-Control", "no-cache"); fixed {
-		w.Header().Set("Cache-Control", "public, max-age=31536000")
+	switch {
+	case changing:
+		w.Header().Set("Cache-Control", "no-cache")
+	case strings.HasSuffix(base, bundle.SignatureSuffix): // a rotation replaces it
+		w.Header().Set("Cache-Control", feedstore.CacheForADay)
+	default:
+		w.Header().Set("Cache-Control", feedstore.CacheForEver)
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadLimit)) // else the server's shorter one holds
 	http.ServeContent(w, r, "", info.ModTime(), f)

@@ -189,7 +189,7 @@ components:
       properties:
         version: {type: string}
         selected: {type: string, description: A version that is about to run}
-        state: {type: string, examples: [starting, trial, good, unhealthy, unproven, blocked, failed, paused, stopped]}
+        state: {type: string, examples: [starting, rebooting, trial, good, unhealthy, unproven, blocked, failed, paused, stopped]}
         reason: {type: string}
         on_trial: {type: boolean}
         unhealthy: {type: string}
@@ -308,13 +308,13 @@ components:
         token: {type: string, description: "The secret, given only when it is made"}
     Invite:
       type: object
-      required: [url, channel, uses, seconds]
+      required: [url, channel, uses, lifetime_seconds]
       properties:
         url: {type: string}
         channel: {type: string}
         labels: {$ref: "#/components/schemas/Labels"}
         uses: {type: integer}
-        seconds: {type: number, description: How long it can be used}
+        lifetime_seconds: {type: number, description: How long it can be used}
         feed_url: {type: string}
         ca: {type: string}
     Invitation:

@@ -147,6 +147,12 @@ func turn[T any](r *http.Request, list []T, cursor string, value func(T) string)
 	return list, p
 }
 
+// filterStates are the choices of the hosts page's filter.
+var filterStates = []string{
+	fleet.StateGood, fleet.StateTrial, fleet.StateUnhealthy, fleet.StateUnproven, fleet.StateBlocked, fleet.StateFailed,
+	fleet.StatePaused, fleet.StateStarting, fleet.StateRebooting, fleet.StateStopped, store.StateSilent, store.StateEnrolled,
+}
+
 type hostList struct {
 	store.Filter
 	Hosts  []store.Host
@@ -160,7 +166,7 @@ func (s *Server) hostsPage(r *http.Request) (string, any, error) {
 		return "", nil, err
 	}
 	f.Limit = rowsPerPage + 1
-	page := hostList{Filter: f, States: []string{"good", "trial", "unhealthy", "unproven", "blocked", "failed", "paused", "starting", "stopped", store.StateSilent, store.StateEnrolled}}
+	page := hostList{Filter: f, States: filterStates}
 	hosts, err := s.Store.Hosts(r.Context(), f)
 	page.Hosts, page.Paging = turn(r, hosts, "after", func(h store.Host) string { return h.Name })
 	return "Hosts", page, err

@@ -115,7 +115,7 @@ func tone(word any) string {
 	switch fmt.Sprint(word) {
 	case "good", "passed", "complete", "upgrade", "recovered":
 		return "good"
-	case "trial", "starting", "running", "downloading":
+	case "trial", "starting", "rebooting", "running", "downloading":
 		return "busy"
 	case "blocked", "unproven", "paused", "stopped", "silent", "warning":
 		return "warn"

@@ -96,21 +96,15 @@ func (s *Server) follow(ctx context.Context) error {
 		return err
 	}
 	names, err := s.Feed.Channels(ctx)
-	faults, serials := []error{err}, map[string]int64{}
+	faults, stored := []error{err}, map[string]store.Channel{}
 	for _, c := range known {
-		names, serials[c.Name] = append(names, c.Name), c.Serial
+		names, stored[c.Name] = append(names, c.Name), c
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		x, err := s.Feed.Index(ctx, name)
-		if err == nil && x.Serial > serials[name] {
-			err = s.Store.Follow(ctx, x)
-		}
-		if err == nil && !time.Now().Before(x.Expires) {
-			err = errors.New("its index has expired, so hosts take nothing new: run holdfast release refresh")
-		}
+		err := s.followChannel(ctx, name, stored[name])
 		// Hosts may be invited to a channel before anything is published in it.
-		if err != nil && (serials[name] > 0 || !errors.Is(err, fs.ErrNotExist)) {
+		if err != nil && (stored[name].Serial > 0 || !errors.Is(err, fs.ErrNotExist)) {
 			faults = append(faults, fmt.Errorf("channel %s: %w", name, err))
 		}
 	}
@@ -127,6 +121,23 @@ func (s *Server) follow(ctx context.Context) error {
 		text = err.Error()
 	}
 	s.feedFault.Store(&text)
+	return err
+}
+
+// followChannel reads one channel's index, and stores what it says if it is newer than the last.
+func (s *Server) followChannel(ctx context.Context, name string, last store.Channel) error {
+	x, err := s.Feed.Index(ctx, name)
+	if err != nil {
+		return err
+	}
+	if rotations := s.Feed.Keys().Chain().Len(); x.Serial > last.Serial || rotations > last.Rotations {
+		err = s.Store.Follow(ctx, x, rotations)
+	} else if x.Serial < last.Serial {
+		return errors.New("its index is older than one that was read before: a mirror is behind, or an older copy has replaced the feed")
+	}
+	if err == nil && !time.Now().Before(x.Expires) {
+		return errors.New("its index has expired, so hosts take nothing new: run holdfast release refresh")
+	}
 	return err
 }
 

@@ -153,4 +153,5 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// listenAnew notes that the server may have missed reports until now, so no host is blamed for silence before now.
 func (s *Server) listenAnew() { s.listening.Store(time.Now().UnixMilli()) }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/fleet/internal/waves"
 	"holdfast/internal/fetch"
 	"holdfast/internal/fleet"
 	"holdfast/internal/layout"
@@ -46,7 +47,7 @@ type Invite struct {
 	Channel string            `json:"channel"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Uses    int64             `json:"uses"`
-	Seconds float64           `json:"seconds"`
+	Seconds float64           `json:"lifetime_seconds"`
 	// FeedURL and CA replace what the server was started with.
 	FeedURL string `json:"feed_url,omitempty"`
 	CA      string `json:"ca,omitempty"`
@@ -116,7 +117,7 @@ func (s *Store) Invite(ctx context.Context, who string, i Invite) (made Invitati
 		}
 		q.one(into{&made.ID}, "INSERT INTO invitations (hash, channel, labels, uses, used, created, expires) VALUES ($1, $2, $3, $4, 0, $5, $6) RETURNING id",
 			fleet.Hash(line.Secret), i.Channel, encode(made.Labels), i.Uses, ms(q.now), ms(made.Expires))
-		q.exec("INSERT INTO channels VALUES ($1, 0, 0) ON CONFLICT DO NOTHING", i.Channel)
+		q.exec("INSERT INTO channels VALUES ($1, 0, 0, 0) ON CONFLICT DO NOTHING", i.Channel)
 		q.audit(who, "invite", "invitation %d to channel %s, uses %d", made.ID, i.Channel, i.Uses)
 		return nil
 	})
@@ -171,7 +172,7 @@ func (s *Store) Enrol(ctx context.Context, e fleet.Enrolment) (name string, err 
 		case q.one(into{&name}, "SELECT name FROM hosts WHERE credential = $1", credential):
 			return nil
 		case i.Used >= i.Uses:
-			return Refuse(http.StatusForbidden, "the invitation is used up: it was for %d, and so many have enrolled", i.Uses)
+			return Refuse(http.StatusForbidden, "the invitation is used up: it was for %s", waves.Hosts(int(i.Uses)))
 		case !q.now.Before(i.Expires):
 			return Refuse(http.StatusForbidden, "the invitation expired at %s", i.Expires.Format(time.RFC3339))
 		}
@@ -184,11 +185,11 @@ func (s *Store) Enrol(ctx context.Context, e fleet.Enrolment) (name string, err 
 }
 
 func (q *queries) addHost(e fleet.Enrolment, i Invitation) (name string) {
-	credential, canary := fleet.Hash(e.Credential), strings.EqualFold(i.Labels["canary"], "true")
+	credential, canary := fleet.Hash(e.Credential), slices.ContainsFunc(LabelList(i.Labels), isCanary)
 	// Only the holder of a host's credential can take over its name and history.
 	var id int64
 	if e.Previous != "" && q.one(into{&id, &name}, "SELECT id, name FROM hosts WHERE credential = $1 {for update}", fleet.Hash(e.Previous)) {
-		q.exec("UPDATE hosts SET credential = $1, channel = $2, labels = $3, canary = $4, search = $5, machine = $6, boots = '', cloned = 0, digest = '' WHERE id = $7",
+		q.exec("UPDATE hosts SET credential = $1, channel = $2, labels = $3, canary = $4, search = $5, machine = $6, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $7",
 			credential, i.Channel, encode(i.Labels), canary, searchText(name, i.Labels), e.Machine, id)
 		return name
 	}
@@ -207,6 +208,8 @@ func (q *queries) addHost(e fleet.Enrolment, i Invitation) (name string) {
 	}
 	return name
 }
+
+func isCanary(label string) bool { return strings.EqualFold(label, "canary=true") }
 
 // LabelList spells labels as K=V, in order.
 func LabelList(labels map[string]string) (list []string) {

@@ -47,6 +47,7 @@ type fixture struct {
 	clock     atomic.Int64
 	listening time.Time
 	index     feed.Index
+	rotations int
 }
 
 func (f *fixture) now() time.Time { return time.UnixMilli(f.clock.Load()) }
@@ -191,7 +192,7 @@ func (f *fixture) publish(version, sizes string, tolerate feed.Amount) {
 
 func (f *fixture) republish() {
 	f.index.Channel, f.index.Serial = "stable", f.index.Serial+1
-	f.must(f.Follow(f.Context(), f.index))
+	f.must(f.Follow(f.Context(), f.index, f.rotations))
 }
 
 // want checks a rollout's state, open wave, and admitted, passed and failed hosts.

@@ -75,11 +75,11 @@ func (f Filter) conditions() (where string, values []any) {
 	}
 	// The || keeps a database from choosing an index, through which reading every row is far slower.
 	add(strings.ToLower(strings.TrimSpace(f.Search)), "{find}(search, ?) > 0")
-	add(f.State, shownState+" = ?")
-	add(f.Version, "version = ?")
-	add(f.Channel, "channel || '' = ?")
+	add(strings.ToLower(strings.TrimSpace(f.State)), shownState+" = ?")
+	add(strings.TrimSpace(f.Version), "version = ?")
+	add(strings.TrimSpace(f.Channel), "channel || '' = ?")
 	if key, value, _ := strings.Cut(f.Label, "="); f.Label != "" {
-		add(encode(key)+":"+encode(value), "{find}(labels, ?) > 0")
+		add(encode(strings.TrimSpace(key))+":"+encode(strings.TrimSpace(value)), "{find}(labels, ?) > 0")
 	}
 	if f.Attention {
 		where += " AND " + needsAttention

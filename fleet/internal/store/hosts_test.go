@@ -130,8 +130,8 @@ var hostTests = map[string]func(*fixture){
 		f.after(time.Minute)
 		for filter, want := range map[Filter]string{
 			{}: "b%_0 b%_1 Äpfel0 Äpfel1 Äpfel2", {Limit: 2, After: "b%_1"}: "Äpfel0 Äpfel1", {Search: " äPFEL1 "}: "Äpfel1", {Search: "check web"}: "Äpfel0",
-			{Search: "%"}: "b%_0 b%_1", {Search: "\x00\xff"}: "", {Label: "site=Köln <1>", Version: "1"}: "Äpfel0 Äpfel2", {Label: "site=Köln"}: "",
-			{State: "silent"}: "b%_1", {Attention: true}: "b%_1 Äpfel0", {Channel: "beta"}: "",
+			{Search: "%"}: "b%_0 b%_1", {Search: "\x00\xff"}: "", {Label: "site = Köln <1>", Version: "1"}: "Äpfel0 Äpfel2", {Label: "site=Köln"}: "",
+			{State: "Silent "}: "b%_1", {Attention: true}: "b%_1 Äpfel0", {Channel: "beta"}: "",
 		} {
 			equal(f, fmt.Sprintf("%+v", filter), f.names(filter), want)
 		}

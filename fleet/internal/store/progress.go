@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A rollout shows so many groups of hosts for each stage, with so many names in each.
+	// For each stage, a rollout shows up to groupsShown groups of hosts, and up to namesShown names in each.
 	groupsShown = 20
 	namesShown  = 10
 	// groupedLimit is how many hosts of one stage are read to make the groups.
@@ -36,7 +36,7 @@ type Rollout struct {
 	BakeSeconds     int64     `json:"bake_seconds"`
 	DeadlineSeconds int64     `json:"deadline_seconds"`
 	Started         time.Time `json:"started"`
-	// Ended is set if the feed has taken the release out of the server's hands.
+	// Ended is set if the server no longer paces the release.
 	Ended bool `json:"ended,omitempty"`
 }
 
@@ -65,7 +65,7 @@ func (r *rollout) view(now time.Time) Rollout {
 	return v
 }
 
-// Rollouts lists them, the newest first.
+// Rollouts lists all rollouts, the newest first.
 func (s *Store) Rollouts(ctx context.Context) ([]Rollout, error) {
 	list := []Rollout{}
 	err := s.read(ctx, func(q *queries) error {

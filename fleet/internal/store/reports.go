@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// A host's history holds at most so many events, for at most so long after its latest.
+	// A host's history holds at most eventsKept events, and none that arrived eventsKeptFor before its latest.
 	eventsKept    = 1000
 	eventsKeptFor = 90 * 24 * time.Hour
 	noteLimit     = 200
@@ -61,6 +61,10 @@ func (in *Incoming) Prepare() error {
 		return invalid("a report needs a host, a state, a serial from 1 to %d and an interval", int64(fleet.SerialLimit))
 	case len(r.Events) > fleet.EventLimit || len(r.Findings) > fleet.FindingLimit || len(r.Failed) > fleet.FailedLimit:
 		return invalid("a report may have at most %d events, %d findings and %d failed versions", fleet.EventLimit, fleet.FindingLimit, fleet.FailedLimit)
+	}
+	// JSON cannot spell any other time in UTC, so the host's history could not be shown again.
+	if slices.ContainsFunc(r.Events, func(e fleet.Event) bool { return e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999 }) {
+		return invalid("an event's time must be in the years 0 to 9999")
 	}
 	r.Clip()
 	in.standing = encode(r.Standing)
@@ -123,7 +127,7 @@ func (q *queries) recordHost(in *Incoming) bool {
 		q.exec("INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc", in.HostID, in.standing)
 	}
 	q.recordEvents(in.HostID, r.Events)
-	// A host that has been told to begin and has not is judged by the time that has passed, too.
+	// Even an unchanged report matters if the host holds a place, since its time to begin may be up.
 	return digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial ||
 		q.one(into{new(int64)}, "SELECT rollout FROM places WHERE host = $1 AND stage IN ('trial', 'downloading') LIMIT 1", in.HostID)
 }
@@ -145,6 +149,7 @@ func noteBoot(boots, boot string) (_ string, returned bool) {
 	return strings.Join(append([]string{boot}, list[:min(len(list), bootsKept-1)]...), " "), i > 0
 }
 
+// contentWith returns the serial of the newest index that holds no release for which the host will still ask.
 func contentWith(f fleet.Feed) int64 {
 	switch {
 	case f.Stuck:
@@ -155,7 +160,7 @@ func contentWith(f fleet.Feed) int64 {
 	return f.Serial
 }
 
-// summary gives the one thing about a host that is most worth a line in a list, and whether it needs a person.
+// summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Standing) (note string, trouble bool) {
 	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool { return !f.Past && f.Reason != versions.RevokedReason })
 	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool { return f.Severity == report.Error || f.Code == "feed" })

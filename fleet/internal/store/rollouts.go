@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -14,7 +15,7 @@ import (
 // rolloutsKept is how many of a channel's rollouts keep their hosts' places.
 const rolloutsKept = 20
 
-// rollout is a row, and what it held when it was read.
+// rollout is a row of the table, together with what it held when it was read.
 type rollout struct {
 	waves.Rollout
 	id               int64
@@ -36,7 +37,7 @@ type place struct {
 // rollouts returns them all, the newest first. In a transaction it locks them.
 func (q *queries) rollouts() []*rollout { return q.loadRollouts(true) }
 
-// paced is rollouts without those that have ended, which no report and no deadline can change.
+// paced returns the rollouts that have not ended. Reports and deadlines change no others.
 func (q *queries) paced() []*rollout { return q.loadRollouts(false) }
 
 func (q *queries) loadRollouts(ended bool) (all []*rollout) {
@@ -59,10 +60,7 @@ func (q *queries) saveRollouts(all []*rollout) {
 			continue
 		}
 		q.exec("UPDATE rollouts SET doc = $1, ended = $2 WHERE id = $3", encoded, r.Ended != nil, r.id)
-		who, what := r.by, r.version+" in "+r.channel
-		if who == "" {
-			who = "server"
-		}
+		who, what := cmp.Or(r.by, "server"), r.version+" in "+r.channel
 		switch {
 		case r.State == r.was && r.Wave > r.wasWave:
 			q.audit(who, "open", "wave %d of %s", r.Wave+1, what)
@@ -109,16 +107,18 @@ func (q *queries) savePlace(p *place) {
 
 // Channel is the newest index that a server has read of one channel. Serial is 0 if none has.
 type Channel struct {
-	Name    string
-	Serial  int64
-	Expires time.Time
+	Name string
+	// Rotations counts the key rotations that came before the index.
+	Rotations int
+	Serial    int64
+	Expires   time.Time
 }
 
 // Channels lists those that an invitation or an index has named.
 func (s *Store) Channels(ctx context.Context) (list []Channel, err error) {
 	err = s.read(ctx, func(q *queries) error {
 		var c Channel
-		q.each(into{&c.Name, &c.Serial, at(&c.Expires)}, func() { list = append(list, c) }, "SELECT name, serial, expires FROM channels ORDER BY name")
+		q.each(into{&c.Name, &c.Rotations, &c.Serial, at(&c.Expires)}, func() { list = append(list, c) }, "SELECT name, rotations, serial, expires FROM channels ORDER BY name")
 		return nil
 	})
 	return list, err
@@ -126,15 +126,18 @@ func (s *Store) Channels(ctx context.Context) (list []Channel, err error) {
 
 // Follow brings a channel's rollouts into line with a verified index. It ignores an
 // index that is no newer than the last, as a server behind a slow mirror may bring.
-func (s *Store) Follow(ctx context.Context, x feed.Index) error {
+// After a further key rotation any serial will do, since a stolen key may have signed
+// one that no later index could exceed.
+func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 	var census waves.Census
 	if err := s.read(ctx, func(q *queries) error { census = q.census(x.Channel); return nil }); err != nil {
 		return err
 	}
 	return s.write(ctx, func(q *queries) error {
 		all := slices.DeleteFunc(q.rollouts(), func(r *rollout) bool { return r.channel != x.Channel })
-		if q.exec(`INSERT INTO channels VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE
-			SET serial = excluded.serial, expires = excluded.expires WHERE channels.serial < excluded.serial`, x.Channel, x.Serial, ms(x.Expires)) == 0 {
+		if q.exec(`INSERT INTO channels VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE
+			SET rotations = excluded.rotations, serial = excluded.serial, expires = excluded.expires
+			WHERE channels.serial < excluded.serial OR channels.rotations < excluded.rotations`, x.Channel, rotations, x.Serial, ms(x.Expires)) == 0 {
 			return nil
 		}
 		// A version has an entry for each architecture, and the last with a plan counts.
@@ -169,10 +172,14 @@ func (s *Store) Follow(ctx context.Context, x feed.Index) error {
 
 func (r *rollout) follow(x feed.Index, e feed.Release, listed bool) {
 	switch {
+	case r.Ended != nil && r.Ended.Revoked:
+	case slices.Contains(x.Revoked, r.version) || listed && x.Revokes(e):
+		r.Ended = &waves.Ending{State: waves.Halted, Reason: "the release was revoked", Revoked: true}
 	case !listed:
 		r.end("the feed no longer lists the release")
-	case x.Revokes(e):
-		r.Ended = &waves.Ending{State: waves.Halted, Reason: "the release was revoked"}
+	case e.Waves != nil && e.Waves.Check() != nil:
+		// A later holdfast may write plans that this server would misread, and so let out too fast.
+		r.Ended = &waves.Ending{State: waves.Halted, Reason: fmt.Sprintf("this server cannot follow the plan, and may need an upgrade: %v", e.Waves.Check())}
 	case e.Waves != nil:
 		r.Follow(*e.Waves)
 	case e.Rollout == 100:
@@ -182,8 +189,11 @@ func (r *rollout) follow(x feed.Index, e feed.Release, listed bool) {
 	}
 }
 
-// end closes a rollout. One that was complete stays so.
+// end stops pacing a rollout. One that was complete or revoked stays so.
 func (r *rollout) end(reason string) {
+	if r.Ended != nil && r.Ended.Revoked {
+		return
+	}
 	state, _ := r.Shown()
 	if state == waves.Running {
 		state = waves.Halted
@@ -196,7 +206,7 @@ func (s *Store) Halt(ctx context.Context, who, channel, version string) error {
 	return s.steer(ctx, who, channel, version, func(r *rollout) { r.Halt("halted by " + who) })
 }
 
-// Resume lets them go on.
+// Resume lets the halted rollouts of a version go on.
 func (s *Store) Resume(ctx context.Context, who, channel, version string) error {
 	return s.steer(ctx, who, channel, version, (*rollout).Resume)
 }
@@ -220,7 +230,7 @@ func (s *Store) steer(ctx context.Context, who, channel, version string, change 
 	})
 }
 
-// NoRollout is the refusal for a version that has none.
+// NoRollout returns the refusal for a version that has no rollout.
 func NoRollout(version string) error {
 	return notFound("there is no rollout of %q: the server paces only releases that were published with --waves", version)
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/fleet"
 )
 
@@ -46,6 +47,14 @@ var rolloutTests = map[string]func(*fixture){
 				first.stands(fleet.Standing{Version: v, State: "failed", OnTrial: true, Reason: "no way back"})
 			},
 			func(string) { f.after(deadline + time.Second) },
+			func(v string) {
+				first.stands(fleet.Standing{Version: v, State: "rebooting", OnTrial: true})
+				f.after(deadline + time.Second)
+			},
+			func(v string) {
+				first.stands(fleet.Standing{Version: v, State: "of-a-later-program", OnTrial: true})
+				f.after(deadline + time.Second)
+			},
 			func(v string) { first.passes(v); first.fails(v, "rolled back by hand") },
 			func(v string) {
 				first.passes(v)
@@ -98,7 +107,7 @@ var rolloutTests = map[string]func(*fixture){
 	},
 
 	"canaries go first, if one was heard in the last hour": func(f *fixture) {
-		others, canary := f.hosts("h", 3, nil), f.hosts("c", 1, map[string]string{"canary": "true"})[0]
+		others, canary := f.hosts("h", 3, nil), f.hosts("c", 1, map[string]string{"Canary": "True"})[0]
 		f.publish("2", "2,100%", "0")
 		f.begin("2", 0, others...)
 		f.begin("2", 1, canary)
@@ -204,8 +213,11 @@ var rolloutTests = map[string]func(*fixture){
 		older := f.index
 		f.index.Revoked = []string{"2"}
 		f.republish()
-		f.must(f.Follow(f.Context(), older))
+		f.must(f.Follow(f.Context(), older, 0))
 		f.want("2", "halted wave 1: 0 admitted, 0 passed, 0 failed")
+		f.begin("2", 0, h...)
+		f.index.Revoked = nil // an older copy of the feed was uploaded, and then refreshed
+		f.republish()
 		f.begin("2", 0, h...)
 		f.refused(f.Resume(f.Context(), "ann", "", "2"), http.StatusConflict, "revoked")
 		f.index.Releases[1].Waves, f.index.Releases[1].Rollout = nil, 100
@@ -224,6 +236,40 @@ var rolloutTests = map[string]func(*fixture){
 		list, err := f.Rollouts(f.Context())
 		f.must(err)
 		equal(f, "rollouts kept", len(list), rolloutsKept)
+	},
+
+	"a plan that the server cannot read admits nobody": func(f *fixture) {
+		h := f.hosts("h", 1, nil)
+		f.publish("2", "site=north,100%", "0")
+		f.publish("3", "1", "0")
+		f.index.Releases[1].Waves.Sizes = nil
+		f.publish("4", "1", "0")
+		f.after(bake)
+		for _, v := range []string{"2", "3"} {
+			f.begin(v, 0, h...)
+			f.refused(f.Resume(f.Context(), "ann", "", v), http.StatusConflict, "cannot follow the plan")
+		}
+		f.begin("4", 1, h...)
+	},
+
+	"100% admits latecomers however it is spelt": func(f *fixture) {
+		h := f.hosts("h", 1, nil)
+		f.publish("2", "100.0%", "0")
+		f.begin("2", 1, h...)[0].passes("2")
+		f.after(time.Hour)
+		f.begin("2", 1, f.hosts("late", 1, nil)...)
+	},
+
+	"a rotation outdoes any serial that the old key signed": func(f *fixture) {
+		h := f.hosts("h", 1, nil)
+		f.must(f.Follow(f.Context(), feed.Index{Channel: "stable", Serial: 1 << 62}, 0))
+		f.rotations++
+		f.publish("2", "1,100%", "0")
+		f.begin("2", 1, h...)
+		// A feed that is made anew, with another key and no chain, is followed too.
+		f.rotations = 0
+		f.publish("3", "1,100%", "0")
+		f.begin("3", 1, h...)
 	},
 
 	"two servers never give away one place twice": func(f *fixture) {

@@ -15,7 +15,7 @@ const (
 	expiredAtOnce = 2000
 )
 
-// census reads the whole table, as nobodyLeft does. The || keeps both off an index, through which that is slower.
+// census counts a channel's hosts. Like nobodyLeft it reads the whole table, and the || stops the database from doing so through an index, which is slower.
 func (q *queries) census(channel string) (c waves.Census) {
 	q.one(into{&c.Hosts, &c.Canaries}, "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2 AND channel || '' = $3",
 		ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
@@ -31,7 +31,7 @@ type survey struct {
 	overdue    []int64
 }
 
-// Tick does what time alone brings about: it applies deadlines, opens waves and completes rollouts.
+// Tick applies deadlines, opens waves and completes rollouts.
 // listening is since when this server has been able to take reports. No host is silent for longer than that.
 func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 	surveys := map[int64]survey{}
@@ -109,7 +109,7 @@ func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
 		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore)
 }
 
-// Sweep deletes what has outlived its use. Events are bounded as they arrive.
+// Sweep deletes old logins, invitations, notices and log entries. Events are bounded as they arrive.
 func (s *Store) Sweep(ctx context.Context) error {
 	return s.write(ctx, func(q *queries) error {
 		q.exec("DELETE FROM sessions WHERE expires < $1", ms(q.now))

@@ -24,10 +24,19 @@ const (
 	Excused Stage = "excused"
 )
 
+const reasonLimit = 500
+
+// A host that was excused for one of these reasons may ask for a place again at once.
+// The rules compare them with what the database holds, so a new wording needs a migration.
 const (
-	reasonLimit = 500
-	slowReason  = "it was still downloading at the deadline"
+	HaltedBefore = "the rollout halted before it began"
+	slowReason   = "it was still downloading at the deadline"
 )
+
+// excusedStates are those in which a trial is held up by the host, and says nothing about the
+// release. In any other state, also one that only a later program knows, the host keeps
+// its place, so that it counts as failed if it is never heard from again.
+var excusedStates = []string{fleet.StateBlocked, fleet.StatePaused, fleet.StateStopped}
 
 // Place is one host's part in one rollout. The zero value is a host that was never admitted.
 type Place struct {
@@ -36,7 +45,7 @@ type Place struct {
 	// Sick is set if the host was unhealthy or failing when it was admitted, and has not passed since.
 	Sick   bool
 	Reason string
-	// Since is when the stage began, and Told is when the host was last answered yes.
+	// Since is when the stage began. Told is when the host was last told that it may go ahead.
 	Since, Told time.Time
 }
 
@@ -48,7 +57,7 @@ type Host struct {
 	Cloned bool
 }
 
-// move takes a place to a stage, and keeps the tallies.
+// move changes the stage of a place, and updates the counts.
 func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 	if p.Stage == to {
 		return
@@ -107,13 +116,13 @@ func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
 	case h.State == fleet.StateUnproven:
 		p.Sick = true
 		r.move(p, Excused, "it was sick already: "+h.Unhealthy, now)
-	case h.State == fleet.StateStarting || h.State == fleet.StateTrial:
+	case h.OnTrial && slices.Contains(excusedStates, h.State):
+		r.move(p, Excused, strings.TrimSuffix("it is "+h.State+": "+h.Reason, ": "), now)
+	case h.OnTrial || h.State == fleet.StateStarting || h.State == fleet.StateTrial:
 		// A blocked host starts again and again, and takes its place back only once it has converged.
-		if p.Stage != Excused || h.State == fleet.StateTrial && !p.Sick {
+		if p.Stage != Excused || h.State != fleet.StateStarting && !p.Sick {
 			r.move(p, OnTrial, "", now)
 		}
-	case h.OnTrial:
-		r.move(p, Excused, strings.TrimSuffix("it is "+h.State+": "+h.Reason, ": "), now)
 	case h.Unhealthy != "":
 		r.fail(p, "unhealthy after its trial: "+h.Unhealthy, now)
 	default:
@@ -134,13 +143,13 @@ func failure(version string, r *fleet.Report) (reason string, failed bool) {
 	return "", false
 }
 
-// Ask decides on a host's request to take the release. It returns why not, or "" if the host may.
+// Ask decides on a host's request to take the release. It returns the reason for a refusal, or "" if the host may.
 func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	if r.Ended != nil {
 		return r.Ended.Reason
 	}
 	if r.State == Halted {
-		// A host that asks has not begun, so no trial is left to wait for.
+		// A host that still asks has not begun its trial, so it gives up its place.
 		if p.Stage == Downloading || p.Stage == OnTrial {
 			r.move(p, Excused, HaltedBefore, now)
 		}
@@ -164,9 +173,6 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	p.Told = now
 	return ""
 }
-
-// HaltedBefore is the reason of a host that gave up its place to a halt, and asks again after it.
-const HaltedBefore = "the rollout halted before it began"
 
 // refuses returns why a host that has no place gets none.
 func (r *Rollout) refuses(p *Place, h Host, now time.Time) string {

@@ -56,7 +56,7 @@ type Census struct {
 	Canaries int `json:"canaries"`
 }
 
-// Rollout is one version's way through one channel. It is stored as JSON.
+// Rollout is the progress of one version in one channel. It is stored as JSON.
 type Rollout struct {
 	Plan    feed.Waves `json:"plan"`
 	Started time.Time  `json:"started"`
@@ -65,7 +65,7 @@ type Rollout struct {
 	State  State `json:"state"`
 	// Reason says why the rollout halted.
 	Reason string `json:"reason,omitempty"`
-	// Ended is set while the feed no longer leaves the release to the server.
+	// Ended is set while the server does not pace the release, as when it was revoked or given a percentage.
 	Ended *Ending `json:"ended,omitempty"`
 	// Wave is the open one, counted from 0.
 	Wave   int    `json:"wave"`
@@ -78,10 +78,12 @@ type Rollout struct {
 	LastPass time.Time `json:"last_pass,omitzero"`
 }
 
-// Ending is how a rollout is shown once the feed has taken it out of the server's hands.
+// Ending is the state and the reason that are shown for a rollout which the server no longer paces.
 type Ending struct {
 	State  State  `json:"state"`
 	Reason string `json:"reason"`
+	// Revoked is set if the release was revoked. No later index takes that back.
+	Revoked bool `json:"revoked,omitempty"`
 }
 
 // Shown returns the state and reason that an operator sees.
@@ -111,7 +113,7 @@ func (r *Rollout) Size(wave int) int {
 }
 
 // everyone reports whether the open wave is 100%. Such a wave is never full, so it admits hosts that the census missed.
-func (r *Rollout) everyone() bool { return r.Plan.Sizes[r.Wave] == "100%" }
+func (r *Rollout) everyone() bool { return r.Plan.Sizes[r.Wave].Everyone() }
 
 func (r *Rollout) full() bool { return !r.everyone() && r.Total.Admitted() >= r.Size(r.Wave) }
 
@@ -140,7 +142,7 @@ func (r *Rollout) Advance(now time.Time, nobodyLeft bool) bool {
 	if !r.Settled(now) || !r.full() && !nobodyLeft {
 		return false
 	}
-	// The wave may have turned out smaller than planned, and a share of it too.
+	// If the wave admitted fewer hosts than planned, a tolerance that is a share allows fewer failures too.
 	if r.judge(r.Total.Admitted()); r.State == Halted {
 		return false
 	}

@@ -3,7 +3,7 @@
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 -- The newest index that any server has read of each channel.
-CREATE TABLE channels (name TEXT PRIMARY KEY, serial BIGINT NOT NULL, expires BIGINT NOT NULL);
+CREATE TABLE channels (name TEXT PRIMARY KEY, rotations BIGINT NOT NULL, serial BIGINT NOT NULL, expires BIGINT NOT NULL);
 
 CREATE TABLE invitations (
 	id {key}, hash TEXT NOT NULL UNIQUE, channel TEXT NOT NULL, labels TEXT NOT NULL,
