@@ -16,9 +16,10 @@ const newPasswordVar = "HOLDFAST_NEW_KEY_PASSWORD"
 func releaseRolloutCommand(a *app) *cobra.Command {
 	var percent int
 	cmd := &cobra.Command{
-		Use:     "rollout V PERCENT --feed FEED --key FILE",
-		Short:   "Widen or halt the rollout of a release",
-		Long:    "Offer version V to PERCENT of hosts, in place of any waves. 0 halts it; hosts that have it keep it.",
+		Use:   "rollout V PERCENT --feed FEED --key FILE",
+		Short: "Widen or halt the rollout of a release",
+		Long: `Offer version V to PERCENT of hosts. If V went out in waves, this replaces them.
+A PERCENT of 0 halts the rollout. Hosts that already have V keep it.`,
 		Example: "  holdfast release rollout 1.4 50 --feed ./feed --key release.key",
 		Args:    cobra.ExactArgs(2),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
@@ -26,7 +27,7 @@ func releaseRolloutCommand(a *app) *cobra.Command {
 			return err
 		},
 	}
-	const which = "the channel's `NAME` (default stable, or else the one channel that lists V)"
+	const which = "the channel's `NAME` (default stable if it lists V, and otherwise the only channel that does)"
 	return a.editsChannel(cmd, which, func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
 		return p.Rollout(ctx, channel, args[0], percent)
 	})
@@ -88,14 +89,14 @@ func releaseRotateCommand(a *app) *cobra.Command {
 	var to string
 	cmd := &cobra.Command{
 		Use:   "rotate --feed FEED --key OLD --to NEW",
-		Short: "Hand a feed to a new key",
+		Short: "Change the key that signs a feed",
 		Long: `Add a link, signed by both keys, to the feed's key chain, and sign every index and
 bundle with the new key. Hosts follow the chain however long they were away, and
 then refuse the old key. If it is interrupted, run it again.`,
 		Example: "  holdfast release keygen next\n  holdfast release rotate --feed ./feed --key release.key --to next.key",
 		Args:    cobra.NoArgs,
 	}
-	cmd.Flags().StringVar(&to, "to", "", "the new secret key's `FILE` (its password: "+newPasswordVar+", or as for --key)")
+	cmd.Flags().StringVar(&to, "to", "", "the new secret key's `FILE` (its password comes from "+newPasswordVar+" if that is set, and otherwise as for --key)")
 	_ = cmd.MarkFlagRequired("to")
 	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, _ []string) (feed.Outcome, error) {
 		key, err := bundle.LoadKey(to, func() (string, error) {

@@ -46,9 +46,10 @@ a release again sets its rollout and urgency anew.`,
 func releasePromoteCommand(a *app) *cobra.Command {
 	var from string
 	cmd := &cobra.Command{
-		Use:     "promote V --from CHANNEL --to CHANNEL --feed FEED --key FILE",
-		Short:   "Offer a release of one channel in another",
-		Long:    "Offer the very bytes that one channel has of version V, in all its architectures, in another channel.",
+		Use:   "promote V --from CHANNEL --to CHANNEL --feed FEED --key FILE",
+		Short: "Offer a release of one channel in another",
+		Long: `Offer version V, which one channel has, in another channel too. It gets the same
+bundles, for every architecture, so no bundle file is needed.`,
 		Example: "  holdfast release promote 1.4 --from beta --to stable --feed ./feed --key release.key --rollout 10",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -26,7 +27,19 @@ const (
 // Chain holds the rotations by which one key took over from another. Each is
 // signed by both keys, so a chain needs no signature of its own. In a Chain, no
 // key has two successors, and none comes back after it was retired.
-type Chain struct{ links []link }
+type Chain struct {
+	links []link
+	// successors has the same links, by the key that each retires. Anyone who serves a feed
+	// can send a long chain, and searching the list at each step would take cubic time.
+	successors map[string]minisign.PublicKey
+}
+
+func (c *Chain) add(l link) {
+	if c.successors == nil {
+		c.successors = map[string]minisign.PublicKey{}
+	}
+	c.links, c.successors[l.From.String()] = append(c.links, l), l.To
+}
 
 type link struct {
 	From          minisign.PublicKey `json:"from"`
@@ -60,7 +73,7 @@ func ParseChain(file []byte) (Chain, error) {
 			}
 		}
 	}
-	return Chain{}.Join(Chain{parsed.Links})
+	return Chain{}.Join(Chain{links: parsed.Links})
 }
 
 // File returns the chain as it is stored.
@@ -77,7 +90,7 @@ var ErrFork = errors.New("forked key chain")
 
 // Join returns the rotations of both chains, unless they contradict each other.
 func (c Chain) Join(other Chain) (Chain, error) {
-	joined := Chain{slices.Clone(c.links)}
+	joined := Chain{slices.Clone(c.links), maps.Clone(c.successors)}
 	for _, l := range other.links {
 		switch next, retired := joined.next(l.From); {
 		case retired && next.Equal(l.To):
@@ -86,7 +99,7 @@ func (c Chain) Join(other Chain) (Chain, error) {
 		case joined.last(l.To).Equal(l.From):
 			return c, fmt.Errorf("broken key chain: it leads back to key %s, and a retired key cannot return", keyID(l.To.ID()))
 		default:
-			joined.links = append(joined.links, l)
+			joined.add(l)
 		}
 	}
 	return joined, nil
@@ -103,7 +116,7 @@ func (c Chain) Rotate(from, to SecretKey) (Chain, error) {
 		return c, err
 	}
 	l.FromSignature, l.ToSignature = string(from.sign(l.statement(), rotationComment)), string(to.sign(l.statement(), rotationComment))
-	return c.Join(Chain{[]link{l}})
+	return c.Join(Chain{links: []link{l}})
 }
 
 // Retired returns an error if the key has been handed over to another.
@@ -122,8 +135,8 @@ func (c Chain) LeadsTo(id string) bool {
 }
 
 func (c Chain) next(key minisign.PublicKey) (minisign.PublicKey, bool) {
-	if i := slices.IndexFunc(c.links, func(l link) bool { return l.From.Equal(key) }); i >= 0 {
-		return c.links[i].To, true
+	if successor, retired := c.successors[key.String()]; retired {
+		return successor, true
 	}
 	return key, false
 }
@@ -152,7 +165,7 @@ func (k Keys) Follow(c Chain) (Keys, error) {
 	}
 	for _, l := range all.links {
 		if k.has(all.last(l.To)) {
-			k.chain.links = append(k.chain.links, l)
+			k.chain.add(l)
 		}
 	}
 	return k, nil

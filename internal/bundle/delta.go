@@ -71,7 +71,7 @@ func (b *Bundle) apply(ctx context.Context, dir string, mkdir func(name string) 
 	if errors.Is(err, delta.ErrMismatch) {
 		err = fmt.Errorf("%w, so %s is not what the delta was made from, and may have changed on disk", err, b.base)
 	}
-	// The bundle would need no less room.
+	// A full disk is no reason to fall back to the bundle, which needs at least as much room.
 	if err == nil || noRoom != nil || durable.Full(err) || ctx.Err() != nil {
 		return err
 	}

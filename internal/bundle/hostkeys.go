@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"aead.dev/minisign"
+
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
@@ -16,6 +18,16 @@ import (
 
 // ChainPath returns where a host keeps the rotations that it has followed. No release manages that file.
 func ChainPath(host layout.Layout) string { return host.State("feed", ChainName) }
+
+// In the host's directory of keys, these mark the file of a key that took over, and of one that was retired.
+const (
+	rotatedPrefix = "rotated-"
+	retiredSuffix = ".retired"
+)
+
+func rotatedPath(host layout.Layout, key minisign.PublicKey) string {
+	return host.Etc("keys", rotatedPrefix+keyID(key.ID())+".pub")
+}
 
 // TrustedKeys reads the host's keys/*.pub, and applies the rotations that the host
 // has followed. A damaged file does not take the other keys with it; it is named
@@ -87,15 +99,44 @@ func (k Keys) KeepRotations(host layout.Layout) error {
 	}
 	onDisk, paths, err := keyFiles(host)
 	for _, key := range k.keys {
-		path := host.Etc("keys", "rotated-"+keyID(key.ID())+".pub")
+		path := rotatedPath(host, key)
 		if err == nil && k.chain.LeadsTo(keyID(key.ID())) && !slices.Contains(paths, path) {
 			err, news = durable.WriteWithDirs(path, publicFile(key), 0o644), true
 		}
 	}
 	for i, key := range onDisk.keys {
 		if _, retired := k.chain.next(key); err == nil && retired && news {
-			err = errors.Join(durable.Rename(paths[i], paths[i]+".retired"), durable.SyncDir(host.Etc("keys")))
+			err = errors.Join(durable.Rename(paths[i], paths[i]+retiredSuffix), durable.SyncDir(host.Etc("keys")))
 		}
 	}
 	return report.Hint(err, "the new key works, but a rollback to a program that knows no rotations would not have it")
+}
+
+// Distrust deletes the host's key files whose names unwanted picks. It also deletes the file
+// of each key that took over from one of them, unless a key that stays leads to it too.
+func Distrust(host layout.Layout, unwanted func(name string) bool) error {
+	chain, _ := hostChain(host) // without it, no successor is known
+	entries, err := os.ReadDir(host.Etc("keys"))
+	var gone, successors, staying []string
+	for _, e := range entries {
+		path, picked := host.Etc("keys", e.Name()), unwanted(e.Name())
+		if picked {
+			gone = append(gone, path)
+		}
+		var k Keys
+		if strings.HasPrefix(e.Name(), rotatedPrefix) || k.Add(path) != nil {
+			continue
+		} else if successor := rotatedPath(host, chain.last(k.keys[0])); picked {
+			successors = append(successors, successor)
+		} else {
+			staying = append(staying, successor)
+		}
+	}
+	// The successors go first, so that a second try after a crash still finds them.
+	for _, path := range append(successors, gone...) {
+		if err == nil && !slices.Contains(staying, path) {
+			err = durable.Delete(path)
+		}
+	}
+	return err
 }

@@ -116,7 +116,7 @@ func (m *matcher) beats(at, length, shift int) bool {
 }
 
 // reach returns how many bytes a stretch should cover, going from one position
-// towards another: as many as leave the most more right bytes than wrong ones.
+// towards another. It picks the length at which matching bytes outnumber the others by the most.
 func (m *matcher) reach(from, to, direction, shift int) (best int) {
 	score, bestScore := 0, 0
 	for i, n := from, 1; i != to; i, n = i+direction, n+1 {

@@ -39,7 +39,7 @@ type Client struct {
 	// Admit is asked whether the host may take a release with waves, when nothing else
 	// stands in the way: before the download, and again after it. If it is nil, the host waits.
 	Admit func(ctx context.Context, r Release, downloaded bool) bool
-	// Asked is for a person's command: it waits for neither the window nor a trial.
+	// Asked is set for holdfast update, which waits for neither the window nor a trial.
 	Asked    bool
 	Progress Progress
 	// Downloading, if set, hears which version is being downloaded, and "" when that has ended.
@@ -78,12 +78,14 @@ type Result struct {
 // It may last as long as a download. Its errors are never a reason to roll back.
 func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	res := Result{Channel: cfg.Channel, Revoked: []string{}}
-	err := c.poll(ctx, cfg, &res)
+	v := &visit{Result: &res, cfg: cfg}
+	err := c.poll(ctx, v)
 	if c.failures++; err == nil {
 		c.failures = 0
 	}
 	res.Read, res.Next = c.read, pause(cfg.Interval, c.failures, err)
-	return res, report.BlameHost(err)
+	// A lost revocation does not slow the polls down, so the host sees the repair in good time.
+	return res, report.BlameHost(errors.Join(err, v.lost))
 }
 
 // pause returns the wait until the next poll. It varies at random, or hosts that
@@ -105,11 +107,12 @@ type visit struct {
 	keys bundle.Keys
 	// notAdmitted are the versions for which Admit has said no.
 	notAdmitted []string
+	// lost is set if the index offers a release that an earlier one revoked.
+	lost error
 }
 
-func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
-	r, err := fetch.ForFeed(c.Host, cfg)
-	if err != nil {
+func (c *Client) poll(ctx context.Context, v *visit) (err error) {
+	if v.remote, err = fetch.ForFeed(c.Host, v.cfg); err != nil {
 		return err
 	}
 	unlock, err := lock(ctx, c.Host, "feed.lock")
@@ -117,7 +120,6 @@ func (c *Client) poll(ctx context.Context, cfg config.Feed, res *Result) error {
 		return err
 	}
 	defer unlock()
-	v := &visit{Result: res, cfg: cfg, remote: r}
 	x, keep, err := c.readIndex(ctx, v)
 	if err != nil {
 		return err
@@ -152,8 +154,8 @@ func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() 
 		// A rotation holds even if the index that came with it does not.
 		chainErr = errors.Join(chainErr, keys.KeepRotations(c.Host))
 	}
-	// A copy that no longer verifies is forgotten, serial and all: its key was
-	// rotated out, and may have been stolen to sign a serial that none could follow.
+	// If the kept index no longer verifies, its key was retired, and its serial is ignored.
+	// The key may have been stolen, and used to sign a serial that no later index could exceed.
 	last, _ := openIndex(keys, channel, kept)
 	switch v.Expires = last.Expires; {
 	case err != nil:
@@ -169,9 +171,12 @@ func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() 
 		return x, nil, errors.Join(chainErr, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err)))
 	}
 	c.read, v.keys, v.Serial, v.Expires = time.Now(), keys, x.Serial, x.Expires
+	lost := lostRevocations(path, last, x)
+	v.lost, x.Revoked = lostFault(x, lost), append(x.Revoked, lost...)
 	return x, func() error {
-		if bytes.Equal(file, kept) {
-			return chainErr
+		// The lost revocations are stored first, since the new index replaces the one that had them.
+		if err := keepLost(path, lost); err != nil || bytes.Equal(file, kept) {
+			return errors.Join(chainErr, err)
 		}
 		return errors.Join(chainErr, durable.WriteWithDirs(path, file, 0o644))
 	}, nil
@@ -191,9 +196,9 @@ func (c *Client) getIndex(ctx context.Context, r *fetch.Client, u *url.URL, kept
 	return answer.Data, nil
 }
 
-// conditions returns the headers that ask whether an answer still holds. Servers
-// derive them from the second in which a file changed. If that second is not over,
-// the file may change again and keep them, so they are not used.
+// conditions returns the headers that make the next request a conditional one.
+// Servers derive them from the second in which a file changed. If that second is
+// not over, the file may change again and keep them, so they are not used.
 func conditions(answer http.Header) http.Header {
 	header := http.Header{}
 	etag, modified := answer.Get("ETag"), answer.Get("Last-Modified")

@@ -23,7 +23,7 @@ type standing struct {
 	notAdmitted []string
 
 	paused, held, onTrial, outsideWindow bool
-	// asked is set for a person's command, which waits for neither the window nor a trial.
+	// asked is set for holdfast update, which waits for neither the window nor a trial.
 	asked bool
 }
 
@@ -119,9 +119,9 @@ func decide(x Index, h standing) decision {
 	return d
 }
 
-// offered lists, newest first, the releases that this host may take. The list
-// ends at one that it has, or has had, so that it never steps back by accident.
-// withheld names the newest release that is not this host's yet, and says why.
+// offered lists, newest first, the releases that this host may take. The list ends at
+// one that the host has, or has had, so that it never downgrades by accident.
+// withheld names the newest release that the host may not take yet, and says why.
 func (h standing) offered(x Index, stranded bool) (offered []Release, withheld decision) {
 	withhold := func(r Release, why Delay) {
 		if withheld.waiting == "" {

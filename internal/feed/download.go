@@ -23,7 +23,7 @@ const (
 	downloadRetries = 2
 )
 
-// Progress hears how many bytes have arrived, and of how many, or -1. It may be nil.
+// Progress is told how many bytes have arrived, and the total, which is -1 if it is unknown. It may be nil.
 type Progress = fetch.Progress
 
 // IsURL reports whether a source is for Download.

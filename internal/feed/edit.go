@@ -18,15 +18,15 @@ import (
 	"holdfast/internal/stored"
 )
 
-// editTries bounds how often an edit starts again because a writer without the lock came between.
+// editTries bounds how often an edit starts again because a writer without the lock changed the feed.
 const editTries = 10
 
 // Publisher changes a feed.
 type Publisher struct {
 	Store feedstore.Store
 	Key   bundle.SecretKey
-	// Trusted must have signed what is already there: the store may be on a server,
-	// and signing its files unread would bless whatever that served.
+	// Trusted must have signed the indexes that are already there. The store may be on a
+	// server, and signing its files unchecked would approve whatever that server sent.
 	Trusted bundle.Keys
 	// Lifetime is how long each index that is written stays valid.
 	Lifetime time.Duration
@@ -65,8 +65,8 @@ type channel struct {
 	done string
 }
 
-// edit reads the feed, lets change alter it, and signs what changed anew, all in
-// one turn. change may be called again, also on a feed that has its changes already.
+// edit reads the feed, lets change alter it, and signs what changed, all under the
+// feed's lock. change may be called again, also on a feed that has its changes already.
 func (p Publisher) edit(ctx context.Context, create bool, change func(context.Context, *draft) error) (out Outcome, err error) {
 	work := func(ctx context.Context) error {
 		d, err := p.read(ctx)

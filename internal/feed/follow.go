@@ -93,7 +93,7 @@ func (c *Client) fetchWatching(ctx context.Context, v *visit, x Index, p *parcel
 	return x, fmt.Errorf("download %s: %w", p.Version, err)
 }
 
-// stillWanted reports whether taking that bundle is all that the index asks of this host.
+// stillWanted reports whether the host should still take the bundle with that hash, and has nothing to roll back first.
 func (c *Client) stillWanted(v *visit, x Index, sum string) bool {
 	h, err := c.standing(v)
 	d := decide(x, h)

@@ -70,8 +70,10 @@ func Revoked(host layout.Layout, version string) bool {
 	if err != nil {
 		return false
 	}
-	kept, _ := durable.ReadFile(keptPath(host, u, cfg.Feed.Channel), indexLimit)
+	path := keptPath(host, u, cfg.Feed.Channel)
+	kept, _ := durable.ReadFile(path, indexLimit)
 	x, _ := unverifiedIndex(cfg.Feed.Channel, kept) // it was verified before it was kept
+	x.Revoked = append(x.Revoked, readLost(path)...)
 	return x.revokes(version, release.Tag(host.Versions(version, versions.ReleaseName)))
 }
 

@@ -12,8 +12,8 @@
 // expiry bounds how long news can be withheld unnoticed.
 //
 // A host keeps, under /var/lib/holdfast/feed, the last index that it accepted from
-// each feed and channel, the rotations that it has followed, the names of the versions
-// that it took, and the download of at most one release.
+// each feed and channel, any revocations that the feed has lost, the rotations that it has
+// followed, the names of the versions that it took, and the download of at most one release.
 package feed
 
 import (

@@ -14,9 +14,9 @@ import (
 	"holdfast/internal/report"
 )
 
-// Followable returns a test, for before and after one commit, of whether the host can
-// still follow its feed: the feed answers, and the host has a key for it. Each part
-// counts only if it held at the first call, so keys are watched while the feed is down.
+// Followable returns a function to call before and after a commit. The later calls fail if the
+// feed no longer answers, or if the host no longer has a key for it. Each of the two is checked
+// only if it held at the first call, so a lost key is noticed even while the feed is down.
 func Followable(host layout.Layout) func(context.Context) error {
 	reachable, answered := Reachable(host), false
 	var before *trust
@@ -60,7 +60,7 @@ func (t trust) equal(o trust) bool {
 		t.err == nil && o.err == nil && slices.Equal(t.keys.Current(), o.keys.Current())
 }
 
-// keyed fails if none of the keys can verify the feed.
+// keyed returns an error if none of the keys can verify the feed's index.
 func (t trust) keyed(ctx context.Context, host layout.Layout) error {
 	if t.feed == nil {
 		return nil

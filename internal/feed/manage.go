@@ -25,7 +25,7 @@ func (p Publisher) Refresh(ctx context.Context, channel string) (Outcome, error)
 }
 
 // Revoke withdraws a release, in all its architectures, from a channel or, for
-// "", from all. A name that none lists is taken for a slip, unless unlisted is set.
+// "", from all. A name that none lists is taken for a typing mistake, unless unlisted is set.
 func (p Publisher) Revoke(ctx context.Context, channel, name string, unlisted bool) (Outcome, error) {
 	return p.edit(ctx, false, func(_ context.Context, d *draft) error {
 		picked, err := d.pick(channel)
@@ -93,7 +93,7 @@ func (d *draft) unlisted(channel, version string) error {
 }
 
 // Prune drops all but the newest entries of a channel or, for "", of all. Then it
-// deletes the bundles and deltas that no index names. Other files are not its own, and stay.
+// deletes the bundles and deltas that no index names. Any other file stays.
 func (p Publisher) Prune(ctx context.Context, channel string, keep int) (Outcome, error) {
 	return p.edit(ctx, false, func(ctx context.Context, d *draft) error {
 		// Any index may name a file, so all of them must be sound.

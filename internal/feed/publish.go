@@ -75,9 +75,9 @@ func (p Publisher) Promote(ctx context.Context, version, from string, to Publica
 
 // offer lists the releases that find returns. b is their bundle, unless the feed has it.
 //
-// It takes two turns. The first only finds out whether the feed would refuse, and
-// what deltas it needs. Those are made and uploaded while others take their turns,
-// so that a large release never holds up a revocation. The second writes the index.
+// It takes the feed's lock twice. The first time it only finds out whether the feed would
+// refuse the release, and which deltas it needs. It makes and uploads those without the lock,
+// so that a large release never holds up a revocation. The second time it writes the index.
 func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, verb string, find func(*draft) ([]Release, error)) (Outcome, error) {
 	if err := checkChannel(to.Channel); err != nil {
 		return Outcome{}, err
@@ -165,6 +165,9 @@ func (d *draft) destination(name string) (*channel, error) {
 // list adds releases to a channel, warns of what may surprise, and says what it did.
 func (d *draft) list(c *channel, releases []Release, offer Offer) (string, error) {
 	var said []string
+	if w := offer.Waves; w != nil && !slices.ContainsFunc(w.Sizes, Amount.Everyone) {
+		d.warn("partial-waves", "no wave is 100%%, so hosts beyond the last wave will not get this release")
+	}
 	for _, r := range releases {
 		r = r.with(offer)
 		if c.file.Data == nil && c.Revokes(r) {
@@ -193,8 +196,8 @@ func (d *draft) list(c *channel, releases []Release, offer Offer) (string, error
 	return strings.Join(said, ", and "), nil
 }
 
-// ensure sees to it that the store has all that the releases name. A prune may
-// have come since the upload, but none can come before the index is written.
+// ensure uploads again any file of the releases that a prune has deleted meanwhile.
+// The caller holds the lock, so no further prune can come before the index is written.
 func (d *draft) ensure(ctx context.Context, w *workshop, releases []Release) error {
 	have, err := d.files(ctx)
 	if err == nil {

@@ -20,10 +20,10 @@ const (
 	probeGap    = 250 * time.Millisecond
 )
 
-// Reachable returns a test, for before and after one commit, of whether the
-// host's feed answers on a new connection. Any answer will do, since a 429 or a
-// 503 came through the firewall too; but an index that was served and is now
-// missing or forbidden means a wrong channel, path or token.
+// Reachable returns a function to call before and after a commit. It fails if the host's
+// feed does not answer on a new connection. Any answer will do, since a 429 or a 503 came
+// through the firewall too. But an index that was served and is now missing or forbidden
+// means a wrong channel, path or token, and that fails as well.
 func Reachable(host layout.Layout) func(context.Context) error {
 	served, answered := false, false
 	return func(ctx context.Context) error {
@@ -43,7 +43,7 @@ func Reachable(host layout.Layout) func(context.Context) error {
 }
 
 // ask reads the configuration anew, since the release that is being judged may
-// have written it. A host with no feed, or one of files, cannot be cut off.
+// have written it. A host with no feed, or with a file:// one, cannot be cut off.
 func ask(ctx context.Context, host layout.Layout) (status int, err error) {
 	cfg, findings := config.Load(host)
 	if err := report.Err(findings); err != nil || cfg.Feed == nil {

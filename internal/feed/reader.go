@@ -46,7 +46,7 @@ func followIndex(ctx context.Context, from source, keys *bundle.Keys, channel st
 	}
 	stored, chainErr := from.Read(ctx, bundle.ChainName, bundle.ChainLimit)
 	if errors.Is(chainErr, fs.ErrNotExist) || fetch.Status(chainErr) == http.StatusForbidden {
-		// What an index says of itself is believed only as far as choosing the message.
+		// The unverified index is read only to choose the error message.
 		if claimed, _ := unverifiedIndex(channel, file); claimed.RotatedTo == "" {
 			return x, nil, err
 		}
@@ -68,7 +68,7 @@ func followIndex(ctx context.Context, from source, keys *bundle.Keys, channel st
 	return x, chainErr, err
 }
 
-// Reader reads a feed's indexes for a program that is no host. It follows the
+// Reader reads a feed's indexes for release show and the fleet server. It follows the
 // key chain, and remembers it and each channel's serial. It is not for concurrent use.
 type Reader struct {
 	from source

@@ -20,7 +20,7 @@ import (
 	"holdfast/internal/versions"
 )
 
-// parcel is a release on its way to the host, as a delta or as its bundle.
+// parcel is the download of one release, as a delta or as its bundle.
 type parcel struct {
 	Release
 	// dir holds the downloads.
@@ -74,7 +74,7 @@ func (p *parcel) fallBack(why error) error {
 	return p.setbacks.save()
 }
 
-// fetch downloads the parcel, or else falls back from a delta to the bundle, and must then be called again.
+// fetch downloads the parcel. If it gives up on a delta, it switches the parcel to the bundle, and must be called again.
 func (c *Client) fetch(ctx context.Context, v *visit, p *parcel) error {
 	if p.delta == nil && p.setbacks.waiting() && !c.Asked {
 		return p.setbacks.fault()
@@ -159,7 +159,7 @@ func (p *parcel) open(ctx context.Context, keys bundle.Keys) (*bundle.Bundle, er
 	return bundle.Open(ctx, p.path(), keys.WithRetired())
 }
 
-// take delivers a parcel that has arrived, or else falls back from a delta to the bundle.
+// take delivers a parcel that has arrived. If its delta cannot be applied, it switches the parcel to the bundle.
 func (c *Client) take(ctx context.Context, v *visit, p *parcel, h standing) error {
 	b, err := p.open(ctx, v.keys)
 	if err == nil {
@@ -168,7 +168,7 @@ func (c *Client) take(ctx context.Context, v *visit, p *parcel, h standing) erro
 	}
 	if err == nil {
 		if v.Taken = p.Version; h.stuck != "" {
-			// The supervisor is standing aside by now, and has ended ctx.
+			// By now the supervisor is exiting for the new version, and has cancelled ctx.
 			_, err = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.stuck}, h.stuckBy)
 		}
 		return errors.Join(err, c.remember(h.taken, p.Version), durable.RemoveAll(p.dir))

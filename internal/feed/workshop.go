@@ -18,7 +18,7 @@ import (
 	"holdfast/internal/report"
 )
 
-// workshop makes the files that a command will upload, in a temporary directory.
+// workshop is a temporary directory in which a command makes the files that it will upload.
 type workshop struct {
 	store feedstore.Store
 	dir   string
@@ -70,7 +70,7 @@ func (w *workshop) sign(ctx context.Context, r Release, key bundle.SecretKey) (s
 }
 
 // bases returns the entries that hosts of r's architecture most likely run: the last few,
-// and the newest complete one. program is the entry whose program such a host has, if any.
+// and the newest one that goes to every host.
 func bases(x Index, r Release, count int) (found []base) {
 	covered := false
 	for i, old := range slices.Backward(x.Releases) {
@@ -90,8 +90,8 @@ func bases(x Index, r Release, count int) (found []base) {
 	return found
 }
 
-// base is an earlier release that a delta starts from. If it brought no program,
-// its hosts have kept that of an entry before it.
+// base is an earlier release that a delta starts from. If it brought no program, its
+// hosts still have the program of an earlier entry, which the field program names.
 type base struct {
 	Release
 	program *Release
@@ -104,7 +104,7 @@ func (w *workshop) makeDeltas(ctx context.Context, x Index, r Release, count int
 	if len(from) == 0 {
 		return nil
 	}
-	target, err := w.spread(ctx, r)
+	target, err := w.unpack(ctx, r)
 	if err != nil {
 		w.findings = append(w.findings, report.Warnf("no-delta", "%s gets no deltas: %s", r.Version, err))
 		return nil
@@ -122,7 +122,8 @@ func (w *workshop) makeDeltas(ctx context.Context, x Index, r Release, count int
 	return made
 }
 
-func (w *workshop) spread(ctx context.Context, r Release) (tree *bundle.Tree, err error) {
+// unpack lays a release's files out for making deltas.
+func (w *workshop) unpack(ctx context.Context, r Release) (tree *bundle.Tree, err error) {
 	err = w.use(ctx, r, func(b *bundle.Bundle) (err error) {
 		tree, err = b.Tree(ctx, filepath.Join(w.dir, rand.Text()))
 		return err
@@ -131,13 +132,13 @@ func (w *workshop) spread(ctx context.Context, r Release) (tree *bundle.Tree, er
 }
 
 func (w *workshop) makeDelta(ctx context.Context, from base, target *bundle.Tree) (Delta, error) {
-	old, err := w.spread(ctx, from.Release)
+	old, err := w.unpack(ctx, from.Release)
 	if err != nil {
 		return Delta{}, err
 	}
 	defer old.Close()
 	if from.program != nil {
-		carrier, err := w.spread(ctx, *from.program)
+		carrier, err := w.unpack(ctx, *from.program)
 		if err != nil {
 			return Delta{}, err
 		}

@@ -35,7 +35,7 @@ const (
 type Client struct {
 	// Feed is the feed's URL, or nil.
 	Feed *url.URL
-	// Stall is the longest silence that is borne, from connecting to the last byte.
+	// Stall is how long a server may send nothing, at any point from connecting to the last byte.
 	Stall time.Duration
 
 	token     string

@@ -22,10 +22,10 @@ import (
 	"holdfast/internal/report"
 )
 
-// hashLimit lets a slow disk be read for the largest file.
+// hashLimit is long enough to hash the largest file on a slow disk.
 const hashLimit = 30 * time.Minute
 
-// Progress hears how many bytes have arrived, and of how many, or -1.
+// Progress is told how many bytes have arrived, and the total, which is -1 if it is unknown.
 type Progress func(done, total int64)
 
 // Download says what to fetch, and within which limits.
@@ -125,7 +125,7 @@ func (t *transfer) run(ctx context.Context) error {
 			switch err := t.request(ctx); {
 			case errors.Is(err, errCut) && t.to.size() > had && ctx.Err() == nil:
 				return false, nil
-			case err != nil && !passing(err):
+			case err != nil && !temporary(err):
 				return false, backoff.Permanent(err)
 			default:
 				return true, err
@@ -137,8 +137,8 @@ func (t *transfer) run(ctx context.Context) error {
 	}
 }
 
-// passing reports whether the same request might work in a moment.
-func passing(err error) bool {
+// temporary reports whether the same request might work in a moment.
+func temporary(err error) bool {
 	if status, ok := errors.AsType[StatusError](err); ok {
 		return status.Code >= 500 && status.RetryAfter <= 0
 	}

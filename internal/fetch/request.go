@@ -102,7 +102,7 @@ func (c *Client) get(ctx context.Context, u *url.URL, header http.Header, use fu
 	return use(resp)
 }
 
-// open answers for a file as a server would that knows neither conditions nor ranges.
+// open sends the request. For a file:// URL it answers by itself, and ignores conditions and ranges.
 func (c *Client) open(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
 	if u.Scheme == "file" {
 		f, err := durable.Open(u.Path, math.MaxInt64)

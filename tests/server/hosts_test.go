@@ -250,6 +250,25 @@ func TestARefusedInvitationChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAHostThatChangesFleetsDistrustsTheOldOnesRotatedKey(t *testing.T) {
+	t.Parallel()
+	old, next := newSite(t), newSite(t)
+	old.publish("1", "one")
+	first := old.serve()
+	invitation := first.invite("--uses", "2")
+	h := old.newHost("box").enrol(invitation)
+	old.must("holdfast", "release", "keygen", "second", "--no-password")
+	old.must("holdfast", "release", "rotate", "--feed", "feed", "--key", "release.key", "--to", "second.key")
+	h.holdfast("update")
+	old.must("holdfast", "release", "build", "source", "--version", "2", "--key", "second.key")
+	// Enrolling again in the same fleet keeps the rotation.
+	h.enrol(invitation).holdfast("deliver", "2.tar.gz")
+
+	h.enrol(next.serve().invite())
+	old.must("holdfast", "release", "build", "source", "--version", "3", "--key", "second.key")
+	h.refuses(h.command("holdfast", "deliver", "3.tar.gz", "--root", h.root), 1, "not trusted")
+}
+
 // relay stands between hosts and a server, and can be told to misbehave. The feed is apart from it.
 type relay struct {
 	url        string

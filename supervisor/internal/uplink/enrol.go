@@ -19,6 +19,7 @@ import (
 
 	"aead.dev/minisign"
 
+	"holdfast/internal/bundle"
 	"holdfast/internal/config"
 	"holdfast/internal/durable"
 	"holdfast/internal/feed"
@@ -65,7 +66,8 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 	return enrol(ctx, host, i, name, false)
 }
 
-// enrol with early follows the feed even before the server has answered, as a new machine must if the server is down.
+// enrol does the work of Enrol. With early set, the host follows the feed even before the
+// server has answered, so that a new machine gets its release while the server is down.
 func enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string, early bool) (e config.Enrolment, err error) {
 	c := identify(host)
 	c.Server, c.Name = i.Server, cmp.Or(name, hostName(host))
@@ -94,7 +96,8 @@ func enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 			return e, err
 		}
 	}
-	// A copy of an enrolled disk must not take the original's name, and no server sees another's credential.
+	// The old credential lets the host keep its name. It is sent only to the server that knows it,
+	// and not from a copy of an enrolled disk, which must not take the original's name.
 	previous := ""
 	if old.Server == i.Server && old.Machine == c.Machine && old.Credential != "" {
 		previous = old.Credential
@@ -147,12 +150,9 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 		return err
 	}
 	// The host stops trusting the keys of a fleet that it has left.
-	entries, err := os.ReadDir(host.Etc("keys"))
-	for _, entry := range entries {
-		if path := host.Etc("keys", entry.Name()); strings.HasPrefix(entry.Name(), "enrolment-") && !slices.Contains(keys, path) {
-			err = errors.Join(err, durable.Delete(path))
-		}
-	}
+	err := bundle.Distrust(host, func(name string) bool {
+		return strings.HasPrefix(name, "enrolment-") && !slices.Contains(keys, host.Etc("keys", name))
+	})
 	return errors.Join(err, tellOlderPrograms(ctx, host, e))
 }
 

@@ -35,7 +35,7 @@ const (
 	stuckAfter = 10
 )
 
-// Reporter speaks for one host. For a host that is not enrolled, it does nothing.
+// Reporter sends one host's reports. For a host that is not enrolled, it does nothing.
 type Reporter struct {
 	host    layout.Layout
 	program string
@@ -50,7 +50,7 @@ type Reporter struct {
 	enrolErr, err error
 	took          time.Duration
 
-	// turn is held during a call, and guards the rest.
+	// turn is a lock that is held during a call. It guards the fields below.
 	turn      chan struct{}
 	enrolment config.Enrolment
 	client    *fleet.Client
@@ -59,7 +59,7 @@ type Reporter struct {
 	due time.Time
 	// period is the time between reports, and retry the wait after the last failure.
 	period, retry time.Duration
-	// unsaved is the last event that the server has, if that could not be written down.
+	// unsaved is the id of the last event that the server has, if the host could not store that id.
 	unsaved int64
 	// feedFailing is since when polls have failed although the server answers.
 	feedFailing time.Time
