@@ -188,6 +188,7 @@ func TestAPathChangesKindWithoutShowingItsSecret(t *testing.T) {
 		{secretFile, "kind: absent", ""}, {secretFile, link, plainFile, ""},
 	} {
 		root := t.TempDir()
+		testkit.WriteTree(t, root, map[string]string{"srv/other": ""})
 		for i, fields := range kinds {
 			if fields != "" {
 				fields = "surfaces: [{id: it, out: /srv/it, " + fields + "}]"
@@ -200,6 +201,53 @@ func TestAPathChangesKindWithoutShowingItsSecret(t *testing.T) {
 		}
 		if now := look(t, root)["it"]; kinds[2] == secretBlock && now != "-rw------- # BEGIN holdfast it\nhunter2\n# END holdfast it\n" {
 			t.Errorf("%q: the file is %q", kinds, now)
+		}
+	}
+}
+
+// A block comes back where it stood if a release declares it again, and otherwise not at all.
+func TestAFileThatWasManagedWholeComesBackWithoutItsOldBlock(t *testing.T) {
+	t.Parallel()
+	const (
+		block = "kind: block, template: t"
+		whole = "kind: render_from_state, template: t"
+		gone  = "kind: absent"
+	)
+	for _, kinds := range [][]string{
+		{block, whole, ""}, {block, whole, gone, ""}, {block, "kind: link, target: elsewhere", ""}, {block, gone, "kind: directory", ""},
+		{block, whole, block}, {block, whole, block, ""},
+	} {
+		for _, first := range []string{"", "no line end", "first\n"} {
+			root, withBlock := t.TempDir(), ""
+			testkit.WriteTree(t, root, map[string]string{"srv/other": "other\n"})
+			if first != "" {
+				testkit.WriteTree(t, root, map[string]string{"srv/it": first})
+			}
+			want := managed(t, root)
+			for i, fields := range kinds {
+				if fields != "" {
+					fields = "surfaces: [{id: it, out: /srv/it, " + fields + "}]"
+				}
+				dir := source(t, fields, map[string]string{"t": "ours\n"})
+				if changes := apply(t, root, dir).Changes; slices.ContainsFunc(changes, func(c reconcile.Change) bool { return c.Drift }) {
+					t.Errorf("%q: a new release counts as drift: %v", kinds[:i+1], changes)
+				}
+				if i == 0 {
+					if withBlock = managed(t, root)["srv/it"]; first == "first\n" {
+						withBlock, want["srv/it"] = withBlock+"last\n", "first\nlast\n"
+						testkit.WriteTree(t, root, map[string]string{"srv/it": withBlock})
+					}
+				}
+				if state := testkit.ReadTree(t, root); len(apply(t, root, dir).Changes) > 0 || !maps.Equal(testkit.ReadTree(t, root), state) {
+					t.Errorf("%q: a second converge changed the host or the record", kinds[:i+1])
+				}
+			}
+			if kinds[len(kinds)-1] == block {
+				want["srv/it"] = withBlock
+			}
+			if got := managed(t, root); !maps.Equal(got, want) {
+				t.Errorf("%q: the host has %q, want %q", kinds, got, want)
+			}
 		}
 	}
 }

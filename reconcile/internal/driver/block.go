@@ -24,13 +24,16 @@ import (
 //
 // An entry's SHA256 is that of the lines, and its Seed is where the block goes and its comment. Its Original is nil
 // if holdfast made the file, and has a Text if the file's last line had no end.
+//
+// If another surface takes over the whole path, the block is saved as a part of that path's original. Its entry
+// then stays, with no SHA256, so that the block can be taken out when the original comes back.
 type block struct {
 	blockSwap
 	files map[string]*blockFile
 	// originals returns the Original of the recorded blocks, by their file.
 	originals func() map[string]*record.Original
-	// takenOver holds the files that have a private block, and that another kind of surface now manages.
-	takenOver map[string]bool
+	// covered holds the entries of the blocks whose path another surface manages, or has managed until now.
+	covered []record.Entry
 }
 
 // blockFile is a file as the plan found it, and what is to happen to its blocks.
@@ -59,18 +62,18 @@ func init() {
 			}
 			return byFile
 		})
-		return block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}, originals, map[string]bool{}}
+		return &block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}, originals, nil}
 	})
 }
 
 func blockID(target string) string { return strings.Split(target, ":")[1] }
 
-func (b block) Locate(w *Want) (string, error) {
+func (b *block) Locate(w *Want) (string, error) {
 	path, err := b.Resolve(w.Surface.Out)
 	return strings.TrimSuffix(w.Target, w.Surface.Out) + path, err
 }
 
-func (b block) open(ctx context.Context, path string) (f *blockFile, err error) {
+func (b *block) open(ctx context.Context, path string) (f *blockFile, err error) {
 	if f = b.files[path]; f != nil {
 		return f, nil
 	}
@@ -93,7 +96,7 @@ func (b block) open(ctx context.Context, path string) (f *blockFile, err error) 
 	return f, err
 }
 
-func (b block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
+func (b *block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
 	s, spec, path := w.Surface, w.Surface.Spec.(*manifest.BlockSpec), txn.PathOf(w.Target)
 	wanted, err := blocks.Make(s.ID, spec.Comment, string(w.Data))
 	if err != nil {
@@ -125,7 +128,7 @@ func (b block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Out
 func bodyHash(text string) string { return release.Hash([]byte(blocks.Body(text))) }
 
 // original says how the file was before its first block came.
-func (b block) original(path string, f *blockFile) *record.Original {
+func (b *block) original(path string, f *blockFile) *record.Original {
 	if first, ok := b.originals()[path]; ok {
 		return first
 	}
@@ -138,7 +141,7 @@ func (b block) original(path string, f *blockFile) *record.Original {
 }
 
 // show returns the step that tells of one block's change. It saves the file if someone else wrote the lines that go.
-func (b block) show(f *blockFile, target, live, wanted string, known *record.Entry, private bool) *Step {
+func (b *block) show(f *blockFile, target, live, wanted string, known *record.Entry, private bool) *Step {
 	state := func(text string) txn.State {
 		if text == "" {
 			return txn.State{}
@@ -163,10 +166,10 @@ func (b block) show(f *blockFile, target, live, wanted string, known *record.Ent
 }
 
 // Drop takes the block out, and nothing else.
-func (b block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+func (b *block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	path, id := txn.PathOf(e.Target), blockID(e.Target)
-	if b.Claimed[path] != "" { // a surface now manages the whole path, and saves what is there
-		b.takenOver[path] = b.takenOver[path] || e.Private
+	if b.Claimed[path] != "" || e.SHA256 == "" {
+		b.covered = append(b.covered, e)
 		return Outcome{}, nil
 	}
 	f, err := b.open(ctx, path)
@@ -176,16 +179,16 @@ func (b block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 		return Outcome{}, err
 	}
 	f.secret = f.secret || e.Private
-	f.edits = append(f.edits, blockEdit{do: func(text *blocks.File) { text.Remove(id, e.Original != nil && e.Original.Text != "") }})
+	f.edits = append(f.edits, blockEdit{do: func(text *blocks.File) { removeBlock(text, e) }})
 	st := b.show(f, e.Target, f.text.Block(id), "", &e, false)
 	st.Drift = false
 	return Outcome{Steps: []*Step{st}}, nil
 }
 
 // Complete adds one step for each file in which a block changes.
-func (b block) Complete(_ context.Context, d *Draft) error {
+func (b *block) Complete(_ context.Context, d *Draft) error {
 	claimed, planned, onPath := map[string]bool{"": true}, map[*Step]bool{}, map[string]*Step{}
-	if len(b.files)+len(b.takenOver) == 0 {
+	if len(b.files)+len(b.covered) == 0 {
 		return nil
 	}
 	for _, id := range b.Claimed {
@@ -193,15 +196,8 @@ func (b block) Complete(_ context.Context, d *Draft) error {
 	}
 	for _, st := range d.Steps {
 		planned[st], onPath[st.Target] = true, st
-		if b.takenOver[st.Target] {
-			st.Private = true
-		}
 	}
-	for _, e := range d.Next.Entries {
-		if b.takenOver[e.Target] && e.Original != nil {
-			e.Original.Private = true
-		}
-	}
+	b.followCovered(&d.Next, onPath)
 	for _, path := range slices.Sorted(maps.Keys(b.files)) {
 		f, dropped := b.files[path], onPath[path]
 		// A surface that has failed softly has left its edit and its step here.
@@ -221,9 +217,50 @@ func (b block) Complete(_ context.Context, d *Draft) error {
 	return nil
 }
 
+// followCovered keeps the entry of each covered block for as long as the original that holds it is saved.
+func (b *block) followCovered(next *record.Record, onPath map[string]*Step) {
+	if len(b.covered) == 0 {
+		return
+	}
+	entries := next.Index()
+	for _, e := range b.covered {
+		whole, st := entries[txn.PathOf(e.Target)], onPath[txn.PathOf(e.Target)]
+		if st != nil && e.Private {
+			st.Private = true
+		}
+		if whole != nil && whole.Original != nil {
+			whole.Original.Private = whole.Original.Private || e.Private
+			next.Entries = append(next.Entries, record.Entry{Surface: e.Surface, Driver: e.Driver, Target: e.Target, Seed: e.Seed, Original: e.Original})
+		} else if whole == nil && st != nil && isFile(st.New) {
+			restoreWithout(e, st)
+		}
+	}
+}
+
+// restoreWithout takes a block out of the original that a step brings back.
+func restoreWithout(e record.Entry, st *Step) {
+	text, err := parseBlocks(st.Target, st.Content)
+	if err != nil { // with damaged markers, any line may be the host's
+		return
+	}
+	removeBlock(text, e)
+	data := []byte(text.String())
+	if st.New.SHA256, st.Content = release.Hash(data), txn.Bytes(data); len(data) > 0 || e.Original != nil || st.Driver == inPlaceName {
+		return
+	}
+	// holdfast made the file for its blocks.
+	if st.New, st.Op = (txn.State{}), "remove"; !st.Old.Exists {
+		st.Driver, st.Op = "", ""
+	}
+}
+
+func removeBlock(text *blocks.File, e record.Entry) {
+	text.Remove(blockID(e.Target), e.Original != nil && e.Original.Text != "")
+}
+
 // swapFile returns the step that gives a file all its blocks. If a surface that managed
 // the whole file is dropped at the same time, the blocks go into what that step would bring back.
-func (b block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, err error) {
+func (b *block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, err error) {
 	text, wanted, made := f.text, f.live, true
 	if dropped != nil {
 		text, wanted, dropped.Driver = &blocks.File{}, txn.State{}, ""
