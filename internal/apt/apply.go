@@ -107,7 +107,7 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	err = fmt.Errorf("dpkg did not finish with %s: %w", cmp.Or(strings.Join(left, ", "), "its triggers"), cmp.Or(failure, errOvertaken))
 	after, statErr := os.Stat(StatusFile)
 	switch {
-	case len(c.Broken) > 0 || statErr != nil || h.diskAtFault(ctx, c, status):
+	case len(c.Broken) > 0 || statErr != nil || durable.Full(failure) || h.diskAtFault(ctx, c, status):
 		return err
 	case time.Since(began) >= c.timeout() && status.interrupted: // a maintainer script hung
 		return report.BlameRelease(err)

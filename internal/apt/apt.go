@@ -17,7 +17,7 @@
 //	work/        Downloads and repacks in progress. Tidy removes it.
 //
 // Whether something worked, and whose fault a failure is, is judged by reading
-// dpkg's database, and not by what a program printed.
+// dpkg's database. Only a full or read-only disk is recognised by what dpkg printed.
 package apt
 
 import (
@@ -27,6 +27,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"holdfast/internal/proc"
@@ -186,6 +187,10 @@ func underLock(ctx context.Context, c proc.Command) error {
 	err := c.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {
 		failure.Output = withoutProgress(failure.Output)
+		// A package may write to any filesystem, and dpkg frees what it wrote before it ends. So only its message shows that one was full.
+		if strings.Contains(failure.Output, "No space left on device") {
+			failure.Cause = report.Reword(errors.Join(failure.Cause, syscall.ENOSPC), failure.Cause.Error())
+		}
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"holdfast/internal/report"
@@ -114,10 +115,16 @@ func (r *Release) wantsOf(ctx context.Context, s Surface) (wants []Want, err err
 	return wants, nil
 }
 
-// Skip keeps the packages of a surface that is left alone on this host. It does nothing for one that was added.
+// Skip keeps the packages of a surface that is skipped on this host, and those of its
+// items, whose ids are ID[ITEM]. It does nothing for a surface that was added.
 func (r *Release) Skip(id string) {
-	if earlier := r.was.Declared[id]; earlier != nil && r.declared[id] == nil {
-		r.declared[id] = earlier
+	if r.declared[id] != nil {
+		return
+	}
+	for earlier, wants := range r.was.Declared {
+		if earlier == id || strings.HasPrefix(earlier, id+"[") {
+			r.declared[earlier] = wants
+		}
 	}
 }
 

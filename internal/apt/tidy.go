@@ -58,19 +58,34 @@ func (h *Host) removePurgedDirs() error {
 	if noted == "" {
 		return err
 	}
-	dirs := map[string]bool{}
+	dirs, gone := map[string]bool{}, map[string]bool{}
 	for path := range strings.SplitSeq(noted, "\n") {
 		if info, err := os.Lstat(path); err == nil && info.IsDir() {
 			dirs[path] = true
+		} else if errors.Is(err, fs.ErrNotExist) {
+			gone[path] = true
 		}
 	}
 	if err := EachShipped(func(path string) { delete(dirs, path) }); err != nil {
 		return err
 	}
 	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(dirs))) {
+		removeLinksTo(gone, dir)
 		_ = durable.RemoveDir(dir) // one that is not empty stays
 	}
 	return nil
+}
+
+// removeLinksTo removes the links in a purged package's directory that lead to its own files, which
+// are gone. Its scripts made them, as nginx's do for the default site, and its purge script is not run.
+func removeLinksTo(gone map[string]bool, dir string) {
+	entries, _ := os.ReadDir(dir) // what cannot be read or removed stays
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if target, err := os.Readlink(path); err == nil && (gone[target] || !filepath.IsAbs(target) && gone[filepath.Join(dir, target)]) {
+			_ = durable.Remove(path)
+		}
+	}
 }
 
 // EachShipped visits every path that a package on the host has, as dpkg spells it.

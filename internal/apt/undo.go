@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
@@ -116,7 +115,7 @@ func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []str
 			return err
 		}
 		stuck := slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return status.packages[m.Name].hasFilesOf(m.New.Version) })
-		if len(stuck) == 0 || script == "" || durable.Full(failure) || errors.Is(failure, syscall.EROFS) {
+		if len(stuck) == 0 || script == "" || durable.Full(failure) || strings.Contains(fmt.Sprint(failure), "Read-only file system") {
 			break
 		}
 		for _, m := range stuck {
@@ -136,6 +135,9 @@ func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []str
 	status, readErr := readStatus(dpkgDir)
 	if readErr != nil {
 		return readErr
+	}
+	if durable.Full(failure) { // a script that failed for lack of room will work once there is some
+		excused = c.Broken
 	}
 	if left := status.unreached(moves, excused); len(left) > 0 {
 		return report.BlameHost(errors.Join(fmt.Errorf("dpkg could not put back %s", strings.Join(left, ", ")), failure))

@@ -206,7 +206,7 @@ func (p *packages) Complete(ctx context.Context, d *Draft) error {
 		d.Steps = slices.Insert(d.Steps, 0, p.last.Step)
 		p.oweActions(d, p.last)
 	}
-	return aroundPackages(ctx, p.View, d, pending, p.back != nil)
+	return aroundPackages(ctx, p.View, d, pending)
 }
 
 // planSurfaces fills in the steps of the surfaces. Only the first can be worked out for

@@ -26,8 +26,8 @@ func init() { register(guardName, func(v *View) Driver { return guard{x: exchang
 func isPackageStep(st *Step) bool { return st.Driver == manifest.Package }
 
 // aroundPackages fits the steps of paths that packages ship around the steps of those packages.
-// early is set if a package step comes before the files, and back if that one rolls packages back.
-func aroundPackages(ctx context.Context, v *View, d *Draft, early, back bool) error {
+// early is set if a package step comes before the files.
+func aroundPackages(ctx context.Context, v *View, d *Draft, early bool) error {
 	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return isPackageStep(st) && st.Op != "" }) ||
 		slices.ContainsFunc(v.Made, func(st *Step) bool { return st.Driver == guardName }) {
 		return nil
@@ -44,12 +44,10 @@ func aroundPackages(ctx context.Context, v *View, d *Draft, early, back bool) er
 			}
 		}
 	})
-	if back {
-		giveBackFirst(v, d, shipped)
-	}
 	stage, guards := BeforeFiles, []*Step{}
 	if early {
 		stage = System
+		giveBackFirst(v, d, shipped)
 	}
 	for _, e := range v.Installed.Entries {
 		// A maintainer script may also bring what has to be absent.
@@ -64,13 +62,15 @@ func aroundPackages(ctx context.Context, v *View, d *Draft, early, back bool) er
 	return err
 }
 
-// giveBackFirst has the shipped paths that a rollback drops restored before their packages go back.
-// What holdfast saved belongs to the newer package, so dpkg must have the last word on it.
+// giveBackFirst restores the dropped paths that packages ship before those packages change. What holdfast
+// saved belongs to the installed version, so dpkg must have the last word on it. Dropped links are
+// restored early too: a maintainer script may have made one, and can only remove it if it is there.
 func giveBackFirst(v *View, d *Draft, shipped map[string]bool) {
 	dropped := map[string]bool{}
 	for _, st := range d.Steps {
 		path, e := txn.PathOf(st.Target), v.Known[st.Target]
-		if e == nil || !shipped[path] || e.Driver != manifest.Block && (st.Op != "restore" || st.Driver == "") {
+		link := isLink(st.New) && (isLink(st.Old) || !st.Old.Exists)
+		if e == nil || !shipped[path] && !link || e.Driver != manifest.Block && (st.Op != "restore" || st.Driver == "") {
 			continue
 		}
 		_, way := v.Places.ways[path]
