@@ -66,10 +66,14 @@ sed -i 's|^surfaces:|&\
   - {id: home, kind: directory, out: /srv/app, owner: app, mode: "0750"}\
   - {id: current, kind: link, out: /srv/current, target: app}\
   - {id: stock, kind: absent, out: /srv/stock}\
+  - {id: db, kind: data, out: /var/lib/app, schema: 1, migrate: "echo migrated >>$HOLDFAST_DATA/rows"}\
   - {id: hosts, kind: block, out: /etc/app-hosts, template: hosts.tpl}|' manifest.yaml
 `
 
-// wholeState prints all that those surfaces change. An account that a rollback drops is expired, and not deleted.
+// rows prints the data, which stays when its surface is dropped.
+const rows = `echo $(cat /var/lib/app/rows)`
+
+// wholeState prints all else that those surfaces change. An account that a rollback drops is expired, and not deleted.
 const wholeState = `find /srv -printf '%p %M %u %l\n' | sort; cat /srv/stock /etc/app-hosts 2>&1 || true; dpkg -l | grep '^ii  app ' || true; awk -F: '$1 == "app" && $8 == "" {print "app can log in"}' /etc/shadow`
 
 // followFeed has a released host follow a feed of files, and returns the state of that host.
@@ -77,7 +81,7 @@ func (s nginxSite) followFeed() string {
 	s.t.Helper()
 	s.Copy(testkit.Build(s.t, "holdfast/supervisor"), "/root/new")
 	return s.Must(`cd /root; ./new release keygen feed --no-password >/dev/null; mkdir -p /etc/holdfast/keys; cp feed.pub /etc/holdfast/keys/
-		echo stock >/srv/stock; echo '127.0.0.1 mine' >/etc/app-hosts
+		mkdir /var/lib/app; echo old >/var/lib/app/rows; echo stock >/srv/stock; echo '127.0.0.1 mine' >/etc/app-hosts
 		echo 'feed: {url: "file:///root/feed", interval: 1s}' >/etc/holdfast/config.yaml
 		` + wholeState)
 }
@@ -106,9 +110,11 @@ func TestAReleasedHostTakesNewKindsFromItsFeed(t *testing.T) {
 	s.runs("bad~program-first")
 	s.serves("A2")
 	s.Want(before, `! id app 2>/dev/null; ! getent group app || exit; `+wholeState)
+	s.Want("old", rows)
 
 	s.publish("good", wholeHost+settleIn("0s"))
 	s.WaitMarker("known-good", "good")
+	s.Must(`echo new >>/var/lib/app/rows`)
 	made := s.Must(wholeState)
 	wantText(t, made, "/srv/app drwxr-x--- app", "/srv/current lrwxrwxrwx root app", "No such file", "app.test", "ii  app", "app can log in")
 
@@ -125,6 +131,9 @@ func TestAReleasedHostTakesNewKindsFromItsFeed(t *testing.T) {
 	s.publish("plain", settleIn("0s"))
 	s.WaitMarker("known-good", "plain")
 	s.Want(before, wholeState)
+	// Through all of that, the data was migrated once, and kept its rows and its snapshot.
+	s.Want("old migrated new", rows)
+	wantText(t, s.Must(`/root/new data list db`), "snapshot")
 }
 
 func TestNewKindsGoWhenTheirProgramCrashesOnAReleasedHost(t *testing.T) {
@@ -137,9 +146,11 @@ func TestNewKindsGoWhenTheirProgramCrashesOnAReleasedHost(t *testing.T) {
 		s.serves("B")
 		s.WaitMarker("start-attempts", attempt)
 		s.Wait(`/root/new status | grep 'B, on trial until'; test -L /srv/current`)
+		s.Want("old migrated", rows)
 		s.Must(`kill -KILL "$(systemctl show -P MainPID holdfast)"`)
 	}
 	s.runs("B~program-first")
 	s.serves("A2")
 	s.Want(before, wholeState)
+	s.Want("old", rows)
 }
