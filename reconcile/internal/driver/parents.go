@@ -29,15 +29,12 @@ const parentsName = "directory"
 func init() { register(parentsName, func(v *View) Driver { return parents{View: v} }) }
 
 // parentOf returns the step that makes a directory above another step's target.
-func parentOf(st *Step, dir string) *Step {
+func parentOf(st *Step, dir string, synced syncedDirs) *Step {
 	made := txn.State{Exists: true, Mode: 0o755, UID: -1, GID: -1}
 	if dir == values.SecretsDir {
 		made.Mode = 0o700
 	}
-	// A synced directory belongs to whoever owns its files.
-	if st.Surface != nil && st.Surface.IsDirectory() && layout.Within(dir, st.Surface.Out) {
-		made.UID, made.GID = st.New.UID, st.New.GID
-	}
+	synced.own(dir, &made)
 	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, New: made, Alone: true}, Surface: st.Surface, Stage: st.Stage}
 }
 
@@ -48,8 +45,9 @@ func removeIfEmpty(dir string) *Step {
 
 // planParents puts the missing directories before the steps that need them, and
 // removes the directories that holdfast made and that nothing managed is in any more.
-func planParents(v *View, d *Draft) {
+func planParents(ctx context.Context, v *View, d *Draft) {
 	var steps, removals []*Step
+	synced := findSyncedDirs(v)
 	for _, st := range d.Steps {
 		if st.Driver == parentsName {
 			removals = append(removals, st)
@@ -57,7 +55,7 @@ func planParents(v *View, d *Draft) {
 		}
 		if path := txn.PathOf(st.Target); path != "" && st.Driver != "" && st.New.Exists && !st.Old.Exists {
 			for _, dir := range v.Places.missingDirs(filepath.Dir(path)) {
-				if steps = append(steps, parentOf(st, dir)); st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
+				if steps = append(steps, parentOf(st, dir, synced)); st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
 					d.Next.Dirs = append(d.Next.Dirs, dir)
 				}
 			}
@@ -86,6 +84,7 @@ func planParents(v *View, d *Draft) {
 	d.Steps = append(removals, steps...)
 	slices.Sort(d.Next.Dirs)
 	d.Next.Dirs = slices.Compact(d.Next.Dirs)
+	d.Steps = append(d.Steps, synced.ownerSteps(ctx, d.Next.Dirs)...)
 }
 
 // markParents adds the directories above a target to a set.
@@ -96,7 +95,7 @@ func markParents(dirs map[string]bool, target string) {
 }
 
 func (p parents) Stage(_ context.Context, c *txn.Change) error {
-	if !c.New.Exists {
+	if !c.New.Exists || onlyAttrs(c) {
 		return nil
 	}
 	if err := durable.Mkdir(p.Sys.Host.Path(c.Target), attrs(c.New)); !errors.Is(err, fs.ErrExist) {
@@ -105,8 +104,22 @@ func (p parents) Stage(_ context.Context, c *txn.Change) error {
 	return nil
 }
 
+func (p parents) Set(_ context.Context, c *txn.Change) error {
+	if !onlyAttrs(c) {
+		return nil
+	}
+	return durable.SetDirAttrs(p.Sys.Host.Path(c.Target), attrs(c.New))
+}
+
+func (p parents) Restore(ctx context.Context, c *txn.Change) error {
+	if !onlyAttrs(c) {
+		return nil
+	}
+	return exchange{swap{View: p.View}}.Restore(ctx, c)
+}
+
 func (p parents) Clean(c *txn.Change, stands bool) error {
-	if stands == c.New.Exists {
+	if stands == c.New.Exists || onlyAttrs(c) {
 		return nil
 	}
 	return removeEmptyDir(p.Sys.Host, c.Target)

@@ -37,7 +37,7 @@ func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
 	}
 	// A directory that steps of two stages need is made for the earlier.
 	slices.SortStableFunc(d.Steps, func(a, b *Step) int { return cmp.Compare(a.Stage, b.Stage) })
-	planParents(v, d)
+	planParents(ctx, v, d)
 	for _, st := range d.Steps {
 		if st.By == nil && st.Driver != "" {
 			st.By = set[st.Driver]
