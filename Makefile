@@ -143,8 +143,8 @@ waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)
 test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
 	go test $(ONHOST) -v -timeout 8h ./tests/vm
 
-soak: ## upgrades under load on a test host (needs root) [SOAK_UPGRADES=1000]
-	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 4h -run '^TestSoak' ./tests/integration
+soak: ## upgrades of every kind under load, on a test host (needs root) [SOAK_UPGRADES=1000] [SOAK_SEED=1]
+	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 8h -run '^TestSoak' ./tests/integration
 
 clean: ## remove what was built
 	rm -rf bin dist

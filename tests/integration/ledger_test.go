@@ -80,12 +80,23 @@ type ledgerRelease struct {
 	unhealthy bool
 }
 
+// installLedger gives the host the service's program, an empty database, and the command sql.
+func (h *Host) installLedger(d database) {
+	h.t.Helper()
+	h.Copy(testkit.Source("tests", "integration", "testdata", "ledger.py"), "/usr/local/lib/ledger.py")
+	h.Write("/usr/local/bin/sql", "#!/bin/sh\n"+d.sql+"\n")
+	h.Must(d.setUp)
+}
+
+const ledgerMigration = `echo "$HOLDFAST_FROM_SCHEMA>$HOLDFAST_TO_SCHEMA" >>/root/migrations
+	if [ "$HOLDFAST_FROM_SCHEMA" = 0 ]; then echo 'CREATE TABLE ledger (c1 int PRIMARY KEY);'
+	else echo "ALTER TABLE ledger RENAME c$HOLDFAST_FROM_SCHEMA TO c$HOLDFAST_TO_SCHEMA;"; fi | sql
+`
+
 func bootLedger(t *testing.T, d database) ledger {
 	l := ledger{Boot(t), d}
 	l.mountDisk(d.filesystem, "400M", "/srv/disk")
-	l.Copy(testkit.Source("tests", "integration", "testdata", "ledger.py"), "/usr/local/lib/ledger.py")
-	l.Write("/usr/local/bin/sql", "#!/bin/sh\n"+d.sql+"\n")
-	l.Must(d.setUp)
+	l.installLedger(d)
 	l.Install()
 	l.upgrade("A", ledgerRelease{schema: 1})
 	l.Must(`systemd-run -q -u client -p StandardOutput=append:/root/acknowledged python3 /usr/local/lib/ledger.py write`)
@@ -101,12 +112,9 @@ func (l ledger) deliver(version string, r ledgerRelease, flags ...string) (strin
 		unhealthy = "until grep -q ' " + version + "$' /root/acknowledged; do sleep 0.1; done; false"
 	}
 	l.WriteTree("/root/release", map[string]string{
-		"conf": fmt.Sprintf("%s c%d\n", version, r.schema),
-		"unit": l.unit + "ExecStart=python3 /usr/local/lib/ledger.py serve " + l.name + "\nRestart=always\n[Install]\nWantedBy=multi-user.target\n",
-		"migrate": `echo "$HOLDFAST_FROM_SCHEMA>$HOLDFAST_TO_SCHEMA" >>/root/migrations
-			if [ "$HOLDFAST_FROM_SCHEMA" = 0 ]; then echo 'CREATE TABLE ledger (c1 int PRIMARY KEY);'
-			else echo "ALTER TABLE ledger RENAME c$HOLDFAST_FROM_SCHEMA TO c$HOLDFAST_TO_SCHEMA;"; fi | sql
-			` + r.afterMigration,
+		"conf":    fmt.Sprintf("%s c%d\n", version, r.schema),
+		"unit":    l.unit + "ExecStart=python3 /usr/local/lib/ledger.py serve " + l.name + "\nRestart=always\n[Install]\nWantedBy=multi-user.target\n",
+		"migrate": ledgerMigration + r.afterMigration,
 		"manifest.yaml": fmt.Sprintf(`manifest_version: 1
 surfaces:
   - {id: conf, kind: render_from_state, template: conf, out: /etc/ledger.conf, restart_unit: ledger}

@@ -99,10 +99,12 @@ for pid in $old; do while [ -e "/proc/$pid" ]; do sleep 0.02; done; done
 	h.Must(`systemctl daemon-reload`)
 }
 
+const fakeProgramStart = "#!/bin/sh\n[ \"$1\" = run ] || exec /usr/bin/holdfast \"$@\"\n"
+
 // fakeProgram writes a program that gets past delivery, and then runs a script as its supervisor.
 func (s nginxSite) fakeProgram(run string) string {
 	s.t.Helper()
-	s.Write("/root/fake", "#!/bin/sh\n[ \"$1\" = run ] || exec /usr/bin/holdfast \"$@\"\necho started >>/root/fake-starts\n"+run+"\n")
+	s.Write("/root/fake", fakeProgramStart+"echo started >>/root/fake-starts\n"+run+"\n")
 	return "/root/fake"
 }
 
@@ -122,6 +124,11 @@ type siteLoad struct {
 // load starts a load that lasts until the test ends.
 func (s nginxSite) load() *siteLoad {
 	s.t.Helper()
+	return s.loadEvery(5 * time.Millisecond)
+}
+
+func (s nginxSite) loadEvery(pause time.Duration) *siteLoad {
+	s.t.Helper()
 	netns, err := os.Open("/proc/" + s.PID() + "/ns/net")
 	if err != nil {
 		s.t.Fatal(err)
@@ -132,7 +139,7 @@ func (s nginxSite) load() *siteLoad {
 		// This thread moves into the host's network, and so must end with the goroutine.
 		runtime.LockOSThread()
 		err := unix.Setns(int(netns.Fd()), unix.CLONE_NEWNET)
-		for entered <- err; err == nil && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		for entered <- err; err == nil && ctx.Err() == nil; time.Sleep(pause) {
 			failure := fetchSitePage()
 			l.mu.Lock()
 			if l.requests++; failure != nil {

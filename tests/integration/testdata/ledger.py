@@ -1,7 +1,7 @@
 """The service and the client of the data tests.
 
 ledger.py serve sqlite|postgres   POST /N stores the row N, and answers with the release
-ledger.py write                   posts rows for ever, and notes "N RELEASE" for each that was acknowledged
+ledger.py write [PAUSE]           posts rows for ever, and notes "N RELEASE" for each that was acknowledged
 """
 
 import http.client
@@ -64,9 +64,9 @@ def serve(query):
     http.server.HTTPServer(("127.0.0.1", 8400), Ledger).serve_forever()
 
 
-def write():
+def write(pause="0.02"):
     for row in itertools.count(1):
-        time.sleep(0.02)
+        time.sleep(float(pause))
         try:
             service = http.client.HTTPConnection("127.0.0.1", 8400)
             service.request("POST", f"/{row}")
@@ -80,4 +80,4 @@ def write():
 if sys.argv[1] == "serve":
     serve({"sqlite": sqlite, "postgres": postgres}[sys.argv[2]]())
 else:
-    write()
+    write(*sys.argv[2:])

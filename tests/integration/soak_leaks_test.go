@@ -1,0 +1,131 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+)
+
+// soakProcess is what the main process of a service uses.
+type soakProcess struct {
+	PID, Descriptors, MemoryKiB int64
+}
+
+// process takes the least of a few counts, since a poll or a request holds descriptors for a moment.
+func (h *soakHost) process(unit string) (p soakProcess) {
+	h.t.Helper()
+	h.scan(`pid=$(systemctl show -P MainPID "`+unit+`"); echo "$pid"; cd "/proc/$pid"
+		for i in 1 2 3 4 5; do flock /run/holdfast/converge.lock ls fd | wc -l; done | sort -n | head -n 1
+		awk '$1 == "RssAnon:" {print $2}' status`, &p.PID, &p.Descriptors, &p.MemoryKiB)
+	return p
+}
+
+func (h *soakHost) scan(script string, numbers ...any) {
+	h.t.Helper()
+	out := h.Must(script)
+	if _, err := fmt.Sscan(out, numbers...); err != nil {
+		h.t.Fatalf("%v in:\n%s", err, out)
+	}
+}
+
+// wantNoLeak fails unless it is still the same process, and has grown by no more than a Go heap varies.
+func (h *soakHost) wantNoLeak(name string, before, after soakProcess) {
+	h.t.Helper()
+	if after.PID != before.PID {
+		h.t.Errorf("%s was restarted", name)
+	} else if after.Descriptors > before.Descriptors+4 || after.MemoryKiB > before.MemoryKiB+4096 {
+		h.t.Errorf("%s leaks: from %+v to %+v", name, before, after)
+	}
+}
+
+// soakUse is what the host uses, beyond the supervisor's own process.
+type soakUse struct {
+	Versions, InitDescriptors, Processes, Files, DiskKiB, DataCopies int64
+	Server                                                           soakProcess
+}
+
+// use measures the host on the same releases each time, so that only growth can make a difference.
+// Those are the first release again, twice over, with the program and the schema that the host has reached.
+func (h *soakHost) use(name string) (u soakUse) {
+	h.t.Helper()
+	draws := firstSoakRelease().draws
+	draws["program"], draws["data"] = h.good.draws["program"], h.good.draws["data"]
+	for i := range 2 {
+		h.passes(soakRelease{name + "." + strconv.Itoa(i), maps.Clone(draws)})
+	}
+	h.Wait(`[ "$(ls -A /usr/lib/holdfast/versions | wc -l)" -le 2 ]`)
+	// Failures, events and copies of the data are kept up to a bound, and so are measured apart.
+	h.scan(`dirs="/usr/lib/holdfast /var/lib/holdfast /run/holdfast /etc/holdfast"
+		ls -A /usr/lib/holdfast/versions | wc -l
+		ls /proc/1/fd | wc -l
+		wc -l <"/sys/fs/cgroup$(systemctl show -P ControlGroup holdfast)/cgroup.procs"
+		find $dirs ! -path '*/failed/*' ! -path '*/copies/*' | wc -l
+		du -skc --exclude=failed --exclude=events.json --exclude=copies $dirs | tail -n 1 | cut -f 1
+		find /var/lib/holdfast/data -path '*/copies/*' -name ledger.db | wc -l`,
+		&u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB, &u.DataCopies)
+	u.Server = h.process("holdfast-fleet")
+	return u
+}
+
+func (h *soakHost) wantNoGrowth(first, last soakUse) {
+	h.t.Helper()
+	// The margins are for a sample that falls within a converge. One snapshot and three set-aside copies are kept.
+	if last.InitDescriptors > first.InitDescriptors+16 || last.Processes > first.Processes+2 ||
+		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 || last.DataCopies > 4 {
+		h.t.Errorf("use grew from %+v to %+v", first, last)
+	}
+	h.wantNoLeak("the fleet server", first.Server, last.Server)
+}
+
+// repair damages the host in several ways at once, and has the supervisor mend it. The look in
+// between shows that there was damage, and so that the comparison can fail.
+func (h *soakHost) repair(damages ...soakDamage) {
+	h.t.Helper()
+	var scripts []string
+	for _, d := range damages {
+		scripts = append(scripts, "{ "+d.script+"; } >/dev/null")
+	}
+	script := strings.Join(scripts, "\n")
+	// Repairs that only the watcher asks for slow down, as they must in a fight with another program. So the socket asks too.
+	look := h.Must(`flock /run/holdfast/converge.lock sh -ec "$1; soaklook"
+		`+controlCurl+`--fail-with-body -X POST http://localhost/v1/converge >/root/answer || { cat /root/answer; exit 1; }
+		holdfast status >/dev/null`, script)
+	if differences, _ := h.differences(look); len(differences) < len(damages) {
+		h.t.Fatalf("the look shows only %q after:\n%s", differences, script)
+	}
+	h.matchesGood("the repair of:\n" + script + "\n")
+}
+
+// soakOneProcess looks for leaks in the supervisor itself, which every upgrade replaces. One
+// process repairs every kind in each round, and the costly ones in each tenth.
+func (h *soakHost) soakOneProcess(rounds int) {
+	h.t.Helper()
+	damages, repairs := h.good.draft().damages, 0
+	var cheap []soakDamage
+	for _, d := range damages {
+		if h.repair(d); !d.costly {
+			cheap = append(cheap, d)
+		}
+	}
+	var before soakProcess
+	for round := 1; round <= rounds; round++ {
+		these := cheap
+		if round%10 == 0 {
+			these = damages
+		}
+		h.repair(these...)
+		// By the tenth round, the heap has grown to its working size.
+		if repairs += len(these); round == 10 {
+			before = h.process("holdfast")
+		}
+		if round%50 == 0 {
+			h.t.Logf("after %d rounds of repairs, the supervisor: %+v", round, h.process("holdfast"))
+		}
+	}
+	after := h.process("holdfast")
+	h.t.Logf("one supervisor made %d repairs in %d rounds: from %+v to %+v", repairs, rounds, before, after)
+	h.wantNoLeak("the supervisor", before, after)
+}
