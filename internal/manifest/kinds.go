@@ -109,6 +109,16 @@ func (s *Surface) Extension(at place) any {
 	return s.Spec
 }
 
+// Useful leaves out the fields that this surface's kind would refuse.
+func (s *Surface) Useful(at place, fields []string) []string {
+	k := kindNamed(at.Key("kind").Text())
+	if k == nil {
+		return fields
+	}
+	own := k.OwnFields()
+	return slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return !k.Takes(field) && !slices.Contains(own, field) })
+}
+
 // Takes reports whether the kind takes a field of Surface.
 func (k *Kind) Takes(field string) bool {
 	return k.taken[field]

@@ -55,7 +55,11 @@ type Freeform interface{ Freeform() }
 
 // Extensible is a struct that takes further fields, depending on what its mapping
 // says. Extension returns a pointer to the struct that receives them, or nil.
-type Extensible interface{ Extension(Place) any }
+// Useful returns those of the fields that the hint for an unknown one may offer.
+type Extensible interface {
+	Extension(Place) any
+	Useful(at Place, fields []string) []string
+}
 
 // shape is what the decoder needs to know of a struct. With its extension, it has at most 64 fields.
 type shape struct {
@@ -129,7 +133,8 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		v.FieldByIndex(s.line).SetInt(int64(p.Line()))
 	}
 	names, fieldAt := s.names, func(i int) reflect.Value { return v.FieldByIndex(s.fields[i]) }
-	if e, ok := v.Addr().Interface().(Extensible); ok {
+	e, extensible := v.Addr().Interface().(Extensible)
+	if extensible {
 		if more := reflect.ValueOf(e.Extension(p)); more.IsValid() {
 			own, extra := fieldAt, d.shape(more.Elem().Type())
 			names, fieldAt = slices.Concat(names, extra.names), func(i int) reflect.Value {
@@ -147,7 +152,11 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		case i < 0:
 			at := p.to(key)
 			at.lenient = p.file.unknown != report.Error
-			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, names))
+			offered := names
+			if extensible {
+				offered = e.Useful(p, names)
+			}
+			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, offered))
 		case setBy[i] == nil:
 			setBy[i] = owner
 			if field := fieldAt(i); !isNull(Resolve(value)) || !isCollection(field.Type()) {
