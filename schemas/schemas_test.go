@@ -14,8 +14,10 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"holdfast/internal/config"
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/testkit"
 )
 
 func compile(t *testing.T, name string) *jsonschema.Schema {
@@ -153,13 +155,15 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 }
 
 func TestConfigSchemaAndParserAgree(t *testing.T) {
-	schema := compile(t, "config")
+	// An editor cannot know whether the host is enrolled, so the schema allows what an enrolled host does.
+	schema, host := compile(t, "config"), layout.Layout{Root: t.TempDir()}
+	testkit.WriteTree(t, host.Etc(), map[string]string{config.EnrolmentName: `{"server": "https://h", "feed": "https://h/a", "channel": "beta"}`})
 	for _, text := range []string{
 		"{}", "interval: 1m30s", "interval: 60", "settle: 0", "other: 1", "x-other: 1", "release: local", "release: other", "checkout: a",
-		"{release: local, checkout: /a, on_event: cat, metrics_file: /m}", "feed:", "feed: {}", "feed: {url: 'ftp://h'}",
+		"{release: local, checkout: /a, on_event: cat, metrics_file: /m}", "feed:", "feed: {}", "feed: {window: Sat}", "feed: {url: 'ftp://h'}",
 		"feed: {url: 'https://h/a', channel: beta, interval: 1h, window: Sat, ca_file: /c, token_file: /t}",
 	} {
-		_, findings := config.Parse("c", []byte(text))
+		_, findings := config.ParseOn(host, "c", []byte(text))
 		agree(t, schema, text, findings)
 	}
 }
