@@ -121,3 +121,19 @@ func TestEachFaultOfTheFeedIsOneEvent(t *testing.T) {
 	h.replace("feed/stable.index", "<html>")
 	testkit.Eventually(t, "an event for the index", func() bool { return events(3) })
 }
+
+func TestAReleaseThatIsKnownToBeRevokedIsRefusedByHandToo(t *testing.T) {
+	h := newHost(t).following("interval: 1h")
+	h.publish("A", site())
+	h.publish("B", site())
+	h.release("revoke", "B")
+	h.must("update")
+	tagged := h.source(site("@RELEASE_TAG@", "B"))
+	for _, args := range [][]string{{h.path("bundle")}, {h.source(site()), "--version", "B"}, {tagged, "--version", "renamed"}} {
+		if out, status := h.run(append([]string{"deliver"}, args...)...); status != 1 || !strings.Contains(out, "release B is revoked") {
+			t.Errorf("deliver %q: exit status %d\n%s", args, status, out)
+		}
+		h.wantNames(versions, "A")
+	}
+	h.deliver("C", site())
+}

@@ -7,12 +7,15 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"holdfast/internal/bundle"
+	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
@@ -128,7 +131,7 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	defer done()
 	v, taken := s.state.Find(name)
 	if !taken {
-		if err := s.vacant(name); err != nil {
+		if err := cmp.Or(s.refuseRevoked(name), s.vacant(name)); err != nil {
 			return Result{}, err
 		}
 	}
@@ -143,6 +146,12 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 		}
 		return s.result(name, false), nil
 	}
+	// A release keeps its tag under any name, and a revocation goes by both.
+	if tag := release.Tag(filepath.Join(s.dir, versions.ReleaseName)); tag != "" {
+		if err := s.refuseRevoked(tag); err != nil {
+			return Result{}, err
+		}
+	}
 	if err := s.complete(ctx); err != nil {
 		return Result{}, err
 	}
@@ -152,7 +161,15 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	return s.result(name, true), nil
 }
 
-// vacant refuses a name that is no version, but is not free either.
+// refuseRevoked refuses what the next poll of the feed would roll back from.
+func (s *stage) refuseRevoked(name string) error {
+	if s.state.Failed[name] != versions.RevokedReason && !feed.Revoked(s.host, name) {
+		return nil
+	}
+	return report.Hint(fmt.Errorf("release %s is revoked, so nothing was delivered", name), "publish or deliver another release")
+}
+
+// vacant refuses a name that has failed before, or that a stray directory has taken.
 func (s *stage) vacant(name string) error {
 	if s.state.HasFailed(name) {
 		return report.Hint(fmt.Errorf("version %s has failed on this host before: %s", name, s.state.Failed[name]),
