@@ -130,7 +130,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 		}
 	}
 	if first {
-		c.before, err = takeSurvey(ctx, p, c.Reachable)
+		c.before, err = takeSurvey(ctx, p, c.Options)
 	} else {
 		_, err = c.before.addServices(ctx, p)
 	}

@@ -39,6 +39,9 @@ type Options struct {
 	// Reachable, if it passes before a commit, must also pass after it. If it
 	// passes again once the commit is undone, the release is at fault.
 	Reachable func(context.Context) error
+	// Reached, if set, reports whether that first call of Reachable met an answer,
+	// and did not pass only because there was nothing to lose.
+	Reached func() bool
 	// Newer reports whether the release in dir came to the host after Release
 	// did, so that a converge from there is a rollback. If it is nil, none did.
 	Newer func(dir string) bool
@@ -72,6 +75,8 @@ type Result struct {
 	Hashes map[string]string `json:"-"`
 	// Settle is the manifest's settle time, if it has one.
 	Settle *time.Duration `json:"-"`
+	// Timeout is the manifest's health.timeout, or 0 if it has none.
+	Timeout time.Duration `json:"-"`
 	// Reboot is what is known of a reboot that this or an earlier converge asked for.
 	Reboot Reboot `json:"-"`
 }
@@ -82,7 +87,7 @@ type Reboot struct {
 	Due bool
 	// ForRelease is set if a change of release asked for it, and not a repair.
 	ForRelease bool
-	// WasReachable is set if Options.Reachable passed before that change, and so should after the boot.
+	// WasReachable is set if Options.Reachable met an answer before that change, and so should after the boot.
 	WasReachable bool
 }
 

@@ -43,6 +43,7 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 	findings, m := s.sys.Findings, &manifest.Manifest{}
 	if rel := s.past.Release; rel != nil {
 		m, r.Tag, r.Settle = rel.Manifest, cmp.Or(rel.Tag, "local"), rel.Manifest.Health.Settle
+		r.Timeout = rel.Manifest.Health.Timeout
 	}
 	if p != nil && p.Values != nil {
 		findings, r.Paths = slices.Concat(findings, p.Values.Findings, p.View.Findings), p.Paths

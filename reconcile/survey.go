@@ -19,9 +19,10 @@ import (
 // survey is how the host stands before the first commit, so that the release is blamed only for what it makes worse.
 type survey struct {
 	// failing lists the installed release's checks, and the watched services, that fail.
-	failing   []string
-	reachable bool
-	monitor   *health.Monitor
+	failing []string
+	// reachable says that Options.Reachable passed, and reached that Options.Reached agreed.
+	reachable, reached bool
+	monitor            *health.Monitor
 	// units and watch go with these actions.
 	actions []system.Action
 	units   map[string]system.UnitState
@@ -30,7 +31,7 @@ type survey struct {
 
 var errShutdown = errors.New("the host is shutting down")
 
-func takeSurvey(ctx context.Context, p *plan.Plan, reachable func(context.Context) error) (s survey, err error) {
+func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err error) {
 	sys, installed, env := p.View.Sys, p.View.Installed, p.View.Sys.Env
 	s.monitor, sys.Env = health.NewMonitor(sys), slices.Concat(env, installed.Env)
 	if p.View.Release != nil && !p.View.Repairing() {
@@ -41,7 +42,8 @@ func takeSurvey(ctx context.Context, p *plan.Plan, reachable func(context.Contex
 	if sys.Env = env; len(s.failing) > 0 && sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
-	s.reachable = reachable != nil && reachable(ctx) == nil
+	s.reachable = o.Reachable != nil && o.Reachable(ctx) == nil
+	s.reached = s.reachable && (o.Reached == nil || o.Reached())
 	failing, err := s.addServices(ctx, p)
 	s.failing = append(s.failing, failing...)
 	return s, err
@@ -82,7 +84,7 @@ func (s *survey) complete(p *plan.Plan) {
 	next, installed := &p.Next, p.View.Installed
 	if next.Env = p.Values.Public(); next.Release != installed.Release {
 		next.Baseline = record.Baseline{From: installed.Release, Failing: s.failing, Touched: health.Touched(p.Actions, s.units), Watch: s.watch}
-		next.Reboot.WasReachable = next.Reboot.WasReachable || next.Reboot.ForRelease && s.reachable
+		next.Reboot.WasReachable = next.Reboot.WasReachable || next.Reboot.ForRelease && s.reached
 		next.Baseline.Running = slices.DeleteFunc(slices.Sorted(maps.Keys(s.units)), func(unit string) bool { return !s.units[unit].Running })
 	}
 	// The record says how each unit stood when holdfast came to enable it.

@@ -17,7 +17,8 @@ import (
 // Followable returns a function to call before and after a commit. The later calls fail if the
 // feed no longer answers, or if the host no longer has a key for it. Each of the two is checked
 // only if it held at the first call, so a lost key is noticed even while the feed is down.
-func Followable(host layout.Layout) func(context.Context) error {
+// reached reports whether the feed was reachable at the first call.
+func Followable(host layout.Layout) (test func(context.Context) error, reached func() bool) {
 	reachable, answered := Reachable(host), false
 	var before *trust
 	return func(ctx context.Context) (err error) {
@@ -36,7 +37,7 @@ func Followable(host layout.Layout) func(context.Context) error {
 			err = errors.Join(err, reachable(ctx))
 		}
 		return err
-	}
+	}, func() bool { return answered }
 }
 
 // trust is a host's feed and its keys at one moment.

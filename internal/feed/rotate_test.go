@@ -195,11 +195,11 @@ func TestLosingTheFeedsKeyIsNoticedThoughTheFeedIsDown(t *testing.T) {
 	testkit.WriteTree(t, f.client.Host.Etc("keys"), map[string]string{"other.pub": newKey(t).Public().Current()[0]})
 	acrossLoss := func() {
 		t.Helper()
-		followable := Followable(f.client.Host)
+		followable, _ := Followable(f.client.Host)
 		testkit.Check(t, errors.Join(followable(t.Context()), followable(t.Context()), os.Rename(key, key+".gone")))
 		testkit.WantError(t, followable(t.Context()), "no key for its feed")
 		// A host that had no key before has lost none.
-		keyless := Followable(f.client.Host)
+		keyless, _ := Followable(f.client.Host)
 		testkit.Check(t, errors.Join(keyless(t.Context()), keyless(t.Context()), os.Rename(key+".gone", key), followable(t.Context())))
 	}
 	acrossLoss()

@@ -37,6 +37,7 @@ const (
 	pauseLength  = "paused-for"   // "UNTIL SECONDS UPTIME BOOT"
 	reasonFile   = "leave-reason" // "V why", which the script moves to failed/V
 	bootsFile    = "trial-boots"  // "V/ARRIVAL BOOT REBOOTS"
+	doubtFile    = "lost-feed"    // "V DOUBT BOOT"
 	failedDir    = "failed"
 )
 

@@ -61,26 +61,33 @@ func (s Store) Retry(ctx context.Context, name string, revokedBy ...func(name st
 		if name == "" && len(st.Versions) > 0 && !revoked(st.Versions[0].Name) {
 			name = st.Versions[0].Name
 		}
-		v, here := st.Find(name)
 		if !st.HasFailed(name) {
-			if name != "" && !here {
+			if _, here := st.Find(name); name != "" && !here {
 				return report.Hint(fmt.Errorf("there is no version %s, and none of that name has failed", name),
 					"list them with: holdfast status")
 			}
 			return nil
 		}
-		if err := s.clearCount(st, name); err != nil {
+		if err := s.forget(st, name); err != nil {
 			return err
 		}
-		// The marker goes last, so that a retry that was killed can be run again.
-		delete(st.Failed, name)
-		if here {
-			if err := s.stamp(st, v, st.nextArrival()); err != nil {
-				return err
-			}
-		}
 		forgot = name
-		return s.remove(failedFile(name))
+		return nil
 	})
 	return forgot, err
+}
+
+// forget drops the failure of name, and makes it the newest version if it is still here.
+func (s Store) forget(st State, name string) error {
+	if err := s.clearCount(st, name); err != nil {
+		return err
+	}
+	// The marker goes last, so that a retry that was killed can be run again.
+	delete(st.Failed, name)
+	if v, here := st.Find(name); here {
+		if err := s.stamp(st, v, st.nextArrival()); err != nil {
+			return err
+		}
+	}
+	return s.remove(failedFile(name))
 }

@@ -99,7 +99,7 @@ func (s Store) Sweep(ctx context.Context) error {
 
 // litter returns the paths in the state directory that nothing needs.
 func (s Store) litter(st State) (paths []string) {
-	markers := []string{countFile, startedFile, goodFile, previousFile, unprovenFile, pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, reserveFile}
+	markers := []string{countFile, startedFile, goodFile, previousFile, unprovenFile, pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile}
 	for _, name := range list(s.host.State()) {
 		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.
 		stem, hidden := strings.CutPrefix(strings.TrimSuffix(name, ".new"), ".")

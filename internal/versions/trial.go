@@ -78,6 +78,7 @@ func (s Store) Fail(ctx context.Context, name, reason string) error {
 		if _, ok := st.WayBack(name); !ok && st.selects(name) {
 			return ErrNoWayBack
 		}
+		s.suspect(name, reason)
 		return s.exhaust(st, name, reason)
 	})
 }

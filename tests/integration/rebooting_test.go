@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"holdfast/internal/testkit"
 )
 
 // bootSetting is a host with a setting that only a boot puts in force: each boot
@@ -83,20 +85,49 @@ func TestAReleaseThatIsSickAfterItsBootGoesBackWithTwoReboots(t *testing.T) {
 	wantText(t, h.Marker("failed/B"), "health check up")
 }
 
-func TestAReleaseThatLosesTheFeedAtItsBootGoesBackWithTwoReboots(t *testing.T) {
-	h := newBootSetting(t, "feed: {url: 'http://127.0.0.1:8000'}\n")
-	h.Write("/etc/systemd/system/feed.service", "[Service]\nExecCondition=sh -c '! grep cut /etc/boot.conf'\nExecStart=busybox httpd -f -p 127.0.0.1:8000 -h /srv\n[Install]\nWantedBy=multi-user.target\n")
+// newBootFeed adds a feed, which a boot starts unless the setting is "cut" or /root/outage exists.
+func newBootFeed(t *testing.T) bootSetting {
+	h := newBootSetting(t, "feed: {url: 'http://127.0.0.1:8000', interval: 1s}\n")
+	h.Write("/etc/systemd/system/feed.service", "[Service]\nExecCondition=sh -c '! grep cut /etc/boot.conf && ! test -e /root/outage'\nExecStart=busybox httpd -f -p 127.0.0.1:8000 -h /srv\n[Install]\nWantedBy=multi-user.target\n")
 	h.Must(`systemctl -q enable --now feed`)
 	h.Wait(`curl -s 127.0.0.1:8000`)
+	return h
+}
+
+func TestAReleaseThatLosesTheFeedAtItsBootGoesBackWithTwoReboots(t *testing.T) {
+	h := newBootFeed(t)
 	h.offer("B", "cut", askReboot)
 	h.rebootsItself()
 	h.rebootsItself()
 	h.endsOn("A", "cut", "old")
 	wantText(t, h.Marker("failed/B"), "cut this host off")
+	h.Wait(`! test -e /var/lib/holdfast/lost-feed`)
 
 	h.offer("C", "new", askReboot)
 	h.rebootsItself()
 	h.endsOn("C", "cut", "old", "new")
+
+	// A feed that was down before a release says nothing about it.
+	h.Must(`touch /root/outage; systemctl stop feed`)
+	h.offer("D", "newer", askReboot)
+	h.rebootsItself()
+	h.endsOn("D", "cut", "old", "new", "newer")
+}
+
+func TestAReleaseThatMeetsAnOutageAtItsBootIsTriedAgain(t *testing.T) {
+	testkit.Long(t, "HOLDFAST_LONG")
+	h := newBootFeed(t)
+	h.Must(`cd /root; holdfast release keygen --no-password key; mkdir -p /etc/holdfast/keys; cp key.pub /etc/holdfast/keys
+		holdfast release build A --version A --key key.key -o A.tar.gz; holdfast release publish A.tar.gz --feed /srv --key key.key
+		touch outage`)
+	h.offer("B", "new", askReboot)
+	h.rebootsItself()
+	h.rebootsItself()
+	h.endsOn("A", "new", "old")
+	h.Wait(`holdfast status | grep 'tried again once the feed answers'`)
+	h.Must(`rm /root/outage; systemctl start feed`)
+	h.rebootsItself()
+	h.endsOn("B", "new", "old", "new")
 }
 
 func TestWithRebootFalseTheTrialWaitsForTheOperator(t *testing.T) {

@@ -66,6 +66,8 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 		f := report.Warnf("version-failed", "version %s failed at %s: %s", name, Clock(versions.On(host).FailedAt(name)), st.Failed[name])
 		if st.Failed[name] == versions.RevokedReason {
 			add(f.Then("publish or deliver another release"))
+		} else if doubted, doubt := versions.On(host).Doubted(st); doubted == name && doubt == versions.Excused {
+			add(f.Then("the feed was unreachable after the rollback too, so this version is tried again once the feed answers"))
 		} else {
 			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s", name))
 		}

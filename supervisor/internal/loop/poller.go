@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/loop/trial"
 )
 
 // poller follows the feed. What it delivers or revokes reaches the loop as
@@ -112,7 +113,15 @@ func (p *poller) run(ctx context.Context) {
 		if timer = nil; cfg.URL == "" {
 			continue
 		}
+		_ = feed.JudgeOutage(ctx, p.client.Host, trial.FeedWait) // a verdict that cannot be written is sought again
 		result, err := p.client.Poll(ctx, cfg)
+		var retried string
+		if err == nil {
+			retried, err = feed.RetryAfterOutage(ctx, p.client.Host, cfg)
+		}
+		if retried != "" {
+			p.log.infof("feed-retry", "the feed answers again, so version %s gets a second try", retried)
+		}
 		if result.Taken != "" {
 			p.log.infof("feed-taken", "took version %s from the feed", result.Taken)
 		}

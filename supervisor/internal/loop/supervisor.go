@@ -152,7 +152,7 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 		o.Refuse = s.ledger.undone.Fingerprint
 	}
 	if s.markers.onTrial() && !s.trial.Worked && s.settings.Feed != nil {
-		o.Reachable = feed.Followable(s.host)
+		o.Reachable, o.Reached = feed.Followable(s.host)
 	}
 	if s.inputs.asked = false; asked {
 		s.ledger.backoff = 0
@@ -234,7 +234,9 @@ func (s *supervisor) examine(ctx context.Context) bool {
 	}
 	// The feed is asked last, when all that the boot starts has had its time.
 	if _, effect := s.trial.Next(time.Now(), s.rules(), e); s.ledger.result.Reboot.WasReachable && (effect == trial.Pass || effect == trial.MarkUnproven) {
-		e.CutOff = feed.Reachable(s.host)(ctx)
+		if err := feed.Answers(ctx, s.host); err != nil {
+			e.CutOff = fmt.Errorf("%s: %w", versions.CutOffReason, err)
+		}
 	}
 	if s.tell(ctx, e) != trial.None {
 		s.look(ctx)

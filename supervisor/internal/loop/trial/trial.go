@@ -17,8 +17,8 @@ import (
 const (
 	// rebootLimit is how many reboots end a trial that none of them has let finish.
 	rebootLimit = 5
-	// feedWait is the least time that the network gets, after a boot, to reach the feed again.
-	feedWait = 30 * time.Second
+	// FeedWait is the least time that the network gets, after a boot, to reach the feed again.
+	FeedWait = 30 * time.Second
 )
 
 // State is where the running version stands.
@@ -288,8 +288,8 @@ func (t *Trial) settle(now time.Time, r Rules, e Checked) Effect {
 	switch {
 	case !r.Polled || e.Starting:
 	case e.CutOff != nil && r.WayBack:
-		if held(h.holding, e.Began, r.Settle+max(r.Timeout, feedWait)) {
-			t.State, t.Reason = Failed, report.BlameRelease(fmt.Errorf("the release cut this host off after its reboot: %w", e.CutOff))
+		if held(h.holding, e.Began, r.Settle+max(r.Timeout, FeedWait)) {
+			t.State, t.Reason = Failed, report.BlameRelease(e.CutOff)
 			return RollBack
 		}
 		return None

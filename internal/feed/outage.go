@@ -1,0 +1,43 @@
+package feed
+
+import (
+	"context"
+	"time"
+
+	"holdfast/internal/config"
+	"holdfast/internal/layout"
+	"holdfast/internal/versions"
+)
+
+// JudgeOutage follows the rollback of a version that lost the feed at its reboot, and
+// otherwise does nothing. If the feed now answers within wait, that version cut the
+// host off. If it does not, the feed is down, and the version is excused.
+func JudgeOutage(ctx context.Context, host layout.Layout, wait time.Duration) error {
+	store := versions.On(host)
+	name, doubt := store.Doubted(store.Read())
+	if doubt != versions.Suspected {
+		return nil
+	}
+	for began := time.Now(); Answers(ctx, host) != nil; time.Sleep(probeGap) {
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // the next start asks again
+		} else if time.Since(began) >= wait {
+			return store.SetDoubt(name, versions.Excused)
+		}
+	}
+	return store.SetDoubt(name, "")
+}
+
+// RetryAfterOutage follows a poll that has worked. It tries an excused version again, and
+// returns its name. That reboots the host, so it waits for the window as a new release does.
+func RetryAfterOutage(ctx context.Context, host layout.Layout, cfg config.Feed) (string, error) {
+	store := versions.On(host)
+	name, doubt := store.Doubted(store.Read())
+	window, err := config.ParseWindow(cfg.Window)
+	if err != nil || doubt != versions.Excused || !window.Open(time.Now()) {
+		return "", err
+	} else if Revoked(host, name) {
+		return "", store.SetDoubt(name, "")
+	}
+	return store.RetryExcused(ctx)
+}
