@@ -8,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
-	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/loop"
 )
 
@@ -33,10 +31,6 @@ version has failed its trial. Either way the init system starts the launcher aga
 				Program: programVersion,
 				Status:  func() any { return a.status() },
 				Check:   func(ctx context.Context) any { return a.check(ctx) },
-				Deliver: func(ctx context.Context, b *bundle.Bundle) error {
-					_, err := deliver.Opened(ctx, a.host, b, "")
-					return err
-				},
 			})
 			if errors.Is(err, loop.ErrFailed) {
 				return exitStatus(exitFailed)

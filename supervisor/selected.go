@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/containers"
 	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"
@@ -53,7 +54,7 @@ func (a *app) bridge(ctx context.Context) error {
 // hostFindings returns what there is to tell beside the engine's result r.
 func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result, askDocker bool) (found []report.Finding) {
 	if askDocker {
-		found = loop.Containers(ctx, a.host, o, r.Paths)
+		found = containers.Findings(ctx, a.host, o.Release, o.Checkout, r.Paths)
 	}
 	st := versions.On(a.host).Read()
 	var status live.Status

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -67,15 +66,9 @@ type hostStatus struct {
 	Hold         bool        `json:"hold"`
 	PausedUntil  time.Time   `json:"paused_until,omitzero"`
 	// Versions are those on the host, and Failed those that have failed, retired ones too. Both are newest first.
-	Versions []string         `json:"versions"`
-	Failed   []failedVersion  `json:"failed"`
-	Findings []report.Finding `json:"findings"`
-}
-
-type failedVersion struct {
-	Version string    `json:"version"`
-	Reason  string    `json:"reason"`
-	Time    time.Time `json:"time"`
+	Versions []string           `json:"versions"`
+	Failed   []versions.Failure `json:"failed"`
+	Findings []report.Finding   `json:"findings"`
 }
 
 func (a *app) status() hostStatus {
@@ -83,18 +76,11 @@ func (a *app) status() hostStatus {
 	store := versions.On(a.host)
 	st := store.Read()
 	selected, some := st.Select()
-	// A version that has failed is no longer good, even while an older marker still says so.
-	unlessFailed := func(name string) string {
-		if st.HasFailed(name) {
-			return ""
-		}
-		return name
-	}
 	s := hostStatus{
 		Running: running, Supervisor: supervisor, Selected: selected.Name,
-		KnownGood: unlessFailed(st.KnownGood), PreviousGood: unlessFailed(st.PreviousGood), Unproven: unlessFailed(st.Unproven),
+		KnownGood: st.UnlessFailed(st.KnownGood), PreviousGood: st.UnlessFailed(st.PreviousGood), Unproven: st.UnlessFailed(st.Unproven),
 		Pinned: st.Pin, Hold: st.Held(),
-		Versions: []string{}, Failed: []failedVersion{}, Findings: []report.Finding{},
+		Versions: []string{}, Failed: store.Failures(st), Findings: []report.Finding{},
 	}
 	if st.Paused() {
 		s.PausedUntil = st.PausedUntil
@@ -102,10 +88,7 @@ func (a *app) status() hostStatus {
 	for _, v := range st.Versions {
 		s.Versions = append(s.Versions, v.Name)
 	}
-	for _, name := range slices.Sorted(maps.Keys(st.Failed)) {
-		s.Failed = append(s.Failed, failedVersion{name, st.Failed[name], store.FailedAt(name)})
-	}
-	slices.SortStableFunc(s.Failed, func(a, b failedVersion) int { return b.Time.Compare(a.Time) })
+	slices.Reverse(s.Failed)
 	s.Findings = append(append(s.Findings, supervisor.Findings...), loop.Findings(a.host, st, supervisor, running)...)
 	if !some || selected.Release() == "" && supervisor.Release == "" {
 		s.Findings = append(s.Findings, noRelease)
@@ -176,7 +159,7 @@ func (s hostStatus) roles(name string) string {
 			roles = append(roles, role[1])
 		}
 	}
-	if slices.ContainsFunc(s.Failed, func(f failedVersion) bool { return f.Version == name }) {
+	if slices.ContainsFunc(s.Failed, func(f versions.Failure) bool { return f.Version == name }) {
 		roles = append(roles, "failed")
 	}
 	if len(roles) == 0 {

@@ -67,8 +67,7 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	}
 	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, b *bundle.Bundle) error {
 		progress("checking and unpacking")
-		_, err := deliver.Opened(ctx, a.host, b, "")
-		return err
+		return deliver.FromFeed(a.host)(ctx, b)
 	}}
 	var notAdmitted error
 	client.Admit = func(ctx context.Context, r feed.Release, downloaded bool) bool {

@@ -83,7 +83,7 @@ func (s Store) dropPin(st State) error {
 
 func (st State) nextArrival() int64 {
 	var last int64
-	for _, v := range st.all() {
+	for _, v := range st.All() {
 		last = max(last, v.Arrival)
 	}
 	return last + 1

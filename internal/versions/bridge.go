@@ -49,7 +49,7 @@ func (s Store) AdmitBridge(ctx context.Context, staged, name string) error {
 			return nil // another process has made it meanwhile, and it has passed
 		}
 		// The newest moves first, so that a kill leaves the order as it was.
-		for _, later := range st.all() {
+		for _, later := range st.All() {
 			if later.Arrival >= max(v.Arrival, 1) {
 				if err := setArrival(later.Dir, later.Arrival+1); err != nil {
 					return err

@@ -29,7 +29,7 @@ func (st State) Select() (Version, bool) {
 // Intended is what Select would return if no program were damaged. Its release
 // is the host's, and a repair must keep it.
 func (st State) Intended() (Version, bool) {
-	st.Versions = st.all()
+	st.Versions = st.All()
 	return st.Select()
 }
 
@@ -65,7 +65,7 @@ func (st State) ReleaseNewer(dir string, than Version) bool {
 
 // owning returns the version, damaged or not, whose release is in dir.
 func (st State) owning(dir string) (Version, bool) {
-	st.Versions = st.all()
+	st.Versions = st.All()
 	return st.first(func(v Version) bool { return durable.SameFile(v.Release(), dir) })
 }
 
@@ -76,6 +76,14 @@ func (st State) Find(name string) (Version, bool) {
 
 // HasFailed reports whether name is marked failed.
 func (st State) HasFailed(name string) bool { return st.Failed[name] != "" }
+
+// UnlessFailed returns name, or "" if it has failed. A failed version is no longer good, even while a marker still says so.
+func (st State) UnlessFailed(name string) string {
+	if st.HasFailed(name) {
+		return ""
+	}
+	return name
+}
 
 // Paused reports whether the operator has asked holdfast to change nothing.
 func (st State) Paused() bool { return time.Now().Before(st.PausedUntil) }
@@ -119,8 +127,8 @@ func (st State) first(match func(Version) bool) (Version, bool) {
 	return Version{}, false
 }
 
-// all returns the versions, damaged ones too, newest first.
-func (st State) all() []Version {
+// All returns the versions, damaged ones too, newest first.
+func (st State) All() []Version {
 	return slices.SortedFunc(slices.Values(slices.Concat(st.Versions, st.Damaged)), newestFirst)
 }
 
@@ -128,7 +136,7 @@ func (st State) all() []Version {
 func (st State) retirable(running string) []Version {
 	var old []Version
 	later := true
-	for _, v := range st.all() {
+	for _, v := range st.All() {
 		later = later && v.Name != running
 		named := slices.Contains([]string{running, st.KnownGood, st.PreviousGood, st.Pin}, v.Name)
 		// After a rollback, the version that failed is kept for holdfast retry.

@@ -121,6 +121,23 @@ func (s Store) FailedAt(name string) time.Time {
 	return time.Time{}
 }
 
+// Failure is a version that is marked failed.
+type Failure struct {
+	Version string    `json:"version"`
+	Reason  string    `json:"reason"`
+	Time    time.Time `json:"time"`
+}
+
+// Failures returns the failed versions of st, retired ones too, oldest first.
+func (s Store) Failures(st State) []Failure {
+	all := []Failure{}
+	for name, reason := range st.Failed {
+		all = append(all, Failure{name, reason, s.FailedAt(name)})
+	}
+	slices.SortFunc(all, func(a, b Failure) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Version, b.Version)) })
+	return all
+}
+
 // Owner returns the name of the version whose program has this path, or "".
 // The launcher passes that path as the first argument.
 func (s Store) Owner(program string) string {

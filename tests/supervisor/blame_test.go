@@ -186,3 +186,14 @@ func TestAValueThatKnownGoodRefusesTooIsNotANewVersions(t *testing.T) {
 		})
 	}
 }
+
+func TestAValueThatIsMendedWhileItFailsTheConvergeCausesNoRollback(t *testing.T) {
+	h := newHost(t).withA()
+	h.shutDown()
+	h.write(stateEnv, "WORD=sick\n")
+	// The action stands in for an operator who mends the value just after the commit.
+	h.deliver("B", site(`run: 'cat`, `run: 'echo WORD=well >"$HOLDFAST_ROOT/`+stateEnv+`"; cat`))
+	h.boot()
+	h.runs("B")
+	h.want(page, "B well")
+}

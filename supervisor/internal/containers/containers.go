@@ -43,6 +43,9 @@ type mount struct{ Type, Source, Destination string }
 // may be "", or hold the old inode of a managed file. All paths are real. If
 // Docker does not answer, that is said only of a release that uses it.
 func Findings(ctx context.Context, host layout.Layout, release, checkout string, managed []string) []report.Finding {
+	if release == checkout {
+		checkout = "" // it is the source, so what mounts it is up to date
+	}
 	if host.Rooted() || checkout == "" && len(managed) == 0 {
 		return nil
 	}

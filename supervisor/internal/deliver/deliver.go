@@ -96,6 +96,14 @@ func UnsignedBundle(ctx context.Context, host layout.Layout, path, name string) 
 	return Opened(ctx, host, b, name)
 }
 
+// FromFeed returns the way in which a feed's client delivers the bundles that it has verified.
+func FromFeed(host layout.Layout) func(context.Context, *bundle.Bundle) error {
+	return func(ctx context.Context, b *bundle.Bundle) error {
+		_, err := Opened(ctx, host, b, "")
+		return err
+	}
+}
+
 // Opened is Bundle for one that the caller has verified, and will close.
 func Opened(ctx context.Context, host layout.Layout, b *bundle.Bundle, name string) (Result, error) {
 	path := b.Path()

@@ -96,7 +96,10 @@ func Record(host layout.Layout, e Event) (id int64, err error) {
 		id = f.LastID
 		return true
 	})
-	return id, err
+	if err != nil {
+		return 0, err
+	}
+	return id, nil
 }
 
 // ObserveHealth records that the health checks have begun to fail, or that they pass

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/layout"
 	"holdfast/internal/testkit"
+	"holdfast/internal/versions"
 )
 
 func must(t *testing.T, err error) {
@@ -85,23 +86,27 @@ func TestFieldsOfLaterProgramsSurvive(t *testing.T) {
 
 func TestEachRollbackIsRecordedOnce(t *testing.T) {
 	host := layout.Layout{Root: t.TempDir()}
-	b, bAgain := Failed{Version: "B", Time: time.Unix(1, 0)}, Failed{Version: "B", Time: time.Unix(2, 0)}
-	revoked := []Failed{{Version: "A", Time: b.Time, Untried: true}, {Version: "C", Time: b.Time, Untried: true}}
+	b, revoked := map[string]string{"B": "it crashed"}, map[string]string{"A": versions.RevokedReason, "C": versions.RevokedReason}
+	testkit.WriteTree(t, host.Versions(), map[string]string{"A/holdfast": "", "B/holdfast": "", "C/holdfast": ""})
 	for i, step := range []struct {
-		running string
-		pinned  bool
-		left    []Failed
-		total   int
+		running, pin string
+		failed       map[string]string
+		at           int64
+		total        int
 	}{
-		{"B", false, []Failed{b}, 0}, // marked, and still running
-		{"A", true, []Failed{b}, 1},
-		{"A", true, []Failed{b}, 1},
-		{"A", true, []Failed{bAgain}, 2}, // retried, and failed again unseen
-		{"C", false, nil, 2},
-		{"A", true, nil, 3}, // pinned by hand
-		{"D", false, revoked, 4},
+		{"B", "", b, 1, 0}, // marked, and still running
+		{"A", "A", b, 1, 1},
+		{"A", "A", b, 1, 1},
+		{"A", "A", b, 2, 2}, // retried, and failed again unseen
+		{"C", "", nil, 0, 2},
+		{"A", "A", nil, 0, 3}, // pinned by hand
+		{"D", "", revoked, 1, 4},
 	} {
-		total, err := Observe(host, step.running, step.pinned, step.left)
+		testkit.WriteTree(t, host.State("failed"), step.failed)
+		for name := range step.failed {
+			must(t, os.Chtimes(host.State("failed", name), time.Time{}, time.Unix(step.at, 0)))
+		}
+		total, err := Observe(host, step.running, versions.State{Pin: step.pin, Failed: step.failed})
 		if must(t, err); total != step.total {
 			t.Fatalf("step %d: %d rollbacks, want %d", i, total, step.total)
 		}

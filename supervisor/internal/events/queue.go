@@ -23,10 +23,10 @@ func Subscribe(host layout.Layout, on bool) error {
 
 // Send gives command each queued event in order, and stops at its first failure.
 // An event leaves the queue only after the command has taken it, so after a kill
-// the receiver may see an ID twice.
+// the receiver may see an ID twice. With no command, the events stay queued.
 func Send(ctx context.Context, host layout.Layout, command string) error {
 	f, err := load(host)
-	if err != nil {
+	if err != nil || command == "" {
 		return err
 	}
 	for _, id := range f.Queue {

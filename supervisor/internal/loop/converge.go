@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// undoneBackoff bounds the time between tries that each disturb services.
+	// undoneBackoff is the longest wait before a change that was undone is tried again. Each try disturbs services.
 	undoneBackoff = 15 * time.Minute
 	// namedLimit is how many changes an event names.
 	namedLimit = 8
@@ -22,10 +22,7 @@ const (
 
 // ledger keeps how the last converge went, records it, and says when to try the next.
 type ledger struct {
-	host     layout.Layout
-	version  string
-	out      *publisher
-	troubles troubles
+	out *publisher
 
 	result  reconcile.Result
 	fault   error
@@ -34,12 +31,12 @@ type ledger struct {
 	event   int64
 	next    time.Time
 	backoff time.Duration
-	// hashes are those of the last converge that worked. repairs counts since the start.
+	// hashes are those of the last converge that worked. repairs counts the hand edits repaired since the start.
 	hashes  map[string]string
 	repairs int
 
 	undone undone
-	// unsaved is set while the disk cannot hold undone, so that a missing file means nothing.
+	// unsaved is set if undone could not be written. Its missing file then does not mean that holdfast retry removed it.
 	unsaved bool
 }
 
@@ -47,7 +44,7 @@ type ledger struct {
 func (l *ledger) retried() bool {
 	was := l.undone
 	if !l.unsaved {
-		l.undone = readUndone(l.host, l.version)
+		l.undone = readUndone(l.out.host, l.out.status.Version)
 	}
 	return l.undone != was
 }
@@ -73,7 +70,7 @@ func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.R
 		if l.backoff = backOff(l.backoff, time.Second, interval); !report.ReleaseAtFault(err) {
 			l.next = time.Now().Add(l.backoff)
 		} else if r.Fingerprint != "" {
-			l.holdBack(undone{l.version, r.Fingerprint, err.Error(), report.NextStep(err), l.event})
+			l.holdBack(undone{l.out.status.Version, r.Fingerprint, err.Error(), report.NextStep(err), l.event})
 			err = l.undone.err()
 		}
 	}
@@ -81,7 +78,7 @@ func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.R
 }
 
 func (l *ledger) holdBack(u undone) {
-	l.unsaved = u.write(l.host) != nil
+	l.unsaved = u.write(l.out.host) != nil
 	l.undone = u
 }
 
@@ -90,11 +87,11 @@ func (l *ledger) record(r reconcile.Result, fault error) int64 {
 	if fault != nil {
 		l.out.logNow(report.FromError(report.Error, faultCode, fault))
 	} else if len(r.Changes) > 0 {
-		l.out.log.infof("converge", "%s", describe(r))
+		l.out.infof("converge", "%s", describe(r))
 	}
-	id, err := Record(l.host, l.version, r, fault)
+	id, err := Record(l.out.host, l.out.status.Version, r, fault)
 	if id != 0 || err != nil {
-		l.troubles.note("record", "add to the history", err)
+		l.out.note("record", "add to the history", err)
 	}
 	return id
 }
@@ -107,11 +104,7 @@ func Record(host layout.Layout, version string, r reconcile.Result, fault error)
 	} else if len(r.Changes) == 0 {
 		return 0, nil
 	}
-	id, err := events.Record(host, e)
-	if err != nil {
-		return 0, err
-	}
-	return id, nil
+	return events.Record(host, e)
 }
 
 func describe(r reconcile.Result) string {

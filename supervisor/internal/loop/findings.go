@@ -2,9 +2,7 @@ package loop
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,12 +12,13 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
-	"holdfast/supervisor/internal/containers"
 	"holdfast/supervisor/internal/live"
 )
 
 const (
 	faultCode = "converge-failed"
+	// troublePrefix begins the code of each finding about the supervisor's own work.
+	troublePrefix = "supervisor-"
 	// UnhealthyCode is the code of the finding that a health check fails.
 	UnhealthyCode = "unhealthy"
 	// unhealthyShown bounds the failures that a headline quotes, in characters.
@@ -125,15 +124,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	return found
 }
 
-// Containers names the containers that do not see the managed files.
-func Containers(ctx context.Context, host layout.Layout, o reconcile.Options, managed []string) []report.Finding {
-	if o.Release == o.Checkout {
-		o.Checkout = "" // it is the source, so what mounts it is up to date
-	}
-	return containers.Findings(ctx, host, o.Release, o.Checkout, managed)
-}
-
-// Unseen returns those of a supervisor's findings that a command's own result r cannot hold.
+// Unseen returns the supervisor's findings that a command cannot make for itself. r is that command's result.
 func Unseen(status live.Status, r reconcile.Result) []report.Finding {
 	// A plan shows that a change is outstanding, but not that it has failed.
 	outstanding := slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Code == "pending" || f.Code == "drift" })
@@ -145,13 +136,11 @@ func Unseen(status live.Status, r reconcile.Result) []report.Finding {
 // failures returns the failed versions that still matter, newest first. A failure
 // stops mattering once a later version is known-good.
 func failures(st versions.State) (names []string) {
-	all := slices.Concat(st.Versions, st.Damaged)
 	good, _ := st.Find(st.KnownGood)
-	arrival := map[string]int64{}
-	for _, v := range all {
+	for _, v := range st.All() {
 		if st.HasFailed(v.Name) && (v.Arrival >= good.Arrival || v.Name == st.PreviousGood && st.Pin != "") {
-			arrival[v.Name] = v.Arrival
+			names = append(names, v.Name)
 		}
 	}
-	return slices.SortedFunc(maps.Keys(arrival), func(a, b string) int { return int(arrival[b] - arrival[a]) })
+	return names
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"holdfast/internal/config"
-	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
@@ -23,9 +22,8 @@ const (
 
 // tracker notices when someone else changes what a converge reads or writes.
 type tracker struct {
-	host     layout.Layout
-	watcher  *watcher
-	troubles troubles
+	out     *publisher
+	watcher *watcher
 	// program is the running program's path, and source is the checkout if that is the release.
 	program, source string
 	managed         []string
@@ -40,8 +38,8 @@ type tracker struct {
 
 // inputs returns the files and the trees that a converge reads and may write.
 func (t *tracker) inputs() (files, trees []string) {
-	files = append([]string{t.host.Etc(config.FileName), t.host.Etc("state.env"), t.host.Etc("vars.yaml")}, t.managed...)
-	trees = []string{t.host.Etc("overrides"), t.host.Etc("secrets"), t.host.Etc("identities")}
+	files = append([]string{t.out.host.Etc(config.FileName), t.out.host.Etc("state.env"), t.out.host.Etc("vars.yaml")}, t.managed...)
+	trees = []string{t.out.host.Etc("overrides"), t.out.host.Etc("secrets"), t.out.host.Etc("identities")}
 	if t.source != "" {
 		trees = append(trees, t.source)
 	}
@@ -52,10 +50,10 @@ func (t *tracker) watch() {
 	files, trees := t.inputs()
 	// A change to these wakes the loop, but does not by itself cause a converge.
 	for _, name := range []string{"known-good", "rollback-pinned", "hold", "paused-until", "failed/*", undoneFile, events.FileName} {
-		files = append(files, t.host.State(name))
+		files = append(files, t.out.host.State(name))
 	}
-	files = append(files, t.host.Versions("*"), t.program, t.host.Etc(config.EnrolmentName), t.host.Etc(uplink.InvitationName))
-	t.troubles.note("watch", "watch every file, so a change may wait for the interval", t.watcher.watch(files, trees))
+	files = append(files, t.out.host.Versions("*"), t.program, t.out.host.Etc(config.EnrolmentName), t.out.host.Etc(uplink.InvitationName))
+	t.out.note("watch", "watch every file, so a change may wait for the interval", t.watcher.watch(files, trees))
 }
 
 // disturbed reports whether someone else has changed something since the last converge.
@@ -72,10 +70,9 @@ func (t *tracker) truceEnds() time.Time {
 	return t.lastChange.Add(truce)
 }
 
-// apply runs the engine, or during a pause only its check. It tells the engine's
-// own writes from those that others made meanwhile, which ask for another converge.
+// apply runs the engine, or during a pause only its check. The caller has just set seen.
+// What someone else has changed meanwhile, and not the engine, asks for another converge.
 func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (r reconcile.Result, err error) {
-	before := takeSnapshot(t.inputs())
 	if paused {
 		r = reconcile.Check(ctx, o)
 	} else {
@@ -86,16 +83,16 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 		t.managed = r.Paths
 		t.watch()
 	}
-	if t.seen = before; same && (len(r.Changes) == 0 || paused) {
+	if same && (len(r.Changes) == 0 || paused) {
 		return r, err
 	}
 	// A managed file that has a new stamp is assumed to be the engine's work.
 	after := takeSnapshot(t.inputs())
 	for _, path := range slices.Concat(was, t.managed) {
 		if now, watched := after[path]; watched {
-			before[path] = now
+			t.seen[path] = now
 		} else {
-			delete(before, path)
+			delete(t.seen, path)
 		}
 	}
 	if err != nil || paused {
@@ -103,7 +100,7 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 	}
 	// An edit may have followed the repair by a moment, and only the content can show that.
 	report.Step(ctx, "checking the converge", stepLimit)
-	inputsMoved := !maps.Equal(before, after)
+	inputsMoved := !maps.Equal(t.seen, after)
 	o.Set = nil
 	plan, planErr := reconcile.Plan(ctx, o)
 	missed := slices.ContainsFunc(plan.Changes, func(c reconcile.Change) bool { return c.Drift || inputsMoved })

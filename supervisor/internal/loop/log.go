@@ -9,20 +9,10 @@ import (
 	"holdfast/internal/report"
 )
 
-// logger writes findings to the journal, with fields, or else to standard error.
-type logger struct {
-	version string
-	journal bool
-}
-
-func newLogger(version string) logger {
-	toJournal, _ := journal.StderrIsJournalStream()
-	return logger{version, toJournal}
-}
+// logger writes findings to the journal, with fields, or else to standard error. It is the running version's name.
+type logger string
 
 func (l logger) infof(code, format string, args ...any) { l.log(report.Infof(code, format, args...)) }
-
-func (l logger) errorf(code, format string, args ...any) { l.log(report.Errorf(code, format, args...)) }
 
 func (l logger) log(f report.Finding) {
 	priority, text := journal.PriWarning, f.String()
@@ -33,21 +23,16 @@ func (l logger) log(f report.Finding) {
 		priority = journal.PriErr
 	}
 	text = report.Printable(text)
-	fields := map[string]string{"SYSLOG_IDENTIFIER": "holdfast", "HOLDFAST_VERSION": l.version, "HOLDFAST_CODE": f.Code}
-	if !l.journal || journal.Send(text, priority, fields) != nil {
+	fields := map[string]string{"SYSLOG_IDENTIFIER": "holdfast", "HOLDFAST_VERSION": string(l), "HOLDFAST_CODE": f.Code}
+	if toJournal, _ := journal.StderrIsJournalStream(); !toJournal || journal.Send(text, priority, fields) != nil {
 		fmt.Fprintln(os.Stderr, "holdfast:", text)
 	}
 }
 
-// troublePrefix begins the code of each of the troubles.
-const troublePrefix = "supervisor-"
-
-// troubles are the supervisor's own errors that do not stop it, by code.
-type troubles map[string]report.Finding
-
-// note reports err until it is called again with none.
-func (t troubles) note(code, doing string, err error) {
-	if delete(t, code); err != nil {
-		t[code] = report.FromError(report.Warning, troublePrefix+code, fmt.Errorf("cannot %s: %w", doing, err))
+// message returns the text of an error that may be nil.
+func message(err error) string {
+	if err == nil {
+		return ""
 	}
+	return err.Error()
 }

@@ -19,11 +19,11 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"holdfast/internal/bundle"
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
+	"holdfast/reconcile"
 	"holdfast/supervisor/internal/control"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
@@ -31,11 +31,11 @@ import (
 )
 
 const (
-	// lockWait outlasts the exit of a supervisor that was just killed.
+	// lockWait gives a supervisor that was just killed the time to exit.
 	lockWait = 2 * time.Second
 	// quietTime lets an editor finish saving.
 	quietTime = 50 * time.Millisecond
-	// A boot that has lasted longBoot is no part of a reboot loop, although a slow download may keep the trial going.
+	// A boot that has lasted longBoot does not count towards a reboot loop, even if a slow download has kept the trial going.
 	longBoot = 10 * time.Minute
 	// recheckLimit bounds the time between looks for a change that cannot be watched.
 	recheckLimit = 5 * time.Second
@@ -52,18 +52,6 @@ type Options struct {
 	// Status and Check answer the control socket.
 	Status func() any
 	Check  func(context.Context) any
-	// Deliver adds a verified bundle as a version.
-	Deliver func(context.Context, *bundle.Bundle) error
-}
-
-// loop is a supervisor and what wakes it.
-type loop struct {
-	supervisor
-	hangup   chan os.Signal
-	requests requests
-	// news is signalled by the poller and the sender.
-	news    chan struct{}
-	recheck time.Duration
 }
 
 // Run supervises the host until ctx ends or another program should.
@@ -73,82 +61,96 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
-	l := newLoop(o)
-	ctx, stop := l.start(ctx, o)
+	s := newSupervisor(o)
+	ctx, stop := s.start(ctx, o)
 	defer stop()
-	if err := l.run(ctx); err != nil {
-		return err
+	notify(daemon.SdNotifyReady)
+	for goesOn := true; goesOn && ctx.Err() == nil && s.trial.State != trial.Failed; {
+		goesOn = s.turn(ctx)
+	}
+	if s.trial.State == trial.Failed {
+		return ErrFailed
+	} else if ctx.Err() != nil {
+		s.out.infof("stopping", "stopping")
 	}
 	// An orderly stop does not count as a failed start.
-	l.markers.clearCount(ctx)
-	if time.Since(l.out.status.Started) > longBoot {
-		l.markers.forgetBoots()
+	s.markers.clearCount(ctx)
+	if time.Since(s.out.status.Started) > longBoot {
+		s.markers.forgetBoots()
 	}
 	return nil
 }
 
-func (l *loop) run(ctx context.Context) error {
-	notify(daemon.SdNotifyReady)
-	for ctx.Err() == nil && l.trial.State != trial.Failed {
-		if l.look(ctx); l.trial.State == trial.Failed {
-			break
-		}
-		why, pending := l.markers.successor()
-		if why != "" {
-			l.out.log.infof("standing-aside", "standing aside: %s", why)
-			return nil
-		}
-		if l.trial.State == trial.Starting || l.inputs.disturbed() && due(l.inputs.truceEnds()) || due(l.ledger.next) {
-			if !l.converge(ctx, false) || l.trial.State == trial.Failed {
-				continue
-			}
-			l.look(ctx) // the release may have written config.yaml
-		}
-		if due(l.trial.Health.Due) && !l.examine(ctx) || l.trial.State == trial.Failed {
-			continue
-		}
-		l.publish()
-		l.wait(ctx, pending)
+// turn does what is due, and then waits. It returns false if another program should run.
+func (s *supervisor) turn(ctx context.Context) bool {
+	if s.look(ctx); s.trial.State == trial.Failed {
+		return false
 	}
-	if l.trial.State == trial.Failed {
-		return ErrFailed
+	why, pending := s.markers.successor()
+	if why != "" {
+		s.out.infof("standing-aside", "standing aside: %s", why)
+		return false
 	}
-	l.out.log.infof("stopping", "stopping")
-	return nil
+	if s.trial.State == trial.Starting || s.inputs.disturbed() && due(s.inputs.truceEnds()) || due(s.ledger.next) {
+		if !s.converge(ctx, false) || s.trial.State == trial.Failed {
+			return true
+		}
+		s.look(ctx) // the release may have written config.yaml
+	}
+	if (!due(s.trial.Health.Due) || s.examine(ctx)) && s.trial.State != trial.Failed {
+		s.publish()
+		s.wait(ctx, pending)
+	}
+	return true
 }
 
 func due(t time.Time) bool { return !time.Now().Before(t) }
 
-// wait returns when there may be something to do. With pending, it does not wait long.
-func (l *loop) wait(ctx context.Context, pending bool) {
-	wake := []time.Time{l.ledger.next, l.trial.Wake(time.Now(), l.rules())}
-	if l.inputs.asked {
-		wake = append(wake, l.inputs.truceEnds())
+// wait returns when there may be something to do. pending means that a change which cannot be watched is expected soon.
+func (s *supervisor) wait(ctx context.Context, pending bool) {
+	wake := []time.Time{s.ledger.next, s.trial.Wake(time.Now(), s.rules())}
+	if s.inputs.asked {
+		wake = append(wake, s.inputs.truceEnds())
 	}
-	if l.trial.State == trial.Paused {
-		wake = append(wake, l.markers.state.PausedUntil)
+	if s.trial.State == trial.Paused {
+		wake = append(wake, s.markers.state.PausedUntil)
 	}
 	if pending {
-		l.recheck = backOff(l.recheck, quietTime, recheckLimit)
-		wake = append(wake, time.Now().Add(l.recheck))
+		s.recheck = backOff(s.recheck, quietTime, recheckLimit)
+		wake = append(wake, time.Now().Add(s.recheck))
 	}
 	delay := max(0, time.Until(slices.MinFunc(wake, time.Time.Compare)))
-	l.dog.begin("waiting", delay)
+	s.dog.begin("waiting", delay)
 	select {
 	case <-ctx.Done():
 	case <-time.After(delay):
-	case <-l.news:
-	case <-l.hangup:
-		l.inputs.asked, l.inputs.fights = true, 0
-		ring(l.sender.retry)
-	case <-l.inputs.watcher.touched:
-		l.recheck = 0
+	case <-s.news:
+	case <-s.hangup:
+		s.inputs.asked, s.inputs.fights = true, 0
+		ring(s.sender.nudge)
+	case <-s.inputs.watcher.touched:
+		s.recheck = 0
 		time.Sleep(quietTime)
-	case r := <-l.requests:
-		a := l.serve(ctx, r.set)
-		l.publish() // the client may ask for the status next
-		r.answer <- a
+	case serve := <-s.requests:
+		serve(ctx)
 	}
+}
+
+// ask has the loop converge for the control socket, between its own converges. It works until running ends.
+func (s *supervisor) ask(running, client context.Context, set map[string]string) (r reconcile.Result, event int64, err error) {
+	served := make(chan struct{})
+	select {
+	case s.requests <- func(ctx context.Context) {
+		r, event, err = s.serve(ctx, set)
+		s.publish() // the client may ask for the status next
+		close(served)
+	}:
+		<-served
+		return r, event, err
+	case <-running.Done():
+	case <-client.Done():
+	}
+	return r, 0, control.ErrStopping
 }
 
 // lock makes this the host's one supervisor. A failure here does not count against the version.
@@ -167,47 +169,46 @@ func lock(ctx context.Context, host layout.Layout) (unlock func(), err error) {
 	return nil, err
 }
 
-func newLoop(o Options) *loop {
-	l := &loop{hangup: make(chan os.Signal, 1), requests: make(requests), news: make(chan struct{}, 1)}
-	t := troubles{}
-	k := newKeeper(o.Host, os.Args[0], t)
+func newSupervisor(o Options) *supervisor {
+	out, news := &publisher{host: o.Host, troubles: map[string]report.Finding{}}, make(chan struct{}, 1)
+	k := newKeeper(os.Args[0], out)
+	out.logger, out.status = logger(k.self.Name), live.Status{PID: os.Getpid(), Version: k.self.Name, Started: time.Now()}
 	w, err := newWatcher()
-	t.note("watcher", "watch files, so a change waits for the interval", err)
-	l.supervisor = supervisor{
-		host: o.Host, troubles: t, markers: k, trial: trial.New(),
-		inputs: tracker{host: o.Host, watcher: w, troubles: t, program: k.path},
-		ledger: ledger{host: o.Host, version: k.self.Name, out: &l.out, troubles: t},
-		out:    publisher{host: o.Host, log: k.log, troubles: t, status: live.Status{PID: os.Getpid(), Version: k.self.Name, Started: time.Now()}},
-		poller: newPoller(o.Host, o.Deliver, k.log, l.news), sender: newSender(o.Host, l.news), uplink: uplink.New(o.Host, o.Program, l.news),
+	out.note("watcher", "watch files, so a change waits for the interval", err)
+	return &supervisor{
+		host: o.Host, out: out, markers: k, trial: trial.New(), inputs: tracker{out: out, watcher: w, program: k.path}, ledger: ledger{out: out},
+		poller: poller{news: news, nudge: make(chan struct{}, 1)}, sender: sender{nudge: make(chan struct{}, 1)}, uplink: uplink.New(o.Host, o.Program, news),
+		hangup: make(chan os.Signal, 1), requests: make(chan func(context.Context)), news: news,
 	}
-	l.poller.client.Admit = l.uplink.Admit
-	return l
 }
 
 // start starts all that runs beside the loop, and returns the loop's context.
-func (l *loop) start(ctx context.Context, o Options) (_ context.Context, stop func()) {
-	signal.Notify(l.hangup, syscall.SIGHUP)
-	l.dog.begin("starting", stepLimit)
+func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, stop func()) {
+	signal.Notify(s.hangup, syscall.SIGHUP)
+	s.dog.begin("starting", stepLimit)
 	// Work beside the loop must not feed the loop's watchdog, so its context has none.
 	beside, cancel := context.WithCancel(ctx)
-	closeSocket, err := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: l.requests.asker(beside)}.Serve(beside)
-	l.troubles.note("control-socket", "serve the control socket", err)
+	converge := func(client context.Context, set map[string]string) (reconcile.Result, int64, error) {
+		return s.ask(beside, client, set)
+	}
+	closeSocket, err := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: converge}.Serve(beside)
+	s.out.note("control-socket", "serve the control socket", err)
 	var running sync.WaitGroup
-	running.Go(func() { l.poller.run(beside) })
-	running.Go(func() { l.sender.run(beside) })
-	running.Go(func() { l.uplink.Run(beside) })
+	running.Go(func() { s.poller.run(beside, o.Host, s.uplink, s.out.logger) })
+	running.Go(func() { s.sender.run(beside, o.Host, s.news) })
+	running.Go(func() { s.uplink.Run(beside) })
 	// The watchdog outlives ctx, because a stop may first have to undo a commit.
 	watched, unwatch := context.WithCancel(context.WithoutCancel(ctx))
-	go l.dog.feed(watched, l.out.log)
+	go s.dog.feed(watched, s.out.logger)
 
-	l.out.log.infof("started", "started version %s", cmp.Or(l.markers.self.Name, "none, from "+l.markers.path))
-	l.look(ctx)
-	l.publish()
-	return report.WithSteps(ctx, l.dog.begin), func() {
-		l.dog.begin("stopping", stepLimit)
+	s.out.infof("started", "started version %s", cmp.Or(s.markers.self.Name, "none, from "+s.markers.path))
+	s.look(ctx)
+	s.publish()
+	return report.WithSteps(ctx, s.dog.begin), func() {
+		s.dog.begin("stopping", stepLimit)
 		cancel()
 		closeSocket()
-		l.inputs.watcher.close()
+		s.inputs.watcher.close()
 		running.Wait()
 		unwatch()
 	}

@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
-	"holdfast/internal/layout"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
@@ -21,12 +18,10 @@ import (
 
 // keeper reads the markers on behalf of the running version, and writes what its trial decides.
 type keeper struct {
-	host     layout.Layout
-	store    versions.Store
-	log      logger
-	troubles troubles
-	// self has no name if this program belongs to no version. The program was started
-	// from path, which was then file. If file is unknown, any file counts as another.
+	store versions.Store
+	out   *publisher
+	// self has no name if this program belongs to no version. path is where the program
+	// was started from, and file is what was there then. If file is nil, the program counts as replaced.
 	self versions.Version
 	path string
 	file fs.FileInfo
@@ -35,25 +30,23 @@ type keeper struct {
 	rollbacks int
 	// reboots is how many the trial had been through at this start, or -1 until they are counted.
 	reboots int
-	// cleared says that the start counter was reset, and tidied that old versions were
-	// deleted. ended says that this process saw the trial end, and bridged that
-	// this version has its bridge, or needs none.
-	cleared, tidied, ended, bridged bool
+	// tidied says that old versions were deleted, ended that this process saw the
+	// trial end, and bridged that this version has its bridge, or needs none.
+	tidied, ended, bridged bool
 }
 
 // newKeeper finds out which version the program at path belongs to.
-func newKeeper(host layout.Layout, path string, t troubles) *keeper {
-	k := &keeper{host: host, store: versions.On(host), troubles: t, path: path, reboots: -1}
+func newKeeper(path string, out *publisher) *keeper {
+	k := &keeper{store: versions.On(out.host), out: out, path: path, reboots: -1}
 	if k.store.Owner(path) == "" {
 		k.path, _ = os.Executable() // if this fails, so does the Stat below
 	}
 	if name := k.store.Owner(k.path); name != "" {
-		k.self = versions.Version{Name: name, Dir: host.Versions(name)}
+		k.self = versions.Version{Name: name, Dir: out.host.Versions(name)}
 	}
-	k.log = newLogger(k.self.Name)
 	var err error
 	if k.file, err = os.Stat("/proc/self/exe"); err != nil {
-		t.note("own-file", "be sure which file this program was started from", err)
+		out.note("own-file", "be sure which file this program was started from", err)
 		k.file, _ = os.Stat(k.path)
 	}
 	return k
@@ -65,8 +58,10 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 	if k.state = k.store.Read(); !k.state.Paused() {
 		k.state, err = k.store.Stamp(ctx)
 	}
-	k.troubles.note("stamp", "take in a version that was copied in", err)
-	k.troubles.note("history", "keep the history", k.observeRollbacks())
+	k.out.note("stamp", "take in a version that was copied in", err)
+	rollbacks, err := events.Observe(k.out.host, k.self.Name, k.state)
+	k.out.note("history", "keep the history", err)
+	k.rollbacks = max(k.rollbacks, rollbacks)
 	if k.reboots < 0 && k.onTrial() {
 		k.reboots, _ = k.store.CountBoot(ctx, k.self.Name) // a disk that cannot be written blocks the trial anyway
 	}
@@ -83,22 +78,6 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 
 func (k *keeper) onTrial() bool { return k.self.Name != "" && !k.state.TrialOver(k.self.Name) }
 
-func (k *keeper) observeRollbacks() error {
-	if k.self.Name == "" {
-		return nil
-	}
-	var failed []events.Failed
-	for _, name := range slices.Sorted(maps.Keys(k.state.Failed)) {
-		reason := k.state.Failed[name]
-		_, gone := os.Lstat(k.host.Versions(name))
-		failed = append(failed, events.Failed{Version: name, Reason: reason, Time: k.store.FailedAt(name), Untried: gone != nil || reason == versions.RevokedReason})
-	}
-	slices.SortStableFunc(failed, func(a, b events.Failed) int { return a.Time.Compare(b.Time) })
-	rollbacks, err := events.Observe(k.host, k.self.Name, k.state.Pin == k.self.Name, failed)
-	k.rollbacks = max(k.rollbacks, rollbacks)
-	return err
-}
-
 // successor says why another program should run now, or "" if this one stays.
 // pending is set if that may change although no watched file does.
 func (k *keeper) successor() (why string, pending bool) {
@@ -110,14 +89,14 @@ func (k *keeper) successor() (why string, pending bool) {
 			return why, false
 		}
 	}
-	k.troubles.note("markers", "write the markers, so this version stays although "+why, report.Hint(err, "free some space in %s, or make it writable", k.host.State()))
+	k.out.note("markers", "write the markers, so this version stays although "+why, report.Hint(err, "free some space in %s, or make it writable", k.out.host.State()))
 	return "", err != nil || len(k.state.Copying) > 0
 }
 
 func (k *keeper) superseded() string {
 	if v, ok := k.state.Select(); ok && v.Name != k.self.Name {
 		if k.self.Name == "" {
-			return "version " + v.Name + " is selected, which " + k.host.Libexec("launcher") + " starts"
+			return "version " + v.Name + " is selected, which " + k.out.host.Libexec("launcher") + " starts"
 		}
 		return "version " + v.Name + " is selected"
 	}
@@ -125,7 +104,7 @@ func (k *keeper) superseded() string {
 	if errors.Is(err, fs.ErrNotExist) && k.file != nil {
 		return "this program has been removed"
 	}
-	if k.troubles.note("identity", "tell whether this program has been replaced", err); err == nil && !os.SameFile(now, k.file) {
+	if k.out.note("identity", "tell whether this program has been replaced", err); err == nil && !os.SameFile(now, k.file) {
 		return "this program has been replaced"
 	}
 	return ""
@@ -146,9 +125,9 @@ func (k *keeper) carryOut(ctx context.Context, effect trial.Effect, t trial.Tria
 	case trial.RollBack:
 		k.forgetBoots()
 		if err := k.store.Fail(context.WithoutCancel(ctx), name, t.Reason.Error()); err != nil {
-			k.log.errorf("markers", "cannot record the failure: %v", err)
+			k.out.log(report.Errorf("markers", "cannot record the failure: %v", err))
 		}
-		k.log.log(report.FromError(report.Error, "trial-failed", fmt.Errorf("version %s failed its trial: %w", name, t.Reason)))
+		k.out.log(report.FromError(report.Error, "trial-failed", fmt.Errorf("version %s failed its trial: %w", name, t.Reason)))
 	case trial.Tidy:
 		k.clearCount(ctx)
 		k.tidy(ctx)
@@ -164,7 +143,7 @@ func (k *keeper) reboot(ctx context.Context) error {
 	if k.state = k.store.Read(); k.state.Paused() || k.superseded() != "" || ctx.Err() != nil {
 		return nil
 	}
-	k.log.infof("reboot", "rebooting, as version %s needs", k.self.Name)
+	k.out.infof("reboot", "rebooting, as version %s needs", k.self.Name)
 	// The reboot stops this process, which must not look like a failure of the request.
 	if err := proc.Reboot(context.WithoutCancel(ctx)); err != nil && ctx.Err() == nil {
 		return report.Hint(fmt.Errorf("cannot reboot: %w", err), "reboot the host yourself")
@@ -172,23 +151,23 @@ func (k *keeper) reboot(ctx context.Context) error {
 	return nil
 }
 
-// forgetBoots is for a version that has stayed up, and so is in no reboot loop.
+// forgetBoots resets the count of reboots, once the trial has failed or the version has stayed up.
 func (k *keeper) forgetBoots() {
 	if k.reboots > 0 && k.store.ForgetBoots() == nil {
 		k.reboots = 0
 	}
 }
 
-// end records the end of the trial by mark, and then in the log and the history.
+// end writes the marker that ends the trial, and then tells the log and the history.
 func (k *keeper) end(ctx context.Context, mark func(context.Context, string) error, e events.Event) error {
 	if err := mark(ctx, k.self.Name); errors.Is(err, versions.ErrNotSelected) || ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("cannot record that the trial has ended: %w", err)
 	}
-	k.log.infof(map[events.Kind]string{events.Upgrade: "known-good", events.Unproven: "unproven"}[e.Kind], "version %s %s", e.Version, e.Message)
-	_, err := events.Record(k.host, e)
-	k.troubles.note("record", "add to the history", err)
+	k.out.infof(map[events.Kind]string{events.Upgrade: "known-good", events.Unproven: "unproven"}[e.Kind], "version %s %s", e.Version, e.Message)
+	_, err := events.Record(k.out.host, e)
+	k.out.note("record", "add to the history", err)
 	k.ended, k.tidied = true, false
 	return nil
 }
@@ -201,17 +180,16 @@ func (k *keeper) tidy(ctx context.Context) {
 	report.Step(ctx, "retiring old versions", 10*time.Minute)
 	names, err := k.store.Tidy(ctx, k.self.Name, k.ended)
 	if len(names) > 0 {
-		k.log.infof("retired", "retired %s", strings.Join(names, ", "))
+		k.out.infof("retired", "retired %s", strings.Join(names, ", "))
 	}
-	k.troubles.note("retire", "retire old versions", err)
+	k.out.note("retire", "retire old versions", err)
 	k.tidied, k.state = err == nil, k.store.Read()
 }
 
 func (k *keeper) clearCount(ctx context.Context) {
-	if k.cleared || k.self.Name == "" {
-		return
+	var err error
+	if k.self.Name != "" && k.state.Starts(k.self.Name) > 0 {
+		err = k.store.ClearCount(ctx, k.self.Name)
 	}
-	err := k.store.ClearCount(ctx, k.self.Name)
-	k.troubles.note("count", "clear the count of starts", err)
-	k.cleared = err == nil
+	k.out.note("count", "clear the count of starts", err)
 }

@@ -12,8 +12,6 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
-	"holdfast/internal/versions"
-	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
 )
 
@@ -25,15 +23,6 @@ const diskRefresh = time.Hour
 type exporter struct {
 	path, facts, times string
 	exported           time.Time
-}
-
-// figures are what the metrics hold beyond the status.
-type figures struct {
-	markers            versions.State
-	rollbacks, repairs int
-	result             reconcile.Result
-	converged, checked bool
-	hashes             map[string]string
 }
 
 // export writes the metrics file if it has changed.
@@ -57,9 +46,9 @@ func (e *exporter) export(host layout.Layout, file, facts, times string) error {
 	return nil
 }
 
-// metrics returns Prometheus's text format, with the times that move by themselves apart.
-// Version names, keys and hashes hold nothing that %q and that format spell differently.
-func metrics(st live.Status, f figures) (facts, times string) {
+// metrics returns Prometheus's text format in two parts: the facts, and the times that change at every converge.
+// %q is safe for labels, because version names, keys and hashes hold nothing that needs an escape.
+func metrics(st live.Status, k *keeper, l *ledger, checked bool) (facts, times string) {
 	var b strings.Builder
 	head := func(name, help string) {
 		kind := "gauge"
@@ -80,38 +69,34 @@ func metrics(st live.Status, f figures) (facts, times string) {
 			number(name+"_timestamp_seconds", help, t.Unix())
 		}
 	}
-	stale := slices.DeleteFunc(slices.Clone(f.result.Findings), func(found report.Finding) bool { return found.Code != "override-stale" })
-	_, pinned := f.markers.Find(f.markers.Pin)
-
-	if f.markers.HasFailed(f.markers.KnownGood) {
-		f.markers.KnownGood = ""
-	}
+	stale := slices.DeleteFunc(slices.Clone(l.result.Findings), func(found report.Finding) bool { return found.Code != "override-stale" })
+	_, pinned := k.state.Find(k.state.Pin)
 	head("version_info", "The running version and the known-good one.")
-	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, f.markers.KnownGood)
+	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, k.state.UnlessFailed(k.state.KnownGood))
 	number("trial", "Whether the running version is on trial.", st.OnTrial)
 	number("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
 	number("pinned", "Whether a version is pinned.", pinned)
 	number("paused", "Whether the supervisor is paused.", st.State == live.Paused)
-	number("reboot_due", "Whether a change takes effect only with a reboot.", f.result.Reboot.Due)
-	number("rollbacks_total", "Rollbacks on this host.", f.rollbacks)
+	number("reboot_due", "Whether a change takes effect only with a reboot.", l.result.Reboot.Due)
+	number("rollbacks_total", "Rollbacks on this host.", k.rollbacks)
 	if st.Converge.Result != "" {
-		number("last_converge_success", "Whether the last converge worked.", f.converged)
+		number("last_converge_success", "Whether the last converge worked.", l.fault == nil)
 	}
-	if f.checked {
+	if checked {
 		number("healthy", "Whether every health check passed when it last ran.", st.Unhealthy == "")
 	}
-	number("drift_files", "Hand edits that the last converge found.", drifted(f.result))
-	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", f.repairs)
+	number("drift_files", "Hand edits that the last converge found.", drifted(l.result))
+	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", l.repairs)
 	number("stale_overrides", "Overrides whose file the release has since changed.", len(stale))
 	if st.Feed != (live.Feed{}) {
 		number("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
 	}
 	moment("feed_expiry", "When the feed's index expires.", st.Feed.Expires)
-	if len(f.hashes) > 0 {
+	if len(l.hashes) > 0 {
 		head("config_hash_info", "The hash recorded for each sha_key.")
 	}
-	for _, key := range slices.Sorted(maps.Keys(f.hashes)) {
-		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, f.hashes[key])
+	for _, key := range slices.Sorted(maps.Keys(l.hashes)) {
+		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, l.hashes[key])
 	}
 	facts = b.String()
 	moment("last_converge", "When the last converge began.", st.Converge.Time)

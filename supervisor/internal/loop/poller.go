@@ -1,139 +1,116 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"holdfast/internal/bundle"
 	"holdfast/internal/config"
 	"holdfast/internal/feed"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
+	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
+	"holdfast/supervisor/internal/uplink"
 )
 
-// poller follows the feed. What it delivers or revokes reaches the loop as
-// anyone else's would: through the markers.
+// poller follows the feed. The loop learns of its deliveries and revocations
+// from the markers, as it does of a command's.
 type poller struct {
-	client feed.Client
-	log    logger
-	news   chan<- struct{}
-	nudge  chan struct{}
-	// onTrial is set during a trial that is not blocked.
-	onTrial atomic.Bool
-	// downloading holds the name of the version that is being downloaded, or "".
-	downloading atomic.Value
+	news  chan<- struct{}
+	nudge chan struct{}
 
-	mu     sync.Mutex
-	feed   config.Feed
-	polled bool
-	result feed.Result
-	// failing and failure are what Status.Failing last said.
-	failing, failure string
-	err              error
+	mu   sync.Mutex
+	feed config.Feed
+	// host is the supervisor's status, and onTrial is set during a trial that a new version must wait for.
+	host    live.Status
+	onTrial bool
+	// last is the outcome of the last poll of feed. Its Channel is empty until one has ended.
+	last        live.Feed
+	downloading string
 }
 
-func newPoller(host layout.Layout, deliver func(context.Context, *bundle.Bundle) error, log logger, news chan<- struct{}) *poller {
-	p := &poller{log: log, news: news, nudge: make(chan struct{}, 1)}
-	p.client = feed.Client{Host: host, Deliver: deliver, OnTrial: p.onTrial.Load, Downloading: func(version string) {
-		p.downloading.Store(version)
-		ring(news)
-	}}
-	p.client.Failing = func() (string, string) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return p.failing, p.failure
-	}
-	return p
-}
-
-// follow gives the poller its feed, which may be nil, and says what stands in a new version's way.
-func (p *poller) follow(cfg *config.Feed, onTrial, paused, held bool) {
-	p.onTrial.Store(onTrial)
+// follow gives the poller its feed, which may be nil, and the host's state. It
+// polls at once if the feed has changed, or if what held a version back has gone.
+func (p *poller) follow(cfg *config.Feed, host live.Status, markers versions.State, onTrial bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if cfg == nil {
-		cfg = &config.Feed{}
-	}
-	why := p.result.Why
-	if p.feed != *cfg {
-		p.feed, p.polled, p.result, p.err = *cfg, false, feed.Result{}, nil
+	cfg = cmp.Or(cfg, &config.Feed{})
+	was, _ := p.host.Failing()
+	failing, _ := host.Failing()
+	switch why := feed.Delay(p.last.Why); {
+	case p.feed != *cfg:
+		p.last = live.Feed{}
 		ring(p.nudge)
-	} else if why == feed.OnTrial && !onTrial || why == feed.Paused && !paused || why == feed.Held && !held {
-		p.result.Serial, p.result.Waiting, p.result.Why = 0, "", ""
+	case why == feed.OnTrial && !onTrial, why == feed.Paused && !markers.Paused(), why == feed.Held && !markers.Held():
+		p.last.Serial, p.last.Waiting, p.last.Why = 0, "", ""
 		ring(p.nudge)
+	case failing != "" && was == "":
+		ring(p.nudge) // the feed may have another release to take its place
 	}
+	p.feed, p.host, p.onTrial = *cfg, host, onTrial
 }
 
-// fails has the poller look for another release at once when the version on trial begins to fail.
-func (p *poller) fails(version, reason string) {
+// status returns the outcome of the last poll, and whether a poll of cfg has ended, however it went.
+func (p *poller) status(cfg *config.Feed) (status live.Feed, polled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if version != "" && p.failing == "" {
-		ring(p.nudge)
-	}
-	p.failing, p.failure = version, reason
+	status = p.last
+	status.Downloading = p.downloading
+	return status, cfg == nil || p.feed == *cfg && p.last.Channel != ""
 }
 
-// hasPolled reports whether a poll of cfg has ended, however it went.
-func (p *poller) hasPolled(cfg *config.Feed) bool {
+// told returns what follow was last given.
+func (p *poller) told() (cfg config.Feed, host live.Status, onTrial bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return cfg == nil || p.polled && p.feed == *cfg
+	return p.feed, p.host, p.onTrial
 }
 
-// status returns the outcome of the last poll.
-func (p *poller) status() live.Feed {
+// update changes the poller's fields, and wakes the loop to publish them.
+func (p *poller) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := live.Feed{Channel: p.result.Channel, Serial: p.result.Serial, Read: p.result.Read, Expires: p.result.Expires, Waiting: p.result.Waiting, Why: string(p.result.Why)}
-	status.Downloading, _ = p.downloading.Load().(string)
-	if p.err != nil {
-		status.Error, status.Next = p.err.Error(), report.NextStep(p.err)
-	}
-	return status
+	change()
+	ring(p.news)
 }
 
-func (p *poller) run(ctx context.Context) {
-	var timer <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-p.nudge:
-		case <-timer:
-		}
-		p.mu.Lock()
-		cfg := p.feed
-		p.mu.Unlock()
+func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Reporter, log logger) {
+	client := feed.Client{
+		Host: host, Deliver: deliver.FromFeed(host), Admit: server.Admit,
+		OnTrial:     func() bool { _, _, onTrial := p.told(); return onTrial },
+		Failing:     func() (string, string) { _, status, _ := p.told(); return status.Failing() },
+		Downloading: func(version string) { p.update(func() { p.downloading = version }) },
+	}
+	for timer := (<-chan time.Time)(nil); await(ctx, p.nudge, timer); {
+		cfg, _, _ := p.told()
 		if timer = nil; cfg.URL == "" {
 			continue
 		}
-		_ = feed.JudgeOutage(ctx, p.client.Host, trial.FeedWait) // a verdict that cannot be written is sought again
-		result, err := p.client.Poll(ctx, cfg)
+		_ = feed.JudgeOutage(ctx, host, trial.FeedWait) // a verdict that cannot be written is sought again
+		r, err := client.Poll(ctx, cfg)
 		var retried string
 		if err == nil {
-			retried, err = feed.RetryAfterOutage(ctx, p.client.Host, cfg)
+			retried, err = feed.RetryAfterOutage(ctx, host, cfg)
 		}
-		if retried != "" {
-			p.log.infof("feed-retry", "the feed answers again, so version %s gets a second try", retried)
+		if r.Taken != "" {
+			log.infof("feed-taken", "took version %s from the feed", r.Taken)
+		} else if retried != "" {
+			log.infof("feed-retry", "the feed answers again, so version %s gets a second try", retried)
+		} else if ctx.Err() != nil {
+			return
 		}
-		if result.Taken != "" {
-			p.log.infof("feed-taken", "took version %s from the feed", result.Taken)
-		}
-		if ctx.Err() == nil || result.Taken != "" {
-			_ = events.ObserveFeed(p.client.Host, result.Fallback, err) // the status shows the fault in any case
-		}
-		p.mu.Lock()
-		if p.feed == cfg && ctx.Err() == nil {
-			p.polled, p.result, p.err = true, result, err
-		}
-		p.mu.Unlock()
-		ring(p.news)
-		timer = time.After(result.Next)
+		_ = events.ObserveFeed(host, r.Fallback, err) // the status shows the fault in any case
+		p.update(func() {
+			if p.feed == cfg && ctx.Err() == nil {
+				p.last = live.Feed{Channel: r.Channel, Serial: r.Serial, Read: r.Read, Expires: r.Expires, Waiting: r.Waiting, Why: string(r.Why)}
+				p.last.Error, p.last.Next = message(err), report.NextStep(err)
+			}
+		})
+		timer = time.After(r.Next)
 	}
 }

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -13,12 +14,20 @@ import (
 
 // publisher keeps the status file, systemd's status line and the log up to date.
 type publisher struct {
-	host     layout.Layout
-	log      logger
-	troubles troubles
+	logger
+	host layout.Layout
+	// troubles are the supervisor's own errors that do not stop it, by code.
+	troubles map[string]report.Finding
 	// status is the latest, and written is what its file holds.
 	status, written live.Status
 	logged          []report.Finding
+}
+
+// note reports that the supervisor cannot do something, until it is called again with no error.
+func (p *publisher) note(code, doing string, err error) {
+	if delete(p.troubles, code); err != nil {
+		p.troubles[code] = report.FromError(report.Warning, troublePrefix+code, fmt.Errorf("cannot %s: %w", doing, err))
+	}
 }
 
 // publish adds the troubles to a status, logs the findings that are new, and writes it.
@@ -31,26 +40,26 @@ func (p *publisher) publish(status live.Status, markers versions.State) {
 	for _, f := range findings {
 		// Only the message is compared, because a fault's next step grows once it is held back.
 		if !slices.ContainsFunc(p.logged, func(old report.Finding) bool { return old.Message == f.Message }) {
-			p.log.log(f)
+			p.log(f)
 		}
 	}
 	p.status, p.logged = status, findings
-	p.write()
+	p.note("status", "write the status", p.write(status))
 }
 
 // logNow logs a finding, which the next publish then does not repeat.
 func (p *publisher) logNow(f report.Finding) {
-	p.log.log(f)
+	p.log(f)
 	p.logged = append(p.logged, f)
 }
 
-func (p *publisher) write() {
-	if reflect.DeepEqual(p.status, p.written) {
-		return
+func (p *publisher) write(status live.Status) (err error) {
+	if reflect.DeepEqual(status, p.written) {
+		return nil
 	}
-	notify("STATUS=" + report.OneLine(Headline(p.status)))
-	err := live.Write(p.host, p.status)
-	if p.troubles.note("status", "write the status", err); err == nil {
-		p.written = p.status
+	notify("STATUS=" + report.OneLine(Headline(status)))
+	if err = live.Write(p.host, status); err == nil {
+		p.written = status
 	}
+	return err
 }

@@ -17,63 +17,46 @@ const (
 
 // sender gives queued events to on_event until it takes them.
 type sender struct {
-	host layout.Layout
-	news chan<- struct{}
-	// queued rings when there may be a new event. Only retry cuts a backoff short.
-	queued, retry chan struct{}
+	// nudge has the sender try at once, even while it is backing off.
+	nudge chan struct{}
 
 	mu      sync.Mutex
 	command string
 	err     error
 }
 
-func newSender(host layout.Layout, news chan<- struct{}) *sender {
-	return &sender{host: host, news: news, queued: make(chan struct{}, 1), retry: make(chan struct{}, 1)}
-}
-
 // flush has the queue sent to command, which may be "", and returns why the last try failed.
 func (s *sender) flush(command string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if ring(s.queued); s.command != command {
+	if s.command != command {
 		s.command, s.err = command, nil
-		ring(s.retry)
+	}
+	if s.err == nil && command != "" {
+		ring(s.nudge)
 	}
 	return s.err
 }
 
-func (s *sender) run(ctx context.Context) {
+func (s *sender) run(ctx context.Context, host layout.Layout, news chan<- struct{}) {
 	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	context.AfterFunc(ctx, func() { time.AfterFunc(sendGrace, cancel) })
 	var backoff time.Duration
-	for ctx.Err() == nil {
-		queued, timer := s.queued, (<-chan time.Time)(nil)
-		if backoff > 0 {
-			queued, timer = nil, time.After(backoff)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-queued:
-		case <-s.retry:
-		case <-timer:
-		}
+	for timer := (<-chan time.Time)(nil); await(ctx, s.nudge, timer); {
 		s.mu.Lock()
 		command := s.command
 		s.mu.Unlock()
-		var err error
-		if command != "" {
-			err = events.Send(sending, s.host, command)
-		}
-		if backoff = backOff(backoff, time.Second, sendBackoff); err == nil {
-			backoff = 0
+		err := events.Send(sending, host, command)
+		backoff = backOff(backoff, time.Second, sendBackoff)
+		if timer = time.After(backoff); err == nil {
+			timer, backoff = nil, 0
 		}
 		s.mu.Lock()
-		if err != nil || s.err != nil {
-			ring(s.news)
+		if s.command == command && (err != nil || s.err != nil) {
+			s.err = err
+			ring(news)
 		}
-		s.err = err
 		s.mu.Unlock()
 	}
 }

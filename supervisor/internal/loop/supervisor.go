@@ -5,15 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
 	"holdfast/internal/feed"
 	"holdfast/internal/layout"
-	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/containers"
 	"holdfast/supervisor/internal/control"
 	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/events"
@@ -25,30 +26,35 @@ import (
 const (
 	defaultSettle  = 30 * time.Second
 	defaultTimeout = 10 * time.Second
-	// After slowConverge, a converge no longer keeps the feed's news waiting.
+	// Once a converge has taken slowConverge, the feed may deliver a version that interrupts it.
 	slowConverge = 5 * time.Second
-	// containersEvery spares an idle host, because Docker's client costs more than a converge.
+	// containersEvery is how often an idle host asks Docker, whose client costs more than a converge.
 	containersEvery = 15 * time.Minute
 )
 
 // supervisor joins the parts. It does the I/O, and tells the trial what has happened.
 type supervisor struct {
 	host     layout.Layout
-	troubles troubles
 	dog      watchdog
 	settings settings
 	markers  *keeper
 	inputs   tracker
 	ledger   ledger
-	out      publisher
+	out      *publisher
 	metrics  exporter
-	poller   *poller
+	poller   poller
 	uplink   *uplink.Reporter
-	sender   *sender
+	sender   sender
+	trial    trial.Trial
 
-	trial trial.Trial
-	// timeout is the manifest's health.timeout.
-	timeout        time.Duration
+	// These wake the loop: SIGHUP, the control socket, and news from the poller, the sender or the uplink.
+	hangup   chan os.Signal
+	requests chan func(context.Context)
+	news     chan struct{}
+	recheck  time.Duration
+
+	// repeated is set once a converge that would have failed the trial has been given a second try.
+	repeated       bool
 	containers     []report.Finding
 	containersSeen time.Time
 }
@@ -59,14 +65,15 @@ func (s *supervisor) options() reconcile.Options {
 
 func (s *supervisor) rules() trial.Rules {
 	back, _ := s.markers.state.WayBack(s.markers.self.Name)
+	_, polled := s.poller.status(s.settings.Feed)
 	return trial.Rules{
 		Settle:   *cmp.Or(s.settings.Settle, s.ledger.result.Settle, new(defaultSettle)),
-		Timeout:  cmp.Or(s.timeout, defaultTimeout),
+		Timeout:  cmp.Or(s.ledger.result.Timeout, defaultTimeout),
 		Interval: s.settings.Interval,
 		// A rollback would mend nothing if it brought back no release, or the same checkout.
 		WayBack:   back.Release() != "" && s.inputs.source == "",
 		MayReboot: *cmp.Or(s.settings.Reboot, new(true)),
-		Polled:    s.poller.hasPolled(s.settings.Feed),
+		Polled:    polled,
 	}
 }
 
@@ -89,7 +96,7 @@ func (s *supervisor) look(ctx context.Context) {
 	}
 	// Watching comes first, or a change just after the reads would be missed.
 	s.inputs.watch()
-	s.troubles.note("queue", "keep the history", events.Subscribe(s.host, s.settings.OnEvent != ""))
+	s.out.note("queue", "keep the history", events.Subscribe(s.host, s.settings.OnEvent != ""))
 	seen := s.markers.look(ctx)
 	if s.ledger.retried() || seen.Paused != (s.trial.State == trial.Paused) {
 		s.inputs.asked = true
@@ -102,41 +109,34 @@ func (s *supervisor) look(ctx context.Context) {
 func (s *supervisor) work(ctx context.Context, what string, do func(context.Context)) (interrupted bool) {
 	s.dog.begin(what, stepLimit)
 	began := time.Now()
-	// The loop waits in do meanwhile, and do uses neither the publisher nor the
-	// poller. The troubles are the one thing that both might write.
-	out := s.out
-	out.troubles = troubles{}
+	// This runs on another goroutine, while the loop waits in do, which neither publishes nor uses the poller.
 	s.markers.store.Watch(ctx, s.markers.self.Name, func(st versions.State) {
+		status := s.out.status
 		if time.Since(began) > slowConverge && what == "converging" {
-			s.poller.follow(s.settings.Feed, false, st.Paused(), st.Held())
+			s.poller.follow(s.settings.Feed, status, st, false)
 		}
-		out.status.Doing, _ = s.dog.step()
-		out.status.Since, out.status.Feed = began, s.poller.status()
-		out.write()
+		status.Doing, _ = s.dog.step()
+		status.Feed, _ = s.poller.status(nil)
+		status.Since = began
+		_ = s.out.write(status) // the next publish reports a failure
 	}, func(ctx context.Context) {
 		do(ctx)
 		interrupted = ctx.Err() != nil
 	})
-	s.out.written = out.written
 	return interrupted
 }
 
 // apply runs the engine. If that is interrupted, the error is control.ErrStopping.
 func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcile.Result, err error) {
-	if s.settings.err != nil {
-		s.inputs.seen = takeSnapshot(s.inputs.inputs())
-		return r, s.settings.err
-	}
 	interrupted := s.work(ctx, "converging", func(ctx context.Context) {
 		paused := s.trial.State == trial.Paused
-		if !s.markers.bridged && !paused && s.inputs.source == "" {
-			if err = deliver.Bridge(ctx, s.host, s.markers.self.Name); err != nil {
-				s.inputs.seen = takeSnapshot(s.inputs.inputs())
-				return
-			}
-			s.markers.bridged, o.Release = true, s.options().Release
+		if err = s.settings.err; err == nil && !s.markers.bridged && !paused && s.inputs.source == "" {
+			err = deliver.Bridge(ctx, s.host, s.markers.self.Name)
+			s.markers.bridged, o.Release = err == nil, s.options().Release
 		}
-		r, err = s.inputs.apply(ctx, o, paused)
+		if s.inputs.seen = takeSnapshot(s.inputs.inputs()); err == nil {
+			r, err = s.inputs.apply(ctx, o, paused)
+		}
 	})
 	if interrupted && err != nil || errors.Is(err, versions.ErrNotSelected) {
 		s.inputs.asked, err = true, control.ErrStopping
@@ -145,7 +145,7 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 }
 
 // converge converges once or, during a pause, only reports. If insist is set, it
-// tries even a change that was undone before. It returns false if it was interrupted.
+// tries even a change that was undone before. It returns false if it was interrupted, or must be repeated.
 func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	began, o, asked := time.Now(), s.options(), s.inputs.asked || insist
 	if !insist {
@@ -164,36 +164,40 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	case s.trial.State == trial.Paused:
 		s.ledger.result, s.ledger.next = r, time.Now().Add(s.settings.Interval)
 	default:
-		s.conclude(ctx, began, asked, r, err)
+		return s.conclude(ctx, began, asked, r, err)
 	}
 	return true
 }
 
-// conclude gives a converge's outcome to the ledger and the trial.
-func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, r reconcile.Result, err error) {
+// conclude gives a converge's outcome to the ledger and the trial. It returns false if the converge must be repeated first.
+func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, r reconcile.Result, err error) bool {
 	e := trial.Converged{Err: err, HeldBack: errors.Is(err, reconcile.ErrRepeat), Changed: asked || len(r.Changes) > 0}
 	e.RebootDue = r.Reboot.Due && r.Reboot.ForRelease && s.markers.self.Name != "" && s.inputs.source == ""
 	if _, effect := s.trial.Next(time.Now(), s.rules(), e); effect == trial.RollBack {
-		if !s.inherited(ctx, err) {
+		switch {
+		case s.inherited(ctx, err):
+			err = report.BlameHost(report.Hint(err, "the known-good version fails on this host's values and overrides too, so mend those first"))
+		case !s.repeated && s.inputs.disturbed():
+			// The fault may have been in a value that the operator has mended since.
+			s.repeated = true
+			return false
+		default:
 			s.tell(ctx, trial.Converged{Err: withUndoTrouble(err, r)})
-			return
+			return true
 		}
-		err = report.BlameHost(report.Hint(err, "the known-good version fails on this host's values and overrides too, so mend those first"))
 	}
 	s.dog.begin("recording the converge", stepLimit)
 	s.ledger.conclude(began, s.settings.Interval, r, err)
-	if s.trial.State == trial.Starting && s.poller.status().Error != "" {
+	if last, _ := s.poller.status(nil); s.trial.State == trial.Starting && last.Error != "" {
 		ring(s.poller.nudge) // this converge may have mended the way to the feed
 	}
 	e.Err = s.ledger.fault
 	s.tell(ctx, e)
 	if len(r.Changes) > 0 && err == nil || time.Since(s.containersSeen) > containersEvery {
 		o := s.options()
-		s.containers, s.containersSeen = Containers(ctx, s.host, o, s.inputs.managed), time.Now()
-		if opened, err := release.Open(o.Release); err == nil {
-			s.timeout = opened.Manifest.Health.Timeout
-		}
+		s.containers, s.containersSeen = containers.Findings(ctx, s.host, o.Release, o.Checkout, s.inputs.managed), time.Now()
 	}
+	return true
 }
 
 // withUndoTrouble adds to a fault what went wrong in its undo, since only the fault outlasts a rollback.
@@ -242,36 +246,33 @@ func (s *supervisor) examine(ctx context.Context) bool {
 		s.look(ctx)
 	}
 	if h := s.trial.Health; h.Confirmed {
-		s.troubles.note("health", "add to the history", events.ObserveHealth(s.host, s.markers.self.Name, h.Err))
+		s.out.note("health", "add to the history", events.ObserveHealth(s.host, s.markers.self.Name, h.Err))
 	}
 	return true
 }
 
 // serve answers the control socket's request for a converge.
-func (s *supervisor) serve(ctx context.Context, set map[string]string) answer {
+func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconcile.Result, event int64, err error) {
 	s.look(ctx)
 	switch why, _ := s.markers.successor(); {
 	case s.trial.State == trial.Paused:
-		return answer{err: report.Hint(fmt.Errorf("holdfast is paused until %s", Clock(s.markers.state.PausedUntil)), "end the pause with: holdfast resume")}
+		return r, 0, report.Hint(fmt.Errorf("holdfast is paused until %s", Clock(s.markers.state.PausedUntil)), "end the pause with: holdfast resume")
 	case why != "", len(set) == 0 && !s.converge(ctx, true):
-		return answer{err: control.ErrStopping}
+		return r, 0, control.ErrStopping
 	case s.trial.State == trial.Failed:
-		return answer{err: s.trial.Reason}
+		return r, 0, s.trial.Reason
 	case len(set) == 0:
-		return answer{s.ledger.result, s.ledger.event, s.ledger.fault}
+		return s.ledger.result, s.ledger.event, s.ledger.fault
 	}
 	began, o := time.Now(), s.options()
 	o.Set = set
 	// Values that are refused are put back, so a failure does not concern the trial.
-	r, err := s.apply(ctx, o)
-	switch {
-	case errors.Is(err, control.ErrStopping):
-		return answer{err: err}
-	case err != nil:
-		return answer{r, s.ledger.record(r, err), err}
+	if r, err = s.apply(ctx, o); err == nil {
+		s.conclude(ctx, began, false, r, nil)
+	} else if !errors.Is(err, control.ErrStopping) {
+		event = s.ledger.record(r, err)
 	}
-	s.conclude(ctx, began, false, r, nil)
-	return answer{result: r}
+	return r, event, err
 }
 
 // state names the trial's state as the status does, with the reason if there is one.
@@ -304,30 +305,25 @@ func (s *supervisor) publish() {
 	st, markers, health := s.out.status, s.markers.state, s.trial.Health
 	state, fault := s.state()
 	st.State, st.OnTrial, st.Unproven, st.MarkedFailed = state, s.markers.onTrial(), st.Version != "" && markers.Unproven == st.Version, markers.HasFailed(st.Version)
-	st.Reason, st.Next, st.Unhealthy, st.TrialEnds = "", report.NextStep(fault), "", s.trial.Ends(s.rules())
-	st.Release, st.Converge = cmp.Or(s.ledger.result.Tag, st.Release), s.ledger.summary
-	st.Findings = slices.Concat(s.settings.findings, s.ledger.result.Findings, s.containers)
-	if health.Err != nil {
-		if st.Unhealthy = health.Err.Error(); health.Confirmed && (fault == nil || s.ledger.fault != nil) {
-			st.Findings = slices.Insert(st.Findings, 0, report.FromError(report.Error, UnhealthyCode, health.Err))
-		}
+	st.Reason, st.Next, st.Unhealthy, st.TrialEnds = message(fault), report.NextStep(fault), message(health.Err), s.trial.Ends(s.rules())
+	st.Release, st.Converge, st.Findings = cmp.Or(s.ledger.result.Tag, st.Release), s.ledger.summary, nil
+	if fault != nil && s.settings.err == nil {
+		st.Findings = append(st.Findings, report.FromError(report.Error, faultCode, fault))
 	}
-	if fault != nil {
-		if st.Reason = fault.Error(); s.settings.err == nil {
-			st.Findings = slices.Insert(st.Findings, 0, report.FromError(report.Error, faultCode, fault))
-		}
+	if health.Err != nil && health.Confirmed && (fault == nil || s.ledger.fault != nil) {
+		st.Findings = append(st.Findings, report.FromError(report.Error, UnhealthyCode, health.Err))
 	}
+	st.Findings = slices.Concat(st.Findings, s.settings.findings, s.ledger.result.Findings, s.containers)
 	// Until the first converge has ended, the way to the feed may be missing, and
 	// the last supervisor's metrics say more than this one's could.
 	if state != live.Starting {
-		s.poller.fails(st.Failing())
-		s.poller.follow(s.settings.Feed, state == live.Trial, state == live.Paused, markers.Held())
-		st.Feed = s.poller.status()
-		facts, times := metrics(st, figures{markers, s.markers.rollbacks, s.ledger.repairs, s.ledger.result, s.ledger.fault == nil, !health.Last.IsZero(), s.ledger.hashes})
-		s.troubles.note("metrics", "write the metrics", s.metrics.export(s.host, s.settings.MetricsFile, facts, times))
+		s.poller.follow(s.settings.Feed, st, markers, state == live.Trial)
+		st.Feed, _ = s.poller.status(nil)
+		facts, times := metrics(st, s.markers, &s.ledger, !health.Last.IsZero())
+		s.out.note("metrics", "write the metrics", s.metrics.export(s.host, s.settings.MetricsFile, facts, times))
 	}
-	s.troubles.note("on-event", "send events, which stay queued", report.Hint(s.sender.flush(s.settings.OnEvent), "try the command by hand: its output is not shown, since it may hold a token"))
-	s.troubles.note("fleet", "report to the fleet server", s.uplink.Err())
+	s.out.note("on-event", "send events, which stay queued", report.Hint(s.sender.flush(s.settings.OnEvent), "try the command by hand: its output is not shown, since it may hold a token"))
+	s.out.note("fleet", "report to the fleet server", s.uplink.Err())
 	s.out.publish(st, markers)
 	s.uplink.Tell(uplink.View{Status: st, Markers: markers, Findings: s.out.logged}, s.settings.Feed)
 }

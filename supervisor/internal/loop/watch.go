@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"maps"
@@ -26,19 +27,12 @@ const treeLimit = 10_000
 type watcher struct {
 	notify  *fsnotify.Watcher
 	touched chan struct{}
-	matters atomic.Pointer[interest]
-}
-
-// interest is the paths that matter, with the directories on the way to them,
-// and the trees in which every path does.
-type interest struct {
-	paths map[string]bool
-	trees []string
+	// matters holds a func(path string) bool. It is set before any directory is watched.
+	matters atomic.Value
 }
 
 func newWatcher() (*watcher, error) {
 	w := &watcher{touched: make(chan struct{}, 1)}
-	w.matters.Store(&interest{})
 	var err error
 	if w.notify, err = fsnotify.NewWatcher(); err == nil {
 		go w.listen()
@@ -59,10 +53,7 @@ func (w *watcher) listen() {
 			if !open {
 				return
 			}
-			matters, path := w.matters.Load(), filepath.Clean(event.Name)
-			inTree := func(tree string) bool { return layout.Within(path, tree) }
-			anyName := matters.paths[filepath.Join(filepath.Dir(path), "*")]
-			if matters.paths[path] || !scratch(path) && (anyName || slices.ContainsFunc(matters.trees, inTree)) {
+			if w.matters.Load().(func(string) bool)(filepath.Clean(event.Name)) {
 				ring(w.touched)
 			}
 		case err := <-w.notify.Errors:
@@ -79,14 +70,18 @@ func (w *watcher) watch(paths, trees []string) (err error) {
 	if w.notify == nil {
 		return nil
 	}
-	matters, dirs := &interest{paths: map[string]bool{}, trees: trees}, map[string]bool{}
+	// named holds the paths, and the directories on the way to them.
+	named, dirs := map[string]bool{}, map[string]bool{}
 	for _, path := range slices.Concat(paths, trees) {
 		dirs[filepath.Dir(path)] = true
-		for ; !matters.paths[path]; path = filepath.Dir(path) {
-			matters.paths[path] = true
+		for ; !named[path]; path = filepath.Dir(path) {
+			named[path] = true
 		}
 	}
-	w.matters.Store(matters)
+	w.matters.Store(func(path string) bool {
+		inTree := slices.ContainsFunc(trees, func(tree string) bool { return layout.Within(path, tree) })
+		return named[path] || !scratch(path) && (inTree || named[filepath.Join(filepath.Dir(path), "*")])
+	})
 	for _, dir := range slices.Collect(maps.Keys(dirs)) {
 		for _, missing := os.Stat(dir); missing != nil && dir != "/"; _, missing = os.Stat(dir) {
 			delete(dirs, dir)
@@ -114,7 +109,7 @@ func (w *watcher) watch(paths, trees []string) (err error) {
 	return err
 }
 
-// scratch picks out holdfast's staged files, editors' swap files and git's own.
+// scratch reports whether a path is a file that holdfast has staged, an editor's swap file or git's directory.
 func scratch(path string) bool {
 	name := filepath.Base(path)
 	return strings.HasPrefix(name, ".holdfast-") || name == ".git" || strings.HasSuffix(name, "~") ||
@@ -138,8 +133,8 @@ func walk(tree string, visit func(path string, isDir bool)) {
 	})
 }
 
-// stamp differs when a file does. It omits the change time, so that a file
-// which an undo put back is the file that it was.
+// stamp changes when a file does. It omits the inode's change time, so that a file
+// which an undo has put back counts as unchanged.
 type stamp struct {
 	inode, links   uint64
 	size, modified int64
@@ -174,6 +169,16 @@ func ring(bell chan<- struct{}) {
 	case bell <- struct{}{}:
 	default:
 	}
+}
+
+// await waits for a bell or a timer, which may be nil. It returns false once ctx has ended.
+func await(ctx context.Context, bell <-chan struct{}, timer <-chan time.Time) bool {
+	select {
+	case <-ctx.Done():
+	case <-bell:
+	case <-timer:
+	}
+	return ctx.Err() == nil
 }
 
 // backOff doubles a delay, from first up to limit.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"holdfast/internal/report"
 )
 
 const (
@@ -15,8 +17,7 @@ const (
 	allowance = 15 * time.Second
 )
 
-// watchdog tells systemd that the loop is alive for as long as it can know so:
-// while the step under way is inside its deadline.
+// watchdog tells systemd that the loop is alive, for as long as the step under way is inside its deadline.
 type watchdog struct {
 	mu       sync.Mutex
 	what     string
@@ -43,18 +44,11 @@ func (w *watchdog) feed(ctx context.Context, log logger) {
 	if err != nil || period == 0 {
 		return
 	}
-	tick := time.NewTicker(period / 3)
-	defer tick.Stop()
-	for {
+	for goesOn := true; goesOn; goesOn = await(ctx, nil, time.After(period/3)) {
 		if what, late := w.step(); late {
-			log.errorf("watchdog", "stuck while %s; systemd's watchdog will end this process", what)
+			log.log(report.Errorf("watchdog", "stuck while %s; systemd's watchdog will end this process", what))
 		} else {
 			notify(daemon.SdNotifyWatchdog)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
 		}
 	}
 }

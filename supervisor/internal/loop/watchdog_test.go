@@ -45,7 +45,7 @@ func TestWatchdogIsFedOnlyInsideTheStepsDeadline(t *testing.T) {
 			return fed
 		}
 		report.Step(ctx, "a slow step", 10*time.Minute)
-		go dog.feed(ctx, logger{})
+		go dog.feed(ctx, "")
 		if fed := fedFor(5 * time.Minute); fed != 5*time.Minute {
 			t.Errorf("a step inside its deadline was fed for only %s", fed)
 		}
