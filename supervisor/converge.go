@@ -25,10 +25,10 @@ func convergeCommand(a *app) *cobra.Command {
 		Use:   "converge",
 		Short: "Make the host equal to the release, once",
 		Long: `Converge applies the selected version's release, all or nothing: if an action or
-a health check fails, the old files go back. It never passes or fails a trial.
+a health check fails, holdfast undoes the change. It never passes or fails a trial.
 
-With --from and no release selected, it applies the release source in DIR. With
-one selected, it refuses while DIR differs from it.`,
+With --from, it applies the release source in DIR if no release is selected. If
+one is selected, it refuses unless DIR is the same as that release.`,
 		Example: "  holdfast converge\n  holdfast converge --from ./my-release --root ./image --no-actions",
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,

@@ -27,11 +27,11 @@ func deliverCommand(a *app) *cobra.Command {
 		Use:   "deliver [SOURCE]",
 		Short: "Add a version, from a directory or a signed bundle",
 		Long: `Deliver adds a version, which the supervisor then tries. SOURCE is a release
-source's directory, or a signed bundle's file or URL. What a delivery lacks,
-program or release, is taken from the selected version.
+source's directory, or a signed bundle's file or URL. If the delivery has no
+program, or no release, the selected version's is used.
 
-The same name with the same content changes nothing, and with other content it
-is refused.`,
+Delivering the same version again changes nothing. Deliver refuses other content
+under a name that is in use, and a release that the host's feed has revoked.`,
 		Example: `  holdfast deliver ./my-release --version 1.4 --wait
   holdfast deliver https://updates.example.org/app/1.4.tar.gz
   holdfast deliver --program bin/holdfast --version 1.4+fix   # keeps the release`,

@@ -41,7 +41,7 @@ func (a *app) handOff() (versions.Version, error) {
 	}
 	const wayOut = "go back with holdfast-rollback, or use this program instead by setting " + noHandOffVar + "=1"
 	if st.Starts(v.Name) >= versions.StartLimit {
-		// After the exec nobody is left to explain a crash.
+		// After the exec, this program can no longer explain a crash.
 		fmt.Fprintf(os.Stderr, "holdfast: handing over to version %s, which has trouble starting\n  if this fails, %s\n", v.Name, wayOut)
 	}
 	err := syscall.Exec(v.Program(), append([]string{v.Program()}, os.Args[1:]...), append(os.Environ(), handedToVar+"="+v.Name))

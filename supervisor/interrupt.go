@@ -17,7 +17,7 @@ const interruptGrace = 2 * time.Second
 // and is left to finish or undo that.
 func exitWhenInterrupted(ctx context.Context) {
 	context.AfterFunc(ctx, func() {
-		// Two looks in a row, so that a command has time to report after it lets go of its lock.
+		// The command must be idle twice in a row, so that it has time to report after it releases its lock.
 		for wasIdle := !durable.Locked(); ; wasIdle = !durable.Locked() {
 			if time.Sleep(interruptGrace); wasIdle && !durable.Locked() {
 				break

@@ -1,5 +1,5 @@
 // Command holdfast keeps a host's configuration equal to a release, upgrades
-// itself, and goes back on its own when an upgrade breaks.
+// itself, and rolls back on its own when an upgrade breaks.
 //
 // Each command has a file of its own, which registers it. The files of the commands
 // that work on a host are built only for Linux, so that macOS gets the rest.
@@ -68,7 +68,7 @@ type app struct {
 	host layout.Layout
 	// json is set by a command's --json.
 	json bool
-	// started tells a command's failure from cobra's refusal of its arguments.
+	// started is set once the arguments are accepted. An error before that is wrong usage.
 	started bool
 	// noHandOff remembers noHandOffVar, which is not passed on.
 	noHandOff bool
@@ -81,7 +81,7 @@ func register(command func(*app) *cobra.Command) { commands = append(commands, c
 func main() { os.Exit(run()) }
 
 func run() int {
-	// Signals only cancel the context, so that a commit is finished or undone, never left.
+	// Signals only cancel the context, so that a commit is always finished or undone.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	debug.SetMemoryLimit(memoryTarget)
@@ -122,9 +122,9 @@ func (a *app) root() *cobra.Command {
 		Use:   "holdfast",
 		Short: "Keep a host's configuration equal to a release",
 		Long: `holdfast keeps a Linux host's configuration equal to a release, upgrades itself,
-and goes back on its own when an upgrade breaks.
+and rolls back on its own when an upgrade breaks.
 
-To go back a version by hand, run holdfast-rollback.
+To roll back by hand, run holdfast-rollback.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-code).`,
 		Example:       "  holdfast deliver ./my-release --version 1.0 --wait\n  holdfast status",

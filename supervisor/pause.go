@@ -18,7 +18,7 @@ func init() {
 func pauseCommand(a *app) *cobra.Command {
 	return a.reports(&cobra.Command{
 		Use:   "pause DURATION",
-		Short: "Keep the supervisor's hands off for a while",
+		Short: "Stop the supervisor from changing the host for a while",
 		Long: `While paused, the supervisor reports but changes nothing and takes no version,
 a trial waits, and nothing is rolled back. The pause outlasts a reboot, and ends
 by itself. A converge that is already under way is finished.`,

@@ -49,7 +49,7 @@ had to undo, and has it converge now.`,
 			if err := durable.Delete(a.host.State("undone")); err != nil {
 				return err
 			}
-			// One that is starting converges anyway, and may not catch the signal yet.
+			// A supervisor that is starting converges anyway, and may not catch the signal yet.
 			status, running := live.Read(a.host)
 			if r.Running = running; running && status.State != live.Starting {
 				_ = syscall.Kill(status.PID, syscall.SIGHUP) // if it has gone, its successor converges

@@ -6,7 +6,7 @@ import "github.com/spf13/cobra"
 
 func init() { register(rollbackCommand) }
 
-// rollbackCommand only points the way: going back must not depend on a holdfast program.
+// rollbackCommand only names the script, because a rollback must not depend on a holdfast program.
 func rollbackCommand(*app) *cobra.Command {
 	return &cobra.Command{
 		Use:                "rollback",
@@ -15,7 +15,7 @@ func rollbackCommand(*app) *cobra.Command {
 		Args:               cobra.ArbitraryArgs,
 		DisableFlagParsing: true,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("going back is a command of its own, so that it works when this one does not: holdfast-rollback")
+			return usagef("rolling back is a separate command, so that it works even when this program does not: holdfast-rollback")
 		},
 	}
 }

@@ -16,7 +16,7 @@ func init() { register(runCommand) }
 func runCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "run",
-		Short: "Be the supervisor; the launcher starts this",
+		Short: "Run the supervisor; the launcher starts this command",
 		Long: `Run keeps the host equal to this version's release, puts the version on trial, and
 follows the feed. SIGHUP asks for a converge.
 

@@ -83,7 +83,7 @@ func secretRekeyCommand(a *app) *cobra.Command {
 	var identityFiles []string
 	cmd := &cobra.Command{
 		Use:   "rekey DIR --identity FILE",
-		Short: "Encrypt anew each file whose recipients have changed",
+		Short: "Re-encrypt each file whose recipients have changed",
 		Long: `Rekey opens each encrypted file below DIR whose .age-recipients has changed, and encrypts
 it to those who are listed now. It changes nothing unless it can open them all.
 

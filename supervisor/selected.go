@@ -51,7 +51,7 @@ func (a *app) bridge(ctx context.Context) error {
 	return nil
 }
 
-// hostFindings returns what there is to tell beside the engine's result r.
+// hostFindings returns the findings about containers, the supervisor and the versions, which the engine's result r lacks.
 func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result, askDocker bool) (found []report.Finding) {
 	if askDocker {
 		found = containers.Findings(ctx, a.host, o.Release, o.Checkout, r.Paths)
@@ -59,7 +59,7 @@ func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile
 	st := versions.On(a.host).Read()
 	var status live.Status
 	var running bool
-	if len(st.Versions) > 0 { // or nothing is expected to run, and looking for it is the dearest part
+	if len(st.Versions) > 0 { // with no version no supervisor is expected, and looking for one is slow
 		status, running = live.Read(a.host)
 	}
 	return slices.Concat(found, loop.Unseen(status, r), loop.Findings(a.host, st, status, running))

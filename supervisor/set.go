@@ -23,7 +23,7 @@ func setCommand(a *app) *cobra.Command {
 is as it was, and the error says why.
 
 A secret does not belong on a command line. --secret KEY reads one from standard
-input, or asks for it, and writes /etc/holdfast/secrets/KEY. That goes back too
+input, or asks for it, and writes /etc/holdfast/secrets/KEY. That is undone too
 if the converge fails.`,
 		Example: "  holdfast set DOMAIN=example.org LISTEN_PORT=8443\n  holdfast set --secret API_TOKEN <token.txt",
 		GroupID: groupHost,

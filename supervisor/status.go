@@ -33,13 +33,14 @@ func statusCommand(a *app) *cobra.Command {
 	return a.reports(&cobra.Command{
 		Use:   "status",
 		Short: "Say what runs, what failed and why, and what to do next",
-		Long: `Status reads the markers and asks nothing of the selected version, so it works
-when that is broken. It exits 0 whatever it finds; for a verdict, use check.`,
+		Long: `Status shows the running version, the versions on the host and what needs attention.
+It only reads files, so it works even when the selected version is broken. It exits 0
+whatever it finds. For an exit status that shows a problem, use holdfast check.`,
 		Example: "  holdfast status\n  holdfast status --json",
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			// To another user, a supervisor that runs would look like none.
+			// A user who may not read the status would otherwise be told that no supervisor runs.
 			if f, err := os.Open(a.host.Run(live.FileName)); errors.Is(err, fs.ErrPermission) {
 				return err
 			} else if err == nil {
@@ -112,7 +113,7 @@ func (s hostStatus) print() {
 		sup.Reason = "" // it is the first finding
 		row("running", cmp.Or(colours[sup.State], yellow), loop.Headline(sup))
 		if sup.Doing != "" {
-			row("doing", yellow, sup.Doing+", in work begun "+when(sup.Since))
+			row("doing", yellow, sup.Doing+", in a converge or health check that began "+when(sup.Since))
 		}
 		row("supervisor", "", strings.TrimSuffix(fmt.Sprintf("pid %d, since %s", sup.PID, when(sup.Started)), ", since "))
 	} else {

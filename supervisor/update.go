@@ -93,16 +93,16 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		}
 	}
 	for _, name := range out.Revoked {
-		tell("leaving %s: %s", name, versions.RevokedReason)
+		tell("rolling back from %s: %s", name, versions.RevokedReason)
 	}
 	switch {
 	case out.Taken != "":
 		tell("delivered %s", out.Taken)
 	case err != nil:
 	case out.Why == feed.Paused:
-		err = report.Hint(fmt.Errorf("the feed has news of %s, but holdfast is paused", out.Waiting), "end the pause with: holdfast resume")
+		err = report.Hint(fmt.Errorf("the feed offers or revokes %s, but holdfast is paused", out.Waiting), "end the pause with: holdfast resume")
 	case out.Why == feed.Held:
-		err = report.Hint(fmt.Errorf("the feed has news of %s, but the host is held", out.Waiting), "release the hold with: holdfast-rollback --unpin")
+		err = report.Hint(fmt.Errorf("the feed offers or revokes %s, but the host is held", out.Waiting), "release the hold with: holdfast-rollback --unpin")
 	default:
 		tell("the feed has nothing new for this host in channel %s", out.Channel)
 		if out.Waiting != "" {
@@ -112,7 +112,7 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 			tell("  %v", notAdmitted)
 		}
 	}
-	// The supervisor may have been first to the feed, so what counts is the selection.
+	// The supervisor may have taken the release first, so --wait follows whichever version is selected.
 	st := versions.On(a.host).Read()
 	name := out.Taken
 	if selected, _ := st.Select(); name == "" && (selected.Name != st.KnownGood || st.HasFailed(selected.Name)) {

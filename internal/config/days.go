@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// ParseDays is time.ParseDuration with whole days besides, and -1 for a mistake.
+// ParseDays reads a duration, or a number of whole days such as 7d. It returns -1 for any other text.
 func ParseDays(text string) time.Duration {
 	text = strings.TrimSpace(text)
 	if days, ok := strings.CutSuffix(text, "d"); ok {

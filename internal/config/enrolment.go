@@ -26,7 +26,7 @@ type Enrolment struct {
 	// Name and Credential are empty until the server has accepted the host.
 	Name       string `json:"name,omitempty"`
 	Credential string `json:"credential,omitempty"`
-	// Machine stands for the machine that enrolled. On a copy of its disk, it is another's.
+	// Machine identifies the machine that enrolled, so that a copy of its disk can be recognised.
 	Machine string `json:"machine,omitempty"`
 	// Used are the hashes of the invitations that the host has enrolled with.
 	Used []string `json:"used,omitempty"`

@@ -159,7 +159,7 @@ func (l *linter) itemsWith(set *values.Set, faulty map[string]bool, try bool) (m
 	return len(expanded.Manifest.Surfaces)
 }
 
-// severityOf makes a warning of what a host could mend.
+// severityOf returns Error for a fault of the release, and Warning for one that a host could mend.
 func severityOf(err error) report.Severity {
 	if report.ReleaseAtFault(err) {
 		return report.Error

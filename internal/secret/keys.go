@@ -172,7 +172,7 @@ func HostIdentities(ctx context.Context, host layout.Layout) (ids Identities, er
 
 // HostRecipient returns the recipient of the host's own identity, which it makes if there is none.
 func HostRecipient(ctx context.Context, host layout.Layout) (string, error) {
-	// Two at once must not each print a key, of which only one is kept.
+	// Without the lock, two commands could each make and print a key, and only one would be kept.
 	unlock, err := durable.Lock(ctx, host.Run("identity.lock"))
 	if err != nil {
 		return "", err

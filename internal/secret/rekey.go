@@ -60,7 +60,7 @@ func IsStale(path string, data []byte) bool {
 	return err == nil && hash != "" && hash != to.hash
 }
 
-// Rekey encrypts anew each file below dir that is not known to have the
+// Rekey re-encrypts each file below dir that is not known to have the
 // recipients that now apply to it. It writes none unless it can open them all.
 func Rekey(ctx context.Context, dir string, identities Identities) (changed []string, unchanged int, err error) {
 	paths, err := encryptedFiles(ctx, dir)

@@ -104,7 +104,7 @@ func Check(name string, data []byte) error {
 	return err
 }
 
-// header is an identity that opens nothing, and notes what it was shown.
+// header poses as an identity, so that the library shows it a file's stanzas. It opens nothing.
 type header struct {
 	stanzas []*age.Stanza
 }

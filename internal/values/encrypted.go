@@ -61,7 +61,7 @@ func (s *Set) addEncrypted(ctx context.Context) {
 			err = file.err
 		}
 		if _, noPath := errors.AsType[*render.UnresolvedError](err); noPath || errors.Is(err, fs.ErrNotExist) && strings.Contains(pattern, "{{") {
-			// The release has no file for this host, which is a missing value and no more.
+			// The release has no file for this host, so the value is simply missing.
 			s.whyMissing[key] = report.BlameHost(err)
 			continue
 		}
@@ -118,7 +118,7 @@ func (s *Set) decrypt(ctx context.Context, name string) opened {
 		o.text, o.err = s.open(ctx, name, o.file)
 	}
 	if o.err != nil && o.file != nil {
-		o.file = []byte{} // only that there is one is of any use
+		o.file = []byte{} // the content is not needed, only the fact that the file exists
 	}
 	s.opened[name] = o
 	return o
@@ -138,7 +138,7 @@ func (s *Set) open(ctx context.Context, name string, file []byte) (text string, 
 	if s.size += len(plain); s.size > decryptedLimit {
 		return "", report.BlameRelease(&durable.LimitError{Name: "the sum of the release's decrypted files", Limit: decryptedLimit})
 	}
-	// Every byte counts of what is not text, such as a keytab.
+	// A binary secret, such as a keytab, is kept byte for byte.
 	if text = string(plain); utf8.Valid(plain) && !strings.Contains(text, "\x00") {
 		text, _ = secretText(name, plain) // it refuses only what is not UTF-8
 	}
@@ -173,9 +173,9 @@ func (s *Set) foreign(name string) error {
 	return report.Hint(report.Reword(secret.ErrForeign, text), "add that recipient %s", next)
 }
 
-// unopened returns the failures of encrypted values that must stop a converge, though no
-// template came upon them: a secret surface's commands get every secret. If the release chooses
-// among its secret surfaces by when, a value may be meant for other hosts, and is only a warning.
+// unopened returns the errors of encrypted values that no template used. They still stop a
+// converge, because a secret surface's commands get every secret. But if some secret surface has
+// a when, a value may be meant for other hosts, and failing to open it is only a warning.
 func (s *Set) unopened() (errs []error) {
 	chooses := slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool { return s.Secret && (s.When != nil || !s.IsWired()) })
 	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {

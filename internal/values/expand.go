@@ -28,7 +28,7 @@ type expander struct {
 	set *Set
 }
 
-// Applies decides only a condition on a value. The others can change during a converge.
+// Applies tests a when that names a value. Any other when counts as true here, since it can change during a converge.
 func (e expander) Applies(s *manifest.Surface) bool {
 	if s.When == nil || s.When.Value == "" || e.set.guessing {
 		return true

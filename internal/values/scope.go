@@ -72,7 +72,7 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 // ErrSecret marks the use of a secret outside a secret surface.
 var ErrSecret = errors.New("only a secret surface's template may use")
 
-// judged is an error that already says whose fault it is, if only by being unmarked.
+// judged is an error whose blame is already settled, so that Judge does not change it.
 type judged struct{ error }
 
 func (e judged) Unwrap() error { return e.error }

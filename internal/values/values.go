@@ -169,7 +169,7 @@ func (s *Set) edit(key, text string, secrets map[string]string) error {
 		return err
 	}
 	if _, ok := secrets[key]; ok {
-		return report.Hint(fmt.Errorf("%s is a secret, so state.env has no say in it", key), "change it with: holdfast set --secret %s", key)
+		return report.Hint(fmt.Errorf("%s is a secret, so it cannot be set in state.env", key), "change it with: holdfast set --secret %s", key)
 	}
 	s.state.values[key] = text
 	return nil
@@ -216,7 +216,7 @@ func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
 			}
 			return
 		}
-		// A probe runs before anything is known of what its output must not show.
+		// The secrets are not all known yet, so the probe's output cannot be cleaned of them, and is dropped.
 		if failure, ok := errors.AsType[*proc.Error](err); ok && (len(s.manifest.Schema.SecretKeys) > 0 || len(s.Hidden()) > 0) {
 			failure.Output = ""
 		}

@@ -14,7 +14,7 @@ import (
 	"holdfast/internal/report"
 )
 
-// Names in versions/ that are no version.
+// These names in versions/ are not versions.
 const (
 	incomingDir   = ".incoming"
 	retiredPrefix = ".retired-"
@@ -52,9 +52,9 @@ func (s Store) stamped(st State) State {
 	return s.Read()
 }
 
-// stamp gives v its counter. The pin goes first, or a kill would strand v behind
-// it; but not before the counter is written, or a read-only versions/ would
-// cost the pin at every look.
+// stamp gives v its arrival counter. It drops the pin before the counter takes effect,
+// or after a kill the pin would keep v from running. It writes the counter's file
+// before that, so that the pin stays if versions/ is read-only.
 func (s Store) stamp(st State, v Version, arrival int64) error {
 	path, staged := filepath.Join(v.Dir, arrivalFile), filepath.Join(v.Dir, ".holdfast-"+arrivalFile)
 	if err := durable.Remove(staged); err != nil {
@@ -68,7 +68,7 @@ func (s Store) stamp(st State, v Version, arrival int64) error {
 		err = durable.Rename(staged, path)
 	}
 	if err != nil {
-		_ = durable.Remove(staged) // else the next stamp does
+		_ = durable.Remove(staged) // if this fails, the next stamp removes it
 		return err
 	}
 	return durable.SyncDir(v.Dir)
@@ -101,7 +101,7 @@ func (s Store) Stage(ctx context.Context) (dir string, done func(), err error) {
 	}
 	dir = s.host.Versions(incomingDir)
 	done = func() {
-		_ = durable.RemoveAll(dir) // else the next delivery or retire does
+		_ = durable.RemoveAll(dir) // if this fails, the next delivery or retire removes it
 		unlock()
 	}
 	if err = durable.RemoveAll(dir); err == nil {
@@ -122,7 +122,7 @@ func (s Store) lockDeliveries(ctx context.Context) (unlock func(), err error) {
 // It takes the place of a damaged directory of that name.
 func (s Store) Admit(ctx context.Context, staged, name string) error {
 	return s.arrive(ctx, name, func(st State) error {
-		// What an earlier holder of the name earned does not spare this one its trial.
+		// This version needs a trial even if an earlier one of the same name passed.
 		for _, m := range [][2]string{{goodFile, st.KnownGood}, {previousFile, st.PreviousGood}, {unprovenFile, st.onceUnproven}} {
 			if m[1] == name {
 				if err := s.remove(m[0]); err != nil {
@@ -173,7 +173,7 @@ func (s Store) arrive(ctx context.Context, name string, do func(State) error) er
 		if err := do(s.stamped(st)); err != nil {
 			return err
 		}
-		// Only a copy that cannot be stamped still outranks name, and it came first.
+		// A copied-in version that cannot be stamped would still be selected, though it came before name.
 		if st = s.Read(); !st.selects(name) && !st.Hold && !st.HasFailed(name) {
 			return s.write(pinFile, name)
 		}

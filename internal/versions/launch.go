@@ -17,8 +17,8 @@ const (
 	scriptTimeout  = 10 * time.Second
 )
 
-// Launch is the launcher's side of the protocol. None of it can fail: trouble
-// is logged, and something is started all the same.
+// Launch is what the launcher does with the markers. Its methods log their errors
+// and return none, because some version must be started in any case.
 type Launch struct {
 	Store
 	Log func(format string, args ...any)
@@ -57,7 +57,7 @@ func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
 		err = l.write(startedFile, v.Name)
 	}
 	if err != nil {
-		// Without a count nothing would end a bad version's starts.
+		// Without a count, a bad version would be started for ever.
 		if safe := st.fallback(v); safe.Name != v.Name {
 			v, starts = safe, 1
 		}
@@ -74,7 +74,7 @@ func (l Launch) Unstartable(ctx context.Context, name string, cause error) {
 	l.try("record a failure", l.exhaust(l.Read(), name, "its program cannot be executed: "+cause.Error()))
 }
 
-// Uncount takes back a start that was no try of the version.
+// Uncount takes back a start that failed for a reason outside the version.
 func (l Launch) Uncount(ctx context.Context, name string) {
 	defer l.lockAnyway(ctx)()
 	if starts := l.Read().Starts(name); starts > 0 {
@@ -107,7 +107,7 @@ func (l Launch) rollBack(ctx context.Context, st State, v Version) (State, Versi
 }
 
 // recordOvertaken marks the last version failed if it had used up its starts when
-// a delivery took its place. The script is not for this: its pin would strand the delivery.
+// a delivery took its place. It does not run the script, whose pin would keep the delivery from running.
 func (l Launch) recordOvertaken(st State, next Version) error {
 	last, here := st.Find(st.LastStarted)
 	if !here || last.Name == next.Name || last.Name == st.KnownGood || st.Count < StartLimit {
@@ -148,7 +148,7 @@ func (l Launch) read() State {
 	return st
 }
 
-// lockAnyway goes on without the lock rather than start nothing.
+// lockAnyway takes the lock. If it cannot, the launcher goes on without it.
 func (l Launch) lockAnyway(ctx context.Context) (unlock func()) {
 	unlock, err := l.lock(ctx, launchLockWait)
 	if !l.try("take the lock", err) {

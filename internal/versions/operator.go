@@ -8,7 +8,7 @@ import (
 	"holdfast/internal/report"
 )
 
-// RevokedReason is what failed/V says of a version that a revocation took away.
+// RevokedReason is what failed/V says of a version whose release was revoked.
 const RevokedReason = "its release was revoked"
 
 // Revoke marks the named versions failed, whether or not they are here, and

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// PauseLimit keeps a slip of the finger from leaving a host unmanaged for good.
+	// PauseLimit keeps a typing mistake from leaving a host unmanaged for good.
 	PauseLimit = 30 * 24 * time.Hour
 	// clockSlack covers the rounding of a pause to whole seconds.
 	clockSlack = 3

@@ -26,8 +26,8 @@ func (st State) Select() (Version, bool) {
 	return Version{}, false
 }
 
-// Intended is what Select would return if no program were damaged. Its release
-// is the host's, and a repair must keep it.
+// Intended is what Select would return if no program were damaged. A delivery
+// that repairs the program must keep this version's release.
 func (st State) Intended() (Version, bool) {
 	st.Versions = st.All()
 	return st.Select()

@@ -20,8 +20,8 @@ const (
 )
 
 // Writable returns why markers cannot be written, or nil. It writes to find
-// out, so ask only when about to stand aside. It wants more room than a launch
-// does: otherwise a supervisor could stand aside only to be started again.
+// out, so a supervisor asks only when it is about to exit for another version. It needs more
+// room than a launch does, or the supervisor could exit only to be started again.
 func (s Store) Writable() error {
 	for _, marker := range []string{countFile, startedFile} {
 		// An immutable file cannot be replaced, however much room there is.

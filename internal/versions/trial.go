@@ -88,7 +88,7 @@ func (s Store) exhaust(st State, name, reason string) error {
 	// The rollback must go on even if its reason cannot be written.
 	unsaid := s.writeUrgent(reasonFile, name+" "+asReason(reason))
 	if st.LastStarted != name {
-		// The limit must never stand beside another version's name.
+		// The count is cleared first, or a kill could leave this version's limit on the other version.
 		if err := s.clearCount(st, st.LastStarted); err != nil {
 			return err
 		}

@@ -52,8 +52,8 @@ func (s *stage) complete(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), err)
 }
 
-// hostVersion returns the version that has the host's release, which damaged
-// programs must not cost it. A launcher that finds known-good damaged pins
+// hostVersion returns the version that has the host's release, even if that
+// version's program is damaged. A launcher that finds known-good damaged pins
 // previous-good, and comes back to known-good if that does not run either.
 func (s *stage) hostVersion(ctx context.Context) versions.Version {
 	v, _ := s.state.Intended()

@@ -2,7 +2,7 @@
 //
 // A delivery carries a program, a release or both, and takes what it lacks from
 // the selected version. It is put together and tried out beside the versions,
-// under a name that is none, so a refusal or a kill leaves the host as it was.
+// in a hidden directory, so a refusal or a kill leaves the host as it was.
 // Deliveries run one at a time, so that each builds on the one before.
 package deliver
 
@@ -130,7 +130,7 @@ func Opened(ctx context.Context, host layout.Layout, b *bundle.Bundle, name stri
 	})
 }
 
-// add makes a version of what fill stages.
+// add has fill put the delivery's files on a stage, and makes a version of them.
 func add(ctx context.Context, host layout.Layout, name string, from labels, fill func(*stage) error) (Result, error) {
 	s, done, err := open(ctx, host, from)
 	if err != nil {

@@ -126,7 +126,7 @@ func diskFile(name, real string) (release.File, error) {
 	return release.File{Path: name, Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o004 == 0, Size: info.Size(), Open: open}, nil
 }
 
-// programFile takes a program whatever its mode, since a download has lost it.
+// programFile takes a program whatever its mode, since a downloaded file is not executable.
 func programFile(real string) (release.File, error) {
 	f, err := diskFile(versions.ProgramName, real)
 	if err == nil && f.Size == 0 {
@@ -180,7 +180,7 @@ func programHash(dir string) (string, error) {
 	return release.HashFile(filepath.Join(dir, versions.ProgramName))
 }
 
-// same reports whether hash gives one result for both. What cannot be read is like nothing.
+// same reports whether a and b have the same hash. It returns false if either cannot be read.
 func same(hash func(string) (string, error), a, b string) bool {
 	sumA, errA := hash(a)
 	sumB, errB := hash(b)

@@ -81,7 +81,7 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 		// Whoever waited will look at the host next, so let the rollback finish.
 		back := v.running && v.live.Version == selected.Name && v.live.State != live.Starting
 		if tried && !back && quiet < rollbackLimit {
-			return name + " has failed; going back", nil
+			return name + " has failed; rolling back", nil
 		}
 		return "", blocked
 	case blocked != nil && (tried && v.PreviousGood == name || good && (tried || selected.Name == name)):
@@ -121,7 +121,7 @@ func (v view) judge(name string, tried bool, quiet time.Duration) (doing string,
 	case v.Starts(name) > 0:
 		return fmt.Sprintf("%s is starting, try %d of %d", name, v.Starts(name), versions.StartLimit), nil
 	case v.running:
-		return "waiting for the running version to stand aside", nil
+		return "waiting for the running version to hand over", nil
 	}
 	return "waiting for the supervisor", nil
 }

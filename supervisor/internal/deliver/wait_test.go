@@ -25,9 +25,9 @@ func TestWaitReportsOnlyItsOwnVersion(t *testing.T) {
 		quiet time.Duration
 		want  string // "wait: ", "error: " or "pass", and part of the text
 	}{
-		"A is still good":         {edits{runs("A", live.Good)}, time.Minute, "wait: stand aside"},
-		"A is blocked":            {edits{runs("A", live.Blocked)}, time.Minute, "wait: stand aside"},
-		"A has failed":            {edits{runs("A", live.Failed)}, time.Minute, "wait: stand aside"},
+		"A is still good":         {edits{runs("A", live.Good)}, time.Minute, "wait: hand over"},
+		"A is blocked":            {edits{runs("A", live.Blocked)}, time.Minute, "wait: hand over"},
+		"A has failed":            {edits{runs("A", live.Failed)}, time.Minute, "wait: hand over"},
 		"A never stands aside":    {edits{runs("A", live.Good)}, 2 * time.Hour, "error: no result"},
 		"B converges":             {edits{runs("B", live.Starting)}, time.Minute, "wait: converging"},
 		"B is on trial":           {edits{runs("B", live.Trial)}, time.Minute, "wait: on trial"},
@@ -38,7 +38,7 @@ func TestWaitReportsOnlyItsOwnVersion(t *testing.T) {
 		"B is blocked":            {edits{runs("B", live.Blocked)}, 0, "error: blocked by the host: B's reason"},
 		"B is about to exit":      {edits{runs("B", live.Failed)}, 0, "wait: "},
 		"B failed and stays up":   {edits{runs("B", live.Failed)}, time.Minute, "error: B's reason"},
-		"B is being left":         {edits{runs("A", live.Starting), left}, 0, "wait: going back"},
+		"B is being rolled back":  {edits{runs("A", live.Starting), left}, 0, "wait: rolling back"},
 		"B was left":              {edits{runs("A", live.Good), left}, 0, "error: it crashed"},
 		"B was left, A is slow":   {edits{left}, time.Minute, "error: it crashed"},
 		"B's third start":         {edits{starts(3)}, 20 * time.Second, "wait: try 3 of 3"},

@@ -23,7 +23,7 @@ func ObserveFeed(host layout.Layout, fallback string, fault error) error {
 		seen = append(seen, Event{Message: fault.Error(), Next: report.NextStep(fault)})
 	}
 	if f, err := load(host); err == nil && len(seen)+len(f.FeedFaults) == 0 {
-		return nil // an idle host does not even take the lock
+		return nil // nothing is wrong and nothing was, so the lock is not needed
 	}
 	return update(host, func(f *file) (changed bool) {
 		for _, e := range seen {

@@ -92,7 +92,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 			Then("the supervisor applies the new release once that has held"))
 	}
 	if st.Held() {
-		add(report.Warnf("held", "version %s is pinned and held, so no delivery runs", st.Pin).Then("let go with: holdfast-rollback --unpin"))
+		add(report.Warnf("held", "version %s is pinned and held, so no new version runs", st.Pin).Then("release the hold with: holdfast-rollback --unpin"))
 	} else if some && st.Pin == selected.Name {
 		add(report.Infof("pinned", "version %s is pinned until the next delivery", st.Pin))
 	}
@@ -109,7 +109,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 			Then("start it with: systemctl start holdfast\nif it will not start, go back with: holdfast-rollback"))
 	case status.Version != selected.Name:
 		add(report.Warnf("supervisor-not-selected", "the supervisor is not the selected version, %s", selected.Name).
-			Then("it stands aside after its converge, unless it is paused or cannot write its markers"))
+			Then("it hands over to that version after its converge, unless it is paused or cannot write its markers"))
 	}
 	if f := status.Feed; f.Downloading != "" {
 		add(report.Infof("feed-downloading", "version %s is being downloaded", f.Downloading))
@@ -119,7 +119,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	} else if f.Why == string(feed.OutsideWindow) {
 		add(report.Infof("feed-waiting", "version %s waits for the window", f.Waiting).Then("take it now with: holdfast update"))
 	} else if f.Waiting != "" {
-		add(report.Infof("feed-waiting", "the feed's news of version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
+		add(report.Infof("feed-waiting", "version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
 	}
 	return found
 }

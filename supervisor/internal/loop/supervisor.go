@@ -32,7 +32,7 @@ const (
 	containersEvery = 15 * time.Minute
 )
 
-// supervisor joins the parts. It does the I/O, and tells the trial what has happened.
+// supervisor does the I/O through its parts, and tells the trial what has happened.
 type supervisor struct {
 	host     layout.Layout
 	dog      watchdog
@@ -200,7 +200,7 @@ func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, 
 	return true
 }
 
-// withUndoTrouble adds to a fault what went wrong in its undo, since only the fault outlasts a rollback.
+// withUndoTrouble adds to a fault what went wrong in its undo, since only the fault is recorded after a rollback.
 func withUndoTrouble(fault error, r reconcile.Result) error {
 	for _, f := range r.Findings {
 		if f.Code == "undo-action" {
@@ -210,8 +210,8 @@ func withUndoTrouble(fault error, r reconcile.Result) error {
 	return fault
 }
 
-// inherited reports whether the version to roll back to also fails on the host's
-// present inputs: with the same message, or over a change that it has had to undo.
+// inherited reports whether the version to roll back to also fails on the host's present
+// values: its plan gives the same error, or is a change that it has already had to undo.
 func (s *supervisor) inherited(ctx context.Context, fault error) bool {
 	back, _ := s.markers.state.WayBack(s.markers.self.Name)
 	plan, err := reconcile.Plan(ctx, EngineOptions(s.host, s.settings.Config, back))

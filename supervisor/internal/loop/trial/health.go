@@ -40,7 +40,7 @@ type Health struct {
 	restarts string
 }
 
-// afresh forgets failures that were nobody's to judge, as during a pause.
+// afresh forgets failures that did not count against the release, such as those during a pause.
 func (h Health) afresh() Health {
 	h.failing, h.lenient = time.Time{}, true
 	return h
@@ -74,7 +74,7 @@ func (h *Health) observe(now time.Time, failing, excused, restarted error, judge
 	return failing
 }
 
-// monitor follows a round that judges nothing. A service that has just been
+// monitor follows a round that cannot fail a trial. A service that has just been
 // started gets the timeout before its failure becomes an event. A version that is
 // proving itself is checked as often as in a trial.
 func (h *Health) monitor(now time.Time, timeout, interval time.Duration, proving bool) {
@@ -91,8 +91,8 @@ func (h *Health) monitor(now time.Time, timeout, interval time.Duration, proving
 // recovered ends a spell of failing checks.
 func (h *Health) recovered() { h.failing, h.lenient = time.Time{}, false }
 
-// tolerates reports whether a failing round is let go. A spell is tolerated if it
-// follows a start or a change, and then for the timeout, which nothing renews.
+// tolerates reports whether a failing round does not yet fail the trial. Checks may fail
+// after a start or a change, for up to the timeout. A further change does not extend that.
 func (h *Health) tolerates(now, began time.Time, timeout time.Duration, disturbed bool) bool {
 	if h.failing.IsZero() {
 		h.spells++
@@ -102,7 +102,7 @@ func (h *Health) tolerates(now, began time.Time, timeout time.Duration, disturbe
 	return h.tolerated && began.Sub(h.failing) < timeout
 }
 
-// held reports whether what has been true since then had lasted long enough when a round began.
+// held reports whether since is set, and lay at least long before the round that began then.
 func held(since, began time.Time, long time.Duration) bool {
 	return !since.IsZero() && (long == 0 || began.Sub(since) >= long)
 }

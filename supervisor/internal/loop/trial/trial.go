@@ -119,7 +119,7 @@ func (t Trial) Next(now time.Time, r Rules, e Event) (Trial, Effect) {
 		return t, None
 	}
 	effect := e.apply(&t, now, r)
-	// Whatever held the known-good release back before must not keep out the new one, which may be the fix.
+	// A fault of the host that blocks the known-good release must not keep out the new release, which may be the fix.
 	byHost := effect == ClearCount && t.State == Blocked && !report.ReleaseAtFault(t.Reason)
 	if t.ProgramFirst && (effect == Pass || effect == MarkUnproven || byHost) {
 		effect = PassProgram
