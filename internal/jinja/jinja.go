@@ -136,16 +136,6 @@ func (t *Template) Append(buf []byte, env Env) ([]byte, error) {
 	return append(append(slices.Grow(buf, len(out)+len(ending)), out...), ending...), nil
 }
 
-// Expand renders a short text, such as a path. name stands for its file in errors.
-func Expand(name, text string, env Env) (string, error) {
-	t, err := Parse(name, []byte(text))
-	if err != nil {
-		return "", err
-	}
-	out, err := t.Render(env)
-	return string(out), err
-}
-
 // Text returns v as {{ v }} prints it.
 func Text(v Value) (string, error) {
 	return convert(v, (*machine).printed)

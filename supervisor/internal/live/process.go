@@ -19,7 +19,7 @@ const commandLineLimit = 64 << 10
 // belongs to, or "" if it lies outside the host's versions.
 func VersionOf(host layout.Layout, exe string) string {
 	dir := filepath.Dir(exe)
-	if !sameFile(filepath.Dir(dir), host.Versions()) {
+	if !durable.SameFile(filepath.Dir(dir), host.Versions()) {
 		return ""
 	}
 	return filepath.Base(dir)
@@ -51,7 +51,7 @@ func find(host layout.Layout, likely int) (pid int, version string) {
 func supervises(pid int) (exe string, ok bool) {
 	dir := fmt.Sprintf("/proc/%d/", pid)
 	exe, err := os.Readlink(dir + "exe")
-	if err != nil || !sameFile(dir+"root", "/") {
+	if err != nil || !durable.SameFile(dir+"root", "/") {
 		return "", false
 	}
 	line, err := durable.ReadFile(dir+"cmdline", commandLineLimit)
@@ -62,10 +62,4 @@ func supervises(pid int) (exe string, ok bool) {
 	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--root=") })
 	exe = strings.TrimSuffix(exe, " (deleted)")
 	return exe, err == nil && filepath.Base(exe) == "holdfast" && len(args) > 1 && args[1] == "run"
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
