@@ -101,21 +101,25 @@ func cutUpgrades(m *machine, r *rand.Rand, cuts int) {
 	state := func(version, rows int, program string) string {
 		return fmt.Sprintf("package %d, note%[1]d: %d\ninstall ok installed %[1]d\nworker%[1]d\nok\n%[3]s", version, rows, program)
 	}
-	// The second upgrade, which is not cut, shows how long one takes.
+	// The second upgrade, which is not cut, shows how much of the processor's time one takes.
 	var takes time.Duration
 	for version := 1; version <= 2; version++ {
-		began := time.Now()
+		began := m.worked()
 		deliver(version, programs[version-1])
 		m.await(fmt.Sprint("grep -qx ", version, " /var/lib/holdfast/known-good"))
-		takes = time.Since(began)
+		takes = m.worked() - began
 	}
 	running, program, outcomes := 2, 1, map[string]int{}
 	for version := 3; version <= cuts+2; version++ {
 		rows := version - 2
 		m.want(state(running, rows, programs[program]), ask+"?row >/dev/null; "+look)
 		deliver(version, programs[1-program])
-		moment := time.Duration(r.Float64() * float64(takes))
-		time.Sleep(moment) // this is the seeded moment, and waits for nothing
+		// One that fails also has its undo to go through.
+		moment := time.Duration(r.Float64() * float64(takes) * map[bool]float64{false: 1, true: 1.6}[version%3 == 0])
+		// The clock ends the wait for a machine that has finished early, and is idle.
+		for began, end := m.worked(), time.Now().Add(10*moment); m.worked() < began+moment && time.Now().Before(end); {
+			time.Sleep(5 * time.Millisecond)
+		}
 		m.cutPower()
 		m.bootWith(stockParameters)
 		m.await(atRest(version))

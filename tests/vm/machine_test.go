@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"holdfast/internal/testkit"
 )
 
@@ -106,13 +108,45 @@ func (m *machine) boot() {
 func (m *machine) bootWith(parameters string) {
 	m.Helper()
 	m.boots++
-	m.start(parameters)
+	// On a busy host, the emulated kernel now and then hangs before it has mounted the disk.
+	// Nothing on the disk has any part in that, so it is started again.
+	for try := 1; !m.mounts(parameters); try++ {
+		if m.cutPower(); try == 3 {
+			m.Fatal("the kernel does not come as far as the disk")
+		}
+		m.Log("the kernel hung before it came to the disk")
+	}
 	m.check(m.shell.SetDeadline(time.Now().Add(patience)))
 	for line := ""; !strings.HasSuffix(line, "ready\n"); {
 		var err error
 		line, err = m.answers.ReadString('\n')
 		m.check(err)
 	}
+}
+
+// mounts starts the kernel, and reports whether it comes as far as writing to the disk.
+func (m *machine) mounts(parameters string) bool {
+	written := func() time.Time {
+		info, err := os.Stat(m.dir + "/disk")
+		m.check(err)
+		return info.ModTime()
+	}
+	before := written()
+	m.start(parameters)
+	for end := time.Now().Add(patience / 5); time.Now().Before(end); time.Sleep(time.Second) {
+		if written().After(before) {
+			return true
+		}
+	}
+	return false
+}
+
+// worked returns how long the emulated processor has run in this boot. Unlike a clock, it does not depend on the host's load.
+func (m *machine) worked() time.Duration {
+	// The number is Linux's for the processor time of another process.
+	var spent unix.Timespec
+	m.check(unix.ClockGettime(int32(^m.qemu.Process.Pid<<3|2), &spent))
+	return time.Duration(spent.Nano())
 }
 
 // cutPower kills QEMU. What the machine's kernel had not yet sent to its disk is lost.
