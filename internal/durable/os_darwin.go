@@ -14,6 +14,8 @@ func openDir(dir string) (int, error) {
 	return unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 }
 
+const largeFile = 0
+
 func beingWritten(uintptr) bool        { return false }
 func endLease(uintptr)                 {}
 func holdBlocks(*os.File, int64)       {}

@@ -47,6 +47,9 @@ func beingWritten(fd uintptr) bool {
 	return kind != unix.NFS_SUPER_MAGIC && kind != unix.CIFS_SUPER_MAGIC && kind != unix.SMB2_SUPER_MAGIC
 }
 
+// largeFile lets a 32-bit program open a file over 2 GiB.
+const largeFile = unix.O_LARGEFILE
+
 func endLease(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_UNLCK) }
 
 // holdBlocks keeps room for size bytes in a file, where the filesystem can.

@@ -43,6 +43,12 @@ func Open(path string, limit int64) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
+// OpenIn opens a name below root for reading. It never waits on a FIFO. Unlike
+// os.Open, an os.Root does not by itself allow for large files on a 32-bit host.
+func OpenIn(root *os.Root, name string) (*os.File, error) {
+	return root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|largeFile, 0)
+}
+
 // ReadFile reads a regular file of at most limit bytes.
 func ReadFile(path string, limit int64) ([]byte, error) { return ReadInto(nil, path, limit) }
 

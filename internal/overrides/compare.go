@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
@@ -25,7 +24,7 @@ type source struct {
 }
 
 func (src source) open(name string) (*os.File, error) {
-	f, err := src.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := durable.OpenIn(src.Root, name)
 	if err == nil {
 		var info fs.FileInfo
 		if info, err = f.Stat(); err == nil && info.Mode().IsRegular() {

@@ -5,11 +5,11 @@ import (
 	"os"
 	"path"
 	"strings"
-	"syscall"
 	"time"
 
 	"holdfast/fleet/internal/store"
 	"holdfast/internal/bundle"
+	"holdfast/internal/durable"
 	"holdfast/internal/feedstore"
 )
 
@@ -33,7 +33,7 @@ func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
 		return missing
 	}
 	defer root.Close()
-	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := durable.OpenIn(root, name)
 	if err != nil {
 		return missing
 	}
