@@ -45,11 +45,21 @@ func newKeeper(path string, out *publisher) *keeper {
 		k.self = versions.Version{Name: name, Dir: out.host.Versions(name)}
 	}
 	var err error
-	if k.file, err = os.Stat("/proc/self/exe"); err != nil {
+	if k.file, err = ownFile(); err != nil {
 		out.note("own-file", "be sure which file this program was started from", err)
 		k.file, _ = os.Stat(k.path)
 	}
 	return k
+}
+
+// ownFile describes the running program's file. It opens it, because under qemu-user a stat would find the emulator.
+func ownFile() (fs.FileInfo, error) {
+	f, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Stat()
 }
 
 // look reads the markers, and adds the rollbacks that they show to the history.
