@@ -27,6 +27,8 @@ const (
 	OutputLimit = 16 << 20
 	// tailLimit bounds what an error quotes.
 	tailLimit = 2 << 10
+	// lingerTime is how long a daemon that a command leaves behind may go on printing.
+	lingerTime = 250 * time.Millisecond
 )
 
 // Command is a program to run, and how.
@@ -95,21 +97,46 @@ func (c Command) Run(ctx context.Context) error {
 
 	var printed tail
 	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdin, c.Stdout, &printed
-	if c.Stdout == nil {
-		cmd.Stdout = &printed
-	}
+	cmd.Dir, cmd.Stdin = c.Dir, c.Stdin
 	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), supervisorOnly), c.Env...)
 	cmd.SysProcAttr = childAttributes()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// A command may leave a daemon behind that holds its output open.
-	cmd.WaitDelay = 250 * time.Millisecond
+	cmd.WaitDelay = lingerTime
 
-	err := cmd.Run()
-	if err == nil || errors.Is(err, exec.ErrWaitDelay) && c.Stdout == nil {
+	err := runPiped(ctx, cmd, c.Stdout, &printed)
+	if err == nil {
 		return nil
 	}
 	return &Error{withHostFault(cmd, cmp.Or(context.Cause(ctx), err)), strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))}
+}
+
+// runPiped runs cmd. Its standard error goes to printed, and so does its standard output if stdout is nil.
+func runPiped(ctx context.Context, cmd *exec.Cmd, stdout, printed io.Writer) error {
+	messages, err := newPipe(printed)
+	if err != nil {
+		return err
+	}
+	var result *pipe
+	if cmd.Stdout, cmd.Stderr = messages.w, messages.w; stdout != nil {
+		if result, err = newPipe(stdout); err != nil {
+			return errors.Join(err, messages.finish(ctx))
+		}
+		cmd.Stdout = result.w
+	}
+	if err = cmd.Run(); errors.Is(err, exec.ErrWaitDelay) {
+		err = nil // only its input was still open
+	}
+	lingering, cancel := context.WithTimeout(ctx, lingerTime)
+	defer cancel()
+	_ = messages.finish(lingering) // a daemon may hold it open
+	switch {
+	case result == nil:
+	case err == nil:
+		err = result.finish(ctx) // a result counts only once it has ended
+	default:
+		_ = result.finish(lingering)
+	}
+	return err
 }
 
 // Output runs the command and returns its standard output.

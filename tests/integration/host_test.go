@@ -209,7 +209,7 @@ func testhost(stdin string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, testkit.Source("tests", "integration", "testhost"), args...)
-	cmd.Stdin, cmd.WaitDelay = strings.NewReader(stdin), time.Second
+	cmd.Stdin, cmd.WaitDelay = strings.NewReader(stdin), 10*time.Second
 	out, err := cmd.CombinedOutput()
 	if ctx.Err() != nil {
 		err = fmt.Errorf("no answer after %s", limit)
