@@ -17,6 +17,9 @@ import (
 // Patience bounds a wait. It is long because a test that passes never uses it up.
 const Patience = 3 * time.Minute
 
+// The tests' files must have the same modes whoever runs them, and many users have the umask 002.
+func init() { syscall.Umask(0o022) }
+
 // Need skips the test unless each thing is there: "root", or a program's name.
 // With CI=true the test fails instead.
 func Need(t testing.TB, what ...string) {

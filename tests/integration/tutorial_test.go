@@ -55,6 +55,17 @@ func followTutorial(t *testing.T, h *Host) {
 	h.Want("4", `cat /var/lib/holdfast/known-good; test -s /var/lib/holdfast/failed/3`)
 }
 
+func TestTheReadmesCommandsForAHost(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	// Both packages are there, as make deb leaves them. The host has no sudo, and its user is root.
+	h.Must(`systemctl start nginx; mkdir -p /root/dist; ln -s /usr/bin/env /usr/local/bin/sudo`)
+	h.Copy(testkit.Deb(t, PackageVersion), "/root/dist")
+	h.Copy(testkit.FleetDeb(t, PackageVersion), "/root/dist")
+	_, commands := testkit.ReadmeCommands(t)
+	wantText(t, h.Must("cd /root/dist; ln -s . dist\n"+strings.Join(commands, "\n")), "1 has passed its trial", "<h1>example, release 1</h1>")
+}
+
 func TestTutorialWithTheDebAlone(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)

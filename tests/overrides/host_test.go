@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"holdfast/internal/release"
@@ -18,11 +17,6 @@ import (
 	"holdfast/internal/testkit"
 	"holdfast/reconcile"
 )
-
-func TestMain(m *testing.M) {
-	syscall.Umask(0o022) // the tests' own overrides must be usable
-	os.Exit(m.Run())
-}
 
 type files = map[string]string
 

@@ -123,16 +123,3 @@ func TestTarballInstallsWhatThePackageHolds(t *testing.T) {
 		}
 	}
 }
-
-func TestDemo(t *testing.T) {
-	t.Parallel()
-	testkit.Need(t, "make")
-	tmp := t.TempDir()
-	out := sh(t, `TMPDIR="$2" make -s demo BIN="$1"`, t.TempDir(), tmp)
-	if !strings.HasSuffix(out, "Every step happened as told.") {
-		t.Error(out)
-	}
-	if left, _ := os.ReadDir(tmp); len(left) > 0 {
-		t.Errorf("the demo left %v behind", left)
-	}
-}
