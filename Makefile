@@ -32,6 +32,8 @@ GOBUILD = CGO_ENABLED=0 GOOS=linux GOARCH=$(patsubst armhf,arm,$(ARCH)) GOARM=7 
 AS_BUILT = CGO_ENABLED=0 GOFLAGS='$(STATIC)'
 # Test hosts mostly wait, so more of them run at once than there are cores.
 ONHOST = -count=1 -tags integration -parallel 10
+# Every test of the launcher, and one with the real supervisor behind it.
+LAUNCHER_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1|/p' tests/protocol/launcher_test.go | tr -d '\n')TestWaitShowsProgress
 SUMMARY = go run ./tests/summary
 SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
@@ -39,7 +41,7 @@ STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 
 .NOTPARALLEL:
-.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-vm lint tools bench fuzz faults soak clean help
+.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-arm test-vm lint tools bench fuzz faults soak clean help
 
 build: build-host build-fleet ## the programs and the script, in bin/
 
@@ -139,6 +141,13 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 2h -run '^TestABadReleaseStaysInItsWave' ./tests/server
+
+test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-static, Linux 6.7 and 20 GB of disk)
+	for arch in arm64 arm; do \
+		tests/arm/emulate $$arch go test -count=1 -timeout 1h ./supervisor -run TestTranscripts && \
+		tests/arm/emulate $$arch go test -count=1 -timeout 1h ./tests/protocol -run '$(LAUNCHER_TESTS)' && \
+		tests/arm/emulate $$arch go test -count=1 -timeout 2h -tags integration ./tests/arm || exit; \
+	done
 
 test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
 	go test $(ONHOST) -v -timeout 8h ./tests/vm

@@ -1,12 +1,14 @@
 package testkit
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -29,17 +31,31 @@ func Source(elem ...string) string {
 
 var built sync.Map
 
+// Arch is the processor that Build builds for. It is this machine's, except under tests/arm/emulate.
+func Arch() string { return cmp.Or(os.Getenv("HOLDFAST_TEST_ARCH"), runtime.GOARCH) }
+
 // Build returns a static program built from pkg, such as "holdfast/supervisor".
 // All tests share the file, so copy it before changing it.
 func Build(t testing.TB, pkg string, tags ...string) string {
+	t.Helper()
+	return buildFor(t, Arch(), pkg, tags)
+}
+
+// BuildNative is Build for this machine's own processor.
+func BuildNative(t testing.TB, pkg string) string {
+	t.Helper()
+	return buildFor(t, runtime.GOARCH, pkg, nil)
+}
+
+func buildFor(t testing.TB, arch, pkg string, tags []string) string {
 	t.Helper()
 	name := path.Base(pkg)
 	if name == "supervisor" {
 		name = "holdfast"
 	}
-	out := Source("bin", strings.Join(append([]string{"test"}, tags...), "-"), name)
+	out := Source("bin", strings.Join(append([]string{"test", arch}, tags...), "-"), name)
 	once, _ := built.LoadOrStore(out, sync.OnceValue(func() error {
-		return locked(out, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", out, pkg)
+		return locked(out, "env", "GOARCH="+arch, "GOARM=7", "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", out, pkg)
 	}))
 	check(t, once.(func() error)())
 	return out
