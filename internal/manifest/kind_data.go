@@ -20,8 +20,8 @@ const (
 
 // DataSpec holds the fields of a data surface. Once it is checked, no number is nil.
 type DataSpec struct {
-	Schema     *int     `yaml:"schema"`
-	ReadableBy *int     `yaml:"readable_by"`
+	Schema     *int64   `yaml:"schema"`
+	ReadableBy *int64   `yaml:"readable_by"`
 	Migrate    string   `yaml:"migrate"`
 	Stop       []string `yaml:"stop"`
 	Server     string   `yaml:"server"`

@@ -26,7 +26,7 @@ const (
 // ends with Tidy, and calls Undo before that unless the change is to stand.
 type Migration struct {
 	// From is the schema that the data has, and Dir is where the data really is.
-	From int
+	From int64
 	Dir  string
 
 	data            *Data

@@ -56,7 +56,7 @@ func (f fixture) equal(dir, want string) {
 }
 
 func wanting(schema int) Want {
-	return Want{Surface{ID: "db", Out: out, Keep: 3}, Schema{schema, schema}}
+	return Want{Surface{ID: "db", Out: out, Keep: 3}, Schema{int64(schema), int64(schema)}}
 }
 
 func (f fixture) begin(schema int, at Standing) *Migration {

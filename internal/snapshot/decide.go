@@ -52,7 +52,7 @@ func (s State) TrialIsOver(at Standing, sameRelease bool) bool {
 
 // Choose returns the copy with a number, or the snapshot for 0. Unless wanted is 0,
 // a release with that schema must be able to run on it.
-func (s State) Choose(number, wanted int) (Copy, error) {
+func (s State) Choose(number int, wanted int64) (Copy, error) {
 	c, ok := s.find(func(c Copy) bool { return c.Number == number || number == 0 && c.Why == BeforeMigration })
 	switch {
 	case !ok && number == 0:
@@ -70,7 +70,7 @@ func (s State) Choose(number, wanted int) (Copy, error) {
 }
 
 // Decide says what a release that wants the given schema needs. A Restore is of the snapshot.
-func (s State) Decide(wanted int, at Standing) (Op, error) {
+func (s State) Decide(wanted int64, at Standing) (Op, error) {
 	snapshot, ok := s.Snapshot()
 	ok = ok && snapshot.Suits(wanted)
 	switch {

@@ -18,7 +18,7 @@ func TestDecide(t *testing.T) {
 	)
 	for _, c := range []struct {
 		name               string
-		readableBy, wanted int
+		readableBy, wanted int64
 		at                 Standing
 		op                 Op
 		blame, hint        string

@@ -44,13 +44,13 @@ const (
 
 // Schema says which releases can run on some data.
 type Schema struct {
-	// Number is 0 for data that holdfast has no record of.
-	Number     int `json:"schema"`
-	ReadableBy int `json:"readable_by"`
+	// Number is 0 for data that holdfast has no record of. It may be a date and time, which a 32-bit int cannot hold.
+	Number     int64 `json:"schema"`
+	ReadableBy int64 `json:"readable_by"`
 }
 
 // Suits reports whether a release that wants the given schema can run on this data.
-func (s Schema) Suits(wanted int) bool { return s.ReadableBy <= wanted && wanted <= s.Number }
+func (s Schema) Suits(wanted int64) bool { return s.ReadableBy <= wanted && wanted <= s.Number }
 
 // Surface is what the latest release that declared the data said about it.
 type Surface struct {

@@ -207,11 +207,12 @@ func scalar(text string, v reflect.Value, optional bool) (want string) {
 		if *target = i%2 != 0; i < 0 {
 			return "true or false"
 		}
-	case *int:
-		var err error
-		if *target, err = strconv.Atoi(text); err != nil {
+	case *int, *int64:
+		n, err := strconv.ParseInt(text, 10, v.Type().Bits())
+		if err != nil {
 			return "a whole number"
 		}
+		v.SetInt(n)
 	case *time.Duration:
 		length, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 		if err != nil {

@@ -27,7 +27,7 @@ type Migration struct {
 	Command string
 	// Dir is where the data really is. Hide, if set, is a directory in it that the command must not see into.
 	Dir, Hide string
-	From, To  int
+	From, To  int64
 	Timeout   time.Duration
 	Secret    bool
 }
@@ -41,7 +41,7 @@ func Migrate(ctx context.Context, s *System, m Migration) error {
 		return nil
 	}
 	c := proc.Command{Args: proc.Shell(m.Command), Timeout: cmp.Or(m.Timeout, migrateTimeout), Env: []string{
-		"HOLDFAST_DATA=" + m.Dir, "HOLDFAST_FROM_SCHEMA=" + strconv.Itoa(m.From), "HOLDFAST_TO_SCHEMA=" + strconv.Itoa(m.To), m.mark(),
+		"HOLDFAST_DATA=" + m.Dir, "HOLDFAST_FROM_SCHEMA=" + strconv.FormatInt(m.From, 10), "HOLDFAST_TO_SCHEMA=" + strconv.FormatInt(m.To, 10), m.mark(),
 	}}
 	if m.Hide != "" {
 		// A migration that walks the whole directory, as find and chown -R do, would change the snapshot too.
