@@ -33,7 +33,7 @@ AS_BUILT = CGO_ENABLED=0 GOFLAGS='$(STATIC)'
 # Test hosts mostly wait, so more of them run at once than there are cores.
 ONHOST = -count=1 -tags integration -parallel 10
 # Every test of the launcher, and one with the real supervisor behind it.
-LAUNCHER_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1|/p' tests/protocol/launcher_test.go | tr -d '\n')TestWaitShowsProgress
+LAUNCHER_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1|/p' tests/protocol/launcher_test.go | tr -d '\n')OfARealUpgrade
 SUMMARY = go run ./tests/summary
 SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
 SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)

@@ -78,6 +78,9 @@ func TestWaitShowsProgressOnlyOnATerminal(t *testing.T) {
 	pipe, plain := h.command([]string{"TERM=xterm"}, wait...), new(strings.Builder)
 	pipe.Stdout, pipe.Stderr = plain, plain
 	h.serve(nil, "both waits", func() bool {
+		if h.store.Read().LastStarted != "A" {
+			return false
+		}
 		must(t, errors.Join(pipe.Start(), terminal.Start()))
 		testkit.Eventually(t, "progress on the terminal", func() bool {
 			shown, _ := os.ReadFile(screen)
