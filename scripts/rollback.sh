@@ -185,9 +185,10 @@ status() {
 	done
 }
 
-# field NAME prints the first text of that name in the JSON on standard input.
+# field NAME prints the first text of that name in the JSON on standard input. Its later lines are indented.
 field() {
-	grep -oE "\"$1\":\"([^\"\\]|\\\\.)*\"" | sed -e 's/^[^:]*:"//' -e 's/"$//' -e 's/\\[nt]/ /g' -e 's/\\\(["\\]\)/\1/g' -e q
+	grep -oE "\"$1\":\"([^\"\\]|\\\\.)*\"" | sed -e 's/^[^:]*:"//' -e 's/"$//' -e 's/\\t/ /g' -e 's/\\n/\
+  /g' -e 's/\\\(["\\]\)/\1/g' -e q
 }
 
 # supervisor succeeds if one runs, and sets now to its status, less the findings.

@@ -103,12 +103,15 @@ func (st State) Starts(name string) int {
 	return st.Count
 }
 
+// CrashedReason is why a version has failed if it gave no reason of its own. The rollback script has the same words.
+const CrashedReason = "it crashed, hung or was killed on three starts in a row"
+
 // WhyFailing says why a version that has used up its starts does not work.
 func (st State) WhyFailing(name string) string {
 	if st.failing == name && st.reason != "" {
 		return st.reason
 	}
-	return "it crashed, hung or was killed on three starts in a row"
+	return CrashedReason
 }
 
 func (st State) selects(name string) bool {

@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
+	"holdfast/supervisor/internal/live"
 )
 
 const (
@@ -55,9 +56,17 @@ func (s *stage) complete(ctx context.Context) error {
 // hostVersion returns the version that has the host's release, even if that
 // version's program is damaged. A launcher that finds known-good damaged pins
 // previous-good, and comes back to known-good if that does not run either.
+// Known-good's release also stays the host's while previous-good is blocked, as it
+// is by data that has been migrated since.
 func (s *stage) hostVersion(ctx context.Context) versions.Version {
 	v, _ := s.state.Intended()
-	if good, ok := s.state.Find(s.state.KnownGood); ok && v.Name == s.state.PreviousGood && !works(ctx, v.Program()) {
+	good, ok := s.state.Find(s.state.KnownGood)
+	if !ok || v.Name != s.state.PreviousGood {
+		return v
+	}
+	status, _ := live.Read(s.host)
+	blocked := status.Version == v.Name && status.State == live.Blocked
+	if !works(ctx, v.Program()) || blocked && !works(ctx, good.Program()) {
 		return good
 	}
 	return v

@@ -14,7 +14,7 @@ import (
 )
 
 // Packaged delivers the packaged program with the host's release, unless the
-// selected version already has that program. The name depends on the content,
+// host's version already has that program. The name depends on the content,
 // so a directory of that name that differs is damaged, and is mended.
 func Packaged(ctx context.Context, host layout.Layout, packageVersion string) (Result, error) {
 	s, done, err := open(ctx, host, labels{program: host.Program()})
@@ -22,7 +22,7 @@ func Packaged(ctx context.Context, host layout.Layout, packageVersion string) (R
 		return Result{}, err
 	}
 	defer done()
-	current, _ := s.state.Intended()
+	current := s.hostVersion(ctx)
 	if _, whole := s.state.Find(current.Name); whole && same(release.HashFile, current.Program(), host.Program()) {
 		return s.result(current.Name, false), nil
 	}

@@ -68,7 +68,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 		} else if doubted, doubt := versions.On(host).Doubted(st); doubted == name && doubt == versions.Excused {
 			add(f.Then("the feed was unreachable after the rollback too, so this version is tried again once the feed answers"))
 		} else {
-			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s", name))
+			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s%s", name, repairHint(st, name)))
 		}
 	}
 	for _, v := range st.Damaged {
@@ -143,4 +143,13 @@ func failures(st versions.State) (names []string) {
 		}
 	}
 	return names
+}
+
+// repairHint is a further line for a version that has passed its trial and now crashes, which a retry would not mend.
+func repairHint(st versions.State, name string) string {
+	v, _ := st.Find(name)
+	if name != st.KnownGood || st.Failed[name] != versions.CrashedReason || v.Release() == "" {
+		return ""
+	}
+	return fmt.Sprintf("\nit worked before, so its program may be damaged; replace that with: holdfast deliver %s --version %s+repaired", report.Quote(v.Release()), name)
 }
