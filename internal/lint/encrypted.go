@@ -32,7 +32,7 @@ func (l *linter) encrypted(files []string) {
 			if strings.Contains(v.Encrypted, "{{") {
 				severity = report.Warning
 			}
-			l.add(nil, severity, "file", report.Hint(l.errorAt(v.Line, "%s: %s is not in the release", key, v.Encrypted), "write it with: holdfast secret set FILE"))
+			l.add(nil, severity, "file", report.Hint(l.errorAt(v.Line, "%s: %s is not in the release", key, v.Encrypted), "write it with: holdfast secret set %s", report.Quote(l.path(v.Encrypted))))
 		}
 	}
 	l.stale(files)

@@ -69,6 +69,7 @@ func Release(dir string) []report.Finding {
 	for _, s := range m.Surfaces {
 		l.surface(s)
 	}
+	l.commands()
 	if report.Err(findings) == nil {
 		l.items()
 	}
@@ -123,6 +124,12 @@ func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool)
 	files, err := l.Files(name)
 	if release.Absent(err) {
 		err = report.Hint(l.errorAt(s.Line, "%s %s is not in the release", field, name), "paths are relative to the directory of %s", manifest.FileName)
+		// Ansible would have looked in these directories.
+		for _, dir := range []string{"templates/", "files/"} {
+			if _, missing := l.Files(dir + name); missing == nil {
+				err = report.Hint(err, "did you mean %s?", dir+name)
+			}
+		}
 	} else if err != nil {
 		err = l.errorAt(s.Line, "%w", err)
 	}

@@ -42,6 +42,7 @@ surfaces:
 	)
 	type files = map[string]string
 	sum := release.Hash([]byte("x"))
+	const migrated = "kind: data, out: /a, schema: 1, migrate: "
 	for _, c := range []struct {
 		surface string
 		files   files
@@ -59,7 +60,13 @@ surfaces:
 			"error: t:2: TOKEN is a secret", "error: t:3: the key PORT is written in the wrong case", "error: t:4: unknown filter",
 		}},
 		{rendered + ", secret_surface: true, placeholder_completeness: false", files{"t": "{{TOKEN}} {{NEW}}"}, nil},
-		{rendered + ", renderer: ./mine", files{"t": "{{port}} {{NEW}}"}, nil},
+		{rendered + ", renderer: ./mine", files{"t": "{{port}} {{NEW}}", "mine": "#!/bin/sh"}, nil},
+		{rendered, files{"templates/t": ""}, []string{"error: manifest.yaml:5: template t is not in the release (surface a)\n  paths are relative to the directory of manifest.yaml\n  did you mean templates/t?"}},
+		{migrated + "./m", files{"m": "set -e"}, []string{"warning: manifest.yaml:5: the command ./m is not executable (surface a)\n  make it so with: chmod +x m"}},
+		{migrated + "bin/m up", nil, []string{"warning: manifest.yaml:5: the command bin/m is not in the release"}},
+		{migrated + "'./m<in', prepare: /usr/bin/absent", files{"m": "#!/bin/sh"}, nil},
+		{migrated + "sh ./m, prepare: A=b/c true", files{"m": "set -e"}, nil},
+		{migrated + "./$SITE/m}\nactions:\n  x: {run: ./m", files{"m": ""}, []string{"warning: manifest.yaml:7: the command ./m is not executable"}},
 		{rendered + ", sha_key: K", files{"t": "{{K}}"}, []string{"error: t:1: a surface cannot use its own hash"}},
 		{rendered + ", sha_key: K}\n  - {id: b, kind: render_from_state, template: u, out: /b, sha_key: L", files{"t": "{{L}}", "u": "{{K}}"}, []string{"error: t:1: L is the hash of a later surface"}},
 		{rendered + ", renderer: json", files{"t": `{"a": {{PORT}},}`}, []string{"error: t:1: not valid JSON"}},

@@ -27,6 +27,7 @@ func (c *checker) actions(actions place) {
 			at.Key("run").Errorf("an action is run or a unit or signal form, not both\nmake two actions, and notify both")
 		}
 		c.forms(at, &a.Forms)
+		a.Line = at.Line()
 		c.Actions[name], c.ActionOrder = a, append(c.ActionOrder, name)
 	}
 }

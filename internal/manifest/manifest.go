@@ -149,6 +149,7 @@ type Forms struct {
 
 // Action is what a changed surface asks for by name.
 type Action struct {
+	Line     int           `yaml:"-"`
 	Verify   string        `yaml:"verify"`
 	Run      string        `yaml:"run"`
 	Fallback string        `yaml:"fallback"`
