@@ -132,7 +132,7 @@ func (s session) whyHalted(r store.Rollout) error {
 	for _, g := range d.Failures {
 		err = report.Hint(err, "%s", report.OneLine(fmt.Sprintf("%s (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)))
 	}
-	return err
+	return report.Hint(err, "publish a fix under a new version, or go on anyway with: holdfast-fleet resume %s", r.Version)
 }
 
 func haltCommand() *cobra.Command {

@@ -108,7 +108,7 @@ func onFleet(cmd *cobra.Command, do func(s session, args []string) error) *cobra
 			}
 			return do(s, args)
 		} else if !db.named() {
-			return usagef("say which fleet, with --data DIR, --database URL or --server URL")
+			return usagef("say which fleet, with --data DIR, --database URL or --server URL; the package's service uses --data %s", store.PackagedDir)
 		}
 		opened, err := db.open(s.ctx, false)
 		if err != nil {

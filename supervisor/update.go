@@ -95,6 +95,7 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	for _, name := range out.Revoked {
 		tell("rolling back from %s: %s", name, versions.RevokedReason)
 	}
+	st := versions.On(a.host).Read()
 	switch {
 	case out.Taken != "":
 		tell("delivered %s", out.Taken)
@@ -111,9 +112,13 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		if notAdmitted != nil {
 			tell("  %v", notAdmitted)
 		}
+		if len(st.Versions) > 0 {
+			if newest := st.Versions[0].Name; st.HasFailed(newest) && st.Failed[newest] != versions.RevokedReason {
+				tell("version %s has failed here; publish a fix, or try it again with: holdfast retry %s", newest, newest)
+			}
+		}
 	}
 	// The supervisor may have taken the release first, so --wait follows whichever version is selected.
-	st := versions.On(a.host).Read()
 	name := out.Taken
 	if selected, _ := st.Select(); name == "" && (selected.Name != st.KnownGood || st.HasFailed(selected.Name)) {
 		name = selected.Name

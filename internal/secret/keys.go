@@ -74,8 +74,8 @@ func RecipientsFor(file string) (Recipients, error) {
 			return readRecipients(path)
 		}
 		if dir == "/" {
-			return Recipients{}, report.Hint(fmt.Errorf("there is no %s at or above %s: %w", RecipientsName, file, fs.ErrNotExist),
-				"list there, one on each line, what holdfast identity prints on each host, and a recipient of your own")
+			return Recipients{}, report.Hint(fmt.Errorf("there is no %s at or above %s", RecipientsName, file),
+				"make that file beside the manifest, with one line for each host: what holdfast identity prints there\nadd a recipient of your own, to be able to rekey")
 		}
 	}
 }

@@ -112,6 +112,7 @@ func TestNothingAnswersWithoutACredential(t *testing.T) {
 	}
 	v.answers(303, "", "POST", action, "key="+key, browser...)
 	s.refuses(s.command("fleet", "rollouts", "--wait", "2", s.database), 1, "halted by operator-")
+	s.refuses(s.command("fleet", "rollouts", "--wait", "2", s.database), 1, "holdfast-fleet resume 2")
 
 	// A flood is refused, and locks out nobody who has a credential. It may span the turn of a minute.
 	testkit.Eventually(t, "a 429", func() bool {
@@ -171,7 +172,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		serve + "--key release.key":                            "1 secret key does not belong",
 		serve + "--database mysql://user:hunter2@/x":           "1 must be a URL like postgres://",
 		"hosts":                                                    "2 say which fleet",
-		"hosts --data data":                                        "1 there is no fleet in data",
+		"hosts --data data":                                        "1 there is no fleet in data\n  give --data the directory that holdfast-fleet serve was started with; the package's service uses /var/lib/holdfast-fleet",
 		"hosts --server http://fleet.invalid":                      "2 must start with https://",
 		"hosts --server https://fleet.invalid":                     "1 needs a token",
 		"hosts --server https://fleet.invalid --data data":         "2 none of the others",

@@ -77,6 +77,9 @@ type pool struct {
 	prepared sync.Map
 }
 
+// PackagedDir is the data directory of the service that the package installs.
+const PackagedDir = "/var/lib/holdfast-fleet"
+
 // OpenSQLite opens the database in dir. Only with create does it make a new one.
 func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 	path, err := filepath.Abs(filepath.Join(dir, FileName))
@@ -84,7 +87,7 @@ func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 		return nil, err
 	}
 	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && !create {
-		return nil, report.Hint(fmt.Errorf("there is no fleet in %s", dir), "check --data, or start one with: holdfast-fleet serve")
+		return nil, report.Hint(fmt.Errorf("there is no fleet in %s", dir), "give --data the directory that holdfast-fleet serve was started with; the package's service uses %s", PackagedDir)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		// SQLite would let everyone read the file. Its other files take this one's mode.
 		if err = durable.MkdirAll(dir, 0o700); err == nil {

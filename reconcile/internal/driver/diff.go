@@ -31,7 +31,14 @@ func describe(s txn.State) string {
 func fileDiff(sys *system.System, st *Step) string {
 	var out strings.Builder
 	if was, becomes := describe(st.Old), describe(st.New); was != becomes && st.Driver == nodeName {
-		fmt.Fprintf(&out, "%s becomes %s\n", was, becomes)
+		switch {
+		case !st.Old.Exists:
+			fmt.Fprintf(&out, "+%s\n", becomes)
+		case !st.New.Exists:
+			fmt.Fprintf(&out, "-%s\n", was)
+		default:
+			fmt.Fprintf(&out, "%s becomes %s\n", was, becomes)
+		}
 	} else if st.Old.Exists && st.New.Exists {
 		if st.Old.Mode != st.New.Mode {
 			fmt.Fprintf(&out, "mode %04o becomes %04o\n", st.Old.Mode&0o7777, st.New.Mode&0o7777)
