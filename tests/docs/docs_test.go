@@ -52,7 +52,7 @@ func TestEveryLinkLeadsSomewhereAndEveryPageIsInTheReadme(t *testing.T) {
 		if name != "" {
 			target = filepath.Join(filepath.Dir(page), name)
 		}
-		heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(regexp.QuoteMeta(anchor), "-", "[ -]") + `$`)
+		heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(regexp.QuoteMeta(anchor), "-", ",?[ -]") + `$`)
 		if _, err := os.Stat(target); err != nil || anchor != "" && !heading.MatchString(pages[target]) {
 			t.Errorf("%s: %s leads nowhere", page, link)
 		}
