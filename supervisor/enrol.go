@@ -52,7 +52,12 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 			e, err := uplink.Enrol(cmd.Context(), a.host, invitation, name)
 			if err != nil {
 				return err
-			} else if a.json {
+			}
+			if uplink.OlderProgramsLackFeed(cmd.Context(), a.host) {
+				fmt.Fprintln(os.Stderr, report.Printable(report.Warnf("older-version", "an older version on this host does not read enrolments, so after a rollback to it the host would have no feed").
+					Then("add these under feed in %s: url: %q, channel: %q", a.host.Etc(config.FileName), e.Feed, e.Channel).String()))
+			}
+			if a.json {
 				return printJSON(enrolResult{e.Name, e.Server, e.Channel})
 			}
 			say("enrolled as %s with %s, following the channel %s", report.OneLine(e.Name), e.Server, e.Channel)

@@ -473,6 +473,21 @@ func TestAnEnrolmentOutlastsARollbackToTheReleasedProgram(t *testing.T) {
 	}
 }
 
+func TestEnrolWarnsIfTheReleasedProgramWouldHaveNoFeed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publish("1", "one")
+	v := s.serve()
+	for name, settings := range map[string]string{"told": "settle: 0s", "warned": "feed: {interval: 1m}"} {
+		h := s.newHost(name)
+		h.holdfast("deliver", "source", "--version", "old", "--program", testkit.Released(t, "usr/bin/holdfast"))
+		h.write("etc/holdfast/config.yaml", settings)
+		if out, status := run(h.enrolCommand(v.invite())); status != 0 || strings.Contains(out, "would have no feed") != (name == "warned") {
+			t.Errorf("with %s, enrol says:\n%s", settings, out)
+		}
+	}
+}
+
 func TestTheHostsProgramLinksNoDatabaseDriver(t *testing.T) {
 	t.Parallel()
 	for program, want := range map[string]bool{"holdfast/supervisor": false, "holdfast/launcher": false, "holdfast/fleet": true} {

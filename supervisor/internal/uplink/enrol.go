@@ -156,18 +156,23 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 	return errors.Join(err, tellOlderPrograms(ctx, host, e))
 }
 
-// tellOlderPrograms names the feed in config.yaml too, if the host could roll back to a
-// program that knows no enrolment. That program would otherwise never see another release.
+// OlderProgramsLackFeed reports whether the host could roll back to a program that knows no
+// enrolment, and finds no feed in config.yaml. That program would never see another release.
+func OlderProgramsLackFeed(ctx context.Context, host layout.Layout) bool {
+	text, _ := durable.ReadFile(host.Etc(config.FileName), configLimit)
+	if cfg, _ := config.Parse(config.FileName, text); cfg.Feed != nil && cfg.Feed.URL != "" {
+		return false
+	}
+	return slices.ContainsFunc(versions.On(host).Read().Versions, func(v versions.Version) bool {
+		return proc.Command{Args: []string{v.Program(), "enrol", "--help"}, Dir: "/"}.Run(ctx) != nil
+	})
+}
+
+// tellOlderPrograms names the feed in config.yaml too, if such a program needs that.
 func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolment) error {
 	path := host.Etc(config.FileName)
 	text, err := durable.ReadFile(path, configLimit)
-	if cfg, _ := config.Parse(config.FileName, text); cfg.Feed != nil || err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	older := func(v versions.Version) bool {
-		return proc.Command{Args: []string{v.Program(), "enrol", "--help"}, Dir: "/"}.Run(ctx) != nil
-	}
-	if !slices.ContainsFunc(versions.On(host).Read().Versions, older) {
+	if err != nil && !errors.Is(err, os.ErrNotExist) || !OlderProgramsLackFeed(ctx, host) {
 		return nil
 	}
 	text = fmt.Appendf(text, "\n# For the older versions on this host, which do not read %s.\nfeed:\n  url: %q\n  channel: %q\n", config.EnrolmentName, e.Feed, e.Channel)
@@ -175,7 +180,7 @@ func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolme
 		text = fmt.Appendf(text, "  ca_file: %s\n", e.CAFile)
 	}
 	if _, findings := config.Parse(config.FileName, text); report.Err(findings) != nil {
-		return nil // the file is broken, or in a style that cannot be added to
+		return nil // the file is broken, has a feed with no url, or is in a style that cannot be added to
 	}
 	perm := os.FileMode(0o600)
 	if info, err := os.Stat(path); err == nil {
