@@ -104,8 +104,11 @@ func (v Service) Among(all []*Container) []*Container {
 	return slices.DeleteFunc(slices.Clone(all), func(c *Container) bool { return c.Label("project") != v.Project || c.Label("service") != v.Name })
 }
 
-// Unstarted returns the service as `docker compose up` in the file's directory would start it.
-func Unstarted(file, wanted string) []Service {
+// OrUnstarted returns the services or, if there are none, the wanted one as `docker compose up` in the file's directory would start it.
+func OrUnstarted(services []Service, file, wanted string) []Service {
+	if len(services) > 0 {
+		return services
+	}
 	v := Service{Name: wanted, Dir: filepath.Dir(file), Files: []string{file}}
 	if stem := strings.TrimSuffix(file, filepath.Ext(file)); slices.Contains([]string{"compose", "docker-compose"}, filepath.Base(stem)) {
 		v.Files = append(v.Files, stem+".override.yml", stem+".override.yaml")

@@ -48,8 +48,8 @@ type State struct {
 	Namesake string `json:"namesake,omitempty"`
 }
 
-// table is one of the files: each line's columns, by name and by number.
-type table struct {
+// Table is one of the files: each line's columns, by name and by number.
+type Table struct {
 	rows  map[string][]string
 	names map[string]string
 }
@@ -57,8 +57,9 @@ type table struct {
 // columns is how many a line of the shadow file has, which is the most.
 const columns = 9
 
-func readTable(path string) (table, error) {
-	t := table{map[string][]string{}, map[string]string{}}
+// ReadTable reads a file that has the form of /etc/passwd.
+func ReadTable(path string) (Table, error) {
+	t := Table{map[string][]string{}, map[string]string{}}
 	data, err := durable.ReadFile(path, fileLimit)
 	for line := range strings.Lines(string(data)) {
 		row := make([]string, columns)
@@ -72,17 +73,13 @@ func readTable(path string) (table, error) {
 	return t, err
 }
 
-// Table gives the numbers of either the users or the groups.
-type Table interface {
-	// Number returns "" for a name that is not there, and Name for a number that is not.
-	Number(name string) string
-	Name(number string) string
-}
+// Name returns "" for a number that is not there.
+func (t Table) Name(number string) string { return t.names[number] }
 
-func (t table) Name(number string) string { return t.names[number] }
-func (t table) Number(name string) string { return t.column(name, 2) }
+// Number returns "" for a name that is not there.
+func (t Table) Number(name string) string { return t.column(name, 2) }
 
-func (t table) column(name string, i int) string {
+func (t Table) column(name string, i int) string {
 	if row := t.rows[name]; row != nil {
 		return row[i]
 	}
@@ -90,29 +87,23 @@ func (t table) column(name string, i int) string {
 }
 
 // lists reports whether a group's line has the user among its members.
-func (t table) lists(group, user string) bool {
+func (t Table) lists(group, user string) bool {
 	return slices.Contains(strings.Split(t.column(group, 3), ","), user)
 }
 
 // Host holds the accounts as they were at one moment.
-type Host struct{ users, groups table }
+type Host struct{ Users, Groups Table }
 
 // Read reads the files that anyone may read. It starts no program.
 func Read() (*Host, error) {
-	users, err := readTable(UserFile)
-	groups, groupErr := readTable(GroupFile)
+	users, err := ReadTable(UserFile)
+	groups, groupErr := ReadTable(GroupFile)
 	return &Host{users, groups}, errors.Join(err, groupErr)
 }
 
-// Users returns the users' numbers.
-func (h *Host) Users() Table { return h.users }
-
-// Groups returns the groups' numbers.
-func (h *Host) Groups() Table { return h.groups }
-
 // GroupName returns the name of a group that is given by its name or its number.
 func (h *Host) GroupName(group string) string {
-	if name := h.groups.Name(group); name != "" {
+	if name := h.Groups.Name(group); name != "" {
 		return name
 	}
 	return group
@@ -121,20 +112,20 @@ func (h *Host) GroupName(group string) string {
 // Field returns one of a user's settings, other than Expires.
 func (h *Host) Field(user, key string) string {
 	if group, ok := strings.CutPrefix(key, MemberOf); ok {
-		if h.groups.lists(group, user) {
+		if h.Groups.lists(group, user) {
 			return Yes
 		}
 		return No
 	}
 	switch key {
 	case Group:
-		return h.GroupName(h.users.column(user, 3))
+		return h.GroupName(h.Users.column(user, 3))
 	case Home:
-		return h.users.column(user, 5)
+		return h.Users.column(user, 5)
 	case Shell:
-		return h.users.column(user, 6)
+		return h.Users.column(user, 6)
 	}
-	return h.users.Number(user)
+	return h.Users.Number(user)
 }
 
 // Differing returns the user's present settings, where they are not as wanted.
@@ -149,7 +140,7 @@ func (h *Host) Differing(user string, wanted Fields) (present Fields, err error)
 			}
 		}
 		// Two groups may share a number.
-		if now != value && (key != Group || h.groups.Number(value) != h.users.column(user, 3)) {
+		if now != value && (key != Group || h.Groups.Number(value) != h.Users.column(user, 3)) {
 			present[key] = now
 		}
 	}
@@ -159,7 +150,7 @@ func (h *Host) Differing(user string, wanted Fields) (present Fields, err error)
 // Memberships returns a key for each group that lists the user, with the given value.
 func (h *Host) Memberships(user, value string) Fields {
 	fields := Fields{}
-	for group := range h.groups.rows {
+	for group := range h.Groups.rows {
 		if h.Field(user, MemberOf+group) == Yes {
 			fields[MemberOf+group] = value
 		}
@@ -189,8 +180,8 @@ func NeededGroup(key, value string) string {
 }
 
 // readOptional reads a file that a host need not have.
-func readOptional(path string) (table, error) {
-	t, err := readTable(path)
+func readOptional(path string) (Table, error) {
+	t, err := ReadTable(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

@@ -33,7 +33,7 @@ func SetGroup(ctx context.Context, name string, to State) error {
 	if err != nil {
 		return err
 	}
-	number := h.groups.Number(name)
+	number := h.Groups.Number(name)
 	switch {
 	case to.Exists && number != "":
 		return nil
@@ -55,7 +55,7 @@ func SetGroup(ctx context.Context, name string, to State) error {
 			return err
 		}
 	}
-	for _, user := range h.users.rows {
+	for _, user := range h.Users.rows {
 		if user[3] == number {
 			return ErrInUse
 		}
@@ -71,7 +71,7 @@ func SetUser(ctx context.Context, name string, to State) error {
 		return err
 	case !to.Exists:
 		return h.deleteUser(ctx, name, to)
-	case h.users.rows[name] == nil:
+	case h.Users.rows[name] == nil:
 		return h.addUser(ctx, name, to)
 	}
 	present, err := h.Differing(name, to.Fields)
@@ -95,7 +95,7 @@ func SetUser(ctx context.Context, name string, to State) error {
 func (h *Host) leaveGroups(ctx context.Context, name string, fields Fields) error {
 	shadow, err := readOptional(groupShadowFile)
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if group, ok := strings.CutPrefix(key, MemberOf); ok && err == nil && fields[key] == No && (h.groups.lists(group, name) || shadow.lists(group, name)) {
+		if group, ok := strings.CutPrefix(key, MemberOf); ok && err == nil && fields[key] == No && (h.Groups.lists(group, name) || shadow.lists(group, name)) {
 			err = run(ctx, "gpasswd", "--delete", name, "--", group)
 		}
 	}
@@ -127,7 +127,7 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 	}
 	switch {
 	case to.Fields[Group] != "":
-	case cmp.Or(to.Namesake, h.groups.Number(name)) != "":
+	case cmp.Or(to.Namesake, h.Groups.Number(name)) != "":
 		args = append(args, "-g", name)
 	default:
 		args = append(args, "--user-group")
@@ -136,7 +136,7 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 }
 
 func (h *Host) deleteUser(ctx context.Context, name string, to State) error {
-	exists := h.users.rows[name] != nil
+	exists := h.Users.rows[name] != nil
 	if !exists {
 		var err error
 		// userdel takes only a user that is whole.

@@ -66,22 +66,13 @@ func (a *accounts) numbers() (_ account.Table, err error) {
 	if a.host == nil {
 		if a.host, err = account.Read(); err != nil {
 			a.host = nil
-			return nil, err
+			return account.Table{}, err
 		}
 	}
 	if a.kind == manifest.User {
-		return a.host.Users(), nil
+		return a.host.Users, nil
 	}
-	return a.host.Groups(), nil
-}
-
-// watch has a change of the account files start a converge, if this plan has read them.
-func (a *accounts) watch(d *Draft, files ...string) {
-	for _, file := range files {
-		if a.host != nil && !slices.Contains(d.Paths, file) {
-			d.Paths = append(d.Paths, file)
-		}
-	}
+	return a.host.Groups, nil
 }
 
 // identify checks an account's declared number against the host, and notes in m what is
@@ -118,8 +109,7 @@ func (a *accounts) identify(name string, declared *int, m *accountMemory) (exist
 
 // madeByFailedTrial reports whether this converge rolls back from the release that made the account, before that passed its trial.
 func (a *accounts) madeByFailedTrial(m accountMemory) bool {
-	t := a.Trials
-	return m.MadeBy == a.Installed.Release && t.Newer != nil && t.Passed != nil && t.Newer(m.MadeBy) && !t.Passed(m.MadeBy)
+	return m.MadeBy == a.Installed.Release && a.RollingBack() && a.Trials.Passed != nil && !a.Trials.Passed(m.MadeBy)
 }
 
 func (a *accounts) step(stage Stage, target string, from, to account.State) *Step {

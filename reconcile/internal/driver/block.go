@@ -14,7 +14,6 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
-	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
@@ -271,21 +270,19 @@ func (b *block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, er
 			}
 		}
 	}
-	detail := blockDetail{InPlace: isFile(f.live) && b.Places.mountedAt(path) != ""}
+	undo := blockDetail{InPlace: isFile(f.live) && b.Places.mountedAt(path) != ""}
 	for _, edit := range f.edits {
 		edit.do(text)
 	}
 	for _, shown := range f.shown {
 		known := b.Known[shown.Target]
-		detail.IDs, made = append(detail.IDs, blockID(shown.Target)), made && known != nil && known.Original == nil
+		undo.IDs, made = append(undo.IDs, blockID(shown.Target)), made && known != nil && known.Original == nil
 	}
 	if !isFile(wanted) {
-		if wanted = (txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}); f.secret {
-			wanted.Mode = 0o600
-		}
+		wanted = newFile(f.secret)
 	}
 	data := []byte(text.String())
-	if wanted.SHA256 = release.Hash(data); len(data) == 0 && made && !detail.InPlace {
+	if wanted.SHA256 = release.Hash(data); len(data) == 0 && made && !undo.InPlace {
 		wanted = txn.State{}
 	}
 	if f.secret && wanted.Mode&0o004 != 0 {
@@ -296,7 +293,7 @@ func (b *block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, er
 		st.Surface, st.Stage = f.shown[0].Surface, f.shown[0].Stage
 	}
 	if dropped == nil {
-		st.Detail, err = stored.Marshal(&detail)
+		st.Detail = detail(undo)
 	}
-	return b.withFile(st), err
+	return b.withFile(st), nil
 }

@@ -11,7 +11,6 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
-	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -43,8 +42,8 @@ func parseBlocks(path string, open txn.Content) (*blocks.File, error) {
 
 // how returns the driver that writes the file, which is in place if it is mounted, as /etc/hosts is in a container.
 func (b blockSwap) how(c *txn.Change) (txn.Driver, blockDetail) {
-	var detail blockDetail
-	if _ = stored.Unmarshal(c.Detail, &detail); detail.InPlace { // it may have none
+	detail, _ := detailOf[blockDetail](c) // it may have none
+	if detail.InPlace {
 		return inPlace(b), detail
 	}
 	return b.swap, detail

@@ -26,10 +26,10 @@ type data struct {
 }
 
 func init() {
-	register(manifest.Data, func(v *View) Driver { return &data{dataSteps: dataSteps{sys: v.Sys}, view: v} })
+	register(manifest.Data, func(v *View) Driver {
+		return &data{dataSteps: dataSteps{sys: v.Sys}, view: v, declared: map[string]string{}}
+	})
 }
-
-func dataTarget(dir string) string { return manifest.Data + ":" + dir }
 
 func (d *data) Locate(w *Want) (string, error) {
 	path, err := d.sys.Host.Resolve(w.Surface.Out)
@@ -45,15 +45,12 @@ func (d *data) Compare(_ context.Context, w *Want, _ *record.Entry) (Outcome, er
 	if d.sys.NoActions {
 		return Outcome{}, Skipped("the data in " + s.Out)
 	}
-	if d.declared == nil {
-		d.declared = map[string]string{}
-	}
 	d.declared[s.Out] = txn.PathOf(w.Target)
 	held, err := snapshot.Open(d.sys.Host, s.Out)
 	if err != nil {
 		return Outcome{}, Firm{err}
 	}
-	job := &dataJob{data: held, surface: s, at: d.standing(), dataChange: dataChange{Dir: txn.PathOf(w.Target), Want: snapshot.Want{
+	job := &dataJob{data: held, surface: s, dataChange: dataChange{Dir: txn.PathOf(w.Target), Want: snapshot.Want{
 		Surface: snapshot.Surface{ID: s.ID, Out: s.Out, Stop: spec.Stop, ComposeFile: d.view.Release.Manifest.ComposeFile, Keep: *spec.Keep},
 		Schema:  snapshot.Schema{Number: *spec.Schema, ReadableBy: *spec.ReadableBy},
 	}}}
@@ -64,21 +61,12 @@ func (d *data) Compare(_ context.Context, w *Want, _ *record.Entry) (Outcome, er
 	return Outcome{Steps: steps}, nil
 }
 
-// standing says where the release stands among the host's versions.
-func (d *data) standing() (at snapshot.Standing) {
-	if trial := d.view.Trials.Trial; trial != nil {
-		at.OnTrial, at.LastTrial = trial()
-		at.Later = at.OnTrial && !d.rollingBack()
-	}
-	return at
-}
-
-func (d *data) rollingBack() bool {
-	return d.view.Trials.Newer != nil && d.view.Trials.Newer(d.view.Installed.Release)
-}
-
 // decide returns the step that is shown for a data directory, if it needs one. Complete adds the others.
 func (d *data) decide(job *dataJob) (steps []*Step, err error) {
+	if trial := d.view.Trials.Trial; trial != nil {
+		job.at.OnTrial, job.at.LastTrial = trial()
+		job.at.Later = job.at.OnTrial && !d.view.RollingBack()
+	}
 	held, phase := job.data, changeData
 	number, byHand := d.view.Trials.Restore[held.Out]
 	job.from, _ = held.Snapshot()
@@ -134,7 +122,7 @@ func (d *data) Complete(ctx context.Context, draft *Draft) error {
 	d.jobs = slices.DeleteFunc(d.jobs, func(job *dataJob) bool { return !slices.Contains(draft.Steps, job.main) })
 	packages := slices.ContainsFunc(draft.Steps, func(st *Step) bool { return st.Stage == System && st.Driver != "" && st.Driver != manifest.Data })
 	for _, job := range d.jobs {
-		if job.surface != nil && job.Op != snapshot.Restore && !d.rollingBack() {
+		if job.surface != nil && job.Op != snapshot.Restore && !d.view.RollingBack() {
 			job.arriving = draft
 		}
 		if job.Op == snapshot.Unchanged {
@@ -143,7 +131,7 @@ func (d *data) Complete(ctx context.Context, draft *Draft) error {
 		job.sharesDir = d.view.Claimed[job.Dir] != "" || d.view.Known[job.Dir] != nil || slices.ContainsFunc(d.view.Made, func(st *Step) bool { return st.Target == job.Dir })
 		resume, err := d.resumeActions(ctx, job)
 		if err != nil {
-			return fmt.Errorf("%s: %w", job.Want.ID, err)
+			return about(job.Want, err)
 		}
 		if job.main.Stage == System {
 			job.main.Actions = append(job.main.Actions, resume...)
@@ -187,7 +175,7 @@ func (d *data) planUndeclared(draft *Draft) error {
 		if _, byHand := d.view.Trials.Restore[held.Out]; d.declared[held.Out] != "" || d.view.Release == nil && !byHand {
 			continue
 		}
-		steps, err := d.decide(&dataJob{data: held, at: d.standing(), dataChange: dataChange{Dir: held.Out, Want: snapshot.Want{Surface: held.Surface}}})
+		steps, err := d.decide(&dataJob{data: held, dataChange: dataChange{Dir: held.Out, Want: snapshot.Want{Surface: held.Surface}}})
 		if err != nil {
 			return fmt.Errorf("%s: %w", held.ID, err)
 		}

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
-	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -66,11 +64,12 @@ func (job *dataJob) spec() *manifest.DataSpec {
 	return job.surface.Spec.(*manifest.DataSpec)
 }
 
+func dataTarget(dir string) string { return manifest.Data + ":" + dir }
+
 func (job *dataJob) step(phase string, stage Stage) *Step {
 	change := job.dataChange
 	change.Phase = phase
-	detail, _ := stored.Marshal(&change) // it holds only strings and numbers
-	return &Step{Change: txn.Change{Driver: manifest.Data, Target: manifest.Data + ":" + job.Dir, Detail: detail}, Stage: stage, Surface: job.surface, SurfaceID: job.Want.ID}
+	return &Step{Change: txn.Change{Driver: manifest.Data, Target: dataTarget(job.Dir), Detail: detail(change)}, Stage: stage, Surface: job.surface, SurfaceID: job.Want.ID}
 }
 
 // dataSteps makes the steps that data plans. Restore and Clean need only the journal.
@@ -80,14 +79,9 @@ type dataSteps struct {
 	jobs []*dataJob
 }
 
-func readDataChange(detail json.RawMessage) (change dataChange, err error) {
-	err = stored.Unmarshal(detail, &change)
-	return change, err
-}
-
 // jobOf returns the job that a change of this converge belongs to, and the change's phase.
 func (d *dataSteps) jobOf(c *txn.Change) (*dataJob, string) {
-	change, _ := readDataChange(c.Detail) // step has just written it
+	change, _ := detailOf[dataChange](c) // step has just written it
 	return d.jobs[slices.IndexFunc(d.jobs, func(job *dataJob) bool { return job.Want.Out == change.Want.Out })], change.Phase
 }
 
@@ -115,9 +109,7 @@ func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 			staged[txn.PathOf(st.Target)] = st.Candidate
 		}
 	}
-	users := job.Users
-	users.Names = job.Want.Stop
-	return about(job.Want, system.CheckUsers(ctx, d.sys, users, staged))
+	return about(job.Want, system.CheckUsers(ctx, d.sys, job.Users.Only(job.Want.Stop...), staged))
 }
 
 func about(want snapshot.Want, err error) error {
@@ -163,7 +155,7 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 	return nil
 }
 
-func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
+func (d *dataSteps) change(ctx context.Context, job *dataJob) (err error) {
 	// A server may write to the data of several surfaces, so all get their way back before the first migration.
 	for _, other := range d.jobs {
 		if other.migration != nil {
@@ -172,15 +164,12 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 			}
 		}
 	}
-	if job.Op == snapshot.Restore && job.sharesDir {
-		if err := job.data.KeepTop(job.from); err != nil {
-			return err
-		}
-	}
-	var err error
 	if job.Op == snapshot.Migrate {
 		err = d.migrate(ctx, job)
-	} else {
+	} else if job.sharesDir {
+		err = job.data.KeepTop(job.from)
+	}
+	if job.Op == snapshot.Restore && err == nil {
 		err = job.data.Restore(ctx)
 	}
 	if err != nil {
@@ -209,7 +198,7 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 		return report.BlameHost(report.Hint(err, "the disk that holds %s was full; make room on it", job.Want.Out))
 	}
 	if spec.Server != "" && !slices.Contains(job.stopped, spec.Server) {
-		if err := system.StopServer(ctx, d.sys, job.Users, spec.Server); err != nil {
+		if _, err := system.Stop(ctx, d.sys, job.Users.Only(spec.Server)); err != nil {
 			return err
 		}
 	}
@@ -218,7 +207,7 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 
 // Restore takes the data back in the step that changed it, and lets the users start in the steps before.
 func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
-	change, err := readDataChange(c.Detail)
+	change, err := detailOf[dataChange](c)
 	if err != nil || change.Op == snapshot.Unchanged {
 		return err
 	}
@@ -259,7 +248,7 @@ func (d *dataSteps) tidy(held *snapshot.Data, stands bool) error {
 }
 
 func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
-	change, err := readDataChange(c.Detail)
+	change, err := detailOf[dataChange](c)
 	switch held := snapshot.At(d.sys.Host, change.Want.Out); {
 	case err != nil:
 		return err

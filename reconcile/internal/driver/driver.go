@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 
+	"holdfast/internal/stored"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
@@ -49,6 +50,18 @@ func (Idle) Keep(context.Context, *txn.Change) error             { return nil }
 func (Idle) Set(context.Context, *txn.Change) error              { return nil }
 func (Idle) Restore(context.Context, *txn.Change) error          { return nil }
 func (Idle) Clean(*txn.Change, bool) error                       { return nil }
+
+// detail encodes a change's Detail. That cannot fail, since details hold only strings, numbers and lists.
+func detail[T any](value T) []byte {
+	data, _ := stored.Marshal(&value)
+	return data
+}
+
+// detailOf decodes a change's Detail. It fails for a change that has none.
+func detailOf[T any](c *txn.Change) (value T, err error) {
+	err = stored.Unmarshal(c.Detail, &value)
+	return value, err
+}
 
 // newEntry returns a target's entry. If holdfast has not managed it before, what is there is its original.
 func newEntry(w *Want, known *record.Entry, live txn.State) record.Entry {

@@ -91,9 +91,7 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 func (f file) wanted(w *Want, known *record.Entry, live txn.State) (txn.State, error) {
 	s, wanted := w.Surface, live
 	if !isFile(live) {
-		if wanted = (txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}); s.Secret && w.Actions == nil {
-			wanted.Mode = 0o600
-		}
+		wanted = newFile(s.Secret && w.Actions == nil)
 	}
 	if wanted.SHA256 = w.SHA256; w.Internal {
 		return wanted, nil

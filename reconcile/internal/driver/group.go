@@ -21,7 +21,7 @@ func init() {
 func (g *groups) Compare(_ context.Context, w *Want, known *record.Entry) (Outcome, error) {
 	spec, m := w.Surface.Spec.(*manifest.GroupSpec), recall(known)
 	exists, err := g.identify(spec.Name, spec.GID, &m)
-	o := Outcome{Entry: g.entry(w.Target, m)}
+	o := Outcome{Entry: g.entry(w.Target, m), Watch: account.GroupFile}
 	if exists || err != nil {
 		return o, err
 	}
@@ -45,11 +45,6 @@ func (g *groups) Drop(_ context.Context, e record.Entry) (Outcome, error) {
 	}
 	from := account.State{Exists: true, Fields: account.Fields{account.ID: numbers.Number(g.name(e.Target))}}
 	return Outcome{Steps: []*Step{g.step(Drops, e.Target, from, account.State{})}}, nil
-}
-
-func (g *groups) Complete(_ context.Context, d *Draft) error {
-	g.watch(d, account.GroupFile)
-	return nil
 }
 
 func (g *groups) Set(ctx context.Context, c *txn.Change) error { return g.set(ctx, c.Target, c.New) }

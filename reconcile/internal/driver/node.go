@@ -17,9 +17,9 @@ import (
 
 // node is what the drivers of files, links, directories and absence share. They keep
 // one entry for a path, so its original outlives a change from one of them to another.
-type node struct{ exchange }
+type node struct{ swap }
 
-func newNode(v *View) node { return node{exchange{swap{View: v}}} }
+func newNode(v *View) node { return node{swap{View: v}} }
 
 func (n node) Locate(w *Want) (string, error) { return n.Resolve(w.Target) }
 
@@ -89,7 +89,7 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 	case st.New.IsDir():
 		// A directory that an earlier release removed comes back with what it held.
 		if st.Stage = Ways; original != nil && original.IsDir() && original.Saved != "" && exists(host.Path(original.Saved)) {
-			st.Detail, o.Entry.Original = trees{From: original.Saved}.detail(), &record.Original{State: original.State}
+			st.Detail, o.Entry.Original = detail(trees{From: original.Saved}), &record.Original{State: original.State}
 		}
 	case st.Old.IsDir():
 		stranger, ours, err := n.survey(ctx, st.Target)
@@ -97,7 +97,7 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 			return err
 		}
 		// Nothing may stand in the way of a rollback.
-		if !recursive && (n.Trials.Newer == nil || !n.Trials.Newer(n.Installed.Release)) {
+		if !recursive && !n.RollingBack() {
 			return report.Hint(fmt.Errorf("%s is a directory with content that holdfast did not write, such as %s", st.Target, stranger),
 				"move that away, or remove the directory with a surface of kind absent and recursive: true")
 		}
@@ -106,7 +106,7 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 			saved = newTreePath(host, st.Target, savedOriginal)
 			o.Entry.Original = &record.Original{State: st.Old, Saved: saved}
 		}
-		st.Detail = trees{Save: saved, Ours: ours}.detail()
+		st.Detail = detail(trees{Save: saved, Ours: ours})
 		st.Save = func(context.Context) (report.Finding, error) {
 			return report.Infof("original-saved", "what %s held is saved as %s", st.Target, host.Path(saved)), nil
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"holdfast/internal/apt"
 	"holdfast/internal/layout"
@@ -24,7 +25,7 @@ type packages struct {
 	// release is nil until something asks for it.
 	release *apt.Release
 	// back and last are the first and the last step, if they have anything to do. They are planned once every surface is compared.
-	back, last *packageStep
+	back, last *Step
 	planned    bool
 }
 
@@ -33,11 +34,8 @@ func init() { register(manifest.Package, func(v *View) Driver { return &packages
 // The targets of the steps that belong to no surface.
 const backTarget, droppedTarget = "packages-back:all", "packages-dropped:all"
 
-// packageStep is a step, with what it changes as far as that is known.
-type packageStep struct {
-	*Step
-	change *apt.Change
-}
+// partPrefix and a package's name are the target under which a plan shows that package.
+const partPrefix = "package:"
 
 func (p *packages) host() *apt.Host {
 	return &apt.Host{Store: p.Sys.Host.State("packages"), Note: func(f report.Finding) {
@@ -46,28 +44,19 @@ func (p *packages) host() *apt.Host {
 	}}
 }
 
-// hiddenError is an error with another text.
-type hiddenError struct {
-	error
-	text string
-}
-
-func (e hiddenError) Error() string { return e.text }
-func (e hiddenError) Unwrap() error { return e.error }
-
 // hide takes secrets out of what apt and dpkg printed, such as a token in a mirror's address.
 func (p *packages) hide(err error) error {
 	if err == nil {
 		return nil
 	}
-	return hiddenError{err, p.Sys.Hider.Hide(err.Error())}
+	return report.Reword(err, p.Sys.Hider.Hide(err.Error()))
 }
 
 func (p *packages) open() (err error) {
 	if p.release == nil {
 		// The record's cache has a key for each release that has run here and is still on the disk.
 		earlier := slices.DeleteFunc(append(slices.Collect(maps.Keys(p.Installed.Cache)), p.Installed.Release), func(dir string) bool {
-			return dir == "" || !p.Repairing() && p.Trials.Newer != nil && p.Trials.Newer(dir)
+			return dir == "" || !p.Repairing() && p.IsNewer(dir)
 		})
 		p.release, err = p.host().Open(p.Release.Dir, earlier)
 	}
@@ -127,32 +116,31 @@ func (p *packages) planEnds(ctx context.Context) (err error) {
 }
 
 // preview makes st the step for a round. It returns nil if the round has nothing to do.
-func (p *packages) preview(ctx context.Context, round *apt.Round, st *Step) (*packageStep, error) {
+func (p *packages) preview(ctx context.Context, round *apt.Round, st *Step) (*Step, error) {
 	change, err := round.Preview(ctx)
 	if err = p.hide(err); change == nil {
 		return nil, err
 	}
-	step := &packageStep{Step: st}
 	st.Driver = manifest.Package
-	if p.fill(step, change); len(change.Moves) > 0 || change.Back || err != nil {
+	if p.fill(st, change); len(change.Moves) > 0 || change.Back || err != nil {
 		st.Fetch = func(ctx context.Context) error {
 			change, err := round.Fetch(report.During(ctx, "fetching packages"))
 			if err == nil {
-				p.fill(step, change)
+				p.fill(st, change)
 			}
 			return p.hide(err)
 		}
 	}
-	return step, err
+	return st, err
 }
 
 // fill has a step make a change, which may be nil, and show each package in it.
-func (p *packages) fill(st *packageStep, change *apt.Change) {
-	st.change, st.Op, st.Parts = cmp.Or(change, &apt.Change{}), "", nil
+func (p *packages) fill(st *Step, change *apt.Change) {
+	st.Op, st.Parts = "", nil
 	st.Detail, _ = json.Marshal(change) // it holds only strings, numbers and lists
 	surfaces := p.release.Surfaces()
-	for _, m := range st.change.Moves {
-		part := newStep("", "package:"+m.Name, txn.State{Exists: m.Old.Version != ""}, txn.State{Exists: m.New.Version != ""})
+	for _, m := range cmp.Or(change, &apt.Change{}).Moves {
+		part := newStep("", partPrefix+m.Name, txn.State{Exists: m.Old.Version != ""}, txn.State{Exists: m.New.Version != ""})
 		part.SurfaceID, part.Drift = st.SurfaceID, p.release.Drifted(m.Name)
 		if named := surfaces[m.Name]; len(named) > 0 && st.Surface == nil {
 			part.SurfaceID = named[0]
@@ -163,11 +151,11 @@ func (p *packages) fill(st *packageStep, change *apt.Change) {
 }
 
 // touched returns the surfaces that name a package which the step changes.
-func (p *packages) touched(st *packageStep) (ids []string) {
+func (p *packages) touched(st *Step) (ids []string) {
 	if st != nil {
 		surfaces := p.release.Surfaces()
-		for _, m := range st.change.Moves {
-			ids = append(ids, surfaces[m.Name]...)
+		for _, part := range st.Parts {
+			ids = append(ids, surfaces[strings.TrimPrefix(part.Target, partPrefix)]...)
 		}
 	}
 	return ids
@@ -190,7 +178,7 @@ func (p *packages) Complete(ctx context.Context, d *Draft) error {
 		return err
 	}
 	if p.back != nil {
-		d.Steps = slices.Insert(d.Steps, 0, p.back.Step)
+		d.Steps = slices.Insert(d.Steps, 0, p.back)
 		p.oweActions(d, p.back)
 	}
 	pending := slices.ContainsFunc(d.Steps, isPackageStep)
@@ -203,7 +191,7 @@ func (p *packages) Complete(ctx context.Context, d *Draft) error {
 			p.last.Fetch = nil // it depends on what the steps before it do
 		}
 		// A package's scripts may need its account, so packages are dropped first.
-		d.Steps = slices.Insert(d.Steps, 0, p.last.Step)
+		d.Steps = slices.Insert(d.Steps, 0, p.last)
 		p.oweActions(d, p.last)
 	}
 	return aroundPackages(ctx, p.View, d, pending)
@@ -251,7 +239,7 @@ func (p *packages) planSurfaces(ctx context.Context, d *Draft) error {
 }
 
 // oweActions gives a step that has no surface the actions of the surfaces whose packages it changes.
-func (p *packages) oweActions(d *Draft, st *packageStep) {
+func (p *packages) oweActions(d *Draft, st *Step) {
 	touched := p.touched(st)
 	for _, e := range d.Next.Entries {
 		if e.Driver == manifest.Package && slices.Contains(touched, e.Surface) {

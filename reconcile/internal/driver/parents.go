@@ -115,7 +115,7 @@ func (p parents) Restore(ctx context.Context, c *txn.Change) error {
 	if !onlyAttrs(c) {
 		return nil
 	}
-	return exchange{swap{View: p.View}}.Restore(ctx, c)
+	return swap{View: p.View}.Restore(ctx, c)
 }
 
 func (p parents) Clean(c *txn.Change, stands bool) error {

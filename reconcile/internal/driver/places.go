@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/account"
 )
 
 // Places answers a plan's questions about directories, owners and mounts, asking the host once for each.
@@ -97,12 +98,8 @@ func (p *Places) id(sort, name string, number *int) error {
 func (p *Places) lookUp(sort, name string) string {
 	// Under a root with accounts of its own, this machine's numbers mean nothing.
 	file := p.host.Path("/etc/" + strings.Replace(sort, "user", "passwd", 1))
-	if accounts, err := durable.ReadFile(file, 64<<20); p.host.Rooted() && err == nil {
-		for line := range strings.Lines(string(accounts)) {
-			if fields := strings.Split(line, ":"); len(fields) > 2 && fields[0] == name {
-				return fields[2]
-			}
-		}
+	if accounts, err := account.ReadTable(file); p.host.Rooted() && err == nil {
+		return accounts.Number(name)
 	} else if u, err := user.Lookup(name); sort == "user" && err == nil {
 		return u.Uid
 	} else if g, err := user.LookupGroup(name); sort == "group" && err == nil {

@@ -25,6 +25,8 @@ const (
 	savedOriginal = "original"
 	// savedEdit is what someone wrote over a managed file.
 	savedEdit = "edit"
+	// treeSuffix follows either of them for a directory.
+	treeSuffix = "-tree"
 )
 
 // These bound the saved edits of one file, since a program may rewrite it for ever.
@@ -42,6 +44,24 @@ func makeSavedDir(host layout.Layout, dir string) error {
 	return durable.MkdirAll(dir, 0o700)
 }
 
+// savedNumbers lists the copies named N.KIND in one target's directory, in order.
+// last is the highest number of a copy of any kind.
+func savedNumbers(dir, kind string) (numbers []int, last int, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		number, itsKind, _ := strings.Cut(entry.Name(), ".")
+		// Any other directory holds the copies of a path below the target.
+		isCopy := entry.Type().IsRegular() || strings.HasSuffix(itsKind, treeSuffix)
+		if n, err := strconv.Atoi(number); err == nil && isCopy {
+			if last = max(last, n); itsKind == kind {
+				numbers = append(numbers, n)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, last, err
+}
+
 // save copies a target that has the given state to saved/TARGET/N.KIND in the
 // state directory, unless the same bytes are there already, and returns the
 // copy's path on the host. N counts up, so a wrong clock cannot reorder copies.
@@ -50,22 +70,11 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 	if err := makeSavedDir(host, dir); err != nil {
 		return "", err
 	}
-	files, err := os.ReadDir(dir)
+	name := func(n int) string { return filepath.Join(dir, fmt.Sprintf("%d.%s", n, kind)) }
+	copies, last, err := savedNumbers(dir, kind)
 	if err != nil {
 		return "", err
 	}
-	name := func(n int) string { return filepath.Join(dir, fmt.Sprintf("%d.%s", n, kind)) }
-	var copies []int
-	last := 0
-	for _, f := range files {
-		number, itsKind, _ := strings.Cut(f.Name(), ".")
-		if n, err := strconv.Atoi(number); err == nil && f.Type().IsRegular() {
-			if last = max(last, n); itsKind == kind {
-				copies = append(copies, n)
-			}
-		}
-	}
-	slices.Sort(copies)
 	for _, n := range slices.Backward(copies) {
 		if copied, err := ReadFile(ctx, name(n)); err == nil && copied.SHA256 == cmp.Or(state.SHA256, release.Hash([]byte(state.Text))) {
 			return host.HostPath(name(n)), nil

@@ -16,12 +16,12 @@ import (
 // reinstalls the old packages, which write their own files again, and guard then puts back what holdfast had there.
 type guard struct {
 	Idle
-	x exchange
+	swap swap
 }
 
 const guardName = "guard"
 
-func init() { register(guardName, func(v *View) Driver { return guard{x: exchange{swap{View: v}}} }) }
+func init() { register(guardName, func(v *View) Driver { return guard{swap: swap{View: v}} }) }
 
 func isPackageStep(st *Step) bool { return st.Driver == manifest.Package }
 
@@ -91,7 +91,7 @@ func giveBackFirst(v *View, d *Draft, shipped map[string]bool) {
 }
 
 func (g guard) paths(c *txn.Change) (target, kept string) {
-	target = g.x.Sys.Host.Path(txn.PathOf(c.Target))
+	target = g.swap.Sys.Host.Path(txn.PathOf(c.Target))
 	return target, sibling(target, guardName)
 }
 
@@ -117,9 +117,9 @@ func (g guard) Restore(ctx context.Context, c *txn.Change) error {
 	case err != nil:
 		return err
 	case now.IsDir():
-		err = g.x.clearDir(ctx, path)
+		err = g.swap.clearDir(ctx, path)
 	case now.Exists:
-		if _, err = save(ctx, g.x.Sys.Host, path, now, savedEdit); err == nil && !c.Old.Exists {
+		if _, err = save(ctx, g.swap.Sys.Host, path, now, savedEdit); err == nil && !c.Old.Exists {
 			err = durable.Remove(target)
 		}
 	}

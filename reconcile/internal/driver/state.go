@@ -44,6 +44,14 @@ func isFile(s txn.State) bool { return s.Exists && s.Mode&unix.S_IFMT == 0 }
 // newDir is a directory as holdfast makes it when nothing else is asked for.
 var newDir = txn.State{Exists: true, Mode: unix.S_IFDIR | 0o755, UID: -1, GID: -1}
 
+// newFile is the same for a file.
+func newFile(secret bool) txn.State {
+	if secret {
+		return txn.State{Exists: true, Mode: 0o600, UID: -1, GID: -1}
+	}
+	return txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}
+}
+
 // mark is what the record keeps of a state, to tell later whether someone has changed it.
 // It leaves out the mode and the owner, and is empty if nothing is there.
 func mark(s txn.State) string {

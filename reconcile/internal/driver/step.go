@@ -36,14 +36,8 @@ type Want struct {
 	Internal bool
 	// Actions are owed if the target changes, besides the surface's own.
 	Actions []system.Action
-	// Downloads must be in the cache before Open is called.
-	Downloads []Download
-}
-
-// Download is a file that the cache is to hold under a name.
-type Download struct {
-	Name  string
-	Fetch func(context.Context) error
+	// Downloads fetch what must be in the cache before Open is called. The Target of each is its name there.
+	Downloads []*Step
 }
 
 // Content returns the wanted bytes in a form that stays valid.

@@ -9,12 +9,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -26,11 +28,29 @@ func sibling(path, role string) string {
 	return dir + ".holdfast-" + release.Hash([]byte(name))[:16] + "-" + role + "~"
 }
 
-// swap replaces a file by a rename, and keeps the old one by a hard link, so that an undo needs no free space.
+// swap puts a file, a link, a directory or nothing in the place of any of these, by a rename. So that an
+// undo needs no free space, it keeps an old file or link by a hard link, and renames an old directory aside.
 type swap struct {
 	Idle
 	*View
 }
+
+// trees is the Detail of a change to a directory with content. Its paths are the host's.
+type trees struct {
+	// Save is where the old directory is copied to.
+	Save string `json:"save,omitempty"`
+	// Ours lists the files and links in it that holdfast wrote. The copy gets their originals in their place.
+	Ours []record.Entry `json:"ours,omitempty"`
+	// From is what the new directory is a copy of.
+	From string `json:"from,omitempty"`
+}
+
+func treesOf(c *txn.Change) trees {
+	t, _ := detailOf[trees](c) // most changes have none
+	return t
+}
+
+func onlyAttrs(c *txn.Change) bool { return c.Old.IsDir() && c.New.IsDir() }
 
 func (s swap) paths(c *txn.Change) (target, staged, kept string) {
 	target = s.Sys.Host.Path(c.Target)
@@ -43,7 +63,17 @@ func (s swap) Stage(ctx context.Context, c *txn.Change) error {
 		return err
 	}
 	a := attrs(c.New)
-	if c.Old.SHA256 != "" {
+	// A journal that was damaged may have left something staged.
+	switch err := removeSibling(staged); {
+	case err != nil, onlyAttrs(c):
+		return err
+	case isLink(c.New):
+		return cmp.Or(durable.Symlink(c.New.Text, staged), durable.OwnLink(staged, a))
+	case c.New.IsDir() && treesOf(c).From != "":
+		return cmp.Or(copyTree(ctx, s.Sys.Host.Path(treesOf(c).From), staged), durable.SetDirAttrs(staged, a))
+	case c.New.IsDir():
+		return durable.Mkdir(staged, a)
+	case c.Old.SHA256 != "":
 		a.XattrsFrom = target
 	}
 	content, err := c.Content()
@@ -57,11 +87,7 @@ func (s swap) Stage(ctx context.Context, c *txn.Change) error {
 	} else {
 		r = verified(ctx, content, c.New.SHA256, "the source of "+c.Target)
 	}
-	// A journal that was damaged may have left a staged file.
-	if err = durable.RemoveIfThere(staged); err == nil {
-		err = durable.Create(staged, r, a)
-	}
-	if err != nil {
+	if err := durable.Create(staged, r, a); err != nil {
 		return fmt.Errorf("stage %s: %w", c.Target, err)
 	}
 	return nil
@@ -95,18 +121,49 @@ func Moved(target string) error {
 
 func (s swap) Keep(ctx context.Context, c *txn.Change) error {
 	target, _, kept := s.paths(c)
-	if err := cmp.Or(s.unchanged(ctx, c), durable.RemoveIfThere(kept)); err != nil || !c.Old.Exists {
+	if err := s.unchanged(ctx, c); err != nil || c.Old.IsDir() {
+		return err
+	}
+	if err := durable.RemoveIfThere(kept); err != nil || !c.Old.Exists {
 		return err
 	}
 	return durable.Link(target, kept)
 }
 
-func (s swap) Set(_ context.Context, c *txn.Change) error {
-	target, staged, _ := s.paths(c)
-	if !c.New.Exists {
-		return durable.Remove(target)
+func (s swap) Set(ctx context.Context, c *txn.Change) (err error) {
+	target, staged, kept := s.paths(c)
+	switch {
+	case onlyAttrs(c):
+		return durable.SetDirAttrs(target, attrs(c.New))
+	case c.Old.IsDir():
+		// The directory is copied only after the rename, when no program can reach it by its name.
+		if err = durable.Rename(target, kept); err == nil && treesOf(c).Save != "" {
+			err = s.saveOld(ctx, c.Target, kept, treesOf(c))
+		}
+	case !c.New.Exists, c.Old.Exists && c.New.IsDir():
+		err = durable.Remove(target)
+	}
+	if err != nil || !c.New.Exists {
+		return err
 	}
 	return durable.Rename(staged, target)
+}
+
+// saveOld saves a directory, which is now at kept, as it would be without holdfast.
+func (s swap) saveOld(ctx context.Context, dir, kept string, t trees) error {
+	host := s.Sys.Host
+	err := saveTree(ctx, host, kept, t.Save)
+	for _, e := range t.Ours {
+		path := host.Path(t.Save + strings.TrimPrefix(e.Target, dir))
+		if err = cmp.Or(err, durable.Remove(path)); err != nil || e.Original == nil {
+			continue
+		} else if isLink(e.Original.State) {
+			err = durable.Symlink(e.Original.Text, path)
+		} else if saved := host.Path(e.Original.Saved); isFile(e.Original.State) && exists(saved) {
+			err = CopyFile(ctx, durable.Create, saved, path, attrs(e.Original.State))
+		}
+	}
+	return cmp.Or(err, durable.SyncFilesystem(host.Path(t.Save)))
 }
 
 // beforeRestore saves what is at the target if it is neither the old file nor the new: someone edited it
@@ -129,22 +186,74 @@ func (s swap) beforeRestore(ctx context.Context, c *txn.Change) (now txn.State, 
 }
 
 func (s swap) Restore(ctx context.Context, c *txn.Change) error {
-	target, _, kept := s.paths(c)
-	now, err := s.beforeRestore(ctx, c)
-	_, lost := os.Lstat(kept)
+	target, staged, kept := s.paths(c)
+	now, err := readAny(ctx, target)
 	switch {
-	case c.Old.Exists && errors.Is(lost, fs.ErrNotExist): // an earlier undo got this far
 	case err != nil:
 		return err
-	case c.Old.Exists:
-		return durable.Rename(kept, target)
-	case now.Exists:
-		return durable.Remove(target)
+	case onlyAttrs(c) && now.IsDir() && now != c.Old:
+		return durable.SetDirAttrs(target, attrs(c.Old))
+	case c.Old.Exists && !exists(kept): // it was never set, or an earlier undo got this far
+		return nil
+	case now.IsDir() && !c.Old.Exists && (treesOf(c).From == "" || exists(staged)):
+		return nil // Clean removes it, unless a service has put its own files there
+	case now.IsDir():
+		if err := s.clearDir(ctx, c.Target); err != nil {
+			return err
+		}
 	}
-	return nil
+	// A rename cannot put a directory in the place of a file or link.
+	if now, err = s.beforeRestore(ctx, c); err == nil && now.Exists && (!c.Old.Exists || c.Old.IsDir()) {
+		err = durable.Remove(target)
+	}
+	if err != nil || !c.Old.Exists {
+		return err
+	}
+	return durable.Rename(kept, target)
 }
 
-func (s swap) Clean(c *txn.Change, _ bool) error {
+// clearDir removes a directory that is in the way of an undo. If any file is in it, it is saved first.
+func (s swap) clearDir(ctx context.Context, dir string) error {
+	host := s.Sys.Host
+	found, err := findInTree(ctx, host, dir, func(_ string, entry fs.DirEntry) bool { return !entry.IsDir() && !isSibling(entry.Name()) })
+	if saved := newTreePath(host, dir, savedEdit); found != "" {
+		if err = saveTree(ctx, host, host.Path(dir), saved); err == nil {
+			s.Sys.Note(report.Infof("edit-saved", "what %s held is saved as %s", dir, host.Path(saved)))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// The rename makes it go all at once, and Clean removes it.
+	if err := removeSibling(sibling(host.Path(dir), "new")); err != nil {
+		return err
+	}
+	return durable.Rename(host.Path(dir), sibling(host.Path(dir), "new"))
+}
+
+func (s swap) Clean(c *txn.Change, stands bool) error {
 	_, staged, kept := s.paths(c)
-	return errors.Join(durable.RemoveIfThere(staged), durable.RemoveIfThere(kept))
+	err := errors.Join(removeSibling(staged), removeSibling(kept))
+	if saved := treesOf(c).Save; saved != "" && stands {
+		pruneTrees(s.Sys.Host, c.Target)
+	} else if saved != "" {
+		err = errors.Join(err, removeSibling(s.Sys.Host.Path(saved)))
+	}
+	if !stands && !c.Old.Exists && c.New.IsDir() {
+		err = errors.Join(err, removeEmptyDir(s.Sys.Host, c.Target))
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// removeSibling removes one of holdfast's own hidden files or directories, if it is there.
+func removeSibling(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		return durable.RemoveAll(path)
+	}
+	return durable.RemoveIfThere(path)
 }

@@ -5,10 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -39,28 +36,16 @@ func findInTree(ctx context.Context, host layout.Layout, dir string, matches fun
 
 // newTreePath returns the host's path for the next saved copy of a directory.
 func newTreePath(host layout.Layout, target, kind string) string {
-	n := slices.Max(append(savedTrees(host, target, "-tree"), 0)) + 1
-	return host.HostPath(host.State("saved", target, fmt.Sprintf("%d.%s-tree", n, kind)))
-}
-
-// savedTrees returns the numbers of a directory's saved copies whose names end in suffix, in order.
-func savedTrees(host layout.Layout, target, suffix string) (numbers []int) {
-	names, _ := os.ReadDir(host.State("saved", target)) // there may be none
-	for _, name := range names {
-		number, _, _ := strings.Cut(name.Name(), ".")
-		if n, err := strconv.Atoi(number); err == nil && strings.HasSuffix(name.Name(), suffix) {
-			numbers = append(numbers, n)
-		}
-	}
-	slices.Sort(numbers)
-	return numbers
+	dir := host.State("saved", target)
+	_, last, _ := savedNumbers(dir, kind) // there may be none
+	return host.HostPath(filepath.Join(dir, fmt.Sprintf("%d.%s", last+1, kind+treeSuffix)))
 }
 
 // pruneTrees removes all but the latest edited copies of a directory. What cannot go now goes the next time.
 func pruneTrees(host layout.Layout, target string) {
-	numbers := savedTrees(host, target, savedEdit+"-tree")
+	numbers, _, _ := savedNumbers(host.State("saved", target), savedEdit+treeSuffix)
 	for _, n := range numbers[:max(0, len(numbers)-editedTreesKept)] {
-		_ = durable.RemoveAll(host.State("saved", target, fmt.Sprintf("%d.%s-tree", n, savedEdit)))
+		_ = durable.RemoveAll(host.State("saved", target, fmt.Sprintf("%d.%s", n, savedEdit+treeSuffix)))
 	}
 }
 

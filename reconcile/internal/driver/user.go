@@ -48,7 +48,7 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 		st.Drift = drift
 	}
 	if m.OwnGID != "" && exists {
-		m.OwnGID = cmp.Or(u.host.Groups().Number(spec.Name), m.OwnGID)
+		m.OwnGID = cmp.Or(u.host.Groups.Number(spec.Name), m.OwnGID)
 	}
 	m.Was, m.Set, m.Retired = u.originals(spec.Name, exists, m, declared), declared, nil
 	o.Entry = u.entry(w.Target, m)
@@ -59,7 +59,7 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec) (_ account.Fields, err error) {
 	// A group must be on the host, or be made in this round. One that comes with a package or another user is there in a later round.
 	named := func(group string) string {
-		if group = u.host.GroupName(group); group == "" || u.host.Groups().Number(group) != "" {
+		if group = u.host.GroupName(group); group == "" || u.host.Groups.Number(group) != "" {
 			return group
 		} else if coming := u.Release.Manifest.Account(manifest.Group, group); coming != "" || u.Provisional {
 			return cmp.Or(coming, group)
@@ -105,7 +105,7 @@ func (u *users) possible(fields account.Fields) account.Fields {
 	fields = maps.Clone(fields)
 	maps.DeleteFunc(fields, func(key, value string) bool {
 		group := account.NeededGroup(key, value)
-		return group != "" && u.host.Groups().Number(group) == ""
+		return group != "" && u.host.Groups.Number(group) == ""
 	})
 	return fields
 }
@@ -114,7 +114,7 @@ func (u *users) possible(fields account.Fields) account.Fields {
 const pendingGID = "new"
 
 func (u *users) create(target string, spec *manifest.UserSpec, declared account.Fields, m *accountMemory) *Step {
-	groups := u.host.Groups()
+	groups := u.host.Groups
 	from := account.State{Namesake: groups.Number(spec.Name)}
 	to := account.State{Exists: true, Fields: maps.Clone(declared), System: spec.System}
 	if m.ID != "" {
@@ -175,7 +175,7 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
 // remove returns the step that deletes a user, and the group that was made along with it.
 func (u *users) remove(target string, m accountMemory) *Step {
 	name := u.name(target)
-	from := account.State{Exists: true, Fields: u.host.Memberships(name, account.Yes), Namesake: u.host.Groups().Number(name)}
+	from := account.State{Exists: true, Fields: u.host.Memberships(name, account.Yes), Namesake: u.host.Groups.Number(name)}
 	for _, key := range []string{account.ID, account.Group, account.Home, account.Shell} {
 		from.Fields[key] = u.host.Field(name, key)
 	}
@@ -187,7 +187,9 @@ func (u *users) remove(target string, m accountMemory) *Step {
 }
 
 func (u *users) Complete(_ context.Context, d *Draft) error {
-	u.watch(d, account.UserFile, account.GroupFile)
+	if u.host != nil { // this plan has read the account files, so a change to them should start a converge
+		d.Paths = append(d.Paths, account.UserFile, account.GroupFile)
+	}
 	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.User || st.Driver == manifest.Group }) {
 		return nil
 	}
@@ -195,7 +197,7 @@ func (u *users) Complete(_ context.Context, d *Draft) error {
 	// The journal lists the services that a new home stops, so that a recovery starts them again.
 	for _, st := range d.Steps {
 		if st.Driver == manifest.User && st.Old.Exists && accountState(st.New).Fields[account.Home] != "" {
-			st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users().Number(u.name(st.Target)))) // it holds only strings
+			st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users.Number(u.name(st.Target)))) // it holds only strings
 		}
 	}
 	return nil
@@ -224,10 +226,16 @@ func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 // set stops the user's services for a change of home, which usermod refuses while the user runs anything.
 func (u *users) set(ctx context.Context, name string, to account.State) error {
 	var services []string
-	if uid, home := u.host.Users().Number(name), to.Fields[account.Home]; uid != "" && home != "" && home != u.host.Field(name, account.Home) {
+	if uid, home := u.host.Users.Number(name), to.Fields[account.Home]; uid != "" && home != "" && home != u.host.Field(name, account.Home) {
 		services = u.servicesOf(uid)
 	}
-	return system.WhileStopped(ctx, u.Sys, services, func() error { return account.SetUser(ctx, name, to) })
+	defer system.StartAgain(ctx, u.Sys, services)
+	for _, unit := range services {
+		if err := u.Sys.Units.Stop(ctx, unit, 0); err != nil {
+			return err
+		}
+	}
+	return account.SetUser(ctx, name, to)
 }
 
 func (u *users) servicesOf(uid string) []string {

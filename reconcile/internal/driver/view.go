@@ -52,6 +52,12 @@ func (v *View) Note(f report.Finding) { v.Findings = append(v.Findings, f) }
 // Repairing reports whether the release is the one that the host already has.
 func (v *View) Repairing() bool { return v.Installed.Release == v.Release.Dir }
 
+// IsNewer reports whether the release in dir came to the host after the one that is being planned.
+func (v *View) IsNewer(dir string) bool { return v.Trials.Newer != nil && v.Trials.Newer(dir) }
+
+// RollingBack reports whether the host is going back to an earlier release.
+func (v *View) RollingBack() bool { return v.IsNewer(v.Installed.Release) }
+
 // Leave reports a dropped target that stays as it is, and returns the outcome for that.
 func (v *View) Leave(target, why string) (Outcome, error) {
 	v.Note(report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", target, why).Then("remove it if it is not needed"))

@@ -31,14 +31,6 @@ type Check struct {
 	Alive string `json:"-"`
 }
 
-// Alive returns a check for each unit that it has not failed.
-func Alive(units []string) (checks []Check) {
-	for _, unit := range units {
-		checks = append(checks, Check{ID: aliveID(unit), Alive: unit})
-	}
-	return checks
-}
-
 func aliveID(unit string) string { return "of " + unit }
 
 // get asks on a fresh connection, with no proxy, and follows no redirect: the

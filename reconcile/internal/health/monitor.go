@@ -26,7 +26,9 @@ type Monitor struct {
 }
 
 // NewMonitor returns a monitor that watches nothing yet.
-func NewMonitor(sys *system.System) *Monitor { return &Monitor{sys: sys} }
+func NewMonitor(sys *system.System) *Monitor {
+	return &Monitor{sys: sys, restarts: map[string][]restart{}}
+}
 
 // restart is the last time that a watched service ended without being asked to.
 type restart struct {
@@ -35,19 +37,20 @@ type restart struct {
 }
 
 // Watching returns a check for each watched service. A record that an older
-// program wrote has no Watch, and only the units that were touched.
-func (m *Monitor) Watching(w *Watch, touched []string) []Check {
-	if m.watch = w; w == nil {
-		return Alive(touched)
+// program wrote has no Watch, and then names gives the units that it acted on.
+func (m *Monitor) Watching(w *Watch, names []string) (checks []Check) {
+	if m.watch = w; w != nil {
+		if names = slices.Concat(w.Units, w.Indirect); len(w.Containers) > 0 {
+			names = append(names, allContainers)
+		}
+		if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
+			names = append(names, allStarted)
+		}
 	}
-	names := slices.Concat(w.Units, w.Indirect)
-	if len(w.Containers) > 0 {
-		names = append(names, allContainers)
+	for _, name := range names {
+		checks = append(checks, Check{ID: aliveID(name), Alive: name})
 	}
-	if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
-		names = append(names, allStarted)
-	}
-	return Alive(names)
+	return checks
 }
 
 // Restarted returns the restarts that the last run of these checks found. If
@@ -153,9 +156,6 @@ func (m *Monitor) underThisDocker(ctx context.Context, at time.Time) bool {
 }
 
 func (m *Monitor) noteRestart(name string, at time.Time, err error) {
-	if m.restarts == nil {
-		m.restarts = map[string][]restart{}
-	}
 	m.restarts[name] = append(m.restarts[name], restart{err, at})
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"holdfast/internal/manifest"
@@ -33,12 +34,7 @@ type comparison struct {
 	// more plans the wants that depend on what every surface has claimed.
 	more []func(*faults)
 	// held has the outcome of each for_each's when, which is asked once for all its items.
-	held map[*manifest.Surface]condition
-}
-
-type condition struct {
-	holds bool
-	err   error
+	held map[*manifest.Surface]func() (bool, error)
 }
 
 // failure is a surface that could not be planned.
@@ -117,9 +113,9 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 		c.leave(s, report.Infof("not-wired", "%s is not yet wired, and is left alone", s.ID))
 		return nil
 	}
-	if when := c.condition(ctx, s); when.err != nil {
-		return when.err
-	} else if !when.holds {
+	if holds, err := c.holds(ctx, s); err != nil {
+		return err
+	} else if !holds {
 		c.leave(s)
 		c.leave(s.Whole(), report.Infof("when-unmet", "%s is skipped: its when does not hold", s.Whole().ID))
 		return nil
@@ -144,14 +140,13 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 	return err
 }
 
-func (c *comparison) condition(ctx context.Context, s *manifest.Surface) condition {
-	when, asked := c.held[s.Whole()]
-	if !asked {
-		if when.holds, when.err = surface.Holds(ctx, c.in, s.When); s.Item != nil {
-			c.held[s.Whole()] = when
-		}
+func (c *comparison) holds(ctx context.Context, s *manifest.Surface) (bool, error) {
+	if s.Item == nil {
+		return surface.Holds(ctx, c.in, s.When)
+	} else if c.held[s.Whole()] == nil {
+		c.held[s.Whole()] = sync.OnceValues(func() (bool, error) { return surface.Holds(ctx, c.in, s.When) })
 	}
-	return when
+	return c.held[s.Whole()]()
 }
 
 // postpone holds a fault back while an early round or a prepare has yet to run: the
@@ -219,8 +214,8 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 			c.Next.Entries = append(c.Next.Entries, o.Entry)
 		}
 		for _, d := range w.Downloads {
-			c.Next.Cache[c.Next.Release] = append(c.Next.Cache[c.Next.Release], d.Name)
-			c.Downloads = append(c.Downloads, &driver.Step{Change: txn.Change{Target: d.Name}, Fetch: d.Fetch, Surface: w.Surface})
+			c.Next.Cache[c.Next.Release] = append(c.Next.Cache[c.Next.Release], d.Target)
+			d.Surface, c.Downloads = w.Surface, append(c.Downloads, d)
 		}
 		if o.Watch != "" {
 			c.Paths = append(c.Paths, v.Sys.Host.Path(o.Watch))

@@ -78,7 +78,7 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 		Release: dir, Manifest: past.manifestSum, Entries: make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
 		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Encrypted: p.Values.Sealed(), Baseline: past.Installed.Baseline, Cache: map[string][]string{},
 	}
-	c := comparison{Plan: p, past: past, render: r.Render, held: map[*manifest.Surface]condition{}, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
+	c := comparison{Plan: p, past: past, render: r.Render, held: map[*manifest.Surface]func() (bool, error){}, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
 	if err := c.planSurfaces(ctx); err != nil {
 		return err
 	}

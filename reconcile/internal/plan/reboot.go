@@ -37,9 +37,9 @@ func planReboot(p *Plan, past *Progress) {
 // undoesABoot reports whether the plan takes back what a reboot put in force. The
 // release that it goes back to may well have no reboot action of its own.
 func undoesABoot(p *Plan, past *Progress) bool {
-	installed, newer := &past.Installed, p.View.Trials.Newer
+	installed := &past.Installed
 	returns := installed.Reboot.From == p.Next.Release
-	if !returns && (newer == nil || !newer(installed.Release)) {
+	if !returns && !p.View.RollingBack() {
 		return false
 	}
 	entries := installed.Index()

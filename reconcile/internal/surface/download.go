@@ -93,8 +93,10 @@ func (d *download) fetch(ctx context.Context, host layout.Layout) error {
 	return nil
 }
 
-func (d *download) into(host layout.Layout) driver.Download {
-	return driver.Download{Name: d.name, Fetch: func(ctx context.Context) error { return d.fetch(report.During(ctx, "downloading "+d.label), host) }}
+func (d *download) into(host layout.Layout) *driver.Step {
+	st := &driver.Step{Fetch: func(ctx context.Context) error { return d.fetch(report.During(ctx, "downloading "+d.label), host) }}
+	st.Target = d.name
+	return st
 }
 
 // PruneCache removes the downloads that no release needs. What cannot go now goes after a later change.

@@ -146,7 +146,7 @@ func fromURL(in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, er
 			return nil, releaseFaultf("%s is not listed in %s", d.label, sums.name)
 		}
 		if target := outFor(s, name); !in.Release.Manifest.IsUnmanaged(target) {
-			wants = append(wants, driver.Want{Target: target, SHA256: d.name, Open: opener(cachePath(in.System.Host, d.name)), Downloads: []driver.Download{d.into(in.System.Host)}})
+			wants = append(wants, driver.Want{Target: target, SHA256: d.name, Open: opener(cachePath(in.System.Host, d.name)), Downloads: []*driver.Step{d.into(in.System.Host)}})
 		}
 	}
 	return wants, nil

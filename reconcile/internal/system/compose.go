@@ -20,13 +20,9 @@ func PullImages(ctx context.Context, s *System, actions []Action, before map[str
 		if a.Op != OpCompose || a.Dir != "" || !s.Live() {
 			continue
 		}
-		services := before[wholeHost].Services[a.Name]
-		if len(services) == 0 {
-			services = docker.Unstarted(a.File, a.Name)
-		}
 		up := regexp.MustCompile(`compose.* up\b`)
 		whole := slices.ContainsFunc(actions, func(a Action) bool { return a.Op == OpRun && up.MatchString(a.Command) })
-		for _, v := range services {
+		for _, v := range docker.OrUnstarted(ComposeServices(before, a.Name), a.File, a.Name) {
 			// Files that Compose cannot read yet are judged by the action, once they are all in place.
 			declared, _ := s.Docker.Declarations(ctx, v, staged)
 			for _, name := range slices.Sorted(maps.Keys(declared)) {
@@ -56,10 +52,7 @@ func recreate(ctx context.Context, s *System, a Action, before map[string]UnitSt
 			}
 		}
 	}
-	if len(services) == 0 {
-		services = docker.Unstarted(a.File, a.Name)
-	}
-	for _, v := range services {
+	for _, v := range docker.OrUnstarted(services, a.File, a.Name) {
 		if v.Name != a.Name && !s.Undoing {
 			s.Note(report.Infof("container-follows", "the service %s shares a namespace with %s, so it is recreated too", v.Name, a.Name))
 		}

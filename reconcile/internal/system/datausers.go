@@ -25,6 +25,14 @@ type DataUsers struct {
 	ComposeFile string `json:"compose_file,omitempty"`
 }
 
+// Only returns the named users of the same data.
+func (u DataUsers) Only(names ...string) DataUsers { return DataUsers{u.Dir, names, u.ComposeFile} }
+
+// service returns one of the compose services as it runs among the containers, or as it would be started.
+func (u DataUsers) service(ctx context.Context, s *System, name string, all []*docker.Container) docker.Service {
+	return docker.OrUnstarted(s.Docker.ServicesOf(ctx, u.ComposeFile, name, all), u.ComposeFile, name)[0]
+}
+
 func (u DataUsers) split() (names, services []string) {
 	for _, name := range u.Names {
 		if service, ok := strings.CutPrefix(name, manifest.ComposePrefix); ok {
@@ -120,9 +128,8 @@ func CheckUsers(ctx context.Context, s *System, u DataUsers, staged map[string]s
 		}
 	}
 	for _, name := range services {
-		a := Action{Name: name, File: u.ComposeFile}
 		// Any other fault of the file is judged by the action that uses it.
-		declared, err := s.Docker.Declarations(ctx, append(s.Docker.ServicesOf(ctx, a.File, a.Name, s.Docker.Present(ctx)), docker.Unstarted(a.File, a.Name)...)[0], staged)
+		declared, err := s.Docker.Declarations(ctx, u.service(ctx, s, name, s.Docker.Present(ctx)), staged)
 		if _, listed := declared[name]; !listed && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 			return report.BlameRelease(fmt.Errorf("stop names %s%s, and %s has no such service", manifest.ComposePrefix, name, u.ComposeFile))
 		}
@@ -171,18 +178,24 @@ func StopUsers(ctx context.Context, s *System, u DataUsers) (stopped []string, e
 	if names, err = related(ctx, s, names); err == nil {
 		err = bar(ctx, s, u.Dir, names, services)
 	}
-	if err == nil {
-		stopped, err = stopServices(ctx, s, u.ComposeFile, services)
-	}
 	if err != nil {
 		return nil, err
 	}
-	more, err := stopUnits(ctx, s, names)
-	return append(stopped, more...), err
+	for _, name := range services {
+		names = append(names, manifest.ComposePrefix+name)
+	}
+	return Stop(ctx, s, u.Only(names...))
 }
 
-func stopUnits(ctx context.Context, s *System, names []string) (stopped []string, err error) {
-	names = slices.Clone(names)
+// Stop stops just the named users, and returns those that were running.
+func Stop(ctx context.Context, s *System, u DataUsers) (stopped []string, err error) {
+	if !s.Live() {
+		return nil, nil
+	}
+	names, services := u.split()
+	if stopped, err = stopServices(ctx, s, u.ComposeFile, services); err != nil {
+		return nil, err
+	}
 	slices.Reverse(names)
 	var busy []string
 	for _, unit := range triggersFirst(names) {
@@ -246,14 +259,13 @@ func StartServer(ctx context.Context, s *System, all DataUsers, server string) e
 		return nil
 	}
 	if service, ok := strings.CutPrefix(server, manifest.ComposePrefix); ok {
-		a := Action{Name: service, File: all.ComposeFile}
 		containers, err := s.Docker.Containers(ctx)
 		if err != nil {
 			return err
 		}
-		v := append(s.Docker.ServicesOf(ctx, a.File, a.Name, containers), docker.Unstarted(a.File, a.Name)...)[0]
+		v := all.service(ctx, s, service, containers)
 		v.Stopped = false
-		return recreateService(ctx, s, a, v)
+		return recreateService(ctx, s, Action{Name: service}, v)
 	}
 	serving, err := serving(ctx, s, server)
 	if err != nil {
@@ -276,14 +288,4 @@ func StartServer(ctx context.Context, s *System, all DataUsers, server string) e
 func serving(ctx context.Context, s *System, server string) (names []string, err error) {
 	id, _, related, err := s.Units.Relations(ctx, server, "ConsistsOf", "TriggeredBy")
 	return append(related, id), err
-}
-
-// StopServer stops a server that only the migration needed.
-func StopServer(ctx context.Context, s *System, u DataUsers, server string) (err error) {
-	if service, ok := strings.CutPrefix(server, manifest.ComposePrefix); ok && s.Live() {
-		_, err = stopServices(ctx, s, u.ComposeFile, []string{service})
-	} else if s.Live() {
-		_, err = stopUnits(ctx, s, []string{server})
-	}
-	return err
 }

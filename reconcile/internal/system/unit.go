@@ -71,17 +71,6 @@ func enable(ctx context.Context, s *System, now units.Status, old []string) erro
 	return s.Units.Enable(ctx, now, old)
 }
 
-// WhileStopped stops the services, makes a change, and starts them again.
-func WhileStopped(ctx context.Context, s *System, services []string, change func() error) error {
-	defer StartAgain(ctx, s, services)
-	for _, unit := range services {
-		if err := s.Units.Stop(ctx, unit, 0); err != nil {
-			return err
-		}
-	}
-	return change()
-}
-
 // StartAgain starts those of the services that do not run. A failure is only a
 // warning, since the files that they need may be yet to come.
 func StartAgain(ctx context.Context, s *System, services []string) {
