@@ -29,7 +29,7 @@ const (
 	prepareTimeout = 10 * time.Minute
 )
 
-// errReplan says that the host has moved on, or that a surface has failed softly.
+// errReplan asks for a new plan: a round or a prepare command has changed the host, or a surface with fail_soft has failed.
 var errReplan = errors.New("plan again")
 
 // converge is one call of Apply.
@@ -125,7 +125,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 		return err
 	}
 	for _, st := range steps {
-		if st.Postponed != nil { // the round that it waited for has turned out to have nothing to do
+		if st.Postponed != nil { // no earlier round is left that could mend the error
 			return c.failed(st.Surface, st.Postponed)
 		}
 	}
@@ -138,7 +138,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 		return err
 	}
 	if last && c.past.Release != nil {
-		// The record is the last change, so that it stands or falls with the rest.
+		// The record is written as the last change, so that an undo restores it with the rest.
 		c.before.complete(p)
 		st, err := driver.RecordStep(ctx, p.View, func() (io.ReadCloser, error) {
 			// Only now is it known how the kernel spells the rules and settings that it was given.
@@ -154,7 +154,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 	if err := c.stage(ctx, p, steps, last); err != nil {
 		return err
 	}
-	// Once begun, a commit and its actions are seen through; only the wait for health can be cut short.
+	// Cancelling does not interrupt a commit or its actions. It only interrupts the wait for the health checks.
 	if err := c.tx.Commit(context.WithoutCancel(ctx), last); err != nil {
 		return err
 	} else if last {
@@ -202,7 +202,7 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.St
 	return again
 }
 
-// stage writes the journal and the candidates, has the validators judge them, and saves what holdfast did not write.
+// stage writes the journal and the candidates, runs the validators on them, and saves the content that holdfast did not write.
 func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) error {
 	j := txn.Journal{Actions: p.Actions, Units: c.before.units, Release: c.sys.Dir, SecretKeys: slices.Concat(p.Next.SecretKeys, p.Next.Hidden)}
 	// The later of two variables wins, so the commands of an undo see the values of the old files.
@@ -247,7 +247,7 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 	return nil
 }
 
-// finish makes the changes stand, if the host is healthy and can still be reached.
+// finish makes the changes permanent, if the host is healthy and can still be reached.
 func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 	for _, check := range p.Next.Checks {
 		if slices.Contains(c.before.failing, check.ID) {
@@ -257,7 +257,7 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 	if rel := c.past.Release; rel != nil && !c.NoActions && len(shown(slices.Concat(c.past.Made, p.Steps), false)) > 0 {
 		declared := p.Next.Checks
 		if p.Next.Reboot.ForRelease && p.Next.Reboot.Due() {
-			// A check that the release brings may be about what only the boot will change.
+			// A new check may test something that only changes with the reboot, so only the installed checks run now.
 			declared = slices.DeleteFunc(slices.Clone(declared), func(check health.Check) bool { return !slices.Contains(c.past.Installed.Checks, check) })
 		}
 		checks := excusing(slices.Concat(declared, c.before.monitor.Watching(c.before.watch, nil)), c.before.failing)

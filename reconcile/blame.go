@@ -13,7 +13,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// blameShutdown gives the host whatever fails while its services are being stopped.
+// blameShutdown counts a failure during a shutdown as the host's fault.
 func blameShutdown(ctx context.Context, sys *system.System, err error) error {
 	if report.ReleaseAtFault(err) && sys.ShuttingDown(ctx) {
 		return report.BlameHost(fmt.Errorf("%w: %w", errShutdown, err))
@@ -21,19 +21,19 @@ func blameShutdown(ctx context.Context, sys *system.System, err error) error {
 	return err
 }
 
-// cutOff is Options.Reachable failing after a commit.
+// cutOff is the error of Options.Reachable when it fails after a commit.
 type cutOff struct{ error }
 
 func (e cutOff) Unwrap() error { return e.error }
 
-// blame asks again, now that the old files are back. What still fails was not the release's doing.
+// blame repeats the failed test after the undo. If it fails on the old files too, the release is not at fault.
 func blame(ctx context.Context, s *session, reachable func(context.Context) error, err error) error {
 	if cut, ok := errors.AsType[cutOff](err); ok && reachable(ctx) == nil {
 		return report.BlameRelease(fmt.Errorf("the release cut this host off: %w", cut.error))
 	} else if ok {
 		return report.BlameHost(fmt.Errorf("this host was cut off during the change, and still is without it: %w", cut.error))
 	}
-	// Only a verify that the installed release has too is asked again. Another action may go on failing from the harm that the new files did.
+	// Only a verify command that the installed release also has is run again. Any other action might still fail because of damage that the new files did.
 	failure, ok := errors.AsType[*txn.ActionError](err)
 	if ok && failure.Action.Op == system.OpVerify && slices.ContainsFunc(s.past.Installed.Entries, func(e record.Entry) bool {
 		return slices.ContainsFunc(e.Actions, func(old system.Action) bool {
@@ -45,8 +45,8 @@ func blame(ctx context.Context, s *session, reachable func(context.Context) erro
 	return err
 }
 
-// blameIfNew gives err to the host if what failed, done again as the installed
-// release did it, with that release's own scripts and values, fails too.
+// blameIfNew calls again with the installed release's scripts and values.
+// If that fails too, it marks err as the host's fault.
 func blameIfNew(sys *system.System, installed *record.Record, err error, again func() error) error {
 	if _, gone := os.Stat(installed.Release); gone != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// judge has a surface's validator judge a staged file, and says whose fault a refusal is.
+// judge runs a surface's validator on a staged file, and decides whose fault it is if the validator fails.
 func judge(ctx context.Context, v *driver.View, st *driver.Step) error {
 	target := txn.PathOf(st.Target)
 	err := validate(ctx, v.Sys, st.Surface, target, st.Candidate)
@@ -32,8 +32,8 @@ func judge(ctx context.Context, v *driver.View, st *driver.Step) error {
 }
 
 // validate runs a surface's validator on the file at path, which is meant for target.
-// A staged file's name hides it from services, so a validator that goes by the
-// name gets a copy in a private directory. That of a unit always does.
+// A staged file's name hides it from services, so a validator that needs the real
+// name gets a copy in a private directory. The validator of a systemd unit always gets that copy.
 func validate(ctx context.Context, sys *system.System, s *manifest.Surface, target, path string) error {
 	named, isUnit := "", units.OfFile(target) != ""
 	if isUnit || strings.Contains(s.Validate, "HOLDFAST_NAMED_CANDIDATE") {

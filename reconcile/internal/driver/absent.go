@@ -17,7 +17,7 @@ type absent struct{ node }
 
 func init() { register(manifest.Absent, func(v *View) Driver { return absent{newNode(v)} }) }
 
-// Locate needs no directory on the way: below a file there is nothing.
+// Locate accepts a path that leads through a file, since nothing can exist there.
 func (a absent) Locate(w *Want) (string, error) {
 	target, err := a.resolve(w.Target, false)
 	if errors.Is(err, syscall.ENOTDIR) {
@@ -34,7 +34,7 @@ func (a absent) Compare(ctx context.Context, w *Want, known *record.Entry) (Outc
 	if spec, ok := w.Surface.Spec.(*manifest.AbsentSpec); ok {
 		return a.plan(ctx, w, known, live, txn.State{}, spec.Recursive)
 	}
-	// This is a stranger in an exclusive directory, or a file that a release has dropped from one.
+	// This is an undeclared file in an exclusive directory, or a file that a release has dropped from one.
 	o, err := a.plan(ctx, w, known, live, txn.State{}, false)
 	if len(o.Steps) > 0 && known != nil && known.SHA256 != "" {
 		o.Steps[0].Actions = slices.DeleteFunc(slices.Clone(known.Actions), func(a system.Action) bool { return a.Op == system.OpEnable })

@@ -50,7 +50,7 @@ type dataJob struct {
 	why  string
 	// arriving is the plan, if the names in the surface's stop are to be checked against it.
 	arriving *Draft
-	// sharesDir is set if a directory surface has, or has just had, the say on the directory's owner and mode.
+	// sharesDir is set if a directory surface of this release or the last one sets the directory's owner and mode.
 	sharesDir bool
 
 	migration *snapshot.Migration
@@ -97,7 +97,7 @@ func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) (err error) {
 	return err
 }
 
-// Keep refuses a stop that names nothing. Its turn comes when the release's files are staged.
+// Keep fails if stop names a unit or service that does not exist. It runs after the release's files are staged, which may add one.
 func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 	job, phase := d.jobOf(c)
 	if phase != changeData || job.arriving == nil {
@@ -124,7 +124,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 	case phase == recoverData:
 		return d.Restore(ctx, c)
 	case phase == barUsers:
-		// The server knows no schema, and a package's scripts may need it.
+		// The database server may still start: it runs on any schema, and a package's scripts may need it.
 		return about(job.Want, system.BarUsers(ctx, d.sys, job.Users, job.spec().Server))
 	case phase == stopForData:
 		return about(job.Want, d.stop(ctx, job))
@@ -156,7 +156,7 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 }
 
 func (d *dataSteps) change(ctx context.Context, job *dataJob) (err error) {
-	// A server may write to the data of several surfaces, so all get their way back before the first migration.
+	// A server may write to the data of several surfaces, so every snapshot is made restorable before the first migration.
 	for _, other := range d.jobs {
 		if other.migration != nil {
 			if err := other.migration.Begin(); err != nil {
@@ -191,7 +191,7 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 		if !m.DiskFull() {
 			return err
 		}
-		// The service needs its room back. Without a server, no user can have written since the snapshot.
+		// Delete the failed migration's data to free the disk. Without a server, nothing else can have written to it since the snapshot.
 		if spec.Server == "" && system.EndMigration(ctx, run) == nil {
 			err = errors.Join(err, m.Abandon(ctx))
 		}

@@ -63,7 +63,7 @@ func namesByDir(v *View) map[string]map[string]bool {
 		}
 	}
 	for _, s := range v.Release.Manifest.Surfaces {
-		// A fault is that surface's to report.
+		// An error is reported when that surface is planned.
 		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
 			set(out, false)
 		}
@@ -122,7 +122,8 @@ func (d directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o
 	return o, err
 }
 
-// unenforced returns the directory's state before the surface has its say, and the list of what it enforces.
+// unenforced returns the state that the directory should have before the surface's mode and owner are
+// applied, and the list of the fields that the surface gives.
 func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn.State) (state txn.State, enforced string) {
 	first := txn.State{Exists: true, Mode: newDir.Mode, UID: os.Geteuid(), GID: os.Getegid()}
 	if state = newDir; known != nil && known.Original != nil && known.Original.IsDir() {
@@ -149,8 +150,8 @@ func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn
 	return state, enforced
 }
 
-// strangers wants each file and link in an exclusive directory gone, unless a surface
-// declares it. That goes for those that holdfast knows too, so that no original comes back.
+// strangers returns a want that removes each file and link of an exclusive directory that no surface
+// declares. That includes the files that a release drops, so that their originals do not come back.
 func (d directory) strangers(s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
 	names, m := map[string]bool{}, d.Release.Manifest
 	if there {

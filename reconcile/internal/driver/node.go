@@ -23,7 +23,7 @@ func newNode(v *View) node { return node{swap{View: v}} }
 
 func (n node) Locate(w *Want) (string, error) { return n.Resolve(w.Target) }
 
-// live returns what is at a path. Behind a way there is nothing yet.
+// live returns what is at a path. A path counts as empty if it is below a file or link that has yet to become a directory.
 func (n node) live(ctx context.Context, target string) (txn.State, error) {
 	if n.Places.behindAWay(target) {
 		return txn.State{}, nil
@@ -40,7 +40,7 @@ func (n node) isOurs(target string, known *record.Entry, live txn.State) bool {
 	return live.IsDir() && made
 }
 
-// entry returns a path's entry. A directory that holdfast made to hold files is no original.
+// entry returns a path's entry. A directory that holdfast made to hold files does not count as an original.
 func (n node) entry(w *Want, known *record.Entry, live txn.State) record.Entry {
 	e := newEntry(w, known, live)
 	if known == nil && n.isOurs(w.Target, nil, live) {
@@ -56,7 +56,7 @@ func (n node) plan(ctx context.Context, w *Want, known *record.Entry, live, want
 		known = nil
 	}
 	o.Entry, o.Watch = n.entry(w, known, live), w.Target
-	if known == nil && isFile(live) { // it may hold anything, and no diff shows it as it goes
+	if known == nil && isFile(live) { // it may hold a secret, so no diff may show it when it comes back
 		o.Entry.Original.Private = true
 	}
 	if o.Entry.SHA256 = mark(wanted); live != wanted {
@@ -96,7 +96,7 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 		if err != nil || stranger == "" {
 			return err
 		}
-		// Nothing may stand in the way of a rollback.
+		// A rollback must not be blocked, so it saves the directory and goes ahead.
 		if !recursive && !n.RollingBack() {
 			return report.Hint(fmt.Errorf("%s is a directory with content that holdfast did not write, such as %s", st.Target, stranger),
 				"move that away, or remove the directory with a surface of kind absent and recursive: true")
@@ -123,7 +123,7 @@ func (n node) survey(ctx context.Context, dir string) (stranger string, ours []r
 		}
 		known, live := n.Known[path], txn.State{}
 		if known != nil || entry.IsDir() {
-			live, _ = readAny(ctx, n.Sys.Host.Path(path)) // what cannot be read is a stranger
+			live, _ = readAny(ctx, n.Sys.Host.Path(path)) // what cannot be read counts as someone else's
 		}
 		if path != dir && (!live.Exists || !n.isOurs(path, known, live) || known != nil && known.Stays) {
 			stranger = cmp.Or(stranger, path)

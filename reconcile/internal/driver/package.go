@@ -309,7 +309,7 @@ func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
 	return p.hide(withChange(report.During(ctx, "putting packages back"), c, p.host().Undo))
 }
 
-// Clean tidies up after an undo, once the files have. While an earlier round may still be undone, the cache must stay whole.
+// Clean prunes the cache after an undo. It must not do so while an earlier round may still be undone, which needs the cached packages.
 func (p *packages) Clean(c *txn.Change, stands bool) error {
 	if !stands && !c.Staged && c.Target != droppedTarget {
 		p.tidy(true)

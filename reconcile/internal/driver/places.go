@@ -23,7 +23,8 @@ type Places struct {
 	resolved map[string]string
 	present  map[string]bool
 	ids      map[string]int
-	// ways holds the files and links of an earlier release that stand on the way to a wanted path. It is true for those that must become directories.
+	// ways holds the files and links of an earlier release that are now the parent, at any depth, of a
+	// wanted path. The value is true if it must become a directory, and false if it only has to go.
 	ways map[string]bool
 	// mounts lists mount points by the last name of the mount point, and of what is mounted there.
 	mounts map[string][]string
@@ -53,7 +54,7 @@ func (p *Places) Resolve(path string) (string, error) {
 	return real + name, nil
 }
 
-// behindAWay reports whether a path is below one that an early round has yet to clear.
+// behindAWay reports whether a path is below one of the ways, which an early round has yet to remove.
 func (p *Places) behindAWay(path string) bool {
 	for len(p.ways) > 0 && len(path) > 1 {
 		path = filepath.Dir(path)

@@ -31,7 +31,7 @@ func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
 			return err
 		}
 	}
-	// Data goes around all the other steps, and can be restored without a release.
+	// Data comes after the other drivers, because its steps depend on theirs. It can also be restored without a release.
 	if err := set[manifest.Data].Complete(ctx, d); err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
 	return nil
 }
 
-// Finish tells each driver that the converge stands.
+// Finish tells each driver that the converge has succeeded.
 func (set Set) Finish(ctx context.Context) {
 	for _, name := range slices.Sorted(maps.Keys(makers)) {
 		set[name].Finish(ctx)

@@ -12,7 +12,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// guard looks after a managed path while packages change. It changes nothing on the way forward. An undo
+// guard protects a managed path while packages change. It changes nothing in a commit. An undo
 // reinstalls the old packages, which write their own files again, and guard then puts back what holdfast had there.
 type guard struct {
 	Idle
@@ -63,7 +63,7 @@ func aroundPackages(ctx context.Context, v *View, d *Draft, early bool) error {
 }
 
 // giveBackFirst restores the dropped paths that packages ship before those packages change. What holdfast
-// saved belongs to the installed version, so dpkg must have the last word on it. Dropped links are
+// saved belongs to the installed version, so dpkg must be able to replace or remove it. Dropped links are
 // restored early too: a maintainer script may have made one, and can only remove it if it is there.
 func giveBackFirst(v *View, d *Draft, shipped map[string]bool) {
 	dropped := map[string]bool{}

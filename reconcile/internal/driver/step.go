@@ -32,7 +32,7 @@ type Want struct {
 	Owner    Ownership
 	// Basis, if set, is the hash of the live file that Data was made from.
 	Basis string
-	// Internal files are holdfast's means to an end, and take none of the surface's file settings.
+	// Internal is set for a helper file of holdfast's own, to which the surface's mode and owner do not apply.
 	Internal bool
 	// Actions are owed if the target changes, besides the surface's own.
 	Actions []system.Action
@@ -48,13 +48,13 @@ func (w *Want) Content() txn.Content {
 	return txn.Bytes(slices.Clone(w.Data))
 }
 
-// Ownership says who has the last word on a target's bytes.
+// Ownership says who decides a target's content.
 type Ownership int
 
 const (
 	// Release targets are repaired whenever they differ.
 	Release Ownership = iota
-	// Host files are the authority; holdfast creates and patches them.
+	// Host files keep the content that the host gives them. holdfast only creates and patches them.
 	Host
 	// Service files are written only when they are absent or their seed changes.
 	Service
@@ -109,7 +109,7 @@ type Step struct {
 	Surface   *manifest.Surface
 	SurfaceID string
 	Override  string
-	// Postponed is why the step is only a guess, which is shown and never made. An early round may mend that.
+	// Postponed is the error that an early round may mend. A step that has one is only shown, and never made.
 	Postponed error
 }
 
@@ -133,7 +133,7 @@ type Draft struct {
 	Paths []string
 }
 
-// Skipped is a driver's answer that it needs the real host. The surface is left alone, and the text is reported.
+// Skipped is a driver's answer that it needs the real host. The surface is skipped, and the text is reported.
 type Skipped string
 
 func (s Skipped) Error() string { return string(s) }

@@ -60,7 +60,7 @@ func (s *sysctl) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	return Outcome{Steps: []*Step{st}}, nil
 }
 
-// Complete holds the settings that are as wanted to that, if any other changes, since one can move another.
+// Complete adds the settings that are already right if any other setting changes, since writing one can change another.
 func (s *sysctl) Complete(_ context.Context, d *Draft) error {
 	if slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.Sysctl }) {
 		d.Steps = append(d.Steps, slices.DeleteFunc(s.held, func(st *Step) bool { return s.Claimed[st.Target] == "" })...)

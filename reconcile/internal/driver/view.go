@@ -38,8 +38,8 @@ type View struct {
 	Claimed map[string]string
 	// Audit asks for findings about things that need no change.
 	Audit bool
-	// Provisional is set for a second look at a surface that an earlier round has yet to
-	// make possible. The steps are only shown, so a driver may guess, as at an owner's number.
+	// Provisional is set when a surface that failed is compared again because it depends on an earlier
+	// round. Its steps are only shown, so a driver may guess what it lacks, such as an owner's number.
 	Provisional bool
 	// Ahead returns a file's state if another core has read it already.
 	Ahead    func(path string) *txn.State
@@ -76,8 +76,8 @@ func (v *View) resolve(path string, toExist bool) (string, error) {
 	return real, err
 }
 
-// throughWays does not follow a file or link of an earlier release that stands where
-// the path needs a directory. It notes that as a way, which must be cleared first.
+// throughWays resolves a path, but stops at a file or link of an earlier release that is where the
+// path needs a directory. It adds that to Places.ways, so that an early round removes it.
 func (v *View) throughWays(path string, toExist bool) (string, error) {
 	if _, seen := v.Places.resolved[path[:strings.LastIndexByte(path, '/')+1]]; !seen {
 		for i := 1; i < len(path); i++ {

@@ -38,8 +38,8 @@ func (m *Monitor) Healthy(ctx context.Context, checks []Check) error {
 	return cmp.Or(ctx.Err(), errors.Join(errs...))
 }
 
-// AwaitHealth runs the checks until they all pass, and after an action go on
-// passing, or until the timeout ends.
+// AwaitHealth runs the checks until they all pass or the timeout ends.
+// If an action has run, they must keep passing for healthHold.
 func (m *Monitor) AwaitHealth(ctx context.Context, checks []Check, timeout time.Duration, acted bool) error {
 	arriving := m.arriving
 	m.arriving = nil
@@ -91,7 +91,7 @@ func (m *Monitor) check(ctx context.Context, c Check, dir string) error {
 	if c.HTTP != "" {
 		return report.BlameRelease(get(ctx, c.HTTP))
 	}
-	if c.TCP == "" { // a form that a later holdfast recorded
+	if c.TCP == "" { // a later holdfast recorded a kind of check that this one does not know
 		return nil
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.TCP)

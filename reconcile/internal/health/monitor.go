@@ -105,8 +105,8 @@ func (m *Monitor) judgeUnit(ctx context.Context, check string, now units.Status)
 	return nil
 }
 
-// checkStarted holds only failures and restarts against these services. Nothing
-// says that one which exits with 0 was meant to go on.
+// checkStarted checks the services that started during the actions. Only failures and
+// restarts count, because one that exits with status 0 may be meant to do so.
 func (m *Monitor) checkStarted(ctx context.Context) error {
 	list := startedUnder(m.sys, m.watch)
 	errs := []error{m.checkContainers(ctx, allStarted, list.Containers)}

@@ -48,11 +48,11 @@ func shareValues(sys *system.System, set *values.Set) {
 	sys.Env, sys.SecretEnv, sys.Hider.Secrets = set.Environ(false), set.Environ(true), set.Hidden()
 }
 
-// planSurfaces goes on past a fault, so that one run reports every missing value.
+// planSurfaces continues after a surface fails, so that one run reports every missing value.
 func (c *comparison) planSurfaces(ctx context.Context) error {
 	defer readTemplatesAhead(c.in)()
 	sys, m := c.View.Sys, c.View.Release.Manifest
-	// Hashes come first, so that any template or command may use one. A fault comes up again in the surface's turn.
+	// Hashes come first, so that any template or command may use one. Errors are ignored here, and reported when the surface is planned.
 	for _, s := range m.Surfaces {
 		if s.SHAKey != "" {
 			if c.Values.Conceal(s.SHAKey); s.IsWired() && c.past.softened[s.ID] == nil {
@@ -81,7 +81,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 		if c.past.softenedBy(f.Surface) == nil && c.postpone(ctx, f, early) {
 			continue
 		} else if !c.past.Soften(f.Surface, f.err) {
-			// The items of a for_each share a template, and so mostly fail alike.
+			// The items of a for_each share a template, so the same error is reported only once.
 			if alike := [2]string{f.Whole().ID, f.err.Error()}; !told[alike] {
 				told[alike] = true
 				faults.add(f.ID, f.err)
@@ -149,8 +149,8 @@ func (c *comparison) holds(ctx context.Context, s *manifest.Surface) (bool, erro
 	return c.held[s.Whole()]()
 }
 
-// postpone holds a fault back while an early round or a prepare has yet to run: the
-// missing user or program may be what that adds. It reports whether it has done so.
+// postpone delays a surface's error while an early round or a prepare command has yet to run,
+// because that may add the missing user or program. It reports whether it has delayed the error.
 func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 	_, unusable := errors.AsType[surface.OverrideError](f.err)
 	_, missing := errors.AsType[*values.MissingError](f.err)

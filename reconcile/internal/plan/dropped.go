@@ -14,7 +14,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// planDropped deals with what the record has and no surface has claimed.
+// planDropped plans the targets that are in the record, and that no surface declares any more.
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
 	v, skipped, current := p.View, skips(p.View, leftAlone), map[system.Action]bool{}
 	for _, e := range p.Next.Entries {
@@ -87,7 +87,7 @@ func lastActions(e record.Entry, current map[system.Action]bool, dir string) (ac
 	return actions
 }
 
-// dropServices has the containers stopped whose services may go with this change to their file.
+// dropServices repeats the earlier release's compose actions if their file changes, which stops the services that the file no longer has.
 func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 	for _, a := range e.Actions {
 		if a.Op == system.OpCompose && !current[a] && a.File == e.Target && p.StagedFiles()[e.Target] != "" {
@@ -97,8 +97,8 @@ func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 	}
 }
 
-// skips returns a test of whether an entry belongs to a surface that is left
-// alone, under its old id or a new one.
+// skips returns a test of whether an entry belongs to a surface that is
+// skipped, even if the surface's id has changed since the entry was written.
 func skips(v *driver.View, leftAlone []*manifest.Surface) func(record.Entry) bool {
 	ids, outs := map[string]bool{}, map[string]*manifest.Surface{}
 	for _, s := range leftAlone {

@@ -72,8 +72,8 @@ func Begin(r Request) (past *Progress, err error) {
 	return past, err
 }
 
-// Soften reports whether the rest can go on without a surface that has failed, and
-// if so leaves it out of later plans. That never holds for a gate, which may guard the rest.
+// Soften reports whether the converge can continue without a surface that has failed, and if so
+// skips it in later plans. A gate is never skipped, because it may protect the other surfaces.
 func (past *Progress) Soften(s *manifest.Surface, err error) bool {
 	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || !s.FailSoft || s.Gate {
 		return false
@@ -82,7 +82,7 @@ func (past *Progress) Soften(s *manifest.Surface, err error) bool {
 	return true
 }
 
-// softenedBy returns the failure for which a surface is left out: its own, or the prepare's of its for_each.
+// softenedBy returns the error for which a surface is skipped: its own, or that of its for_each's prepare command.
 func (past *Progress) softenedBy(s *manifest.Surface) error {
 	return cmp.Or(past.softened[s.ID], past.softened[s.Whole().ID])
 }

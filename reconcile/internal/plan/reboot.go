@@ -17,7 +17,7 @@ func planReboot(p *Plan, past *Progress) {
 	was, arrives := installed.Reboot, p.Next.Release != installed.Release
 	pending := was.Due() && was.ForRelease
 	if arrives && pending && was.From == p.Next.Release {
-		// The host is still running as this release had it.
+		// The host has not rebooted since it ran this release, so rolling back to it needs no reboot.
 		p.Actions = slices.DeleteFunc(p.Actions, isReboot)
 		return
 	}

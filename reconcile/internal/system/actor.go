@@ -49,7 +49,7 @@ func (actor *Actor) act(ctx context.Context, a Action, before map[string]UnitSta
 			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
 			err = command(ctx, s, a, a.Fallback)
 		}
-	case a.Op == OpReboot: // the record says that it is due, once the change stands
+	case a.Op == OpReboot: // the supervisor reboots later, when it finds that in the record
 	case a.Op == OpDaemonReload:
 		err = s.Units.ReloadFiles(ctx)
 	case a.Op == OpCompose && serviceBarred(s, a.Name):

@@ -21,8 +21,8 @@ const downLimit = 2
 // runNoted runs a run command, unless it is known to reboot the host. A converge
 // that a reboot interrupts is undone and tried again, so such a command would loop.
 //
-// While the command runs, a file holds "BOOT N": this is the Nth boot in a row in
-// which it has begun and the host has not been seen to stay up.
+// While the command runs, a file holds "BOOT N". N counts the boots in a row in which
+// the command was started. The file is deleted when the command ends and the host is still up.
 func runNoted(ctx context.Context, s *System, text string, run func() error) error {
 	if !s.Live() {
 		return run()

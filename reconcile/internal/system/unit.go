@@ -33,7 +33,7 @@ func actOnUnit(ctx context.Context, s *System, a Action, before UnitState) error
 		err = enable(ctx, s, now, before.Links)
 	case a.Op == OpEnable:
 		if err = enable(ctx, s, now, before.Links); err == nil && (!now.Running() || slices.Contains(s.Units.Deaf(), now.ID)) {
-			// An earlier action may have passed it over.
+			// An earlier action may have reported that the unit stays stopped, which is no longer true.
 			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
 			err = s.Units.Restart(ctx, a.Name, a.Timeout)
 		}
@@ -41,7 +41,7 @@ func actOnUnit(ctx context.Context, s *System, a Action, before UnitState) error
 		// It has just read the files that are there now.
 	case !now.Found && !now.Running():
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
-	// One that has failed since, as when its new package started it before its files were there, gets another start.
+	// A stopped unit stays stopped, unless it has failed during this converge. Its new package may have started it before its files were there.
 	case !before.Running && !before.Failed && !now.Running() && (s.Undoing || !now.Failed()):
 		s.Note(staysStopped(a.Name))
 	case !now.Running() || a.Op == OpRestart || a.Op == OpReload && s.Units.Stuck(ctx, a.Name):

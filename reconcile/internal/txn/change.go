@@ -62,7 +62,7 @@ type Change struct {
 	Detail json.RawMessage `json:"detail,omitempty"`
 	// Private marks a target that holds, or held, a secret or an override.
 	Private bool `json:"private,omitempty"`
-	// Late content is asked for only when the other changes are made, so its hash is not known.
+	// Late is set if the content is made only after the other changes, so its hash is not known in advance.
 	Late bool `json:"late,omitempty"`
 	// Staged marks a change of a later round whose commit has not begun, so there is nothing to restore.
 	Staged bool `json:"staged,omitempty"`
@@ -87,7 +87,7 @@ type Driver interface {
 	Clean(c *Change, stands bool) error
 }
 
-// Group is a driver whose changes depend on each other. It gets all of them at once, at the turn of the first.
+// Group is a driver whose changes depend on each other. It gets all of them in one call, when the first one is due.
 type Group interface {
 	SetAll(ctx context.Context, changes []*Change) error
 	RestoreAll(ctx context.Context, changes []*Change) error

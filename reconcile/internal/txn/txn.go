@@ -59,7 +59,8 @@ func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) 
 		earlier[made.Target] = append(earlier[made.Target], made)
 	}
 	for i, c := range changes {
-		// A path has room for only one old state beside it, and a change that did not take effect would be planned for ever.
+		// Only one old copy can be kept beside a path, so a path may change only once in a converge.
+		// Any other change that is planned a second time did not take effect, and would be planned for ever.
 		if slices.ContainsFunc(earlier[c.Target], func(made *Change) bool {
 			return c.Target[0] == '/' || made.Old == c.Old && bytes.Equal(made.Detail, c.Detail)
 		}) {
@@ -119,7 +120,7 @@ func (t *Txn) Commit(ctx context.Context, last bool) error {
 		return err
 	}
 	t.committed = len(t.Changes)
-	// A unit is stopped while its file is still there.
+	// Units are disabled and stopped first, while their files still exist.
 	if err := t.act(ctx, func(a system.Action) bool { return last && a.Op == system.OpDisable }); err != nil {
 		return err
 	}
@@ -174,7 +175,7 @@ type ActionError struct {
 
 func (e *ActionError) Unwrap() error { return e.error }
 
-// Finish makes the changes stand. If it fails, they must be undone.
+// Finish makes the changes permanent. If it fails, the caller must undo them.
 func (t *Txn) Finish() error {
 	if err := t.enter(done); err != nil {
 		return err
@@ -278,7 +279,7 @@ func Recover(ctx context.Context, sys *system.System, drivers func(name string) 
 	return t.Undo(ctx)
 }
 
-// enter renames the journal. A later round is in its phase already, and writes the journal anew.
+// enter moves the journal to a phase by renaming it. If it is in that phase already, as in a later round, it is written again.
 func (t *Txn) enter(phase string) error {
 	if phase == t.phase {
 		return t.write(t.sys, phase)
