@@ -70,6 +70,20 @@ func (in *Inputs) override(s *manifest.Surface, path string) ([]byte, bool, erro
 	return data, found, nil
 }
 
+// checksums returns a surface's list of checksums. It calls read only once for all the surfaces that share a list.
+func (in *Inputs) checksums(s *manifest.Surface, read func() (checksums, error)) (sums checksums, err error) {
+	if sums, ok := in.sums[s.ChecksumSource]; ok {
+		return sums, nil
+	}
+	if in.sums == nil {
+		in.sums = map[string]checksums{}
+	}
+	if sums, err = read(); err == nil && sums.byName != nil {
+		in.sums[s.ChecksumSource] = sums
+	}
+	return sums, err
+}
+
 func releaseFaultf(format string, args ...any) error {
 	return report.BlameRelease(fmt.Errorf(format, args...))
 }

@@ -23,7 +23,7 @@ import (
 )
 
 func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
-	sums, err := readChecksums(ctx, in, s)
+	sums, err := in.checksums(s, func() (checksums, error) { return readChecksums(ctx, in, s) })
 	if err != nil {
 		return nil, err
 	}
@@ -174,9 +174,6 @@ func label(s *manifest.Surface, asWritten string, address *url.URL) string {
 }
 
 func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (sums checksums, err error) {
-	if sums, ok := in.sums[s.ChecksumSource]; ok {
-		return sums, nil
-	}
 	var data []byte
 	sums.name = s.ChecksumSource
 	if manifest.IsURL(s.ChecksumSource) {
@@ -197,15 +194,9 @@ func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (sums c
 		}
 		return sums, report.BlameRelease(err)
 	}
-	if sums.byName, err = release.ParseSums(sums.name, data); err != nil {
-		if sums.download == nil { // a mirror's error page is not the release's doing
-			err = report.BlameRelease(err)
-		}
-		return sums, err
+	// A mirror's error page is not the release's fault.
+	if sums.byName, err = release.ParseSums(sums.name, data); sums.download == nil {
+		err = report.BlameRelease(err)
 	}
-	if in.sums == nil {
-		in.sums = map[string]checksums{}
-	}
-	in.sums[s.ChecksumSource] = sums
-	return sums, nil
+	return sums, err
 }
