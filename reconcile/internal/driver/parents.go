@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -23,8 +21,6 @@ type parents struct {
 	Idle
 	*View
 }
-
-const parentsName = "directory"
 
 func init() { register(parentsName, func(v *View) Driver { return parents{View: v} }) }
 
@@ -123,16 +119,4 @@ func (p parents) Clean(c *txn.Change, stands bool) error {
 		return nil
 	}
 	return removeEmptyDir(p.Sys.Host, c.Target)
-}
-
-// removeEmptyDir leaves a directory that holds someone else's files or a mount, and one that a link now leads to.
-func removeEmptyDir(host layout.Layout, dir string) error {
-	path, _ := host.Resolve(dir)
-	if info, err := os.Lstat(path); path != host.Path(dir) || err != nil || !info.IsDir() {
-		return nil
-	}
-	if err := durable.RemoveDir(path); !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EBUSY) {
-		return err
-	}
-	return nil
 }

@@ -18,6 +18,8 @@ const (
 	nodeName = "node"
 	// directoryName is for a declared directory. The released program would drop an entry named "directory" as a file.
 	directoryName = "declared-directory"
+	// parentsName is for a directory that holdfast makes only to hold files.
+	parentsName = "directory"
 )
 
 // readAny returns the state of the file, link or directory at a real path.

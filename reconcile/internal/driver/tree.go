@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -67,4 +68,13 @@ func saveTree(ctx context.Context, host layout.Layout, from, saved string) error
 		return err
 	}
 	return copyTree(ctx, from, host.Path(saved))
+}
+
+// removeEmptyDir removes a directory, unless it holds someone else's files or a mount, or its path now leads through a link.
+func removeEmptyDir(host layout.Layout, dir string) error {
+	path, _ := host.Resolve(dir)
+	if info, err := os.Lstat(path); path != host.Path(dir) || err != nil || !info.IsDir() {
+		return nil
+	}
+	return durable.RemoveEmptyDir(path)
 }
