@@ -150,23 +150,28 @@ func (h *soakHost) fails(r soakRelease, fault *soakFault) {
 }
 
 // verdict waits until a version's trial is over and the supervisor is at rest, and returns why
-// the version failed, if it did. holdfast's records say only when to look at the host.
+// the version failed, if it did. holdfast's records say when to look at the host, and never that it is right.
 func (h *soakHost) verdict(version string, sicken bool) (reason string) {
 	h.t.Helper()
 	h.await(40*time.Millisecond, func() string {
 		var status struct {
 			Version, State string
-			TrialEnds      time.Time `json:"trial_ends"`
+			TrialEnds      time.Time           `json:"trial_ends"`
+			Converge       struct{ Drift int } `json:"last_converge"`
 		}
 		reason = h.peek("/var/lib/holdfast/failed/" + version)
 		_ = json.Unmarshal([]byte(h.peek("/run/holdfast/status.json")), &status) // between two supervisors there is none
 		if sicken && status.Version == version && !status.TrialEnds.IsZero() {
 			testkit.WriteTree(h.t, h.root, map[string]string{soakSickFile: ""})
 		}
-		if status.State == "good" && (status.Version == version || reason != "" && status.Version == h.good.version) {
-			return ""
+		if status.State != "good" || status.Version != version && (reason == "" || status.Version != h.good.version) {
+			return "no verdict on " + version
 		}
-		return "no verdict on " + version
+		// Nobody has touched the host. So a repair has hidden from the look what a commit or an undo got wrong.
+		if status.Converge.Drift > 0 {
+			h.t.Fatalf("after %s, the supervisor found drift:\n%s", version, h.Must(`holdfast history | tail -n 3`))
+		}
+		return ""
 	})
 	return reason
 }
