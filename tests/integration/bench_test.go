@@ -62,7 +62,7 @@ func TestBenchRecovery(t *testing.T) {
 					_, err := os.Stat(root + "/var/lib/holdfast/failed/" + version)
 					return err == nil
 				})
-				s.leaves(version, "A")
+				s.leaves(version)
 				times = append(times, time.Duration(s.number(`ready=$(systemctl show --timestamp=us+utc -P ActiveEnterTimestamp holdfast)
 				echo $(($(date -d "$ready" +%s%N) - $(cat /root/began)))`)))
 			}

@@ -50,7 +50,7 @@ func TestABadReleaseThatWaitsAtBootIsLeft(t *testing.T) {
 	s.Reboot()
 	s.Wait(`cd /var/lib/holdfast; grep -x B known-good || test -e failed/B`)
 	s.Want("A", `cat /var/lib/holdfast/known-good`)
-	s.leaves("B", "A")
+	s.leaves("B")
 }
 
 func TestARealBootLoadsTheTableWithoutHoldfast(t *testing.T) {

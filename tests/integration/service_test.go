@@ -39,9 +39,9 @@ func TestServiceInstallUpgradesAndRollsBack(t *testing.T) {
 	s.Want("enabled", `systemctl is-enabled holdfast`)
 	s.upgrade("A")
 	s.offer("crashes", "", "--program", s.fakeProgram("exit 1"))
-	s.leaves("crashes", "A")
+	s.leaves("crashes")
 	s.offer("unhealthy", editUnhealthy)
-	s.leaves("unhealthy", "A")
+	s.leaves("unhealthy")
 
 	// Installing another build is an upgrade that keeps the release.
 	s.Copy(testkit.Build(t, "holdfast/supervisor"), "/root/bin/holdfast")

@@ -76,13 +76,13 @@ func (s nginxSite) runs(version string) {
 		systemctl is-active holdfast; grep -qx 0 start-attempts`, version)
 }
 
-// leaves waits until bad has failed, and good is back with its own files.
-func (s nginxSite) leaves(bad, good string) { //nolint:unparam // each call reads better with both versions
+// leaves waits until bad has failed, and A is back with its own files.
+func (s nginxSite) leaves(bad string) { //nolint:unparam // each call reads better with both versions
 	s.t.Helper()
 	s.Wait(`test -s "/var/lib/holdfast/failed/$1"`, bad)
-	s.runs(good)
-	s.serves(good)
-	s.Want(good, `cat /var/lib/holdfast/known-good`)
+	s.runs("A")
+	s.serves("A")
+	s.Want("A", `cat /var/lib/holdfast/known-good`)
 }
 
 // awaitReloads has a reload of nginx return only once the old workers have gone. It is for a test

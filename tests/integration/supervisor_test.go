@@ -43,7 +43,7 @@ func TestMonitoring(t *testing.T) {
 	t.Parallel()
 	s := bootSite(t)
 	s.offer("B", editBadSyntax)
-	s.leaves("B", "A")
+	s.leaves("B")
 	s.Wait(`systemctl show -P StatusText holdfast | grep -x 'A, known-good'`)
 	s.Wait(`journalctl -o cat HOLDFAST_VERSION=A HOLDFAST_CODE=version-failed PRIORITY=4 | grep no_such_directive`)
 

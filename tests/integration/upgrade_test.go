@@ -40,7 +40,7 @@ func TestBadReleasesAreUndoneAndLeft(t *testing.T) {
 			t.Errorf("deliver --wait of %s: exit status %d", bad.version, status)
 		}
 		wantText(t, out, bad.why)
-		s.leaves(bad.version, "A")
+		s.leaves(bad.version)
 		s.Want(before, files)
 		out, _ = s.Run(`holdfast status`)
 		wantText(t, out, bad.version, bad.why)
@@ -53,7 +53,7 @@ func TestProgramsThatExitAreLeft(t *testing.T) {
 	s := bootSite(t)
 	for _, status := range []string{"1", "0"} {
 		s.offer("exit-"+status, "", "--program", s.fakeProgram("exit "+status))
-		s.leaves("exit-"+status, "A")
+		s.leaves("exit-" + status)
 		s.Want("3", `wc -l </root/fake-starts; rm /root/fake-starts`)
 	}
 	s.upgrade("fixed")
@@ -68,7 +68,7 @@ func TestProgramsThatCannotBeExecutedAreLeft(t *testing.T) {
 		"other-cpu": `printf '\052\0' | dd of=holdfast bs=1 seek=18 conv=notrunc`, // e_machine: SuperH
 	} {
 		s.Must(`cd /usr/lib/holdfast; cp -R versions/A copy; (cd copy; rm arrival; `+damage+`); mv copy "versions/$1"`, version)
-		s.leaves(version, "A")
+		s.leaves(version)
 	}
 	s.upgrade("fixed")
 }
@@ -92,7 +92,7 @@ func TestProgramsThatHangAreLeft(t *testing.T) {
 			t.Parallel()
 			s := bootSite(t)
 			s.offer("B", "", "--program", s.fakeProgram(c.run))
-			s.leaves("B", "A")
+			s.leaves("B")
 			s.Want("3", `wc -l </root/fake-starts`)
 			wantText(t, s.Must(`journalctl -u holdfast`), c.logged)
 			s.upgrade("fixed")
@@ -120,7 +120,7 @@ func TestProgramThatConvergesThenCrashesIsLeft(t *testing.T) {
 		s.Wait(`systemctl is-active holdfast`)
 		s.Must(`kill -KILL "$(systemctl show -P MainPID holdfast)"`)
 	}
-	s.leaves("B", "A")
+	s.leaves("B")
 }
 
 func TestTenRestartsAreNoRollback(t *testing.T) {
