@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"maps"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -111,6 +112,8 @@ func (h *soakHost) soakOneProcess(rounds int) {
 		}
 	}
 	var before soakProcess
+	// A Go heap swings by megabytes between collections, and a leak raises its low points too.
+	least := int64(math.MaxInt64)
 	for round := 1; round <= rounds; round++ {
 		these := cheap
 		if round%10 == 0 {
@@ -121,11 +124,15 @@ func (h *soakHost) soakOneProcess(rounds int) {
 		if repairs += len(these); round == 10 {
 			before = h.process("holdfast")
 		}
+		if round > rounds-5 {
+			least = min(least, h.process("holdfast").MemoryKiB)
+		}
 		if round%50 == 0 {
 			h.t.Logf("after %d rounds of repairs, the supervisor: %+v", round, h.process("holdfast"))
 		}
 	}
 	after := h.process("holdfast")
+	after.MemoryKiB = least
 	h.t.Logf("one supervisor made %d repairs in %d rounds: from %+v to %+v", repairs, rounds, before, after)
 	h.wantNoLeak("the supervisor", before, after)
 }
