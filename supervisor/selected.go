@@ -34,15 +34,12 @@ func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, 
 	return loop.EngineOptions(a.host, cfg, v), findings, nil
 }
 
-// bridge keeps a command from applying a release ahead of a supervisor that is
-// about to try the release's program first.
+// bridge keeps a command from applying a release whose program the supervisor must try first.
+// It does so even if no supervisor runs, since none does between two versions or early in a boot.
 func (a *app) bridge(ctx context.Context) error {
 	st := versions.On(a.host).Read()
 	v, _ := st.Select()
 	if st.KnownGood == "" || st.TrialOver(v.Name) {
-		return nil
-	}
-	if _, running := live.Read(a.host); !running && st.Starts(v.Name) == 0 {
 		return nil
 	}
 	if err := deliver.Bridge(ctx, a.host, v.Name); !errors.Is(err, versions.ErrNotSelected) {

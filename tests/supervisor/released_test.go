@@ -149,6 +149,21 @@ func TestANewProgramThatFailsFirstNeverAppliesItsRelease(t *testing.T) {
 	h.runs("B")
 }
 
+// No supervisor runs between two versions either, so a command cannot tell that from a stopped service.
+func TestAConvergeWithNoSupervisorWaitsForTheNewProgramsTrial(t *testing.T) {
+	h := newHost(t)
+	current := h.released()
+	h.withA().shutDown()
+	before := h.served()
+	h.deliver("B", newKinds(), "--program", current)
+	h.says(h.must("converge"), "first runs the earlier release")
+	h.serves(before)
+
+	h.boot()
+	h.runs("B")
+	h.want("reloads", "A hello\nB hello")
+}
+
 func TestAReleaseWithNewKindsCanMendAReleasedHost(t *testing.T) {
 	for name, spoil := range map[string]func(h *host){
 		"unhealthy": func(h *host) { h.write("down", "") },
