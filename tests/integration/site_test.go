@@ -77,7 +77,7 @@ func (s nginxSite) runs(version string) {
 }
 
 // leaves waits until bad has failed, and A is back with its own files.
-func (s nginxSite) leaves(bad string) { //nolint:unparam // each call reads better with both versions
+func (s nginxSite) leaves(bad string) {
 	s.t.Helper()
 	s.Wait(`test -s "/var/lib/holdfast/failed/$1"`, bad)
 	s.runs("A")
