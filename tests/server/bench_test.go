@@ -109,6 +109,7 @@ func (v *server) withTLS(hosts []*simulated) {
 	testkit.WriteTree(v.t, v.dir, map[string]string{"tls.pem": chain, "tls.key": key})
 	v.kill()
 	v.flags = append(v.flags, "--tls-cert=tls.pem", "--tls-key=tls.key")
+	v.url = strings.Replace(v.url, "http:", "https:", 1)
 	v.start()
 	transport, err := fleet.Transport([]byte(ca))
 	v.check(err)
