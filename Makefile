@@ -140,6 +140,7 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|TestEndlessTemplates' ./reconcile ./internal/jinja
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
+	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestLargeInputIsBounded ./tests/inputs
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL)
