@@ -86,19 +86,22 @@ func TestAFileThatBecomesUnmanagedIsNotOpened(t *testing.T) {
 	t.Parallel()
 	surfaces, templates, _ := manyFiles()
 	own := "surfaces:\n- {id: own, kind: render_from_state, template: t1, out: /etc/own}" + surfaces[len("surfaces:"):]
-	root, release := t.TempDir(), source(t, own, templates)
-	apply(t, root, release)
-	watch := watchOpens(t, root+"/etc/own")
-	opened := func() bool {
+	// Each case has a host of its own, because nobody waits for a read ahead: an earlier converge's could come late.
+	opened := func(next string) bool {
+		root, release := t.TempDir(), source(t, own, templates)
+		apply(t, root, release)
+		watch := watchOpens(t, root+"/etc/own")
+		if next != "" {
+			testkit.WriteTree(t, release, map[string]string{"manifest.yaml": next})
+		}
 		apply(t, root, release)
 		n, _ := unix.Read(watch, make([]byte, 4096))
 		return n > 0
 	}
-	if !opened() {
+	if !opened("") {
 		t.Fatal("a managed file was not read")
 	}
-	testkit.WriteTree(t, release, map[string]string{"manifest.yaml": "manifest_version: 1\nunmanaged: [{path: /etc/own}]\n" + surfaces})
-	if opened() {
+	if opened("manifest_version: 1\nunmanaged: [{path: /etc/own}]\n" + surfaces) {
 		t.Error("an unmanaged file was read")
 	}
 }
