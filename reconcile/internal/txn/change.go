@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"math"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -71,6 +72,14 @@ type Change struct {
 	Content Content `json:"-"`
 	// Alone has the change staged before any change that follows it. Others are staged in parallel.
 	Alone bool `json:"-"`
+}
+
+// removalDepth returns how deep the path is that the change removes. Any other change counts as deeper than all of those.
+func (c *Change) removalDepth() int {
+	if !c.Old.Exists || c.New.Exists || !strings.HasPrefix(c.Target, "/") {
+		return math.MaxInt
+	}
+	return strings.Count(c.Target, "/")
 }
 
 // Driver changes one sort of target. Restore and Clean get only what the journal

@@ -313,7 +313,12 @@ func (t *Txn) syncDirs(changes []*Change) error {
 // clean removes what the changes left, and then the journal, unless an undo still needs it.
 func (t *Txn) clean(changes []*Change) error {
 	// In reverse, so that a directory is empty when its turn comes.
-	for _, c := range slices.Backward(changes) {
+	order := slices.Clone(changes)
+	if t.phase == done {
+		// A directory that the last round removes may still hold what an earlier round kept for an undo.
+		slices.SortStableFunc(order, func(a, b *Change) int { return cmp.Compare(a.removalDepth(), b.removalDepth()) })
+	}
+	for _, c := range slices.Backward(order) {
 		if err := c.By.Clean(c, t.phase == done); err != nil {
 			return err
 		}
