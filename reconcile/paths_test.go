@@ -151,6 +151,35 @@ func TestRandomPathsAreMadeUndoneAndGivenBack(t *testing.T) {
 	}
 }
 
+// A file that is in the way of a path goes in an early round, and is kept beside its place until the end.
+func TestADirectoryGoesThoughAnEarlyRoundKeptAFileInIt(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	testkit.WriteTree(t, root, map[string]string{"srv/other": ""})
+	began := look(t, root)
+	apply(t, root, source(t, "surfaces: [{id: it, kind: link, out: /srv/made/deep/it, target: elsewhere}]", nil))
+	apply(t, root, source(t, "surfaces: [{id: below, kind: absent, out: /srv/made/deep/it/below}]", nil))
+	if now := look(t, root); !maps.Equal(now, began) {
+		t.Errorf("the host has %q, and began with %q", now, began)
+	}
+}
+
+func TestAFileDoesNotComeBackIntoAnExclusiveDirectory(t *testing.T) {
+	t.Parallel()
+	const exclusive = "surfaces:\n- {id: conf, kind: directory, out: /srv/conf, exclusive: true}\n"
+	root := t.TempDir()
+	testkit.WriteTree(t, root, map[string]string{"srv/conf/it": "the host's\n"})
+	began := look(t, root)
+	apply(t, root, source(t, "surfaces: [{id: it, kind: absent, out: /srv/conf/it}]", nil))
+	apply(t, root, source(t, "surfaces: [{id: it, kind: directory, out: /srv/conf/it}]", nil))
+	if apply(t, root, source(t, exclusive, nil)); look(t, root)["conf/it"] != "" {
+		t.Errorf("the host has %q", look(t, root))
+	}
+	if apply(t, root, source(t, "", nil)); !maps.Equal(look(t, root), began) {
+		t.Errorf("the host has %q, and began with %q", look(t, root), began)
+	}
+}
+
 func TestATreeOnAnotherFilesystemIsSavedAndComesBack(t *testing.T) {
 	if !testkit.InOwnMounts(t) {
 		return

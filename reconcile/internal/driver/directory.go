@@ -58,7 +58,8 @@ func namesByDir(v *View) map[string]map[string]bool {
 		skipped[id] = false
 	}
 	for _, e := range v.Installed.Entries {
-		if e.SHA256 != mark(newDir) && (skipped[e.Surface] || e.Original != nil) {
+		// A directory counts if it has taken the place of a file or link, which would come back.
+		if (e.SHA256 != mark(newDir) || e.Original != nil && !e.Original.IsDir()) && (skipped[e.Surface] || e.Original != nil) {
 			set(e.Target, !skipped[e.Surface])
 		}
 	}
@@ -117,7 +118,7 @@ func (d directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o
 		o.Entry.Seed, o.Watch = enforced+"exclusive", w.Target+"/*"
 		// What turns up later is drift. It is saved, but does not come back.
 		swept := known != nil && strings.HasSuffix(known.Seed, "exclusive")
-		o.More = func() ([]Want, error) { return d.strangers(s, w.Target, live.IsDir(), swept) }
+		o.More = func() ([]Want, error) { return d.strangers(ctx, s, w.Target, live.IsDir(), swept) }
 	}
 	return o, err
 }
@@ -152,7 +153,7 @@ func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn
 
 // strangers returns a want that removes each file and link of an exclusive directory that no surface
 // declares. That includes the files that a release drops, so that their originals do not come back.
-func (d directory) strangers(s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
+func (d directory) strangers(ctx context.Context, s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
 	names, m := map[string]bool{}, d.Release.Manifest
 	if there {
 		entries, err := os.ReadDir(d.Sys.Host.Path(dir))
@@ -165,7 +166,13 @@ func (d directory) strangers(s *manifest.Surface, dir string, there, swept bool)
 	}
 	for path, removable := range d.declared()[dir] {
 		listed, present := names[path]
-		names[path] = removable && (listed || !present)
+		if removable && !listed && d.Known[path].SHA256 == mark(newDir) {
+			// A dropped directory goes only if nothing else needs it, and all that it holds is holdfast's.
+			stranger, _, err := d.survey(ctx, path)
+			names[path] = stranger == "" && err == nil && !d.inUse()[path]
+		} else {
+			names[path] = removable && (listed || !present)
+		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(names)) {
 		if names[path] && d.Claimed[path] == "" && !d.Places.ways[path] && !m.IsUnmanaged(path) && !manifest.IsReserved(path) {
