@@ -108,37 +108,38 @@ func (m *machine) boot() {
 func (m *machine) bootWith(parameters string) {
 	m.Helper()
 	m.boots++
-	// On a busy host, the emulated kernel now and then hangs before it has mounted the disk.
-	// Nothing on the disk has any part in that, so it is started again.
-	for try := 1; !m.mounts(parameters); try++ {
+	// On a busy host, the emulated kernel now and then hangs, or gets I/O errors from the emulated disk, before it
+	// has mounted that. No program has run by then, so it is started again. A damaged disk fails every try.
+	for try := 1; !m.comesUp(parameters); try++ {
 		if m.cutPower(); try == 3 {
-			m.Fatal("the kernel does not come as far as the disk")
+			m.Fatal("the kernel does not mount the disk")
 		}
-		m.Log("the kernel hung before it came to the disk")
-	}
-	m.check(m.shell.SetDeadline(time.Now().Add(patience)))
-	for line := ""; !strings.HasSuffix(line, "ready\n"); {
-		var err error
-		line, err = m.answers.ReadString('\n')
-		m.check(err)
+		m.Log("the kernel did not mount the disk, and is started again")
 	}
 }
 
-// mounts starts the kernel, and reports whether it comes as far as writing to the disk.
-func (m *machine) mounts(parameters string) bool {
+// comesUp starts the kernel and waits for the machine's shell. It returns false if the kernel does not mount the disk.
+func (m *machine) comesUp(parameters string) bool {
+	m.Helper()
 	written := func() time.Time {
 		info, err := os.Stat(m.dir + "/disk")
 		m.check(err)
 		return info.ModTime()
 	}
-	before := written()
+	before, said := written(), ""
 	m.start(parameters)
-	for end := time.Now().Add(patience / 5); time.Now().Before(end); time.Sleep(time.Second) {
-		if written().After(before) {
-			return true
+	for began := time.Now(); !strings.HasSuffix(said, "ready\n"); {
+		m.check(m.shell.SetDeadline(time.Now().Add(time.Second)))
+		part, err := m.answers.ReadString('\n')
+		if said += part; !os.IsTimeout(err) || time.Since(began) > patience {
+			m.check(err)
+		}
+		console, _ := os.ReadFile(m.dir + "/console") // QEMU may not have made it yet
+		if strings.Contains(string(console), "Unable to mount root fs") || time.Since(began) > patience/5 && !written().After(before) {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 // worked returns how long the emulated processor has run in this boot. Unlike a clock, it does not depend on the host's load.
