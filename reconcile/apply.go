@@ -154,6 +154,9 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 	if err := c.stage(ctx, p, steps, last); err != nil {
 		return err
 	}
+	if err := c.permit(ctx, p); err != nil {
+		return err
+	}
 	// Cancelling does not interrupt a commit or its actions. It only interrupts the wait for the health checks.
 	if err := c.tx.Commit(context.WithoutCancel(ctx), last); err != nil {
 		return err
@@ -164,6 +167,14 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 	c.past.Advance(steps, &p.Next)
 	p.Steps = p.Steps[len(steps):]
 	return cmp.Or(err, errReplan)
+}
+
+// permit asks whether the converge may begin to change the host.
+func (c *converge) permit(ctx context.Context, p *plan.Plan) error {
+	if c.Permit == nil || c.tx.Committing() || p.View.RollingBack() {
+		return nil
+	}
+	return report.BlameHost(c.Permit(ctx))
 }
 
 // failed returns the error to stop with, or errReplan if the rest can go on without the surface.
@@ -192,6 +203,11 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.St
 	}
 	for _, s := range p.Unprepared {
 		if last || slices.ContainsFunc(steps, func(st *driver.Step) bool { return st.Surface != nil && st.Surface.Whole() == s }) {
+			if len(c.past.Prepared) == 0 {
+				if err := c.permit(ctx, p); err != nil {
+					return err
+				}
+			}
 			c.past.Prepared[s.ID], again = true, errReplan
 			err := c.sys.Shell(report.During(ctx, "running the prepare command of "+s.ID), s.Prepare, cmp.Or(s.Timeout, prepareTimeout), s.Secret)
 			if c.sys.FreeDaemons(ctx); err != nil {

@@ -36,6 +36,10 @@ type Options struct {
 	// Proceed is called once Apply has waited its turn. If it fails, Apply does
 	// nothing, and returns that error.
 	Proceed func() error
+	// Permit is asked before a converge's first prepare command, and again just before its
+	// first change. If it fails, the converge ends with that error. It is not asked when
+	// there is nothing to change, nor in a rollback.
+	Permit func(context.Context) error
 	// Reachable, if it passes before a commit, must also pass after it. If it
 	// passes again once the commit is undone, the release is at fault.
 	Reachable func(context.Context) error
