@@ -82,6 +82,9 @@ const (
 	StateStopped = "stopped"
 )
 
+// PutOffCode is the code of the finding that a host was blocked by a release, and has put it off.
+const PutOffCode = "feed-put-off"
+
 // Standing is the part of a report that stays the same while nothing happens.
 type Standing struct {
 	// Version is the one that runs. Selected is set if another is about to.
@@ -91,6 +94,8 @@ type Standing struct {
 	State   string `json:"state"`
 	Reason  string `json:"reason,omitempty"`
 	OnTrial bool   `json:"on_trial,omitempty"`
+	// Applied is set while the version is on trial and its release is in place on the host.
+	Applied bool `json:"applied,omitempty"`
 	// Unhealthy says which health checks fail, and why.
 	Unhealthy string `json:"unhealthy,omitempty"`
 	// Failed are the versions that failed on this host, the latest first.
@@ -129,13 +134,15 @@ type Event struct {
 	Message string    `json:"message"`
 }
 
-// Ask is a request to take a release that has waves. A host asks before it
-// downloads the release, and again before it begins the trial.
+// Ask is a request to take a release that has waves. A host asks before it downloads the
+// release, before it adds the version, and on every try just before the release's first change.
 type Ask struct {
 	Version    string `json:"version"`
 	Downloaded bool   `json:"downloaded,omitempty"`
 	// Undelivered is set if the host's last try to add this version failed by a fault of its own, such as a full disk.
 	Undelivered bool `json:"undelivered,omitempty"`
+	// ByHand is set if an operator's command asks. A host that was excused then need not wait.
+	ByHand bool `json:"by_hand,omitempty"`
 }
 
 // Answer says that a report and all its events are stored.

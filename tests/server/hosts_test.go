@@ -220,6 +220,12 @@ func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
 	unwritable.write("usr/lib/holdfast/versions/2", "a file in the way")
 	unwritable.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 300ms}\n")
 	testkit.Eventually(t, "unwritable to be excused", func() bool { return s.rollout("2").Excused == 3 })
+	if r := s.rollout("2"); r.State != "halted" || !strings.Contains(r.Reason, "3 hosts in a row were excused") {
+		t.Fatalf("after three excuses, the rollout is %+v", r)
+	}
+	unwritable.holdfast("pause", "1h")
+	unwritable.says("holdfast is paused")
+	s.fleet("resume", "2")
 	hosts["sound"].takes("2")
 	testkit.Eventually(t, "the pass", func() bool { return s.rollout("2").Passed == 1 })
 	if r := s.rollout("2"); r.State != "running" || r.Admitted != 1 || r.Failed != 0 {

@@ -192,6 +192,7 @@ components:
         state: {type: string, examples: [starting, rebooting, trial, good, unhealthy, unproven, blocked, failed, paused, stopped]}
         reason: {type: string}
         on_trial: {type: boolean}
+        applied: {type: boolean}
         unhealthy: {type: string}
         failed:
           type: array
@@ -215,7 +216,7 @@ components:
         boot: {type: string}
         interval: {type: number, description: Seconds until the next report}
         events: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Event"}}
-        ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}, undelivered: {type: boolean}}}
+        ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}, undelivered: {type: boolean}, by_hand: {type: boolean}}}
     Event:
       type: object
       properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, kind: {type: string}, version: {type: string}, message: {type: string}}

@@ -18,6 +18,7 @@ import (
 func TestStore(t *testing.T) {
 	suite := maps.Clone(hostTests)
 	maps.Copy(suite, rolloutTests)
+	maps.Copy(suite, waveTests)
 	run := func(t *testing.T, place func(*testing.T) string, open func(*testing.T, string) (*Store, error)) {
 		for name, test := range suite {
 			t.Run(name, func(t *testing.T) {
@@ -82,6 +83,16 @@ func (f *fixture) after(d time.Duration) {
 	for range 4 {
 		f.must(f.Tick(f.Context(), f.listening))
 	}
+}
+
+// bakes is after, with a report from each of the hosts once the time has passed.
+func (f *fixture) bakes(d time.Duration, hosts ...*host) {
+	f.Helper()
+	f.clock.Add(d.Milliseconds())
+	for _, h := range hosts {
+		h.tell()
+	}
+	f.after(0)
 }
 
 // invite returns the secret of an invitation that lasts an hour.

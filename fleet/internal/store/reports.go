@@ -127,9 +127,16 @@ func (q *queries) recordHost(in *Incoming) bool {
 		q.exec("INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc", in.HostID, in.standing)
 	}
 	q.recordEvents(in.HostID, r.Events)
-	// Even an unchanged report matters if the host holds a place, since its time to begin may be up.
-	return digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial ||
-		q.one(into{new(int64)}, "SELECT rollout FROM places WHERE host = $1 AND stage IN ('trial', 'downloading') LIMIT 1", in.HostID)
+	news := digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
+	// A failure may have been reported before the server knew of the rollout.
+	failing := slices.ContainsFunc(r.Failed, func(f fleet.Failure) bool { return !f.Past })
+	return news || failing || q.awaited(in.HostID, r.Version)
+}
+
+// awaited reports whether a rollout waits for a host to begin, to end its trial, or to report after the bake.
+func (q *queries) awaited(host int64, version string) bool {
+	return q.one(into{new(int64)}, `SELECT rollout FROM places JOIN rollouts ON id = rollout WHERE host = $1 AND NOT ended
+		AND (stage IN ('trial', 'downloading') OR (stage = 'passed' AND version = $2 AND NOT complete)) LIMIT 1`, host, version)
 }
 
 // patience is how long a host may be unheard before it is shown as silent. One report may be lost.
@@ -163,8 +170,11 @@ func contentWith(f fleet.Feed) int64 {
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Standing) (note string, trouble bool) {
 	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool { return !f.Past && f.Reason != versions.RevokedReason })
-	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool { return f.Severity == report.Error || f.Code == "feed" })
-	switch trouble = true; {
+	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool {
+		return f.Severity == report.Error || f.Code == "feed" || f.Code == fleet.PutOffCode
+	})
+	trouble = true
+	switch {
 	case s.Reason != "":
 		note = s.Reason
 	case s.Unhealthy != "" && s.State != fleet.StateTrial:
@@ -195,27 +205,31 @@ func (q *queries) recordEvents(host int64, events []fleet.Event) {
 	}
 }
 
-// judge applies a report to the rollouts in which the host has a place, and answers its request for one.
+// judge applies a report to the rollouts that concern the host, and answers its request for a place.
 func (q *queries) judge(in *Incoming, all []*rollout) {
 	places := q.placesOf(in.HostID, all)
-	for _, p := range places {
-		p.rollout.Observe(p.rollout.version, &p.Place, in.host, q.now)
-	}
-	if ask := in.Report.Ask; ask != nil {
-		in.Answer.Why = "the server has not yet seen this release in the feed, or no longer paces it"
-		if i := slices.IndexFunc(all, func(r *rollout) bool { return r.channel == in.channel && r.version == ask.Version }); i >= 0 {
-			j := slices.IndexFunc(places, func(p *place) bool { return p.rollout == all[i] })
-			if j < 0 {
-				j, places = len(places), append(places, &place{rollout: all[i], host: in.HostID})
-			}
-			all[i].Advance(q.now, false)
-			in.Answer.Why = all[i].Ask(&places[j].Place, in.host, q.now)
-			in.Answer.Admitted = in.Answer.Why == ""
+	for _, r := range all {
+		held := slices.ContainsFunc(places, func(p *place) bool { return p.rollout == r })
+		if r.channel == in.channel && !held {
+			// This is stored only if the host is admitted, or has failed the version.
+			none := waves.Place{Host: in.HostID}
+			places = append(places, &place{Place: none, stored: none, rollout: r})
 		}
 	}
+	ask := in.Report.Ask
+	if ask != nil {
+		in.Answer.Why = "the server has not yet seen this release in the feed, or no longer paces it"
+	}
 	for _, p := range places {
-		if q.savePlace(p); p.Stage == waves.OnTrial {
-			next := p.rollout.Plan.Deadline().Seconds() / 4
+		r := p.rollout
+		r.Observe(r.version, &p.Place, in.host, q.now)
+		if ask != nil && r.channel == in.channel && r.version == ask.Version {
+			r.Advance(q.now, false)
+			in.Answer.Why = r.Ask(&p.Place, in.host, q.now)
+			in.Answer.Admitted = in.Answer.Why == ""
+		}
+		q.savePlace(p)
+		if next := r.NextReport(&p.Place, q.now).Seconds(); next > 0 {
 			in.Answer.Next = min(cmp.Or(in.Answer.Next, next), next)
 		}
 	}

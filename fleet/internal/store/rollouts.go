@@ -30,7 +30,6 @@ type rollout struct {
 type place struct {
 	waves.Place
 	rollout *rollout
-	host    int64
 	stored  waves.Place
 }
 
@@ -59,7 +58,8 @@ func (q *queries) saveRollouts(all []*rollout) {
 		if encoded == r.stored {
 			continue
 		}
-		q.exec("UPDATE rollouts SET doc = $1, ended = $2 WHERE id = $3", encoded, r.Ended != nil, r.id)
+		q.exec("UPDATE rollouts SET doc = $1, ended = $2, complete = $3 WHERE id = $4",
+			encoded, r.Ended != nil, r.State == waves.Complete, r.id)
 		who, what := cmp.Or(r.by, "server"), r.version+" in "+r.channel
 		switch {
 		case r.State == r.was && r.Wave > r.wasWave:
@@ -79,7 +79,7 @@ func (q *queries) saveRollouts(all []*rollout) {
 const placeColumns = "places.rollout, places.host, stage, wave, sick, reason, since, told"
 
 func (p *place) columns(rolloutID *int64) into {
-	return into{rolloutID, &p.host, &p.Stage, &p.Wave, &p.Sick, &p.Reason, at(&p.Since), at(&p.Told)}
+	return into{rolloutID, &p.Host, &p.Stage, &p.Wave, &p.Sick, &p.Reason, at(&p.Since), at(&p.Told)}
 }
 
 func (q *queries) placesOf(host int64, all []*rollout) (places []*place) {
@@ -101,7 +101,7 @@ func (q *queries) savePlace(p *place) {
 	if p.Place != p.stored {
 		q.exec(`INSERT INTO places VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (host, rollout) DO UPDATE SET
 			stage = excluded.stage, wave = excluded.wave, sick = excluded.sick, reason = excluded.reason, since = excluded.since, told = excluded.told`,
-			p.host, p.rollout.id, string(p.Stage), p.Wave, p.Sick, p.Reason, ms(p.Since), ms(p.Told))
+			p.Host, p.rollout.id, string(p.Stage), p.Wave, p.Sick, p.Reason, ms(p.Since), ms(p.Told))
 	}
 }
 
@@ -154,9 +154,15 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 				all = slices.Insert(all, 0, r)
 			}
 		}
+		completeSeen := false
 		for age, r := range all {
 			e, listed := entries[r.version]
-			if r.follow(x, e, listed); age < rolloutsKept {
+			r.follow(x, e, listed)
+			// However many later rollouts have halted, a new host must still get the last one that completed.
+			state, _ := r.Shown()
+			lastComplete := listed && state == waves.Complete && !completeSeen
+			completeSeen = completeSeen || lastComplete
+			if age < rolloutsKept || lastComplete {
 				continue
 			}
 			// A row stays while the index lists its release, or a halted rollout would start afresh.
@@ -208,7 +214,7 @@ func (s *Store) Halt(ctx context.Context, who, channel, version string) error {
 
 // Resume lets the halted rollouts of a version go on.
 func (s *Store) Resume(ctx context.Context, who, channel, version string) error {
-	return s.steer(ctx, who, channel, version, (*rollout).Resume)
+	return s.steer(ctx, who, channel, version, func(r *rollout) { r.Resume(s.Now()) })
 }
 
 func (s *Store) steer(ctx context.Context, who, channel, version string, change func(*rollout)) error {

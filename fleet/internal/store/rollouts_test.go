@@ -22,15 +22,15 @@ var rolloutTests = map[string]func(*fixture){
 		hosts[0].passes("2")
 		f.after(bake - time.Second)
 		f.begin("2", 0, hosts[1:]...)
-		f.after(time.Second)
+		f.bakes(time.Second, hosts[0])
 		for _, h := range f.begin("2", 2, hosts[1:]...) {
 			h.passes("2")
 		}
-		f.after(bake)
+		f.bakes(bake, hosts[1:3]...)
 		for _, h := range f.begin("2", 6, hosts[3:9]...) {
 			h.passes("2")
 		}
-		f.after(bake)
+		f.bakes(bake, hosts[3:9]...)
 		f.want("2", "running wave 3: 9 admitted, 9 passed, 0 failed")
 		// The last host is switched off, and holds nothing up once it is silent.
 		f.after(2 * time.Minute)
@@ -91,6 +91,8 @@ var rolloutTests = map[string]func(*fixture){
 		equal(f, "may download", h[2].ask("2", false), true)
 		f.begin("2", 0, h[3:]...)
 		f.after(deadline + time.Second)
+		f.want("2", "halted wave 1: 0 admitted, 0 passed, 0 failed") // that was the third in a row
+		f.must(f.Resume(f.Context(), "ann", "", "2"))
 		f.begin("2", 1, h[3:]...)
 		equal(f, "the slow host may begin too", h[2].ask("2", true), false)
 
@@ -112,7 +114,7 @@ var rolloutTests = map[string]func(*fixture){
 		f.begin("2", 0, others...)
 		f.begin("2", 1, canary)
 		canary.passes("2")
-		f.after(bake)
+		f.bakes(bake, canary)
 		f.begin("2", 3, others...)
 
 		f.after(time.Hour)
@@ -148,9 +150,10 @@ var rolloutTests = map[string]func(*fixture){
 		f.must(f.Resume(f.Context(), "ann", "", "2"))
 		f.begin("2", 1, h[1:]...)[0].passes("2")
 		f.must(f.Halt(f.Context(), "ann", "", "2"))
-		f.after(bake)
+		f.bakes(bake, h[1])
 		equal(f, "reason", f.want("2", "halted wave 1: 2 admitted, 1 passed, 1 failed").Reason, "halted by ann")
 		f.must(f.Resume(f.Context(), "ann", "stable", "2"))
+		f.after(0)
 		f.begin("2", 2, h[2:]...)[0].fails("2", "no")
 		f.want("2", "halted wave 2: 4 admitted, 1 passed, 2 failed")
 		f.refused(f.Halt(f.Context(), "ann", "beta", "2"), http.StatusNotFound, "no rollout")
@@ -185,6 +188,8 @@ var rolloutTests = map[string]func(*fixture){
 		f.listening = f.now().Add(5 * time.Hour)
 		f.after(5*time.Hour + time.Minute)
 		f.want("2", "running wave 1: 1 admitted, 0 passed, 0 failed")
+		f.want("3", "running wave 1: 1 admitted, 1 passed, 0 failed")
+		f.bakes(0, h[1])
 		f.want("3", "running wave 2: 1 admitted, 1 passed, 0 failed")
 		f.after(deadline)
 		f.want("2", "halted wave 1: 1 admitted, 0 passed, 1 failed")
@@ -198,7 +203,7 @@ var rolloutTests = map[string]func(*fixture){
 		h[2].stands(fleet.Standing{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial}})
 		h[3].passes("2")
 		h[4].stands(fleet.Standing{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial, Waiting: "2", Why: "window"}})
-		f.after(bake)
+		f.bakes(bake, h[0])
 		f.want("2", "running wave 1: 1 admitted, 1 passed, 0 failed")
 		f.begin("2", 1, h[4])
 		f.must(f.Forget(f.Context(), "ann", "h4"))
@@ -256,7 +261,7 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 1, nil)
 		f.publish("2", "100.0%", "0")
 		f.begin("2", 1, h...)[0].passes("2")
-		f.after(time.Hour)
+		f.bakes(time.Hour, h...)
 		f.begin("2", 1, f.hosts("late", 1, nil)...)
 	},
 

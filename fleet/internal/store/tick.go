@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"holdfast/fleet/internal/waves"
@@ -29,6 +28,7 @@ type survey struct {
 	wave       int
 	nobodyLeft bool
 	overdue    []int64
+	heardAfter time.Time
 }
 
 // Tick applies deadlines, opens waves and completes rollouts.
@@ -45,12 +45,7 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 			if _, ok := counted[r.channel]; !ok {
 				counted[r.channel] = q.census(r.channel)
 			}
-			v := survey{census: counted[r.channel], wave: r.Wave, overdue: q.overdue(r, listening)}
-			changed := r.Census != v.census
-			r.Census = v.census
-			settled := r.Settled(q.now)
-			v.nobodyLeft = settled && q.nobodyLeft(r, listening)
-			if changed || len(v.overdue) > 0 || r.Advance(q.now, v.nobodyLeft) || settled && r.State == waves.Halted {
+			if v, due := q.survey(r, counted[r.channel], listening); due {
 				surveys[r.id] = v
 			}
 		}
@@ -63,7 +58,7 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 		all := q.paced()
 		for _, r := range all {
 			if v, ok := surveys[r.id]; ok {
-				r.Census = v.census
+				r.Census, r.HeardAfter = v.census, v.heardAfter
 				for _, host := range v.overdue {
 					q.expire(r, host, listening)
 				}
@@ -75,6 +70,29 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 	})
 }
 
+// survey looks at a copy of a rollout, and reports whether the tick has anything to change in it.
+func (q *queries) survey(r *rollout, census waves.Census, listening time.Time) (v survey, due bool) {
+	v = survey{census: census, wave: r.Wave, overdue: q.overdue(r, listening), heardAfter: r.HeardAfter}
+	if r.Listening(q.now) && len(q.unheard(r, 1)) == 0 {
+		v.heardAfter = r.Baked()
+	}
+	changed := r.Census != v.census || !r.HeardAfter.Equal(v.heardAfter)
+	r.Census, r.HeardAfter = v.census, v.heardAfter
+	v.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, listening)
+	was := r.State
+	advances := r.Advance(q.now, v.nobodyLeft)
+	return v, changed || len(v.overdue) > 0 || advances || r.State != was
+}
+
+// unheard lists hosts of the open wave that have passed, still run the version, and have not reported since the bake.
+func (q *queries) unheard(r *rollout, limit int) (hosts []int64) {
+	var id int64
+	q.each(into{&id}, func() { hosts = append(hosts, id) }, `SELECT host FROM places JOIN hosts ON hosts.id = host
+		WHERE rollout = $1 AND stage = 'passed' AND wave >= $2 AND version = $3 AND seen < $4 LIMIT $5`,
+		r.id, r.Wave, r.version, ms(r.Baked()), limit)
+	return hosts
+}
+
 // overdue lists the hosts whose places may be past the deadline.
 func (q *queries) overdue(r *rollout, listening time.Time) (hosts []int64) {
 	var id int64
@@ -83,6 +101,9 @@ func (q *queries) overdue(r *rollout, listening time.Time) (hosts []int64) {
 	if listening.Before(cutoff) {
 		q.each(into{&id}, add, `SELECT host FROM places JOIN hosts ON hosts.id = host
 			WHERE rollout = $1 AND stage = 'trial' AND since < $2 AND seen < $2 LIMIT $3`, r.id, ms(cutoff), expiredAtOnce)
+	}
+	if listening.Before(cutoff) && r.Listening(q.now) && r.Baked().Before(cutoff) {
+		hosts = append(hosts, q.unheard(r, expiredAtOnce)...)
 	}
 	return hosts
 }
@@ -93,7 +114,7 @@ func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 	var seen time.Time
 	if q.one(append(p.columns(new(int64)), at(&seen)), "SELECT "+placeColumns+", seen FROM places JOIN hosts ON hosts.id = host WHERE host = $1 AND rollout = $2", host, r.id) {
 		p.stored = p.Place
-		r.Expire(&p.Place, slices.MaxFunc([]time.Time{seen, listening}, time.Time.Compare), q.now)
+		r.Expire(&p.Place, seen, listening, q.now)
 		q.savePlace(p)
 	}
 }
@@ -104,9 +125,9 @@ func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
 	return !q.one(into{new(int64)}, `SELECT id FROM hosts
 		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5 AND (canary OR NOT $6) AND channel || '' = $7 AND version <> $8
-		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason <> $10) LIMIT 1`,
+		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason NOT IN ($10, $11)) LIMIT 1`,
 		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), q.now.Sub(listening).Milliseconds(), ms(q.now.Add(-clonedFor)),
-		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore)
+		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore, waves.WindowClosed)
 }
 
 // Sweep deletes old logins, invitations, notices and log entries. Events are bounded as they arrive.

@@ -2,12 +2,9 @@ package waves
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"holdfast/internal/fleet"
-	"holdfast/internal/versions"
 )
 
 // Stage is how far one host has come in one rollout.
@@ -30,16 +27,14 @@ const reasonLimit = 500
 // The rules compare them with what the database holds, so a new wording needs a migration.
 const (
 	HaltedBefore = "the rollout halted before it began"
+	WindowClosed = "its window closed before it began"
 	slowReason   = "it was still downloading at the deadline"
 )
 
-// excusedStates are those in which a trial is held up by the host, and says nothing about the
-// release. In any other state, also one that only a later program knows, the host keeps
-// its place, so that it counts as failed if it is never heard from again.
-var excusedStates = []string{fleet.StateBlocked, fleet.StatePaused, fleet.StateStopped}
-
 // Place is one host's part in one rollout. The zero value is a host that was never admitted.
 type Place struct {
+	// Host is the host's id.
+	Host  int64
 	Stage Stage
 	Wave  int
 	// Sick is set if the host was unhealthy or failing when it was admitted, and has not passed since.
@@ -75,7 +70,9 @@ func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 	p.Stage, p.Reason, p.Since = to, fleet.Clip(reason, reasonLimit), now
 	switch to {
 	case Passed:
-		p.Sick, r.LastPass = false, now
+		p.Sick = false
+		r.LastPass = now
+		r.Excuses = Excuses{}
 	case Failed:
 		r.judge(max(r.Total.Admitted(), min(r.Size(r.Wave), r.Census.Hosts)))
 	}
@@ -84,63 +81,10 @@ func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 // fail counts a failure against the release, unless the host was sick before it.
 func (r *Rollout) fail(p *Place, reason string, now time.Time) {
 	if p.Sick {
-		r.move(p, Excused, "it was sick already: "+reason, now)
+		r.excuse(p, "it was sick already: "+reason, now)
 	} else {
 		r.move(p, Failed, reason, now)
 	}
-}
-
-// Observe judges an admitted host by its report.
-func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
-	if p.Stage == "" || p.Stage == Failed || r.Ended != nil {
-		return
-	}
-	runs := h.Version == version
-	switch reason, failed := failure(version, h.Report); {
-	case failed && reason == versions.RevokedReason:
-		// The host has read the index before this server has.
-	case failed:
-		r.fail(p, reason, now)
-	case p.Stage == Passed:
-		// A host that falls ill long after it passed says little about the release.
-		if runs && h.Unhealthy != "" && (r.State != Complete || now.Before(p.Since.Add(r.Plan.Bake()))) {
-			r.fail(p, "unhealthy after its trial: "+h.Unhealthy, now)
-		}
-	case !runs:
-		arriving := h.Selected == version || h.OnTrial && h.State != fleet.StateBlocked
-		if p.Stage == OnTrial && !arriving && now.Sub(p.Told) > r.Plan.Deadline() {
-			r.move(p, Excused, "it did not begin its trial", now)
-		}
-	case h.State == fleet.StateFailed:
-		r.fail(p, h.Reason, now)
-	case h.State == fleet.StateUnproven:
-		p.Sick = true
-		r.move(p, Excused, "it was sick already: "+h.Unhealthy, now)
-	case h.OnTrial && slices.Contains(excusedStates, h.State):
-		r.move(p, Excused, strings.TrimSuffix("it is "+h.State+": "+h.Reason, ": "), now)
-	case h.OnTrial || h.State == fleet.StateStarting || h.State == fleet.StateTrial:
-		// A blocked host starts again and again, and takes its place back only once it has converged.
-		if p.Stage != Excused || h.State != fleet.StateStarting && !p.Sick {
-			r.move(p, OnTrial, "", now)
-		}
-	case h.Unhealthy != "":
-		r.fail(p, "unhealthy after its trial: "+h.Unhealthy, now)
-	default:
-		r.move(p, Passed, "", now)
-	}
-}
-
-// failure returns why the host failed a version, or rolled back from it.
-func failure(version string, r *fleet.Report) (reason string, failed bool) {
-	if i := slices.IndexFunc(r.Failed, func(f fleet.Failure) bool { return f.Version == version }); i >= 0 {
-		return r.Failed[i].Reason, true
-	}
-	// An operator who pins an older version leaves no mark of failure, only an event.
-	i := slices.IndexFunc(r.Events, func(e fleet.Event) bool { return e.Kind == "rollback" && e.Version == version })
-	if i >= 0 && r.Version != version {
-		return r.Events[i].Message, true
-	}
-	return "", false
 }
 
 // Ask decides on a host's request to take the release. It returns the reason for a refusal, or "" if the host may.
@@ -148,15 +92,17 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	if r.Ended != nil {
 		return r.Ended.Reason
 	}
+	// A host that runs the version has begun, and may spend longer than the deadline on its packages and images.
+	overdue := h.Version != h.Ask.Version && now.Sub(p.Since) > r.Plan.Deadline()
+	if r.State != Halted && p.Stage == OnTrial && (h.Ask.Undelivered || overdue) {
+		r.excuse(p, "it could not begin its trial", now)
+	}
 	if r.State == Halted {
-		// A host that still asks has not begun its trial, so it gives up its place.
+		// A host that still asks has changed nothing, so it gives up its place.
 		if p.Stage == Downloading || p.Stage == OnTrial {
 			r.move(p, Excused, HaltedBefore, now)
 		}
 		return "the rollout is halted"
-	}
-	if p.Stage == OnTrial && (h.Ask.Undelivered || now.Sub(p.Since) > r.Plan.Deadline()) {
-		r.move(p, Excused, "it could not begin its trial", now)
 	}
 	if p.Stage == "" || p.Stage == Excused {
 		if whyNot = r.refuses(p, h, now); whyNot != "" {
@@ -176,11 +122,10 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 
 // refuses returns why a host that has no place gets none.
 func (r *Rollout) refuses(p *Place, h Host, now time.Time) string {
-	ready := p.Reason == HaltedBefore || p.Reason == slowReason && h.Ask.Downloaded
 	switch {
 	case h.Cloned && r.State != Complete:
 		return "another machine has this host's credential, so it waits until the rollout is complete"
-	case p.Stage == Excused && !ready && !r.everyone() && now.Sub(p.Since) < r.Plan.Deadline():
+	case p.Stage == Excused && r.tooSoon(p, h, now):
 		return "this host's place was given to another"
 	case r.CanariesOnly() && !h.Canary:
 		return "the first wave admits only canaries"
@@ -190,15 +135,39 @@ func (r *Rollout) refuses(p *Place, h Host, now time.Time) string {
 	return ""
 }
 
-// Expire applies the deadline to a place. heard is when the host last reported
-// or, if that is later, since when the server has been listening.
-func (r *Rollout) Expire(p *Place, heard, now time.Time) {
+// tooSoon reports whether an excused host must wait before it is admitted again. The wait
+// gives other hosts their turn, and keeps a blocked host from trying without a break.
+func (r *Rollout) tooSoon(p *Place, h Host, now time.Time) bool {
+	runs := h.Version == h.Ask.Version
+	waited := now.Sub(p.Since)
+	switch {
+	case runs && h.State == fleet.StateBlocked:
+		return true
+	case p.Reason == HaltedBefore, p.Reason == WindowClosed, p.Reason == slowReason && h.Ask.Downloaded:
+		return false
+	case h.Ask.ByHand, r.Resumed.After(p.Since):
+		return false
+	case r.everyone():
+		// Polls come up to a fifth early, and the next one is to be admitted.
+		return !runs && waited.Seconds() < h.Interval/2 && waited < r.Plan.Deadline()
+	}
+	return waited < r.Plan.Deadline()
+}
+
+// Expire applies the deadline to a place. seen is when the host last reported, and listening
+// is since when the server has been able to take reports.
+func (r *Rollout) Expire(p *Place, seen, listening, now time.Time) {
+	deadline := r.Plan.Deadline()
+	silent := now.Sub(seen) > deadline && now.Sub(listening) > deadline
+	missedBake := r.baking(p) && now.Sub(r.Baked()) > deadline
 	switch {
 	case r.Ended != nil:
-	case p.Stage == Downloading && now.Sub(p.Since) > r.Plan.Deadline():
-		r.move(p, Excused, slowReason, now)
-	case p.Stage == OnTrial && now.Sub(heard) > r.Plan.Deadline():
-		r.move(p, Failed, fmt.Sprintf("silent for %s after it began its trial", r.Plan.Deadline()), now)
+	case p.Stage == Downloading && now.Sub(p.Since) > deadline:
+		r.excuse(p, slowReason, now)
+	case p.Stage == OnTrial && silent:
+		r.move(p, Failed, fmt.Sprintf("silent for %s after it began its trial", deadline), now)
+	case missedBake && silent:
+		r.move(p, Failed, fmt.Sprintf("it passed its trial, but was silent for %s after the bake", deadline), now)
 	}
 }
 

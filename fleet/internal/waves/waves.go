@@ -76,6 +76,11 @@ type Rollout struct {
 	// Forgiven is how many hosts had failed when an operator last resumed the rollout.
 	Forgiven int       `json:"forgiven,omitempty"`
 	LastPass time.Time `json:"last_pass,omitzero"`
+	// HeardAfter is the end of a bake after which each host of the open wave has reported.
+	HeardAfter time.Time `json:"heard_after,omitzero"`
+	Excuses    Excuses   `json:"excuses,omitzero"`
+	// Resumed is when an operator last resumed the rollout.
+	Resumed time.Time `json:"resumed,omitzero"`
 }
 
 // Ending is the state and the reason that are shown for a rollout which the server no longer paces.
@@ -128,24 +133,29 @@ func (r *Rollout) CanariesOnly() bool {
 	return r.State != Complete && r.Wave == 0 && r.Census.Canaries > 0
 }
 
-// Baked returns when the bake time after the last pass is over.
-func (r *Rollout) Baked() time.Time { return r.LastPass.Add(r.Plan.Bake()) }
-
-// Settled reports whether the open wave's hosts have all ended their trials, one at least has passed, and the bake is over.
+// Settled reports whether the open wave's hosts have all ended their trials, one at least has passed, and it is baked.
 func (r *Rollout) Settled(now time.Time) bool {
-	return r.State == Running && r.Ended == nil && r.Total.pending() == 0 && r.Total.Passed > 0 && !now.Before(r.Baked())
+	tried := r.Total.pending() == 0 && r.Total.Passed > 0
+	baked := !now.Before(r.Baked()) && r.heard()
+	return r.State == Running && r.Ended == nil && tried && baked
 }
 
 // Advance opens the next wave, or completes the rollout, if it is time.
 // nobodyLeft says that no host which the open wave would admit is still to ask.
 func (r *Rollout) Advance(now time.Time, nobodyLeft bool) bool {
-	if !r.Settled(now) || !r.full() && !nobodyLeft {
+	filled := r.full() || nobodyLeft
+	if !r.Settled(now) || !filled {
 		return false
 	}
 	// If the wave admitted fewer hosts than planned, a tolerance that is a share allows fewer failures too.
-	if r.judge(r.Total.Admitted()); r.State == Halted {
+	r.judge(r.Total.Admitted())
+	if r.Wave < len(r.ByWave) && r.ByWave[r.Wave].Passed == 0 {
+		r.judgeExcuses(now)
+	}
+	if r.State == Halted {
 		return false
 	}
+	r.Excuses = Excuses{}
 	if r.Wave < len(r.Plan.Sizes)-1 {
 		r.Wave++
 	} else {
@@ -172,11 +182,15 @@ func (r *Rollout) Halt(reason string) {
 	}
 }
 
-// Resume goes on with the open wave. The failures so far no longer count against the tolerance.
-func (r *Rollout) Resume() {
-	if r.State == Halted {
-		r.State, r.Reason, r.Forgiven = Running, "", r.Total.Failed
+// Resume goes on with the open wave. The failures and excuses so far no longer count, and excused hosts may ask at once.
+func (r *Rollout) Resume(now time.Time) {
+	if r.State != Halted {
+		return
 	}
+	r.State, r.Reason = Running, ""
+	r.Forgiven = r.Total.Failed
+	r.Excuses = Excuses{}
+	r.Resumed = now
 }
 
 // Awaits says what a running rollout is waiting for.
@@ -188,6 +202,8 @@ func (r *Rollout) Awaits(now time.Time) string {
 		return fmt.Sprintf("waiting for %s to download it or pass the trial", Hosts(r.Total.pending()))
 	case r.Total.Passed > 0 && now.Before(r.Baked()):
 		return fmt.Sprintf("baking for another %s", r.Baked().Sub(now).Round(time.Second))
+	case r.Listening(now):
+		return "waiting for the wave's hosts to report after the bake"
 	case r.CanariesOnly():
 		return "waiting for a canary to ask"
 	}
