@@ -104,7 +104,8 @@ func (c *converge) run(ctx context.Context) (p *plan.Plan, err error) {
 
 // round makes a plan's next round: it prepares, surveys, stages and commits.
 func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
-	steps, last := p.Round()
+	round := p.NextRound()
+	steps, last := round.Steps, round.Last
 	first := !c.tx.Committing()
 	if first {
 		// Appliers run on every converge. The other actions run only after a change.
@@ -121,7 +122,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) (err error) {
 			return ErrRepeat
 		}
 	}
-	if err := c.prepare(ctx, p, steps, last); err != nil {
+	if err := c.prepare(ctx, p, round); err != nil {
 		return err
 	}
 	for _, st := range steps {
@@ -179,6 +180,13 @@ func (c *converge) permit(ctx context.Context, p *plan.Plan) error {
 
 // failed returns the error to stop with, or errReplan if the rest can go on without the surface.
 func (c *converge) failed(s *manifest.Surface, err error) error {
+	if shared, ok := errors.AsType[*driver.SurfaceError](err); ok {
+		s = shared.Surface
+		if shared.Wait && !c.past.Waiting[s.ID] {
+			c.past.Waiting[s.ID] = true
+			return errReplan
+		}
+	}
 	if c.past.Soften(s, err) {
 		return errReplan
 	} else if s != nil {
@@ -189,11 +197,12 @@ func (c *converge) failed(s *manifest.Surface, err error) error {
 
 // prepare fetches what the plan needs, and runs the round's prepare commands. Those
 // may install the very files that were just compared, so a new plan follows them.
-func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) (again error) {
+func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) (again error) {
 	fetched := map[string]bool{}
 	for i, st := range slices.Concat(p.Downloads, p.Steps) {
 		// Nothing can be fetched from a source that is not in place yet, or that a prepare is about to add.
-		ready := (last || steps[len(steps)-1].Stage != driver.Sources) && !slices.Contains(p.Unprepared, st.Surface)
+		unprepared := st.Surface != nil && slices.Contains(p.Unprepared, st.Surface.Whole())
+		ready := !round.BeforeFetching && !unprepared
 		if st.Fetch != nil && !fetched[st.Target] && (ready || i < len(p.Downloads)) {
 			fetched[st.Target] = true
 			if err := st.Fetch(ctx); err != nil {
@@ -202,7 +211,7 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, steps []*driver.St
 		}
 	}
 	for _, s := range p.Unprepared {
-		if last || slices.ContainsFunc(steps, func(st *driver.Step) bool { return st.Surface != nil && st.Surface.Whole() == s }) {
+		if round.Last || slices.ContainsFunc(round.Steps, func(st *driver.Step) bool { return st.Op != "" && st.Surface != nil && st.Surface.Whole() == s }) {
 			if len(c.past.Prepared) == 0 {
 				if err := c.permit(ctx, p); err != nil {
 					return err

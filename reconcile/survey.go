@@ -10,6 +10,7 @@ import (
 
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/health"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
@@ -72,7 +73,7 @@ func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []strin
 		s.watch, failing = s.monitor.NewWatch(ctx, health.Arrival{
 			Owed: p.Actions, Declared: surface.Declared(rel.Manifest), Checks: p.Next.Checks, ComposeFile: rel.Manifest.ComposeFile,
 			Changed: slices.Collect(maps.Keys(p.StagedFiles())), Before: units, Previous: was.Watch, Begun: s.watch,
-			Installs: slices.ContainsFunc(p.Steps, func(st *driver.Step) bool { return st.Stage == driver.System && st.Op != "" }),
+			Installs: slices.ContainsFunc(p.Steps, func(st *driver.Step) bool { return st.Stage == order.System && st.Op != "" }),
 		})
 	}
 	s.actions, s.units = p.Actions, units

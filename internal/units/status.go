@@ -42,6 +42,8 @@ type Status struct {
 	Daemon bool
 	// Resting is set on a recurring job that has ended well, and waits for its next start.
 	Resting bool
+	// Refused is set if its last start was skipped because a condition did not hold.
+	Refused bool
 	// Restarts counts systemd's own restarts since the last start by hand.
 	Restarts uint32
 	// When its main process last started and exited, and when the unit last left the active state.
@@ -83,6 +85,8 @@ func readStatus(unit string, p map[string]any) Status {
 	status.reloadPatience, status.reloadFailed = proc.DefaultTimeout+limit("TimeoutStartUSec"), cmp.Or(text("ReloadResult"), "success") != "success"
 	status.Pulls = slices.Concat(list("Wants"), list("Requires"), list("BindsTo"), list("Upholds"), status.Triggers)
 	transient, _ := p["Transient"].(bool)
+	held, _ := p["ConditionResult"].(bool)
+	status.Refused = !held && micro("ConditionTimestamp") > 0
 	status.Restarts, _ = p["NRestarts"].(uint32)
 	status.Resting = micro("RestartUSec") >= periodic.Microseconds() && status.Sub == "auto-restart" && text("Result") == "success"
 	status.Daemon = status.Loaded && !transient && strings.HasSuffix(unit, ".service") && status.Kind != "oneshot" && status.Kind != "dbus" && len(list("TriggeredBy")) == 0

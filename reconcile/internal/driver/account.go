@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/account"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
@@ -112,13 +113,24 @@ func (a *accounts) madeByFailedTrial(m accountMemory) bool {
 	return m.MadeBy == a.Installed.Release && a.RollingBack() && a.Trials.Passed != nil && !a.Trials.Passed(m.MadeBy)
 }
 
-func (a *accounts) step(stage Stage, target string, from, to account.State) *Step {
+func (a *accounts) step(stage order.Stage, target string, from, to account.State) *Step {
 	state := func(s account.State) txn.State {
 		text, _ := json.Marshal(s) // it holds only strings
 		return txn.State{Exists: s.Exists, Text: string(text)}
 	}
 	st := newStep(a.kind, target, state(from), state(to))
 	st.Stage, st.Diff = stage, func() string { return a.lines("-", from.Fields) + a.lines("+", to.Fields) }
+	provided := order.Thing{Sort: order.Group, Name: a.name(target)}
+	if a.kind == manifest.User {
+		provided.Sort = order.User
+	}
+	st.Provides, st.Numbered = []order.Thing{provided}, to.Fields[account.ID] != ""
+	st.Needs = []order.Thing{{Sort: order.StoppedUsers}}
+	for key, value := range to.Fields {
+		if group := account.NeededGroup(key, value); group != "" {
+			st.Needs = append(st.Needs, order.Thing{Sort: order.Group, Name: group})
+		}
+	}
 	return st
 }
 
@@ -151,33 +163,4 @@ func (a *accounts) Keep(_ context.Context, c *txn.Change) error {
 		err = Moved(c.Target)
 	}
 	return err
-}
-
-// orderAccounts sorts the accounts that follow each other in a stage. A group must be there
-// while its users are, and a declared number must be taken before a tool picks a free one.
-func orderAccounts(steps []*Step) {
-	isAccount := func(st *Step) bool { return st.Driver == manifest.User || st.Driver == manifest.Group }
-	rank := func(st *Step) (rank int) {
-		if (st.Driver == manifest.User) == (st.Stage == System) {
-			rank = 2
-		}
-		if accountState(st.New).Fields[account.ID] == "" {
-			rank++
-		}
-		return rank
-	}
-	slices.SortStableFunc(steps, func(a, b *Step) int { return cmp.Compare(a.Stage, b.Stage) })
-	for i := 0; i < len(steps); i++ {
-		first := i
-		for i < len(steps) && isAccount(steps[i]) && steps[i].Stage == steps[first].Stage {
-			i++
-		}
-		if i == first {
-			continue
-		} else if first > 0 && steps[first-1].Stage == System {
-			steps[first-1].EndsRound = true // a package may make the very account
-		}
-		slices.SortStableFunc(steps[first:i], func(a, b *Step) int { return rank(a) - rank(b) })
-		i--
-	}
 }

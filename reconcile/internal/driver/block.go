@@ -184,56 +184,82 @@ func (b *block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	return Outcome{Steps: []*Step{st}}, nil
 }
 
-// Complete adds one step for each file in which a block changes.
-func (b *block) Complete(_ context.Context, d *Draft) error {
-	claimed, planned, onPath := map[string]bool{"": true}, map[*Step]bool{}, map[string]*Step{}
+// Complete adds one step for each file in which a block changes. If a surface that managed
+// the whole file is dropped, that step takes the place of the one that brings its original back.
+func (b *block) Complete(_ context.Context, d Draft) (added Addition, err error) {
 	if len(b.files)+len(b.covered) == 0 {
-		return nil
+		return added, nil
 	}
+	claimed := map[string]bool{"": true}
 	for _, id := range b.Claimed {
 		claimed[id] = true
 	}
-	for _, st := range d.Steps {
-		planned[st], onPath[st.Target] = true, st
+	dropped := b.droppedFiles(d)
+	added.Entries = b.followCovered(d, dropped)
+	var shown []*Step
+	for _, f := range b.files {
+		shown = append(shown, f.shown...)
 	}
-	b.followCovered(&d.Next, onPath)
+	planned := setOf(d.Among(shown))
 	for _, path := range slices.Sorted(maps.Keys(b.files)) {
-		f, dropped := b.files[path], onPath[path]
+		f := b.files[path]
 		// A surface that has failed softly has left its edit and its step here.
 		f.edits = slices.DeleteFunc(f.edits, func(e blockEdit) bool { return !claimed[e.surface] })
 		f.shown = slices.DeleteFunc(f.shown, func(st *Step) bool { return !planned[st] })
 		if other := b.Claimed[path]; other != "" && len(f.edits) > 0 {
-			return report.BlameRelease(fmt.Errorf("%s: %s is also written by the surface %s", f.edits[0].surface, path, other))
-		} else if len(f.shown) == 0 && dropped == nil {
+			return added, report.BlameRelease(fmt.Errorf("%s: %s is also written by the surface %s", f.edits[0].surface, path, other))
+		}
+		if len(f.shown) == 0 && dropped[path] == nil {
 			continue
 		}
-		st, err := b.swapFile(path, f, dropped)
+		st, err := b.swapFile(path, f, dropped[path])
 		if err != nil {
-			return err
+			return added, err
 		}
-		d.Steps = append(d.Steps, st)
+		added.Steps = append(added.Steps, st)
 	}
-	return nil
+	for _, path := range slices.Sorted(maps.Keys(dropped)) {
+		added.Steps = append(added.Steps, dropped[path])
+	}
+	return added, nil
 }
 
-// followCovered keeps the entry of each covered block for as long as the original that holds it is saved.
-func (b *block) followCovered(next *record.Record, onPath map[string]*Step) {
-	if len(b.covered) == 0 {
-		return
-	}
-	entries := next.Index()
+// droppedFiles returns, by its path, a step to replace each one that drops a whole file with blocks in it.
+func (b *block) droppedFiles(d Draft) map[string]*Step {
+	covered := map[string]bool{}
 	for _, e := range b.covered {
-		whole, st := entries[txn.PathOf(e.Target)], onPath[txn.PathOf(e.Target)]
-		if st != nil && e.Private {
-			st.Private = true
+		covered[txn.PathOf(e.Target)] = true
+	}
+	dropped := map[string]*Step{}
+	for st := range d.Steps() {
+		if st.Surface != nil || (b.files[st.Target] == nil && !covered[st.Target]) {
+			continue
 		}
-		if whole != nil && whole.Original != nil {
-			whole.Original.Private = whole.Original.Private || e.Private
-			next.Entries = append(next.Entries, record.Entry{Surface: e.Surface, Driver: e.Driver, Target: e.Target, Seed: e.Seed, Original: e.Original})
-		} else if whole == nil && st != nil && isFile(st.New) {
+		st.Replaces = true
+		dropped[st.Target] = b.withFile(&st)
+	}
+	return dropped
+}
+
+// followCovered returns the entry of each covered block whose original is still saved, and takes the others out of the originals that come back.
+func (b *block) followCovered(d Draft, dropped map[string]*Step) (kept []record.Entry) {
+	if len(b.covered) == 0 {
+		return nil
+	}
+	hasOriginal := map[string]bool{}
+	for e := range d.Entries() {
+		hasOriginal[e.Target] = e.Original != nil
+	}
+	for _, e := range b.covered {
+		path := txn.PathOf(e.Target)
+		saved, managed := hasOriginal[path]
+		if saved {
+			kept = append(kept, record.Entry{Surface: e.Surface, Driver: e.Driver, Target: e.Target, Seed: e.Seed, Original: e.Original})
+		} else if st := dropped[path]; !managed && st != nil && isFile(st.New) {
 			restoreWithout(e, st)
 		}
 	}
+	return kept
 }
 
 // restoreWithout takes a block out of the original that a step brings back.
@@ -244,11 +270,13 @@ func restoreWithout(e record.Entry, st *Step) {
 	}
 	removeBlock(text, e)
 	data := []byte(text.String())
-	if st.New.SHA256, st.Content = release.Hash(data), txn.Bytes(data); len(data) > 0 || e.Original != nil || st.Driver == inPlaceName {
+	st.New.SHA256, st.Content = release.Hash(data), txn.Bytes(data)
+	if len(data) > 0 || e.Original != nil || st.Driver == inPlaceName {
 		return
 	}
 	// holdfast made the file for its blocks.
-	if st.New, st.Op = (txn.State{}), "remove"; !st.Old.Exists {
+	st.New, st.Op = txn.State{}, "remove"
+	if !st.Old.Exists {
 		st.Driver, st.Op = "", ""
 	}
 }
@@ -290,7 +318,7 @@ func (b *block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, er
 	}
 	st = &Step{Change: txn.Change{Driver: manifest.Block, Target: path, Old: f.live, New: wanted, Private: f.secret, Content: txn.Bytes(data)}}
 	if len(f.shown) > 0 {
-		st.Surface, st.Stage = f.shown[0].Surface, f.shown[0].Stage
+		st.Surface, st.Postponed = f.shown[0].Surface, f.shown[0].Postponed
 	}
 	if dropped == nil {
 		st.Detail = detail(undo)

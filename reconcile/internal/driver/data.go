@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
-	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -61,18 +62,53 @@ func (d *data) Compare(_ context.Context, w *Want, _ *record.Entry) (Outcome, er
 	return Outcome{Steps: steps}, nil
 }
 
-// decide returns the step that is shown for a data directory, if it needs one. Complete adds the others.
-func (d *data) decide(job *dataJob) (steps []*Step, err error) {
+// begunJobs returns, by out, the jobs that an earlier round of this converge has begun.
+func (d *data) begunJobs() map[string]*dataJob {
+	begun := map[string]*dataJob{}
+	for _, st := range d.view.Made {
+		if earlier, ok := st.By.(*data); ok {
+			for _, job := range earlier.jobs {
+				if job.barred || job.paused {
+					begun[job.Want.Out] = job
+				}
+			}
+		}
+	}
+	return begun
+}
+
+// decide returns the step that is shown for a data directory, if it needs one. Support adds the others.
+func (d *data) decide(job *dataJob) ([]*Step, error) {
+	begun := d.begunJobs()[job.Want.Out]
+	if begun != nil && begun.paused {
+		// The snapshot is taken, so the decision stands.
+		surface := job.surface
+		*job = *begun
+		job.surface = cmp.Or(surface, begun.surface)
+	} else if err := d.choose(job); err != nil {
+		return nil, err
+	}
+	job.barred = begun != nil && begun.barred
+	d.jobs = append(d.jobs, job)
+	if job.Op == snapshot.Unchanged && !job.Settled && job.data.Describes(job.Want) {
+		return nil, nil
+	}
+	return []*Step{job.mainStep()}, nil
+}
+
+// choose settles what is to happen to the data, and who uses it.
+func (d *data) choose(job *dataJob) (err error) {
 	if trial := d.view.Trials.Trial; trial != nil {
 		job.at.OnTrial, job.at.LastTrial = trial()
 		job.at.Later = job.at.OnTrial && !d.view.RollingBack()
 	}
-	held, phase := job.data, changeData
+	held := job.data
 	number, byHand := d.view.Trials.Restore[held.Out]
 	job.from, _ = held.Snapshot()
-	switch job.why = snapshot.TrialFailed; {
+	job.why = snapshot.TrialFailed
+	switch {
 	case held.Unfinished:
-		job.Op, phase = snapshot.Restore, recoverData
+		job.Op, job.recovers = snapshot.Restore, true
 	case byHand:
 		job.Op, job.why = snapshot.Restore, snapshot.ByHand
 		job.from, err = held.Choose(number, job.Want.Number)
@@ -81,13 +117,8 @@ func (d *data) decide(job *dataJob) (steps []*Step, err error) {
 	default:
 		job.Op, err = held.Decide(job.Want.Number, job.at)
 	}
-	if err != nil {
-		return nil, err
-	}
 	job.Settled = d.view.Release != nil && held.TrialIsOver(job.at, d.view.Repairing())
-	if job.Op == snapshot.Unchanged && !job.Settled && held.Describes(job.Want) {
-		return nil, nil
-	}
+	job.Server = job.spec().Server
 	// What used the data under the last release may still be running.
 	job.Users = system.DataUsers{Dir: held.Out, Names: slices.Clone(job.Want.Stop), ComposeFile: cmp.Or(job.Want.ComposeFile, held.ComposeFile)}
 	for _, name := range held.Stop {
@@ -95,64 +126,83 @@ func (d *data) decide(job *dataJob) (steps []*Step, err error) {
 			job.Users.Names = append(job.Users.Names, name)
 		}
 	}
-	st, diff := job.step(phase, AfterFiles), ""
-	switch {
-	case phase == recoverData:
-		st.Op, st.Stage, st.EndsRound, diff = "restore", System, true, "undo a change that was interrupted\n"
-	case job.Op == snapshot.Migrate:
-		st.Op, diff = "update", fmt.Sprintf("take a snapshot, and migrate from schema %d to %d\n", held.Number, job.Want.Number)
-		st.New.SHA256 = release.Hash([]byte(job.spec().Migrate))
-	case job.Op == snapshot.Restore:
-		st.Op, diff = "restore", fmt.Sprintf("set the data of schema %d aside, and restore the copy of %s, with schema %d\n", held.Number, job.from.Date(), job.from.Schema.Number)
-	}
-	st.Diff, job.main = func() string { return diff }, st
-	d.jobs = append(d.jobs, job)
-	return []*Step{st}, nil
+	return err
 }
 
-// Complete plans the data that the release does not declare, and then the stopping and starting of all users.
-func (d *data) Complete(ctx context.Context, draft *Draft) error {
+// Complete plans the data that the release does not declare.
+func (d *data) Complete(context.Context, Draft) (added Addition, err error) {
 	if d.sys.NoActions {
-		return nil
+		return added, nil
 	}
-	if err := cmp.Or(d.checkOverlaps(), d.planUndeclared(draft)); err != nil {
-		return err
+	if err := d.checkOverlaps(); err != nil {
+		return added, err
 	}
-	// A surface that has to wait for an earlier round is planned twice.
-	d.jobs = slices.DeleteFunc(d.jobs, func(job *dataJob) bool { return !slices.Contains(draft.Steps, job.main) })
-	packages := slices.ContainsFunc(draft.Steps, func(st *Step) bool { return st.Stage == System && st.Driver != "" && st.Driver != manifest.Data })
+	added.Steps, err = d.planUndeclared()
+	return added, err
+}
+
+// Support plans the stopping and the starting of the data's users.
+func (d *data) Support(ctx context.Context, draft Draft) (added Addition, err error) {
+	// A package's scripts restart its service, and so may a change to an account.
+	disturbed := draft.Any(func(st Step) bool { return st.ordering().Wants(order.StoppedUsers) })
+	early := draft.Any(func(st Step) bool { return st.Stage.Early() && st.ordering().Wants(order.StoppedUsers) })
+	var serving []*Step
 	for _, job := range d.jobs {
-		if job.surface != nil && job.Op != snapshot.Restore && !d.view.RollingBack() {
-			job.arriving = draft
-		}
-		if job.Op == snapshot.Unchanged {
-			continue
-		}
-		job.sharesDir = d.view.Claimed[job.Dir] != "" || d.view.Known[job.Dir] != nil || slices.ContainsFunc(d.view.Made, func(st *Step) bool { return st.Target == job.Dir })
-		resume, err := d.resumeActions(ctx, job)
+		d.meet(job, draft)
+		steps, err := d.around(ctx, job, disturbed)
 		if err != nil {
-			return about(job.Want, err)
+			return added, about(job.Want, err)
 		}
-		if job.main.Stage == System {
-			job.main.Actions = append(job.main.Actions, resume...)
-			continue
-		}
-		stop := job.step(stopForData, BeforeFiles)
-		stop.Actions, stop.Alone = resume, true
-		draft.Steps = append(draft.Steps, stop)
-		if !packages {
-			continue
-		}
-		if job.Op == snapshot.Migrate {
-			stop.Fetch = job.data.CheckRoom
-		}
-		// A package's scripts restart its service, which would run the new program on the old data.
-		if _, barred := d.sys.Barred[job.Users.Dir]; d.sys.Live() && !barred {
-			bar := job.step(barUsers, System)
-			bar.Actions, draft.Steps = resume, slices.Insert(draft.Steps, 0, bar)
+		added.Steps = append(added.Steps, steps...)
+		if early && job.stopsEarly() {
+			serving = append(serving, job.step(serveData, order.BeforeFiles))
 		}
 	}
-	return nil
+	// A server may write to the data of several surfaces, so it starts only after every snapshot.
+	added.Steps = append(added.Steps, serving...)
+	return added, nil
+}
+
+// meet tells a job what it has to know of the rest of the plan.
+func (d *data) meet(job *dataJob, draft Draft) {
+	job.arriving = nil
+	if job.surface != nil && job.Op != snapshot.Restore && !d.view.RollingBack() {
+		job.arriving = &draft
+	}
+	madeEarlier := slices.ContainsFunc(d.view.Made, func(st *Step) bool { return st.Target == job.Dir })
+	job.sharesDir = d.view.Claimed[job.Dir] != "" || d.view.Known[job.Dir] != nil || madeEarlier
+}
+
+// around returns the steps that keep a job's users from starting until the host is all new, or all old again.
+func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps []*Step, err error) {
+	changes := job.Op != snapshot.Unchanged
+	hasUsers := d.sys.Live() && len(job.Users.Names) > 0
+	bars := disturbed && hasUsers && !job.barred && !job.paused && (changes || job.surface != nil)
+	if !changes && !bars && !job.barred {
+		return nil, nil
+	}
+	resume, err := d.resumeActions(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	if job.recovers {
+		job.main.Actions = append(job.main.Actions, resume...)
+		return nil, nil
+	}
+	if bars {
+		steps = append(steps, job.step(barUsers, order.BeforeFiles))
+	}
+	job.AfterBar = bars || job.barred
+	if changes && !job.paused {
+		steps = append(steps, job.step(stopForData, order.BeforeFiles))
+	}
+	if !changes {
+		resume = system.OnlyIfStopped(resume)
+	}
+	for _, st := range steps {
+		st.Actions = resume
+	}
+	return append(steps, job.step(admitUsers, order.Last)), nil
 }
 
 // resumeActions starts the users again. One that only an earlier release names cannot fail this one.
@@ -166,22 +216,32 @@ func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action
 	return actions, err
 }
 
-func (d *data) planUndeclared(draft *Draft) error {
+func (d *data) planUndeclared() (steps []*Step, err error) {
 	all, err := snapshot.All(d.sys.Host)
 	if err != nil {
 		d.view.Note(report.FromError(report.Warning, "data-record", err))
 	}
+	jobs := map[string]*dataJob{}
 	for _, held := range all {
-		if _, byHand := d.view.Trials.Restore[held.Out]; d.declared[held.Out] != "" || d.view.Release == nil && !byHand {
+		if _, byHand := d.view.Trials.Restore[held.Out]; d.view.Release != nil || byHand {
+			jobs[held.Out] = &dataJob{data: held, dataChange: dataChange{Dir: held.Out, Want: snapshot.Want{Surface: held.Surface}}}
+		}
+	}
+	// What an earlier round has begun is finished, even if its surface is skipped by now.
+	for out, begun := range d.begunJobs() {
+		jobs[out] = &dataJob{data: begun.data, surface: begun.surface, dataChange: dataChange{Dir: begun.Dir, Want: begun.Want}}
+	}
+	for _, out := range slices.Sorted(maps.Keys(jobs)) {
+		if d.declared[out] != "" {
 			continue
 		}
-		steps, err := d.decide(&dataJob{data: held, dataChange: dataChange{Dir: held.Out, Want: snapshot.Want{Surface: held.Surface}}})
+		more, err := d.decide(jobs[out])
 		if err != nil {
-			return fmt.Errorf("%s: %w", held.ID, err)
+			return nil, fmt.Errorf("%s: %w", jobs[out].Want.ID, err)
 		}
-		draft.Steps = append(draft.Steps, steps...)
+		steps = append(steps, more...)
 	}
-	return nil
+	return steps, nil
 }
 
 // checkOverlaps finds what the manifest's own check cannot: surfaces that this host's links lead into the data.

@@ -6,71 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
-
-// The steps that a data directory can have, in their order. These words are stored in journals.
-const (
-	// recoverData undoes a change whose journal is lost.
-	recoverData = "recover"
-	// barUsers comes before any package changes. The users go on running, and cannot start again.
-	barUsers = "bar"
-	// stopForData stops the users, and completes the snapshot. The files follow it.
-	stopForData = "stop"
-	// changeData migrates or restores, and lets the users start. Actions then start them.
-	changeData = "change"
-)
-
-// dataChange is a step's detail in the journal.
-type dataChange struct {
-	Phase string      `json:"phase"`
-	Op    snapshot.Op `json:"op,omitempty"`
-	// Dir is where the data really is, as the host sees it.
-	Dir   string           `json:"dir"`
-	Want  snapshot.Want    `json:"want"`
-	Users system.DataUsers `json:"users"`
-	// Settled is set if the trial of the last migration is over.
-	Settled bool `json:"settled,omitempty"`
-}
-
-// dataJob is what the steps for one data directory share within a converge.
-type dataJob struct {
-	dataChange
-	data *snapshot.Data
-	// surface is nil if the release does not declare the data.
-	surface *manifest.Surface
-	at      snapshot.Standing
-	main    *Step
-	// from is the copy that a restore brings back, and why is its reason.
-	from snapshot.Copy
-	why  string
-	// arriving is the plan, if the names in the surface's stop are to be checked against it.
-	arriving *Draft
-	// sharesDir is set if a directory surface of this release or the last one sets the directory's owner and mode.
-	sharesDir bool
-
-	migration *snapshot.Migration
-	stopped   []string
-}
-
-func (job *dataJob) spec() *manifest.DataSpec {
-	if job.surface == nil {
-		return &manifest.DataSpec{}
-	}
-	return job.surface.Spec.(*manifest.DataSpec)
-}
-
-func dataTarget(dir string) string { return manifest.Data + ":" + dir }
-
-func (job *dataJob) step(phase string, stage Stage) *Step {
-	change := job.dataChange
-	change.Phase = phase
-	return &Step{Change: txn.Change{Driver: manifest.Data, Target: dataTarget(job.Dir), Detail: detail(change)}, Stage: stage, Surface: job.surface, SurfaceID: job.Want.ID}
-}
 
 // dataSteps makes the steps that data plans. Restore and Clean need only the journal.
 type dataSteps struct {
@@ -91,7 +31,7 @@ func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) (err error) {
 	case phase != stopForData:
 	case job.Op == snapshot.Restore:
 		err = job.data.PrepareRestore(job.Want.Surface, job.from, job.why)
-	case job.data.Number > 0 || job.data.Exists():
+	case !job.isNew():
 		job.migration, err = job.data.PrepareMigration(ctx, job.Want, job.at)
 	}
 	return err
@@ -104,7 +44,7 @@ func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 		return nil
 	}
 	staged := map[string]string{}
-	for _, st := range job.arriving.Steps {
+	for st := range job.arriving.Steps() {
 		if st.New.Exists {
 			staged[txn.PathOf(st.Target)] = st.Candidate
 		}
@@ -120,18 +60,25 @@ func about(want snapshot.Want, err error) error {
 }
 
 func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
-	switch job, phase := d.jobOf(c); {
+	job, phase := d.jobOf(c)
+	switch {
 	case phase == recoverData:
 		return d.Restore(ctx, c)
 	case phase == barUsers:
 		// The database server may still start: it runs on any schema, and a package's scripts may need it.
-		return about(job.Want, system.BarUsers(ctx, d.sys, job.Users, job.spec().Server))
+		job.barred = true
+		err = system.BarUsers(ctx, d.sys, job.Users, job.Server)
 	case phase == stopForData:
-		return about(job.Want, d.stop(ctx, job))
+		job.paused = true
+		err = d.stop(ctx, job)
+	case phase == serveData:
+		err = d.serve(ctx, job)
+	case phase == admitUsers:
+		err = system.AdmitUsers(d.sys, job.Users)
 	case job.Op != snapshot.Unchanged:
-		return about(job.Want, d.change(ctx, job))
+		err = d.change(ctx, job)
 	}
-	return nil
+	return about(job.Want, err)
 }
 
 func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
@@ -155,27 +102,51 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 	return nil
 }
 
-func (d *dataSteps) change(ctx context.Context, job *dataJob) (err error) {
-	// A server may write to the data of several surfaces, so every snapshot is made restorable before the first migration.
-	for _, other := range d.jobs {
-		if other.migration != nil {
-			if err := other.migration.Begin(); err != nil {
-				return err
-			}
+// begin makes every snapshot restorable before anything writes to the data, since a server may write to that of several surfaces.
+func (d *dataSteps) begin() error {
+	for _, job := range d.jobs {
+		if job.migration == nil {
+			continue
+		}
+		if err := job.migration.Begin(); err != nil {
+			return err
 		}
 	}
-	if job.Op == snapshot.Migrate {
-		err = d.migrate(ctx, job)
-	} else if job.sharesDir {
-		err = job.data.KeepTop(job.from)
-	}
-	if job.Op == snapshot.Restore && err == nil {
-		err = job.data.Restore(ctx)
-	}
-	if err != nil {
+	return nil
+}
+
+// serve gets the data ready for the scripts of packages. The server is still all old when it starts here.
+func (d *dataSteps) serve(ctx context.Context, job *dataJob) error {
+	if err := d.begin(); err != nil {
 		return err
 	}
-	return system.AdmitUsers(d.sys, job.Users)
+	if !slices.Contains(job.stopped, job.Server) {
+		return nil
+	}
+	job.Served = true
+	if err := system.StartServer(ctx, d.sys, job.Users, job.Server); err != nil {
+		return report.BlameHost(fmt.Errorf("cannot start %s again after the snapshot: %w", job.Server, err))
+	}
+	return nil
+}
+
+func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
+	if err := d.begin(); err != nil {
+		return err
+	}
+	// The server may run again, and a package may have brought a further unit that goes with a user.
+	if _, err := system.StopUsers(ctx, d.sys, job.Users); err != nil {
+		return err
+	}
+	if job.Op == snapshot.Migrate {
+		return d.migrate(ctx, job)
+	}
+	if job.sharesDir {
+		if err := job.data.KeepTop(job.from); err != nil {
+			return err
+		}
+	}
+	return job.data.Restore(ctx)
 }
 
 func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
@@ -205,36 +176,73 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 	return m.Record(ctx)
 }
 
-// Restore takes the data back in the step that changed it, and lets the users start in the steps before.
+// Restore takes a step back. The users are stopped first, and the data comes back after the
+// packages, whose scripts may write to it. The users may start only once all else is back.
 func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 	change, err := detailOf[dataChange](c)
-	if err != nil || change.Op == snapshot.Unchanged {
+	if err != nil {
 		return err
 	}
 	held := snapshot.At(d.sys.Host, change.Want.Out)
-	if (change.Phase == changeData || change.Phase == recoverData) && held.Changed() {
-		if err := d.undo(ctx, held, change); err != nil {
-			return about(change.Want, fmt.Errorf("cannot restore the data in %s: %w", held.Out, err))
-		}
+	changed := change.Op != snapshot.Unchanged && held.Changed()
+	switch {
+	case change.Phase == admitUsers && changed:
+		_, err = system.StopUsers(ctx, d.sys, change.Users)
+	case change.Phase == admitUsers && d.sys.Live():
+		err = system.BarUsers(ctx, d.sys, change.Users, change.Server)
+	case change.Phase == changeData && changed:
+		err = d.unchange(ctx, change)
+	case change.Phase == stopForData, change.Phase == recoverData:
+		err = d.bringBack(ctx, held, change)
+	case change.Phase == barUsers:
+		err = d.admit(ctx, change)
 	}
-	// After an undo that failed, the users stay stopped.
-	if change.Phase == changeData || held.Changed() {
-		return nil
-	}
-	// The data is back, so a failure to tidy up must not keep its users from starting.
-	err = errors.Join(d.tidy(held, false), system.AdmitUsers(d.sys, change.Users))
-	system.ForgetBars(ctx, d.sys, change.Users)
-	return err
+	return about(change.Want, err)
 }
 
-func (d *dataSteps) undo(ctx context.Context, held *snapshot.Data, change dataChange) error {
+// halt ends all that may be writing to the data.
+func (d *dataSteps) halt(ctx context.Context, change dataChange) error {
 	if err := system.EndMigration(ctx, system.Migration{Dir: d.sys.Host.Path(change.Dir), To: change.Want.Number}); err != nil {
 		return err
 	}
-	if _, err := system.StopUsers(ctx, d.sys, change.Users); err != nil {
+	_, err := system.StopUsers(ctx, d.sys, change.Users)
+	return err
+}
+
+// unchange ends a migration, and leaves the server as the scripts of packages found it.
+func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
+	if err := d.halt(ctx, change); err != nil {
 		return err
 	}
-	return held.Undo(ctx)
+	if change.Served && change.Op == snapshot.Migrate {
+		// The data is about to be replaced, so it is no failure if the server cannot run on it.
+		_ = system.StartServer(ctx, d.sys, change.Users, change.Server)
+	}
+	return nil
+}
+
+// bringBack restores the data as it was before the change. If that fails, the users stay stopped.
+func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change dataChange) error {
+	if held.Changed() {
+		err := d.halt(ctx, change)
+		if err == nil {
+			err = held.Undo(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot restore the data in %s: %w", held.Out, err)
+		}
+	}
+	// The data is back, so a failure to tidy up must not keep its users from starting. Clean tries again.
+	_ = d.tidy(held, false)
+	if change.AfterBar {
+		return nil
+	}
+	return d.admit(ctx, change)
+}
+
+func (d *dataSteps) admit(ctx context.Context, change dataChange) error {
+	defer system.ForgetBars(ctx, d.sys, change.Users)
+	return system.AdmitUsers(d.sys, change.Users)
 }
 
 // tidy ends a change, and says where the data that it set aside is.
@@ -249,15 +257,16 @@ func (d *dataSteps) tidy(held *snapshot.Data, stands bool) error {
 
 func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 	change, err := detailOf[dataChange](c)
-	switch held := snapshot.At(d.sys.Host, change.Want.Out); {
-	case err != nil:
+	if err != nil {
 		return err
-	case change.Op == snapshot.Unchanged && stands:
+	}
+	held := snapshot.At(d.sys.Host, change.Want.Out)
+	switch {
+	case change.Phase == changeData && change.Op == snapshot.Unchanged && stands:
 		return held.Describe(change.Want, change.Settled)
+	case change.Phase == admitUsers && stands:
+		system.ForgetBars(context.Background(), d.sys, change.Users)
 	case change.Phase == stopForData:
-		if stands {
-			system.ForgetBars(context.Background(), d.sys, change.Users)
-		}
 		return d.tidy(held, stands)
 	}
 	return nil

@@ -26,14 +26,17 @@ type directory struct {
 	// The indexes are built when first asked for, which is after every surface has claimed its targets.
 	declared func() map[string]map[string]bool
 	inUse    func() map[string]bool
+	// removals holds the steps that remove a dropped directory.
+	removals []*Step
 }
 
 func init() {
 	register(directoryName, func(v *View) Driver {
-		return directory{
+		return &directory{
 			newNode(v),
 			sync.OnceValue(func() map[string]map[string]bool { return namesByDir(v) }),
 			sync.OnceValue(func() map[string]bool { return dirsInUse(v) }),
+			nil,
 		}
 	})
 }
@@ -82,7 +85,7 @@ func dirsInUse(v *View) map[string]bool {
 }
 
 // Locate follows a link to a directory that the host has put in its place, such as one to a larger disk.
-func (d directory) Locate(w *Want) (string, error) {
+func (d *directory) Locate(w *Want) (string, error) {
 	target, err := d.Resolve(w.Target)
 	if err != nil || d.Known[target] != nil || d.Places.behindAWay(target) {
 		return target, err
@@ -95,7 +98,7 @@ func (d directory) Locate(w *Want) (string, error) {
 	return target, nil
 }
 
-func (d directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
+func (d *directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
 	s, exclusive := w.Surface, w.Surface.Spec.(*manifest.DirectorySpec).Exclusive
 	live, err := d.live(ctx, w.Target)
 	switch {
@@ -125,7 +128,7 @@ func (d directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o
 
 // unenforced returns the state that the directory should have before the surface's mode and owner are
 // applied, and the list of the fields that the surface gives.
-func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn.State) (state txn.State, enforced string) {
+func (d *directory) unenforced(s *manifest.Surface, known *record.Entry, live txn.State) (state txn.State, enforced string) {
 	first := txn.State{Exists: true, Mode: newDir.Mode, UID: os.Geteuid(), GID: os.Getegid()}
 	if state = newDir; known != nil && known.Original != nil && known.Original.IsDir() {
 		first, state = known.Original.State, known.Original.State
@@ -153,7 +156,7 @@ func (d directory) unenforced(s *manifest.Surface, known *record.Entry, live txn
 
 // strangers returns a want that removes each file and link of an exclusive directory that no surface
 // declares. That includes the files that a release drops, so that their originals do not come back.
-func (d directory) strangers(ctx context.Context, s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
+func (d *directory) strangers(ctx context.Context, s *manifest.Surface, dir string, there, swept bool) (wants []Want, err error) {
 	names, m := map[string]bool{}, d.Release.Manifest
 	if there {
 		entries, err := os.ReadDir(d.Sys.Host.Path(dir))
@@ -186,7 +189,7 @@ func (d directory) strangers(ctx context.Context, s *manifest.Surface, dir strin
 }
 
 // Drop removes a directory that holdfast made, once it is empty. One that was there before gets its first mode and owner back.
-func (d directory) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
+func (d *directory) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	live, err := d.live(ctx, e.Target)
 	if err != nil || !live.IsDir() || e.Original != nil && e.Original.IsDir() {
 		return d.node.Drop(ctx, e)
@@ -204,5 +207,20 @@ func (d directory) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 	} else if !inUse {
 		_, _ = d.Leave(e.Target, "it is not empty")
 	}
+	d.removals = append(d.removals, st)
 	return Outcome{Steps: []*Step{st}}, nil
+}
+
+// Complete keeps a dropped directory that something managed is still in. It then counts as made to hold that.
+func (d *directory) Complete(_ context.Context, draft Draft) (added Addition, _ error) {
+	use := newDirUse(d.View, draft)
+	for _, st := range d.removals {
+		if use.holdsManaged(st.Target) {
+			added.Dirs = append(added.Dirs, st.Target)
+		}
+		if !use.mayGo(st.Target) {
+			st.Driver, st.Op = "", ""
+		}
+	}
+	return added, nil
 }

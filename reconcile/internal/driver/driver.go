@@ -24,8 +24,11 @@ type Driver interface {
 	Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error)
 	// Drop decides about an entry that no surface claims any more. The outcome has an Entry if it is still to be remembered.
 	Drop(ctx context.Context, e record.Entry) (Outcome, error)
-	// Complete ends every plan of a release, even one with no target of this driver, and may alter its steps.
-	Complete(ctx context.Context, d *Draft) error
+	// Complete follows Compare and Drop in every plan, even one with no target of this driver.
+	// It may alter the driver's own steps, and add more.
+	Complete(ctx context.Context, d Draft) (Addition, error)
+	// Support follows Complete, and adds the steps that others need.
+	Support(ctx context.Context, d Draft) (Addition, error)
 	// Finish follows every converge of a release that stands, even one that changed nothing.
 	Finish(ctx context.Context)
 }
@@ -43,7 +46,8 @@ func (Idle) Compare(context.Context, *Want, *record.Entry) (Outcome, error) {
 	return Outcome{}, errors.ErrUnsupported
 }
 func (Idle) Drop(context.Context, record.Entry) (Outcome, error) { return Outcome{}, nil }
-func (Idle) Complete(context.Context, *Draft) error              { return nil }
+func (Idle) Complete(context.Context, Draft) (Addition, error)   { return Addition{}, nil }
+func (Idle) Support(context.Context, Draft) (Addition, error)    { return Addition{}, nil }
 func (Idle) Finish(context.Context)                              {}
 func (Idle) Stage(context.Context, *txn.Change) error            { return nil }
 func (Idle) Keep(context.Context, *txn.Change) error             { return nil }
@@ -89,7 +93,8 @@ func newStep(name, target string, live, wanted txn.State) *Step {
 func contentStep(v *View, w *Want, known *record.Entry, live, wanted txn.State) *Step {
 	st := newStep(w.Driver, w.Target, live, wanted)
 	// With no record to say what the old bytes were, they may be anything.
-	st.Content, st.Private = w.Content(), w.Private || known != nil && known.Private || v.Installed.Damaged
+	wasPrivate := (known != nil && known.Private) || v.Installed.Damaged || v.holdsSecretBlock(w.Target)
+	st.Content, st.Private = w.Content(), w.Private || wasPrivate
 	st.Drift = known != nil && w.Owner == Release && (mark(live) != known.SHA256 || mark(live) == mark(wanted) && v.Repairing())
 	return st
 }

@@ -7,6 +7,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/account"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
@@ -29,7 +30,7 @@ func (g *groups) Compare(_ context.Context, w *Want, known *record.Entry) (Outco
 	if m.ID != "" {
 		to.Fields = account.Fields{account.ID: m.ID}
 	}
-	o.Steps = []*Step{g.step(System, w.Target, account.State{}, to)}
+	o.Steps = []*Step{g.step(order.System, w.Target, account.State{}, to)}
 	o.Steps[0].Drift = known != nil
 	return o, nil
 }
@@ -44,7 +45,7 @@ func (g *groups) Drop(_ context.Context, e record.Entry) (Outcome, error) {
 		return Outcome{}, err
 	}
 	from := account.State{Exists: true, Fields: account.Fields{account.ID: numbers.Number(g.name(e.Target))}}
-	return Outcome{Steps: []*Step{g.step(Drops, e.Target, from, account.State{})}}, nil
+	return Outcome{Steps: []*Step{g.step(order.Drops, e.Target, from, account.State{})}}, nil
 }
 
 func (g *groups) Set(ctx context.Context, c *txn.Change) error { return g.set(ctx, c.Target, c.New) }

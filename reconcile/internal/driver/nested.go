@@ -16,39 +16,30 @@ type nodes struct{ node }
 
 func init() { register(nodeName, func(v *View) Driver { return nodes{newNode(v)} }) }
 
-// Complete orders the steps of paths that lie inside each other.
-func (n nodes) Complete(_ context.Context, d *Draft) error {
-	changed := map[string]*Step{}
-	for _, st := range d.Steps {
+// Complete refuses paths that lie inside each other and do not agree.
+func (n nodes) Complete(_ context.Context, d Draft) (Addition, error) {
+	changed := map[string]Step{}
+	for st := range d.Steps() {
 		if st.Driver == nodeName && !onlyAttrs(&st.Change) {
 			changed[st.Target] = st
 		}
 	}
 	for _, way := range slices.Sorted(maps.Keys(n.Places.ways)) {
-		if st := changed[way]; n.Places.ways[way] && (st == nil || !st.New.Exists || isFile(st.New)) {
-			return fmt.Errorf("a surface needs %s to be a directory, and holdfast still manages it as something else", way)
+		becomes := changed[way].New
+		if n.Places.ways[way] && (!becomes.Exists || isFile(becomes)) {
+			return Addition{}, fmt.Errorf("a surface needs %s to be a directory, and holdfast still manages it as something else", way)
 		}
 	}
-	for _, st := range d.Steps {
-		for dir := filepath.Dir(txn.PathOf(st.Target)); len(changed) > 0 && len(dir) > 1; dir = filepath.Dir(dir) {
-			switch above := changed[dir]; {
-			case above == nil:
-			case above.New.IsDir():
-				// The step waits for a later round, in which its directory is there.
-				st.Stage = max(st.Stage, Ways+1)
-				n.Places.present[dir] = true
-			case above.Old.IsDir() && st.Surface == nil:
-				// What is dropped from a directory goes with that directory.
-				st.Driver, st.Candidate, st.Stage = "", "", above.Stage
-			}
-		}
+	if len(changed) == 0 {
+		return Addition{}, nil
 	}
 	for target, id := range n.Claimed {
-		for dir := filepath.Dir(txn.PathOf(target)); len(changed) > 0 && len(dir) > 1; dir = filepath.Dir(dir) {
-			if above := changed[dir]; above != nil && above.Old.IsDir() {
-				return report.BlameRelease(fmt.Errorf("%s: %s is inside %s, which the surface %s replaces", id, target, dir, above.SurfaceID))
+		for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1; dir = filepath.Dir(dir) {
+			if above := changed[dir]; above.Old.IsDir() {
+				err := fmt.Errorf("%s: %s is inside %s, which the surface %s replaces", id, target, dir, above.SurfaceID)
+				return Addition{}, report.BlameRelease(err)
 			}
 		}
 	}
-	return nil
+	return Addition{}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
@@ -45,6 +46,9 @@ func (n node) entry(w *Want, known *record.Entry, live txn.State) record.Entry {
 	e := newEntry(w, known, live)
 	if known == nil && n.isOurs(w.Target, nil, live) {
 		e.Original = nil
+	}
+	if known == nil && e.Original != nil && n.holdsSecretBlock(w.Target) {
+		e.Original.Private = true
 	}
 	return e
 }
@@ -87,8 +91,9 @@ func (n node) replace(ctx context.Context, o *Outcome, known *record.Entry, recu
 	case isFile(st.Old) && n.Places.mountedAt(st.Target) != "":
 		return report.Hint(fmt.Errorf("%s is mounted at %s", st.Target, n.Places.mountedAt(st.Target)), "unmount it")
 	case st.New.IsDir():
+		st.Stage, st.Provides = order.Directories, []order.Thing{{Sort: order.Directory, Name: st.Target}}
 		// A directory that an earlier release removed comes back with what it held.
-		if st.Stage = Ways; original != nil && original.IsDir() && original.Saved != "" && exists(host.Path(original.Saved)) {
+		if original != nil && original.IsDir() && original.Saved != "" && exists(host.Path(original.Saved)) {
 			st.Detail, o.Entry.Original = detail(trees{From: original.Saved}), &record.Original{State: original.State}
 		}
 	case st.Old.IsDir():
@@ -180,7 +185,7 @@ func (n node) Drop(ctx context.Context, e record.Entry) (o Outcome, err error) {
 		st.Driver = cmp.Or(e.Driver, File)
 	}
 	if _, inTheWay := n.Places.ways[e.Target]; inTheWay {
-		st.Stage = Ways
+		st.Stage = order.Directories
 	}
 	if err != nil && ctx.Err() == nil {
 		return n.Leave(e.Target, err.Error())

@@ -4,21 +4,20 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"holdfast/internal/apt"
-	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
 
-// packages makes one step of each run of apt or dpkg: one that rolls packages back,
-// one for each surface, and one after the files for what is dropped. A step's Detail is an apt.Change.
+// packages makes one step of each run of apt or dpkg: one that rolls packages back, one for
+// the surfaces of each round, and one after the files for what is dropped. A step's Detail is an apt.Change.
 type packages struct {
 	Idle
 	*View
@@ -27,6 +26,8 @@ type packages struct {
 	// back and last are the first and the last step, if they have anything to do. They are planned once every surface is compared.
 	back, last *Step
 	planned    bool
+	// unfulfilled has a step for each surface that the host does not fulfil.
+	unfulfilled []*Step
 }
 
 func init() { register(manifest.Package, func(v *View) Driver { return &packages{View: v} }) }
@@ -78,9 +79,21 @@ func (p *packages) Compare(ctx context.Context, w *Want, _ *record.Entry) (Outco
 	o := Outcome{Entry: record.Entry{Driver: w.Driver, Target: w.Target}, Watch: apt.StatusFile}
 	if !fulfilled {
 		// Complete fills it in, since apt must know what the other surfaces want.
-		o.Steps = []*Step{{Change: txn.Change{Driver: w.Driver, Target: w.Target}, Stage: System, EndsRound: true, Op: "update"}}
+		st := runStep(w.Target, order.System)
+		st.Driver, st.Op = w.Driver, "update"
+		o.Steps, p.unfulfilled = []*Step{st}, append(p.unfulfilled, st)
 	}
 	return o, nil
+}
+
+// runStep returns a step that is to become a run of apt or dpkg.
+func runStep(target string, stage order.Stage) *Step {
+	return &Step{
+		Change:   txn.Change{Target: target},
+		Stage:    stage,
+		Needs:    []order.Thing{{Sort: order.PackageSource}, {Sort: order.StoppedUsers}, {Sort: order.Guard}},
+		Provides: []order.Thing{{Sort: order.Packages}},
+	}
 }
 
 // Drop returns a step that only collects the surface's actions, if any package of the surface is about to change.
@@ -107,10 +120,10 @@ func (p *packages) planEnds(ctx context.Context) (err error) {
 	}
 	if round := p.release.Back(); round != nil {
 		// What cannot be worked out now is reported by Fetch.
-		p.back, _ = p.preview(ctx, round, &Step{Change: txn.Change{Target: backTarget}, Stage: System, EndsRound: true})
+		p.back, _ = p.preview(ctx, round, runStep(backTarget, order.System))
 	}
 	if round := p.release.Last(); round != nil {
-		p.last, err = p.preview(ctx, round, &Step{Change: txn.Change{Target: droppedTarget}, Stage: Drops})
+		p.last, err = p.preview(ctx, round, runStep(droppedTarget, order.Drops))
 	}
 	return err
 }
@@ -142,7 +155,7 @@ func (p *packages) fill(st *Step, change *apt.Change) {
 	for _, m := range cmp.Or(change, &apt.Change{}).Moves {
 		part := newStep("", partPrefix+m.Name, txn.State{Exists: m.Old.Version != ""}, txn.State{Exists: m.New.Version != ""})
 		part.SurfaceID, part.Drift = st.SurfaceID, p.release.Drifted(m.Name)
-		if named := surfaces[m.Name]; len(named) > 0 && st.Surface == nil {
+		if named := surfaces[m.Name]; len(named) > 0 && !slices.Contains(named, st.SurfaceID) {
 			part.SurfaceID = named[0]
 		}
 		part.Diff = func() string { return m.String() + "\n" }
@@ -159,135 +172,6 @@ func (p *packages) touched(st *Step) (ids []string) {
 		}
 	}
 	return ids
-}
-
-func (p *packages) Complete(ctx context.Context, d *Draft) error {
-	if !p.Sys.Live() {
-		return nil
-	}
-	if d.Next.Cache[d.Next.Release] == nil {
-		d.Next.Cache[d.Next.Release] = []string{}
-	}
-	if p.release == nil && !p.host().InUse() {
-		return nil
-	}
-	if err := p.planEnds(ctx); err != nil {
-		return err
-	}
-	if err := p.planSurfaces(ctx, d); err != nil {
-		return err
-	}
-	if p.back != nil {
-		d.Steps = slices.Insert(d.Steps, 0, p.back)
-		p.oweActions(d, p.back)
-	}
-	pending := slices.ContainsFunc(d.Steps, isPackageStep)
-	if pending {
-		placeSourcesFirst(d.Steps)
-		p.showAbsences(d)
-	}
-	if p.last != nil {
-		if pending {
-			p.last.Fetch = nil // it depends on what the steps before it do
-		}
-		// A package's scripts may need its account, so packages are dropped first.
-		d.Steps = slices.Insert(d.Steps, 0, p.last)
-		p.oweActions(d, p.last)
-	}
-	return aroundPackages(ctx, p.View, d, pending)
-}
-
-// planSurfaces fills in the steps of the surfaces. Only the first can be worked out for
-// certain. The others are previewed, and their downloads made, before anything changes.
-func (p *packages) planSurfaces(ctx context.Context, d *Draft) error {
-	begun, shown := slices.ContainsFunc(p.Made, isPackageStep), map[string]bool{}
-	var pending []string
-	for _, st := range d.Steps {
-		if !isPackageStep(st) {
-			continue
-		}
-		if p.back != nil { // that step fulfils every surface
-			st.Driver, st.Op = "", ""
-			continue
-		}
-		first := len(pending) == 0
-		if pending = append(pending, st.SurfaceID); begun && !first {
-			continue
-		}
-		round := p.release.For(pending...)
-		step, err := p.preview(ctx, round, st)
-		switch {
-		case step == nil:
-			st.Driver, st.Op, pending = "", "", pending[:len(pending)-1]
-		case first && report.ReleaseAtFault(err) && !st.Surface.FailSoft && !slices.ContainsFunc(d.Steps, isSource):
-			return fmt.Errorf("%s: %w", st.SurfaceID, err)
-		case err != nil:
-			p.Note(report.Warnf("packages-unresolved", "%s: the plan lacks versions and dependencies, since as the host is now, %v", st.SurfaceID, err).
-				Then("a converge tries again, and refreshes apt's lists if they lack a package"))
-		}
-		if !first {
-			st.Fetch = func(ctx context.Context) error {
-				return p.hide(round.Prefetch(report.During(ctx, "fetching packages")))
-			}
-		}
-		st.Parts = slices.DeleteFunc(st.Parts, func(part *Step) bool { return shown[part.Target] })
-		for _, part := range st.Parts {
-			shown[part.Target] = true
-		}
-	}
-	return nil
-}
-
-// oweActions gives a step that has no surface the actions of the surfaces whose packages it changes.
-func (p *packages) oweActions(d *Draft, st *Step) {
-	touched := p.touched(st)
-	for _, e := range d.Next.Entries {
-		if e.Driver == manifest.Package && slices.Contains(touched, e.Surface) {
-			st.Actions = append(st.Actions, e.Actions...)
-		}
-	}
-	for _, dropped := range d.Steps {
-		if dropped.Surface == nil && dropped.Driver == "" && slices.Contains(touched, dropped.SurfaceID) {
-			st.Actions = append(st.Actions, dropped.Actions...)
-		}
-	}
-}
-
-// showAbsences shows the removal of each path that is newly declared absent, and that
-// a package which is yet to be installed may bring. The plan after that round knows.
-func (p *packages) showAbsences(d *Draft) {
-	planned, installs := map[string]bool{}, false
-	for _, st := range d.Steps {
-		planned[st.Target] = true
-		installs = installs || isPackageStep(st) && slices.ContainsFunc(st.Parts, func(part *Step) bool { return part.New.Exists })
-	}
-	for _, s := range p.Release.Manifest.Surfaces {
-		if s.Kind != manifest.Absent || !installs {
-			continue
-		}
-		if target, err := p.Places.Resolve(s.Out); err == nil && p.Claimed[target] == s.ID && p.Known[target] == nil && !planned[target] {
-			d.Steps = append(d.Steps, &Step{
-				Change: txn.Change{Target: target}, SurfaceID: s.ID, Op: "remove",
-				Diff: func() string { return "it is not there now, and is removed if a package brings it\n" },
-			})
-		}
-	}
-}
-
-// isSource reports whether a step changes, or shows a block that changes, where packages come from, or which keys apt trusts.
-func isSource(st *Step) bool {
-	path := txn.PathOf(st.Target)
-	return path != "" && (layout.Within(path, "/etc/apt") || layout.Within(path, "/usr/share/keyrings"))
-}
-
-// placeSourcesFirst has apt's own files set before any package. Their directories get a round before them.
-func placeSourcesFirst(steps []*Step) {
-	dirs := slices.ContainsFunc(steps, func(st *Step) bool { return isSource(st) && st.New.IsDir() && !st.Old.IsDir() })
-	for _, st := range steps {
-		if isSource(st) && st.Postponed == nil && (st.Stage == Ways || !dirs) {
-			st.Stage = Sources
-		}
-	}
 }
 
 // withChange calls do with the change that the journal holds, unless there is none.

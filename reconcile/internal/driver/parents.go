@@ -1,16 +1,17 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/values"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -25,62 +26,81 @@ type parents struct {
 func init() { register(parentsName, func(v *View) Driver { return parents{View: v} }) }
 
 // parentOf returns the step that makes a directory above another step's target.
-func parentOf(st *Step, dir string, synced syncedDirs) *Step {
+func parentOf(st Step, dir string, synced syncedDirs) *Step {
 	made := txn.State{Exists: true, Mode: 0o755, UID: -1, GID: -1}
 	if dir == values.SecretsDir {
 		made.Mode = 0o700
 	}
 	synced.own(dir, &made)
-	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, New: made, Alone: true}, Surface: st.Surface, Stage: st.Stage}
+	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, New: made, Alone: true}, Surface: st.Surface, Stage: order.Parents}
 }
 
 // removeIfEmpty returns the step that removes a directory if it is empty once the converge stands.
 func removeIfEmpty(dir string) *Step {
-	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, Old: txn.State{Exists: true}}}
+	return &Step{Change: txn.Change{Driver: parentsName, Target: dir, Old: txn.State{Exists: true}}, Stage: order.Tidying}
 }
 
-// planParents puts the missing directories before the steps that need them, and
-// removes the directories that holdfast made and that nothing managed is in any more.
-func planParents(ctx context.Context, v *View, d *Draft) {
-	var steps, removals []*Step
-	synced := findSyncedDirs(v)
-	for _, st := range d.Steps {
-		if st.Driver == parentsName {
-			removals = append(removals, st)
+// Support adds the directories that steps need and that are missing. It removes the
+// directories that holdfast made and that nothing managed is in any more.
+func (p parents) Support(ctx context.Context, d Draft) (added Addition, _ error) {
+	synced := findSyncedDirs(p.View)
+	for st := range d.Steps() {
+		if st.Stage == order.Directories && st.New.IsDir() {
+			p.Places.present[st.Target] = true
+		}
+	}
+	for st := range d.Steps() {
+		path := txn.PathOf(st.Target)
+		if path == "" || st.Driver == "" || !st.New.Exists || st.Old.Exists {
 			continue
 		}
-		if path := txn.PathOf(st.Target); path != "" && st.Driver != "" && st.New.Exists && !st.Old.Exists {
-			for _, dir := range v.Places.missingDirs(filepath.Dir(path)) {
-				if steps = append(steps, parentOf(st, dir, synced)); st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
-					d.Next.Dirs = append(d.Next.Dirs, dir)
-				}
+		for _, dir := range p.Places.missingDirs(filepath.Dir(path)) {
+			added.Steps = append(added.Steps, parentOf(st, dir, synced))
+			if st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
+				added.Dirs = append(added.Dirs, dir)
 			}
 		}
-		steps = append(steps, st)
 	}
-	for _, dir := range v.Installed.Dirs {
-		if v.Release != nil && v.Claimed[dir] == "" {
-			removals = append(removals, removeIfEmpty(dir))
+	if p.Release == nil {
+		return added, nil
+	}
+	use := newDirUse(p.View, d)
+	for _, dir := range p.Installed.Dirs {
+		switch {
+		case p.Claimed[dir] != "":
+		case use.holdsManaged(dir):
+			added.Dirs = append(added.Dirs, dir)
+		case use.mayGo(dir):
+			added.Steps = append(added.Steps, removeIfEmpty(dir))
 		}
 	}
-	needed := map[string]bool{}
-	for _, e := range d.Next.Entries {
-		if len(removals) > 0 && (e.SHA256 != "" || e.Target[0] != '/') {
-			markParents(needed, e.Target)
+	slices.Sort(added.Dirs)
+	added.Steps = append(added.Steps, synced.ownerSteps(ctx, slices.Compact(slices.Clone(added.Dirs)))...)
+	return added, nil
+}
+
+// dirUse says what is to become of a directory that holdfast made, and that no surface declares.
+type dirUse struct {
+	view    *View
+	holding func() map[string]bool
+}
+
+func newDirUse(v *View, d Draft) dirUse {
+	return dirUse{v, sync.OnceValue(func() map[string]bool {
+		dirs := map[string]bool{}
+		for e := range d.Entries() {
+			if e.SHA256 != "" || e.Target[0] != '/' {
+				markParents(dirs, e.Target)
+			}
 		}
-	}
-	removals = slices.DeleteFunc(removals, func(st *Step) bool {
-		if needed[st.Target] {
-			d.Next.Dirs = append(d.Next.Dirs, st.Target)
-		}
-		return needed[st.Target] || v.Release.Manifest.IsUnmanaged(st.Target) || layout.Within(layout.EtcDir, st.Target)
-	})
-	// These come first, and parents before children, because tidying up goes in reverse.
-	slices.SortFunc(removals, func(a, b *Step) int { return cmp.Compare(a.Target, b.Target) })
-	d.Steps = append(removals, steps...)
-	slices.Sort(d.Next.Dirs)
-	d.Next.Dirs = slices.Compact(d.Next.Dirs)
-	d.Steps = append(d.Steps, synced.ownerSteps(ctx, d.Next.Dirs)...)
+		return dirs
+	})}
+}
+
+func (u dirUse) holdsManaged(dir string) bool { return u.holding()[dir] }
+
+func (u dirUse) mayGo(dir string) bool {
+	return !u.holdsManaged(dir) && !u.view.Release.Manifest.IsUnmanaged(dir) && !layout.Within(layout.EtcDir, dir)
 }
 
 // markParents adds the directories above a target to a set.

@@ -1,12 +1,11 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 
-	"holdfast/internal/manifest"
+	"holdfast/reconcile/internal/record"
 )
 
 // Set holds a plan's drivers by their names.
@@ -22,28 +21,45 @@ func For(v *View) Set {
 	return set
 }
 
-// Complete gives each driver its turn at the draft. The parents come last, since any step may need one.
-func (set Set) Complete(ctx context.Context, v *View, d *Draft) error {
-	for _, name := range slices.Sorted(maps.Keys(makers)) {
-		if v.Release == nil || name == manifest.Data {
-			continue
-		} else if err := set[name].Complete(ctx, d); err != nil {
-			return err
+// Complete has the drivers complete the steps and the record that the surfaces have given, and then add
+// what those steps need. It returns all the steps, in no order yet, and the further paths to watch.
+func (set Set) Complete(ctx context.Context, steps []*Step, next *record.Record) (_ []*Step, watch []string, _ error) {
+	for _, ask := range []func(Driver, context.Context, Draft) (Addition, error){Driver.Complete, Driver.Support} {
+		// Every driver sees the same draft, so their order means nothing.
+		draft := Draft{steps: slices.Clone(steps), entries: slices.Clip(next.Entries)}
+		for _, name := range slices.Sorted(maps.Keys(makers)) {
+			added, err := ask(set[name], ctx, draft)
+			if err != nil {
+				return steps, watch, err
+			}
+			steps = append(withoutReplaced(steps, added.Steps), added.Steps...)
+			next.Entries = append(next.Entries, added.Entries...)
+			next.Dirs = append(next.Dirs, added.Dirs...)
+			watch = append(watch, added.Watch...)
 		}
 	}
-	// Data comes after the other drivers, because its steps depend on theirs. It can also be restored without a release.
-	if err := set[manifest.Data].Complete(ctx, d); err != nil {
-		return err
-	}
-	// A directory that steps of two stages need is made for the earlier.
-	slices.SortStableFunc(d.Steps, func(a, b *Step) int { return cmp.Compare(a.Stage, b.Stage) })
-	planParents(ctx, v, d)
-	for _, st := range d.Steps {
+	slices.Sort(next.Dirs)
+	next.Dirs = slices.Compact(next.Dirs)
+	for _, st := range steps {
 		if st.By == nil && st.Driver != "" {
 			st.By = set[st.Driver]
 		}
 	}
-	return nil
+	return steps, watch, nil
+}
+
+// withoutReplaced leaves out the steps whose targets the added ones take over.
+func withoutReplaced(steps, added []*Step) []*Step {
+	replaced := map[string]bool{}
+	for _, st := range added {
+		if st.Replaces {
+			replaced[st.Target] = true
+		}
+	}
+	if len(replaced) == 0 {
+		return steps
+	}
+	return slices.DeleteFunc(steps, func(st *Step) bool { return replaced[st.Target] })
 }
 
 // Finish tells each driver that the converge has succeeded.

@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/apt"
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -23,20 +24,18 @@ const guardName = "guard"
 
 func init() { register(guardName, func(v *View) Driver { return guard{swap: swap{View: v}} }) }
 
-func isPackageStep(st *Step) bool { return st.Driver == manifest.Package }
-
-// aroundPackages fits the steps of paths that packages ship around the steps of those packages.
-// early is set if a package step comes before the files.
-func aroundPackages(ctx context.Context, v *View, d *Draft, early bool) error {
-	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return isPackageStep(st) && st.Op != "" }) ||
-		slices.ContainsFunc(v.Made, func(st *Step) bool { return st.Driver == guardName }) {
-		return nil
+// aroundPackages has the runs of dpkg wait for the dropped paths that packages ship, and returns a guard for each managed one.
+func aroundPackages(ctx context.Context, v *View, d Draft, runs []*Step) (guards []*Step, err error) {
+	changes := slices.ContainsFunc(runs, func(st *Step) bool { return st.Op != "" })
+	guarded := slices.ContainsFunc(v.Made, func(st *Step) bool { return st.Driver == guardName })
+	if !changes || guarded {
+		return nil, nil
 	}
 	shipped := map[string]bool{}
 	for _, e := range v.Installed.Entries {
 		shipped[txn.PathOf(e.Target)] = false
 	}
-	err := apt.EachShipped(func(path string) {
+	err = apt.EachShipped(func(path string) {
 		// dpkg may still list under /lib or /bin what has moved to /usr.
 		for _, name := range []string{path, "/usr" + path} {
 			if _, managed := shipped[name]; managed && path != "" {
@@ -44,10 +43,9 @@ func aroundPackages(ctx context.Context, v *View, d *Draft, early bool) error {
 			}
 		}
 	})
-	stage, guards := BeforeFiles, []*Step{}
-	if early {
-		stage = System
-		giveBackFirst(v, d, shipped)
+	givenBack := toGiveBack(v, d, shipped)
+	for _, st := range runs {
+		st.Needs = slices.Concat(st.Needs, givenBack)
 	}
 	for _, e := range v.Installed.Entries {
 		// A maintainer script may also bring what has to be absent.
@@ -55,39 +53,37 @@ func aroundPackages(ctx context.Context, v *View, d *Draft, early bool) error {
 			continue
 		}
 		if live, err := readAny(ctx, v.Sys.Host.Path(e.Target)); err == nil && mark(live) == e.SHA256 {
-			guards = append(guards, &Step{Change: txn.Change{Driver: guardName, Target: guardName + ":" + e.Target, Old: live}, Stage: stage})
+			guards = append(guards, &Step{
+				Change:   txn.Change{Driver: guardName, Target: guardName + ":" + e.Target, Old: live},
+				Stage:    order.BeforeFiles,
+				Provides: []order.Thing{{Sort: order.Guard, Name: e.Target}},
+			})
 		}
 	}
-	d.Steps = append(guards, d.Steps...)
-	return err
+	return guards, err
 }
 
-// giveBackFirst restores the dropped paths that packages ship before those packages change. What holdfast
-// saved belongs to the installed version, so dpkg must be able to replace or remove it. Dropped links are
-// restored early too: a maintainer script may have made one, and can only remove it if it is there.
-func giveBackFirst(v *View, d *Draft, shipped map[string]bool) {
-	dropped := map[string]bool{}
-	for _, st := range d.Steps {
+// toGiveBack returns the dropped paths that packages ship. It also returns the dropped
+// links: a maintainer script may have made one, and can only remove it if it is there.
+func toGiveBack(v *View, d Draft, shipped map[string]bool) (paths []order.Thing) {
+	stillManaged := map[string]bool{}
+	for e := range d.Entries() {
+		stillManaged[txn.PathOf(e.Target)] = true
+	}
+	for st := range d.Steps() {
 		path, e := txn.PathOf(st.Target), v.Known[st.Target]
-		link := isLink(st.New) && (isLink(st.Old) || !st.Old.Exists)
-		if e == nil || !shipped[path] && !link || e.Driver != manifest.Block && (st.Op != "restore" || st.Driver == "") {
+		if e == nil || stillManaged[path] {
 			continue
 		}
-		_, way := v.Places.ways[path]
-		dropped[path] = !way && !v.Places.behindAWay(path) && exists(v.Sys.Host.Path(filepath.Dir(path)))
-	}
-	for _, e := range d.Next.Entries {
-		delete(dropped, txn.PathOf(e.Target))
-	}
-	var first, rest []*Step
-	for _, st := range d.Steps {
-		if st.Surface == nil && dropped[txn.PathOf(st.Target)] {
-			st.Stage, first = min(st.Stage, System), append(first, st)
-		} else {
-			rest = append(rest, st)
+		link := isLink(st.New) && (isLink(st.Old) || !st.Old.Exists)
+		comesBack := e.Driver == manifest.Block || (st.Op == "restore" && st.Driver != "")
+		_, inTheWay := v.Places.ways[path]
+		reachable := !inTheWay && !v.Places.behindAWay(path) && exists(v.Sys.Host.Path(filepath.Dir(path)))
+		if (shipped[path] || link) && comesBack && reachable {
+			paths = append(paths, order.Thing{Sort: order.Path, Name: path})
 		}
 	}
-	d.Steps = append(first, rest...)
+	return paths
 }
 
 func (g guard) paths(c *txn.Change) (target, kept string) {

@@ -6,6 +6,7 @@ import (
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -60,29 +61,17 @@ const (
 	Service
 )
 
-// Stage says when a step is made. Within a stage, steps keep the manifest's order.
-// Each of the first three stages is a round of its own, after which everything is
-// planned again. The others share the last round, and the actions follow them.
-type Stage int
-
-// The stages, in order. Files is the zero value.
-const (
-	Sources     Stage = iota - 4 // where packages come from
-	System                       // packages and accounts
-	Ways                         // directories, so that files can be staged inside them
-	BeforeFiles                  // what needs the old files in place, such as a snapshot
-	Files                        // files, links, tables and kernel settings
-	AfterFiles                   // what needs the new files in place, such as a migration
-	Drops                        // dropped packages and accounts, in reverse order
-)
-
 // Step is a change, with what a plan needs to know of it. A step with no Driver
 // changes nothing: it is only shown, or only saves something.
 type Step struct {
 	txn.Change
-	Stage Stage
-	// EndsRound has everything planned again right after this step, if its stage is one of the first three.
-	EndsRound bool
+	// These five are all that a step has to say about its place in the plan. They are as in an order.Step.
+	Stage           order.Stage
+	Needs, Provides []order.Thing
+	Numbered        bool
+	BeginsRound     bool
+	// Replaces has the step take the place of the draft's own step for the same target.
+	Replaces bool
 	// Op is "create", "update", "remove" or "restore". A step without one is not shown.
 	Op string
 	// Drift is set if the host has moved, and not only the release.
@@ -95,7 +84,7 @@ type Step struct {
 	Actions []system.Action
 
 	// Fetch gets what the step needs from outside. It is called before each round
-	// after the Sources, up to the step's own, and may still alter the Change.
+	// once the package sources are in place, up to the step's own, and may still alter the Change.
 	Fetch func(context.Context) error
 	// Save copies bytes that holdfast did not write, just before the commit. It may return an empty finding.
 	Save func(context.Context) (report.Finding, error)
@@ -125,13 +114,16 @@ type Outcome struct {
 	More func() ([]Want, error)
 }
 
-// Draft is the part of a plan that drivers may complete.
-type Draft struct {
-	Steps []*Step
-	Next  record.Record
-	// Paths holds the real path of each Outcome.Watch.
-	Paths []string
+// SurfaceError is the failure of one of several surfaces that share a step.
+type SurfaceError struct {
+	Surface *manifest.Surface
+	// Wait is set if the surface may work once those before it are made, in a round of their own.
+	Wait bool
+	Err  error
 }
+
+func (e *SurfaceError) Error() string { return e.Err.Error() }
+func (e *SurfaceError) Unwrap() error { return e.Err }
 
 // Skipped is a driver's answer that it needs the real host. The surface is skipped, and the text is reported.
 type Skipped string

@@ -61,11 +61,11 @@ func (s *sysctl) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 }
 
 // Complete adds the settings that are already right if any other setting changes, since writing one can change another.
-func (s *sysctl) Complete(_ context.Context, d *Draft) error {
-	if slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.Sysctl }) {
-		d.Steps = append(d.Steps, slices.DeleteFunc(s.held, func(st *Step) bool { return s.Claimed[st.Target] == "" })...)
+func (s *sysctl) Complete(_ context.Context, d Draft) (Addition, error) {
+	if !d.Any(func(st Step) bool { return st.Driver == manifest.Sysctl }) {
+		return Addition{}, nil
 	}
-	return nil
+	return Addition{Steps: slices.DeleteFunc(s.held, func(st *Step) bool { return s.Claimed[st.Target] == "" })}, nil
 }
 
 func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {

@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/internal/units"
 	"holdfast/reconcile/internal/account"
+	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -40,7 +40,7 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 		wanted := u.givenBack(spec.Name, m, declared)
 		maps.Copy(wanted, u.possible(m.Retired))
 		maps.Copy(wanted, declared)
-		o.Steps, err = u.update(System, w.Target, wanted)
+		o.Steps, err = u.update(order.System, w.Target, wanted)
 	} else {
 		o.Steps = []*Step{u.create(w.Target, spec, declared, &m)}
 	}
@@ -126,17 +126,22 @@ func (u *users) create(target string, spec *manifest.UserSpec, declared account.
 		}
 		m.OwnGID = pendingGID
 	}
-	return u.step(System, target, from, to)
+	return u.step(order.System, target, from, to)
 }
 
 // update returns the step that gives a user these fields, if it needs one.
-func (u *users) update(stage Stage, target string, wanted account.Fields) ([]*Step, error) {
+func (u *users) update(stage order.Stage, target string, wanted account.Fields) ([]*Step, error) {
 	present, err := u.host.Differing(u.name(target), wanted)
 	if len(present) == 0 {
 		return nil, err
 	}
 	maps.DeleteFunc(wanted, func(key, _ string) bool { _, differs := present[key]; return !differs })
-	return []*Step{u.step(stage, target, account.State{Exists: true, Fields: present}, account.State{Exists: true, Fields: wanted})}, nil
+	st := u.step(stage, target, account.State{Exists: true, Fields: present}, account.State{Exists: true, Fields: wanted})
+	if wanted[account.Home] != "" {
+		// The journal lists the services that a new home stops, so that a recovery starts them again.
+		st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users.Number(u.name(target)))) // it holds only strings
+	}
+	return []*Step{st}, nil
 }
 
 func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
@@ -149,7 +154,7 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
 	case err != nil || numbers.Number(name) != m.ID: // it has gone, or is another user of that name
 		return o, err
 	case m.MadeBy == "":
-		if o.Steps, err = u.update(Drops, e.Target, u.givenBack(name, m, nil)); len(o.Steps) > 0 {
+		if o.Steps, err = u.update(order.Drops, e.Target, u.givenBack(name, m, nil)); len(o.Steps) > 0 {
 			o.Steps[0].Op = "restore"
 		}
 		return o, err
@@ -168,7 +173,7 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
 	}
 	o.Entry = u.entry(e.Target, m)
 	o.Entry.Surface = e.Surface
-	o.Steps, err = u.update(Drops, e.Target, retired)
+	o.Steps, err = u.update(order.Drops, e.Target, retired)
 	return o, err
 }
 
@@ -183,24 +188,15 @@ func (u *users) remove(target string, m accountMemory) *Step {
 	if m.OwnGID == from.Namesake {
 		to.Namesake = ""
 	}
-	return u.step(Drops, target, from, to)
+	return u.step(order.Drops, target, from, to)
 }
 
-func (u *users) Complete(_ context.Context, d *Draft) error {
-	if u.host != nil { // this plan has read the account files, so a change to them should start a converge
-		d.Paths = append(d.Paths, account.UserFile, account.GroupFile)
+// Complete has a change to the account files start a converge, if this plan has read them.
+func (u *users) Complete(context.Context, Draft) (Addition, error) {
+	if u.host == nil {
+		return Addition{}, nil
 	}
-	if !slices.ContainsFunc(d.Steps, func(st *Step) bool { return st.Driver == manifest.User || st.Driver == manifest.Group }) {
-		return nil
-	}
-	orderAccounts(d.Steps)
-	// The journal lists the services that a new home stops, so that a recovery starts them again.
-	for _, st := range d.Steps {
-		if st.Driver == manifest.User && st.Old.Exists && accountState(st.New).Fields[account.Home] != "" {
-			st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users.Number(u.name(st.Target)))) // it holds only strings
-		}
-	}
-	return nil
+	return Addition{Watch: []string{account.UserFile, account.GroupFile}}, nil
 }
 
 func (u *users) Set(ctx context.Context, c *txn.Change) error {

@@ -44,6 +44,21 @@ type View struct {
 	// Ahead returns a file's state if another core has read it already.
 	Ahead    func(path string) *txn.State
 	Findings []report.Finding
+
+	secretBlocks map[string]bool
+}
+
+// holdsSecretBlock reports whether the last release kept a secret block in the file at path.
+func (v *View) holdsSecretBlock(path string) bool {
+	if v.secretBlocks == nil {
+		v.secretBlocks = map[string]bool{}
+		for _, e := range v.Installed.Entries {
+			if e.Driver == manifest.Block && e.Private {
+				v.secretBlocks[txn.PathOf(e.Target)] = true
+			}
+		}
+	}
+	return v.secretBlocks[path]
 }
 
 // Note adds a finding that holds for this plan only. One that tells what was done goes to Sys.Note.

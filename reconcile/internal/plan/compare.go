@@ -76,7 +76,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 	}
 	var faults faults
 	told := map[[2]string]bool{}
-	early := slices.ContainsFunc(c.Steps, func(st *driver.Step) bool { return st.Driver != "" && st.Stage <= driver.Ways })
+	early := slices.ContainsFunc(c.Steps, func(st *driver.Step) bool { return st.Driver != "" && st.Stage.Early() })
 	for _, f := range failures {
 		if c.past.softenedBy(f.Surface) == nil && c.postpone(ctx, f, early) {
 			continue
@@ -171,7 +171,7 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 	}
 	// These steps are only shown. A later plan makes them.
 	for _, st := range c.Steps[first:] {
-		st.Stage, st.Postponed = max(st.Stage, driver.Ways+1), fault
+		st.Postponed = fault
 	}
 	return true
 }
@@ -241,7 +241,11 @@ func (c *comparison) take(s *manifest.Surface, st *driver.Step) {
 	st.Surface, st.SurfaceID = s, s.ID
 	c.Steps, c.Actions = append(c.Steps, st), append(c.Actions, st.Actions...)
 	if st.Op != "" && c.owesPrepare(s) && !slices.Contains(c.Unprepared, s.Whole()) {
-		c.Unprepared = append(c.Unprepared, s.Whole())
+		// The command may need what the surfaces before it install.
+		c.Unprepared, st.BeginsRound = append(c.Unprepared, s.Whole()), true
+	}
+	if c.past.Waiting[s.ID] {
+		st.BeginsRound = true
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
@@ -23,7 +22,6 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		}
 	}
 	var handedOver []record.Entry
-	var reversed []*driver.Step
 	for _, e := range v.Installed.Entries {
 		switch path := txn.PathOf(e.Target); {
 		case v.Claimed[e.Target] != "":
@@ -48,16 +46,11 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 			}
 			for _, st := range o.Steps {
 				st.SurfaceID, st.Actions = e.Surface, append(lastActions(e, current, v.Installed.Release), st.Actions...)
-				if p.Actions = append(p.Actions, st.Actions...); st.Stage == driver.Drops {
-					reversed = append(reversed, st)
-				} else {
-					p.Steps = append(p.Steps, st)
-				}
+				p.Actions = append(p.Actions, st.Actions...)
+				p.Steps = append(p.Steps, st)
 			}
 		}
 	}
-	slices.Reverse(reversed)
-	p.Steps = append(p.Steps, reversed...)
 	planEnables(p, handedOver, leftAlone)
 	return nil
 }

@@ -4,9 +4,7 @@
 package plan
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"strings"
 
 	"holdfast/internal/layout"
@@ -51,8 +49,10 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	if err := planEdits(ctx, p); err != nil {
 		return p, err
 	}
-	err = p.Drivers.Complete(ctx, v, &p.Draft)
-	slices.SortStableFunc(p.Steps, func(a, b *driver.Step) int { return cmp.Compare(a.Stage, b.Stage) })
+	var watch []string
+	p.Steps, watch, err = p.Drivers.Complete(ctx, p.Steps, &p.Next)
+	p.Paths = append(p.Paths, watch...)
+	p.putInOrder()
 	orderActions(p, past)
 	return p, err
 }
@@ -77,6 +77,10 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 	p.Next = record.Record{
 		Release: dir, Manifest: past.manifestSum, Entries: make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
 		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Encrypted: p.Values.Sealed(), Baseline: past.Installed.Baseline, Cache: map[string][]string{},
+	}
+	if r.Sys.Live() {
+		// A key of the cache says that the release has run here, even if it needs no download.
+		p.Next.Cache[dir] = []string{}
 	}
 	c := comparison{Plan: p, past: past, render: r.Render, held: map[*manifest.Surface]func() (bool, error){}, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
 	if err := c.planSurfaces(ctx); err != nil {

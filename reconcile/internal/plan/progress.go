@@ -41,6 +41,8 @@ type Progress struct {
 	// Prepared holds the surfaces whose prepare has run, and softened those that have failed and have fail_soft.
 	Prepared map[string]bool
 	softened map[string]error
+	// Waiting holds the surfaces that can be made only in a round after those before them.
+	Waiting map[string]bool
 
 	manifestSum string
 	live        *ahead[txn.State]
@@ -48,7 +50,7 @@ type Progress struct {
 
 // Begin reads the release and the record, which are the two large inputs, side by side.
 func Begin(r Request) (past *Progress, err error) {
-	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}}
+	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}, Waiting: map[string]bool{}}
 	if r.Edits.Site != "" && r.Render == nil {
 		return past, errors.New("another site's files can only be rendered")
 	}

@@ -12,14 +12,19 @@ import (
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/health"
+	"holdfast/reconcile/internal/order"
+	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
 // Plan is one comparison of the host with the release.
 type Plan struct {
-	// Draft has the steps in the order in which they are made, and the record that they lead to.
-	driver.Draft
+	// Steps are in the order in which they are made, and Next is the record that they lead to.
+	Steps []*driver.Step
+	Next  record.Record
+	// Paths holds the real paths whose change should start a converge.
+	Paths []string
 	// Actions includes those that the earlier rounds owe.
 	Actions []system.Action
 	// Values is nil if they could not be read.
@@ -30,19 +35,42 @@ type Plan struct {
 	Unprepared []*manifest.Surface
 	// Downloads has a step for each file that the cache is to hold. Its Target is the name there.
 	Downloads []*driver.Step
+
+	rounds []order.Round
 }
 
-// Round returns the steps to make next, and whether they are all that is left.
-func (p *Plan) Round() (steps []*driver.Step, last bool) {
-	first := slices.IndexFunc(p.Steps, func(st *driver.Step) bool { return st.Driver != "" })
-	if first < 0 || p.Steps[first].Stage > driver.Ways {
-		return p.Steps, true
+// Round is the steps of a plan that are committed together.
+type Round struct {
+	Steps []*driver.Step
+	// Last is set if no steps follow. BeforeFetching is as in an order.Round.
+	Last, BeforeFetching bool
+}
+
+// putInOrder sorts the steps, and notes where their rounds end.
+func (p *Plan) putInOrder() {
+	ordered := order.Rounds(driver.Describe(p.Steps))
+	for _, i := range ordered.Covered {
+		p.Steps[i].Driver, p.Steps[i].Candidate = "", ""
 	}
-	n := first + 1
-	for n < len(p.Steps) && p.Steps[n].Stage == p.Steps[first].Stage && !p.Steps[n-1].EndsRound {
-		n++
+	steps := make([]*driver.Step, 0, len(p.Steps))
+	for _, round := range ordered.Rounds {
+		for _, i := range round.Steps {
+			steps = append(steps, p.Steps[i])
+		}
 	}
-	return p.Steps[:n], false
+	p.Steps, p.rounds = steps, ordered.Rounds
+}
+
+// NextRound returns the first round that changes anything, with the steps before it that are only shown.
+func (p *Plan) NextRound() Round {
+	end := 0
+	for _, round := range p.rounds[:len(p.rounds)-1] {
+		end += len(round.Steps)
+		if slices.ContainsFunc(p.Steps[:end], func(st *driver.Step) bool { return st.Driver != "" }) {
+			return Round{Steps: p.Steps[:end], BeforeFetching: round.BeforeFetching}
+		}
+	}
+	return Round{Steps: p.Steps, Last: true}
 }
 
 // StagedFiles maps each file that the plan changes to where its new bytes are staged.

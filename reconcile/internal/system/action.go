@@ -18,6 +18,7 @@ const (
 	OpRun           = "run"
 	OpEnable        = "enable_unit"
 	OpRelink        = "relink_unit"
+	OpStart         = "start_unit"
 	OpRestart       = "restart_unit"
 	OpReload        = "reload_unit"
 	OpSignalUnit    = "signal_unit"
@@ -54,10 +55,21 @@ func (a Action) String() string {
 
 // Unit returns the unit that the action is aimed at, if any.
 func (a Action) Unit() string {
-	if slices.Contains([]string{OpDisable, OpEnable, OpRelink, OpRestart, OpReload, OpSignalUnit}, a.Op) {
+	if slices.Contains([]string{OpDisable, OpEnable, OpRelink, OpStart, OpRestart, OpReload, OpSignalUnit}, a.Op) {
 		return a.Name
 	}
 	return ""
+}
+
+// OnlyIfStopped turns the restarts among the actions into starts, which leave a running unit alone, and drops the rest.
+func OnlyIfStopped(actions []Action) (starts []Action) {
+	for _, a := range actions {
+		if a.Op == OpRestart {
+			a.Op = OpStart
+			starts = append(starts, a)
+		}
+	}
+	return starts
 }
 
 // Order returns each action once, in the order of a converge: units to stop,
@@ -93,7 +105,8 @@ func Order(owed, declared []Action) []Action {
 	}
 	actions = slices.DeleteFunc(actions, func(a Action) bool {
 		_, restarted := index[identity{OpRestart, a.Name, ""}]
-		return a.Op == OpReload && restarted || a.Op != OpDisable && stopped[a.Unit()]
+		needless := restarted && (a.Op == OpReload || a.Op == OpStart)
+		return needless || (a.Op != OpDisable && stopped[a.Unit()])
 	})
 	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpReboot: 1}
 	rank := func(a Action) int {

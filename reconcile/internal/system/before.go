@@ -66,11 +66,16 @@ func UnitStates(ctx context.Context, s *System, actions []Action) (map[string]Un
 
 func changesLinks(a Action) bool { return a.Op == OpEnable || a.Op == OpRelink || a.Op == OpDisable }
 
-// KeepEarlier gives each unit the state that it had before an earlier round of the same converge.
+// KeepEarlier gives each unit and compose service the state that it had before an earlier round of the same converge.
 func KeepEarlier(states, earlier map[string]UnitState) {
 	for unit, state := range earlier {
 		if unit != wholeHost {
 			states[unit] = state
+		}
+	}
+	for name, services := range earlier[wholeHost].Services {
+		if now := states[wholeHost].Services; now != nil && len(services) > 0 {
+			now[name] = services
 		}
 	}
 }

@@ -20,6 +20,8 @@ func actOnUnit(ctx context.Context, s *System, a Action, before UnitState) error
 	if err != nil {
 		return err
 	}
+	// A package's script has tried to start it while its data's users could not start.
+	turnedAway := a.Resumes && now.Refused && !s.Undoing
 	switch {
 	case a.Op == OpDisable:
 		if !a.KeepRunning && now.Active != "inactive" {
@@ -37,12 +39,13 @@ func actOnUnit(ctx context.Context, s *System, a Action, before UnitState) error
 			s.Findings = slices.DeleteFunc(s.Findings, func(f report.Finding) bool { return f == staysStopped(a.Name) })
 			err = s.Units.Restart(ctx, a.Name, a.Timeout)
 		}
+	case a.Op == OpStart && (now.Running() || (!before.Running && !turnedAway)):
 	case s.Units.Fresh(a.Name):
 		// It has just read the files that are there now.
 	case !now.Found && !now.Running():
 		s.Note(report.Warnf("unit-not-found", "%s: there is no such unit on this host", a))
 	// A stopped unit stays stopped, unless it has failed during this converge. Its new package may have started it before its files were there.
-	case !before.Running && !before.Failed && !now.Running() && (s.Undoing || !now.Failed()):
+	case !before.Running && !before.Failed && !now.Running() && !turnedAway && (s.Undoing || !now.Failed()):
 		s.Note(staysStopped(a.Name))
 	case !now.Running() || a.Op == OpRestart || a.Op == OpReload && s.Units.Stuck(ctx, a.Name):
 		err = s.Units.Restart(ctx, a.Name, a.Timeout)

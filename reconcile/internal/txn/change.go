@@ -65,6 +65,8 @@ type Change struct {
 	Private bool `json:"private,omitempty"`
 	// Late is set if the content is made only after the other changes, so its hash is not known in advance.
 	Late bool `json:"late,omitempty"`
+	// OnlyWhole has the change undone only once all that followed it is, as for one that keeps services from starting on a mix.
+	OnlyWhole bool `json:"only_whole,omitempty"`
 	// Staged marks a change of a later round whose commit has not begun, so there is nothing to restore.
 	Staged bool `json:"staged,omitempty"`
 

@@ -205,6 +205,9 @@ func (t *Txn) Undo(ctx context.Context) error {
 	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() {
 		made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
 		for _, c := range slices.Backward(made) {
+			if c.OnlyWhole && errors.Join(errs...) != nil {
+				continue
+			}
 			report.Step(ctx, "undoing", time.Minute)
 			errs = append(errs, c.By.Restore(ctx, c))
 			if g, all := groupAt(made, c); g != nil {
