@@ -43,6 +43,12 @@ had to undo, and has it converge now.`,
 			if r.Forgot, err = store.Retry(cmd.Context(), name, func(v string) bool { return feed.Revoked(a.host, v) }); err != nil {
 				return err
 			}
+			// An earlier holdfast update does not open the window for a second trial.
+			if r.Forgot != "" {
+				if err := feed.SetAsked(cmd.Context(), a.host, false); err != nil {
+					return err
+				}
+			}
 			// The supervisor's note of a change that it must not repeat.
 			_, err = os.Lstat(a.host.State("undone"))
 			r.Undone = err == nil

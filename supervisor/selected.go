@@ -31,7 +31,9 @@ func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, 
 	if err := report.Err(findings); err != nil {
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
-	return loop.EngineOptions(a.host, cfg, v), findings, nil
+	o := loop.EngineOptions(a.host, cfg, v)
+	o.Permit = a.gate(cfg, v.Name).Permit
+	return o, findings, nil
 }
 
 // bridge keeps a command from applying a release whose program the supervisor must try first.

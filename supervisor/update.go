@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -65,13 +66,19 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 	if cfg.Feed == nil {
 		return out, report.Hint(errors.New("this host follows no feed"), "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
 	}
+	// The host may have taken the release already, and be blocked.
+	if err := feed.SetAsked(ctx, a.host, true); err != nil {
+		return out, err
+	}
 	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, b *bundle.Bundle) error {
 		progress("checking and unpacking")
-		return deliver.FromFeed(a.host)(ctx, b)
+		return deliver.FromFeed(a.host, true)(ctx, b)
 	}}
 	var notAdmitted error
+	var newest string
 	client.Admit = func(ctx context.Context, r feed.Release, downloaded bool) bool {
-		err := a.reporter(cfg.Feed).Ask(ctx, r, downloaded)
+		newest = cmp.Or(newest, r.Version)
+		err := a.reporter(cfg.Feed).ByHand(newest).Ask(ctx, r, downloaded)
 		notAdmitted = cmp.Or(notAdmitted, err)
 		return err == nil
 	}
@@ -127,5 +134,16 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		return out, err
 	}
 	out.trialOutcome, err = a.awaitTrial(ctx, name)
+	if b, putOff := feed.WasBlocked(a.host, name); putOff && err != nil {
+		err = report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, b.Reason), "%s", b.Next)
+	}
 	return out, err
+}
+
+// gate returns the gate for a command's converge to a version. The command asks the fleet server only once.
+func (a *app) gate(cfg config.Config, version string) feed.Gate {
+	admit := func(ctx context.Context, r feed.Release) error {
+		return a.reporter(cfg.Feed).ByHand(version).Confirm(ctx, r, 0)
+	}
+	return feed.Gate{Host: a.host, Version: version, Began: time.Now(), Config: cfg, Admit: admit}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/layout"
 	"holdfast/internal/report"
 )
 
@@ -38,6 +39,11 @@ func ParseWindow(text string) (Window, error) {
 		return Window{}, report.Hint(fmt.Errorf("window %q: %w", text, err), `write it like "Mon-Fri 02:00-05:00", "Sat,Sun" or "22:00-04:00"`)
 	}
 	return w, nil
+}
+
+// OpenOn reports whether the window is open now, in the host's present time zone.
+func (w Window) OpenOn(host layout.Layout) bool {
+	return w == Window{} || w.Open(time.Now().In(Zone(host)))
 }
 
 // Open reports whether t, read in its own time zone, is inside the window.

@@ -55,6 +55,8 @@ const (
 	// These two say why a newer release is not offered to this host at all.
 	OutsideRollout Delay = "rollout"
 	NotAdmitted    Delay = "waves"
+	// Withdrawn is only for a version that the host has, and has not applied.
+	Withdrawn Delay = "revoked"
 )
 
 // Explain says what the delay is.
@@ -66,6 +68,7 @@ func (d Delay) Explain() string {
 		OutsideWindow:  "the window is closed",
 		OutsideRollout: "its rollout does not include this host yet",
 		NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
+		Withdrawn:      "its release was revoked",
 	}[d], string(d))
 }
 
@@ -80,10 +83,9 @@ func decide(x Index, h standing) decision {
 	var d decision
 	sound := false
 	for _, v := range h.installed {
-		failed := slices.Contains(h.failed, v.name)
-		if !x.revokes(v.name, v.tag) {
-			sound = sound || v.hasRelease && !failed
-		} else if !failed || v.name == h.pinned {
+		sound = sound || h.sound(x, v)
+		left := slices.Contains(h.failed, v.name) && v.name != h.pinned
+		if x.revokes(v.name, v.tag) && !left {
 			d.rollBack = append(d.rollBack, v.name)
 		}
 	}
@@ -119,6 +121,16 @@ func decide(x Index, h standing) decision {
 	return d
 }
 
+// sound reports whether a version has a release that the host may run.
+func (h standing) sound(x Index, v installed) bool {
+	return v.hasRelease && !x.revokes(v.name, v.tag) && !slices.Contains(h.failed, v.name)
+}
+
+// inRollout reports whether the index offers a release to this host, or leaves that to the fleet server.
+func (h standing) inRollout(r Release) bool {
+	return r.Waves != nil || Place(h.machineID, r.Version) < r.Rollout
+}
+
 // offered lists, newest first, the releases that this host may take. The list ends at
 // one that the host has, or has had, so that it never downgrades by accident.
 // withheld names the newest release that the host may not take yet, and says why.
@@ -135,13 +147,13 @@ func (h standing) offered(x Index, stranded bool) (offered []Release, withheld d
 			return offered, withheld
 		case slices.Contains(h.failed, r.Version):
 		case slices.Contains(h.taken, r.Version) && !stranded:
-			if h.asked && !slices.Contains(h.notAdmitted, r.Version) {
+			if h.asked && h.inRollout(r) && !slices.Contains(h.notAdmitted, r.Version) {
 				offered = append(offered, r)
 			}
 			return offered, withheld
 		case slices.Contains(h.notAdmitted, r.Version):
 			withhold(r, NotAdmitted)
-		case r.Waves != nil || Place(h.machineID, r.Version) < r.Rollout:
+		case h.inRollout(r):
 			offered = append(offered, r)
 		default:
 			withhold(r, OutsideRollout)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
 	"holdfast/internal/versions"
 )
 
@@ -19,7 +18,7 @@ var errNews = errors.New("the feed has changed")
 
 // follow does what the index asks of this host.
 func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
-	store, downloads := versions.On(c.Host), c.Host.State("feed", "download")
+	store, downloads := versions.On(c.Host), downloadDir(c.Host)
 	p, rolledBack := &parcel{setbacks: &setbacks{}}, false
 	defer func() { v.Fallback = p.setbacks.DeltaFault }()
 	// The host is looked at anew after each step: a download can outlast the window.
@@ -38,10 +37,10 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 			var marked []string
 			marked, err = store.Revoke(ctx, d.rollBack, versions.RevokedReason)
 			v.Revoked, rolledBack = append(v.Revoked, marked...), true
-		case d.take == nil && d.waiting == "" && durable.Exists(downloads):
-			return durable.RemoveAll(downloads)
 		case d.take == nil:
-			return c.remember(h.taken, h.gotElsewhere(x)...)
+			// A pending version that does not count as taken is to be offered again.
+			got := slices.DeleteFunc(h.gotElsewhere(x), func(name string) bool { return Pending(c.Host, name) })
+			return errors.Join(c.tidyDownloads(x, h, d.waiting), c.remember(ctx, v, x, got...))
 		case d.take.Waves != nil && (c.Admit == nil || !c.Admit(ctx, *d.take, p.arrived)):
 			v.notAdmitted = append(v.notAdmitted, p.Version)
 		case !p.arrived:
@@ -50,7 +49,7 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 				x, rolledBack = newer, false
 			}
 		default:
-			err = c.take(ctx, v, p, h)
+			err = c.take(ctx, v, x, p, h)
 		}
 		if err != nil {
 			return err

@@ -1,12 +1,12 @@
 package feed
 
 import (
+	"context"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"holdfast/internal/config"
 	"holdfast/internal/durable"
@@ -28,12 +28,11 @@ func (c *Client) standing(v *visit) (standing, error) {
 		return standing{}, err
 	}
 	st := versions.On(c.Host).Read()
-	taken, _ := durable.ReadFile(c.Host.State("feed", "taken"), takenLimit) // a file that cannot be read counts as empty
 	h := standing{
 		machineID: MachineID(c.Host), pinned: st.Pin,
-		failed: slices.Collect(maps.Keys(st.Failed)), taken: strings.Fields(string(taken)),
+		failed: slices.Collect(maps.Keys(st.Failed)), taken: readTaken(c.Host),
 		paused: st.Paused(), held: st.Held(), asked: c.Asked, notAdmitted: v.notAdmitted,
-		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.Open(time.Now()),
+		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.OpenOn(c.Host),
 	}
 	if c.Failing != nil {
 		name, reason := c.Failing()
@@ -66,22 +65,52 @@ func Revoked(host layout.Layout, version string) bool {
 	if cfg.Feed == nil {
 		return false
 	}
-	u, err := fetch.ParseURL(cfg.Feed.URL)
-	if err != nil {
-		return false
-	}
-	path := keptPath(host, u, cfg.Feed.Channel)
-	kept, _ := durable.ReadFile(path, indexLimit)
-	x, _ := unverifiedIndex(cfg.Feed.Channel, kept) // it was verified before it was kept
-	x.Revoked = append(x.Revoked, readLost(path)...)
-	return x.revokes(version, release.Tag(host.Versions(version, versions.ReleaseName)))
+	return keptIndex(host, *cfg.Feed).revokes(version, release.Tag(host.Versions(version, versions.ReleaseName)))
 }
 
-// remember adds versions to those that were taken, and writes nothing if there are none.
-func (c *Client) remember(taken []string, more ...string) error {
-	if len(more) == 0 {
+// keptIndex returns the last index that the host accepted, with the revocations that the feed has lost. It may be empty.
+func keptIndex(host layout.Layout, cfg config.Feed) Index {
+	u, err := fetch.ParseURL(cfg.URL)
+	if err != nil {
+		return Index{}
+	}
+	path := keptPath(host, u, cfg.Channel)
+	kept, _ := durable.ReadFile(path, indexLimit)
+	x, _ := unverifiedIndex(cfg.Channel, kept) // it was verified before it was kept
+	x.Revoked = append(x.Revoked, readLost(path)...)
+	return x
+}
+
+func readTaken(host layout.Layout) []string {
+	text, _ := durable.ReadFile(host.State("feed", "taken"), takenLimit) // a file that cannot be read counts as empty
+	return strings.Fields(string(text))
+}
+
+func writeTaken(host layout.Layout, names []string) error {
+	latest := names[max(0, len(names)-takenKept):]
+	return durable.WriteWithDirs(host.State("feed", "taken"), []byte(strings.Join(latest, "\n")+"\n"), 0o644)
+}
+
+// remember adds versions that the host has to those that were taken, and writes nothing if there are none.
+func (c *Client) remember(ctx context.Context, v *visit, x Index, names ...string) error {
+	if len(names) == 0 {
 		return nil
 	}
-	taken = append(slices.DeleteFunc(taken, func(name string) bool { return slices.Contains(more, name) }), more...)
-	return durable.WriteWithDirs(c.Host.State("feed", "taken"), []byte(strings.Join(taken[max(0, len(taken)-takenKept):], "\n")+"\n"), 0o644)
+	// A delivery ends the supervisor, and with it ctx.
+	unlock, err := lockTaken(context.WithoutCancel(ctx), c.Host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	h, err := c.standing(v)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		// One that has been put off meanwhile must be offered again.
+		if h.has(x, name) || slices.Contains(h.failed, name) {
+			h.taken = append(slices.DeleteFunc(h.taken, func(old string) bool { return old == name }), name)
+		}
+	}
+	return writeTaken(c.Host, h.taken)
 }

@@ -14,6 +14,9 @@
 // A host keeps, under /var/lib/holdfast/feed, the last index that it accepted from
 // each feed and channel, any revocations that the feed has lost, the rotations that it has
 // followed, the names of the versions that it took, and the download of at most one release.
+//
+// A version from the feed is pending until its release has made its first change. Gate asks for
+// permission just before that, and puts the version off if there is none.
 package feed
 
 import (

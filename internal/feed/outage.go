@@ -34,7 +34,7 @@ func RetryAfterOutage(ctx context.Context, host layout.Layout, cfg config.Feed) 
 	store := versions.On(host)
 	name, doubt := store.Doubted(store.Read())
 	window, err := config.ParseWindow(cfg.Window)
-	if err != nil || doubt != versions.Excused || !window.Open(time.Now()) {
+	if err != nil || doubt != versions.Excused || !window.OpenOn(host) {
 		return "", err
 	} else if Revoked(host, name) {
 		return "", store.SetDoubt(name, "")

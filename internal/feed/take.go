@@ -160,7 +160,7 @@ func (p *parcel) open(ctx context.Context, keys bundle.Keys) (*bundle.Bundle, er
 }
 
 // take delivers a parcel that has arrived. If its delta cannot be applied, it switches the parcel to the bundle.
-func (c *Client) take(ctx context.Context, v *visit, p *parcel, h standing) error {
+func (c *Client) take(ctx context.Context, v *visit, x Index, p *parcel, h standing) error {
 	b, err := p.open(ctx, v.keys)
 	if err == nil {
 		err = c.Deliver(ctx, b)
@@ -171,7 +171,12 @@ func (c *Client) take(ctx context.Context, v *visit, p *parcel, h standing) erro
 			// By now the supervisor is exiting for the new version, and has cancelled ctx.
 			_, err = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.stuck}, h.stuckBy)
 		}
-		return errors.Join(err, c.remember(h.taken, p.Version), durable.RemoveAll(p.dir))
+		err = errors.Join(err, c.remember(ctx, v, x, p.Version))
+		// A version that may be put off keeps its download, until a poll finds it applied.
+		if p.Waves == nil && v.cfg.Window == "" {
+			err = errors.Join(err, durable.RemoveAll(p.dir))
+		}
+		return err
 	} else if errors.Is(err, bundle.ErrDelta) {
 		return p.fallBack(err)
 	}

@@ -94,7 +94,7 @@ type Standing struct {
 	State   string `json:"state"`
 	Reason  string `json:"reason,omitempty"`
 	OnTrial bool   `json:"on_trial,omitempty"`
-	// Applied is set while the version is on trial and its release is in place on the host.
+	// Applied is set if a trial is held up, although the release is in place on the host.
 	Applied bool `json:"applied,omitempty"`
 	// Unhealthy says which health checks fail, and why.
 	Unhealthy string `json:"unhealthy,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/proc"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
@@ -28,6 +29,9 @@ const (
 func (s *stage) complete(ctx context.Context) error {
 	var files []release.File
 	if s.from.release == "" {
+		if err := feed.OfferAgain(ctx, s.host); err != nil {
+			return err
+		}
 		if v := s.hostVersion(ctx); v.Release() != "" {
 			carried, err := releaseFiles(v.Dir)
 			if err != nil {
@@ -60,6 +64,10 @@ func (s *stage) complete(ctx context.Context) error {
 // is by data that has been migrated since.
 func (s *stage) hostVersion(ctx context.Context) versions.Version {
 	v, _ := s.state.Intended()
+	// Under another name, a release that waits for permission would no longer ask for it.
+	if earlier, ok := feed.BeforePending(s.host, v.Name); ok {
+		v = earlier
+	}
 	good, ok := s.state.Find(s.state.KnownGood)
 	if !ok || v.Name != s.state.PreviousGood {
 		return v

@@ -96,10 +96,15 @@ func UnsignedBundle(ctx context.Context, host layout.Layout, path, name string) 
 	return Opened(ctx, host, b, name)
 }
 
-// FromFeed returns the way in which a feed's client delivers the bundles that it has verified.
-func FromFeed(host layout.Layout) func(context.Context, *bundle.Bundle) error {
+// FromFeed returns the way in which a feed's client delivers the bundles that it has verified. asked is set for holdfast update.
+func FromFeed(host layout.Layout, asked bool) func(context.Context, *bundle.Bundle) error {
 	return func(ctx context.Context, b *bundle.Bundle) error {
-		_, err := Opened(ctx, host, b, "")
+		_, err := add(ctx, host, b.Version, labels{}, func(s *stage) error {
+			if err := s.unpack(ctx, b); err != nil {
+				return err
+			}
+			return feed.MarkTaken(host, s.dir, asked)
+		})
 		return err
 	}
 }
@@ -111,23 +116,26 @@ func Opened(ctx context.Context, host layout.Layout, b *bundle.Bundle, name stri
 		return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("%s is version %s, not %s", path, b.Version, name),
 			"a bundle's name is part of what was signed, and cannot be changed"))
 	}
-	return add(ctx, host, b.Version, labels{}, func(s *stage) error {
-		if err := s.room(b.UnpackedSize); err != nil {
-			return err
-		} else if err := b.Unpack(ctx, s.dir); err != nil {
-			return err
-		}
-		if b.HasProgram {
-			s.from.program = "the program in " + path
-		}
-		if b.HasRelease {
-			s.from.release = path + ":" + versions.ReleaseName
-		}
-		if b.UnpackedSize > 0 { // a delta has shared the unchanged files already
-			s.shareUnchanged(ctx)
-		}
-		return nil
-	})
+	return add(ctx, host, b.Version, labels{}, func(s *stage) error { return s.unpack(ctx, b) })
+}
+
+func (s *stage) unpack(ctx context.Context, b *bundle.Bundle) error {
+	if err := s.room(b.UnpackedSize); err != nil {
+		return err
+	}
+	if err := b.Unpack(ctx, s.dir); err != nil {
+		return err
+	}
+	if b.HasProgram {
+		s.from.program = "the program in " + b.Path()
+	}
+	if b.HasRelease {
+		s.from.release = b.Path() + ":" + versions.ReleaseName
+	}
+	if b.UnpackedSize > 0 { // a delta has shared the unchanged files already
+		s.shareUnchanged(ctx)
+	}
+	return nil
 }
 
 // add has fill put the delivery's files on a stage, and makes a version of them.

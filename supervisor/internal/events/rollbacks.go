@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/versions"
 )
@@ -37,7 +38,9 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 			}
 			noted[l.Version] = l.Time
 		}
-		if st.Pin == running && f.Rollbacks == before && f.Running != running && f.Running != "" {
+		// A version that is gone was put off, and had changed nothing.
+		left := f.Running != running && f.Running != "" && durable.Exists(host.Versions(f.Running))
+		if st.Pin == running && f.Rollbacks == before && left {
 			record(versions.Failure{Version: f.Running, Reason: "an operator pinned " + running})
 		}
 		changed := f.Running != running || !maps.EqualFunc(f.Noted, noted, time.Time.Equal)

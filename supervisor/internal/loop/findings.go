@@ -121,7 +121,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	} else if f.Waiting != "" {
 		add(report.Infof("feed-waiting", "version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
 	}
-	return found
+	return append(found, putOffFindings(host, status.Feed)...)
 }
 
 // Unseen returns the supervisor's findings that a command cannot make for itself. r is that command's result.

@@ -81,7 +81,7 @@ func (p *poller) update(change func()) {
 
 func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Reporter, log logger) {
 	client := feed.Client{
-		Host: host, Deliver: deliver.FromFeed(host), Admit: server.Admit,
+		Host: host, Deliver: deliver.FromFeed(host, false), Admit: server.Admit,
 		OnTrial:     func() bool { _, _, onTrial := p.told(); return onTrial },
 		Failing:     func() (string, string) { _, status, _ := p.told(); return status.Failing() },
 		Downloading: func(version string) { p.update(func() { p.downloading = version }) },

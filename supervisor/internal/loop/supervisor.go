@@ -157,14 +157,16 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	if s.inputs.asked = false; asked {
 		s.ledger.backoff = 0
 	}
+	gate := s.gate()
+	o.Permit = gate.Permit
 	r, err := s.apply(ctx, o)
 	switch {
-	case errors.Is(err, control.ErrStopping):
+	case errors.Is(err, control.ErrStopping), s.putOffIfRefused(ctx, gate, err):
 		return false
 	case s.trial.State == trial.Paused:
 		s.ledger.result, s.ledger.next = r, time.Now().Add(s.settings.Interval)
 	default:
-		return s.conclude(ctx, began, asked, r, err)
+		return s.conclude(ctx, began, asked, r, err) && !s.putOffIfBlocked(ctx, gate)
 	}
 	return true
 }
@@ -265,7 +267,7 @@ func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconc
 		return s.ledger.result, s.ledger.event, s.ledger.fault
 	}
 	began, o := time.Now(), s.options()
-	o.Set = set
+	o.Set, o.Permit = set, s.gate().Permit
 	// Values that are refused are put back, so a failure does not concern the trial.
 	if r, err = s.apply(ctx, o); err == nil {
 		s.conclude(ctx, began, false, r, nil)

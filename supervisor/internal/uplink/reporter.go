@@ -49,6 +49,10 @@ type Reporter struct {
 	// enrolErr is from the invitation file, and err from the last report.
 	enrolErr, err error
 	took          time.Duration
+	// newest is the first version that was asked for since the last Tell. A poll asks for the newest first.
+	newest string
+	// byHand is set for an operator's command.
+	byHand bool
 
 	// turn is a lock that is held during a call. It guards the fields below.
 	turn      chan struct{}
@@ -81,10 +85,21 @@ func ring(bell chan<- struct{}) {
 func (r *Reporter) Tell(v View, cfg *config.Feed) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.view, r.interval = v, config.DefaultFeedInterval; cfg != nil {
+	r.view, r.newest = v, ""
+	r.interval = config.DefaultFeedInterval
+	if cfg != nil {
 		r.interval = cfg.Interval
 	}
 	ring(r.wake)
+}
+
+// ByHand makes r speak for an operator's command, which waits for the version newest.
+func (r *Reporter) ByHand(newest string) *Reporter {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byHand, r.newest = true, newest
+	r.view.Status.Feed.Waiting = ""
+	return r
 }
 
 // Err returns why the last call to the server failed.
@@ -154,11 +169,17 @@ func (r *Reporter) Admit(ctx context.Context, release feed.Release, downloaded b
 func (r *Reporter) Ask(ctx context.Context, release feed.Release, downloaded bool) error {
 	r.mu.Lock()
 	down, limit := r.err, max(admitLimit, 2*r.took)
+	r.newest = cmp.Or(r.newest, release.Version)
 	r.mu.Unlock()
 	// A revocation may be next in the feed, so polls do not wait for a server that is known to be down.
 	if down != nil {
 		return down
 	}
+	return r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: downloaded}, limit)
+}
+
+// send reports at once, and returns an error unless the server grants ask, which may be nil.
+func (r *Reporter) send(ctx context.Context, ask *fleet.Ask, limit time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s", limit.Round(time.Second)))
 	defer cancel()
 	select {
@@ -167,9 +188,10 @@ func (r *Reporter) Ask(ctx context.Context, release feed.Release, downloaded boo
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	answer, err := r.call(ctx, &fleet.Ask{Version: release.Version, Downloaded: downloaded})
-	if err == nil && !answer.Admitted {
-		err = errors.New(cmp.Or(answer.Why, "the server has not admitted this host"))
+	r.due = time.Time{}
+	answer, err := r.call(ctx, ask)
+	if err == nil && ask != nil && !answer.Admitted {
+		return notAdmitted{cmp.Or(answer.Why, "the server has not admitted this host")}
 	}
 	return err
 }
@@ -208,6 +230,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	}
 	r.mu.Lock()
 	view, interval := r.view, r.interval
+	newest, byHand := r.newest, r.byHand
 	r.mu.Unlock()
 	began := time.Now()
 	if view.Status.Feed.Error == "" || r.retry > 0 {
@@ -225,7 +248,10 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
 	if ask != nil {
 		ask.Undelivered = strings.Contains(view.Status.Feed.Error, "deliver "+ask.Version+":")
-		out.Feed.Waiting, out.Feed.Why, out.Feed.Stuck = ask.Version, string(feed.NotAdmitted), false
+		ask.ByHand = byHand
+		// A host that is refused a release goes on to ask for older ones, but it still waits for the newest.
+		out.Feed.Waiting = cmp.Or(standing.Feed.Waiting, newest, ask.Version)
+		out.Feed.Why, out.Feed.Stuck = string(feed.NotAdmitted), false
 	}
 	answer, taken, err := r.client.Report(ctx, out)
 	if refusal, ok := errors.AsType[*fleet.Refusal](err); ok && refusal.Status == http.StatusUnauthorized {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"holdfast/internal/feed"
 	"holdfast/internal/fleet"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
@@ -23,6 +24,7 @@ type View struct {
 	Status   live.Status
 	Markers  versions.State
 	Findings []report.Finding
+	try      try
 }
 
 // standing picks what the server is told. It holds no value and no file's content.
@@ -36,6 +38,15 @@ func (v View) standing(host layout.Layout) fleet.Standing {
 	}
 	if st.PID == 0 {
 		s.Version, s.State, s.OnTrial = selected.Name, fleet.StateStopped, selected.Name != v.Markers.KnownGood
+	}
+	if st.Feed.Downloading != "" {
+		// What held the last poll back, such as the window, no longer does.
+		s.Feed.Waiting, s.Feed.Why = st.Feed.Downloading, "downloading"
+	}
+	v.try.apply(&s)
+	// The record may be large, and the server needs to know only of a trial that is held up.
+	if s.OnTrial && s.State != fleet.StateTrial {
+		s.Applied = feed.Applied(host, s.Version)
 	}
 	if selected.Name != s.Version {
 		s.Selected = selected.Name

@@ -1,0 +1,148 @@
+package feed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"holdfast/internal/bundle"
+	"holdfast/internal/config"
+	"holdfast/internal/fetch"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+// Gate gives permission for one try of a version. What let the host take the version may
+// no longer hold by the time of its first change: the host may have been blocked, switched
+// off or busy with a download meanwhile.
+type Gate struct {
+	Host    layout.Layout
+	Version string
+	// Began is when the try did.
+	Began time.Time
+	// Config is used if config.yaml has become unreadable since the try began.
+	Config config.Config
+	// Admit returns nil if the fleet server lets the host go on with a release that has waves.
+	Admit func(context.Context, Release) error
+}
+
+// Refusal says why a version may not make its first change now.
+type Refusal struct {
+	Version string
+	Why     Delay
+	// Detail is what the fleet server said, or why it could not be asked.
+	Detail error
+}
+
+func (r *Refusal) Error() string {
+	if r.Detail != nil {
+		return fmt.Sprintf("version %s waits: it goes out in waves, and %v", r.Version, r.Detail)
+	}
+	return fmt.Sprintf("version %s waits: %s", r.Version, r.Why.Explain())
+}
+
+// Permit returns an error that holds a *Refusal if the version is pending, and may not change the host now.
+// It reads the feed anew. If that fails it goes by the last index, so that an outage of the feed stops no upgrade.
+func (g Gate) Permit(ctx context.Context) error {
+	return g.check(ctx, func(cfg config.Feed) Index {
+		report.Step(ctx, "asking whether the feed still offers this release", probeLimit)
+		ctx, cancel := context.WithTimeout(ctx, probeLimit)
+		defer cancel()
+		if x, err := currentIndex(ctx, g.Host, cfg); err == nil {
+			return x
+		}
+		return keptIndex(g.Host, cfg)
+	})
+}
+
+// Recheck is Permit for a try that was blocked. It goes by the last index, since tries follow each other closely.
+func (g Gate) Recheck(ctx context.Context) error {
+	return g.check(ctx, func(cfg config.Feed) Index { return keptIndex(g.Host, cfg) })
+}
+
+func (g Gate) check(ctx context.Context, index func(config.Feed) Index) error {
+	t, isPending := pending(g.Host, g.Version)
+	if !isPending {
+		return nil
+	}
+	cfg := g.feed()
+	if cfg == nil {
+		return nil
+	}
+	x := index(*cfg)
+	entry, why, err := g.hindrance(*cfg, t, x)
+	if err == nil && why == "" && entry.Waves != nil {
+		if detail := g.Admit(ctx, entry); detail != nil {
+			return &Refusal{Version: g.Version, Why: NotAdmitted, Detail: detail}
+		}
+		// The server may have taken a while to answer.
+		_, why, err = g.hindrance(*cfg, t, x)
+	}
+	switch {
+	case err != nil || why == "":
+		return err
+	case why == OutsideWindow:
+		return report.Hint(&Refusal{Version: g.Version, Why: why}, "take it now with: holdfast update")
+	}
+	return &Refusal{Version: g.Version, Why: why}
+}
+
+// feed returns the feed that the host follows now, or nil if its releases come from elsewhere.
+func (g Gate) feed() *config.Feed {
+	cfg, findings := config.Load(g.Host)
+	if report.Err(findings) != nil {
+		cfg = g.Config
+	}
+	if cfg.Release == "local" {
+		return nil
+	}
+	return cfg.Feed
+}
+
+// hindrance returns the version's entry in the index, and all but the fleet server that stands in its way.
+func (g Gate) hindrance(cfg config.Feed, t terms, x Index) (Release, Delay, error) {
+	c := Client{Host: g.Host, Asked: t.waivesWindow(g.Began)}
+	h, err := c.standing(&visit{cfg: cfg})
+	if err != nil {
+		return Release{}, "", err
+	}
+	entry, _ := x.entry(g.Version)
+	return entry, h.hindrance(x, g.Version), nil
+}
+
+// hindrance applies the rules by which a host takes a release to a version that it has, but has not applied.
+func (h standing) hindrance(x Index, version string) Delay {
+	entry, listed := x.entry(version)
+	// A host that has no other release has nothing to protect, and waits for no window.
+	protected := slices.ContainsFunc(h.installed, func(v installed) bool { return v.name != version && h.sound(x, v) })
+	switch {
+	case x.revokes(version, entry.Tag):
+		return Withdrawn
+	case listed && !h.inRollout(entry):
+		return OutsideRollout
+	case h.outsideWindow && protected && !h.asked && !entry.Urgent:
+		return OutsideWindow
+	}
+	return ""
+}
+
+// entry returns the entry of a version that suits this host.
+func (x Index) entry(version string) (Release, bool) {
+	i := slices.IndexFunc(x.Releases, func(r Release) bool { return r.Version == version && bundle.Fits(r.Arch) })
+	if i < 0 {
+		return Release{}, false
+	}
+	return x.Releases[i], true
+}
+
+// currentIndex reads a feed's index as a poll does, but leaves it to the next poll to keep it.
+func currentIndex(ctx context.Context, host layout.Layout, cfg config.Feed) (Index, error) {
+	remote, err := fetch.ForFeed(host, cfg)
+	if err != nil {
+		return Index{}, err
+	}
+	c := Client{Host: host}
+	x, _, err := c.readIndex(ctx, &visit{Result: &Result{}, cfg: cfg, remote: remote})
+	return x, err
+}

@@ -1,0 +1,129 @@
+package feed
+
+import (
+	"context"
+	"encoding/json"
+	"path/filepath"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/release"
+	"holdfast/internal/versions"
+)
+
+const (
+	// termsName is a file in the directory of each version that came from the feed.
+	termsName  = "from-feed"
+	termsLimit = 4 << 10
+	// askedFor is how long after holdfast update a try may begin outside the window.
+	askedFor = time.Hour
+	// recordLimit is far above the size of any record of a converge.
+	recordLimit = 1 << 30
+)
+
+// terms say that a version came from the feed, and so needs permission for its first change.
+type terms struct {
+	// Machine identifies the host that took it. A copy on another host was delivered by hand.
+	Machine string `json:"machine"`
+	// Asked is when an operator last asked for the version with holdfast update.
+	Asked time.Time `json:"asked,omitzero"`
+	// Pin is the pin that the delivery dropped.
+	Pin string `json:"pin,omitempty"`
+}
+
+func machine(host layout.Layout) string { return release.Hash([]byte(MachineID(host)))[:16] }
+
+func (t terms) write(versionDir string) error {
+	data, err := json.Marshal(t)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(versionDir, termsName), append(data, '\n'), 0o644)
+}
+
+// MarkTaken notes, in the directory of a version that is about to be added, that it comes from the feed.
+// asked is set for holdfast update.
+func MarkTaken(host layout.Layout, stagedDir string, asked bool) error {
+	t := terms{Machine: machine(host), Pin: versions.On(host).Read().Pin}
+	if asked {
+		t.Asked = time.Now()
+	}
+	return t.write(stagedDir)
+}
+
+func readTerms(host layout.Layout, name string) (t terms, found bool) {
+	data, err := durable.ReadFile(host.Versions(name, termsName), termsLimit)
+	if err != nil || json.Unmarshal(data, &t) != nil {
+		return terms{}, false
+	}
+	return t, t.Machine == machine(host)
+}
+
+// pending returns the terms of a version whose release has yet to make its first change.
+// A rollback to a version is never pending, and neither is the trial of its program alone.
+func pending(host layout.Layout, name string) (terms, bool) {
+	t, fromFeed := readTerms(host, name)
+	if !fromFeed {
+		return t, false
+	}
+	st := versions.On(host).Read()
+	v, _ := st.Find(name)
+	_, programFirst := st.Bridge(name)
+	if v.Release() == "" || programFirst || st.Pin == name || st.ReleasePassed(v.Release()) {
+		return t, false
+	}
+	return t, !Applied(host, name)
+}
+
+// Pending reports whether a version came from the feed, and needs permission for its first change.
+func Pending(host layout.Layout, name string) bool {
+	_, is := pending(host, name)
+	return is
+}
+
+// Applied reports whether a version's release is the one in place. It goes by the engine's
+// record, which is written and undone together with the change, so no kill can come between the two.
+func Applied(host layout.Layout, name string) bool {
+	var record struct {
+		Release string `json:"release"`
+	}
+	data, err := durable.ReadFile(host.State("record.json"), recordLimit)
+	if err != nil || json.Unmarshal(data, &record) != nil {
+		return false
+	}
+	return durable.SameFile(record.Release, host.Versions(name, versions.ReleaseName))
+}
+
+// lockTaken guards the terms of all versions, and the list of those that were taken.
+func lockTaken(ctx context.Context, host layout.Layout) (unlock func(), err error) {
+	return lock(ctx, host, "taken.lock")
+}
+
+// SetAsked says whether an operator wants the selected version now, whatever the window.
+// It does nothing unless that version is pending.
+func SetAsked(ctx context.Context, host layout.Layout, asked bool) error {
+	v, _ := versions.On(host).Read().Select()
+	if !Pending(host, v.Name) {
+		return nil
+	}
+	unlock, err := lockTaken(ctx, host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	t, here := readTerms(host, v.Name)
+	if !here {
+		return nil // it has just been put off
+	}
+	t.Asked = time.Time{}
+	if asked {
+		t.Asked = time.Now()
+	}
+	return t.write(v.Dir)
+}
+
+// waivesWindow reports whether a try that began at that time is one that an operator asked for.
+func (t terms) waivesWindow(began time.Time) bool {
+	return !t.Asked.IsZero() && began.Sub(t.Asked).Abs() < askedFor
+}

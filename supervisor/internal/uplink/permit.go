@@ -1,0 +1,77 @@
+package uplink
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"holdfast/internal/feed"
+	"holdfast/internal/fleet"
+	"holdfast/internal/report"
+)
+
+// notAdmitted is the server's no. Any other error of a request means that the server gave no answer.
+type notAdmitted struct{ why string }
+
+func (e notAdmitted) Error() string { return e.why }
+
+// Confirm asks whether the host may now make the first change of a release that it has. If the server
+// does not answer, it goes on asking for as long as patience, since only the server knows of a halt.
+func (r *Reporter) Confirm(ctx context.Context, release feed.Release, patience time.Duration) error {
+	report.Step(ctx, "asking the fleet server for permission", patience+2*fleet.CallLimit)
+	// An earlier try may have been blocked, and a report that still said so would cost the host its place.
+	r.setTry(try{version: release.Version, state: fleet.StateStarting})
+	began := time.Now()
+	for wait := firstRetry; ; wait *= 2 {
+		err := r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: true}, 2*fleet.CallLimit)
+		_, refused := errors.AsType[notAdmitted](err)
+		left := patience - time.Since(began)
+		if err == nil || refused || left <= 0 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(vary(wait), left)):
+		}
+	}
+}
+
+// Blocked tells the server that a fault keeps the host from applying a release, and
+// returns nil if the host keeps its place all the same.
+func (r *Reporter) Blocked(ctx context.Context, release feed.Release, fault error) error {
+	report.Step(ctx, "reporting to the fleet server", 2*fleet.CallLimit)
+	r.setTry(try{version: release.Version, state: fleet.StateBlocked, reason: fault.Error()})
+	return r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: true}, 2*fleet.CallLimit)
+}
+
+// WindowClosed tells the server that the host no longer needs its place. If that is not heard, the deadline frees the place.
+func (r *Reporter) WindowClosed(ctx context.Context, refusal *feed.Refusal) {
+	report.Step(ctx, "reporting to the fleet server", admitLimit)
+	r.setTry(try{version: refusal.Version, state: fleet.StateBlocked, reason: refusal.Error(), why: refusal.Why})
+	_ = r.send(ctx, nil, admitLimit)
+}
+
+// try is how a try of a version stands while the supervisor is busy with it, and publishes no status.
+type try struct {
+	version, state, reason string
+	why                    feed.Delay
+}
+
+// setTry changes what is reported until the next Tell.
+func (r *Reporter) setTry(t try) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.view.try = t
+}
+
+func (t try) apply(s *fleet.Standing) {
+	if t.version == "" {
+		return
+	}
+	s.Version, s.State, s.Reason = t.version, t.state, t.reason
+	s.OnTrial = true
+	if t.why != "" {
+		s.Feed.Waiting, s.Feed.Why = t.version, string(t.why)
+	}
+}
