@@ -39,6 +39,11 @@ type Command struct {
 	Stdin   io.Reader
 	Stdout  io.Writer // if nil, standard output is only quoted in a failure
 	Timeout time.Duration
+	// Root, if set, is the only directory that the command can change, besides the temporary ones.
+	// Its /run is empty. If the kernel cannot see to that, the command fails with report.ErrUnconfined.
+	Root string
+	// Hidden holds directories that look empty to a command with a Root.
+	Hidden []string
 }
 
 // Shell returns the arguments that run text by sh, with args as "$@".
@@ -103,11 +108,22 @@ func (c Command) Run(ctx context.Context) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = lingerTime
 
-	err := runPiped(ctx, cmd, c.Stdout, &printed)
+	run := func() error { return runPiped(ctx, cmd, c.Stdout, &printed) }
+	var err error
+	if c.Root == "" {
+		err = run()
+	} else {
+		err = runConfined(cmd, c.Root, c.Hidden, run)
+	}
 	if err == nil {
 		return nil
 	}
-	return &Error{withHostFault(cmd, cmp.Or(context.Cause(ctx), err)), strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))}
+	output := strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))
+	err = withHostFault(cmd, cmp.Or(context.Cause(ctx), err))
+	if c.Root != "" && strings.Contains(output, "Read-only file system") {
+		err = report.Hint(err, `under a root, a command can change only that root: start its paths with "$HOLDFAST_ROOT"`)
+	}
+	return &Error{err, output}
 }
 
 // runPiped runs cmd. Its standard error goes to printed, and so does its standard output if stdout is nil.

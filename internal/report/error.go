@@ -88,8 +88,14 @@ var hostErrnos = []syscall.Errno{
 	syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EAGAIN, syscall.E2BIG,
 }
 
+// ErrUnconfined says that a command under a root was not run. No release is to blame for that.
+var ErrUnconfined = errors.New("it was not run, because this machine cannot keep a command within the root")
+
 // ReleaseAtFault reports whether the outermost blame on err is the release's.
 func ReleaseAtFault(err error) bool {
+	if errors.Is(err, ErrUnconfined) {
+		return false
+	}
 	b, ok := errors.AsType[blamed](err)
 	return ok && b.release && !slices.ContainsFunc(hostErrnos, func(e syscall.Errno) bool { return errors.Is(err, e) })
 }

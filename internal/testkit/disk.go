@@ -54,6 +54,8 @@ func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bo
 	Shell(t, `truncate -s "$4" "$1"; "mkfs.$3" -q "$1"; mkdir "$2"; `+boot, image, mount, filesystem, size)
 	// Another test's child, between fork and exec, may hold a file of the disk open for a moment.
 	const unmount = `n=0; until umount "$2"; do [ $((n += 1)) -lt 100 ] || exit 1; sleep 0.1; done; `
+	// A command that runs under another test's root has its own copy of the mount, until it ends.
+	const released = `n=0; while losetup -j "$1" | grep -q .; do [ $((n += 1)) -lt 1800 ] || exit 1; sleep 0.1; done; `
 	t.Cleanup(func() { Shell(t, unmount, image, mount) })
 	return mount, func(late bool) {
 		command := "shutdown"
@@ -61,6 +63,6 @@ func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bo
 			command += " -f"
 		}
 		// Without the guard, a failed mount would have this stop the machine's own disk.
-		Shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; `+unmount+boot, image, mount, command)
+		Shell(t, `mountpoint -q "$2" || exit 1; xfs_io -x -c "$3" "$2"; `+unmount+released+boot, image, mount, command)
 	}
 }

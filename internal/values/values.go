@@ -141,7 +141,9 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	for _, probed := range []bool{false, true} {
 		for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
 			if (s.manifest.Values[key].Probe != "") == probed {
-				s.addDeclared(ctx, rel.Dir, key)
+				if err := s.addDeclared(ctx, rel.Dir, key); err != nil {
+					return nil, err
+				}
 			}
 		}
 	}
@@ -200,21 +202,25 @@ func (s *Set) derivable() map[string]bool {
 }
 
 // addDeclared gives a key that the host does not set its probe's result, or else its default.
-func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
+func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) error {
 	declared := s.manifest.Values[key]
 	if _, ok := s.all[key]; ok {
-		return
+		return nil
 	}
 	if declared.Probe != "" {
 		probe := proc.Command{Args: proc.Shell(declared.Probe), Dir: releaseDir, Env: s.Environ(false), Timeout: declared.Timeout}
+		probe.Root = s.host.Root
 		out, err := probe.Output(ctx)
+		if errors.Is(err, report.ErrUnconfined) {
+			return fmt.Errorf("the probe of %s: %w", key, err)
+		}
 		if err == nil {
 			text := strings.TrimSpace(string(out))
 			s.add(fromProbe, map[string]string{key: text})
 			if declared.Record == nil || *declared.Record {
 				s.state.values[key] = text
 			}
-			return
+			return nil
 		}
 		// The secrets are not all known yet, so the probe's output cannot be cleaned of them, and is dropped.
 		if failure, ok := errors.AsType[*proc.Error](err); ok && (len(s.manifest.Schema.SecretKeys) > 0 || len(s.Hidden()) > 0) {
@@ -228,6 +234,7 @@ func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) {
 			s.Findings = append(s.Findings, report.Warnf("probe-failed", "%s has its default, because %v", key, err))
 		}
 	}
+	return nil
 }
 
 // Lookup returns a key's value, and notes the use of one from the environment.

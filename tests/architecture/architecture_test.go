@@ -82,6 +82,8 @@ func TestImportsPointDown(t *testing.T) {
 // notOnADisk lists the uses that look like writes, each with what it is really on.
 var notOnADisk = []string{
 	"internal/kernel unix.O_WRONLY",           // /proc/sys
+	"internal/proc os.MkdirAll",               // a confined command's own /run
+	"internal/proc os.WriteFile",              // the same
 	"supervisor os.O_RDWR",                    // /dev/tty
 	"supervisor/internal/control unix.Fchmod", // a socket that is not bound yet
 }

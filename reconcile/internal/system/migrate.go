@@ -43,7 +43,9 @@ func Migrate(ctx context.Context, s *System, m Migration) error {
 	c := proc.Command{Args: proc.Shell(m.Command), Timeout: cmp.Or(m.Timeout, migrateTimeout), Env: []string{
 		"HOLDFAST_DATA=" + m.Dir, "HOLDFAST_FROM_SCHEMA=" + strconv.FormatInt(m.From, 10), "HOLDFAST_TO_SCHEMA=" + strconv.FormatInt(m.To, 10), m.mark(),
 	}}
-	if m.Hide != "" {
+	if m.Hide != "" && s.Host.Rooted() {
+		c.Hidden = []string{m.Hide} // a command under a root cannot mount for itself
+	} else if m.Hide != "" {
 		// A migration that walks the whole directory, as find and chown -R do, would change the snapshot too.
 		hidden := slices.Concat([]string{"unshare", "--mount", "--propagation", "slave"}, proc.Shell(`mount -t tmpfs -o mode=755 holdfast "$1" && shift && exec "$@"`, m.Hide))
 		if err := (proc.Command{Args: slices.Concat(hidden, []string{"true"})}).Run(ctx); err == nil {

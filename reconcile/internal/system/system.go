@@ -78,6 +78,7 @@ func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
 	}
 	c.Env = slices.Concat(s.Env, c.Env)
 	if s.Host.Rooted() {
+		c.Root = s.Host.Root
 		// A root that came from Options is not in this process's environment.
 		c.Env = append(c.Env, layout.RootVar+"="+s.Host.Root)
 	}

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"holdfast/internal/layout"
 	"holdfast/internal/proc"
+	"holdfast/internal/report"
 )
 
 // Subscribe says whether events are queued from now on. What is already queued
@@ -32,7 +34,10 @@ func Send(ctx context.Context, host layout.Layout, command string) error {
 	for _, id := range f.Queue {
 		if i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == id }); i >= 0 {
 			send := proc.Command{Args: proc.Shell(command), Dir: "/", Stdin: bytes.NewReader(append(f.Events[i], '\n'))}
-			if err := send.Run(ctx); err != nil {
+			send.Root = host.Root
+			if err := send.Run(ctx); errors.Is(err, report.ErrUnconfined) {
+				return fmt.Errorf("on_event: %w", err)
+			} else if err != nil {
 				// What it printed may hold the receiver's address and token.
 				if status := proc.ExitCode(err); status >= 0 {
 					return fmt.Errorf("on_event exited with status %d", status)
