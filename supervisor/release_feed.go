@@ -19,7 +19,8 @@ func releaseRolloutCommand(a *app) *cobra.Command {
 		Use:   "rollout V PERCENT --feed FEED --key FILE",
 		Short: "Widen or halt the rollout of a release",
 		Long: `Offer version V to PERCENT of hosts. If V went out in waves, this replaces them.
-A PERCENT of 0 halts the rollout. Hosts that already have V keep it.`,
+A PERCENT of 0 halts the rollout, in every channel unless --channel names one. Hosts
+that have applied V keep it.`,
 		Example: "  holdfast release rollout 1.4 50 --feed ./feed --key release.key",
 		Args:    cobra.ExactArgs(2),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
@@ -27,7 +28,7 @@ A PERCENT of 0 halts the rollout. Hosts that already have V keep it.`,
 			return err
 		},
 	}
-	const which = "the channel's `NAME` (default stable if it lists V, and otherwise the only channel that does)"
+	const which = "the channel's `NAME` (default stable, or the only channel that lists V; for 0, every channel)"
 	return a.editsChannel(cmd, which, func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
 		return p.Rollout(ctx, channel, args[0], percent)
 	})
@@ -71,7 +72,7 @@ func releasePruneCommand(a *app) *cobra.Command {
 		Short: "Drop a feed's old releases, and delete their files",
 		Long: `Drop all but the newest releases of each channel and architecture, and delete the
 bundles and deltas that no index names. The newest release that goes to every
-host always stays, and so does every revocation.`,
+host always stays, as do later ones that are in waves, and every revocation.`,
 		Example: "  holdfast release prune --feed ./feed --key release.key --keep 5 --dry-run",
 		Args:    cobra.NoArgs,
 	}

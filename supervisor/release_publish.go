@@ -21,7 +21,7 @@ func releasePublishCommand(a *app) *cobra.Command {
 		Short: "Offer a bundle in a feed",
 		Long: `Add a bundle to a channel of a feed, with deltas from the releases before it.
 For a release that the feed has already, BUNDLE may be just its version. Publishing
-a release again sets its rollout and urgency anew.`,
+a release again changes only what a flag names, so it never widens a rollout by itself.`,
 		Example: `  holdfast release publish 1.4.tar.gz --feed ./feed --key release.key --rollout 10
   holdfast release publish 1.4.tar.gz --feed s3://updates/app --key release.key --waves 1,10%,100% --bake 30m`,
 		Args: cobra.ExactArgs(1),
@@ -49,7 +49,8 @@ func releasePromoteCommand(a *app) *cobra.Command {
 		Use:   "promote V --from CHANNEL --to CHANNEL --feed FEED --key FILE",
 		Short: "Offer a release of one channel in another",
 		Long: `Offer version V, which one channel has, in another channel too. It gets the same
-bundles, for every architecture, so no bundle file is needed.`,
+bundles, for every architecture, so no bundle file is needed. If that channel has V
+already, only what a flag names is changed.`,
 		Example: "  holdfast release promote 1.4 --from beta --to stable --feed ./feed --key release.key --rollout 10",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -78,13 +79,19 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 	flags.StringVar(&tolerate, "tolerate", "0", "with --waves: halt after more than `N` failures, or a share such as 5%")
 	flags.StringVar(&deadline, "deadline", "30m", "with --waves: count a host on trial as failed after this `DURATION` of silence")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		to.Unnamed = feed.Unnamed{
+			Reach:    !flags.Changed("rollout") && !flags.Changed("waves"),
+			Urgent:   !flags.Changed("urgent"),
+			Bake:     !flags.Changed("bake"),
+			Tolerate: !flags.Changed("tolerate"),
+			Deadline: !flags.Changed("deadline"),
+		}
 		switch {
 		case to.Deltas < 0:
 			return usagef("--deltas is a number of releases, 0 or more")
 		case !flags.Changed("waves") && (flags.Changed("bake") || flags.Changed("tolerate") || flags.Changed("deadline")):
 			return usagef("--bake, --tolerate and --deadline need --waves")
 		case !flags.Changed("waves"):
-			to.Implied = !flags.Changed("rollout")
 			to.Rollout, err = parsePercent("--rollout", percent)
 		case flags.Changed("rollout"):
 			return usagef("give either --rollout or --waves")

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"aead.dev/minisign"
 
@@ -24,6 +26,8 @@ const (
 	rotatedPrefix = "rotated-"
 	retiredSuffix = ".retired"
 )
+
+const keysLockWait = time.Minute
 
 func rotatedPath(host layout.Layout, key minisign.PublicKey) string {
 	return host.Etc("keys", rotatedPrefix+keyID(key.ID())+".pub")
@@ -57,6 +61,15 @@ func hostChain(host layout.Layout) (Chain, error) {
 
 // keyFiles returns the keys in the host's directory, and the path of each.
 func keyFiles(host layout.Layout) (k Keys, paths []string, err error) {
+	k, paths, err = listKeyFiles(host)
+	// A file that has gone since the listing was retired or distrusted, and its successor was written before that.
+	if slices.ContainsFunc(k.skipped, func(err error) bool { return errors.Is(err, fs.ErrNotExist) }) {
+		return listKeyFiles(host)
+	}
+	return k, paths, err
+}
+
+func listKeyFiles(host layout.Layout) (k Keys, paths []string, err error) {
 	dir := host.Etc("keys")
 	k = Keys{next: fmt.Sprintf("if you trust that key, copy its .pub file into %s", dir)}
 	entries, err := os.ReadDir(dir)
@@ -76,16 +89,29 @@ func keyFiles(host layout.Layout) (k Keys, paths []string, err error) {
 	return k, paths, nil
 }
 
+// lockKeys is held while key files are added, renamed or deleted. On a first boot, the
+// enrolment and the first poll do that at the same time.
+func lockKeys(ctx context.Context, host layout.Layout) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, keysLockWait)
+	defer cancel()
+	return durable.Lock(ctx, host.Run("keys.lock"))
+}
+
 // KeepRotations stores the rotations that k has followed. It writes nothing if the host has them.
 //
 // A rollback may bring back a program that knows only the directory of keys. So
 // the current key also gets a file there, which no release manages, and the files
 // of retired keys are renamed. They are renamed only once, because a release that
 // manages one puts it back.
-func (k Keys) KeepRotations(host layout.Layout) error {
+func (k Keys) KeepRotations(ctx context.Context, host layout.Layout) error {
 	if k.chain.Len() == 0 {
 		return nil
 	}
+	unlock, err := lockKeys(ctx, host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	had, _ := hostChain(host) // a damaged copy is replaced
 	all, err := had.Join(k.chain)
 	if err != nil {
@@ -97,46 +123,107 @@ func (k Keys) KeepRotations(host layout.Layout) error {
 			return err
 		}
 	}
-	onDisk, paths, err := keyFiles(host)
-	for _, key := range k.keys {
-		path := rotatedPath(host, key)
-		if err == nil && k.chain.LeadsTo(keyID(key.ID())) && !slices.Contains(paths, path) {
-			err, news = durable.WriteWithDirs(path, publicFile(key), 0o644), true
-		}
-	}
-	for i, key := range onDisk.keys {
-		if _, retired := k.chain.next(key); err == nil && retired && news {
-			err = errors.Join(durable.Rename(paths[i], paths[i]+retiredSuffix), durable.SyncDir(host.Etc("keys")))
-		}
-	}
-	return report.Hint(err, "the new key works, but a rollback to a program that knows no rotations would not have it")
+	return report.Hint(renewKeyFiles(host, all, news), "the new key works, but a rollback to a program that knows no rotations would not have it")
 }
 
-// Distrust deletes the host's key files whose names unwanted picks. It also deletes the file
-// of each key that took over from one of them, unless a key that stays leads to it too.
-func Distrust(host layout.Layout, unwanted func(name string) bool) error {
+// renewKeyFiles gives the successor of each key on the disk a file, and only then renames the retired ones.
+// It goes by the disk, since the host may have been told to distrust a key while its feed was being read.
+func renewKeyFiles(host layout.Layout, chain Chain, news bool) error {
+	onDisk, paths, err := keyFiles(host)
+	if err != nil {
+		return err
+	}
+	for _, key := range onDisk.keys {
+		current := chain.last(key)
+		path := rotatedPath(host, current)
+		if !chain.LeadsTo(keyID(current.ID())) || slices.Contains(paths, path) {
+			continue
+		}
+		if err := durable.WriteWithDirs(path, publicFile(current), 0o644); err != nil {
+			return err
+		}
+		news = true
+	}
+	for i, key := range onDisk.keys {
+		if _, retired := chain.next(key); !retired || !news {
+			continue
+		}
+		if err := durable.Rename(paths[i], paths[i]+retiredSuffix); err != nil {
+			return err
+		}
+		if err := durable.SyncDir(host.Etc("keys")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Trust adds key files to the host, given by their names and contents. One whose key the host has seen retired is added as such.
+func Trust(ctx context.Context, host layout.Layout, files map[string][]byte) error {
+	unlock, err := lockKeys(ctx, host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	chain, _ := hostChain(host) // without it, no successor is known
+	for name, content := range files {
+		var key minisign.PublicKey
+		if err := key.UnmarshalText(tidy(content)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		if _, retired := chain.next(key); retired {
+			current := chain.last(key)
+			if err := durable.WriteWithDirs(rotatedPath(host, current), publicFile(current), 0o644); err != nil {
+				return err
+			}
+			name += retiredSuffix
+		}
+		if err := durable.WriteWithDirs(host.Etc("keys", name), content, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Distrust deletes the host's key files whose names unwanted picks, whether or not they have been retired. It also
+// deletes the file of each key that took over from one of them, unless a key that stays leads to it too.
+func Distrust(ctx context.Context, host layout.Layout, unwanted func(name string) bool) error {
+	unlock, err := lockKeys(ctx, host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	chain, _ := hostChain(host) // without it, no successor is known
 	entries, err := os.ReadDir(host.Etc("keys"))
+	if err != nil {
+		return err
+	}
 	var gone, successors, staying []string
 	for _, e := range entries {
-		path, picked := host.Etc("keys", e.Name()), unwanted(e.Name())
+		path := host.Etc("keys", e.Name())
+		picked := unwanted(strings.TrimSuffix(e.Name(), retiredSuffix))
 		if picked {
 			gone = append(gone, path)
 		}
 		var k Keys
 		if strings.HasPrefix(e.Name(), rotatedPrefix) || k.Add(path) != nil {
 			continue
-		} else if successor := rotatedPath(host, chain.last(k.keys[0])); picked {
+		}
+		successor := rotatedPath(host, chain.last(k.keys[0]))
+		if picked {
 			successors = append(successors, successor)
 		} else {
 			staying = append(staying, successor)
 		}
 	}
 	// The successors go first, so that a second try after a crash still finds them.
-	for _, path := range append(successors, gone...) {
-		if err == nil && !slices.Contains(staying, path) {
-			err = durable.Delete(path)
+	for _, path := range slices.Concat(successors, gone) {
+		if slices.Contains(staying, path) {
+			continue
+		}
+		if err := durable.Delete(path); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

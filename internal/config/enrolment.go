@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 
 	"holdfast/internal/durable"
@@ -16,6 +17,9 @@ import (
 // EnrolmentName is the file, in the operator's directory, that joins a host to a fleet server.
 // It is apart from config.yaml, which a release may manage and a rollback may set back.
 const EnrolmentName = "enrolment.json"
+
+// InvitationName is the file, in the operator's directory, with which the supervisor enrols by itself.
+const InvitationName = "invitation"
 
 // Enrolment is what an invitation left on a host.
 type Enrolment struct {
@@ -47,10 +51,15 @@ func LoadEnrolment(host layout.Layout) (Enrolment, error) {
 	return e, nil
 }
 
-// ParseOn is Parse for one host. If that is enrolled, it follows its enrolment's feed, and the file need name none.
+// ParseOn is Parse for one host. If that is enrolled or invited, it follows that feed, and the file need name none.
 func ParseOn(host layout.Layout, name string, data []byte) (Config, []report.Finding) {
+	// The invitation is looked for first, since it is deleted once the enrolment has been written.
+	_, uninvited := os.Stat(host.Etc(InvitationName))
 	e, err := LoadEnrolment(host)
-	c, findings := parse(name, data, e.Feed != "")
+	c, findings := parse(name, data, e.Feed != "" || uninvited == nil)
+	if uninvited == nil && e.Feed == "" && c.Feed != nil && c.Feed.URL == "" {
+		c.Feed = nil // the invitation will name it
+	}
 	if err != nil {
 		findings = append(findings, report.FromError(report.Warning, "enrolment", err))
 	}

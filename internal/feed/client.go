@@ -152,7 +152,7 @@ func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() 
 			chainErr = report.Hint(chainErr, next, c.Host.Etc("keys"), bundle.ChainPath(c.Host))
 		}
 		// A rotation holds even if the index that came with it does not.
-		chainErr = errors.Join(chainErr, keys.KeepRotations(c.Host))
+		chainErr = errors.Join(chainErr, keys.KeepRotations(ctx, c.Host))
 	}
 	// If the kept index no longer verifies, its key was retired, and its serial is ignored.
 	// The key may have been stolen, and used to sign a serial that no later index could exceed.

@@ -13,7 +13,7 @@ import (
 )
 
 // indexOf reads releases, oldest first: "2" is complete, "2:0" reaches no host,
-// "2:urgent", "2:revoked" and "2:foreign" (another architecture) are that.
+// "2:half", "2:urgent", "2:revoked" and "2:foreign" (another architecture) are that.
 func indexOf(text string) Index {
 	var x Index
 	for word := range strings.FieldsSeq(text) {
@@ -22,6 +22,8 @@ func indexOf(text string) Index {
 		switch kind {
 		case "0":
 			r.Rollout = 0
+		case "half":
+			r.Rollout = 50
 		case "waves":
 			r.Rollout, r.Waves = 0, &Waves{}
 		case "revoked":
@@ -77,6 +79,8 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 		{"fixes by hand give way to news", "1 2 3", "fix1 fix2", standing{taken: names("2")}, "take 3"},
 		{"a person may take a version again", "1 2", "fix1 fix2", standing{taken: names("2"), asked: true}, "take 2"},
 
+		{"but not one that was halted", "1 2:0", "fix1 fix2", standing{taken: names("2"), asked: true}, ""},
+
 		{"the window", "1 2", "1", standing{outsideWindow: true}, "2 waits: window"},
 		{"urgent", "1 2:urgent", "1", standing{outsideWindow: true}, "take 2"},
 		{"urgent behind an ordinary one", "1 2:urgent 3", "1", standing{outsideWindow: true}, "take 2"},
@@ -109,6 +113,29 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 			got = append(got, fmt.Sprintf("%s waits: %s", d.waiting, d.why))
 		}
 		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func TestWhatKeepsAVersionFromItsFirstChange(t *testing.T) {
+	for _, c := range []struct {
+		name, index, disk string
+		host              standing
+		want              Delay
+	}{
+		{"nothing", "1 2", "1 2", standing{}, ""},
+		{"the window", "1 2", "1 2", standing{outsideWindow: true}, OutsideWindow},
+		{"urgent", "1 2:urgent", "1 2", standing{outsideWindow: true}, ""},
+		{"a person's now", "1 2", "1 2", standing{outsideWindow: true, asked: true}, ""},
+		{"a new host", "2", "deb= 2", standing{outsideWindow: true}, ""},
+		{"a host whose other release is revoked", "1:revoked 2", "1 2", standing{outsideWindow: true}, ""},
+		{"a halt", "1 2:0", "1 2", standing{asked: true}, OutsideRollout},
+		{"a revocation", "1 2:revoked", "2", standing{asked: true}, Withdrawn},
+		{"a release that was pruned", "3", "1 2", standing{}, ""},
+		{"its window", "3", "1 2", standing{outsideWindow: true}, OutsideWindow},
+	} {
+		if got := c.host.with(onDisk(c.disk)).hindrance(indexOf(c.index), "2"); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}

@@ -22,8 +22,51 @@ type Offer struct {
 	Rollout int
 	Waves   *Waves
 	Urgent  bool
-	// Implied is set if no flag named the rollout.
-	Implied bool
+}
+
+// Unnamed lists the parts of an offer that are only defaults. For a version that the channel has, they stay as they are.
+type Unnamed struct {
+	// Reach is the percentage, or the whole plan of waves.
+	Reach, Urgent            bool
+	Bake, Tolerate, Deadline bool
+}
+
+// keep returns the offer with its unnamed parts taken from was.
+func (u Unnamed) keep(o, was Offer) Offer {
+	if u.Urgent {
+		o.Urgent = was.Urgent
+	}
+	if u.Reach {
+		o.Rollout, o.Waves = was.Rollout, was.Waves
+		return o
+	}
+	if o.Waves == nil || was.Waves == nil {
+		return o
+	}
+	plan := *o.Waves
+	if u.Bake {
+		plan.BakeSeconds = was.Waves.BakeSeconds
+	}
+	if u.Tolerate {
+		plan.Tolerate = was.Waves.Tolerate
+	}
+	if u.Deadline {
+		plan.DeadlineSeconds = was.Waves.DeadlineSeconds
+	}
+	o.Waves = &plan
+	return o
+}
+
+// present returns who may take a bundle now. For a further architecture of a version, it goes by the last one.
+func (x Index) present(r Release) (Offer, bool) {
+	if i := x.position(r); i >= 0 {
+		return x.Releases[i].Offer(), true
+	}
+	others := x.entries(r.Version)
+	if len(others) == 0 {
+		return Offer{}, false
+	}
+	return others[len(others)-1].Offer(), true
 }
 
 // Offer returns who may take the release.
@@ -96,19 +139,33 @@ func (x *Index) add(r Release) error {
 	return nil
 }
 
-// trim keeps, for each architecture, the newest releases that are not revoked, and
-// also the newest one that every host may take. It returns the entries that it dropped.
-func (x *Index) trim(keep int) (dropped []Release) {
+// trim keeps, for each architecture, the newest releases that are not revoked, and all that a new host may need.
+// It returns the entries that it dropped, and those in waves that it kept only for such a host.
+func (x *Index) trim(keep int) (dropped, inWaves []Release) {
+	anyComplete := map[string]bool{}
+	for _, r := range x.Releases {
+		anyComplete[r.Arch] = anyComplete[r.Arch] || x.complete(r)
+	}
 	later, covered := map[string]int{}, map[string]bool{}
 	for i, r := range slices.Backward(x.Releases) {
-		if later[r.Arch] >= keep && (covered[r.Arch] || !x.complete(r)) {
-			x.Releases, dropped = slices.Delete(x.Releases, i, i+1), slices.Insert(dropped, 0, r)
-		} else if !x.Revokes(r) {
+		// Only the fleet server knows which releases completed their waves, so any of them may be the last that did.
+		lastResort := r.Rollout > 0 && !anyComplete[r.Arch]
+		needed := !covered[r.Arch] && !x.Revokes(r) && (x.complete(r) || r.Waves != nil || lastResort)
+		old := later[r.Arch] >= keep
+		if old && !needed {
+			x.Releases = slices.Delete(x.Releases, i, i+1)
+			dropped = slices.Insert(dropped, 0, r)
+			continue
+		}
+		if old && r.Waves != nil {
+			inWaves = slices.Insert(inWaves, 0, r)
+		}
+		if !x.Revokes(r) {
 			later[r.Arch]++
 			covered[r.Arch] = covered[r.Arch] || x.complete(r)
 		}
 	}
-	return dropped
+	return dropped, inWaves
 }
 
 // revoke reports whether the index knew the name.

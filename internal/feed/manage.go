@@ -40,29 +40,41 @@ func (p Publisher) Revoke(ctx context.Context, channel, name string, unlisted bo
 }
 
 // Rollout sets the percentage of a version, in all its architectures and in place of any waves.
-func (p Publisher) Rollout(ctx context.Context, channel, version string, percent int) (Outcome, error) {
+// If no channel is named, a percentage of 0 halts the version in all of them.
+func (p Publisher) Rollout(ctx context.Context, name, version string, percent int) (Outcome, error) {
 	return p.edit(ctx, false, func(_ context.Context, d *draft) error {
-		c, err := d.holder(channel, version)
-		if err != nil {
-			return err
+		var picked []*channel
+		if name == "" && percent == 0 {
+			picked = slices.DeleteFunc(slices.Clone(d.channels), func(c *channel) bool { return len(c.entries(version)) == 0 })
 		}
-		for i, r := range c.Releases {
-			if r.Version != version {
-				continue
-			} else if c.Revokes(r) && percent > 0 {
-				return report.Hint(fmt.Errorf("release %s is revoked in %s", version, c.Channel), "build it under a new version")
+		if len(picked) == 0 {
+			c, err := d.holder(name, version)
+			if err != nil {
+				return err
 			}
-			c.Releases[i] = r.with(Offer{Rollout: percent, Urgent: r.Urgent})
-			c.done = fmt.Sprintf("%s goes to %s (it went to %s)", version, c.Releases[i].Offer(), r.Offer())
+			picked = []*channel{c}
 		}
-		for _, other := range d.channels {
-			offered := func(r Release) bool { return !other.Revokes(r) && (r.Rollout > 0 || r.Waves != nil) }
-			if percent == 0 && channel == "" && slices.ContainsFunc(other.entries(version), offered) {
-				d.warn("still-offered", "%s is still offered in %s; to halt it there too, add --channel %[2]s", version, other.Channel)
+		for _, c := range picked {
+			if err := c.setRollout(version, percent); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
+}
+
+func (c *channel) setRollout(version string, percent int) error {
+	for i, r := range c.Releases {
+		if r.Version != version {
+			continue
+		}
+		if c.Revokes(r) && percent > 0 {
+			return report.Hint(fmt.Errorf("release %s is revoked in %s", version, c.Channel), "build it under a new version")
+		}
+		c.Releases[i] = r.with(Offer{Rollout: percent, Urgent: r.Urgent})
+		c.done = fmt.Sprintf("%s goes to %s (it went to %s)", version, c.Releases[i].Offer(), r.Offer())
+	}
+	return nil
 }
 
 // holder returns the named channel if it lists the version. For "" it is the
@@ -105,12 +117,13 @@ func (p Publisher) Prune(ctx context.Context, channel string, keep int) (Outcome
 			return err
 		}
 		for _, c := range picked {
-			var names []string
-			for _, r := range c.trim(keep) {
-				names = append(names, r.Version)
+			dropped, inWaves := c.trim(keep)
+			if len(dropped) > 0 {
+				c.done = "dropped " + versionList(dropped)
 			}
-			if len(names) > 0 {
-				c.done = "dropped " + strings.Join(slices.Compact(names), ", ")
+			if len(inWaves) > 0 {
+				f := report.Infof("kept-waves", "%s keeps %s too, since a new host needs the last release that completed its waves", c.Channel, versionList(inWaves))
+				d.findings = append(d.findings, f.Then("to drop what came before that release, first run: holdfast release rollout V 100 --channel %s", c.Channel))
 			}
 		}
 		files, err := d.files(ctx)
@@ -130,6 +143,14 @@ func (p Publisher) Prune(ctx context.Context, channel string, keep int) (Outcome
 		}
 		return err
 	})
+}
+
+func versionList(releases []Release) string {
+	var names []string
+	for _, r := range releases {
+		names = append(names, r.Version)
+	}
+	return strings.Join(slices.Compact(names), ", ")
 }
 
 // files returns the size of each bundle, signature and delta in the store.

@@ -17,6 +17,7 @@ import (
 type Publication struct {
 	Channel string
 	Offer
+	Unnamed Unnamed
 	// Deltas is from how many earlier releases a new entry gets a delta.
 	Deltas int
 }
@@ -104,7 +105,7 @@ func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, 
 				return err
 			}
 		}
-		_, err = d.list(c, releases, to.Offer)
+		_, err = d.list(c, releases, to)
 		return err
 	}); err != nil {
 		return Outcome{}, err
@@ -130,7 +131,7 @@ func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, 
 		if err != nil {
 			return err
 		}
-		said, err := d.list(c, releases, to.Offer)
+		said, err := d.list(c, releases, to)
 		if err != nil {
 			return err
 		}
@@ -162,38 +163,54 @@ func (d *draft) destination(name string) (*channel, error) {
 	return c, nil
 }
 
-// list adds releases to a channel, warns of what may surprise, and says what it did.
-func (d *draft) list(c *channel, releases []Release, offer Offer) (string, error) {
+// list adds releases to a channel, or sets who may take them, and says what it did.
+func (d *draft) list(c *channel, releases []Release, to Publication) (string, error) {
 	var said []string
-	if w := offer.Waves; w != nil && !slices.ContainsFunc(w.Sizes, Amount.Everyone) {
+	if w := to.Waves; w != nil && !slices.ContainsFunc(w.Sizes, Amount.Everyone) {
 		d.warn("partial-waves", "no wave is 100%%, so hosts beyond the last wave will not get this release")
 	}
 	for _, r := range releases {
+		offer := to.Offer
+		was, known := c.present(r)
+		if known {
+			offer = to.Unnamed.keep(offer, was)
+		}
 		r = r.with(offer)
 		if c.file.Data == nil && c.Revokes(r) {
 			return "", report.Hint(fmt.Errorf("release %s is revoked in every channel", r.Version), "build it under a new version")
 		}
 		text := fmt.Sprintf("%s (%s) to %s", r.Version, r.Arch, r.Offer())
-		if i := c.position(r); i >= 0 {
-			was := c.Releases[i].Offer()
-			if text += fmt.Sprintf(" (it went to %s)", was); offer.Implied && was.Rollout < r.Rollout {
-				d.warn("rollout-widened", "%s went to %s, and with no --rollout it now goes to %d%%", r.Version, was, r.Rollout)
-			}
-		}
-		for _, other := range d.channels {
-			if other != c && slices.ContainsFunc(other.Releases, r.clashes) {
-				d.warn("other-content", "version %s has other content in %s", r.Version, other.Channel)
-			}
-			if other != c && other.Revokes(r) {
-				d.warn("revoked-elsewhere", "release %s is revoked in %s", r.Version, other.Channel)
-			}
+		isNew := c.position(r) < 0
+		if !isNew {
+			text += fmt.Sprintf(" (it went to %s)", was)
 		}
 		if err := c.add(r); err != nil {
 			return "", err
 		}
+		if isNew {
+			if err := d.checkOthers(c, r); err != nil {
+				return "", err
+			}
+		}
 		said = append(said, text)
 	}
 	return strings.Join(said, ", and "), nil
+}
+
+// checkOthers refuses a new entry that another channel contradicts. Hosts know a release by its
+// name, so one that changed channels would take the other content for this.
+func (d *draft) checkOthers(c *channel, r Release) error {
+	for _, other := range d.channels {
+		switch {
+		case other == c:
+		case slices.ContainsFunc(other.Releases, r.clashes):
+			return report.Hint(fmt.Errorf("version %s is already in %s, with other content", r.Version, other.Channel),
+				"promote that one, or build this under a new version")
+		case other.Revokes(r):
+			return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, other.Channel), "build it under a new version")
+		}
+	}
+	return nil
 }
 
 // ensure uploads again any file of the releases that a prune has deleted meanwhile.

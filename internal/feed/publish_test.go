@@ -194,10 +194,14 @@ func TestFieldsOfALaterProgramSurviveAnEdit(t *testing.T) {
 
 func TestPruningKeepsSomethingForEveryHost(t *testing.T) {
 	for text, want := range map[string]string{
-		"1 2 3 4":                   "3 4",
-		"1 2 3:0 4:0 5:waves":       "2 4 5",
-		"1 2 3 4:revoked 5:revoked": "2 3 4 5",
-		"1:revoked 2:foreign 3 4 5": "2 4 5",
+		"1 2 3 4":                           "3 4",
+		"1 2 3:0 4:0 5:waves":               "2 4 5",
+		"1 2:waves 3:waves 4:waves 5:waves": "1 2 3 4 5",
+		"1:waves 2 3:waves 4:0 5:0":         "2 3 4 5",
+		"1:0 2:half 3:0 4:0":                "2 3 4",
+		"1 2:half 3:0 4:0":                  "1 3 4",
+		"1 2 3 4:revoked 5:revoked":         "2 3 4 5",
+		"1:revoked 2:foreign 3 4 5":         "2 4 5",
 	} {
 		x := indexOf(text)
 		x.trim(2)
@@ -216,5 +220,16 @@ func TestAmounts(t *testing.T) {
 		if got := [2]int{amount.AtLeast(1000), amount.AtMost(1000)}; got != want {
 			t.Errorf("%s of 1000 is %v, want %v", amount, got, want)
 		}
+	}
+}
+
+func TestAFurtherArchitectureOfAHaltedVersionIsHaltedToo(t *testing.T) {
+	c := &channel{Index: indexOf("1 2:0")}
+	d := &draft{channels: []*channel{c}}
+	how := to("stable", 100)
+	how.Unnamed = Unnamed{Reach: true}
+	testkit.Must(d.list(c, []Release{{Version: "2", Arch: "vax", SHA256: "late"}}, how))
+	if late := c.Releases[2]; late.Arch != "vax" || late.Rollout != 0 {
+		t.Errorf("the index has %+v", c.Releases)
 	}
 }

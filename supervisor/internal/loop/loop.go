@@ -186,6 +186,7 @@ func newSupervisor(o Options) *supervisor {
 func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, stop func()) {
 	signal.Notify(s.hangup, syscall.SIGHUP)
 	s.dog.begin("starting", stepLimit)
+	uplink.FollowInvitation(ctx, o.Host)
 	// Work beside the loop must not feed the loop's watchdog, so its context has none.
 	beside, cancel := context.WithCancel(ctx)
 	converge := func(client context.Context, set map[string]string) (reconcile.Result, int64, error) {

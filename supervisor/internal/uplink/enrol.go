@@ -32,7 +32,7 @@ import (
 
 const (
 	// InvitationName is the file, in the operator's directory, with which the supervisor enrols by itself.
-	InvitationName = "invitation"
+	InvitationName = config.InvitationName
 	caName         = "enrolment-ca.pem"
 	// pendingName holds the credential of an enrolment whose answer has not arrived.
 	pendingName = "enrolling"
@@ -62,40 +62,20 @@ func hashOf(i fleet.Invitation) string { return fleet.Hash(i.Secret)[:16] }
 
 // Enrol trades an invitation for a credential, and sets the host up to follow its feed.
 // If the server refuses, the host stays as it was. An empty name means the host's own.
-func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string) (config.Enrolment, error) {
-	return enrol(ctx, host, i, name, false)
-}
-
-// enrol does the work of Enrol. With early set, the host follows the feed even before the
-// server has answered, so that a new machine gets its release while the server is down.
-func enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string, early bool) (e config.Enrolment, err error) {
+func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string) (e config.Enrolment, err error) {
 	c := identify(host)
 	c.Server, c.Name = i.Server, cmp.Or(name, hostName(host))
-	if c.Transport, err = fleet.Transport([]byte(i.CA)); err != nil {
-		return e, fmt.Errorf("the invitation: %w", err)
+	if c.Transport, err = checkInvitation(i); err != nil {
+		return e, err
 	}
-	for _, key := range i.Keys {
-		if new(minisign.PublicKey).UnmarshalText([]byte(key)) != nil || strings.Contains(key, "\n") {
-			return e, errors.New("the invitation's key is not a minisign public key")
-		}
-	}
-	waiting, cancel := context.WithTimeout(ctx, 2*fleet.CallLimit)
-	defer cancel()
-	unlock, err := durable.Lock(waiting, host.Run("enrol.lock"))
+	unlock, err := lockEnrolment(ctx, host)
 	if err != nil {
 		return e, err
 	}
 	defer unlock()
 	old, _ := config.LoadEnrolment(host) // enrolling again is how a damaged one is mended
-	e = config.Enrolment{Server: i.Server, Feed: i.Feed, Channel: i.Channel, Used: old.Used}
-	if i.CA != "" {
-		e.CAFile = filepath.Join(layout.EtcDir, caName)
-	}
-	if early && old.Server == "" {
-		if err := install(ctx, host, i, e); err != nil {
-			return e, err
-		}
-	}
+	e = enrolmentOf(i)
+	e.Used = old.Used
 	// The old credential lets the host keep its name. It is sent only to the server that knows it,
 	// and not from a copy of an enrolled disk, which must not take the original's name.
 	previous := ""
@@ -119,6 +99,35 @@ func enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 	return e, durable.Delete(host.State(pendingName))
 }
 
+// checkInvitation refuses keys or a CA that cannot be used, and returns the way to the invitation's server.
+func checkInvitation(i fleet.Invitation) (http.RoundTripper, error) {
+	transport, err := fleet.Transport([]byte(i.CA))
+	if err != nil {
+		return nil, fmt.Errorf("the invitation: %w", err)
+	}
+	for _, key := range i.Keys {
+		if new(minisign.PublicKey).UnmarshalText([]byte(key)) != nil || strings.Contains(key, "\n") {
+			return nil, errors.New("the invitation's key is not a minisign public key")
+		}
+	}
+	return transport, nil
+}
+
+func lockEnrolment(ctx context.Context, host layout.Layout) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*fleet.CallLimit)
+	defer cancel()
+	return durable.Lock(ctx, host.Run("enrol.lock"))
+}
+
+// enrolmentOf returns what an invitation says, without what only its server can.
+func enrolmentOf(i fleet.Invitation) config.Enrolment {
+	e := config.Enrolment{Server: i.Server, Feed: i.Feed, Channel: i.Channel}
+	if i.CA != "" {
+		e.CAFile = filepath.Join(layout.EtcDir, caName)
+	}
+	return e
+}
+
 // pendingCredential returns the credential to enrol with. It is on the disk before the server
 // hears of it, so that after a lost answer the next try uses the invitation no further.
 func pendingCredential(host layout.Layout, purpose string) (string, error) {
@@ -132,13 +141,12 @@ func pendingCredential(host layout.Layout, purpose string) (string, error) {
 
 // install writes the keys and the CA, and then the enrolment that needs them.
 func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e config.Enrolment) error {
-	var keys []string
+	keys := map[string][]byte{}
 	for _, key := range i.Keys {
-		path := host.Etc("keys", "enrolment-"+fleet.Hash(key)[:8]+".pub")
-		if err := durable.WriteWithDirs(path, []byte("untrusted comment: from an invitation\n"+key+"\n"), 0o644); err != nil {
-			return err
-		}
-		keys = append(keys, path)
+		keys["enrolment-"+fleet.Hash(key)[:8]+".pub"] = []byte("untrusted comment: from an invitation\n" + key + "\n")
+	}
+	if err := bundle.Trust(ctx, host, keys); err != nil {
+		return err
 	}
 	if e.CAFile != "" {
 		if err := durable.WriteWithDirs(host.Path(e.CAFile), []byte(i.CA), 0o644); err != nil {
@@ -150,8 +158,8 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 		return err
 	}
 	// The host stops trusting the keys of a fleet that it has left.
-	err := bundle.Distrust(host, func(name string) bool {
-		return strings.HasPrefix(name, "enrolment-") && !slices.Contains(keys, host.Etc("keys", name))
+	err := bundle.Distrust(ctx, host, func(name string) bool {
+		return strings.HasPrefix(name, "enrolment-") && keys[name] == nil
 	})
 	return errors.Join(err, tellOlderPrograms(ctx, host, e))
 }
@@ -187,26 +195,4 @@ func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolme
 		perm = info.Mode().Perm()
 	}
 	return durable.WriteWithDirs(path, text, perm)
-}
-
-// enrolFromImage enrols with the host's invitation file, if there is one that it has not used.
-func enrolFromImage(ctx context.Context, host layout.Layout, used []string) error {
-	path := host.Etc(InvitationName)
-	text, err := durable.ReadSettled(ctx, path, fleet.InvitationLimit)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	i, err := fleet.ParseInvitation(string(text))
-	if err == nil && slices.Contains(used, hashOf(i)) {
-		return nil
-	} else if err == nil {
-		_, err = enrol(ctx, host, i, "", true)
-	}
-	if err != nil {
-		return fmt.Errorf("enrol with %s: %w", host.HostPath(path), err)
-	}
-	_ = durable.Delete(path) // if it stays, or a release puts it back, it is known to be used
-	return nil
 }
