@@ -68,8 +68,15 @@ type Result struct {
 	Changes  []Change  `json:"changes"`
 	Actions  []string  `json:"actions"`
 	Findings []Finding `json:"findings"`
-	// Undone is set if a commit began, and was taken back.
+	// Undone is set if a commit began and was taken back, and the host was then found to be as before.
 	Undone bool `json:"undone"`
+	// Differences names what this converge's undo or rollback has not put back.
+	Differences []string `json:"differences,omitempty"`
+
+	// Disturbed is set if a commit began and was taken back, whole or not.
+	Disturbed bool `json:"-"`
+	// Owing is set while a part of a rollback is put off, which a further converge tries again.
+	Owing bool `json:"-"`
 
 	// Fingerprint identifies the change together with its inputs.
 	Fingerprint string `json:"-"`

@@ -18,7 +18,7 @@ func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result,
 	s, err := open(o)
 	if s.request.Audit, s.request.Render = how.Audit, how.Render; err == nil {
 		defer s.sys.Close()
-		s.past, err = plan.Begin(s.request)
+		err = s.begin()
 	}
 	if err != nil {
 		return s.result(nil, false), nil, err
@@ -27,6 +27,7 @@ func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result,
 		s.sys.Note(report.Warnf("unfinished", "a converge is under way, or was interrupted").Then("finish or undo it with: holdfast converge"))
 	}
 	p, err := plan.Build(ctx, s.request, s.past)
+	s.sys.Note(readDifferences(s.sys).findings()...)
 	result := s.result(p, diffs)
 	if err == nil && len(p.Steps) > 0 {
 		result.Fingerprint = p.Fingerprint()

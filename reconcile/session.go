@@ -37,6 +37,12 @@ func open(o Options) (*session, error) {
 	}}, err
 }
 
+// begin reads the release and the record.
+func (s *session) begin() (err error) {
+	s.past, err = plan.Begin(s.request)
+	return err
+}
+
 // result reports the rounds that are committed, and the last plan, which may be nil.
 func (s *session) result(p *plan.Plan, diffs bool) Result {
 	r := Result{Changes: []Change{}, Actions: []string{}, Findings: []Finding{}, Hashes: map[string]string{}}
@@ -82,22 +88,29 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 func shown(steps []*driver.Step, diffs bool) []Change {
 	changes, size := []Change{}, 0
 	for _, st := range steps {
-		if st.Parts != nil {
-			changes = append(changes, shown(st.Parts, diffs)...)
-			continue
+		for _, c := range changesOf(st, diffs && size <= allDiffsLimit) {
+			if size > allDiffsLimit {
+				c.Diff = "no diff: the diffs so far have reached the limit of 16 MiB\n"
+			}
+			changes, size = append(changes, c), size+len(c.Diff)
 		}
-		c := Change{Surface: st.SurfaceID, Path: cmp.Or(txn.PathOf(st.Target), st.Target), Op: st.Op, Drift: st.Drift}
-		switch {
-		case st.Op == "":
-			continue
-		case size > allDiffsLimit:
-			c.Diff = "no diff: the diffs so far have reached the limit of 16 MiB\n"
-		case diffs && st.Diff != nil:
-			c.Diff = st.Diff()
-		}
-		changes, size = append(changes, c), size+len(c.Diff)
 	}
 	return changes
+}
+
+// changesOf returns what a plan shows of one step.
+func changesOf(st *driver.Step, diffs bool) []Change {
+	if st.Parts != nil {
+		return shown(st.Parts, diffs)
+	}
+	if st.Op == "" {
+		return nil
+	}
+	c := Change{Surface: st.SurfaceID, Path: cmp.Or(txn.PathOf(st.Target), st.Target), Op: st.Op, Drift: st.Drift}
+	if diffs && st.Diff != nil {
+		c.Diff = st.Diff()
+	}
+	return []Change{c}
 }
 
 // hostValues returns the values that the host holds with no release.
@@ -138,12 +151,18 @@ func hideInstalled(ctx context.Context, sys *system.System, installed *record.Re
 
 // recoverEarlier undoes what an earlier run left unfinished. It comes before the
 // release is read, so that a broken release cannot stand in its way.
-func recoverEarlier(ctx context.Context, sys *system.System) error {
-	drivers := driver.For(&driver.View{Sys: sys, Places: driver.NewPlaces(sys.Host)})
-	return report.BlameHost(txn.Recover(ctx, sys, func(name string) txn.Driver { return drivers[name] }, func(j *txn.Journal) {
+func recoverEarlier(ctx context.Context, sys *system.System) ([]txn.Difference, error) {
+	drivers := driversFor(sys)
+	differences, err := txn.Recover(ctx, sys, func(name string) txn.Driver { return drivers[name] }, func(j *txn.Journal) {
 		sys.Dir, sys.Restored = j.Release, oldSecrets(sys, j.SecretKeys, j.Encrypted)
 		// A broken state.env or record may be just what the undo is about to mend.
 		installed, _ := record.Read(sys)
 		_ = hideInstalled(ctx, sys, &installed, j.SecretKeys)
-	}))
+	})
+	return differences, report.BlameHost(err)
+}
+
+// driversFor returns drivers for changes that come from a file, with no plan at hand.
+func driversFor(sys *system.System) driver.Set {
+	return driver.For(&driver.View{Sys: sys, Places: driver.NewPlaces(sys.Host)})
 }

@@ -35,7 +35,8 @@ var errShutdown = errors.New("the host is shutting down")
 func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err error) {
 	sys, installed, env := p.View.Sys, p.View.Installed, p.View.Sys.Env
 	s.monitor, sys.Env = health.NewMonitor(sys), slices.Concat(env, installed.Env)
-	if p.View.Release != nil && !p.View.Repairing() {
+	rollingBack := p.View.RollingBack()
+	if p.View.Release != nil && !p.View.Repairing() && !rollingBack {
 		// Otherwise a service that has yet to start would be excused for the whole trial.
 		s.monitor.AwaitBoot(ctx, installed.Checks, installed.Release)
 	}
@@ -43,7 +44,7 @@ func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err err
 	if sys.Env = env; len(s.failing) > 0 && sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
-	s.reachable = o.Reachable != nil && o.Reachable(ctx) == nil
+	s.reachable = !rollingBack && o.Reachable != nil && o.Reachable(ctx) == nil
 	s.reached = s.reachable && (o.Reached == nil || o.Reached())
 	failing, err := s.addServices(ctx, p)
 	s.failing = append(s.failing, failing...)
@@ -83,7 +84,7 @@ func (s *survey) addServices(ctx context.Context, p *plan.Plan) (failing []strin
 // complete gives the next record what only a survey knows.
 func (s *survey) complete(p *plan.Plan) {
 	next, installed := &p.Next, p.View.Installed
-	if next.Env = p.Values.Public(); next.Release != installed.Release {
+	if next.Release != installed.Release {
 		next.Baseline = record.Baseline{From: installed.Release, Failing: s.failing, Touched: health.Touched(p.Actions, s.units), Watch: s.watch}
 		next.Reboot.WasReachable = next.Reboot.WasReachable || next.Reboot.ForRelease && s.reached
 		next.Baseline.Running = slices.DeleteFunc(slices.Sorted(maps.Keys(s.units)), func(unit string) bool { return !s.units[unit].Running })

@@ -134,6 +134,8 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 	last := "nothing was changed"
 	if result.Undone {
 		last = "the change was undone"
+	} else if result.Disturbed {
+		last = "the change was taken back, but the host is not as it was"
 	}
 	return closing{err, last}
 }

@@ -18,6 +18,9 @@ const (
 	Error   Severity = "error"
 )
 
+// StillDiffers is the code of a finding that names something which an undo or a rollback has not put back.
+const StillDiffers = "still-differs"
+
 // Finding is one thing worth telling the operator.
 type Finding struct {
 	Severity Severity `json:"severity"`

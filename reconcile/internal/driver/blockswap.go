@@ -96,6 +96,15 @@ func (b blockSwap) Restore(ctx context.Context, c *txn.Change) error {
 	return how.Restore(ctx, c)
 }
 
+// Look takes a file that is neither old nor new for the old blocks among lines that the host has written since.
+func (b blockSwap) Look(ctx context.Context, c *txn.Change) string {
+	now, err := readAny(ctx, b.Sys.Host.Path(c.Target))
+	if err == nil && now.Exists && now.SHA256 != c.Old.SHA256 && now.SHA256 != c.New.SHA256 {
+		return ""
+	}
+	return b.swap.Look(ctx, c)
+}
+
 func (b blockSwap) Clean(c *txn.Change, stands bool) error {
 	how, _ := b.how(c)
 	return errors.Join(how.Clean(c, stands), durable.RemoveIfThere(sibling(b.Sys.Host.Path(c.Target), "set")))

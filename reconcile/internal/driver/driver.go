@@ -53,6 +53,7 @@ func (Idle) Stage(context.Context, *txn.Change) error            { return nil }
 func (Idle) Keep(context.Context, *txn.Change) error             { return nil }
 func (Idle) Set(context.Context, *txn.Change) error              { return nil }
 func (Idle) Restore(context.Context, *txn.Change) error          { return nil }
+func (Idle) Look(context.Context, *txn.Change) string            { return "" }
 func (Idle) Clean(*txn.Change, bool) error                       { return nil }
 
 // detail encodes a change's Detail. That cannot fail, since details hold only strings, numbers and lists.

@@ -89,3 +89,13 @@ func (n nftables) Restore(ctx context.Context, c *txn.Change) error {
 	}
 	return kernel.LoadTable(ctx, kernel.TableScript(c.Target, c.Old.Text), false, n.Sys.Hider.Hide)
 }
+
+func (n nftables) Look(ctx context.Context, c *txn.Change) string {
+	listing, err := kernel.ListTable(ctx, c.Target, n.Sys.Hider.Hide)
+	now, _ := kernel.SplitListing(listing)
+	was, _ := kernel.SplitListing(c.Old.Text)
+	if err != nil || now != was {
+		return "the table " + c.Target + " has other rules"
+	}
+	return ""
+}

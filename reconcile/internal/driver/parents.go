@@ -134,6 +134,13 @@ func (p parents) Restore(ctx context.Context, c *txn.Change) error {
 	return swap{View: p.View}.Restore(ctx, c)
 }
 
+func (p parents) Look(ctx context.Context, c *txn.Change) string {
+	if !c.New.Exists {
+		return ""
+	}
+	return lookAtPath(ctx, p.Sys.Host, c.Target, c.Old)
+}
+
 func (p parents) Clean(c *txn.Change, stands bool) error {
 	if stands == c.New.Exists || onlyAttrs(c) {
 		return nil

@@ -125,6 +125,10 @@ func (g guard) Restore(ctx context.Context, c *txn.Change) error {
 	return durable.Rename(kept, target)
 }
 
+func (g guard) Look(ctx context.Context, c *txn.Change) string {
+	return lookAtPath(ctx, g.swap.Sys.Host, txn.PathOf(c.Target), c.Old)
+}
+
 func (g guard) Clean(c *txn.Change, _ bool) error {
 	target, kept := g.paths(c)
 	return errors.Join(durable.RemoveIfThere(kept), removeSibling(sibling(target, "new")))

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"holdfast/internal/layout"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -37,6 +38,29 @@ func readAny(ctx context.Context, path string) (txn.State, error) {
 	var err error
 	state.Text, err = os.Readlink(path)
 	return state, err
+}
+
+// lookAtPath says how a path differs from the state that it had, or returns "".
+func lookAtPath(ctx context.Context, host layout.Layout, path string, was txn.State) string {
+	now, err := readAny(ctx, host.Path(path))
+	switch {
+	case err != nil:
+		return path + " cannot be read"
+	case now == was, now.IsDir() && !was.Exists && mayHoldData(path):
+		return ""
+	case !was.Exists:
+		return path + " is still there"
+	case !now.Exists:
+		return path + " is missing"
+	case mark(now) == mark(was):
+		return path + " has another mode or owner"
+	}
+	return path + " has other content"
+}
+
+// mayHoldData reports whether a path is where services keep their data, which stays on purpose.
+func mayHoldData(path string) bool {
+	return layout.Within(path, "/var") || layout.Within(path, "/srv")
 }
 
 func isLink(s txn.State) bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }

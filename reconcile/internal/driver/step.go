@@ -130,6 +130,12 @@ type Skipped string
 
 func (s Skipped) Error() string { return string(s) }
 
+// Unavailable wraps the failure to get something that is not in the cache. A rollback goes on without that surface.
+type Unavailable struct{ Err error }
+
+func (u Unavailable) Error() string { return u.Err.Error() }
+func (u Unavailable) Unwrap() error { return u.Err }
+
 // Firm wraps an error that no earlier round could mend, so that it stops the converge before any change.
 type Firm struct{ Err error }
 

@@ -212,6 +212,10 @@ func (s swap) Restore(ctx context.Context, c *txn.Change) error {
 	return durable.Rename(kept, target)
 }
 
+func (s swap) Look(ctx context.Context, c *txn.Change) string {
+	return lookAtPath(ctx, s.Sys.Host, c.Target, c.Old)
+}
+
 // clearDir removes a directory that is in the way of an undo. If any file is in it, it is saved first.
 func (s swap) clearDir(ctx context.Context, dir string) error {
 	host := s.Sys.Host

@@ -101,6 +101,13 @@ func (s *sysctl) RestoreAll(ctx context.Context, changes []*txn.Change) error {
 	return nil
 }
 
+func (s *sysctl) Look(ctx context.Context, c *txn.Change) string {
+	if now, err := readSysctl(ctx, c.Target); err == nil && now.SHA256 != c.Old.SHA256 {
+		return "the kernel setting " + c.Target + " has another value"
+	}
+	return ""
+}
+
 // warn reports an old value that the kernel will not take. Trying again would
 // not help, and failing would keep every later release from converging.
 func (s *sysctl) warn(err error) {

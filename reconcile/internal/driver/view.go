@@ -22,6 +22,11 @@ type Trials struct {
 	Restore       map[string]int
 }
 
+// GoesBack reports whether a converge from the installed release to the one in dir is a rollback.
+func (t Trials) GoesBack(installed, dir string) bool {
+	return t.Newer != nil && installed != dir && t.Newer(installed)
+}
+
 // View is what drivers see of one plan. In a recovery it has only Sys and Places.
 type View struct {
 	Sys    *system.System
@@ -44,6 +49,8 @@ type View struct {
 	// Ahead returns a file's state if another core has read it already.
 	Ahead    func(path string) *txn.State
 	Findings []report.Finding
+	// Left holds the dropped targets that stay as they are.
+	Left []txn.Difference
 
 	secretBlocks map[string]bool
 }
@@ -71,10 +78,15 @@ func (v *View) Repairing() bool { return v.Installed.Release == v.Release.Dir }
 func (v *View) IsNewer(dir string) bool { return v.Trials.Newer != nil && v.Trials.Newer(dir) }
 
 // RollingBack reports whether the host is going back to an earlier release.
-func (v *View) RollingBack() bool { return v.IsNewer(v.Installed.Release) }
+func (v *View) RollingBack() bool {
+	return v.Release != nil && v.Trials.GoesBack(v.Installed.Release, v.Release.Dir)
+}
 
 // Leave reports a dropped target that stays as it is, and returns the outcome for that.
 func (v *View) Leave(target, why string) (Outcome, error) {
+	if !mayHoldData(txn.PathOf(target)) {
+		v.Left = append(v.Left, txn.Difference{Message: target + " stays because " + why, Target: target})
+	}
 	v.Note(report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", target, why).Then("remove it if it is not needed"))
 	return Outcome{}, nil
 }

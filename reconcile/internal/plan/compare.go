@@ -177,7 +177,8 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 }
 
 func (c *comparison) owesPrepare(s *manifest.Surface) bool {
-	return s.Prepare != "" && !c.past.Prepared[s.Whole().ID] && !c.View.Sys.NoActions
+	id := s.Whole().ID
+	return s.Prepare != "" && !c.past.Prepared[id] && !c.past.PutOff[id] && !c.View.Sys.NoActions
 }
 
 // planWants compares all of a surface's targets before it takes any into the
@@ -230,6 +231,9 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 			if st.Override = w.Override; st.Op != "" {
 				st.Actions = slices.Concat(o.Entry.Actions, st.Actions)
 			}
+			c.take(w.Surface, st)
+		}
+		if st := owedStep(c.View, c.past, w, o, i == 0); st != nil {
 			c.take(w.Surface, st)
 		}
 	}

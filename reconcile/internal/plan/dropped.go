@@ -15,12 +15,7 @@ import (
 
 // planDropped plans the targets that are in the record, and that no surface declares any more.
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
-	v, skipped, current := p.View, skips(p.View, leftAlone), map[system.Action]bool{}
-	for _, e := range p.Next.Entries {
-		for _, a := range e.Actions {
-			current[a] = true
-		}
-	}
+	v, skipped, current := p.View, skips(p.View, leftAlone), currentActions(p)
 	var handedOver []record.Entry
 	for _, e := range v.Installed.Entries {
 		switch path := txn.PathOf(e.Target); {

@@ -53,7 +53,9 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	p.Steps, watch, err = p.Drivers.Complete(ctx, p.Steps, &p.Next)
 	p.Paths = append(p.Paths, watch...)
 	p.putInOrder()
+	addSkippedActions(p, past)
 	orderActions(p, past)
+	noteDebts(p, past)
 	return p, err
 }
 
@@ -86,7 +88,7 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 	if err := c.planSurfaces(ctx); err != nil {
 		return err
 	}
-	p.Next.Hidden = p.Values.HiddenState()
+	p.Next.Hidden, p.Next.Env = p.Values.HiddenState(), p.Values.Public()
 	writes, findings, err := set.Finish()
 	if v.Findings = append(v.Findings, findings...); err != nil || r.Render != nil {
 		return err

@@ -41,6 +41,10 @@ type Progress struct {
 	// Prepared holds the surfaces whose prepare has run, and softened those that have failed and have fail_soft.
 	Prepared map[string]bool
 	softened map[string]error
+	// PutOff holds the surfaces whose prepare a rollback has gone on without, and CaughtUp those of them whose prepare has now worked.
+	PutOff, CaughtUp map[string]bool
+	// rollingBack is set if the host is going back to an earlier release.
+	rollingBack bool
 	// Waiting holds the surfaces that can be made only in a round after those before them.
 	Waiting map[string]bool
 
@@ -50,7 +54,7 @@ type Progress struct {
 
 // Begin reads the release and the record, which are the two large inputs, side by side.
 func Begin(r Request) (past *Progress, err error) {
-	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}, Waiting: map[string]bool{}}
+	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}, Waiting: map[string]bool{}, PutOff: map[string]bool{}}
 	if r.Edits.Site != "" && r.Render == nil {
 		return past, errors.New("another site's files can only be rendered")
 	}
@@ -69,6 +73,10 @@ func Begin(r Request) (past *Progress, err error) {
 	if err = cmp.Or(<-recordRead, err); err == nil && past.Release != nil {
 		r.Sys.Dir = past.Release.Dir
 		r.Sys.Note(past.Release.Findings...)
+		past.rollingBack = r.Trials.GoesBack(past.Installed.Release, past.Release.Dir)
+		for _, id := range past.Installed.PutOff {
+			past.PutOff[id] = past.Installed.Release == past.Release.Dir
+		}
 	}
 	past.current = past.Installed
 	return past, err
@@ -77,7 +85,12 @@ func Begin(r Request) (past *Progress, err error) {
 // Soften reports whether the converge can continue without a surface that has failed, and if so
 // skips it in later plans. A gate is never skipped, because it may protect the other surfaces.
 func (past *Progress) Soften(s *manifest.Surface, err error) bool {
-	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || !s.FailSoft || s.Gate {
+	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || s.Gate {
+		return false
+	}
+	// The newer release may be what keeps the download from working.
+	_, unavailable := errors.AsType[driver.Unavailable](err)
+	if !s.FailSoft && (!unavailable || !past.rollingBack) {
 		return false
 	}
 	past.softened[s.ID] = err

@@ -43,6 +43,10 @@ type Record struct {
 	Checks   []health.Check `json:"checks,omitempty"`
 	Baseline Baseline       `json:"baseline,omitzero"`
 	Reboot   Reboot         `json:"reboot,omitzero"`
+	// Skipped is what converges with --no-actions have left undone.
+	Skipped Skipped `json:"skipped,omitzero"`
+	// PutOff lists the surfaces whose prepare did not work in a rollback, and has not since.
+	PutOff []string `json:"put_off,omitempty"`
 	// Cache lists the downloads that each release directory needs.
 	Cache map[string][]string `json:"cache,omitempty"`
 	// Env holds the values, hidden ones aside, that the files were made from.
@@ -67,6 +71,15 @@ type Baseline struct {
 	Touched []string `json:"touched,omitempty"`
 	// Watch takes the place of Touched, which is kept for older programs.
 	Watch *health.Watch `json:"watch,omitempty"`
+}
+
+// Skipped is what the next converge that runs commands owes.
+type Skipped struct {
+	// Surfaces have changed, and their prepare, validate and actions have not run.
+	Surfaces []string        `json:"surfaces,omitempty"`
+	Actions  []system.Action `json:"actions,omitempty"`
+	// Boot identifies the boot in which they were skipped. A later one needs no further reboot.
+	Boot string `json:"boot,omitempty"`
 }
 
 // Reboot is the last reboot that a change asked for.
@@ -139,6 +152,13 @@ func (r *Record) Encode(old *Record) ([]byte, error) {
 // Differs reports whether the record says anything that old does not. It compares
 // originals by identity, since an entry only ever takes over the installed one's.
 func (r *Record) Differs(old *Record) bool {
+	sameDebts := slices.Equal(r.PutOff, old.PutOff) && slices.Equal(r.Skipped.Surfaces, old.Skipped.Surfaces) &&
+		slices.Equal(r.Skipped.Actions, old.Skipped.Actions)
+	// Between converges, the commands of the checks get their values from here.
+	hasCommands := slices.ContainsFunc(r.Checks, func(c health.Check) bool { return c.Command != "" })
+	if !sameDebts || (hasCommands && !slices.Equal(r.Env, old.Env)) {
+		return true
+	}
 	return r.Release != old.Release || !slices.Equal(r.Dirs, old.Dirs) || !slices.Equal(r.Checks, old.Checks) || !secret.Same(r.Encrypted, old.Encrypted) ||
 		!slices.Equal(r.SecretKeys, old.SecretKeys) || !slices.Equal(r.Hidden, old.Hidden) || !slices.Equal(r.Cache[r.Release], old.Cache[r.Release]) ||
 		!slices.EqualFunc(r.Entries, old.Entries, func(e, o Entry) bool {

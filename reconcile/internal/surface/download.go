@@ -65,7 +65,7 @@ func (d *download) read(ctx context.Context, host layout.Layout) (_ []byte, err 
 	}
 	answer, err := fetch.ForHost(host).Read(ctx, d.request(release.ListLimit))
 	if err != nil {
-		return nil, fmt.Errorf("download %s: %w", d.label, err)
+		return nil, driver.Unavailable{Err: fmt.Errorf("download %s: %w", d.label, err)}
 	}
 	d.list = append([]byte{}, answer.Data...) // never nil, even if the list is empty
 	return d.list, nil
@@ -88,7 +88,7 @@ func (d *download) fetch(ctx context.Context, host layout.Layout) error {
 		err = report.BlameRelease(err)
 	}
 	if err != nil {
-		return fmt.Errorf("download %s: %w", d.label, err)
+		return driver.Unavailable{Err: fmt.Errorf("download %s: %w", d.label, err)}
 	}
 	return nil
 }

@@ -115,3 +115,23 @@ func restoreUnits(ctx context.Context, s *System, before map[string]UnitState) e
 	s.Units.ForgetAll()
 	return errors.Join(errs...)
 }
+
+// NoLongerRunning returns the units that were running before a change, and are not now.
+func NoLongerRunning(ctx context.Context, s *System, before map[string]UnitState) (stopped []string) {
+	for _, unit := range slices.Sorted(maps.Keys(before)) {
+		if before[unit].Running && Stopped(ctx, s, unit) {
+			stopped = append(stopped, unit)
+		}
+	}
+	return stopped
+}
+
+// Stopped reports whether a unit is down, and is neither a job that has ended well nor stopped by a shutdown.
+func Stopped(ctx context.Context, s *System, unit string) bool {
+	if !s.Live() {
+		return false
+	}
+	now, err := s.Units.Status(ctx, unit)
+	endedWell := now.Resting || (now.Kind == "oneshot" && !now.Failed())
+	return err == nil && !now.Running() && !endedWell && !s.ShuttingDown(ctx)
+}

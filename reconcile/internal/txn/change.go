@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"holdfast/reconcile/internal/system"
 )
 
 // State is what a driver finds at a target, or is to put there.
@@ -84,7 +86,20 @@ func (c *Change) removalDepth() int {
 	return strings.Count(c.Target, "/")
 }
 
-// Driver changes one sort of target. Restore and Clean get only what the journal
+// Difference is something that an undo or a rollback has not put back. Its fields other than Message let a later converge look again.
+type Difference struct {
+	Message string `json:"message"`
+	// Target is what differs, if it is something that a release may manage.
+	Target string `json:"target,omitempty"`
+	// Change is the change that was not undone.
+	Change *Change `json:"change,omitempty"`
+	// Unit is a unit that should be running.
+	Unit string `json:"unit,omitempty"`
+	// Action is an action that the host kept from working, and that is to be tried again.
+	Action *system.Action `json:"action,omitempty"`
+}
+
+// Driver changes one sort of target. Restore, Look and Clean get only what the journal
 // stores. They must be safe to repeat, and to call when Set never ran, because
 // recovery does not know how far an earlier run got.
 type Driver interface {
@@ -94,6 +109,8 @@ type Driver interface {
 	Keep(ctx context.Context, c *Change) error
 	Set(ctx context.Context, c *Change) error
 	Restore(ctx context.Context, c *Change) error
+	// Look says, by the host itself, how the target differs from its old state, or returns "". It changes nothing.
+	Look(ctx context.Context, c *Change) string
 	// Clean removes what the other steps left, once the change stands or is undone.
 	Clean(c *Change, stands bool) error
 }

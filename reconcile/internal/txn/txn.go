@@ -20,7 +20,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -36,6 +35,11 @@ import (
 // Txn is a transaction. Whatever happens, its caller ends with Finish or Undo.
 type Txn struct {
 	Journal
+	// Differences holds what Undo has not put back, or the actions that a rollback has gone on without.
+	Differences []Difference
+	// Lenient has the commit go on after an action fails, as a rollback must.
+	Lenient bool
+
 	sys   *system.System
 	actor system.Actor
 	phase string
@@ -160,11 +164,31 @@ func groupAt(changes []*Change, c *Change) (Group, []*Change) {
 func (t *Txn) act(ctx context.Context, due func(system.Action) bool) error {
 	for t.acted < len(t.Actions) && due(t.Actions[t.acted]) {
 		t.acted++
-		if err := t.actor.Act(ctx, t.Actions[t.acted-1], t.Units); err != nil {
-			return &ActionError{t.Actions[t.acted-1], err}
+		action := t.Actions[t.acted-1]
+		err := t.actor.Act(ctx, action, t.Units)
+		if err != nil && !t.Lenient {
+			return &ActionError{action, err}
+		}
+		if err != nil {
+			t.goOnWithout(action, err)
 		}
 	}
 	return nil
+}
+
+// goOnWithout reports an action that has failed. A service that it was aimed at may still run as it did.
+func (t *Txn) goOnWithout(action system.Action, err error) {
+	t.sys.Note(report.FromError(report.Warning, "rollback-action", fmt.Errorf("in the rollback, %w", err)))
+	differs := Difference{Message: action.String() + " failed"}
+	switch {
+	case action.Op == system.OpCompose && !report.ReleaseAtFault(err): // its image may be had later
+		differs.Action = &action
+	case action.Unit() != "":
+		differs.Unit = action.Unit()
+	case action.Op != system.OpCompose:
+		return
+	}
+	t.Differences = append(t.Differences, differs)
 }
 
 // ActionError is the failure of an action during a commit.
@@ -184,102 +208,6 @@ func (t *Txn) Finish() error {
 		t.sys.Note(report.Warnf("leftovers", "the changes are made, but tidying up failed, and is left to the next converge: %v", err))
 	}
 	return nil
-}
-
-// Undo sets every old state, and brings the services back to them. If it fails,
-// the journal stays, and the next converge tries again.
-func (t *Txn) Undo(ctx context.Context) error {
-	// Ctrl-C must not leave half an undo.
-	ctx = context.WithoutCancel(ctx)
-	if t.phase == done { // Finish renamed the journal, but could not sync it
-		if err := t.enter(committing); err != nil {
-			return err
-		}
-	}
-	if t.phase == staging {
-		return t.clean(t.Changes)
-	}
-	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
-	// One target that cannot go back must not hold up the others.
-	var errs []error
-	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() {
-		made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
-		for _, c := range slices.Backward(made) {
-			if c.OnlyWhole && errors.Join(errs...) != nil {
-				continue
-			}
-			report.Step(ctx, "undoing", time.Minute)
-			errs = append(errs, c.By.Restore(ctx, c))
-			if g, all := groupAt(made, c); g != nil {
-				errs = append(errs, g.RestoreAll(ctx, all))
-			}
-		}
-	})
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	t.Changes = t.reachable()
-	if err := t.syncDirs(t.Changes); err != nil {
-		return err
-	}
-	if err := t.enter(staging); err != nil {
-		return err
-	}
-	return t.clean(t.Changes)
-}
-
-// reachable leaves out the changes inside a new directory that is not there, because
-// an undo has put back the file or link that it replaced. Their paths now lead elsewhere.
-func (t *Txn) reachable() []*Change {
-	gone := map[string]bool{}
-	for _, dir := range t.Changes {
-		if !dir.New.IsDir() {
-			continue
-		}
-		if info, err := os.Lstat(t.sys.Host.Path(dir.Target)); err == nil && !info.IsDir() {
-			gone[dir.Target] = true
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(t.Changes), func(c *Change) bool {
-		for dir := filepath.Dir(PathOf(c.Target)); len(gone) > 0 && len(dir) > 1; dir = filepath.Dir(dir) {
-			if gone[dir] {
-				return true
-			}
-		}
-		return false
-	})
-}
-
-// Recover ends the transaction that another run left, if there is one. The caller holds
-// the lock. ready is called before any command runs, and drivers gives nil for an unknown name.
-func Recover(ctx context.Context, sys *system.System, drivers func(name string) Driver, ready func(*Journal)) (err error) {
-	t := New(sys)
-	if t.phase, err = t.read(sys); t.phase == "" || err != nil {
-		return err
-	}
-	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool {
-		if c == nil {
-			return true
-		}
-		if c.By = drivers(c.Driver); c.By == nil {
-			sys.Note(report.Warnf("unknown-driver", "a later holdfast was changing %s, and this one cannot undo a change of kind %s", c.Target, c.Driver))
-		}
-		return c.By == nil
-	})
-	ready(&t.Journal)
-	// The run may have died before its last change of phase reached the disk.
-	if err := durable.SyncDir(journalPath(sys, "")); err != nil {
-		return err
-	}
-	switch t.phase {
-	case done:
-		return t.clean(t.Changes)
-	case committing:
-		sys.Note(report.Warnf("recovered", "an earlier converge did not finish, so it was undone first"))
-	}
-	// Even if no action had run, a service may have started on the new files since.
-	t.Changes, t.acted = t.reachable(), len(t.Actions)
-	return t.Undo(ctx)
 }
 
 // enter moves the journal to a phase by renaming it. If it is in that phase already, as in a later round, it is written again.

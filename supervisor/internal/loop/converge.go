@@ -54,17 +54,23 @@ func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.R
 	l.result, l.next = r, time.Now().Add(interval)
 	switch {
 	case err == nil:
-		l.event, l.backoff, l.hashes, l.repairs = 0, 0, r.Hashes, l.repairs+drifted(r)
+		l.event, l.hashes, l.repairs = 0, r.Hashes, l.repairs+drifted(r)
+		if r.Owing {
+			l.backoff = backOff(l.backoff, time.Second, interval)
+			l.next = time.Now().Add(l.backoff)
+		} else {
+			l.backoff = 0
+		}
 		l.record(r, nil)
 		l.holdBack(undone{})
 	case errors.Is(err, reconcile.ErrRepeat):
 		err, l.event = l.undone.err(), l.undone.Event
 	default:
 		// A fault that lasts is one event, and not one for each try.
-		if l.fault == nil || l.backoff == 0 && (r.Undone || err.Error() != l.fault.Error()) {
+		if l.fault == nil || l.backoff == 0 && (r.Disturbed || err.Error() != l.fault.Error()) {
 			l.event = l.record(r, err)
 		}
-		if r.Undone {
+		if r.Disturbed {
 			interval = max(interval, undoneBackoff)
 		}
 		if l.backoff = backOff(l.backoff, time.Second, interval); !report.ReleaseAtFault(err) {
@@ -101,7 +107,7 @@ func Record(host layout.Layout, version string, r reconcile.Result, fault error)
 	e := events.Event{Kind: events.Converge, Version: version, Message: describe(r)}
 	if fault != nil {
 		e.Kind, e.Message, e.Next = events.Failure, fault.Error(), report.NextStep(fault)
-	} else if len(r.Changes) == 0 {
+	} else if len(r.Changes)+len(r.Differences) == 0 {
 		return 0, nil
 	}
 	return events.Record(host, e)
@@ -117,6 +123,9 @@ func describe(r reconcile.Result) string {
 	}
 	if more := len(r.Changes) - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	if len(r.Differences) > 0 {
+		return strings.Join(names, ", ") + "; but " + reconcile.NameDifferences(r.Differences)
 	}
 	return strings.Join(names, ", ")
 }

@@ -1,0 +1,114 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+	"holdfast/internal/stored"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+const (
+	differencesFile  = "differences.json"
+	differencesLimit = 64 << 20
+	// differencesKept bounds the stored list, and differencesNamed what one sentence names.
+	differencesKept  = 100
+	differencesNamed = 5
+)
+
+// differences is the content of differences.json: what undos and rollbacks have not put back since the last new release.
+type differences struct {
+	Items []txn.Difference `json:"items"`
+}
+
+// readDifferences takes a damaged file for an empty one.
+func readDifferences(sys *system.System) (d differences) {
+	data, err := durable.ReadFile(sys.Host.State(differencesFile), differencesLimit)
+	if err != nil || stored.Unmarshal(data, &d) != nil {
+		return differences{}
+	}
+	return d
+}
+
+func (d differences) write(sys *system.System) error {
+	if len(d.Items) == 0 {
+		return durable.Delete(sys.Host.State(differencesFile))
+	}
+	data, err := stored.Marshal(&d)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(sys.Host.State(differencesFile), append(data, '\n'), 0o600)
+}
+
+func (d differences) messages() (messages []string) {
+	for _, item := range d.Items {
+		messages = append(messages, item.Message)
+	}
+	return messages
+}
+
+func (d differences) findings() (found []Finding) {
+	for _, message := range d.messages() {
+		differs := report.Warnf(report.StillDiffers, "the host is not as it was before a change that was taken back: %s", message)
+		found = append(found, differs.Then("put it right by hand, if it matters; this notice ends with the next release at the latest"))
+	}
+	return found
+}
+
+// with returns the list with the items that it does not have yet.
+func (d differences) with(items []txn.Difference) differences {
+	d.Items = slices.Clone(d.Items)
+	for _, item := range items {
+		if len(d.Items) < differencesKept && !slices.Contains(d.messages(), item.Message) {
+			d.Items = append(d.Items, item)
+		}
+	}
+	return d
+}
+
+// remaining looks at the host again after a converge that has worked, and returns the items that still hold.
+func (d differences) remaining(ctx context.Context, p *plan.Plan) differences {
+	sys := p.View.Sys
+	mended := func(item txn.Difference) bool {
+		switch {
+		case p.View.Claimed[item.Target] != "":
+			return true
+		case item.Change != nil:
+			driver := driversFor(sys)[item.Change.Driver]
+			return driver != nil && driver.Look(ctx, item.Change) == ""
+		case item.Unit != "":
+			return sys.Live() && !system.Stopped(ctx, sys, item.Unit)
+		case item.Action != nil:
+			return sys.Live() && (&system.Actor{Sys: sys}).Act(ctx, *item.Action, nil) == nil
+		}
+		return item.Target != "" && txn.PathOf(item.Target) != "" && !durable.Exists(sys.Host.Path(txn.PathOf(item.Target)))
+	}
+	return differences{slices.DeleteFunc(slices.Clone(d.Items), mended)}
+}
+
+// takeNoted removes the findings in which drivers have named a difference, and returns them as items.
+func takeNoted(findings *[]Finding) (items []txn.Difference) {
+	*findings = slices.DeleteFunc(*findings, func(f Finding) bool {
+		if f.Code == report.StillDiffers {
+			items = append(items, txn.Difference{Message: f.Message})
+		}
+		return f.Code == report.StillDiffers
+	})
+	return items
+}
+
+// NameDifferences returns a phrase that names the first few of a Result's Differences.
+func NameDifferences(all []string) string {
+	phrase := strings.Join(all[:min(len(all), differencesNamed)], "; ")
+	if more := len(all) - differencesNamed; more > 0 {
+		phrase += fmt.Sprintf("; and %d more", more)
+	}
+	return phrase
+}

@@ -1,0 +1,152 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/system"
+)
+
+// Undo sets every old state, and brings the services back to them. It then looks at the host, and lists
+// what is not as it was in Differences. If it fails, the journal stays, and the next converge tries again.
+func (t *Txn) Undo(ctx context.Context) error {
+	// Ctrl-C must not leave half an undo.
+	ctx = context.WithoutCancel(ctx)
+	if t.phase == done { // Finish renamed the journal, but could not sync it
+		if err := t.enter(committing); err != nil {
+			return err
+		}
+	}
+	if t.phase == staging {
+		return t.clean(t.Changes)
+	}
+	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
+	var doubtful []*Change
+	var err error
+	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() { doubtful, err = t.restore(ctx) })
+	if err != nil {
+		return err
+	}
+	t.Changes = t.reachable()
+	if err := t.syncDirs(t.Changes); err != nil {
+		return err
+	}
+	if err := t.enter(staging); err != nil {
+		return err
+	}
+	if err := t.clean(t.Changes); err != nil {
+		return err
+	}
+	t.look(ctx, doubtful)
+	return nil
+}
+
+// restore takes the changes back, the last one first. It returns those whose targets were not as before afterwards.
+func (t *Txn) restore(ctx context.Context) (doubtful []*Change, _ error) {
+	made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
+	// One target that cannot go back must not hold up the others.
+	var failure error
+	noted := map[report.Finding]bool{}
+	for _, c := range slices.Backward(made) {
+		if c.OnlyWhole && failure != nil {
+			continue
+		}
+		report.Step(ctx, "undoing", time.Minute)
+		earlier := len(t.sys.Findings)
+		failure = errors.Join(failure, c.By.Restore(ctx, c))
+		if g, all := groupAt(made, c); g != nil {
+			failure = errors.Join(failure, g.RestoreAll(ctx, all))
+		}
+		if c.By.Look(ctx, c) == "" {
+			continue
+		}
+		doubtful = append(doubtful, c)
+		for _, f := range t.sys.Findings[earlier:] {
+			noted[f] = f.Code == report.StillDiffers
+		}
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	// What failed beside the new state may work beside the old, as a package's script may once its data is back.
+	t.sys.Findings = slices.DeleteFunc(t.sys.Findings, func(f report.Finding) bool { return noted[f] })
+	for _, c := range doubtful {
+		report.Step(ctx, "undoing", time.Minute)
+		failure = errors.Join(failure, c.By.Restore(ctx, c))
+	}
+	return doubtful, failure
+}
+
+// look notes what is not as it was, once all else is done.
+func (t *Txn) look(ctx context.Context, doubtful []*Change) {
+	for _, c := range doubtful {
+		if differs := c.By.Look(ctx, c); differs != "" {
+			t.Differences = append(t.Differences, Difference{Message: differs, Target: c.Target, Change: c})
+		}
+	}
+	for _, unit := range system.NoLongerRunning(ctx, t.sys, t.Units) {
+		t.Differences = append(t.Differences, Difference{Message: unit + " was running, and is not", Unit: unit})
+	}
+}
+
+// reachable leaves out the changes inside a new directory that is not there, because
+// an undo has put back the file or link that it replaced. Their paths now lead elsewhere.
+func (t *Txn) reachable() []*Change {
+	gone := map[string]bool{}
+	for _, dir := range t.Changes {
+		if !dir.New.IsDir() {
+			continue
+		}
+		if info, err := os.Lstat(t.sys.Host.Path(dir.Target)); err == nil && !info.IsDir() {
+			gone[dir.Target] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(t.Changes), func(c *Change) bool {
+		for dir := filepath.Dir(PathOf(c.Target)); len(gone) > 0 && len(dir) > 1; dir = filepath.Dir(dir) {
+			if gone[dir] {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// Recover ends the transaction that another run left, if there is one. The caller holds
+// the lock. It returns what an undo has not put back. ready is called before any command runs, and drivers gives nil for an unknown name.
+func Recover(ctx context.Context, sys *system.System, drivers func(name string) Driver, ready func(*Journal)) (_ []Difference, err error) {
+	t := New(sys)
+	t.phase, err = t.read(sys)
+	if t.phase == "" || err != nil {
+		return nil, err
+	}
+	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool {
+		if c == nil {
+			return true
+		}
+		if c.By = drivers(c.Driver); c.By == nil {
+			sys.Note(report.Warnf("unknown-driver", "a later holdfast was changing %s, and this one cannot undo a change of kind %s", c.Target, c.Driver))
+		}
+		return c.By == nil
+	})
+	ready(&t.Journal)
+	// The run may have died before its last change of phase reached the disk.
+	if err := durable.SyncDir(journalPath(sys, "")); err != nil {
+		return nil, err
+	}
+	switch t.phase {
+	case done:
+		return nil, t.clean(t.Changes)
+	case committing:
+		sys.Note(report.Warnf("recovered", "an earlier converge did not finish, so it was undone first"))
+	}
+	// Even if no action had run, a service may have started on the new files since.
+	t.Changes, t.acted = t.reachable(), len(t.Actions)
+	err = t.Undo(ctx)
+	return t.Differences, err
+}
