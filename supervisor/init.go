@@ -18,7 +18,8 @@ func initCommand(a *app) *cobra.Command {
 		Short: "Start a release source, empty or from this host's files",
 		Long: `Init writes a manifest in DIR. With --adopt it also copies this host's files at and
 below each PATH, and declares them with their modes and owners, so that the first
-plan shows no change. It changes nothing outside DIR.`,
+plan shows no change. It reports, and leaves out, a file that not everyone may read
+or that holds a private key. It changes nothing outside DIR.`,
 		Example: "  holdfast init ./my-release\n  holdfast init ./web --adopt /etc/nginx /var/www/html/index.html",
 		GroupID: groupRelease,
 		Args: func(cmd *cobra.Command, args []string) error {

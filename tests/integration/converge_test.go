@@ -183,10 +183,11 @@ func TestDiskThatFillsWhileStagingKeepsTheOldFiles(t *testing.T) {
 func TestAdoptedNginxHostHasNothingToChange(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
-	h.Must(`echo 'a:{{HASH}}' >/etc/nginx/htpasswd; chown root:www-data /etc/nginx/htpasswd; chmod 640 /etc/nginx/htpasswd; systemctl start nginx`)
+	h.Must(`echo 'a:{{HASH}}' >/etc/nginx/htpasswd; chown root:www-data /etc/nginx/htpasswd; chmod 640 /etc/nginx/htpasswd; chgrp www-data /var/www/html/*; systemctl start nginx`)
 	const files = `find /etc/nginx /var/www -type f -exec stat -c '%n %i %U:%G %a %y' {} + | sort`
 	before := h.Must(files)
-	wantText(t, h.Must(`holdfast init /src --adopt /etc/nginx /var/www`), "htpasswd")
+	wantText(t, h.Must(`holdfast init /src --adopt /etc/nginx /var/www`), `htpasswd" was not adopted`)
+	h.Must(`test ! -e /src/files/etc/nginx/htpasswd`)
 	wantText(t, h.Read("/src/manifest.yaml"), "group: www-data", "kind: link\n    out: /etc/nginx/sites-enabled/default\n")
 
 	// As the manifest's comments say to.

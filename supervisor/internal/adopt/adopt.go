@@ -36,8 +36,6 @@ type Result struct {
 type file struct {
 	out, real string
 	stat      *syscall.Stat_t
-	// private means that not everyone may read it, by its own mode or a directory's.
-	private bool
 	// synced means that no template would give its bytes.
 	synced bool
 	// target is set for a link, and isDir for an empty directory. Neither has a file in the release.
@@ -144,25 +142,19 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 	if err != nil {
 		return err
 	}
-	f := &file{out: out, real: real, stat: info.Sys().(*syscall.Stat_t), private: info.Mode()&0o004 == 0}
-	if !entry.Type().IsRegular() {
-		if f.private, f.isDir = false, entry.IsDir(); !f.isDir {
-			if f.target, err = os.Readlink(real); err == nil && !spellable(f.target) {
-				return skip("a manifest cannot spell its target", "")
-			}
-		}
-		a.files = append(a.files, f)
-		return err
-	}
-	for dir := filepath.Dir(real); !f.private && len(dir) > max(1, len(a.host.Root)); dir = filepath.Dir(dir) {
-		info, err := os.Stat(dir)
-		f.private = err != nil || info.Mode()&0o001 == 0
-	}
-	if f.private {
-		if data, err := durable.ReadFile(real, render.SizeLimit); errors.Is(err, fs.ErrPermission) {
+	f := &file{out: out, real: real, stat: info.Sys().(*syscall.Stat_t), isDir: entry.IsDir()}
+	switch {
+	case entry.Type() == fs.ModeSymlink:
+		if f.target, err = os.Readlink(real); err != nil {
 			return err
-		} else if bytes.Contains(data, []byte("PRIVATE KEY-----")) {
-			return skip("it holds a private key, and a release goes to every host", "it stays as it is; to manage it, render it from a secret")
+		}
+		if !spellable(f.target) {
+			return skip("a manifest cannot spell its target", "")
+		}
+	case !f.isDir:
+		if why := whySecret(a.host, real, info); why != "" {
+			return skip(why+", and a release goes to every host",
+				"it stays as it is; to manage it, add a surface with secret_surface: true, and write {{NAME}} for each secret in its template")
 		}
 	}
 	a.files = append(a.files, f)
@@ -179,18 +171,11 @@ func isEmpty(dir string) bool {
 }
 
 func (a *adoption) write(ctx context.Context) error {
-	var private []string
 	for _, f := range a.files {
 		if err := errors.Join(ctx.Err(), a.copy(f)); err != nil {
 			return err
 		}
-		if a.Adopted = append(a.Adopted, f.out); f.private {
-			private = append(private, f.name())
-		}
-	}
-	if private != nil {
-		a.Findings = append(a.Findings, report.Warnf("adopted-private", "not everyone may read the originals of %s, so they are secret surfaces", release.List(private)).
-			Then("before you commit or deliver this source, move any secret in them to /etc/holdfast/secrets/NAME, and write {{NAME}} in its place"))
+		a.Adopted = append(a.Adopted, f.out)
 	}
 	if err := durable.MkdirAll(a.Dir, 0o755); err != nil {
 		return err
@@ -203,10 +188,8 @@ func (a *adoption) copy(f *file) error {
 	if f.isDir || f.target != "" {
 		return nil
 	}
-	to, perm := filepath.Join(a.Dir, f.name()), fs.FileMode(0o644)
-	if f.private {
-		perm = 0o600
-	}
+	const perm = 0o644
+	to := filepath.Join(a.Dir, f.name())
 	if err := durable.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}

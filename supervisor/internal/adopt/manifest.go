@@ -77,9 +77,6 @@ func (a *adoption) manifest() []byte {
 		owner, group := a.accounts(f)
 		field("owner", owner)
 		field("group", group)
-		if f.private {
-			field("secret_surface", "true")
-		}
 	}
 	return text
 }
