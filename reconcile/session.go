@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
@@ -144,8 +145,10 @@ func hideInstalled(ctx context.Context, sys *system.System, installed *record.Re
 	for _, e := range installed.Entries {
 		if path := txn.PathOf(e.Target); e.Private && path != "" {
 			sys.HideFile(sys.Host.Path(path))
+			sys.Hider.Public = append(sys.Hider.Public, []byte(path))
 		}
 	}
+	sys.Hider.Public = append(sys.Hider.Public, []byte(strings.Join(installed.Env, "\n")))
 	return err
 }
 

@@ -10,12 +10,20 @@ import (
 
 const hidden = "[hidden]"
 
+const (
+	// shortestWord is the length below which a word is a line number or "in", which any text contains.
+	shortestWord = 3
+	// pieceLength is how much of a longer word must be private for all of it to be hidden.
+	pieceLength = 6
+)
+
 // Hider takes secrets, and the content of overrides, out of a command's output.
 //
 // A validator quotes the line that it rejects, escaped or cut short as it
-// likes, so replacing known secrets is not enough. Any word that occurs in a
-// private file, and in nothing public, is hidden too. The rest of the message,
-// which is the reason that the operator needs, stays.
+// likes, so replacing known secrets is not enough. A word that occurs in a
+// private text, and in nothing public, is hidden too. One of the ordinary words
+// of messages is hidden only where it stands as it does in the private text. The
+// rest of the message, which is the reason that the operator needs, stays.
 type Hider struct {
 	// Secrets are hidden wherever they stand.
 	Secrets []string
@@ -28,7 +36,8 @@ type Hider struct {
 // HideSecrets replaces only the secrets themselves.
 func (h *Hider) HideSecrets(text string) string {
 	// The longest first, since one secret may contain another.
-	for _, secret := range slices.SortedFunc(slices.Values(h.Secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+	for _, secret := range slices.SortedFunc(slices.Values(h.Secrets), longestFirst) {
 		text = strings.ReplaceAll(text, secret, hidden)
 	}
 	return text
@@ -36,48 +45,110 @@ func (h *Hider) HideSecrets(text string) string {
 
 // Hide returns text without what is private.
 func (h *Hider) Hide(text string) string {
-	inWord := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+	text = h.HideSecrets(text)
+	words := strings.FieldsFunc(text, betweenWords)
+	private := h.privateWords(words)
 	var out strings.Builder
-	for text = h.HideSecrets(text); text != ""; {
-		start := strings.IndexFunc(text, inWord)
-		if start < 0 {
-			start = len(text)
-		}
-		word := text[start:]
-		if end := strings.IndexFunc(word, func(r rune) bool { return !inWord(r) }); end >= 0 {
-			word = word[:end]
-		}
-		out.WriteString(text[:start])
-		text = text[start+len(word):]
-		if h.private(word) {
+	for i, word := range words {
+		var before string
+		before, text, _ = strings.Cut(text, word)
+		out.WriteString(before)
+		if private[i] {
 			word = hidden
 		}
 		out.WriteString(word)
 	}
+	out.WriteString(text)
 	return out.String()
 }
 
-// private also looks at the pieces of a long word, since what a template made
+func betweenWords(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+
+// privateWords says which of a message's words are to be hidden.
+func (h *Hider) privateWords(words []string) []bool {
+	known := h.index()
+	private := make([]bool, len(words))
+	for i, word := range words {
+		private[i] = !isOrdinary(word) && known.reveals(word)
+	}
+	for i, word := range words {
+		if isOrdinary(word) && known.onlyPrivate(word) {
+			private[i] = known.quoted(words, i)
+		}
+	}
+	return private
+}
+
+// wordIndex is what a Hider knows, made ready for searching.
+type wordIndex struct {
+	// private holds the lines of the private texts. Each has only its words, with a space before and after each.
+	private string
+	public  [][]byte
+}
+
+func (h *Hider) index() wordIndex {
+	var private strings.Builder
+	add := func(text string) {
+		for line := range strings.Lines(text) {
+			private.WriteString("\n ")
+			for word := range strings.FieldsFuncSeq(line, betweenWords) {
+				private.WriteString(word)
+				private.WriteByte(' ')
+			}
+		}
+	}
+	for _, secret := range h.Secrets {
+		add(secret)
+	}
+	for _, text := range h.Private {
+		add(string(text))
+	}
+	private.WriteByte('\n')
+	return wordIndex{private.String(), h.Public}
+}
+
+// reveals also looks at the pieces of a long word, since what a template made
 // of a secret may be printed with other letters right beside it.
-func (h *Hider) private(word string) bool {
-	const piece = 6
-	if h.onlyPrivate(word) {
+func (x wordIndex) reveals(word string) bool {
+	if x.onlyPrivate(word) {
 		return true
 	}
-	for i := 0; len(word) > piece && i < len(word); i += piece {
-		if start := min(i, len(word)-piece); h.onlyPrivate(word[start : start+piece]) {
+	for i := 0; len(word) > pieceLength && i < len(word); i += pieceLength {
+		start := min(i, len(word)-pieceLength)
+		if piece := word[start : start+pieceLength]; !isOrdinary(piece) && x.onlyPrivate(piece) {
 			return true
 		}
 	}
 	return false
 }
 
-func (h *Hider) onlyPrivate(word string) bool {
-	// Shorter words are line numbers and "in", which any text contains.
-	if len(word) < 3 || word == strings.Trim(hidden, "[]") {
+func (x wordIndex) onlyPrivate(word string) bool {
+	if len(word) < shortestWord || word == strings.Trim(hidden, "[]") {
 		return false
 	}
-	has := func(text []byte) bool { return bytes.Contains(text, []byte(word)) }
-	secret := slices.ContainsFunc(h.Secrets, func(s string) bool { return strings.Contains(s, word) })
-	return (secret || slices.ContainsFunc(h.Private, has)) && !slices.ContainsFunc(h.Public, has)
+	found := strings.Contains(x.private, word)
+	if len(word) == shortestWord {
+		// A long key holds "404" or "add" somewhere by chance.
+		found = strings.Contains(x.private, " "+word) || strings.Contains(x.private, word+" ")
+	}
+	return found && !slices.ContainsFunc(x.public, func(text []byte) bool { return bytes.Contains(text, []byte(word)) })
+}
+
+// quoted reports whether a word has the same neighbours as in a private line. Two ordinary
+// words in a row are chance, unless they are the whole line. Three are not.
+func (x wordIndex) quoted(words []string, at int) bool {
+	for length := 1; length <= 3; length++ {
+		for start := max(0, at-length+1); start <= at && start+length <= len(words); start++ {
+			run := words[start : start+length]
+			phrase := " " + strings.Join(run, " ") + " "
+			unusual := slices.ContainsFunc(run, func(word string) bool { return !isOrdinary(word) })
+			if length < 3 && !unusual {
+				phrase = "\n" + phrase + "\n"
+			}
+			if strings.Contains(x.private, phrase) {
+				return true
+			}
+		}
+	}
+	return false
 }

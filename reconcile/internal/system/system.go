@@ -4,6 +4,7 @@ package system
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -89,7 +90,12 @@ func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
 }
 
 // HideFile adds what a file holds now, if anything, to what is private.
+// holdfast's record is left out: it has the manifest's words and holdfast's own, and no secret.
 func (s *System) HideFile(path string) {
+	state, err := s.Host.Resolve(layout.StateDir)
+	if err == nil && filepath.Dir(path) == state {
+		return
+	}
 	if data, err := durable.ReadFile(path, proc.OutputLimit); err == nil {
 		s.Hider.Private = append(s.Hider.Private, data)
 	}

@@ -42,3 +42,28 @@ func TestOrderFollowsTheManifestAndKeepsTheLongerTimeout(t *testing.T) {
 		}
 	}
 }
+
+func TestHideLeavesOrdinaryWordsUnlessTheyAreQuoted(t *testing.T) {
+	h := Hider{
+		Secrets: []string{"9f404add100c7e", "open the file now", "wrong-package-Xq7"},
+		Private: [][]byte{[]byte("# This is not used, and disabled for the directory\nuser daemon;\nlogin default tiger;\n")},
+		Public:  [][]byte{[]byte("user {{NAME}};\n")},
+	}
+	for text, want := range map[string]string{
+		"this package is not able to go":              "",
+		"Failed to open file: No such directory":      "",
+		"exit status 100, after a 404 for the daemon": "",
+		"unknown name in user daemon;":                "unknown name in user [hidden];",
+		"bad: default tiger":                          "bad: [hidden] [hidden]",
+		"got open%20 the+file+now":                    "got open%20 [hidden]+[hidden]+[hidden]",
+		"got package-Xq7, and 9f404a...":              "got [hidden]-[hidden], and [hidden]...",
+		"line 1: # This is not used, and":             "line 1: # [hidden] is [hidden] [hidden], [hidden]",
+	} {
+		if want == "" {
+			want = text
+		}
+		if got := h.Hide(text); got != want {
+			t.Errorf("got %s\nwant %s", got, want)
+		}
+	}
+}
