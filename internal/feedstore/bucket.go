@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"holdfast/internal/durable"
@@ -46,6 +47,10 @@ type bucket struct {
 	transport http.RoundTripper
 	times     leaseTimes
 	pageSize  int
+	// throttlePause is how long to wait after the store has asked for fewer requests.
+	throttlePause time.Duration
+	// bareETags is set once the store has refused a right ETag in quotes, as Ceph does.
+	bareETags atomic.Bool
 }
 
 func openBucket(place string) (Store, error) {
@@ -57,7 +62,10 @@ func openBucket(place string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"), times: defaultLeaseTimes, pageSize: 1000}
+	b := &bucket{
+		account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"),
+		times: defaultLeaseTimes, pageSize: 1000, throttlePause: time.Second,
+	}
 	// Other stores, and AWS's certificate for a name with dots, need the bucket in the path.
 	address := "https://" + name + ".s3." + escape(a.region) + ".amazonaws.com"
 	if a.endpoint != "" {
@@ -157,26 +165,6 @@ func (b *bucket) Put(ctx context.Context, name string, c Content) error {
 	}
 	_, err := b.do(ctx, request{method: http.MethodPut, name: name, header: header, body: &c})
 	return err
-}
-
-func (b *bucket) Swap(ctx context.Context, name string, data []byte, version string) error {
-	_, err := b.swap(ctx, name, data, version)
-	return err
-}
-
-// swap also returns the version that it wrote.
-func (b *bucket) swap(ctx context.Context, name string, data []byte, version string) (string, error) {
-	header := http.Header{"Cache-Control": {cacheBriefly}, "Content-Type": {"text/plain; charset=utf-8"}}
-	if version == "" {
-		header.Set("If-None-Match", "*")
-	} else {
-		header.Set("If-Match", version)
-	}
-	answer, err := b.do(ctx, request{method: http.MethodPut, name: name, header: header, body: new(Bytes(data))})
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%s/%s: %w", b, name, ErrChanged)
-	}
-	return answer.Version, err
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {

@@ -45,7 +45,10 @@ func (b *bucket) Lock(ctx context.Context, _ bool, work func(context.Context) er
 	}
 	// The lock is given back even after an interrupt, or the next writer would wait.
 	defer l.release(context.WithoutCancel(ctx))
-	if err := l.checkConditions(ctx); err != nil {
+	// No renewal runs beside the test, so it must end while the lock is still sure.
+	testing, cancel := context.WithDeadline(ctx, l.written.Add(l.times.giveUp))
+	defer cancel()
+	if err := l.checkConditions(testing); err != nil {
 		return err
 	}
 	working, lost := context.WithCancelCause(ctx)
@@ -106,12 +109,21 @@ func (l *lease) acquire(ctx context.Context) error {
 	return fmt.Errorf("%s/%s: other writers have held the lock for %s", l, leaseName, lockWait)
 }
 
-// checkConditions makes two writes that the store must refuse.
+// checkConditions makes a write that the store must take, and then two that it must refuse.
+// The first also settles how ETags are spelt, so the others test the spelling that is used.
 func (l *lease) checkConditions(ctx context.Context) error {
+	if l.version == "" {
+		return l.noConditions("ignores")
+	}
+	if err := l.write(ctx, l.version); err != nil {
+		return err
+	}
 	for _, version := range []string{"", `"00000000000000000000000000000000"`} {
-		if _, err := l.swap(ctx, leaseName, []byte(l.holder+"\n"), version); err == nil || l.version == "" {
+		_, err := l.swap(ctx, leaseName, []byte(l.holder+"\n"), version)
+		if err == nil {
 			return l.noConditions("ignores")
-		} else if !errors.Is(err, ErrChanged) {
+		}
+		if !errors.Is(err, ErrChanged) {
 			return l.unsupported(err)
 		}
 	}
@@ -119,7 +131,8 @@ func (l *lease) checkConditions(ctx context.Context) error {
 }
 
 func (l *lease) unsupported(err error) error {
-	if e, _ := errors.AsType[storeError](err); e.status == http.StatusNotImplemented {
+	e, _ := errors.AsType[storeError](err)
+	if e.status == http.StatusNotImplemented || e.Code == "NotImplemented" || errors.Is(err, errRightETagRefused) {
 		return l.noConditions("does not support")
 	}
 	return err

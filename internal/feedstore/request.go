@@ -3,12 +3,15 @@ package feedstore
 import (
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,6 +21,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/proc"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 )
@@ -29,7 +33,9 @@ const (
 	callLimit     = 5 * time.Minute
 	transferLimit = 6 * time.Hour
 	tries         = 4
-	errorLimit    = 64 << 10
+	// throttledTries is for a request that the store finds too soon after the last.
+	throttledTries = 20
+	errorLimit     = 64 << 10
 )
 
 // request is one call to S3.
@@ -88,20 +94,14 @@ func (e storeError) explained() error {
 // do makes a request, and repeats it if the network or the store fails. After a
 // lost answer, a conditional write may thus meet its own result, and get ErrChanged.
 func (b *bucket) do(ctx context.Context, r request) (File, error) {
+	if err := r.addChecksum(ctx); err != nil {
+		return File{}, fmt.Errorf("%s/%s: %w", b, r.name, err)
+	}
 	wait := backoff.NewExponentialBackOff()
 	wait.InitialInterval = 200 * time.Millisecond
-	file, err := backoff.Retry(ctx, func() (file File, err error) {
-		if r.body == nil {
-			file, err = b.once(ctx, r, nil)
-		} else {
-			err = r.body.Read(ctx, func(body io.Reader) (err error) {
-				file, err = b.once(ctx, r, body)
-				return err
-			})
-		}
-		_, tooLarge := errors.AsType[*durable.LimitError](err)
-		e, refused := errors.AsType[storeError](err)
-		if tooLarge || refused && e.status != http.StatusTooManyRequests && (e.status < 500 || e.status == http.StatusNotImplemented) {
+	file, err := backoff.Retry(ctx, func() (File, error) {
+		file, err := b.unthrottled(ctx, r)
+		if lasting(err) {
 			return file, backoff.Permanent(err)
 		}
 		return file, err
@@ -110,6 +110,55 @@ func (b *bucket) do(ctx context.Context, r request) (File, error) {
 		return File{}, fmt.Errorf("%s: %w", strings.TrimSuffix(b.String()+"/"+r.name, "/"), err)
 	}
 	return file, nil
+}
+
+// lasting reports whether another try would fail in the same way.
+func lasting(err error) bool {
+	if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge {
+		return true
+	}
+	e, refused := errors.AsType[storeError](err)
+	return refused && (e.status < http.StatusInternalServerError || e.status == http.StatusNotImplemented)
+}
+
+// addChecksum gives an upload its Content-MD5, without which a bucket with Object Lock refuses it.
+// Of the checksums that would do, this is the one that every store knows.
+func (r *request) addChecksum(ctx context.Context) error {
+	if r.body == nil {
+		return nil
+	}
+	return r.body.Read(ctx, func(body io.Reader) error {
+		sum := md5.New()
+		_, err := io.Copy(sum, body)
+		r.header.Set("Content-MD5", base64.StdEncoding.EncodeToString(sum.Sum(nil)))
+		return err
+	})
+}
+
+// unthrottled makes a request, and waits for as long as the store asks for fewer. R2 takes one write a second to a key.
+func (b *bucket) unthrottled(ctx context.Context, r request) (File, error) {
+	for try := 1; ; try++ {
+		file, err := b.send(ctx, r)
+		e, _ := errors.AsType[storeError](err)
+		if e.status != http.StatusTooManyRequests || try == throttledTries {
+			return file, err
+		}
+		// Writers that wait for the same key must not all come back at once.
+		if !proc.Pause(ctx, b.throttlePause+rand.N(b.throttlePause/4)) {
+			return file, err
+		}
+	}
+}
+
+func (b *bucket) send(ctx context.Context, r request) (file File, err error) {
+	if r.body == nil {
+		return b.once(ctx, r, nil)
+	}
+	err = r.body.Read(ctx, func(body io.Reader) error {
+		file, err = b.once(ctx, r, body)
+		return err
+	})
+	return file, err
 }
 
 func (b *bucket) once(ctx context.Context, r request, body io.Reader) (File, error) {

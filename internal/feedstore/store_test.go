@@ -92,6 +92,7 @@ func TestS3(t *testing.T) {
 	minio := testkit.Minio(t)
 	for name, test := range map[string]func(*testing.T, string){
 		"files": s3Files, "credentials": s3Credentials, "conditions": s3WithoutConditions, "answers": s3LostAnswers, "lock": s3Lock,
+		"ceph": s3Ceph, "no-etag": s3ThatMatchesNoETag, "google": s3Google, "object-lock": s3ObjectLock, "r2": s3R2,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, minio) })
 	}
