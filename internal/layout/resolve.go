@@ -17,7 +17,12 @@ const maxLinks = 40
 // on it followed and kept under the root. Parts that do not exist yet are kept
 // as written. A link that belongs to neither root nor the running user is
 // refused: its owner could aim holdfast's writes anywhere.
-func (l Layout) Resolve(hostPath string) (string, error) {
+func (l Layout) Resolve(hostPath string) (string, error) { return l.resolve(hostPath, false) }
+
+// Follow is Resolve through the links of any user. Its result is only to be looked at, and never written to.
+func (l Layout) Follow(hostPath string) (string, error) { return l.resolve(hostPath, true) }
+
+func (l Layout) resolve(hostPath string, anyOwner bool) (string, error) {
 	done, todo := "/", strings.Split(hostPath, "/")
 	for links := 0; len(todo) > 0; {
 		next := filepath.Join(done, todo[0])
@@ -30,7 +35,7 @@ func (l Layout) Resolve(hostPath string) (string, error) {
 			done = next
 			continue
 		}
-		if uid := int(info.Sys().(*syscall.Stat_t).Uid); uid != 0 && uid != os.Geteuid() {
+		if uid := int(info.Sys().(*syscall.Stat_t).Uid); !anyOwner && uid != 0 && uid != os.Geteuid() {
 			return "", fmt.Errorf("%s is a symbolic link owned by user %d, and only links of root or the running user are followed", next, uid)
 		}
 		if links++; links > maxLinks {

@@ -35,6 +35,14 @@ var dataKind = Kind{
 	Wants:  func(s *Surface) []Want { return []Want{{Driver: Data, Target: Data + ":" + s.Out}} },
 }
 
+// DataDirs returns the directories of a data surface, and nil for any other kind.
+func (s *Surface) DataDirs() []string {
+	if s.Kind != Data {
+		return nil
+	}
+	return []string{s.Out}
+}
+
 func (c *checker) data(at place, s *Surface) {
 	spec := s.Spec.(*DataSpec)
 	spec.ReadableBy, spec.Keep = cmp.Or(spec.ReadableBy, spec.Schema), cmp.Or(spec.Keep, new(defaultKeep))

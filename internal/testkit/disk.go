@@ -50,7 +50,7 @@ func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bo
 	dir := t.TempDir()
 	image, mount := filepath.Join(dir, "image"), filepath.Join(dir, "mount")
 	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
-	boot := `mount -o ` + map[string]string{"ext4": "loop,noauto_da_alloc", "xfs": "loop"}[filesystem] + ` "$1" "$2"`
+	boot := `mount -o ` + map[string]string{"ext4": "loop,noauto_da_alloc", "xfs": "loop", "btrfs": "loop"}[filesystem] + ` "$1" "$2"`
 	Shell(t, `truncate -s "$4" "$1"; "mkfs.$3" -q "$1"; mkdir "$2"; `+boot, image, mount, filesystem, size)
 	// Another test's child, between fork and exec, may hold a file of the disk open for a moment.
 	const unmount = `n=0; until umount "$2"; do [ $((n += 1)) -lt 100 ] || exit 1; sleep 0.1; done; `
