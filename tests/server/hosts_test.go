@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -28,10 +29,12 @@ import (
 type host struct {
 	*site
 	name, root string
+	// stop switches a host off that was booted.
+	stop func()
 }
 
 func (s *site) newHost(name string) *host {
-	h := &host{s, name, filepath.Join(s.dir, name)}
+	h := &host{site: s, name: name, root: filepath.Join(s.dir, name)}
 	script, err := os.ReadFile(testkit.Source("scripts", "rollback.sh"))
 	s.check(err)
 	testkit.WriteTree(s.t, h.root, map[string]string{
@@ -74,7 +77,12 @@ func (h *host) enrol(invitation string) *host {
 func (h *host) boot() *host {
 	log, err := os.Create(h.path("log"))
 	h.check(err)
-	ctx, done, model := h.t.Context(), make(chan struct{}), h.command("launcher")
+	ctx, cancel := context.WithCancel(h.t.Context())
+	done, model := make(chan struct{}), h.command("launcher")
+	h.stop = func() {
+		cancel()
+		<-done
+	}
 	go func() {
 		defer close(done)
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {

@@ -118,6 +118,7 @@ func (s *site) publish(version, text string, flags ...string) {
 type rollout struct {
 	Version, State, Reason                  string
 	Admitted, Passed, Failed, Excused, Wave int
+	BakeSeconds                             int `json:"bake_seconds"`
 }
 
 func (s *site) rollout(version string) rollout {

@@ -23,11 +23,7 @@ func TestStore(t *testing.T) {
 		for name, test := range suite {
 			t.Run(name, func(t *testing.T) {
 				where := place(t)
-				f := &fixture{T: t, open: func() (*Store, error) { return open(t, where) }}
-				f.clock.Store(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli())
-				f.Store, f.listening = f.another(), f.now()
-				f.must(f.SetSetup(t.Context(), Setup{ServesFeed: true, Keys: []string{"key"}}))
-				test(f)
+				test(newFixture(t, func() (*Store, error) { return open(t, where) }))
 			})
 		}
 	}
@@ -49,6 +45,14 @@ type fixture struct {
 	listening time.Time
 	index     feed.Index
 	rotations int
+}
+
+func newFixture(t *testing.T, open func() (*Store, error)) *fixture {
+	f := &fixture{T: t, open: open}
+	f.clock.Store(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli())
+	f.Store, f.listening = f.another(), f.now()
+	f.must(f.SetSetup(t.Context(), Setup{ServesFeed: true, Keys: []string{"key"}}))
+	return f
 }
 
 func (f *fixture) now() time.Time { return time.UnixMilli(f.clock.Load()) }

@@ -92,6 +92,7 @@ func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Rep
 			continue
 		}
 		_ = feed.JudgeOutage(ctx, host, trial.FeedWait) // a verdict that cannot be written is sought again
+		server.BeginPoll()
 		r, err := client.Poll(ctx, cfg)
 		var retried string
 		if err == nil {

@@ -49,7 +49,7 @@ type Reporter struct {
 	// enrolErr is from the invitation file, and err from the last report.
 	enrolErr, err error
 	took          time.Duration
-	// newest is the first version that was asked for since the last Tell. A poll asks for the newest first.
+	// newest is the first version that was asked for in this poll, which asks for the newest first.
 	newest string
 	// byHand is set for an operator's command.
 	byHand bool
@@ -85,12 +85,19 @@ func ring(bell chan<- struct{}) {
 func (r *Reporter) Tell(v View, cfg *config.Feed) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.view, r.newest = v, ""
+	r.view = v
 	r.interval = config.DefaultFeedInterval
 	if cfg != nil {
 		r.interval = cfg.Interval
 	}
 	ring(r.wake)
+}
+
+// BeginPoll says that the requests which follow are those of a new poll.
+func (r *Reporter) BeginPoll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.newest = ""
 }
 
 // ByHand makes r speak for an operator's command, which waits for the version newest.
