@@ -34,6 +34,8 @@ type site struct {
 	database string
 	// extra is added to the manifest.
 	extra string
+	// fleetProgram, if set, is the server's program in place of the one that is built from this source.
+	fleetProgram string
 }
 
 const manifest = `manifest_version: 1
@@ -60,6 +62,9 @@ func (s *site) check(err error) {
 
 func (s *site) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(testkit.Build(s.t, map[string]string{"holdfast": "holdfast/supervisor", "fleet": "holdfast/fleet", "launcher": "holdfast/launcher"}[program]), args...)
+	if program == "fleet" && s.fleetProgram != "" {
+		cmd.Path = s.fleetProgram
+	}
 	cmd.Dir, cmd.SysProcAttr = s.dir, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOLDFAST_ROOT=" + filepath.Join(s.dir, "unused")}
 	return cmd

@@ -1,0 +1,21 @@
+package testkit
+
+import (
+	"path/filepath"
+	"testing"
+)
+
+// firstFleetCommit is the release that had the first fleet server, and wrote the first form of its database.
+const firstFleetCommit = "c977a3c"
+
+// FirstFleet returns a program of that release: "holdfast" or "holdfast-fleet".
+func FirstFleet(t testing.TB, name string) string {
+	t.Helper()
+	Need(t, "git")
+	dir := cached(t, "programs-"+firstFleetCommit, `
+		git archive --prefix=source/ "$2" | tar -x -C "$1"
+		go build -C "$1/source" -trimpath -buildvcs=false -o "$1/holdfast" ./supervisor
+		go build -C "$1/source" -trimpath -buildvcs=false -o "$1/holdfast-fleet" ./fleet
+		rm -rf "$1/source"`, firstFleetCommit)
+	return filepath.Join(dir, name)
+}
