@@ -29,11 +29,11 @@ type Value struct {
 	Kind   string `json:"-"`
 	Key    string `json:"key"`
 	Source string `json:"source"`
-	// Value is empty if it is Hidden: a secret, or the hash of a secret or overridden surface.
+	// Value is empty if it is Hidden: a secret, the hash of a secret or overridden surface, or made from one.
 	// A variable or fact that is not text is given as JSON.
 	Value  string `json:"value"`
 	Hidden bool   `json:"hidden"`
-	// Error says why an encrypted value cannot be opened.
+	// Error says why an encrypted value cannot be opened, or a variable cannot be rendered.
 	Error string `json:"error,omitempty"`
 }
 
@@ -62,7 +62,11 @@ func Values(ctx context.Context, o Options) ([]Value, error) {
 	}
 	variables, err := seen.Values.Variables(ctx)
 	for _, v := range variables {
-		list = append(list, Value{Kind: "variable", Key: v.Name, Source: v.Source, Value: v.Text()})
+		shown := Value{Kind: "variable", Key: v.Name, Source: v.Source, Value: v.Text(), Hidden: v.Hidden}
+		if v.Err != nil {
+			shown.Error = v.Err.Error()
+		}
+		list = append(list, shown)
 	}
 	for _, v := range seen.Values.Facts() {
 		list = append(list, Value{Kind: "fact", Key: v.Name, Source: v.Source, Value: v.Text()})

@@ -16,6 +16,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
+	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/internal/secret"
 	"holdfast/internal/values"
@@ -85,10 +86,21 @@ func (a *app) previewSite(from, site string) (reconcile.Options, error) {
 	if strings.Contains(site, "/") {
 		return o, usagef("--site takes a site's name, such as lisbon for sites/lisbon.yaml")
 	}
-	if env, vars, _ := values.SiteFiles(o.Release, site); env+vars == "" {
+	if !hasSite(o.Release, site) {
 		fmt.Fprintln(os.Stderr, report.Printable("holdfast: the release has no file in sites/ for "+site+", so it gets the defaults"))
 	}
 	return o, nil
+}
+
+// hasSite reports whether a release has a file for a site. The command itself reports what is wrong with either.
+func hasSite(dir, name string) bool {
+	rel, err := release.Open(dir)
+	if err != nil {
+		return true
+	}
+	sites, _ := values.ReadSites(rel)
+	site, _ := sites.Find(name)
+	return !site.IsEmpty()
 }
 
 func renderFile(f reconcile.File, out string) error {

@@ -118,7 +118,7 @@ func (m *machine) item(v, key Value) Value {
 	case allVars:
 		m.strict(key)
 		if name, ok := asText(key); ok {
-			return m.variable(name)
+			return m.unrendered(name)
 		}
 		return nil
 	case *undefined:

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"fmt"
 	"strings"
 	"sync"
 )
@@ -54,7 +55,10 @@ func addLogicFilters() {
 		return a.values[0]
 	})
 	filters.add("mandatory", "_ msg?", func(m *machine, a bound) Value {
-		m.defined(a.values[0]) // the message is left out, for it may hold a value
+		// The message is left out, for it may hold a value. No default makes up for this failure.
+		if u, ok := a.values[0].(*undefined); ok {
+			m.raise(fmt.Errorf("%w", u.error()))
+		}
 		return a.values[0]
 	})
 	filters.add("ternary", "_ true_val false_val none_val?", func(_ *machine, a bound) Value {

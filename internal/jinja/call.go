@@ -95,6 +95,9 @@ func (m *machine) keywords(args arguments) *Dict {
 func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
 	callee, args := m.eval(f, e.Args[0]), m.arguments(f, e, 1)
 	m.line = e.Line
+	if isLookup(e) {
+		m.renderTerms(e, args)
+	}
 	if caller != nil {
 		args.keywords = m.keywords(args)
 		m.set(args.keywords, str("caller"), caller)

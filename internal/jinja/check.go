@@ -3,7 +3,6 @@ package jinja
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"holdfast/internal/jinja/syntax"
 )
@@ -75,7 +74,7 @@ func survey(name string, source []byte, load func(path string) ([]byte, error)) 
 	if err != nil {
 		return []*Error{err}, false
 	}
-	m := &machine{env: Env{Load: load}, top: top}
+	m := &machine{env: Env{Load: load}, position: position{top: top, origin: name}}
 	seen := map[string]bool{name: true}
 	for queue := []*Template{top}; len(queue) > 0; queue = queue[1:] {
 		t := queue[0]
@@ -83,7 +82,7 @@ func survey(name string, source []byte, load func(path string) ([]byte, error)) 
 			if err := checkUse(e); err != nil {
 				faults = append(faults, &Error{t.name, e.Line, err})
 			}
-			readsOthers = readsOthers || e.Kind == syntax.Call && slices.Contains([]string{"lookup", "query", "q"}, e.Args[0].Text)
+			readsOthers = readsOthers || (e.Kind == syntax.Call && isLookup(e))
 		}
 		for _, s := range t.tree.Includes {
 			readsOthers = readsOthers || s.Path.Kind != syntax.String

@@ -218,27 +218,3 @@ func (m *machine) resolve(c *context, name string) Value {
 	}
 	return nil
 }
-
-// omitDigits stand for the random ones that end Ansible's omit. A template may compare with it, but not print it.
-const omitDigits = "6f6d69746f6d69746f6d69746f6d69746f6d6974"
-
-// variable returns the value of one of the caller's variables or of Ansible's own, or nil.
-func (m *machine) variable(name string) Value {
-	if m.spend(4); m.env.Lookup != nil {
-		if v := m.fromHost(m.env.Lookup(name)); v != nil {
-			return v
-		}
-	}
-	switch name {
-	case "ansible_managed":
-		return str("Ansible managed")
-	case "omit":
-		m.omitted = &Error{m.file, m.line, unsupported("printing omit, which in Ansible is random text,")}
-		return str("__omit_place_holder__" + omitDigits)
-	case "vars":
-		return allVars{}
-	case "template_host", "template_uid", "template_path", "template_fullpath", "template_destpath", "template_mtime", "template_run_date":
-		m.refuse("Ansible's variable " + name)
-	}
-	return nil
-}

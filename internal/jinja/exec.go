@@ -1,16 +1,16 @@
 package jinja
 
-import (
-	"strings"
+import "holdfast/internal/jinja/syntax"
 
-	"holdfast/internal/jinja/syntax"
-)
-
-// document renders a template as Ansible renders a file.
-func (m *machine) document(t *Template, passed map[string]Value) Value {
-	v := m.body(t, passed)
-	if text, ok := asText(v); ok {
-		return str(text + m.ending(t, text))
+// document renders a template as Ansible renders a file or a variable.
+func (m *machine) document(t *Template) Value {
+	v := m.body(t)
+	text, ok := asText(v)
+	if !ok {
+		return v
+	}
+	if ending := m.ending(t, text); ending != "" {
+		return m.str(text + ending)
 	}
 	return v
 }
@@ -18,18 +18,21 @@ func (m *machine) document(t *Template, passed map[string]Value) Value {
 // ending returns what follows a template's body. Jinja drops the last newline, and
 // Ansible adds newlines until there are as many as the source ends in.
 func (m *machine) ending(t *Template, body string) string {
-	return m.repeat(t.options.Newline, t.newlines-(len(body)-len(strings.TrimRight(body, "\n"))))
+	return m.repeat(t.options.Newline, t.newlines-trailingNewlines(body))
 }
 
 // body returns what a template prints.
-func (m *machine) body(t *Template, passed map[string]Value) Value {
-	outer := m.top
+func (m *machine) body(t *Template) Value {
+	outer, origin := m.top, m.origin
 	m.top = t
+	if !t.inVariable {
+		m.origin = t.name
+	}
 	v := m.captured(func() {
 		m.out.text.Grow(min(t.size+t.size/8, 64<<10))
-		m.run(t, &context{variables: true, passed: passed})
+		m.run(t, &context{variables: true})
 	})
-	m.top = outer
+	m.top, m.origin = outer, origin
 	return v
 }
 
@@ -152,7 +155,9 @@ func (m *machine) assign(f *frame, target *syntax.Expr, v Value) {
 // macro makes the value of a macro, or the caller of a call block.
 func (m *machine) macro(outer *frame, s *syntax.Macro) *object {
 	m.keep(outer)
+	converting := m.converting
 	return &object{class: "Macro", call: func(args arguments) Value {
+		defer m.convertIf(converting)()
 		f := m.inner(outer, s.Scope)
 		f.body = str("")
 		m.bindMacro(f, s, args)

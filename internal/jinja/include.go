@@ -113,6 +113,7 @@ func (m *machine) passOn(f *frame) *context {
 
 func (m *machine) include(f *frame, s *syntax.Include) {
 	t := m.choose(s, m.eval(f, s.Path))
+	defer m.convertIf(m.importsConvert(f))()
 	switch {
 	case t == nil:
 	case s.Tag == "extends" && f.parent != nil:
@@ -226,7 +227,7 @@ func (m *machine) read(name, kind string, spelled *syntax.Expr) (file, source st
 		m.fail("no file can be read from here")
 	}
 	m.scan(name)
-	dir := path.Dir(m.top.name)
+	dir := path.Dir(m.origin)
 	roots := []string{".", dir}
 	if before, _, found := strings.Cut("/"+dir+"/", "/templates/"); found {
 		roots = []string{"." + before, ".", dir} // a role's own directory comes first

@@ -28,6 +28,11 @@ type Env struct {
 	// not lead upwards, and is relative to the same directory as the name given
 	// to Parse. After fs.ErrNotExist, the next place is tried.
 	Load func(path string) ([]byte, error)
+	// Templated reports whether Lookup would give a variable for which IsTemplated holds. It may be nil.
+	Templated func(name string) bool
+	// KeepText is asked when a text in a file of variables cannot be rendered. If it
+	// agrees, the text stays as it is written, and the render goes on. It may be nil.
+	KeepText func(file string, failure error) bool
 }
 
 // An Error is a failure at a place in a template or a YAML file.
@@ -66,6 +71,9 @@ type Template struct {
 	options  syntax.Options
 	newlines int // at the end of the source
 	size     int // of the source
+
+	hasHeader  bool // it starts with #jinja2:
+	inVariable bool // it is a text in a variable, and no file of its own
 }
 
 // Parse parses a template. It refuses a filter or a test that Ansible does not have.
@@ -88,10 +96,13 @@ func parseTop(name, source string) (*Template, *Error) {
 	}
 	t, failed := parse(name, rest, line, options)
 	if failed == nil {
-		t.newlines = len(source) - len(strings.TrimRight(source, "\n"))
+		t.newlines = trailingNewlines(source)
+		t.hasHeader = line > 1
 	}
 	return t, failed
 }
+
+func trailingNewlines(s string) int { return len(s) - len(strings.TrimRight(s, "\n")) }
 
 func parse(name, source string, line int, options syntax.Options) (*Template, *Error) {
 	registered.Do(register)
@@ -119,15 +130,10 @@ func (t *Template) Render(env Env) ([]byte, error) { return t.Append([]byte{}, e
 func (t *Template) Append(buf []byte, env Env) ([]byte, error) {
 	m := &machine{env: env}
 	var out, ending string
-	render := func() {
-		out = m.text(m.body(t, nil))
+	err := m.complete(func() {
+		out = m.text(m.body(t))
 		ending = m.ending(t, out)
-	}
-	err := m.guard(render)
-	if errors.Is(err, errShared) {
-		m.copies, m.depth, m.modules, m.builtin, m.converting = true, 0, nil, "", false
-		err = m.guard(render)
-	}
+	})
 	if err != nil {
 		return nil, err
 	} else if m.omitted != nil && strings.Contains(strings.ToLower(out), omitDigits) {

@@ -108,7 +108,7 @@ func TestYAMLThatNeverEndsIsRefused(t *testing.T) {
 		if err := yaml.Unmarshal([]byte(text), &node); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := FromYAML("vars.yml", &node); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Variables("vars.yml", &node); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q gives %v, want %s", text, err, want)
 		}
 	}

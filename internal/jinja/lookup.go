@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"maps"
 	"strings"
 
 	"holdfast/internal/jinja/syntax"
@@ -13,9 +14,12 @@ func addLookups() {
 
 	lookups.add("vars", "* default?", func(m *machine, a bound) Value {
 		return m.each(a.rest, func(name Value) Value {
-			if v := m.variable(m.needText(name)); v != nil {
+			v := m.variable(m.needText(name))
+			if v != nil && !is[*undefined](v) {
 				return m.solid(v)
-			} else if !a.given(0) {
+			}
+			if !a.given(0) {
+				m.defined(v)
 				m.raise(&UndefinedError{What: "the variable that this lookup names"})
 			}
 			return a.values[0]
@@ -46,9 +50,7 @@ func (m *machine) lookup(a bound, wantList bool) Value {
 		m.refuse("a lookup other than dict, file, items, list, template and vars")
 	}
 	for _, term := range a.rest {
-		if s, _ := asText(term); hasTags(s) {
-			m.refuse("a term with {{ or {% in it, which Ansible would render again,")
-		}
+		m.everywhere(term, m.refuseTags)
 		m.everywhere(term, m.defined)
 	}
 	// Only a missing file is ignored. Any other error stays one.
@@ -60,15 +62,49 @@ func (m *machine) lookup(a bound, wantList bool) Value {
 		}
 	}
 	results := m.apply(plugin, arguments{a.rest, a.keywords}).(*List)
+	for _, result := range results.Items {
+		text, _ := asText(result)
+		m.gaveTags = m.gaveTags || hasTags(text)
+	}
 	switch {
 	case wantList || len(results.Items) == 0:
 		return results
 	case all(results.Items, isText):
-		return m.join(results.Items, ",", m.text)
+		joined := m.join(results.Items, ",", m.text)
+		if is[nativeStr](results.Items[0]) {
+			return nativeStr(m.text(joined))
+		}
+		return joined
 	case len(results.Items) == 1:
 		return results.Items[0]
 	}
 	return results
+}
+
+// refuseTags refuses text with tags that a template has made for a lookup, which Ansible
+// would render. The caller's own text is what Ansible calls unsafe, and does not render.
+func (m *machine) refuseTags(v Value) {
+	if s, ok := v.(str); ok && hasTags(string(s)) && !m.gaveTags {
+		m.refuse("text with {{ or {% in a lookup, which Ansible would render again,")
+	}
+}
+
+// renderTerms renders the tags in the quoted terms of a lookup, as in lookup('file', '{{ name }}.pem').
+func (m *machine) renderTerms(call *syntax.Expr, args arguments) {
+	for i, e := range call.Args[1:] {
+		if call.Keys != nil && call.Keys[i+1] != "" {
+			return
+		}
+		if e.Kind == syntax.String && hasTags(e.Text) {
+			m.reserve(len(e.Text), entryBytes)
+			args.values[i] = m.renderLeaf(newFormula(e.Text, m.file, e.Line))
+		}
+	}
+}
+
+func isLookup(call *syntax.Expr) bool {
+	callee := call.Args[0]
+	return callee.Kind == syntax.Name && (callee.Text == "lookup" || callee.Text == "query" || callee.Text == "q")
 }
 
 func hasTags(s string) bool {
@@ -93,13 +129,22 @@ func (m *machine) lookUpTemplate(name Value, extra *Dict, convert bool) Value {
 	}
 	t, err := parseTop(file, source)
 	m.admit(t, err)
-	passed := map[string]Value{}
-	for key, value := range extra.All() {
-		passed[m.needText(key)] = m.deepCopy(value)
+	// Other variables see the extra ones too, so what they gave before does not hold in here.
+	outer, vars := m.position, m.vars
+	defer func() { m.position, m.vars = outer, vars }()
+	if extra.Len() > 0 {
+		m.vars = variableState{extra: map[string]Value{}}
+		m.spend(len(vars.extra))
+		maps.Copy(m.vars.extra, vars.extra)
+		for key, value := range extra.All() {
+			m.everywhere(value, m.refuseTags)
+			m.vars.extra[m.needText(key)] = value
+		}
 	}
-	converting, builtin := m.converting, m.builtin
 	m.converting, m.builtin = convert, ""
-	v := m.document(t, passed)
-	m.converting, m.builtin = converting, builtin
+	v := m.document(t)
+	if !convert {
+		return nativeStr(m.text(v))
+	}
 	return v
 }

@@ -33,22 +33,49 @@ var errShared = errors.New("a template cannot change this value")
 
 // A machine is the state of one render.
 type machine struct {
-	env     Env
-	top     *Template
-	copies  bool // see errShared
-	out     *output
-	file    string
-	line    int
-	builtin string // the filter, test or method that is running
+	env    Env
+	copies bool // see errShared
+	position
 
-	converting bool   // see captured
-	omitted    *Error // what to return if the output holds omit
+	vars        variableState
+	renderedAny bool   // a formula has been rendered
+	gaveTags    bool   // the caller or a lookup has given a text with tags, which is to stay text
+	omitted     *Error // what to return if the output holds omit
 
-	steps, memory, depth int
+	steps, memory int
 
+	parsed   map[*formula]bool // those that have been counted
 	loaded   map[loadKey]*Template
 	modules  map[*Template]*module
 	patterns map[patternKey]*pyre.Regexp
+}
+
+// A position is where a render stands. It is put back after a failure that the render survives.
+type position struct {
+	top *Template
+	// origin is the name of the template from which included files are searched for.
+	origin  string
+	out     *output
+	file    string
+	line    int
+	depth   int
+	builtin string // the filter, test or method that is running
+
+	converting bool // see captured
+}
+
+// complete runs a whole render, and starts it again if it needs copies.
+func (m *machine) complete(render func()) error {
+	err := m.guard(render)
+	if errors.Is(err, errShared) {
+		m.copies = true
+		m.position = position{}
+		m.vars = variableState{}
+		m.renderedAny = false
+		m.modules = nil
+		err = m.guard(render)
+	}
+	return err
 }
 
 // guard runs work, and returns the error that it panics with.

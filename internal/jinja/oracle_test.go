@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -58,18 +59,16 @@ func (r role) env(t testing.TB) Env {
 	if err := yaml.Unmarshal([]byte(r.vars), &node); err != nil {
 		t.Fatal(err)
 	}
-	top, err := FromYAML("vars.yml", &node)
+	top, err := Variables("vars.yml", &node)
 	if err != nil {
 		t.Fatal(err)
 	}
-	vars, ok := top.(*Dict)
-	if !ok {
-		vars = &Dict{}
+	vars := cmp.Or(top.Variables, &Dict{})
+	return Env{
+		Load:      r.load,
+		Lookup:    func(name string) (Value, error) { return vars.named(name), nil },
+		Templated: func(name string) bool { return IsTemplated(vars.named(name)) },
 	}
-	return Env{Load: r.load, Lookup: func(name string) (Value, error) {
-		v, _ := vars.Get(Str(name))
-		return v, nil
-	}}
 }
 
 func render(source string, env Env) (string, error) {

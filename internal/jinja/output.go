@@ -1,9 +1,6 @@
 package jinja
 
-import (
-	"encoding/json"
-	"strings"
-)
+import "strings"
 
 // A builder builds a text within the limits.
 type builder struct {
@@ -29,8 +26,10 @@ func (b *builder) String() string { return b.text.String() }
 // An output takes what a template, a macro or the body of a tag prints.
 type output struct {
 	builder
-	native  string // the last nativeStr that was printed
-	buffers bool   // see buffered
+	pieces  int   // how many texts and values have been printed
+	first   Value // what was printed first, if that was a value
+	held    bool  // first is not written yet; see print
+	buffers bool  // see buffered
 	late    []lateValue
 }
 
@@ -40,17 +39,35 @@ type lateValue struct {
 	start, end int
 }
 
+func (o *output) write(text string) {
+	o.release()
+	o.pieces++
+	o.builder.write(text)
+}
+
+func (o *output) release() {
+	if o.held {
+		o.held = false
+		o.builder.write(o.m.text(o.first))
+	}
+}
+
 func (o *output) print(v Value) {
-	start := o.text.Len()
-	o.write(o.m.printed(v))
-	switch v := v.(type) {
-	case nativeStr:
-		o.native = string(v)
-	case *List, *Dict, *namespace:
-		if o.buffers {
-			o.m.reserve(2, itemBytes)
-			o.late = append(o.late, lateValue{v, start, o.text.Len()})
+	start, text := o.text.Len(), o.m.printed(v)
+	changeable := is[*List](v) || is[*Dict](v) || is[*namespace](v)
+	if o.pieces == 0 {
+		o.first = v
+		// Where Ansible converts, it makes text of the first piece only once it has the second.
+		if changeable && o.m.converting && !o.buffers {
+			o.held = true
+			o.pieces++
+			return
 		}
+	}
+	o.write(text)
+	if changeable && o.buffers {
+		o.m.reserve(2, itemBytes)
+		o.late = append(o.late, lateValue{v, start, o.text.Len()})
 	}
 }
 
@@ -59,6 +76,7 @@ func (m *machine) capture(work func()) string {
 	outer := m.out
 	m.out = &output{builder: builder{m: m}}
 	work()
+	m.out.release()
 	text, late := m.out.String(), m.out.late
 	if m.out = outer; late == nil {
 		return text
@@ -81,23 +99,34 @@ func (m *machine) buffered(work func()) Value {
 	})
 }
 
-// captured returns what work prints. Inside the template lookup, Ansible turns
-// text that reads as a Python list, mapping or boolean into that.
+// convertIf sets whether captured converts, and returns the function that sets it back.
+func (m *machine) convertIf(converting bool) (restore func()) {
+	before := m.converting
+	m.converting = converting
+	return func() { m.converting = before }
+}
+
+// captured returns what work prints. Inside a variable or the template lookup,
+// Ansible turns text that reads as a Python list, mapping or boolean into that.
 func (m *machine) captured(work func()) Value {
-	var native string
+	var out *output
 	text := m.capture(func() {
+		out = m.out
 		work()
-		native = m.out.native
 	})
+	if !m.converting {
+		return str(text)
+	}
+	only := either(out.pieces == 1, out.first, nil)
 	switch {
-	case !m.converting || text == native:
+	case is[nativeStr](only):
+		return only
 	case text == "True" || text == "False":
 		return Bool(text == "True")
-	case text == "" || text[0] != '{' && text[0] != '[':
-	case json.Valid([]byte(text)) && !strings.Contains(text, `\/`) && !strings.Contains(strings.ToLower(text), `\ud`):
-		return m.fromJSON(text)
-	case !m.search(m.pattern(`\[(?!true|false|null|True|False|None|set)[A-Za-z_][\w .:-]*\]`, 0), text).AtStart(false): // as an INI file starts
-		m.refuse("a template lookup that gives text which starts with [ or { and is not JSON (add convert_data=false)")
+	case strings.HasPrefix(text, "{") || strings.HasPrefix(text, "["):
+		if v := m.literal(text); v != nil {
+			return v
+		}
 	}
-	return str(text)
+	return either[Value](isText(only), only, str(text))
 }

@@ -83,6 +83,7 @@ type (
 		source  *syntax.Expr // the first expression that gave it
 		unknown bool         // source is a name that Lookup does not have
 		lenient bool         // it comes from an if without an else, and acts as empty
+		cause   error        // it is a variable that needs something undefined
 	}
 )
 
@@ -219,6 +220,9 @@ func (m *machine) defined(v Value) {
 }
 
 func (u *undefined) error() error {
+	if u.cause != nil {
+		return u.cause
+	}
 	return &UndefinedError{Name: either(u.unknown, spell(u.source), ""), What: spell(u.source)}
 }
 
@@ -261,6 +265,9 @@ func spell(e *syntax.Expr) string {
 func (m *machine) fromHost(v Value, err error) Value {
 	if err != nil {
 		m.raise(err)
+	}
+	if text, ok := asText(v); ok && !is[str](v) && !m.gaveTags {
+		m.gaveTags = hasTags(text)
 	}
 	if v != nil && m.copies {
 		return m.deepCopy(v)

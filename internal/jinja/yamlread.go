@@ -16,19 +16,44 @@ import (
 	"holdfast/internal/jinja/pyre"
 )
 
-// FromYAML returns the value of a node as Ansible reads it, which is by YAML 1.1:
-// yes is true, 0644 is octal, 1:30 is 90 and 1e3 is text. The error is an *Error.
-func FromYAML(file string, node *yaml.Node) (v Value, err error) {
-	m := &machine{file: file}
+// A Reading is what Variables has found in a file.
+type Reading struct {
+	// Variables maps each name to a value for Env.Lookup to give. It is nil if the node is no plain mapping.
+	Variables *Dict
+	// Respelled lists the numbers and times that a template would print otherwise than they are written.
+	Respelled []Respelling
+}
+
+// A Respelling is a text without quotes that YAML reads as something else, as it reads 070 as 56.
+type Respelling struct {
+	Line             int
+	Written, Printed string
+}
+
+// Variables reads a mapping of variables as Ansible does, which is by YAML 1.1: yes is true, 0644 is octal,
+// 1:30 is 90 and 1e3 is text. A text with tags is rendered when a template uses it. The error is an *Error.
+func Variables(file string, node *yaml.Node) (Reading, error) {
+	var found Reading
+	m := &machine{position: position{file: file}}
 	r := yamlReader{m: m, variables: true}
-	err = m.guard(func() { v = r.value(node) })
-	return v, err
+	err := m.guard(func() { found.Variables, _ = r.value(node).(*Dict) })
+	if found.Variables == nil {
+		return found, err
+	}
+	for i, e := range found.Variables.entries {
+		if first := firstFormula(e.value); first != nil {
+			found.Variables.entries[i].value = &templated{e.value, first}
+		}
+	}
+	found.Respelled = r.respelled
+	return found, nil
 }
 
 type yamlReader struct {
 	m         *machine
 	variables bool // the values are the caller's, and not the result of a filter
 	anchors   map[*yaml.Node]anchored
+	respelled []Respelling
 }
 
 // anchored is what an alias stands for. Its value is nil until all of it is read.
@@ -69,7 +94,9 @@ func (r *yamlReader) read(n *yaml.Node) Value {
 	defer m.leave()
 	tag := either(n.Style&yaml.TaggedStyle != 0, n.Tag, "")
 	if tag == "!unsafe" && r.variables && n.Kind != yaml.ScalarNode {
-		tag = ""
+		plain := *n
+		plain.Style &^= yaml.TaggedStyle
+		return m.asWritten(r.read(&plain))
 	}
 	switch {
 	case n.Kind == 0:
@@ -100,7 +127,11 @@ func (r *yamlReader) mapping(n *yaml.Node) *Dict {
 		if key := pair[0]; key.Kind == yaml.ScalarNode && key.Style == 0 && key.Value == "" {
 			m.refuse("a colon with no key before it")
 		} else if key.Kind != yaml.ScalarNode || key.Style != 0 || key.Value != "<<" {
-			own = append(own, r.value(key), r.value(pair[1]))
+			name := r.value(key)
+			if f, ok := name.(*formula); ok { // Ansible renders no key
+				name = Str(f.source)
+			}
+			own = append(own, name, r.value(pair[1]))
 			m.needHash(own[len(own)-2])
 			continue
 		}
@@ -122,21 +153,38 @@ func (r *yamlReader) scalar(n *yaml.Node, tag string) Value {
 	m := r.m
 	m.scan(n.Value)
 	text := either[Value](r.variables, Str(n.Value), str(n.Value))
-	if tag == "!!str" || tag == "!unsafe" && r.variables || tag == "" && n.Style != 0 {
+	if r.variables && tag != "!unsafe" && hasTags(n.Value) {
+		m.reserve(1, entryBytes)
+		// The text of a block starts on the line after its | or >.
+		isBlock := n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0
+		text = newFormula(n.Value, m.file, n.Line+either(isBlock, 1, 0))
+	}
+	if tag == "!!str" || (tag == "!unsafe" && r.variables) || (tag == "" && n.Style != 0) {
 		return text
 	} else if tag == "!vault" {
 		m.refuse("a value from Ansible's vault (!vault)")
 	}
 	v := m.plainScalar(n.Value)
 	switch {
+	case tag == "" && v == nil:
+		return text
 	case tag == "":
-		return either(v == nil, text, v)
+		r.noteSpelling(n, v)
 	case tag == "!!float" && is[Int](v):
 		return Float(m.needAnyFloat(text))
 	case v == nil || tag != "!!"+either(is[None](v), "null", v.typeName()):
 		m.refuse("this YAML tag on this value")
 	}
 	return v
+}
+
+func (r *yamlReader) noteSpelling(n *yaml.Node, v Value) {
+	if !r.variables || is[Bool](v) || is[None](v) {
+		return
+	}
+	if printed := r.m.text(v); printed != n.Value {
+		r.respelled = append(r.respelled, Respelling{n.Line, n.Value, printed})
+	}
 }
 
 // yamlForms matches what YAML 1.1 takes for a number or a time. Group 1 is an integer, 2 a float, and the others a time.

@@ -3,13 +3,8 @@ package lint
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"path"
-	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
 	"holdfast/internal/jinja"
 	"holdfast/internal/manifest"
 	"holdfast/internal/render"
@@ -19,43 +14,6 @@ import (
 
 // expansionLimit bounds the surfaces that are made to check the lists of all the sites. Each host checks its own anyway.
 const expansionLimit = 200_000
-
-// variables reads the sites' variables, and gets ready to try templates: with the
-// manifest's variables and, for each name that it lacks, that of the first site that has it.
-func (l *linter) variables() {
-	sites, _ := l.Files("sites")     // the walk of the whole release reports an error
-	if !l.Manifest.UsesVariables() { // it may keep YAML in sites/ for another purpose
-		sites = nil
-	}
-	for _, name := range sites {
-		suffix := path.Ext(name)
-		if path.Dir(name) != "sites" || !strings.EqualFold(suffix, ".yaml") && !strings.EqualFold(suffix, ".yml") {
-			continue
-		}
-		if strings.EqualFold(suffix, ".yml") {
-			_, _, err := values.SiteFiles(l.Dir, strings.TrimSuffix(path.Base(name), suffix))
-			l.add(nil, report.Error, "site", err)
-		}
-		data, err := durable.ReadFile(l.path(name), manifest.SizeLimit)
-		l.add(nil, report.Error, "file", err)
-		vars, err := manifest.ParseVars(l.path(name), data)
-		l.add(nil, report.Error, "site", err)
-		l.siteVars = append(l.siteVars, vars)
-	}
-	all := manifest.Vars{}
-	for _, vars := range append([]manifest.Vars{l.Manifest.Vars}, l.siteVars...) {
-		for _, name := range slices.Sorted(maps.Keys(vars)) {
-			if _, ok := all[name]; !ok {
-				all[name] = vars[name]
-			}
-			if v := vars[name]; v.Unrendered > 0 {
-				err := fmt.Errorf("%s:%d: the variable %s holds Jinja, which stays as it is: a value is never rendered", v.Where[:strings.LastIndexByte(v.Where, ':')], v.Unrendered, name)
-				l.add(nil, report.Warning, "unrendered", report.Hint(err, "compute it in the template, with set; if the braces are meant as text, put !unsafe before it"))
-			}
-		}
-	}
-	l.standIns, l.sound = values.StandIns(l.Release, l.declared, all), map[string]bool{}
-}
 
 func (l *linter) load(name string) ([]byte, error) { return l.ReadFile(name, render.SizeLimit) }
 
@@ -92,7 +50,7 @@ func (l *linter) try(s *manifest.Surface) bool {
 	scope := l.standIns.Scope(context.Background(), s.Item, s.Secret)
 	t, err := jinja.Parse(s.Template, source)
 	if err == nil {
-		data, err = t.Render(jinja.Env{Lookup: scope.Lookup, Load: l.load})
+		data, err = scope.Render(t, nil, l.load)
 	}
 	if errors.Is(err, jinja.ErrLimit) {
 		l.sound[s.Template] = false
@@ -108,6 +66,8 @@ func (l *linter) try(s *manifest.Surface) bool {
 	switch {
 	case errors.Is(err, values.ErrSecret):
 		l.add(s, report.Error, "secret", err)
+	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle):
+		l.add(s, report.Error, "template", err)
 	case undefined != nil && undefined.Name != "":
 		l.add(s, report.Warning, "undeclared", report.Hint(err, "define it under vars or values, or list it in state_schema.required_keys; or else each host has to"))
 	case scope.Guessed && undefined == nil: // the stand-in may be what is wrong
@@ -127,11 +87,19 @@ func (l *linter) items() {
 			lists[name] = true
 		}
 	}
+	changesAList := func(site manifest.Vars) bool {
+		for name := range lists {
+			if site[name].Value != nil || jinja.IsTemplated(l.Manifest.Vars[name].Value) {
+				return true
+			}
+		}
+		return false
+	}
 	// One finding about a surface is enough, however many items and sites share it.
 	faulty := map[string]bool{}
 	made := l.itemsWith(l.standIns, faulty, true)
 	for _, site := range l.siteVars {
-		if made < expansionLimit && slices.ContainsFunc(slices.Collect(maps.Keys(site)), func(name string) bool { return lists[name] }) {
+		if made < expansionLimit && changesAList(site) {
 			made += l.itemsWith(l.standIns.With(site), faulty, false)
 		}
 	}
@@ -148,7 +116,7 @@ func (l *linter) itemsWith(set *values.Set, faulty map[string]bool, try bool) (m
 	}
 	for _, s := range expanded.Manifest.Surfaces {
 		switch id := s.Whole().ID; {
-		case faulty[id] || !s.IsWired():
+		case faulty[id], !s.IsWired(), errors.Is(s.Fault, values.ErrGuessed):
 		case s.Fault != nil:
 			faulty[id] = true
 			l.add(s, severityOf(s.Fault), "for-each", s.Fault)

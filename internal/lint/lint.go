@@ -143,6 +143,15 @@ func (l *linter) errorAt(line int, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", l.path(manifest.FileName), line, fmt.Errorf(format, args...))
 }
 
+// refuse reports an error that hosts may be running with, in a release of the first format. There it is a warning.
+func (l *linter) refuse(code string, err error) {
+	if err != nil && l.IsFirstFormat() {
+		l.add(nil, report.Warning, code, err)
+	} else {
+		l.add(nil, report.Error, code, err)
+	}
+}
+
 // add makes a finding of each error joined in err, which may be nil. An unwired surface's are warnings.
 func (l *linter) add(s *manifest.Surface, severity report.Severity, code string, err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {

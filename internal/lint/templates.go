@@ -3,12 +3,10 @@ package lint
 import (
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/envfile"
 	"holdfast/internal/manifest"
 	"holdfast/internal/render"
 	"holdfast/internal/report"
@@ -33,19 +31,7 @@ func (l *linter) declare() {
 			l.declared[s.SHAKey], l.hashed[s.SHAKey] = true, s
 		}
 	}
-	sites, _ := l.Files("sites") // the walk of the whole release reports an error
-	for _, name := range sites {
-		if isSite, _ := path.Match("sites/*.env", name); !isSite {
-			continue
-		}
-		data, err := durable.ReadFile(l.path(name), envfile.SizeLimit)
-		l.add(nil, report.Error, "file", err)
-		values, err := envfile.Parse(l.path(name), data)
-		l.add(nil, report.Error, "site", err)
-		for key := range values {
-			l.declared[key] = true
-		}
-	}
+	l.sites()
 }
 
 func (l *linter) template(s *manifest.Surface) {

@@ -19,6 +19,8 @@ const labelLimit = 100
 // Item is what one of the surfaces that a for_each makes is about.
 type Item struct {
 	Value jinja.Value
+	// Masked is set if the list is made from a secret. It is the item with a stand-in for each secret.
+	Masked jinja.Value
 	// FromHost is set if the list is the host's own, and so a fault in it is too.
 	FromHost bool
 
@@ -42,12 +44,22 @@ func (s *Surface) Whole() *Surface {
 	return s.Item.of
 }
 
+// A List is the variable that a for_each names, rendered.
+type List struct {
+	Var
+	// Masked is nil unless the variable is made from a secret. It is then rendered again,
+	// with stand-ins. Ids, paths and names are shown and stored, so they come from that.
+	Masked jinja.Value
+	// FromHost is set if a variable of the host's own went into it, and HostValues if a value or a fact did.
+	FromHost, HostValues bool
+}
+
 // Expander gives Expand what depends on a host. Its errors carry their blame.
 type Expander interface {
 	// Applies reports whether a surface is in use. One that is not is left unexpanded.
 	Applies(*Surface) bool
-	// Variable returns a variable, and whether it is the host's own.
-	Variable(name string) (v Var, fromHost bool, err error)
+	// List returns a variable for a surface.
+	List(name string, s *Surface) (List, error)
 	// Fill renders a part of a field, and reports whether the host had a say in the text.
 	Fill(*jinja.Template, *Item) (text string, fromHost bool, err error)
 }
@@ -106,11 +118,12 @@ func (e *expansion) add(l *loop, s *Surface, later int) error {
 	}
 	where := l.at.Key("for_each").Where()
 	names := strings.Split(s.ForEach, ".")
-	v, fromHost, err := e.Variable(names[0])
+	v, err := e.List(names[0], s)
 	if err != nil {
 		return fmt.Errorf("%s: for_each: %w", where, err)
 	}
-	items, err := itemsOf(v.Value, names[1:], fromHost)
+	fromHost := v.FromHost || v.HostValues
+	items, err := v.items(names[1:])
 	if err == nil {
 		err = e.reserve(l, len(items), later)
 	}
@@ -125,7 +138,7 @@ func (e *expansion) add(l *loop, s *Surface, later int) error {
 		made[i], err = l.fill(func(f field, p part) (string, error) {
 			text, hostsText, err := e.Fill(p.template, item)
 			if fromHost = fromHost || hostsText; err == nil {
-				err = blame(hostsText, checkPart(f.name, text))
+				err = blame(hostsText || v.HostValues, checkPart(f.name, text))
 			}
 			if err != nil {
 				return "", about(f.at, err)
@@ -176,6 +189,23 @@ func checkPart(field, text string) error {
 		return fmt.Errorf("it gives %s a name that is longer than the limit of %d bytes", field, nameLimit)
 	}
 	return nil
+}
+
+// items returns the items that are at a path of keys in the variable.
+func (l List) items(path []string) ([]*Item, error) {
+	items, err := itemsOf(l.Value, path, l.FromHost)
+	if err != nil || l.Masked == nil {
+		return items, err
+	}
+	masked, err := itemsOf(l.Masked, path, l.FromHost)
+	if err != nil || len(masked) != len(items) {
+		return nil, errors.New("takes its items from a secret, which may only fill in their fields")
+	}
+	for i, item := range items {
+		item.Masked = masked[i].Value
+		item.label = masked[i].label
+	}
+	return items, nil
 }
 
 // itemsOf returns the items of the list or mapping that is at a path of keys in v.

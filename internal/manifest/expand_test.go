@@ -15,8 +15,8 @@ type oneItem string
 
 func (oneItem) Applies(*Surface) bool { return true }
 
-func (o oneItem) Variable(string) (Var, bool, error) {
-	return Var{Value: jinja.NewList(jinja.Str(o))}, false, nil
+func (o oneItem) List(string, *Surface) (List, error) {
+	return List{Var: Var{Value: jinja.NewList(jinja.Str(o))}}, nil
 }
 
 func (oneItem) Fill(t *jinja.Template, item *Item) (string, bool, error) {

@@ -46,7 +46,8 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 	}
 	list, words := top.Key("surfaces"), standIns{}
 	surfaces := list.Items()
-	m := &Manifest{Vars: readVars(top.Key("vars")), loops: findLoops(surfaces)}
+	vars := readVars(top.Key("vars"))
+	m := &Manifest{Vars: vars.Vars, Respelled: vars.Respelled, loops: findLoops(surfaces)}
 	if len(m.loops) > 0 {
 		for _, i := range slices.Sorted(maps.Keys(m.loops)) {
 			surfaces[i], _ = m.loops[i].fill(words.text)

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
@@ -16,11 +17,17 @@ type Vars map[string]Var
 
 // Var is a variable, of any structure.
 type Var struct {
+	// Value is as it is written. The template engine renders the Jinja in it.
 	Value jinja.Value
 	// Where is the file and line that define it.
 	Where string
-	// Unrendered is the line of a text in it that looks like a template, or 0.
-	Unrendered int
+}
+
+// A VarsFile is the variables of one file.
+type VarsFile struct {
+	Vars Vars
+	// Respelled has an error for each number or time that YAML turns into another text than was written.
+	Respelled []error
 }
 
 // Freeform tells the decoder to skip the variables, which are read as Ansible reads them.
@@ -32,64 +39,58 @@ func (m *Manifest) UsesVariables() bool {
 }
 
 // ParseVars reads a file that holds only variables.
-func ParseVars(name string, data []byte) (Vars, error) {
+func ParseVars(name string, data []byte) (VarsFile, error) {
 	top, err := yamlfile.Open(name, data, yamlfile.Options{Code: "vars"})
 	if err != nil {
-		return nil, err
+		return VarsFile{}, err
 	}
-	vars := readVars(top)
-	return vars, report.Err(top.Findings())
+	file := readVars(top)
+	return file, report.Err(top.Findings())
 }
 
-func readVars(at place) Vars {
+func readVars(at place) (file VarsFile) {
 	node := at.Node()
 	if node == nil {
-		return nil
-	} else if node.Kind != yaml.MappingNode {
-		at.Errorf("variables must be a mapping, with \"name: value\" lines")
-		return nil
+		return file
 	}
-	all, err := jinja.FromYAML(at.File(), node)
+	if node.Kind != yaml.MappingNode {
+		at.Errorf("variables must be a mapping, with \"name: value\" lines")
+		return file
+	}
+	read, err := jinja.Variables(at.File(), node)
 	if fault, ok := errors.AsType[*jinja.Error](err); ok {
 		at.AtLine(fault.Line).Errorf("%v", fault.Err)
-		return nil
+		return file
 	}
-	byName, ok := all.(*jinja.Dict)
-	if !ok {
+	if read.Variables == nil {
 		at.Errorf("variables must be a plain mapping, with no !tag")
-		return nil
+		return file
 	}
-	own := map[string]bool{}
-	for i := 0; i < len(node.Content); i += 2 {
-		if name := yamlfile.Resolve(node.Content[i]).Value; own[name] && name != "<<" {
-			at.AtLine(node.Content[i].Line).Errorf("the variable %.64q is given twice", name)
-		} else {
-			own[name] = true
-		}
-	}
-	vars := Vars{}
+	refuseRepeatedNames(at, node)
+	file.Vars = Vars{}
 	for name, entry := range at.Entries() {
-		if value, ok := byName.Get(jinja.Str(name)); !ok {
+		value, ok := read.Variables.Get(jinja.Str(name))
+		if !ok {
 			entry.Errorf("%.64q cannot name a variable, since YAML does not read it as text\nchoose another name", name)
-		} else if vars[name].Value == nil {
-			vars[name] = Var{value, entry.Where(), unrendered(entry.Node())}
+		} else if file.Vars[name].Value == nil {
+			file.Vars[name] = Var{value, entry.Where()}
 		}
 	}
-	return vars
+	for _, r := range read.Respelled {
+		err := fmt.Errorf("%s:%d: YAML reads %.40s as %.40s, so quote it", at.File(), r.Line, r.Written, r.Printed)
+		err = report.Hint(err, "write \"%.40s\" to keep it as it is, or %.40s if you mean that", r.Written, r.Printed)
+		file.Respelled = append(file.Respelled, err)
+	}
+	return file
 }
 
-// unrendered returns the line of the first text that Ansible would render, or 0.
-// It follows no alias, since the anchor is looked at where it stands.
-func unrendered(n *yaml.Node) int {
-	if n == nil || n.Tag == "!unsafe" {
-		return 0
-	} else if n.Kind == yaml.ScalarNode && hasTag(n.Value) {
-		return n.Line
-	}
-	for _, child := range n.Content {
-		if line := unrendered(child); line > 0 {
-			return line
+func refuseRepeatedNames(at place, mapping *yaml.Node) {
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		name := yamlfile.Resolve(pair[0]).Value
+		if seen[name] && name != "<<" {
+			at.AtLine(pair[0].Line).Errorf("the variable %.64q is given twice", name)
 		}
+		seen[name] = true
 	}
-	return 0
 }

@@ -52,6 +52,9 @@ type Release struct {
 	Manifest *manifest.Manifest
 	// Findings are the manifest's warnings.
 	Findings []report.Finding
+
+	// firstFormat is nil until IsFirstFormat has looked.
+	firstFormat *bool
 }
 
 // Open reads the manifest in dir, and nothing else.
@@ -102,7 +105,7 @@ func readManifest(dir string) ([]byte, error) {
 
 // Describes reports whether name is one of the files that holdfast itself writes about a release.
 func Describes(name string) bool {
-	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName
+	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName || name == formatName
 }
 
 // Files returns the release paths of the files below dir, sorted. They are the

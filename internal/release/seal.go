@@ -87,9 +87,14 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	}
 	generate(manifest.FileName, fillTag(text, version))
 	generate(RevisionName, []byte(cmp.Or(revision, noRevision)+"\n"))
-	if m, _ := manifest.Parse(manifest.FileName, fillTag(text, version)); m != nil && tagOf(source, m) == "" {
+	m, _ := manifest.Parse(manifest.FileName, fillTag(text, version))
+	if m != nil && tagOf(source, m) == "" {
 		generate(tagName, []byte(version+"\n"))
 	}
+	if needsFormatMark(source, m) {
+		generate(formatName, []byte(formatText))
+	}
+	delete(sums, formatName)
 	delete(sums, SumsName)
 	generate(SumsName, formatSums(sums))
 	return slices.SortedFunc(maps.Values(files), func(a, b File) int { return strings.Compare(a.Path, b.Path) }), nil

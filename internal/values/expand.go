@@ -1,6 +1,7 @@
 package values
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,9 @@ import (
 
 // ErrNoVariable marks a for_each whose variable nothing defines.
 var ErrNoVariable = errors.New("there is no variable")
+
+// ErrGuessed marks a for_each that stand-ins cannot expand, since its list is made from what only a host knows.
+var ErrGuessed = errors.New("its list depends on the host")
 
 // Expand returns the release with a surface for each item of each for_each.
 func (s *Set) Expand(ctx context.Context) (*release.Release, error) {
@@ -37,28 +41,58 @@ func (e expander) Applies(s *manifest.Surface) bool {
 	return ok && slices.Contains(s.When.In, v.Text)
 }
 
-func (e expander) Variable(name string) (v manifest.Var, fromTheHost bool, err error) {
+func (e expander) List(name string, s *manifest.Surface) (list manifest.List, err error) {
 	vars, err := e.set.variables(e.ctx)
-	found, ok := vars[name]
-	if err == nil && !ok {
-		err = e.set.undefined(fmt.Errorf("%w %s", ErrNoVariable, name))
+	if err != nil {
+		return list, err
 	}
-	return found.Var, found.Source == fromHost, err
+	found, ok := vars[name]
+	if !ok {
+		return list, e.set.undefined(fmt.Errorf("%w %s", ErrNoVariable, name))
+	}
+	sc := e.set.Scope(e.ctx, nil, s.Secret)
+	list.Where = found.Where
+	list.Value, err = sc.Evaluate(found)
+	if sc.Guessed && !errors.Is(err, jinja.ErrCircle) {
+		return list, ErrGuessed
+	}
+	if err != nil {
+		return list, sc.Judge(err)
+	}
+	list.FromHost, list.HostValues = sc.Host, sc.hostValue
+	if !sc.Private {
+		return list, nil
+	}
+	masked := e.set.Scope(e.ctx, nil, s.Secret)
+	masked.masked = true
+	if list.Masked, err = masked.Evaluate(found); err != nil {
+		return list, sc.blame(fmt.Errorf("%s needs a secret for more than its items' fields: %w", name, err))
+	}
+	return list, nil
 }
 
 func (e expander) Fill(t *jinja.Template, item *manifest.Item) (text string, fromTheHost bool, err error) {
 	if err := context.Cause(e.ctx); err != nil {
 		return "", false, err
 	}
-	sc := e.set.Scope(e.ctx, item, false)
-	out, err := t.Render(jinja.Env{Lookup: sc.Lookup})
+	sc := e.set.Scope(e.ctx, &manifest.Item{Value: item.Value, FromHost: item.FromHost}, false)
+	out, err := sc.Render(t, nil, e.set.load)
 	if err == nil && sc.Private {
 		err = errors.New("a path or a name cannot be made from the hash of a secret or overridden surface")
+	}
+	if err == nil && item.Masked != nil {
+		masked, _ := e.set.Scope(e.ctx, &manifest.Item{Value: item.Masked}, false).Render(t, nil, e.set.load)
+		if !bytes.Equal(out, masked) {
+			err = errors.New("a path or a name cannot be made from a secret")
+		}
 	}
 	if placed, ok := errors.AsType[*jinja.Error](err); ok {
 		err = fmt.Errorf("%s: %w", placed.File, placed.Err) // the caller has the manifest's line
 	}
-	return string(out), sc.Host || sc.hostValue, sc.Judge(err)
+	if err != nil {
+		return "", false, sc.Judge(err)
+	}
+	return string(out), sc.Host || sc.hostValue, nil
 }
 
 // undefined blames the host for a variable that nothing defines. As with a missing value, the release may count on the host to have it.

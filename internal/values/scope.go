@@ -33,6 +33,8 @@ type Scope struct {
 	set     *Set
 	item    *manifest.Item
 	secrets bool
+	// masked is set if stand-ins take the place of all that may not be shown.
+	masked bool
 }
 
 // Scope starts a render. item may be nil, and secrets says whether the render may use them.
@@ -44,6 +46,7 @@ func (s *Set) Scope(ctx context.Context, item *manifest.Item, secrets bool) *Sco
 func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 	if name == "item" && sc.item != nil {
 		sc.Varies, sc.Host = true, sc.Host || sc.item.FromHost
+		sc.Private = sc.Private || sc.item.Masked != nil
 		return sc.item.Value, nil
 	}
 	if _, isValue := sc.set.all[name]; isValue {
@@ -54,8 +57,7 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 		return nil, judged{err}
 	}
 	if v, ok := vars[name]; ok {
-		sc.Varies, sc.Host = true, sc.Host || v.Source == fromHost
-		return v.Value, nil
+		return sc.variable(v)
 	}
 	switch name {
 	case "facts":
@@ -103,7 +105,14 @@ func (sc *Scope) value(key string) (jinja.Value, error) {
 	sc.Private = sc.Private || v.Private || v.Secret
 	sc.Varies, sc.Guessed = true, sc.Guessed || v.Source == fromGuess
 	sc.hostValue = sc.hostValue || slices.Contains([]string{fromEnvironment, fromState, fromProbe}, v.Source)
-	return jinja.Str(v.Text), nil
+	return sc.text(v.Text, v.Private || v.Secret), nil
+}
+
+func (sc *Scope) text(text string, private bool) jinja.Value {
+	if private && sc.masked {
+		return jinja.Verbatim(standIn)
+	}
+	return jinja.Verbatim(text)
 }
 
 // namedValue is value(NAME). The name is computed, so it is not quoted once it could hold a secret.
@@ -129,7 +138,7 @@ func (sc *Scope) decrypt(name string) (jinja.Value, error) {
 	switch {
 	case o.err == nil:
 		sc.Private, sc.Varies, sc.Guessed = true, true, sc.set.guessing
-		return jinja.Str(o.text), nil
+		return sc.text(o.text, true), nil
 	case o.file != nil:
 		return nil, judged{o.err}
 	case mayBeSecret: // a path that the release does not have may be made of a secret

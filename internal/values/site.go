@@ -1,41 +1,14 @@
 package values
 
 import (
-	"errors"
-	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/envfile"
 	"holdfast/internal/report"
 )
 
 const siteKey = "SITE"
-
-// SiteFiles returns the release paths of a site's values and of its variables. Either is empty if the release has none.
-func SiteFiles(releaseDir, site string) (values, vars string, err error) {
-	if strings.ContainsAny(site, "/\x00") {
-		return "", "", report.Hint(errors.New("SITE must be a plain name, with no slash"), "set it with: holdfast set SITE=NAME")
-	}
-	files, _ := os.ReadDir(filepath.Join(releaseDir, "sites")) // most releases have none
-	find := func(suffix string) string {
-		if name, ok := spelledIn(files, site+suffix); ok {
-			return "sites/" + name
-		}
-		return ""
-	}
-	values, vars = find(".env"), find(".yaml")
-	if short := find(".yml"); vars == "" {
-		vars = short
-	} else if short != "" {
-		err = report.BlameRelease(report.Hint(fmt.Errorf("the release has both %s and %s", vars, short), "keep one of them"))
-	}
-	return values, vars, err
-}
 
 // spelledIn returns name as a directory has it, which may be in another letter case.
 func spelledIn(files []fs.DirEntry, name string) (string, bool) {
@@ -49,25 +22,57 @@ func spelledIn(files []fs.DirEntry, name string) (string, bool) {
 	return files[i].Name(), true
 }
 
+// addSite finds the files of the host's site, and adds their values. They replace what the manifest has given so far.
 func (s *Set) addSite() (err error) {
-	site, name := s.all[siteKey].Text, ""
-	if site == "" {
+	name := s.all[siteKey].Text
+	if name == "" {
 		return nil
 	}
-	if name, s.siteVars, err = SiteFiles(s.release.Dir, site); err != nil {
-		return err
-	} else if name == "" {
-		if others, _ := os.ReadDir(filepath.Join(s.release.Dir, "sites")); len(others) > 0 && s.siteVars == "" {
-			s.Findings = append(s.Findings, report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE"))
-		}
-		return nil
-	}
-	data, err := durable.ReadFile(filepath.Join(s.release.Dir, name), envfile.SizeLimit)
+	sites, err := ReadSites(s.release)
 	if err != nil {
 		return report.BlameRelease(err)
 	}
-	tier, err := envfile.Parse(name, data)
-	s.add(fromSite, tier)
+	if s.site, err = sites.Find(name); err != nil {
+		return err
+	}
+	if s.site.IsEmpty() && len(sites.All) > 0 {
+		if err := s.siteFault("", sites.Misplaced(name)); err != nil {
+			return err
+		}
+		s.Findings = append(s.Findings, report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE"))
+	}
+	for _, file := range slices.Backward(s.site.Values) {
+		tier, err := ReadSiteValues(s.release, file, file)
+		if err := s.siteFault(file, err); err != nil {
+			return err
+		}
+		delete(tier, siteKey)
+		s.dropDeclared(tier)
+		s.add(fromSite, tier)
+	}
+	return nil
+}
+
+// dropDeclared forgets the defaults and the probes' results for the keys of a tier.
+func (s *Set) dropDeclared(tier map[string]string) {
+	for key := range tier {
+		source := s.all[key].Source
+		if _, recorded := s.state.read[key]; source == fromProbe && !recorded {
+			delete(s.state.values, key)
+		}
+		if source == fromProbe || source == fromDefault {
+			delete(s.all, key)
+		}
+	}
+}
+
+// siteFault blames the release for a site's file that cannot be read. A release of the first format may
+// keep other things in sites/, since it was sealed when only NAME.env, NAME.yaml and NAME.yml were read.
+func (s *Set) siteFault(file string, err error) error {
+	if err != nil && !IsPlainSiteFile(file) && s.release.IsFirstFormat() {
+		s.warnOnce(report.FromError(report.Warning, "site", err))
+		return nil
+	}
 	return report.BlameRelease(err)
 }
 

@@ -74,11 +74,13 @@ type Set struct {
 	// guessing is set if there is no host, and stand-ins take the place of what it would know.
 	guessing bool
 
-	// siteVars is the release path of the site's variables, if it has any.
-	siteVars string
-	vars     map[string]Variable
-	varsErr  error
-	facts    map[string]func() jinja.Value
+	site    Site
+	vars    map[string]Variable
+	varsErr error
+	// endless is the failure of the first variable that passed a limit.
+	endless error
+	warned  map[report.Finding]bool
+	facts   map[string]func() jinja.Value
 	vault
 }
 
@@ -86,7 +88,8 @@ func newSet(rel *release.Release) *Set {
 	s := &Set{
 		release: rel, manifest: &manifest.Manifest{}, state: &state{},
 		all: map[string]Value{}, whyMissing: map[string]error{}, asked: map[string]bool{},
-		vault: vault{opened: map[string]opened{}, reported: map[string]bool{}},
+		warned: map[report.Finding]bool{},
+		vault:  vault{opened: map[string]opened{}, reported: map[string]bool{}},
 	}
 	if rel != nil {
 		s.manifest = rel.Manifest
@@ -133,19 +136,9 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 		return s, nil
 	}
 	fillGaps := s.becomeSite(edits.Site)
-	if err := s.addSite(); err != nil {
-		return nil, err
-	}
 	s.add(fromDefault, map[string]string{manifest.TagKey: "local"})
-	// Probes come last, so that they see the defaults.
-	for _, probed := range []bool{false, true} {
-		for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
-			if (s.manifest.Values[key].Probe != "") == probed {
-				if err := s.addDeclared(ctx, rel.Dir, key); err != nil {
-					return nil, err
-				}
-			}
-		}
+	if err := s.addSiteAndDeclared(ctx); err != nil {
+		return nil, err
 	}
 	s.addEncrypted(ctx)
 	fillGaps()
@@ -201,14 +194,38 @@ func (s *Set) derivable() map[string]bool {
 	return keys
 }
 
-// addDeclared gives a key that the host does not set its probe's result, or else its default.
-func (s *Set) addDeclared(ctx context.Context, releaseDir, key string) error {
-	declared := s.manifest.Values[key]
-	if _, ok := s.all[key]; ok {
-		return nil
+// addSiteAndDeclared adds the site's values, the defaults and the probes' results. Probes come
+// last, so that they see the defaults. The site's file is read as soon as SITE has a value.
+func (s *Set) addSiteAndDeclared(ctx context.Context) error {
+	if err := s.addSite(); err != nil {
+		return err
 	}
+	keys := slices.Sorted(maps.Keys(s.manifest.Values))
+	for _, probed := range []bool{false, true} {
+		for _, key := range keys {
+			_, given := s.all[key]
+			if given || (s.manifest.Values[key].Probe != "") != probed {
+				continue
+			}
+			if err := s.addDeclared(ctx, key); err != nil {
+				return err
+			}
+			if key != siteKey {
+				continue
+			}
+			if err := s.addSite(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addDeclared gives a key that the host does not set its probe's result, or else its default.
+func (s *Set) addDeclared(ctx context.Context, key string) error {
+	declared := s.manifest.Values[key]
 	if declared.Probe != "" {
-		probe := proc.Command{Args: proc.Shell(declared.Probe), Dir: releaseDir, Env: s.Environ(false), Timeout: declared.Timeout}
+		probe := proc.Command{Args: proc.Shell(declared.Probe), Dir: s.release.Dir, Env: s.Environ(false), Timeout: declared.Timeout}
 		probe.Root = s.host.Root
 		out, err := probe.Output(ctx)
 		if errors.Is(err, report.ErrUnconfined) {

@@ -67,16 +67,14 @@ func (s *Set) readVariables(ctx context.Context) error {
 	if !s.Elsewhere {
 		s.addVariables(fromHost, own)
 	}
-	if s.siteVars != "" {
-		data, err := s.release.ReadFile(s.siteVars, manifest.SizeLimit)
-		if err != nil {
-			return report.BlameRelease(err)
+	for _, name := range slices.Backward(s.site.Vars) {
+		file, err := ReadSiteVars(s.release, name, name)
+		if err == nil {
+			s.addVariables(fromSite, file.Vars)
 		}
-		site, err := manifest.ParseVars(s.siteVars, data)
-		if err != nil {
-			return report.BlameRelease(err)
+		if err := s.siteFault(name, err); err != nil {
+			return err
 		}
-		s.addVariables(fromSite, site)
 	}
 	s.addVariables(fromManifest, s.manifest.Vars)
 	s.addVariables(fromHost, own) // for another site, they only fill gaps
@@ -103,16 +101,46 @@ func (s *Set) hostVariables(ctx context.Context) (manifest.Vars, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return manifest.ParseVars(s.host.Path(VarsPath), data)
+	file, err := manifest.ParseVars(s.host.Path(VarsPath), data)
+	for _, respelled := range file.Respelled {
+		s.warnOnce(report.FromError(report.Warning, "unquoted", respelled))
+	}
+	return file.Vars, err
+}
+
+// A Shown is a variable, rendered for people to read.
+type Shown struct {
+	Variable
+	// Hidden is set if it is made from a secret, and so has no Value.
+	Hidden bool
+	// Err says why it cannot be rendered. Its Value is then as it is written.
+	Err error
 }
 
 // Variables returns the variables, sorted.
-func (s *Set) Variables(ctx context.Context) (list []Variable, err error) {
+func (s *Set) Variables(ctx context.Context) (list []Shown, err error) {
 	vars, err := s.variables(ctx)
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		list = append(list, vars[name])
+		list = append(list, s.show(ctx, vars[name]))
 	}
 	return list, err
+}
+
+func (s *Set) show(ctx context.Context, v Variable) Shown {
+	shown := Shown{Variable: v}
+	sc := s.Scope(ctx, nil, false)
+	shown.Value, shown.Err = sc.Evaluate(v)
+	if sc.Private || errors.Is(shown.Err, ErrSecret) {
+		return Shown{Variable: Variable{Name: v.Name, Source: v.Source}, Hidden: true}
+	}
+	if shown.Err != nil {
+		shown.Value, _ = jinja.AsWritten(v.Value) // one that is too large for that is not shown
+	}
+	// A variable that uses item has a value for each item, and none of its own.
+	if undefined, ok := errors.AsType[*jinja.UndefinedError](shown.Err); ok && undefined.Name == "item" {
+		shown.Err = nil
+	}
+	return shown
 }
 
 // Facts reads and returns every fact.

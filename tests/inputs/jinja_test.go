@@ -27,7 +27,7 @@ func TestAVariableComesFromTheFirstFileThatHasIt(t *testing.T) {
 	h.converge()
 	h.want("etc/f", "{'x': 1, 'y': 2} {'x': 1} ['z', True, None] 80 80 \n")
 	h.write("etc/holdfast/state.env", "SITE=lisbon\nPORT=81\n")
-	h.write("etc/holdfast/vars.yaml", "\ufeff# mine\r\nb: host\r\n\r\nraw: '{{ PORT }}'\r\n")
+	h.write("etc/holdfast/vars.yaml", "\ufeff# mine\r\nb: host\r\n\r\nraw: !unsafe '{{ PORT }}'\r\n")
 	h.converge()
 	h.want("etc/f", "{'z': 3, 'b': 4} host ['z', True, None] 81 81 {{ PORT }}\n")
 	wantIn(t, h.converge(), "nothing to change")
@@ -165,7 +165,7 @@ func TestLintOfJinjaAndLists(t *testing.T) {
 		{each + "vars: {l: [a]}", "", "l: [a, b/c]", "error", "item 2 of l, from sites/s.yaml:1"},
 		{each + "vars: {l: [a]}", "", "l: [", "error", "s.yaml:"},
 		{each + "vars: {l: [a]}", "{{ typo }}", "", "warning", "t:1: typo is undefined"},
-		{each + "vars: {l: [a], u: '{{ l }}', v: !unsafe '{{ l }}'}", "", "", "warning", "the variable u holds Jinja"},
+		{each + "vars: {l: [a], u: '{{ .Job }}', v: !unsafe '{{ .Job }}'}", "", "", "warning", "put !unsafe before it"},
 		{each + "vars: {l: [a]}\nstate_schema: {secret_keys: [K]}", "{{ K }}", "", "error", "K is a secret"},
 		{oneFile(", syntax: jinja"), "{{ 1 / 0 }}", "", "error", "t:1"},
 		{oneFile(", syntax: jinja, renderer: json"), "{{ {'a': 1} }}", "", "error", "JSON"},

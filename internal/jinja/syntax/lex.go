@@ -224,12 +224,12 @@ func (l *lexer) tag(end string, kind tokenKind) {
 		} else if strings.IndexByte(")]}", rest[0]) >= 0 {
 			open--
 		}
-		l.skip(l.word(rest))
+		l.skip(l.word(rest, l.RawStrings && kind == tPrintEnd))
 	}
 }
 
 // word emits the token that s starts with, and returns its length.
-func (l *lexer) word(s string) int {
+func (l *lexer) word(s string, raw bool) int {
 	first, _ := utf8.DecodeRuneInString(s)
 	kind, n := tOperator, 1
 	switch {
@@ -245,7 +245,13 @@ func (l *lexer) word(s string) int {
 		if n = quotedLength(s); n == 0 {
 			fail(l.line, "this quoted text is never closed")
 		}
-		l.emit(tString, unescape(strings.ReplaceAll(s[1:n-1], "\n", l.Newline), l.line))
+		text := strings.ReplaceAll(s[1:n-1], "\n", l.Newline)
+		if !raw {
+			text = unescape(text, l.line)
+		} else if strings.ContainsRune(text, first) {
+			refuse(l.line, "a quote after a backslash, in a variable,")
+		}
+		l.emit(tString, text)
 		return n
 	case len(s) > 1 && (s[:2] == "//" || s[:2] == "**" || s[1] == '=' && strings.IndexByte("=!<>", s[0]) >= 0):
 		n = 2

@@ -62,7 +62,16 @@ func quotedLength(s string) int {
 }
 
 // unescape reads Python's backslash escapes. One that Python does not know keeps its backslash.
-func unescape(s string, line int) string {
+func unescape(s string, line int) string { return readEscapes(s, line, Escape) }
+
+// PythonText reads what stands between the quotes of a text in Python's own source.
+func PythonText(quoted string) (text string, err *Error) {
+	defer catch(&err)
+	return readEscapes(quoted, 1, func(r rune) string { return `\` + string(r) }), nil
+}
+
+// readEscapes has wide spell a backslash together with a character beyond ASCII.
+func readEscapes(s string, line int, wide func(rune) string) string {
 	if !strings.Contains(s, `\`) {
 		return s
 	}
@@ -100,7 +109,7 @@ func unescape(s string, line int) string {
 			refuse(line, `\N{...} in quoted text`)
 		case c >= utf8.RuneSelf:
 			// Jinja first spells such a character as an escape, whose backslash this one then escapes.
-			b.WriteString(Escape(c))
+			b.WriteString(wide(c))
 		default:
 			b.WriteByte('\\')
 			b.WriteRune(c)

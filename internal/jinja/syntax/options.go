@@ -13,6 +13,8 @@ type Options struct {
 	Newline                    string
 	TrimBlocks, LstripBlocks   bool
 	KeepTrailingNewline        bool
+	// RawStrings makes a backslash plain text in the quotes inside {{ }}, as it is in a variable. No header sets it.
+	RawStrings bool
 }
 
 // Defaults returns the settings of Ansible's template module.

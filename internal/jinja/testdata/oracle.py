@@ -40,6 +40,7 @@ for source in job["templates"]:
         lstrip_blocks=False,
         available_variables=variables,
     )
+    templar.environment.cache.clear()  # each task imports its templates anew
     try:
         text = templar.do_template(source, preserve_trailing_newlines=True, escape_backslashes=False)
         if text is source and "{{" in source:

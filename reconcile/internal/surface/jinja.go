@@ -42,7 +42,8 @@ func renderJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []
 		}
 	}
 	if err == nil {
-		data, err = state.last.Append(in.rendered[:0], jinja.Env{Lookup: scope.Lookup, Load: func(name string) ([]byte, error) { return included(in, s, scope, name) }})
+		load := func(name string) ([]byte, error) { return included(in, s, scope, name) }
+		data, err = scope.Render(state.last, in.rendered[:0], load)
 		in.rendered = data
 	}
 	decrypted := in.Values.Decrypted()

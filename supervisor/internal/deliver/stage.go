@@ -167,6 +167,9 @@ func releaseHash(dir string) (string, error) {
 	}
 	var list strings.Builder
 	for _, f := range files {
+		if release.IsFormatMark(strings.TrimPrefix(f.Path, versions.ReleaseName+"/")) {
+			continue // the same source is the same release, whichever program sealed it
+		}
 		sum, err := release.HashFile(filepath.Join(dir, f.Path))
 		if err != nil {
 			return "", err

@@ -1,0 +1,53 @@
+package lint
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"holdfast/internal/jinja"
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+	"holdfast/internal/values"
+)
+
+// variables checks the variables, and gets ready to try templates: with the manifest's
+// variables and, for each name that it lacks, that of the first site that has it.
+func (l *linter) variables() {
+	l.refuse("unquoted", errors.Join(l.Manifest.Respelled...))
+	all := manifest.Vars{}
+	for _, site := range slices.Backward(l.siteVars) {
+		maps.Copy(all, site)
+	}
+	maps.Copy(all, l.Manifest.Vars)
+	l.standIns = values.StandIns(l.Release, l.declared, all)
+	l.sound = map[string]bool{}
+	endless := l.tryVariables(l.standIns, l.Manifest.Vars)
+	for _, site := range l.siteVars {
+		if !endless {
+			endless = l.tryVariables(l.standIns.With(site), site)
+		}
+	}
+}
+
+// tryVariables renders the variables of one file. A fault is only a warning here, since no template may use the
+// variable. But no host should have to find out about a circle or endless growth, and the first one ends the search.
+func (l *linter) tryVariables(set *values.Set, vars manifest.Vars) (endless bool) {
+	for _, name := range slices.Sorted(maps.Keys(vars)) {
+		v := values.Variable{Name: name, Var: vars[name]}
+		if !jinja.IsTemplated(v.Value) {
+			continue
+		}
+		for _, fault := range jinja.CheckVariable(v.Value) {
+			l.add(nil, report.Warning, "variable", report.Hint(fault, "if the braces are meant as text, put !unsafe before it"))
+		}
+		scope := set.Scope(context.Background(), nil, true)
+		_, err := scope.Evaluate(v)
+		if errors.Is(err, jinja.ErrCircle) || errors.Is(err, jinja.ErrLimit) {
+			l.refuse("variable", err)
+			return true
+		}
+	}
+	return false
+}

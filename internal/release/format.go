@@ -1,0 +1,40 @@
+package release
+
+import (
+	"os"
+	"path/filepath"
+
+	"holdfast/internal/manifest"
+)
+
+// formatName marks a sealed release of the second format, whose variables are templates and whose sites/ is read
+// as Ansible reads group_vars. Only a release to which that matters has the file. No checksum list names it,
+// so that a source has the same SHA256SUMS in either format.
+const (
+	formatName = ".holdfast-format"
+	formatText = "2\n"
+)
+
+// IsFormatMark reports whether a path in a release is that of the file which says no more than its format.
+func IsFormatMark(name string) bool { return name == formatName }
+
+// needsFormatMark errs on the side of yes for a manifest that this program cannot read.
+func needsFormatMark(source string, m *manifest.Manifest) bool {
+	return m == nil || m.UsesVariables() || exists(filepath.Join(source, "sites"))
+}
+
+// IsFirstFormat reports whether the release is sealed, and has no mark of a later format. A host may be running
+// it, and nobody can change it, so what a later format refuses is only a warning in it.
+func (r *Release) IsFirstFormat() bool {
+	if r.firstFormat == nil {
+		sums, _ := sourceSums(r.Dir) // a release without a list is a source
+		sealed := sums[manifest.FileName] != "" && sums[RevisionName] != ""
+		r.firstFormat = new(sealed && !exists(filepath.Join(r.Dir, formatName)))
+	}
+	return *r.firstFormat
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
