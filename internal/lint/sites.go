@@ -17,6 +17,7 @@ import (
 func (l *linter) sites() {
 	sites, _ := values.ReadSites(l.Release) // the walk of the whole release reports an error
 	for _, site := range sites.All {
+		l.declared["SITE"] = true
 		for _, file := range site.Values {
 			keys, err := values.ReadSiteValues(l.Release, file, l.path(file))
 			l.siteFault(file, err)

@@ -3,6 +3,7 @@ package lint
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -40,7 +41,8 @@ func (l *linter) tryVariables(set *values.Set, vars manifest.Vars) (endless bool
 			continue
 		}
 		for _, fault := range jinja.CheckVariable(v.Value) {
-			l.add(nil, report.Warning, "variable", report.Hint(fault, "if the braces are meant as text, put !unsafe before it"))
+			err := fmt.Errorf("%s:%d: the variable %s: %w", fault.File, fault.Line, name, fault.Err)
+			l.add(nil, report.Warning, "variable", report.Hint(err, "if the braces are meant as text, put !unsafe before it"))
 		}
 		scope := set.Scope(context.Background(), nil, true)
 		_, err := scope.Evaluate(v)

@@ -165,7 +165,7 @@ func TestLintOfJinjaAndLists(t *testing.T) {
 		{each + "vars: {l: [a]}", "", "l: [a, b/c]", "error", "item 2 of l, from sites/s.yaml:1"},
 		{each + "vars: {l: [a]}", "", "l: [", "error", "s.yaml:"},
 		{each + "vars: {l: [a]}", "{{ typo }}", "", "warning", "t:1: typo is undefined"},
-		{each + "vars: {l: [a], u: '{{ .Job }}', v: !unsafe '{{ .Job }}'}", "", "", "warning", "put !unsafe before it"},
+		{each + "vars: {l: [a], u: '{{ .Job }}', v: !unsafe '{{ .Job }}'}", "", "", "warning", "manifest.yaml:3: the variable u: expected an expression"},
 		{each + "vars: {l: [a]}\nstate_schema: {secret_keys: [K]}", "{{ K }}", "", "error", "K is a secret"},
 		{oneFile(", syntax: jinja"), "{{ 1 / 0 }}", "", "error", "t:1"},
 		{oneFile(", syntax: jinja, renderer: json"), "{{ {'a': 1} }}", "", "error", "JSON"},
