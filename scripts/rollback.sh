@@ -22,7 +22,8 @@ usage: holdfast-rollback [--back | --to VERSION] [--hold] [--dry-run] [--no-rest
        holdfast-rollback --status
 
   --back        roll back from the last version started: mark it failed, and pin
-                the last good one (this is what happens with no arguments)
+                the last good one that can run on the data, or else an unproven
+                one that can (this is what happens with no arguments)
   --to VERSION  pin VERSION, and forget that it failed
   --hold        the pin outlasts deliveries; alone, it holds the host where it is
   --unpin       drop the pin and the hold
@@ -136,13 +137,40 @@ pin() {
 	target=$1
 }
 
+# unproven MARKER prints the version that a marker names, unless that has been given a new trial since.
+unproven() {
+	noted=$(line "$state/$1")
+	candidate=${noted%% *}
+	if present "$candidate" && [ "$noted" = "$candidate $(line "$versions/$candidate/arrival")" ]; then
+		printf '%s' "$candidate"
+	fi
+}
+
+# can_serve V succeeds if V has a release, and one that can run on the host's data.
+can_serve() {
+	case " $(line "$state/too-old-for-data") " in *" $1 "*) return 1 ;; esac
+	[ -e "$versions/$1/release" ]
+}
+
+# first_sound FROM TEST VERSION... prints the first version but FROM that is here, has not failed and passes TEST.
+first_sound() {
+	from=$1 test=$2
+	shift 2
+	for candidate; do
+		if [ "$candidate" != "$from" ] && present "$candidate" && ! failed "$candidate" && "$test" "$candidate"; then
+			printf '%s' "$candidate"
+			return
+		fi
+	done
+}
+
 # roll_back V WHY
 roll_back() {
-	back=
 	known=$(name known-good)
-	for good in "$known" "$(name previous-good)"; do
-		if [ -z "$back" ] && [ "$good" != "$1" ] && present "$good" && ! failed "$good"; then back=$good; fi
-	done
+	previous=$(name previous-good)
+	back=$(first_sound "$1" can_serve "$known" "$previous" "$(unproven unproven)" "$(unproven previous-unproven)")
+	# If no version can run on the data, the last good one waits for a person to restore it.
+	[ -n "$back" ] || back=$(first_sound "$1" true "$known" "$previous")
 	# V does not even start, and nobody is there to choose. Some program must run, so that
 	# a fix can arrive, and known-good did work once.
 	if [ -z "$back" ] && [ "$action" = auto ] && [ "$known" != "$1" ] && present "$known"; then back=$known; fi
@@ -164,8 +192,12 @@ status() {
 		[ -z "$value" ] || present "$value" || value="$value (not here)"
 		printf '%-16s %s\n' "$marker" "${value:--}"
 	done
-	value=$(line "$state/unproven")
-	! present "${value% *}" || printf '%-16s %s\n' unproven "${value% *}"
+	for marker in unproven previous-unproven; do
+		value=$(unproven "$marker")
+		[ -z "$value" ] || printf '%-16s %s\n' "$marker" "$value"
+	done
+	value=$(line "$state/too-old-for-data")
+	[ -z "$value" ] || printf '%-16s %s\n' too-old-for-data "$value"
 	for marker in start-attempts paused-until; do
 		value=$(line "$state/$marker")
 		case $value in '' | *[!0-9]*) value=- ;; esac
@@ -238,6 +270,9 @@ await() {
 	began=$(date +%s) absent=0
 	while :; do
 		[ -z "$target" ] || ! failed "$target" || die "$target has failed too: $(line "$state/failed/$target")" "see what runs with: holdfast status"
+		# The supervisor moves the pin if it finds that only another version can run on the data.
+		pinned=$(name rollback-pinned)
+		[ -z "$target" ] || target=${pinned:-$target}
 		if supervisor; then
 			absent=0
 			case $target in '' | "$(told version)") outcome ;; esac

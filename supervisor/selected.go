@@ -71,4 +71,5 @@ func (a *app) noteConverge(r reconcile.Result, fault error) {
 		return
 	}
 	_, _ = loop.Record(a.host, a.selectedVersion().Name, r, fault) // the command's own outcome is what matters
+	_ = loop.NoteTooOld(context.Background(), a.host)              // likewise, and the supervisor writes it again
 }

@@ -77,6 +77,8 @@ func (a *app) status() hostStatus {
 	store := versions.On(a.host)
 	st := store.Read()
 	selected, some := st.Select()
+	// A supervisor that has only just started has said nothing yet, and its word may be older than the markers.
+	supervisor.Mark(st)
 	s := hostStatus{
 		Running: running, Supervisor: supervisor, Selected: selected.Name,
 		KnownGood: st.UnlessFailed(st.KnownGood), PreviousGood: st.UnlessFailed(st.PreviousGood), Unproven: st.UnlessFailed(st.Unproven),

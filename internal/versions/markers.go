@@ -39,6 +39,9 @@ const (
 	bootsFile    = "trial-boots"  // "V/ARRIVAL BOOT REBOOTS"
 	doubtFile    = "lost-feed"    // "V DOUBT BOOT"
 	failedDir    = "failed"
+
+	previousUnprovenFile = "previous-unproven" // "V ARRIVAL"
+	tooOldFile           = "too-old-for-data"  // "V V ..."
 )
 
 const (

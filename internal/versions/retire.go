@@ -11,9 +11,13 @@ import (
 	"holdfast/internal/durable"
 )
 
-// failuresKept bounds the failures remembered of versions that are gone. They
-// are what keeps a feed from offering those versions again.
-const failuresKept = 64
+const (
+	// failuresKept bounds the failures remembered of versions that are gone. They
+	// are what keeps a feed from offering those versions again.
+	failuresKept = 64
+	// sparesKept is how many versions stay that have failed, or that were overtaken before their trial ended.
+	sparesKept = 3
+)
 
 // Retire deletes the versions that the host no longer needs, returns their
 // names, and sweeps. It does nothing unless the trial of running is over.
@@ -22,18 +26,62 @@ func (s Store) Retire(ctx context.Context, running string) (retired []string, er
 		if _, ok := st.Find(running); !ok || !st.TrialOver(running) {
 			return nil
 		}
-		// One version that cannot be moved must not let the others fill the disk.
-		var errs []error
-		for _, v := range st.retirable(running) {
-			if err := s.renameAway(v.Name); err != nil {
-				errs = append(errs, err)
-			} else {
-				retired = append(retired, v.Name)
-			}
-		}
-		return errors.Join(errs...)
+		retired, err = s.renameAllAway(st.retirable(running))
+		return err
 	})
 	return retired, errors.Join(err, s.Sweep(ctx), s.keepReserve())
+}
+
+// retirable returns what a host no longer needs once the trial of the running version is over.
+func (st State) retirable(running string) []Version {
+	back, _ := st.WayBack(running)
+	needed := []string{running, st.KnownGood, st.PreviousGood, st.Pin, back.Name}
+	var old []Version
+	later := true
+	for _, v := range st.All() {
+		later = later && v.Name != running
+		// After a rollback, the version that failed is kept for holdfast retry.
+		wanted := later && (!st.HasFailed(v.Name) || st.Pin == running)
+		if !wanted && !slices.Contains(needed, v.Name) {
+			old = append(old, v)
+		}
+	}
+	return old
+}
+
+// RetireSurplus deletes the versions that Surplus returns, and returns their names. Unlike Retire
+// it waits for no trial, so that a run of releases of which none passes cannot fill the disk.
+func (s Store) RetireSurplus(ctx context.Context, running, installed string) (retired []string, err error) {
+	err = s.locked(ctx, func(st State) error {
+		retired, err = s.renameAllAway(st.Surplus(running, installed))
+		return err
+	})
+	return retired, errors.Join(err, s.Sweep(ctx))
+}
+
+// Surplus returns all but the last few of the versions that have no role. installed is the release
+// that the host's files are from: a rollback needs its version, whatever has become of that.
+func (st State) Surplus(running, installed string) []Version {
+	selected, _ := st.Select()
+	owner, _ := st.owning(installed)
+	needed := []string{
+		running, selected.Name, BridgeName(selected.Name), owner.Name,
+		st.KnownGood, st.PreviousGood, st.Unproven, st.previousUnproven, st.Pin,
+	}
+	spare := slices.DeleteFunc(st.All(), func(v Version) bool { return slices.Contains(needed, v.Name) })
+	return spare[min(len(spare), sparesKept):]
+}
+
+// renameAllAway goes on after a version that cannot be moved, which must not let the others fill the disk.
+func (s Store) renameAllAway(old []Version) (moved []string, err error) {
+	for _, v := range old {
+		if failure := s.renameAway(v.Name); failure != nil {
+			err = errors.Join(err, failure)
+		} else {
+			moved = append(moved, v.Name)
+		}
+	}
+	return moved, err
 }
 
 // Tidy is what a version does once its trial is over. It retires old versions if
@@ -99,7 +147,10 @@ func (s Store) Sweep(ctx context.Context) error {
 
 // litter returns the paths in the state directory that nothing needs.
 func (s Store) litter(st State) (paths []string) {
-	markers := []string{countFile, startedFile, goodFile, previousFile, unprovenFile, pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile}
+	markers := []string{
+		countFile, startedFile, goodFile, previousFile, unprovenFile, previousUnprovenFile, tooOldFile,
+		pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile,
+	}
 	for _, name := range list(s.host.State()) {
 		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.
 		stem, hidden := strings.CutPrefix(strings.TrimSuffix(name, ".new"), ".")

@@ -33,17 +33,6 @@ func (st State) Intended() (Version, bool) {
 	return st.Select()
 }
 
-// WayBack returns the version that a rollback from name goes to: the last one
-// that was seen healthy, is still here and has not failed.
-func (st State) WayBack(name string) (Version, bool) {
-	for _, good := range []string{st.KnownGood, st.PreviousGood} {
-		if v, ok := st.Find(good); ok && good != name && !st.HasFailed(good) {
-			return v, true
-		}
-	}
-	return Version{}, false
-}
-
 // TrialOver reports whether name has finished its trial, as known-good or as unproven.
 func (st State) TrialOver(name string) bool {
 	return name != "" && (name == st.KnownGood || name == st.Unproven)
@@ -133,19 +122,4 @@ func (st State) first(match func(Version) bool) (Version, bool) {
 // All returns the versions, damaged ones too, newest first.
 func (st State) All() []Version {
 	return slices.SortedFunc(slices.Values(slices.Concat(st.Versions, st.Damaged)), newestFirst)
-}
-
-// retirable returns what a host no longer needs once the trial of the running version is over.
-func (st State) retirable(running string) []Version {
-	var old []Version
-	later := true
-	for _, v := range st.All() {
-		later = later && v.Name != running
-		named := slices.Contains([]string{running, st.KnownGood, st.PreviousGood, st.Pin}, v.Name)
-		// After a rollback, the version that failed is kept for holdfast retry.
-		if !named && (!later || st.HasFailed(v.Name) && st.Pin != running) {
-			old = append(old, v)
-		}
-	}
-	return old
 }

@@ -56,7 +56,7 @@ type State struct {
 	LastStarted                  string
 	KnownGood, PreviousGood, Pin string
 	// Unproven finished its trial while health checks failed that had failed before
-	// it came. It may run, but no rollback goes to it.
+	// it came. A rollback goes to it only if no good version can run on the data.
 	Unproven    string
 	Hold        bool
 	Failed      map[string]string // why each version failed, retired ones too
@@ -65,6 +65,10 @@ type State struct {
 	failing, reason string // from reasonFile
 	// onceUnproven is Unproven even if that version has been given a new trial since.
 	onceUnproven string
+	// previousUnproven is the last unproven version that another one has followed.
+	previousUnproven string
+	// tooOld names the versions that cannot run on the data, as a rollback would find it.
+	tooOld []string
 }
 
 // Read returns the state. It cannot fail: what cannot be read is absent.
@@ -104,14 +108,28 @@ func (s Store) Read() State {
 		}
 	}
 	slices.SortFunc(st.Versions, newestFirst)
-	// Older programs do not maintain this marker. The counter shows whether it is still about the same arrival.
-	name, arrival, _ := strings.Cut(readLine(s.host.State(unprovenFile)), " ")
-	v, here := st.Find(name)
-	if st.onceUnproven = v.Name; here && name != st.KnownGood && arrival == strconv.FormatInt(v.Arrival, 10) {
-		st.Unproven = name
+	unproven, current := s.readArrival(st, unprovenFile)
+	st.onceUnproven = unproven
+	if current && unproven != st.KnownGood {
+		st.Unproven = unproven
 	}
+	if name, current := s.readArrival(st, previousUnprovenFile); current {
+		st.previousUnproven = name
+	}
+	st.tooOld = strings.Fields(readLine(s.host.State(tooOldFile)))
 	return st
 }
+
+// readArrival returns the version that a marker of the form "V ARRIVAL" names, if it is here.
+// Older programs do not maintain such markers, so current says whether V still has that arrival.
+func (s Store) readArrival(st State, marker string) (name string, current bool) {
+	line := readLine(s.host.State(marker))
+	name, _, _ = strings.Cut(line, " ")
+	v, here := st.Find(name)
+	return v.Name, here && line == v.withArrival()
+}
+
+func (v Version) withArrival() string { return v.Name + " " + strconv.FormatInt(v.Arrival, 10) }
 
 // FailedAt returns when a version was marked failed, or the zero time.
 func (s Store) FailedAt(name string) time.Time {

@@ -35,6 +35,9 @@ func (s Store) makeKnownGood(st State, name string) error {
 	if st.KnownGood == name {
 		return nil
 	}
+	if err := s.keepUnproven(st, name); err != nil {
+		return err
+	}
 	if _, here := st.Find(st.KnownGood); here && !st.HasFailed(st.KnownGood) {
 		st.PreviousGood = st.KnownGood
 		if err := s.write(previousFile, st.PreviousGood); err != nil {
@@ -52,6 +55,16 @@ func (s Store) makeKnownGood(st State, name string) error {
 	return s.remove(unprovenFile)
 }
 
+// keepUnproven notes the unproven version that name follows. If that one has
+// migrated the data, it may be the only way back from name.
+func (s Store) keepUnproven(st State, name string) error {
+	outgoing := st.soundAmong(name, st.Unproven)
+	if len(outgoing) == 0 {
+		return nil
+	}
+	return s.write(previousUnprovenFile, outgoing[0].withArrival())
+}
+
 // MarkUnproven ends the trial of name and clears its count, but known-good and
 // previous-good stay as they are. Its errors are those of Pass.
 func (s Store) MarkUnproven(ctx context.Context, name string) error {
@@ -60,7 +73,10 @@ func (s Store) MarkUnproven(ctx context.Context, name string) error {
 		if v.Name != name {
 			return ErrNotSelected
 		}
-		if err := s.write(unprovenFile, name+" "+strconv.FormatInt(v.Arrival, 10)); err != nil {
+		if err := s.keepUnproven(st, name); err != nil {
+			return err
+		}
+		if err := s.write(unprovenFile, v.withArrival()); err != nil {
 			return err
 		}
 		return s.clearCount(st, name)
@@ -75,12 +91,33 @@ func (s Store) Fail(ctx context.Context, name, reason string) error {
 		return err
 	}
 	return s.locked(ctx, func(st State) error {
-		if _, ok := st.WayBack(name); !ok && st.selects(name) {
+		back, ok := st.WayBack(name)
+		if !ok && st.selects(name) {
 			return ErrNoWayBack
 		}
 		s.suspect(name, reason)
-		return s.exhaust(st, name, reason)
+		if err := s.exhaust(st, name, reason); err != nil {
+			return err
+		}
+		if !st.selects(name) || back.Name == st.KnownGood {
+			return nil
+		}
+		// The script changes only with the package, so it may know less of the data than this program does.
+		return s.rollBackTo(st, name, back.Name, reason)
 	})
+}
+
+// rollBackTo writes what the script does for a rollback from name, in the same order.
+func (s Store) rollBackTo(st State, name, back, reason string) error {
+	if !st.HasFailed(name) {
+		if err := s.writeUrgent(failedFile(name), asReason(reason)); err != nil {
+			return err
+		}
+	}
+	if err := s.writeUrgent(pinFile, back); err != nil {
+		return err
+	}
+	return s.clearCount(s.Read(), name)
 }
 
 // exhaust uses up the starts of name.

@@ -166,6 +166,45 @@ func TestScriptAgreesWithThePrograms(t *testing.T) {
 	})
 }
 
+func TestScriptAndProgramsGoToAVersionThatCanRunOnTheData(t *testing.T) {
+	const tooOld = "too-old-for-data"
+	unproven := markers{"unproven": "U 4\n", "previous-unproven": "T 5\n"}
+	cases := []struct {
+		edits markers
+		want  string
+	}{
+		{nil, "A"},
+		{markers{tooOld: "A\n"}, "P"},
+		{markers{tooOld: "AA PA\n"}, "A"},
+		{markers{tooOld: "\ufeffA P \r\n"}, "U"},
+		{markers{tooOld: "U A P\n"}, "T"},
+		{markers{tooOld: "A P\n", "failed/U": "why\n"}, "T"},
+		{markers{tooOld: "A P\n", "unproven": "U 3\n"}, "T"},
+		{markers{tooOld: "A P\n", "unproven": "U\n"}, "T"},
+		{markers{tooOld: "A P\n", "unproven": "B 3\n"}, "T"},
+		{markers{tooOld: "A P\n", "unproven": "../versions/U 4\n", "previous-unproven": "-"}, "A"},
+		{markers{tooOld: "T U A P\n"}, "A"},
+		{markers{"known-good": "-", "previous-good": "-"}, "U"},
+		{markers{"known-good": "bare\n", "previous-good": "-"}, "U"},
+	}
+	inEachShell(t, func(t *testing.T, shell string) {
+		for _, c := range cases {
+			h := scriptHost(t, with(with(onTrial, unproven), c.edits))
+			for i, name := range []string{"U", "T", "bare"} {
+				testkit.WriteTree(t, h.Versions(name), markers{"holdfast": "#!/bin/sh\n", "arrival": fmt.Sprintln(i + 4)})
+			}
+			for _, name := range []string{"P", "A", "B", "U", "T"} {
+				testkit.WriteTree(t, h.Versions(name), markers{"release/manifest.yaml": ""})
+			}
+			back, _ := h.store.Read().WayBack("B")
+			h.run(nil, h.script(shell, "--auto", "B")...)
+			if pin := h.store.Read().Pin; pin != c.want || back.Name != c.want {
+				t.Errorf("with %q the script pins %q and the programs expect %q, want %q", c.edits, pin, back.Name, c.want)
+			}
+		}
+	})
+}
+
 func TestScriptFollowsLibexec(t *testing.T) {
 	inEachShell(t, func(t *testing.T, shell string) {
 		h := scriptHost(t, onTrial)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"holdfast/internal/layout"
 	"holdfast/internal/proc"
@@ -16,10 +17,15 @@ func Bridge(ctx context.Context, host layout.Layout, name string) error {
 	st := versions.On(host).Read()
 	v, _ := st.Find(name)
 	back, some := st.WayBack(name)
-	if !some || st.TrialOver(name) || v.Release() == "" || same(programHash, v.Dir, back.Dir) {
+	onTrial := !st.TrialOver(name) && !st.WentBackTo(name)
+	if !some || !onTrial || v.Release() == "" || same(programHash, v.Dir, back.Dir) || bridged(st, v, back) {
 		return nil
 	}
-	if bridged(st, v, back) || !refuses(ctx, back.Program(), v.Release()) || refuses(ctx, v.Program(), v.Release()) {
+	// A program that never answers cannot be trusted to undo the release either.
+	if lint(ctx, back.Program(), v.Release()) == accepted {
+		return ctx.Err()
+	}
+	if lint(ctx, v.Program(), v.Release()) == refused || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	err := addBridge(ctx, host, v, back)
@@ -34,10 +40,31 @@ func bridged(st versions.State, v, back versions.Version) bool {
 	return pending && same(programHash, bridge.Dir, v.Dir) && same(releaseHash, bridge.Dir, back.Dir)
 }
 
-// refuses asks a program itself, since only it knows which kinds and fields it has.
-func refuses(ctx context.Context, program, release string) bool {
-	_, err := run(ctx, lintTimeout, program, "lint", release)
-	return proc.ExitCode(err) == 1
+// verdict is what a program says of a release.
+type verdict int
+
+const (
+	accepted verdict = iota
+	refused
+	// unanswered is a lint that was killed, crashed or could not be started.
+	unanswered
+)
+
+// lint asks a program itself, since only it knows which kinds and fields it has.
+// One that gives no answer is asked again.
+func lint(ctx context.Context, program, release string) verdict {
+	const tries, pause = 3, 200 * time.Millisecond
+	for range tries {
+		_, err := run(ctx, lintTimeout, program, "lint", release)
+		if err == nil {
+			return accepted
+		}
+		if proc.ExitCode(err) == 1 {
+			return refused
+		}
+		proc.Pause(ctx, pause)
+	}
+	return unanswered
 }
 
 func addBridge(ctx context.Context, host layout.Layout, v, back versions.Version) error {

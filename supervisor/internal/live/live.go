@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
 )
 
 const (
@@ -84,6 +85,13 @@ type Converge struct {
 	Changes int    `json:"changes"`
 	// Drift counts the hand edits that it met.
 	Drift int `json:"drift"`
+}
+
+// Mark sets the fields that only the markers decide.
+func (s *Status) Mark(st versions.State) {
+	s.OnTrial = s.Version != "" && !st.TrialOver(s.Version)
+	s.Unproven = s.Version != "" && s.Version == st.Unproven
+	s.MarkedFailed = st.HasFailed(s.Version)
 }
 
 // Failing returns the version and the reason if the version is on trial and fails by its own fault.

@@ -49,8 +49,9 @@ func (l *ledger) retried() bool {
 	return l.undone != was
 }
 
-// conclude takes in a converge that causes no rollback.
-func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.Result, err error) {
+// conclude takes in a converge that causes no rollback. If goingBack is set, the converge
+// was itself one, and is tried again whoever is at fault.
+func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.Result, err error, goingBack bool) {
 	l.result, l.next = r, time.Now().Add(interval)
 	switch {
 	case err == nil:
@@ -73,7 +74,8 @@ func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.R
 		if r.Disturbed {
 			interval = max(interval, undoneBackoff)
 		}
-		if l.backoff = backOff(l.backoff, time.Second, interval); !report.ReleaseAtFault(err) {
+		l.backoff = backOff(l.backoff, time.Second, interval)
+		if goingBack || !report.ReleaseAtFault(err) {
 			l.next = time.Now().Add(l.backoff)
 		} else if r.Fingerprint != "" {
 			l.holdBack(undone{l.out.status.Version, r.Fingerprint, err.Error(), report.NextStep(err), l.event})

@@ -82,7 +82,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	if some && selected.Name == st.Unproven {
 		f := report.Warnf("unproven", "version %s is unproven: health checks that failed before it came have not passed since", selected.Name).
 			Then("it becomes known-good once they all hold for the settle time")
-		if back, ok := st.WayBack(selected.Name); ok {
+		if back, ok := st.WayBack(selected.Name); ok && st.CanServe(back) {
 			f.Next += "; until then, a rollback goes to " + back.Name
 		}
 		add(f)

@@ -28,7 +28,7 @@ type tracker struct {
 	program, source string
 	managed         []string
 	// seen is the inputs and the managed files as the last converge knew them.
-	seen snapshot
+	seen stamps
 	// asked is set by whatever calls for a converge at once.
 	asked bool
 	// fights counts the converges that changed something in quick succession, up to lastChange.
@@ -58,7 +58,7 @@ func (t *tracker) watch() {
 
 // disturbed reports whether someone else has changed something since the last converge.
 func (t *tracker) disturbed() bool {
-	t.asked = t.asked || !maps.Equal(t.seen, takeSnapshot(t.inputs()))
+	t.asked = t.asked || !maps.Equal(t.seen, takeStamps(t.inputs()))
 	return t.asked
 }
 
@@ -87,7 +87,7 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 		return r, err
 	}
 	// A managed file that has a new stamp is assumed to be the engine's work.
-	after := takeSnapshot(t.inputs())
+	after := takeStamps(t.inputs())
 	for _, path := range slices.Concat(was, t.managed) {
 		if now, watched := after[path]; watched {
 			t.seen[path] = now

@@ -12,6 +12,7 @@ import (
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
+	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/loop/trial"
 )
@@ -33,6 +34,9 @@ type keeper struct {
 	// tidied says that old versions were deleted, ended that this process saw the
 	// trial end, and bridged that this version has its bridge, or needs none.
 	tidied, ended, bridged bool
+	// dataNoted says that the markers are up to date on which versions can run on the data.
+	// passedOver says that this version cannot, and that the rollback has gone on to another.
+	dataNoted, passedOver bool
 }
 
 // newKeeper finds out which version the program at path belongs to.
@@ -69,9 +73,14 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 		k.state, err = k.store.Stamp(ctx)
 	}
 	k.out.note("stamp", "take in a version that was copied in", err)
-	rollbacks, err := events.Observe(k.out.host, k.self.Name, k.state)
-	k.out.note("history", "keep the history", err)
-	k.rollbacks = max(k.rollbacks, rollbacks)
+	if !k.dataNoted {
+		k.noteData(ctx)
+	}
+	if !k.passedOver {
+		rollbacks, err := events.Observe(k.out.host, k.self.Name, k.state)
+		k.out.note("history", "keep the history", err)
+		k.rollbacks = max(k.rollbacks, rollbacks)
+	}
 	if k.reboots < 0 && k.onTrial() {
 		k.reboots, _ = k.store.CountBoot(ctx, k.self.Name) // a disk that cannot be written blocks the trial anyway
 	}
@@ -87,6 +96,28 @@ func (k *keeper) look(ctx context.Context) trial.Looked {
 }
 
 func (k *keeper) onTrial() bool { return k.self.Name != "" && !k.state.TrialOver(k.self.Name) }
+
+func (k *keeper) wentBack() bool { return k.state.WentBackTo(k.self.Name) }
+
+// rollingBack reports whether the host's files are from a release that came after the running version.
+func (k *keeper) rollingBack() bool {
+	return k.state.ReleaseNewer(installedRelease(k.out.host), k.self)
+}
+
+// noteData brings the markers up to date on which versions can run on the data.
+// If a rollback has selected this one although it cannot, it sends the rollback on.
+func (k *keeper) noteData(ctx context.Context) {
+	err := NoteTooOld(ctx, k.out.host)
+	k.state = k.store.Read()
+	if err == nil && k.self.Name != "" && !k.state.CanServe(k.self) {
+		var pinned string
+		pinned, err = k.store.Redirect(ctx, k.self.Name, installedRelease(k.out.host))
+		k.passedOver = k.passedOver || pinned != ""
+		k.state = k.store.Read()
+	}
+	k.dataNoted = err == nil
+	k.out.note("too-old", "record which versions can run on the data", err)
+}
 
 // successor says why another program should run now, or "" if this one stays.
 // pending is set if that may change although no watched file does.
@@ -178,13 +209,14 @@ func (k *keeper) end(ctx context.Context, mark func(context.Context, string) err
 	k.out.infof(map[events.Kind]string{events.Upgrade: "known-good", events.Unproven: "unproven"}[e.Kind], "version %s %s", e.Version, e.Message)
 	_, err := events.Record(k.out.host, e)
 	k.out.note("record", "add to the history", err)
-	k.ended, k.tidied = true, false
+	k.ended, k.tidied, k.dataNoted = true, false, false
 	return nil
 }
 
 // tidy deletes what the host no longer needs, once.
 func (k *keeper) tidy(ctx context.Context) {
-	if k.tidied || k.self.Name == "" {
+	// Only the data says whether an unproven version is still needed.
+	if k.tidied || !k.dataNoted || k.self.Name == "" {
 		return
 	}
 	report.Step(ctx, "retiring old versions", 10*time.Minute)
@@ -194,6 +226,25 @@ func (k *keeper) tidy(ctx context.Context) {
 	}
 	k.out.note("retire", "retire old versions", err)
 	k.tidied, k.state = err == nil, k.store.Read()
+}
+
+// retireSurplus deletes what a run of failed or overtaken versions has left.
+func (k *keeper) retireSurplus(ctx context.Context) {
+	if len(k.state.Surplus(k.self.Name, "")) == 0 {
+		return
+	}
+	report.Step(ctx, "retiring old versions", 10*time.Minute)
+	o := reconcile.Options{Root: k.out.host.Root}
+	installed, err := reconcile.Inspect(o)
+	if err != nil || installed.Unfinished {
+		return // the converge reports both
+	}
+	names, err := k.store.RetireSurplus(ctx, k.self.Name, installed.Release)
+	if len(names) > 0 {
+		k.out.infof("retired", "retired %s", strings.Join(names, ", "))
+		k.state = k.store.Read()
+	}
+	k.out.note("retire-surplus", "retire failed versions", err)
 }
 
 func (k *keeper) clearCount(ctx context.Context) {

@@ -72,6 +72,7 @@ func (s *supervisor) rules() trial.Rules {
 		Interval: s.settings.Interval,
 		// A rollback would mend nothing if it brought back no release, or the same checkout.
 		WayBack:   back.Release() != "" && s.inputs.source == "",
+		WentBack:  s.markers.wentBack(),
 		MayReboot: *cmp.Or(s.settings.Reboot, new(true)),
 		Polled:    polled,
 	}
@@ -102,6 +103,10 @@ func (s *supervisor) look(ctx context.Context) {
 		s.inputs.asked = true
 	}
 	s.tell(ctx, seen)
+	// Until a converge has ended, an interrupted one may need a version for its undo.
+	if s.trial.State != trial.Starting && s.trial.State != trial.Paused {
+		s.markers.retireSurplus(ctx)
+	}
 }
 
 // work runs something that may take long, and shows its steps in the status. It
@@ -134,7 +139,7 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 			err = deliver.Bridge(ctx, s.host, s.markers.self.Name)
 			s.markers.bridged, o.Release = err == nil, s.options().Release
 		}
-		if s.inputs.seen = takeSnapshot(s.inputs.inputs()); err == nil {
+		if s.inputs.seen = takeStamps(s.inputs.inputs()); err == nil {
 			r, err = s.inputs.apply(ctx, o, paused)
 		}
 	})
@@ -151,7 +156,7 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	if !insist {
 		o.Refuse = s.ledger.undone.Fingerprint
 	}
-	if s.markers.onTrial() && !s.trial.Worked && s.settings.Feed != nil {
+	if s.markers.onTrial() && !s.markers.wentBack() && !s.trial.Worked && s.settings.Feed != nil {
 		o.Reachable, o.Reached = feed.Followable(s.host)
 	}
 	if s.inputs.asked = false; asked {
@@ -189,7 +194,10 @@ func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, 
 		}
 	}
 	s.dog.begin("recording the converge", stepLimit)
-	s.ledger.conclude(began, s.settings.Interval, r, err)
+	s.ledger.conclude(began, s.settings.Interval, r, err, err != nil && s.markers.rollingBack())
+	if err != nil || len(r.Changes) > 0 {
+		s.markers.dataNoted = false
+	}
 	if last, _ := s.poller.status(nil); s.trial.State == trial.Starting && last.Error != "" {
 		ring(s.poller.nudge) // this converge may have mended the way to the feed
 	}
@@ -306,7 +314,8 @@ func (s *supervisor) publish() {
 	s.dog.begin("publishing the status", stepLimit)
 	st, markers, health := s.out.status, s.markers.state, s.trial.Health
 	state, fault := s.state()
-	st.State, st.OnTrial, st.Unproven, st.MarkedFailed = state, s.markers.onTrial(), st.Version != "" && markers.Unproven == st.Version, markers.HasFailed(st.Version)
+	st.State = state
+	st.Mark(markers)
 	st.Reason, st.Next, st.Unhealthy, st.TrialEnds = message(fault), report.NextStep(fault), message(health.Err), s.trial.Ends(s.rules())
 	st.Release, st.Converge, st.Findings = cmp.Or(s.ledger.result.Tag, st.Release), s.ledger.summary, nil
 	if fault != nil && s.settings.err == nil {

@@ -22,7 +22,7 @@ import (
 const treeLimit = 10_000
 
 // watcher signals when a path that matters is touched. It watches directories,
-// because files are replaced. A signal is only a reason to look: snapshots show
+// because files are replaced. A signal is only a reason to look: stamps show
 // whether the change was holdfast's own or someone else's.
 type watcher struct {
 	notify  *fsnotify.Watcher
@@ -141,11 +141,11 @@ type stamp struct {
 	mode, uid, gid uint32
 }
 
-// snapshot holds the stamp of each path; a missing file's is zero.
-type snapshot map[string]stamp
+// stamps holds the stamp of each path; a missing file's is zero.
+type stamps map[string]stamp
 
-func takeSnapshot(paths, trees []string) snapshot {
-	s := make(snapshot, len(paths))
+func takeStamps(paths, trees []string) stamps {
+	s := make(stamps, len(paths))
 	add := func(path string, _ bool) {
 		var st syscall.Stat_t
 		_ = syscall.Stat(path, &st)

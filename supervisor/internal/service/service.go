@@ -16,6 +16,7 @@ import (
 	"holdfast/internal/layout"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
+	"holdfast/reconcile"
 	"holdfast/systemd"
 )
 
@@ -119,15 +120,47 @@ func Uninstall(ctx context.Context, host layout.Layout) error {
 	if err != nil {
 		return err
 	}
-	if s != nil && exists(m.path) {
+	registered := s != nil && exists(m.path)
+	if registered {
+		// A stop has the supervisor finish or undo its converge.
 		if err := (proc.Command{Args: proc.Shell(m.stop), Timeout: stopLimit}).Run(ctx); err != nil {
 			return fmt.Errorf("%s: %w", m.stop, err)
 		}
+	}
+	unlock, err := betweenConverges(ctx, host)
+	if err != nil {
+		if registered {
+			err = errors.Join(err, proc.Command{Args: proc.Shell(m.start)}.Run(context.WithoutCancel(ctx)))
+		}
+		return report.Hint(err, "holdfast was not removed")
+	}
+	defer unlock()
+	if registered {
 		if err := s.Uninstall(); err != nil {
 			return fmt.Errorf("unregister %s: %w", m.path, err)
 		}
 	}
 	return errors.Join(durable.Delete(host.Path(m.path)), clearOut(host))
+}
+
+// betweenConverges waits for a command's converge to end, and keeps the next one out until unlock
+// is called. It fails if the host is half changed, since nothing would be left to mend that.
+func betweenConverges(ctx context.Context, host layout.Layout) (unlock func(), err error) {
+	if !exists(host.State()) {
+		return func() {}, nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, stopLimit)
+	defer cancel()
+	unlock, err = durable.Lock(waiting, host.Run("converge.lock"))
+	if err != nil {
+		return nil, fmt.Errorf("wait for the converge that is under way: %w", err)
+	}
+	if installed, _ := reconcile.Inspect(reconcile.Options{Root: host.Root}); installed.Unfinished {
+		unlock()
+		err = errors.New("a converge was interrupted, and the host is half changed")
+		return nil, report.Hint(err, "undo or finish it with: holdfast converge")
+	}
+	return unlock, nil
 }
 
 func exists(path string) bool {

@@ -75,6 +75,8 @@ type Rules struct {
 	Settle, Timeout, Interval time.Duration
 	// WayBack is set if a rollback would bring back an earlier release.
 	WayBack bool
+	// WentBack is set if a rollback has led to this version. What fails is then only reported.
+	WentBack bool
 	// MayReboot is set unless only the operator may reboot the host.
 	MayReboot bool
 	// Polled is set once this program has polled the feed, if there is one.
@@ -118,6 +120,7 @@ func (t Trial) Next(now time.Time, r Rules, e Event) (Trial, Effect) {
 	if t.State == Failed {
 		return t, None
 	}
+	r.WayBack = r.WayBack && !r.WentBack
 	effect := e.apply(&t, now, r)
 	// A fault of the host that blocks the known-good release must not keep out the new release, which may be the fix.
 	byHost := effect == ClearCount && t.State == Blocked && !report.ReleaseAtFault(t.Reason)
@@ -252,7 +255,10 @@ type Checked struct {
 
 func (e Checked) apply(t *Trial, now time.Time, r Rules) Effect {
 	h, judged := &t.Health, t.judged()
-	failure := h.observe(now, e.Failing, e.Excused, e.Restarted, judged)
+	failure := h.observe(now, e.Failing, e.Excused, e.Restarted, judged && !r.WentBack)
+	if r.WentBack {
+		failure = nil
+	}
 	switch {
 	case e.Unsettled:
 		h.holding = time.Time{}

@@ -42,9 +42,11 @@ func walk(visit func(step)) {
 	for range 30_000 {
 		t, now, rules := New(), epoch, usual
 		rules.Settle = pick(r, 0, rules.Settle)
+		wentBack := rarely()
 		for range 20 {
 			now = now.Add(pick(r, time.Second, time.Second, time.Minute))
 			rules.WayBack, rules.Polled, rules.MayReboot = !rarely(), !rarely(), !rarely()
+			rules.WentBack = wentBack
 			var e Event
 			switch r.IntN(8) {
 			case 0, 1:
@@ -111,7 +113,7 @@ func TestNoEventPassesASickVersionOrBlamesTheHost(t *testing.T) {
 			if !checked || round.Failing != nil || round.Excused != nil || round.Unsettled || round.Starting || s.before.fault != nil {
 				t.Fatalf("passed: %+v", s)
 			}
-			if s.before.rebootDue && s.before.outcome == "" || round.CutOff != nil && s.rules.WayBack && s.before.outcome == "" {
+			if s.before.rebootDue && s.before.outcome == "" || round.CutOff != nil && s.rules.WayBack && !s.rules.WentBack && s.before.outcome == "" {
 				t.Fatalf("passed before its reboot, or without its feed: %+v", s)
 			}
 		case Reboot:
@@ -119,11 +121,12 @@ func TestNoEventPassesASickVersionOrBlamesTheHost(t *testing.T) {
 				t.Fatalf("rebooted: %+v", s)
 			}
 		case MarkUnproven:
-			if !checked || round.Failing != nil || round.Restarted != nil || round.Excused == nil {
+			onlyExcused := round.Failing == nil && round.Restarted == nil && round.Excused != nil
+			if !checked || !onlyExcused && !s.rules.WentBack {
 				t.Fatalf("unproven: %+v", s)
 			}
 		case RollBack:
-			if !report.ReleaseAtFault(s.after.Reason) || !s.rules.WayBack || s.after.outcome != "" || s.before.State == Paused {
+			if !report.ReleaseAtFault(s.after.Reason) || !s.rules.WayBack || s.rules.WentBack || s.after.outcome != "" || s.before.State == Paused {
 				t.Fatalf("rolled back: %+v", s)
 			}
 		}

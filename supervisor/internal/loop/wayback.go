@@ -1,0 +1,60 @@
+package loop
+
+import (
+	"context"
+	"slices"
+
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/snapshot"
+	"holdfast/internal/versions"
+	"holdfast/reconcile"
+)
+
+// NoteTooOld records which versions cannot run on the host's data, so that no rollback goes to one of them.
+// It is to be called whenever the data may have changed, and when a trial has ended.
+func NoteTooOld(ctx context.Context, host layout.Layout) error {
+	store := versions.On(host)
+	all := store.Read().Versions
+	if len(all) == 0 {
+		return nil
+	}
+	var tooOld []string
+	for _, v := range all {
+		if v.Release() != "" && !runsOnData(host, v) {
+			tooOld = append(tooOld, v.Name)
+		}
+	}
+	return store.SetTooOld(ctx, tooOld)
+}
+
+// runsOnData gives a release that it cannot read the benefit of the doubt.
+func runsOnData(host layout.Layout, v versions.Version) bool {
+	held, _ := snapshot.All(host)
+	if len(held) == 0 {
+		return true
+	}
+	rel, err := release.Open(v.Release())
+	if err != nil {
+		return true
+	}
+	at := snapshot.Standing{LastTrial: versions.On(host).LastTrial()}
+	for _, s := range rel.Manifest.Surfaces {
+		spec, isData := s.Spec.(*manifest.DataSpec)
+		i := slices.IndexFunc(held, func(d *snapshot.Data) bool { return d.Out == s.Out })
+		if !isData || i < 0 {
+			continue
+		}
+		if _, err := held[i].Decide(*spec.Schema, at); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// installedRelease returns the release that the host's files are from, or "" if that is not known.
+func installedRelease(host layout.Layout) string {
+	installed, _ := reconcile.Inspect(reconcile.Options{Root: host.Root}) // a converge reports a record that cannot be read
+	return installed.Release
+}
