@@ -134,7 +134,8 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		return out, err
 	}
 	out.trialOutcome, err = a.awaitTrial(ctx, name)
-	if b, putOff := feed.WasBlocked(a.host, name); putOff && err != nil {
+	_, here := versions.On(a.host).Read().Find(name)
+	if b, putOff := feed.WasBlocked(a.host, name); putOff && !here && err != nil {
 		err = report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, b.Reason), "%s", b.Next)
 	}
 	return out, err

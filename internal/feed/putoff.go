@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// blockedName is beside the download, and so lasts until the host next takes a release, or none waits.
+	// blockedName is beside the download, and is deleted with it.
 	blockedName  = "blocked.json"
 	blockedLimit = 1 << 20
 	// convergeWait is how long PutOff waits for a command's converge.
@@ -109,8 +109,9 @@ func (g Gate) PutOff(ctx context.Context, fault error) error {
 }
 
 func noteBlocked(host layout.Layout, version string, fault error) error {
+	path := filepath.Join(downloadDir(host), blockedName)
 	if fault == nil {
-		return nil
+		return durable.Delete(path)
 	}
 	data, err := json.Marshal(Blocked{Version: version, Reason: fault.Error(), Next: report.NextStep(fault)})
 	if err != nil {
@@ -119,7 +120,7 @@ func noteBlocked(host layout.Layout, version string, fault error) error {
 	if err := durable.MkdirAll(downloadDir(host), 0o700); err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(downloadDir(host), blockedName), data, 0o600)
+	return durable.WriteFile(path, data, 0o600)
 }
 
 // WasBlocked returns what blocked a version that the host has put off, if anything did.

@@ -140,7 +140,8 @@ func makeRoom(path string) (int64, error) {
 	err := durable.MkdirAll(dir, 0o700)
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
-		if err == nil && !strings.HasPrefix(e.Name(), filepath.Base(path)) && e.Name() != setbacksName {
+		note := e.Name() == setbacksName || e.Name() == blockedName
+		if err == nil && !note && !strings.HasPrefix(e.Name(), filepath.Base(path)) {
 			err = durable.RemoveAll(filepath.Join(dir, e.Name()))
 		}
 	}

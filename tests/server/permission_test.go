@@ -334,6 +334,25 @@ func TestPuttingOffKeepsTheVersionThatAnOperatorPinned(t *testing.T) {
 	}
 }
 
+func TestAHostThatStaysBlockedRecordsThatOnceAndRecovers(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	h.write("tmp/down", "")
+	v.publishGated("2", "--waves", "100%")
+	testkit.Eventually(t, "a third try", func() bool { return strings.Count(h.read("log"), "is put off until") >= 3 })
+	testkit.Eventually(t, "update to name the fault", func() bool {
+		out, status := run(h.command("holdfast", "update", "--wait", "--root", h.root))
+		return status == 1 && strings.Contains(out, "version 2 is blocked by the host: page: prepare failed")
+	})
+	if history := h.holdfast("history"); strings.Count(history, "prepare failed") != 1 {
+		t.Errorf("the history:\n%s", history)
+	}
+	h.remove("tmp/down")
+	h.runs("2", "2")
+	v.fleet("rollouts", "--wait", "2")
+}
+
 func TestAHostWaitsForTheNewestReleaseAfterAHalt(t *testing.T) {
 	t.Parallel()
 	v, hosts := gatedSite(t, "a")

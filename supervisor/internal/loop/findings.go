@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"holdfast/internal/feed"
+	"holdfast/internal/fleet"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 	"holdfast/internal/versions"
@@ -121,7 +122,10 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	} else if f.Waiting != "" {
 		add(report.Infof("feed-waiting", "version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
 	}
-	return append(found, putOffFindings(host, status.Feed)...)
+	if b, putOff := feed.WasBlocked(host, status.Feed.Waiting); putOff {
+		add(report.Warnf(fleet.PutOffCode, "version %s was blocked, and is put off: %s", b.Version, b.Reason).Then("%s", b.Next))
+	}
+	return found
 }
 
 // Unseen returns the supervisor's findings that a command cannot make for itself. r is that command's result.

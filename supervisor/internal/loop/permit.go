@@ -7,86 +7,88 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
-	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/uplink"
 )
 
-// gate returns the gate for a try of the running version that begins now.
-func (s *supervisor) gate() feed.Gate {
+// permission is that of one try of the running version.
+type permission struct {
+	feed.Gate
+	out    *publisher
+	server *uplink.Reporter
+}
+
+// newPermission is for a try that begins now.
+func newPermission(cfg config.Config, out *publisher, server *uplink.Reporter) permission {
 	// Waiting less than a poll would only have the earlier version take this one again at once.
 	patience := config.DefaultFeedInterval
-	if s.settings.Feed != nil {
-		patience = min(patience, s.settings.Feed.Interval)
+	if cfg.Feed != nil {
+		patience = min(patience, cfg.Feed.Interval)
 	}
-	return feed.Gate{
-		Host: s.host, Version: s.markers.self.Name, Began: time.Now(), Config: s.settings.Config,
-		Admit: func(ctx context.Context, r feed.Release) error { return s.uplink.Confirm(ctx, r, patience) },
+	gate := feed.Gate{
+		Host: out.host, Version: out.status.Version, Began: time.Now(), Config: cfg,
+		Admit: func(ctx context.Context, r feed.Release) error { return server.Confirm(ctx, r, patience) },
 	}
+	return permission{Gate: gate, out: out, server: server}
 }
 
-// putOffIfRefused follows a converge. If that was refused permission, it puts the
-// running version off, and reports that the supervisor should now stand aside.
-func (s *supervisor) putOffIfRefused(ctx context.Context, gate feed.Gate, err error) bool {
-	if errors.Is(err, reconcile.ErrUnfinished) {
+// putsOff follows a converge that ended with err. If the version has no permission to try again,
+// it puts the version off, and reports that the supervisor should look at the markers anew.
+func (p permission) putsOff(ctx context.Context, err error) bool {
+	unchanged := !errors.Is(err, reconcile.ErrUnfinished) && !errors.Is(err, reconcile.ErrRepeat)
+	if err == nil || !unchanged || report.ReleaseAtFault(err) || !p.CanPutOff() {
 		return false
 	}
-	return s.putOff(ctx, gate, err, s.ledger.fault)
+	var fault error
+	refusal, refused := errors.AsType[*feed.Refusal](err)
+	if !refused {
+		// Most faults stop a converge before it asks, and the host must not stay without a version that converges.
+		fault = err
+		p.Admit = func(ctx context.Context, r feed.Release) error { return p.server.Blocked(ctx, r, fault) }
+		refusal, refused = errors.AsType[*feed.Refusal](p.Recheck(ctx))
+	}
+	if !refused || ctx.Err() != nil {
+		return false
+	}
+	return p.putOff(ctx, refusal, fault)
 }
 
-// putOffIfBlocked does the same once a blocked converge has been recorded. Most faults stop a converge
-// before it asks for permission, and the host must not stay without a version that converges.
-func (s *supervisor) putOffIfBlocked(ctx context.Context, gate feed.Gate) bool {
-	fault := s.ledger.fault
-	_, refused := errors.AsType[*feed.Refusal](fault)
-	if fault == nil || refused || report.ReleaseAtFault(fault) || errors.Is(fault, reconcile.ErrUnfinished) {
-		return false
-	}
-	if !gate.CanPutOff() {
-		return false
-	}
-	gate.Admit = func(ctx context.Context, r feed.Release) error { return s.uplink.Blocked(ctx, r, fault) }
-	return s.putOff(ctx, gate, gate.Recheck(ctx), fault)
-}
-
-// putOff does nothing unless answer is a refusal. fault is what has blocked the version, if anything has.
-func (s *supervisor) putOff(ctx context.Context, gate feed.Gate, answer, fault error) bool {
-	refusal, refused := errors.AsType[*feed.Refusal](answer)
-	if !refused || ctx.Err() != nil || !gate.CanPutOff() {
-		return false
-	}
+// putOff puts the version off. fault is what has blocked it, if anything has.
+func (p permission) putOff(ctx context.Context, refusal *feed.Refusal, fault error) bool {
+	before, wasBlocked := feed.WasBlocked(p.Host, p.Version)
 	// With markers that cannot be written, this program would stay, and find its release gone.
-	err := s.markers.store.Writable()
+	err := versions.On(p.Host).Writable()
 	if err == nil {
-		err = gate.PutOff(ctx, fault)
+		err = p.PutOff(ctx, fault)
 	}
 	if errors.Is(err, feed.ErrStays) {
-		s.inputs.asked = true
 		return true // an operator has stepped in, so the converge is repeated
 	}
-	s.out.note("put-off", "put this version off", err)
+	p.out.note("put-off", "put this version off", err)
 	if err != nil {
 		return false
 	}
 	if refusal.Why == feed.OutsideWindow {
-		s.uplink.WindowClosed(ctx, refusal)
+		p.server.WindowClosed(ctx, refusal)
 	}
 	message := refusal.Error() + "; it has changed nothing, and is put off until the feed offers it again"
-	s.out.infof("put-off", "%s", message)
-	_, err = events.Record(s.host, events.Event{Kind: events.Feed, Version: gate.Version, Message: message})
-	s.out.note("record", "add to the history", err)
+	p.out.infof("put-off", "%s", message)
+	// The host may be admitted again at each poll, and a fault that lasts is recorded once.
+	if fault != nil && wasBlocked && before.Reason == fault.Error() {
+		return true
+	}
+	if fault != nil {
+		p.record(events.Event{Kind: events.Failure, Message: fault.Error(), Next: report.NextStep(fault)})
+	}
+	p.record(events.Event{Kind: events.Feed, Message: message})
 	return true
 }
 
-// putOffFindings says why the version that the host waits for was blocked when the host last tried it.
-func putOffFindings(host layout.Layout, status live.Feed) []report.Finding {
-	b, found := feed.WasBlocked(host, status.Waiting)
-	if !found {
-		return nil
-	}
-	f := report.Warnf(fleet.PutOffCode, "version %s was blocked, and is put off: %s", b.Version, b.Reason)
-	return []report.Finding{f.Then("%s", b.Next)}
+func (p permission) record(e events.Event) {
+	e.Version = p.Version
+	_, err := events.Record(p.Host, e)
+	p.out.note("record", "add to the history", err)
 }

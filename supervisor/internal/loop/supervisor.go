@@ -162,16 +162,16 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	if s.inputs.asked = false; asked {
 		s.ledger.backoff = 0
 	}
-	gate := s.gate()
-	o.Permit = gate.Permit
+	permission := newPermission(s.settings.Config, s.out, s.uplink)
+	o.Permit = permission.Permit
 	r, err := s.apply(ctx, o)
 	switch {
-	case errors.Is(err, control.ErrStopping), s.putOffIfRefused(ctx, gate, err):
+	case errors.Is(err, control.ErrStopping), permission.putsOff(ctx, err):
 		return false
 	case s.trial.State == trial.Paused:
 		s.ledger.result, s.ledger.next = r, time.Now().Add(s.settings.Interval)
 	default:
-		return s.conclude(ctx, began, asked, r, err) && !s.putOffIfBlocked(ctx, gate)
+		return s.conclude(ctx, began, asked, r, err)
 	}
 	return true
 }
@@ -275,7 +275,7 @@ func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconc
 		return s.ledger.result, s.ledger.event, s.ledger.fault
 	}
 	began, o := time.Now(), s.options()
-	o.Set, o.Permit = set, s.gate().Permit
+	o.Set, o.Permit = set, newPermission(s.settings.Config, s.out, s.uplink).Permit
 	// Values that are refused are put back, so a failure does not concern the trial.
 	if r, err = s.apply(ctx, o); err == nil {
 		s.conclude(ctx, began, false, r, nil)
