@@ -116,8 +116,9 @@ func (h standing) hindrance(x Index, version string) Delay {
 	entry, listed := x.entry(version)
 	// A host that has no other release has nothing to protect, and waits for no window.
 	protected := slices.ContainsFunc(h.installed, func(v installed) bool { return v.name != version && h.sound(x, v) })
+	revoked := slices.ContainsFunc(h.installed, func(v installed) bool { return v.name == version && x.revokes(v.name, v.tag) })
 	switch {
-	case x.revokes(version, entry.Tag):
+	case revoked:
 		return Withdrawn
 	case listed && !h.inRollout(entry):
 		return OutsideRollout

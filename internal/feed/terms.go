@@ -70,10 +70,17 @@ func pending(host layout.Layout, name string) (terms, bool) {
 	st := versions.On(host).Read()
 	v, _ := st.Find(name)
 	_, programFirst := st.Bridge(name)
-	if v.Release() == "" || programFirst || st.Pin == name || st.ReleasePassed(v.Release()) {
+	if v.Release() == "" || programFirst || st.ReleasePassed(v.Release()) {
 		return t, false
 	}
-	return t, !Applied(host, name)
+	installed := installedRelease(host)
+	rollback := st.Pin == name || st.WentBackTo(name) || (st.ReleaseNewer(installed, v) && selects(st, name))
+	return t, !rollback && !durable.SameFile(installed, v.Release())
+}
+
+func selects(st versions.State, name string) bool {
+	selected, _ := st.Select()
+	return selected.Name == name
 }
 
 // Pending reports whether a version came from the feed, and needs permission for its first change.
@@ -82,17 +89,22 @@ func Pending(host layout.Layout, name string) bool {
 	return is
 }
 
-// Applied reports whether a version's release is the one in place. It goes by the engine's
-// record, which is written and undone together with the change, so no kill can come between the two.
+// Applied reports whether a version's release is the one in place.
 func Applied(host layout.Layout, name string) bool {
+	return durable.SameFile(installedRelease(host), host.Versions(name, versions.ReleaseName))
+}
+
+// installedRelease returns the directory of the release that is in place, or "". It goes by the engine's
+// record, which is written and undone together with the change, so no kill can come between the two.
+func installedRelease(host layout.Layout) string {
 	var record struct {
 		Release string `json:"release"`
 	}
 	data, err := durable.ReadFile(host.State("record.json"), recordLimit)
 	if err != nil || json.Unmarshal(data, &record) != nil {
-		return false
+		return ""
 	}
-	return durable.SameFile(record.Release, host.Versions(name, versions.ReleaseName))
+	return record.Release
 }
 
 // lockTaken guards the terms of all versions, and the list of those that were taken.

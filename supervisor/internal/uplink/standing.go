@@ -43,6 +43,10 @@ func (v View) standing(host layout.Layout) fleet.Standing {
 		// What held the last poll back, such as the window, no longer does.
 		s.Feed.Waiting, s.Feed.Why = st.Feed.Downloading, "downloading"
 	}
+	if _, programFirst := v.Markers.Bridge(s.Version); programFirst && s.State == fleet.StateTrial {
+		// The server takes a trial for a release that is in place, and would give an excused host its place back.
+		s.State = fleet.StateStarting
+	}
 	v.try.apply(&s)
 	// The record may be large, and the server needs to know only of a trial that is held up.
 	if s.OnTrial && s.State != fleet.StateTrial {
