@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -30,21 +31,17 @@ func (l *linter) synced(s *manifest.Surface) {
 		if l.isFile(s, "source", s.Source) {
 			files = []string{s.Source}
 		}
-	} else if files, _ = l.files(s, "source", s.Source); slices.Contains(files, path.Clean(s.Source)) {
-		l.add(s, report.Error, "file", report.Hint(l.errorAt(s.Line, "source %s is a file, not a directory", files[0]), "for one file, give out its whole path, and no last slash"))
+	} else if all, ok := l.files(s, "source", s.Source); slices.Contains(all, path.Clean(s.Source)) {
+		err := l.errorAt(s.Line, "source %s is a file, not a directory", all[0])
+		l.add(s, report.Error, "file", report.Hint(err, "for one file, give out its whole path, and no last slash"))
 		return
+	} else if ok {
+		tree, _ := l.Tree(s.Source) // the same walk has just worked
+		files = tree.Files
+		l.copiedLinks(s, tree)
 	}
 	for _, name := range files {
-		out := path.Join(s.Out, strings.TrimPrefix(name, s.Source))
-		if manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
-			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
-		}
-		if s.IsDirectory() && s.IsWired() && s.When == nil && !l.Manifest.IsUnmanaged(out) {
-			if other := l.outs[out]; other != nil {
-				l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, as surface %q at line %d is", name, out, other.ID, other.Line))
-			}
-			l.outs[out] = s
-		}
+		l.copiedTo(s, name)
 		if info, err := os.Stat(l.path(name)); err == nil && info.Size() > release.FileLimit {
 			l.add(s, report.Error, "file", &durable.LimitError{Name: l.path(name), Limit: release.FileLimit})
 			continue
@@ -53,6 +50,30 @@ func (l *linter) synced(s *manifest.Surface) {
 			l.add(s, report.Error, "checksum", l.verify(s, sums, name))
 		}
 	}
+}
+
+func (l *linter) copiedLinks(s *manifest.Surface, tree release.Tree) {
+	for _, link := range slices.Sorted(maps.Keys(tree.Links)) {
+		out := l.copiedTo(s, link)
+		if err := l.Manifest.CheckCopiedLink(link, out); err != nil && !l.Manifest.IsUnmanaged(out) {
+			l.add(s, report.Error, "file", l.errorAt(s.Line, "%w", err))
+		}
+	}
+}
+
+// copiedTo returns where a file or a link goes, and checks that it may go there.
+func (l *linter) copiedTo(s *manifest.Surface, name string) string {
+	out := path.Join(s.Out, strings.TrimPrefix(name, s.Source))
+	if manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
+		l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
+	}
+	if s.IsDirectory() && s.IsWired() && s.When == nil && !l.Manifest.IsUnmanaged(out) {
+		if other := l.outs[out]; other != nil {
+			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, as surface %q at line %d is", name, out, other.ID, other.Line))
+		}
+		l.outs[out] = s
+	}
+	return out
 }
 
 func (l *linter) verify(s *manifest.Surface, sums list, name string) error {

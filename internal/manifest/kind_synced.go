@@ -1,8 +1,11 @@
 package manifest
 
 import (
+	"fmt"
 	"path"
 	"strings"
+
+	"holdfast/internal/report"
 )
 
 // SyncVerified is the kind that copies files of the release, or downloads, after checking their hashes.
@@ -38,4 +41,42 @@ func (*checker) synced(at place, s *Surface) {
 			at.Key("accept").Index(i).Errorf("%q is not a valid pattern", pattern)
 		}
 	}
+}
+
+// CheckCopiedLink refuses a link of a copied directory, which goes to out, if anything would be written through it.
+func (m *Manifest) CheckCopiedLink(link, out string) error {
+	if IsSystemDir(out) {
+		return fmt.Errorf("the link %s would replace %s, a directory of the system", link, out)
+	}
+	for _, other := range m.surfacesInside()[out] {
+		if other.Out != out {
+			err := fmt.Errorf("%s is a link, and the surface %s would write %s through it", link, other.ID, other.Out)
+			return report.Hint(err, "give that surface the path that the link leads to")
+		}
+	}
+	return nil
+}
+
+// ManagesInside reports whether a surface other than the given one has its out at or below a path.
+func (m *Manifest) ManagesInside(dir string, besides *Surface) bool {
+	for _, other := range m.surfacesInside()[dir] {
+		if other != besides {
+			return true
+		}
+	}
+	return false
+}
+
+// surfacesInside maps each path to the first two wired surfaces that have their out at or below it.
+func (m *Manifest) surfacesInside() map[string][]*Surface {
+	if m.inside != nil {
+		return m.inside
+	}
+	m.inside = map[string][]*Surface{}
+	for _, s := range m.Surfaces {
+		for dir := strings.TrimSuffix(s.Out, "/"); s.IsWired() && dir != "" && len(m.inside[dir]) < 2; dir = parent(dir) {
+			m.inside[dir] = append(m.inside[dir], s)
+		}
+	}
+	return m.inside
 }

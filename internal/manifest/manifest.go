@@ -47,6 +47,8 @@ type Manifest struct {
 
 	// What Unmanaged lists, as sets.
 	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool
+	// inside is nil until surfacesInside has made it.
+	inside map[string][]*Surface
 	// loops holds the surfaces that have for_each, by index. If there are any, source is the file, for Expand.
 	loops  map[int]*loop
 	source place

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -70,10 +71,11 @@ type difference struct {
 // further names given, and in the directories that surfaces sync. Elsewhere a
 // checkout holds its host's data, which is none of holdfast's business.
 func (s *Set) differences(src source, further []string) (found []difference, matches map[string]string, err error) {
-	names, err := s.rel.Files(".")
+	tree, err := s.rel.Tree(".")
 	if err != nil {
 		return nil, nil, err
 	}
+	names := slices.AppendSeq(tree.Files, maps.Keys(tree.Links))
 	matches = map[string]string{}
 	for _, surface := range s.index().dirs {
 		_ = fs.WalkDir(src.FS(), path.Clean(surface.Source), func(name string, e fs.DirEntry, err error) error {
@@ -90,7 +92,8 @@ func (s *Set) differences(src source, further []string) (found []difference, mat
 		})
 	}
 	for _, name := range union(names, further) {
-		if s.exempt(src, name) {
+		target, _ := src.Readlink(name) // most names are no links
+		if s.exempt(src, name) || (target != "" && target == tree.Links[name]) {
 			continue
 		}
 		shipped, err := s.shippedHash(name)
@@ -101,7 +104,7 @@ func (s *Set) differences(src source, further []string) (found []difference, mat
 		if d.hash, d.err = src.hash(name); d.err != nil {
 			d.hash = ""
 		}
-		same := d.hash == shipped && (d.err == nil || release.Absent(d.err))
+		same := d.hash == shipped && (d.err == nil || release.Absent(d.err)) && tree.Links[name] == ""
 		if !same && (name != manifest.FileName || !s.sameManifest(src)) {
 			found = append(found, d)
 		} else if d.err == nil {

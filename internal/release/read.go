@@ -3,11 +3,29 @@ package release
 import (
 	"fmt"
 	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
 
 	"holdfast/internal/durable"
 )
+
+// Confine refuses a path that the manifest names, if a link makes it lead out of the release.
+func (r *Release) Confine(name string) error {
+	for part := path.Clean(name); part != "." && part != "/"; part = path.Dir(part) {
+		info, err := os.Lstat(filepath.Join(r.Dir, part))
+		if err != nil || info.Mode()&fs.ModeSymlink == 0 {
+			continue // whoever reads the path finds that it is missing
+		}
+		w := walker{source: r.Dir}
+		if w.root, err = realDir(r.Dir); err == nil {
+			_, err = w.follow(name, filepath.Join(r.Dir, name))
+		}
+		return err
+	}
+	return nil
+}
 
 // ReadFile reads a file whose name comes from a template or a value, and so may
 // try to lead anywhere. It reads only what Seal would ship.

@@ -3,6 +3,9 @@
 // A source is a manifest with its files. Sealing fills in the tag and adds
 // REVISION (the git commit, or "unknown") and SHA256SUMS. A source may also
 // keep history.json, the hash of every version that each of its files has had.
+//
+// A sealed release holds only regular files, so nothing in it can lead anywhere else.
+// The links and empty directories that a surface copies are listed in files; see treeName.
 package release
 
 import (
@@ -12,15 +15,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 )
@@ -105,61 +105,8 @@ func readManifest(dir string) ([]byte, error) {
 
 // Describes reports whether name is one of the files that holdfast itself writes about a release.
 func Describes(name string) bool {
-	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName || name == formatName
-}
-
-// Files returns the release paths of the files below dir, sorted. They are the
-// ones that Seal would ship, so a source and its release converge alike.
-func (r *Release) Files(dir string) ([]string, error) {
-	var names []string
-	err := walk(r.Dir, dir, func(name, _ string, _ fs.FileInfo) { names = append(names, name) })
-	slices.Sort(names)
-	return names, err
-}
-
-// walk visits each regular file below dir, with its path in the source and its
-// real one. It leaves out .git, and follows links that stay in the source.
-func walk(source, dir string, visit func(name, real string, info fs.FileInfo)) error {
-	root, err := filepath.EvalSymlinks(source)
-	if err != nil {
-		return err
-	}
-	seen := 0
-	var descend func(name, real string, parents []string) error
-	descend = func(name, real string, parents []string) error {
-		if seen++; seen > entryLimit {
-			return fmt.Errorf("%s holds more than the limit of %d files", source, entryLimit)
-		}
-		info, err := os.Lstat(real)
-		if err == nil && (info.Mode()&fs.ModeSymlink != 0 || parents == nil) {
-			if real, err = filepath.EvalSymlinks(real); err != nil {
-				return fmt.Errorf("%s is a broken link: %w", filepath.Join(source, name), err)
-			}
-			if !layout.Within(real, root) || slices.Contains(strings.Split(real[len(root):], "/"), ".git") {
-				return report.Hint(fmt.Errorf("%s is a link that leaves the release", filepath.Join(source, name)), "replace it with a copy of what it points to")
-			}
-			info, err = os.Lstat(real)
-		}
-		switch {
-		case err != nil:
-			return err
-		case info.Mode().IsRegular():
-			visit(name, real, info)
-			return nil
-		case !info.IsDir():
-			return report.Hint(fmt.Errorf("%s is %w", filepath.Join(source, name), durable.ErrNotRegular), "a release holds only files and directories: remove it")
-		case slices.Contains(parents, real):
-			return report.Hint(fmt.Errorf("%s is a link to a directory that holds it", filepath.Join(source, name)), "remove the link")
-		}
-		entries, err := os.ReadDir(real)
-		for _, e := range entries {
-			if err == nil && e.Name() != ".git" {
-				err = descend(path.Join(name, e.Name()), filepath.Join(real, e.Name()), append(parents, real))
-			}
-		}
-		return err
-	}
-	return descend(path.Clean(dir), filepath.Join(root, dir), nil)
+	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName || name == formatName ||
+		path.Base(name) == treeName
 }
 
 // Hash returns the SHA-256 of data, as checksum lists and histories spell it.

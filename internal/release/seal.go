@@ -65,21 +65,26 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 		revision = cmp.Or(head(ctx, source), revision)
 	}
 
-	files, reals := map[string]File{}, map[string]string{}
-	err = walk(source, ".", func(name, real string, info fs.FileInfo) {
-		files[name], reals[name] = File{Path: name, Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o004 == 0, Size: info.Size()}, real
-	})
+	m, _ := manifest.Parse(manifest.FileName, fillTag(text, version))
+	found, err := walk(source, m, ".")
 	if err != nil {
 		return nil, err
 	}
-	for name, f := range files {
+	files := map[string]File{}
+	for name, f := range found.files {
 		report.Step(ctx, "reading "+name, hashTimeout)
-		sum, err := HashFile(reals[name])
+		sum, err := HashFile(f.real)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		f.Open = func() (io.ReadCloser, error) { return openSealed(reals[name], f.Size, sum) }
-		files[name], sums[name] = f, sum
+		sums[name] = sum
+		files[name] = File{
+			Path:       name,
+			Executable: f.info.Mode()&0o100 != 0,
+			Private:    f.info.Mode()&0o004 == 0,
+			Size:       f.info.Size(),
+			Open:       func() (io.ReadCloser, error) { return openSealed(f.real, f.info.Size(), sum) },
+		}
 	}
 	generate := func(name string, data []byte) {
 		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
@@ -87,7 +92,9 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	}
 	generate(manifest.FileName, fillTag(text, version))
 	generate(RevisionName, []byte(cmp.Or(revision, noRevision)+"\n"))
-	m, _ := manifest.Parse(manifest.FileName, fillTag(text, version))
+	for name, data := range found.treeFiles() {
+		generate(name, data)
+	}
 	if m != nil && tagOf(source, m) == "" {
 		generate(tagName, []byte(version+"\n"))
 	}

@@ -99,7 +99,11 @@ func (d *directory) Locate(w *Want) (string, error) {
 }
 
 func (d *directory) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
-	s, exclusive := w.Surface, w.Surface.Spec.(*manifest.DirectorySpec).Exclusive
+	spec, declared := w.Surface.Spec.(*manifest.DirectorySpec)
+	if !declared {
+		return d.compareCopied(ctx, w, known)
+	}
+	s, exclusive := w.Surface, spec.Exclusive
 	live, err := d.live(ctx, w.Target)
 	switch {
 	case err != nil:
@@ -124,6 +128,28 @@ func (d *directory) Compare(ctx context.Context, w *Want, known *record.Entry) (
 		o.More = func() ([]Want, error) { return d.strangers(ctx, s, w.Target, live.IsDir(), swept) }
 	}
 	return o, err
+}
+
+// compareCopied plans an empty directory of a copied one. As with the others
+// there, the surface's mode is not for it, and its owner only if holdfast makes it.
+func (d *directory) compareCopied(ctx context.Context, w *Want, known *record.Entry) (Outcome, error) {
+	live, err := d.live(ctx, w.Target)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if live.Exists && !live.IsDir() && known == nil {
+		return Outcome{}, report.Hint(fmt.Errorf("%s is %s, and not a directory", w.Target, describe(live)), "move it away")
+	}
+	wanted := newDir
+	if live.IsDir() {
+		wanted = live
+	}
+	if original := d.entry(w, known, live).Original; original == nil || !original.IsDir() {
+		if err := d.Own(w.Surface, &wanted); err != nil {
+			return Outcome{}, err
+		}
+	}
+	return d.plan(ctx, w, known, live, wanted, false)
 }
 
 // unenforced returns the state that the directory should have before the surface's mode and owner are

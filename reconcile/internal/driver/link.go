@@ -2,27 +2,60 @@ package driver
 
 import (
 	"context"
+	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/manifest"
+	"holdfast/internal/report"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )
 
-// link keeps a symbolic link pointing at its target.
-type link struct{ node }
+// link keeps a symbolic link pointing at its target. That of a link in a copied directory is the want's Data.
+type link struct {
+	node
+	// copied holds the links of this plan that come from copied directories.
+	copied map[string]bool
+}
 
-func init() { register(manifest.Link, func(v *View) Driver { return link{newNode(v)} }) }
+func init() {
+	register(manifest.Link, func(v *View) Driver { return link{newNode(v), map[string]bool{}} })
+}
 
 func (l link) Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error) {
 	live, err := l.live(ctx, w.Target)
 	if err != nil {
 		return Outcome{}, err
 	}
-	wanted := txn.State{Exists: true, Mode: unix.S_IFLNK | 0o777, UID: -1, GID: -1, Text: w.Surface.Spec.(*manifest.LinkSpec).Target}
+	wanted := txn.State{Exists: true, Mode: unix.S_IFLNK | 0o777, UID: -1, GID: -1, Text: string(w.Data)}
+	if spec, declared := w.Surface.Spec.(*manifest.LinkSpec); declared {
+		wanted.Text = spec.Target
+	} else {
+		l.copied[w.Target] = true
+	}
 	if mark(live) == mark(wanted) {
 		wanted = live
 	}
+	if err := l.Own(w.Surface, &wanted); err != nil {
+		return Outcome{}, err
+	}
 	return l.plan(ctx, w, known, live, wanted, false)
+}
+
+// Complete refuses a target below a copied link, by whatever name the two have come together.
+func (l link) Complete(context.Context, Draft) (Addition, error) {
+	if len(l.copied) == 0 {
+		return Addition{}, nil
+	}
+	for target, id := range l.Claimed {
+		for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1; dir = filepath.Dir(dir) {
+			if l.copied[dir] && l.Claimed[dir] != "" {
+				err := fmt.Errorf("%s: %s would be written through %s, a link of the surface %s", id, target, dir, l.Claimed[dir])
+				return Addition{}, report.BlameRelease(err)
+			}
+		}
+	}
+	return Addition{}, nil
 }

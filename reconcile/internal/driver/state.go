@@ -23,6 +23,9 @@ const (
 	parentsName = "directory"
 )
 
+// Directory is the driver for a want of a directory.
+const Directory = directoryName
+
 // readAny returns the state of the file, link or directory at a real path.
 func readAny(ctx context.Context, path string) (txn.State, error) {
 	var st unix.Stat_t

@@ -7,8 +7,10 @@ package surface
 import (
 	"context"
 
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
+	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
 )
 
@@ -22,6 +24,9 @@ var kinds = map[string]func(context.Context, *Inputs, *manifest.Surface) ([]driv
 func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want, error) {
 	if s.Fault != nil {
 		return nil, driver.Firm{Err: s.Fault}
+	}
+	if err := confine(in, s); err != nil {
+		return nil, report.BlameRelease(err)
 	}
 	kind := kinds[s.Kind]
 	if kind == nil {
@@ -40,6 +45,26 @@ func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want,
 		}
 	}
 	return wants, err
+}
+
+// confine refuses a surface that would read through a link out of the release. A delivered release has no links.
+func confine(in *Inputs, s *manifest.Surface) error {
+	if layout.Within(in.Release.Dir, in.System.Host.Versions()) {
+		return nil
+	}
+	names := []string{s.Template, s.Source, s.ChecksumSource}
+	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
+		names = append(names, spec.Debs...)
+	}
+	for _, name := range names {
+		if name == "" || manifest.IsURL(name) {
+			continue
+		}
+		if err := in.Release.Confine(name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // bySpec gives the targets that the kind's spec names, with the surface's rendered template as their content.

@@ -1,6 +1,7 @@
 package surface
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,11 +34,11 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 		wants, err = fromRelease(ctx, in, s, sums)
 	}
 	for i := range wants {
-		wants[i].Driver = driver.File
+		wants[i].Driver = cmp.Or(wants[i].Driver, driver.File)
 		if sums.download != nil {
 			wants[i].Downloads = append(wants[i].Downloads, sums.download.into(in.System.Host))
 		}
-		if s.WritableCopy {
+		if s.WritableCopy && wants[i].Driver == driver.File {
 			wants[i].Owner = driver.Service
 		}
 	}
@@ -54,53 +55,99 @@ func outFor(s *manifest.Surface, name string) string {
 }
 
 func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) (wants []driver.Want, err error) {
-	files, dir := []string{s.Source}, path.Dir(s.Source)+"/"
 	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Source, "/") {
 		s.Source += "/"
 	}
+	tree, dir := release.Tree{Files: []string{s.Source}}, path.Dir(s.Source)+"/"
 	if strings.HasSuffix(s.Source, "/") {
 		dir = s.Source
-		if files, err = in.Release.Files(s.Source); err != nil {
+		if tree, err = treeOf(in, s, sums); err != nil {
 			return nil, report.BlameRelease(err)
 		}
-		// The list also names files that have gone missing from the release.
-		for name := range sums.byName {
-			if strings.HasPrefix(name, s.Source) && s.ChecksumSource == release.SumsName {
-				files = append(files, name)
-			}
-		}
-		files = slices.Compact(slices.Sorted(slices.Values(append(files, in.Overrides.Extras(s)...))))
-		files = slices.DeleteFunc(files, func(file string) bool { return file == s.ChecksumSource })
 	}
-	for _, file := range files {
+	for _, file := range tree.Files {
 		below := strings.TrimPrefix(file, dir)
 		w := driver.Want{Target: outFor(s, below), Source: file}
 		if in.Release.Manifest.IsUnmanaged(w.Target) {
 			continue
 		}
-		source := filepath.Join(in.Release.Dir, file)
-		if w.Data, w.Private, err = in.override(s, file); err != nil {
+		if err := fillCopy(ctx, in, s, &w, sums, below); err != nil {
 			return nil, err
 		}
-		if w.Private {
-			shipped, err := durable.ReadFile(source, textLimit)
-			in.System.Hider.Public = append(in.System.Hider.Public, shipped)
-			w.Override, w.Extra = file, release.Absent(err)
-		} else {
-			listed := sums.find(file, strings.TrimPrefix(file, path.Dir(s.ChecksumSource)+"/"), below)
-			if w.SHA256, err = verify(ctx, source, file, listed, sums); err != nil {
-				return nil, err
-			}
-			w.Open = opener(source)
-		}
 		wants = append(wants, w)
+	}
+	others, err := linksAndEmptyDirs(in, s, tree)
+	return append(wants, others...), err
+}
+
+// treeOf returns what a surface copies from a directory, with the files that overrides add.
+func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, error) {
+	tree, err := in.Release.Tree(s.Source)
+	if err != nil {
+		return tree, err
+	}
+	files := append(tree.Files, in.Overrides.Extras(s)...)
+	// The list also names files that have gone missing from the release.
+	for name := range sums.byName {
+		if strings.HasPrefix(name, s.Source) && s.ChecksumSource == release.SumsName {
+			files = append(files, name)
+		}
+	}
+	for link := range tree.Links {
+		// An override that cannot be used is reported when the file is planned.
+		if _, found, err := in.Overrides.Use(s, link); found || err != nil {
+			delete(tree.Links, link)
+			files = append(files, link)
+		}
+	}
+	files = slices.DeleteFunc(files, func(file string) bool { return file == s.ChecksumSource || !tree.HasRoomFor(file) })
+	slices.Sort(files)
+	tree.Files = slices.Compact(files)
+	return tree, nil
+}
+
+// fillCopy gives a want the content of its source, or of the override of that.
+func fillCopy(ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Want, sums checksums, below string) (err error) {
+	source := filepath.Join(in.Release.Dir, w.Source)
+	if w.Data, w.Private, err = in.override(s, w.Source); err != nil {
+		return err
+	}
+	if w.Private {
+		shipped, err := in.Release.ReadFile(w.Source, textLimit)
+		in.System.Hider.Public = append(in.System.Hider.Public, shipped)
+		w.Override, w.Extra = w.Source, release.Absent(err)
+		return nil
+	}
+	listed := sums.find(w.Source, strings.TrimPrefix(w.Source, path.Dir(s.ChecksumSource)+"/"), below)
+	w.Open = opener(source)
+	w.SHA256, err = verify(ctx, source, w.Source, listed, sums)
+	return err
+}
+
+func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (wants []driver.Want, err error) {
+	m := in.Release.Manifest
+	for _, link := range slices.Sorted(maps.Keys(tree.Links)) {
+		out := outFor(s, strings.TrimPrefix(link, s.Source))
+		if m.IsUnmanaged(out) {
+			continue
+		}
+		if err := m.CheckCopiedLink(link, out); err != nil {
+			return nil, report.BlameRelease(driver.Firm{Err: err})
+		}
+		wants = append(wants, driver.Want{Driver: manifest.Link, Target: out, Data: []byte(tree.Links[link])})
+	}
+	for _, dir := range tree.EmptyDirs {
+		out := outFor(s, strings.TrimPrefix(dir+"/", s.Source))
+		if !m.IsUnmanaged(out) && !m.ManagesInside(out, s) {
+			wants = append(wants, driver.Want{Driver: driver.Directory, Target: out})
+		}
 	}
 	return wants, nil
 }
 
 // verify returns the hash of a file of the release, once it has matched the list.
 func verify(ctx context.Context, source, name, listed string, sums checksums) (string, error) {
-	// An unbuilt source may hold links, which delivery turns into files.
+	// A source that is not sealed may have a link here, which stays inside it.
 	real, err := filepath.EvalSymlinks(source)
 	if err != nil {
 		return "", report.BlameRelease(err)

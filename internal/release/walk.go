@@ -1,0 +1,224 @@
+package release
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+)
+
+// content is what a walk has found, by its paths in the source.
+type content struct {
+	files     map[string]regularFile
+	links     map[string]string
+	emptyDirs []string
+}
+
+type regularFile struct {
+	real string
+	info fs.FileInfo
+}
+
+type walker struct {
+	content
+	// source is the directory as messages spell it, and root is its real path.
+	source, root string
+	// copies returns the surfaces that copy from the release, by their sources.
+	copies func() map[string]*manifest.Surface
+	seen   int
+}
+
+// walk finds what is at and below dir. It leaves out .git. In a directory that a surface copies, most links
+// are kept as they are. Any other link is followed, and must stay in the source. The manifest may be nil.
+func walk(source string, m *manifest.Manifest, dir string) (content, error) {
+	w := &walker{source: source, content: content{files: map[string]regularFile{}, links: map[string]string{}}}
+	w.copies = sync.OnceValue(func() map[string]*manifest.Surface { return copiesOf(m) })
+	var err error
+	if w.root, err = realDir(source); err != nil {
+		return w.content, err
+	}
+	name := path.Clean(dir)
+	real := filepath.Join(w.root, name)
+	if _, err := os.Lstat(real); err != nil {
+		return w.content, err
+	}
+	if real, err = w.follow(name, real); err == nil {
+		err = w.visit(name, real, nil)
+	}
+	return w.content, err
+}
+
+func realDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+func copiesOf(m *manifest.Manifest) map[string]*manifest.Surface {
+	copies := map[string]*manifest.Surface{}
+	if m == nil {
+		return copies
+	}
+	for _, s := range slices.Backward(m.Surfaces) {
+		if s.Kind == manifest.SyncVerified && !manifest.IsURL(s.Source) {
+			copies[s.Source] = s
+		}
+	}
+	return copies
+}
+
+// follow returns the real path behind any links, and refuses one that is not in the source.
+func (w *walker) follow(name, real string) (string, error) {
+	real, err := filepath.EvalSymlinks(real)
+	if err != nil {
+		return "", fmt.Errorf("%s is a broken link: %w", filepath.Join(w.source, name), err)
+	}
+	if !layout.Within(real, w.root) || slices.Contains(strings.Split(real[len(w.root):], "/"), ".git") {
+		err := fmt.Errorf("%s is a link that leaves the release", filepath.Join(w.source, name))
+		return "", report.Hint(err, "replace it with a copy of what it points to")
+	}
+	return real, nil
+}
+
+// visit takes in one entry. parents holds the real paths of the directories above it.
+func (w *walker) visit(name, real string, parents []string) error {
+	w.seen++
+	if w.seen > entryLimit {
+		return fmt.Errorf("%s holds more than the limit of %d files", w.source, entryLimit)
+	}
+	info, err := os.Lstat(real)
+	switch {
+	case err != nil:
+		return err
+	case info.Mode().IsRegular():
+		w.files[name] = regularFile{real, info}
+		return nil
+	case info.Mode()&fs.ModeSymlink != 0:
+		return w.visitLink(name, real, parents)
+	case !info.IsDir():
+		err := fmt.Errorf("%s is %w", filepath.Join(w.source, name), durable.ErrNotRegular)
+		return report.Hint(err, "a release holds only files, directories and links: remove it")
+	case slices.Contains(parents, real):
+		return report.Hint(fmt.Errorf("%s is a link to a directory that holds it", filepath.Join(w.source, name)), "remove the link")
+	}
+	return w.visitDir(name, real, append(parents, real))
+}
+
+func (w *walker) visitDir(name, real string, parents []string) error {
+	entries, err := os.ReadDir(real)
+	if err != nil {
+		return err
+	}
+	held := 0
+	for _, e := range entries {
+		if e.Name() == ".git" {
+			continue
+		}
+		child := path.Join(name, e.Name())
+		if err := w.visit(child, filepath.Join(real, e.Name()), parents); err != nil {
+			return err
+		}
+		if e.Name() != treeName {
+			held++
+			continue
+		}
+		listed, err := w.readLinks(child)
+		if err != nil {
+			return err
+		}
+		held += listed
+	}
+	if held == 0 && w.onHost(name) != "" {
+		w.emptyDirs = append(w.emptyDirs, name)
+	}
+	return nil
+}
+
+// readLinks takes in the links that a sealed release lists in a file, and counts them.
+func (w *walker) readLinks(file string) (int, error) {
+	data, err := durable.ReadFile(w.files[file].real, ListLimit)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", filepath.Join(w.source, file), err)
+	}
+	links, err := parseLinks(filepath.Join(w.source, file), data)
+	for name, target := range links {
+		w.links[path.Join(path.Dir(file), name)] = target
+	}
+	w.seen += len(links)
+	return len(links), err
+}
+
+func (w *walker) visitLink(name, real string, parents []string) error {
+	target, err := os.Readlink(real)
+	if err != nil {
+		return err
+	}
+	behind, err := w.follow(name, real)
+	if !w.keeps(name, real, target, behind) {
+		if err != nil {
+			return err
+		}
+		return w.visit(name, behind, parents)
+	}
+	w.links[name] = target
+	// The release's own templates and commands can still use a file by the link's name.
+	if info, err := os.Lstat(behind); err == nil && info.Mode().IsRegular() {
+		w.files[name] = regularFile{behind, info}
+	}
+	return nil
+}
+
+// keeps reports whether a link reaches the host as a link. behind is its real path in the source, if it has one.
+// A link to something of the release that the host would not find at that place is a way to share it, and is followed.
+func (w *walker) keeps(name, real, target, behind string) bool {
+	dir := w.onHost(path.Dir(name))
+	if dir == "" {
+		return false
+	}
+	if path.IsAbs(target) {
+		return behind == ""
+	}
+	pointsAt := path.Join(path.Dir(name), target)
+	arrives := w.arrivesAt(pointsAt, name, path.Join(dir, target))
+	if behind == "" {
+		_, err := os.Stat(real)
+		return arrives || err != nil // what only this machine has beside the release must not be taken for the host's
+	}
+	// If the link's own directory was reached through a link, its target may mean something else here.
+	same, _ := filepath.EvalSymlinks(filepath.Join(w.root, pointsAt))
+	return arrives && (same == behind || filepath.Join(w.root, name) == real)
+}
+
+// arrivesAt reports whether what a link points at is copied together with the link, or else to a given path of the host.
+func (w *walker) arrivesAt(pointsAt, link, hostPath string) bool {
+	for dir := path.Dir(link); dir != "."; dir = path.Dir(dir) {
+		if w.copies()[dir+"/"] != nil && layout.Within(pointsAt, dir) {
+			return true
+		}
+	}
+	return w.onHost(pointsAt) == hostPath
+}
+
+// onHost returns where a path of the release is copied to, or "".
+func (w *walker) onHost(name string) string {
+	if s := w.copies()[name]; s != nil {
+		return s.Out
+	}
+	for dir := name; dir != "." && dir != "/"; dir = path.Dir(dir) {
+		if s := w.copies()[dir+"/"]; s != nil {
+			return path.Join("/", s.Out, name[len(dir):])
+		}
+	}
+	return ""
+}
