@@ -38,8 +38,11 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 			marked, err = store.Revoke(ctx, d.rollBack, versions.RevokedReason)
 			v.Revoked, rolledBack = append(v.Revoked, marked...), true
 		case d.take == nil:
-			// A pending version that does not count as taken is to be offered again.
-			got := slices.DeleteFunc(h.gotElsewhere(x), func(name string) bool { return Pending(c.Host, name) })
+			// A version from the feed that does not count as taken, and is not in place, is to be offered again.
+			got := slices.DeleteFunc(h.gotElsewhere(x), func(name string) bool {
+				_, fromFeed := readTerms(c.Host, name)
+				return fromFeed && !Applied(c.Host, name)
+			})
 			return errors.Join(c.tidyDownloads(x, h, d.waiting), c.remember(ctx, v, x, got...))
 		case d.take.Waves != nil && (c.Admit == nil || !c.Admit(ctx, *d.take, p.arrived)):
 			v.notAdmitted = append(v.notAdmitted, p.Version)

@@ -74,13 +74,8 @@ func pending(host layout.Layout, name string) (terms, bool) {
 		return t, false
 	}
 	installed := installedRelease(host)
-	rollback := st.Pin == name || st.WentBackTo(name) || (st.ReleaseNewer(installed, v) && selects(st, name))
+	rollback := st.Pin == name || st.WentBackTo(name) || st.ReleaseNewer(installed, v)
 	return t, !rollback && !durable.SameFile(installed, v.Release())
-}
-
-func selects(st versions.State, name string) bool {
-	selected, _ := st.Select()
-	return selected.Name == name
 }
 
 // Pending reports whether a version came from the feed, and needs permission for its first change.
