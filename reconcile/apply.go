@@ -72,6 +72,10 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 	if p, err = c.rounds(ctx); err == nil {
 		return p, nil
 	}
+	// The undo may free the very space that was lacking.
+	if p != nil && report.ReleaseAtFault(err) {
+		err = blameDisk(err, diskFault(ctx, c.sys, c.past.Release, p.Next.Entries, c.before.monitor))
+	}
 	begun := c.tx.Committing()
 	if undoErr := c.tx.Undo(ctx); undoErr != nil {
 		return p, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))

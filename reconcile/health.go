@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
+	"holdfast/internal/release"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
@@ -26,6 +28,9 @@ type Checkup struct {
 	// Unsettled is set if the failures say nothing about the release, because a
 	// converge is under way or the host is shutting down.
 	Unsettled bool
+	// DiskFault is set if checks fail while a disk that the release writes to
+	// is full or read-only. Failing and Restarted are then the host's fault.
+	DiskFault error
 }
 
 // Examine runs every check of the release that was last applied, once. With
@@ -60,6 +65,12 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}
+	if found.Failing != nil || found.Restarted != nil {
+		rel, _ := release.Open(installed.Release) // without it, the record still names most places
+		found.DiskFault = diskFault(ctx, c.sys, rel, installed.Entries, monitor)
+		found.Failing = blameDisk(found.Failing, found.DiskFault)
+		found.Restarted = blameDisk(found.Restarted, found.DiskFault)
+	}
 	return found
 }
 
@@ -69,4 +80,44 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 func Health(ctx context.Context, o Options) error {
 	found := Examine(ctx, o, true)
 	return errors.Join(found.Failing, found.Restarted)
+}
+
+// Interference is what people have done to the host's services.
+type Interference struct {
+	// Last is when a service was last stopped, restarted or reloaded on request, or the zero time.
+	Last time.Time
+	// Stopped names the services that have been left stopped.
+	Stopped error
+}
+
+// FindInterference returns what has been done to services since then, which may be why a check fails.
+func FindInterference(ctx context.Context, o Options, since time.Time) (found Interference) {
+	// Examine reports a record that cannot be read.
+	_ = withMonitor(o, func(monitor *health.Monitor) error {
+		found.Last, found.Stopped = monitor.Interference(ctx, since)
+		return nil
+	})
+	return found
+}
+
+// Revive starts the installed release's services that have failed, and forgets their restarts.
+// It is for when a [Checkup.DiskFault] has ended, since what that did to them says nothing of the release.
+func Revive(ctx context.Context, o Options) error {
+	return withMonitor(o, func(monitor *health.Monitor) error { return monitor.Revive(ctx) })
+}
+
+// withMonitor calls use with a monitor of the installed release's services.
+func withMonitor(o Options, use func(*health.Monitor) error) error {
+	s, err := open(o)
+	if err != nil {
+		return err
+	}
+	defer s.sys.Close()
+	installed, err := record.Read(s.sys)
+	if err != nil {
+		return err
+	}
+	monitor := health.NewMonitor(s.sys)
+	monitor.Watching(installed.Baseline.Watch, nil)
+	return use(monitor)
 }

@@ -49,9 +49,12 @@ func (cl *Client) Containers(ctx context.Context) (all []*Container, err error) 
 	return slices.DeleteFunc(all, func(c *Container) bool { return c.Label("oneoff") == "True" }), nil
 }
 
-// Present lists the containers if Docker runs. Asking an idle Docker socket would start it.
+// running reports whether Docker runs. Asking an idle Docker socket would start it.
+func running() bool { return durable.Exists("/run/docker.pid") }
+
+// Present lists the containers if Docker runs.
 func (cl *Client) Present(ctx context.Context) []*Container {
-	if !durable.Exists("/run/docker.pid") {
+	if !running() {
 		return nil
 	}
 	all, _ := cl.Containers(ctx) // the release may not need Docker at all

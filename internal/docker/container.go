@@ -24,6 +24,10 @@ type Container struct {
 		StartedAt, FinishedAt time.Time
 		Health                struct{ Status string }
 	}
+	Mounts []struct {
+		Source string
+		RW     bool
+	}
 	Config     struct{ Labels map[string]string }
 	HostConfig struct {
 		NetworkMode, PidMode, IpcMode string

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
 )
@@ -17,8 +19,8 @@ import (
 // ArgumentLimit is the kernel's bound on one argument or variable of a command.
 const ArgumentLimit = 128<<10 - 2
 
-// workingDirs are where commands and services write. A full disk elsewhere,
-// such as /boot or a backup drive, does not excuse a release.
+// workingDirs are where any command or service may write. A full disk elsewhere,
+// such as /boot or a backup drive, excuses only a release that writes to it.
 var workingDirs = []string{"/", "/etc", "/usr", "/opt", "/srv", "/run", "/tmp", "/var", "/var/log", "/var/lib", "/var/lib/docker", layout.StateDir}
 
 // diskError is a disk that holdfast has seen to be full or read-only.
@@ -53,17 +55,62 @@ func withHostFault(cmd *exec.Cmd, err error) error {
 			host, _ = layout.New(root) // holdfast has itself started under this root
 		}
 	}
-	for _, dir := range workingDirs {
-		var st unix.Statfs_t
-		switch readOnly := unix.Statfs(host.Path(dir), &st) == nil && st.Flags&readOnlyFlag != 0; {
-		case readOnly && dir == layout.StateDir:
-			return fmt.Errorf("%w, and %w", err, diskError{dir, syscall.EROFS})
-		case readOnly: // many appliances have a read-only root on purpose
-		case isFull(&st):
-			return fmt.Errorf("%w, and %w", err, diskError{dir, syscall.ENOSPC})
-		}
+	if fault := DiskFault(host, nil); fault != nil {
+		return fmt.Errorf("%w, and %w", err, fault)
 	}
 	return err
+}
+
+// Place is a directory that is written to, as the host sees it.
+type Place struct {
+	Dir string
+	// Writable is set if nobody would mount it read-only on purpose.
+	Writable bool
+}
+
+// DiskFault returns an error if a disk is full or wrongly read-only that holds
+// one of these places, or one where any command or service may write.
+func DiskFault(host layout.Layout, places []Place) error {
+	for _, dir := range workingDirs {
+		places = append(places, Place{Dir: dir, Writable: dir == layout.StateDir})
+	}
+	seen := map[Place]bool{}
+	for _, place := range places {
+		if seen[place] {
+			continue
+		}
+		seen[place] = true
+		var st unix.Statfs_t
+		if unix.Statfs(nearest(host, place.Dir), &st) != nil {
+			continue
+		}
+		readOnly := st.Flags&readOnlyFlag != 0
+		if readOnly && place.Writable {
+			return diskError{place.Dir, syscall.EROFS}
+		}
+		if !readOnly && isFull(&st) {
+			return diskError{place.Dir, syscall.ENOSPC}
+		}
+	}
+	return nil
+}
+
+// OnSystemDisk reports whether dir is on the filesystem of / or /usr, which many appliances keep read-only.
+func OnSystemDisk(host layout.Layout, dir string) bool {
+	device := func(dir string) any {
+		var st unix.Stat_t
+		_ = unix.Stat(nearest(host, dir), &st) // nearest has just found it
+		return st.Dev
+	}
+	return device(dir) == device("/") || device(dir) == device("/usr")
+}
+
+// nearest returns the real path of dir or, if that is yet to be made, of the first directory above it that is there.
+func nearest(host layout.Layout, dir string) string {
+	for len(dir) > 1 && !durable.Exists(host.Path(dir)) {
+		dir = filepath.Dir(dir)
+	}
+	return host.Path(dir)
 }
 
 // isFull allows for the last blocks, which filesystems refuse to hand out. One

@@ -95,7 +95,10 @@ func NamedIn(commands []string) (units []string) {
 	for _, call := range calls.FindAllStringSubmatch(strings.Join(commands, "\n"), -1) {
 		for word := range strings.FieldsSeq(call[1] + call[2]) {
 			if word = strings.Trim(word, `"'`); plainUnit.MatchString(word) {
-				units = append(units, strings.TrimSuffix(word, ".service")+".service")
+				if !slices.Contains(Stoppable, "*"+filepath.Ext(word)) {
+					word += ".service"
+				}
+				units = append(units, word)
 			}
 		}
 	}

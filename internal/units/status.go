@@ -2,11 +2,9 @@ package units
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,8 +26,12 @@ type Status struct {
 	// Files are its file and its drop-ins. Script is the init script that it is generated from, if any.
 	Files  []string
 	Script string
-	// Triggers lists the units that this one starts.
-	Triggers []string
+	// Triggers lists the units that this one starts, and TriggeredBy those that start it.
+	Triggers, TriggeredBy []string
+	// Dirs are the directories that its settings have it work in.
+	Dirs []string
+	// AtBoot is set if it is enabled, or comes from an init script.
+	AtBoot bool
 	// Pulls lists the units that start along with it.
 	Pulls []string
 	// How long a restart and a reload may take, by the unit's own timeouts.
@@ -48,6 +50,8 @@ type Status struct {
 	Restarts uint32
 	// When its main process last started and exited, and when the unit last left the active state.
 	Started, Exited, Left time.Time
+	// Activated is when the unit last began to start, and Changed when its state last changed in any way.
+	Activated, Changed time.Time
 }
 
 // Failed is also true of a unit that waits for its restart, for which later versions of systemd have several names.
@@ -84,6 +88,14 @@ func readStatus(unit string, p map[string]any) Status {
 	}
 	status.reloadPatience, status.reloadFailed = proc.DefaultTimeout+limit("TimeoutStartUSec"), cmp.Or(text("ReloadResult"), "success") != "success"
 	status.Pulls = slices.Concat(list("Wants"), list("Requires"), list("BindsTo"), list("Upholds"), status.Triggers)
+	status.TriggeredBy = list("TriggeredBy")
+	status.Activated = time.UnixMicro(micro("InactiveExitTimestamp"))
+	status.Changed = time.UnixMicro(micro("StateChangeTimestamp"))
+	status.AtBoot = strings.HasPrefix(text("UnitFileState"), "enabled") || status.Script != ""
+	// RequiresMountsFor also has the working directory, and those of StateDirectory= and its kin.
+	for _, dir := range slices.Concat(list("RequiresMountsFor"), list("ReadWritePaths")) {
+		status.Dirs = append(status.Dirs, strings.TrimLeft(dir, "-+"))
+	}
 	transient, _ := p["Transient"].(bool)
 	held, _ := p["ConditionResult"].(bool)
 	status.Refused = !held && micro("ConditionTimestamp") > 0
@@ -91,30 +103,6 @@ func readStatus(unit string, p map[string]any) Status {
 	status.Resting = micro("RestartUSec") >= periodic.Microseconds() && status.Sub == "auto-restart" && text("Result") == "success"
 	status.Daemon = status.Loaded && !transient && strings.HasSuffix(unit, ".service") && status.Kind != "oneshot" && status.Kind != "dbus" && len(list("TriggeredBy")) == 0
 	return status
-}
-
-// EndedUnasked returns when an inactive service exited, unless it was stopped.
-func (u Status) EndedUnasked(ctx context.Context) time.Time {
-	if u.Started.Unix() > 0 {
-		// A stop leaves the active state first, and only then ends the process.
-		if u.Exited.After(u.Left) {
-			return time.Time{}
-		}
-		return u.Exited
-	}
-	// systemd forgets an inactive unit that nothing wants, but its journal does not.
-	const started, stopped, ended = "39f53479d3a045ac8e11786248231fbf", "de5b426a63be47a7b6ac3eaac82e2f6f", "7ad2d189f7e94e70a38c781354912448"
-	out, _ := proc.Command{Args: []string{
-		"journalctl", "--boot", "--lines=2", "--output=export", "--output-fields=MESSAGE_ID", "_PID=1", "UNIT=" + u.ID,
-		"MESSAGE_ID=" + started, "MESSAGE_ID=" + stopped, "MESSAGE_ID=" + ended,
-	}}.Output(ctx)
-	_, last, _ := strings.Cut(string(out), "MESSAGE_ID="+started)
-	_, stamp, _ := strings.Cut(last, "__REALTIME_TIMESTAMP=")
-	stamp, _, _ = strings.Cut(stamp, "\n")
-	if micro, err := strconv.ParseInt(stamp, 10, 64); err == nil && strings.Contains(last, "MESSAGE_ID="+ended) {
-		return time.UnixMicro(micro)
-	}
-	return time.Time{}
 }
 
 // Fault returns an error of the release's that points to a unit's journal.

@@ -63,6 +63,12 @@ func (m *Monitor) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []
 		}
 	}
 	w.Units = units.Sorted(w.Units)
+	w.Timers = m.timersOf(ctx, r, units.Sorted(slices.Concat(w.Units, w.Indirect)))
+	for _, timer := range w.Timers {
+		if m.jobsUnwell(ctx, timer) {
+			failing = append(failing, aliveID(jobsOf+timer))
+		}
+	}
 	w.Indirect = slices.DeleteFunc(units.Sorted(w.Indirect), func(unit string) bool {
 		return !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") || slices.Contains(w.Units, unit)
 	})

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"holdfast/internal/proc"
@@ -107,8 +108,9 @@ func (m *Monitor) AwaitBoot(ctx context.Context, checks []Check, dir string) {
 	defer func() { m.Starting = false }()
 	checks = slices.Clone(checks)
 	for i := range checks {
-		if checks[i].Alive != allContainers && checks[i].Alive != allStarted {
-			checks[i].Unit = cmp.Or(checks[i].Unit, checks[i].Alive)
+		alive := checks[i].Alive
+		if alive != allContainers && alive != allStarted && !strings.HasPrefix(alive, jobsOf) {
+			checks[i].Unit = cmp.Or(checks[i].Unit, alive)
 		}
 	}
 	for len(checks) > 0 && m.sys.Booting(ctx) && len(m.Failing(ctx, checks, dir)) > 0 {

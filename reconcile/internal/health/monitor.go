@@ -43,6 +43,9 @@ func (m *Monitor) Watching(w *Watch, names []string) (checks []Check) {
 		if names = slices.Concat(w.Units, w.Indirect); len(w.Containers) > 0 {
 			names = append(names, allContainers)
 		}
+		for _, timer := range w.Timers {
+			names = append(names, jobsOf+timer)
+		}
 		if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
 			names = append(names, allStarted)
 		}
@@ -70,6 +73,9 @@ func (m *Monitor) Restarted(checks []Check, within time.Duration) error {
 // checkAlive fails if a watched service has failed, and notes its restarts.
 func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	delete(m.restarts, unit)
+	if timer, ok := strings.CutPrefix(unit, jobsOf); ok {
+		return m.checkJobs(ctx, timer)
+	}
 	switch unit {
 	case allContainers:
 		return m.checkContainers(ctx, unit, m.watch.Containers)
@@ -116,6 +122,9 @@ func (m *Monitor) checkStarted(ctx context.Context) error {
 			err = m.judgeUnit(ctx, allStarted, now)
 		}
 		errs = append(errs, err)
+	}
+	for _, timer := range list.Timers {
+		errs = append(errs, m.checkJobs(ctx, timer))
 	}
 	return errors.Join(errs...)
 }

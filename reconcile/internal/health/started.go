@@ -26,6 +26,7 @@ type started struct {
 	Since      time.Time `json:"since"`
 	Units      []string  `json:"units,omitempty"`
 	Containers []string  `json:"containers,omitempty"`
+	Timers     []string  `json:"timers,omitempty"`
 }
 
 // arrival is what a commit remembers from before its actions until after them.
@@ -36,6 +37,8 @@ type arrival struct {
 	counted map[string]bool
 	// previous is the installed release's Watch, which is in force again if this commit is undone.
 	previous *Watch
+	// timers were running already.
+	timers []string
 }
 
 // expect notes what is failing before the actions run.
@@ -45,10 +48,16 @@ func expect(ctx context.Context, sys *system.System, previous *Watch, containers
 		arriving.unwell[now.ID] = now.Failed() || looping(int(now.Restarts), now.Started)
 		arriving.counted[now.ID] = now.Restarts > 0
 	}
+	arriving.timers = runningTimers(ctx, sys)
 	for _, c := range containers {
 		arriving.unwell[c.Name] = containerUnwell(c)
 	}
 	return arriving
+}
+
+func runningTimers(ctx context.Context, sys *system.System) []string {
+	names, _ := sys.Units.Active(ctx, "*.timer", "*.path") // a host need not have systemd
+	return names
 }
 
 // noteStarted stores what has started since the commit began.
@@ -77,7 +86,12 @@ func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *
 			found.Containers = append(found.Containers, c.Name)
 		}
 	}
-	if len(found.Units)+len(found.Containers) == 0 {
+	for _, timer := range runningTimers(ctx, sys) {
+		if !slices.Contains(arriving.timers, timer) && !slices.Contains(w.Timers, timer) && !sys.Booting(ctx) {
+			found.Timers = append(found.Timers, timer)
+		}
+	}
+	if len(found.Units)+len(found.Containers)+len(found.Timers) == 0 {
 		return nil
 	}
 	data, _ := json.Marshal([]started{found, earlier}) // it holds only strings and times

@@ -30,6 +30,8 @@ type Watch struct {
 	// Indirect units count only once they have started since. The release changed
 	// their files, names them in a command, or acted on their socket.
 	Indirect []string `json:"indirect,omitempty"`
+	// Timers are the release's timers and path units, whose jobs must not fail.
+	Timers []string `json:"timers,omitempty"`
 	// Signalled units may restart once, since that may be what the signal is for.
 	Signalled []string `json:"signalled,omitempty"`
 	// Containers are recreated by an action, or named in a command.

@@ -40,6 +40,7 @@ type supervisor struct {
 	markers  *keeper
 	inputs   tracker
 	ledger   ledger
+	examiner examiner
 	out      *publisher
 	metrics  exporter
 	poller   poller
@@ -236,12 +237,13 @@ func (s *supervisor) inherited(ctx context.Context, fault error) bool {
 // examine runs one round of health checks. It returns false if it was interrupted.
 func (s *supervisor) examine(ctx context.Context) bool {
 	began, o := time.Now(), s.options()
-	var found reconcile.Checkup
+	var e trial.Checked
+	check := func(ctx context.Context) { e = s.examiner.round(ctx, o, s.trial) }
 	// Without a release, the checks on record are another version's.
-	if o.Release != "" && s.work(ctx, "checking health", func(ctx context.Context) { found = reconcile.Examine(ctx, o, true) }) {
+	if o.Release != "" && s.work(ctx, "checking health", check) {
 		return false
 	}
-	e := trial.Checked{Began: began, Failing: found.Failing, Excused: found.Excused, Restarted: found.Restarted, Unsettled: found.Unsettled, Starting: found.Starting}
+	e.Began = began
 	if s.markers.onTrial() || s.trial.State == trial.Unproven {
 		e.Disturbed = len(s.inputs.watcher.touched) > 0 || s.inputs.disturbed()
 		s.look(ctx) // a pause may have begun during the round

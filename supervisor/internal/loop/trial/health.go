@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"time"
+
+	"holdfast/internal/report"
 )
 
 const (
@@ -16,6 +18,8 @@ const (
 	// spellLimit is how many spells of failing checks one trial tolerates. Each
 	// lasts at most the timeout, so the time spent unhealthy is bounded.
 	spellLimit = 10
+	// sameRequest is the time within which a service's changes of state count as one restart.
+	sameRequest = time.Second
 )
 
 // Health is what the rounds of health checks have shown so far.
@@ -26,6 +30,9 @@ type Health struct {
 	Confirmed bool
 	// Last is when the last round ended, and Due is when the next should begin.
 	Last, Due time.Time
+	// Undisturbed is when the checks last passed, or holdfast itself last changed
+	// the host. What is done to a service after that may be why they fail.
+	Undisturbed time.Time
 
 	// Every check has passed since clean, or some check has failed since sick.
 	clean, sick time.Time
@@ -38,6 +45,9 @@ type Health struct {
 	tolerated bool
 	// restarts is the last round's report of restarted services.
 	restarts string
+	// handled is the last Checked.Handled, and byHost is set if the last round failed by the host's fault.
+	handled time.Time
+	byHost  bool
 }
 
 // afresh forgets failures that did not count against the release, such as those during a pause.
@@ -48,6 +58,9 @@ func (h Health) afresh() Health {
 
 // converged brings the next round forward, since the host may have changed.
 func (h *Health) converged(now time.Time, changed bool) {
+	if changed || h.Undisturbed.IsZero() {
+		h.Undisturbed = now
+	}
 	if changed {
 		h.lenient, h.Due = true, now
 	} else if soon := h.Last.Add(roundEvery); soon.Before(h.Due) {
@@ -85,6 +98,26 @@ func (h *Health) monitor(now time.Time, timeout, interval time.Duration, proving
 	}
 	if h.Confirmed && (h.Err != nil || !proving) {
 		h.Due = now.Add(interval)
+	}
+}
+
+// excuse gives the checks the timeout again, if someone has just restarted a service or a
+// fault of the host has just ended. failure is what the round holds against the release.
+func (h *Health) excuse(failure error, e Checked) {
+	wasByHost := h.byHost
+	h.byHost = failure != nil && !report.ReleaseAtFault(failure)
+	switch {
+	case failure == nil:
+		h.Undisturbed = e.Began
+	case h.byHost:
+	case wasByHost:
+		*h = h.afresh()
+		h.spells = 0
+	case e.Handled.Sub(h.handled) > sameRequest:
+		*h = h.afresh()
+	}
+	if e.Handled.After(h.handled) {
+		h.handled = e.Handled
 	}
 }
 

@@ -212,16 +212,16 @@ func (e Converged) apply(t *Trial, now time.Time, r Rules) Effect {
 	case t.State == Starting || t.State == Rebooting || mended:
 		t.State = Waiting
 	}
-	if !t.judged() {
+	if !t.Judged() {
 		t.Health = t.Health.afresh()
 	}
 	return None
 }
 
-// judged reports whether failing health checks now count against the version.
+// Judged reports whether failing health checks now count against the version.
 // They still do when a repair had to be undone, or a service that dies and
 // rewrites its file could keep its trial going for ever.
-func (t Trial) judged() bool {
+func (t Trial) Judged() bool {
 	serving := t.fault == nil || (t.Worked || t.heldBack) && report.ReleaseAtFault(t.fault)
 	return t.State == Waiting || t.State == Settling || t.State == Blocked && serving && !t.rebootDue
 }
@@ -251,13 +251,23 @@ type Checked struct {
 	Starting bool
 	// Disturbed is set if someone has changed an input or a managed file since the last converge.
 	Disturbed bool
+	// Handled is when someone last stopped, restarted or reloaded a service, if that was
+	// after Health.Undisturbed. Stopped names the services that they have left stopped.
+	Handled time.Time
+	Stopped error
 }
 
 func (e Checked) apply(t *Trial, now time.Time, r Rules) Effect {
-	h, judged := &t.Health, t.judged()
+	h, judged := &t.Health, t.Judged()
 	failure := h.observe(now, e.Failing, e.Excused, e.Restarted, judged && !r.WentBack)
 	if r.WentBack {
 		failure = nil
+	}
+	if failure != nil && e.Stopped != nil {
+		failure = report.BlameHost(fmt.Errorf("%w, and %w", failure, e.Stopped))
+	}
+	if judged && !e.Unsettled {
+		h.excuse(failure, e)
 	}
 	switch {
 	case e.Unsettled:

@@ -59,6 +59,10 @@ func walk(visit func(step)) {
 			default:
 				e = Checked{Began: now, Failing: fault(), Excused: fault(), CutOff: pick(r, nil, nil, fault()), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
 			}
+			if round, ok := e.(Checked); ok && rarely() {
+				round.Handled, round.Stopped = now, pick(r, nil, errHost)
+				e = round
+			}
 			next, effect := t.Next(now, rules, e)
 			visit(step{t, next, rules, e, effect})
 			t = next
@@ -143,6 +147,25 @@ func TestHowLongATrialLasts(t *testing.T) {
 			return Checked{}
 		}
 	}
+	at := func(second int) time.Time { return epoch.Add(time.Duration(second) * time.Second) }
+	// between has the rounds of those seconds go so, and the others pass.
+	between := func(from, to int, c Checked) func(int) Checked {
+		return func(second int) Checked {
+			if second >= from && second < to {
+				return c
+			}
+			return Checked{}
+		}
+	}
+	slowAfter := func(c Checked) func(int) Checked {
+		return func(second int) Checked {
+			if second >= 100 && second < 105 {
+				return Checked{Failing: errRelease}
+			}
+			return between(20, 100, c)(second)
+		}
+	}
+	restartedForEver := func(second int) Checked { return Checked{Failing: errRelease, Handled: at(second / 5 * 5)} }
 	for name, c := range map[string]struct {
 		round   func(second int) Checked
 		effect  Effect
@@ -156,6 +179,11 @@ func TestHowLongATrialLasts(t *testing.T) {
 		"flaps, and touches its file": {failingWhile(func(s int) bool { return s%2 == 1 }, true), RollBack, 21},
 		"was sick already":            {always(Checked{Excused: errRelease}), MarkUnproven, 30},
 		"lost the feed at its reboot": {always(Checked{CutOff: errHost}), RollBack, 60},
+		"restarted by hand":           {between(20, 25, Checked{Failing: errRelease, Handled: at(20)}), Pass, 55},
+		"and stays down":              {between(20, 99, Checked{Failing: errRelease, Handled: at(20)}), RollBack, 30},
+		"restarted again and again":   {restartedForEver, RollBack, 50},
+		"stopped by hand for long":    {slowAfter(Checked{Failing: errRelease, Stopped: errHost}), Pass, 135},
+		"a full disk for long":        {slowAfter(Checked{Failing: errHost}), Pass, 135},
 		"restarted by systemd":        {always(Checked{Restarted: errRelease}), RollBack, 10},
 	} {
 		trial, effect := New().Next(epoch, usual, Converged{Changed: true})

@@ -1,0 +1,64 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/health"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// diskFault returns the first filesystem that a release or its services write to, and that
+// is full or has become read-only. rel and monitor may be nil.
+func diskFault(ctx context.Context, sys *system.System, rel *release.Release, entries []record.Entry, monitor *health.Monitor) error {
+	var places []proc.Place
+	if rel != nil {
+		for _, s := range rel.Manifest.Surfaces {
+			places = append(places, placesOf(sys, s)...)
+		}
+	}
+	for _, e := range entries {
+		if path := txn.PathOf(e.Target); path != "" {
+			places = append(places, proc.Place{Dir: filepath.Dir(path)})
+		}
+	}
+	if monitor != nil {
+		for _, dir := range monitor.WorkingDirs(ctx) {
+			places = append(places, proc.Place{Dir: dir})
+		}
+	}
+	return proc.DiskFault(sys.Host, places)
+}
+
+// placesOf returns the directories that a surface gives a service to write to.
+func placesOf(sys *system.System, s *manifest.Surface) (places []proc.Place) {
+	switch spec := s.Spec.(type) {
+	case *manifest.DataSpec:
+		for _, dir := range s.DataDirs() {
+			places = append(places, proc.Place{Dir: dir, Writable: true})
+		}
+	case *manifest.UserSpec:
+		if spec.Home != "" {
+			places = append(places, proc.Place{Dir: spec.Home})
+		}
+	}
+	if s.Kind == manifest.Directory {
+		places = append(places, proc.Place{Dir: s.Out, Writable: !proc.OnSystemDisk(sys.Host, s.Out)})
+	}
+	return places
+}
+
+// blameDisk makes a failure the host's fault if a disk has one, which may be nil.
+func blameDisk(failure, disk error) error {
+	if disk == nil || !report.ReleaseAtFault(failure) {
+		return failure
+	}
+	return report.BlameHost(fmt.Errorf("%w, and %w", failure, disk))
+}
