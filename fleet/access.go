@@ -145,21 +145,3 @@ func logCommand() *cobra.Command {
 	cmd.Flags().IntVar(&limit, "limit", 100, "show at most `N` entries")
 	return cmd
 }
-
-func backupCommand() *cobra.Command {
-	var db database
-	cmd := &cobra.Command{
-		Use: "backup FILE", Short: "Copy the SQLite database to a new file, while the server runs", Args: cobra.ExactArgs(1),
-		Example: "  holdfast-fleet backup fleet-backup.db --data ./fleet",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			opened, err := db.open(cmd.Context(), false)
-			if err != nil {
-				return err
-			}
-			defer opened.Close()
-			return opened.Backup(cmd.Context(), args[0])
-		},
-	}
-	db.addFlags(cmd)
-	return cmd
-}

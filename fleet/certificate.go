@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -51,6 +53,9 @@ func (c *certificate) load() (tls.Certificate, error) {
 	return tls.X509KeyPair(chain, key)
 }
 
+// errLacksCA is for a certificate that another has signed. Hosts that trusted it by itself would refuse its renewal.
+var errLacksCA = errors.New("the file lacks the certificate's CA")
+
 // privateCA returns what hosts must trust in order to reach this server: nothing if the
 // system trusts its certificate, and otherwise the last certificate of the chain.
 func (c *certificate) privateCA() (string, error) {
@@ -69,7 +74,10 @@ func (c *certificate) privateCA() (string, error) {
 		return "", nil
 	}
 	if last == pair.Leaf {
-		slog.Warn("hosts will trust this very certificate, and no renewal of it: put its CA at the end of the file, or give invite --ca", "file", c.certFile)
+		if !bytes.Equal(last.RawIssuer, last.RawSubject) {
+			return "", errLacksCA
+		}
+		slog.Warn("the certificate is its own CA, so hosts must enrol again if it is replaced", "file", c.certFile)
 	}
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: last.Raw})), nil
 }

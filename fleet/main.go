@@ -28,7 +28,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 // commands make the subcommands. The build of the manual adds one.
 var commands = []func() *cobra.Command{
 	serveCommand, inviteCommand, hostsCommand, hostCommand, forgetCommand, rolloutsCommand, haltCommand, resumeCommand,
-	tokenCommand, invitationCommand, logCommand, backupCommand,
+	tokenCommand, invitationCommand, logCommand, backupCommand, restoredCommand,
 }
 
 func main() { os.Exit(run()) }

@@ -65,7 +65,7 @@ func (s session) printRollouts(list []store.Rollout) error {
 	return s.print(list, func() error {
 		t := newTable("VERSION", "CHANNEL", "STATE", "WAVE", "ADMITTED", "PASSED", "FAILED", "NOTE")
 		for _, r := range list {
-			t.row(r.Version, r.Channel, r.State, fmt.Sprintf("%d of %d", r.Wave, len(r.Waves)), r.Admitted, r.Passed, r.Failed, r.Reason)
+			t.row(r.Version, r.Channel, r.Status(), fmt.Sprintf("%d of %d", r.Wave, len(r.Waves)), r.Admitted, r.Passed, r.Failed, r.Reason)
 		}
 		return t.Flush()
 	})
@@ -131,6 +131,9 @@ func (s session) whyHalted(r store.Rollout) error {
 	_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d) // the halt is the news, with or without its details
 	for _, g := range d.Failures {
 		err = report.Hint(err, "%s", report.OneLine(fmt.Sprintf("%s (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)))
+	}
+	if r.Ended {
+		return err
 	}
 	return report.Hint(err, "publish a fix under a new version, or go on anyway with: holdfast-fleet resume %s", r.Version)
 }

@@ -115,6 +115,11 @@ func (f *serveFlags) options() (o server.Options, err error) {
 	if f.certificate.certFile != "" {
 		o.Setup.CA, err = f.certificate.privateCA()
 	}
+	// Hosts that are enrolled may have the CA already, so only invitations are refused.
+	if errors.Is(err, errLacksCA) {
+		o.Setup.LacksCA = true
+		return o, nil
+	}
 	return o, err
 }
 

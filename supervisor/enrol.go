@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,9 +50,17 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 			if len(name) > fleet.NameLimit {
 				return usagef("--name may be at most %d bytes", fleet.NameLimit)
 			}
+			name = strings.TrimSpace(name)
+			if cmd.Flags().Changed("name") && strings.Trim(name, "./") == "" {
+				return usagef("--name needs a name")
+			}
 			e, err := uplink.Enrol(cmd.Context(), a.host, invitation, name)
 			if err != nil {
 				return err
+			}
+			if name != "" && !fleet.NamedAfter(e.Name, name) {
+				return report.Hint(fmt.Errorf("the host is enrolled, but the server has kept its name %s", report.OneLine(e.Name)),
+					"upgrade holdfast-fleet, and enrol the host again")
 			}
 			if uplink.OlderProgramsLackFeed(cmd.Context(), a.host) {
 				fmt.Fprintln(os.Stderr, report.Printable(report.Warnf("older-version", "an older version on this host does not read enrolments, so after a rollback to it the host would have no feed").
@@ -64,7 +73,7 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&name, "name", "", "enrol under `NAME`, and not the host's own")
+	cmd.Flags().StringVar(&name, "name", "", "enrol under `NAME`, and not the host's own; a host that is enrolled is renamed")
 	return a.reports(cmd)
 }
 

@@ -102,6 +102,8 @@ func (c Caller) shown(text string) string {
 type Client struct {
 	Caller
 	Name, Machine, Boot string
+	// Rename has Enrol ask for Name even if the server knows the host by another.
+	Rename bool
 	// serial is not stored, because an idle host writes nothing. It follows the clock, or the server's word.
 	serial int64
 }
@@ -109,7 +111,7 @@ type Client struct {
 // Enrol makes the client's credential known to the server, and sets its name to the one that the server gave.
 func (c *Client) Enrol(ctx context.Context, secret, previous string) error {
 	var got Enrolled
-	ask := Enrolment{Secret: secret, Credential: c.Credential, Previous: previous, Name: Clip(c.Name, NameLimit), Machine: c.Machine}
+	ask := Enrolment{Secret: secret, Credential: c.Credential, Previous: previous, Name: Clip(c.Name, NameLimit), Machine: c.Machine, Rename: c.Rename}
 	if err := c.Call(ctx, http.MethodPost, EnrolPath, ask, &got, answerLimit); err != nil {
 		return err
 	}
@@ -159,7 +161,7 @@ func (r *Report) fit() {
 			r.Failed = r.Failed[:len(r.Failed)/2]
 		default:
 			// JSON can spell one byte with six, so even these few texts may be too long.
-			r.Reason, r.Unhealthy, r.Recipient = Clip(r.Reason, NameLimit), Clip(r.Unhealthy, NameLimit), ""
+			r.Reason, r.Unhealthy, r.Recipient = ClipMessage(r.Reason, NameLimit), ClipMessage(r.Unhealthy, NameLimit), ""
 			return
 		}
 	}

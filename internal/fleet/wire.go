@@ -44,6 +44,22 @@ type Enrolment struct {
 	Previous string `json:"previous,omitempty"`
 	Name     string `json:"name"`
 	Machine  string `json:"machine"`
+	// Rename is set if an operator chose Name, which then replaces the earlier enrolment's.
+	Rename bool `json:"rename,omitempty"`
+}
+
+const suffixLength = 6
+
+// WithSuffix returns a name for a host whose own is taken.
+func WithSuffix(name, seed string) string {
+	return Clip(name, NameLimit-2*suffixLength-1) + "-" + Hash(seed)[:suffixLength]
+}
+
+// NamedAfter reports whether name is wanted, with or without such a suffix.
+func NamedAfter(name, wanted string) bool {
+	example := WithSuffix(wanted, "")
+	suffix, found := strings.CutPrefix(name, example[:len(example)-suffixLength])
+	return name == wanted || (found && len(suffix) == suffixLength && strings.Trim(suffix, "0123456789abcdef") == "")
 }
 
 // Enrolled gives the host's name in the fleet, which has a suffix if another host had it first.
@@ -166,37 +182,49 @@ func (r *Refusal) Error() string { return r.Message }
 
 // Clip returns text as valid UTF-8 of at most limit bytes. It has no NUL, which PostgreSQL cannot store.
 func Clip(text string, limit int) string {
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\ufffd"), "\x00", "\ufffd")
+	text = storable(text)
 	if len(text) > limit {
 		text = strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
 	}
 	return text
 }
 
+// ClipMessage is Clip for a message, which keeps its end.
+func ClipMessage(text string, limit int) string { return report.Shorten(storable(text), limit) }
+
+func storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\ufffd"), "\x00", "\ufffd")
+}
+
 // Clip cuts every text of the report to its limit, in place.
 func (r *Report) Clip() {
-	clip := func(limit int, texts ...*string) {
+	names := func(texts ...*string) {
 		for _, text := range texts {
-			*text = Clip(*text, limit)
+			*text = Clip(*text, NameLimit)
 		}
 	}
-	clip(NameLimit, &r.Host, &r.Machine, &r.Boot, &r.Version, &r.Selected, &r.State, &r.Program, &r.Feed.Waiting, &r.Feed.Why)
-	clip(TextLimit, &r.Reason, &r.Unhealthy, &r.Recipient)
+	messages := func(texts ...*string) {
+		for _, text := range texts {
+			*text = ClipMessage(*text, TextLimit)
+		}
+	}
+	names(&r.Host, &r.Machine, &r.Boot, &r.Version, &r.Selected, &r.State, &r.Program, &r.Feed.Waiting, &r.Feed.Why)
+	messages(&r.Reason, &r.Unhealthy, &r.Recipient)
 	for i := range r.Failed {
-		clip(NameLimit, &r.Failed[i].Version)
-		clip(TextLimit, &r.Failed[i].Reason)
+		names(&r.Failed[i].Version)
+		messages(&r.Failed[i].Reason)
 	}
 	for i := range r.Findings {
 		f := &r.Findings[i]
-		clip(NameLimit, (*string)(&f.Severity), &f.Code)
-		clip(TextLimit, &f.Message, &f.Next)
+		names((*string)(&f.Severity), &f.Code)
+		messages(&f.Message, &f.Next)
 	}
 	for i := range r.Events {
 		e := &r.Events[i]
-		clip(NameLimit, &e.Kind, &e.Version)
-		clip(TextLimit, &e.Message)
+		names(&e.Kind, &e.Version)
+		messages(&e.Message)
 	}
 	if r.Ask != nil {
-		clip(NameLimit, &r.Ask.Version)
+		names(&r.Ask.Version)
 	}
 }

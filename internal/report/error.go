@@ -125,3 +125,15 @@ func Quote(text string) string {
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
+
+// Shorten returns text in at most limit bytes. It cuts out the middle, since a message
+// begins with what failed, and a command's output ends with why.
+func Shorten(text string, limit int) string {
+	const gap = " ... "
+	if len(text) <= limit {
+		return text
+	}
+	head := limit / 3
+	tail := limit - head - len(gap)
+	return strings.ToValidUTF8(text[:head]+gap+text[len(text)-tail:], "")
+}

@@ -126,7 +126,7 @@ func asReason(text string) string {
 	if text == "" {
 		return "no reason was given"
 	}
-	return strings.ToValidUTF8(text[:min(len(text), reasonLimit)], "")
+	return report.Shorten(text, reasonLimit)
 }
 
 func (s Store) lock(ctx context.Context, wait time.Duration) (unlock func(), err error) {

@@ -24,13 +24,14 @@ type browser struct {
 	calls    int
 }
 
-func (s *site) openBrowser() *browser {
+func (s *site) openBrowser(flags ...string) *browser {
 	testkit.Need(s.t, "chromium")
 	profile, err := os.MkdirTemp("", "chromium")
 	s.check(err)
 	cmd := exec.Command("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir="+profile,
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "about:blank")
+	cmd.Args = append(cmd.Args, flags...)
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // it refuses to start as root otherwise
 	}
@@ -48,14 +49,34 @@ func (s *site) openBrowser() *browser {
 		os.RemoveAll(profile)
 	})
 	b.replies = bufio.NewReader(b.from)
-	target := b.call("Target.createTarget", `{"url":"about:blank"}`).TargetID
-	b.session = b.call("Target.attachToTarget", `{"targetId":$,"flatten":true}`, target).SessionID
+	b.show(b.newTab())
 	return b
+}
+
+// newTab returns the session of a new tab.
+func (b *browser) newTab() string {
+	shown := b.session
+	defer func() { b.session = shown }()
+	b.session = ""
+	target := b.call("Target.createTarget", `{"url":"about:blank"}`).TargetID
+	return b.call("Target.attachToTarget", `{"targetId":$,"flatten":true}`, target).SessionID
+}
+
+// show makes a tab the one in front, which further calls go to.
+func (b *browser) show(tab string) {
+	b.session = tab
+	b.call("Page.bringToFront", "{}")
+}
+
+type cookie struct {
+	Name, Value string
+	Secure      bool
 }
 
 type result struct {
 	TargetID, SessionID string
 	Data                []byte
+	Cookies             []cookie
 	Result              struct{ Value json.RawMessage }
 }
 
@@ -127,10 +148,9 @@ func (b *browser) enter(text string) {
 // choose presses Tab until the focus is on a link or button with this text, and then Enter.
 func (b *browser) choose(text string) {
 	b.t.Helper()
-	// A refresh takes the focus from a button, so the page is held still as it is under a pointer.
-	const focused = "dispatchEvent(new PointerEvent('pointerdown')); document.activeElement.innerText"
-	for tabs := 0; b.eval(focused) != fmt.Sprintf("%q", text); tabs++ {
-		if b.press("Tab", 9, ""); tabs > 100 {
+	focused := fmt.Sprintf("document.activeElement.innerText == %q", text)
+	for tabs := 0; b.eval(focused) != "true"; tabs++ {
+		if b.press("Tab", 9, ""); tabs > 150 {
 			b.t.Fatalf("the keyboard does not reach %q", text)
 		}
 	}
@@ -141,7 +161,53 @@ func (b *browser) resize(width, height int) {
 	b.call("Emulation.setDeviceMetricsOverride", `{"width":$,"height":$,"deviceScaleFactor":1,"mobile":false}`, width, height)
 }
 
-// TestAnOperatorFindsAFailureAndSteersARollout uses the keyboard alone. With SCREENSHOTS=DIR, it saves each page there.
+type point struct{ X, Y float64 }
+
+// middleOf scrolls to an element, and returns where it is.
+func (b *browser) middleOf(selector string) point {
+	b.t.Helper()
+	element := fmt.Sprintf("document.querySelector(%q)", selector)
+	b.until(element)
+	b.eval(element + ".scrollIntoView({block: 'nearest'})")
+	return decode[point](b.site, b.eval("(r => ({x: r.x + r.width / 2, y: r.y + r.height / 2}))("+element+".getBoundingClientRect())"))
+}
+
+// click is the mouse's first click in a row, or its second.
+func (b *browser) click(at point, nth int) {
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", `{"type":$,"x":$,"y":$,"button":"left","clickCount":$}`, kind, at.X, at.Y, nth)
+	}
+}
+
+// clickThrough clicks, and waits for the next page.
+func (b *browser) clickThrough(at point) {
+	b.t.Helper()
+	b.eval("window.before = true")
+	b.click(at, 1)
+	b.until("!window.before")
+}
+
+func (b *browser) wantUnder(at point, selector string) {
+	b.t.Helper()
+	b.until(fmt.Sprintf("document.elementFromPoint(%f, %f).matches(%q)", at.X, at.Y, selector))
+}
+
+// snapshots checks that the page fits a phone and a desktop. With SCREENSHOTS=DIR, it saves both there.
+func (b *browser) snapshots(name string) {
+	b.t.Helper()
+	for _, width := range []int{360, 1100} {
+		b.resize(width, 760)
+		b.until(fmt.Sprint("innerWidth == ", width))
+		if b.eval("document.documentElement.scrollWidth <= innerWidth && getComputedStyle(document.body).margin == '0px'") != "true" {
+			b.t.Errorf("the page %q has no style, or is too wide for %d pixels", name, width)
+		}
+		if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+			b.check(os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, width)), b.call("Page.captureScreenshot", "{}").Data, 0o644))
+		}
+	}
+}
+
+// TestAnOperatorFindsAFailureAndSteersARollout uses the keyboard alone.
 func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -179,6 +245,12 @@ func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
 	if r := s.rollout("2.4"); r.State != "halted" || r.Reason != "halted by on-call" {
 		t.Fatalf("after Halt: %+v", r)
 	}
+	b.choose("Resume…")
+	testkit.Eventually(t, "the keyboard to reach the box", func() bool {
+		b.press("Tab", 9, "")
+		return b.eval("document.activeElement.id") == `"sure"`
+	})
+	b.press(" ", 32, " ")
 	b.choose("Resume")
 	if r := s.rollout("2.4"); r.State != "running" {
 		t.Fatalf("after Resume: %+v", r)
@@ -195,16 +267,7 @@ func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
 		"fleet": "/", "rollouts": "/rollouts", "rollout": "/rollouts/stable/2.4", "hosts": "/hosts?q=cork-0", "host": "/hosts/" + hosts[31].Name, "log": "/log", "login": "/login",
 	} {
 		b.visit(v.url + path)
-		for _, width := range []int{1100, 360} {
-			b.resize(width, 760)
-			b.until(fmt.Sprint("innerWidth == ", width))
-			if b.eval("document.documentElement.scrollWidth <= innerWidth && getComputedStyle(document.body).margin == '0px'") != "true" {
-				t.Errorf("%s has no style, or is too wide for %d pixels", path, width)
-			}
-			if dir := os.Getenv("SCREENSHOTS"); dir != "" {
-				s.check(os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, width)), b.call("Page.captureScreenshot", "{}").Data, 0o644))
-			}
-		}
+		b.snapshots(name)
 	}
 	b.visit(v.url)
 	v.kill()

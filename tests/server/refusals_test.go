@@ -194,20 +194,14 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 	}
 }
 
-func TestABackupRestoresTheFleet(t *testing.T) {
+func TestACookieFromBehindAnyProxyIsSecure(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	v := s.serve()
-	h := v.simulateAll([]string{"one"})[0]
-	s.fleet("backup", "copy.db")
-	s.refuses(s.command("fleet", "backup", "copy.db", s.database), 1, "exists")
-	v.kill()
-	data := filepath.Join(s.dir, "data")
-	s.check(os.RemoveAll(data))
-	s.check(os.Mkdir(data, 0o700))
-	s.check(os.Rename(filepath.Join(s.dir, "copy.db"), filepath.Join(data, "fleet.db")))
-	v.start()
-	testkit.Eventually(t, "the host to report", func() bool { _, err := h.send(t, nil); return err == nil })
+	resp, _ := v.request("POST", "/login", "token="+s.token("viewer"), append(form, "X-Forwarded-Proto", "https")...)
+	if cookies := resp.Cookies(); len(cookies) != 1 || !cookies[0].Secure {
+		t.Errorf("the login gave %v", cookies)
+	}
 }
 
 func TestAFeedThatWentBackIsNoticedAfterARestart(t *testing.T) {

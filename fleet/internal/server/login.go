@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 
 	"holdfast/fleet/internal/store"
@@ -23,12 +24,13 @@ func sessionOf(r *http.Request) string {
 // formKey is in each form. Another site can neither read it nor work it out.
 func formKey(r *http.Request) string { return fleet.Hash("form " + sessionOf(r))[:32] }
 
-func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, session string, seconds int) {
+// setCookie believes anyone who says that the browser came over TLS, since that only makes the cookie safer.
+func setCookie(w http.ResponseWriter, r *http.Request, session string, seconds int) {
 	proxied := r.Header.Get("X-Forwarded-Proto") == "https" || strings.HasPrefix(r.Header.Get("Origin"), "https://")
 	// Lax, so that a link from a chat message opens its page. No GET changes anything.
 	http.SetCookie(w, &http.Cookie{
 		Name: cookieName, Value: session, Path: "/", MaxAge: seconds,
-		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || s.BehindProxy && proxied,
+		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || proxied,
 	})
 }
 
@@ -41,21 +43,13 @@ func (s *Server) withSession(role store.Role, h guarded) handler {
 		}
 		who, err := s.Store.SessionOf(r.Context(), sessionOf(r))
 		if _, ended := errors.AsType[*fleet.Refusal](err); ended {
-			if r.Method != http.MethodGet && sessionOf(r) == "" || !strings.Contains(r.Header.Get("Accept"), "text/html") {
-				return errNoToken
-			}
-			target := "/login"
-			if r.Method == http.MethodGet && r.URL.RequestURI() != "/" {
-				target += "?next=" + url.QueryEscape(r.URL.RequestURI())
-			}
-			http.Redirect(w, r, target, http.StatusSeeOther)
-			return nil
+			return sendToLogin(w, r)
 		}
 		if err == nil {
 			err = allowed(who, role)
 		}
 		if err == nil && r.Method == http.MethodPost && subtle.ConstantTimeCompare([]byte(r.PostFormValue("key")), []byte(formKey(r))) != 1 {
-			err = store.Refuse(http.StatusForbidden, "the form is not from this login's own page: load the page again")
+			err = store.Refuse(http.StatusForbidden, "nothing was done, because the form is not from this login's own page: load the page again")
 		}
 		if err == nil {
 			err = h(w, r, who)
@@ -68,16 +62,37 @@ func (s *Server) withSession(role store.Role, h guarded) handler {
 	}
 }
 
+// sendToLogin answers a request that has no session. After logging in, a browser comes back to the page that it was on.
+func sendToLogin(w http.ResponseWriter, r *http.Request) error {
+	if !strings.Contains(r.Header.Get("Accept"), "text/html") {
+		return errNoToken
+	}
+	query := url.Values{}
+	switch {
+	case r.Method != http.MethodGet:
+		query.Set("next", path.Dir(r.URL.EscapedPath()))
+		query.Set("undone", "true")
+	case r.URL.RequestURI() != "/":
+		query.Set("next", r.URL.RequestURI())
+	}
+	http.Redirect(w, r, (&url.URL{Path: "/login", RawQuery: query.Encode()}).String(), http.StatusSeeOther)
+	return nil
+}
+
 type loginForm struct{ Next, Error string }
 
 func loginPage(w http.ResponseWriter, r *http.Request) error {
-	return show(w, r, http.StatusOK, store.Token{}, "login", "Log in", loginForm{Next: r.URL.Query().Get("next")})
+	form := loginForm{Next: r.URL.Query().Get("next")}
+	if r.URL.Query().Has("undone") {
+		form.Error = "your login had ended, so nothing was done. Log in, and try again"
+	}
+	return show(w, r, http.StatusOK, store.Token{}, "login", "Log in", form)
 }
 
 func (s *Server) logIn(w http.ResponseWriter, r *http.Request) error {
 	r.Body = http.MaxBytesReader(w, r.Body, requestLimit)
 	next := r.PostFormValue("next")
-	session, err := s.Store.LogIn(r.Context(), strings.TrimSpace(r.PostFormValue("token")), s.address(r).String())
+	session, err := s.Store.LogIn(r.Context(), strings.TrimSpace(r.PostFormValue("token")), sessionOf(r), s.address(r).String())
 	if err != nil {
 		refusal := refusalOf(r, s.strike(r, err))
 		return show(w, r, refusal.Status, store.Token{}, "login", "Log in", loginForm{next, refusal.Message})
@@ -86,16 +101,23 @@ func (s *Server) logIn(w http.ResponseWriter, r *http.Request) error {
 	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.ContainsAny(next, "\\\t\r\n") {
 		next = "/"
 	}
-	s.setCookie(w, r, session, int(store.SessionLife.Seconds()))
+	setCookie(w, r, session, int(store.SessionLife.Seconds()))
 	http.Redirect(w, r, next, http.StatusSeeOther)
 	return nil
 }
 
-func (s *Server) logOut(w http.ResponseWriter, r *http.Request, _ store.Token) error {
-	if err := s.Store.LogOut(r.Context(), sessionOf(r)); err != nil {
+// logOut ends whatever session the browser has now, which another tab may have begun. It needs no
+// form key: another site's request is refused before it gets here, and would come without the cookie.
+func (s *Server) logOut(w http.ResponseWriter, r *http.Request) error {
+	// A stranger must not take a turn from the writers.
+	_, err := s.Store.SessionOf(r.Context(), sessionOf(r))
+	if err == nil {
+		err = s.Store.LogOut(r.Context(), sessionOf(r))
+	}
+	if _, ended := errors.AsType[*fleet.Refusal](err); err != nil && !ended {
 		return err
 	}
-	s.setCookie(w, r, "", -1)
+	setCookie(w, r, "", -1)
 	http.Redirect(w, r, "/login", http.StatusSeeOther)
 	return nil
 }

@@ -50,7 +50,7 @@ paths:
       summary: One page of hosts, by name
       x-role: viewer
       parameters:
-        - {name: q, in: query, schema: {type: string}, description: "Text in the name, labels, version, state or note"}
+        - {name: q, in: query, schema: {type: string}, description: "Text in the name, labels, version, state or note. K=V matches only a whole label."}
         - {name: state, in: query, schema: {type: string}}
         - {name: version, in: query, schema: {type: string}}
         - {name: channel, in: query, schema: {type: string}}
@@ -184,6 +184,7 @@ components:
         previous: {type: string, description: "The host's earlier credential, whose name and history it keeps"}
         name: {type: string}
         machine: {type: string}
+        rename: {type: boolean, description: "The name replaces that of the earlier credential. If another host has it, the answer is 409."}
     Standing:
       type: object
       properties:
@@ -278,6 +279,9 @@ components:
         deadline_seconds: {type: integer}
         started: {$ref: "#/components/schemas/Time"}
         ended: {type: boolean, description: "The release was revoked, dropped, or given a percentage in place of its waves"}
+        revoked: {type: boolean, description: The release was revoked}
+        resumed: {$ref: "#/components/schemas/Time"}
+        forgiven: {type: integer, description: "Hosts that had failed when it was last resumed, and no longer count"}
     Groups:
       type: array
       items: {type: object, properties: {reason: {type: string}, hosts: {type: integer}, names: {type: array, items: {type: string}}}}

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"holdfast/fleet/internal/store"
 	"holdfast/fleet/internal/waves"
@@ -21,7 +22,7 @@ const (
 func (s *Server) addPages() {
 	s.mux.Handle("GET /login", handler(loginPage))
 	s.mux.Handle("POST /login", handler(s.logIn))
-	s.mux.Handle("POST /logout", s.withSession(store.Viewer, s.logOut))
+	s.mux.Handle("POST /logout", handler(s.logOut))
 	page := func(pattern, name string, load func(*http.Request) (title string, data any, err error)) {
 		s.mux.Handle("GET "+pattern, s.withSession(store.Viewer, func(w http.ResponseWriter, r *http.Request, who store.Token) error {
 			title, data, err := load(r)
@@ -41,21 +42,12 @@ func (s *Server) addPages() {
 		list, err := s.Store.Rollouts(r.Context())
 		return "Rollouts", list, err
 	})
-	page("/rollouts/{channel}/{version}", "rollout", func(r *http.Request) (string, any, error) {
-		d, err := s.Store.Rollout(r.Context(), r.PathValue("channel"), r.PathValue("version"))
-		return "Rollout of " + d.Version + " (" + string(d.State) + ")", d, err
-	})
+	page(rolloutPath, "rollout", s.rolloutPage)
+	page(rolloutPath+"/hosts", "members", s.membersPage)
 	page("/log", "log", s.logPage)
-	for action, steer := range map[string]func(ctx context.Context, who, channel, version string) error{"halt": s.Store.Halt, "resume": s.Store.Resume} {
-		s.mux.Handle("POST /rollouts/{channel}/{version}/"+action, s.withSession(store.Operator, func(w http.ResponseWriter, r *http.Request, who store.Token) error {
-			channel, version := r.PathValue("channel"), r.PathValue("version")
-			err := steer(r.Context(), who.Name, channel, version)
-			if err == nil {
-				http.Redirect(w, r, link("rollouts", channel, version), http.StatusSeeOther)
-			}
-			return err
-		}))
-	}
+	s.mux.Handle("POST "+rolloutPath+"/halt", s.withSession(store.Operator, s.halt))
+	s.mux.Handle("GET "+rolloutPath+"/resume", s.withSession(store.Operator, s.askToResume))
+	s.mux.Handle("POST "+rolloutPath+"/resume", s.withSession(store.Operator, s.resume))
 	// Even that a page is missing is told only to someone who has logged in.
 	s.mux.Handle("/", s.withSession(store.Viewer, func(http.ResponseWriter, *http.Request, store.Token) error {
 		return store.Refuse(http.StatusNotFound, "there is no such page")
@@ -166,7 +158,12 @@ func (s *Server) hostsPage(r *http.Request) (string, any, error) {
 		return "", nil, err
 	}
 	f.Limit = rowsPerPage + 1
+	f.State = strings.ToLower(strings.TrimSpace(f.State))
 	page := hostList{Filter: f, States: filterStates}
+	// A host may report any state, and the form must show the one that the list has.
+	if f.State != "" && !slices.Contains(filterStates, f.State) {
+		page.States = append(slices.Clip(filterStates), f.State)
+	}
 	hosts, err := s.Store.Hosts(r.Context(), f)
 	page.Hosts, page.Paging = turn(r, hosts, "after", func(h store.Host) string { return h.Name })
 	return "Hosts", page, err

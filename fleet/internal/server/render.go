@@ -43,6 +43,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"style": func() template.CSS { return template.CSS(style) }, "script": func() template.JS { return template.JS(script) },
 		"link": link, "ago": Ago, "count": count, "tone": tone, "bar": bar, "stages": stages, "labels": store.LabelList,
 		"add": func(a, b int) int { return a + b }, "span": span, "rows": waveRows,
+		"sub": func(a, b int) int { return a - b }, "members": membersLink, "tally": linkedStages, "groups": linkedGroups,
 		"exact": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
 	}).ParseFS(pageFiles, "pages/*.html"))
 })
@@ -119,7 +120,7 @@ func tone(word any) string {
 		return "busy"
 	case "blocked", "unproven", "paused", "stopped", "silent", "warning":
 		return "warn"
-	case "failed", "unhealthy", "halted", "halt", "error", "rollback", "failure":
+	case "failed", "unhealthy", "halted", "revoked", "halt", "restore", "error", "rollback", "failure":
 		return "bad"
 	}
 	return "plain"
@@ -172,10 +173,13 @@ func waveRows(r store.Rollout) (rows []waveRow) {
 	before := 0
 	for i, w := range r.Waves {
 		row := waveRow{Wave: w, Number: i + 1, Places: max(w.Size-before, w.Admitted()), Status: "waiting"}
+		if r.Ended {
+			row.Status = "never opened"
+		}
 		if row.Number < r.Wave || r.State == waves.Complete {
 			row.Status = string(waves.Complete)
 		} else if row.Number == r.Wave {
-			row.Status = string(r.State)
+			row.Status = r.Status()
 		}
 		rows, before = append(rows, row), w.Size
 	}

@@ -70,7 +70,11 @@ func (s *Server) Run(ctx context.Context) {
 		if began.Sub(due) > lateTick {
 			s.listenAnew()
 		}
-		err := s.Store.Tick(ctx, time.UnixMilli(s.listening.Load()))
+		// PostgreSQL can be restored under a running server.
+		err := s.Store.NoticeRestore(ctx)
+		if err == nil {
+			err = s.Store.Tick(ctx, time.UnixMilli(s.listening.Load()))
+		}
 		took := time.Since(began)
 		if err != nil || took > lateTick {
 			s.listenAnew()
@@ -91,22 +95,37 @@ func (s *Server) Run(ctx context.Context) {
 
 // follow reads the index of each channel that the feed or an invitation names.
 func (s *Server) follow(ctx context.Context) error {
+	unread, err := s.Store.Unread(ctx)
+	if err != nil {
+		return err
+	}
 	known, err := s.Store.Channels(ctx)
 	if err != nil {
 		return err
 	}
-	names, err := s.Feed.Channels(ctx)
-	faults, stored := []error{err}, map[string]store.Channel{}
+	names, unlisted := s.Feed.Channels(ctx)
+	faults, stored := []error{unlisted}, map[string]store.Channel{}
 	for _, c := range known {
 		names, stored[c.Name] = append(names, c.Name), c
 	}
 	slices.Sort(names)
+	var missed []string
 	for _, name := range slices.Compact(names) {
 		err := s.followChannel(ctx, name, stored[name])
 		// Hosts may be invited to a channel before anything is published in it.
-		if err != nil && (stored[name].Serial > 0 || !errors.Is(err, fs.ErrNotExist)) {
-			faults = append(faults, fmt.Errorf("channel %s: %w", name, err))
+		if err == nil || (stored[name].Serial == 0 && errors.Is(err, fs.ErrNotExist)) {
+			continue
 		}
+		faults = append(faults, fmt.Errorf("channel %s: %w", name, err))
+		if !errors.Is(err, errExpired) {
+			missed = append(missed, name)
+		}
+	}
+	if unread.Any() && unlisted == nil {
+		if unread.All {
+			slog.Warn("the database was restored: make tokens and invitations anew, and resume the rollouts that are sound")
+		}
+		faults = append(faults, s.Store.ReadAllBut(ctx, missed))
 	}
 	// After a rotation, invitations carry the new key.
 	if setup := s.Setup; !slices.Equal(setup.Keys, s.Feed.Keys().Current()) {
@@ -124,6 +143,8 @@ func (s *Server) follow(ctx context.Context) error {
 	return err
 }
 
+var errExpired = errors.New("its index has expired, so hosts take nothing new: run holdfast release refresh")
+
 // followChannel reads one channel's index, and stores what it says if it is newer than the last.
 func (s *Server) followChannel(ctx context.Context, name string, last store.Channel) error {
 	x, err := s.Feed.Index(ctx, name)
@@ -136,7 +157,7 @@ func (s *Server) followChannel(ctx context.Context, name string, last store.Chan
 		return errors.New("its index is older than one that was read before: a mirror is behind, or an older copy has replaced the feed")
 	}
 	if err == nil && !time.Now().Before(x.Expires) {
-		return errors.New("its index has expired, so hosts take nothing new: run holdfast release refresh")
+		return errExpired
 	}
 	return err
 }

@@ -89,23 +89,31 @@ func (s *Store) TokenOf(ctx context.Context, secret string) (t Token, err error)
 	return t, err
 }
 
-// LogIn trades a token for a session, so that no browser keeps the token itself.
-func (s *Store) LogIn(ctx context.Context, secret, from string) (session string, err error) {
+// LogIn trades a token for a session, so that no browser keeps the token itself. previous is the session
+// that the browser has, if any. It goes on if it is this token's, so that other tabs still work, and ends otherwise.
+func (s *Store) LogIn(ctx context.Context, secret, previous, from string) (session string, err error) {
 	t, err := s.TokenOf(ctx, secret)
 	if err != nil {
 		return "", err
 	}
 	session = fleet.NewSecret("hfs")
-	return session, s.write(ctx, func(q *queries) error {
+	err = s.write(ctx, func(q *queries) error {
 		var id int64
 		if !q.one(into{&id}, "SELECT id FROM tokens WHERE hash = $1", fleet.Hash(secret)) {
 			return errUnknownToken
+		}
+		var held int64
+		var expires time.Time
+		q.one(into{&held, at(&expires)}, "DELETE FROM sessions WHERE hash = $1 RETURNING token, expires", fleet.Hash(previous))
+		if held == id && expires.After(q.now) {
+			session = previous
 		}
 		q.exec("DELETE FROM sessions WHERE token = $1 AND expires < (SELECT expires FROM sessions WHERE token = $1 ORDER BY expires DESC LIMIT 1 OFFSET $2)", id, sessionsPerToken-2)
 		q.exec("INSERT INTO sessions VALUES ($1, $2, $3)", fleet.Hash(session), id, ms(q.now.Add(SessionLife)))
 		q.audit(t.Name, "login", "from %s", from)
 		return nil
 	})
+	return session, err
 }
 
 // SessionOf returns the token with which a session was made.

@@ -67,6 +67,7 @@ type Store struct {
 	dialect
 	// Now is the clock.
 	Now              func() time.Time
+	origin           origin
 	reading, writing *pool
 	turns            chan struct{}
 }
@@ -86,13 +87,10 @@ func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && !create {
-		return nil, report.Hint(fmt.Errorf("there is no fleet in %s", dir), "give --data the directory that holdfast-fleet serve was started with; the package's service uses %s", PackagedDir)
-	} else if errors.Is(err, fs.ErrNotExist) {
-		// SQLite would let everyone read the file. Its other files take this one's mode.
-		if err = durable.MkdirAll(dir, 0o700); err == nil {
-			err = durable.Append(path, strings.NewReader(""), 0o600)
-		}
+	info, err := os.Stat(path)
+	isNew := err != nil || info.Size() == 0
+	if errors.Is(err, fs.ErrNotExist) {
+		err = makeFile(dir, path, create)
 	}
 	if err != nil {
 		return nil, err
@@ -100,13 +98,38 @@ func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 	open := func(options string) (*sql.DB, error) {
 		return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=busy_timeout(10000)&" + options}).String())
 	}
+	options := "_txlock=immediate&_pragma=synchronous(full)" +
+		"&_pragma=cache_size(-16000)&_pragma=wal_autocheckpoint(8000)&_pragma=journal_size_limit(67108864)"
+	if isNew {
+		options += "&_pragma=journal_mode(wal)"
+	}
 	reading, err1 := open("_pragma=query_only(1)")
-	writing, err2 := open("_txlock=immediate&_pragma=journal_mode(wal)&_pragma=synchronous(full)" +
-		"&_pragma=cache_size(-16000)&_pragma=wal_autocheckpoint(8000)&_pragma=journal_size_limit(67108864)")
+	writing, err2 := open(options)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	return start(ctx, sqlite, reading, writing)
+	s, err := start(ctx, sqlite, sqliteFile(path), reading, writing)
+	if err != nil {
+		return nil, err
+	}
+	// A backup is known by its lack of this mode, so it gets it only after the restore has been dealt with.
+	if _, err := writing.ExecContext(ctx, "PRAGMA journal_mode = wal"); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("cannot open the database: %w", err)
+	}
+	return s, nil
+}
+
+// makeFile makes an empty database, because SQLite would let everyone read one. Its other files take this one's mode.
+func makeFile(dir, path string, allowed bool) error {
+	if !allowed {
+		return report.Hint(fmt.Errorf("there is no fleet in %s", dir),
+			"give --data the directory that holdfast-fleet serve was started with; the package's service uses %s", PackagedDir)
+	}
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return durable.Append(path, strings.NewReader(""), 0o600)
 }
 
 // OpenPostgres opens the database that a URL names. Its errors never quote the URL, which may hold a password.
@@ -120,18 +143,25 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 		_, err := conn.Exec(ctx, "SET idle_in_transaction_session_timeout = '10s'")
 		return err
 	})
-	return start(ctx, postgres, stdlib.OpenDB(*config), stdlib.OpenDB(*config, guard))
+	return start(ctx, postgres, postgresRows{}, stdlib.OpenDB(*config), stdlib.OpenDB(*config, guard))
 }
 
-func start(ctx context.Context, d dialect, reading, writing *sql.DB) (*Store, error) {
+func start(ctx context.Context, d dialect, o origin, reading, writing *sql.DB) (*Store, error) {
 	const readers = 6
 	reading.SetMaxOpenConns(readers)
 	reading.SetMaxIdleConns(readers)
 	// Preparing a statement inside a transaction takes a second connection.
 	writing.SetMaxOpenConns(d.writers + 1)
 	writing.SetMaxIdleConns(d.writers + 1)
-	s := &Store{dialect: d, Now: time.Now, reading: &pool{DB: reading}, writing: &pool{DB: writing}, turns: make(chan struct{}, d.writers)}
-	if err := s.migrate(ctx, migrations); err != nil {
+	s := &Store{
+		dialect: d, Now: time.Now, origin: o,
+		reading: &pool{DB: reading}, writing: &pool{DB: writing}, turns: make(chan struct{}, d.writers),
+	}
+	err := s.migrate(ctx, migrations)
+	if err == nil {
+		err = s.NoticeRestore(ctx)
+	}
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("cannot open the database: %w", err)
 	}

@@ -31,12 +31,14 @@ type Setup struct {
 	ServesFeed bool     `json:"serves_feed,omitempty"`
 	Keys       []string `json:"keys"`
 	CA         string   `json:"ca,omitempty"`
+	// LacksCA is set if hosts would not trust the server's certificate, and its file does not have the CA.
+	LacksCA bool `json:"lacks_ca,omitempty"`
 }
 
 // SetSetup records how the server runs.
 func (s *Store) SetSetup(ctx context.Context, setup Setup) error {
 	return s.write(ctx, func(q *queries) error {
-		q.exec("INSERT INTO settings VALUES ('setup', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value", encode(setup))
+		q.setSetting("setup", setup)
 		return nil
 	})
 }
@@ -100,8 +102,12 @@ func (s *Store) Invite(ctx context.Context, who string, i Invite) (made Invitati
 	}
 	err = s.write(ctx, func(q *queries) error {
 		var setup Setup
-		if !q.one(into{doc(&setup)}, "SELECT value FROM settings WHERE name = 'setup'") {
+		if !q.setting("setup", doc(&setup)) {
 			return invalid("no server has run on this database yet, so its feed and key are unknown: start holdfast-fleet serve first")
+		}
+		if setup.LacksCA && i.CA == "" {
+			return invalid("the server's --tls-cert lacks the CA that signed it, so hosts could trust no renewal: " +
+				"put the rest of the chain at the end of that file and restart the server, or give --ca FILE")
 		}
 		server := strings.TrimRight(i.URL, "/")
 		if setup.ServesFeed {
@@ -177,39 +183,76 @@ func (s *Store) Enrol(ctx context.Context, e fleet.Enrolment) (name string, err 
 			return Refuse(http.StatusForbidden, "the invitation expired at %s", i.Expires.Format(time.RFC3339))
 		}
 		q.exec("UPDATE invitations SET used = used + 1 WHERE id = $1", i.ID)
-		name = q.addHost(e, i)
+		var err error
+		if name, err = q.enrolAgain(e, i); err != nil {
+			return err
+		}
+		if name == "" {
+			name = q.addHost(e, i)
+		}
 		q.audit(name, "enrol", "invitation %d", i.ID)
 		return nil
 	})
 	return name, err
 }
 
-func (q *queries) addHost(e fleet.Enrolment, i Invitation) (name string) {
-	credential, canary := fleet.Hash(e.Credential), slices.ContainsFunc(LabelList(i.Labels), isCanary)
+// enrolAgain gives a known host its new credential, channel and labels. For any other host it returns no name.
+func (q *queries) enrolAgain(e fleet.Enrolment, i Invitation) (name string, err error) {
 	// Only the holder of a host's credential can take over its name and history.
 	var id int64
-	if e.Previous != "" && q.one(into{&id, &name}, "SELECT id, name FROM hosts WHERE credential = $1 {for update}", fleet.Hash(e.Previous)) {
-		q.exec("UPDATE hosts SET credential = $1, channel = $2, labels = $3, canary = $4, search = $5, machine = $6, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $7",
-			credential, i.Channel, encode(i.Labels), canary, searchText(name, i.Labels), e.Machine, id)
-		return name
+	if e.Previous == "" || !q.one(into{&id, &name}, "SELECT id, name FROM hosts WHERE credential = $1 {for update}", fleet.Hash(e.Previous)) {
+		return "", nil
 	}
-	// A name of dots and slashes alone could not be part of a URL.
-	if name = strings.TrimSpace(e.Name); strings.Trim(name, "./") == "" {
+	if e.Rename {
+		if name, err = q.rename(name, strings.TrimSpace(e.Name)); err != nil {
+			return "", err
+		}
+	}
+	q.exec(`UPDATE hosts SET name = $1, credential = $2, channel = $3, labels = $4, canary = $5, search = $6, machine = $7,
+		boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $8`,
+		name, fleet.Hash(e.Credential), i.Channel, encode(i.Labels), i.isForCanaries(), searchText(name, i.Labels), e.Machine, id)
+	return name, nil
+}
+
+// rename returns the name that a host has from now on.
+func (q *queries) rename(old, wanted string) (string, error) {
+	switch {
+	case wanted == old:
+		return old, nil
+	case !usableName(wanted):
+		return "", invalid("%q cannot be a host's name", wanted)
+	case !q.one(into{new(int64)}, "SELECT id FROM hosts WHERE name = $1", wanted):
+		q.audit(old, "rename", "%s", wanted)
+		return wanted, nil
+	case fleet.NamedAfter(old, wanted):
+		return old, nil // it asked for this name before, and got a suffix then
+	}
+	return "", Refuse(http.StatusConflict, "another host is named %s: choose another name, or have the server forget that host", wanted)
+}
+
+// usableName is false for a name of dots and slashes alone, which could not be part of a URL.
+func usableName(name string) bool { return strings.Trim(name, "./") != "" }
+
+func (q *queries) addHost(e fleet.Enrolment, i Invitation) (name string) {
+	credential, canary := fleet.Hash(e.Credential), i.isForCanaries()
+	if name = strings.TrimSpace(e.Name); !usableName(name) {
 		name = "host"
 	}
-	for base, n := fleet.Clip(name, fleet.NameLimit-13), 1; q.err == nil; n++ {
+	for base, n := name, 1; q.err == nil; n++ {
 		if q.exec(`INSERT INTO hosts (name, credential, channel, labels, canary, search, machine, enrolled, state)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (name) DO NOTHING`,
 			name, credential, i.Channel, encode(i.Labels), canary, searchText(name, i.Labels), e.Machine, ms(q.now), StateEnrolled) == 1 {
 			break
 		}
 		// Machines made from one image all have one name, so counting up would take ever longer.
-		name = base + "-" + fleet.Hash(credential + strconv.Itoa(n))[:6]
+		name = fleet.WithSuffix(base, credential+strconv.Itoa(n))
 	}
 	return name
 }
 
-func isCanary(label string) bool { return strings.EqualFold(label, "canary=true") }
+func (i Invitation) isForCanaries() bool {
+	return slices.ContainsFunc(LabelList(i.Labels), func(label string) bool { return strings.EqualFold(label, "canary=true") })
+}
 
 // LabelList spells labels as K=V, in order.
 func LabelList(labels map[string]string) (list []string) {

@@ -12,6 +12,7 @@ import (
 
 	"holdfast/fleet/internal/waves"
 	"holdfast/internal/fleet"
+	"holdfast/internal/layout"
 )
 
 const (
@@ -20,9 +21,9 @@ const (
 	// StateSilent replaces the state of a host whose reports have stopped.
 	StateSilent = "silent"
 
-	// In these, $1 is the time now and $2 the start of clonedFor.
-	shownState     = "CASE WHEN due > 0 AND due < $1 THEN 'silent' ELSE state END"
-	needsAttention = "(trouble OR due > 0 AND due < $1 OR cloned > $2)"
+	// These have the parameters of hostArguments.
+	shownState     = "CASE WHEN " + isSilent + " THEN 'silent' ELSE state END"
+	needsAttention = "(trouble OR " + isSilent + " OR cloned > $2)"
 	hostColumns    = "name, version, " + shownState + ", CASE WHEN seen > 0 THEN seen ELSE enrolled END, channel, labels, note, " + needsAttention + ", cloned > $2"
 )
 
@@ -55,6 +56,7 @@ func (h *Host) columns() into {
 // Filter picks hosts. An empty field picks all.
 type Filter struct {
 	// Search is text in a host's name, labels, version, state or note, in any letter case.
+	// If it has the form K=V, it matches a label only as a whole.
 	Search                  string
 	State, Version, Channel string
 	// Label is K=V.
@@ -65,16 +67,21 @@ type Filter struct {
 	Limit int
 }
 
-// conditions returns the filter as SQL. Its values are the parameters from $3 on.
-func (f Filter) conditions() (where string, values []any) {
+// conditions returns the filter as SQL. It adds its values to the parameters that the query has so far.
+func (f Filter) conditions(values []any) (where string, _ []any) {
 	add := func(value, condition string) {
 		if value != "" {
 			values = append(values, fleet.Clip(value, fleet.TextLimit))
-			where += " AND " + strings.ReplaceAll(condition, "?", fmt.Sprint("$", len(values)+2))
+			where += " AND " + strings.ReplaceAll(condition, "?", fmt.Sprint("$", len(values)))
 		}
 	}
 	// The || keeps a database from choosing an index, through which reading every row is far slower.
-	add(strings.ToLower(strings.TrimSpace(f.Search)), "{find}(search, ?) > 0")
+	search := strings.ToLower(strings.TrimSpace(f.Search))
+	if key, value, _ := strings.Cut(search, "="); layout.ValidName(key) && value != "" {
+		add(search, "({find}(search || ' ', ' ' || ? || ' ') > 0 OR {find}(lower(name || ' ' || note), ?) > 0)")
+	} else {
+		add(search, "{find}(search, ?) > 0")
+	}
 	add(strings.ToLower(strings.TrimSpace(f.State)), shownState+" = ?")
 	add(strings.TrimSpace(f.Version), "version = ?")
 	add(strings.TrimSpace(f.Channel), "channel || '' = ?")
@@ -91,11 +98,11 @@ func (f Filter) conditions() (where string, values []any) {
 // is quick if many hosts match. If those do not fill the page, it reads the whole table in its own order.
 func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 	list := []Host{}
-	where, values := f.conditions()
-	after, limit := fmt.Sprint("$", len(values)+3), fmt.Sprint("$", len(values)+4)
 	err := s.read(ctx, func(q *queries) error {
 		var h Host
-		args := slices.Concat([]any{ms(q.now), ms(q.now.Add(-clonedFor))}, values, []any{text(f.After), pageSize(f.Limit)})
+		where, args := f.conditions(q.hostArguments())
+		after, limit := fmt.Sprint("$", len(args)+1), fmt.Sprint("$", len(args)+2)
+		args = append(args, text(f.After), pageSize(f.Limit))
 		for _, from := range []string{
 			"(SELECT * FROM hosts WHERE name > " + after + " ORDER BY name LIMIT " + strconv.Itoa(2*PageLimit) + ") AS near WHERE TRUE" + where + " ORDER BY name",
 			"hosts WHERE TRUE" + where + " AND name || '' > " + after + " ORDER BY name || ''",
@@ -137,8 +144,8 @@ func (s *Store) Host(ctx context.Context, name string) (HostDetail, error) {
 	err := s.read(ctx, func(q *queries) error {
 		var id int64
 		if !q.one(append(h.columns(), &id, at(&h.Enrolled), doc(&h.Report)),
-			"SELECT "+hostColumns+", id, enrolled, doc FROM hosts LEFT JOIN standings ON host = id WHERE name = $3", ms(q.now), ms(q.now.Add(-clonedFor)), text(name)) {
-			return notFound("there is no host %q", name)
+			"SELECT "+hostColumns+", id, enrolled, doc FROM hosts LEFT JOIN standings ON host = id WHERE name = $5", append(q.hostArguments(), text(name))...) {
+			return q.noHost(name)
 		}
 		var p Part
 		q.each(into{&p.Channel, &p.Version, &p.Wave, &p.Stage, &p.Reason, at(&p.Since)}, func() { h.Rollouts = append(h.Rollouts, p) },
@@ -149,6 +156,21 @@ func (s *Store) Host(ctx context.Context, name string) (HostDetail, error) {
 		return nil
 	})
 	return h, err
+}
+
+// noHost returns the refusal for a name that no host has, with what became of the last one that had it.
+func (q *queries) noHost(name string) error {
+	var e Entry
+	q.one(into{at(&e.Time), &e.Who, &e.Action, &e.Subject}, `SELECT time, who, action, subject FROM audit
+		WHERE (action = 'forget' AND subject = $1) OR (action = 'rename' AND who = $1) ORDER BY id DESC LIMIT 1`, text(name))
+	when := e.Time.Format("2006-01-02 15:04:05 UTC")
+	switch e.Action {
+	case "forget":
+		return notFound("there is no host %q: it was forgotten by %s at %s", name, e.Who, when)
+	case "rename":
+		return notFound("there is no host %q: it was renamed to %q at %s", name, e.Subject, when)
+	}
+	return notFound("there is no host %q", name)
 }
 
 // Count is how many hosts of one channel and version are in one state, and how many of those need attention.
@@ -173,8 +195,8 @@ func (s *Store) Counts(ctx context.Context) (list []Count, err error) {
 			add(key, hosts-silent, attention-silent)
 			add(Count{Channel: key.Channel, Version: key.Version, State: StateSilent}, silent, silent)
 		}, `SELECT channel, version, state, count(*), 0, 0 FROM hosts GROUP BY 1, 2, 3 UNION ALL
-			SELECT channel || '', version, state, 0, count(*), count(*) FILTER (WHERE due > 0 AND due < $1) FROM hosts WHERE `+needsAttention+" GROUP BY 1, 2, 3",
-			ms(q.now), ms(q.now.Add(-clonedFor)))
+			SELECT channel || '', version, state, 0, count(*), count(*) FILTER (WHERE `+isSilent+`) FROM hosts WHERE `+needsAttention+" GROUP BY 1, 2, 3",
+			q.hostArguments()...)
 		return nil
 	})
 	list = slices.DeleteFunc(slices.Collect(maps.Values(groups)), func(c Count) bool { return c.Hosts == 0 })

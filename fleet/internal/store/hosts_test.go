@@ -140,11 +140,42 @@ var hostTests = map[string]func(*fixture){
 		equal(f, "counts", fmt.Sprint(counts), "[{stable 1 good 3 1} {stable 1 silent 1 1} {stable 2 good 1 0}]")
 	},
 
+	"the server's downtime makes no host silent, and none that was silent good": func(f *fixture) {
+		h := f.hosts("h", 3, nil)
+		silent := func(want string) {
+			f.Helper()
+			equal(f, "silent", f.names(Filter{State: "silent"}), want)
+			equal(f, "in need of attention", f.names(Filter{Attention: true}), want)
+			counts, err := f.Counts(f.Context())
+			f.must(err)
+			attention := 0
+			for _, c := range counts {
+				attention += c.Attention
+			}
+			equal(f, "counted", attention, len(strings.Fields(want)))
+		}
+		f.after(0)
+		f.bakes(10*time.Minute, h[1], h[2])
+		silent("h0")
+		// The server stops twice, the second time before its hosts have had time to find it.
+		for range 2 {
+			f.clock.Add(time.Hour.Milliseconds())
+			silent("h0")
+			f.listening = f.now()
+			f.after(time.Second)
+			silent("h0")
+		}
+		f.bakes(2*time.Minute, h[2])
+		silent("h0")
+		f.after(time.Minute)
+		silent("h0 h1")
+	},
+
 	"a login ends with its token, or in time": func(f *fixture) {
 		for _, end := range []func(){func() { f.must(f.RevokeToken(f.Context(), "test", "ann")) }, func() { f.after(SessionLife) }} {
 			t, err := f.CreateToken(f.Context(), "test", "ann", Viewer)
 			f.must(err)
-			session, err := f.LogIn(f.Context(), t.Secret, "here")
+			session, err := f.LogIn(f.Context(), t.Secret, "", "here")
 			f.must(err)
 			who, err := f.SessionOf(f.Context(), session)
 			f.must(err)

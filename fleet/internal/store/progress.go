@@ -3,11 +3,13 @@ package store
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"time"
 
 	"holdfast/fleet/internal/waves"
+	"holdfast/internal/fleet"
 )
 
 const (
@@ -38,6 +40,28 @@ type Rollout struct {
 	Started         time.Time `json:"started"`
 	// Ended is set if the server no longer paces the release.
 	Ended bool `json:"ended,omitempty"`
+	// Revoked is set if that is because it was revoked.
+	Revoked bool `json:"revoked,omitempty"`
+	// Resumed is when an operator last resumed it. The Forgiven hosts had failed by then, and no longer count.
+	Resumed  time.Time `json:"resumed,omitzero"`
+	Forgiven int       `json:"forgiven,omitempty"`
+	// HaltKey changes with each halt, and with each further failure.
+	HaltKey string `json:"-"`
+}
+
+// Status is the word that people see for a rollout's state. One that has ended is not merely halted: it cannot be resumed.
+func (r Rollout) Status() string {
+	switch {
+	case r.Revoked:
+		return "revoked"
+	case r.Ended && r.State == waves.Halted:
+		return "ended"
+	}
+	return string(r.State)
+}
+
+func (r *rollout) haltKey() string {
+	return fleet.Hash(fmt.Sprint(r.Reason, r.Total.Failed, ms(r.Resumed)))[:16]
 }
 
 // Wave is one wave of a rollout. Size is the running total that Plan comes to.
@@ -53,7 +77,8 @@ func (r *rollout) view(now time.Time) Rollout {
 		Version: r.version, Channel: r.channel, State: state, Reason: cmp.Or(reason, r.Awaits(now)),
 		Admitted: r.Total.Admitted(), Tally: r.Total, Hosts: r.Census.Hosts, Wave: r.Wave + 1,
 		Tolerate: string(r.Plan.Tolerate), BakeSeconds: r.Plan.BakeSeconds, DeadlineSeconds: r.Plan.DeadlineSeconds,
-		Started: r.Started, Ended: r.Ended != nil,
+		Started: r.Started, Ended: r.Ended != nil, Revoked: r.Ended != nil && r.Ended.Revoked,
+		Resumed: r.Resumed.UTC(), Forgiven: r.Forgiven, HaltKey: r.haltKey(),
 	}
 	for i, size := range r.Plan.Sizes {
 		w := Wave{Plan: string(size), Size: r.Size(i)}
@@ -82,6 +107,9 @@ type Group struct {
 	Reason string   `json:"reason"`
 	Hosts  int      `json:"hosts"`
 	Names  []string `json:"names"`
+	// Stage and Key pick the group's hosts in a MemberFilter.
+	Stage waves.Stage `json:"-"`
+	Key   string      `json:"-"`
 }
 
 // RolloutDetail adds to a rollout the hosts that have not passed.
@@ -111,16 +139,18 @@ func (s *Store) Rollout(ctx context.Context, channel, version string) (d Rollout
 // Shorter numbers, such as an exit status or an HTTP status, tell faults apart.
 var varying = regexp.MustCompile(`\d+([.:]\d+)+|\d{4,}`)
 
+func groupKey(reason string) string { return fleet.Hash(varying.ReplaceAllString(reason, "0"))[:12] }
+
 // groups returns the hosts at one stage by their reason, the largest group first.
 func (q *queries) groups(rollout int64, stage waves.Stage) []Group {
 	groups, index := []Group{}, map[string]int{}
 	var reason, name string
 	q.each(into{&reason, &name}, func() {
-		key := varying.ReplaceAllString(reason, "0")
+		key := groupKey(reason)
 		i, ok := index[key]
 		if !ok {
 			i, index[key] = len(groups), len(groups)
-			groups = append(groups, Group{Reason: cmp.Or(reason, string(stage)), Names: []string{}})
+			groups = append(groups, Group{Reason: cmp.Or(reason, string(stage)), Names: []string{}, Stage: stage, Key: key})
 		}
 		g := &groups[i]
 		if g.Hosts++; name != "" && len(g.Names) < namesShown {

@@ -120,6 +120,15 @@ func (q *queries) one(dest into, query string, args ...any) (found bool) {
 	return found
 }
 
+// setting scans one of the settings, which are JSON, and reports whether it is set.
+func (q *queries) setting(name string, value scanner) bool {
+	return q.one(into{value}, "SELECT value FROM settings WHERE name = $1", name)
+}
+
+func (q *queries) setSetting(name string, value any) {
+	q.exec("INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value", name, encode(value))
+}
+
 // lockRollouts must come after the locks on hosts, and before any rollout or place is read.
 func (q *queries) lockRollouts() {
 	if q.lock != "" {

@@ -188,7 +188,7 @@ func summary(s *fleet.Standing) (note string, trouble bool) {
 	default:
 		trouble = s.State == fleet.StateStopped
 	}
-	return fleet.Clip(strings.Join(strings.Fields(note), " "), noteLimit), trouble
+	return report.Shorten(strings.Join(strings.Fields(note), " "), noteLimit), trouble
 }
 
 // recordEvents stores each event once, however often it is sent. Its time is part

@@ -151,6 +151,9 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 				r.Rollout = waves.Rollout{Plan: *e.Waves, Started: q.now.UTC(), Serial: x.Serial, State: waves.Running, Census: census}
 				q.one(into{&r.id}, "INSERT INTO rollouts (channel, version, ended, doc) VALUES ($1, $2, FALSE, '{}') RETURNING id", r.channel, r.version)
 				q.audit("server", "start", "%s in %s", r.version, r.channel)
+				if q.unread().has(x.Channel) {
+					r.Halt(RestoredReason)
+				}
 				all = slices.Insert(all, 0, r)
 			}
 		}
@@ -215,6 +218,17 @@ func (s *Store) Halt(ctx context.Context, who, channel, version string) error {
 // Resume lets the halted rollouts of a version go on.
 func (s *Store) Resume(ctx context.Context, who, channel, version string) error {
 	return s.steer(ctx, who, channel, version, func(r *rollout) { r.Resume(s.Now()) })
+}
+
+// ResumeFrom is Resume for the one halt that an operator has seen, by its HaltKey. It reports whether that halt still held.
+func (s *Store) ResumeFrom(ctx context.Context, who, channel, version, haltKey string) (held bool, err error) {
+	err = s.steer(ctx, who, channel, version, func(r *rollout) {
+		held = r.State == waves.Halted && r.haltKey() == haltKey
+		if held {
+			r.Resume(s.Now())
+		}
+	})
+	return held, err
 }
 
 func (s *Store) steer(ctx context.Context, who, channel, version string, change func(*rollout)) error {

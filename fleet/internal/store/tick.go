@@ -34,6 +34,9 @@ type survey struct {
 // Tick applies deadlines, opens waves and completes rollouts.
 // listening is since when this server has been able to take reports. No host is silent for longer than that.
 func (s *Store) Tick(ctx context.Context, listening time.Time) error {
+	if err := s.noteUptime(ctx, listening); err != nil {
+		return err
+	}
 	surveys := map[int64]survey{}
 	// The scans of all hosts come first, so that reports do not wait for them.
 	err := s.read(ctx, func(q *queries) error {

@@ -69,7 +69,7 @@ func (r *Rollout) observeTrial(version string, p *Place, h Host, now time.Time) 
 	case heldUp && h.Applied:
 		// The release is on this host, so giving its place to another would widen the wave.
 		r.move(p, OnTrial, "", now)
-		p.Reason = fleet.Clip(heldUpBy, reasonLimit)
+		p.Reason = fleet.ClipMessage(heldUpBy, reasonLimit)
 	case heldUp && waitsForWindow(version, h):
 		r.move(p, Excused, WindowClosed, now)
 	case heldUp:

@@ -67,7 +67,7 @@ func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 	}
 	r.Total.add(to, 1)
 	r.ByWave[p.Wave].add(to, 1)
-	p.Stage, p.Reason, p.Since = to, fleet.Clip(reason, reasonLimit), now
+	p.Stage, p.Reason, p.Since = to, fleet.ClipMessage(reason, reasonLimit), now
 	switch to {
 	case Passed:
 		p.Sick = false

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"holdfast/internal/durable"
@@ -150,10 +149,7 @@ func (f *file) add(e Event) {
 }
 
 func clip(text string) string {
-	if len(text) <= textLimit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:textLimit], "") + "..."
+	return report.Shorten(text, textLimit)
 }
 
 // decode gives the zero event for what is not one.

@@ -65,6 +65,7 @@ func hashOf(i fleet.Invitation) string { return fleet.Hash(i.Secret)[:16] }
 func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string) (e config.Enrolment, err error) {
 	c := identify(host)
 	c.Server, c.Name = i.Server, cmp.Or(name, hostName(host))
+	c.Rename = name != ""
 	if c.Transport, err = checkInvitation(i); err != nil {
 		return e, err
 	}
@@ -87,7 +88,10 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 	}
 	if err = c.Enrol(ctx, i.Secret, previous); err != nil {
 		if refusal, ok := errors.AsType[*fleet.Refusal](err); ok && refusal.Status < http.StatusInternalServerError {
-			return e, errors.Join(report.Hint(err, "make a new invitation with: holdfast-fleet invite"), durable.Delete(host.State(pendingName)))
+			if refusal.Status != http.StatusConflict { // that one is about the name
+				err = report.Hint(err, "make a new invitation with: holdfast-fleet invite")
+			}
+			return e, errors.Join(err, durable.Delete(host.State(pendingName)))
 		}
 		return e, err
 	}

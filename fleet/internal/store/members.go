@@ -1,0 +1,63 @@
+package store
+
+import (
+	"context"
+	"slices"
+
+	"holdfast/fleet/internal/waves"
+)
+
+// Member is a host's part in a rollout. Name is "" if the host has since been forgotten.
+type Member struct {
+	ID   int64
+	Name string
+	Part
+}
+
+// Admitted stands for every stage at which a host holds a place.
+const Admitted waves.Stage = "admitted"
+
+// MemberFilter picks among a rollout's hosts. An empty field picks all.
+type MemberFilter struct {
+	Stage waves.Stage
+	// Wave is counted from 1.
+	Wave int
+	// Group is the Key of the hosts that share a reason.
+	Group string
+	// After is the last ID on the page before.
+	After int64
+	Limit int
+}
+
+// Members returns one page of a rollout's hosts, in the order in which they enrolled.
+func (s *Store) Members(ctx context.Context, channel, version string, f MemberFilter) ([]Member, error) {
+	var list []Member
+	limit := pageSize(f.Limit)
+	err := s.read(ctx, func(q *queries) error {
+		var id int64
+		if !q.one(into{&id}, "SELECT id FROM rollouts WHERE channel = $1 AND version = $2", text(channel), text(version)) {
+			return NoRollout(version)
+		}
+		// The database cannot tell a reason's group, so it may take several batches to fill the page.
+		for more := true; more && len(list) < limit; {
+			batch := q.members(id, f)
+			more = len(batch) == PageLimit
+			if more {
+				f.After = batch[PageLimit-1].ID
+			}
+			list = append(list, slices.DeleteFunc(batch, func(m Member) bool { return f.Group != "" && groupKey(m.Reason) != f.Group })...)
+		}
+		return nil
+	})
+	return list[:min(len(list), limit)], err
+}
+
+func (q *queries) members(rollout int64, f MemberFilter) (batch []Member) {
+	var m Member
+	q.each(into{&m.ID, &m.Name, &m.Wave, &m.Stage, &m.Reason, at(&m.Since)}, func() { batch = append(batch, m) },
+		`SELECT host, coalesce(name, ''), wave + 1, stage, reason, since FROM places LEFT JOIN hosts ON id = host
+		WHERE rollout = $1 AND host > $2 AND CAST($3 AS BIGINT) IN (0, wave + 1)
+		AND ($4 IN ('', stage) OR ($4 = 'admitted' AND stage <> 'excused')) ORDER BY host LIMIT $5`,
+		rollout, f.After, f.Wave, text(string(f.Stage)), PageLimit)
+	return batch
+}

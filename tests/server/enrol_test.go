@@ -1,0 +1,57 @@
+package server
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"holdfast/internal/testkit"
+)
+
+func TestEnrolRenamesAHostOrSaysWhyNot(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	invitation := v.invite("--uses", "9")
+	v.simulateAll([]string{"taken"})
+	h := s.newHost("box").enrol(invitation)
+	named := func(name string) *exec.Cmd {
+		cmd := h.enrolCommand(invitation)
+		cmd.Args = append(cmd.Args, "--name", name)
+		return cmd
+	}
+	enrolled := s.fleet("host", "box", "--json")
+	enrolment := h.read("etc/holdfast/enrolment.json")
+	s.refuses(named("taken"), 1, "another host is named taken")
+	s.refuses(named(" "), 2, "--name needs a name")
+	if s.fleet("host", "box", "--json") != enrolled || h.read("etc/holdfast/enrolment.json") != enrolment {
+		t.Fatal("a refusal changed the enrolment")
+	}
+	s.refuses(named("till 7"), 0, "enrolled as till 7 ")
+	s.refuses(s.command("fleet", "host", "box", s.database), 1, `renamed to "till 7"`)
+	// Without the flag, the host keeps the name that it was given.
+	s.refuses(h.enrolCommand(invitation), 0, "enrolled as till 7 ")
+	s.publish("1", "one")
+	h.boot()
+	testkit.Eventually(t, "a report under the new name", func() bool { return s.view("till 7").Version == "1" })
+
+	earlier := newSite(t)
+	earlier.fleetProgram = testkit.FirstFleet(t, "holdfast-fleet")
+	invitation = earlier.serve().invite("--uses", "2")
+	h = s.newHost("other").enrol(invitation)
+	s.refuses(named("till 8"), 1, "has kept its name other")
+}
+
+func TestNoInvitationPinsACertificateThatWillBeRenewed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	ca, chain, key := testkit.Certificate(t, "127.0.0.1")
+	testkit.WriteTree(t, s.dir, map[string]string{"ca.pem": ca, "leaf.pem": strings.TrimSuffix(chain, ca), "tls.key": key})
+	v := s.serve()
+	v.kill()
+	v.flags = []string{"--tls-cert=leaf.pem", "--tls-key=tls.key"}
+	v.url = strings.Replace(v.url, "http:", "https:", 1)
+	v.start()
+	s.refuses(s.command("fleet", "invite", "--url", v.url, s.database), 1, "lacks the CA")
+	s.newHost("box").enrol(v.invite("--ca", "ca.pem"))
+}
