@@ -132,6 +132,7 @@ components:
         actions: {type: array, items: {type: string}}
         findings: {$ref: "#/components/schemas/Findings"}
         undone: {type: boolean}
+        differences: {type: array, items: {type: string}, description: What an undo or a rollback has not put back}
     Status:
       type: object
       required: [running, selected, known_good, previous_good, pinned, hold, versions, failed, findings]

@@ -29,6 +29,8 @@ const (
 	textLimit  = 4 << 10
 	sizeLimit  = 64 << 20
 	lockWait   = 5 * time.Second
+	// rollbackWait is how long a rollback's event waits for its outcome.
+	rollbackWait = time.Minute
 )
 
 // Kind says what happened.
@@ -80,6 +82,9 @@ type file struct {
 	Running   string               `json:"running"`
 	Noted     map[string]time.Time `json:"noted"`
 	Rollbacks int                  `json:"rollbacks"`
+	// Open is the rollback whose converge has yet to end. Until then, or until OpenUntil, it and later events are not sent.
+	Open      int64     `json:"open,omitempty"`
+	OpenUntil time.Time `json:"open_until,omitzero"`
 	// Sick is set from an Unhealthy event until the Recovered one.
 	Sick bool `json:"sick,omitempty"`
 	// Reported is the last id that the fleet server has. It is absent on a host that never had one.
@@ -146,6 +151,13 @@ func (f *file) add(e Event) {
 	cut := max(0, len(f.Events)-keep)
 	old := slices.DeleteFunc(f.Events[:cut:cut], func(raw json.RawMessage) bool { return !f.awaited(decode(raw).ID) })
 	f.Events = append(old, f.Events[cut:]...)
+}
+
+// heldBack reports whether an event has to wait for the outcome of a rollback.
+func (f *file) heldBack(id int64) bool {
+	left := time.Until(f.OpenUntil)
+	// A clock that is set back must not make the wait longer.
+	return f.Open != 0 && id >= f.Open && left > 0 && left <= rollbackWait
 }
 
 func clip(text string) string {

@@ -32,6 +32,9 @@ func Send(ctx context.Context, host layout.Layout, command string) error {
 		return err
 	}
 	for _, id := range f.Queue {
+		if f.heldBack(id) {
+			break
+		}
 		if i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == id }); i >= 0 {
 			send := proc.Command{Args: proc.Shell(command), Dir: "/", Stdin: bytes.NewReader(append(f.Events[i], '\n'))}
 			send.Root = host.Root

@@ -14,7 +14,7 @@ func Unreported(host layout.Layout) (list []Event) {
 		_ = Reported(host, 0) // the next call tries again
 	}
 	for _, raw := range f.Events {
-		if e := decode(raw); e.ID != 0 && (f.Reported == nil || e.ID > *f.Reported) {
+		if e := decode(raw); e.ID != 0 && !f.heldBack(e.ID) && (f.Reported == nil || e.ID > *f.Reported) {
 			list = append(list, e)
 		}
 	}

@@ -1,8 +1,11 @@
 package events
 
 import (
+	"encoding/json"
 	"maps"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"holdfast/internal/durable"
@@ -22,6 +25,7 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 		before, noted := f.Rollbacks, map[string]time.Time{}
 		record := func(l versions.Failure) {
 			f.add(Event{Time: l.Time, Kind: Rollback, Version: l.Version, To: running, Message: l.Reason})
+			f.Open, f.OpenUntil = f.LastID, time.Now().Add(rollbackWait)
 			f.Rollbacks++
 		}
 		for _, l := range versions.On(host).Failures(st) {
@@ -48,4 +52,38 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 		return changed
 	})
 	return rollbacks, err
+}
+
+// CloseRollback adds to the last rollback's event what its converge has left, and lets the event be sent.
+// It does nothing unless that converge is the first since the rollback.
+func CloseRollback(host layout.Layout, left []string) error {
+	return update(host, func(f *file) bool {
+		if f.Open == 0 {
+			return false
+		}
+		i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == f.Open })
+		if i >= 0 {
+			f.complete(i, left)
+		}
+		f.Open, f.OpenUntil = 0, time.Time{}
+		return true
+	})
+}
+
+// complete adds the sentences that an event does not have yet. If it may have been sent, they get an event of their own.
+func (f *file) complete(index int, sentences []string) {
+	e := decode(f.Events[index])
+	sentences = slices.DeleteFunc(slices.Clone(sentences), func(s string) bool { return strings.Contains(e.Message, s) })
+	if len(sentences) == 0 {
+		return
+	}
+	added := strings.Join(sentences, "; ")
+	if !f.heldBack(e.ID) {
+		f.add(Event{Kind: Failure, Version: e.Version, Message: "after its rollback, " + added})
+		return
+	}
+	// A long reason must not crowd them out.
+	reason := strings.ToValidUTF8(e.Message[:min(len(e.Message), max(textLimit/2, textLimit-len(added)-2))], "")
+	e.Message = clip(reason + "; " + added)
+	f.Events[index], _ = json.Marshal(e) // it has been decoded
 }
