@@ -106,6 +106,9 @@ func (l *ledger) record(r reconcile.Result, fault error) int64 {
 
 // Record adds a converge to the history if it changed something or failed, and returns the event's ID.
 func Record(host layout.Layout, version string, r reconcile.Result, fault error) (int64, error) {
+	if err := events.CloseRollback(host, leftBehind(r)); err != nil {
+		return 0, err
+	}
 	e := events.Event{Kind: events.Converge, Version: version, Message: describe(r)}
 	if fault != nil {
 		e.Kind, e.Message, e.Next = events.Failure, fault.Error(), report.NextStep(fault)
