@@ -50,6 +50,7 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	if err == nil && c.mayCatchUp(p) {
 		p, result = c.catchUp(ctx, p, result)
 	}
+	c.judgeData(ctx, p, err, &result)
 	found := c.findDifferences(ctx, p, err)
 	result.Findings = slices.DeleteFunc(result.Findings, func(f Finding) bool { return f.Code == report.StillDiffers })
 	result.Findings = append(result.Findings, c.keepDifferences(ctx, p, err, slices.Concat(recovered, found))...)

@@ -40,6 +40,8 @@ type converge struct {
 	goingBack bool
 	// patienceEnds is when the prepare commands of a rollback have had their time.
 	patienceEnds time.Time
+	// verdict, if set, judges the change in the place of the release's checks.
+	verdict func(context.Context) error
 }
 
 // rounds plans and makes one round after another. It returns the last plan.
@@ -311,6 +313,9 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 
 // awaitHealth waits for the checks that judge the change.
 func (c *converge) awaitHealth(ctx context.Context, p *plan.Plan) error {
+	if c.verdict != nil {
+		return c.verdict(ctx)
+	}
 	for _, check := range p.Next.Checks {
 		if slices.Contains(c.before.failing, check.ID) {
 			c.sys.Note(report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", check.ID))

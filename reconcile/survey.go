@@ -48,6 +48,7 @@ func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err err
 	s.reached = s.reachable && (o.Reached == nil || o.Reached())
 	failing, err := s.addServices(ctx, p)
 	s.failing = append(s.failing, failing...)
+	sys.Failing = s.failing
 	return s, err
 }
 

@@ -3,11 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,13 +18,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/durable"
+	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )
 
-// dataLockLimit is how long data remove waits for a converge.
+// dataLockLimit is how long data remove and data label wait for a converge.
 const dataLockLimit = 30 * time.Minute
 
 func init() { register(dataCommand) }
@@ -36,23 +39,55 @@ snapshot. When it restores one, it first sets the newer data aside. These comman
 show and handle both sorts of copy. ID is the surface's id, or its directory.`,
 		Example: "  holdfast data list\n  holdfast data restore db",
 		GroupID: groupHost,
-	}, dataListCommand(a), dataRestoreCommand(a), dataRemoveCommand(a))
+	}, dataListCommand(a), dataRestoreCommand(a), dataRemoveCommand(a), dataLabelCommand(a))
 }
 
 // listedData and listedCopy are the JSON of data list.
 type listedData struct {
-	ID  string `json:"id"`
-	Out string `json:"out"`
+	ID   string   `json:"id"`
+	Out  string   `json:"out"`
+	Also []string `json:"also,omitempty"`
+	// MovedTo is set if a migration has taken the data out of this directory.
+	MovedTo string `json:"moved_to,omitempty"`
 	snapshot.Schema
-	// OnTrial is set while the failure of a trial would restore the snapshot.
+	// OnTrial is set until the release that migrated the data has come through its trial.
 	OnTrial bool         `json:"on_trial"`
 	Copies  []listedCopy `json:"copies"`
 }
 
 type listedCopy struct {
-	snapshot.Copy
-	Bytes   uint64 `json:"bytes"`
-	Missing bool   `json:"missing,omitempty"`
+	Number int    `json:"number"`
+	Why    string `json:"why"`
+	snapshot.Schema
+	Time    time.Time       `json:"time"`
+	Path    string          `json:"path"`
+	Also    []snapshot.Part `json:"also,omitempty"`
+	Bytes   uint64          `json:"bytes"`
+	Missing bool            `json:"missing,omitempty"`
+	// Written is set if the copy may hold a service's writes, so that only a person deletes it.
+	Written bool `json:"written"`
+}
+
+// listData describes one data directory. It goes on after a copy that it cannot measure.
+func (a *app) listData(d *snapshot.Data) (item listedData, unread error) {
+	item = listedData{ID: d.ID, Out: d.Out, Also: d.Also, Schema: d.Schema, OnTrial: a.dataOnTrial(d), Copies: []listedCopy{}}
+	if d.Moved != nil {
+		item.MovedTo = d.Moved.To
+	}
+	for _, c := range d.Copies {
+		listed := listedCopy{Number: c.Number, Why: c.Why, Schema: c.Schema, Time: c.Time, Path: a.host.Path(c.Path), Written: c.HoldsWrites()}
+		for _, part := range c.Also {
+			listed.Also = append(listed.Also, snapshot.Part{Dir: part.Dir, Path: a.host.Path(part.Path)})
+		}
+		var err error
+		listed.Bytes, err = d.Usage(c)
+		listed.Missing = errors.Is(err, fs.ErrNotExist)
+		if !listed.Missing {
+			unread = errors.Join(unread, err)
+		}
+		item.Copies = append(item.Copies, listed)
+	}
+	return item, unread
 }
 
 func dataListCommand(a *app) *cobra.Command {
@@ -65,16 +100,8 @@ func dataListCommand(a *app) *cobra.Command {
 			all, unread := a.findData(args...)
 			listed := []listedData{}
 			for _, d := range all {
-				item := listedData{ID: d.ID, Out: d.Out, Schema: d.Schema, OnTrial: a.dataOnTrial(d), Copies: []listedCopy{}}
-				for _, c := range d.Copies {
-					size, err := d.Usage(c)
-					if !errors.Is(err, fs.ErrNotExist) {
-						unread = errors.Join(unread, err)
-					}
-					c.Path = a.host.Path(c.Path)
-					item.Copies = append(item.Copies, listedCopy{c, size, errors.Is(err, fs.ErrNotExist)})
-				}
-				listed = append(listed, item)
+				item, err := a.listData(d)
+				listed, unread = append(listed, item), errors.Join(unread, err)
 			}
 			switch {
 			case unread != nil && len(all) == 0:
@@ -99,17 +126,31 @@ func printData(listed []listedData) {
 		if d.ReadableBy != d.Number {
 			about += fmt.Sprintf(", and is readable by %d", d.ReadableBy)
 		}
+		if d.MovedTo != "" {
+			about = fmt.Sprintf("the data in %s has moved to %s", d.Out, d.MovedTo)
+		}
 		if d.OnTrial {
 			about += "; its migration is on trial"
 		}
 		fmt.Println(paint(bold, d.ID+":"), report.Printable(about))
 		for _, c := range d.Copies {
-			size := snapshot.Size(c.Bytes)
-			if c.Missing {
-				size = "missing"
-			}
-			say("  %3d  %-12s  schema %-3d  %s  %10s  %s", c.Number, c.Why, c.Schema.Number, c.Date(), size, c.Path)
+			c.print()
 		}
+	}
+}
+
+func (c listedCopy) print() {
+	size, written := snapshot.Size(c.Bytes), ""
+	if c.Missing {
+		size = "missing"
+	}
+	if c.Written {
+		written = "written"
+	}
+	date := snapshot.Copy{Time: c.Time}.Date()
+	say("  %3d  %-12s  schema %-3d  %s  %10s  %-7s  %s", c.Number, c.Why, c.Schema.Number, date, size, written, c.Path)
+	for _, part := range c.Also {
+		say("       with %s in %s", part.Dir, part.Path)
 	}
 }
 
@@ -158,16 +199,62 @@ It never touches the data itself, and refuses a snapshot that a trial may still 
 			if err != nil {
 				return err
 			}
-			limited, cancel := context.WithTimeout(cmd.Context(), dataLockLimit)
-			defer cancel()
-			unlock, err := durable.Lock(limited, a.host.Run("converge.lock"))
-			if err != nil {
-				return err
-			}
-			defer unlock()
-			return a.removeCopy(args[0], number)
+			return a.betweenConverges(cmd.Context(), func() error { return a.removeCopy(args[0], number) })
 		},
 	}
+}
+
+func (a *app) betweenConverges(ctx context.Context, do func() error) error {
+	limited, cancel := context.WithTimeout(ctx, dataLockLimit)
+	defer cancel()
+	unlock, err := durable.Lock(limited, a.host.Run("converge.lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return do()
+}
+
+func dataLabelCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "label ID SCHEMA",
+		Short: "Say which schema the files in a data directory have",
+		Long: `Label is for data that holdfast does not recognise, such as a backup from before
+the data had a label. The next converge migrates it from SCHEMA. With 0, it counts as
+new data. No file changes but the label.`,
+		Example: "  holdfast data label db 2",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			schema, err := strconv.ParseInt(strings.TrimSpace(args[1]), 10, 64)
+			if err != nil || schema < 0 {
+				return usagef("SCHEMA is a whole number from 0, and %q is not", args[1])
+			}
+			return a.betweenConverges(cmd.Context(), func() error { return a.labelData(args[0], schema) })
+		},
+	}
+}
+
+func (a *app) labelData(id string, schema int64) error {
+	d, err := a.oneData(id)
+	if err != nil && filepath.IsAbs(id) && schema > 0 && !manifest.HoldsOwnFiles(filepath.Clean(id)) {
+		// A directory that no release has declared yet has no id.
+		d, err = snapshot.Open(a.host, filepath.Clean(id))
+		d.ID = cmp.Or(d.ID, filepath.Base(d.Out))
+	}
+	if err != nil {
+		return err
+	}
+	if d.Unfinished {
+		return interruptedChange(d)
+	}
+	if err = d.SetSchema(schema); err == nil {
+		say("%s now has schema %d; go on with: holdfast converge", d.Out, schema)
+	}
+	return err
+}
+
+func interruptedChange(d *snapshot.Data) error {
+	return report.Hint(fmt.Errorf("a change to %s was interrupted", d.Out), "finish or undo it first with: holdfast converge")
 }
 
 func (a *app) removeCopy(id string, number int) error {
@@ -180,7 +267,7 @@ func (a *app) removeCopy(id string, number int) error {
 	case err != nil:
 		return fmt.Errorf("%s: %w", d.ID, err)
 	case d.Unfinished:
-		return report.Hint(fmt.Errorf("a change to %s was interrupted", d.Out), "finish or undo it first with: holdfast converge")
+		return interruptedChange(d)
 	case c.Why == snapshot.BeforeMigration && a.dataOnTrial(d):
 		return report.Hint(fmt.Errorf("the migration of %s is still on trial, and a rollback needs its snapshot", d.ID), "follow the trial with: holdfast status")
 	}
@@ -212,7 +299,7 @@ func (a *app) findData(id ...string) ([]*snapshot.Data, error) {
 	if len(id) == 0 {
 		return all, err
 	}
-	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool { return d.ID != id[0] && d.Out != strings.TrimSuffix(id[0], "/") })
+	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool { return d.ID != id[0] && !d.Named(strings.TrimSuffix(id[0], "/")) })
 	if len(all) > 0 {
 		return all, nil
 	} else if errors.Is(err, os.ErrPermission) {

@@ -21,7 +21,7 @@ const clockSlack = 2 * time.Second
 // Mirror makes a directory equal to another that is still in use. Each pass
 // copies only what has changed since the pass before, so the last one is short.
 //
-// It keeps owners, modes, times, extended attributes, hard and symbolic links,
+// It keeps owners, modes, times, extended attributes, projects, hard and symbolic links,
 // special files and holes. It follows no link and enters no other filesystem.
 type Mirror struct {
 	// To exists, and is empty before the first pass. Both are on one filesystem.
@@ -117,6 +117,12 @@ func (p *pass) directory(fromParent, toParent int, name, rel string, n *node, st
 		return err
 	}
 	defer func() { _ = unix.Close(to) }()
+	// The project comes before the files, which inherit it.
+	if !n.vouchesFor(st) {
+		if err := setProject(to, attrsOf(from).asProject()); err != nil {
+			return fmt.Errorf("set the project: %w", err)
+		}
+	}
 	names, err := listing.Readdirnames(-1)
 	if err != nil {
 		return err

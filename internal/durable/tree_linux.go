@@ -1,6 +1,8 @@
 package durable
 
 import (
+	"path/filepath"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -43,4 +45,46 @@ func InodeAt(path string) (Inode, bool) {
 	var st unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_INO, &st)
 	return inodeOf(&st), err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG
+}
+
+// IsMountPoint reports whether a filesystem, a bind mount or a btrfs subvolume begins at path.
+func IsMountPoint(path string) bool {
+	st, err := status(unix.AT_FDCWD, path)
+	if err != nil {
+		return false
+	}
+	if st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+		return true
+	}
+	parent, err := status(unix.AT_FDCWD, filepath.Dir(path))
+	return err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR && inodeOf(&st).Device != inodeOf(&parent).Device
+}
+
+// Immovable reports whether chattr +i or +a keeps path from being renamed.
+func Immovable(path string) bool {
+	st, err := status(unix.AT_FDCWD, path)
+	return err == nil && st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0
+}
+
+// DirXattr returns an extended attribute of a directory, or nil if it has none of that name.
+func DirXattr(dir, name string) []byte {
+	value, _ := sized(func(buf []byte) (int, error) { return unix.Lgetxattr(dir, name, buf) })
+	return value
+}
+
+// SetDirXattr sets an extended attribute of a directory, or removes it if value is nil. It syncs the directory.
+func SetDirXattr(dir, name string, value []byte) error {
+	return step("set-xattr", dir, func() error {
+		return inDir(dir, "set an attribute of", dir, func(fd int) (err error) {
+			if value == nil {
+				err = unix.Fremovexattr(fd, name)
+			} else {
+				err = unix.Fsetxattr(fd, name, value, 0)
+			}
+			if err != nil {
+				return err
+			}
+			return unix.Fsync(fd)
+		})
+	})
 }

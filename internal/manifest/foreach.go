@@ -18,7 +18,7 @@ import (
 
 // itemFields may use item. No command may, since an item must stay text.
 const itemFields = "out target name owner group groups uid gid home shell mode packages scope " +
-	"restart_unit reload_unit enable_unit restart_unit_compose_service stop server"
+	"restart_unit reload_unit enable_unit restart_unit_compose_service stop server also"
 
 const (
 	// patternLimit bounds a field that uses item, and slashLimit the slashes inside one of its tags.

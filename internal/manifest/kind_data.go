@@ -2,8 +2,10 @@ package manifest
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"holdfast/internal/layout"
 )
@@ -16,9 +18,10 @@ const (
 	ComposePrefix = "compose:"
 	defaultKeep   = 3
 	keepLimit     = 1000
+	alsoLimit     = 100
 )
 
-// DataSpec holds the fields of a data surface. Once it is checked, no number is nil.
+// DataSpec holds the fields of a data surface. Once it is checked, no pointer is nil.
 type DataSpec struct {
 	Schema     *int64   `yaml:"schema"`
 	ReadableBy *int64   `yaml:"readable_by"`
@@ -26,6 +29,8 @@ type DataSpec struct {
 	Stop       []string `yaml:"stop"`
 	Server     string   `yaml:"server"`
 	Keep       *int     `yaml:"keep"`
+	Also       []string `yaml:"also"`
+	LabelFile  *bool    `yaml:"label_file"`
 }
 
 var dataKind = Kind{
@@ -40,12 +45,15 @@ func (s *Surface) DataDirs() []string {
 	if s.Kind != Data {
 		return nil
 	}
-	return []string{s.Out}
+	return append([]string{s.Out}, s.Spec.(*DataSpec).Also...)
 }
 
 func (c *checker) data(at place, s *Surface) {
 	spec := s.Spec.(*DataSpec)
-	spec.ReadableBy, spec.Keep = cmp.Or(spec.ReadableBy, spec.Schema), cmp.Or(spec.Keep, new(defaultKeep))
+	spec.ReadableBy = cmp.Or(spec.ReadableBy, spec.Schema)
+	spec.Keep = cmp.Or(spec.Keep, new(defaultKeep))
+	spec.LabelFile = cmp.Or(spec.LabelFile, new(true))
+	c.also(at, s, spec)
 	switch {
 	case spec.Schema == nil:
 		at.Key("schema").Errorf("data needs schema\nstart with schema: 1, and raise it in each release that migrates the data")
@@ -79,6 +87,33 @@ func (c *checker) data(at place, s *Surface) {
 	}
 }
 
+// also checks the further directories, and gives each its clean form.
+func (c *checker) also(surface place, s *Surface, spec *DataSpec) {
+	if len(spec.Also) > alsoLimit {
+		surface.Key("also").Errorf("also lists more directories than the limit of %d", alsoLimit)
+		spec.Also = nil
+	}
+	for i, given := range spec.Also {
+		at := surface.Key("also").Index(i)
+		dir := path.Clean(given)
+		switch {
+		case !path.IsAbs(given) || strings.Contains(given+"/", "/../") || strings.ContainsFunc(given, unicode.IsControl):
+			at.Errorf("also takes absolute paths with no \"..\", and %q is not one", given)
+			dir = ""
+		case strings.Contains(given, "{{"):
+			at.Errorf("also takes no placeholders, and %q has one", given)
+		case s.Out != "" && layout.Within(s.Out, dir):
+			at.Errorf("also lists %s, which is or holds out", dir)
+		case slices.Contains(spec.Also[:i], dir):
+			at.Errorf("also lists %s twice", dir)
+		case c.IsUnmanaged(dir):
+			at.Errorf("also lists %s, which is unmanaged\neither it is part of the data, or holdfast leaves it alone", dir)
+		}
+		spec.Also[i] = dir
+	}
+	spec.Also = slices.DeleteFunc(spec.Also, func(dir string) bool { return dir == "" })
+}
+
 // dataUser checks the name of a unit or a compose service, and returns it in its full form.
 func (c *checker) dataUser(at place, name string) string {
 	service, composed := strings.CutPrefix(name, ComposePrefix)
@@ -109,7 +144,9 @@ func (c *checker) dataOverlaps(placeOf func(int) place) {
 	data, synced := map[string]*Surface{}, map[string]*Surface{}
 	for _, s := range c.Surfaces {
 		if s.Kind == Data && s.Out != "" && s.IsWired() {
-			data[s.Out] = s
+			for _, dir := range s.DataDirs() {
+				data[dir] = s
+			}
 		} else if s.IsDirectory() && s.IsWired() {
 			synced[strings.TrimSuffix(s.Out, "/")] = s
 		}
@@ -117,26 +154,62 @@ func (c *checker) dataOverlaps(placeOf func(int) place) {
 	if len(data) == 0 {
 		return
 	}
-	const advice = "\na restore replaces all of a data directory, so give the data one of its own"
 	for i, s := range c.Surfaces {
-		at, out := placeOf(i).Key("out"), strings.TrimSuffix(s.Out, "/")
-		if s.Kind == Data && s.Out != "" && !IsReserved(out) && HoldsOwnFiles(s.Out) {
-			at.Errorf("out %s overlaps holdfast's own files"+advice, s.Out)
+		if s.Kind != Data {
+			overlap{placeOf(i).Key("out"), "out", s, strings.TrimSuffix(s.Out, "/")}.check(data, nil)
+			continue
 		}
-		for dir := out; dir != ""; dir = parent(dir) {
-			other := data[dir]
-			if other == nil && s.Kind == Data {
-				other = synced[dir]
+		for j, dir := range s.DataDirs() {
+			o := overlap{placeOf(i).Key("out"), "out", s, dir}
+			if j > 0 {
+				o.at, o.field = placeOf(i).Key("also"), "also"
 			}
-			if other != nil && (dir != out || s.Kind != Data && !s.sharesWithData()) {
-				at.Errorf("out %s overlaps %s, the directory of the %s surface %q at line %d"+advice, out, dir, other.Kind, other.ID, other.Line)
-				break
+			if dir != "" {
+				o.check(data, synced)
+				c.dataHolds(o)
 			}
 		}
-		for _, u := range c.Unmanaged {
-			if s.Kind == Data && s.Out != "" && u.Path != "" && !c.IsUnmanaged(out) && layout.Within(u.Path, s.Out) {
-				at.Errorf("out %s holds %s, which is listed as unmanaged"+advice, s.Out, u.Path)
-			}
+	}
+}
+
+const ownDirectoryAdvice = "\na restore replaces all of a data directory, so give the data one of its own"
+
+// overlap is a path that a field of a surface gives.
+type overlap struct {
+	at      place
+	field   string
+	surface *Surface
+	path    string
+}
+
+// check reports the first other surface whose directory the path is in. Both maps are by directory.
+func (o overlap) check(data, synced map[string]*Surface) {
+	s := o.surface
+	for dir := o.path; dir != ""; dir = parent(dir) {
+		other := cmp.Or(data[dir], synced[dir])
+		if other == nil || other == s {
+			continue
+		}
+		// Two surfaces with the same out are for the check of claims, which knows about when.
+		sameOut := s.Kind == Data && (other.Kind != Data || other.Out == s.Out)
+		if dir == o.path && (sameOut || s.sharesWithData()) {
+			continue
+		}
+		o.at.Errorf("%s %s overlaps %s, the directory of the %s surface %q at line %d"+ownDirectoryAdvice,
+			o.field, o.path, dir, other.Kind, other.ID, other.Line)
+		return
+	}
+}
+
+// dataHolds reports what a data directory holds that is not the release's to replace.
+func (c *checker) dataHolds(o overlap) {
+	// The check of every out has a message of its own for a reserved or an unmanaged one.
+	if HoldsOwnFiles(o.path) && (o.field != "out" || !IsReserved(o.path)) {
+		o.at.Errorf("%s %s overlaps holdfast's own files"+ownDirectoryAdvice, o.field, o.path)
+	}
+	for _, u := range c.Unmanaged {
+		if u.Path != "" && !c.IsUnmanaged(o.path) && layout.Within(u.Path, o.path) {
+			o.at.Errorf("%s %s holds %s, which is listed as unmanaged"+ownDirectoryAdvice, o.field, o.path, u.Path)
 		}
 	}
 }

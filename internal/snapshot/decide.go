@@ -1,10 +1,11 @@
 package snapshot
 
 import (
-	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"time"
+	"strconv"
+	"strings"
 
 	"holdfast/internal/report"
 )
@@ -18,12 +19,26 @@ type Want struct {
 // Standing is where the release that is being converged stands among the host's
 // versions. The zero value is a host without a supervisor, which has no trials.
 type Standing struct {
-	// LastTrial changes each time that a version comes through its trial, and at no other time.
+	// LastTrial changes each time that a version comes through its trial. Its form is that of versions.Store.LastTrial.
 	LastTrial string
 	// OnTrial is set if the release has yet to come through its own.
 	OnTrial bool
 	// Later is set if the release is on trial, and arrived after the one that it replaces.
 	Later bool
+	// Installed is set if the host has the release already.
+	Installed bool
+}
+
+// trial splits LastTrial into the markers and the number.
+func (at Standing) trial() (markers string, number int64) {
+	markers, digits, _ := strings.Cut(at.LastTrial, "#")
+	number, _ = strconv.ParseInt(digits, 10, 64) // 0 stands for no number
+	return markers, number
+}
+
+// withoutTimes takes the times of the markers' files out, since a copy or a backup of them has others.
+func withoutTimes(markers string) string {
+	return regexp.MustCompile(`@-?\d+;`).ReplaceAllString(markers, ";")
 }
 
 // Op is what has to happen to the data.
@@ -34,69 +49,80 @@ const (
 	Unchanged Op = ""
 	Migrate   Op = "migrate"
 	Restore   Op = "restore"
+	// Keep leaves the data of a failed trial to an older release that can read it, on probation.
+	Keep Op = "keep"
 )
 
 // OnTrial reports whether the release that migrated the data has yet to pass its trial.
-func (s State) OnTrial(at Standing) bool { return s.Trial != "" && s.Trial == at.LastTrial }
+func (s State) OnTrial(at Standing) bool {
+	markers, number := at.trial()
+	if s.Trial == "" || (s.TrialNumber != 0 && s.TrialNumber != number) {
+		return false
+	}
+	return withoutTimes(s.Trial) == withoutTimes(markers)
+}
 
 // TrialIsOver reports whether a converge that leaves the data as it is should forget the
 // last migration's trial, so that no later state of the markers can revive it. That is so
 // if a proven release takes the data on. After a trial that passed, it waits for the next
 // release, since a converge of the same one is to write nothing.
-func (s State) TrialIsOver(at Standing, sameRelease bool) bool {
+func (s State) TrialIsOver(at Standing) bool {
 	if s.OnTrial(at) {
 		return !at.OnTrial
 	}
-	return s.Trial != "" && !sameRelease
+	return s.Trial != "" && !at.Installed
 }
 
-// Choose returns the copy with a number, or the snapshot for 0. Unless wanted is 0,
-// a release with that schema must be able to run on it.
-func (s State) Choose(number int, wanted int64) (Copy, error) {
-	c, ok := s.find(func(c Copy) bool { return c.Number == number || number == 0 && c.Why == BeforeMigration })
-	switch {
-	case !ok && number == 0:
-		return c, report.Hint(errors.New("there is no snapshot"), "see the other copies with: holdfast data list")
-	case !ok:
-		return c, report.Hint(fmt.Errorf("there is no copy %d", number), "see the copies with: holdfast data list")
-	case wanted == 0 || c.Suits(wanted):
-		return c, nil
-	}
-	err := fmt.Errorf("this release, with schema %d, cannot run on the copy of %s, which has schema %d", wanted, c.Date(), c.Schema.Number)
-	if wanted > c.Schema.Number {
-		return c, report.Hint(err, "roll back first with: holdfast-rollback")
-	}
-	return c, report.Hint(err, "first go on to a release with schema %d", c.Schema.Number)
+func (s *State) endTrial() {
+	s.Trial = ""
+	s.TrialNumber = 0
 }
 
 // Decide says what a release that wants the given schema needs. A Restore is of the snapshot.
 func (s State) Decide(wanted int64, at Standing) (Op, error) {
-	snapshot, ok := s.Snapshot()
-	ok = ok && snapshot.Suits(wanted)
+	snapshot, restorable := s.Snapshot()
+	restorable = restorable && snapshot.Suits(wanted)
 	switch {
 	case wanted > s.Number:
 		return Migrate, nil
-	case wanted == s.Number, at.Later && s.Suits(wanted):
+	case wanted == s.Number:
 		return Unchanged, nil
-	case ok && s.OnTrial(at):
-		return Restore, nil
+	case s.Suits(wanted) && s.OnTrial(at) && !at.Later && !at.Installed:
+		return Keep, nil
 	case s.Suits(wanted):
 		return Unchanged, nil
+	case restorable && s.OnTrial(at):
+		return Restore, nil
 	}
-	err := fmt.Errorf("the data in %s has schema %d, and this release, with schema %d, cannot run on it (readable_by is %d)", s.Out, s.Number, wanted, s.ReadableBy)
+	err := fmt.Errorf("the data in %s has schema %d, and this release, with schema %d, cannot run on it (readable_by is %d)",
+		s.Out, s.Number, wanted, s.ReadableBy)
+	if s.Moved != nil {
+		err = fmt.Errorf("the migration to schema %d has moved the data from %s to %s, and this release, with schema %d, cannot run on it",
+			s.Number, s.Out, s.Moved.To, wanted)
+	}
 	if at.Later {
-		return Unchanged, report.BlameRelease(report.Hint(fmt.Errorf("a later release cannot lower the schema: %w", err), "give it schema %d or higher", s.Number))
+		err = fmt.Errorf("a later release cannot lower the schema: %w", err)
+		return Unchanged, report.BlameRelease(report.Hint(err, "give it schema %d or higher", s.Number))
 	}
 	err = report.Hint(err, "to keep the data, go on with a release that has schema %d or higher", s.ReadableBy)
+	return Unchanged, report.BlameHost(report.Hint(err, "%s", s.wayBack(wanted)))
+}
+
+// wayBack tells a person which copy a release with the given schema could return to.
+func (s State) wayBack(wanted int64) string {
+	command := "holdfast data restore " + report.Quote(s.ID)
+	if s.Moved != nil {
+		command = "holdfast data restore " + report.Quote(s.Out)
+	}
+	if snapshot, ok := s.Snapshot(); ok && snapshot.Suits(wanted) {
+		return fmt.Sprintf("or set the data aside and return to the snapshot of %s with: %s", snapshot.Date(), command)
+	}
 	for _, c := range slices.Backward(s.Copies) {
-		if !ok && c.Suits(wanted) && c.Why != Undone {
-			return Unchanged, report.BlameHost(report.Hint(err, "or set the data aside and return to the copy of %s with: holdfast data restore %s %d", c.Date(), report.Quote(s.ID), c.Number))
+		if c.Suits(wanted) && c.Why != Undone {
+			return fmt.Sprintf("or set the data aside and return to the copy of %s with: %s %d", c.Date(), command, c.Number)
 		}
 	}
-	if !ok {
-		return Unchanged, report.BlameHost(report.Hint(err, "there is no snapshot for schema %d to return to; see what there is with: holdfast data list", wanted))
-	}
-	return Unchanged, report.BlameHost(report.Hint(err, "or set the data aside and return to the snapshot of %s with: holdfast data restore %s", snapshot.Date(), report.Quote(s.ID)))
+	return fmt.Sprintf("there is no snapshot for schema %d to return to; see what there is with: holdfast data list", wanted)
 }
 
 // DecideDrop says what a release that does not declare the data needs. That is a
@@ -108,35 +134,64 @@ func (s State) DecideDrop(at Standing) Op {
 	return Unchanged
 }
 
-// Date says when the copy was made, for a person.
-func (c Copy) Date() string { return c.Time.UTC().Format("2006-01-02 15:04:05 UTC") }
-
-// now is as precise as a person needs it.
-func now() time.Time { return time.Now().UTC().Truncate(time.Second) }
-
-// with returns the state with one more copy. The copies that this one displaces become scrap.
-func (s State) with(added Copy) State {
-	s.Copies = append(slices.Clone(s.Copies), added)
-	s.Scrap = slices.DeleteFunc(slices.Clone(s.Scrap), func(path string) bool { return path == added.Path })
-	room := max(s.Keep, 1)
-	if added.Why == BeforeMigration {
-		room = 1
-	}
-	for _, c := range slices.Backward(s.Copies) {
-		// What a person set aside may hold days of data, so only a person's restore displaces it.
-		if (c.Why == BeforeMigration) != (added.Why == BeforeMigration) || c.Why == ByHand && added.Why != ByHand {
-			continue
-		}
-		if room--; room < 0 {
-			s = s.without(c)
-		}
-	}
-	return s
+// OnProbation returns the snapshot to fall back on, if an older release's checks are to judge the migrated data.
+func (d *Data) OnProbation() (Copy, bool) {
+	snapshot, ok := d.Snapshot()
+	older := d.Needed > 0 && d.Needed < d.Number
+	return snapshot, ok && d.Probation && older && snapshot.Suits(d.Needed) && !d.Unfinished
 }
 
-// without returns the state in which a copy is scrap.
-func (s State) without(gone Copy) State {
-	s.Copies = slices.DeleteFunc(slices.Clone(s.Copies), func(c Copy) bool { return c.Number == gone.Number })
-	s.Scrap = append(slices.Clone(s.Scrap), gone.Path)
-	return s
+// MayStay reports whether the migrated data is meant to outlast an undo.
+func (d *Data) MayStay() bool { return d.load() == nil && d.Probation }
+
+// BeginProbation has the older release's checks judge the data, once that release is back.
+func (d *Data) BeginProbation() error {
+	d.Probation = true
+	return unlessFull(d.write(stateFile, d.State))
+}
+
+// EndProbation lets the data stay for good.
+func (d *Data) EndProbation() error {
+	if err := d.load(); err != nil {
+		return err
+	}
+	d.Probation = false
+	return d.write(stateFile, d.State)
+}
+
+// Describes reports whether the record and the label already hold what a release that needs no change to the data says.
+func (d *Data) Describes(want Want) bool {
+	sameUsers := slices.Equal(d.Stop, want.Stop) && d.ComposeFile == want.ComposeFile
+	sameDirs := d.Named(want.Out) && slices.Equal(d.Also, want.Also)
+	sameFields := d.ID == want.ID && d.Keep == want.Keep && d.NoLabelFile == want.NoLabelFile
+	if d.Number == want.Number && (d.ReadableBy != want.ReadableBy || d.Probation) {
+		return false
+	}
+	return sameUsers && sameDirs && sameFields && d.Needed == want.Number && !d.outdated
+}
+
+// Describe records what a release that needs no change to the data says, and labels the
+// data. On a full disk that waits for a later converge.
+func (d *Data) Describe(want Want, at Standing) error {
+	d.describe(want.Surface)
+	d.Needed = want.Number
+	if d.Number == want.Number {
+		d.ReadableBy = want.ReadableBy
+		d.Probation = false
+	}
+	if d.TrialIsOver(at) {
+		d.endTrial()
+	} else if d.OnTrial(at) {
+		_, d.TrialNumber = at.trial()
+	}
+	if d.Doubt != nil {
+		return unlessFull(d.write(stateFile, d.State))
+	}
+	return unlessFull(d.relabel())
+}
+
+// EndTrial forgets the trial of data that the release does not declare.
+func (d *Data) EndTrial() error {
+	d.endTrial()
+	return unlessFull(d.write(stateFile, d.State))
 }

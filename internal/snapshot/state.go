@@ -1,8 +1,9 @@
-// Package snapshot keeps a service's data directory in step with the release: it
-// records the data's schema, takes a snapshot before a migration, and swaps copies back in.
+// Package snapshot keeps a service's data in step with the release: it records the
+// data's schema, takes a snapshot before a migration, and swaps copies back in.
 //
-// Each data directory has a directory under /var/lib/holdfast/data/. Every file
-// there holds a whole State, and its name says what that state is:
+// The data carries a label with its identity and its schema, so it is known wherever it
+// turns up. All else is in its record, a directory under /var/lib/holdfast/data/. Every
+// file there holds a whole State, and its name says what that state is:
 //
 //	state.json     What the data is now.
 //	forward.json   What a restore that has not begun will lead to.
@@ -24,7 +25,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -55,44 +55,47 @@ func (s Schema) Suits(wanted int64) bool { return s.ReadableBy <= wanted && want
 // Surface is what the latest release that declared the data said about it.
 type Surface struct {
 	ID string `json:"id"`
-	// Out is the directory, as the host sees it.
+	// Out and Also are the directories, as the host sees them.
 	Out         string   `json:"out"`
+	Also        []string `json:"also,omitempty"`
 	Stop        []string `json:"stop,omitempty"`
 	ComposeFile string   `json:"compose_file,omitempty"`
 	Keep        int      `json:"keep"`
-}
-
-// Why a copy was made. These words are stored, and shown.
-const (
-	BeforeMigration = "snapshot"
-	Undone          = "undone"
-	TrialFailed     = "trial-failed"
-	ByHand          = "restore"
-)
-
-// Copy is a snapshot, or data that was set aside.
-type Copy struct {
-	Number int    `json:"number"`
-	Why    string `json:"why"`
-	Schema
-	Time time.Time `json:"time"`
-	// Path is where its files are, as the host sees it.
-	Path string `json:"path"`
+	NoLabelFile bool     `json:"no_label_file,omitempty"`
 }
 
 // State is all that holdfast knows of a data directory.
 type State struct {
 	Surface
 	Schema
+	// OtherNames lists what releases have called the directory, besides Out.
+	OtherNames []string `json:"other_names,omitempty"`
+	// Labelled is how the data was last labelled.
+	Labelled Labelled `json:"label,omitzero"`
+	// Moved is set if a migration has taken the data to another directory.
+	Moved *Move `json:"moved,omitempty"`
+	// Needed is the schema of the release that the host has, or 0 if that is not known.
+	Needed int64 `json:"needed,omitempty"`
+
 	// Copies are in the order in which they were made.
 	Copies []Copy `json:"copies,omitempty"`
-	// Numbered is the highest number that a copy has had.
+	// Numbered is the highest number that a copy has had, so it grows with every migration and restore.
 	Numbered int `json:"numbered,omitempty"`
-	// Trial is Standing.LastTrial as it was when a release on trial migrated the
-	// data. For as long as the two are equal, no release has come through a trial since.
-	Trial string `json:"trial,omitempty"`
+	// NumberedSeen is Numbered as a program that keeps labels last wrote it.
+	NumberedSeen int `json:"numbered_seen,omitempty"`
+
+	// Trial and TrialNumber identify the trial in which the data was migrated, until that is over.
+	Trial       string `json:"trial,omitempty"`
+	TrialNumber int64  `json:"trial_number,omitempty"`
+	// Probation is set if the migrated data is to stay with an older release, whose checks have yet to judge it.
+	Probation bool `json:"probation,omitempty"`
+	// Pristine is the data's fingerprint while the snapshot lacks nothing but the migration.
+	Pristine string `json:"pristine,omitempty"`
+
 	// Made lists the directories that were made to hold the data, deepest first.
-	Made []string `json:"made,omitempty"`
+	// MadeAlso lists those that the migration under way has made for Also.
+	Made     []string `json:"made,omitempty"`
+	MadeAlso []string `json:"made_also,omitempty"`
 	// Scrap lists what is to be deleted once no change is under way. Nothing else
 	// ever is, so that losing this file cannot cost a copy.
 	Scrap []string `json:"scrap,omitempty"`
@@ -100,22 +103,22 @@ type State struct {
 	Swap *Swap `json:"swap,omitempty"`
 }
 
-// Swap moves the data to the empty directory Aside, and then the files of In to where the data was.
-type Swap struct {
-	In    string `json:"in"`
-	Aside string `json:"aside"`
+// Move says where a migration has taken the data. From is where it really was, since a link may be there now.
+type Move struct {
+	From string `json:"from"`
+	To   string `json:"to"`
 }
 
-// Snapshot returns the copy that was taken before the last migration.
-func (s State) Snapshot() (Copy, bool) {
-	return s.find(func(c Copy) bool { return c.Why == BeforeMigration })
-}
+// Named reports whether a release has called the data by this directory.
+func (s State) Named(out string) bool { return s.Out == out || slices.Contains(s.OtherNames, out) }
 
-func (s State) find(match func(Copy) bool) (Copy, bool) {
-	if i := slices.IndexFunc(s.Copies, match); i >= 0 {
-		return s.Copies[i], true
+// describe takes over what a release says. Out stays for as long as it leads to the data.
+func (s *State) describe(surface Surface) {
+	if !s.Named(surface.Out) {
+		s.OtherNames = append(slices.Clone(s.OtherNames), surface.Out)
 	}
-	return Copy{}, false
+	surface.Out = s.Out
+	s.Surface = surface
 }
 
 // Data is one data directory of a host.
@@ -125,20 +128,38 @@ type Data struct {
 	// Unfinished is set while a change is under way, and after one was interrupted.
 	Unfinished bool
 
+	// Find sets the next three. Doubt says why the directory cannot be taken to hold this data.
+	Doubt error
+	// Recorded is the schema that the record had, if the label has another.
+	Recorded int64
+	// Source is the data that a migration has to move here.
+	Source *Data
+	// outdated is set if the label or the record no longer says how things are.
+	outdated bool
+
 	host layout.Layout
 	dir  string
 	// text is the state as it was read, with any fields that only a later holdfast knows.
 	text []byte
 }
 
-// At returns the data directory out without reading its state, which Undo and Tidy do not need.
+// At returns the data whose record is named after out, without reading its state, which Undo and Tidy do not need.
 func At(host layout.Layout, out string) *Data {
 	name, sum := filepath.Base(out), sha256.Sum256([]byte(out))
-	key := fmt.Sprintf("%.32s-%x", strings.TrimLeft(name, "."), sum[:4])
-	return &Data{State: State{Surface: Surface{Out: out}}, host: host, dir: host.State("data", key)}
+	d := WithKey(host, fmt.Sprintf("%.32s-%x", strings.TrimLeft(name, "."), sum[:4]))
+	d.Out = out
+	return d
 }
 
-// Open reads what is known of the data directory out. It reads none of the data.
+// WithKey is At for what Key has returned.
+func WithKey(host layout.Layout, key string) *Data {
+	return &Data{host: host, dir: host.State("data", key)}
+}
+
+// Key is the name of the data's record. It stays the same whatever the data is called later.
+func (d *Data) Key() string { return filepath.Base(d.dir) }
+
+// Open reads the record that is named after out. It reads none of the data.
 func Open(host layout.Layout, out string) (*Data, error) {
 	d := At(host, out)
 	return d, d.load()
@@ -152,7 +173,7 @@ func All(host layout.Layout) (all []*Data, err error) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		d := &Data{host: host, dir: host.State("data", entry.Name())}
+		d := WithKey(host, entry.Name())
 		if unread := d.load(); unread != nil {
 			err = errors.Join(err, unread)
 		} else if d.Number > 0 || len(d.Copies) > 0 {
@@ -164,7 +185,8 @@ func All(host layout.Layout) (all []*Data, err error) {
 
 func (d *Data) load() error {
 	for _, name := range []string{backFile, emptyingFile, fillingFile} {
-		if d.Unfinished = d.has(name) && !d.has(forwardFile); d.Unfinished {
+		d.Unfinished = d.has(name) && !d.has(forwardFile)
+		if d.Unfinished {
 			return d.read(name)
 		}
 	}
@@ -191,14 +213,28 @@ func (d *Data) read(name string) error {
 		err = errors.New("it names no directory")
 	}
 	if err != nil {
-		return report.Hint(fmt.Errorf("the record of a data directory's schema, %s, is damaged: %w", d.host.HostPath(d.file(name)), err),
-			"mend it, or delete it to have the next converge migrate the data from schema 0")
+		err = fmt.Errorf("the record of a data directory, %s, is damaged: %w", d.host.HostPath(d.file(name)), err)
+		return report.Hint(err, "mend it, or delete it to have the next converge go by the label that the data carries")
+	}
+	if state.NumberedSeen != state.Numbered {
+		state.forgetCarried()
 	}
 	d.State, d.text = state, text
 	return nil
 }
 
+// forgetCarried drops what a program without labels has only carried along while it changed the data.
+func (s *State) forgetCarried() {
+	s.Labelled.Current = false
+	s.Moved = nil
+	s.Needed = 0
+	s.TrialNumber = 0
+	s.Probation = false
+	s.Pristine = ""
+}
+
 func (d *Data) write(name string, s State) error {
+	s.NumberedSeen = s.Numbered
 	text, err := stored.Marshal(&s)
 	if err != nil {
 		return err
@@ -210,6 +246,14 @@ func (d *Data) write(name string, s State) error {
 		}
 	}
 	return durable.WriteFile(d.file(name), append(text, '\n'), 0o600)
+}
+
+// unlessFull drops the error of a write that may wait for a later converge.
+func unlessFull(err error) error {
+	if durable.Full(err) {
+		return nil
+	}
+	return err
 }
 
 // rename moves a swap on to its next phase.

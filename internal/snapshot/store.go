@@ -2,8 +2,6 @@ package snapshot
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,8 +11,6 @@ import (
 	"syscall"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
 )
 
 const (
@@ -23,127 +19,129 @@ const (
 	// reserveName is a file that is deleted to make room for a swap on a full disk.
 	reserveName = "reserve"
 	reserveSize = 256 << 10
-	// spareRoom, and a tenth of the data's size, must stay free beside a snapshot.
-	spareRoom = 2 << 20
 )
-
-// notData lists what stays where it is at the top of a data directory that is a mount point.
-var notData = []string{storeName, "lost+found"}
 
 // store returns where the copies of the data in dir go: on its own filesystem,
 // so that they can be reflinks, and so that a restore is a matter of renames.
 func (d *Data) store(dir string) string {
-	if dir = existing(dir); durable.OneMount(dir, existing(d.dir)) {
+	dir = existing(dir)
+	if durable.OneMount(dir, existing(d.dir)) {
 		return d.file("copies")
 	}
 	for dir != d.host.Path("/") && durable.OneMount(dir, filepath.Dir(dir)) {
 		dir = filepath.Dir(dir)
 	}
-	return filepath.Join(dir, storeName, filepath.Base(d.dir))
-}
-
-// Inside returns the directory of copies if it lies inside the data, as it does in a mount point, or else "".
-func (m *Migration) Inside() string {
-	if store := filepath.Join(m.Dir, storeName); layout.Within(m.data.host.Path(m.snapshot.Path), store) {
-		return store
-	}
-	return ""
-}
-
-// existing returns the nearest of path and the directories above it that exists.
-func existing(path string) string {
-	for {
-		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			return path
-		}
-		path = filepath.Dir(path)
-	}
+	return filepath.Join(dir, storeName, d.Key())
 }
 
 // checkStore refuses a directory of copies that the owner of the filesystem's top could have planted.
 func (d *Data) checkStore(store string) error {
-	info, err := os.Lstat(filepath.Dir(store))
-	if err != nil || info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() {
+	top := filepath.Dir(store)
+	info, err := os.Lstat(top)
+	switch {
+	case err != nil:
+		return nil
+	case !info.IsDir():
+		return fmt.Errorf("%s is where holdfast keeps copies of the data, but it is not a directory", d.host.HostPath(top))
+	case int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid():
 		return nil
 	}
 	// A container that runs chown -R on its volume takes this directory too. Taking it back lets nobody in.
-	if info.IsDir() {
-		return durable.ShutDir(filepath.Dir(store))
-	}
-	return fmt.Errorf("%s is where holdfast keeps copies of the data, but it is not a directory", d.host.HostPath(filepath.Dir(store)))
+	return durable.ShutDir(top)
 }
 
-// prepare makes the data directory if it is new, and gives each of the copies a
-// number and an empty directory. It returns where the data really is.
-func (d *Data) prepare(surface Surface, copies ...*Copy) (string, error) {
-	dir, err := d.host.Resolve(d.Out)
-	if err == nil && d.has(forwardFile) { // of a restore that never began, and whose journal is lost
-		_, err = d.Tidy(false)
-	}
-	if err != nil {
-		return "", err
-	}
-	var missing []string
-	for path := dir; path != existing(path); path = filepath.Dir(path) {
-		missing = append(missing, d.host.HostPath(path))
-	}
-	switch {
-	case len(missing) > 0 && d.Number > 0:
-		return "", report.Hint(fmt.Errorf("%s has had data of schema %d, and is now missing", d.Out, d.Number),
-			"mount its disk or, to start again with no data, delete %s", d.host.HostPath(d.file(stateFile)))
-	case len(missing) == 0 && !isDir(dir):
-		return "", fmt.Errorf("%s is not a directory", d.Out)
-	}
-	store := d.store(dir)
-	if err := d.checkStore(store); err != nil {
-		return "", err
-	}
-	if err := durable.Remove(filepath.Join(store, reserveName)); err != nil {
-		return "", err
-	}
-	d.Made, d.Swap = slices.Concat(missing, d.Made), nil
-	if d.Keep = surface.Keep; d.ID == "" {
-		d.Surface = surface
-	}
-	dirs := []string{filepath.Dir(store), store}
-	for _, c := range copies {
-		// A directory that the record has lost track of is left alone.
-		for c.Path == "" || isDir(d.host.Path(c.Path)) {
-			d.Numbered++
-			c.Number, c.Path = d.Numbered, d.host.HostPath(filepath.Join(store, strconv.Itoa(d.Numbered)))
+// prepare makes those of the data's real directories that are new, and gives each
+// of the copies a number, and an empty directory for each of the data's.
+func (d *Data) prepare(surface Surface, dirs []string, copies ...*Copy) error {
+	var stores []string
+	for _, dir := range dirs {
+		if existing(dir) == dir && !isDir(dir) && d.Moved == nil {
+			return fmt.Errorf("%s is not a directory", d.host.HostPath(dir))
 		}
-		d.Scrap, dirs = append(d.Scrap, c.Path), append(dirs, d.host.Path(c.Path), d.host.Path(c.Path+topSuffix))
+		store := d.store(dir)
+		if d.Moved != nil && !isDir(dir) {
+			store = d.store(filepath.Dir(dir))
+		}
+		if err := d.checkStore(store); err != nil {
+			return err
+		}
+		if err := durable.Remove(filepath.Join(store, reserveName)); err != nil {
+			return err
+		}
+		stores = append(stores, store)
+	}
+	d.Made = slices.Concat(d.missing(dirs[0]), d.Made)
+	for _, dir := range dirs[1:] {
+		d.MadeAlso = slices.Concat(d.missing(dir), d.MadeAlso)
+	}
+	d.Swap = nil
+	d.Keep = surface.Keep
+	if d.ID == "" {
+		d.describe(surface)
+	}
+	var own []string
+	for _, store := range stores {
+		own = append(own, filepath.Dir(store), store)
+	}
+	for _, c := range copies {
+		d.number(c, dirs, stores)
+		d.Scrap = append(d.Scrap, c.Paths()...)
+		for _, path := range c.Paths() {
+			own = append(own, d.host.Path(path), d.host.Path(path+topSuffix))
+		}
 	}
 	// The record goes first, so that Tidy finds all that follows.
 	if err := d.write(stateFile, d.State); err != nil {
-		return "", err
-	}
-	if len(missing) > 0 {
-		if err := makeData(dir); err != nil {
-			return "", err
-		}
+		return err
 	}
 	for _, dir := range dirs {
-		if err := durable.MkdirAll(dir, 0o700); err != nil {
-			return "", err
+		if err := makeData(dir); err != nil {
+			return err
 		}
 	}
-	return dir, nil
+	for _, dir := range own {
+		if err := durable.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// makeData makes a data directory, which belongs to the owner of the directory above it.
+// number gives a copy the next number and its paths. A directory that the record has lost track of is left alone.
+func (d *Data) number(c *Copy, dirs, stores []string) {
+	taken := func(path string) bool { return isDir(d.host.Path(path)) }
+	for c.Path == "" || slices.ContainsFunc(c.Paths(), taken) {
+		d.Numbered++
+		c.Number = d.Numbered
+		c.Path = d.host.HostPath(filepath.Join(stores[0], strconv.Itoa(c.Number)))
+		c.Also = nil
+		for i := 1; i < len(dirs); i++ {
+			path := filepath.Join(stores[i], fmt.Sprintf("%d.also-%d", c.Number, i))
+			c.Also = append(c.Also, Part{Dir: d.host.HostPath(dirs[i]), Path: d.host.HostPath(path)})
+		}
+	}
+}
+
+// missing returns the host's paths of dir and the directories above it that do not exist, deepest first.
+func (d *Data) missing(dir string) (paths []string) {
+	for ; dir != existing(dir); dir = filepath.Dir(dir) {
+		paths = append(paths, d.host.HostPath(dir))
+	}
+	return paths
+}
+
+// makeData makes a data directory if there is none. It belongs to the owner of the directory above it.
 func makeData(dir string) error {
+	if existing(dir) == dir {
+		return nil
+	}
 	parent := filepath.Dir(dir)
 	if err := durable.MkdirAll(parent, 0o755); err != nil {
 		return err
 	}
-	info, err := os.Stat(parent)
+	attrs, err := ownedLike(parent, 0o750)
 	if err != nil {
 		return err
-	}
-	attrs := durable.Perm(0o750)
-	if owner := info.Sys().(*syscall.Stat_t); os.Geteuid() == 0 {
-		attrs.UID, attrs.GID = int(owner.Uid), int(owner.Gid)
 	}
 	if err := durable.Mkdir(dir, attrs); err != nil {
 		return err
@@ -151,98 +149,23 @@ func makeData(dir string) error {
 	return durable.SyncDir(parent)
 }
 
-// makeReserve keeps room for a second list of the names at the top of the data.
-func makeReserve(path, data string) error {
+// ownedLike returns a mode together with the owner of dir, as far as the running user can give that.
+func ownedLike(dir string, mode fs.FileMode) (durable.Attrs, error) {
+	attrs := durable.Perm(mode)
+	info, err := os.Stat(dir)
+	if err == nil && os.Geteuid() == 0 {
+		owner := info.Sys().(*syscall.Stat_t)
+		attrs.UID, attrs.GID = int(owner.Uid), int(owner.Gid)
+	}
+	return attrs, err
+}
+
+// makeReserve keeps room in a store for a second list of the names at the top of the data.
+func makeReserve(store, data string) error {
 	info, err := os.Stat(data)
-	if err != nil {
+	path := filepath.Join(store, reserveName)
+	if err != nil || durable.Exists(path) {
 		return err
 	}
 	return durable.Create(path, bytes.NewReader(make([]byte, reserveSize+2*info.Size())), durable.Perm(0o600))
-}
-
-// Exists reports whether there is anything at the data's path.
-func (d *Data) Exists() bool {
-	dir, err := d.host.Resolve(d.Out)
-	return err != nil || existing(dir) == dir
-}
-
-// CheckRoom refuses a snapshot that would leave too little room. It changes nothing.
-func (d *Data) CheckRoom(ctx context.Context) error {
-	dir, err := d.host.Resolve(d.Out)
-	if err != nil || !isDir(dir) {
-		return err
-	}
-	size, files, err := usage(dir, progress(ctx))
-	if err != nil {
-		return err
-	}
-	free, err := durable.Free(dir)
-	if err != nil {
-		return err
-	}
-	needed := size/10 + spareRoom
-	if !durable.Reflinks(dir) {
-		needed += size
-	}
-	if inodes, limited := durable.FreeInodes(dir); limited && inodes < files+files/10 {
-		err = fmt.Errorf("it has %d files, and its filesystem has room for %d more", files, inodes)
-	} else if free < needed {
-		err = fmt.Errorf("it takes %s, a snapshot and a way back need %s, and %s is free", Size(size), Size(needed), Size(free))
-	} else {
-		return nil
-	}
-	return report.Hint(fmt.Errorf("there is no room for a snapshot of %s: %w", d.Out, err), "make room on its filesystem; see what holdfast keeps there with: holdfast data list")
-}
-
-// Usage returns how much of the disk a copy takes, counting what it shares by reflinks.
-func (d *Data) Usage(c Copy) (uint64, error) {
-	size, _, err := usage(d.host.Path(c.Path), func() error { return nil })
-	return size, err
-}
-
-func usage(dir string, progress func() error) (size, files uint64, err error) {
-	counted := map[uint64]bool{}
-	err = walk(dir, func(_ string, st *syscall.Stat_t) error {
-		if !counted[st.Ino] {
-			size, files = size+uint64(st.Blocks)*512, files+1
-		}
-		if st.Nlink > 1 && st.Mode&syscall.S_IFMT != syscall.S_IFDIR {
-			counted[st.Ino] = true
-		}
-		return progress()
-	})
-	return size, files, err
-}
-
-// walk visits all the data in dir, by names relative to it, and passes over what is deleted meanwhile.
-func walk(dir string, visit func(name string, st *syscall.Stat_t) error) error {
-	var below func(rel string, skip []string) error
-	below = func(rel string, skip []string) error {
-		names, err := entries(filepath.Join(dir, rel), skip)
-		for _, name := range names {
-			var st syscall.Stat_t
-			name = filepath.Join(rel, name)
-			if syscall.Lstat(filepath.Join(dir, name), &st) != nil {
-				continue
-			}
-			err := visit(name, &st)
-			if err == nil && st.Mode&syscall.S_IFMT == syscall.S_IFDIR {
-				err = below(name, nil)
-			}
-			if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-				return err
-			}
-		}
-		return err
-	}
-	return below("", notData)
-}
-
-// Size spells a byte count for a person.
-func Size(n uint64) string {
-	size, units := float64(n)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
-	for size >= 1024 && len(units) > 1 {
-		size, units = size/1024, units[1:]
-	}
-	return fmt.Sprintf("%.1f %s", size, units[0])
 }

@@ -7,11 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
@@ -21,52 +18,78 @@ import (
 // of the data directory itself during a swap, since moving files changes them.
 const topSuffix = ".top"
 
-// swapping is the real places of a swap. The data directory itself never moves,
-// so it may be a mount point, and whatever has it mounted sees the change.
-type swapping struct{ data, in, aside string }
+// Swap moves the data to the empty directory Aside, and then the files of In to where the data was.
+type Swap struct {
+	In    string `json:"in"`
+	Aside string `json:"aside"`
+	// Dir is where the data really is. If it is empty, that is where Out leads.
+	Dir string `json:"dir,omitempty"`
+	// Also does the same for each further directory.
+	Also []Swap `json:"also,omitempty"`
+}
+
+// swapOf returns the swap of two copies that have the same parts.
+func (d *Data) swapOf(dir string, in, aside Copy) *Swap {
+	swap := &Swap{In: in.Path, Aside: aside.Path, Dir: d.host.HostPath(dir)}
+	for i, part := range in.Also {
+		swap.Also = append(swap.Also, Swap{In: part.Path, Aside: aside.Also[i].Path, Dir: part.Dir})
+	}
+	return swap
+}
+
+// swapping is the real places of one directory's swap. The directory itself never
+// moves, so it may be a mount point, and whatever has it mounted sees the change.
+type swapping struct {
+	tree
+	in, aside string
+}
 
 // places reads a swap from its file, and makes sure that its copies are within reach.
-func (d *Data) places(name string) (s swapping, err error) {
+func (d *Data) places(name string) (all []swapping, err error) {
 	if err := d.read(name); err != nil {
-		return s, err
+		return nil, err
 	}
 	if d.Swap == nil {
-		return s, fmt.Errorf("%s names no copies to swap", d.file(name))
+		return nil, fmt.Errorf("%s names no copies to swap", d.file(name))
 	}
-	if s.data, err = d.host.Resolve(d.Out); err != nil {
-		return s, err
-	}
-	s.in, s.aside = d.host.Path(d.Swap.In), d.host.Path(d.Swap.Aside)
-	for _, dir := range []string{s.in, s.aside} {
-		if err := d.checkStore(filepath.Dir(dir)); err != nil {
-			return s, err
+	if d.Swap.Dir == "" {
+		dir, err := d.realDir()
+		if err != nil {
+			return nil, err
 		}
-		if _, err := os.Stat(dir); err != nil {
-			return s, report.Hint(fmt.Errorf("a copy of the data is missing: %w", err), "if the data's disk is not mounted, mount it")
-		}
+		d.Swap.Dir = d.host.HostPath(dir)
 	}
-	return s, nil
+	swaps := append([]Swap{*d.Swap}, d.Swap.Also...)
+	var dirs []string
+	for _, swap := range swaps {
+		dirs = append(dirs, d.host.Path(swap.Dir))
+	}
+	for i, t := range treesOf(dirs) {
+		s := swapping{tree: t, in: d.host.Path(swaps[i].In), aside: d.host.Path(swaps[i].Aside)}
+		for _, dir := range []string{s.in, s.aside} {
+			if err := d.checkStore(filepath.Dir(dir)); err != nil {
+				return nil, err
+			}
+			if _, err := os.Stat(dir); err != nil {
+				return nil, report.Hint(fmt.Errorf("a copy of the data is missing: %w", err), "if the data's disk is not mounted, mount it")
+			}
+		}
+		all = append(all, s)
+	}
+	return all, nil
 }
 
 // swap does the swap in the named file.
 func (d *Data) swap(ctx context.Context, name string) error {
 	report.Step(ctx, "restoring the data", syncLimit)
-	s, err := d.places(name)
+	all, err := d.places(name)
 	if err != nil {
 		return err
 	}
-	// A directory that gains names may need a block.
-	if err := durable.Remove(filepath.Join(filepath.Dir(s.aside), reserveName)); err != nil {
+	if err := eachSwap(ctx, all, swapping.getReady); err != nil {
 		return err
 	}
-	// A migration may have deleted the directory itself.
-	if err := durable.MkdirAll(s.data, 0o700); err != nil {
-		return err
-	}
-	if err := errors.Join(durable.MatchDir(s.data, s.aside+topSuffix), durable.MatchDir(s.in, s.in+topSuffix)); err != nil {
-		return err
-	}
-	if err := durable.SyncFilesystem(s.data); err != nil {
+	if err := d.settleWrites(ctx, name); err != nil {
 		return err
 	}
 	if err := d.rename(name, emptyingFile); err != nil {
@@ -77,48 +100,113 @@ func (d *Data) swap(ctx context.Context, name string) error {
 
 // finishSwap takes a swap that has begun, if there is one, to its end.
 func (d *Data) finishSwap(ctx context.Context) error {
-	for _, phase := range []struct {
-		name, next string
-		do         func(swapping, context.Context) error
-	}{{emptyingFile, fillingFile, swapping.empty}, {fillingFile, stateFile, swapping.fill}} {
-		if !d.has(phase.name) {
-			continue
-		}
-		s, err := d.places(phase.name)
-		if err != nil {
+	if err := d.phase(ctx, emptyingFile, fillingFile, emptyAll); err != nil {
+		return err
+	}
+	return d.phase(ctx, fillingFile, stateFile, d.fillAll)
+}
+
+// phase does the work of a swap whose file has the given name, and then renames that.
+func (d *Data) phase(ctx context.Context, name, next string, do func(context.Context, []swapping) error) error {
+	if !d.has(name) {
+		return nil
+	}
+	all, err := d.places(name)
+	if err != nil {
+		return err
+	}
+	// A run that was killed may not have synced the name of this phase.
+	if err := durable.SyncDir(d.dir); err != nil {
+		return err
+	}
+	for _, s := range all {
+		if err := s.shut(); err != nil {
 			return err
 		}
-		// A run that was killed may not have synced the name of this phase.
-		if err := durable.SyncDir(d.dir); err != nil {
-			return err
-		}
-		// No program of another user can start on half of the data.
-		if err := durable.ShutDir(s.data); err != nil {
-			return err
-		}
-		if err := phase.do(s, ctx); err != nil {
+	}
+	if err := do(ctx, all); err != nil {
+		return err
+	}
+	return d.rename(name, next)
+}
+
+// eachSwap does something to each directory, and makes that survive a power cut.
+func eachSwap(ctx context.Context, all []swapping, do func(swapping, context.Context) error) error {
+	for _, s := range all {
+		if err := do(s, ctx); err != nil {
 			return err
 		}
 		report.Step(ctx, "restoring the data", syncLimit)
-		if err := durable.SyncFilesystem(s.data); err != nil {
-			return err
-		}
-		if err := d.rename(phase.name, phase.next); err != nil {
+		if err := durable.SyncFilesystem(s.dir); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// getReady notes the attributes of the two directories whose files will move.
+func (s swapping) getReady(ctx context.Context) error {
+	// A directory that gains names may need a block.
+	if err := durable.Remove(filepath.Join(filepath.Dir(s.aside), reserveName)); err != nil {
+		return err
+	}
+	// A migration may have deleted the directory itself, or put a link in its place.
+	if existing(s.dir) == s.dir && !isDir(s.dir) {
+		if err := setAside(ctx, s.dir, filepath.Join(s.aside, filepath.Base(s.dir))); err != nil {
+			return err
+		}
+	}
+	if err := durable.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	if err := durable.SetProject(s.aside+topSuffix, durable.ProjectOf(s.dir)); err != nil {
+		return err
+	}
+	return errors.Join(durable.MatchDir(s.dir, s.aside+topSuffix), durable.MatchDir(s.in, s.in+topSuffix))
+}
+
+// shut keeps the programs of other users from starting on half of the data. It also
+// stops the directories from handing down a project, so that they take files of any.
+func (s swapping) shut() error {
+	if err := durable.ShutDir(s.dir); err != nil {
+		return err
+	}
+	if project := durable.ProjectOf(s.dir); project.Inherited {
+		if err := durable.SetProject(s.aside+topSuffix, project); err != nil {
+			return err
+		}
+	}
+	for _, dir := range []string{s.dir, s.aside} {
+		if err := durable.SetProject(dir, durable.Project{Number: durable.ProjectOf(dir).Number}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func emptyAll(ctx context.Context, all []swapping) error { return eachSwap(ctx, all, swapping.empty) }
+
 func (s swapping) empty(ctx context.Context) error {
-	return eachEntry(ctx, s.data, notData, func(name string) error {
-		return setAside(ctx, filepath.Join(s.data, name), filepath.Join(s.aside, name))
+	return eachEntry(ctx, s.dir, s.skip, func(name string) error {
+		return setAside(ctx, filepath.Join(s.dir, name), filepath.Join(s.aside, name))
 	})
 }
 
+func (d *Data) fillAll(ctx context.Context, all []swapping) error {
+	for _, s := range all {
+		if err := s.fill(ctx); err != nil {
+			return err
+		}
+	}
+	if err := d.branchClusters(all); err != nil {
+		return err
+	}
+	return eachSwap(ctx, all, swapping.reopen)
+}
+
 func (s swapping) fill(ctx context.Context) error {
-	err := eachEntry(ctx, s.in, nil, func(name string) error {
-		from, to := filepath.Join(s.in, name), filepath.Join(s.data, name)
+	return eachEntry(ctx, s.in, nil, func(name string) error {
+		from, to := filepath.Join(s.in, name), filepath.Join(s.dir, name)
 		err := durable.Move(from, to)
 		if errors.Is(err, fs.ErrExist) { // something made it after the swap was interrupted
 			if err = setAside(ctx, to, filepath.Join(s.aside, name)); err == nil {
@@ -127,10 +215,14 @@ func (s swapping) fill(ctx context.Context) error {
 		}
 		return err
 	})
-	if err != nil {
+}
+
+// reopen gives the data directory the attributes of the copy that is in it now, and its own project.
+func (s swapping) reopen(context.Context) error {
+	if err := durable.SetProject(s.dir, durable.ProjectOf(s.aside+topSuffix)); err != nil {
 		return err
 	}
-	return errors.Join(durable.MatchDir(s.aside+topSuffix, s.aside), durable.MatchDir(s.in+topSuffix, s.data))
+	return errors.Join(durable.MatchDir(s.aside+topSuffix, s.aside), durable.MatchDir(s.in+topSuffix, s.dir))
 }
 
 // setAside moves a file or directory, and replaces nothing.
@@ -155,11 +247,6 @@ func setAside(ctx context.Context, from, to string) error {
 	return err
 }
 
-func isDir(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.IsDir()
-}
-
 func eachEntry(ctx context.Context, dir string, skip []string, do func(name string) error) error {
 	names, err := entries(dir, skip)
 	for _, name := range names {
@@ -169,16 +256,4 @@ func eachEntry(ctx context.Context, dir string, skip []string, do func(name stri
 		}
 	}
 	return err
-}
-
-// entries returns the sorted names in a directory, less those to skip.
-func entries(dir string, skip []string) ([]string, error) {
-	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	names, err := f.Readdirnames(-1)
-	slices.Sort(names)
-	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(skip, name) }), err
 }

@@ -44,9 +44,7 @@ func (w writers) addDescriptors(pid string) (visible bool) {
 	fds, err := entries("/proc/"+pid+"/fd", nil)
 	for _, fd := range fds {
 		path := "/proc/" + pid + "/fd/" + fd
-		// The link's own mode says how the file was opened.
-		var link unix.Stat_t
-		if unix.Lstat(path, &link) != nil || link.Mode&unix.S_IWUSR == 0 {
+		if !openedForWriting(path) {
 			continue
 		}
 		if file, ok := durable.InodeAt(path); ok {
@@ -64,15 +62,61 @@ func (w writers) addMaps(pid string) {
 	}
 	defer f.Close()
 	for lines := bufio.NewScanner(f); lines.Scan(); {
-		// ADDRESSES PERMISSIONS OFFSET MAJOR:MINOR INODE PATH
-		if _, rest, _ := strings.Cut(lines.Text(), " "); len(rest) > 4 && rest[1] == 'w' && rest[3] == 's' {
-			var major, minor uint32
-			var offset, inode uint64
-			if _, err := fmt.Sscanf(rest[5:], "%x %x:%x %d", &offset, &major, &minor, &inode); err == nil {
-				w[durable.Inode{Device: unix.Mkdev(major, minor), Number: inode}] = pid
-			}
+		if m, shared := parseMapping(lines.Text()); shared && m.writable(pid) {
+			w[m.inode(pid)] = pid
 		}
 	}
+}
+
+// mapping is a line of /proc/PID/maps.
+type mapping struct {
+	start, end  uint64
+	permissions string
+	file        durable.Inode
+	path        string
+}
+
+// parseMapping returns false for a private mapping, through which no file can change.
+func parseMapping(line string) (m mapping, shared bool) {
+	// ADDRESSES PERMISSIONS OFFSET MAJOR:MINOR INODE PATH
+	if _, rest, _ := strings.Cut(line, " "); len(rest) < 4 || rest[3] != 's' {
+		return m, false
+	}
+	var major, minor uint32
+	var offset uint64
+	_, err := fmt.Sscanf(line, "%x-%x %s %x %x:%x %d", &m.start, &m.end, &m.permissions, &offset, &major, &minor, &m.file.Number)
+	m.file.Device = unix.Mkdev(major, minor)
+	if i := strings.IndexByte(line, '/'); i >= 0 {
+		m.path = line[i:]
+	}
+	return m, err == nil
+}
+
+func (m mapping) link(pid string) string {
+	return fmt.Sprintf("/proc/%s/map_files/%x-%x", pid, m.start, m.end)
+}
+
+// writable also holds for a mapping that is read-only now, and that the process may make writable.
+func (m mapping) writable(pid string) bool {
+	return m.permissions[1] == 'w' || openedForWriting(m.link(pid))
+}
+
+// inode asks the file itself, since on btrfs and overlayfs the line has another device than the file does.
+func (m mapping) inode(pid string) durable.Inode {
+	if file, ok := durable.InodeAt(m.link(pid)); ok {
+		return file
+	}
+	// Only root may follow that link.
+	if file, ok := durable.InodeAt("/proc/" + pid + "/root" + m.path); ok && file.Number == m.file.Number {
+		return file
+	}
+	return m.file
+}
+
+// openedForWriting reads the mode of a link in /proc, which says how its file was opened.
+func openedForWriting(link string) bool {
+	var st unix.Stat_t
+	return unix.Lstat(link, &st) == nil && st.Mode&unix.S_IWUSR != 0
 }
 
 // writerError says that a process has a file of the data open for writing.
@@ -107,22 +151,21 @@ func untilNoWriters(ctx context.Context, do func(writers) error) error {
 	}
 }
 
-// CheckWriters fails if any process has the data open for writing.
-func (d *Data) CheckWriters(ctx context.Context) error {
-	dir, err := d.host.Resolve(d.Out)
+// CheckWriters fails if any process has the data open for writing, or a directory that a restore of the copy replaces.
+func (d *Data) CheckWriters(ctx context.Context, c Copy) error {
+	dir, err := d.realDir()
 	if err != nil {
 		return err
 	}
-	return d.checkWriters(ctx, dir)
+	return d.checkWriters(ctx, treesOf(d.dirsOf(dir, c)))
 }
 
-func (d *Data) checkWriters(ctx context.Context, dir string) error {
+func (d *Data) checkWriters(ctx context.Context, trees []tree) error {
 	alive := progress(ctx)
 	return untilNoWriters(ctx, func(open writers) error {
-		return walk(dir, func(name string, st *syscall.Stat_t) error {
-			file := durable.Inode{Device: st.Dev, Number: st.Ino}
-			if err := open.refuse(name, file); err != nil {
-				return fmt.Errorf("%q: %w", filepath.Join(d.Out, name), err)
+		return walkAll(trees, func(path string, st *syscall.Stat_t) error {
+			if err := open.refuse(path, durable.Inode{Device: st.Dev, Number: st.Ino}); err != nil {
+				return fmt.Errorf("%q: %w", d.host.HostPath(path), err)
 			}
 			return alive()
 		})

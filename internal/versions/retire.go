@@ -149,7 +149,7 @@ func (s Store) Sweep(ctx context.Context) error {
 func (s Store) litter(st State) (paths []string) {
 	markers := []string{
 		countFile, startedFile, goodFile, previousFile, unprovenFile, previousUnprovenFile, tooOldFile,
-		pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile,
+		pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile, trialsFile,
 	}
 	for _, name := range list(s.host.State()) {
 		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.

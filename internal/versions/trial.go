@@ -3,7 +3,6 @@ package versions
 import (
 	"context"
 	"errors"
-	"os"
 	"strconv"
 )
 
@@ -47,6 +46,7 @@ func (s Store) makeKnownGood(st State, name string) error {
 	if err := s.write(goodFile, name); err != nil {
 		return err
 	}
+	s.countTrial()
 	if st.PreviousGood == name || st.HasFailed(st.PreviousGood) {
 		if err := s.remove(previousFile); err != nil {
 			return err
@@ -79,6 +79,7 @@ func (s Store) MarkUnproven(ctx context.Context, name string) error {
 		if err := s.write(unprovenFile, v.withArrival()); err != nil {
 			return err
 		}
+		s.countTrial()
 		return s.clearCount(st, name)
 	})
 }
@@ -154,16 +155,4 @@ func (s Store) clearCount(st State, name string) error {
 		return nil
 	}
 	return s.remove(reasonFile)
-}
-
-// LastTrial returns a text that changes each time that a version comes through its
-// trial, or "" if none has. It is read from the very markers whose writing ends a trial,
-// so no kill can come between the two. Their times tell two trials of one version apart.
-func (s Store) LastTrial() (text string) {
-	for _, marker := range []string{goodFile, unprovenFile} {
-		if info, err := os.Stat(s.host.State(marker)); err == nil {
-			text += readLine(s.host.State(marker)) + "@" + strconv.FormatInt(info.ModTime().UnixNano(), 10) + ";"
-		}
-	}
-	return text
 }

@@ -124,7 +124,7 @@ func TestPass(t *testing.T) {
 	s := newStore(t, "P A B", files{previousFile: "P", goodFile: "A", startedFile: "B", countFile: "2"})
 	for range 2 {
 		must(t, s.Pass(t.Context(), "B"))
-		wantMarkers(t, s, files{previousFile: "A\n", goodFile: "B\n", startedFile: "B", countFile: "0\n"})
+		wantMarkers(t, s, files{previousFile: "A\n", goodFile: "B\n", startedFile: "B", countFile: "0\n", trialsFile: "1\n"})
 	}
 }
 

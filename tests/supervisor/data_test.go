@@ -60,7 +60,7 @@ func (h *host) awaitAWaiting() {
 	h.await("A to wait", func(l live) bool { return l.Version == "A" && strings.Contains(l.Reason, "cannot run on it") })
 }
 
-func TestAFailedTrialRestoresTheSnapshotEvenIfTheDataIsReadable(t *testing.T) {
+func TestAFailedTrialKeepsDataThatTheOlderReleaseCanRead(t *testing.T) {
 	h := newHost(t).withDataA()
 	h.onTrialWith("B", withData(2, "readable_by: 1,"))
 	h.addRow("b")
@@ -68,8 +68,12 @@ func TestAFailedTrialRestoresTheSnapshotEvenIfTheDataIsReadable(t *testing.T) {
 	h.says(out, "is still on trial")
 	h.rollback()
 	h.runs("A")
-	h.wantRows("0>1 a")
-	h.wantSetAside("0>1 a 1>2 b")
+	h.wantRows("0>1 a 1>2 b")
+
+	h.write(config, "settle: 0s\n")
+	h.deliver("C", withData(2, "readable_by: 1,"))
+	h.runs("C")
+	h.wantRows("0>1 a 1>2 b")
 }
 
 func TestTwoTrialsInARowGoBackToTheKnownGoodData(t *testing.T) {

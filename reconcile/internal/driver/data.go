@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
@@ -22,23 +21,41 @@ import (
 type data struct {
 	dataSteps
 	view *View
-	// declared maps the out of each data surface that is planned to where it really is.
-	declared map[string]string
+	// declared holds the job of each data surface that is planned, by the surface's id.
+	declared map[string]*dataJob
+	// finder is made when it is first needed. unread is what it could not read.
+	finder *snapshot.Finder
+	unread error
 }
 
 func init() {
 	register(manifest.Data, func(v *View) Driver {
-		return &data{dataSteps: dataSteps{sys: v.Sys}, view: v, declared: map[string]string{}}
+		return &data{dataSteps: dataSteps{sys: v.Sys}, view: v, declared: map[string]*dataJob{}}
 	})
 }
 
 func (d *data) Locate(w *Want) (string, error) {
-	path, err := d.sys.Host.Resolve(w.Surface.Out)
-	dir := d.sys.Host.HostPath(path)
-	if err == nil && (manifest.HoldsOwnFiles(dir) || d.view.Release.Manifest.IsUnmanaged(dir)) {
-		err = Firm{fmt.Errorf("%s is at %s, which is unmanaged or overlaps holdfast's own files", w.Surface.Out, dir)}
-	}
+	dir, err := d.places().locate(w.Surface.Out)
 	return dataTarget(dir), err
+}
+
+func (d *data) places() dataPlaces { return dataPlaces{d.view} }
+
+func (d *data) records() *snapshot.Finder {
+	if d.finder != nil {
+		return d.finder
+	}
+	d.finder = &snapshot.Finder{Host: d.sys.Host, Declared: map[string]bool{}}
+	d.finder.Records, d.unread = snapshot.All(d.sys.Host)
+	if d.view.Release == nil || len(d.finder.Records) == 0 {
+		return d.finder
+	}
+	for _, s := range d.view.Release.Manifest.Surfaces {
+		if s.Kind == manifest.Data && s.IsWired() {
+			d.finder.Declared[s.Out] = true
+		}
+	}
+	return d.finder
 }
 
 func (d *data) Compare(_ context.Context, w *Want, _ *record.Entry) (Outcome, error) {
@@ -46,30 +63,35 @@ func (d *data) Compare(_ context.Context, w *Want, _ *record.Entry) (Outcome, er
 	if d.sys.NoActions {
 		return Outcome{}, Skipped("the data in " + s.Out)
 	}
-	d.declared[s.Out] = txn.PathOf(w.Target)
-	held, err := snapshot.Open(d.sys.Host, s.Out)
+	want := snapshot.Want{
+		Surface: snapshot.Surface{
+			ID: s.ID, Out: s.Out, Also: spec.Also, Stop: spec.Stop, Keep: *spec.Keep,
+			ComposeFile: d.view.Release.Manifest.ComposeFile, NoLabelFile: !*spec.LabelFile,
+		},
+		Schema: snapshot.Schema{Number: *spec.Schema, ReadableBy: *spec.ReadableBy},
+	}
+	held, err := d.records().Find(want)
 	if err != nil {
 		return Outcome{}, Firm{err}
 	}
-	job := &dataJob{data: held, surface: s, dataChange: dataChange{Dir: txn.PathOf(w.Target), Want: snapshot.Want{
-		Surface: snapshot.Surface{ID: s.ID, Out: s.Out, Stop: spec.Stop, ComposeFile: d.view.Release.Manifest.ComposeFile, Keep: *spec.Keep},
-		Schema:  snapshot.Schema{Number: *spec.Schema, ReadableBy: *spec.ReadableBy},
-	}}}
+	job := newDataJob(held, want, txn.PathOf(w.Target))
+	job.surface = s
 	steps, err := d.decide(job)
 	if err != nil {
 		return Outcome{}, Firm{err}
 	}
+	d.declared[s.ID] = job
 	return Outcome{Steps: steps}, nil
 }
 
-// begunJobs returns, by out, the jobs that an earlier round of this converge has begun.
+// begunJobs returns, by their records, the jobs that an earlier round of this converge has begun.
 func (d *data) begunJobs() map[string]*dataJob {
 	begun := map[string]*dataJob{}
 	for _, st := range d.view.Made {
 		if earlier, ok := st.By.(*data); ok {
 			for _, job := range earlier.jobs {
 				if job.barred || job.paused {
-					begun[job.Want.Out] = job
+					begun[job.Record] = job
 				}
 			}
 		}
@@ -79,7 +101,7 @@ func (d *data) begunJobs() map[string]*dataJob {
 
 // decide returns the step that is shown for a data directory, if it needs one. Support adds the others.
 func (d *data) decide(job *dataJob) ([]*Step, error) {
-	begun := d.begunJobs()[job.Want.Out]
+	begun := d.begunJobs()[job.Record]
 	if begun != nil && begun.paused {
 		// The snapshot is taken, so the decision stands.
 		surface := job.surface
@@ -89,8 +111,10 @@ func (d *data) decide(job *dataJob) ([]*Step, error) {
 		return nil, err
 	}
 	job.barred = begun != nil && begun.barred
+	// A surface that has to wait for an earlier round is planned twice.
+	d.jobs = slices.DeleteFunc(d.jobs, func(other *dataJob) bool { return other.Want.ID == job.Want.ID && other.Record == job.Record })
 	d.jobs = append(d.jobs, job)
-	if job.Op == snapshot.Unchanged && !job.Settled && job.data.Describes(job.Want) {
+	if job.Op == snapshot.Unchanged && !job.Settled && (job.surface == nil || job.data.Describes(job.Want)) {
 		return nil, nil
 	}
 	return []*Step{job.mainStep()}, nil
@@ -98,35 +122,78 @@ func (d *data) decide(job *dataJob) ([]*Step, error) {
 
 // choose settles what is to happen to the data, and who uses it.
 func (d *data) choose(job *dataJob) (err error) {
+	job.at.Installed = d.view.Release != nil && d.view.Repairing()
 	if trial := d.view.Trials.Trial; trial != nil {
 		job.at.OnTrial, job.at.LastTrial = trial()
 		job.at.Later = job.at.OnTrial && !d.view.RollingBack()
 	}
 	held := job.data
-	number, byHand := d.view.Trials.Restore[held.Out]
+	number, asked := d.askedToRestore(held)
 	job.from, _ = held.Snapshot()
 	job.why = snapshot.TrialFailed
+	if asked && !d.view.Trials.FallingBack {
+		job.why = snapshot.ByHand
+	}
 	switch {
 	case held.Unfinished:
 		job.Op, job.recovers = snapshot.Restore, true
-	case byHand:
-		job.Op, job.why = snapshot.Restore, snapshot.ByHand
+	case asked:
+		job.Op = snapshot.Restore
 		job.from, err = held.Choose(number, job.Want.Number)
+	case job.moveTo != "":
+		job.Op = snapshot.Migrate
 	case job.surface == nil:
 		job.Op = held.DecideDrop(job.at)
 	default:
 		job.Op, err = held.Decide(job.Want.Number, job.at)
-	}
-	job.Settled = d.view.Release != nil && held.TrialIsOver(job.at, d.view.Repairing())
-	job.Server = job.spec().Server
-	// What used the data under the last release may still be running.
-	job.Users = system.DataUsers{Dir: held.Out, Names: slices.Clone(job.Want.Stop), ComposeFile: cmp.Or(job.Want.ComposeFile, held.ComposeFile)}
-	for _, name := range held.Stop {
-		if !slices.Contains(job.Users.Names, name) {
-			job.Users.Names = append(job.Users.Names, name)
+		if err == nil {
+			err = d.checkIdentity(job)
 		}
 	}
+	job.Settled = d.view.Release != nil && held.TrialIsOver(job.at)
+	job.Server = job.spec().Server
+	// What used the data under the last release may still be running.
+	job.Users = system.DataUsers{
+		Dir:         held.Out,
+		Names:       union(job.Want.Stop, held.Stop),
+		ComposeFile: cmp.Or(job.Want.ComposeFile, held.ComposeFile),
+	}
 	return err
+}
+
+func (d *data) askedToRestore(held *snapshot.Data) (number int, asked bool) {
+	if number, asked = d.view.Trials.Restore[held.Out]; asked {
+		return number, true
+	}
+	for _, name := range held.OtherNames {
+		if number, asked = d.view.Trials.Restore[name]; asked {
+			break
+		}
+	}
+	return number, asked
+}
+
+// checkIdentity keeps a migration off a directory that may not hold the data, and reports what the label has shown.
+func (d *data) checkIdentity(job *dataJob) error {
+	held := job.data
+	if held.Recorded != 0 {
+		d.sys.Note(report.Warnf("data-replaced", "%s: the data in %s has schema %d by its label, and not %d as recorded",
+			job.Want.ID, job.Want.Out, held.Number, held.Recorded))
+	}
+	switch {
+	case held.Doubt == nil:
+	case job.Op == snapshot.Migrate && job.surface.Prepare == "": // a prepare may yet mount the disk
+		return report.BlameHost(held.Doubt)
+	default:
+		d.view.Note(report.FromError(report.Warning, "data-unrecognised", about(job.Want, held.Doubt)))
+	}
+	source := held.Source
+	if source == nil || source.Unfinished || (job.Want.Number > source.Number && job.spec().Migrate != "") {
+		return nil
+	}
+	err := fmt.Errorf("the data is in %s, and nothing moves it to %s", source.Out, job.Want.Out)
+	err = report.Hint(err, "raise schema above %d, and have migrate move the files from $HOLDFAST_OLD_DATA", source.Number)
+	return report.BlameRelease(report.Hint(err, "or give the surface a new id, if this is other data"))
 }
 
 // Complete plans the data that the release does not declare.
@@ -134,11 +201,42 @@ func (d *data) Complete(context.Context, Draft) (added Addition, err error) {
 	if d.sys.NoActions {
 		return added, nil
 	}
-	if err := d.checkOverlaps(); err != nil {
+	if err := d.places().checkOverlaps(d.declared); err != nil {
 		return added, err
 	}
 	added.Steps, err = d.planUndeclared()
 	return added, err
+}
+
+func (d *data) planUndeclared() (steps []*Step, err error) {
+	jobs := map[string]*dataJob{}
+	for _, held := range d.records().Records {
+		if _, asked := d.askedToRestore(held); d.view.Release != nil || asked {
+			jobs[held.Key()] = newDataJob(held, snapshot.Want{Surface: held.Surface}, held.Out)
+		}
+	}
+	if d.unread != nil {
+		d.view.Note(report.FromError(report.Warning, "data-record", d.unread))
+	}
+	// What an earlier round has begun is finished, even if its surface is skipped by now.
+	for key, begun := range d.begunJobs() {
+		jobs[key] = newDataJob(begun.data, begun.Want, begun.Dir)
+		jobs[key].surface = begun.surface
+	}
+	for _, job := range d.declared {
+		delete(jobs, job.Record)
+		if source := job.data.Source; source != nil {
+			jobs[source.Key()] = job.sourceJob()
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(jobs)) {
+		more, err := d.decide(jobs[key])
+		if err != nil {
+			return nil, about(jobs[key].Want, err)
+		}
+		steps = append(steps, more...)
+	}
+	return steps, nil
 }
 
 // Support plans the stopping and the starting of the data's users.
@@ -171,6 +269,7 @@ func (d *data) meet(job *dataJob, draft Draft) {
 	}
 	madeEarlier := slices.ContainsFunc(d.view.Made, func(st *Step) bool { return st.Target == job.Dir })
 	job.sharesDir = d.view.Claimed[job.Dir] != "" || d.view.Known[job.Dir] != nil || madeEarlier
+	job.covered = func(path string, isDir bool) bool { return d.places().covers(d.jobs, path, isDir) }
 }
 
 // around returns the steps that keep a job's users from starting until the host is all new, or all old again.
@@ -188,6 +287,9 @@ func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps 
 	if job.recovers {
 		job.main.Actions = append(job.main.Actions, resume...)
 		return nil, nil
+	}
+	if changes && !job.paused {
+		job.Users.Always = system.AlwaysRestarted(ctx, d.sys, job.Users)
 	}
 	if bars {
 		steps = append(steps, job.step(barUsers, order.BeforeFiles))
@@ -209,50 +311,10 @@ func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps 
 func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action, error) {
 	actions, err := system.ResumeActions(ctx, d.sys, job.Users)
 	for i, a := range actions {
-		if a.Op == system.OpCompose && d.view.Release != nil && (job.surface == nil || !slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)) {
+		named := job.surface != nil && slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)
+		if a.Op == system.OpCompose && d.view.Release != nil && !named {
 			actions[i].Dir = d.view.Installed.Release
 		}
 	}
 	return actions, err
-}
-
-func (d *data) planUndeclared() (steps []*Step, err error) {
-	all, err := snapshot.All(d.sys.Host)
-	if err != nil {
-		d.view.Note(report.FromError(report.Warning, "data-record", err))
-	}
-	jobs := map[string]*dataJob{}
-	for _, held := range all {
-		if _, byHand := d.view.Trials.Restore[held.Out]; d.view.Release != nil || byHand {
-			jobs[held.Out] = &dataJob{data: held, dataChange: dataChange{Dir: held.Out, Want: snapshot.Want{Surface: held.Surface}}}
-		}
-	}
-	// What an earlier round has begun is finished, even if its surface is skipped by now.
-	for out, begun := range d.begunJobs() {
-		jobs[out] = &dataJob{data: begun.data, surface: begun.surface, dataChange: dataChange{Dir: begun.Dir, Want: begun.Want}}
-	}
-	for _, out := range slices.Sorted(maps.Keys(jobs)) {
-		if d.declared[out] != "" {
-			continue
-		}
-		more, err := d.decide(jobs[out])
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", jobs[out].Want.ID, err)
-		}
-		steps = append(steps, more...)
-	}
-	return steps, nil
-}
-
-// checkOverlaps finds what the manifest's own check cannot: surfaces that this host's links lead into the data.
-func (d *data) checkOverlaps() error {
-	for out, dir := range d.declared {
-		for target, id := range d.view.Claimed {
-			if path := txn.PathOf(target); path != dir && layout.Within(path, dir) {
-				err := fmt.Errorf("%s: the data in %s overlaps %s, which the surface %s manages", d.view.Claimed[dataTarget(dir)], out, path, id)
-				return report.Hint(err, "a restore replaces all of a data directory, so give the data one of its own")
-			}
-		}
-	}
-	return nil
 }

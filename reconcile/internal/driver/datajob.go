@@ -1,8 +1,11 @@
 package driver
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
+	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/snapshot"
@@ -35,6 +38,8 @@ type dataChange struct {
 	Dir   string           `json:"dir"`
 	Want  snapshot.Want    `json:"want"`
 	Users system.DataUsers `json:"users"`
+	// Record is the key of the data's record. If it is empty, the record is named after the out in Want.
+	Record string `json:"record,omitempty"`
 	// Server is the user that runs during a migration. Served is set if it also ran while packages changed.
 	Server string `json:"server,omitempty"`
 	Served bool   `json:"served,omitempty"`
@@ -62,11 +67,61 @@ type dataJob struct {
 	// sharesDir is set if a directory surface of this release or the last one sets the directory's owner and mode.
 	sharesDir bool
 
+	// moveTo is set if this is the old directory of a surface whose out has changed to that.
+	moveTo  string
+	covered snapshot.Covered
+
 	// barred and paused say that the steps barUsers and stopForData are made.
 	barred, paused bool
 	migration      *snapshot.Migration
 	// stopped lists the users that were running.
 	stopped []string
+}
+
+func newDataJob(held *snapshot.Data, want snapshot.Want, dir string) *dataJob {
+	return &dataJob{data: held, dataChange: dataChange{Dir: dir, Want: want, Record: held.Key()}}
+}
+
+// sourceJob returns the job of the directory that this one's migration takes the data from.
+// Its snapshot has all that there is of the data, and no older release can run on what is left.
+func (job *dataJob) sourceJob() *dataJob {
+	source := job.data.Source
+	want := snapshot.Want{Surface: source.Surface, Schema: snapshot.Schema{Number: job.Want.Number, ReadableBy: job.Want.Number}}
+	want.Also = union(source.Also, job.Want.Also)
+	leaving := newDataJob(source, want, source.Out)
+	leaving.moveTo = job.Want.Out
+	return leaving
+}
+
+// request returns the job's migration. What was part of the data under the last release may be changed by it too.
+func (job *dataJob) request(failing []string) snapshot.Request {
+	r := snapshot.Request{Want: job.Want, At: job.at, Covered: job.covered, Failing: failing, MoveTo: job.moveTo}
+	if job.data.Source == nil {
+		r.Dirs = union(job.Want.Also, job.data.PresentAlso())
+	}
+	return r
+}
+
+// union returns first, and then what only second has.
+func union(first, second []string) []string {
+	all := slices.Clone(first)
+	for _, name := range second {
+		if !slices.Contains(all, name) {
+			all = append(all, name)
+		}
+	}
+	return all
+}
+
+// fromSchema returns the schema that a migration starts from.
+func (job *dataJob) fromSchema() int64 { return cmp.Or(job.data.Source, job.data).Number }
+
+// held returns the data of a change in the journal.
+func (c dataChange) held(host layout.Layout) *snapshot.Data {
+	if c.Record == "" {
+		return snapshot.At(host, c.Want.Out)
+	}
+	return snapshot.WithKey(host, c.Record)
 }
 
 func (job *dataJob) spec() *manifest.DataSpec {
@@ -112,10 +167,12 @@ func (job *dataJob) mainStep() *Step {
 	case job.recovers:
 		st = job.step(recoverData, order.Recovery)
 		st.Op, diff = "restore", "undo a change that was interrupted\n"
+	case job.moveTo != "":
+		st.Op, diff = "update", fmt.Sprintf("take a snapshot, since the data moves to %s\n", job.moveTo)
 	case job.Op == snapshot.Migrate:
 		st.Op = "update"
 		st.New.SHA256 = release.Hash([]byte(job.spec().Migrate))
-		diff = fmt.Sprintf("take a snapshot, and migrate from schema %d to %d\n", job.data.Number, job.Want.Number)
+		diff = fmt.Sprintf("take a snapshot, and migrate from schema %d to %d\n", job.fromSchema(), job.Want.Number)
 	case job.Op == snapshot.Restore:
 		st.Op = "restore"
 		diff = fmt.Sprintf("set the data of schema %d aside, and restore the copy of %s, with schema %d\n",

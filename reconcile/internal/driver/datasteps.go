@@ -19,20 +19,33 @@ type dataSteps struct {
 	jobs []*dataJob
 }
 
-// jobOf returns the job that a change of this converge belongs to, and the change's phase.
+// jobOf returns the job that a change of this converge belongs to, and the change's phase. A recovery has no jobs.
 func (d *dataSteps) jobOf(c *txn.Change) (*dataJob, string) {
 	change, _ := detailOf[dataChange](c) // step has just written it
-	return d.jobs[slices.IndexFunc(d.jobs, func(job *dataJob) bool { return job.Want.Out == change.Want.Out })], change.Phase
+	i := slices.IndexFunc(d.jobs, func(job *dataJob) bool { return job.Record == change.Record })
+	if i < 0 {
+		return nil, change.Phase
+	}
+	return d.jobs[i], change.Phase
 }
 
 // Stage does the long part of a snapshot, while the users still run.
 func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) (err error) {
-	switch job, phase := d.jobOf(c); {
+	job, phase := d.jobOf(c)
+	switch {
 	case phase != stopForData:
 	case job.Op == snapshot.Restore:
-		err = job.data.PrepareRestore(job.Want.Surface, job.from, job.why)
+		if job.why != snapshot.ByHand {
+			err = job.data.CheckWhole(ctx, job.from, job.covered)
+		}
+		if err == nil {
+			err = job.data.PrepareRestore(job.Want, job.from, job.why)
+		}
+	case job.Op != snapshot.Migrate:
+	case job.data.Doubt != nil:
+		err = job.data.Doubt
 	case !job.isNew():
-		job.migration, err = job.data.PrepareMigration(ctx, job.Want, job.at)
+		job.migration, err = job.data.PrepareMigration(ctx, job.request(d.sys.Failing))
 	}
 	return err
 }
@@ -74,7 +87,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 	case phase == serveData:
 		err = d.serve(ctx, job)
 	case phase == admitUsers:
-		err = system.AdmitUsers(d.sys, job.Users)
+		err = d.letStart(ctx, job)
 	case job.Op != snapshot.Unchanged:
 		err = d.change(ctx, job)
 	}
@@ -84,64 +97,86 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 	// New data is made only now, so that an undo removes it before the directories above it.
 	if job.Op == snapshot.Migrate && job.migration == nil {
-		if job.migration, err = job.data.PrepareMigration(ctx, job.Want, job.at); err != nil {
+		if job.migration, err = job.data.PrepareMigration(ctx, job.request(d.sys.Failing)); err != nil {
 			return err
 		}
 	}
 	if job.stopped, err = system.StopUsers(ctx, d.sys, job.Users); err != nil {
 		return err
 	}
-	if job.Op == snapshot.Migrate {
+	switch job.Op {
+	case snapshot.Migrate:
 		return job.migration.Snapshot(ctx)
+	case snapshot.Keep:
+		return nil
 	}
-	if err = job.data.CheckWriters(ctx); err == nil || job.why == snapshot.ByHand {
+	if err = job.data.CheckWriters(ctx, job.from); err == nil || job.why == snapshot.ByHand {
 		return err
 	}
 	// The rollback of a failed trial must not wait for a person.
-	d.sys.Note(report.FromError(report.Warning, "data-writer", about(job.Want, fmt.Errorf("what is written from now on goes to the set-aside copy: %w", err))))
+	err = fmt.Errorf("what is written from now on goes to the set-aside copy: %w", err)
+	d.sys.Note(report.FromError(report.Warning, "data-writer", about(job.Want, err)))
 	return nil
 }
 
-// begin makes every snapshot restorable before anything writes to the data, since a server may write to that of several surfaces.
-func (d *dataSteps) begin() error {
+// eachMigration takes a step for the data of every surface, since a server or a migration may write to that of several.
+func (d *dataSteps) eachMigration(step func(*snapshot.Migration) error) error {
 	for _, job := range d.jobs {
 		if job.migration == nil {
 			continue
 		}
-		if err := job.migration.Begin(); err != nil {
+		if err := step(job.migration); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// startServer starts a job's server. From then on, the data that it uses may hold writes that no snapshot has.
+func (d *dataSteps) startServer(ctx context.Context, job *dataJob) error {
+	for _, other := range d.jobs {
+		uses := slices.Contains(other.Users.Names, job.Server) || other.moveTo == job.Want.Out
+		if other.migration == nil || !uses {
+			continue
+		}
+		if err := other.migration.Serve(); err != nil {
+			return err
+		}
+	}
+	return system.StartServer(ctx, d.sys, job.Users, job.Server)
+}
+
 // serve gets the data ready for the scripts of packages. The server is still all old when it starts here.
 func (d *dataSteps) serve(ctx context.Context, job *dataJob) error {
-	if err := d.begin(); err != nil {
+	if err := d.eachMigration((*snapshot.Migration).Begin); err != nil {
 		return err
 	}
 	if !slices.Contains(job.stopped, job.Server) {
 		return nil
 	}
 	job.Served = true
-	if err := system.StartServer(ctx, d.sys, job.Users, job.Server); err != nil {
+	if err := d.startServer(ctx, job); err != nil {
 		return report.BlameHost(fmt.Errorf("cannot start %s again after the snapshot: %w", job.Server, err))
 	}
 	return nil
 }
 
 func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
-	if err := d.begin(); err != nil {
+	if err := d.eachMigration((*snapshot.Migration).Begin); err != nil {
 		return err
 	}
 	// The server may run again, and a package may have brought a further unit that goes with a user.
 	if _, err := system.StopUsers(ctx, d.sys, job.Users); err != nil {
 		return err
 	}
-	if job.Op == snapshot.Migrate {
+	switch {
+	case job.Op == snapshot.Keep:
+		return job.data.BeginProbation()
+	case job.moveTo != "": // the migration is that of the new directory
+		return job.migration.Record(ctx)
+	case job.Op == snapshot.Migrate:
 		return d.migrate(ctx, job)
-	}
-	if job.sharesDir {
+	case job.sharesDir:
 		if err := job.data.KeepTop(job.from); err != nil {
 			return err
 		}
@@ -149,31 +184,69 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 	return job.data.Restore(ctx)
 }
 
+// sourceOf returns the migration of the directory that a job's data moves out of, or nil.
+func (d *dataSteps) sourceOf(job *dataJob) *snapshot.Migration {
+	if i := slices.IndexFunc(d.jobs, func(other *dataJob) bool { return other.moveTo == job.Want.Out }); i >= 0 {
+		return d.jobs[i].migration
+	}
+	return nil
+}
+
 func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
-	m, spec := job.migration, job.spec()
-	if spec.Server != "" {
-		if err := system.StartServer(ctx, d.sys, job.Users, spec.Server); err != nil {
-			return fmt.Errorf("cannot start %s for the migration: %w", spec.Server, err)
+	m, source := job.migration, d.sourceOf(job)
+	if job.Server != "" {
+		if err := d.startServer(ctx, job); err != nil {
+			return fmt.Errorf("cannot start %s for the migration: %w", job.Server, err)
 		}
 	}
-	run := system.Migration{Command: spec.Migrate, Dir: m.Dir, Hide: m.Inside(), From: m.From, To: job.Want.Number, Timeout: job.surface.Timeout, Secret: job.surface.Secret}
+	run := system.Migration{
+		Command: job.spec().Migrate, Dir: d.sys.Host.Path(job.Dir), From: job.fromSchema(), To: job.Want.Number,
+		Timeout: job.surface.Timeout, Secret: job.surface.Secret,
+	}
+	run.Hide = m.Stores(run.Dir)
+	if source != nil {
+		run.OldDir = source.Dir
+		run.Hide = append(run.Hide, source.Stores(source.Dir)...)
+	}
 	if err := system.Migrate(report.During(ctx, "migrating "+job.Want.ID), d.sys, run); err != nil {
-		err = fmt.Errorf("the migration from schema %d to %d failed: %w", run.From, run.To, err)
-		if !m.DiskFull() {
-			return err
-		}
-		// Delete the failed migration's data to free the disk. Without a server, nothing else can have written to it since the snapshot.
-		if spec.Server == "" && system.EndMigration(ctx, run) == nil {
-			err = errors.Join(err, m.Abandon(ctx))
-		}
-		return report.BlameHost(report.Hint(err, "the disk that holds %s was full; make room on it", job.Want.Out))
+		return d.failedMigration(ctx, job, run, err)
 	}
-	if spec.Server != "" && !slices.Contains(job.stopped, spec.Server) {
-		if _, err := system.Stop(ctx, d.sys, job.Users.Only(spec.Server)); err != nil {
+	if source != nil && !source.Vacated() && !slices.Contains(job.Want.Also, job.data.Source.Out) {
+		err := fmt.Errorf("the migration has left files in %s, where the data was", job.data.Source.Out)
+		return report.BlameRelease(report.Hint(err, "move them all; if migrate copies the data instead, list that directory under also"))
+	}
+	if job.Server != "" && !slices.Contains(job.stopped, job.Server) {
+		if _, err := system.Stop(ctx, d.sys, job.Users.Only(job.Server)); err != nil {
 			return err
 		}
 	}
 	return m.Record(ctx)
+}
+
+// failedMigration blames a full disk on the host, and frees it of the half-migrated data if it can.
+func (d *dataSteps) failedMigration(ctx context.Context, job *dataJob, run system.Migration, err error) error {
+	err = fmt.Errorf("the migration from schema %d to %d failed: %w", run.From, run.To, err)
+	if !job.migration.DiskFull() {
+		return err
+	}
+	if system.EndMigration(ctx, run) == nil {
+		err = errors.Join(err, job.migration.Abandon(ctx))
+	}
+	return report.BlameHost(report.Hint(err, "the disk that holds %s was full; make room on it", job.Want.Out))
+}
+
+// letStart lets the users start, once an undo knows that they may have written.
+func (d *dataSteps) letStart(ctx context.Context, job *dataJob) (err error) {
+	switch job.Op {
+	case snapshot.Migrate:
+		err = job.migration.Admit()
+	case snapshot.Restore:
+		err = job.data.AdmitRestored(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return system.AdmitUsers(ctx, d.sys, job.Users)
 }
 
 // Restore takes a step back. The users are stopped first, and the data comes back after the
@@ -183,8 +256,8 @@ func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 	if err != nil {
 		return err
 	}
-	held := snapshot.At(d.sys.Host, change.Want.Out)
-	changed := change.Op != snapshot.Unchanged && held.Changed()
+	held := change.held(d.sys.Host)
+	changed := change.Op != snapshot.Unchanged && (held.Changed() || held.MayStay())
 	switch {
 	case change.Phase == admitUsers && changed:
 		_, err = system.StopUsers(ctx, d.sys, change.Users)
@@ -215,7 +288,7 @@ func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
 		return err
 	}
 	if change.Served && change.Op == snapshot.Migrate {
-		// The data is about to be replaced, so it is no failure if the server cannot run on it.
+		// The data is about to be replaced or judged, so it is no failure if the server cannot run on it.
 		_ = system.StartServer(ctx, d.sys, change.Users, change.Server)
 	}
 	return nil
@@ -229,7 +302,7 @@ func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change d
 			err = held.Undo(ctx)
 		}
 		if err != nil {
-			return fmt.Errorf("cannot restore the data in %s: %w", held.Out, err)
+			return fmt.Errorf("cannot restore the data in %s: %w", change.Want.Out, err)
 		}
 	}
 	// The data is back, so a failure to tidy up must not keep its users from starting. Clean tries again.
@@ -242,15 +315,16 @@ func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change d
 
 func (d *dataSteps) admit(ctx context.Context, change dataChange) error {
 	defer system.ForgetBars(ctx, d.sys, change.Users)
-	return system.AdmitUsers(d.sys, change.Users)
+	return system.AdmitUsers(ctx, d.sys, change.Users)
 }
 
 // tidy ends a change, and says where the data that it set aside is.
 func (d *dataSteps) tidy(held *snapshot.Data, stands bool) error {
 	aside, err := held.Tidy(stands)
 	if aside.Path != "" {
-		d.sys.Note(report.Warnf("data-set-aside", "%s: the data of schema %d is set aside as copy %d, in %s", held.ID, aside.Schema.Number, aside.Number, aside.Path).
-			Then("see all copies with: holdfast data list"))
+		f := report.Warnf("data-set-aside", "%s: the data of schema %d is set aside as copy %d, in %s",
+			held.ID, aside.Schema.Number, aside.Number, aside.Path)
+		d.sys.Note(f.Then("see all copies with: holdfast data list"))
 	}
 	return err
 }
@@ -260,14 +334,26 @@ func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 	if err != nil {
 		return err
 	}
-	held := snapshot.At(d.sys.Host, change.Want.Out)
+	stays := change.Op == snapshot.Unchanged || change.Op == snapshot.Keep
 	switch {
-	case change.Phase == changeData && change.Op == snapshot.Unchanged && stands:
-		return held.Describe(change.Want, change.Settled)
+	case change.Phase == changeData && stays && stands:
+		return d.describe(c)
 	case change.Phase == admitUsers && stands:
 		system.ForgetBars(context.Background(), d.sys, change.Users)
-	case change.Phase == stopForData:
-		return d.tidy(held, stands)
+	case change.Phase == stopForData && !stays:
+		return d.tidy(change.held(d.sys.Host), stands)
 	}
 	return nil
+}
+
+// describe brings the record and the label of data that stays up to date. After a kill, the next plan has the step again.
+func (d *dataSteps) describe(c *txn.Change) error {
+	job, _ := d.jobOf(c)
+	switch {
+	case job == nil:
+		return nil
+	case job.surface == nil:
+		return job.data.EndTrial()
+	}
+	return job.data.Describe(job.Want, job.at)
 }

@@ -20,6 +20,8 @@ type Trials struct {
 	Newer, Passed func(dir string) bool
 	Trial         func() (underWay bool, last string)
 	Restore       map[string]int
+	// FallingBack is set if the restore is not a person's, and ends the probation of the data.
+	FallingBack bool
 }
 
 // GoesBack reports whether a converge from the installed release to the one in dir is a rollback.

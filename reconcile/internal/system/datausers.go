@@ -23,10 +23,15 @@ type DataUsers struct {
 	Names []string `json:"names,omitempty"`
 	// ComposeFile is the file of the compose services among them.
 	ComposeFile string `json:"compose_file,omitempty"`
+	// Always lists the compose services that have restart: always, which they lose while they are stopped.
+	Always []string `json:"always,omitempty"`
 }
 
 // Only returns the named users of the same data.
-func (u DataUsers) Only(names ...string) DataUsers { return DataUsers{u.Dir, names, u.ComposeFile} }
+func (u DataUsers) Only(names ...string) DataUsers {
+	u.Names = names
+	return u
+}
 
 // service returns one of the compose services as it runs among the containers, or as it would be started.
 func (u DataUsers) service(ctx context.Context, s *System, name string, all []*docker.Container) docker.Service {
@@ -154,11 +159,59 @@ func BarUsers(ctx context.Context, s *System, u DataUsers, server string) (err e
 }
 
 // AdmitUsers lets the users start again. It starts none.
-func AdmitUsers(s *System, u DataUsers) error {
-	if delete(s.Barred, u.Dir); s.Host.Rooted() {
+func AdmitUsers(ctx context.Context, s *System, u DataUsers) error {
+	delete(s.Barred, u.Dir)
+	if s.Host.Rooted() {
 		return nil
 	}
+	if err := restartAlways(ctx, s, u); err != nil {
+		f := report.Warnf("data-restart-policy", "%s may have lost restart: always: %v", strings.Join(u.Always, ", "), err)
+		s.Note(f.Then("give it back with: docker update --restart=always CONTAINER"))
+	}
 	return removeBars("*", barKey(u.Dir))
+}
+
+// AlwaysRestarted returns the compose services among the users that have restart: always.
+func AlwaysRestarted(ctx context.Context, s *System, u DataUsers) (always []string) {
+	_, services := u.split()
+	if !s.Live() || len(services) == 0 {
+		return nil
+	}
+	all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
+	return slices.DeleteFunc(services, func(name string) bool {
+		return len(withPolicy(containersOf(all, u.ComposeFile, name), "always")) == 0
+	})
+}
+
+// withPolicy returns the IDs of the containers that have a restart policy.
+func withPolicy(containers []*docker.Container, policy string) (ids []string) {
+	for _, c := range containers {
+		if c.HostConfig.RestartPolicy.Name == policy {
+			ids = append(ids, c.ID)
+		}
+	}
+	return ids
+}
+
+// restartAlways gives containers back their policy, unless other data of theirs is still changing.
+func restartAlways(ctx context.Context, s *System, u DataUsers) error {
+	services := slices.DeleteFunc(slices.Clone(u.Always), func(name string) bool { return serviceBarred(s, name) })
+	if len(services) == 0 {
+		return nil
+	}
+	all, err := s.Docker.Containers(ctx)
+	if err != nil {
+		return err
+	}
+	return setPolicy(ctx, s, withPolicy(containersOf(all, u.ComposeFile, services...), "unless-stopped"), "always")
+}
+
+func setPolicy(ctx context.Context, s *System, ids []string, policy string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	_, err := s.Docker.Run(ctx, 0, append([]string{"docker", "update", "--restart=" + policy}, ids...)...)
+	return err
 }
 
 // ForgetBars has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
@@ -230,20 +283,17 @@ func stopServices(ctx context.Context, s *System, file string, services []string
 		}
 		return nil, err
 	}
-	var eager, running []string
-	for _, c := range containersOf(all, file, services...) {
+	containers := containersOf(all, file, services...)
+	var running []string
+	for _, c := range containers {
 		if c.State.Running || c.State.Restarting {
-			running, stopped = append(running, c.ID), append(stopped, manifest.ComposePrefix+c.Label("service"))
-		}
-		if c.HostConfig.RestartPolicy.Name == "always" {
-			eager = append(eager, c.ID)
+			running = append(running, c.ID)
+			stopped = append(stopped, manifest.ComposePrefix+c.Label("service"))
 		}
 	}
-	// Docker starts such a container at boot though it was stopped. Recreating it brings the policy back.
-	if len(eager) > 0 {
-		if _, err := s.Docker.Run(ctx, 0, append([]string{"docker", "update", "--restart=unless-stopped"}, eager...)...); err != nil {
-			return nil, fmt.Errorf("cannot keep a container from starting: %w", err)
-		}
+	// Docker starts such a container at boot though it was stopped. AdmitUsers brings the policy back.
+	if err := setPolicy(ctx, s, withPolicy(containers, "always"), "unless-stopped"); err != nil {
+		return nil, fmt.Errorf("cannot keep a container from starting: %w", err)
 	}
 	if len(running) > 0 {
 		if _, err := s.Docker.Run(ctx, docker.Timeout, append([]string{"docker", "stop"}, running...)...); err != nil {

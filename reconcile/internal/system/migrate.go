@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -25,11 +26,13 @@ const (
 // Migration is one run of a data surface's migrate.
 type Migration struct {
 	Command string
-	// Dir is where the data really is. Hide, if set, is a directory in it that the command must not see into.
-	Dir, Hide string
-	From, To  int64
-	Timeout   time.Duration
-	Secret    bool
+	// Dir is where the data really is. OldDir is where it was, if the migration is to move it.
+	Dir, OldDir string
+	// Hide lists the directories inside the data that the command must not see into.
+	Hide     []string
+	From, To int64
+	Timeout  time.Duration
+	Secret   bool
 }
 
 // mark is a variable that the command's processes inherit, by which they can be found.
@@ -41,24 +44,34 @@ func Migrate(ctx context.Context, s *System, m Migration) error {
 		return nil
 	}
 	c := proc.Command{Args: proc.Shell(m.Command), Timeout: cmp.Or(m.Timeout, migrateTimeout), Env: []string{
-		"HOLDFAST_DATA=" + m.Dir, "HOLDFAST_FROM_SCHEMA=" + strconv.FormatInt(m.From, 10), "HOLDFAST_TO_SCHEMA=" + strconv.FormatInt(m.To, 10), m.mark(),
+		"HOLDFAST_DATA=" + m.Dir,
+		"HOLDFAST_OLD_DATA=" + m.OldDir,
+		"HOLDFAST_FROM_SCHEMA=" + strconv.FormatInt(m.From, 10),
+		"HOLDFAST_TO_SCHEMA=" + strconv.FormatInt(m.To, 10),
+		m.mark(),
 	}}
-	if m.Hide != "" && s.Host.Rooted() {
-		c.Hidden = []string{m.Hide} // a command under a root cannot mount for itself
-	} else if m.Hide != "" {
-		// A migration that walks the whole directory, as find and chown -R do, would change the snapshot too.
-		hidden := slices.Concat([]string{"unshare", "--mount", "--propagation", "slave"}, proc.Shell(`mount -t tmpfs -o mode=755 holdfast "$1" && shift && exec "$@"`, m.Hide))
-		if err := (proc.Command{Args: slices.Concat(hidden, []string{"true"})}).Run(ctx); err == nil {
-			c.Args = slices.Concat(hidden, c.Args)
-		} else {
-			s.Note(report.Warnf("snapshot-visible", "the migration could see its own snapshot, in %s: %v", s.Host.HostPath(m.Hide), err))
-		}
+	// A migration that walks the whole directory, as find and chown -R do, would change the snapshot too.
+	if s.Host.Rooted() {
+		c.Hidden = m.Hide // a command under a root cannot mount for itself
+	} else if len(m.Hide) > 0 {
+		c.Args = append(hiding(ctx, s, m.Hide), c.Args...)
 	}
 	err := s.Run(ctx, c, m.Secret)
 	if err == nil {
 		s.FreeDaemons(ctx)
 	}
 	return report.BlameRelease(err)
+}
+
+// hiding returns the beginning of a command to which the directories look empty.
+func hiding(ctx context.Context, s *System, dirs []string) []string {
+	const script = `while [ "$1" != -- ]; do mount -t tmpfs -o mode=755 holdfast "$1" || exit; shift; done; shift; exec "$@"`
+	args := slices.Concat([]string{"unshare", "--mount", "--propagation", "slave"}, proc.Shell(script, dirs...), []string{"--"})
+	if err := (proc.Command{Args: slices.Concat(args, []string{"true"})}).Run(ctx); err != nil {
+		s.Note(report.Warnf("snapshot-visible", "the migration could see its own snapshot, in %s: %v", strings.Join(dirs, " and "), err))
+		return nil
+	}
+	return args
 }
 
 // EndMigration kills what is left of a migration that failed or was interrupted, which could

@@ -35,6 +35,8 @@ type System struct {
 	Findings []report.Finding
 	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
 	Enabling map[string]bool
+	// Failing lists the health checks that failed before the converge changed anything.
+	Failing []string
 	// Barred maps each data directory whose users may not start to the compose services among them.
 	Barred map[string][]string
 

@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/fleet"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
@@ -72,6 +73,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s%s", name, repairHint(st, name)))
 		}
 	}
+	found = append(found, snapshot.Written(host)...)
 	for _, v := range st.Damaged {
 		add(report.Warnf("version-damaged", "the program of version %s is missing, empty or not executable", v.Name).
 			Then("deliver it again, or reinstall the package"))

@@ -42,7 +42,7 @@ func runsOnData(host layout.Layout, v versions.Version) bool {
 	at := snapshot.Standing{LastTrial: versions.On(host).LastTrial()}
 	for _, s := range rel.Manifest.Surfaces {
 		spec, isData := s.Spec.(*manifest.DataSpec)
-		i := slices.IndexFunc(held, func(d *snapshot.Data) bool { return d.Out == s.Out })
+		i := slices.IndexFunc(held, func(d *snapshot.Data) bool { return d.Named(s.Out) })
 		if !isData || i < 0 {
 			continue
 		}

@@ -41,7 +41,8 @@ func (f fixture) shell(script string, args ...string) {
 
 func (f fixture) open() *Data {
 	f.Helper()
-	d, err := Open(f.host, out)
+	records, _ := All(f.host)
+	d, err := Finder{Host: f.host, Records: records}.Find(wanting(1))
 	f.must(err)
 	return d
 }
@@ -59,9 +60,13 @@ func wanting(schema int) Want {
 	return Want{Surface{ID: "db", Out: out, Keep: 3}, Schema{int64(schema), int64(schema)}}
 }
 
+func asking(schema int, at Standing) Request {
+	return Request{Want: wanting(schema), At: at, Covered: func(string, bool) bool { return false }}
+}
+
 func (f fixture) begin(schema int, at Standing) *Migration {
 	f.Helper()
-	m, err := f.open().PrepareMigration(f.Context(), wanting(schema), at)
+	m, err := f.open().PrepareMigration(f.Context(), asking(schema, at))
 	f.must(err)
 	f.must(errors.Join(m.Snapshot(f.Context()), m.Begin()))
 	return m
@@ -114,7 +119,7 @@ func (f fixture) thereAndBack() {
 	restore := func() {
 		d := f.open()
 		snapshot, _ := d.Snapshot()
-		f.must(d.PrepareRestore(d.Surface, snapshot, ByHand))
+		f.must(d.PrepareRestore(Want{Surface: d.Surface}, snapshot, ByHand))
 		f.must(d.Restore(f.Context()))
 		f.equal(f.dir, old)
 	}
@@ -186,7 +191,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 			f.shell(fill)
 			d := f.open()
 			snapshot, _ := d.Snapshot()
-			f.must(d.PrepareRestore(d.Surface, snapshot, TrialFailed))
+			f.must(d.PrepareRestore(Want{Surface: d.Surface}, snapshot, TrialFailed))
 			f.must(d.Restore(t.Context()))
 			f.tidy(true)
 			f.equal(f.dir, old)
@@ -194,7 +199,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 		t.Run(filesystem+" more than half full", func(t *testing.T) {
 			f := onDisk(t, filesystem, "300M", out)
 			f.shell(`fallocate -l 160M large`)
-			_, err := f.open().PrepareMigration(t.Context(), wanting(1), Standing{})
+			_, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{}))
 			if filesystem == "xfs" {
 				f.must(err) // a reflink takes no room
 			} else if err == nil || !strings.Contains(err.Error(), "it takes 160.0 MiB, a snapshot and a way back need 178.0 MiB") || report.ReleaseAtFault(err) {
@@ -221,7 +226,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 		f := newFixture(t, t.TempDir())
 		f.shell(`mkdir wal; mount -t tmpfs tmpfs wal`)
 		defer f.shell(`umount wal`)
-		if _, err := f.open().PrepareMigration(t.Context(), wanting(1), Standing{}); err == nil || !strings.Contains(err.Error(), `"wal": another filesystem is mounted there`) {
+		if _, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{})); err == nil || !strings.Contains(err.Error(), `"wal": another filesystem is mounted there`) {
 			t.Fatalf("got %v", err)
 		}
 	})
@@ -262,9 +267,9 @@ func TestWritersAreFound(t *testing.T) {
 			t.Cleanup(func() { _ = holder.Wait() })
 			_, err = ready.Read(make([]byte, 1))
 			f.must(err)
-			m, err := f.open().PrepareMigration(t.Context(), wanting(1), Standing{})
+			m, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{}))
 			f.must(err)
-			for _, err := range []error{m.Snapshot(t.Context()), f.open().CheckWriters(t.Context())} {
+			for _, err := range []error{m.Snapshot(t.Context()), f.open().CheckWriters(t.Context(), Copy{})} {
 				if (err != nil) != c.writes || c.writes && !strings.Contains(err.Error(), `table": process `) {
 					t.Errorf("got %v", err)
 				}

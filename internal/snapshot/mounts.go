@@ -1,0 +1,102 @@
+package snapshot
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/layout"
+	"holdfast/internal/report"
+)
+
+const fstabLimit = 1 << 20
+
+// mountOf returns the host's path of the mount point that a real directory is under, or "" if that is the root.
+func mountOf(host layout.Layout, dir string) string {
+	for ; dir != host.Path("/") && dir != "/"; dir = filepath.Dir(dir) {
+		if durable.IsMountPoint(dir) {
+			return host.HostPath(dir)
+		}
+	}
+	return ""
+}
+
+// unmounted returns the first of the mount points above a real directory at which nothing is mounted, or "".
+func unmounted(host layout.Layout, dir string, mounts ...string) string {
+	for _, mount := range mounts {
+		path := host.Path(mount)
+		if mount != "" && layout.Within(dir, path) && !durable.IsMountPoint(path) {
+			return mount
+		}
+	}
+	return ""
+}
+
+// listedMounts returns the mount points in /etc/fstab, other than the root.
+func listedMounts(host layout.Layout) (mounts []string) {
+	text, _ := durable.ReadFile(host.Path("/etc/fstab"), fstabLimit) // a host need not have one
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`)
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || strings.HasPrefix(fields[0], "#") || !filepath.IsAbs(fields[1]) {
+			continue
+		}
+		if path, err := host.Resolve(unescape.Replace(fields[1])); err == nil && path != host.Path("/") {
+			mounts = append(mounts, host.HostPath(path))
+		}
+	}
+	return mounts
+}
+
+// lastMount returns the mount point that the data was last seen under. If it has no label, its copies show that.
+func (s State) lastMount() string {
+	if s.Labelled.Current || s.Labelled.Mount != "" || len(s.Copies) == 0 {
+		return s.Labelled.Mount
+	}
+	top, _, elsewhere := strings.Cut(s.Copies[len(s.Copies)-1].Path, "/"+storeName+"/")
+	if !elsewhere {
+		return ""
+	}
+	return top
+}
+
+// alsoMounts returns the mount points of the further directories. One whose disk is away stays in the list.
+func (d *Data) alsoMounts(s State) (mounts []string) {
+	for _, also := range s.Also {
+		dir, err := d.host.Resolve(also)
+		if err != nil {
+			continue
+		}
+		mount := unmounted(d.host, dir, s.Labelled.AlsoMounts...)
+		if mount == "" {
+			mount = mountOf(d.host, dir)
+		}
+		if mount != "" && !slices.Contains(mounts, mount) {
+			mounts = append(mounts, mount)
+		}
+	}
+	return mounts
+}
+
+// checkMounted refuses a further directory whose disk is away.
+func (d *Data) checkMounted(dir string) error {
+	mount := unmounted(d.host, dir, d.Labelled.AlsoMounts...)
+	if mount == "" && !holdsData(dir) {
+		mount = unmounted(d.host, dir, listedMounts(d.host)...)
+	}
+	if mount == "" {
+		return nil
+	}
+	return d.notMounted(d.host.HostPath(dir), mount)
+}
+
+func (d *Data) notMounted(dir, mount string) error {
+	err := fmt.Errorf("%s belongs on the filesystem at %s, which is not mounted", dir, mount)
+	if slices.Contains(listedMounts(d.host), mount) {
+		return report.Hint(err, "mount it, or take it out of /etc/fstab")
+	}
+	return report.Hint(err, "mount it; if the data has left it for good, say so with: holdfast data label %s %d",
+		report.Quote(d.Out), d.Number)
+}

@@ -1,0 +1,171 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/release"
+	"holdfast/internal/report"
+	"holdfast/internal/snapshot"
+	"holdfast/reconcile/internal/health"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// After a release has failed, its migrated data stays if the older release can read it, so that no write
+// is lost. That data is on probation: if checks of the older release that passed before the migration now
+// fail, a further converge restores the snapshot. That converge stands only if it mends one of them.
+
+var errNoHelp = errors.New("they fail on the snapshot too")
+
+// probation is the judging of all the data that is on probation.
+type probation struct {
+	root string
+	held []*snapshot.Data
+	// users holds the units that use the data, and excused the checks that failed before its migration.
+	users, excused []string
+	timeout        time.Duration
+}
+
+// judgeData ends the probation of any data, once the host has the older release whole again, and adds that to the result.
+func (c *converge) judgeData(ctx context.Context, p *plan.Plan, fault error, result *Result) {
+	settled := c.takenBack || (fault == nil && len(p.Next.PutOff) == 0)
+	if !settled || c.NoActions || ctx.Err() != nil {
+		return
+	}
+	trial := c.newProbation()
+	if len(trial.held) == 0 || c.past.Installed.Reboot.Due() {
+		return
+	}
+	failing, err := trial.failing(ctx)
+	if err != nil || c.sys.ShuttingDown(ctx) {
+		return // the next converge judges
+	}
+	if len(failing) == 0 {
+		result.Findings = append(result.Findings, trial.keep("")...)
+		return
+	}
+	restored, err := trial.fallBack(ctx, failing)
+	result.Findings = append(result.Findings, restored.Findings...)
+	switch {
+	case err == nil:
+		result.Changes = append(result.Changes, restored.Changes...)
+		c.forgetMended(ctx, result)
+	case !restored.Disturbed || ctx.Err() != nil:
+		err = fmt.Errorf("cannot go back to the snapshot yet: %w", err)
+		result.Findings = append(result.Findings, report.FromError(report.Warning, "data-fallback", err))
+	default:
+		although := fmt.Sprintf("; health checks fail on it (%s), but %v", strings.Join(failing, ", "), err)
+		result.Findings = append(result.Findings, trial.keep(although)...)
+	}
+}
+
+func (c *converge) newProbation() *probation {
+	trial := &probation{root: c.Root}
+	all, _ := snapshot.All(c.sys.Host) // the plan reports a record that cannot be read
+	for _, held := range all {
+		copied, ok := held.OnProbation()
+		if !ok {
+			continue
+		}
+		trial.held = append(trial.held, held)
+		trial.excused = append(trial.excused, copied.Failing...)
+		for _, name := range held.Stop {
+			if !strings.HasPrefix(name, manifest.ComposePrefix) {
+				trial.users = append(trial.users, name)
+			}
+		}
+	}
+	if c.past.Release != nil {
+		trial.timeout = c.past.Release.Manifest.Health.Timeout
+	}
+	return trial
+}
+
+// failing waits for the checks of the installed release, and returns the ids of those that go on failing.
+func (trial *probation) failing(ctx context.Context) ([]string, error) {
+	s, err := open(Options{Root: trial.root})
+	if err != nil {
+		return nil, err
+	}
+	defer s.sys.Close()
+	installed, err := record.Read(s.sys)
+	if err == nil {
+		err = hideInstalled(ctx, s.sys, &installed, installed.SecretKeys)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.sys.Dir = installed.Release
+	timeout := trial.timeout
+	if older, err := release.Open(installed.Release); err == nil {
+		timeout = max(timeout, older.Manifest.Health.Timeout)
+	}
+	monitor := health.NewMonitor(s.sys)
+	users := monitor.Watching(nil, trial.users)
+	watched := monitor.Watching(installed.Baseline.Watch, installed.Baseline.Touched)
+	checks := excusing(slices.Concat(installed.Checks, users, watched), trial.excused)
+	monitor.AwaitBoot(ctx, checks, s.sys.Dir)
+	if monitor.AwaitHealth(ctx, checks, timeout, true) == nil {
+		return nil, nil
+	}
+	return slices.Sorted(maps.Keys(monitor.Failing(ctx, checks, s.sys.Dir))), ctx.Err()
+}
+
+// keep ends the probation with the data as it is.
+func (trial *probation) keep(although string) (findings []Finding) {
+	for _, held := range trial.held {
+		if err := held.EndProbation(); err != nil {
+			findings = append(findings, report.Warnf("leftovers", "%s: cannot record that the data stays: %v", held.ID, err))
+		}
+		f := report.Infof("data-kept", "%s: the data keeps schema %d, and all that was written to it%s", held.ID, held.Number, although)
+		if although != "" {
+			f.Severity = report.Warning
+			f = f.Then("if the data is a cause after all, go back with: holdfast data restore %s", report.Quote(held.ID))
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// fallBack restores the snapshots, in a converge that changes nothing else.
+func (trial *probation) fallBack(ctx context.Context, failing []string) (Result, error) {
+	o := Options{Root: trial.root, RestoreData: map[string]int{}}
+	for _, held := range trial.held {
+		o.RestoreData[held.Out] = 0
+	}
+	s, err := open(o)
+	if err != nil {
+		return Result{}, err
+	}
+	defer s.sys.Close()
+	s.request.Trials.FallingBack = true
+	further := &converge{session: s, Options: o, tx: txn.New(s.sys)}
+	further.verdict = func(ctx context.Context) error {
+		still, err := trial.failing(ctx)
+		mended := slices.ContainsFunc(failing, func(id string) bool { return !slices.Contains(still, id) })
+		if err == nil && !mended {
+			return errNoHelp
+		}
+		return err
+	}
+	p, err := further.run(ctx, nil)
+	return further.outcome(p), err
+}
+
+// forgetMended drops what this converge has found wrong, and the restore has since put right.
+func (c *converge) forgetMended(ctx context.Context, result *Result) {
+	c.sys.Units.ForgetAll()
+	c.tx.Differences = slices.DeleteFunc(c.tx.Differences, func(d txn.Difference) bool {
+		return d.Unit != "" && !system.Stopped(ctx, c.sys, d.Unit)
+	})
+	result.Findings = slices.DeleteFunc(result.Findings, func(f Finding) bool { return f.Code == "rollback-unhealthy" })
+}
