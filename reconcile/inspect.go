@@ -1,7 +1,12 @@
 package reconcile
 
 import (
+	"context"
+	"maps"
+
+	"holdfast/internal/durable"
 	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -23,4 +28,29 @@ func Inspect(o Options) (Installation, error) {
 	unfinished := txn.Pending(s.sys)
 	installed, err := record.Read(s.sys)
 	return Installation{Release: installed.Release, Unfinished: unfinished || txn.Pending(s.sys)}, err
+}
+
+// DropDownloads deletes the downloads that no release needs which has run here and is still on the disk.
+// A converge that stands does that too, but one that fails keeps its own for the next try.
+func DropDownloads(ctx context.Context, o Options) error {
+	s, err := open(o)
+	if err != nil {
+		return err
+	}
+	defer s.sys.Close()
+	// With an ended context the lock is tried once.
+	once, cancel := context.WithCancel(ctx)
+	cancel()
+	unlock, busy := durable.Lock(once, s.sys.Host.Run("converge.lock"))
+	if busy != nil {
+		return nil //nolint:nilerr // the converge that is under way may need them
+	}
+	defer unlock()
+	installed, err := record.Read(s.sys)
+	if err != nil || installed.Damaged {
+		return err
+	}
+	maps.DeleteFunc(installed.Cache, func(dir string, _ []string) bool { return !durable.Exists(dir) })
+	surface.PruneCache(s.sys.Host, installed.Cache)
+	return nil
 }

@@ -49,8 +49,9 @@ type Options struct {
 	// Newer reports whether the release in dir came to the host after Release
 	// did, so that a converge from there is a rollback. If it is nil, none did.
 	Newer func(dir string) bool
-	// Passed reports whether the release in dir has come through its trial. If
-	// it is nil there are no trials, and a release stands once it is committed.
+	// Passed reports whether the release in dir has come through its trial.
+	//
+	// Deprecated: it is never called. What a rollback keeps no longer depends on it.
 	Passed func(dir string) bool
 	// Trial reports whether Release is on trial now, and gives a text that changes
 	// each time that a release comes through one. It is nil if there are no trials.

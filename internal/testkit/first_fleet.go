@@ -19,3 +19,18 @@ func FirstFleet(t testing.TB, name string) string {
 		rm -rf "$1/source"`, firstFleetCommit)
 	return filepath.Join(dir, name)
 }
+
+// FirstFleetVersion is the version of the package that FirstFleetDeb returns.
+const FirstFleetVersion = "0.9.5"
+
+// FirstFleetDeb returns the host's package of that release, built for this machine.
+func FirstFleetDeb(t testing.TB) string {
+	t.Helper()
+	Need(t, "git", "make")
+	dir := cached(t, "package-"+firstFleetCommit, `
+		git archive --prefix=source/ "$2" | tar -x -C "$1"
+		make -C "$1/source" deb-host VERSION="$3" DIST="$1/dist"
+		mv "$1"/dist/holdfast_*.deb "$1/holdfast.deb"
+		rm -rf "$1/source" "$1/dist"`, firstFleetCommit, FirstFleetVersion)
+	return filepath.Join(dir, "holdfast.deb")
+}

@@ -32,12 +32,11 @@ func (h bareHost) isQuiet() {
 func TestAnAccountIsMadeRepairedRetiredAndBroughtBack(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
-	before := h.Must(accountFiles)
 	h.declare(appAccount + neverWell)
 	h.Write("/src/t", "")
 	wantText(t, h.Must(`holdfast plan --from /src`), "group:app", "user:app", "+home: /var/lib/app", "/etc/app.conf")
-	h.refuses("", "health check never")
-	h.Want(before, accountFiles)
+	h.refuses("", "health check never", "the user app stays, expired", "the change was undone")
+	h.Want("app /var/lib/app:/bin/false 1", describe, "app")
 
 	h.declare(appAccount)
 	h.converges("")
@@ -59,7 +58,7 @@ func TestAnAccountIsMadeRepairedRetiredAndBroughtBack(t *testing.T) {
 	h.Must(`usermod -aG adm app; usermod -s /bin/bash pat`)
 	h.isQuiet()
 
-	before = h.Must(accountFiles)
+	before := h.Must(accountFiles)
 	h.declare(neverWell)
 	h.refuses("", "health check never")
 	h.Want(before, accountFiles)
@@ -75,18 +74,18 @@ func TestAnAccountIsMadeRepairedRetiredAndBroughtBack(t *testing.T) {
 func TestAnAccountThatWasThereGetsItsFieldsBack(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
-	h.Must(`useradd -u 1500 -G adm -s /bin/bash old; groupadd -g 1600 spare`)
+	h.Must(`useradd -u 1500 -G adm -s /bin/bash old`)
 	before := h.Must(accountFiles)
 	const old = "- {id: old, kind: user, name: old, "
 	for _, surface := range []string{old + "uid: 1501}", "- {id: new, kind: user, name: new, uid: 1500}", "- {id: g, kind: group, name: old, gid: 7}", old + "groups: [missing]}"} {
 		h.declare("- {id: first, kind: group, name: first}\n" + surface)
 		h.blames("host", "")
+		// A missing group shows only once the round that might have made it is over, and that round's group stays.
+		if strings.Contains(surface, "missing") {
+			h.Must(`groupdel first`)
+		}
 		h.Want(before, accountFiles)
 	}
-	// userdel would take a group of the user's name along.
-	h.declare("- {id: spare, kind: user, name: spare}" + neverWell)
-	h.refuses("", "health check never")
-	h.Want(before, accountFiles)
 
 	h.declare(old + "uid: 1500, group: 100, groups: [adm, mail, news], home: /srv/old, shell: /bin/sh}")
 	h.converges("")
@@ -117,7 +116,7 @@ func TestAUsersServiceFollowsItsHome(t *testing.T) {
 	h.converges(sleeper + wanted)
 	h.declare(release("/a") + neverWell)
 	h.refuses(unit, "health check never")
-	h.WaitFor("root", `! id app >/dev/null 2>&1 || exit; ps -o user= -C sleep`)
+	h.WaitFor("root", `ps -o user= -C sleep`)
 	h.declare(release("/a"))
 	h.converges(unit)
 	h.declare(release("/b") + neverWell)
@@ -139,7 +138,17 @@ strace -o /dev/null -e trace=/^rename -e "inject=/^rename:signal=KILL:when=$rena
 kill -9 $PPID
 `
 
-func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
+// withoutLeftovers fails unless the new user and group are whole or absent, and the user is expired and in no group.
+// It then deletes both, and prints the files.
+const withoutLeftovers = `pwck -qr 2>&1 | grep -w new && exit 1; grpck -r
+if id new >/dev/null 2>&1; then
+	[ "$(getent shadow new | cut -d: -f8) $(id -Gn new)" = '1 new' ]; ! grep '[:,]new' /etc/gshadow || exit 1
+	grep -q ^new: /etc/subgid; /usr/sbin/userdel new
+fi
+! getent group staffers >/dev/null || /usr/sbin/groupdel staffers
+` + accountFiles
+
+func TestAKillInsideAnAccountToolLeavesTheAccountsWholeAndOld(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
 	h.Must(`useradd -G adm old; mkdir /empty; echo 'manifest_version: 1' >/empty/manifest.yaml`)
@@ -155,7 +164,7 @@ func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
 		out := h.Must(`rm -f /run/calls /run/cut; echo "$1 $2" >/run/victim
 			holdfast converge --from /src >/dev/null 2>&1 || echo "status $?"; ls /run/cut 2>/dev/null || true
 			echo 0 0 >/run/victim; holdfast converge --from /empty`, fmt.Sprint(call), fmt.Sprint(rename))
-		if changed := differingLines(before, h.Must(accountFiles)); changed != "" {
+		if changed := differingLines(before, h.Must(withoutLeftovers)); changed != "" {
 			t.Fatalf("after a kill at rename %d of call %d:\n%s\n%s", rename, call, changed, out)
 		}
 		if !strings.Contains(out, "status 137") {
@@ -169,21 +178,20 @@ func TestAKillInsideAnAccountToolLeavesTheAccountsAllOld(t *testing.T) {
 	}
 }
 
-func TestAccountsGoWithAFailedTrialAndOutliveTheReleasedProgram(t *testing.T) {
+func TestAccountsExpireWithAFailedTrialAndOutliveTheReleasedProgram(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)
 	h.Install()
 	h.passesOne("A", appUnit, sleeper+wanted)
-	before := h.Must(accountFiles)
 	h.Settle(time.Hour)
 	accounts := strings.Replace(appAccount, "id: a,", "id: config,", 1) + "\n"
 	h.failsOne("B", accounts+appUnit+impatient, "[Service]\nUser=app\nExecStart=sh -c 'sleep 3; exit 1'\n"+wanted, "app.service")
-	h.Wait(`holdfast converge; ! id app`)
-	h.Want(before, accountFiles)
+	nginxSite{h}.runs("A")
+	h.Want("app /var/lib/app:/bin/false 1", describe, "app")
 
-	// A release that has passed may have left files behind, so a rollback only retires its user.
 	h.Settle(0)
 	h.passesOne("C", accounts+appUnit, sleeper+wanted)
+	h.Want("app www-data /var/lib/app:/bin/false", describe, "app")
 	h.Must(`usermod -G '' app`)
 	h.Wait(`id -Gn app | grep www-data`)
 	out, _ := h.Run(`systemctl stop holdfast; groupdel -f app; holdfast check`)
@@ -194,11 +202,80 @@ func TestAccountsGoWithAFailedTrialAndOutliveTheReleasedProgram(t *testing.T) {
 	h.Wait(`holdfast converge; [ "$(getent shadow app | cut -d: -f8)" = 1 ]`)
 
 	h.Must(`systemctl stop holdfast; rm -r /usr/lib/holdfast/versions/*; holdfast converge --from /src`)
-	before = h.Must(accountFiles)
+	before := h.Must(accountFiles)
 	h.Copy(testkit.Released(t, "usr/bin/holdfast"), "/root/released")
 	h.WriteTree("/old", map[string]string{"manifest.yaml": "manifest_version: 1\nsurfaces:\n" + fileSurface + "out: /etc/old.conf}\n", "t": ""})
 	h.Must(`! /root/released converge --from /src || exit; /root/released converge --from /old; test -e /etc/old.conf`)
 	h.Want(before, accountFiles)
 	h.Must(`holdfast converge --from /old`)
 	h.Want("app /var/lib/app:/bin/false 1", describe, "app")
+}
+
+func TestTheNumbersOfAFailedConvergeGoToNobodyElse(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	for name, ending := range map[string]string{"failed": "exit 1", "killed": "kill -KILL $PPID"} {
+		accounts := strings.ReplaceAll(`- {id: group, kind: group, name: NAME-staff, system: true}
+- {id: user, kind: user, name: NAME, system: true, groups: [adm]}
+`, "NAME", name)
+		// The action does what a service would, and then ends the converge, but only once.
+		action := fmt.Sprintf(`test ! -e /srv/%[1]s || exit 0; install -o %[1]s -g %[1]s-staff /dev/null /srv/%[1]s; %s`, name, ending)
+		release := accounts + fileSurface + "out: /etc/" + name + ".conf, notify: [a]}\nactions: {a: {run: '" + action + "'}}"
+		h.declare(release)
+		h.Write("/src/t", "")
+		h.Must(`! holdfast converge --from /src`)
+
+		h.declare(strings.ReplaceAll(accounts, name, "after-"+name))
+		h.converges("")
+		h.Want(name+":"+name+"-staff", `stat -c %U:%G "/srv/$1"`, name)
+		h.Want(name+" /home/"+name+":/bin/sh 1", describe, name)
+		h.isQuiet()
+
+		// A second failure leaves it expired, and a converge that stands brings it back as holdfast's own.
+		h.declare(accounts + neverWell)
+		h.refuses("", "health check never")
+		h.Want(name+" /home/"+name+":/bin/sh 1", describe, name)
+		h.declare(release)
+		h.converges("")
+		h.Want(name+" adm /home/"+name+":/bin/sh", describe, name)
+		h.Want("", `ls /var/lib/holdfast/accounts`)
+		h.isQuiet()
+		h.declare("")
+		h.converges("")
+		h.Want(name+" /home/"+name+":/bin/sh 1", describe, name)
+	}
+
+	// A user that someone else has expired stays so.
+	h.Must(`useradd -e 1 locked`)
+	h.declare("- {id: user, kind: user, name: locked}")
+	h.converges("")
+	h.Want("locked /home/locked:/bin/sh 1", describe, "locked")
+}
+
+func TestOrdinarySpellingsOfAccountFieldsWork(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Must(`useradd -d /home/kiosk/ -s /bin//sh kiosk; useradd -d /home//till/. till
+		for user in kiosk till; do systemd-run -q --scope setpriv --reuid $user --clear-groups sleep 1d >/dev/null 2>&1 & done
+		until [ "$(pgrep -cu kiosk,till)" = 2 ]; do sleep 0.1; done
+		useradd loose; sed -i 's/^\(loose:x:[0-9]*\):[0-9]*/\1:4242/' /etc/passwd`)
+	h.declare(`- {id: kiosk, kind: user, name: kiosk, home: /home/kiosk/, shell: /bin/bash}
+- {id: till, kind: user, name: till, home: /home/till}
+- {id: loose, kind: user, name: loose, group: 4242}
+- {id: a, kind: user, name: a, groups: [a, adm, adm]}
+- {id: b, kind: user, name: b, group: b, system: true}
+- {id: c, kind: user, name: c, group: users, groups: [c, users]}
+- {id: d, kind: user, name: d, groups: [e]}
+- {id: e, kind: user, name: e, groups: [d]}
+- {id: f, kind: user, name: f, group: f, groups: [f], home: /srv/f//}
+- {id: fg, kind: group, name: f}`)
+	h.converges("")
+	for user, want := range map[string]string{
+		"kiosk": "kiosk /home/kiosk/:/bin/bash", "till": "till /home//till/.:/bin/sh",
+		"a": "a adm /home/a:/bin/sh", "b": "b /home/b:/bin/sh", "c": "users c /home/c:/bin/sh",
+		"d": "d e /home/d:/bin/sh", "e": "e d /home/e:/bin/sh", "f": "f /srv/f:/bin/sh",
+	} {
+		h.Want(want, describe, user)
+	}
+	h.isQuiet()
 }

@@ -109,7 +109,7 @@ func TestAReleasedHostTakesNewKindsFromItsFeed(t *testing.T) {
 	s.Wait(`test -s /var/lib/holdfast/failed/bad`)
 	s.runs("bad~program-first")
 	s.serves("A2")
-	s.Want(before, `! id app 2>/dev/null; ! getent group app || exit; `+wholeState)
+	s.Want(before, wholeState)
 	s.Want("old", rows)
 
 	s.publish("good", wholeHost+settleIn("0s"))

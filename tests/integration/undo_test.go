@@ -15,7 +15,7 @@ import (
 )
 
 // hostState prints the host as its own tools show it. Tables are listed by name, since a replaced one moves to the end.
-// It leaves out groups and expired users, which keep their numbers once their converge has passed.
+// It leaves out groups and expired users, which keep their numbers.
 // systemd reports a service as started once it has forked, so first each must have come up.
 const hostState = `
 until [ -z "$(systemctl list-jobs --no-legend)" ]; do sleep 0.05; done

@@ -1,7 +1,10 @@
 package supervisor
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"syscall"
 	"testing"
@@ -171,6 +174,26 @@ func TestOnlyTheLastFewVersionsThatDidNotPassStay(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheDownloadsOfFailedVersionsGoWithThem(t *testing.T) {
+	h := newHost(t).withA()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }))
+	t.Cleanup(server.Close)
+	downloading := func(name string, edits ...string) map[string]string {
+		surface := fmt.Sprintf("- {id: blob, kind: sync_verified, source: '%s/%s', checksum_source: SHA256SUMS, out: /srv/blob}", server.URL, name)
+		files := site(append(edits, "#surfaces", surface)...)
+		files["SHA256SUMS"] = fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte("/"+name)), name)
+		return files
+	}
+	h.deliver("B", downloading("good"), "--wait")
+	needed := strings.Join(h.names(state+"cache"), " ")
+	for i := range 5 {
+		name := fmt.Sprint("bad", i)
+		out, _ := h.run("deliver", h.source(downloading(name, "hello", "sick")), "--version", name, "--wait")
+		h.says(out, "health check web")
+	}
+	testkit.Eventually(t, "only "+needed, func() bool { return needed != "" && strings.Join(h.names(state+"cache"), " ") == needed })
 }
 
 func TestTheVersionWhoseFilesAreInstalledStaysForItsRollback(t *testing.T) {

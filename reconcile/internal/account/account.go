@@ -5,6 +5,7 @@ package account
 import (
 	"errors"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -88,7 +89,8 @@ func (t Table) column(name string, i int) string {
 
 // lists reports whether a group's line has the user among its members.
 func (t Table) lists(group, user string) bool {
-	return slices.Contains(strings.Split(t.column(group, 3), ","), user)
+	members := strings.Split(t.column(group, 3), ",")
+	return slices.ContainsFunc(members, func(member string) bool { return strings.TrimSpace(member) == user })
 }
 
 // Host holds the accounts as they were at one moment.
@@ -128,20 +130,33 @@ func (h *Host) Field(user, key string) string {
 	return h.Users.Number(user)
 }
 
+// Has reports whether one of a user's settings, other than Expires, has a value, however the host spells it.
+func (h *Host) Has(user, key, value string) bool {
+	now := h.Field(user, key)
+	switch key {
+	case Home, Shell:
+		return path.Clean(now) == path.Clean(value)
+	case Group: // two groups may share a number
+		return now == value || h.Groups.Number(value) == h.Users.column(user, 3)
+	}
+	return now == value
+}
+
 // Differing returns the user's present settings, where they are not as wanted.
 func (h *Host) Differing(user string, wanted Fields) (present Fields, err error) {
 	present = Fields{}
 	for key, value := range wanted {
-		now := h.Field(user, key)
-		if key == Expires {
-			shadow, err := readOptional(userShadowFile)
-			if now = shadow.column(user, 7); err != nil {
-				return nil, err
-			}
+		if key != Expires && !h.Has(user, key, value) {
+			present[key] = h.Field(user, key)
 		}
-		// Two groups may share a number.
-		if now != value && (key != Group || h.Groups.Number(value) != h.Users.column(user, 3)) {
-			present[key] = now
+	}
+	if value, asked := wanted[Expires]; asked {
+		shadow, err := readOptional(userShadowFile)
+		if err != nil {
+			return nil, err
+		}
+		if now := shadow.column(user, 7); now != value {
+			present[Expires] = now
 		}
 	}
 	return present, nil
@@ -168,6 +183,9 @@ func (f Fields) Groups() (groups []string) {
 	slices.Sort(groups)
 	return groups
 }
+
+// Need reports whether the fields need a group, as the primary one or as another.
+func (f Fields) Need(group string) bool { return f[Group] == group || f[MemberOf+group] == Yes }
 
 // NeededGroup returns the group that must exist for a field to be set, if there is one.
 func NeededGroup(key, value string) string {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/proc"
 )
 
@@ -63,6 +64,20 @@ func SetGroup(ctx context.Context, name string, to State) error {
 	return run(ctx, "groupdel", "--", name)
 }
 
+// DropHalfMadeGroup deletes a group for which groupadd was killed between its two files.
+// Any other group stays, since files may carry its number.
+func DropHalfMadeGroup(ctx context.Context, name string) error {
+	groups, err := ReadTable(GroupFile)
+	if err != nil || !durable.Exists(groupShadowFile) {
+		return err
+	}
+	shadow, err := ReadTable(groupShadowFile)
+	if err != nil || (groups.rows[name] != nil) == (shadow.rows[name] != nil) {
+		return err
+	}
+	return SetGroup(ctx, name, State{})
+}
+
 // SetUser makes, changes or deletes a user. It never makes or deletes a home directory.
 func SetUser(ctx context.Context, name string, to State) error {
 	h, err := Read()
@@ -74,6 +89,10 @@ func SetUser(ctx context.Context, name string, to State) error {
 	case h.Users.rows[name] == nil:
 		return h.addUser(ctx, name, to)
 	}
+	return h.changeUser(ctx, name, to)
+}
+
+func (h *Host) changeUser(ctx context.Context, name string, to State) error {
 	present, err := h.Differing(name, to.Fields)
 	if err != nil {
 		return err
@@ -89,6 +108,19 @@ func SetUser(ctx context.Context, name string, to State) error {
 		}
 	}
 	return h.leaveGroups(ctx, name, to.Fields)
+}
+
+// LeaveAllGroups takes a user out of every group that either file lists it in.
+func LeaveAllGroups(ctx context.Context, name string) error {
+	h, err := Read()
+	if err != nil {
+		return err
+	}
+	none := Fields{}
+	for group := range h.Groups.rows {
+		none[MemberOf+group] = No
+	}
+	return h.leaveGroups(ctx, name, none)
 }
 
 // leaveGroups takes a user out of the groups that it is not to be in, if either file lists it there.
@@ -121,18 +153,33 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 			return err
 		}
 	}
-	args := append([]string{"useradd", "--no-create-home", "--no-log-init"}, flags(to.Fields)...)
+	hasOwnGroup := cmp.Or(to.Namesake, h.Groups.Number(name)) != ""
+	// useradd cannot put a user in the very group that it makes for it, so usermod follows.
+	twoSteps := !hasOwnGroup && to.Fields.Need(name)
+	first := maps.Clone(to.Fields)
+	if twoSteps {
+		delete(first, Group)
+		delete(first, MemberOf+name)
+	}
+	args := append([]string{"useradd", "--no-create-home", "--no-log-init"}, flags(first)...)
 	if to.System {
 		args = append(args, "--system")
 	}
 	switch {
-	case to.Fields[Group] != "":
-	case cmp.Or(to.Namesake, h.Groups.Number(name)) != "":
+	case first[Group] != "":
+	case hasOwnGroup:
 		args = append(args, "-g", name)
 	default:
 		args = append(args, "--user-group")
 	}
-	return run(ctx, append(args, "--", name)...)
+	if err := run(ctx, append(args, "--", name)...); err != nil || !twoSteps {
+		return err
+	}
+	added, err := Read()
+	if err != nil {
+		return err
+	}
+	return added.changeUser(ctx, name, to)
 }
 
 func (h *Host) deleteUser(ctx context.Context, name string, to State) error {

@@ -76,6 +76,12 @@ func (a *accounts) numbers() (_ account.Table, err error) {
 	return a.host.Groups, nil
 }
 
+// reread is numbers for after a tool may have changed the files.
+func (a *accounts) reread() (account.Table, error) {
+	a.host = nil
+	return a.numbers()
+}
+
 // identify checks an account's declared number against the host, and notes in m what is
 // there. For an account that is missing, m.ID is the number to make it with, if any.
 func (a *accounts) identify(name string, declared *int, m *accountMemory) (exists bool, err error) {
@@ -106,11 +112,6 @@ func (a *accounts) identify(name string, declared *int, m *accountMemory) (exist
 	}
 	m.MadeBy = cmp.Or(m.MadeBy, a.Release.Dir)
 	return false, nil
-}
-
-// madeByFailedTrial reports whether this converge rolls back from the release that made the account, before that passed its trial.
-func (a *accounts) madeByFailedTrial(m accountMemory) bool {
-	return m.MadeBy == a.Installed.Release && a.RollingBack() && a.Trials.Passed != nil && !a.Trials.Passed(m.MadeBy)
 }
 
 func (a *accounts) step(stage order.Stage, target string, from, to account.State) *Step {
@@ -155,10 +156,9 @@ func accountState(s txn.State) (state account.State) {
 	return state
 }
 
-// Keep makes sure that the account has not come or gone since the plan, so that an undo never deletes someone else's.
+// Keep makes sure that the account has not come or gone since the plan, so that an undo never expires someone else's.
 func (a *accounts) Keep(_ context.Context, c *txn.Change) error {
-	a.host = nil
-	numbers, err := a.numbers()
+	numbers, err := a.reread()
 	if err == nil && (numbers.Number(a.name(c.Target)) != "") != c.Old.Exists {
 		err = Moved(c.Target)
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"holdfast/internal/manifest"
@@ -14,16 +15,21 @@ import (
 	"holdfast/reconcile/internal/account"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
-	"holdfast/reconcile/internal/system"
-	"holdfast/reconcile/internal/txn"
 )
 
 // users makes local users, and enforces the fields that a surface gives.
-type users struct{ accounts }
+// It never frees a number that a file may carry: a user that is no longer wanted stays, expired.
+type users struct {
+	accounts
+	// noted lists the declared users that have a note, which the record takes over if this plan stands.
+	noted []string
+}
 
 func init() {
-	register(manifest.User, func(v *View) Driver { return &users{accounts{View: v, kind: manifest.User}} })
+	register(manifest.User, func(v *View) Driver { return &users{accounts: accounts{View: v, kind: manifest.User}} })
 }
+
+func (u *users) notes() account.Notes { return account.Notes{Host: u.Sys.Host} }
 
 func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outcome, err error) {
 	spec, m := w.Surface.Spec.(*manifest.UserSpec), recall(known)
@@ -31,9 +37,14 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 	if err != nil {
 		return o, err
 	}
-	declared, err := u.declared(w.Surface, spec)
+	declared, err := u.declared(w.Surface, spec, exists)
 	if err != nil {
 		return o, err
+	}
+	if exists {
+		if err := u.recallNote(spec.Name, &m); err != nil {
+			return o, err
+		}
 	}
 	drift := known != nil && m.Retired == nil && maps.Equal(m.Set, declared)
 	if exists {
@@ -55,24 +66,79 @@ func (u *users) Compare(_ context.Context, w *Want, known *record.Entry) (o Outc
 	return o, err
 }
 
+// recallNote adds to m what a note says: that holdfast made the user, in a converge whose undo may have expired it.
+func (u *users) recallNote(name string, m *accountMemory) error {
+	note, err := u.notes().Read(name)
+	if err != nil || note == "" {
+		return err
+	}
+	u.noted = append(u.noted, name)
+	if note != m.ID { // the note is about an earlier user of that name
+		return nil
+	}
+	m.MadeBy = cmp.Or(m.MadeBy, u.Release.Dir)
+	m.Retired = account.Fields{account.Expires: ""}
+	if u.host.Has(name, account.Group, name) && u.Release.Manifest.Account(manifest.Group, name) == "" {
+		m.OwnGID = u.host.Groups.Number(name)
+	}
+	return nil
+}
+
 // declared returns the fields that a surface gives.
-func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec) (_ account.Fields, err error) {
-	// A group must be on the host, or be made in this round. One that comes with a package or another user is there in a later round.
-	named := func(group string) string {
-		if group = u.host.GroupName(group); group == "" || u.host.Groups.Number(group) != "" {
-			return group
-		} else if coming := u.Release.Manifest.Account(manifest.Group, group); coming != "" || u.Provisional {
-			return cmp.Or(coming, group)
+func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec, exists bool) (account.Fields, error) {
+	fields := account.Fields{account.Home: spec.Home, account.Shell: spec.Shell}
+	if s.Group != "" {
+		group, err := u.groupName(s.Group, spec.Name, exists)
+		// A user's primary group may be a number that no group has.
+		if err != nil && !u.host.Has(spec.Name, account.Group, s.Group) {
+			return nil, err
 		}
-		err = report.Hint(fmt.Errorf("this host has no group %s", group), "declare it with a surface of the kind group")
-		return ""
+		fields[account.Group] = group
 	}
-	fields := account.Fields{account.Group: named(s.Group), account.Home: spec.Home, account.Shell: spec.Shell}
 	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
-	for _, group := range spec.Groups {
-		fields[account.MemberOf+named(group)] = account.Yes
+	for _, listed := range spec.Groups {
+		group, err := u.groupName(listed, spec.Name, exists)
+		switch {
+		case err == nil:
+			fields[account.MemberOf+group] = account.Yes
+		case !exists && u.waitsForAGroup(group):
+			// Two new users may be in each other's groups. The plan that follows their round adds that.
+		default:
+			return nil, err
+		}
 	}
-	return fields, err
+	return fields, nil
+}
+
+// groupName returns the name of a group that a user's surface gives. It must be on the host, be made in this
+// round, or be the new user's own. One that comes with a package or another user is there in a later round.
+func (u *users) groupName(given, user string, userExists bool) (string, error) {
+	group := u.host.GroupName(given)
+	if u.host.Groups.Number(group) != "" {
+		return group, nil
+	}
+	if coming := u.Release.Manifest.Account(manifest.Group, group); coming != "" {
+		return coming, nil
+	}
+	if u.Provisional || (group == user && !userExists) {
+		return group, nil
+	}
+	err := fmt.Errorf("this host has no group %s", group)
+	return group, report.Hint(err, "declare it with a surface of the kind group")
+}
+
+// waitsForAGroup reports whether the release declares a new user of this name, which itself needs another's group first.
+func (u *users) waitsForAGroup(name string) bool {
+	missing := func(group string) bool { return group != name && u.host.Groups.Number(u.host.GroupName(group)) == "" }
+	return u.host.Users.Number(name) == "" && slices.ContainsFunc(u.Release.Manifest.Surfaces, func(s *manifest.Surface) bool {
+		spec, isUser := s.Spec.(*manifest.UserSpec)
+		return isUser && spec.Name == name && slices.ContainsFunc(spec.Groups, missing)
+	})
+}
+
+// makesOwnGroup reports whether a new user's fields name its own group, and no surface makes that.
+func (u *users) makesOwnGroup(name string, declared account.Fields) bool {
+	return declared.Need(name) && u.Release.Manifest.Account(manifest.Group, name) == ""
 }
 
 // originals returns what each declared field was when holdfast began to enforce it.
@@ -93,7 +159,7 @@ func (u *users) originals(name string, exists bool, m accountMemory, declared ac
 func (u *users) givenBack(name string, m accountMemory, declared account.Fields) account.Fields {
 	back := account.Fields{}
 	for key, value := range m.Was {
-		if declared[key] == "" && u.host.Field(name, key) == m.Set[key] {
+		if declared[key] == "" && u.host.Has(name, key, m.Set[key]) {
 			back[key] = value
 		}
 	}
@@ -120,7 +186,7 @@ func (u *users) create(target string, spec *manifest.UserSpec, declared account.
 	if m.ID != "" {
 		to.Fields[account.ID] = m.ID
 	}
-	if from.Namesake == "" && declared[account.Group] == "" {
+	if from.Namesake == "" && (declared[account.Group] == "" || u.makesOwnGroup(spec.Name, declared)) {
 		if m.OwnGID != pendingGID && groups.Name(m.OwnGID) == "" {
 			to.Namesake = m.OwnGID
 		}
@@ -158,11 +224,8 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
 			o.Steps[0].Op = "restore"
 		}
 		return o, err
-	case u.madeByFailedTrial(m):
-		return Outcome{Steps: []*Step{u.remove(e.Target, m)}}, nil
 	}
-	retired := u.host.Memberships(name, account.No)
-	retired[account.Expires] = longAgo
+	retired := u.retired(name)
 	if m.Retired, err = u.host.Differing(name, retired); err != nil {
 		return o, err
 	}
@@ -177,18 +240,11 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o Outcome, err error) {
 	return o, err
 }
 
-// remove returns the step that deletes a user, and the group that was made along with it.
-func (u *users) remove(target string, m accountMemory) *Step {
-	name := u.name(target)
-	from := account.State{Exists: true, Fields: u.host.Memberships(name, account.Yes), Namesake: u.host.Groups.Number(name)}
-	for _, key := range []string{account.ID, account.Group, account.Home, account.Shell} {
-		from.Fields[key] = u.host.Field(name, key)
-	}
-	to := account.State{Namesake: from.Namesake}
-	if m.OwnGID == from.Namesake {
-		to.Namesake = ""
-	}
-	return u.step(order.Drops, target, from, to)
+// retired returns the fields of a user that stays only for its number.
+func (u *users) retired(name string) account.Fields {
+	fields := u.host.Memberships(name, account.No)
+	fields[account.Expires] = longAgo
+	return fields
 }
 
 // Complete has a change to the account files start a converge, if this plan has read them.
@@ -199,39 +255,11 @@ func (u *users) Complete(context.Context, Draft) (Addition, error) {
 	return Addition{Watch: []string{account.UserFile, account.GroupFile}}, nil
 }
 
-func (u *users) Set(ctx context.Context, c *txn.Change) error {
-	return u.set(ctx, u.name(c.Target), accountState(c.New))
-}
-
-func (u *users) Restore(ctx context.Context, c *txn.Change) error {
-	var stopped []string
-	if json.Unmarshal(c.Detail, &stopped) == nil {
-		defer system.StartAgain(ctx, u.Sys, stopped)
+// Finish forgets the notes of the users that the record now has.
+func (u *users) Finish(context.Context) {
+	for _, name := range u.noted {
+		_ = u.notes().Forget(name) // the next converge tries again
 	}
-	u.host = nil
-	numbers, err := u.numbers()
-	to := accountState(c.Old)
-	if err != nil || c.Old.Exists && c.New.Exists && numbers.Number(u.name(c.Target)) == "" {
-		return err
-	} else if c.New.Exists {
-		to.Fields = u.possible(to.Fields)
-	}
-	return u.set(ctx, u.name(c.Target), to)
-}
-
-// set stops the user's services for a change of home, which usermod refuses while the user runs anything.
-func (u *users) set(ctx context.Context, name string, to account.State) error {
-	var services []string
-	if uid, home := u.host.Users.Number(name), to.Fields[account.Home]; uid != "" && home != "" && home != u.host.Field(name, account.Home) {
-		services = u.servicesOf(uid)
-	}
-	defer system.StartAgain(ctx, u.Sys, services)
-	for _, unit := range services {
-		if err := u.Sys.Units.Stop(ctx, unit, 0); err != nil {
-			return err
-		}
-	}
-	return account.SetUser(ctx, name, to)
 }
 
 func (u *users) servicesOf(uid string) []string {

@@ -243,6 +243,10 @@ func (k *keeper) retireSurplus(ctx context.Context) {
 	if len(names) > 0 {
 		k.out.infof("retired", "retired %s", strings.Join(names, ", "))
 		k.state = k.store.Read()
+		// A version on trial may be waiting to use what it has downloaded.
+		if !k.onTrial() {
+			err = errors.Join(err, reconcile.DropDownloads(ctx, o))
+		}
 	}
 	k.out.note("retire-surplus", "retire failed versions", err)
 }
