@@ -34,14 +34,14 @@ surfaces:
   - {id: theirs, kind: user, name: games, shell: /bin/sh}
   - {id: home, kind: directory, out: /srv/app, owner: app, mode: "0750"}
   - {id: conf, kind: render_from_state, template: conf, out: /srv/app.conf, restart_unit: app}
-  - {id: seed, kind: persist_rendered, template: seed, out: /srv/seed}
+  - {id: seed, kind: persist_rendered, template: seed, out: /srv/seed, secret_surface: true}
   - {id: tree, kind: sync_verified, source: tree/, out: /srv/tree/}
   - {id: unit, kind: render_from_state, template: unit, out: /etc/systemd/system/app.service, enable_unit: app}
   - {id: current, kind: link, out: /srv/current, target: tree/sub/$1}
   - {id: stock, kind: absent, out: /srv/stock}
   - {id: hosts, kind: block, out: /srv/hosts, template: hosts}
   - {id: rules, kind: network_apply, applier: nftables, scope: inet app, template: rules}
-  - {id: settings, kind: network_apply, applier: sysctl, scope: app, template: settings}
+  - {id: settings, kind: network_apply, applier: sysctl, scope: net.ipv4, template: settings}
   - {id: db, kind: data, out: /var/lib/app, schema: $1, migrate: ./migrate, stop: [app.service]}
 health: {timeout: 2s, checks: [{id: app, unit: app}, {id: well, command: '! test -e /run/bad-$1'}]}
 END

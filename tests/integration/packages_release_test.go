@@ -114,6 +114,7 @@ func TestABadReleaseTakesItsPackagesBackWithNoMirror(t *testing.T) {
 			h.Must(`id demo; aptrepo vanish; touch /root/sick`)
 		}
 		h.rollsBack(c.name, "A")
+		h.Must(`[ "$(getent shadow demo | cut -d: -f8)" = 1 ]; userdel demo`) // the account stays, expired
 		h.wantState(before, "the rollback from "+c.name)
 		h.Must(`! systemctl is-active aptrepo; aptrepo start`)
 	}

@@ -62,7 +62,6 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		o.Release = bridge.Release()
 	}
 	o.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
-	o.Passed = func(dir string) bool { return store.Read().ReleasePassed(dir) }
 	o.Trial = func() (bool, string) { return v.Name != "" && !store.Read().TrialOver(v.Name), store.LastTrial() }
 	if cfg.Checkout != "" {
 		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
