@@ -23,7 +23,9 @@ type File struct{ parts []part }
 type part struct{ id, text string }
 
 // Make returns a block's text. The body may not hold a marker, which would end the block or start another.
+// A byte-order mark is dropped, also where an included file has brought one to a later line.
 func Make(id, comment, body string) (string, error) {
+	body = strings.ReplaceAll(strings.TrimPrefix(body, byteOrderMark), "\n"+byteOrderMark, "\n")
 	for n, line := range strings.Split(body, "\n") {
 		if word, _ := marker(line); word != "" {
 			return "", fmt.Errorf("line %d of the block looks like one of holdfast's own markers", n+1)

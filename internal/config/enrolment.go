@@ -39,7 +39,7 @@ type Enrolment struct {
 // LoadEnrolment returns the zero value for a host that has none, and for a user who may not read it.
 func LoadEnrolment(host layout.Layout) (Enrolment, error) {
 	var e Enrolment
-	data, err := durable.ReadFile(host.Etc(EnrolmentName), sizeLimit)
+	data, err := durable.ReadFile(host.Etc(EnrolmentName), SizeLimit)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return e, nil
 	} else if err != nil {

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	code      = "config"
-	sizeLimit = 1 << 20
+	code = "config"
+	// SizeLimit bounds the file.
+	SizeLimit = 1 << 20
 
 	defaultInterval    = time.Minute
 	defaultMetricsFile = layout.RunDir + "/holdfast.prom"
@@ -31,7 +32,7 @@ const DefaultFeedInterval = 5 * time.Minute
 // Load reads the host's file. With none, or with one that cannot be read, it returns the defaults.
 func Load(host layout.Layout) (Config, []report.Finding) {
 	name := host.Etc(FileName)
-	data, err := durable.ReadSettled(context.Background(), name, sizeLimit)
+	data, err := durable.ReadSettled(context.Background(), name, SizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		data = nil
 	} else if err != nil {

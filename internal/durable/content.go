@@ -85,6 +85,11 @@ func fill(op, path string, flags int, r io.Reader, a Attrs) error {
 	f := os.NewFile(uintptr(fd), path)
 	defer func() { _ = f.Close() }() // the sync reports what a close could
 	err = step("write", path, func() error {
+		if flags&unix.O_CREAT == 0 {
+			if err := narrow(f, a.Mode); err != nil {
+				return err
+			}
+		}
 		// Cutting the file afterwards, not first, reuses its blocks on a full disk.
 		n, err := io.Copy(f, r)
 		if err == nil && flags&unix.O_CREAT == 0 {
@@ -102,6 +107,18 @@ func fill(op, path string, flags int, r io.Reader, a Attrs) error {
 		return err
 	}
 	return step("sync", path, f.Sync)
+}
+
+// narrow takes away the access that mode does not give, so that nobody loses it only after a secret is written.
+func narrow(f *os.File, mode uint32) error {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if common := info.Mode().Perm() & fs.FileMode(mode); common != info.Mode().Perm() {
+		return f.Chmod(common)
+	}
+	return nil
 }
 
 // shrink cuts a file to size, and keeps the blocks that it had, where the filesystem can.

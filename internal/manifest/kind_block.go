@@ -22,7 +22,7 @@ type BlockSpec struct {
 
 var blockKind = Kind{
 	Name: Block, Out: OutPart, check: (*checker).block,
-	Fields: templateFields + "validate secret_surface",
+	Fields: templateFields + "mode owner group validate secret_surface",
 	Spec:   func() any { return &BlockSpec{} },
 	Wants:  func(s *Surface) []Want { return []Want{{Driver: Block, Target: Block + ":" + s.ID + ":" + s.Out}} },
 }

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,6 +32,8 @@ type block struct {
 	files map[string]*blockFile
 	// originals returns the Original of the recorded blocks, by their file.
 	originals func() map[string]*record.Original
+	// formers returns the permissions that each file had before any of its recorded blocks set others.
+	formers func() map[string]record.Former
 	// covered holds the entries of the blocks whose path another surface manages, or has managed until now.
 	covered []record.Entry
 }
@@ -42,12 +45,16 @@ type blockFile struct {
 	edits  []blockEdit
 	shown  []*Step
 	secret bool
+	// demanded joins the permissions of the blocks so far. Its secret is set if one of them closes the file.
+	demanded permissions
 }
 
 type blockEdit struct {
 	// surface is the id under which the edit is claimed. It is empty for a drop.
 	surface string
 	do      func(*blocks.File)
+	// set is what the block demands of the file, and back what it gives back.
+	set, back permissions
 }
 
 func init() {
@@ -61,7 +68,12 @@ func init() {
 			}
 			return byFile
 		})
-		return &block{blockSwap{file{newNode(v)}}, map[string]*blockFile{}, originals, nil}
+		return &block{
+			blockSwap: blockSwap{file{newNode(v)}},
+			files:     map[string]*blockFile{},
+			originals: originals,
+			formers:   sync.OnceValue(func() map[string]record.Former { return formersByFile(v.Installed) }),
+		}
 	})
 }
 
@@ -105,23 +117,57 @@ func (b *block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Ou
 	if err != nil {
 		return o, err
 	}
+	live, hash := f.text.Block(s.ID), bodyHash(wanted)
+	sameLines := live != "" && bodyHash(live) == hash
+	// Lines that the host already runs with, or ran with before a release that it rolls back from, are never refused.
+	if !sameLines && !b.RollingBack() {
+		if err := checkEncoding(f.text, path, wanted, w); err != nil {
+			return o, err
+		}
+	}
 	o.Watch, o.Entry = path, newEntry(w, known, txn.State{})
-	if o.Entry.SHA256, o.Entry.Seed = bodyHash(wanted), spec.At+" "+spec.Comment; known == nil {
+	o.Entry.SHA256, o.Entry.Seed = hash, spec.At+" "+spec.Comment
+	if known == nil {
 		o.Entry.Original = b.original(path, f)
 	}
 	moved := known != nil && !strings.HasPrefix(known.Seed, spec.At)
-	f.secret = f.secret || w.Private || known != nil && known.Private
-	f.edits = append(f.edits, blockEdit{s.ID, func(text *blocks.File) {
+	edit := blockEdit{surface: s.ID, do: func(text *blocks.File) {
 		if moved {
 			text.Remove(s.ID, false)
 		}
-		text.Set(s.ID, wanted, spec.At == "start")
-	}})
-	if live := f.text.Block(s.ID); live == "" || bodyHash(live) != o.Entry.SHA256 || known != nil && known.Seed != o.Entry.Seed {
+		text.Set(s.ID, text.WithLineEnds(wanted), spec.At == "start")
+	}}
+	if o.Entry.Former, err = b.planPermissions(&edit, f, w, known, hash); err != nil {
+		return o, err
+	}
+	f.secret = f.secret || w.Private || (known != nil && known.Private)
+	f.edits = append(f.edits, edit)
+	otherPermissions := isFile(f.live) && edit.set.over(edit.back.over(f.live)) != f.live
+	if !sameLines || otherPermissions || (known != nil && known.Seed != o.Entry.Seed) {
 		st := b.show(f, w.Target, live, wanted, known, w.Private)
 		o.Steps, st.Judged = []*Step{st}, true
+		if otherPermissions {
+			showPermissions(st, f.live, edit.set.over(edit.back.over(f.live)))
+			st.Drift = st.Drift || (known != nil && known.Former == o.Entry.Former && b.Repairing())
+		}
 	}
 	return o, nil
+}
+
+// checkEncoding blames the host for its own file or override, and the release for its template.
+func checkEncoding(text *blocks.File, path, block string, w *Want) error {
+	err := text.CheckEncoding(block)
+	switch {
+	case err == nil:
+		return nil
+	case !errors.Is(err, blocks.ErrBlockEncoding):
+		return Firm{report.Hint(fmt.Errorf("%s %w", path, err), "convert it to UTF-8, or manage the whole file")}
+	}
+	err = Firm{report.Hint(fmt.Errorf("%s: %w", w.Surface.Template, err), "save it as UTF-8")}
+	if w.Private {
+		return err
+	}
+	return report.BlameRelease(err)
 }
 
 func bodyHash(text string) string { return release.Hash([]byte(blocks.Body(text))) }
@@ -178,7 +224,8 @@ func (b *block) Drop(ctx context.Context, e record.Entry) (Outcome, error) {
 		return Outcome{}, err
 	}
 	f.secret = f.secret || e.Private
-	f.edits = append(f.edits, blockEdit{do: func(text *blocks.File) { removeBlock(text, e) }})
+	back, _ := permissions{}.lapsed(e.Former)
+	f.edits = append(f.edits, blockEdit{do: func(text *blocks.File) { removeBlock(text, e) }, back: back})
 	st := b.show(f, e.Target, f.text.Block(id), "", &e, false)
 	st.Drift = false
 	return Outcome{Steps: []*Step{st}}, nil
@@ -309,12 +356,15 @@ func (b *block) swapFile(path string, f *blockFile, dropped *Step) (st *Step, er
 	if !isFile(wanted) {
 		wanted = newFile(f.secret)
 	}
+	for _, edit := range f.edits {
+		wanted = edit.back.over(wanted)
+	}
+	for _, edit := range f.edits {
+		wanted = edit.set.over(wanted)
+	}
 	data := []byte(text.String())
 	if wanted.SHA256 = release.Hash(data); len(data) == 0 && made && !undo.InPlace {
 		wanted = txn.State{}
-	}
-	if f.secret && wanted.Mode&0o004 != 0 {
-		b.Note(report.Warnf("secret-readable", "%s holds a secret block, and every user can read it", path).Then("change its mode with chmod"))
 	}
 	st = &Step{Change: txn.Change{Driver: manifest.Block, Target: path, Old: f.live, New: wanted, Private: f.secret, Content: txn.Bytes(data)}}
 	if len(f.shown) > 0 {

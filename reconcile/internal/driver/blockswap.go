@@ -82,8 +82,13 @@ func (b blockSwap) Restore(ctx context.Context, c *txn.Change) error {
 				}
 			}
 			// The merged text takes the place of the old file. If there is no room for it, the edit is saved instead.
-			merged, a := *c, attrs(now)
-			merged.Old, merged.New, a.XattrsFrom = now, now, target
+			merged := *c
+			merged.Old, merged.New = now, now
+			if c.Old.Exists && attrs(now) == attrs(c.New) { // the host has left the permissions alone
+				merged.Old = c.Old
+			}
+			a := attrs(merged.Old)
+			a.XattrsFrom = target
 			merged.Old.SHA256 = release.Hash([]byte(text.String()))
 			if durable.RemoveIfThere(staged) == nil && durable.Create(staged, strings.NewReader(text.String()), a) == nil && durable.Rename(staged, kept) == nil {
 				c = &merged

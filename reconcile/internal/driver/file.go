@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -55,13 +56,17 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 	} else if w.Basis != "" && w.Basis != live.SHA256 {
 		return o, Moved(w.Target)
 	}
-	wanted, err := f.wanted(w, known, live)
+	wanted, former, err := f.wanted(w, known, live)
 	if err != nil {
 		return o, err
 	}
 	o.Entry, o.Watch = f.entry(w, known, live), w.Target
+	o.Entry.Former = former
 	// A secret file outlives its surface, unless that is an item of a list: a customer who has left keeps no key here.
-	if o.Entry.Driver, o.Entry.Stays = "", s.Secret && s.Item == nil && !w.Internal && !w.Extra || w.Owner != Release; s.InPlace {
+	lastingSecret := s.Secret && s.Item == nil && !w.Internal && !w.Extra
+	o.Entry.Stays = lastingSecret || w.Owner != Release
+	o.Entry.Driver = ""
+	if s.InPlace {
 		o.Entry.Driver = inPlaceName
 	}
 	satisfied := live == wanted
@@ -87,34 +92,65 @@ func (f file) Compare(ctx context.Context, w *Want, known *record.Entry) (o Outc
 	return o, err
 }
 
-// wanted returns the file's new state. It keeps the mode and owner that it has, unless the surface gives them.
-func (f file) wanted(w *Want, known *record.Entry, live txn.State) (txn.State, error) {
+// wanted returns the file's new state, and the permissions that it had before its surface set others.
+// It keeps the mode and owner that it has, unless the surface gives them or puts a secret into it.
+func (f file) wanted(w *Want, known *record.Entry, live txn.State) (txn.State, record.Former, error) {
 	s, wanted := w.Surface, live
 	if !isFile(live) {
 		wanted = newFile(s.Secret && w.Actions == nil)
 	}
-	if wanted.SHA256 = w.SHA256; w.Internal {
-		return wanted, nil
+	wanted.SHA256 = w.SHA256
+	if w.Internal {
+		return wanted, record.Former{}, nil
 	}
-	// A file that holdfast made also gains the executable bit with a later release, as it would have on a fresh host.
-	made := known != nil && known.Original == nil && w.Owner == Release && (!f.Repairing() || known.SHA256 != w.SHA256)
-	if s.Mode != nil {
-		wanted.Mode = uint32(*s.Mode)
-	} else if source := cmp.Or(w.Source, s.Template); source != "" && (made || !isFile(live)) {
-		if info, err := os.Stat(filepath.Join(f.Release.Dir, source)); err == nil && info.Mode()&0o100 != 0 {
-			wanted.Mode |= wanted.Mode & 0o444 >> 2
-		}
+	p, err := permissionsOf(f.View, s)
+	if w.Owner == Host { // holdfast only edits such a file, and puts no secret into one that exists
+		p.secret = false
 	}
-	err := f.Own(s, &wanted)
-	return wanted, err
+	p.spareIfLongOpen(f.View, w, known, live, known != nil && known.SHA256 == w.SHA256)
+
+	var before record.Former
+	if known != nil && isFile(live) {
+		before = known.Former
+	}
+	back, former := p.lapsed(before)
+	if f.RollingBack() {
+		wanted = back.over(wanted)
+	} else if before.Secret {
+		wanted = permissions{mode: back.mode}.over(wanted)
+	}
+	// What a repair replaces is someone's mistake, and is not given back.
+	arrives := known == nil || !f.Repairing() || (p.closes() && !before.Secret)
+	if isFile(live) && arrives && p.over(wanted) != wanted {
+		former = p.remember(former, wanted)
+	}
+	if s.Mode == nil && f.gainsExecutableBit(w, known, live) {
+		wanted.Mode |= wanted.Mode & 0o444 >> 2
+	}
+	return p.over(wanted), former, err
+}
+
+// gainsExecutableBit holds for a new file whose source is executable. One that
+// holdfast made also gains the bit with a later release, as it would have on a fresh host.
+func (f file) gainsExecutableBit(w *Want, known *record.Entry, live txn.State) bool {
+	made := known != nil && known.Original == nil && w.Owner == Release
+	arrives := made && (!f.Repairing() || known.SHA256 != w.SHA256)
+	source := cmp.Or(w.Source, w.Surface.Template)
+	if source == "" || (isFile(live) && !arrives) {
+		return false
+	}
+	info, err := os.Stat(filepath.Join(f.Release.Dir, source))
+	return err == nil && info.Mode()&0o100 != 0
 }
 
 // check settles how a file is to be swapped, and refuses a change that would do harm.
 func (f file) check(st *Step, w *Want) error {
-	if s := w.Surface; s.Secret && s.Mode == nil && !w.Internal && st.New.Mode&0o004 != 0 {
-		f.Note(report.Warnf("secret-readable", "%s: %s keeps its mode, so every user can read it", s.ID, st.Target).Then("give the surface a mode"))
+	if w.Basis != "" && w.Surface.Mode == nil && st.New.Mode&0o004 != 0 {
+		warnReadable(f.View, w)
 	}
 	if st.Target == layout.EtcDir+"/"+config.FileName {
+		// A download can be checked only once it is there.
+		st.Fetch = func(context.Context) error { return report.BlameRelease(checkConfig(f.Sys.Host, st)) }
 		if err := checkConfig(f.Sys.Host, st); err != nil {
 			return report.BlameRelease(err)
 		}
@@ -132,9 +168,13 @@ func (f file) check(st *Step, w *Want) error {
 // checkConfig refuses a config.yaml that would cut the host off from the fix:
 // a broken one, or one that loses the feed and has a field that may be the feed, misspelt.
 func checkConfig(host layout.Layout, st *Step) error {
-	data, ok := text(st.New.SHA256, st.Content)
-	if !ok {
+	data, err := readContent(st.Content, config.SizeLimit+1)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if err != nil {
+		return err
+	} else if len(data) > config.SizeLimit {
+		return &durable.LimitError{Name: st.Target, Limit: config.SizeLimit}
 	}
 	next, findings := config.ParseOn(host, st.Target, data)
 	if now, _ := config.Load(host); now.Feed != nil && next.Feed == nil && len(findings) > 0 {

@@ -115,6 +115,16 @@ type Entry struct {
 	// Declared is a list of the driver's own, such as the elements that a table's
 	// rules put into its sets. The first released program loses it.
 	Declared []string `json:"declared,omitempty"`
+	Former   Former   `json:"former,omitzero"`
+}
+
+// Former holds what a file's mode, owner and group were before its surface set them, so that they can be given back.
+type Former struct {
+	Mode *int `json:"mode,omitempty"`
+	UID  *int `json:"uid,omitempty"`
+	GID  *int `json:"gid,omitempty"`
+	// Secret is set while the file holds a secret, and its surface decides who may read it.
+	Secret bool `json:"secret,omitempty"`
 }
 
 // Original is the state that a target had before holdfast first changed it.
@@ -163,6 +173,7 @@ func (r *Record) Differs(old *Record) bool {
 		!slices.Equal(r.SecretKeys, old.SecretKeys) || !slices.Equal(r.Hidden, old.Hidden) || !slices.Equal(r.Cache[r.Release], old.Cache[r.Release]) ||
 		!slices.EqualFunc(r.Entries, old.Entries, func(e, o Entry) bool {
 			return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed && e.Private == o.Private &&
+				e.Former == o.Former &&
 				e.Stays == o.Stays && e.Original == o.Original && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions) && slices.Equal(e.Declared, o.Declared)
 		})
 }
