@@ -96,6 +96,9 @@ func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
 	callee, args := m.eval(f, e.Args[0]), m.arguments(f, e, 1)
 	m.line = e.Line
 	if isLookup(e) {
+		if err := checkUse(e); err != nil { // which can name the lookup, since the template spells it
+			m.raise(err)
+		}
 		m.renderTerms(e, args)
 	}
 	if caller != nil {

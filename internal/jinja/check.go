@@ -34,7 +34,7 @@ func checkUse(e *syntax.Expr) error {
 		return i < len(e.Args) && e.Args[i].Kind == syntax.String && (e.Keys == nil || e.Keys[i] == "")
 	}
 	if e.Kind == syntax.Call {
-		if callee := e.Args[0]; callee.Kind == syntax.Name && (callee.Text == "lookup" || callee.Text == "query") && literal(1) && lookups.find(e.Args[1].Text) == nil {
+		if isLookup(e) && literal(1) && lookups.find(e.Args[1].Text) == nil {
 			return unsupported("the lookup " + e.Args[1].Text)
 		}
 		return nil

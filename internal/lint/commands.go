@@ -1,10 +1,8 @@
 package lint
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"holdfast/internal/manifest"
@@ -12,51 +10,36 @@ import (
 	"holdfast/internal/report"
 )
 
-// commands checks the scripts of the release that its commands start.
+// commands checks the scripts of the release that its commands start. One that cannot run is only a warning,
+// since the rest of the command may deal with that, and a converge reports it if not. But where a failure is
+// taken for an answer, nothing would ever report it.
 func (l *linter) commands() {
-	m := l.Manifest
-	for _, s := range m.Surfaces {
-		l.scripts(s, s.Line, s.Prepare, s.Validate, s.Renderer, s.Applier)
-		if spec, ok := s.Spec.(*manifest.DataSpec); ok {
-			l.scripts(s, s.Line, spec.Migrate)
+	for _, c := range l.Manifest.Commands() {
+		severity := report.Warning
+		if c.Decides && !strings.ContainsAny(strings.TrimSpace(c.Text), "|;\n") {
+			severity = l.refusal()
 		}
-		if s.When != nil {
-			l.scripts(s, s.Line, s.When.Command)
-		}
-	}
-	for _, name := range m.ActionOrder {
-		a := m.Actions[name]
-		l.scripts(nil, a.Line, a.Verify, a.Run, a.Fallback)
-	}
-	for _, key := range slices.Sorted(maps.Keys(m.Values)) {
-		l.scripts(nil, m.Values[key].Line, m.Values[key].Probe)
-	}
-	for _, c := range m.Health.Checks {
-		l.scripts(nil, c.Line, c.Command)
-		if c.When != nil {
-			l.scripts(nil, c.Line, c.When.Command)
-		}
+		l.add(c.Surface, severity, "command", l.script(c))
 	}
 }
 
-// scripts warns of each command whose first word is a relative path that sh could not
-// run. It is no error, because the rest of the command may deal with the failure.
-func (l *linter) scripts(s *manifest.Surface, line int, commands ...string) {
-	for _, command := range commands {
-		name := strings.TrimSpace(command)
-		if end := strings.IndexAny(name, " \t\n;&|<>"); end >= 0 {
-			name = name[:end]
-		}
-		if !strings.Contains(name, "/") || !filepath.IsLocal(name) || strings.ContainsAny(name, "$`'\"\\=*?[({~#") {
-			continue
-		}
-		info, err := os.Stat(filepath.Join(l.Dir, name))
-		if release.Absent(err) {
-			l.add(s, report.Warning, "command", report.Hint(l.errorAt(line, "the command %s is not in the release", name),
-				"commands run in the directory of %s", manifest.FileName))
-		} else if err == nil && info.Mode()&0o100 == 0 {
-			l.add(s, report.Warning, "command", report.Hint(l.errorAt(line, "the command %s is not executable", name),
-				"make it so with: chmod +x %s", report.Quote(l.path(name))))
-		}
+// script returns the fault of a command whose first word is a relative path that sh could not run.
+func (l *linter) script(c manifest.Command) error {
+	name := strings.TrimSpace(c.Text)
+	if end := strings.IndexAny(name, " \t\n;&|<>"); end >= 0 {
+		name = name[:end]
 	}
+	if !strings.Contains(name, "/") || !filepath.IsLocal(name) || strings.ContainsAny(name, "$`'\"\\=*?[({~#") {
+		return nil
+	}
+	info, err := os.Stat(filepath.Join(l.Dir, name))
+	if release.Absent(err) {
+		return report.Hint(l.errorAt(c.Line, "the command %s is not in the release", name),
+			"commands run in the directory of %s", manifest.FileName)
+	}
+	if err == nil && info.Mode()&0o100 == 0 {
+		return report.Hint(l.errorAt(c.Line, "the command %s is not executable", name),
+			"make it so with: chmod +x %s", report.Quote(l.path(name)))
+	}
+	return nil
 }

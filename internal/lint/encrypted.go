@@ -55,7 +55,7 @@ func (l *linter) stale(files []string) {
 		}
 		if data, err := l.ReadFile(name, secret.FileLimit); err == nil && secret.IsStale(l.path(name), data) {
 			err := fmt.Errorf("%s is encrypted to other recipients than its %s now lists", l.path(name), secret.RecipientsName)
-			l.add(nil, report.Warning, "stale-recipients", report.Hint(err, "run: holdfast secret rekey %s --identity FILE", report.Quote(l.dir)))
+			l.refuse("stale-recipients", report.Hint(err, "run: holdfast secret rekey %s --identity FILE", report.Quote(l.dir)))
 		}
 	}
 }

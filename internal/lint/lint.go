@@ -143,12 +143,18 @@ func (l *linter) errorAt(line int, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", l.path(manifest.FileName), line, fmt.Errorf(format, args...))
 }
 
-// refuse reports an error that hosts may be running with, in a release of the first format. There it is a warning.
+// refusal is the severity of a fault that hosts may be running with, in a release of the first format.
+func (l *linter) refusal() report.Severity {
+	if l.IsFirstFormat() {
+		return report.Warning
+	}
+	return report.Error
+}
+
+// refuse reports such a fault, which may be nil.
 func (l *linter) refuse(code string, err error) {
-	if err != nil && l.IsFirstFormat() {
-		l.add(nil, report.Warning, code, err)
-	} else {
-		l.add(nil, report.Error, code, err)
+	if err != nil {
+		l.add(nil, l.refusal(), code, err)
 	}
 }
 

@@ -44,8 +44,9 @@ func (l *linter) template(s *manifest.Surface) {
 	if s.Syntax == manifest.Jinja {
 		l.jinja(s, tpl)
 		return
-	} else if s.ForEach != "" && manifest.MentionsItem(string(tpl)) {
-		l.add(s, report.Warning, "template", report.Hint(fmt.Errorf("%s uses item, which only a Jinja template has", name), "give the surface syntax: jinja"))
+	}
+	if err := render.CheckPlain(l.Manifest, s, name, tpl); err != nil {
+		l.add(s, l.refusal(), "template", err)
 	}
 	seen := map[string]bool{}
 	for _, p := range render.Placeholders(tpl) {

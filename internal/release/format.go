@@ -3,12 +3,13 @@ package release
 import (
 	"os"
 	"path/filepath"
+	"slices"
 
 	"holdfast/internal/manifest"
 )
 
-// formatName marks a sealed release of the second format, whose variables are templates and whose sites/ is read
-// as Ansible reads group_vars. Only a release to which that matters has the file. No checksum list names it,
+// formatName marks a sealed release of the second format, whose variables are templates, and which
+// is held to stricter rules than the first. Only a release to which that matters has the file. No checksum list names it,
 // so that a source has the same SHA256SUMS in either format.
 const (
 	formatName = ".holdfast-format"
@@ -18,9 +19,13 @@ const (
 // IsFormatMark reports whether a path in a release is that of the file which says no more than its format.
 func IsFormatMark(name string) bool { return name == formatName }
 
-// needsFormatMark errs on the side of yes for a manifest that this program cannot read.
+// needsFormatMark holds for a release that can differ among hosts. It errs on the side of yes for a manifest that this program cannot read.
 func needsFormatMark(source string, m *manifest.Manifest) bool {
-	return m == nil || m.UsesVariables() || exists(filepath.Join(source, "sites"))
+	if m == nil || m.UsesVariables() || len(m.Vars)+len(m.Values) > 0 {
+		return true
+	}
+	hasCondition := slices.ContainsFunc(m.Commands(), func(c manifest.Command) bool { return c.Decides })
+	return hasCondition || exists(filepath.Join(source, "sites"))
 }
 
 // IsFirstFormat reports whether the release is sealed, and has no mark of a later format. A host may be running

@@ -1,12 +1,16 @@
 package values
 
 import (
+	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	"holdfast/internal/envfile"
+	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
+	"holdfast/internal/report"
 )
 
 // Environ returns, sorted, the secret values or the others as a command's variables.
@@ -31,7 +35,28 @@ func (s *Set) environ(wanted func(Value) bool) []string {
 }
 
 func reachesCommands(key, text string) bool {
-	return key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") && len(key)+len(text) < proc.ArgumentLimit && !strings.Contains(text, "\x00")
+	return key != "PATH" && !strings.HasPrefix(key, "HOLDFAST_") && fitsEnvironment(key, text)
+}
+
+func fitsEnvironment(key, text string) bool {
+	return len(key)+len(text) < proc.ArgumentLimit && !strings.Contains(text, "\x00")
+}
+
+// checkWithheld refuses a command that names a value which no command can get. It would run with an empty one.
+func (s *Set) checkWithheld() error {
+	for key, v := range s.all {
+		if fitsEnvironment(key, v.Text) {
+			continue
+		}
+		use := regexp.MustCompile(`\$\{?` + regexp.QuoteMeta(key) + `\b`)
+		for _, c := range s.manifest.Commands() {
+			if use.MatchString(c.Text) && !s.release.IsFirstFormat() {
+				err := fmt.Errorf("%s:%d: a command uses %s, which is binary or past the kernel's limit of 128 KiB", manifest.FileName, c.Line, key)
+				return report.Hint(err, "render the value into a file, and have the command read that")
+			}
+		}
+	}
+	return nil
 }
 
 // environment returns the variables that count as values: not those that a

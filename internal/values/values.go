@@ -142,6 +142,9 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	}
 	s.addEncrypted(ctx)
 	fillGaps()
+	if err := s.checkWithheld(); err != nil {
+		return nil, err
+	}
 	// Migration only adds, so an older release leaves a newer number alone.
 	if have, _ := strconv.Atoi(s.state.values[schemaKey]); have < s.manifest.Schema.Version {
 		s.state.values[schemaKey] = strconv.Itoa(s.manifest.Schema.Version)
@@ -234,7 +237,8 @@ func (s *Set) addDeclared(ctx context.Context, key string) error {
 		if err == nil {
 			text := strings.TrimSpace(string(out))
 			s.add(fromProbe, map[string]string{key: text})
-			if declared.Record == nil || *declared.Record {
+			// A probe that has found nothing, as it may early in a boot, is asked again.
+			if text != "" && (declared.Record == nil || *declared.Record) {
 				s.state.values[key] = text
 			}
 			return nil

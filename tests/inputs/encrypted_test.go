@@ -85,7 +85,7 @@ func TestAForeignFileIsTheHostsFaultAndADamagedOneTheReleases(t *testing.T) {
 
 		h.run(0, "second", "secret", "set", "token.age")
 		h.ship(".age-recipients", adminRecipient)
-		wantIn(t, h.run(0, "", "lint", "."), "secret rekey")
+		wantIn(t, h.run(1, "", "lint", "."), "secret rekey")
 		h.run(0, "", "secret", "rekey", ".", "--identity", admin)
 		h.wantBlame("host", strings.TrimSpace(own))
 		h.run(0, "", "render", "--from", ".", "--site", "other")

@@ -169,7 +169,7 @@ func TestLintOfJinjaAndLists(t *testing.T) {
 		{each + "vars: {l: [a]}\nstate_schema: {secret_keys: [K]}", "{{ K }}", "", "error", "K is a secret"},
 		{oneFile(", syntax: jinja"), "{{ 1 / 0 }}", "", "error", "t:1"},
 		{oneFile(", syntax: jinja, renderer: json"), "{{ {'a': 1} }}", "", "error", "JSON"},
-		{oneFile(", for_each: l") + "vars: {l: [a]}", "{{ item }}", "", "warning", "only a Jinja template"},
+		{oneFile(", for_each: l") + "vars: {l: [a]}", "{{ item }}", "", "error", "only a Jinja template"},
 		{oneFile(", for_each: l, validate: 'test {{ item }}'"), "", "", "error", "validate cannot use item"},
 		{strings.Replace(each, "/etc/", "", 1), "", "", "error", `out must be an absolute path, and "{{ item }}" is not`},
 		{strings.Replace(each, "item", "item | nope", 1), "", "", "error", "manifest.yaml:2: f: out: the filter nope"},

@@ -16,6 +16,9 @@ import (
 
 // fillPlaceholders renders a plain template into buf, which it returns for the next one to use.
 func fillPlaceholders(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering, buf []byte) (_ []byte, err error) {
+	if err := render.CheckPlain(in.Release.Manifest, s, s.Template, in.template.Text); err != nil && !in.Release.IsFirstFormat() {
+		return buf, report.BlameRelease(err)
+	}
 	use := usage{values: in.Values, secretAllowed: s.Secret}
 	if render.Builtin(s.Renderer) {
 		buf, err = render.Template(buf, r.name(), source, use.options(s.Renderer, !s.Complete()))
