@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"holdfast/internal/apt/footprint"
 	"holdfast/internal/durable"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
@@ -24,9 +25,18 @@ var errOvertaken = errors.New("another program changed the packages while holdfa
 func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if err := h.begin(); err != nil {
 		return err
-	} else if len(c.Moves) == 0 {
-		return h.writeLedger(c.NewLedger)
 	}
+	// The last round of a rollback may have no package to change, and still what their scripts did to put back.
+	finishesRollback := c.Back && c.Last && footprintsIn(c.OldLedger)[c.Dir] != ""
+	if len(c.Moves) > 0 || finishesRollback {
+		if err := h.applyUnderLock(ctx, c); err != nil {
+			return err
+		}
+	}
+	return h.writeLedger(c.NewLedger)
+}
+
+func (h *Host) applyUnderLock(ctx context.Context, c *Change) error {
 	unlock, err := lock(ctx, undoLockWait)
 	if err != nil {
 		return err
@@ -39,22 +49,57 @@ func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if slices.ContainsFunc(c.Moves, func(m Move) bool { return status.version(m.Name) != m.Old.Version }) {
 		return errOvertaken
 	}
-	if c.Back {
-		excused := slices.DeleteFunc(slices.Clone(c.Broken), func(name string) bool { return indexOf(c.Moves, name) >= 0 })
-		for _, m := range c.Moves {
-			// An old version may not start on the newer release's files. It has its next try once they are gone.
-			if !c.Last {
-				excused = append(excused, m.Name)
-			}
-		}
-		err = h.force(ctx, c, c.Moves, excused)
-	} else {
-		err = h.install(ctx, c, status)
+	way := h.wayBackOf(c)
+	if way != nil {
+		defer way.Close()
+	} else if !runsDpkg(c.Moves) {
+		return c.mark(ctx, c.Moves)
 	}
+	run, err := h.watch(ctx, c, slices.Concat(c.Moves, c.Shared), &footprint.Footprint{}, way)
 	if err != nil {
 		return err
 	}
-	return h.writeLedger(c.NewLedger)
+	defer run.Close()
+	h.reserveRoom(c)
+	if c.Back {
+		err = h.rollBack(ctx, c, run, way)
+	} else {
+		err = h.install(ctx, c, status)
+	}
+	made, endErr := run.End(ctx)
+	if err = cmp.Or(err, endErr); err != nil {
+		return err
+	}
+	return h.extendWays(ctx, c, made)
+}
+
+// rollBack makes one round of a rollback. way is nil if there is no footprint to put back.
+func (h *Host) rollBack(ctx context.Context, c *Change, run *watched, way *footprint.Footprint) (err error) {
+	var back *putBack
+	if way != nil {
+		// After the first round, the release's files are compared and repaired. After the last they are not.
+		var managed map[string]bool
+		if c.Last {
+			managed = h.Managed()
+		}
+		if back, err = h.aim(run, way, c.Moves, c.Later, managed); err != nil {
+			return err
+		}
+	}
+	// An old version may not start on the newer release's files. It has its next try once
+	// they are gone, and a rollback stands even if that fails.
+	excused := slices.Concat(c.Broken, namesOf(c.Moves))
+	if err := h.force(ctx, c, c.Moves, excused, back); err != nil || !c.Last {
+		return err
+	}
+	return back.finish(ctx, c)
+}
+
+func namesOf(moves []Move) (names []string) {
+	for _, m := range moves {
+		names = append(names, m.Name)
+	}
+	return names
 }
 
 // install has apt-get make the moves, with nothing but the cache to take packages from.
@@ -89,15 +134,17 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 		return err
 	}
 	began := time.Now()
-	failure := underLock(ctx, aptGet(c.timeout(), flags, options(
+	failure := c.underLock(ctx, aptGet(c.timeout(), flags, options(
 		"quiet=2", "Debug::NoLocking=true", "Dpkg::Options::=--force-confdef", "Dpkg::Options::=--force-confold",
 		// With a terminal of its own, dpkg would leave the process group that a timeout kills.
 		"Dpkg::Use-Pty=false",
 	), []string{"--allow-downgrades", "install", "--"}, args))
+	found := status
 	if status, err = readStatus(dpkgDir); err != nil {
 		return err
 	}
-	left := status.unreached(c.Moves, nil)
+	excused := slices.DeleteFunc(h.leftUnconfigured(), func(name string) bool { return indexOf(c.Moves, name) >= 0 })
+	left := status.unreached(c.Moves, excused)
 	if len(left) == 0 && !status.interrupted {
 		if failure != nil {
 			h.Note(report.Warnf("apt-hook", "the packages are in place, but apt-get ended with an error: %v", failure))
@@ -106,8 +153,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	}
 	err = fmt.Errorf("dpkg did not finish with %s: %w", cmp.Or(strings.Join(left, ", "), "its triggers"), cmp.Or(failure, errOvertaken))
 	after, statErr := os.Stat(StatusFile)
+	isHosts := func(broken string) bool { return !slices.Contains(excused, broken) }
 	switch {
-	case len(c.Broken) > 0 || statErr != nil || durable.Full(failure) || h.diskAtFault(ctx, c, status):
+	case slices.ContainsFunc(c.Broken, isHosts) || statErr != nil || durable.Full(failure) || h.diskAtFault(ctx, c, status):
 		return err
 	case time.Since(began) >= c.timeout() && status.interrupted: // a maintainer script hung
 		return report.BlameRelease(err)
@@ -115,6 +163,8 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 		return err
 	case after.ModTime().Equal(before.ModTime()): // dpkg did not start, so one of the host's apt hooks failed
 		return err
+	case c.Last:
+		return h.keepRefusing(ctx, c, found, cmp.Or(failure, errOvertaken))
 	}
 	return report.BlameRelease(err)
 }
@@ -190,7 +240,7 @@ func (c *Change) mark(ctx context.Context, moves []Move) error {
 			set = command(queryTimeout, "dpkg", "--set-selections")
 			set.Stdin = strings.NewReader(strings.Join(names, " "+mark+"\n") + " " + mark + "\n")
 		}
-		err = errors.Join(err, underLock(ctx, set))
+		err = errors.Join(err, c.underLock(ctx, set))
 	}
 	return err
 }

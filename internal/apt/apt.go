@@ -14,6 +14,9 @@
 //	ledger.json  What the release declares, the packages that holdfast installed and,
 //	             for each earlier release on the disk, the versions that it ran with.
 //	debs/        NAME_VERSION_ARCH.deb, spelled as in apt's own cache.
+//	footprints/  What runs of dpkg have changed besides the packages' own files.
+//	sources      Stands for the release's sources when apt's lists were last refreshed.
+//	unconfigured The packages that an undo or a rollback had to leave half installed.
 //	work/        Downloads and repacks in progress. Tidy removes it.
 //
 // Whether something worked, and whose fault a failure is, is judged by reading
@@ -30,6 +33,7 @@ import (
 	"syscall"
 	"time"
 
+	"holdfast/internal/apt/footprint"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
@@ -53,6 +57,12 @@ type Host struct {
 	Store string
 	// Note receives warnings.
 	Note func(report.Finding)
+	// Versions is the directory of the versions on the disk, whose releases may hold a .deb that the cache has lost.
+	Versions string
+	// Save keeps a copy of a file or a link that is about to be removed or replaced.
+	Save func(ctx context.Context, path string) error
+	// Managed returns the paths that the release's surfaces set. A file that only holds a block of the release's has the value false.
+	Managed func() map[string]bool
 }
 
 // State is what dpkg and apt know of one package.
@@ -86,6 +96,9 @@ type Move struct {
 
 func (m Move) reversed() Move { return Move{Name: m.Name, Old: m.New, New: m.Old} }
 
+// MarksOnly reports whether the move changes nothing but apt's mark.
+func (m Move) MarksOnly() bool { return m.Old.Version == m.New.Version && m.Old.Auto != m.New.Auto }
+
 // String describes the move for a plan.
 func (m Move) String() string {
 	switch {
@@ -107,6 +120,13 @@ func (m Move) String() string {
 
 // Change is one run of the package system. Its JSON is stored in the journal, and is all that Undo needs.
 type Change struct {
+	// ID names the change's footprint.
+	ID string `json:"id,omitempty"`
+	// Dir is the release's directory, and Releases holds those of the earlier ones.
+	Dir      string   `json:"dir,omitempty"`
+	Releases []string `json:"releases,omitempty"`
+	// Later names the packages that the last round of a rollback is going to remove.
+	Later []string `json:"later,omitempty"`
 	// Moves are in the order in which they are made.
 	Moves []Move `json:"moves,omitempty"`
 	// Shared lists the packages that stay as they are, but may lose files to one that replaces them.
@@ -121,6 +141,9 @@ type Change struct {
 	// OldLedger and NewLedger are the ledger's text before and after the change.
 	OldLedger string `json:"old_ledger,omitempty"`
 	NewLedger string `json:"new_ledger,omitempty"`
+
+	// run names the run of dpkg that is under way.
+	run string
 }
 
 func (c *Change) timeout() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
@@ -172,19 +195,26 @@ func aptGet(timeout time.Duration, args ...[]string) proc.Command {
 		"APT::Get::Upgrade-By-Source-Package=false",
 		// Without this, a name that does not exist is tried as a regular expression.
 		"APT::Cmd::Pattern-Only=true",
+		// The solver "3.0" never removes a package that is marked manual, not even one that holdfast has installed.
+		"APT::Solver=internal",
+		// These are about what a person types, and would have apt do nothing, or only a part.
+		"APT::Get::Assume-No=false", "APT::Get::Trivial-Only=false", "APT::Get::Only-Upgrade=false",
+		"APT::Get::Upgrade=true", "APT::Get::Mark-Auto=false", "APT::Color=false",
 	), slices.Concat(args...))...)
 }
 
 // noSources hides the mirrors, so that apt sees only what is installed and the files that it is given.
+// It also hides the settings that choose among them, since apt refuses a default release that no source has.
 func noSources() []string {
 	return options("Dir::Etc::SourceList=/dev/null", "Dir::Etc::SourceParts=/dev/null",
+		"APT::Default-Release=", "Dir::Etc::Preferences=/dev/null", "Dir::Etc::PreferencesParts=/dev/null",
 		"Dir::Cache::pkgcache=", "Dir::Cache::srcpkgcache=", "APT::Sandbox::User=root")
 }
 
 // underLock runs a command that changes packages. The caller holds dpkg's frontend lock.
-func underLock(ctx context.Context, c proc.Command) error {
-	c.Env = slices.Concat(c.Env, []string{"DPKG_FRONTEND_LOCKED=1", startedByUs})
-	err := c.Run(ctx)
+func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
+	cmd.Env = slices.Concat(cmd.Env, []string{"DPKG_FRONTEND_LOCKED=1", startedByUs, footprint.RunVariable + "=" + c.run})
+	err := cmd.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {
 		failure.Output = withoutProgress(failure.Output)
 		// A package may write to any filesystem, and dpkg frees what it wrote before it ends. So only its message shows that one was full.
@@ -205,5 +235,11 @@ func withoutProgress(output string) string {
 }
 
 func (c *Change) dpkg(ctx context.Context, args ...string) error {
-	return underLock(ctx, command(c.timeout(), slices.Concat([]string{"dpkg", "--force-confdef", "--force-confold"}, args)...))
+	return c.underLock(ctx, command(c.timeout(), slices.Concat([]string{"dpkg", "--force-confdef", "--force-confold"}, args)...))
+}
+
+// lacksAccount reports whether a database of accounts, "passwd" or "group", is known not to have a name.
+func lacksAccount(ctx context.Context, database, name string) bool {
+	const notFound = 2
+	return proc.ExitCode(command(queryTimeout, "getent", database, "--", name).Run(ctx)) == notFound
 }

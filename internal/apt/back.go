@@ -1,7 +1,6 @@
 package apt
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -14,14 +13,42 @@ import (
 // so that the release's files are checked by the programs that they were written
 // for. The last removes what the newer release added, once its files are gone.
 
-// open returns the moves of the way back that are still to be made and can be.
-func (p *planner) open() []Move {
+// due returns the moves of the way back that are still to be made, and that nothing on the host speaks against.
+func (p *planner) due() []Move {
 	return slices.DeleteFunc(slices.Clone(p.back), func(m Move) bool {
 		r := p.status.packages[m.Name]
 		w, declared := p.wanted[m.Name]
-		return r.installed() != m.Old.Version || r.installed() == m.New.Version || r.selection == "hold" ||
-			declared && !w.allows(m.New.Version) || m.New.Version != "" && !exists(p.cached(m.Name, m.New))
+		changedSince := r.installed() != m.Old.Version || r.selection == "hold"
+		return changedSince || r.installed() == m.New.Version || (declared && !w.allows(m.New.Version))
 	})
+}
+
+// lost returns the versions that those moves need, and that the cache lacks.
+func (p *planner) lost() map[string]State {
+	lost := map[string]State{}
+	for _, m := range p.due() {
+		if m.New.Version != "" && !p.has(m.Name, m.New) {
+			lost[m.Name] = m.New
+		}
+	}
+	return lost
+}
+
+// open returns those of the moves that can be made.
+func (p *planner) open() []Move {
+	lost := p.lost()
+	return slices.DeleteFunc(p.due(), func(m Move) bool { return lost[m.Name].Version != "" })
+}
+
+// leavingLater returns the packages that the last round will remove, once the first has made the moves.
+func (p *planner) leavingLater(moves []Move) []string {
+	// The versions that the moves replace will need nothing by then.
+	candidates := map[string]bool{}
+	for _, m := range slices.Concat(p.open(), moves) {
+		candidates[m.Name] = m.New.Version == "" || indexOf(moves, m.Name) >= 0
+	}
+	maps.DeleteFunc(candidates, func(_ string, going bool) bool { return !going })
+	return slices.DeleteFunc(p.status.graph().unneeded(candidates), func(name string) bool { return indexOf(moves, name) >= 0 })
 }
 
 // goBack returns the first round of a rollback, with whatever else the release's wants need.
@@ -121,6 +148,7 @@ func (p *planner) leftovers() (moves []Move) {
 			}
 		}
 	}
+	p.spareIndispensable(candidates)
 	going := g.unneeded(candidates)
 	if p.preview && p.returning {
 		// The newer versions, which may need them, will have gone by then.
@@ -147,13 +175,17 @@ func (p *planner) leftovers() (moves []Move) {
 // unfinished returns what a rollback still has to do for packages that are at the right
 // version, and warns of those that are not and that the moves leave so.
 func (p *planner) unfinished(moves []Move) (more []Move) {
+	lost := p.lost()
 	for _, m := range p.back {
 		now := p.state(m.Name)
 		switch removal := indexOf(moves, m.Name); {
 		case removal >= 0 && moves[removal].New.Version == "":
 		case now.Version != m.New.Version:
-			p.Note(report.Warnf("package-not-rolled-back", "%s stays at %s, though this release ran with %s: something else has changed, holds or needs it",
-				m.Name, cmp.Or(now.Version, "no version"), cmp.Or(m.New.Version, "no version")))
+			why := "something else has changed, holds or needs it"
+			if lost[m.Name].Version != "" {
+				why = "that is in no cache, in no version on the disk and on no mirror"
+			}
+			p.stillDiffers("%s stays at %s, though this release ran with %s: %s", m.Name, orNone(now.Version), orNone(m.New.Version), why)
 		case removal >= 0:
 		case now.Version == "":
 			// The first round had to remove it, while the newer release's files were still in the place of its conffiles.

@@ -67,8 +67,15 @@ func (r *Release) wantOfDeb(ctx context.Context, file string) (Want, error) {
 		}
 	}
 	w, err := ParseWant(text)
-	w.file, r.debs[id] = file, text
-	return w, report.BlameRelease(err)
+	if err != nil {
+		return Want{}, report.BlameRelease(err)
+	}
+	w.file = file
+	if err := r.checkBuild(ctx, w); err != nil {
+		return Want{}, err
+	}
+	r.debs[id] = text
+	return w, nil
 }
 
 // inspect returns a .deb's NAME=VERSION, and refuses one that this host cannot install.
@@ -94,6 +101,7 @@ func (s *database) inspect(ctx context.Context, file string) (string, error) {
 // control returns some fields of a .deb's control file.
 func control(ctx context.Context, file string) (stanza, error) {
 	// Asking by name makes dpkg-deb spell the fields in the usual way.
-	out, err := command(queryTimeout, "dpkg-deb", "--field", file, "Package", "Version", "Architecture", "Replaces", "Installed-Size").Output(ctx)
+	fields := []string{"Package", "Version", "Architecture", "Pre-Depends", "Depends", "Provides", "Replaces", "Installed-Size"}
+	out, err := command(queryTimeout, append([]string{"dpkg-deb", "--field", file}, fields...)...).Output(ctx)
 	return stanza(out), err
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,18 +33,81 @@ func (r *Round) Fetch(ctx context.Context) (*Change, error) {
 		return nil, err
 	}
 	defer unlock()
-	c, err := r.planAndDownload(ctx)
-	if r.stale(err) {
-		// A mirror that the release does not need may be down, so a refresh that fails is not yet the end.
-		refreshErr := aptGet(downloadTimeout, options("APT::Update::Error-Mode=any", "quiet=2"), []string{"update"}).Run(ctx)
-		if c, err = r.planAndDownload(ctx); r.stale(err) && refreshErr != nil {
-			err = report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, refreshErr))
-		}
+	if r.returning && !r.last {
+		r.retrieveWayBack(ctx)
 	}
+	fetch := r.fetchForward
+	if r.RollingBack {
+		fetch = r.fetchBack
+	}
+	c, err := fetch(ctx)
+	if err != nil || c == nil {
+		return nil, err
+	}
+	// An earlier try of the same change may have left one.
+	return c, durable.RemoveIfThere(r.footprintPath(c.ID))
+}
+
+func (r *Round) fetchForward(ctx context.Context) (*Change, error) {
+	c, err := r.planWithFreshLists(ctx)
 	if err != nil || c == nil {
 		return nil, err
 	}
 	return c, r.keepWayBack(ctx, slices.Concat(c.Moves, c.Shared))
+}
+
+// fetchBack is fetchForward for a rollback, which goes as far as it can without whatever is not to be had.
+func (r *Round) fetchBack(ctx context.Context) (*Change, error) {
+	limited, cancel := context.WithTimeout(ctx, retrieveTimeout)
+	defer cancel()
+	c, err := r.planWithFreshLists(limited)
+	if err != nil && ctx.Err() == nil && !r.last {
+		r.stillDiffers("not every package of this release could be put back: %v", err)
+		only := *r
+		only.withoutWants = true
+		c, err = only.planAndDownload(ctx)
+	}
+	if err != nil || c == nil {
+		return nil, err
+	}
+	_ = r.keepWayBack(limited, slices.Concat(c.Moves, c.Shared)) // an undo that lacks a package says so
+	return c, nil
+}
+
+// retrieveWayBack puts what the cache has lost of the way back into it again.
+func (r *Round) retrieveWayBack(ctx context.Context) {
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return // planning reports it
+	}
+	way, _ := r.was.wayBackTo(r.dir)
+	p := &planner{Round: r, status: status, back: way.Moves}
+	r.retrieve(ctx, append([]string{r.dir}, r.earlier...), p.lost())
+}
+
+// planWithFreshLists refreshes apt's lists if its sources have changed, or if they cannot supply what is wanted.
+func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
+	if !r.asksMirrors() || !r.sourcesChanged(ctx) {
+		if c, err = r.planAndDownload(ctx); !r.stale(err) {
+			return c, err
+		}
+	}
+	trouble, err := r.refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c, err = r.planAndDownload(ctx); r.stale(err) && trouble != nil {
+		err = report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, trouble))
+	}
+	return c, err
+}
+
+// asksMirrors reports whether the round has apt choose a package, or the dependencies of one.
+// A rollback and a repair have their packages in the cache.
+func (r *Round) asksMirrors() bool {
+	return !r.returning && slices.ContainsFunc(r.now, func(w Want) bool {
+		return !w.Absent && !w.repair && !r.was.fulfils(r.found, w)
+	})
 }
 
 // Prefetch is Fetch for a round that others come before, so that a mirror which is down is found before they change anything.
@@ -106,11 +170,16 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 	if err != nil {
 		return err
 	}
+	spelled := spellingsOf(ctx, slices.Collect(maps.Keys(wanted)))
+	// fileOf returns the name that apt gives to a package's file.
+	fileOf := func(name string, s State) string {
+		return debName(name, State{Version: spelled.forApt(name, s.Version), Arch: s.Arch})
+	}
 	arguments := func(only func(file string) bool) []string {
 		args := []string{"download", "--"}
 		for name, s := range wanted {
-			if only(debName(name, s)) {
-				args = append(args, baseName(name)+":"+s.Arch+"="+s.Version)
+			if only(fileOf(name, s)) {
+				args = append(args, baseName(name)+":"+s.Arch+"="+spelled.forApt(name, s.Version))
 			}
 		}
 		return args
@@ -127,7 +196,7 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 	}
 	take := func(from string) (err error) {
 		for name, s := range wanted {
-			if file := filepath.Join(from, debName(name, s)); hasSum(ctx, file, sums[debName(name, s)]) {
+			if file := filepath.Join(from, fileOf(name, s)); hasSum(ctx, file, sums[fileOf(name, s)]) {
 				if err = h.store(file, name, s); err != nil {
 					return err
 				}
@@ -186,14 +255,23 @@ func (h *Host) store(file, name string, s State) error {
 }
 
 // findShared adds the installed packages whose files a new one may take over, which an undo has to install again.
+// A new package that stands in for a wanted name is not left marked as automatic.
 func (p *planner) findShared(ctx context.Context, c *Change) error {
-	for _, m := range c.Moves {
+	standsIn := func(provided relation) bool {
+		return slices.ContainsFunc(p.missing, func(w Want) bool {
+			return !w.Absent && baseName(w.Name) == provided.name && indexOf(c.Moves, w.Name) < 0
+		})
+	}
+	for i, m := range c.Moves {
 		if m.New.Version == "" || m.New.Version == m.Old.Version {
 			continue
 		}
 		fields, err := control(ctx, p.cached(m.Name, m.New))
 		if err != nil {
 			return err
+		}
+		if m.Old.Version == "" && slices.ContainsFunc(slices.Concat(fields.relations("Provides")...), standsIn) {
+			c.Moves[i].New.Auto = false
 		}
 		for _, on := range slices.Concat(fields.relations("Replaces")...) {
 			now := p.state(on.name)

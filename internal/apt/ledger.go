@@ -21,8 +21,12 @@ type ledger struct {
 	// Declared holds the wants of each surface of the release that is in place.
 	Declared map[string][]string `json:"declared,omitempty"`
 	// Debs holds NAME=VERSION for each .deb of that release, by what Identify returns for it.
-	Debs     map[string]string `json:"debs,omitempty"`
-	Releases []wayBack         `json:"releases,omitempty"`
+	Debs map[string]string `json:"debs,omitempty"`
+	// Builds identifies the same files by NAME=VERSION.
+	Builds map[string]debBuild `json:"builds,omitempty"`
+	// Marked names the packages that were marked as automatic until a release declared them.
+	Marked   []string  `json:"marked,omitempty"`
+	Releases []wayBack `json:"releases,omitempty"`
 }
 
 // fulfils reports whether the host is as a want says.
@@ -42,6 +46,21 @@ type wayBack struct {
 	Manifest string `json:"manifest"`
 	// Moves go from what holdfast last set to what the release ran with.
 	Moves []Move `json:"moves"`
+	// Footprint names the record of what else the runs of dpkg have changed since.
+	Footprint string `json:"footprint,omitempty"`
+}
+
+// footprintsIn returns the name of each footprint in a ledger's text, by the directory of its release.
+func footprintsIn(text string) map[string]string {
+	var l ledger
+	_ = json.Unmarshal([]byte(text), &l) // a damaged ledger names none, and is reported when it is read
+	names := map[string]string{}
+	for _, way := range l.Releases {
+		if way.Footprint != "" {
+			names[way.Dir] = way.Footprint
+		}
+	}
+	return names
 }
 
 // manifestOf returns the hash of a release's manifest, or "" if the release is gone.
@@ -92,23 +111,25 @@ func (l ledger) text() string {
 	return string(data) + "\n"
 }
 
-// wayBackTo returns the moves to what a release ran with, or nil if no package has changed since it ran here.
-func (l ledger) wayBackTo(dir string) ([]Move, error) {
+// wayBackTo returns the way to what a release ran with. It has no moves if no package has changed since the release ran here.
+func (l ledger) wayBackTo(dir string) (wayBack, error) {
 	for _, way := range l.Releases {
-		if way.Dir == dir {
-			if manifest, err := manifestOf(dir); manifest != way.Manifest {
-				return nil, err
-			}
-			return way.Moves, nil
+		if way.Dir != dir {
+			continue
 		}
+		if manifest, err := manifestOf(dir); manifest != way.Manifest {
+			return wayBack{}, err
+		}
+		return way, nil
 	}
-	return nil, nil
+	return wayBack{}, nil
 }
 
 // after returns the ledger as it is once the moves are made in a round.
 // A repair adds no package to a way back, since what it found was not what any release ran with.
-func (l ledger) after(r *Round, moves []Move, repair bool) (ledger, error) {
-	next := ledger{Virtual: l.Virtual, Declared: l.Declared, Debs: l.Debs}
+func (l ledger) after(r *Round, c *Change, repair bool) (ledger, error) {
+	moves := slices.Concat(c.Moves, c.Shared)
+	next := ledger{Virtual: l.Virtual, Declared: l.Declared, Debs: l.Debs, Builds: l.Builds, Marked: l.Marked}
 	next.Ours = slices.DeleteFunc(slices.Clone(l.Ours), func(name string) bool { return indexOf(moves, name) >= 0 })
 	for _, m := range moves {
 		if m.New.Ours {
@@ -118,21 +139,26 @@ func (l ledger) after(r *Round, moves []Move, repair bool) (ledger, error) {
 	slices.Sort(next.Ours)
 
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(append([]string{r.dir}, r.earlier...)))) {
-		manifest, err := manifestOf(dir)
-		if err != nil {
-			return next, err
-		}
 		way, err := l.wayBackTo(dir)
 		if err != nil {
 			return next, err
 		}
-		if dir != r.dir {
-			way = extended(way, moves, repair)
-		} else if r.last {
-			way = nil
+		way.Dir = dir
+		if way.Manifest, err = manifestOf(dir); err != nil {
+			return next, err
 		}
-		if manifest != "" && len(way) > 0 {
-			next.Releases = append(next.Releases, wayBack{dir, manifest, way})
+		if dir != r.dir {
+			way.Moves = extended(way.Moves, moves, repair)
+		} else if r.last {
+			way.Moves = nil
+		}
+		// The change's own way gets no footprint that it lacks: that would lead from the old packages to the new.
+		hasRun := runsDpkg(c.Moves) || (c.Back && c.Last && footprintsIn(c.OldLedger)[r.dir] != "")
+		if hasRun && !repair && (dir != r.dir || way.Footprint != "") {
+			way.Footprint = shortHash(c.ID, dir)
+		}
+		if way.Manifest != "" && len(way.Moves) > 0 {
+			next.Releases = append(next.Releases, way)
 		}
 	}
 	return next, nil
@@ -148,5 +174,9 @@ func extended(way, moves []Move, onlyKnown bool) []Move {
 			way = slices.Insert(way, 0, m.reversed())
 		}
 	}
-	return slices.DeleteFunc(way, func(m Move) bool { return m.Old.Version == "" && m.New.Version == "" })
+	return slices.DeleteFunc(way, func(m Move) bool {
+		// A package that came and went has still left its conffiles.
+		leftSomething := m.New.Unknown && !m.Old.Unknown
+		return m.Old.Version == "" && m.New.Version == "" && !leftSomething
+	})
 }

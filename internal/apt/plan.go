@@ -31,6 +31,9 @@ type planner struct {
 func (r *Round) Preview(ctx context.Context) (*Change, error) {
 	p := &planner{Round: r, preview: true}
 	c, err := p.plan(ctx)
+	if err == nil && c == nil && !r.last && len(p.lost()) > 0 {
+		return &Change{Back: true}, nil // Fetch looks for what the cache has lost
+	}
 	if err == nil {
 		return c, nil
 	}
@@ -51,7 +54,7 @@ func (r *Round) Preview(ctx context.Context) (*Change, error) {
 
 // plan decides what the round changes. It returns nil if that is nothing.
 func (p *planner) plan(ctx context.Context) (*Change, error) {
-	c := &Change{Last: p.last, Timeout: p.timeout}
+	c := &Change{Dir: p.dir, Releases: slices.Sorted(slices.Values(p.earlier)), Last: p.last, Timeout: p.timeout}
 	var err error
 	if p.status, err = readStatus(dpkgDir); err != nil {
 		return nil, err
@@ -62,24 +65,27 @@ func (p *planner) plan(ctx context.Context) (*Change, error) {
 	if p.ledger, c.OldLedger, err = p.readLedger(); err != nil {
 		return nil, err
 	}
-	if p.back, err = p.ledger.wayBackTo(p.dir); err != nil {
+	way, err := p.ledger.wayBackTo(p.dir)
+	if err != nil {
 		return nil, err
 	}
+	p.back = way.Moves
 	c.Back, c.Broken = p.back != nil, p.status.broken()
 
-	p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.ledger.fulfils(p.status, w) })
+	p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.withoutWants || p.ledger.fulfils(p.status, w) })
 	switch {
 	case p.last:
-		c.Moves = p.leftovers()
+		c.Moves = p.withMarks(p.leftovers())
 	case c.Back:
 		c.Moves, err = p.goBack(ctx, slices.Clone(p.missing))
+		c.Later = p.leavingLater(c.Moves)
 	case len(p.missing) > 0:
 		c.Moves, err = p.goForward(ctx, p.missing)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if len(c.Moves) > 0 && !c.Back {
+	if runsDpkg(c.Moves) && !c.Back {
 		if err := p.checkSound(); err != nil {
 			return nil, err
 		}
@@ -93,7 +99,9 @@ func (p *planner) plan(ctx context.Context) (*Change, error) {
 // record works out the ledger that the change leaves.
 func (p *planner) record(c *Change) error {
 	repair := !c.Back && !p.last && !slices.ContainsFunc(p.missing, func(w Want) bool { return !w.repair })
-	next, err := p.ledger.after(p.Round, slices.Concat(c.Moves, c.Shared), repair)
+	// The same plan gives the same change, so that the supervisor knows one that it has tried before.
+	c.ID = shortHash(c.Dir, c.OldLedger, fmt.Sprint(c.Moves, c.Last))
+	next, err := p.ledger.after(p.Round, c, repair)
 	for _, w := range p.missing {
 		if !w.Absent && indexOf(c.Moves, w.Name) < 0 && p.status.version(w.Name) == "" && !slices.Contains(next.Virtual, w.Name) {
 			next.Virtual = append(next.Virtual, w.Name)
@@ -105,7 +113,10 @@ func (p *planner) record(c *Change) error {
 		return !declared && p.status.version(name) == "" && indexOf(c.Moves, name) < 0
 	})
 	if p.last {
-		next.Declared, next.Debs = p.declared, p.debs
+		next.Declared = p.declared
+		next.Debs = p.debs
+		next.Builds = p.builds
+		next.Marked = p.marked(c.Moves)
 	}
 	c.NewLedger = next.text()
 	return err
@@ -115,7 +126,8 @@ func (p *planner) record(c *Change) error {
 // the release neither declares nor depends on, since apt would go on with them.
 func (p *planner) checkSound() error {
 	needed := p.status.graph().below(slices.Collect(maps.Keys(p.wanted))...)
-	others := slices.DeleteFunc(p.status.broken(), func(name string) bool { return needed[name] || slices.Contains(p.ledger.Ours, name) })
+	ours := slices.Concat(p.ledger.Ours, p.leftUnconfigured())
+	others := slices.DeleteFunc(p.status.broken(), func(name string) bool { return needed[name] || slices.Contains(ours, name) })
 	if len(others) == 0 {
 		return nil
 	}

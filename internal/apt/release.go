@@ -23,6 +23,9 @@ type Surface struct {
 // It starts a program only to look into a .deb that it has not seen before.
 type Release struct {
 	*Host
+	// Repairing says that the release is the one in place, and RollingBack that the host is going back to it.
+	Repairing, RollingBack bool
+
 	dir string
 	// earlier holds the directories of the releases that the host may roll back to from this one.
 	earlier []string
@@ -39,6 +42,7 @@ type Release struct {
 	// declared and debs are what the ledger is to hold once the release is in place.
 	declared map[string][]string
 	debs     map[string]string
+	builds   map[string]debBuild
 	// fulfilled holds the wants of the release that is in place.
 	fulfilled map[string]bool
 }
@@ -47,7 +51,8 @@ type Release struct {
 func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 	r = &Release{
 		Host: h, dir: dir, earlier: earlier, wanted: map[string]Want{}, wants: map[string][]Want{},
-		declared: map[string][]string{}, debs: map[string]string{}, fulfilled: map[string]bool{},
+		declared: map[string][]string{}, debs: map[string]string{}, builds: map[string]debBuild{},
+		fulfilled: map[string]bool{},
 	}
 	if r.was, _, err = h.readLedger(); err != nil {
 		return nil, err
@@ -58,7 +63,7 @@ func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 		}
 	}
 	way, err := r.was.wayBackTo(dir)
-	r.returning = way != nil
+	r.returning = way.Moves != nil
 	return r, err
 }
 
@@ -134,8 +139,10 @@ type Round struct {
 	// now is the part of the release that the round fulfils.
 	now []Want
 	// last marks the round after the files, which removes what the release no longer needs.
-	last    bool
-	timeout time.Duration
+	last bool
+	// withoutWants is set once a rollback has found that it can only go back, and cannot fulfil the rest.
+	withoutWants bool
+	timeout      time.Duration
 }
 
 // For returns the round that fulfils the given surfaces.
@@ -157,7 +164,7 @@ func (r *Release) For(ids ...string) *Round {
 
 // Back returns the round that puts back what the release ran with, and fulfils all its surfaces. It is nil unless this is a rollback.
 func (r *Release) Back() *Round {
-	if !r.returning {
+	if !r.returning && !r.RollingBack {
 		return nil
 	}
 	return r.For(slices.Collect(maps.Keys(r.wants))...)
@@ -165,7 +172,9 @@ func (r *Release) Back() *Round {
 
 // Last returns the round that follows the files. It is nil if the release declares what the one in place does.
 func (r *Release) Last() *Round {
-	if !r.returning && maps.EqualFunc(r.declared, r.was.Declared, slices.Equal) && maps.Equal(r.debs, r.was.Debs) {
+	sameDebs := maps.Equal(r.debs, r.was.Debs) && maps.Equal(r.builds, r.was.Builds)
+	sameWants := maps.EqualFunc(r.declared, r.was.Declared, slices.Equal)
+	if !r.returning && sameDebs && sameWants && !r.needsMarks() {
 		return nil
 	}
 	return &Round{Release: r, last: true}

@@ -25,8 +25,7 @@ func (h *Host) keepWayBack(ctx context.Context, moves []Move) error {
 				return err
 			}
 		}
-		marksOnly := m.Old.Version == m.New.Version && m.Old.Auto != m.New.Auto
-		if m.Old.Version != "" && !marksOnly && !exists(h.cached(m.Name, m.Old)) {
+		if m.Old.Version != "" && !m.MarksOnly() && !h.has(m.Name, m.Old) {
 			wanted[m.Name] = m.Old
 		}
 	}

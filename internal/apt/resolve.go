@@ -43,7 +43,8 @@ func (s *database) parseSimulation(out string) (moves []Move, err error) {
 		if words[0] == "Inst" {
 			_, inner, _ := strings.Cut(line, " (")
 			inner, _, closed := strings.Cut(inner, "])")
-			m.New.Version, _, _ = strings.Cut(inner, " ")
+			version, _, _ := strings.Cut(inner, " ")
+			m.New.Version = plainVersion(version)
 			m.New.Arch = inner[strings.LastIndexByte(inner, '[')+1:]
 			if !closed || strings.ContainsAny(m.Name+m.New.Version+m.New.Arch, "/ ") {
 				return nil, fmt.Errorf("cannot read this line of apt's plan: %q", line)
@@ -60,14 +61,14 @@ func (s *database) parseSimulation(out string) (moves []Move, err error) {
 }
 
 // argument spells a want for apt-get install.
-func (s *database) argument(w Want) string {
+func (s *database) argument(w Want, spelled spellings) string {
 	switch {
 	case w.Absent:
 		return s.qualified(w.Name) + "-"
 	case w.file != "":
 		return w.file
 	case w.Version != "":
-		return s.qualified(w.Name) + "=" + w.Version
+		return s.qualified(w.Name) + "=" + spelled.forApt(w.Name, w.Version)
 	}
 	return s.qualified(w.Name)
 }
@@ -78,8 +79,15 @@ func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
 	if !slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" }) && p.back != nil {
 		flags = noSources()
 	}
+	var exact []string
 	for _, w := range wants {
-		args = append(args, p.status.argument(w))
+		if w.Version != "" && w.file == "" {
+			exact = append(exact, w.Name)
+		}
+	}
+	spelled := spellingsOf(ctx, exact)
+	for _, w := range wants {
+		args = append(args, p.status.argument(w, spelled))
 	}
 	moves, err := p.status.simulate(ctx, flags, args)
 	for failure, pinned := err, slices.Clone(args); len(pinsFor(failure, pinned)) > 0; {
@@ -164,7 +172,7 @@ func (p *planner) permit(moves []Move, wants []Want) error {
 			return report.BlameRelease(errors.New("apt would change holdfast's own package, which no release may do"))
 		case declared && !w.allows(m.New.Version):
 			return report.BlameRelease(fmt.Errorf("apt would not leave %s as the release declares it", m.Name))
-		case m.New.Version == "" && !undoes && (m.Name == "apt" || r.field("Essential") == "yes" || r.field("Protected") == "yes"):
+		case m.New.Version == "" && !undoes && r.indispensable():
 			return report.BlameRelease(fmt.Errorf("apt would remove %s, which the system cannot do without", m.Name))
 		case m.New.Version == "" && !declared && !undoes && !slices.Contains(p.ledger.Ours, m.Name):
 			return report.BlameRelease(report.Hint(fmt.Errorf("apt would remove %s, which the release does not name", m.Name),

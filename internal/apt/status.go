@@ -92,6 +92,29 @@ func (r record) files() int {
 	return strings.Count(list, "\n")
 }
 
+// paths returns the paths that the package owns, as dpkg spells them.
+func (r record) paths() (paths []string) {
+	list, _ := readText(r.info("list")) // a package without a list owns nothing
+	for path := range strings.SplitSeq(list, "\n") {
+		if path != "" && path != "/." {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// sums returns the MD5 sum of each of the package's files that dpkg has one for.
+func (r record) sums() map[string]string {
+	sums := map[string]string{}
+	list, _ := readText(r.info("md5sums")) // a package need not have any
+	for line := range strings.SplitSeq(list, "\n") {
+		if sum, path, found := strings.Cut(line, "  "); found {
+			sums[filepath.Join("/", path)] = sum
+		}
+	}
+	return sums
+}
+
 // conffile is a configuration file, and the MD5 sum that it has in its package.
 type conffile struct {
 	path, sum string

@@ -36,7 +36,7 @@ func (h *Host) Tidy(undone bool) error {
 	if !exists(h.workPath("")) {
 		return nil
 	}
-	if err := errors.Join(h.removePurgedDirs(), h.prune(undone)); err != nil {
+	if err := errors.Join(h.removeEmptied(), h.removePurgedDirs(), h.prune(undone)); err != nil {
 		return err
 	}
 	return durable.RemoveAll(h.workPath(""))
@@ -105,6 +105,13 @@ func EachShipped(visit func(path string)) error {
 
 // prune deletes the cached packages that are not installed and that no release on the disk ran with.
 func (h *Host) prune(undone bool) error {
+	l, _, err := h.readLedger()
+	if err != nil {
+		return err
+	}
+	if err := h.pruneFootprints(l); err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(filepath.Join(h.Store, "debs"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -112,10 +119,6 @@ func (h *Host) prune(undone bool) error {
 		return err
 	}
 	status, err := readStatus(dpkgDir)
-	if err != nil {
-		return err
-	}
-	l, _, err := h.readLedger()
 	if err != nil {
 		return err
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
+	"holdfast/internal/apt/footprint"
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
 )
@@ -14,9 +16,10 @@ import (
 // distSuffix ends the name under which dpkg leaves a package's conffile beside one that the host has changed.
 const distSuffix = ".dpkg-dist"
 
-// Undo returns the packages to their state before a change, however far Apply or an earlier Undo got. It uses no network.
+// Undo returns the packages to their state before a change, however far Apply or an earlier Undo got.
+// It needs a network only for a .deb that has been lost from the cache and that no release has.
 func (h *Host) Undo(ctx context.Context, c *Change) error {
-	if len(c.Moves) > 0 {
+	if len(c.Moves) > 0 || exists(h.footprintPath(c.ID)) {
 		if err := h.undoMoves(ctx, c); err != nil {
 			return err
 		}
@@ -25,29 +28,64 @@ func (h *Host) Undo(ctx context.Context, c *Change) error {
 }
 
 func (h *Host) undoMoves(ctx context.Context, c *Change) error {
-	unlock, lockErr := lock(ctx, lockWait)
-	status, moves, err := c.toUndo()
-	if lockErr != nil {
+	unlock, err := lock(ctx, lockWait)
+	if err != nil {
 		// If the lock is what kept the change from starting, there is nothing to wait for.
-		if err == nil && status.reached(moves) {
+		status, moves, err := c.toUndo()
+		if err == nil && status.reached(moves) && !exists(h.footprintPath(c.ID)) {
 			return nil
 		}
 		if unlock, err = lock(ctx, undoLockWait); err != nil {
 			return err
 		}
-		status, moves, err = c.toUndo()
 	}
 	defer unlock()
-	if err != nil || len(moves) == 0 || status.reached(moves) && !status.interrupted && len(status.unreached(nil, c.Broken)) == 0 {
+	_ = durable.RemoveIfThere(h.workPath("reserve")) // if that fails, there is only less room
+	made := h.footprintOf(ctx, c)
+	status, moves, err := c.toUndo()
+	if err != nil {
 		return err
 	}
+	if made != nil {
+		return h.undoRun(ctx, c, status, h.possible(ctx, c, status, moves), made)
+	}
+	settled := !status.interrupted && len(status.unreached(nil, c.Broken)) == 0
+	if len(moves) == 0 || (settled && status.reached(moves)) {
+		return nil
+	}
+	if c.ID != "" && runsDpkg(moves) && !exists(h.footprintPath(c.ID)) {
+		h.noteLostFootprint(fs.ErrNotExist)
+	}
+	return h.undoPackages(ctx, c, status, h.possible(ctx, c, status, moves), nil)
+}
+
+// undoRun undoes the moves, and all else that the change's run of dpkg has made.
+func (h *Host) undoRun(ctx context.Context, c *Change, status *database, moves []Move, made *footprint.Footprint) error {
+	run, err := h.watch(ctx, c, moves, made, made)
+	if run == nil {
+		made.Close()
+		return err
+	}
+	defer run.Close()
+	// On a full disk the undo goes on without copies of its own, since removing the packages may be what makes room.
+	if err != nil && !durable.Full(err) {
+		return err
+	}
+	back, err := h.aim(run, made, moves, nil, nil)
+	if err == nil {
+		err = h.undoPackages(ctx, c, status, moves, back)
+	}
+	if err == nil {
+		err = errors.Join(h.begin(), back.finish(ctx, c))
+	}
+	_, _ = run.End(ctx) // if that is not stored, a further try ends the run itself
+	return err
+}
+
+func (h *Host) undoPackages(ctx context.Context, c *Change, status *database, moves []Move, back *putBack) error {
 	h.repair(ctx, c, status)
 	// An old version whose postinst fails will not do better next time, and must not keep a later release out.
-	excused := slices.Clone(c.Broken)
-	for _, m := range moves {
-		excused = append(excused, m.Name)
-	}
-	return h.force(ctx, c, moves, excused)
+	return h.force(ctx, c, moves, slices.Concat(c.Broken, namesOf(c.Moves), namesOf(c.Shared)), back)
 }
 
 // toUndo returns the moves that undo the change. A package that somebody else has given a third version is left out.
@@ -84,6 +122,7 @@ func (h *Host) repair(ctx context.Context, c *Change, status *database) {
 		if m.New.Version == "" || m.New.Version == m.Old.Version || !r.torn() && !amidConffiles {
 			continue
 		}
+		h.retrieve(ctx, c.Releases, map[string]State{m.Name: m.New})
 		deb, err := h.withoutScripts(ctx, h.cached(m.Name, m.New))
 		if err == nil {
 			err = c.dpkg(ctx, "--force-depends", "--force-conflicts", "--force-breaks", "--no-triggers", "--install", deb)
@@ -97,56 +136,86 @@ func (h *Host) repair(ctx context.Context, c *Change, status *database) {
 // forces lets dpkg pass through states in which the packages do not fit together, on the way to one in which they do.
 var forces = []string{"--force-depends,conflicts,breaks,overwrite,downgrade,hold,remove-reinstreq,remove-protected,remove-essential", "--abort-after=100000"}
 
-// force has dpkg make moves whose end is a state that the host has been in.
+// force has dpkg make moves whose end is a state that the host has been in, and puts back what goes with them.
 // It is no failure if an excused package is unpacked but cannot be configured.
-func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []string) error {
+func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []string, back *putBack) error {
 	before, err := readStatus(dpkgDir)
 	if err != nil {
 		return err
 	}
-	var status *database
 	// apt can take its mark off a package only while that is installed. The mark would pass to a later installation.
 	_ = c.mark(ctx, slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return m.New.Version != "" }))
-	var failure error
-	// The version that is on its way out must not be able to stay by failing in its scripts.
-	for _, script := range []string{"prerm", "postrm", ""} {
-		failure = h.placeFiles(ctx, c, moves)
-		if status, err = readStatus(dpkgDir); err != nil {
-			return err
-		}
-		stuck := slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return status.packages[m.Name].hasFilesOf(m.New.Version) })
-		if len(stuck) == 0 || script == "" || durable.Full(failure) || strings.Contains(fmt.Sprint(failure), "Read-only file system") {
-			break
-		}
-		for _, m := range stuck {
-			if r := status.packages[m.Name]; r.installed() != "" && exists(r.info(script)) {
-				h.Note(report.Warnf("package-script-skipped", "%s %s could not be taken off, so its %s script is skipped: %v", m.Name, r.version, script, failure).
-					Then("check that no service of that version is still running"))
-				if err := durable.Delete(r.info(script)); err != nil {
-					return err
-				}
-			}
-		}
+	// What finds no room now has another try at the end.
+	_ = back.beforeDpkg(ctx, before, moves)
+	status, failure, err := h.placeAll(ctx, c, moves)
+	if err != nil {
+		return err
 	}
-	failure = errors.Join(failure, h.refill(ctx, c, moves, status), h.restoreRemains(ctx, c, moves, before, status),
-		// dpkg does not configure a package that is still selected for removal.
-		c.mark(ctx, moves), c.dpkg(ctx, "--abort-after=100000", "--configure", "--pending"))
-	err = errors.Join(h.forget(ctx, c, moves), c.mark(ctx, moves))
-	status, readErr := readStatus(dpkgDir)
-	if readErr != nil {
-		return readErr
+	failure = errors.Join(failure, h.refill(ctx, c, moves, status))
+	if len(status.stuck(moves)) > 0 {
+		back = nil // the packages that are still there need what their scripts made
 	}
+	_ = back.beforeScripts(ctx)
+	failure = errors.Join(failure, h.restoreRemains(ctx, c, moves, before, status))
+	// dpkg does not configure a package that is still selected for removal.
+	failure = errors.Join(failure, c.mark(ctx, moves))
+	failure = errors.Join(failure, c.dpkg(ctx, "--abort-after=100000", "--configure", "--pending"))
+	tidyErr := h.forget(ctx, c, moves, back.covers())
+	tidyErr = errors.Join(tidyErr, c.mark(ctx, moves))
+	if status, err = readStatus(dpkgDir); err != nil {
+		return err
+	}
+	tidyErr = errors.Join(tidyErr, back.afterDpkg(ctx, status))
 	if durable.Full(failure) { // a script that failed for lack of room will work once there is some
 		excused = c.Broken
 	}
 	if left := status.unreached(moves, excused); len(left) > 0 {
 		return report.BlameHost(errors.Join(fmt.Errorf("dpkg could not put back %s", strings.Join(left, ", ")), failure))
 	}
-	if left := status.unreached(nil, c.Broken); len(left) > 0 && !c.Back {
-		h.Note(report.Warnf("package-unconfigured", "the files of %s are back, but dpkg could not set them up: %v", strings.Join(left, ", "), failure).
+	if c.Back && !c.Last {
+		return tidyErr
+	}
+	unconfigured := slices.DeleteFunc(status.broken(), func(name string) bool {
+		return slices.Contains(c.Broken, name) && indexOf(moves, name) < 0
+	})
+	if len(unconfigured) > 0 {
+		h.Note(report.Warnf(report.StillDiffers, "dpkg could not set up %s: %v", strings.Join(unconfigured, ", "), failure).
 			Then("mend what it names, and run: dpkg --configure -a"))
 	}
-	return err
+	hosts := slices.DeleteFunc(slices.Clone(c.Broken), func(name string) bool { return slices.Contains(unconfigured, name) })
+	return errors.Join(tidyErr, h.noteUnconfigured(status, hosts))
+}
+
+// stuck returns the moves whose packages do not have the files of their new versions.
+func (s *database) stuck(moves []Move) []Move {
+	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return s.packages[m.Name].hasFilesOf(m.New.Version) })
+}
+
+// placeAll is placeFiles, in which a version that is on its way out cannot stay by failing in its scripts.
+// failure is what dpkg said at its last try.
+func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *database, failure, err error) {
+	for _, script := range []string{"prerm", "postrm", ""} {
+		failure = h.placeFiles(ctx, c, moves)
+		if status, err = readStatus(dpkgDir); err != nil {
+			return nil, nil, err
+		}
+		stuck := status.stuck(moves)
+		diskAtFault := durable.Full(failure) || strings.Contains(fmt.Sprint(failure), "Read-only file system")
+		if len(stuck) == 0 || script == "" || diskAtFault {
+			break
+		}
+		for _, m := range stuck {
+			r := status.packages[m.Name]
+			if r.installed() == "" || !exists(r.info(script)) {
+				continue
+			}
+			h.Note(report.Warnf("package-script-skipped", "%s %s could not be taken off, so its %s script is skipped: %v", m.Name, r.version, script, failure))
+			if err := durable.Delete(r.info(script)); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	return status, failure, nil
 }
 
 // placeFiles removes and unpacks packages until each has the files of its new version.
@@ -213,9 +282,9 @@ func removeAddedConffiles(r record, returning State) (err error) {
 	return err
 }
 
-// forget removes what dpkg keeps of the versions that are gone: the copies of their
-// conffiles, and the whole record of a package that it did not know before.
-func (h *Host) forget(ctx context.Context, c *Change, moves []Move) error {
+// forget removes what dpkg keeps of the versions that are gone: the copies of their conffiles, and the whole record of
+// a package that it did not know before. covered says that a footprint decides which of that package's files go.
+func (h *Host) forget(ctx context.Context, c *Change, moves []Move, covered bool) error {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return err
@@ -223,20 +292,17 @@ func (h *Host) forget(ctx context.Context, c *Change, moves []Move) error {
 	var purge []string
 	for _, m := range moves {
 		r := status.packages[m.Name]
-		hostsBytes := false
+		isKnown := m.New.Files > 0 || m.New.Unknown || m.New.Removed != ""
 		for _, f := range r.conffiles() {
-			if (m.New.Files > 0 || m.New.Unknown || m.New.Removed != "") && !slices.Contains(m.New.Conffiles, f.path+distSuffix) {
+			if isKnown && !slices.Contains(m.New.Conffiles, f.path+distSuffix) {
 				err = errors.Join(err, durable.Delete(f.path+distSuffix))
 			}
 			if !r.broken() { // what a version that was never configured had unpacked
 				err = errors.Join(err, durable.Delete(f.path+".dpkg-new"))
 			}
-			// A purge also deletes the backups that editors leave.
-			hostsBytes = hostsBytes || f.changed() || slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool { return exists(f.path + end) })
 		}
-		if m.New.Unknown && r.phase == "config-files" && !hostsBytes {
-			// A package's own purge script may delete data that was there before it, such as a database.
-			if err := errors.Join(h.notePurge(r), durable.Delete(r.info("postrm"))); err != nil {
+		if m.New.Unknown && r.phase == "config-files" {
+			if err := h.disarmPurge(r, covered); err != nil {
 				return err
 			}
 			purge = append(purge, r.exact())
@@ -246,4 +312,30 @@ func (h *Host) forget(ctx context.Context, c *Change, moves []Move) error {
 		err = errors.Join(err, c.dpkg(ctx, append([]string{"--purge", "--"}, purge...)...))
 	}
 	return err
+}
+
+// disarmPurge makes sure that purging a removed package deletes nothing of the host's.
+func (h *Host) disarmPurge(r record, covered bool) error {
+	paths := r.paths()
+	if !covered {
+		if err := h.notePurge(r); err != nil {
+			return err
+		}
+	}
+	// dpkg deletes a conffile, and the backups that editors leave of it, only if the package's list has it.
+	for _, f := range r.conffiles() {
+		hasBackup := slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool { return exists(f.path + end) })
+		if covered || hasBackup || f.changed() {
+			paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.path })
+		}
+	}
+	var list strings.Builder
+	for _, path := range paths {
+		list.WriteString(path + "\n")
+	}
+	if err := durable.WriteFile(r.info("list"), []byte(list.String()), 0o644); err != nil {
+		return err
+	}
+	// A package's own purge script may delete data that was there before it, such as a database.
+	return durable.Delete(r.info("postrm"))
 }

@@ -47,7 +47,7 @@ func ParseWant(text string) (Want, error) {
 	case base == own:
 		return Want{}, errors.New("holdfast's own package cannot be managed by a release; deliver a new program with the release instead")
 	}
-	return Want{Name: name, Version: version}, nil
+	return Want{Name: name, Version: plainVersion(version)}, nil
 }
 
 // String spells the want as the ledger stores it.

@@ -88,17 +88,19 @@ func (h *killHost) scripts(release string) []string {
 func (h *killHost) killDpkgAt(action string, n int) {
 	h.t.Helper()
 	h.Write("/usr/local/bin/dpkg", fmt.Sprintf(`#!/bin/sh
+[ -e /root/armed ] || exec /usr/bin/dpkg "$@"
 case " $* " in *" %s "*) ;; *) exec /usr/bin/dpkg "$@";; esac
 strace -qq -o /dev/null -e trace=/^rename -e inject=/^rename:signal=KILL:when=%d /usr/bin/dpkg "$@"
 status=$?
 [ $status = 137 ] || exit $status
-rm /usr/local/bin/dpkg /etc/apt/apt.conf.d/wrap
+rm /root/armed
 %s
 `, action, n, killAll))
 	h.Write("/etc/apt/apt.conf.d/wrap", `Dir::Bin::dpkg "/usr/local/bin/dpkg";`)
+	h.Must(`touch /root/armed`)
 }
 
-func (h *killHost) unwrapDpkg() { h.Must(`rm -f /usr/local/bin/dpkg /etc/apt/apt.conf.d/wrap`) }
+func (h *killHost) unwrapDpkg() { h.Must(`rm -f /root/armed`) }
 
 func TestAKillInsideDpkgIsUndone(t *testing.T) {
 	t.Parallel()

@@ -32,11 +32,13 @@ func TestManagedPathsFollowTheirPackageThroughKillsAndDrops(t *testing.T) {
 
 	// B upgrades the packages and drops the conffile. It is killed, and so is the first recovery.
 	h.release("B", upgradeSurface, kept, "- {id: stock, kind: absent, out: /etc/demo-app/enabled}")
-	for _, version := range []string{"2.0", "1.0"} {
-		if h.hook("demo-app "+version+" postinst configure*", killAll); !h.killed("B") {
-			t.Fatalf("the postinst of %s did not run", version)
+	// The old version's script already finds the managed file.
+	for _, c := range []struct{ version, finds string }{{"2.0", "2.0"}, {"1.0", "mine"}} {
+		h.hook("demo-app "+c.version+" postinst configure*", killAll)
+		if !h.killed("B") {
+			t.Fatalf("the postinst of %s did not run", c.version)
 		}
-		h.Want(version, `cat /usr/share/demo-lib/version`)
+		h.Want(c.finds, `cat /usr/share/demo-lib/version`)
 	}
 	h.recoversOnly(before, "two kills")
 

@@ -83,7 +83,7 @@ func TestOneReleaseSetsUpAWebServerOnABareHost(t *testing.T) {
 
 	h.Must(`aptrepo vanish; holdfast-rollback`)
 	h.rollsBack("B", "A")
-	h.Want("", `dpkg-query -W | grep nginx || true; dpkg --audit; pgrep nginx || true; find /etc/nginx -type f -o -name default`)
+	h.Want("", `dpkg-query -W | grep nginx || true; dpkg --audit; pgrep nginx || true; find /etc -path '*nginx*' -newer /srv/debian`)
 	h.Want(hosts+"127.0.0.1 mine", `cat /etc/hosts`)
 }
 

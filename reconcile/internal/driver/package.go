@@ -28,9 +28,13 @@ type packages struct {
 	planned    bool
 	// unfulfilled has a step for each surface that the host does not fulfil.
 	unfulfilled []*Step
+	// marksOnly holds the parts of the last step that change only apt's mark, for which no action is owed.
+	marksOnly map[string]bool
 }
 
-func init() { register(manifest.Package, func(v *View) Driver { return &packages{View: v} }) }
+func init() {
+	register(manifest.Package, func(v *View) Driver { return &packages{View: v, marksOnly: map[string]bool{}} })
+}
 
 // The targets of the steps that belong to no surface.
 const backTarget, droppedTarget = "packages-back:all", "packages-dropped:all"
@@ -39,10 +43,38 @@ const backTarget, droppedTarget = "packages-back:all", "packages-dropped:all"
 const partPrefix = "package:"
 
 func (p *packages) host() *apt.Host {
-	return &apt.Host{Store: p.Sys.Host.State("packages"), Note: func(f report.Finding) {
-		f.Message = p.Sys.Hider.Hide(f.Message)
+	return &apt.Host{
+		Store: p.Sys.Host.State("packages"), Versions: p.Sys.Host.Versions(),
+		Note: p.note, Save: p.save, Managed: p.managed,
+	}
+}
+
+// note passes on a finding once, since each plan of a converge may come to it again.
+func (p *packages) note(f report.Finding) {
+	f.Message = p.Sys.Hider.Hide(f.Message)
+	if !slices.Contains(p.Sys.Findings, f) {
 		p.Sys.Note(f)
-	}}
+	}
+}
+
+// save keeps what a package's scripts have made at a path.
+func (p *packages) save(ctx context.Context, path string) error {
+	state, err := readAny(ctx, p.Sys.Host.Path(path))
+	if err == nil && state.Exists {
+		_, err = save(ctx, p.Sys.Host, path, state, savedEdit)
+	}
+	return err
+}
+
+// managed returns the paths that the release claims, and whether it claims each as a whole.
+func (p *packages) managed() map[string]bool {
+	paths := map[string]bool{}
+	for target := range p.Claimed {
+		if path := txn.PathOf(target); path != "" {
+			paths[path] = paths[path] || path == target
+		}
+	}
+	return paths
 }
 
 // hide takes secrets out of what apt and dpkg printed, such as a token in a mirror's address.
@@ -59,7 +91,11 @@ func (p *packages) open() (err error) {
 		earlier := slices.DeleteFunc(append(slices.Collect(maps.Keys(p.Installed.Cache)), p.Installed.Release), func(dir string) bool {
 			return dir == "" || !p.Repairing() && p.IsNewer(dir)
 		})
-		p.release, err = p.host().Open(p.Release.Dir, earlier)
+		if p.release, err = p.host().Open(p.Release.Dir, earlier); err != nil {
+			return err
+		}
+		p.release.Repairing = p.Repairing()
+		p.release.RollingBack = p.RollingBack()
 	}
 	return err
 }
@@ -118,7 +154,9 @@ func (p *packages) planEnds(ctx context.Context) (err error) {
 			p.release.Skip(s.ID)
 		}
 	}
-	if round := p.release.Back(); round != nil {
+	// One round goes back as far as it can.
+	wentBack := slices.ContainsFunc(p.Made, func(st *Step) bool { return st.Target == backTarget })
+	if round := p.release.Back(); round != nil && !wentBack {
 		// What cannot be worked out now is reported by Fetch.
 		p.back, _ = p.preview(ctx, round, runStep(backTarget, order.System))
 	}
@@ -158,6 +196,7 @@ func (p *packages) fill(st *Step, change *apt.Change) {
 		if named := surfaces[m.Name]; len(named) > 0 && !slices.Contains(named, st.SurfaceID) {
 			part.SurfaceID = named[0]
 		}
+		p.marksOnly[part.Target] = m.MarksOnly()
 		part.Diff = func() string { return m.String() + "\n" }
 		st.Op, st.Parts = "update", append(st.Parts, part)
 	}
@@ -168,7 +207,9 @@ func (p *packages) touched(st *Step) (ids []string) {
 	if st != nil {
 		surfaces := p.release.Surfaces()
 		for _, part := range st.Parts {
-			ids = append(ids, surfaces[strings.TrimPrefix(part.Target, partPrefix)]...)
+			if !p.marksOnly[part.Target] || st != p.last {
+				ids = append(ids, surfaces[strings.TrimPrefix(part.Target, partPrefix)]...)
+			}
 		}
 	}
 	return ids
@@ -191,6 +232,14 @@ func (p *packages) Set(ctx context.Context, c *txn.Change) error {
 func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
 	defer p.Sys.FreeDaemons(ctx)
 	return p.hide(withChange(report.During(ctx, "putting packages back"), c, p.host().Undo))
+}
+
+func (p *packages) Look(ctx context.Context, c *txn.Change) (differs string) {
+	_ = withChange(ctx, c, func(_ context.Context, change *apt.Change) error { // Restore reports a change that cannot be read
+		differs = p.host().Look(change)
+		return nil
+	})
+	return differs
 }
 
 // Clean prunes the cache after an undo. It must not do so while an earlier round may still be undone, which needs the cached packages.

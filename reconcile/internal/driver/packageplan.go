@@ -59,7 +59,7 @@ func (p *packages) planRuns(ctx context.Context, d Draft) (runs []*Step, err err
 			st.Driver, st.Op = "", ""
 		}
 		run, first := surfaces[0], len(runs) == 0
-		if p.back != nil { // that step fulfils every surface
+		if p.back != nil || p.RollingBack() { // that step fulfils every surface that it can
 			continue
 		}
 		if begun && !first {
@@ -83,7 +83,12 @@ func (p *packages) planRuns(ctx context.Context, d Draft) (runs []*Step, err err
 				return p.attribute(ctx, soFar, p.hide(round.Prefetch(ctx)))
 			}
 		} else if fetch := run.Fetch; fetch != nil {
-			run.Fetch = func(ctx context.Context) error { return p.attribute(ctx, surfaces, fetch(ctx)) }
+			run.Fetch = func(ctx context.Context) error {
+				if err := p.awaitSources(ctx, surfaces); err != nil {
+					return err
+				}
+				return p.attribute(ctx, surfaces, fetch(ctx))
+			}
 		}
 		run.Parts = slices.DeleteFunc(run.Parts, func(part *Step) bool { return shown[part.Target] })
 		for _, part := range run.Parts {
@@ -116,6 +121,17 @@ func (p *packages) judgePreview(ctx context.Context, d Draft, surfaces []*Step, 
 	}
 	unresolved := report.Warnf("packages-unresolved", "%s: the plan lacks versions and dependencies, since as the host is now, %v", failing.SurfaceID, err)
 	p.Note(unresolved.Then("a converge tries again, and refreshes apt's lists if they lack a package"))
+	return nil
+}
+
+// awaitSources ends a run after a surface whose .deb adds a repository. apt would otherwise
+// take the later surfaces' packages from another repository that has their names.
+func (p *packages) awaitSources(ctx context.Context, surfaces []*Step) error {
+	for i, next := range surfaces[1:] {
+		if id := surfaces[i].SurfaceID; p.release.BringsSources(ctx, id) {
+			return &SurfaceError{Surface: next.Surface, Wait: true, Err: fmt.Errorf("it has to wait for the repository that %s adds", id)}
+		}
+	}
 	return nil
 }
 
