@@ -41,7 +41,7 @@ STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 
 .NOTPARALLEL:
-.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-arm test-vm lint tools bench fuzz faults soak clean help
+.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-arm test-packages test-vm lint tools bench fuzz faults soak clean help
 
 build: build-host build-fleet ## the programs and the script, in bin/
 
@@ -153,6 +153,9 @@ test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-stati
 		tests/arm/emulate $$arch go test -count=1 -timeout 1h ./tests/protocol -run '$(LAUNCHER_TESTS)' && \
 		tests/arm/emulate $$arch go test -count=1 -timeout 2h -tags integration ./tests/arm || exit; \
 	done
+
+test-packages: ## Debian's own servers and tools through an undo and a rollback (needs root) [TEST_PACKAGES="NAME..."] [TESTHOST_SUITE=trixie]
+	HOLDFAST_LONG=1 nice go test -count=1 -tags integration -parallel 2 -v -timeout 8h -run '^TestDebianPackages' ./tests/integration
 
 test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
 	go test $(ONHOST) -v -timeout 8h ./tests/vm
