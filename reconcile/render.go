@@ -5,7 +5,6 @@ import (
 	"context"
 	"io"
 
-	"holdfast/internal/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/txn"
@@ -80,7 +79,7 @@ func Values(ctx context.Context, o Options) ([]Value, error) {
 func Render(ctx context.Context, o Options) ([]File, error) {
 	var files []File
 	_, _, err := look(ctx, o, false, plan.Request{Render: func(w driver.Want) {
-		if w.Driver == manifest.Link || w.Driver == driver.Directory {
+		if !w.HasContent() {
 			return
 		}
 		if path := txn.PathOf(w.Target); path != "" && w.Surface.Template+w.Surface.Source+w.Basis != "" {

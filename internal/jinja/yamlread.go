@@ -26,6 +26,8 @@ type Reading struct {
 
 // A Respelling is a text without quotes that YAML reads as something else, as it reads 070 as 56.
 type Respelling struct {
+	// Variable is the one in which it is written.
+	Variable         string
 	Line             int
 	Written, Printed string
 }
@@ -35,7 +37,7 @@ type Respelling struct {
 func Variables(file string, node *yaml.Node) (Reading, error) {
 	var found Reading
 	m := &machine{position: position{file: file}}
-	r := yamlReader{m: m, variables: true}
+	r := yamlReader{m: m, variables: true, top: node}
 	err := m.guard(func() { found.Variables, _ = r.value(node).(*Dict) })
 	if found.Variables == nil {
 		return found, err
@@ -54,6 +56,9 @@ type yamlReader struct {
 	variables bool // the values are the caller's, and not the result of a filter
 	anchors   map[*yaml.Node]anchored
 	respelled []Respelling
+	// top is the mapping of variables, and current the name of the one that is being read.
+	top     *yaml.Node
+	current string
 }
 
 // anchored is what an alias stands for. Its value is nil until all of it is read.
@@ -127,6 +132,9 @@ func (r *yamlReader) mapping(n *yaml.Node) *Dict {
 		if key := pair[0]; key.Kind == yaml.ScalarNode && key.Style == 0 && key.Value == "" {
 			m.refuse("a colon with no key before it")
 		} else if key.Kind != yaml.ScalarNode || key.Style != 0 || key.Value != "<<" {
+			if n == r.top {
+				r.current = key.Value
+			}
 			name := r.value(key)
 			if f, ok := name.(*formula); ok { // Ansible renders no key
 				name = Str(f.source)
@@ -183,7 +191,7 @@ func (r *yamlReader) noteSpelling(n *yaml.Node, v Value) {
 		return
 	}
 	if printed := r.m.text(v); printed != n.Value {
-		r.respelled = append(r.respelled, Respelling{n.Line, n.Value, printed})
+		r.respelled = append(r.respelled, Respelling{r.current, n.Line, n.Value, printed})
 	}
 }
 

@@ -33,7 +33,8 @@ type linter struct {
 	lists  map[string]list
 	budget render.Budget
 	// siteVars holds the variables of each site, in the order of their files.
-	siteVars []manifest.Vars
+	siteVars  []manifest.Vars
+	respelled []manifest.Respelled
 	// standIns is what Jinja templates are tried with, and sound says of each whether it can be.
 	standIns *values.Set
 	sound    map[string]bool
@@ -73,6 +74,7 @@ func Release(dir string) []report.Finding {
 	if report.Err(findings) == nil {
 		l.items()
 	}
+	l.unquoted()
 	for _, c := range m.Health.Checks {
 		l.field(nil, c.Line, c.HTTP+c.TCP)
 	}

@@ -1,7 +1,6 @@
 package lint
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -73,7 +72,7 @@ func (l *linter) siteVariables(site values.Site) {
 	for _, file := range site.Vars {
 		read, err := values.ReadSiteVars(l.Release, file, l.path(file))
 		l.siteFault(file, err)
-		l.refuse("unquoted", errors.Join(read.Respelled...))
+		l.respelled = append(l.respelled, read.Respelled...)
 		for _, name := range slices.Sorted(maps.Keys(read.Vars)) {
 			l.siteVariable(site, file, read.Vars[name], name, all[name])
 		}

@@ -16,7 +16,6 @@ import (
 // variables checks the variables, and gets ready to try templates: with the manifest's
 // variables and, for each name that it lacks, that of the first site that has it.
 func (l *linter) variables() {
-	l.refuse("unquoted", errors.Join(l.Manifest.Respelled...))
 	all := manifest.Vars{}
 	for _, site := range slices.Backward(l.siteVars) {
 		maps.Copy(all, site)
@@ -28,6 +27,19 @@ func (l *linter) variables() {
 	for _, site := range l.siteVars {
 		if !endless {
 			endless = l.tryVariables(l.standIns.With(site), site)
+		}
+	}
+	clear(l.standIns.Used)
+}
+
+// unquoted follows the templates and lists. A number that none of them has read is only a
+// warning, since a role's defaults often have modes such as 0644 that only its tasks used.
+func (l *linter) unquoted() {
+	for _, r := range slices.Concat(l.Manifest.Respelled, l.respelled) {
+		if l.standIns.Used[r.Variable] {
+			l.refuse("unquoted", r.Err)
+		} else {
+			l.add(nil, report.Warning, "unquoted", r.Err)
 		}
 	}
 }

@@ -43,7 +43,7 @@ type Manifest struct {
 	// ActionOrder lists the names in Actions as the file does, which is the order that they run in.
 	ActionOrder []string `yaml:"-"`
 	// Respelled is that of the variables, as in a VarsFile.
-	Respelled []error `yaml:"-"`
+	Respelled []Respelled `yaml:"-"`
 
 	// What Unmanaged lists, as sets.
 	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool

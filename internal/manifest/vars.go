@@ -25,9 +25,15 @@ type Var struct {
 
 // A VarsFile is the variables of one file.
 type VarsFile struct {
-	Vars Vars
-	// Respelled has an error for each number or time that YAML turns into another text than was written.
-	Respelled []error
+	Vars      Vars
+	Respelled []Respelled
+}
+
+// Respelled is the fault of a number or a time that YAML turns into another text than was written.
+type Respelled struct {
+	Variable string
+	// Err quotes the text only in its hint.
+	Err error
 }
 
 // Freeform tells the decoder to skip the variables, which are read as Ansible reads them.
@@ -77,9 +83,9 @@ func readVars(at place) (file VarsFile) {
 		}
 	}
 	for _, r := range read.Respelled {
-		err := fmt.Errorf("%s:%d: YAML reads %.40s as %.40s, so quote it", at.File(), r.Line, r.Written, r.Printed)
+		err := fmt.Errorf("%s:%d: YAML changes how this number or time is written, so quote it", at.File(), r.Line)
 		err = report.Hint(err, "write \"%.40s\" to keep it as it is, or %.40s if you mean that", r.Written, r.Printed)
-		file.Respelled = append(file.Respelled, err)
+		file.Respelled = append(file.Respelled, Respelled{r.Variable, err})
 	}
 	return file
 }

@@ -36,6 +36,9 @@ func (sc *Scope) env(load Loader) jinja.Env {
 }
 
 func (sc *Scope) variable(v Variable) (jinja.Value, error) {
+	if sc.set.guessing {
+		sc.set.Used[v.Name] = true
+	}
 	sc.Varies = true
 	sc.Host = sc.Host || v.Source == fromHost
 	if sc.set.endless != nil && jinja.IsTemplated(v.Value) {

@@ -16,6 +16,7 @@ const standIn = "0"
 func StandIns(rel *release.Release, keys map[string]bool, vars manifest.Vars) *Set {
 	s := newSet(rel)
 	s.guessing, s.vars = true, map[string]Variable{}
+	s.Used = map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if given := rel.Manifest.Values[key].Default; given != nil {
 			s.add(fromDefault, map[string]string{key: *given})

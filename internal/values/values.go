@@ -60,6 +60,8 @@ type Set struct {
 	Findings []report.Finding
 	// Elsewhere is set if the values are those of another site than the host's own.
 	Elsewhere bool
+	// Used holds the names of the variables that renders have read. Only a set of stand-ins keeps it.
+	Used map[string]bool
 
 	host        layout.Layout
 	release     *release.Release

@@ -103,7 +103,7 @@ func (s *Set) hostVariables(ctx context.Context) (manifest.Vars, error) {
 	}
 	file, err := manifest.ParseVars(s.host.Path(VarsPath), data)
 	for _, respelled := range file.Respelled {
-		s.warnOnce(report.FromError(report.Warning, "unquoted", respelled))
+		s.warnOnce(report.Warnf("unquoted", "%v", respelled.Err)) // without the hint, since a log must not quote the host's file
 	}
 	return file.Vars, err
 }

@@ -163,3 +163,19 @@ func TestAProgramThatKnowsNoLinksRefusesThem(t *testing.T) {
 	h.run(0, "", "converge")
 	wantIn(t, listing(t, h.root+"/opt/app"), "f ./link")
 }
+
+func TestAFailedReleaseLeavesLinksAndPermissionsAsTheyWere(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, copiesApp, map[string]string{"t": "line\n"})
+	h.write("etc/f", "the host's\n")
+	h.shape(everySortOfLink)
+	h.converge()
+	before := testkit.Describe(t, h.root+"/opt") + testkit.Describe(t, h.root+"/etc")
+	h.shape(`cd app; rm -r lib bin/cli var/empty; ln -s bin lib; mkdir bin/cli; echo x >var/empty; cd ..
+		echo '  - {id: b, kind: block, template: t, out: /etc/f, secret_surface: true, notify: [fail]}' >>manifest.yaml
+		echo 'actions: {fail: {run: "false"}}' >>manifest.yaml`)
+	h.run(1, "", "converge", "--from", ".")
+	if after := testkit.Describe(t, h.root+"/opt") + testkit.Describe(t, h.root+"/etc"); after != before {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}

@@ -141,7 +141,14 @@ func TestLintSaysToQuoteWhatYAMLRespells(t *testing.T) {
 		"2024-01-02T03:04:05Z": "2024-01-02 03:04:05+00:00", "[{22:22: a}]": "1342",
 	} {
 		h := newHost(t, oneFile(jinjaFile)+"vars:\n  a: "+written, map[string]string{"t": "{{ a }}", "sites/s.yaml": "\n\n\n\na: " + written})
-		wantIn(t, h.run(1, "", "lint", "."), "manifest.yaml:4: YAML reads", "s.yaml:5: YAML reads", "as "+printed+", so quote it")
+		wantIn(t, h.run(1, "", "lint", "."), "manifest.yaml:4: YAML changes", "s.yaml:5: YAML changes", "quote it", "or "+printed+" if")
+	}
+	unused := newHost(t, oneFile(jinjaFile)+"vars: {mode: 0644, b: '{{ mode }}'}", map[string]string{"t": ""})
+	wantIn(t, unused.run(0, "", "lint", "."), "warning: ", "quote it")
+	h := newHost(t, oneFile(jinjaFile), map[string]string{"t": "{{ pin }}"})
+	h.write("etc/holdfast/vars.yaml", "pin: 07654321\n")
+	if printed := h.converge(); !strings.Contains(printed, "vars.yaml:1: YAML changes") || strings.Contains(printed, "7654321") {
+		t.Errorf("the host's own file gives:\n%s", printed)
 	}
 	newHost(t, oneFile(jinjaFile)+"vars: {a: ['070', 0, -1, 1.5, 1.0, 1.2.3, 2024-01-02, !!int 070, yes]}", map[string]string{"t": ""}).
 		run(0, "", "lint", ".", "--strict")

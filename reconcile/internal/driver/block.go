@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -152,6 +153,30 @@ func (b *block) Compare(ctx context.Context, w *Want, known *record.Entry) (o Ou
 		}
 	}
 	return o, nil
+}
+
+// planPermissions fills in what an edit does to its file's permissions, and returns what the entry must remember.
+func (b *block) planPermissions(edit *blockEdit, f *blockFile, w *Want, known *record.Entry, hash string) (former record.Former, err error) {
+	path := txn.PathOf(w.Target)
+	if edit.set, err = permissionsOf(b.View, w.Surface); err != nil {
+		return former, err
+	}
+	edit.set.spareIfLongOpen(b.View, w, known, f.live, known != nil && known.SHA256 == hash)
+	if f.demanded, err = joinPermissions(f.demanded, edit.set); err != nil {
+		return former, report.BlameRelease(Firm{fmt.Errorf("%s: %w", path, err)})
+	}
+	if known != nil {
+		former = known.Former
+	}
+	edit.back, former = edit.set.lapsed(former)
+	_, shared := edit.set.lapsed(b.formers()[path])
+	former.Mode = cmp.Or(former.Mode, shared.Mode)
+	former.UID = cmp.Or(former.UID, shared.UID)
+	former.GID = cmp.Or(former.GID, shared.GID)
+	if !isFile(f.live) {
+		return edit.set.remember(former, newFile(false)), nil
+	}
+	return edit.set.remember(former, f.live), nil
 }
 
 // checkEncoding blames the host for its own file or override, and the release for its template.

@@ -30,48 +30,23 @@ func formersByFile(installed *record.Record) map[string]record.Former {
 	return byFile
 }
 
-// planPermissions fills in what an edit does to its file's permissions, and returns what the entry must remember.
-func (b *block) planPermissions(edit *blockEdit, f *blockFile, w *Want, known *record.Entry, hash string) (former record.Former, err error) {
-	path := txn.PathOf(w.Target)
-	if edit.set, err = permissionsOf(b.View, w.Surface); err != nil {
-		return former, err
-	}
-	edit.set.spareIfLongOpen(b.View, w, known, f.live, known != nil && known.SHA256 == hash)
-	if err := f.admit(edit.set); err != nil {
-		return former, report.BlameRelease(Firm{fmt.Errorf("%s: %w", path, err)})
-	}
-	if known != nil {
-		former = known.Former
-	}
-	edit.back, former = edit.set.lapsed(former)
-	_, shared := edit.set.lapsed(b.formers()[path])
-	former.Mode = cmp.Or(former.Mode, shared.Mode)
-	former.UID = cmp.Or(former.UID, shared.UID)
-	former.GID = cmp.Or(former.GID, shared.GID)
-	if !isFile(f.live) {
-		return edit.set.remember(former, newFile(false)), nil
-	}
-	return edit.set.remember(former, f.live), nil
-}
-
-// admit refuses permissions that contradict those of the file's other blocks, and else adds them to those.
-func (f *blockFile) admit(p permissions) error {
+// joinPermissions adds a block's permissions to those of the file's other blocks, unless they contradict those.
+func joinPermissions(others, p permissions) (permissions, error) {
 	all := permissions{
-		mode:   cmp.Or(f.demanded.mode, p.mode),
-		uid:    cmp.Or(f.demanded.uid, p.uid),
-		gid:    cmp.Or(f.demanded.gid, p.gid),
-		secret: f.demanded.secret || p.closes(),
+		mode:   cmp.Or(others.mode, p.mode),
+		uid:    cmp.Or(others.uid, p.uid),
+		gid:    cmp.Or(others.gid, p.gid),
+		secret: others.secret || p.closes(),
 	}
 	differs := func(own, first *int) bool { return own != nil && *own != *first }
 	if differs(p.mode, all.mode) || differs(p.uid, all.uid) || differs(p.gid, all.gid) {
-		return report.Hint(errors.New("its blocks give it different modes, owners or groups"), "give them in one block only")
+		return others, report.Hint(errors.New("its blocks give it different modes, owners or groups"), "give them in one block only")
 	}
 	if all.secret && all.mode != nil && *all.mode&othersBits != 0 {
 		err := fmt.Errorf("one block gives it the mode %04o, and another puts a secret into it", *all.mode)
-		return report.Hint(err, "if every user may read the secret, give its block that mode too")
+		return others, report.Hint(err, "if every user may read the secret, give its block that mode too")
 	}
-	f.demanded = all
-	return nil
+	return all, nil
 }
 
 // showPermissions adds a change of the file's permissions to the diff of one of its blocks.

@@ -49,6 +49,9 @@ func (w *Want) Content() txn.Content {
 	return txn.Bytes(slices.Clone(w.Data))
 }
 
+// HasContent reports whether a want's Data is content, which it is not for a link or a directory.
+func (w *Want) HasContent() bool { return w.Driver != manifest.Link && w.Driver != directoryName }
+
 // Ownership says who decides a target's content.
 type Ownership int
 
