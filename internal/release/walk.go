@@ -153,7 +153,11 @@ func (w *walker) readLinks(file string) (int, error) {
 	}
 	links, err := parseLinks(filepath.Join(w.source, file), data)
 	for name, target := range links {
-		w.links[path.Join(path.Dir(file), name)] = target
+		link := path.Join(path.Dir(file), name)
+		if info, err := os.Lstat(filepath.Join(w.root, link)); err == nil && info.IsDir() {
+			return 0, fmt.Errorf("%s is both a link and a directory", filepath.Join(w.source, link))
+		}
+		w.links[link] = target
 	}
 	w.seen += len(links)
 	return len(links), err

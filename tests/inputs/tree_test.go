@@ -124,6 +124,7 @@ func TestALinkLeadsNoReadOrWriteOutside(t *testing.T) {
 		{"  - {id: f, kind: render_from_state, syntax: jinja, template: t, out: /etc/f}\n", `echo "{% include 'app/out/f' %}" >t`, "leaves the release"},
 		{"", `ln -sr OUT/f app/f`, "leaves the release"},
 		{"", `echo '"../x" "y"' >app/.holdfast-links-and-empty-directories-need-a-newer-program`, "expected the name and the target"},
+		{"", `mkdir -p app/d/e; echo '"d" "/"' >app/.holdfast-links-and-empty-directories-need-a-newer-program`, "a link and a directory"},
 	} {
 		h := newHost(t, copiesApp+c.more, nil)
 		h.shape(strings.ReplaceAll("mkdir app; ln -s OUT app/out; "+c.script, "OUT", outside))
@@ -170,12 +171,15 @@ func TestAFailedReleaseLeavesLinksAndPermissionsAsTheyWere(t *testing.T) {
 	h.write("etc/f", "the host's\n")
 	h.shape(everySortOfLink)
 	h.converge()
-	before := testkit.Describe(t, h.root+"/opt") + testkit.Describe(t, h.root+"/etc")
+	before := listing(t, h.root+"/opt")
 	h.shape(`cd app; rm -r lib bin/cli var/empty; ln -s bin lib; mkdir bin/cli; echo x >var/empty; cd ..
 		echo '  - {id: b, kind: block, template: t, out: /etc/f, secret_surface: true, notify: [fail]}' >>manifest.yaml
 		echo 'actions: {fail: {run: "false"}}' >>manifest.yaml`)
 	h.run(1, "", "converge", "--from", ".")
-	if after := testkit.Describe(t, h.root+"/opt") + testkit.Describe(t, h.root+"/etc"); after != before {
+	if after := listing(t, h.root+"/opt"); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
+	h.want("opt/app/bin/cli", "one\n")
+	h.want("etc/f", "the host's\n")
+	h.wantPermissions("644")
 }
