@@ -20,9 +20,10 @@ import (
 // anything, since tar, cp and rsync leave attributes out unless they are told otherwise.
 const (
 	labelAttribute = "user.holdfast.data"
-	labelFile      = ".holdfast-label"
-	labelDraft     = ".holdfast-label.new"
+	labelFile      = ".holdfast.label"
 	labelLimit     = 16 << 10
+	// draftName is a file that is about to be renamed.
+	draftName = ".holdfast-draft"
 )
 
 // Label is what data says of itself. The data's owner can write it, so nothing in it is used as a path to change.
@@ -145,7 +146,7 @@ func (l *Labelled) put(dir string, text []byte, inFile bool) (err error) {
 	case text == nil || !inFile:
 		err = durable.Delete(filepath.Join(dir, labelFile))
 	case !bytes.Equal(readLabelFile(dir), text):
-		err = replaceOwned(filepath.Join(dir, labelFile), filepath.Join(dir, labelDraft), text, 0o644)
+		err = replaceOwned(filepath.Join(dir, labelFile), dir, text, 0o644)
 	}
 	if err != nil {
 		return err
@@ -161,13 +162,14 @@ func (l *Labelled) put(dir string, text []byte, inFile bool) (err error) {
 	return err
 }
 
-// replaceOwned replaces a file by way of a draft beside it. The file belongs to the owner of
-// its directory, since a tool such as pg_basebackup fails on one that it cannot read.
-func replaceOwned(path, draft string, text []byte, mode fs.FileMode) error {
-	attrs, err := ownedLike(filepath.Dir(path), mode)
+// replaceOwned replaces a file of the data by way of a draft beside it. It gets the owner of
+// like, since a tool such as pg_basebackup fails on a file that it cannot read.
+func replaceOwned(path, like string, text []byte, mode fs.FileMode) error {
+	attrs, err := ownedLike(like, mode)
 	if err != nil {
 		return err
 	}
+	draft := filepath.Join(filepath.Dir(path), draftName)
 	if err := durable.RemoveIfThere(draft); err != nil {
 		return err
 	}

@@ -3,7 +3,9 @@ package snapshot
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -27,6 +29,8 @@ const (
 	firstWithSignal = 12
 	// clusterDepth is how far below a data directory a cluster is looked for. Debian has one at 15/main.
 	clusterDepth = 3
+	// timelineRoom is for the segment of the log that a new timeline begins with, and the next.
+	timelineRoom = 32 << 20
 	// timelineGap bounds how many timelines a cluster skips.
 	timelineGap  = 1000
 	includeLimit = 1000
@@ -94,6 +98,10 @@ func (d *Data) needsTimeline(cluster, aside string) bool {
 	version, _ := strconv.Atoi(string(bytes.TrimSpace(readSetting(cluster, "PG_VERSION"))))
 	recovering := durable.Exists(filepath.Join(cluster, "standby.signal")) || durable.Exists(filepath.Join(cluster, "recovery.signal"))
 	ranOn := !bytes.Equal(readSetting(cluster, controlFile), readSetting(aside, controlFile))
+	// A server that runs with a stalled archive is better than one that cannot start.
+	if free, err := durable.Free(filepath.Join(cluster, "pg_wal")); err == nil && free < timelineRoom {
+		return false
+	}
 	return version >= firstWithSignal && !recovering && ranOn && d.archives(cluster)
 }
 
@@ -166,12 +174,18 @@ func (d *Data) included(path, name string, isDir bool) (files []string) {
 // askForTimeline sets up the recovery. last is the highest timeline that is in use. It can be repeated.
 func askForTimeline(cluster string, last uint32) error {
 	write := func(name string, text []byte) error {
-		return replaceOwned(filepath.Join(cluster, name), filepath.Join(cluster, ".holdfast-"+name), text, 0o600)
+		// The directory itself is root's during a swap.
+		return replaceOwned(filepath.Join(cluster, name), filepath.Join(cluster, "PG_VERSION"), text, 0o600)
 	}
-	if !durable.Exists(filepath.Join(cluster, ownConf)) {
-		if err := write(ownConf, readSetting(cluster, autoConf)); err != nil {
-			return err
-		}
+	original, err := readOwn(filepath.Join(cluster, ownConf), settingLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		original, err = readOwn(filepath.Join(cluster, autoConf), settingLimit)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil //nolint:nilerr // settings that cannot be kept are not replaced, and the swap must end
+	}
+	if err := write(ownConf, original); err != nil {
+		return err
 	}
 	// The server takes the first timeline for which it can fetch no history. It reads none of the later ones.
 	taken := []string{"none"}
@@ -183,9 +197,15 @@ func askForTimeline(cluster string, last uint32) error {
 # holdfast has restored this cluster. These lines begin a new timeline, and then remove themselves.
 restore_command = 'case %%f in %s) : >%%p ;; *) false ;; esac'
 recovery_target_timeline = 'current'
+recovery_target = ''
+recovery_target_lsn = ''
+recovery_target_name = ''
+recovery_target_time = ''
+recovery_target_xid = ''
+archive_cleanup_command = ''
 recovery_end_command = 'mv %s %s'
 `, strings.Join(taken, "|"), ownConf, autoConf)
-	if err := write(autoConf, append(readSetting(cluster, ownConf), settings...)); err != nil {
+	if err := write(autoConf, append(original, settings...)); err != nil {
 		return err
 	}
 	return write("recovery.signal", nil)

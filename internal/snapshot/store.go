@@ -149,10 +149,10 @@ func makeData(dir string) error {
 	return durable.SyncDir(parent)
 }
 
-// ownedLike returns a mode together with the owner of dir, as far as the running user can give that.
-func ownedLike(dir string, mode fs.FileMode) (durable.Attrs, error) {
+// ownedLike returns a mode together with the owner of path, as far as the running user can give that.
+func ownedLike(path string, mode fs.FileMode) (durable.Attrs, error) {
 	attrs := durable.Perm(mode)
-	info, err := os.Stat(dir)
+	info, err := os.Stat(path)
 	if err == nil && os.Geteuid() == 0 {
 		owner := info.Sys().(*syscall.Stat_t)
 		attrs.UID, attrs.GID = int(owner.Uid), int(owner.Gid)

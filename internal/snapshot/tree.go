@@ -96,7 +96,7 @@ func someEntries(dir string, most int) ([]string, error) {
 
 // holdsData reports whether a directory has anything in it that is not holdfast's or the filesystem's own.
 func holdsData(dir string) bool {
-	own := slices.Concat(notData, []string{labelFile, labelDraft})
+	own := slices.Concat(notData, []string{labelFile, draftName})
 	names, _ := someEntries(dir, len(own)+1)
 	return slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(own, name) })
 }

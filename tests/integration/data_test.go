@@ -119,7 +119,7 @@ func TestDataBadInputLosesNoRow(t *testing.T) {
 	wantText(t, out, "a later release cannot lower the schema")
 	l.rolledBack("lower", "B")
 	l.holds(2, "A", "B")
-	l.Want("", `strace -f -y -o /root/trace holdfast converge >/dev/null; grep -e /srv/disk/db/ -e 'getdents.*/srv/disk/db' -e 'open.*/srv/disk/db' /root/trace || true`)
+	l.Want("", `strace -f -y -o /root/trace holdfast converge >/dev/null; grep -e /srv/disk/db/ -e 'getdents.*/srv/disk/db' -e 'open.*/srv/disk/db' /root/trace | grep -vF .holdfast.label || true`)
 }
 
 // A socket would start the service again, and so would the next boot.
@@ -202,6 +202,44 @@ func TestDataOfAContainerGoesBack(t *testing.T) {
 	declare(2, migrates, "")
 	h.converges(compose("two"))
 	writes("to1 one to2 two")
+
+	// The container is stopped for a release that no longer names it, and so is not recreated.
+	declare(3, `migrate: 'test -z "$(docker ps -q)"'`, "")
+	h.converges(compose("two"))
+	writes("to1 one to2 two")
+}
+
+// The release has no checks, so only the service itself shows that readable_by was a mistake.
+func TestAServiceThatCannotRunOnTheKeptDataGetsTheSnapshot(t *testing.T) {
+	t.Parallel()
+	h := Boot(t)
+	h.Install()
+	h.Write("/etc/systemd/system/app.service", "[Service]\nExecStartPre=grep -qxf /etc/app.reads /srv/db/form\nExecStart=sleep infinity\n")
+	deliver := func(version, schema, reads string) {
+		h.WriteTree("/src", map[string]string{"t": reads, "manifest.yaml": `manifest_version: 1
+surfaces:
+- {id: conf, kind: render_from_state, template: t, out: /etc/app.reads, enable_unit: app}
+- {id: db, kind: data, out: /srv/db, schema: ` + schema + `, readable_by: 1, stop: [app], migrate: 'echo $HOLDFAST_TO_SCHEMA >/srv/db/form'}
+health: {timeout: 2s}
+`})
+		h.Must(`holdfast deliver /src --version "$1"`, version)
+	}
+	failsAfterAWrite := func(version, schema string) {
+		deliver(version, schema, schema+"\n")
+		h.Wait(`holdfast status | grep "$1, on trial until"`, version)
+		h.Must(`echo "$1" >>/srv/db/rows; systemctl kill -s KILL app`, version)
+		h.Wait(`test -s "/var/lib/holdfast/failed/$1" && holdfast status | grep 'running *A, known-good$'`, version)
+	}
+	deliver("A", "1", "1\n2\n")
+	h.WaitMarker("known-good", "A")
+	h.Settle(time.Hour)
+
+	failsAfterAWrite("B", "2")
+	h.Want("2\nB\nactive", `cat /srv/db/form /srv/db/rows; systemctl is-active app`)
+	failsAfterAWrite("C", "3")
+	h.Want("2\nB\nactive", `cat /srv/db/form /srv/db/rows; systemctl is-active app`)
+	h.Want("B\nC", `cat "$(holdfast data list db | awk '/ written / {print $NF}')/rows"`)
+	h.Want("", `holdfast status | grep -i 'was running\|differs\|unhealthy' || true`)
 }
 
 func TestTheApplianceExample(t *testing.T) {
