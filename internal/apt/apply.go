@@ -26,6 +26,9 @@ func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if err := h.begin(); err != nil {
 		return err
 	}
+	if err := h.noteFetched(c); err != nil {
+		return err
+	}
 	// The last round of a rollback may have no package to change, and still what their scripts did to put back.
 	finishesRollback := c.Back && c.Last && footprintsIn(c.OldLedger)[c.Dir] != ""
 	if len(c.Moves) > 0 || finishesRollback {

@@ -8,13 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"holdfast/internal/durable"
 )
-
-// retryWindow is how long the downloads of a change that was undone are kept for its next attempt.
-const retryWindow = 24 * time.Hour
 
 // workPath returns a path in the directory that exists from a change's first download until Tidy.
 func (h *Host) workPath(name string) string { return filepath.Join(h.Store, "work", name) }
@@ -103,7 +99,16 @@ func EachShipped(visit func(path string)) error {
 	return nil
 }
 
-// prune deletes the cached packages that are not installed and that no release on the disk ran with.
+// noteFetched remembers the .deb files of a change. If it is undone, they are kept for its next try.
+func (h *Host) noteFetched(c *Change) error {
+	var names strings.Builder
+	for _, m := range c.Moves {
+		names.WriteString(debName(m.Name, m.New) + "\n")
+	}
+	return durable.Append(h.workPath("fetched"), strings.NewReader(names.String()), 0o600)
+}
+
+// prune deletes the footprints and the cached packages that are not installed and that no release on the disk needs.
 func (h *Host) prune(undone bool) error {
 	l, _, err := h.readLedger()
 	if err != nil {
@@ -128,11 +133,19 @@ func (h *Host) prune(undone bool) error {
 	}
 	for _, way := range l.Releases {
 		for _, m := range way.Moves {
-			needed[debName(m.Name, m.New)], needed[debName(m.Name, m.New.remains())], needed[debName(m.Name, m.Old)] = true, true, true
+			for _, s := range []State{m.Old, m.New, m.New.remains()} {
+				needed[debName(m.Name, s)] = true
+			}
+		}
+	}
+	if undone {
+		fetched, _ := readText(h.workPath("fetched")) // without it, the next try downloads them again
+		for name := range strings.FieldsSeq(fetched) {
+			needed[name] = true
 		}
 	}
 	for _, entry := range entries {
-		if info, err := entry.Info(); needed[entry.Name()] || err == nil && undone && time.Since(info.ModTime()).Abs() < retryWindow {
+		if needed[entry.Name()] {
 			continue
 		}
 		if err := durable.Remove(filepath.Join(h.Store, "debs", entry.Name())); err != nil {

@@ -325,7 +325,8 @@ func (h *Host) disarmPurge(r record, covered bool) error {
 	// dpkg deletes a conffile, and the backups that editors leave of it, only if the package's list has it.
 	for _, f := range r.conffiles() {
 		hasBackup := slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool { return exists(f.path + end) })
-		if covered || hasBackup || f.changed() {
+		decided := covered && footprint.Debian.Compares(f.path)
+		if decided || hasBackup || f.changed() {
 			paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.path })
 		}
 	}

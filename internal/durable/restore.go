@@ -105,10 +105,10 @@ func Pulse(path string) (stop func()) {
 	// A sync may stall, and must not hold up the next touch.
 	running.Go(func() { repeat(PulseLag/10, touch) })
 	running.Go(func() { repeat(PulseLag/2, func() { _ = f.Sync() }) })
-	return func() {
+	return sync.OnceFunc(func() {
 		close(done)
 		running.Wait()
 		touch()
 		_ = f.Close() // it was only read
-	}
+	})
 }

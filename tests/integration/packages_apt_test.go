@@ -28,7 +28,14 @@ func TestALostCacheBlocksNeitherTheWayBackNorALaterRelease(t *testing.T) {
 	h.isUndone("B")
 	h.Want("1 installed 1 installed", versions)
 
-	// A rollback finds them there too, and does not trust a file that is cut short.
+	// Of the releases that were undone, only the last one's packages are kept for another try.
+	h.ships("B3", "app_3 lib_3", failingCheck)
+	h.isUndone("B3")
+	h.ships("B2", "app_2 lib_2", failingCheck)
+	h.isUndone("B2")
+	h.Want("app_1_all.deb app_2_all.deb lib_1_all.deb lib_2_all.deb", `echo $(ls /var/lib/holdfast/packages/debs)`)
+
+	// A rollback finds the old ones there too, and does not trust a file that is cut short.
 	h.ships("C", "app_2 lib_2")
 	h.reaches("C")
 	h.Must(`truncate -s 100 /var/lib/holdfast/packages/debs/*`)

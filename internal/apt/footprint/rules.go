@@ -11,7 +11,7 @@ import (
 
 // Rules say which parts of a host are compared, and how.
 type Rules struct {
-	// Trees are compared whole, and their files are copied.
+	// Trees are compared whole, and their files are copied. The first is the host's configuration, and the others are the helpers' records.
 	Trees []string
 	// Programs is the directory below which the neighbours of a package's paths are compared too, and new directories whole.
 	Programs string
@@ -21,10 +21,14 @@ type Rules struct {
 	Data []string
 	// Ignored holds patterns of paths that are never looked at, with all below them.
 	Ignored []string
+	// Rewritten holds files that the running system rewrites at any time. A run changes them only by making them something else.
+	Rewritten []string
 	// Caches holds patterns of paths that are made from others. They go back where they can, and are never reported or saved.
 	Caches []string
 	// Links returns further paths to compare: the links that a helper keeps outside the trees.
 	Links func() []string
+	// Services says that the running units and programs are compared too.
+	Services bool
 	// Tables holds the files that have a record for each of many packages, with the function that reads each.
 	Tables map[string]func(text string) []row
 }
@@ -61,12 +65,14 @@ var Debian = &Rules{
 		layout.EtcDir, layout.LibexecDir, "/etc/systemd/system.control",
 		"/proc", "/sys", "/dev",
 	},
+	Rewritten: []string{"/etc/resolv.conf", "/etc/adjtime", "/etc/machine-id"},
 	Caches: []string{
 		"/etc/ld.so.cache", "/etc/mailcap", "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/java/cacerts",
 		"/var/lib/dpkg/*-old", "/var/cache/debconf/*-old", "/var/lib/ucf/hashfile.*", "/var/lib/ucf/registry.*",
 		"/usr/share/info/dir*", "/usr/share/*/*.cache", "/usr/share/icons/*/*.cache", "/usr/lib/udev/hwdb.bin",
 	},
-	Links: linksOfAlternatives,
+	Links:    linksOfAlternatives,
+	Services: true,
 	Tables: map[string]func(string) []row{
 		StatOverrides:                      linesBy(3),
 		diversions:                         threeLines,
@@ -96,6 +102,20 @@ func linksOfAlternatives() (links []string) {
 // isSibling reports whether a name is one that holdfast gives the files of a change that is under way.
 func isSibling(name string) bool {
 	return strings.HasPrefix(name, ".holdfast-") && strings.HasSuffix(name, "~")
+}
+
+func (r *Rules) isConfiguration(path string) bool { return layout.Within(path, r.Trees[0]) }
+func (r *Rules) isHelpers(path string) bool       { return within(path, r.Trees[1:]) }
+
+// Compares reports whether a package's file is among what a run compares.
+func (r *Rules) Compares(file string) bool {
+	file = Resolver{}.Path(file)
+	return within(file, r.Trees) || !within(file, r.Data)
+}
+
+// isRewrite reports whether a change is one that the running system makes by itself.
+func (r *Rules) isRewrite(path string, s step) bool {
+	return s.Before.isFile() && s.After.isFile() && slices.Contains(r.Rewritten, path)
 }
 
 func (r *Rules) ignores(path string) bool {

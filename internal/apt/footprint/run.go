@@ -78,7 +78,10 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 	r.undone = &undone
 	r.began = &beginning{
 		ID: s.ID, Boot: proc.BootID(), Versions: s.Versions, Others: s.Others, Back: s.Undoing == earlier, Covered: s.Covered,
-		Scope: rules.scopeOf(s.Paths, r.undone), Services: runningServices(ctx),
+		Scope: rules.scopeOf(s.Paths, r.undone),
+	}
+	if rules.Services {
+		r.began.Services = runningServices(ctx)
 	}
 	uncopied := func(path string) bool {
 		return !within(path, rules.Trees) && (layout.Within(path, rules.Local) || s.Provided(path))
@@ -164,7 +167,6 @@ func (r *Run) lookAgain(ctx context.Context) image {
 // That is valid until Close.
 func (r *Run) End(ctx context.Context) (*Footprint, error) {
 	r.stopPulse()
-	r.stopPulse = func() {}
 	return r.end(ctx, func(string) bool { return true }, true)
 }
 
@@ -180,13 +182,19 @@ func (r *Run) end(ctx context.Context, during func(path string) bool, watched bo
 	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, Steps: map[string][]step{}, covered: r.began.Covered}
 	for path := range firstOf(now, r.began.Image) {
 		s := step{r.began.Image[path], now[path]}
-		if !s.Before.same(s.After) && (!s.After.exists() || during(path)) {
+		if s.Before.same(s.After) || r.isRewrite(path, s) {
+			continue
+		}
+		// A path that is gone has no time to tell by.
+		if !s.After.exists() || during(path) {
 			made.Steps[path] = []step{s}
 		}
 	}
-	made.Ran = r.touchedUnits(ctx, now, watched)
-	if programs, left := r.began.Services.newPrograms(r.began.ID); left {
-		made.Strays = map[string][]string{r.began.ID: programs}
+	if r.Services {
+		made.Ran = r.touchedUnits(ctx, now, watched)
+		if programs, left := r.began.Services.newPrograms(r.began.ID); left {
+			made.Strays = map[string][]string{r.began.ID: programs}
+		}
 	}
 
 	sum := r.earlier.Then(made)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/layout"
 )
 
 // Choice says how much of a footprint goes back.
@@ -156,13 +155,13 @@ func (u *Undo) AtTheEnd(ctx context.Context, unconfigured bool) error {
 // staysAsFound reports whether this run has changed a path that has no target, and should not have.
 func (u *Undo) staysAsFound(path string, now entry) bool {
 	found := u.began.Image[path]
-	if found.same(now) {
+	if found.same(now) || u.isRewrite(path, step{found, now}) {
 		return false
 	}
 	if steps := u.undone.Steps[path]; len(steps) > 0 {
 		// What something else has changed is left to the scripts, which may bring it up to date, but is not lost to them.
 		byOthers := !found.same(steps[len(steps)-1].After)
-		return byOthers && found.isFile() && !now.exists() && layout.Within(path, u.Trees[0])
+		return byOthers && found.isFile() && !now.exists() && u.isConfiguration(path)
 	}
 	if !u.began.Covered || isBytecode(path) {
 		return false
@@ -210,7 +209,7 @@ func (u *Undo) putBack(ctx context.Context, targets, now image) (full error) {
 		attempt(path, u.place)
 	}
 	for path := range changed {
-		if layout.Within(path, u.Trees[0]) && !u.isCache(path) && !strings.Contains(path, ".dpkg-") {
+		if u.isConfiguration(path) && !u.isCache(path) && !strings.Contains(path, ".dpkg-") {
 			u.filesBack = time.Now()
 		}
 		u.unitsChanged = u.unitsChanged || strings.Contains(path, "/systemd/") || strings.HasPrefix(path, "/etc/init.d/")

@@ -47,7 +47,7 @@ func (u *Undo) save(ctx context.Context, path string, now entry) error {
 	if !now.isFile() && !now.isLink() {
 		return nil
 	}
-	if u.isCache(path) || within(path, u.Trees[1:]) {
+	if u.isCache(path) || u.isHelpers(path) {
 		return nil
 	}
 	return u.Save(ctx, path)
@@ -70,7 +70,7 @@ func (u *Undo) place(ctx context.Context, path string, _, target entry) error {
 		return errLeft
 	}
 	// Where a link has taken a directory's place, the path leads somewhere else.
-	if (Resolver{}).Path(path) != path && !within(path, u.Trees[1:]) {
+	if (Resolver{}).Path(path) != path && !u.isHelpers(path) {
 		return errLeft
 	}
 	report.Step(ctx, "putting files back", lookLimit)
