@@ -209,11 +209,11 @@ func (m *machine) renderVariable(name string, t *templated) (result Value) {
 		return result
 	}
 	// The message names where the first variable is used and where the last one fails, and none between.
-	inner, nested := err.Err.(*VariableError)
+	inner, nested := err.Err.(*VariableError) //nolint:errorlint // one that mandatory has wrapped is final
 	if !nested {
 		inner = &VariableError{name, err}
 	}
-	if _, isUndefined := inner.at.Err.(*UndefinedError); isUndefined {
+	if _, isUndefined := inner.at.Err.(*UndefinedError); isUndefined { //nolint:errorlint // the same
 		return &undefined{cause: inner}
 	}
 	panic(&Error{m.file, m.line, inner})
