@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"holdfast/internal/durable"
 )
@@ -14,17 +15,46 @@ import (
 // Confine refuses a path that the manifest names, if a link makes it lead out of the release.
 func (r *Release) Confine(name string) error {
 	for part := path.Clean(name); part != "." && part != "/"; part = path.Dir(part) {
-		info, err := os.Lstat(filepath.Join(r.Dir, part))
-		if err != nil || info.Mode()&fs.ModeSymlink == 0 {
-			continue // whoever reads the path finds that it is missing
+		if !r.isLink(part) {
+			continue
 		}
-		w := walker{source: r.Dir}
-		if w.root, err = realDir(r.Dir); err == nil {
-			_, err = w.follow(name, filepath.Join(r.Dir, name))
+		root, err := realDir(r.Dir)
+		if err != nil {
+			return err
 		}
+		w := walker{source: r.Dir, root: root}
+		_, err = w.follow(name, filepath.Join(r.Dir, name))
 		return err
 	}
 	return nil
+}
+
+// isLink lists each directory once, which spares a quiet converge a system call for each template.
+func (r *Release) isLink(name string) bool {
+	dir := path.Dir(name)
+	if r.listed == nil {
+		r.listed, r.links = map[string]bool{}, map[string]bool{}
+	}
+	if !r.listed[dir] {
+		r.listed[dir] = true
+		for _, e := range unsortedEntries(filepath.Join(r.Dir, dir)) {
+			if e.Type() == fs.ModeSymlink {
+				r.links[path.Join(dir, e.Name())] = true
+			}
+		}
+	}
+	return r.links[name]
+}
+
+// unsortedEntries returns nothing for a directory that cannot be read. Whoever reads a file in it reports that.
+func unsortedEntries(dir string) []fs.DirEntry {
+	f, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	entries, _ := f.ReadDir(-1)
+	return entries
 }
 
 // ReadFile reads a file whose name comes from a template or a value, and so may

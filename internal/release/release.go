@@ -55,6 +55,8 @@ type Release struct {
 
 	// firstFormat is nil until IsFirstFormat has looked.
 	firstFormat *bool
+	// links holds the links in the directories that isLink has listed.
+	listed, links map[string]bool
 }
 
 // Open reads the manifest in dir, and nothing else.

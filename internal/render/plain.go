@@ -11,7 +11,7 @@ import (
 
 // jinjaUse matches the first name in a tag that prints, tests or loops over it.
 var jinjaUse = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?:\{\{|\{%[-+]?\s*(?:if(?:\s+not)?|for\s[\w\s,]+?\sin)\s)-?\s*([a-z_]\w*)`)
+	return regexp.MustCompile(`^(?:\{\{|\{%[-+]?\s*(?:if(?:\s+not)?|for\s[\w\s,]+?\sin)\s)-?\s*([a-z_]\w*)`)
 })
 
 // CheckPlain refuses a template that uses a variable of the manifest or an item,
@@ -21,17 +21,31 @@ func CheckPlain(m *manifest.Manifest, s *manifest.Surface, name string, tpl []by
 	if !hasNames || !Builtin(s.Renderer) || !s.Complete() {
 		return nil
 	}
-	for offset := 0; bytes.IndexByte(tpl[offset:], '{') >= 0; {
-		at := jinjaUse().FindSubmatchIndex(tpl[offset:])
-		if at == nil {
-			break
+	for offset := 0; ; offset++ {
+		skipped := bytes.IndexByte(tpl[offset:], '{')
+		if skipped < 0 {
+			return nil
 		}
-		used := string(tpl[offset+at[2] : offset+at[3]])
-		if m.Vars[used].Value != nil || (used == "item" && s.ForEach != "") {
-			err := errorAt(name, lineAt(tpl, offset+at[0]), "it uses %s, which only a Jinja template has", used)
+		offset += skipped
+		if !mayStartJinja(tpl[offset:]) {
+			continue
+		}
+		match := jinjaUse().FindSubmatch(tpl[offset:min(len(tpl), offset+tagLimit)])
+		if match == nil {
+			continue
+		}
+		if used := string(match[1]); m.Vars[used].Value != nil || (used == "item" && s.ForEach != "") {
+			err := errorAt(name, lineAt(tpl, offset), "it uses %s, which only a Jinja template has", used)
 			return report.Hint(err, "give the surface syntax: jinja or, if the braces are for another program, placeholder_completeness: false")
 		}
-		offset += at[1]
 	}
-	return nil
+}
+
+// mayStartJinja spares plain text and placeholders the slow pattern.
+func mayStartJinja(text []byte) bool {
+	if len(text) < 2 || text[0] != '{' || (text[1] != '{' && text[1] != '%') {
+		return false
+	}
+	inside := bytes.TrimLeft(text[2:], " ")
+	return len(inside) > 0 && (inside[0] < 'A' || inside[0] > 'Z')
 }
