@@ -219,3 +219,119 @@ func TestHalfAMigrationIsUndoneWithoutItsJournal(t *testing.T) {
 	h.wantRows("0>1")
 	h.wantSetAside("half")
 }
+
+func TestACopyOfTheStateDirectoryEndsNoTrial(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.onTrialWith("B", withData(2, ""))
+	h.shutDown()
+	testkit.Shell(t, `cd "$1"; tar -cf ../copy.tar holdfast; rm -r holdfast; tar -xmf ../copy.tar`, h.path("var/lib"))
+	h.rollback()
+	h.boot()
+	h.runs("A")
+	h.wantRows("0>1 a")
+}
+
+// fussy is withData for a release whose check fails once the migration to schema 2 has run.
+func fussy(schema int) map[string]string {
+	files := withData(schema, "")
+	files["manifest.yaml"] += `    - {id: reads, command: '! grep "1>2" "$HOLDFAST_ROOT/srv/db/rows"'}` + "\n"
+	return files
+}
+
+func TestTheSnapshotComesBackIfTheOlderChecksFailOnTheData(t *testing.T) {
+	h := newHost(t)
+	h.deliver("A", fussy(1), "--program", h.program)
+	h.boot()
+	h.runs("A")
+	h.onTrialWith("B", withData(2, "readable_by: 1,"))
+	h.addRow("b")
+	h.rollback()
+	h.runs("A")
+	h.wantRows("0>1")
+	h.wantSetAside("0>1 1>2 b")
+
+	const named = "copy 5, in /var/lib/holdfast/data/db-"
+	testkit.Eventually(t, "the rollback's event", func() bool { return len(h.events("rollback")) > 0 })
+	h.says(h.events("rollback")[0].Message, named)
+	h.write(config, "settle: 0s\n")
+	h.deliver("C", withData(3, ""))
+	h.runs("C")
+	h.says(h.must("status"), named, "holdfast data remove db 5")
+	h.must("data", "remove", "db", "5")
+	if status := h.must("status"); strings.Contains(status, named) {
+		t.Errorf("the status still names the copy:\n%s", status)
+	}
+}
+
+func TestTheEventNamesACopyThatAnUndoHasSetAside(t *testing.T) {
+	h := newHost(t).withDataA()
+	files := withData(2, "")
+	files["manifest.yaml"] += `    - {id: writes, command: 'echo b >>"$HOLDFAST_ROOT/srv/db/rows"; false'}` + "\n"
+	h.deliver("B", files)
+	h.leaves("B")
+	h.wantRows("0>1 a")
+	testkit.Eventually(t, "the rollback's event", func() bool { return len(h.events("rollback")) > 0 })
+	h.says(h.events("rollback")[0].Message, "is set aside as copy 4, in ")
+	h.says(h.must("status"), "copy 4, in ", "may hold writes")
+}
+
+// The program that first had the kind knows no labels, and takes turns with this one.
+func TestDataOutlastsVisitsToTheProgramWithoutLabels(t *testing.T) {
+	h := newHost(t)
+	earlier := testkit.FirstFleet(t, "holdfast")
+	do := func(program string, schema int, want string, command ...string) {
+		t.Helper()
+		if len(command) == 0 {
+			command = []string{"converge"}
+		}
+		if out, status := h.exec(program, append(command, "--from", h.source(withData(schema, "")))...); status != 0 {
+			t.Fatal(out)
+		}
+		h.wantRows(want)
+	}
+	restore := []string{"data", "restore", "db"}
+	do(earlier, 1, "0>1")
+	do(h.program, 1, "0>1")
+	h.says(h.read("srv/db/.holdfast.label"), `"schema":1`)
+	do(earlier, 2, "0>1 1>2")
+	do(h.program, 2, "0>1 1>2")
+	h.says(h.read("srv/db/.holdfast.label"), `"schema":2`)
+	do(h.program, 3, "0>1 1>2 2>3")
+	do(earlier, 2, "0>1 1>2", restore...)
+	// The record ends where this program left it, and the label does not.
+	do(earlier, 3, "0>1 1>2 2>3")
+	do(h.program, 3, "0>1 1>2 2>3")
+	// That program's snapshot has a label that is out of date.
+	do(earlier, 4, "0>1 1>2 2>3 3>4")
+	do(earlier, 5, "0>1 1>2 2>3 3>4 4>5")
+	do(h.program, 4, "0>1 1>2 2>3 3>4", restore...)
+	do(h.program, 4, "0>1 1>2 2>3 3>4")
+	do(h.program, 5, "0>1 1>2 2>3 3>4 4>5")
+	do(earlier, 4, "0>1 1>2 2>3 3>4", restore...)
+	do(h.program, 6, "0>1 1>2 2>3 3>4 4>6")
+	if listed := h.must("data", "list"); strings.Count(listed, " written ") != 3 {
+		t.Errorf("three copies were set aside by hand, and the list is:\n%s", listed)
+	}
+}
+
+func TestTheProgramWithoutLabelsRollsBackThisOnesMigration(t *testing.T) {
+	h := newHost(t)
+	h.deliver("A", withData(1, ""), "--program", testkit.FirstFleet(t, "holdfast"))
+	h.boot()
+	h.runs("A")
+	h.addRow("a")
+	h.write(config, "settle: 1h\n")
+	h.deliver("B", withData(2, ""), "--program", h.program)
+	h.await("B to converge", func(l live) bool { return l.Version == "B" && l.State == "trial" && !l.Converge.Time.IsZero() })
+	h.addRow("b")
+	h.rollback()
+	h.runs("A")
+	h.wantRows("0>1 a")
+
+	h.write(config, "settle: 0s\n")
+	h.deliver("C", withData(2, ""), "--program", h.program)
+	h.runs("C")
+	h.wantRows("0>1 a 1>2")
+	h.wantSetAside("0>1 a 1>2 b")
+	h.says(h.must("status"), "may hold writes")
+}
