@@ -59,7 +59,7 @@ func (c *converge) judgeData(ctx context.Context, p *plan.Plan, fault error, res
 	case err == nil:
 		result.Changes = append(result.Changes, restored.Changes...)
 		c.forgetMended(ctx, result)
-	case !restored.Disturbed || ctx.Err() != nil:
+	case !errors.Is(err, errNoHelp) && !report.ReleaseAtFault(err):
 		err = fmt.Errorf("cannot go back to the snapshot yet: %w", err)
 		result.Findings = append(result.Findings, report.FromError(report.Warning, "data-fallback", err))
 	default:

@@ -175,6 +175,7 @@ func (d *Data) Describes(want Want) bool {
 func (d *Data) Describe(want Want, at Standing) error {
 	d.describe(want.Surface)
 	d.Needed = want.Number
+	d.Replaced = false
 	if d.Number == want.Number {
 		d.ReadableBy = want.ReadableBy
 		d.Probation = false

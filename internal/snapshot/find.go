@@ -117,12 +117,8 @@ func (d *Data) followName(out, dir string) {
 
 // unlabelled deals with a directory that has neither a record nor a label. It is new data, unless the surface had another out.
 func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
-	filled := holdsData(dir)
-	if !filled {
-		if mount := unmounted(f.Host, dir, listedMounts(f.Host)...); mount != "" {
-			d.Doubt = d.notMounted(want.Out, mount)
-			return d, nil
-		}
+	if d.Doubt = checkListed(f.Host, dir); d.Doubt != nil {
+		return d, nil
 	}
 	old := f.first(func(old *Data) bool {
 		return old.ID == want.ID && old.Number > 0 && old.Moved == nil && old.dir != d.dir && !f.declares(old)
@@ -137,7 +133,7 @@ func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
 	away := unmounted(f.Host, oldDir, old.lastMount()) != ""
 	vacated := !away && !holdsData(oldDir)
 	switch {
-	case vacated && filled && !old.Unfinished: // a person has moved the files, and left the label behind
+	case vacated && holdsData(dir) && !old.Unfinished: // a person has moved the files, and left the label behind
 		old.followName(want.Out, dir)
 		old.Labelled.Current = false
 		return old, nil
@@ -172,6 +168,7 @@ func (d *Data) identify(found sighting, dir string, want Want) {
 		if found.Number != d.Number {
 			d.Recorded = d.Number
 			d.takeSchema(found.Schema)
+			d.Replaced = d.Recorded > found.Number
 		}
 		d.Labelled.Identity = found.Identity
 	}
@@ -199,11 +196,11 @@ func (d *Data) doubt(found sighting, dir string, want Want) error {
 		err := fmt.Errorf("%s has had data of schema %d, and is now missing", d.Out, d.Number)
 		return report.Hint(err, "mount its disk or, to start again with no data, run: holdfast data label %s 0", report.Quote(d.Out))
 	}
+	if err := checkListed(d.host, dir); err != nil {
+		return err
+	}
 	expected := was.Current && (was.InFile || (was.InAttribute && d.NoLabelFile))
 	if !holdsData(dir) {
-		if mount := unmounted(d.host, dir, listedMounts(d.host)...); mount != "" {
-			return d.notMounted(d.Out, mount)
-		}
 		if expected {
 			return d.unrecognised("is now empty")
 		}

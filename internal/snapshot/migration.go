@@ -11,6 +11,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
 
@@ -20,6 +21,9 @@ const (
 	stallLimit = 5 * time.Minute
 	syncLimit  = time.Hour
 )
+
+// restTime is how long restored data must stay as it is before it is migrated.
+const restTime = 2 * time.Second
 
 // probeName is a file that is moved in and out of the data, to prove that a restore can move files.
 const probeName = ".holdfast-probe"
@@ -184,6 +188,11 @@ func progress(ctx context.Context) func() error {
 
 // Snapshot completes the snapshot, once the data's users are stopped.
 func (m *Migration) Snapshot(ctx context.Context) error {
+	if m.data.Replaced {
+		if err := m.awaitRest(ctx); err != nil {
+			return err
+		}
+	}
 	for _, mirror := range m.mirrors {
 		mirror.Progress = progress(ctx)
 		if err := untilNoWriters(ctx, func(open writers) error { return mirror.Finish(open.refuse) }); err != nil {
@@ -193,6 +202,19 @@ func (m *Migration) Snapshot(ctx context.Context) error {
 	m.mirrors = nil
 	m.snapshot.Time = now()
 	m.aside.Time = m.snapshot.Time
+	return nil
+}
+
+// awaitRest refuses a backup that is still being unpacked. Its label may well come before its other files.
+func (m *Migration) awaitRest(ctx context.Context) error {
+	before := fingerprint(ctx, m.trees)
+	if !proc.Pause(ctx, restTime) {
+		return ctx.Err()
+	}
+	if fingerprint(ctx, m.trees) != before {
+		err := fmt.Errorf("older data has appeared in %s, and is still changing", m.data.Out)
+		return report.Hint(err, "it is migrated once it is at rest; until a backup is whole, keep holdfast off it with: holdfast pause")
+	}
 	return nil
 }
 
@@ -217,7 +239,11 @@ func (m *Migration) Begin() error {
 		return nil
 	}
 	m.begun = true
-	return m.writeBack()
+	if err := m.writeBack(); err != nil {
+		return err
+	}
+	// A migration may empty the directory for a program that insists on that. Record labels the data again.
+	return durable.RemoveIfThere(filepath.Join(m.Dir, labelFile))
 }
 
 func (m *Migration) writeBack() error {
@@ -226,12 +252,11 @@ func (m *Migration) writeBack() error {
 	return m.data.write(backFile, back)
 }
 
-// Serve comes before a server starts on the data. Anyone may then write through it.
+// Serve follows Begin, and comes before a server starts on the data. Anyone may then write through it.
 func (m *Migration) Serve() error {
 	if m.aside.Writes == someWrites {
 		return nil
 	}
-	m.begun = true
 	m.aside.Writes = someWrites
 	return m.writeBack()
 }
@@ -252,6 +277,7 @@ func (m *Migration) Record(ctx context.Context) error {
 	next.describe(r.Surface)
 	next.Schema = r.Schema
 	next.MadeAlso = nil
+	next.Replaced = false
 	next.endTrial()
 	if r.At.OnTrial {
 		next.Trial, next.TrialNumber = r.At.trial()

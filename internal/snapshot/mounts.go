@@ -11,7 +11,10 @@ import (
 	"holdfast/internal/report"
 )
 
-const fstabLimit = 1 << 20
+const (
+	fstabLimit     = 1 << 20
+	notMountedText = "%s belongs on the filesystem at %s, which is not mounted"
+)
 
 // mountOf returns the host's path of the mount point that a real directory is under, or "" if that is the root.
 func mountOf(host layout.Layout, dir string) string {
@@ -34,20 +37,29 @@ func unmounted(host layout.Layout, dir string, mounts ...string) string {
 	return ""
 }
 
-// listedMounts returns the mount points in /etc/fstab, other than the root.
-func listedMounts(host layout.Layout) (mounts []string) {
-	text, _ := durable.ReadFile(host.Path("/etc/fstab"), fstabLimit) // a host need not have one
+// awaitedMount returns a mount point above a real directory that /etc/fstab lists, and at which nothing is mounted, or "".
+// One with noauto may be meant to stay so, and counts only if the directory is empty. So may all those of an image.
+func awaitedMount(host layout.Layout, dir string) string {
+	if host.Rooted() {
+		return ""
+	}
+	text, _ := durable.ReadFile("/etc/fstab", fstabLimit) // a host need not have one
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`)
 	for line := range strings.Lines(string(text)) {
 		fields := strings.Fields(line)
 		if len(fields) < 2 || strings.HasPrefix(fields[0], "#") || !filepath.IsAbs(fields[1]) {
 			continue
 		}
-		if path, err := host.Resolve(unescape.Replace(fields[1])); err == nil && path != host.Path("/") {
-			mounts = append(mounts, host.HostPath(path))
+		mount, err := host.Resolve(unescape.Replace(fields[1]))
+		if err != nil || mount == "/" || unmounted(host, dir, mount) == "" {
+			continue
+		}
+		optional := len(fields) > 3 && slices.Contains(strings.Split(fields[3], ","), "noauto")
+		if !optional || !holdsData(dir) {
+			return mount
 		}
 	}
-	return mounts
+	return ""
 }
 
 // lastMount returns the mount point that the data was last seen under. If it has no label, its copies show that.
@@ -82,21 +94,22 @@ func (d *Data) alsoMounts(s State) (mounts []string) {
 
 // checkMounted refuses a further directory whose disk is away.
 func (d *Data) checkMounted(dir string) error {
-	mount := unmounted(d.host, dir, d.Labelled.AlsoMounts...)
-	if mount == "" && !holdsData(dir) {
-		mount = unmounted(d.host, dir, listedMounts(d.host)...)
+	if mount := unmounted(d.host, dir, d.Labelled.AlsoMounts...); mount != "" {
+		return d.notMounted(d.host.HostPath(dir), mount)
 	}
+	return checkListed(d.host, dir)
+}
+
+// checkListed refuses a real directory whose disk /etc/fstab lists, and is away.
+func checkListed(host layout.Layout, dir string) error {
+	mount := awaitedMount(host, dir)
 	if mount == "" {
 		return nil
 	}
-	return d.notMounted(d.host.HostPath(dir), mount)
+	return report.Hint(fmt.Errorf(notMountedText, dir, mount), "mount it, or take it out of /etc/fstab")
 }
 
 func (d *Data) notMounted(dir, mount string) error {
-	err := fmt.Errorf("%s belongs on the filesystem at %s, which is not mounted", dir, mount)
-	if slices.Contains(listedMounts(d.host), mount) {
-		return report.Hint(err, "mount it, or take it out of /etc/fstab")
-	}
-	return report.Hint(err, "mount it; if the data has left it for good, say so with: holdfast data label %s %d",
-		report.Quote(d.Out), d.Number)
+	return report.Hint(fmt.Errorf(notMountedText, dir, mount),
+		"mount it; if the data has left it for good, say so with: holdfast data label %s %d", report.Quote(d.Out), d.Number)
 }

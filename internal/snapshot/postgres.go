@@ -23,8 +23,12 @@ import (
 
 const (
 	controlFile = "global/pg_control"
-	// timelineOffset is where pg_control has the timeline of the last checkpoint, since PostgreSQL 11.
+	signalFile  = "recovery.signal"
+	// These are where pg_control has the cluster's state and the timeline of the last checkpoint, since PostgreSQL 11.
+	stateOffset    = 16
 	timelineOffset = 48
+	// shutDown is the state after a clean shutdown.
+	shutDown = 1
 	// firstWithSignal is the first version that recovery.signal starts a recovery in.
 	firstWithSignal = 12
 	// clusterDepth is how far below a data directory a cluster is looked for. Debian has one at 15/main.
@@ -43,21 +47,52 @@ const (
 
 // branchClusters has each cluster that a swap has moved in go on with a new timeline, if it needs one.
 func (d *Data) branchClusters(all []swapping) error {
+	var dirs []string
+	for _, s := range all {
+		dirs = append(dirs, s.dir)
+	}
 	for i, s := range all {
 		for _, cluster := range findClusters(s.dir, clusterDepth) {
 			rel := strings.TrimPrefix(cluster, s.dir)
-			if !d.needsTimeline(cluster, s.aside+rel) {
-				continue
-			}
-			last := timelineOf(s.aside + rel)
+			last := controlField(s.aside+rel, timelineOffset)
 			for _, c := range d.Copies {
 				if paths := c.Paths(); i < len(paths) {
-					last = max(last, timelineOf(d.host.Path(paths[i])+rel))
+					last = max(last, controlField(d.host.Path(paths[i])+rel, timelineOffset))
 				}
 			}
-			// With no room for these small files the server would not start either, and the swap must end.
-			if err := unlessFull(askForTimeline(cluster, last)); err != nil {
+			var err error
+			if d.needsTimeline(cluster, s.aside+rel) {
+				err = askForTimeline(cluster, last)
+			}
+			if err == nil {
+				err = spareUnlogged(cluster, dirs)
+			}
+			// With no room for these small changes the server would not start either, and the swap must end.
+			if err := unlessFull(err); err != nil {
 				return fmt.Errorf("cannot give PostgreSQL a new timeline: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// spareUnlogged keeps the recovery from emptying the unlogged tables, which are whole after a clean shutdown.
+// A recovery knows them by their _init files, so those have other names until it has ended.
+func spareUnlogged(cluster string, dirs []string) error {
+	ours := durable.Exists(filepath.Join(cluster, ownConf)) && durable.Exists(filepath.Join(cluster, signalFile))
+	if !ours || controlField(cluster, stateOffset) != shutDown {
+		return nil
+	}
+	for _, pattern := range []string{"base/*/*_init", "pg_tblspc/*/PG_*/*/*_init"} {
+		names, _ := fs.Glob(os.DirFS(cluster), pattern) // the pattern is sound
+		for _, name := range names {
+			dir, err := filepath.EvalSymlinks(filepath.Join(cluster, filepath.Dir(name)))
+			if err != nil || !withinAny(dir, dirs) {
+				continue
+			}
+			path := filepath.Join(dir, filepath.Base(name))
+			if err := durable.Rename(path, path+".holdfast"); err != nil {
+				return err
 			}
 		}
 	}
@@ -85,18 +120,19 @@ func readSetting(dir, name string) []byte {
 	return text
 }
 
-func timelineOf(cluster string) uint32 {
+// controlField returns a 32-bit field of pg_control, or 0.
+func controlField(cluster string, offset int) uint32 {
 	control := readSetting(cluster, controlFile)
-	if len(control) < timelineOffset+4 {
+	if len(control) < offset+4 {
 		return 0
 	}
-	return binary.NativeEndian.Uint32(control[timelineOffset:])
+	return binary.NativeEndian.Uint32(control[offset:])
 }
 
 // needsTimeline reports whether a primary that archives its log has run on since the copy that is now in cluster.
 func (d *Data) needsTimeline(cluster, aside string) bool {
 	version, _ := strconv.Atoi(string(bytes.TrimSpace(readSetting(cluster, "PG_VERSION"))))
-	recovering := durable.Exists(filepath.Join(cluster, "standby.signal")) || durable.Exists(filepath.Join(cluster, "recovery.signal"))
+	recovering := durable.Exists(filepath.Join(cluster, "standby.signal")) || durable.Exists(filepath.Join(cluster, signalFile))
 	ranOn := !bytes.Equal(readSetting(cluster, controlFile), readSetting(aside, controlFile))
 	// A server that runs with a stalled archive is better than one that cannot start.
 	if free, err := durable.Free(filepath.Join(cluster, "pg_wal")); err == nil && free < timelineRoom {
@@ -189,7 +225,7 @@ func askForTimeline(cluster string, last uint32) error {
 	}
 	// The server takes the first timeline for which it can fetch no history. It reads none of the later ones.
 	taken := []string{"none"}
-	own := timelineOf(cluster)
+	own := controlField(cluster, timelineOffset)
 	for timeline := own + 1; timeline <= last && timeline-own < timelineGap; timeline++ {
 		taken = append(taken, fmt.Sprintf("%08X.history", timeline))
 	}
@@ -203,10 +239,10 @@ recovery_target_name = ''
 recovery_target_time = ''
 recovery_target_xid = ''
 archive_cleanup_command = ''
-recovery_end_command = 'mv %s %s'
+recovery_end_command = 'for f in base/*/*_init.holdfast pg_tblspc/*/PG_*/*/*_init.holdfast; do [ ! -e "$f" ] || mv "$f" "${f%%%%.holdfast}"; done; mv %s %s'
 `, strings.Join(taken, "|"), ownConf, autoConf)
 	if err := write(autoConf, append(original, settings...)); err != nil {
 		return err
 	}
-	return write("recovery.signal", nil)
+	return write(signalFile, nil)
 }

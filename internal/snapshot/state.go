@@ -72,6 +72,8 @@ type State struct {
 	OtherNames []string `json:"other_names,omitempty"`
 	// Labelled is how the data was last labelled.
 	Labelled Labelled `json:"label,omitzero"`
+	// Replaced is set once the label has shown that older data has taken this one's place, until a release has taken that on.
+	Replaced bool `json:"replaced,omitempty"`
 	// Moved is set if a migration has taken the data to another directory.
 	Moved *Move `json:"moved,omitempty"`
 	// Needed is the schema of the release that the host has, or 0 if that is not known.

@@ -16,21 +16,26 @@ import (
 )
 
 // dataRelease has a file that says which schema it wants. Its migration changes, adds and removes files, and syncs none.
-func dataRelease(schema int, health string) map[string]string {
+func dataRelease(schema, readableBy int, health string) map[string]string {
 	return map[string]string{"t": fmt.Sprintln(schema), "manifest.yaml": fmt.Sprintf(`manifest_version: 1
 surfaces:
   - {id: conf, kind: render_from_state, template: t, out: /etc/app/schema}
   - id: db
     kind: data
     out: /srv/db
+    also: [/srv/wal]
     schema: %d
+    readable_by: %d
     migrate: |
       set -e; cd "$HOLDFAST_DATA"
       echo "$HOLDFAST_FROM_SCHEMA to $HOLDFAST_TO_SCHEMA" >>migrations
-      [ "$HOLDFAST_FROM_SCHEMA" = 0 ] || { mv old new; sed -i s/row/ROW/ tables/rows; }
+      [ "$HOLDFAST_FROM_SCHEMA" = 0 ] || { mv old new; sed -i s/row/ROW/ tables/rows ../wal/log; }
 health: {timeout: 1ms, checks: [{id: well, command: '%s'}]}
-`, schema, health)}
+`, schema, readableBy, health)}
 }
+
+// acknowledged is a row that a health check writes, as a service would.
+const acknowledged = "a-row-written-during-the-converge"
 
 // dataHost is a root whose data is at /srv/db.
 type dataHost struct {
@@ -75,6 +80,7 @@ func (h dataHost) copyTo(t *testing.T, root string) dataHost {
 // seen is what a service would see: its file, its data, and who may enter the data's directory.
 func (h dataHost) seen() map[string]string {
 	files := testkit.ReadTree(h, filepath.Join(h.root, "srv/db"))
+	files["wal"] = testkit.ReadTree(h, filepath.Join(h.root, "srv/wal"))["log"]
 	files["wanted"] = testkit.ReadTree(h, filepath.Join(h.root, "etc/app"))["schema"]
 	if info, err := os.Stat(filepath.Join(h.root, "srv/db")); err == nil {
 		files["mode"] = info.Mode().String()
@@ -94,22 +100,26 @@ func (h dataHost) ends(s dataScenario, newRelease string, outcomes []map[string]
 	if written := s.ready.seen()["since"]; written != "" && !slices.Contains(contents, written) {
 		h.Fatal("what was written after the migration is lost")
 	}
+	if _, err := os.Stat(filepath.Join(h.root, "acknowledged")); err == nil && !slices.Contains(contents, acknowledged+"\n") {
+		h.Fatal("what was written during the converge is lost")
+	}
 	// The record agrees with the data if the migration has run exactly once after this.
 	h.must("converge", "--from", newRelease)
-	if seen = h.seen(); seen["migrations"] != "0 to 1\n1 to 2\n" || seen["tables/rows"] != "ROW\n" {
+	if seen = h.seen(); seen["migrations"] != "0 to 1\n1 to 2\n" || seen["tables/rows"]+seen["wal"] != "ROW\nROW\n" {
 		h.Fatalf("after the next converge, the service sees %q", seen)
 	}
 }
 
 func dataScenarios(t *testing.T) (all []dataScenario, newRelease string) {
-	release := func(schema int, health string) string {
+	readable := func(schema, by int, health string) string {
 		dir := t.TempDir()
-		testkit.WriteTree(t, dir, dataRelease(schema, health))
+		testkit.WriteTree(t, dir, dataRelease(schema, by, health))
 		return dir
 	}
+	release := func(schema int, health string) string { return readable(schema, schema, health) }
 	oldRelease, newRelease, sick := release(1, "true"), release(2, "true"), release(2, "false")
 	old := dataHost{t, t.TempDir()}
-	testkit.WriteTree(t, old.root, map[string]string{"srv/db/tables/rows": "row\n", "srv/db/old": "a table that is renamed\n"})
+	testkit.WriteTree(t, old.root, map[string]string{"srv/db/tables/rows": "row\n", "srv/db/old": "a table that is renamed\n", "srv/wal/log": "row\n"})
 	old.must("converge", "--from", oldRelease)
 	migrated := old.copyTo(t, t.TempDir())
 	migrated.must("converge", "--from", newRelease)
@@ -124,12 +134,18 @@ func dataScenarios(t *testing.T) (all []dataScenario, newRelease string) {
 	}
 	testkit.WriteTree(t, interrupted.root, map[string]string{"srv/db/since": "a row written after the migration\n"})
 
+	// The older release may read the data, and has a check that fails on it.
+	fussy := old.copyTo(t, t.TempDir())
+	fussy.must("converge", "--from", release(1, `test -e "$HOLDFAST_ROOT/srv/db/old"`))
+	writesAndFails := readable(2, 1, `cd "$HOLDFAST_ROOT"; echo `+acknowledged+` >srv/db/since; sync -f .; touch acknowledged; false`)
+
 	all = []dataScenario{
 		{name: "migration", ready: old, args: []string{"converge", "--from", newRelease}, outcomes: []map[string]string{old.seen(), fresh}},
 		{name: "undo", ready: old, args: []string{"converge", "--from", sick}, outcomes: []map[string]string{old.seen()}},
 		{name: "recovery", ready: interrupted, args: []string{"converge"}, outcomes: []map[string]string{old.seen()}},
 		{name: "restore", ready: migrated, args: []string{"data", "restore", "db", "--from", oldRelease}, outcomes: []map[string]string{migrated.seen(), old.seen()}},
 		{name: "undone restore", ready: migrated, args: []string{"data", "restore", "db", "--from", release(1, "false")}, outcomes: []map[string]string{migrated.seen()}},
+		{name: "fallback", ready: fussy, args: []string{"converge", "--from", writesAndFails}, outcomes: []map[string]string{old.seen()}},
 	}
 	for i, s := range all {
 		_, _, printed, steps := s.ready.copyTo(t, t.TempDir()).run(s.args)

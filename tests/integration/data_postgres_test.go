@@ -26,7 +26,8 @@ restore_command = 'cp /srv/archive/%f %p'
 		systemctl start postgresql@15-main
 		sql "ALTER SYSTEM SET work_mem = '5MB'"
 		sql "CREATE TABLESPACE fast LOCATION '/srv/fast/space'"
-		sql 'CREATE TABLE orders TABLESPACE fast AS SELECT generate_series(1, 1000) n'`)
+		sql 'CREATE TABLE orders TABLESPACE fast AS SELECT generate_series(1, 1000) n'
+		sql 'CREATE UNLOGGED TABLE carts AS SELECT 7 n; CREATE UNLOGGED TABLE visits TABLESPACE fast AS SELECT 8 n'`)
 	return h
 }
 
@@ -40,7 +41,8 @@ func (h postgresHost) release(schema int, also, statements string) {
 func (h postgresHost) goesOn(sum, timeline string) {
 	h.t.Helper()
 	h.WaitFor("f", `sql 'SELECT pg_is_in_recovery()'`)
-	h.Want(sum+"\n5MB", `sql 'SELECT sum(n) FROM orders'; sql 'SHOW work_mem'`)
+	h.Want(sum+"\n7|8\n5MB", `sql 'SELECT sum(n) FROM orders'; sql 'SELECT * FROM carts, visits'; sql 'SHOW work_mem'`)
+	h.Want("_init _init", `find /var/lib/postgresql/15/main /srv/fast/space -name '*_init*' | grep -o '_init.*' | xargs`)
 	segment := h.Must(`sql 'INSERT INTO orders VALUES (0)'; sql 'SELECT pg_walfile_name(pg_switch_wal())'`)
 	h.Wait(`sql "SELECT last_archived_wal FROM pg_stat_archiver" | grep -x "$1"`, segment)
 	h.Want("0 "+timeline, `echo $(sql 'SELECT failed_count FROM pg_stat_archiver') $(echo "$1" | cut -c8)`, segment)

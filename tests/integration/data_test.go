@@ -259,3 +259,16 @@ func TestTheApplianceExample(t *testing.T) {
 	h.Wait(`curl -fsS http://localhost/notes | grep 'my first note'`)
 	h.Wait(`holdfast check`)
 }
+
+func TestTheFirstMigrationWaitsForADiskInFstab(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Write("/etc/fstab", "# none /srv tmpfs defaults\nnone none swap sw\nnone /srv tmpfs noauto\n  none\t/srv/my\\040disk/ tmpfs nofail 0 0\n")
+	h.declare(`- {id: db, kind: data, out: /srv/my disk/db, schema: 1, migrate: 'touch "$HOLDFAST_DATA/migrated"'}`)
+	h.refuses("", "which is not mounted")
+	h.Must(`mkdir -p '/srv/my disk/db'; touch '/srv/my disk/db/written-by-the-service'`)
+	h.refuses("", "belongs on the filesystem at /srv/my disk, which is not mounted")
+	h.Must(`mount '/srv/my disk'; mkdir '/srv/my disk/db'; touch '/srv/my disk/db/rows'`)
+	h.converges("")
+	h.Want("migrated\nrows", `ls '/srv/my disk/db'`)
+}

@@ -335,3 +335,23 @@ func TestTheProgramWithoutLabelsRollsBackThisOnesMigration(t *testing.T) {
 	h.wantSetAside("0>1 a 1>2 b")
 	h.says(h.must("status"), "may hold writes")
 }
+
+func TestAFailedTrialMovesTheDataBack(t *testing.T) {
+	h := newHost(t).withDataA()
+	moving := site("#surfaces", `- {id: db, kind: data, out: /srv/new, schema: 2, readable_by: 1, migrate: 'mv "$HOLDFAST_OLD_DATA"/* "$HOLDFAST_DATA"'}`)
+	h.onTrialWith("B", moving)
+	h.write("srv/new/rows", h.read("srv/new/rows")+"\nb\n")
+	h.rollback()
+	h.runs("A")
+	h.wantRows("0>1 a")
+	h.wantSetAside("0>1 a b")
+	h.wantNames("srv", "db", "page")
+
+	h.write(config, "settle: 0s\n")
+	h.deliver("C", moving)
+	h.runs("C")
+	h.want("srv/new/rows", "0>1\na")
+	h.deliver("D", moving)
+	h.runs("D")
+	h.want("srv/new/rows", "0>1\na")
+}

@@ -211,10 +211,10 @@ func (s *supervisor) conclude(ctx context.Context, began time.Time, asked bool, 
 	return true
 }
 
-// withUndoTrouble adds to a fault what went wrong in its undo, since only the fault is recorded after a rollback.
+// withUndoTrouble adds to a fault what went wrong in its undo and which data that set aside, since only the fault is recorded after a rollback.
 func withUndoTrouble(fault error, r reconcile.Result) error {
 	for _, f := range r.Findings {
-		if f.Code == "undo-action" {
+		if f.Code == "undo-action" || f.Code == "data-set-aside" {
 			fault = fmt.Errorf("%w; %s", fault, f.Message)
 		}
 	}
