@@ -211,6 +211,12 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 			own = surface.Actions(v.Release.Manifest, w.Surface)
 		}
 		v.Claimed[w.Target], o.Entry.Surface, o.Entry.Actions = w.Surface.ID, w.Surface.ID, slices.Concat(own, w.Actions)
+		if o.Entry.Stays && w.Owner == driver.Release {
+			o.Entry.Since = v.Release.Dir
+			if known := v.Known[w.Target]; known != nil {
+				o.Entry.Since = known.Since
+			}
+		}
 		if o.Entry.Target != "" {
 			c.Next.Entries = append(c.Next.Entries, o.Entry)
 		}

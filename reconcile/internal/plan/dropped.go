@@ -26,7 +26,7 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 			handedOver = append(handedOver, e)
 		case skipped(e) || p.Drivers[e.Driver] == nil:
 			p.Next.Entries = append(p.Next.Entries, e)
-		case e.Stays:
+		case e.Stays && !cameLater(v, e):
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
 			e.Actions = nil
 			if p.Next.Entries = append(p.Next.Entries, e); v.Audit && e.Private {
@@ -48,6 +48,11 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 	}
 	planEnables(p, handedOver, leftAlone)
 	return nil
+}
+
+// cameLater reports whether an entry came with a release that the host is now going back from.
+func cameLater(v *driver.View, e record.Entry) bool {
+	return e.Since != "" && v.RollingBack() && v.IsNewer(e.Since)
 }
 
 // noteStayed reports a secret that is still on the host, though no surface keeps it up to date.
