@@ -39,15 +39,15 @@ type Host struct {
 var buildBase = sync.OnceValues(func() (string, error) { return testhost("", "build") })
 
 // Boot starts a fresh host. When the test ends the host goes, and if the test
-// failed its journal is logged first.
-func Boot(t testing.TB) *Host {
+// failed its journal is logged first. The options are those of testhost up.
+func Boot(t testing.TB, options ...string) *Host {
 	t.Helper()
 	testkit.Need(t, "root")
 	if out, err := buildBase(); err != nil {
 		t.Fatalf("testhost build: %v\n%s", err, out)
 	}
 	h := &Host{Name: "t" + strconv.Itoa(os.Getpid()) + "-" + strings.ToLower(rand.Text()[:6]), t: t}
-	h.control("up", h.Name)
+	h.control(append([]string{"up", h.Name}, options...)...)
 	t.Cleanup(func() {
 		if t.Failed() {
 			out, _ := h.Run(`journalctl --no-pager --no-hostname -o short-precise -n 120; grep -rs '' /var/lib/holdfast/failed`)

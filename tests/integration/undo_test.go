@@ -33,12 +33,14 @@ while systemctl -q is-active demo-app && ! curl -so /dev/null http://127.0.0.1:8
 	nft list tables | sort | while read -r table; do nft list $table; done
 	` + netSettings
 
-// beforeHoldfast gives the host things of its own, which releases then take over or must not harm.
-const beforeHoldfast = `
+// beforeHoldfast gives the host packages of its own too.
+const beforeHoldfast = thingsOfTheHost + "; dpkg -i /srv/debs/demo-old_1.0.deb /srv/debs/demo-lib_1.0.deb"
+
+// thingsOfTheHost gives the host things of its own, which releases then take over or must not harm.
+const thingsOfTheHost = `
 	mkdir -p /srv/p /etc/systemd/system/theirs.target.wants
 	echo theirs >/srv/p/f0; chown daemon:adm /srv/p/f0; chmod 640 /srv/p/f0
 	mkdir -p /srv/conf.d /srv/junk/deep; echo stray >/srv/conf.d/stray; echo junk >/srv/junk/deep/file; chown -R games /srv/junk; ln -s f0 /srv/p/link
-	dpkg -i /srv/debs/demo-old_1.0.deb /srv/debs/demo-lib_1.0.deb
 	ln -s /etc/systemd/system/p-0.service /etc/systemd/system/theirs.target.wants/
 	nft 'table inet theirs { chain c { type filter hook input priority 5; tcp dport 9 drop; }; }'
 	ip link add v0 type veth peer name v1; cd /proc/sys/net/ipv4
