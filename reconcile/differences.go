@@ -56,8 +56,8 @@ func (d differences) messages() (messages []string) {
 
 func (d differences) findings() (found []Finding) {
 	for _, message := range d.messages() {
-		differs := report.Warnf(report.StillDiffers, "the host is not as it was before a change that was taken back: %s", message)
-		found = append(found, differs.Then("put it right by hand, if it matters; this notice ends with the next release at the latest"))
+		differs := report.Warnf(report.StillDiffers, "%s", message)
+		found = append(found, differs.Then("an undo or a rollback has not put this back; do that by hand, or this notice ends with the next release"))
 	}
 	return found
 }

@@ -134,7 +134,7 @@ func TestARollbackGoesOnWithoutADownloadAndNamesIt(t *testing.T) {
 	wantFiles(t, root, map[string]string{"etc/f": "old", "opt/d": "/new"})
 	checked := reconcile.Check(t.Context(), reconcile.Options{Root: root, Release: old})
 	for _, r := range []reconcile.Result{result, checked} {
-		if !strings.Contains(fmt.Sprint(r.Findings), "taken back: /opt/d is not as") {
+		if !strings.Contains(fmt.Sprint(r.Findings), "/opt/d is not as this release") {
 			t.Errorf("the download is not named: %v", r.Findings)
 		}
 	}

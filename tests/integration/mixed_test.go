@@ -232,7 +232,7 @@ func (s *story) compare() {
 		s.t.Fatalf("on %s, the host has (+) and lacks (-):\n%s\n%s", s.good().name, differing, told())
 	}
 	// A repair would hide what an undo got wrong.
-	if said := told(); strings.Contains(said, " repair ") || strings.Contains(said, "not as it was") {
+	if said := told(); strings.Contains(said, " repair ") || strings.Contains(said, "has not put this back") {
 		s.t.Fatalf("the host equals its model, but holdfast has repaired it, or says that it differs:\n%s", said)
 	}
 	for start := range strings.Lines(s.host.Read("/run/mix/starts")) {

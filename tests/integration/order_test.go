@@ -105,8 +105,8 @@ func TestPackageSurfacesAreOneRunOfApt(t *testing.T) {
 	h.Must(`: >/var/log/apt/history.log`)
 	h.release("src",
 		`- {id: tool, for_each: tools, kind: package, packages: ["demo-{{ item }}"], notify: [log]}`,
-		`- {id: spare, kind: package, packages: [nonesuch], fail_soft: true, notify: [never]}`,
 		`- {id: lib, kind: package, packages: [demo-lib]}`,
+		`- {id: spare, kind: package, packages: [nonesuch], fail_soft: true, notify: [never]}`,
 		"vars: {tools: [old, helper, provider]}", "actions: {log: {run: 'echo ran >>/run/ran'}, never: {run: 'false'}}")
 	o := h.applies("src", "create package:demo-helper, create package:demo-lib, create package:demo-old, create package:demo-provider")
 	wantText(t, fmt.Sprint(o.Changes), "{tool[helper] package:demo-helper", "{lib package:demo-lib")

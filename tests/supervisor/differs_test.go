@@ -26,7 +26,7 @@ health: {settle: 1h}`})
 	h.says(h.read("received"), differs)
 	h.restart(syscall.SIGTERM)
 	h.reaches("A", "good")
-	h.says(h.must("status"), "the host is not as it was", differs)
+	h.says(h.must("status"), "has not put this back", differs)
 
 	h.remove("etc/app/f")
 	h.reconverge()
