@@ -58,7 +58,7 @@ var Debian = &Rules{
 	Ignored: []string{
 		// Accounts stay, since files may carry their numbers.
 		"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow", "/etc/subuid", "/etc/subgid",
-		"/etc/passwd[-+.]*", "/etc/group[-+.]*", "/etc/shadow[-+.]*", "/etc/gshadow[-+.]*", "/etc/sub[ug]id[-+.]*",
+		"/etc/passwd[+.\\-]*", "/etc/group[+.\\-]*", "/etc/shadow[+.\\-]*", "/etc/gshadow[+.\\-]*", "/etc/sub[ug]id[+.\\-]*",
 		"/etc/.pwd.lock",
 		// etckeeper commits from a hook of apt, and its history is not to be rewritten.
 		"/etc/.git", "/etc/.etckeeper",
