@@ -17,7 +17,7 @@ import (
 
 // Go can run no code between fork and exec. So a command under a root begins as this
 // very program, which confines itself and then becomes the command. Its arguments are
-// confineFlag, the root, each hidden directory, "--" and the command.
+// confineFlag, the root, holdfast's TMPDIR, each hidden directory, "--" and the command.
 const (
 	confineFlag = "--holdfast-confine-command"
 	// refusalFD is where that program says why it could not confine itself. The command does not inherit it.
@@ -48,7 +48,7 @@ func becomeCommand(args []string) error {
 	// Namespaces and capabilities belong to a thread.
 	runtime.LockOSThread()
 	end := slices.Index(args, "--")
-	if end < 1 || end == len(args)-1 {
+	if end < 2 || end == len(args)-1 {
 		return errors.New("no root, or no command")
 	}
 	command := args[end+1:]
@@ -56,7 +56,7 @@ func becomeCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := isolateMounts(args[0], args[1:end]); err != nil {
+	if err := isolateMounts(args[0], args[1], args[2:end]); err != nil {
 		return err
 	}
 	if err := dropCapabilities(); err != nil {
@@ -73,7 +73,8 @@ func runConfined(cmd *exec.Cmd, root string, hidden []string, run func() error) 
 	}
 	defer refusal.Close()
 	cmd.Path = "/proc/self/exe"
-	cmd.Args = slices.Concat([]string{"holdfast", confineFlag, root}, hidden, []string{"--"}, cmd.Args)
+	// The command's own TMPDIR may be a value of the release, which must not choose what it can change.
+	cmd.Args = slices.Concat([]string{"holdfast", confineFlag, root, os.TempDir()}, hidden, []string{"--"}, cmd.Args)
 	cmd.ExtraFiles = []*os.File{w}
 	if !mayMount() {
 		inUserNamespace(cmd.SysProcAttr)
@@ -108,7 +109,7 @@ func inUserNamespace(attributes *syscall.SysProcAttr) {
 	attributes.Cloneflags = unix.CLONE_NEWUSER
 	attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
 	attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
-	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP}
+	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
 }
 
 func mayMount() bool {
@@ -119,26 +120,19 @@ func mayMount() bool {
 
 // dropCapabilities decides what the next program has: keptCapabilities for root, and none for another user.
 func dropCapabilities() error {
-	for capability := 0; ; capability++ {
-		if slices.Contains(keptCapabilities, capability) {
-			continue
-		}
-		err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0)
-		if errors.Is(err, unix.EINVAL) { // this kernel has no more
-			break
-		}
-		if err != nil {
-			return err
-		}
-	}
-	// An inheritable capability would pass the bounding set. The ambient ones go with them.
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err != nil {
+	// Without this, root would get every capability back with the next program.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	for i := range sets {
-		sets[i].Inheritable = 0
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var held, kept [2]unix.CapUserData
+	if err := unix.Capget(&header, &held[0]); err != nil {
+		return err
 	}
-	return unix.Capset(&header, &sets[0])
+	for _, capability := range keptCapabilities {
+		word, bit := capability/32, uint32(1)<<(capability%32)
+		kept[word].Permitted |= held[word].Permitted & bit
+		kept[word].Effective = kept[word].Permitted
+	}
+	return unix.Capset(&header, &kept[0])
 }

@@ -20,7 +20,7 @@ var harmlessDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/rand
 
 // isolateMounts gives this thread a view of the machine in which only root and the temporary
 // directories can be written, /run is empty, and so is each hidden directory.
-func isolateMounts(root string, hidden []string) error {
+func isolateMounts(root, tempDir string, hidden []string) error {
 	workDir, err := unix.Getwd()
 	if err != nil {
 		return fmt.Errorf("find the working directory: %w", err)
@@ -32,7 +32,7 @@ func isolateMounts(root string, hidden []string) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	writable := writableDirs(root)
+	writable := writableDirs(root, tempDir)
 	if err := replaceRun(append(slices.Clip(writable), workDir)); err != nil {
 		return err
 	}
@@ -63,10 +63,10 @@ func isolateMounts(root string, hidden []string) error {
 }
 
 // writableDirs returns the root and the temporary directories, with none inside another.
-func writableDirs(root string) []string {
+func writableDirs(root, tempDir string) []string {
 	all := existing(root, "/tmp", "/var/tmp", "/dev/shm")
 	// In /run, TMPDIR is usually the directory with the sockets of a user's services.
-	for _, dir := range existing(os.TempDir()) {
+	for _, dir := range existing(tempDir) {
 		if dir != "/" && !layout.Within(dir, "/run") {
 			all = append(all, dir)
 		}

@@ -24,14 +24,15 @@ try remount 'mount -o remount,bind,rw /srv'
 try device 'echo x >/srv/null'
 try setting 'test -w /proc/sys/kernel/hostname'
 try socket 'test -S /run/service.sock || test -S /var/run/service.sock'
+try privilege 'grep -q "^CapEff:.*[2367abef].....$" /proc/self/status' # CAP_SYS_ADMIN
 try parent 'touch /proc/$PPID/root/srv/new'
-touch /run/own.pid && temporary=$(mktemp) && rm "$temporary" >/dev/null || exit
+touch /run/own.pid && temporary=$(mktemp -p /tmp) && rm "$temporary" >/dev/null || exit
 echo "$who" >>"$HOLDFAST_ROOT/ran"
 if [ "$who" = renderer ]; then cp "$3" "$5"; fi
 `
 
 const everyCommand = `manifest_version: 1
-values: {PROBED: {probe: ./stray probe}}
+values: {PROBED: {probe: ./stray probe}, TMPDIR: {default: /srv}}
 surfaces:
   - {id: a, kind: render_from_state, template: t, out: /etc/a, renderer: ./stray renderer, validate: ./stray validate, notify: [act]}
   - {id: b, kind: render_from_state, template: t, out: /etc/b, when: {command: ./stray when}, prepare: ./stray prepare}
