@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"golang.org/x/term"
 
@@ -31,7 +32,18 @@ func readSecret(ctx context.Context, name string) (data []byte, err error) {
 	if err == nil && len(bytes.TrimSpace(data)) == 0 {
 		err = report.Hint(errors.New("the secret is empty, so nothing was changed"), "give it on standard input")
 	}
+	if err == nil && damagedAsText(data) {
+		err = report.Hint(errors.New("the secret is binary, and would lose bytes that look like line ends, so nothing was changed"),
+			"encode it as text, such as base64, and have its user decode it")
+	}
 	return data, err
+}
+
+// damagedAsText reports whether data is not text, and has bytes that are dropped from a secret as an editor's additions.
+func damagedAsText(data []byte) bool {
+	binary := slices.ContainsFunc(data, func(b byte) bool { return b < ' ' && b != '\t' && b != '\r' && b != '\n' })
+	trimmed := bytes.TrimRight(bytes.TrimPrefix(data, []byte("\ufeff")), "\r\n")
+	return binary && (len(trimmed) < len(data) || bytes.Contains(data, []byte("\r\n")))
 }
 
 // askHidden reads one line from a terminal, without echo.

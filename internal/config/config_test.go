@@ -36,6 +36,10 @@ func TestParseRefuses(t *testing.T) {
 	for text, want := range map[string]string{
 		"interval: 60":                          "c:1: interval must be a duration",
 		"interval: 0s":                          "longer than zero",
+		"rebot: false":                          "no effect here",
+		"window: Sat\nfeed: {url: 'http://h'}":  "no effect here",
+		"feed: {url: 'http://h', Windows: Sat}": "no effect here",
+		"feed: {url: 'http://h', chanel: beta}": "no effect here",
 		"checkout: app":                         "absolute path",
 		"release: latest":                       `only "local"`,
 		"release: local":                        "needs checkout",

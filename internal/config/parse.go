@@ -62,7 +62,29 @@ func parse(name string, data []byte, enrolled bool) (Config, []report.Finding) {
 	if c.Feed != nil {
 		c.Feed.check(top.Key("feed"), enrolled)
 	}
+	refuseLostRestraints(top)
 	return c, top.Findings()
+}
+
+// refuseLostRestraints makes an error of an unknown field that was meant to hold the host back.
+// With only a warning, it would reboot, upgrade at noon or follow another channel.
+func refuseLostRestraints(top yamlfile.Place) {
+	feed := top.Key("feed")
+	for _, restraint := range []struct {
+		at          yamlfile.Place
+		name, where string
+	}{{top, "reboot", "at the top of the file"}, {feed, "window", "under feed"}, {feed, "channel", "under feed"}} {
+		if restraint.at.Key(restraint.name).Present() {
+			continue
+		}
+		for _, level := range []yamlfile.Place{top, feed} {
+			for key, at := range level.Entries() {
+				if yamlfile.Misspells(key, restraint.name) && !strings.HasPrefix(key, "x-") {
+					at.Errorf("%q has no effect here\nwrite it as %s, %s", key, restraint.name, restraint.where)
+				}
+			}
+		}
+	}
 }
 
 func (f *Feed) check(at yamlfile.Place, enrolled bool) {

@@ -56,3 +56,8 @@ func distance(a, b string) int {
 	}
 	return int(d[len(a)][len(b)])
 }
+
+// Misspells reports whether name is known but for its letter case and up to two slips.
+func Misspells(name, known string) bool {
+	return len(name) <= nameLimit && distance(strings.ToLower(name), known) <= 2
+}
