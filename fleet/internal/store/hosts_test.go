@@ -171,6 +171,12 @@ var hostTests = map[string]func(*fixture){
 		silent("h0 h1")
 	},
 
+	"a copy of data that waits for a person shows in the list": func(f *fixture) {
+		copied := report.Warnf("data-copy-written", "a copy of /srv/db holds writes")
+		f.hosts("h", 2, nil)[1].stands(fleet.Standing{Version: "1", State: "good", Findings: []report.Finding{copied}})
+		equal(f, "hosts", f.names(Filter{Attention: true, Search: "holds writes"}), "h1")
+	},
+
 	"a login ends with its token, or in time": func(f *fixture) {
 		for _, end := range []func(){func() { f.must(f.RevokeToken(f.Context(), "test", "ann")) }, func() { f.after(SessionLife) }} {
 			t, err := f.CreateToken(f.Context(), "test", "ann", Viewer)

@@ -167,11 +167,15 @@ func contentWith(f fleet.Feed) int64 {
 	return f.Serial
 }
 
+// troubleCodes are those of the warnings for which a host needs attention. The
+// last is for a set-aside copy of data that holds a service's writes.
+var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written"}
+
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Standing) (note string, trouble bool) {
 	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool { return !f.Past && f.Reason != versions.RevokedReason })
 	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool {
-		return f.Severity == report.Error || f.Code == "feed" || f.Code == fleet.PutOffCode
+		return f.Severity == report.Error || slices.Contains(troubleCodes, f.Code)
 	})
 	trouble = true
 	switch {
