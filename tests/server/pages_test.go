@@ -317,6 +317,7 @@ func (d *desk) hostsWaitForTheNewestRelease() {
 	d.publish("1.0", "one", "--channel", "waiting")
 	canary := d.v.simulateAll([]string{"canary"}, "--channel", "waiting", "--label", "canary=true")[0]
 	h := d.newHost("real").enrol(d.fleet(append([]string{"invite", "--channel", "waiting"}, d.inviteFlags...)...))
+	h.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 2s}\n")
 	h.boot().runs("1.0", "one")
 	d.publish("3.0", "broken", "--channel", "waiting", "--waves", "1,100%")
 	d.v.try(canary, "3.0", "the till is closed")
@@ -325,14 +326,14 @@ func (d *desk) hostsWaitForTheNewestRelease() {
 	d.publish("4.0", "four", "--channel", "waiting", "--waves", "1,100%")
 	d.sees("waits for 4.0")
 	// The host asks for 3.0 too at each poll, and that must not show.
-	for range 3 {
-		seen := d.view("real").LastSeen
-		testkit.Eventually(d.t, "another report", func() bool { return d.view("real").LastSeen.After(seen) })
+	until := d.view("real").LastSeen.Add(5 * time.Second)
+	testkit.Eventually(d.t, "the reports of a few more polls", func() bool {
 		d.open("/hosts?q=real")
 		if page := d.eval("document.body.innerText"); !strings.Contains(page, "waits for 4.0") {
 			d.t.Fatalf("the page says: %s", page)
 		}
-	}
+		return d.view("real").LastSeen.After(until)
+	})
 }
 
 func (d *desk) theServersDowntimeSilencesNobody() {
