@@ -1,16 +1,15 @@
 package loop
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
+	"holdfast/internal/metrics"
 	"holdfast/internal/report"
 	"holdfast/supervisor/internal/live"
 )
@@ -46,60 +45,45 @@ func (e *exporter) export(host layout.Layout, file, facts, times string) error {
 	return nil
 }
 
-// metrics returns Prometheus's text format in two parts: the facts, and the times that change at every converge.
-// %q is safe for labels, because version names, keys and hashes hold nothing that needs an escape.
-func metrics(st live.Status, k *keeper, l *ledger, checked bool) (facts, times string) {
-	var b strings.Builder
-	head := func(name, help string) {
-		kind := "gauge"
-		if strings.HasSuffix(name, "_total") {
-			kind = "counter"
-		}
-		fmt.Fprintf(&b, "# HELP holdfast_%[1]s %[2]s\n# TYPE holdfast_%[1]s %[3]s\n", name, help, kind)
-	}
-	number := func(name, help string, value any) {
-		head(name, help)
-		if yes, ok := value.(bool); ok {
-			value = map[bool]int{true: 1}[yes]
-		}
-		fmt.Fprintf(&b, "holdfast_%s %d\n", name, value)
-	}
+// metricsText returns Prometheus's text format in two parts: the facts, and the times that change at every converge.
+func metricsText(st live.Status, k *keeper, l *ledger, checked bool) (facts, times string) {
+	page := metrics.Page{Prefix: "holdfast_"}
 	moment := func(name, help string, t time.Time) {
 		if !t.IsZero() {
-			number(name+"_timestamp_seconds", help, t.Unix())
+			page.Number(name+"_timestamp_seconds", help, t.Unix())
 		}
 	}
 	stale := slices.DeleteFunc(slices.Clone(l.result.Findings), func(found report.Finding) bool { return found.Code != "override-stale" })
 	_, pinned := k.state.Find(k.state.Pin)
-	head("version_info", "The running version and the known-good one.")
-	fmt.Fprintf(&b, "holdfast_version_info{version=%q,known_good=%q} 1\n", st.Version, k.state.UnlessFailed(k.state.KnownGood))
-	number("trial", "Whether the running version is on trial.", st.OnTrial)
-	number("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
-	number("pinned", "Whether a version is pinned.", pinned)
-	number("paused", "Whether the supervisor is paused.", st.State == live.Paused)
-	number("reboot_due", "Whether a change takes effect only with a reboot.", l.result.Reboot.Due)
-	number("rollbacks_total", "Rollbacks on this host.", k.rollbacks)
+	page.Begin("version_info", "The running version and the known-good one.")
+	page.Sample(1, "version", st.Version, "known_good", k.state.UnlessFailed(k.state.KnownGood))
+	page.Flag("trial", "Whether the running version is on trial.", st.OnTrial)
+	page.Flag("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
+	page.Flag("pinned", "Whether a version is pinned.", pinned)
+	page.Flag("paused", "Whether the supervisor is paused.", st.State == live.Paused)
+	page.Flag("reboot_due", "Whether a change takes effect only with a reboot.", l.result.Reboot.Due)
+	page.Number("rollbacks_total", "Rollbacks on this host.", int64(k.rollbacks))
 	if st.Converge.Result != "" {
-		number("last_converge_success", "Whether the last converge worked.", l.fault == nil)
+		page.Flag("last_converge_success", "Whether the last converge worked.", l.fault == nil)
 	}
 	if checked {
-		number("healthy", "Whether every health check passed when it last ran.", st.Unhealthy == "")
+		page.Flag("healthy", "Whether every health check passed when it last ran.", st.Unhealthy == "")
 	}
-	number("drift_files", "Hand edits that the last converge found.", drifted(l.result))
-	number("drift_repairs_total", "Hand edits repaired since the supervisor started.", l.repairs)
-	number("stale_overrides", "Overrides whose file the release has since changed.", len(stale))
+	page.Number("drift_files", "Hand edits that the last converge found.", int64(drifted(l.result)))
+	page.Number("drift_repairs_total", "Hand edits repaired since the supervisor started.", int64(l.repairs))
+	page.Number("stale_overrides", "Overrides whose file the release has since changed.", int64(len(stale)))
 	if st.Feed != (live.Feed{}) {
-		number("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
+		page.Flag("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
 	}
 	moment("feed_expiry", "When the feed's index expires.", st.Feed.Expires)
 	if len(l.hashes) > 0 {
-		head("config_hash_info", "The hash recorded for each sha_key.")
+		page.Begin("config_hash_info", "The hash recorded for each sha_key.")
 	}
 	for _, key := range slices.Sorted(maps.Keys(l.hashes)) {
-		fmt.Fprintf(&b, "holdfast_config_hash_info{key=%q,sha256=%q} 1\n", key, l.hashes[key])
+		page.Sample(1, "key", key, "sha256", l.hashes[key])
 	}
-	facts = b.String()
+	facts = page.String()
 	moment("last_converge", "When the last converge began.", st.Converge.Time)
 	moment("feed_read", "When the feed's index was last accepted.", st.Feed.Read)
-	return facts, b.String()[len(facts):]
+	return facts, page.String()[len(facts):]
 }

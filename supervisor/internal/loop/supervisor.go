@@ -332,7 +332,7 @@ func (s *supervisor) publish() {
 	if state != live.Starting {
 		s.poller.follow(s.settings.Feed, st, markers, state == live.Trial)
 		st.Feed, _ = s.poller.status(nil)
-		facts, times := metrics(st, s.markers, &s.ledger, !health.Last.IsZero())
+		facts, times := metricsText(st, s.markers, &s.ledger, !health.Last.IsZero())
 		s.out.note("metrics", "write the metrics", s.metrics.export(s.host, s.settings.MetricsFile, facts, times))
 	}
 	s.out.note("on-event", "send events, which stay queued", report.Hint(s.sender.flush(s.settings.OnEvent), "try the command by hand: its output is not shown, since it may hold a token"))
