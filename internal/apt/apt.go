@@ -237,9 +237,3 @@ func withoutProgress(output string) string {
 func (c *Change) dpkg(ctx context.Context, args ...string) error {
 	return c.underLock(ctx, command(c.timeout(), slices.Concat([]string{"dpkg", "--force-confdef", "--force-confold"}, args)...))
 }
-
-// lacksAccount reports whether a database of accounts, "passwd" or "group", is known not to have a name.
-func lacksAccount(ctx context.Context, database, name string) bool {
-	const notFound = 2
-	return proc.ExitCode(command(queryTimeout, "getent", database, "--", name).Run(ctx)) == notFound
-}

@@ -87,7 +87,7 @@ func (r *Round) retrieveWayBack(ctx context.Context) {
 
 // planWithFreshLists refreshes apt's lists if its sources have changed, or if they cannot supply what is wanted.
 func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
-	if !r.asksMirrors() || !r.sourcesChanged(ctx) {
+	if !r.installsAnew() || !r.sourcesChanged(ctx) || r.hasAllItNeeds(ctx) {
 		if c, err = r.planAndDownload(ctx); !r.stale(err) {
 			return c, err
 		}
@@ -102,12 +102,20 @@ func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
 	return c, err
 }
 
-// asksMirrors reports whether the round has apt choose a package, or the dependencies of one.
-// A rollback and a repair have their packages in the cache.
-func (r *Round) asksMirrors() bool {
+// installsAnew reports whether the round has a package to install. A rollback and a repair have theirs in the cache.
+func (r *Round) installsAnew() bool {
 	return !r.returning && slices.ContainsFunc(r.now, func(w Want) bool {
 		return !w.Absent && !w.repair && !r.was.fulfils(r.found, w)
 	})
+}
+
+// hasAllItNeeds reports whether the round installs only the release's own .deb files, for which a host needs no mirror.
+func (r *Round) hasAllItNeeds(ctx context.Context) bool {
+	c, err := (&planner{Round: r}).plan(ctx)
+	if err != nil || c == nil {
+		return false
+	}
+	return !slices.ContainsFunc(c.Moves, func(m Move) bool { return m.New.Version != "" && m.file == "" })
 }
 
 // Prefetch is Fetch for a round that others come before, so that a mirror which is down is found before they change anything.

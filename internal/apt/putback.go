@@ -2,7 +2,6 @@ package apt
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -128,7 +127,7 @@ func (p *putBack) beforeScripts(ctx context.Context) error {
 	if p == nil {
 		return nil
 	}
-	return errors.Join(p.BeforeConfiguring(ctx), dropOrphanedOverrides(ctx))
+	return keepingDpkgWhole(ctx, func() error { return p.BeforeConfiguring(ctx) })
 }
 
 // afterDpkg puts back the rest.
@@ -136,34 +135,7 @@ func (p *putBack) afterDpkg(ctx context.Context, status *database) error {
 	if p == nil {
 		return nil
 	}
-	return errors.Join(p.AtTheEnd(ctx, len(status.broken()) > 0), dropOrphanedOverrides(ctx))
-}
-
-// dropOrphanedOverrides removes the stat overrides that name an account which is gone. dpkg would refuse all work.
-func dropOrphanedOverrides(ctx context.Context) error {
-	text, err := readText(footprint.StatOverrides)
-	if err != nil {
-		return err
-	}
-	known := map[[2]string]bool{}
-	isGone := func(database, name string) bool {
-		key := [2]string{database, name}
-		if _, asked := known[key]; !asked {
-			known[key] = name == "root" || name[0] == '#' || !lacksAccount(ctx, database, name)
-		}
-		return !known[key]
-	}
-	var kept strings.Builder
-	for line := range strings.Lines(text) {
-		words := strings.Fields(line) // USER GROUP MODE PATH
-		if len(words) < 4 || (!isGone("passwd", words[0]) && !isGone("group", words[1])) {
-			kept.WriteString(line)
-		}
-	}
-	if kept.Len() == len(text) {
-		return nil
-	}
-	return durable.WriteFile(footprint.StatOverrides, []byte(kept.String()), 0o644)
+	return keepingDpkgWhole(ctx, func() error { return p.AtTheEnd(ctx, len(status.broken()) > 0) })
 }
 
 // finish brings the services back, looks at the host again, and reports what is not as it was.

@@ -36,6 +36,9 @@ func (h *Host) survey(ctx context.Context, status *database, moves []Move, undoi
 	}
 	resolver := footprint.Resolver{}
 	dirs := map[string]bool{}
+	for _, dir := range footprint.Debian.Common {
+		dirs[dir] = true
+	}
 	if undoing != nil {
 		for name := range undoing.Versions {
 			s.addInstalled(resolver, name, status.packages[name])

@@ -3,11 +3,13 @@ package durable
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -66,6 +68,22 @@ func SetAttrs(path string, a Attrs, xattrs map[string][]byte, modified time.Time
 		}
 		return errors.Join(append(errs, unix.Fsync(fd))...)
 	})
+}
+
+// Flush has what other programs have written to some files survive a power cut. It passes over a file that it cannot sync.
+func Flush(paths []string) {
+	var group errgroup.Group
+	group.SetLimit(Parallel)
+	for _, path := range paths {
+		group.Go(func() error {
+			f, err := Open(path, math.MaxInt64)
+			if err != nil {
+				return err
+			}
+			return errors.Join(f.Sync(), f.Close())
+		})
+	}
+	_ = group.Wait()
 }
 
 // Reserve holds room on a disk until the file at path is removed. It does what the filesystem and the free room allow.

@@ -110,6 +110,11 @@ func TestChangedSourcesRefreshTheLists(t *testing.T) {
 	h.ships("src", "vendor-release_1", source, "- {id: q, kind: package, packages: [one, two, three]}")
 	h.reaches("src")
 	h.Want("2\n2\n2", `cd /usr/share; cat one/version two/version three/version`)
+
+	// The release's own .deb needs no mirror, so none is asked.
+	h.Must(`aptrepo vanish; rm -r /srv/one`)
+	h.ships("src", "demo-old_1.0", source)
+	h.reaches("src")
 }
 
 func TestARebuiltDebWithTheInstalledVersionIsRefused(t *testing.T) {

@@ -162,7 +162,10 @@ func (p debianPackage) succeeds(h aptHost) inventory {
 func (p debianPackage) try(t *testing.T, from string) {
 	var first, last inventory
 	t.Run("back", func(t *testing.T) { first, last = p.goesBackWhole(t, from) })
-	whats := first.differing(last)
+	// debconf's answers are compared one by one. With this one, slapd moves aside the data that the failed tries have left.
+	whats := slices.DeleteFunc(first.differing(last), func(what string) bool {
+		return strings.Contains(what, "/debconf/config.dat") || what == "debconf slapd/move_old_database"
+	})
 	if last == nil || len(whats) == 0 {
 		return
 	}

@@ -99,6 +99,8 @@ Description: t'
 			getent passwd addon >/dev/null || useradd --system addon
 			mkdir -p /var/lib/addon /usr/lib/addon-made; echo row >>/var/lib/addon/data; echo made >/usr/lib/addon-made/file
 			dpkg-statoverride --update --add addon addon 750 /var/lib/addon
+			for file in /usr/sbin/pivot_root /usr/share/base-files/motd; do dpkg-divert --package addon --rename --add $file; done
+			ln -s /usr/share/addon/template /usr/sbin/addon; ln -s /usr/share/addon/template /usr/local/bin/addon
 			update-alternatives --install /usr/bin/pager pager /usr/share/addon/template 900
 			echo secret >"/etc/addon/$(printf "key\351")"; echo "addon: files" >>/etc/nsswitch.conf; mv /etc/issue.net /etc/issue.old
 			deb-systemd-helper enable addon.service; systemctl daemon-reload; systemctl start addon

@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -190,5 +192,21 @@ func TestAFileThatIsTooLargeToCopyIsNamed(t *testing.T) {
 	made := h.watch(func() { h.shell(`echo small >large`) })
 	if differing := h.putBack(made, func() {}); fmt.Sprint(differing) != "[large]" {
 		t.Errorf("%q differ", differing)
+	}
+}
+
+func TestTheRulesLeaveAccountsAndHoldfastsOwnFilesAlone(t *testing.T) {
+	for _, pattern := range slices.Concat(Debian.Ignored, Debian.Caches) {
+		if _, err := path.Match(pattern, ""); err != nil {
+			t.Errorf("%s: %v", pattern, err)
+		}
+	}
+	for file, want := range map[string]bool{
+		"/etc/shadow": true, "/etc/shadow-": true, "/etc/group.lock": true, "/etc/subgid-": true, "/etc/holdfast": true,
+		"/etc/app/.holdfast-0a-old~": true, "/etc/passwdqc.conf": false, "/etc/groff": false,
+	} {
+		if Debian.ignores(file) != want {
+			t.Errorf("%s is ignored: %v", file, !want)
+		}
 	}
 }

@@ -28,6 +28,12 @@ type scope struct {
 	Dirs []string
 }
 
+// has reports whether a path is among the scope's own, and not only in one of its directories.
+func (s scope) has(path string) bool {
+	_, found := slices.BinarySearch(s.Paths, path)
+	return found
+}
+
 // looker makes images. It hashes a file again only if the file's inode has changed.
 type looker struct {
 	*Rules

@@ -17,6 +17,8 @@ type Rules struct {
 	Programs string
 	// Local is the administrator's own part of Programs. Its files are never copied.
 	Local string
+	// Common holds the directories in Programs to which scripts add, whether or not their package has anything there.
+	Common []string
 	// Data holds the directories in which only a package's links are compared.
 	Data []string
 	// Ignored holds patterns of paths that are never looked at, with all below them.
@@ -36,7 +38,7 @@ type Rules struct {
 // The files in which dpkg keeps what dpkg-statoverride, dpkg-divert and update-alternatives were told.
 const (
 	StatOverrides = "/var/lib/dpkg/statoverride"
-	diversions    = "/var/lib/dpkg/diversions"
+	Diversions    = "/var/lib/dpkg/diversions"
 	alternatives  = "/var/lib/dpkg/alternatives"
 )
 
@@ -44,7 +46,7 @@ const (
 var Debian = &Rules{
 	Trees: []string{
 		"/etc",
-		StatOverrides, StatOverrides + "-old", diversions, diversions + "-old", alternatives,
+		StatOverrides, StatOverrides + "-old", Diversions, Diversions + "-old", alternatives,
 		"/var/lib/systemd/deb-systemd-helper-enabled", "/var/lib/systemd/deb-systemd-helper-masked",
 		"/var/lib/systemd/deb-systemd-user-helper-enabled", "/var/lib/systemd/deb-systemd-user-helper-masked",
 		"/var/lib/ucf", "/var/cache/debconf", "/var/lib/update-rc.d", "/var/lib/pam", "/var/lib/shells.state",
@@ -54,7 +56,13 @@ var Debian = &Rules{
 	},
 	Programs: "/usr",
 	Local:    "/usr/local",
-	Data:     []string{"/var", "/srv", "/home", "/root", "/run", "/tmp"},
+	Common: []string{
+		"/usr", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/libexec", "/usr/share",
+		"/usr/lib/systemd/system", "/usr/lib/udev/rules.d", "/usr/lib/tmpfiles.d", "/usr/lib/sysusers.d", "/usr/lib/sysctl.d",
+		"/usr/share/keyrings", "/usr/share/applications",
+		"/usr/local", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib", "/usr/local/share", "/usr/local/etc",
+	},
+	Data: []string{"/var", "/srv", "/home", "/root", "/run", "/tmp"},
 	Ignored: []string{
 		// Accounts stay, since files may carry their numbers.
 		"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow", "/etc/subuid", "/etc/subgid",
@@ -75,7 +83,7 @@ var Debian = &Rules{
 	Services: true,
 	Tables: map[string]func(string) []row{
 		StatOverrides:                      linesBy(3),
-		diversions:                         threeLines,
+		Diversions:                         threeLines,
 		"/var/lib/ucf/hashfile":            linesBy(1),
 		"/var/lib/ucf/registry":            linesBy(1),
 		"/var/cache/debconf/config.dat":    paragraphs,

@@ -114,9 +114,9 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 // scopeOf returns what to look at for packages with the given paths.
 func (r *Rules) scopeOf(shipped map[string]Kind, earlier *Footprint) scope {
 	paths := map[string]bool{}
-	dirs := map[string]bool{r.Local: true}
-	for _, dir := range []string{"bin", "etc", "lib", "sbin", "share"} {
-		dirs[filepath.Join(r.Local, dir)] = true
+	dirs := map[string]bool{}
+	for _, dir := range r.Common {
+		dirs[dir] = true
 	}
 	for _, link := range r.Links() {
 		paths[link] = true
@@ -190,6 +190,7 @@ func (r *Run) end(ctx context.Context, during func(path string) bool, watched bo
 			made.Steps[path] = []step{s}
 		}
 	}
+	r.flush(made)
 	if r.Services {
 		made.Ran = r.touchedUnits(ctx, now, watched)
 		if programs, left := r.began.Services.newPrograms(r.began.ID); left {
@@ -214,6 +215,18 @@ func (r *Run) end(ctx context.Context, during func(path string) bool, watched bo
 	return made, err
 }
 
+// flush syncs what the run's scripts have written, as dpkg does for its own files.
+// After a power cut, a file that had lost its bytes would pass for one that something else has changed.
+func (r *Run) flush(made *Footprint) {
+	var written []string
+	for path, steps := range made.Steps {
+		if steps[0].After.isFile() && (within(path, r.Trees) || !r.began.Scope.has(path)) {
+			written = append(written, path)
+		}
+	}
+	durable.Flush(written)
+}
+
 // Recover returns the footprint in a file. If its last run was cut short, that run is ended first: it is taken to have
 // made the changes up to its last sign of life. aliveUntil may know of a later sign. It is given the run's Subject.Others.
 func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(others string) time.Time) (*Footprint, error) {
@@ -235,8 +248,7 @@ func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(oth
 	var during func(path string) bool
 	during = func(path string) bool {
 		// Outside the trees, only dpkg writes a package's own paths.
-		_, shipped := slices.BinarySearch(f.Open.Scope.Paths, path)
-		if shipped && !within(path, rules.Trees) {
+		if f.Open.Scope.has(path) && !within(path, rules.Trees) {
 			return true
 		}
 		changed := changedAt(path)

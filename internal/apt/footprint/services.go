@@ -103,8 +103,7 @@ func (r *Run) touchedUnits(ctx context.Context, now image, watched bool) map[str
 		}
 	}
 	ofTheRun := func(path string) bool {
-		_, shipped := slices.BinarySearch(r.began.Scope.Paths, path)
-		return shipped || !now[path].same(r.began.Image[path])
+		return r.began.Scope.has(path) || !now[path].same(r.began.Image[path])
 	}
 	ran := map[string]bool{}
 	for name, u := range active {

@@ -201,6 +201,7 @@ func (u *Undo) putBack(ctx context.Context, targets, now image) (full error) {
 			full = err
 		}
 	}
+	u.renameBack(paths, targets, now)
 	// A directory is emptied before it goes, and made before it is filled.
 	for _, path := range slices.Backward(paths) {
 		attempt(path, u.clear)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"holdfast/internal/durable"
@@ -18,6 +19,22 @@ var (
 	errLeft   = errors.New("it is left as it is")
 	errNoCopy = errors.New("there is no copy of what it held")
 )
+
+// renameBack gives a file that has no copy its old name, if a run has only renamed it, as dpkg-divert does. It updates now.
+func (u *Undo) renameBack(paths []string, targets, now image) {
+	for _, path := range paths {
+		target := targets[path]
+		if !target.isFile() || target.Sum != "" || now[path].exists() {
+			continue
+		}
+		i := slices.IndexFunc(paths, func(other string) bool { return !targets[other].exists() && now[other].same(target) })
+		if i >= 0 && durable.Move(paths[i], path) == nil {
+			now[path] = target
+			delete(now, paths[i])
+			_ = durable.SyncDir(filepath.Dir(path)) // after a power cut, the undo renames it again
+		}
+	}
+}
 
 // clear removes what is at a path, if the target is of another kind or is nothing.
 func (u *Undo) clear(ctx context.Context, path string, now, target entry) error {

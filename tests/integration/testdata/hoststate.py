@@ -62,6 +62,10 @@ def main():
     sums = known_sums()
     for tree in TREES:
         show(tree, sums)
+    with open("/var/cache/debconf/config.dat", errors="replace") as file:
+        for record in file.read().split("\n\n")[:-1]:
+            name, *rest = record.splitlines()
+            print(f"debconf {name.removeprefix('Name: ')}\t{rest!a}")
     automatic = run("apt-mark", "showauto").split()
     for record in run("dpkg-query", "-W", "-f", "${Package} ${Version} ${Status} ${Conffiles}\x01").split("\x01")[:-1]:
         name, *rest = record.split()
