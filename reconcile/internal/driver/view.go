@@ -17,9 +17,9 @@ import (
 
 // Trials tells drivers how releases stand to each other, and what data to restore. The fields are as in reconcile.Options.
 type Trials struct {
-	Newer, Passed func(dir string) bool
-	Trial         func() (underWay bool, last string)
-	Restore       map[string]int
+	Newer   func(dir string) bool
+	Trial   func() (underWay bool, last string)
+	Restore map[string]int
 	// FallingBack is set if the restore is not a person's, and ends the probation of the data.
 	FallingBack bool
 }
