@@ -75,7 +75,7 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 	}
 	// The undo may free the very space that was lacking.
 	if p != nil && report.ReleaseAtFault(err) {
-		err = blameDisk(err, diskFault(ctx, c.sys, c.past.Release, p.Next.Entries, c.before.monitor))
+		err = blameDisk(err, diskFault(ctx, c.sys, c.past.Release, p.Next.Entries, c.before.watch))
 	}
 	begun := c.tx.Committing()
 	if undoErr := c.tx.Undo(ctx); undoErr != nil {

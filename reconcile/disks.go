@@ -16,8 +16,8 @@ import (
 )
 
 // diskFault returns the first filesystem that a release or its services write to, and that
-// is full or has become read-only. rel and monitor may be nil.
-func diskFault(ctx context.Context, sys *system.System, rel *release.Release, entries []record.Entry, monitor *health.Monitor) error {
+// is full or has become read-only. rel and watch may be nil.
+func diskFault(ctx context.Context, sys *system.System, rel *release.Release, entries []record.Entry, watch *health.Watch) error {
 	var places []proc.Place
 	if rel != nil {
 		for _, s := range rel.Manifest.Surfaces {
@@ -29,28 +29,23 @@ func diskFault(ctx context.Context, sys *system.System, rel *release.Release, en
 			places = append(places, proc.Place{Dir: filepath.Dir(path)})
 		}
 	}
-	if monitor != nil {
-		for _, dir := range monitor.WorkingDirs(ctx) {
-			places = append(places, proc.Place{Dir: dir})
-		}
+	services := health.Services{Sys: sys, Watch: watch}
+	for _, dir := range services.WorkingDirs(ctx) {
+		places = append(places, proc.Place{Dir: dir})
 	}
 	return proc.DiskFault(sys.Host, places)
 }
 
 // placesOf returns the directories that a surface gives a service to write to.
 func placesOf(sys *system.System, s *manifest.Surface) (places []proc.Place) {
-	switch spec := s.Spec.(type) {
-	case *manifest.DataSpec:
-		for _, dir := range s.DataDirs() {
-			places = append(places, proc.Place{Dir: dir, Writable: true})
-		}
-	case *manifest.UserSpec:
-		if spec.Home != "" {
-			places = append(places, proc.Place{Dir: spec.Home})
-		}
+	for _, dir := range s.DataDirs() {
+		places = append(places, proc.Place{Dir: dir, Writable: true})
 	}
-	if s.Kind == manifest.Directory {
+	if s.DeclaresDirectory() {
 		places = append(places, proc.Place{Dir: s.Out, Writable: !proc.OnSystemDisk(sys.Host, s.Out)})
+	}
+	if home := s.Home(); home != "" {
+		places = append(places, proc.Place{Dir: home})
 	}
 	return places
 }

@@ -67,7 +67,7 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	}
 	if found.Failing != nil || found.Restarted != nil {
 		rel, _ := release.Open(installed.Release) // without it, the record still names most places
-		found.DiskFault = diskFault(ctx, c.sys, rel, installed.Entries, monitor)
+		found.DiskFault = diskFault(ctx, c.sys, rel, installed.Entries, baseline.Watch)
 		found.Failing = blameDisk(found.Failing, found.DiskFault)
 		found.Restarted = blameDisk(found.Restarted, found.DiskFault)
 	}
@@ -93,8 +93,8 @@ type Interference struct {
 // FindInterference returns what has been done to services since then, which may be why a check fails.
 func FindInterference(ctx context.Context, o Options, since time.Time) (found Interference) {
 	// Examine reports a record that cannot be read.
-	_ = withMonitor(o, func(monitor *health.Monitor) error {
-		found.Last, found.Stopped = monitor.Interference(ctx, since)
+	_ = withServices(o, func(services health.Services) error {
+		found.Last, found.Stopped = services.Interference(ctx, since)
 		return nil
 	})
 	return found
@@ -103,11 +103,11 @@ func FindInterference(ctx context.Context, o Options, since time.Time) (found In
 // Revive starts the installed release's services that have failed, and forgets their restarts.
 // It is for when a [Checkup.DiskFault] has ended, since what that did to them says nothing of the release.
 func Revive(ctx context.Context, o Options) error {
-	return withMonitor(o, func(monitor *health.Monitor) error { return monitor.Revive(ctx) })
+	return withServices(o, func(services health.Services) error { return services.Revive(ctx) })
 }
 
-// withMonitor calls use with a monitor of the installed release's services.
-func withMonitor(o Options, use func(*health.Monitor) error) error {
+// withServices calls use with the installed release's services.
+func withServices(o Options, use func(health.Services) error) error {
 	s, err := open(o)
 	if err != nil {
 		return err
@@ -117,7 +117,5 @@ func withMonitor(o Options, use func(*health.Monitor) error) error {
 	if err != nil {
 		return err
 	}
-	monitor := health.NewMonitor(s.sys)
-	monitor.Watching(installed.Baseline.Watch, nil)
-	return use(monitor)
+	return use(health.Services{Sys: s.sys, Watch: installed.Baseline.Watch})
 }

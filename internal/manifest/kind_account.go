@@ -42,6 +42,14 @@ var groupKind = Kind{
 	},
 }
 
+// Home returns the home directory that a user's surface gives, and "" for any other surface.
+func (s *Surface) Home() string {
+	if spec, isUser := s.Spec.(*UserSpec); isUser {
+		return spec.Home
+	}
+	return ""
+}
+
 // Account returns the name of the user or group that a surface declares under this name or number, or "".
 func (m *Manifest) Account(kind, account string) string {
 	for _, s := range m.Surfaces {

@@ -11,6 +11,9 @@ type DirectorySpec struct {
 	Exclusive bool `yaml:"exclusive"`
 }
 
+// DeclaresDirectory reports whether the surface is of this kind, and so leaves what is in the directory to others.
+func (s *Surface) DeclaresDirectory() bool { return s.Kind == Directory }
+
 var directoryKind = Kind{
 	Name: Directory, Out: OutDirectory, Fields: "mode owner group",
 	Spec:  func() any { return &DirectorySpec{} },

@@ -54,7 +54,7 @@ func TestALateFailureAndItsRecoveryAreReported(t *testing.T) {
 	h.wantNames(state + "failed")
 }
 
-func TestAnUnprovenVersionIsNoWayBack(t *testing.T) {
+func TestAnUnprovenVersionIsNoWayBackWhileAGoodOneCanRun(t *testing.T) {
 	h := newHost(t).withA()
 	h.deliver("B", site(), "--wait")
 	h.write("down", "")
@@ -74,7 +74,7 @@ func TestAnUnprovenVersionIsNoWayBack(t *testing.T) {
 		h.restart(syscall.SIGKILL)
 	}
 	h.want(page, "D hello")
-	out, _ := h.exec(testkit.Released(t, "usr/bin/holdfast"), "deliver", h.source(site()), "--version", "D", "--wait")
+	out, _ := h.exec(testkit.Released(t, "usr/bin/holdfast"), "deliver", "--program", h.program, "--version", "D", "--wait")
 	h.says(out, "unproven")
 
 	h.deliver("E", site("hello", "invalid"))

@@ -63,9 +63,9 @@ func (m *Monitor) NewWatch(ctx context.Context, r Arrival) (w *Watch, failing []
 		}
 	}
 	w.Units = units.Sorted(w.Units)
-	w.Timers = m.timersOf(ctx, r, units.Sorted(slices.Concat(w.Units, w.Indirect)))
+	w.Timers = timersOf(ctx, m.sys, r, units.Sorted(slices.Concat(w.Units, w.Indirect)))
 	for _, timer := range w.Timers {
-		if m.jobsUnwell(ctx, timer) {
+		if jobsUnwell(ctx, m.sys, timer) {
 			failing = append(failing, aliveID(jobsOf+timer))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"holdfast/internal/units"
+	"holdfast/reconcile/internal/system"
 )
 
 // jobsOf and a timer's name stand in Check.Alive for the services that the timer starts.
@@ -19,14 +20,14 @@ func startsJobs(unit string) bool {
 
 // timersOf returns the timers that a release has. A new script may break a job
 // whose units have not changed, so the timers of the release before count too.
-func (m *Monitor) timersOf(ctx context.Context, r Arrival, watched []string) []string {
+func timersOf(ctx context.Context, sys *system.System, r Arrival, watched []string) []string {
 	names := slices.Clone(watched)
 	for _, a := range r.Declared {
 		names = append(names, a.Unit())
 	}
 	if r.Previous != nil {
 		for _, timer := range r.Previous.Timers {
-			if now, err := m.sys.Units.Status(ctx, timer); err == nil && now.Running() {
+			if now, err := sys.Units.Status(ctx, timer); err == nil && now.Running() {
 				names = append(names, timer)
 			}
 		}
@@ -35,18 +36,18 @@ func (m *Monitor) timersOf(ctx context.Context, r Arrival, watched []string) []s
 		if !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") {
 			continue
 		}
-		if now, err := m.sys.Units.Status(ctx, unit); err == nil {
+		if now, err := sys.Units.Status(ctx, unit); err == nil {
 			names = append(names, now.TriggeredBy...)
 		}
 	}
 	return slices.DeleteFunc(units.Sorted(names), func(unit string) bool { return !startsJobs(unit) })
 }
 
-// jobs returns the services that a timer starts.
-func (m *Monitor) jobs(ctx context.Context, timer string) (jobs []units.Status, err error) {
-	now, err := m.sys.Units.Status(ctx, timer)
+// startedBy returns the services that a timer starts.
+func startedBy(ctx context.Context, sys *system.System, timer string) (jobs []units.Status, err error) {
+	now, err := sys.Units.Status(ctx, timer)
 	for _, name := range now.Triggers {
-		job, jobErr := m.sys.Units.Status(ctx, name)
+		job, jobErr := sys.Units.Status(ctx, name)
 		jobs = append(jobs, job)
 		err = errors.Join(err, jobErr)
 	}
@@ -54,25 +55,25 @@ func (m *Monitor) jobs(ctx context.Context, timer string) (jobs []units.Status, 
 }
 
 // jobsUnwell reports whether the last run of a running timer's job has failed.
-func (m *Monitor) jobsUnwell(ctx context.Context, timer string) bool {
-	if now, _ := m.sys.Units.Status(ctx, timer); !now.Running() {
+func jobsUnwell(ctx context.Context, sys *system.System, timer string) bool {
+	if now, _ := sys.Units.Status(ctx, timer); !now.Running() {
 		return false
 	}
-	jobs, _ := m.jobs(ctx, timer) // the check reports a systemd that does not answer
+	jobs, _ := startedBy(ctx, sys, timer) // the check reports a systemd that does not answer
 	return slices.ContainsFunc(jobs, func(job units.Status) bool {
 		return job.Failed() || (job.Running() && !job.LastRunFailed(ctx).IsZero())
 	})
 }
 
 // checkJobs fails if the last run of a timer's job has failed, and was under this release.
-func (m *Monitor) checkJobs(ctx context.Context, timer string) error {
-	jobs, err := m.jobs(ctx, timer)
+func checkJobs(ctx context.Context, sys *system.System, w *Watch, timer string) error {
+	jobs, err := startedBy(ctx, sys, timer)
 	for _, job := range jobs {
-		if !m.sinceArrival(job.Activated) || job.Resting {
+		if !w.sinceArrival(job.Activated) || job.Resting {
 			continue
 		}
 		// A job that takes longer than its timer's period may never be seen between two runs.
-		if job.Failed() || (job.Running() && m.sinceArrival(job.LastRunFailed(ctx))) {
+		if job.Failed() || (job.Running() && w.sinceArrival(job.LastRunFailed(ctx))) {
 			err = errors.Join(err, units.Fault(job.ID, "%s, which %s starts, has failed", job.ID, timer))
 		}
 	}

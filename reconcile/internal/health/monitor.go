@@ -74,7 +74,7 @@ func (m *Monitor) Restarted(checks []Check, within time.Duration) error {
 func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	delete(m.restarts, unit)
 	if timer, ok := strings.CutPrefix(unit, jobsOf); ok {
-		return m.checkJobs(ctx, timer)
+		return checkJobs(ctx, m.sys, m.watch, timer)
 	}
 	switch unit {
 	case allContainers:
@@ -86,11 +86,11 @@ func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	if err != nil {
 		return err
 	}
-	if m.watch != nil && slices.Contains(m.watch.Indirect, unit) && (now.Kind == "oneshot" || !m.sinceArrival(now.Started)) {
+	if m.watch != nil && slices.Contains(m.watch.Indirect, unit) && (now.Kind == "oneshot" || !m.watch.sinceArrival(now.Started)) {
 		return nil
 	}
 	if m.watch != nil && now.Active == "inactive" && now.Daemon {
-		if at := now.EndedUnasked(ctx); m.sinceArrival(at) {
+		if at := now.EndedUnasked(ctx); m.watch.sinceArrival(at) {
 			err := units.Fault(unit, "%s has exited, though nobody stopped it", unit)
 			m.noteRestart(unit, at, report.Hint(err, "if it is meant to run once, give it Type=oneshot"))
 		}
@@ -105,7 +105,7 @@ func (m *Monitor) judgeUnit(ctx context.Context, check string, now units.Status)
 	case now.Failed():
 		return units.Fault(now.ID, "%s is %s (%s)", now.ID, now.Active, now.Sub)
 	case m.watch == nil, now.Restarts == 0, now.Restarts == 1 && slices.Contains(m.watch.Signalled, check):
-	case m.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started):
+	case m.watch.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started):
 		m.noteRestart(check, now.Started, units.Fault(now.ID, "%s keeps ending, and systemd has restarted it (restarts: %d)", now.ID, now.Restarts))
 	}
 	return nil
@@ -124,7 +124,7 @@ func (m *Monitor) checkStarted(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	for _, timer := range list.Timers {
-		errs = append(errs, m.checkJobs(ctx, timer))
+		errs = append(errs, checkJobs(ctx, m.sys, m.watch, timer))
 	}
 	return errors.Join(errs...)
 }
@@ -157,7 +157,7 @@ func (m *Monitor) checkContainers(ctx context.Context, check string, names []str
 // underThisDocker reports whether something happened since the release arrived,
 // and not as a part of a reboot or of a restart of Docker itself.
 func (m *Monitor) underThisDocker(ctx context.Context, at time.Time) bool {
-	if !m.sinceArrival(at) {
+	if !m.watch.sinceArrival(at) {
 		return false
 	}
 	daemon, _ := m.sys.Units.Status(ctx, "docker.service")
@@ -166,10 +166,4 @@ func (m *Monitor) underThisDocker(ctx context.Context, at time.Time) bool {
 
 func (m *Monitor) noteRestart(name string, at time.Time, err error) {
 	m.restarts[name] = append(m.restarts[name], restart{err, at})
-}
-
-// sinceArrival reports whether something happened after the release arrived. If
-// the clock has since been set back, everything that it now calls past counts.
-func (m *Monitor) sinceArrival(at time.Time) bool {
-	return at.Unix() > 0 && (at.After(m.watch.Since) || time.Now().Before(m.watch.Since) && time.Since(at).Abs() < Recently)
 }

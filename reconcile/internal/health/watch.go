@@ -40,6 +40,16 @@ type Watch struct {
 	Lasting []string `json:"lasting,omitempty"`
 }
 
+// sinceArrival reports whether something happened after the release arrived. If
+// the clock has since been set back, everything that it now calls past counts.
+func (w *Watch) sinceArrival(at time.Time) bool {
+	if at.Unix() <= 0 {
+		return false
+	}
+	clockWentBack := time.Now().Before(w.Since)
+	return at.After(w.Since) || (clockWentBack && time.Since(at).Abs() < Recently)
+}
+
 // Arrival is a release that is about to be committed.
 type Arrival struct {
 	// Owed are the actions of this commit, and Declared all that the release has.

@@ -103,21 +103,21 @@ func (h *Health) monitor(now time.Time, timeout, interval time.Duration, proving
 
 // excuse gives the checks the timeout again, if someone has just restarted a service or a
 // fault of the host has just ended. failure is what the round holds against the release.
-func (h *Health) excuse(failure error, e Checked) {
+func (h *Health) excuse(failure error, began, handled time.Time) {
 	wasByHost := h.byHost
 	h.byHost = failure != nil && !report.ReleaseAtFault(failure)
 	switch {
 	case failure == nil:
-		h.Undisturbed = e.Began
+		h.Undisturbed = began
 	case h.byHost:
 	case wasByHost:
 		*h = h.afresh()
 		h.spells = 0
-	case e.Handled.Sub(h.handled) > sameRequest:
+	case handled.Sub(h.handled) > sameRequest:
 		*h = h.afresh()
 	}
-	if e.Handled.After(h.handled) {
-		h.handled = e.Handled
+	if handled.After(h.handled) {
+		h.handled = handled
 	}
 }
 

@@ -267,7 +267,7 @@ func (e Checked) apply(t *Trial, now time.Time, r Rules) Effect {
 		failure = report.BlameHost(fmt.Errorf("%w, and %w", failure, e.Stopped))
 	}
 	if judged && !e.Unsettled {
-		h.excuse(failure, e)
+		h.excuse(failure, e.Began, e.Handled)
 	}
 	switch {
 	case e.Unsettled:
