@@ -64,10 +64,10 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 			}
 		}
 		for _, s := range m.Surfaces {
-			if s.SHAKey == "" {
+			if s.SHAKey() == "" {
 				continue
-			} else if v, ok := p.Values.Lookup(s.SHAKey); ok && !v.Private && !v.Secret {
-				r.Hashes[s.SHAKey] = v.Text
+			} else if v, ok := p.Values.Lookup(s.SHAKey()); ok && !v.Private && !v.Secret {
+				r.Hashes[s.SHAKey()] = v.Text
 			}
 		}
 	}

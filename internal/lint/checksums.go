@@ -23,20 +23,20 @@ type list map[string]string
 
 func (l *linter) synced(s *manifest.Surface) {
 	sums := l.list(s)
-	if manifest.IsURL(s.Source) {
+	if manifest.IsURL(s.Synced().Source) {
 		return
 	}
 	var files []string
-	if !strings.HasSuffix(s.Source, "/") {
-		if l.isFile(s, "source", s.Source) {
-			files = []string{s.Source}
+	if !strings.HasSuffix(s.Synced().Source, "/") {
+		if l.isFile(s, "source", s.Synced().Source) {
+			files = []string{s.Synced().Source}
 		}
-	} else if all, ok := l.files(s, "source", s.Source); slices.Contains(all, path.Clean(s.Source)) {
+	} else if all, ok := l.files(s, "source", s.Synced().Source); slices.Contains(all, path.Clean(s.Synced().Source)) {
 		err := l.errorAt(s.Line, "source %s is a file, not a directory", all[0])
 		l.add(s, report.Error, "file", report.Hint(err, "for one file, give out its whole path, and no last slash"))
 		return
 	} else if ok {
-		tree, _ := l.Tree(s.Source) // the same walk has just worked
+		tree, _ := l.Tree(s.Synced().Source) // the same walk has just worked
 		files = tree.Files
 		l.copiedLinks(s, tree)
 	}
@@ -46,7 +46,7 @@ func (l *linter) synced(s *manifest.Surface) {
 			l.add(s, report.Error, "file", &durable.LimitError{Name: l.path(name), Limit: release.FileLimit})
 			continue
 		}
-		if sums != nil && name != s.ChecksumSource {
+		if sums != nil && name != s.Synced().ChecksumSource {
 			l.add(s, report.Error, "checksum", l.verify(s, sums, name))
 		}
 	}
@@ -63,7 +63,7 @@ func (l *linter) copiedLinks(s *manifest.Surface, tree release.Tree) {
 
 // copiedTo returns where a file or a link goes, and checks that it may go there.
 func (l *linter) copiedTo(s *manifest.Surface, name string) string {
-	out := path.Join(s.Out, strings.TrimPrefix(name, s.Source))
+	out := path.Join(s.Out, strings.TrimPrefix(name, s.Synced().Source))
 	if manifest.IsReserved(out) && !manifest.IsReserved(path.Clean(s.Out)) {
 		l.add(s, report.Error, "file", l.errorAt(s.Line, "%s would be written to %s, inside holdfast's own files", name, out))
 	}
@@ -80,22 +80,22 @@ func (l *linter) verify(s *manifest.Surface, sums list, name string) error {
 	const again = "if the file is right, write the list again with sha256sum"
 	// A list may name a file from the top of the release, from its own directory, or from the source's.
 	from := func(file string) string { return sums[strings.TrimPrefix(name, path.Dir(file)+"/")] }
-	want := cmp.Or(sums[name], from(s.ChecksumSource), from(s.Source))
+	want := cmp.Or(sums[name], from(s.Synced().ChecksumSource), from(s.Synced().Source))
 	if want == "" {
-		if s.ChecksumSource == release.SumsName && sums[manifest.FileName] == "" {
+		if s.Synced().ChecksumSource == release.SumsName && sums[manifest.FileName] == "" {
 			return nil // a source's list is for its downloads, and delivery adds the rest
 		}
-		return report.Hint(l.errorAt(s.Line, "%s does not list %s", s.ChecksumSource, name), again)
+		return report.Hint(l.errorAt(s.Line, "%s does not list %s", s.Synced().ChecksumSource, name), again)
 	}
 	got, err := release.HashFile(l.path(name))
 	if err == nil && got != want {
-		err = report.Hint(fmt.Errorf("%s does not match its checksum in %s", l.path(name), s.ChecksumSource), again)
+		err = report.Hint(fmt.Errorf("%s does not match its checksum in %s", l.path(name), s.Synced().ChecksumSource), again)
 	}
 	return err
 }
 
 func (l *linter) list(s *manifest.Surface) list {
-	name := s.ChecksumSource
+	name := s.Synced().ChecksumSource
 	if manifest.IsURL(name) || !filepath.IsLocal(name) {
 		return nil
 	}
@@ -104,7 +104,7 @@ func (l *linter) list(s *manifest.Surface) list {
 	}
 	data, err := durable.ReadFile(l.path(name), release.ListLimit)
 	if errors.Is(err, fs.ErrNotExist) {
-		if name == release.SumsName && !manifest.IsURL(s.Source) {
+		if name == release.SumsName && !manifest.IsURL(s.Synced().Source) {
 			return nil // delivery writes it
 		}
 		err = report.Hint(l.errorAt(s.Line, "checksum_source %s is not in the release", name), "write it with: sha256sum FILE... > %s", report.Quote(name))

@@ -91,10 +91,10 @@ func (l *linter) surface(s *manifest.Surface) {
 	if l.isFile(s, "template", s.Template) && l.budget.Err() == nil {
 		l.template(s)
 	}
-	for _, tag := range s.Images {
+	for _, tag := range s.Persisted().Images {
 		l.field(s, s.Line, tag)
 	}
-	for _, source := range []string{s.Source, s.ChecksumSource} {
+	for _, source := range []string{s.Synced().Source, s.Synced().ChecksumSource} {
 		if manifest.IsURL(source) {
 			l.field(s, s.Line, source)
 		}

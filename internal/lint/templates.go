@@ -27,8 +27,8 @@ func (l *linter) declare() {
 		l.secret[key] = true
 	}
 	for _, s := range l.Manifest.Surfaces {
-		if s.SHAKey != "" && l.hashed[s.SHAKey] == nil {
-			l.declared[s.SHAKey], l.hashed[s.SHAKey] = true, s
+		if s.SHAKey() != "" && l.hashed[s.SHAKey()] == nil {
+			l.declared[s.SHAKey()], l.hashed[s.SHAKey()] = true, s
 		}
 	}
 	l.sites()
@@ -91,11 +91,11 @@ func (l *linter) template(s *manifest.Surface) {
 
 func checkScope(s *manifest.Surface, name string, rendered []byte) (err error) {
 	switch {
-	case s.Scope == "":
-	case s.Applier == manifest.Nftables:
-		err = render.CheckNftables(name, s.Scope, rendered)
-	case s.Applier == manifest.Sysctl:
-		_, err = render.Sysctl(name, s.Scope, rendered)
+	case s.Network().Scope == "":
+	case s.Network().Applier == manifest.Nftables:
+		err = render.CheckNftables(name, s.Network().Scope, rendered)
+	case s.Network().Applier == manifest.Sysctl:
+		_, err = render.Sysctl(name, s.Network().Scope, rendered)
 	}
 	return err
 }
@@ -120,9 +120,9 @@ func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
 	case l.secret[key] && (s == nil || !s.Secret):
 		l.add(s, report.Error, "secret", report.Hint(fmt.Errorf("%s: %s is a secret, and only a secret surface may use it", where, key),
 			"give the surface secret_surface: true, so that it shows no diff"))
-	case s != nil && s.SHAKey == key:
+	case s != nil && s.SHAKey() == key:
 		l.add(s, report.Error, "template", report.Hint(fmt.Errorf("%s: a surface cannot use its own hash as a value", where), "write __%s__ for it", key))
-	case s != nil && s.SHAKey != "" && owner != nil && owner.Line > s.Line:
+	case s != nil && s.SHAKey() != "" && owner != nil && owner.Line > s.Line:
 		l.add(s, report.Error, "template", report.Hint(fmt.Errorf("%s: %s is the hash of a later surface", where, key), "move surface %s above this one", owner.ID))
 	case mustResolve && !l.declared[key]:
 		l.add(s, report.Warning, "undeclared", report.Hint(fmt.Errorf("%s: nothing declares %s", where, key),

@@ -25,7 +25,7 @@ func (m *Manifest) Commands() (all []Command) {
 		}
 	}
 	for _, s := range m.Surfaces {
-		add(Command{Line: s.Line, Surface: s}, s.Prepare, s.Validate, s.Renderer, s.Applier)
+		add(Command{Line: s.Line, Surface: s}, s.Prepare, s.Validate, s.Renderer, s.Network().Applier)
 		if spec, ok := s.Spec.(*DataSpec); ok {
 			add(Command{Line: s.Line, Surface: s}, spec.Migrate)
 		}

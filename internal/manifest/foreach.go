@@ -213,7 +213,7 @@ func checkForEach(at place, s *Surface) {
 	if slices.ContainsFunc(strings.Split(s.ForEach, "."), func(name string) bool { return !madeOf(name, "_-") }) {
 		at.Key("for_each").Errorf("for_each must be the name of a variable, with no braces or filters\nwrite it as for_each: vhosts")
 	}
-	if s.SHAKey != "" {
+	if s.SHAKey() != "" {
 		at.Key("sha_key").Errorf("sha_key holds one file's hash, so it cannot go with for_each")
 	}
 }

@@ -14,42 +14,67 @@ const (
 	Sysctl   = "sysctl"
 )
 
+// NetworkSpec holds the fields of a network_apply surface.
+type NetworkSpec struct {
+	Applier string `yaml:"applier"`
+	// Scope is "FAMILY TABLE" for nftables, and a dotted prefix with no last dot for sysctl.
+	Scope string `yaml:"scope"`
+}
+
+// Network returns the fields of a network_apply surface. They are empty for any other kind.
+func (s *Surface) Network() NetworkSpec { return specOf[NetworkSpec](s) }
+
 var networkKind = Kind{
-	Name: NetworkApply, check: (*checker).network,
-	Fields: templateFields + "applier scope validate secret_surface gate",
+	Name:       NetworkApply,
+	Fields:     templateFields + "validate secret_surface gate",
+	Spec:       func() any { return &NetworkSpec{} },
+	knownToAll: true,
+	check:      (*checker).network,
 }
 
 func (c *checker) network(at place, s *Surface) {
+	spec := s.Spec.(*NetworkSpec)
 	needTemplate(at, s)
-	if !need(at, s, "applier", s.Applier) {
+	if !need(at, s, "applier", spec.Applier) {
 		return
 	}
-	if s.Applier != Nftables && s.Applier != Sysctl {
-		if lower := strings.ToLower(s.Applier); lower == Nftables || lower == Sysctl || lower == "nft" {
-			at.Key("applier").Errorf("applier %q would be run as a command\nthe built-in ones are nftables and sysctl", s.Applier)
-		}
-		if s.Template == "" && s.Validate != "" {
-			at.Key("validate").Errorf("validate needs a template, to have something to judge")
-		}
+	if spec.Applier != Nftables && spec.Applier != Sysctl {
+		checkApplierCommand(at, s, spec.Applier)
 		return
 	}
 	need(at, s, "template", s.Template)
-	if !need(at, s, "scope", s.Scope) {
+	if !need(at, s, "scope", spec.Scope) {
 		return
 	}
-	if s.Applier == Sysctl {
-		if s.Scope = strings.TrimSuffix(s.Scope, "."); !madeOf(s.Scope, "._-/") {
+	if spec.Applier == Sysctl {
+		spec.Scope = strings.TrimSuffix(spec.Scope, ".")
+		if !madeOf(spec.Scope, "._-/") {
 			at.Key("scope").Errorf("scope must be a prefix of keys, such as net.ipv4")
 		}
 		return
 	}
-	words := strings.Fields(s.Scope)
-	if len(words) != 2 || !slices.Contains([]string{"ip", "ip6", "inet", "arp", "bridge", "netdev"}, words[0]) ||
-		!madeOf(words[1], "_.-") || strings.ContainsAny(words[1][:1], "0123456789.-") {
+	words := strings.Fields(spec.Scope)
+	if len(words) != 2 || !isTable(words[0], words[1]) {
 		at.Key("scope").Errorf("scope must be a family and a table, such as \"inet app\"")
-		s.Scope = "" // so that lint does not hold the rules to it
+		spec.Scope = "" // so that lint does not hold the rules to it
 		return
 	}
-	s.Scope = strings.Join(words, " ")
-	c.claim(at, "scope", "table", s.Scope, s.When)
+	spec.Scope = strings.Join(words, " ")
+	c.claim(at, "scope", "table", spec.Scope, s.When)
+}
+
+func checkApplierCommand(at place, s *Surface, command string) {
+	if lower := strings.ToLower(command); lower == Nftables || lower == Sysctl || lower == "nft" {
+		at.Key("applier").Errorf("applier %q would be run as a command\n"+
+			"the built-in ones are nftables and sysctl", command)
+	}
+	if s.Template == "" && s.Validate != "" {
+		at.Key("validate").Errorf("validate needs a template, to have something to judge")
+	}
+}
+
+// isTable reports whether nftables would take a family and a name for those of a table.
+func isTable(family, name string) bool {
+	families := []string{"ip", "ip6", "inet", "arp", "bridge", "netdev"}
+	return slices.Contains(families, family) && madeOf(name, "_.-") && !strings.ContainsAny(name[:1], "0123456789.-")
 }

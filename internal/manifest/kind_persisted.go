@@ -9,21 +9,38 @@ import (
 // PersistRendered is the kind for a file that belongs to the host, and whose image tags a release sets.
 const PersistRendered = "persist_rendered"
 
+// PersistedSpec holds the fields of a persist_rendered surface.
+type PersistedSpec struct {
+	// Images maps a repository to its tag, which may hold placeholders.
+	Images    map[string]string `yaml:"images"`
+	PatchOnly []string          `yaml:"patch_only"`
+}
+
+// Persisted returns the fields of a persist_rendered surface. They are empty for any other kind.
+func (s *Surface) Persisted() PersistedSpec { return specOf[PersistedSpec](s) }
+
 var persistedKind = Kind{
-	Name: PersistRendered, Out: OutFile, check: (*checker).persisted,
-	Fields: fileFields + templateFields + "images patch_only",
+	Name:       PersistRendered,
+	Out:        OutFile,
+	Fields:     fileFields + templateFields,
+	Spec:       func() any { return &PersistedSpec{} },
+	knownToAll: true,
+	check:      (*checker).persisted,
 }
 
 func (*checker) persisted(at place, s *Surface) {
+	spec := s.Spec.(*PersistedSpec)
 	needTemplate(at, s)
 	if !s.Secret {
 		at.Key("secret_surface").Errorf("%s needs secret_surface: true", s.Kind)
 	}
-	if slices.ContainsFunc(s.PatchOnly, func(what string) bool { return what != "image_tags" }) {
+	if slices.ContainsFunc(spec.PatchOnly, func(what string) bool { return what != "image_tags" }) {
 		at.Key("patch_only").Errorf("patch_only takes only image_tags")
 	}
 	for repository, entry := range at.Key("images").Entries() {
-		if tag := s.Images[repository]; repository == "" || strings.ContainsAny(path.Base(repository), ":@") || strings.Contains(repository, "{{") {
+		tag := spec.Images[repository]
+		hasTagOrDigest := strings.ContainsAny(path.Base(repository), ":@")
+		if repository == "" || hasTagOrDigest || strings.Contains(repository, "{{") {
 			entry.Errorf("%q must be a repository, with no tag, digest or placeholder", repository)
 		} else if !strings.Contains(tag, "{{") && !ValidImageTag(tag) {
 			entry.Errorf("%q is not a valid image tag", tag)

@@ -11,32 +11,54 @@ import (
 // SyncVerified is the kind that copies files of the release, or downloads, after checking their hashes.
 const SyncVerified = "sync_verified"
 
+// SyncedSpec holds the fields of a sync_verified surface.
+type SyncedSpec struct {
+	// Source and ChecksumSource are each a clean path in the release, or a URL
+	// that may hold placeholders. A directory's Source ends in a slash.
+	Source         string   `yaml:"source"`
+	ChecksumSource string   `yaml:"checksum_source"`
+	Accept         []string `yaml:"accept"`
+	WritableCopy   bool     `yaml:"writable_copy"`
+}
+
+// Synced returns the fields of a sync_verified surface. They are empty for any other kind.
+func (s *Surface) Synced() SyncedSpec { return specOf[SyncedSpec](s) }
+
 var syncedKind = Kind{
-	Name: SyncVerified, Out: OutFiles, check: (*checker).synced,
-	Fields: fileFields + "source checksum_source accept writable_copy",
+	Name:       SyncVerified,
+	Out:        OutFiles,
+	Fields:     fileFields,
+	Spec:       func() any { return &SyncedSpec{} },
+	knownToAll: true,
+	check:      (*checker).synced,
 }
 
 func (*checker) synced(at place, s *Surface) {
-	if need(at, s, "source", s.Source) && !IsURL(s.Source) {
-		s.Source = releasePath(at, "source", s.Source)
+	spec := s.Spec.(*SyncedSpec)
+	if need(at, s, "source", spec.Source) && !IsURL(spec.Source) {
+		spec.Source = releasePath(at, "source", spec.Source)
 		// One slash is enough to say that both are directories.
-		if s.Out != "" && (s.IsDirectory() || strings.HasSuffix(s.Source, "/")) {
-			s.Source, s.Out = clean(s.Source+"/"), s.Out+"/"
+		if s.IsDirectory() {
+			spec.Source = clean(spec.Source + "/")
 		}
-	} else if s.Out != "" && strings.HasSuffix(s.Source, "/") {
+	}
+	if s.Out != "" && strings.HasSuffix(spec.Source, "/") {
 		s.Out += "/"
 	}
-	if s.ChecksumSource == "" && IsURL(s.Source) {
-		at.Key("checksum_source").Errorf("a download needs checksum_source\ngive the URL of a sha256sum list, or the path of one in the release")
-	} else if s.ChecksumSource == "" {
-		s.ChecksumSource = "SHA256SUMS" // delivery writes it
-	} else if !IsURL(s.ChecksumSource) {
-		s.ChecksumSource = path.Clean(releasePath(at, "checksum_source", s.ChecksumSource))
+	switch {
+	case spec.ChecksumSource == "" && IsURL(spec.Source):
+		at.Key("checksum_source").Errorf("a download needs checksum_source\n" +
+			"give the URL of a sha256sum list, or the path of one in the release")
+	case spec.ChecksumSource == "":
+		spec.ChecksumSource = "SHA256SUMS" // delivery writes it
+	case !IsURL(spec.ChecksumSource):
+		spec.ChecksumSource = path.Clean(releasePath(at, "checksum_source", spec.ChecksumSource))
 	}
-	if len(s.Accept) > 0 && (!s.IsDirectory() || IsURL(s.Source)) {
+	isReleaseDirectory := s.IsDirectory() && !IsURL(spec.Source)
+	if len(spec.Accept) > 0 && !isReleaseDirectory {
 		at.Key("accept").Errorf("accept applies only to a directory of the release\nend source and out with a slash")
 	}
-	for i, pattern := range s.Accept {
+	for i, pattern := range spec.Accept {
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
 			at.Key("accept").Index(i).Errorf("%q is not a valid pattern", pattern)
 		}
@@ -74,7 +96,13 @@ func (m *Manifest) surfacesInside() map[string][]*Surface {
 	}
 	m.inside = map[string][]*Surface{}
 	for _, s := range m.Surfaces {
-		for dir := strings.TrimSuffix(s.Out, "/"); s.IsWired() && dir != "" && len(m.inside[dir]) < 2; dir = parent(dir) {
+		if !s.IsWired() {
+			continue
+		}
+		for dir := strings.TrimSuffix(s.Out, "/"); dir != ""; dir = parent(dir) {
+			if len(m.inside[dir]) == 2 {
+				break // the directories above have two as well
+			}
 			m.inside[dir] = append(m.inside[dir], s)
 		}
 	}

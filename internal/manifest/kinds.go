@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"holdfast/internal/yamlfile"
 )
 
 // Kinds lists every kind of surface. Each is described in a file of its own, kind_NAME.go.
@@ -25,8 +27,8 @@ func init() {
 		&dataKind,
 	}
 	for _, k := range Kinds {
-		k.taken = map[string]bool{"out": k.Out != NoOut}
-		for field := range strings.FieldsSeq(commonFields + k.Fields) {
+		k.taken = map[string]bool{}
+		for _, field := range append(strings.Fields(commonFields), k.OwnFields()...) {
 			k.taken[field] = true
 		}
 	}
@@ -41,8 +43,12 @@ type Kind struct {
 	// Fields names, with spaces between, the fields of Surface that the kind takes
 	// besides out and those that every kind takes. Any other is refused.
 	Fields string
-	// Spec, if set, makes the struct for the fields that only this kind has. It becomes Surface.Spec.
+	// Spec makes the struct for the fields that only this kind has. It becomes Surface.Spec.
 	Spec func() any
+
+	// knownToAll is set if the format lets a surface of any kind spell the fields of this Spec, as long as
+	// they are false or empty. Any other kind's fields are unknown outside that kind.
+	knownToAll bool
 	// check reports the surface's faults, and may normalise its fields.
 	check func(c *checker, at place, s *Surface)
 	// Wants names the targets of a sound surface. If the surface has a template,
@@ -101,12 +107,31 @@ func kindNames() (names []string) {
 	return names
 }
 
-// Extension gives the decoder the struct for the fields that only this surface's kind has.
-func (s *Surface) Extension(at place) any {
-	if k := kindNamed(at.Key("kind").Text()); k != nil && k.Spec != nil {
-		s.Spec = k.Spec()
+// Extensions gives the decoder the structs for the fields that belong to one kind.
+func (s *Surface) Extensions(at place) []any {
+	kind := kindNamed(at.Key("kind").Text())
+	if kind == nil || kind.hasOtherFields(at) {
+		for _, other := range Kinds {
+			if other.knownToAll && other != kind {
+				s.otherSpecs = append(s.otherSpecs, other.Spec())
+			}
+		}
 	}
-	return s.Spec
+	if kind == nil {
+		return s.otherSpecs
+	}
+	s.Spec = kind.Spec()
+	return append([]any{s.Spec}, s.otherSpecs...)
+}
+
+// hasOtherFields reports whether a surface's mapping has a field that the kind does not take.
+func (k *Kind) hasOtherFields(at place) bool {
+	for name := range at.Entries() {
+		if !k.Takes(name) {
+			return true
+		}
+	}
+	return false
 }
 
 // Useful leaves out the fields that this surface's kind would refuse.
@@ -115,11 +140,16 @@ func (s *Surface) Useful(at place, fields []string) []string {
 	if k == nil {
 		return fields
 	}
-	own := k.OwnFields()
-	return slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return !k.Takes(field) && !slices.Contains(own, field) })
+	var useful []string
+	for _, field := range fields {
+		if k.Takes(field) {
+			useful = append(useful, field)
+		}
+	}
+	return useful
 }
 
-// Takes reports whether the kind takes a field of Surface.
+// Takes reports whether a surface of the kind may have a field.
 func (k *Kind) Takes(field string) bool {
 	return k.taken[field]
 }
@@ -131,11 +161,9 @@ func (k *Kind) OwnFields() []string {
 	if k.Out != NoOut {
 		fields = append(fields, "out")
 	}
-	if k.Spec != nil {
-		for _, f := range reflect.VisibleFields(reflect.TypeOf(k.Spec()).Elem()) {
-			if name := f.Tag.Get("yaml"); name != "" && name != "-" && !f.Anonymous {
-				fields = append(fields, name)
-			}
+	for _, f := range reflect.VisibleFields(reflect.TypeOf(k.Spec()).Elem()) {
+		if name := yamlfile.FieldName(f); name != "" {
+			fields = append(fields, name)
 		}
 	}
 	return fields
@@ -145,13 +173,33 @@ func (k *Kind) OwnFields() []string {
 // One that is false or empty asks for nothing, and is let through.
 func (k *Kind) refuseOtherFields(at place, s *Surface) {
 	for name, value := range at.Entries() {
-		if k.Takes(name) {
-			continue
+		if !k.Takes(name) && s.isSet(name) {
+			value.Errorf("%s does not apply to %s", name, k.Name)
 		}
-		for _, f := range reflect.VisibleFields(reflect.TypeFor[Surface]()) {
-			if f.Tag.Get("yaml") == name && name != "-" && !reflect.ValueOf(s).Elem().FieldByIndex(f.Index).IsZero() {
-				value.Errorf("%s does not apply to %s", name, k.Name)
+	}
+}
+
+// isSet reports whether a field of Surface, or of another kind's spec, is neither false nor empty.
+func (s *Surface) isSet(name string) bool {
+	if name == "" {
+		return false
+	}
+	for _, pointer := range append([]any{s}, s.otherSpecs...) {
+		fields := reflect.ValueOf(pointer).Elem()
+		for _, f := range reflect.VisibleFields(fields.Type()) {
+			if yamlfile.FieldName(f) == name {
+				return !fields.FieldByIndex(f.Index).IsZero()
 			}
 		}
 	}
+	return false
+}
+
+// specOf returns a copy of a surface's spec. It is empty if the surface is of another kind.
+func specOf[Spec any](s *Surface) Spec {
+	if spec, ok := s.Spec.(*Spec); ok {
+		return *spec
+	}
+	var empty Spec
+	return empty
 }

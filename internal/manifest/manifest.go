@@ -72,23 +72,7 @@ type Surface struct {
 	Template     string `yaml:"template"`
 	Syntax       string `yaml:"syntax"`
 	Renderer     string `yaml:"renderer"`
-	SHAKey       string `yaml:"sha_key"`
 	Completeness *bool  `yaml:"placeholder_completeness"`
-
-	// Images maps a repository to its tag, which may hold placeholders.
-	Images    map[string]string `yaml:"images"`
-	PatchOnly []string          `yaml:"patch_only"`
-
-	// Source and ChecksumSource are each a clean path in the release, or a URL
-	// that may hold placeholders. A directory's Source ends in a slash.
-	Source         string   `yaml:"source"`
-	ChecksumSource string   `yaml:"checksum_source"`
-	Accept         []string `yaml:"accept"`
-	WritableCopy   bool     `yaml:"writable_copy"`
-
-	Applier string `yaml:"applier"`
-	// Scope is "FAMILY TABLE" for nftables, and a dotted prefix with no last dot for sysctl.
-	Scope string `yaml:"scope"`
 
 	Wired    *bool         `yaml:"wired"`
 	When     *When         `yaml:"when"`
@@ -106,8 +90,11 @@ type Surface struct {
 	Notify   []string      `yaml:"notify"`
 	Forms    `yaml:",inline"`
 
-	// Spec points to the fields that only this surface's kind has, if it has any.
+	// Spec points to the fields that only this surface's kind has.
 	Spec any `yaml:"-"`
+
+	// otherSpecs holds the fields of other kinds that were written on this surface, until they are refused.
+	otherSpecs []any
 }
 
 // IsWired reports whether the surface is acted on, and not only declared.

@@ -39,7 +39,7 @@ func parseSample(t *testing.T, text string) *Manifest {
 func TestParseNormalises(t *testing.T) {
 	m := parseSample(t, sample)
 	a, e := m.Surfaces[0], m.Surfaces[4]
-	got := []any{a.Line, a.Out, a.Template, a.RestartUnit, a.RestartSignal, e.Out, e.ChecksumSource, m.Surfaces[5].Scope, m.Actions["web"].ReloadUnit, m.Health.Timeout}
+	got := []any{a.Line, a.Out, a.Template, a.RestartUnit, a.RestartSignal, e.Out, e.Synced().ChecksumSource, m.Surfaces[5].Network().Scope, m.Actions["web"].ReloadUnit, m.Health.Timeout}
 	want := []any{4, "/etc/a", "a/b.tpl", "app.service", "SIGHUP", "/etc/d/", "SHA256SUMS", "inet app", "php8.2-fpm.service", 10 * time.Second}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v\nwant %v", got, want)
@@ -219,7 +219,7 @@ func FuzzParse(f *testing.F) {
 		}
 		for _, s := range m.Surfaces {
 			badOut := s.Kind != NetworkApply && (!path.IsAbs(s.Out) || clean(s.Out) != s.Out || IsReserved(s.Out))
-			leaves := s.Template != "" && !filepath.IsLocal(s.Template) || s.Source != "" && !IsURL(s.Source) && !filepath.IsLocal(s.Source)
+			leaves := s.Template != "" && !filepath.IsLocal(s.Template) || s.Synced().Source != "" && !IsURL(s.Synced().Source) && !filepath.IsLocal(s.Synced().Source)
 			if s.IsWired() && (badOut || leaves) {
 				t.Fatalf("accepted %+v", s)
 			}

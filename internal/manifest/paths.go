@@ -27,7 +27,7 @@ func (s *Surface) HoldsFiles() bool {
 // Accepts reports whether an operator may add a file to this directory surface.
 // A pattern with no slash is matched against the base name.
 func (s *Surface) Accepts(pathInDirectory string) bool {
-	return slices.ContainsFunc(s.Accept, func(pattern string) bool {
+	return slices.ContainsFunc(s.Synced().Accept, func(pattern string) bool {
 		name := pathInDirectory
 		if !strings.Contains(pattern, "/") {
 			name = path.Base(name)

@@ -78,7 +78,7 @@ func (s *Set) differences(src source, further []string) (found []difference, mat
 	names := slices.AppendSeq(tree.Files, maps.Keys(tree.Links))
 	matches = map[string]string{}
 	for _, surface := range s.index().dirs {
-		_ = fs.WalkDir(src.FS(), path.Clean(surface.Source), func(name string, e fs.DirEntry, err error) error {
+		_ = fs.WalkDir(src.FS(), path.Clean(surface.Synced().Source), func(name string, e fs.DirEntry, err error) error {
 			switch {
 			case release.Absent(err):
 			case err != nil:
@@ -120,7 +120,7 @@ func (s *Set) exempt(src source, name string) bool {
 	x := s.index()
 	return release.Describes(name) || !fs.ValidPath(name) || x.generated(name) ||
 		x.outs[s.host.HostPath(filepath.Join(src.Name(), name))] ||
-		slices.ContainsFunc(x.readers(name), func(s *manifest.Surface) bool { return s.WritableCopy })
+		slices.ContainsFunc(x.readers(name), func(s *manifest.Surface) bool { return s.Synced().WritableCopy })
 }
 
 func (s *Set) sameManifest(src source) bool {

@@ -143,7 +143,7 @@ func (s *Set) aheadByHistory(history, own release.History, ownErr error) error {
 // A name that ends in a slash is a directory that could not be listed.
 func (s *Set) carriers(name string) []*manifest.Surface {
 	if strings.HasSuffix(name, "/") {
-		return slices.DeleteFunc(slices.Clone(s.index().dirs), func(s *manifest.Surface) bool { return len(s.Accept) == 0 || !within(s, name) })
+		return slices.DeleteFunc(slices.Clone(s.index().dirs), func(s *manifest.Surface) bool { return len(s.Synced().Accept) == 0 || !within(s, name) })
 	}
 	if _, found, _ := s.tree.read(name); found {
 		return nil

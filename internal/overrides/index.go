@@ -41,8 +41,8 @@ func newIndex(rel *release.Release, includes func() includes) *index {
 
 // input returns the file or directory of the release that a surface reads, if any.
 func input(surface *manifest.Surface) string {
-	if surface.Source != "" && !manifest.IsURL(surface.Source) {
-		return surface.Source
+	if surface.Synced().Source != "" && !manifest.IsURL(surface.Synced().Source) {
+		return surface.Synced().Source
 	}
 	return surface.Template
 }
@@ -71,7 +71,7 @@ func (x *index) ships(name string) bool {
 
 // reads reports whether surface would use an override at name.
 func (x *index) reads(surface *manifest.Surface, name string) bool {
-	if !overridable(name) || !within(surface, name) || name == surface.ChecksumSource {
+	if !overridable(name) || !within(surface, name) || name == surface.Synced().ChecksumSource {
 		return false
 	}
 	dir, ok := sourceDir(surface)

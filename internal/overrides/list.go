@@ -100,7 +100,7 @@ func (s *Set) Name(typed string) (string, error) {
 func (s *Set) choices() string {
 	names := slices.Collect(maps.Keys(s.index().files))
 	for _, surface := range s.index().dirs {
-		names = append(names, surface.Source)
+		names = append(names, surface.Synced().Source)
 	}
 	if len(names) == 0 {
 		return "no surface reads a file of the release"

@@ -112,7 +112,7 @@ func (s *Set) Extras(surface *manifest.Surface) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.active[surface.ID] = true
-	if len(surface.Accept) > 0 && s.tree.hides(dir) {
+	if len(surface.Synced().Accept) > 0 && s.tree.hides(dir) {
 		// No name in it can be known, so there is nothing for Use to refuse.
 		_, _, err := s.tree.read(dir + "*")
 		s.err = errors.Join(s.err, err)

@@ -71,8 +71,8 @@ func copiesOf(m *manifest.Manifest) map[string]*manifest.Surface {
 		return copies
 	}
 	for _, s := range slices.Backward(m.Surfaces) {
-		if s.Kind == manifest.SyncVerified && !manifest.IsURL(s.Source) {
-			copies[s.Source] = s
+		if s.Kind == manifest.SyncVerified && !manifest.IsURL(s.Synced().Source) {
+			copies[s.Synced().Source] = s
 		}
 	}
 	return copies

@@ -117,7 +117,7 @@ type pathSet map[string]bool
 func namedPaths(m *manifest.Manifest) pathSet {
 	named := pathSet{}
 	for _, s := range m.Surfaces {
-		for _, name := range []string{s.Template, s.Source, s.ChecksumSource} {
+		for _, name := range []string{s.Template, s.Synced().Source, s.Synced().ChecksumSource} {
 			if strings.HasPrefix(name, sitesDir) {
 				named[name] = true
 			}

@@ -192,8 +192,8 @@ func (s *Set) derivable() map[string]bool {
 		keys[key] = true
 	}
 	for _, surface := range s.manifest.Surfaces {
-		if surface.SHAKey != "" {
-			keys[surface.SHAKey] = true
+		if surface.SHAKey() != "" {
+			keys[surface.SHAKey()] = true
 		}
 	}
 	return keys

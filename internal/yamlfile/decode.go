@@ -41,10 +41,14 @@ func Open(name string, data []byte, o Options) (Place, error) {
 		return Place{}, err
 	}
 	if len(docs) > 1 {
-		return Place{}, report.Hint(fmt.Errorf("%s:%d: a second YAML document", name, docs[1].Line), "remove the --- above it")
+		err := fmt.Errorf("%s:%d: a second YAML document", name, docs[1].Line)
+		return Place{}, report.Hint(err, "remove the --- above it")
 	}
-	docs = append(docs, &yaml.Node{Kind: yaml.MappingNode, Line: 1})
-	return Place{file: newFile(name, o), node: docs[0]}, nil
+	top := &yaml.Node{Kind: yaml.MappingNode, Line: 1}
+	if len(docs) == 1 {
+		top = docs[0]
+	}
+	return Place{file: newFile(name, o), node: top}, nil
 }
 
 // Decode is the second half of Decode.
@@ -53,35 +57,84 @@ func (p Place) Decode(out any) { decoder{}.value(p, "the file", reflect.ValueOf(
 // Freeform is a map whose content has no fixed shape. The decoder leaves it for the caller to read.
 type Freeform interface{ Freeform() }
 
-// Extensible is a struct that takes further fields, depending on what its mapping
-// says. Extension returns a pointer to the struct that receives them, or nil.
-// Useful returns those of the fields that the hint for an unknown one may offer.
+// Extensible is a struct that takes further fields, depending on what its mapping says.
 type Extensible interface {
-	Extension(Place) any
+	// Extensions returns pointers to the structs that receive the further fields.
+	Extensions(Place) []any
+	// Useful returns those of the fields that the hint for an unknown one may offer.
 	Useful(at Place, fields []string) []string
 }
 
-// shape is what the decoder needs to know of a struct. With its extension, it has at most 64 fields.
+// fieldLimit bounds the fields of a struct and its extensions together.
+const fieldLimit = 64
+
+// shape is what the decoder needs to know of a struct's type.
 type shape struct {
 	names  []string
 	fields [][]int
 	line   []int
 }
 
+// decoder remembers the shape of each type that it has met.
 type decoder map[reflect.Type]*shape
 
 func (d decoder) shape(t reflect.Type) *shape {
-	if d[t] == nil {
-		d[t] = &shape{}
-		for _, f := range reflect.VisibleFields(t) {
-			if f.Name == "Line" {
-				d[t].line = f.Index
-			} else if name := f.Tag.Get("yaml"); name != "" && name != "-" && !f.Anonymous {
-				d[t].names, d[t].fields = append(d[t].names, name), append(d[t].fields, f.Index)
-			}
+	if known := d[t]; known != nil {
+		return known
+	}
+	s := &shape{}
+	for _, f := range reflect.VisibleFields(t) {
+		if f.Name == "Line" {
+			s.line = f.Index
+		} else if name := FieldName(f); name != "" {
+			s.names = append(s.names, name)
+			s.fields = append(s.fields, f.Index)
 		}
 	}
-	return d[t]
+	d[t] = s
+	return s
+}
+
+// FieldName returns the name that a struct's field has in a file, or "" if it is not read from one.
+func FieldName(f reflect.StructField) string {
+	name := f.Tag.Get("yaml")
+	if name == "-" || f.Anonymous {
+		return ""
+	}
+	return name
+}
+
+// receiver is a struct that takes some of a mapping's fields.
+type receiver struct {
+	*shape
+	value reflect.Value
+}
+
+// receivers is a struct and its extensions.
+type receivers []receiver
+
+// field returns the field of that name, with its number among all the fields. The number is -1 if there is none.
+func (all receivers) field(name string) (reflect.Value, int) {
+	before := 0
+	for _, r := range all {
+		if i := slices.Index(r.names, name); i >= 0 {
+			return r.value.FieldByIndex(r.fields[i]), before + i
+		}
+		before += len(r.names)
+	}
+	return reflect.Value{}, -1
+}
+
+// offered returns the fields that the hint for an unknown one may name.
+func (all receivers) offered(mapping Place) []string {
+	var names []string
+	for _, r := range all {
+		names = append(names, r.names...)
+	}
+	if e, ok := all[0].value.Addr().Interface().(Extensible); ok {
+		return e.Useful(mapping, names)
+	}
+	return names
 }
 
 func (d decoder) value(p Place, name string, v reflect.Value) {
@@ -90,12 +143,15 @@ func (d decoder) value(p Place, name string, v reflect.Value) {
 		v.Set(reflect.New(v.Type().Elem()))
 		v = v.Elem()
 	}
-	if len(p.file.faults) > faultLimit {
+	if p.file.isFull() {
 		return
 	}
-	n, want := Resolve(p.node), ""
+	if v.Kind() == reflect.Map && v.Addr().Type().Implements(reflect.TypeFor[Freeform]()) {
+		return
+	}
+	n := Resolve(p.node)
+	var want string
 	switch {
-	case v.Kind() == reflect.Map && v.Addr().Type().Implements(reflect.TypeFor[Freeform]()):
 	case isUnquotedPlaceholder(n):
 		want = "in quotes\n" + quoteHint
 	case hasTooManyMappings(v, n):
@@ -127,39 +183,34 @@ func (d decoder) value(p Place, name string, v reflect.Value) {
 	}
 }
 
+// fields decodes a mapping into a struct and its extensions.
 func (d decoder) fields(p Place, v reflect.Value) {
-	s, first := d.shape(v.Type()), len(p.file.faults)
-	if s.line != nil {
-		v.FieldByIndex(s.line).SetInt(int64(p.Line()))
+	firstFault := len(p.file.faults)
+	own := d.shape(v.Type())
+	if own.line != nil {
+		v.FieldByIndex(own.line).SetInt(int64(p.Line()))
 	}
-	names, fieldAt := s.names, func(i int) reflect.Value { return v.FieldByIndex(s.fields[i]) }
-	e, extensible := v.Addr().Interface().(Extensible)
-	if extensible {
-		if more := reflect.ValueOf(e.Extension(p)); more.IsValid() {
-			own, extra := fieldAt, d.shape(more.Elem().Type())
-			names, fieldAt = slices.Concat(names, extra.names), func(i int) reflect.Value {
-				if i < len(s.names) {
-					return own(i)
-				}
-				return more.Elem().FieldByIndex(extra.fields[i-len(s.names)])
-			}
+	all := append(make(receivers, 0, 2), receiver{own, v})
+	if e, ok := v.Addr().Interface().(Extensible); ok {
+		for _, pointer := range e.Extensions(p) {
+			extension := reflect.ValueOf(pointer).Elem()
+			all = append(all, receiver{d.shape(extension.Type()), extension})
 		}
 	}
-	var setBy [64]*yaml.Node
+	var setBy [fieldLimit]*yaml.Node
 	pairs(p.node, func(owner, key, value *yaml.Node) bool {
-		switch i := slices.Index(names, key.Value); {
-		case strings.HasPrefix(key.Value, "x-") || len(p.file.faults) > faultLimit:
+		if strings.HasPrefix(key.Value, "x-") || p.file.isFull() {
+			return true
+		}
+		field, i := all.field(key.Value)
+		switch {
 		case i < 0:
 			at := p.to(key)
 			at.lenient = p.file.unknown != report.Error
-			offered := names
-			if extensible {
-				offered = e.Useful(p, names)
-			}
-			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, offered))
+			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, all.offered(p)))
 		case setBy[i] == nil:
 			setBy[i] = owner
-			if field := fieldAt(i); !isNull(Resolve(value)) || !isCollection(field.Type()) {
+			if !isEmptyCollection(value, field) {
 				d.value(p.to(value), key.Value, field)
 			}
 		case setBy[i] == owner && owner == Resolve(p.node):
@@ -168,30 +219,42 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		return true
 	})
 	if l, ok := v.Addr().Interface().(interface{ Lenient() bool }); ok && l.Lenient() {
-		for i := first; i < len(p.file.faults); i++ {
+		for i := firstFault; i < len(p.file.faults); i++ {
 			p.file.faults[i].Severity = report.Warning
 		}
 	}
 }
 
+// entries decodes a mapping into a map.
 func (d decoder) entries(p Place, v reflect.Value) {
 	v.Set(reflect.MakeMap(v.Type()))
 	pairs(p.node, func(owner, key, value *yaml.Node) bool {
-		switch name := reflect.ValueOf(key.Value); {
-		case key.Kind != yaml.ScalarNode || isMerge(key):
+		if key.Kind != yaml.ScalarNode || isMerge(key) {
 			p.to(key).Errorf("a name must be plain text, and << must merge a mapping")
-		case strings.HasPrefix(key.Value, "x-") && isCollection(v.Type().Elem()):
-		case !v.MapIndex(name).IsValid():
-			item := reflect.New(v.Type().Elem()).Elem()
-			if !isNull(Resolve(value)) || !isCollection(item.Type()) {
-				d.value(p.to(value), strconv.Quote(key.Value), item)
-			}
-			v.SetMapIndex(name, item)
-		case owner == Resolve(p.node):
-			p.to(key).Errorf("%q is given twice", key.Value)
+			return true
 		}
+		if strings.HasPrefix(key.Value, "x-") && isCollection(v.Type().Elem()) {
+			return true
+		}
+		name := reflect.ValueOf(key.Value)
+		if v.MapIndex(name).IsValid() {
+			if owner == Resolve(p.node) {
+				p.to(key).Errorf("%q is given twice", key.Value)
+			}
+			return true
+		}
+		item := reflect.New(v.Type().Elem()).Elem()
+		if !isEmptyCollection(value, item) {
+			d.value(p.to(value), strconv.Quote(key.Value), item)
+		}
+		v.SetMapIndex(name, item)
 		return true
 	})
+}
+
+// isEmptyCollection reports whether nothing is written where a list or a mapping belongs.
+func isEmptyCollection(n *yaml.Node, v reflect.Value) bool {
+	return isNull(Resolve(n)) && isCollection(v.Type())
 }
 
 // scalar sets v, or returns what the text should have been. Text is kept as
@@ -199,12 +262,17 @@ func (d decoder) entries(p Place, v reflect.Value) {
 func scalar(text string, v reflect.Value, optional bool) (want string) {
 	switch target := v.Addr().Interface().(type) {
 	case *string:
-		if *target = text; strings.Contains(text, "\x00") {
+		*target = text
+		if strings.Contains(text, "\x00") {
 			return "text with no NUL byte"
 		}
 	case *bool:
-		i := slices.Index([]string{"false", "true", "no", "yes", "off", "on"}, strings.ToLower(text))
-		if *target = i%2 != 0; i < 0 {
+		word := strings.ToLower(text)
+		isFalse := word == "false" || word == "no" || word == "off"
+		isTrue := word == "true" || word == "yes" || word == "on"
+		// A faulty value counts as true, so that "wired: maybe" does not make its own fault a warning.
+		*target = !isFalse
+		if !isFalse && !isTrue {
 			return "true or false"
 		}
 	case *int, *int64:
@@ -217,7 +285,9 @@ func scalar(text string, v reflect.Value, optional bool) (want string) {
 		length, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 		if err != nil {
 			return "a duration with its unit, such as 30s, 5m or 1h30m"
-		} else if length < 0 || length == 0 && !optional { // zero would read as absent
+		}
+		readsAsAbsent := length == 0 && !optional
+		if length < 0 || readsAsAbsent {
 			return "longer than zero"
 		}
 		*target = length
@@ -237,7 +307,8 @@ func hasTooManyMappings(v reflect.Value, n *yaml.Node) bool {
 	if n.Kind == yaml.MappingNode {
 		items /= 2
 	}
-	return items > mappingLimit && (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && isCollection(v.Type().Elem())
+	hasItems := v.Kind() == reflect.Slice || v.Kind() == reflect.Map
+	return items > mappingLimit && hasItems && isCollection(v.Type().Elem())
 }
 
 func isCollection(t reflect.Type) bool {

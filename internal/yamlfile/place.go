@@ -38,8 +38,17 @@ type file struct {
 }
 
 func newFile(name string, o Options) *file {
-	return &file{name: name, code: o.Code, unknown: o.Unknown, broken: map[*yaml.Node]bool{}, suggested: map[*yaml.Node]string{}}
+	return &file{
+		name:      name,
+		code:      o.Code,
+		unknown:   o.Unknown,
+		broken:    map[*yaml.Node]bool{},
+		suggested: map[*yaml.Node]string{},
+	}
 }
+
+// isFull reports whether the file has so many faults that no more are looked for.
+func (f *file) isFull() bool { return len(f.faults) > faultLimit }
 
 func (f *file) suggest(key *yaml.Node, known []string) string {
 	if _, done := f.suggested[key]; !done && len(f.suggested) < suggestionLimit {
@@ -112,7 +121,7 @@ func (p Place) Index(i int) Place {
 // Entries yields a mapping's keys and the places of their values: its own, then merged ones.
 func (p Place) Entries() iter.Seq2[string, Place] {
 	return func(yield func(string, Place) bool) {
-		if !p.absent && len(p.file.faults) <= faultLimit {
+		if !p.absent && !p.file.isFull() {
 			pairs(p.node, func(_, key, value *yaml.Node) bool { return yield(key.Value, p.to(value)) })
 		}
 	}
@@ -121,19 +130,17 @@ func (p Place) Entries() iter.Seq2[string, Place] {
 // pairs visits a mapping's own pairs, then those that it merges, so that the
 // first pair with a key is the one that counts. It stops when visit says so.
 func pairs(n *yaml.Node, visit func(owner, key, value *yaml.Node) bool) bool {
-	if n = Resolve(n); n.Kind != yaml.MappingNode {
+	n = Resolve(n)
+	if n.Kind != yaml.MappingNode {
 		return true
 	}
 	var merged []*yaml.Node
 	for i := 0; i+1 < len(n.Content); i += 2 {
-		key, value := Resolve(n.Content[i]), n.Content[i+1]
+		key := Resolve(n.Content[i])
+		value := n.Content[i+1]
 		if isMerge(key) {
-			from := []*yaml.Node{value}
-			if Resolve(value).Kind == yaml.SequenceNode {
-				from = Resolve(value).Content
-			}
-			if !slices.ContainsFunc(from, func(m *yaml.Node) bool { return Resolve(m).Kind != yaml.MappingNode }) {
-				merged = append(merged, from...)
+			if mappings, ok := mappingsIn(value); ok {
+				merged = append(merged, mappings...)
 				continue
 			}
 		}
@@ -141,12 +148,31 @@ func pairs(n *yaml.Node, visit func(owner, key, value *yaml.Node) bool) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(merged, func(m *yaml.Node) bool { return !pairs(m, visit) })
+	for _, mapping := range merged {
+		if !pairs(mapping, visit) {
+			return false
+		}
+	}
+	return true
+}
+
+// mappingsIn returns what a << key merges, if that is a mapping or a list of them.
+func mappingsIn(value *yaml.Node) ([]*yaml.Node, bool) {
+	mappings := []*yaml.Node{value}
+	if Resolve(value).Kind == yaml.SequenceNode {
+		mappings = Resolve(value).Content
+	}
+	for _, m := range mappings {
+		if Resolve(m).Kind != yaml.MappingNode {
+			return nil, false
+		}
+	}
+	return mappings, true
 }
 
 // Errorf reports a fault here. What follows a newline in format is the next step.
 func (p Place) Errorf(format string, args ...any) {
-	if p.file.broken[p.node] || len(p.file.faults) > faultLimit {
+	if p.file.broken[p.node] || p.file.isFull() {
 		return
 	}
 	severity := report.Error
@@ -158,7 +184,8 @@ func (p Place) Errorf(format string, args ...any) {
 		where += report.OneLine(p.subject) + ": "
 	}
 	message, next, _ := strings.Cut(fmt.Sprintf(format, args...), "\n")
-	p.file.faults = append(p.file.faults, fault{p.Line(), report.Finding{Severity: severity, Code: p.file.code, Message: where + message, Next: next}})
+	finding := report.Finding{Severity: severity, Code: p.file.code, Message: where + message, Next: next}
+	p.file.faults = append(p.file.faults, fault{p.Line(), finding})
 }
 
 // Findings returns every fault reported in the file, in the order of their lines.
@@ -172,8 +199,9 @@ func (p Place) Findings() []report.Finding {
 			findings = append(findings, f.Finding)
 		}
 	}
-	if len(p.file.faults) > faultLimit {
-		findings = append(findings, report.Errorf(p.file.code, "%s has more faults than the limit of %d", p.file.name, faultLimit))
+	if p.file.isFull() {
+		tooMany := report.Errorf(p.file.code, "%s has more faults than the limit of %d", p.file.name, faultLimit)
+		findings = append(findings, tooMany)
 	}
 	return findings
 }

@@ -15,7 +15,7 @@ type reader func(ctx context.Context, target string) (txn.State, error)
 // seed, and the hash of what it then listed. A listing is compared with a listing.
 func compareKernel(ctx context.Context, v *View, w *Want, known *record.Entry, read reader) (o Outcome, st *Step, err error) {
 	if !v.Sys.Live() {
-		return o, nil, Skipped(w.Surface.Applier + " " + w.Surface.Scope)
+		return o, nil, Skipped(w.Surface.Network().Applier + " " + w.Surface.Network().Scope)
 	}
 	live, err := read(ctx, w.Target)
 	if err != nil {

@@ -54,8 +54,8 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 	sys, m := c.View.Sys, c.View.Release.Manifest
 	// Hashes come first, so that any template or command may use one. Errors are ignored here, and reported when the surface is planned.
 	for _, s := range m.Surfaces {
-		if s.SHAKey != "" {
-			if c.Values.Conceal(s.SHAKey); s.IsWired() && c.past.softened[s.ID] == nil {
+		if s.SHAKey() != "" {
+			if c.Values.Conceal(s.SHAKey()); s.IsWired() && c.past.softened[s.ID] == nil {
 				if ok, _ := surface.Holds(ctx, c.in, s.When); ok {
 					_, _ = surface.Wants(ctx, c.in, s)
 				}
@@ -167,7 +167,7 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) bool {
 	}
 	if f.err != nil {
 		c.leave(f.Surface, report.Infof("needs-prepare", "%s cannot be compared until %s: %v", f.ID, awaited, f.err))
-		c.take(f.Surface, &driver.Step{Change: txn.Change{Target: cmp.Or(f.Out+f.Scope, f.ID)}, Op: "update"})
+		c.take(f.Surface, &driver.Step{Change: txn.Change{Target: cmp.Or(f.Out+f.Network().Scope, f.ID)}, Op: "update"})
 	}
 	// These steps are only shown. A later plan makes them.
 	for _, st := range c.Steps[first:] {

@@ -103,8 +103,8 @@ func skips(v *driver.View, leftAlone []*manifest.Surface) func(record.Entry) boo
 	return func(e record.Entry) bool {
 		for out := e.Target; len(out) > 1 && len(outs) > 0; out = filepath.Dir(out) {
 			if s := outs[out]; s != nil {
-				_, err := os.Stat(filepath.Join(v.Release.Dir, s.Source, e.Target[len(out):]))
-				if out == e.Target || manifest.IsURL(s.Source) || err == nil && s.Source != "" {
+				_, err := os.Stat(filepath.Join(v.Release.Dir, s.Synced().Source, e.Target[len(out):]))
+				if out == e.Target || manifest.IsURL(s.Synced().Source) || err == nil && s.Synced().Source != "" {
 					return true
 				}
 			}

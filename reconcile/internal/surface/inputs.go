@@ -72,14 +72,14 @@ func (in *Inputs) override(s *manifest.Surface, path string) ([]byte, bool, erro
 
 // checksums returns a surface's list of checksums. It calls read only once for all the surfaces that share a list.
 func (in *Inputs) checksums(s *manifest.Surface, read func() (checksums, error)) (sums checksums, err error) {
-	if sums, ok := in.sums[s.ChecksumSource]; ok {
+	if sums, ok := in.sums[s.Synced().ChecksumSource]; ok {
 		return sums, nil
 	}
 	if in.sums == nil {
 		in.sums = map[string]checksums{}
 	}
 	if sums, err = read(); err == nil && sums.byName != nil {
-		in.sums[s.ChecksumSource] = sums
+		in.sums[s.Synced().ChecksumSource] = sums
 	}
 	return sums, err
 }

@@ -48,7 +48,7 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 			return nil, err
 		}
 	}
-	switch s.Applier {
+	switch s.Network().Applier {
 	case manifest.Nftables:
 		wants, err = nftables(s, data)
 	case manifest.Sysctl:
@@ -59,7 +59,7 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 			wants = []driver.Want{{Driver: driver.File, Target: a.File, Data: data, Internal: true}}
 		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
 			// With no input, it is the command that can change, and so owe these.
-			wants = []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: []byte(s.Applier + "\n" + s.Scope + "\n"), Internal: true}}
+			wants = []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: []byte(s.Network().Applier + "\n" + s.Network().Scope + "\n"), Internal: true}}
 		}
 	}
 	if err != nil && private && !s.Secret { // the rules are the operator's own
@@ -73,10 +73,10 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 
 // Applier returns the command that a surface runs on every converge, if it has one.
 func Applier(s *manifest.Surface) (system.Action, bool) {
-	if s.Kind != manifest.NetworkApply || s.Applier == manifest.Nftables || s.Applier == manifest.Sysctl {
+	if s.Kind != manifest.NetworkApply || s.Network().Applier == manifest.Nftables || s.Network().Applier == manifest.Sysctl {
 		return system.Action{}, false
 	}
-	a := system.Action{Op: system.OpApply, Name: s.ID, Command: s.Applier, Scope: s.Scope, Timeout: s.Timeout, Secret: s.Secret}
+	a := system.Action{Op: system.OpApply, Name: s.ID, Command: s.Network().Applier, Scope: s.Network().Scope, Timeout: s.Timeout, Secret: s.Secret}
 	if s.Template != "" {
 		a.File = inputFile(s)
 	}
@@ -88,10 +88,10 @@ func inputFile(s *manifest.Surface) string {
 }
 
 func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
-	if err := render.CheckNftables(s.Template, s.Scope, rules); err != nil {
+	if err := render.CheckNftables(s.Template, s.Network().Scope, rules); err != nil {
 		return nil, err
 	}
-	scope := strings.Join(strings.Fields(s.Scope), " ")
+	scope := strings.Join(strings.Fields(s.Network().Scope), " ")
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
 	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
 	script := []byte(kernel.TableScript(scope, string(render.NftablesText(rules))))
@@ -106,7 +106,7 @@ func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
 }
 
 func sysctl(s *manifest.Surface, data []byte) ([]driver.Want, error) {
-	settings, err := render.Sysctl(s.Template, s.Scope, data)
+	settings, err := render.Sysctl(s.Template, s.Network().Scope, data)
 	// The file is what plan shows a diff of, and what validate judges.
 	wants := []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: data, Internal: true}}
 	for _, setting := range settings {

@@ -33,19 +33,19 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 		w.Basis = release.Hash(w.Data)
 		// What the file was made from is no secret, and errors would be unreadable without its words.
 		template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
-		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Images))
+		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Persisted().Images))
 		err = cmp.Or(err, in.budget.Spend(len(template), len(w.Data), false, nil))
 	case s.Template != "":
 		w.Data, _, err = in.render(ctx, s)
 	default:
 		err = report.Hint(fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out), "put the file there")
 	}
-	if err != nil || len(s.Images) == 0 {
+	if err != nil || len(s.Persisted().Images) == 0 {
 		return []driver.Want{w}, err
 	}
 
 	tags := map[string]string{}
-	for repository, tag := range s.Images {
+	for repository, tag := range s.Persisted().Images {
 		if tags[repository], err = in.Expand("images", tag, false); err != nil {
 			return nil, err
 		}

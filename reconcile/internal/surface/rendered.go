@@ -50,10 +50,10 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if err != nil {
 		return nil, false, err
 	}
-	if s.SHAKey != "" {
+	if s.SHAKey() != "" {
 		hash := release.Hash(data)
-		in.Values.Derive(s.SHAKey, hash, private)
-		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey+"__"), []byte(hash))
+		in.Values.Derive(s.SHAKey(), hash, private)
+		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey()+"__"), []byte(hash))
 	}
 	if render.Builtin(s.Renderer) {
 		err = r.blame(render.CheckSyntax(s.Renderer, r.name(), data))

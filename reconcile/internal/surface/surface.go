@@ -52,7 +52,7 @@ func confine(in *Inputs, s *manifest.Surface) error {
 	if layout.Within(in.Release.Dir, in.System.Host.Versions()) {
 		return nil
 	}
-	names := []string{s.Template, s.Source, s.ChecksumSource}
+	names := []string{s.Template, s.Synced().Source, s.Synced().ChecksumSource}
 	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
 		names = append(names, spec.Debs...)
 	}

@@ -28,7 +28,7 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 	if err != nil {
 		return nil, err
 	}
-	if manifest.IsURL(s.Source) {
+	if manifest.IsURL(s.Synced().Source) {
 		wants, err = fromURL(in, s, sums)
 	} else {
 		wants, err = fromRelease(ctx, in, s, sums)
@@ -38,7 +38,7 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 		if sums.download != nil {
 			wants[i].Downloads = append(wants[i].Downloads, sums.download.into(in.System.Host))
 		}
-		if s.WritableCopy && wants[i].Driver == driver.File {
+		if s.Synced().WritableCopy && wants[i].Driver == driver.File {
 			wants[i].Owner = driver.Service
 		}
 	}
@@ -48,19 +48,19 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 // outFor returns where a file goes, given its path below the source. A file
 // source with a directory for its out keeps its own name.
 func outFor(s *manifest.Surface, name string) string {
-	if strings.HasSuffix(s.Source, "/") || strings.HasSuffix(s.Out, "/") {
+	if strings.HasSuffix(s.Synced().Source, "/") || strings.HasSuffix(s.Out, "/") {
 		return path.Join(s.Out, name)
 	}
 	return s.Out
 }
 
 func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) (wants []driver.Want, err error) {
-	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Source, "/") {
-		s.Source += "/"
+	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Synced().Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Synced().Source, "/") {
+		s.Spec.(*manifest.SyncedSpec).Source += "/"
 	}
-	tree, dir := release.Tree{Files: []string{s.Source}}, path.Dir(s.Source)+"/"
-	if strings.HasSuffix(s.Source, "/") {
-		dir = s.Source
+	tree, dir := release.Tree{Files: []string{s.Synced().Source}}, path.Dir(s.Synced().Source)+"/"
+	if strings.HasSuffix(s.Synced().Source, "/") {
+		dir = s.Synced().Source
 		if tree, err = treeOf(in, s, sums); err != nil {
 			return nil, report.BlameRelease(err)
 		}
@@ -82,14 +82,14 @@ func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums chec
 
 // treeOf returns what a surface copies from a directory, with the files that overrides add.
 func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, error) {
-	tree, err := in.Release.Tree(s.Source)
+	tree, err := in.Release.Tree(s.Synced().Source)
 	if err != nil {
 		return tree, err
 	}
 	files := append(tree.Files, in.Overrides.Extras(s)...)
 	// The list also names files that have gone missing from the release.
 	for name := range sums.byName {
-		if strings.HasPrefix(name, s.Source) && s.ChecksumSource == release.SumsName {
+		if strings.HasPrefix(name, s.Synced().Source) && s.Synced().ChecksumSource == release.SumsName {
 			files = append(files, name)
 		}
 	}
@@ -100,7 +100,7 @@ func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, erro
 			files = append(files, link)
 		}
 	}
-	files = slices.DeleteFunc(files, func(file string) bool { return file == s.ChecksumSource || !tree.HasRoomFor(file) })
+	files = slices.DeleteFunc(files, func(file string) bool { return file == s.Synced().ChecksumSource || !tree.HasRoomFor(file) })
 	slices.Sort(files)
 	tree.Files = slices.Compact(files)
 	return tree, nil
@@ -118,7 +118,7 @@ func fillCopy(ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Wa
 		w.Override, w.Extra = w.Source, release.Absent(err)
 		return nil
 	}
-	listed := sums.find(w.Source, strings.TrimPrefix(w.Source, path.Dir(s.ChecksumSource)+"/"), below)
+	listed := sums.find(w.Source, strings.TrimPrefix(w.Source, path.Dir(s.Synced().ChecksumSource)+"/"), below)
 	w.Open = opener(source)
 	w.SHA256, err = verify(ctx, source, w.Source, listed, sums)
 	return err
@@ -127,7 +127,7 @@ func fillCopy(ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Wa
 func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (wants []driver.Want, err error) {
 	m := in.Release.Manifest
 	for _, link := range slices.Sorted(maps.Keys(tree.Links)) {
-		out := outFor(s, strings.TrimPrefix(link, s.Source))
+		out := outFor(s, strings.TrimPrefix(link, s.Synced().Source))
 		if m.IsUnmanaged(out) {
 			continue
 		}
@@ -137,7 +137,7 @@ func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (want
 		wants = append(wants, driver.Want{Driver: manifest.Link, Target: out, Data: []byte(tree.Links[link])})
 	}
 	for _, dir := range tree.EmptyDirs {
-		out := outFor(s, strings.TrimPrefix(dir+"/", s.Source))
+		out := outFor(s, strings.TrimPrefix(dir+"/", s.Synced().Source))
 		if !m.IsUnmanaged(out) && !m.ManagesInside(out, s) {
 			wants = append(wants, driver.Want{Driver: driver.Directory, Target: out})
 		}
@@ -171,18 +171,18 @@ func opener(path string) txn.Content {
 }
 
 func fromURL(in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {
-	source, err := urlOf(in, s, "source", s.Source)
+	source, err := urlOf(in, s, "source", s.Synced().Source)
 	if err != nil {
 		return nil, err
 	}
 	// A directory's files are those of the list.
-	names, isDir := []string{path.Base(source.Path)}, strings.HasSuffix(s.Source, "/")
+	names, isDir := []string{path.Base(source.Path)}, strings.HasSuffix(s.Synced().Source, "/")
 	if isDir {
 		names = slices.Sorted(maps.Keys(sums.byName))
 	}
 	var wants []driver.Want
 	for _, name := range names {
-		d := download{url: source, label: label(s, s.Source, source), name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
+		d := download{url: source, label: label(s, s.Synced().Source, source), name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
 		if isDir {
 			d.url, d.label = source.JoinPath(url.PathEscape(name)), d.label+name
 			d.url.RawPath = ""
@@ -222,21 +222,21 @@ func label(s *manifest.Surface, asWritten string, address *url.URL) string {
 
 func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (sums checksums, err error) {
 	var data []byte
-	sums.name = s.ChecksumSource
-	if manifest.IsURL(s.ChecksumSource) {
-		address, err := urlOf(in, s, "checksum_source", s.ChecksumSource)
+	sums.name = s.Synced().ChecksumSource
+	if manifest.IsURL(s.Synced().ChecksumSource) {
+		address, err := urlOf(in, s, "checksum_source", s.Synced().ChecksumSource)
 		if err != nil {
 			return sums, err
 		}
 		// A release reads a list once, so that it means the same on every converge, and offline.
-		sums.name = label(s, s.ChecksumSource, address)
+		sums.name = label(s, s.Synced().ChecksumSource, address)
 		list := download{url: address, label: sums.name, name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
 		if data, err = list.read(ctx, in.System.Host); err != nil {
 			return sums, err
 		}
 		sums.download = &list
 	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit); err != nil {
-		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Source) {
+		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Synced().Source) {
 			return sums, nil
 		}
 		return sums, report.BlameRelease(err)
