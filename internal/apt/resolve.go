@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/debname"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
@@ -16,7 +17,8 @@ var errUnresolved = errors.New("apt cannot do it")
 
 var errHeld = errors.New("is on hold on this host")
 
-// simulate asks apt what `apt-get install ARGS` would do. The moves have only a name, a new version and its architecture.
+// simulate asks apt what `apt-get install ARGS` would do. The moves have only a name, a new version and
+// its architecture.
 func (s *database) simulate(ctx context.Context, flags, args []string) ([]Move, error) {
 	out, err := aptGet(queryTimeout, flags, options("Dir::Log::Planner="),
 		[]string{"--simulate", "--allow-downgrades", "--allow-change-held-packages", "--allow-remove-essential", "install", "--"}, args).Output(ctx)
@@ -44,7 +46,7 @@ func (s *database) parseSimulation(out string) (moves []Move, err error) {
 			_, inner, _ := strings.Cut(line, " (")
 			inner, _, closed := strings.Cut(inner, "])")
 			version, _, _ := strings.Cut(inner, " ")
-			m.New.Version = plainVersion(version)
+			m.New.Version = debname.PlainVersion(version)
 			m.New.Arch = inner[strings.LastIndexByte(inner, '[')+1:]
 			if !closed || strings.ContainsAny(m.Name+m.New.Version+m.New.Arch, "/ ") {
 				return nil, fmt.Errorf("cannot read this line of apt's plan: %q", line)

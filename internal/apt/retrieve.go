@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/debname"
 	"holdfast/internal/durable"
 )
 
@@ -62,7 +63,7 @@ func (h *Host) takeIfWanted(ctx context.Context, file string, wanted map[string]
 	if err != nil {
 		return
 	}
-	found := State{Version: plainVersion(fields.field("Version")), Arch: fields.field("Architecture")}
+	found := State{Version: debname.PlainVersion(fields.field("Version")), Arch: fields.field("Architecture")}
 	for name, s := range wanted {
 		if debName(name, s) == debName(fields.field("Package"), found) && h.store(file, name, s) == nil {
 			delete(wanted, name)

@@ -2,23 +2,10 @@ package apt
 
 import (
 	"context"
-	"strconv"
 	"strings"
-)
 
-// plainVersion spells a version as dpkg's database does, which leaves out an epoch of 0.
-// apt keeps the spelling that a repository or a .deb has, and takes no other on its command line.
-func plainVersion(version string) string {
-	text, rest, hasEpoch := strings.Cut(version, ":")
-	epoch, err := strconv.ParseUint(text, 10, 31)
-	switch {
-	case !hasEpoch || err != nil:
-		return version
-	case epoch == 0 && !strings.Contains(rest, ":"):
-		return rest
-	}
-	return strconv.FormatUint(epoch, 10) + ":" + rest
-}
+	"holdfast/internal/debname"
+)
 
 // spellings holds the versions that a repository spells in another way than dpkg, by NAME=VERSION as dpkg spells it.
 type spellings map[string]string
@@ -33,8 +20,8 @@ func spellingsOf(ctx context.Context, names []string) spellings {
 	found := spellings{}
 	for line := range strings.Lines(string(out)) {
 		words := strings.Fields(line) // NAME | VERSION | SOURCE
-		if len(words) > 2 && plainVersion(words[2]) != words[2] {
-			found[baseName(words[0])+"="+plainVersion(words[2])] = words[2]
+		if len(words) > 2 && debname.PlainVersion(words[2]) != words[2] {
+			found[baseName(words[0])+"="+debname.PlainVersion(words[2])] = words[2]
 		}
 	}
 	return found

@@ -1,13 +1,13 @@
 package apt
 
 import (
-	"errors"
-	"fmt"
 	"strings"
+
+	"holdfast/internal/debname"
 )
 
 // own is the name of holdfast's own package, which no release may touch.
-const own = "holdfast"
+const own = debname.Own
 
 // Want is what a release says about one package.
 type Want struct {
@@ -22,32 +22,10 @@ type Want struct {
 	repair bool
 }
 
-const (
-	lowerOrDigit = "abcdefghijklmnopqrstuvwxyz0123456789"
-	// nameLimit keeps the name of a .deb within what a filesystem allows.
-	nameLimit = 200
-)
-
 // ParseWant reads NAME, NAME:ARCH, or either with =VERSION after it.
 func ParseWant(text string) (Want, error) {
-	name, version, pinned := strings.Cut(text, "=")
-	base, arch, qualified := strings.Cut(name, ":")
-	spelled := func(word, others string) bool {
-		return word != "" && strings.Contains(lowerOrDigit, word[:1]) && strings.Trim(word, lowerOrDigit+others) == ""
-	}
-	switch {
-	case len(text) > nameLimit:
-		return Want{}, fmt.Errorf("%.40q is longer than the limit of %d characters", text, nameLimit)
-	case len(base) < 2 || !spelled(base, "+-."):
-		return Want{}, fmt.Errorf("%q is not a package's name, which has two or more lower-case letters, digits and + - . and starts with a letter or a digit", text)
-	case qualified && (!spelled(arch, "-") || strings.HasSuffix(arch, "-") || arch == "any" || arch == "native"):
-		return Want{}, fmt.Errorf("%q does not name an architecture, such as i386, after its colon", text)
-	case pinned && (!spelled(version, "ABCDEFGHIJKLMNOPQRSTUVWXYZ+-.~:") || version[0] > '9' || strings.HasSuffix(version, "-")):
-		return Want{}, fmt.Errorf("%q does not give an exact version, such as 1.2-3, after its =", text)
-	case base == own:
-		return Want{}, errors.New("holdfast's own package cannot be managed by a release; deliver a new program with the release instead")
-	}
-	return Want{Name: name, Version: plainVersion(version)}, nil
+	w, err := debname.Parse(text)
+	return Want{Name: w.Name, Version: w.Version}, err
 }
 
 // String spells the want as the ledger stores it.
@@ -75,5 +53,6 @@ func (w Want) allows(version string) bool {
 
 // Contradicts reports whether two wants of one package cannot both be fulfilled.
 func (w Want) Contradicts(other Want) bool {
-	return w.Absent != other.Absent || w.Version != "" && other.Version != "" && w.Version != other.Version
+	mine := debname.Want{Version: w.Version, Absent: w.Absent}
+	return mine.Contradicts(debname.Want{Version: other.Version, Absent: other.Absent})
 }

@@ -38,26 +38,36 @@ type Enrolment struct {
 
 // LoadEnrolment returns the zero value for a host that has none, and for a user who may not read it.
 func LoadEnrolment(host layout.Layout) (Enrolment, error) {
-	var e Enrolment
-	data, err := durable.ReadFile(host.Etc(EnrolmentName), SizeLimit)
+	name := host.Etc(EnrolmentName)
+	data, err := durable.ReadFile(name, SizeLimit)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return e, nil
-	} else if err != nil {
-		return e, err
+		return Enrolment{}, nil
 	}
-	if json.Unmarshal(data, &e) != nil || e.Server == "" || e.Feed == "" || !layout.ValidName(e.Channel) {
-		return Enrolment{}, report.Hint(fmt.Errorf("%s is damaged", host.Etc(EnrolmentName)), "enrol the host again with: holdfast enrol FILE")
+	if err != nil {
+		return Enrolment{}, err
+	}
+	var e Enrolment
+	if err := json.Unmarshal(data, &e); err != nil || !e.isComplete() {
+		damaged := fmt.Errorf("%s is damaged", name)
+		return Enrolment{}, report.Hint(damaged, "enrol the host again with: holdfast enrol FILE")
 	}
 	return e, nil
+}
+
+func (e Enrolment) isComplete() bool {
+	return e.Server != "" && e.Feed != "" && layout.ValidName(e.Channel)
 }
 
 // ParseOn is Parse for one host. If that is enrolled or invited, it follows that feed, and the file need name none.
 func ParseOn(host layout.Layout, name string, data []byte) (Config, []report.Finding) {
 	// The invitation is looked for first, since it is deleted once the enrolment has been written.
-	_, uninvited := os.Stat(host.Etc(InvitationName))
+	_, err := os.Stat(host.Etc(InvitationName))
+	invited := err == nil
 	e, err := LoadEnrolment(host)
-	c, findings := parse(name, data, e.Feed != "" || uninvited == nil)
-	if uninvited == nil && e.Feed == "" && c.Feed != nil && c.Feed.URL == "" {
+	enrolled := e.Feed != ""
+	c, findings := parse(name, data, enrolled || invited)
+	lacksURL := c.Feed != nil && c.Feed.URL == ""
+	if lacksURL && invited && !enrolled {
 		c.Feed = nil // the invitation will name it
 	}
 	if err != nil {
@@ -76,14 +86,21 @@ func (c *Config) follow(e Enrolment) (findings []report.Finding) {
 		c.Feed = &Feed{Interval: DefaultFeedInterval}
 	}
 	f := c.Feed
-	elsewhere := f.URL != "" && strings.TrimRight(f.URL, "/") != strings.TrimRight(e.Feed, "/")
-	if elsewhere || f.URL != "" && f.Channel != e.Channel {
-		findings = append(findings, report.Infof("enrolment", "this host follows the feed and channel of its enrolment, not those in %s", FileName).
-			Then("to move it to another, enrol it again"))
+	otherServer := f.URL != "" && strings.TrimRight(f.URL, "/") != strings.TrimRight(e.Feed, "/")
+	otherChannel := f.URL != "" && f.Channel != e.Channel
+	if otherServer || otherChannel {
+		const format = "this host follows the feed and channel of its enrolment, not those in %s"
+		finding := report.Infof("enrolment", format, FileName).Then("to move it to another, enrol it again")
+		findings = append(findings, finding)
 	}
-	if elsewhere {
-		f.TokenFile, f.CAFile = "", cmp.Or(e.CAFile, f.CAFile) // they are another server's
+	if otherServer {
+		// The file's token and certificate are for that other server.
+		f.TokenFile = ""
+		f.CAFile = cmp.Or(e.CAFile, f.CAFile)
+	} else {
+		f.CAFile = cmp.Or(f.CAFile, e.CAFile)
 	}
-	f.URL, f.Channel, f.CAFile = e.Feed, e.Channel, cmp.Or(f.CAFile, e.CAFile)
+	f.URL = e.Feed
+	f.Channel = e.Channel
 	return findings
 }

@@ -70,10 +70,15 @@ func parse(name string, data []byte, enrolled bool) (Config, []report.Finding) {
 // With only a warning, it would reboot, upgrade at noon or follow another channel.
 func refuseLostRestraints(top yamlfile.Place) {
 	feed := top.Key("feed")
-	for _, restraint := range []struct {
+	restraints := []struct {
 		at          yamlfile.Place
 		name, where string
-	}{{top, "reboot", "at the top of the file"}, {feed, "window", "under feed"}, {feed, "channel", "under feed"}} {
+	}{
+		{top, "reboot", "at the top of the file"},
+		{feed, "window", "under feed"},
+		{feed, "channel", "under feed"},
+	}
+	for _, restraint := range restraints {
 		if restraint.at.Key(restraint.name).Present() {
 			continue
 		}
@@ -88,14 +93,13 @@ func refuseLostRestraints(top yamlfile.Place) {
 }
 
 func (f *Feed) check(at yamlfile.Place, enrolled bool) {
-	f.Channel, f.Interval = cmp.Or(f.Channel, defaultChannel), cmp.Or(f.Interval, DefaultFeedInterval)
-	f.CAFile, f.TokenFile = absolute(at, "ca_file", f.CAFile), absolute(at, "token_file", f.TokenFile)
-	// The URL may hold a token, so no message quotes it.
-	switch u, err := url.Parse(f.URL); {
-	case f.URL == "" && enrolled:
-	case err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "":
-	case err == nil && u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && path.IsAbs(u.Path):
-	default:
+	f.Channel = cmp.Or(f.Channel, defaultChannel)
+	f.Interval = cmp.Or(f.Interval, DefaultFeedInterval)
+	f.CAFile = absolute(at, "ca_file", f.CAFile)
+	f.TokenFile = absolute(at, "token_file", f.TokenFile)
+	leftToEnrolment := f.URL == "" && enrolled
+	if !leftToEnrolment && !isFeedURL(f.URL) {
+		// The URL may hold a token, so the message does not quote it.
 		at.Key("url").Errorf("feed needs a url that starts with https://, http:// or file:///")
 	}
 	const nameChars = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._+~-"
@@ -105,6 +109,21 @@ func (f *Feed) check(at yamlfile.Place, enrolled bool) {
 	if _, err := ParseWindow(f.Window); err != nil {
 		at.Key("window").Errorf("%v\n%s", err, report.NextStep(err))
 	}
+}
+
+func isFeedURL(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil {
+		return false
+	}
+	switch u.Scheme {
+	case "http", "https":
+		return u.Host != ""
+	case "file":
+		isLocal := u.Host == "" || u.Host == "localhost"
+		return isLocal && path.IsAbs(u.Path)
+	}
+	return false
 }
 
 func absolute(at yamlfile.Place, field, p string) string {

@@ -36,7 +36,8 @@ func ParseWindow(text string) (Window, error) {
 		err = w.setHours(hours)
 	}
 	if err != nil {
-		return Window{}, report.Hint(fmt.Errorf("window %q: %w", text, err), `write it like "Mon-Fri 02:00-05:00", "Sat,Sun" or "22:00-04:00"`)
+		const next = `write it like "Mon-Fri 02:00-05:00", "Sat,Sun" or "22:00-04:00"`
+		return Window{}, report.Hint(fmt.Errorf("window %q: %w", text, err), next)
 	}
 	return w, nil
 }
@@ -48,9 +49,12 @@ func (w Window) OpenOn(host layout.Layout) bool {
 
 // Open reports whether t, read in its own time zone, is inside the window.
 func (w Window) Open(t time.Time) bool {
-	day, since := t.Weekday(), t.Hour()*60+t.Minute()-w.start
+	day := t.Weekday()
+	since := t.Hour()*60 + t.Minute() - w.start
 	if since < 0 {
-		day, since = (day+6)%7, since+minutesPerDay
+		// Today's hours have not begun, but yesterday's may not be over.
+		day = (day + 6) % 7
+		since += minutesPerDay
 	}
 	return !w.closedOn[day] && since < minutesPerDay-w.shortBy
 }
@@ -64,11 +68,13 @@ func (w *Window) setDays(ranges []string) error {
 		if !isRange {
 			to = from
 		}
-		first, last := weekday(from), weekday(to)
+		first := weekday(from)
+		last := weekday(to)
 		if first < 0 || last < 0 {
 			return fmt.Errorf("%q is not a day or a range of days", r)
 		}
-		for n := range (last-first+7)%7 + 1 {
+		days := (last-first+7)%7 + 1
+		for n := range days {
 			w.closedOn[(first+n)%7] = false
 		}
 	}
@@ -84,7 +90,8 @@ func (w *Window) setHours(hours string) error {
 	if start == end {
 		return errors.New("it closes when it opens")
 	}
-	w.start, w.shortBy = start, (start-end+minutesPerDay)%minutesPerDay
+	w.start = start
+	w.shortBy = (start - end + minutesPerDay) % minutesPerDay
 	return nil
 }
 

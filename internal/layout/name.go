@@ -13,8 +13,10 @@ const nameLimit = 128
 // Versions and channels have such names, which become the names of files.
 func ValidName(name string) bool {
 	for i, c := range []byte(name) {
-		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-		if !plain && (i == 0 || strings.IndexByte("._+~-", c) < 0) {
+		isLetter := ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z')
+		isDigit := '0' <= c && c <= '9'
+		isInnerMark := i > 0 && strings.IndexByte("._+~-", c) >= 0
+		if !isLetter && !isDigit && !isInnerMark {
 			return false
 		}
 	}

@@ -23,8 +23,10 @@ func (l Layout) Resolve(hostPath string) (string, error) { return l.resolve(host
 func (l Layout) Follow(hostPath string) (string, error) { return l.resolve(hostPath, true) }
 
 func (l Layout) resolve(hostPath string, anyOwner bool) (string, error) {
-	done, todo := "/", strings.Split(hostPath, "/")
-	for links := 0; len(todo) > 0; {
+	done := "/"
+	todo := strings.Split(hostPath, "/")
+	links := 0
+	for len(todo) > 0 {
 		next := filepath.Join(done, todo[0])
 		todo = todo[1:]
 		info, err := os.Lstat(l.Path(next))
@@ -35,10 +37,13 @@ func (l Layout) resolve(hostPath string, anyOwner bool) (string, error) {
 			done = next
 			continue
 		}
-		if uid := int(info.Sys().(*syscall.Stat_t).Uid); !anyOwner && uid != 0 && uid != os.Geteuid() {
-			return "", fmt.Errorf("%s is a symbolic link owned by user %d, and only links of root or the running user are followed", next, uid)
+		uid := int(info.Sys().(*syscall.Stat_t).Uid)
+		if !anyOwner && uid != 0 && uid != os.Geteuid() {
+			return "", fmt.Errorf("%s is a symbolic link owned by user %d, "+
+				"and only links of root or the running user are followed", next, uid)
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", &fs.PathError{Op: "resolve", Path: hostPath, Err: syscall.ELOOP}
 		}
 		target, err := os.Readlink(l.Path(next))
@@ -46,7 +51,8 @@ func (l Layout) resolve(hostPath string, anyOwner bool) (string, error) {
 			return "", err
 		}
 		if filepath.IsAbs(target) {
-			done, target = "/", l.HostPath(target)
+			done = "/"
+			target = l.HostPath(target)
 		}
 		todo = append(strings.Split(target, "/"), todo...)
 	}

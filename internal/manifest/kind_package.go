@@ -4,7 +4,7 @@ import (
 	"net/url"
 	"strings"
 
-	"holdfast/internal/apt"
+	"holdfast/internal/debname"
 )
 
 // Package is the kind that installs and removes Debian packages.
@@ -23,7 +23,9 @@ type PackageSpec struct {
 }
 
 var packageKind = Kind{
-	Name: Package, check: (*checker).packages, Spec: func() any { return &PackageSpec{} },
+	Name:  Package,
+	Spec:  func() any { return &PackageSpec{} },
+	check: (*checker).packages,
 	// apt decides on all of a surface's packages together, so they are one target. A slash would make it a path.
 	Wants: func(s *Surface) []Want { return []Want{{Package, "packages:" + url.PathEscape(s.ID)}} },
 }
@@ -36,7 +38,7 @@ type packageClaims struct {
 }
 
 type packageClaim struct {
-	apt.Want
+	debname.Want
 	line int
 }
 
@@ -46,7 +48,8 @@ func (c *checker) packages(at place, s *Surface) {
 	if n == 0 {
 		at.Key("packages").Errorf("package needs packages, remove or debs")
 	}
-	if c.packaged.count += n; c.packaged.count > PackageLimit {
+	c.packaged.count += n
+	if c.packaged.count > PackageLimit {
 		at.Errorf("the manifest names more than the limit of %d packages", PackageLimit)
 		return
 	}
@@ -66,7 +69,8 @@ func (c *checker) packages(at place, s *Surface) {
 	for i, name := range spec.Debs {
 		// apt takes any other name for that of a package.
 		if !strings.HasSuffix(name, ".deb") {
-			at.Key("debs").Index(i).Errorf("debs takes files of the release whose names end in .deb, and %q is not one", name)
+			const format = "debs takes files of the release whose names end in .deb, and %q is not one"
+			at.Key("debs").Index(i).Errorf(format, name)
 		}
 		spec.Debs[i] = releasePath(at, "debs", name)
 	}
@@ -75,7 +79,7 @@ func (c *checker) packages(at place, s *Surface) {
 // checkPackage checks one entry of packages or remove, and takes the spaces off its ends.
 func checkPackage(at place, text *string, absent bool, claims map[string]packageClaim) {
 	*text = strings.TrimSpace(*text)
-	w, err := apt.ParseWant(*text)
+	w, err := debname.Parse(*text)
 	w.Absent = absent
 	first, twice := claims[w.Name]
 	switch {

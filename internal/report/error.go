@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
-	"unicode"
 )
 
 type hinted struct {
@@ -31,6 +29,7 @@ type reworded struct {
 }
 
 func (r reworded) Error() string { return r.text }
+
 func (r reworded) Unwrap() error { return r.error }
 
 // Reword returns err with another message. Its hints, blame and identity stay.
@@ -42,7 +41,8 @@ func NextStep(err error) string { return strings.Join(hints(nil, err), "\n") }
 func hints(found []string, err error) []string {
 	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
 	case hinted:
-		if found = hints(found, e.error); e.next != "" && !slices.Contains(found, e.next) {
+		found = hints(found, e.error)
+		if e.next != "" && !slices.Contains(found, e.next) {
 			found = append(found, e.next)
 		}
 	case interface{ Unwrap() error }:
@@ -97,43 +97,8 @@ func ReleaseAtFault(err error) bool {
 		return false
 	}
 	b, ok := errors.AsType[blamed](err)
-	return ok && b.release && !slices.ContainsFunc(hostErrnos, func(e syscall.Errno) bool { return errors.Is(err, e) })
-}
-
-// Printable escapes the control characters in text from outside, other than
-// newline and tab, so that it cannot drive a terminal.
-func Printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
+	if !ok || !b.release {
+		return false
 	}
-	return b.String()
-}
-
-// OneLine folds text into one printable line, for a marker, a log or a status.
-func OneLine(text string) string { return Printable(strings.Join(strings.Fields(text), " ")) }
-
-// Quote spells text as one word for sh, so that a next step can be pasted.
-func Quote(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@%+=:,./_-"
-	if text != "" && strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
-
-// Shorten returns text in at most limit bytes. It cuts out the middle, since a message
-// begins with what failed, and a command's output ends with why.
-func Shorten(text string, limit int) string {
-	const gap = " ... "
-	if len(text) <= limit {
-		return text
-	}
-	head := limit / 3
-	tail := limit - head - len(gap)
-	return strings.ToValidUTF8(text[:head]+gap+text[len(text)-tail:], "")
+	return !slices.ContainsFunc(hostErrnos, func(e syscall.Errno) bool { return errors.Is(err, e) })
 }

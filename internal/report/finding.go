@@ -32,7 +32,7 @@ type Finding struct {
 	Next string `json:"next,omitempty"`
 }
 
-// Infof, Warnf and Errorf make a finding.
+// Infof makes a finding that only informs.
 func Infof(code, format string, args ...any) Finding { return newFinding(Info, code, format, args) }
 
 // Warnf makes a warning.

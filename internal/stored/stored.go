@@ -20,14 +20,18 @@ const mark = string(utf8.RuneError)
 // Marshal encodes what v points to. Nothing else may use it meanwhile.
 func Marshal(v any) ([]byte, error) {
 	data, err := json.Marshal(v)
-	if err != nil || !bytes.Contains(data, []byte(mark)) && !bytes.Contains(data, []byte(`\ufffd`)) {
-		return data, err
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.Contains(data, []byte(mark)) && !bytes.Contains(data, []byte(`\ufffd`)) {
+		return data, nil
 	}
 	// The strings are escaped where they stand, and put back afterwards.
 	originals := map[*string]string{}
 	eachString(reflect.ValueOf(v), func(text *string) {
 		if _, done := originals[text]; !done {
-			originals[text], *text = *text, escape(*text)
+			originals[text] = *text
+			*text = escape(*text)
 		}
 	})
 	data, err = json.Marshal(v)

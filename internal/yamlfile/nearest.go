@@ -15,7 +15,8 @@ const (
 // Suggest returns a next step for a name that is not among the known ones:
 // the nearest of them or, if none is near, all of them.
 func Suggest(name string, known []string) string {
-	if other, ok := fromAnsible[strings.TrimPrefix(name, "ansible.builtin.")]; ok && slices.Contains(known, other.beside) {
+	other, isAnsibles := fromAnsible[strings.TrimPrefix(name, "ansible.builtin.")]
+	if isAnsibles && slices.Contains(known, other.beside) {
 		return other.advice
 	}
 	known = known[:min(len(known), choiceLimit)]
@@ -23,7 +24,7 @@ func Suggest(name string, known []string) string {
 	best, least := "", len(name)/2+1
 	for _, k := range known {
 		d := distance(name, k[:min(len(k), nameLimit)])
-		if len(name) > 3 && (strings.Contains(k, name) || strings.Contains(name, k) && len(k) > 3) {
+		if holdsTheOther(name, k) {
 			d = min(d, 2)
 		}
 		if d < least {
@@ -34,6 +35,14 @@ func Suggest(name string, known []string) string {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
 	return "known here: " + strings.Join(slices.Sorted(slices.Values(known)), ", ")
+}
+
+// holdsTheOther reports whether one name is part of the other, and is too long for that to be chance.
+func holdsTheOther(a, b string) bool {
+	if len(a) <= 3 || len(b) <= 3 {
+		return false
+	}
+	return strings.Contains(a, b) || strings.Contains(b, a)
 }
 
 // distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.

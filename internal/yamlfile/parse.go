@@ -15,6 +15,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -39,13 +40,16 @@ func Documents(name string, data []byte) ([]*yaml.Node, error) {
 	var tops []*yaml.Node
 	for {
 		var doc yaml.Node
-		if err := loader.Load(&doc); errors.Is(err, io.EOF) {
+		err := loader.Load(&doc)
+		if errors.Is(err, io.EOF) {
 			return tops, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, syntaxError(name, data, err)
 		}
 		if weigh(&doc, map[*yaml.Node]int{}) > ExpansionLimit {
-			return nil, fmt.Errorf("%s: its aliases are circular, or expand past the limit of %s", name, durable.Size(ExpansionLimit))
+			limit := durable.Size(ExpansionLimit)
+			return nil, fmt.Errorf("%s: its aliases are circular, or expand past the limit of %s", name, limit)
 		}
 		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
 			tops = append(tops, doc.Content[0])
@@ -59,7 +63,8 @@ func asVersion11(data []byte) []byte {
 	if !bytes.Contains(data, []byte("%YAML")) {
 		return data
 	}
-	return regexp.MustCompile(`(?m)^(\x{feff}?%YAML[ \t]+1\.)2\b`).ReplaceAll(data, []byte("${1}1"))
+	directive := regexp.MustCompile(`(?m)^(` + textfile.BOM + `?%YAML[ \t]+1\.)2\b`)
+	return directive.ReplaceAll(data, []byte("${1}1"))
 }
 
 func weigh(n *yaml.Node, anchors map[*yaml.Node]int) int {
@@ -71,7 +76,8 @@ func weigh(n *yaml.Node, anchors map[*yaml.Node]int) int {
 	}
 	weight := nodeWeight + len(n.Value)
 	for _, child := range n.Content {
-		if weight += weigh(child, anchors); weight > ExpansionLimit {
+		weight += weigh(child, anchors)
+		if weight > ExpansionLimit {
 			return weight
 		}
 	}
@@ -91,8 +97,9 @@ func syntaxError(name string, data []byte, err error) error {
 	line, message := e.Mark.Line, e.Message
 	switch e.Stage {
 	case yaml.ReaderStage:
-		line = 1 + bytes.Count(data[:min(e.Mark.Index, len(data))], []byte("\n"))
-		return report.Hint(fmt.Errorf("%s:%d: not valid YAML: not UTF-8 text, or a control character", name, line), "save it as UTF-8")
+		line = lineAt(data, e.Mark.Index)
+		err := fmt.Errorf("%s:%d: not valid YAML: not UTF-8 text, or a control character", name, line)
+		return report.Hint(err, "save it as UTF-8")
 	case yaml.ScannerStage, yaml.ParserStage:
 		if from := e.ContextMark.Line; from > 0 && from != line {
 			message += fmt.Sprintf(", %s from line %d", e.ContextMsg, from)
@@ -103,21 +110,42 @@ func syntaxError(name string, data []byte, err error) error {
 		message = "a value does not fit its !!tag"
 	}
 	err = fmt.Errorf("%s:%d: not valid YAML: %s", name, max(line, 1), message)
+	return withLikelyCause(err, data, line)
+}
+
+// withLikelyCause adds a hint to a syntax error, if the file has one of the usual slips.
+func withLikelyCause(err error, data []byte, line int) error {
 	// The parser stumbles only some lines after one of these.
-	if i := max(bytes.Index(data, []byte(":\u00a0")), bytes.Index(data, []byte("\n\u00a0"))); i >= 0 {
-		return report.Hint(err, "line %d has a no-break space where YAML needs a plain one", 1+bytes.Count(data[:i+1], []byte("\n")))
+	afterColon := bytes.Index(data, []byte(":\u00a0"))
+	asIndent := bytes.Index(data, []byte("\n\u00a0"))
+	if i := max(afterColon, asIndent); i >= 0 {
+		return report.Hint(err, "line %d has a no-break space where YAML needs a plain one", lineAt(data, i+1))
 	}
-	for text := range strings.Lines(string(data)) {
-		if line--; line != 0 {
-			continue
-		}
-		if strings.HasPrefix(strings.TrimLeft(text, " "), "\t") {
-			return report.Hint(err, "indent with spaces, not tabs")
-		} else if strings.Contains(text, "{{") || strings.Contains(text, " @") {
-			return report.Hint(err, quoteHint)
-		}
+	text := textOfLine(data, line)
+	if strings.HasPrefix(strings.TrimLeft(text, " "), "\t") {
+		return report.Hint(err, "indent with spaces, not tabs")
+	}
+	if strings.Contains(text, "{{") || strings.Contains(text, " @") {
+		return report.Hint(err, quoteHint)
 	}
 	return err
+}
+
+// lineAt returns the number of the line that holds an offset.
+func lineAt(data []byte, offset int) int {
+	return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n"))
+}
+
+// textOfLine returns the line of that number, or "".
+func textOfLine(data []byte, number int) string {
+	current := 0
+	for text := range bytes.Lines(data) {
+		current++
+		if current == number {
+			return string(text)
+		}
+	}
+	return ""
 }
 
 // Resolve returns the node that n stands for: itself, unless it is an alias.

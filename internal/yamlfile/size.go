@@ -27,22 +27,26 @@ func checkSize(name string, data []byte) error {
 		return nil
 	}
 	isBlank := func(i int) bool { return i < 0 || i >= len(data) || data[i] <= ' ' }
-	entries, depth, opened := 0, 0, 0
+	var entries, depth, opened int
 	counted := false // a comma or a bracket has already counted the key that follows
 	for i, c := range data {
 		isEntry := false
 		switch c {
 		case '[', '{':
-			if depth++; depth == 1 {
+			depth++
+			if depth == 1 {
 				opened = i
 			}
-			isEntry, counted = true, true
+			isEntry = true
+			counted = true
 		case ']', '}':
 			depth = max(0, depth-1)
 		case ',':
-			isEntry, counted = true, true
+			isEntry = true
+			counted = true
 		case ':':
-			isEntry, counted = !counted && (isBlank(i+1) || depth > 0), false
+			isEntry = !counted && (isBlank(i+1) || depth > 0)
+			counted = false
 		case '-', '?':
 			isEntry = isBlank(i + 1)
 		case '#', '&', '!':
@@ -53,11 +57,13 @@ func checkSize(name string, data []byte) error {
 		if !isEntry {
 			continue
 		}
-		if entries++; depth > 0 && i-opened > longBracket {
+		entries++
+		if depth > 0 && i-opened > longBracket {
 			entries += bracketWeight - 1
 		}
 		if entries > entryLimit {
-			return fmt.Errorf("%s has more keys and items than the limit for YAML of %d, or %d inside one pair of brackets", name, entryLimit, entryLimit/bracketWeight)
+			return fmt.Errorf("%s has more keys and items than the limit for YAML of %d, "+
+				"or %d inside one pair of brackets", name, entryLimit, entryLimit/bracketWeight)
 		}
 	}
 	return nil

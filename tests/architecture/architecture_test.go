@@ -21,8 +21,8 @@ var rows = [][]string{
 	{"supervisor", "fleet"},
 	{"reconcile"},
 	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/lint", "internal/snapshot"},
-	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/units", "internal/docker", "internal/kernel", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
-	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "systemd"},
+	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/debname", "internal/units", "internal/docker", "internal/kernel", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
+	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "internal/textfile", "systemd"},
 }
 
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
