@@ -198,7 +198,7 @@ func TestRealHostsHaltABadReleaseAndTakeTheFix(t *testing.T) {
 	imaged.runs("3", "three")
 }
 
-func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
+func TestBlockedHostsGiveUpTheirPlacesAndSickOnesKeepThem(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.publish("1", "one")
@@ -217,17 +217,17 @@ func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
 	hosts["sick"].write("srv/other", "broken")
 	testkit.Eventually(t, "the sick host to say so", func() bool { return s.view("sick").State == "unhealthy" })
 	s.extra = "state_schema: {version: 1, required_keys: [TOWN]}\n"
-	s.publish("2", "in {{TOWN}}", "--waves", "1,100%", "--bake", "1h")
+	s.publish("2", "in {{TOWN}}", "--waves", "2,100%", "--bake", "1h")
 	testkit.Eventually(t, "the rollout", func() bool { return s.rollout("2").State != "" })
-	for i, name := range []string{"lacking", "sick"} {
-		hosts[name].takes("2")
-		testkit.Eventually(t, name+" to be excused", func() bool { return s.rollout("2").Excused == i+1 })
-	}
+	hosts["lacking"].takes("2")
+	testkit.Eventually(t, "lacking to be excused", func() bool { return s.rollout("2").Excused == 1 })
+	hosts["sick"].takes("2")
+	testkit.Eventually(t, "sick to be unproven", func() bool { return s.rollout("2").Unproven == 1 })
 	// This one cannot add the version, as on a full disk, and says so when it next asks.
 	unwritable := hosts["unwritable"]
 	unwritable.write("usr/lib/holdfast/versions/2", "a file in the way")
 	unwritable.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 300ms}\n")
-	testkit.Eventually(t, "unwritable to be excused", func() bool { return s.rollout("2").Excused == 3 })
+	testkit.Eventually(t, "unwritable to be excused", func() bool { return s.rollout("2").Excused == 2 })
 	if r := s.rollout("2"); r.State != "halted" || !strings.Contains(r.Reason, "3 hosts in a row were excused") {
 		t.Fatalf("after three excuses, the rollout is %+v", r)
 	}
@@ -236,7 +236,7 @@ func TestBlockedAndSickHostsGiveUpTheirPlaces(t *testing.T) {
 	s.fleet("resume", "2")
 	hosts["sound"].takes("2")
 	testkit.Eventually(t, "the pass", func() bool { return s.rollout("2").Passed == 1 })
-	if r := s.rollout("2"); r.State != "running" || r.Admitted != 1 || r.Failed != 0 {
+	if r := s.rollout("2"); r.State != "running" || r.Admitted != 2 || r.Failed != 0 {
 		t.Errorf("the rollout: %+v", r)
 	}
 }

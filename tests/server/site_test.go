@@ -121,9 +121,9 @@ func (s *site) publish(version, text string, flags ...string) {
 }
 
 type rollout struct {
-	Version, State, Reason                  string
-	Admitted, Passed, Failed, Excused, Wave int
-	BakeSeconds                             int `json:"bake_seconds"`
+	Version, State, Reason                            string
+	Admitted, Passed, Failed, Excused, Unproven, Wave int
+	BakeSeconds                                       int `json:"bake_seconds"`
 }
 
 func (s *site) rollout(version string) rollout {

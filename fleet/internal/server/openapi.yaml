@@ -253,13 +253,13 @@ components:
               channel: {type: string}
               version: {type: string}
               wave: {type: integer}
-              stage: {enum: [downloading, trial, passed, failed, excused]}
+              stage: {enum: [downloading, trial, passed, failed, excused, unproven]}
               reason: {type: string}
               since: {$ref: "#/components/schemas/Time"}
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
     Tally:
       type: object
-      properties: {downloading: {type: integer}, on_trial: {type: integer}, passed: {type: integer}, failed: {type: integer}, excused: {type: integer}}
+      properties: {downloading: {type: integer}, on_trial: {type: integer}, passed: {type: integer}, failed: {type: integer}, excused: {type: integer}, unproven: {type: integer}}
     Rollout:
       type: object
       allOf: [{$ref: "#/components/schemas/Tally"}]
@@ -291,6 +291,7 @@ components:
       properties:
         failures: {$ref: "#/components/schemas/Groups"}
         excuses: {$ref: "#/components/schemas/Groups"}
+        unproven_hosts: {$ref: "#/components/schemas/Groups"}
         underway: {$ref: "#/components/schemas/Groups"}
     Notice:
       type: object

@@ -135,7 +135,8 @@ type share struct {
 func stages(t waves.Tally) []share {
 	return []share{
 		{string(waves.Passed), t.Passed}, {string(waves.Failed), t.Failed}, {string(waves.OnTrial), t.OnTrial},
-		{string(waves.Downloading), t.Downloading}, {string(waves.Excused), t.Excused},
+		{string(waves.Downloading), t.Downloading}, {string(waves.Unproven), t.Unproven},
+		{string(waves.Excused), t.Excused},
 	}
 }
 

@@ -118,6 +118,8 @@ type RolloutDetail struct {
 	Failures []Group `json:"failures"`
 	Excuses  []Group `json:"excuses"`
 	Underway []Group `json:"underway"`
+	// UnprovenHosts were sick before the release changed them.
+	UnprovenHosts []Group `json:"unproven_hosts"`
 }
 
 // Rollout returns one rollout.
@@ -125,8 +127,13 @@ func (s *Store) Rollout(ctx context.Context, channel, version string) (d Rollout
 	err = s.read(ctx, func(q *queries) error {
 		for _, r := range q.rollouts() {
 			if r.channel == channel && r.version == version {
-				d = RolloutDetail{r.view(q.now), q.groups(r.id, waves.Failed), q.groups(r.id, waves.Excused),
-					append(q.groups(r.id, waves.OnTrial), q.groups(r.id, waves.Downloading)...)}
+				d = RolloutDetail{
+					Rollout:       r.view(q.now),
+					Failures:      q.groups(r.id, waves.Failed),
+					Excuses:       q.groups(r.id, waves.Excused),
+					Underway:      append(q.groups(r.id, waves.OnTrial), q.groups(r.id, waves.Downloading)...),
+					UnprovenHosts: q.groups(r.id, waves.Unproven),
+				}
 				return nil
 			}
 		}

@@ -78,15 +78,14 @@ var rolloutTests = map[string]func(*fixture){
 		}
 	},
 
-	"a blocked, sick or slow host gives its place to another": func(f *fixture) {
+	"a blocked or slow host gives its place to another": func(f *fixture) {
 		h := f.hosts("h", 6, nil)
 		f.publish("2", "1,100%", "0")
 		f.begin("2", 1, h...)
 		h[0].stands(fleet.Standing{Version: "2", State: "blocked", OnTrial: true, Reason: "no value for DOMAIN"})
 
-		h[1].stands(fleet.Standing{Version: "1", State: "unhealthy", Unhealthy: "web is down"})
 		f.begin("2", 1, h[1:]...)
-		h[1].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		h[1].stands(fleet.Standing{Version: "2", State: "paused", OnTrial: true})
 
 		equal(f, "may download", h[2].ask("2", false), true)
 		f.begin("2", 0, h[3:]...)
@@ -106,6 +105,57 @@ var rolloutTests = map[string]func(*fixture){
 		r := f.want("2", "running wave 1: 1 admitted, 0 passed, 0 failed")
 		equal(f, "excused", r.Excused, 4)
 		equal(f, "on trial", r.Underway[0].Names[0], "h4")
+	},
+
+	"a sick host that the release has changed keeps its place": func(f *fixture) {
+		h := f.hosts("h", 5, nil)
+		f.publish("2", "1,100%", "0")
+		for _, sick := range h[:2] {
+			sick.stands(fleet.Standing{Version: "1", State: "unhealthy", Unhealthy: "web is down"})
+		}
+		f.begin("2", 1, h...)
+		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		f.begin("2", 0, h[1:]...)
+		f.after(time.Second)
+		r := f.want("2", "halted wave 1: 1 admitted, 0 passed, 0 failed")
+		f.says(r.Reason, "has changed 1 host whose checks were failing already")
+		equal(f, "the unproven host", r.UnprovenHosts[0].Names[0], "h0")
+
+		// Neither a restart nor a pause frees its place.
+		h[0].stands(fleet.Standing{Version: "2", State: "paused", OnTrial: true})
+		f.must(f.Resume(f.Context(), "ann", "", "2"))
+		f.after(time.Second)
+		f.begin("2", 1, h[1:]...)
+		h[1].fails("2", "its check failed")
+		f.begin("2", 0, h[2:]...)
+		f.after(time.Second)
+		f.want("2", "halted wave 1: 2 admitted, 0 passed, 0 failed")
+
+		h[0].passes("2")
+		f.must(f.Resume(f.Context(), "ann", "", "2"))
+		f.begin("2", 0, h[2:]...)
+		f.bakes(bake, h[0])
+		f.begin("2", 3, h[2:]...)
+	},
+
+	"a wave does not wait for a sick host once another has passed": func(f *fixture) {
+		h := f.hosts("h", 4, nil)
+		f.publish("2", "2,100%", "0")
+		f.begin("2", 2, h...)
+		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		h[1].passes("2")
+		f.begin("2", 0, h[2:]...)
+		f.bakes(bake, h[1])
+		f.begin("2", 2, h[2:]...)
+	},
+
+	"a rollout whose only host is sick halts, and says why": func(f *fixture) {
+		h := f.hosts("h", 1, nil)
+		f.publish("2", "3,100%", "0")
+		f.begin("2", 1, h...)
+		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		f.after(time.Second)
+		f.says(f.want("2", "halted wave 1: 1 admitted, 0 passed, 0 failed").Reason, "failing already")
 	},
 
 	"canaries go first, if one was heard in the last hour": func(f *fixture) {

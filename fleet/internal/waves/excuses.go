@@ -25,6 +25,11 @@ func (r *Rollout) excuse(p *Place, reason string, now time.Time) {
 		return
 	}
 	r.move(p, Excused, reason, now)
+	r.countExcuse(p, now)
+}
+
+// countExcuse notes a host that has had its turn, and has shown nothing about the release.
+func (r *Rollout) countExcuse(p *Place, now time.Time) {
 	if r.State != Running {
 		return
 	}
@@ -41,15 +46,19 @@ func (r *Rollout) excuse(p *Place, reason string, now time.Time) {
 	}
 }
 
+// candidates is how many hosts the open wave can choose from.
+func (r *Rollout) candidates() int {
+	if r.CanariesOnly() {
+		return r.Census.Canaries
+	}
+	return r.Census.Hosts
+}
+
 // judgeExcuses halts a rollout that holds up every host that tries it. If the open wave has too
 // few hosts to choose from to reach the limit, they get two deadlines in which to try again.
 func (r *Rollout) judgeExcuses(now time.Time) {
 	e := r.Excuses
-	candidates := r.Census.Hosts
-	if r.CanariesOnly() {
-		candidates = r.Census.Canaries
-	}
-	allTried := len(e.Hosts) > 0 && len(e.Hosts) >= candidates
+	allTried := len(e.Hosts) > 0 && len(e.Hosts) >= r.candidates()
 	switch {
 	case len(e.Hosts) >= excusedLimit:
 		r.Halt(fmt.Sprintf("%s in a row were excused, and none has passed; the last because %s", Hosts(len(e.Hosts)), e.Last))

@@ -62,10 +62,12 @@ func (r *Rollout) observeWaiting(version string, p *Place, h Host, now time.Time
 func (r *Rollout) observeTrial(version string, p *Place, h Host, now time.Time) {
 	heldUp := h.OnTrial && slices.Contains(heldUpStates, h.State)
 	heldUpBy := strings.TrimSuffix("it is "+h.State+": "+h.Reason, ": ")
+	trying := h.OnTrial || h.State == fleet.StateStarting || h.State == fleet.StateTrial
 	switch {
 	case h.State == fleet.StateUnproven:
-		p.Sick = true
-		r.excuse(p, "it was sick already: "+h.Unhealthy, now)
+		r.leaveUnproven(p, h.Unhealthy, now)
+	case p.Stage == Unproven && trying:
+		// Only a pass changes what is known of this host.
 	case heldUp && h.Applied:
 		// The release is on this host, so giving its place to another would widen the wave.
 		r.move(p, OnTrial, "", now)
@@ -74,7 +76,7 @@ func (r *Rollout) observeTrial(version string, p *Place, h Host, now time.Time) 
 		r.move(p, Excused, WindowClosed, now)
 	case heldUp:
 		r.excuse(p, heldUpBy, now)
-	case h.OnTrial || h.State == fleet.StateStarting || h.State == fleet.StateTrial:
+	case trying:
 		// An excused host that has converged counts again, whether or not it asked first.
 		converged := h.State != fleet.StateStarting && !p.Sick
 		if p.Stage != Excused || converged {

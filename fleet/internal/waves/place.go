@@ -19,6 +19,8 @@ const (
 	Failed  Stage = "failed"
 	// Excused is neither a pass nor a failure, and holds no place.
 	Excused Stage = "excused"
+	// Unproven is neither a pass nor a failure, but holds a place: the release has changed a host that was sick already.
+	Unproven Stage = "unproven"
 )
 
 const reasonLimit = 500
@@ -80,10 +82,13 @@ func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 
 // fail counts a failure against the release, unless the host was sick before it.
 func (r *Rollout) fail(p *Place, reason string, now time.Time) {
-	if p.Sick {
-		r.excuse(p, "it was sick already: "+reason, now)
-	} else {
+	switch {
+	case !p.Sick:
 		r.move(p, Failed, reason, now)
+	case p.Stage == OnTrial || p.Stage == Unproven:
+		r.leaveUnproven(p, reason, now)
+	default:
+		r.excuse(p, sickAlready+reason, now)
 	}
 }
 

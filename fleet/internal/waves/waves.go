@@ -27,10 +27,11 @@ type Tally struct {
 	Passed      int `json:"passed"`
 	Failed      int `json:"failed"`
 	Excused     int `json:"excused"`
+	Unproven    int `json:"unproven"`
 }
 
 // Admitted counts the hosts that hold a place.
-func (t Tally) Admitted() int { return t.pending() + t.Passed + t.Failed }
+func (t Tally) Admitted() int { return t.pending() + t.Passed + t.Failed + t.Unproven }
 
 func (t Tally) pending() int { return t.Downloading + t.OnTrial }
 
@@ -46,6 +47,8 @@ func (t *Tally) add(stage Stage, n int) {
 		t.Failed += n
 	case Excused:
 		t.Excused += n
+	case Unproven:
+		t.Unproven += n
 	}
 }
 
@@ -81,6 +84,8 @@ type Rollout struct {
 	Excuses    Excuses   `json:"excuses,omitzero"`
 	// Resumed is when an operator last resumed the rollout.
 	Resumed time.Time `json:"resumed,omitzero"`
+	// UnprovenAtResume is how many hosts were unproven then.
+	UnprovenAtResume int `json:"unproven_at_resume,omitempty"`
 }
 
 // Ending is the state and the reason that are shown for a rollout which the server no longer paces.
@@ -125,7 +130,10 @@ func (r *Rollout) full() bool { return !r.everyone() && r.Total.Admitted() >= r.
 // hasRoom reports whether one more host may have a place. A full wave in which all
 // failed, and were tolerated or forgiven, admits one at a time, or it could never end.
 func (r *Rollout) hasRoom() bool {
-	return !r.full() || r.Total.Passed == 0 && r.Total.pending() == 0
+	if !r.full() {
+		return true
+	}
+	return r.Total.Passed == 0 && r.Total.pending() == 0 && !r.lacksProof()
 }
 
 // CanariesOnly reports whether the open wave admits only canaries.
@@ -143,6 +151,7 @@ func (r *Rollout) Settled(now time.Time) bool {
 // Advance opens the next wave, or completes the rollout, if it is time.
 // nobodyLeft says that no host which the open wave would admit is still to ask.
 func (r *Rollout) Advance(now time.Time, nobodyLeft bool) bool {
+	r.judgeUnproven()
 	filled := r.full() || nobodyLeft
 	if !r.Settled(now) || !filled {
 		return false
@@ -189,6 +198,7 @@ func (r *Rollout) Resume(now time.Time) {
 	}
 	r.State, r.Reason = Running, ""
 	r.Forgiven = r.Total.Failed
+	r.UnprovenAtResume = r.Total.Unproven
 	r.Excuses = Excuses{}
 	r.Resumed = now
 }
@@ -204,6 +214,8 @@ func (r *Rollout) Awaits(now time.Time) string {
 		return fmt.Sprintf("baking for another %s", r.Baked().Sub(now).Round(time.Second))
 	case r.Listening(now):
 		return "waiting for the wave's hosts to report after the bake"
+	case r.Total.Passed == 0 && r.Total.Unproven > 0:
+		return "waiting for a sick host to recover, or for another that the wave admits to ask"
 	case r.CanariesOnly():
 		return "waiting for a canary to ask"
 	}
