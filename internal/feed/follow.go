@@ -43,6 +43,9 @@ func (c *Client) follow(ctx context.Context, v *visit, x Index) error {
 				_, fromFeed := readTerms(c.Host, name)
 				return fromFeed && !Applied(c.Host, name)
 			})
+			if err := markElsewhere(c.Host, got); err != nil {
+				return err
+			}
 			return errors.Join(c.tidyDownloads(x, h, d.waiting), c.remember(ctx, v, x, got...))
 		case d.take.Waves != nil && (c.Admit == nil || !c.Admit(ctx, *d.take, p.arrived)):
 			v.notAdmitted = append(v.notAdmitted, p.Version)

@@ -44,8 +44,9 @@ func (r *Refusal) Error() string {
 
 // Permit returns an error that holds a *Refusal if the version is pending, and may not change the host now.
 // It reads the feed anew. If that fails it goes by the last index, so that an outage of the feed stops no upgrade.
+// The caller holds the converge's lock.
 func (g Gate) Permit(ctx context.Context) error {
-	return g.check(ctx, func(cfg config.Feed) Index {
+	err := g.check(ctx, func(cfg config.Feed) Index {
 		report.Step(ctx, "asking whether the feed still offers this release", probeLimit)
 		ctx, cancel := context.WithTimeout(ctx, probeLimit)
 		defer cancel()
@@ -54,6 +55,10 @@ func (g Gate) Permit(ctx context.Context) error {
 		}
 		return keptIndex(g.Host, cfg)
 	})
+	if err != nil {
+		return err
+	}
+	return g.dropOvertaken(ctx)
 }
 
 // Recheck is Permit for a try that was blocked. It goes by the last index, since tries follow each other closely.

@@ -3,7 +3,10 @@ package feed
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"holdfast/internal/durable"
@@ -24,7 +27,7 @@ const (
 
 // terms say that a version came from the feed, and so needs permission for its first change.
 type terms struct {
-	// Machine identifies the host that took it. A copy on another host was delivered by hand.
+	// Machine identifies the host that took it. If it is empty or another host's, the version came by hand.
 	Machine string `json:"machine"`
 	// Asked is when an operator last asked for the version with holdfast update.
 	Asked time.Time `json:"asked,omitzero"`
@@ -45,15 +48,41 @@ func (t terms) write(versionDir string) error {
 // MarkTaken notes, in the directory of a version that is about to be added, that it comes from the feed.
 // asked is set for holdfast update.
 func MarkTaken(host layout.Layout, stagedDir string, asked bool) error {
-	t := terms{Machine: machine(host), Pin: versions.On(host).Read().Pin}
+	st := versions.On(host).Read()
+	t := terms{Machine: machine(host), Pin: st.Pin}
+	selected, _ := st.Select()
+	if overtaken, isPending := pending(host, selected.Name); isPending {
+		t.Pin = overtaken.Pin
+	}
 	if asked {
 		t.Asked = time.Now()
 	}
 	return t.write(stagedDir)
 }
 
+// MarkByHand notes that a version which is about to be added does not come from the feed, unless
+// MarkTaken has said that it does. Only one whose name the feed has delivered before needs the note.
+func MarkByHand(host layout.Layout, stagedDir, name string) error {
+	if !slices.Contains(readTaken(host), name) {
+		return nil
+	}
+	return markByHand(stagedDir)
+}
+
+func markByHand(versionDir string) error {
+	if durable.Exists(filepath.Join(versionDir, termsName)) {
+		return nil
+	}
+	return terms{}.write(versionDir)
+}
+
+// readTerms reports whether a version came from the feed. One that has no terms did if it counts as taken.
 func readTerms(host layout.Layout, name string) (t terms, found bool) {
 	data, err := durable.ReadFile(host.Versions(name, termsName), termsLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		taken := slices.Contains(readTaken(host), name) && durable.Exists(host.Versions(name))
+		return terms{Machine: machine(host)}, taken
+	}
 	if err != nil || json.Unmarshal(data, &t) != nil {
 		return terms{}, false
 	}
@@ -133,4 +162,19 @@ func SetAsked(ctx context.Context, host layout.Layout, asked bool) error {
 // waivesWindow reports whether a try that began at that time is one that an operator asked for.
 func (t terms) waivesWindow(began time.Time) bool {
 	return !t.Asked.IsZero() && began.Sub(t.Asked).Abs() < askedFor
+}
+
+// markElsewhere keeps versions that came by hand from needing permission once they count as taken.
+func markElsewhere(host layout.Layout, names []string) error {
+	for _, name := range names {
+		st := versions.On(host).Read()
+		v, here := st.Find(name)
+		if !here || st.ReleasePassed(v.Release()) {
+			continue
+		}
+		if err := markByHand(v.Dir); err != nil {
+			return err
+		}
+	}
+	return nil
 }

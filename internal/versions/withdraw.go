@@ -39,3 +39,24 @@ func (s Store) Withdraw(ctx context.Context, name, pin string) error {
 		return s.renameAway(name)
 	})
 }
+
+// Before returns the versions that arrived before name, and have not failed.
+func (st State) Before(name string) (earlier []Version) {
+	self, here := st.Find(name)
+	for _, v := range st.Versions {
+		if here && newestFirst(self, v) < 0 && !st.HasFailed(v.Name) {
+			earlier = append(earlier, v)
+		}
+	}
+	return earlier
+}
+
+// Discard removes a version that has changed nothing on the host, unless it is the selected one.
+func (s Store) Discard(ctx context.Context, name string) error {
+	return s.locked(ctx, func(st State) error {
+		if _, here := st.Find(name); !here || st.selects(name) {
+			return nil
+		}
+		return s.renameAway(name)
+	})
+}

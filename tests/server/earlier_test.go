@@ -75,3 +75,21 @@ func TestTheEarlierProgramTakesAgainWhatANewOneHasPutOff(t *testing.T) {
 	s.fleet("resume", "2")
 	h.runs("2", "1")
 }
+
+func TestAReleaseThatTheEarlierProgramTookAsksToo(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publishGated("1")
+	v := s.serve()
+	h := v.earlierHost("a")
+	h.stop()
+	s.must("holdfast", "release", "build", "source", "--version", "2", "--key", "release.key", "--program", testkit.Build(t, "holdfast/supervisor"))
+	s.release("publish", "2.tar.gz")
+	update := s.command("holdfast", "update", "--root", h.root)
+	update.Path = testkit.FirstFleet(t, "holdfast")
+	s.check(update.Run())
+	s.release("rollout", "2", "0")
+	h.boot().putsOff("its rollout does not include this host yet")
+	s.release("rollout", "2", "100")
+	h.runs("2", "1")
+}

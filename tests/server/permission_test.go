@@ -301,6 +301,40 @@ func TestEveryTryAsksForPermission(t *testing.T) {
 	h.boot().runs("3", "3")
 }
 
+func TestARollbackDoesNotApplyAReleaseThatWasOvertaken(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	h.stop()
+	v.publishGated("2")
+	h.holdfast("update")
+	v.publishGated("3")
+	h.holdfast("update")
+	h.holdfast("converge")
+	v.release("rollout", "2", "0")
+	v.release("revoke", "3")
+	h.holdfast("update")
+	h.holdfast("converge")
+	if page := h.read("srv/page"); page != "1" {
+		t.Fatalf("after the revocation, the page is %q", page)
+	}
+	h.boot().runs("1", "1")
+	v.release("rollout", "2", "100")
+	h.runs("2", "2")
+}
+
+func TestAReleaseThatIsDeliveredByHandNeverAsks(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	h.stop()
+	v.publishGated("2", "--rollout", "0")
+	h.holdfast("deliver", "2.tar.gz")
+	h.holdfast("update") // from now on, it counts as taken
+	h.holdfast("converge")
+	h.boot().runs("2", "2")
+}
+
 func TestANewProgramDoesNotCarryAReleaseThatWaits(t *testing.T) {
 	t.Parallel()
 	v, hosts := gatedSite(t, "a")

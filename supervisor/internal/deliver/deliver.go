@@ -171,6 +171,9 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	if err := s.complete(ctx); err != nil {
 		return Result{}, err
 	}
+	if err := feed.MarkByHand(host, s.dir, name); err != nil {
+		return Result{}, err
+	}
 	if err := s.store.Admit(ctx, s.dir, name); err != nil {
 		return Result{}, err
 	}
