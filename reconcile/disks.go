@@ -17,7 +17,9 @@ import (
 
 // diskFault returns the first filesystem that a release or its services write to, and that
 // is full or has become read-only. rel and watch may be nil.
-func diskFault(ctx context.Context, sys *system.System, rel *release.Release, entries []record.Entry, watch *health.Watch) error {
+func diskFault(
+	ctx context.Context, sys *system.System, rel *release.Release, entries []record.Entry, watch *health.Watch,
+) error {
 	var places []proc.Place
 	if rel != nil {
 		for _, s := range rel.Manifest.Surfaces {

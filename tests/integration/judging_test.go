@@ -62,10 +62,14 @@ func TestWhatAnOperatorDoesToAServiceDoesNotFailATrial(t *testing.T) {
 
 	// A service that is left stopped blocks the trial, however short the timeout is.
 	h.onTrialOne("C", release("3s"), app+"# C\n")
-	h.Must(`systemctl stop app`)
-	h.awaitStatus("C", "someone has stopped app.service")
-	h.Must(`systemctl start app`)
-	h.awaitChecksPassing("C")
+	for _, c := range []struct{ tool, name, says string }{
+		{"systemctl", "app", "app.service"}, {"docker", "app-web-1", "the container app-web-1"},
+	} {
+		h.Must(`"$1" stop "$2"`, c.tool, c.name)
+		h.awaitStatus("C", "someone has stopped "+c.says)
+		h.Must(`"$1" start "$2"`, c.tool, c.name)
+		h.awaitChecksPassing("C")
+	}
 
 	// A restart that does not bring the service back excuses nothing.
 	h.Must(`rm /run/gate; systemctl restart app`)
@@ -134,6 +138,16 @@ func TestAFaultOfAVolumeThatTheReleaseWritesToDoesNotFailATrial(t *testing.T) {
 	// The backup drive has been full all along, and excuses nothing.
 	h.Must(`systemctl kill -s KILL app`)
 	h.Wait(`test -s /var/lib/holdfast/failed/B2`)
+	nginxSite{h}.runs("A")
+
+	// A volume that only the unit names counts too, and so does a failure within the converge.
+	h.Settle(0)
+	h.Must(`mkdir -p /mnt/volume/app; rm -f /mnt/volume/app/x; ` + fill)
+	const starter = "[Service]\nWorkingDirectory=/mnt/volume/app\nExecStartPre=sh -c 'echo x >x'\nExecStart=sleep infinity\n"
+	out, _ := h.offerOne("C", appUnit+impatient, starter+wanted)
+	wantText(t, out, "blocked by the host", "/mnt/volume/app is full")
+	h.Must(free + `; holdfast retry`)
+	h.WaitMarker("known-good", "C")
 }
 
 // packageRelease writes a release with version $1 of a package and of a file, whose check passes unless /run/bad-$1 exists.

@@ -9,7 +9,9 @@ import (
 	"syscall"
 	"testing"
 
+	"holdfast/internal/layout"
 	"holdfast/internal/testkit"
+	markers "holdfast/internal/versions"
 )
 
 // withUpstream adds a second check to a release, which fails while the file "upstream-down" exists.
@@ -76,6 +78,15 @@ func TestARollbackGoesToTheUnprovenVersionThatCanRunOnTheData(t *testing.T) {
 			h.runsUnproven("V")
 			h.restart(syscall.SIGTERM)
 			h.rollback()
+		},
+		"a revocation": func(h *host) {
+			h.deliver("V", withData(2, ""))
+			h.runs("V")
+			h.restart(syscall.SIGTERM)
+			host, err := layout.New(h.root)
+			h.check(err)
+			_, err = markers.On(host).Revoke(h.t.Context(), []string{"V"}, markers.RevokedReason)
+			h.check(err)
 		},
 		"after the next version has passed": func(h *host) {
 			h.deliver("V", withData(2, ""))

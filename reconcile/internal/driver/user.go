@@ -130,7 +130,10 @@ func (u *users) groupName(given, user string, userExists bool) (string, error) {
 // waitsForAGroup reports whether the release declares a new user of this name, which itself needs another's group first.
 func (u *users) waitsForAGroup(name string) bool {
 	missing := func(group string) bool { return group != name && u.host.Groups.Number(u.host.GroupName(group)) == "" }
-	return u.host.Users.Number(name) == "" && slices.ContainsFunc(u.Release.Manifest.Surfaces, func(s *manifest.Surface) bool {
+	if u.host.Users.Number(name) != "" {
+		return false
+	}
+	return slices.ContainsFunc(u.Release.Manifest.Surfaces, func(s *manifest.Surface) bool {
 		spec, isUser := s.Spec.(*manifest.UserSpec)
 		return isUser && spec.Name == name && slices.ContainsFunc(spec.Groups, missing)
 	})
