@@ -34,19 +34,26 @@ type account struct {
 	region, endpoint, caBundle string
 }
 
+// env returns the first of the variables that has a value.
+func env(names ...string) string {
+	for _, name := range names {
+		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
 // loadAccount reads the AWS_* variables, and for what they lack, the shared files. It asks no service.
 func loadAccount() (account, error) {
-	env := func(names ...string) (value string) {
-		for _, name := range names {
-			value = cmp.Or(value, strings.TrimSpace(os.Getenv(name)))
-		}
-		return value
-	}
 	home, _ := os.UserHomeDir()
+	defaultCredentials := filepath.Join(home, ".aws", "credentials")
+	defaultConfig := filepath.Join(home, ".aws", "config")
 	profile := cmp.Or(env("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), "default")
-	credentials := cmp.Or(env("AWS_SHARED_CREDENTIALS_FILE"), filepath.Join(home, ".aws", "credentials"))
+	credentials := cmp.Or(env("AWS_SHARED_CREDENTIALS_FILE"), defaultCredentials)
+	config := cmp.Or(env("AWS_CONFIG_FILE"), defaultConfig)
 	file := map[string]string{}
-	for _, path := range []string{cmp.Or(env("AWS_CONFIG_FILE"), filepath.Join(home, ".aws", "config")), credentials} {
+	for _, path := range []string{config, credentials} {
 		text, err := durable.ReadFile(path, settingsLimit)
 		// People switch a file off by naming /dev/null.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, durable.ErrNotRegular) {
@@ -55,24 +62,29 @@ func loadAccount() (account, error) {
 		maps.Copy(file, section(string(text), profile))
 	}
 	a := account{
-		id: env("AWS_ACCESS_KEY_ID"), secret: env("AWS_SECRET_ACCESS_KEY"), token: env("AWS_SESSION_TOKEN"),
+		id:       env("AWS_ACCESS_KEY_ID"),
+		secret:   env("AWS_SECRET_ACCESS_KEY"),
+		token:    env("AWS_SESSION_TOKEN"),
 		region:   cmp.Or(env("AWS_REGION", "AWS_DEFAULT_REGION"), file["region"], "us-east-1"),
 		endpoint: cmp.Or(env("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), file["endpoint_url"]),
 		caBundle: cmp.Or(env("AWS_CA_BUNDLE"), file["ca_bundle"]),
 	}
 	if a.id == "" && a.secret == "" {
-		a.id, a.secret, a.token = file["aws_access_key_id"], file["aws_secret_access_key"], file["aws_session_token"]
+		a.id = file["aws_access_key_id"]
+		a.secret = file["aws_secret_access_key"]
+		a.token = file["aws_session_token"]
 	}
 	if a.id == "" || a.secret == "" {
-		return a, report.Hint(errors.New("no credentials for S3"),
-			"set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them into the profile [%s] of %s", profile, credentials)
+		const next = "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them into the profile [%s] of %s"
+		return a, report.Hint(errors.New("no credentials for S3"), next, profile, credentials)
 	}
 	return a, nil
 }
 
 // section returns one profile's settings from a credentials or config file.
 func section(text, profile string) map[string]string {
-	settings, inside := map[string]string{}, false
+	settings := map[string]string{}
+	inside := false
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		line = strings.TrimSpace(line)
 		if rest, ok := strings.CutPrefix(line, "["); ok {
@@ -113,7 +125,8 @@ func (a account) sign(req *http.Request, bodySum string, now time.Time) {
 	const algorithm = "AWS4-HMAC-SHA256"
 	parts := []string{stamp[:8], a.region, "s3", "aws4_request"}
 	scope := strings.Join(parts, "/")
-	toSign := strings.Join([]string{algorithm, stamp, scope, release.Hash([]byte(strings.Join(canonical, "\n")))}, "\n")
+	requestSum := release.Hash([]byte(strings.Join(canonical, "\n")))
+	toSign := strings.Join([]string{algorithm, stamp, scope, requestSum}, "\n")
 	key := []byte("AWS4" + a.secret)
 	for _, text := range append(parts, toSign) {
 		mac := hmac.New(sha256.New, key)

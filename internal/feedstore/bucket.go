@@ -3,8 +3,6 @@ package feedstore
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -25,7 +23,8 @@ import (
 	"holdfast/internal/release"
 )
 
-// These are the Cache-Control headers of bundles and deltas, of their signatures, and of the files at the top of a feed.
+// These are the Cache-Control headers of bundles and deltas, of their signatures,
+// and of the files at the top of a feed.
 const (
 	CacheForEver = "public, max-age=31536000, immutable"
 	CacheForADay = "public, max-age=86400"
@@ -62,10 +61,27 @@ func openBucket(place string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{
-		account: a, name: name, prefix: strings.Trim(path.Clean("/"+prefix), "/"),
-		times: defaultLeaseTimes, pageSize: 1000, throttlePause: time.Second,
+	base, err := a.bucketURL(name)
+	if err != nil {
+		return nil, err
 	}
+	transport, err := a.newTransport()
+	if err != nil {
+		return nil, err
+	}
+	return &bucket{
+		account:       a,
+		name:          name,
+		prefix:        strings.Trim(path.Clean("/"+prefix), "/"),
+		base:          base,
+		transport:     transport,
+		times:         defaultLeaseTimes,
+		pageSize:      1000,
+		throttlePause: time.Second,
+	}, nil
+}
+
+func (a account) bucketURL(name string) (*url.URL, error) {
 	// Other stores, and AWS's certificate for a name with dots, need the bucket in the path.
 	address := "https://" + name + ".s3." + escape(a.region) + ".amazonaws.com"
 	if a.endpoint != "" {
@@ -73,23 +89,28 @@ func openBucket(place string) (Store, error) {
 	} else if strings.Contains(name, ".") {
 		address = "https://s3." + escape(a.region) + ".amazonaws.com/" + name
 	}
-	if b.base, err = fetch.ParseURL(address); err != nil || b.base.Scheme == "file" {
+	u, err := fetch.ParseURL(address)
+	if err != nil || u.Scheme == "file" {
 		return nil, errors.New("AWS_ENDPOINT_URL must be https://HOST or http://HOST")
 	}
+	return u, nil
+}
+
+// newTransport keeps its connections, unlike a host's, since one command makes many requests.
+func (a account) newTransport() (*http.Transport, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.DisableCompression = true // a compressed answer has another ETag
-	if a.caBundle != "" {
-		text, err := durable.ReadFile(a.caBundle, settingsLimit)
-		if err != nil {
-			return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(text, []byte("\ufeff"))) {
-			return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", a.caBundle)
-		}
+	if a.caBundle == "" {
+		return transport, nil
 	}
-	b.transport = transport
-	return b, nil
+	text, err := durable.ReadFile(a.caBundle, settingsLimit)
+	if err != nil {
+		return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
+	}
+	if err := fetch.TrustOnly(transport, text); err != nil {
+		return nil, fmt.Errorf("AWS_CA_BUNDLE: %s %w", a.caBundle, err)
+	}
+	return transport, nil
 }
 
 func (b *bucket) String() string { return "s3://" + path.Join(b.name, b.prefix) }
@@ -110,7 +131,8 @@ func (b *bucket) Read(ctx context.Context, name string, limit int64) (File, erro
 
 // RoundTrip signs the requests of Fetch, unless a redirect has led them away from the store.
 func (b *bucket) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req = req.Clone(req.Context()); req.URL.Scheme == b.base.Scheme && req.URL.Host == b.base.Host {
+	req = req.Clone(req.Context())
+	if req.URL.Scheme == b.base.Scheme && req.URL.Host == b.base.Host {
 		b.sign(req, release.Hash(nil), time.Now())
 	}
 	return b.transport.RoundTrip(req)
@@ -118,7 +140,8 @@ func (b *bucket) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (b *bucket) Fetch(ctx context.Context, name string, size int64, scratch string) (string, error) {
 	to := filepath.Join(scratch, path.Base(name))
-	if err := fetch.Over(b).Save(ctx, fetch.Download{URL: b.url(name), Limit: size, Exact: true, Within: transferLimit, Retries: tries - 1}, to); err != nil {
+	download := fetch.Download{URL: b.url(name), Limit: size, Exact: true, Within: transferLimit, Retries: tries - 1}
+	if err := fetch.Over(b).Save(ctx, download, to); err != nil {
 		return "", fmt.Errorf("%s/%s: %w", b, name, err)
 	}
 	return to, nil
@@ -129,7 +152,13 @@ func (b *bucket) List(ctx context.Context, dir string) (map[string]int64, error)
 	if prefix != "" {
 		prefix += "/"
 	}
-	files, query := map[string]int64{}, url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {prefix}, "max-keys": {strconv.Itoa(b.pageSize)}}
+	files := map[string]int64{}
+	query := url.Values{
+		"list-type": {"2"},
+		"delimiter": {"/"},
+		"prefix":    {prefix},
+		"max-keys":  {strconv.Itoa(b.pageSize)},
+	}
 	for range listPages {
 		answer, err := b.do(ctx, request{method: http.MethodGet, query: query, limit: listPageLimit})
 		if err != nil {
@@ -176,7 +205,6 @@ func (b *bucket) Delete(ctx context.Context, name string) error {
 
 // Bytes returns the Content of a small file.
 func Bytes(data []byte) Content {
-	return Content{Size: int64(len(data)), SHA256: release.Hash(data), Read: func(_ context.Context, use func(io.Reader) error) error {
-		return use(bytes.NewReader(data))
-	}}
+	read := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(data)) }
+	return Content{Size: int64(len(data)), SHA256: release.Hash(data), Read: read}
 }

@@ -40,16 +40,22 @@ func (d Dir) Fetch(_ context.Context, name string, _ int64, _ string) (string, e
 // List takes a directory below the top that is missing for an empty one.
 func (d Dir) List(_ context.Context, dir string) (map[string]int64, error) {
 	entries, err := os.ReadDir(d.path(dir))
-	if err != nil && (dir == "" || !errors.Is(err, fs.ErrNotExist)) {
+	mayBeMissing := dir != "" && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !mayBeMissing {
 		return nil, err
 	}
 	files := map[string]int64{}
 	for _, e := range entries {
 		name := path.Join(dir, e.Name())
-		if info, err := os.Stat(d.path(name)); err == nil && !info.IsDir() {
-			files[name] = info.Size()
-		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		info, err := os.Stat(d.path(name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return nil, err
+		}
+		if !info.IsDir() {
+			files[name] = info.Size()
 		}
 	}
 	return files, nil
@@ -65,9 +71,11 @@ func (d Dir) Put(ctx context.Context, name string, c Content) error {
 
 // Swap relies on the lock to keep other writers out between its check and its write.
 func (d Dir) Swap(ctx context.Context, name string, data []byte, version string) error {
-	if now, err := d.Read(ctx, name, math.MaxInt32); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	now, err := d.Read(ctx, name, math.MaxInt32)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
-	} else if now.Version != version {
+	}
+	if now.Version != version {
 		return fmt.Errorf("%s: %w", d.path(name), ErrChanged)
 	}
 	return durable.WriteFile(d.path(name), data, 0o644)

@@ -53,7 +53,8 @@ func (b *bucket) Lock(ctx context.Context, _ bool, work func(context.Context) er
 	}
 	working, lost := context.WithCancelCause(ctx)
 	defer lost(nil)
-	done, kept := make(chan struct{}), make(chan struct{})
+	done := make(chan struct{})
+	kept := make(chan struct{})
 	go func() {
 		defer close(kept)
 		l.keep(context.WithoutCancel(ctx), done, lost)
@@ -73,12 +74,15 @@ func (l *lease) write(ctx context.Context, version string) error {
 	written, err := l.swap(ctx, leaseName, []byte(l.holder+" "+rand.Text()+"\n"), version)
 	if errors.Is(err, ErrChanged) {
 		// The write may have worked, and been repeated because its answer was lost.
-		if now, unread := l.Read(ctx, leaseName, errorLimit); unread == nil && bytes.HasPrefix(now.Data, []byte(l.holder)) {
-			written, err = now.Version, nil
+		now, readErr := l.Read(ctx, leaseName, errorLimit)
+		if readErr == nil && bytes.HasPrefix(now.Data, []byte(l.holder)) {
+			written = now.Version
+			err = nil
 		}
 	}
 	if err == nil {
-		l.version, l.written = written, begun
+		l.version = written
+		l.written = begun
 	}
 	return l.unsupported(err)
 }
@@ -87,13 +91,16 @@ func (l *lease) acquire(ctx context.Context) error {
 	deadline := time.Now().Add(lockWait)
 	var seen string
 	var since time.Time
-	for pause := 20 * time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 500*time.Millisecond) {
+	pause := 20 * time.Millisecond
+	for time.Now().Before(deadline) {
 		now, err := l.Read(ctx, leaseName, errorLimit)
 		free := errors.Is(err, fs.ErrNotExist)
 		if err != nil && !free {
 			return err
-		} else if now.Version != seen || since.IsZero() {
-			seen, since = now.Version, time.Now()
+		}
+		if now.Version != seen || since.IsZero() {
+			seen = now.Version
+			since = time.Now()
 		}
 		if free || time.Since(since) > l.times.takeOver {
 			if err := l.write(ctx, now.Version); !errors.Is(err, ErrChanged) {
@@ -105,6 +112,7 @@ func (l *lease) acquire(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		pause = min(2*pause, 500*time.Millisecond)
 	}
 	return fmt.Errorf("%s/%s: other writers have held the lock for %s", l, leaseName, lockWait)
 }
@@ -139,8 +147,10 @@ func (l *lease) unsupported(err error) error {
 }
 
 func (l *lease) noConditions(how string) error {
-	return report.Hint(fmt.Errorf("%s: the store %s conditional writes (If-Match and If-None-Match), so two writers could lose each other's changes", l, how),
-		"nothing was changed; upgrade the store, or keep the feed in a directory and copy that to it")
+	const message = "%s: the store %s conditional writes (If-Match and If-None-Match), " +
+		"so two writers could lose each other's changes"
+	const next = "nothing was changed; upgrade the store, or keep the feed in a directory and copy that to it"
+	return report.Hint(fmt.Errorf(message, l, how), next)
 }
 
 // keep renews the lock until done, and calls lost as soon as it cannot be sure of it.
@@ -155,7 +165,8 @@ func (l *lease) keep(ctx context.Context, done <-chan struct{}, lost func(error)
 		ctx, cancel := context.WithDeadline(ctx, l.written.Add(l.times.giveUp))
 		err := l.write(ctx, l.version)
 		expired := ctx.Err() != nil
-		if cancel(); expired || errors.Is(err, ErrChanged) {
+		cancel()
+		if expired || errors.Is(err, ErrChanged) {
 			l.written = time.Time{}
 			lost(gone)
 			return

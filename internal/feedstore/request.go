@@ -58,7 +58,11 @@ type storeError struct {
 }
 
 func (e storeError) Error() string {
-	text := fmt.Sprintf("the store answered %d %s", e.status, cmp.Or(e.Code, http.StatusText(e.status)))
+	code := e.Code
+	if code == "" {
+		code = http.StatusText(e.status)
+	}
+	text := fmt.Sprintf("the store answered %d %s", e.status, code)
 	if e.Message != "" {
 		text += ": " + report.OneLine(e.Message)
 	}
@@ -85,8 +89,9 @@ func (e storeError) explained() error {
 	case e.status == http.StatusMovedPermanently || e.Code == "AuthorizationHeaderMalformed":
 		return report.Hint(e, "set AWS_REGION to the bucket's region")
 	case e.status == http.StatusForbidden || e.status == http.StatusUnauthorized || strings.Contains(e.Code, "Token"):
-		return report.Hint(fmt.Errorf("wrong credentials, or too few rights: %w", e),
-			"check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile; they must allow listing the bucket, and reading, writing and deleting under the prefix")
+		const next = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile; " +
+			"they must allow listing the bucket, and reading, writing and deleting under the prefix"
+		return report.Hint(fmt.Errorf("wrong credentials, or too few rights: %w", e), next)
 	}
 	return e
 }
@@ -99,13 +104,15 @@ func (b *bucket) do(ctx context.Context, r request) (File, error) {
 	}
 	wait := backoff.NewExponentialBackOff()
 	wait.InitialInterval = 200 * time.Millisecond
-	file, err := backoff.Retry(ctx, func() (File, error) {
+	try := func() (File, error) {
 		file, err := b.unthrottled(ctx, r)
 		if lasting(err) {
 			return file, backoff.Permanent(err)
 		}
 		return file, err
-	}, backoff.WithBackOff(wait), backoff.WithMaxTries(tries), backoff.WithMaxElapsedTime(0))
+	}
+	file, err := backoff.Retry(ctx, try,
+		backoff.WithBackOff(wait), backoff.WithMaxTries(tries), backoff.WithMaxElapsedTime(0))
 	if err != nil {
 		return File{}, fmt.Errorf("%s: %w", strings.TrimSuffix(b.String()+"/"+r.name, "/"), err)
 	}
@@ -173,15 +180,21 @@ func (b *bucket) once(ctx context.Context, r request, body io.Reader) (File, err
 	stalled := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("stalled: nothing moved for %s", stallLimit)) })
 	defer stalled.Stop()
 
-	u, sum := b.url(r.name), release.Hash(nil)
+	u := b.url(r.name)
 	u.RawQuery = strings.ReplaceAll(r.query.Encode(), "+", "%20")
 	req := (&http.Request{Method: r.method, URL: u, Header: http.Header{"User-Agent": {"holdfast"}}}).WithContext(ctx)
 	maps.Copy(req.Header, r.header)
+	sum := release.Hash(nil)
 	if body != nil {
 		sent := &upload{Reader: moving{body, stalled}, closed: make(chan struct{})}
-		req.Body, req.ContentLength, sum = sent, r.body.Size, r.body.SHA256
+		req.Body = sent
+		req.ContentLength = r.body.Size
+		sum = r.body.SHA256
 		// net/http may still read the body after an early answer, and the caller is about to reuse it.
-		defer func() { cancel(nil); <-sent.closed }()
+		defer func() {
+			cancel(nil)
+			<-sent.closed
+		}()
 	}
 	b.sign(req, sum, time.Now())
 	// The transport follows no redirect, so the credentials go nowhere else.

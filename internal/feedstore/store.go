@@ -59,9 +59,11 @@ type Content struct {
 
 // Open returns the store at a directory's path, or at s3://BUCKET/PREFIX.
 func Open(feed string) (Store, error) {
-	if scheme, place, found := strings.Cut(feed, "://"); found && strings.EqualFold(scheme, "s3") {
+	scheme, place, isURL := strings.Cut(feed, "://")
+	if isURL && strings.EqualFold(scheme, "s3") {
 		return openBucket(place)
-	} else if found || feed == "" || strings.HasPrefix(strings.ToLower(feed), "s3:") {
+	}
+	if isURL || feed == "" || strings.HasPrefix(strings.ToLower(feed), "s3:") {
 		// A slash too few must not publish into a directory named "s3:".
 		return nil, ErrNoStore
 	}

@@ -1,5 +1,6 @@
 // Package fetch is the HTTP client of every download: a feed's files, a bundle
-// that is delivered by URL, and the URLs of synced files.
+// that is delivered by URL, and the URLs of synced files. The clients of the fleet
+// server and of S3 get their transports here too.
 //
 // It resumes a transfer that is cut, and bounds each one in size and in time.
 // The feed's token goes only to the feed's own server. No error holds a URL, a
@@ -7,9 +8,7 @@
 package fetch
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -42,14 +41,13 @@ type Client struct {
 	transport http.RoundTripper
 }
 
-// ForFeed returns a client for a feed. It opens a new connection for each request,
-// because a kept one would hide a firewall that forbids new ones.
+// ForFeed returns a client for a feed. It opens a new connection for each request.
 func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 	base, err := ParseURL(cfg.URL)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	transport := NewTransport()
 	c := &Client{Feed: base, Stall: stallLimit, transport: transport}
 	if cfg.TokenFile != "" {
 		text, err := durable.ReadFile(host.Path(host.HostPath(cfg.TokenFile)), tokenLimit)
@@ -57,7 +55,8 @@ func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 			return nil, fmt.Errorf("feed.token_file: %w", err)
 		}
 		c.token = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
-		if c.token == "" || strings.ContainsFunc(c.token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
+		notInToken := func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }
+		if c.token == "" || strings.ContainsFunc(c.token, notInToken) {
 			return nil, fmt.Errorf("feed.token_file: %s must hold the token alone, as one word", cfg.TokenFile)
 		}
 	}
@@ -66,38 +65,28 @@ func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("feed.ca_file: %w", err)
 		}
-		if transport.TLSClientConfig, err = Trusting(text); err != nil {
+		if err := TrustAlso(transport, text); err != nil {
 			return nil, fmt.Errorf("feed.ca_file: %s %w", cfg.CAFile, err)
 		}
 	}
 	return c, nil
 }
 
-// Trusting returns a configuration that trusts the certificates in ca. The system's
-// stay trusted too, for a proxy or a redirect to a CDN. Its error lacks a subject, which the caller adds.
-func Trusting(ca []byte) (*tls.Config, error) {
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		return nil, fmt.Errorf("cannot be added to the system's certificates: %w", err)
-	}
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(ca, []byte("\ufeff"))) {
-		return nil, errors.New("holds no PEM certificate")
-	}
-	return &tls.Config{RootCAs: roots}, nil
-}
-
 // ForHost returns a client for any URL, with the token and CA of the host's feed.
 // It does without them if they cannot be read: a delivery is how such a host is mended.
 func ForHost(host layout.Layout) *Client {
-	if cfg, _ := config.Load(host); cfg.Feed != nil {
-		if c, err := ForFeed(host, *cfg.Feed); err == nil {
-			if cfg.Feed.CAFile == "" {
-				c.transport = http.DefaultTransport // the files of a synced directory share a connection
-			}
-			return c
-		}
+	cfg, _ := config.Load(host)
+	if cfg.Feed == nil {
+		return Over(http.DefaultTransport)
 	}
-	return Over(http.DefaultTransport)
+	c, err := ForFeed(host, *cfg.Feed)
+	if err != nil {
+		return Over(http.DefaultTransport)
+	}
+	if cfg.Feed.CAFile == "" {
+		c.transport = http.DefaultTransport // the files of a synced directory share a connection
+	}
+	return c
 }
 
 // Over returns a client that knows no feed, and sends its requests through transport.
@@ -117,12 +106,22 @@ func (c Client) At(u *url.URL) *Client {
 // ParseURL accepts http, https and file URLs. Its error never quotes the text, which may hold a password.
 func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err == nil && ((u.Scheme == "http" || u.Scheme == "https") && u.Host != "" ||
-		u.Scheme == "file" && (u.Host == "" || u.Host == "localhost") && u.Path != "") {
-		u.Path = cmp.Or(u.Path, "/") // or JoinPath would give a relative path
-		return u, nil
+	if err != nil || !supported(u) {
+		return nil, errors.New("the URL must be https://HOST/PATH, http://HOST/PATH or file:///PATH")
 	}
-	return nil, errors.New("the URL must be https://HOST/PATH, http://HOST/PATH or file:///PATH")
+	u.Path = cmp.Or(u.Path, "/") // or JoinPath would give a relative path
+	return u, nil
+}
+
+func supported(u *url.URL) bool {
+	switch u.Scheme {
+	case "http", "https":
+		return u.Host != ""
+	case "file":
+		local := u.Host == "" || u.Host == "localhost"
+		return local && u.Path != ""
+	}
+	return false
 }
 
 // Shown returns a URL without its password and its query, where secrets travel.
@@ -132,10 +131,24 @@ func Shown(u *url.URL) string {
 
 // onFeedServer reports whether u has the scheme, host and port of the feed.
 func (c *Client) onFeedServer(u *url.URL) bool {
-	port := func(u *url.URL) string {
-		return cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	if c.Feed == nil {
+		return false
 	}
-	return c.Feed != nil && u.Scheme == c.Feed.Scheme && strings.EqualFold(u.Hostname(), c.Feed.Hostname()) && port(u) == port(c.Feed)
+	sameHost := strings.EqualFold(u.Hostname(), c.Feed.Hostname())
+	return u.Scheme == c.Feed.Scheme && sameHost && port(u) == port(c.Feed)
+}
+
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
+func port(u *url.URL) string { return cmp.Or(u.Port(), defaultPorts[u.Scheme]) }
+
+// sendsToken reports whether a request for u carries the feed's token.
+func (c *Client) sendsToken(u *url.URL) bool {
+	if c.token == "" || !c.onFeedServer(u) {
+		return false
+	}
+	// A URL that brings a password of its own keeps it.
+	return u.User == nil || u.User.String() == c.Feed.User.String()
 }
 
 // hop sends one request of a chain of redirects.
@@ -147,8 +160,7 @@ func (h hop) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Del("Referer")
 	req.Header.Set("User-Agent", "holdfast")
-	// A URL that brings a password of its own keeps it.
-	if h.token != "" && h.onFeedServer(req.URL) && (req.URL.User == nil || req.URL.User.String() == h.Feed.User.String()) {
+	if h.sendsToken(req.URL) {
 		req.Header.Set("Authorization", "Bearer "+h.token)
 	}
 	resp, err := h.transport.RoundTrip(req)

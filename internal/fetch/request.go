@@ -48,19 +48,35 @@ func Status(err error) int {
 	return e.Code
 }
 
-func (c *Client) statusError(u *url.URL, resp *http.Response) error {
-	e, after := StatusError{Code: resp.StatusCode}, resp.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(after, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		e.RetryAfter = time.Duration(seconds) * time.Second
-	} else if at, err := http.ParseTime(after); err == nil {
-		// The server's clock counts, since the host's may be wrong.
-		now, _ := http.ParseTime(resp.Header.Get("Date"))
-		e.RetryAfter = at.Sub(cmp.Or(now, time.Now()))
+// retryAfter returns how long an answer asks the client to wait, or 0.
+func retryAfter(answer http.Header) time.Duration {
+	text := answer.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second
 	}
-	e.RetryAfter = min(e.RetryAfter, retryAfterLimit)
-	if c.onFeedServer(u) && e.Code == http.StatusForbidden {
-		return report.Hint(e, "check the token in feed.token_file, and the URL and the channel: object stores also answer 403 for a file that is missing")
-	} else if c.onFeedServer(u) && e.Code == http.StatusUnauthorized {
+	at, err := http.ParseTime(text)
+	if err != nil {
+		return 0
+	}
+	// The server's clock counts, since the host's may be wrong.
+	now, err := http.ParseTime(answer.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return at.Sub(now)
+}
+
+func (c *Client) statusError(u *url.URL, resp *http.Response) error {
+	e := StatusError{Code: resp.StatusCode, RetryAfter: min(retryAfter(resp.Header), retryAfterLimit)}
+	if !c.onFeedServer(u) {
+		return e
+	}
+	switch e.Code {
+	case http.StatusForbidden:
+		const next = "check the token in feed.token_file, and the URL and the channel: " +
+			"object stores also answer 403 for a file that is missing"
+		return report.Hint(e, next)
+	case http.StatusUnauthorized:
 		return report.Hint(e, "check the token in feed.token_file")
 	}
 	return e
@@ -94,7 +110,9 @@ func (c *Client) get(ctx context.Context, u *url.URL, header http.Header, use fu
 		stalled.Stop() // a slow disk is not the server's silence
 		if errors.Is(err, io.EOF) {
 			return n, io.EOF
-		} else if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		}
+		err = cmp.Or(context.Cause(ctx), err)
+		if err != nil {
 			return n, fmt.Errorf("%w: %w", errCut, c.discreet(u, err))
 		}
 		return n, nil
@@ -111,13 +129,16 @@ func (c *Client) open(ctx context.Context, u *url.URL, header http.Header) (*htt
 		}
 		return &http.Response{StatusCode: http.StatusOK, ContentLength: durable.SizeOf(u.Path), Body: f}, nil
 	}
-	client := http.Client{Transport: hop{c}, CheckRedirect: func(_ *http.Request, via []*http.Request) error {
-		if len(via) > redirectLimit {
-			return fmt.Errorf("more than %d redirects", redirectLimit)
-		}
-		return nil
-	}}
-	return client.Do((&http.Request{Method: http.MethodGet, URL: u, Header: header}).WithContext(ctx))
+	client := http.Client{Transport: hop{c}, CheckRedirect: limitRedirects}
+	req := &http.Request{Method: http.MethodGet, URL: u, Header: header}
+	return client.Do(req.WithContext(ctx))
+}
+
+func limitRedirects(_ *http.Request, via []*http.Request) error {
+	if len(via) > redirectLimit {
+		return fmt.Errorf("more than %d redirects", redirectLimit)
+	}
+	return nil
 }
 
 type readerFunc func([]byte) (int, error)

@@ -31,14 +31,13 @@ type Caller struct {
 }
 
 // Transport trusts the certificates in ca, which may be empty, beside the system's.
-// It keeps no connection, since a server could not hold one for every host.
 func Transport(ca []byte) (*http.Transport, error) {
-	t := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: answerLimit}
+	t := fetch.NewTransport()
+	t.MaxResponseHeaderBytes = answerLimit
 	if len(ca) == 0 {
 		return t, nil
 	}
-	var err error
-	if t.TLSClientConfig, err = fetch.Trusting(ca); err != nil {
+	if err := fetch.TrustAlso(t, ca); err != nil {
 		return nil, fmt.Errorf("the CA %w", err)
 	}
 	return t, nil
@@ -64,7 +63,10 @@ func (c Caller) Call(ctx context.Context, method, path string, in, out any, limi
 	if c.Credential != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Credential)
 	}
-	client := http.Client{Transport: c.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{
+		Transport:     c.Transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	resp, err := client.Do(req)
 	if err == nil {
 		defer resp.Body.Close()
@@ -77,17 +79,22 @@ func (c Caller) Call(ctx context.Context, method, path string, in, out any, limi
 		return fmt.Errorf("cannot reach %s: %w", c.Server, err)
 	}
 	if resp.StatusCode != http.StatusOK {
-		refusal := &Refusal{Status: resp.StatusCode}
-		if json.Unmarshal(body, refusal) != nil || refusal.Message == "" {
-			refusal.Message = fmt.Sprintf("%s answered %d %s", c.Server, resp.StatusCode, http.StatusText(resp.StatusCode))
-		}
-		refusal.Message = c.shown(refusal.Message)
-		return refusal
+		return c.refusal(resp.StatusCode, body)
 	}
-	if json.Unmarshal(body, out) != nil {
+	if err := json.Unmarshal(body, out); err != nil {
 		return fmt.Errorf("%s did not answer as a fleet server does", c.Server)
 	}
 	return nil
+}
+
+// refusal reads an answer whose status is an error. It may come from a proxy, and be anything.
+func (c Caller) refusal(status int, body []byte) *Refusal {
+	refusal := &Refusal{Status: status}
+	if err := json.Unmarshal(body, refusal); err != nil || refusal.Message == "" {
+		refusal.Message = fmt.Sprintf("%s answered %d %s", c.Server, status, http.StatusText(status))
+	}
+	refusal.Message = c.shown(refusal.Message)
+	return refusal
 }
 
 // shown makes a server's words fit for a log or a terminal.
@@ -111,7 +118,14 @@ type Client struct {
 // Enrol makes the client's credential known to the server, and sets its name to the one that the server gave.
 func (c *Client) Enrol(ctx context.Context, secret, previous string) error {
 	var got Enrolled
-	ask := Enrolment{Secret: secret, Credential: c.Credential, Previous: previous, Name: Clip(c.Name, NameLimit), Machine: c.Machine, Rename: c.Rename}
+	ask := Enrolment{
+		Secret:     secret,
+		Credential: c.Credential,
+		Previous:   previous,
+		Name:       Clip(c.Name, NameLimit),
+		Machine:    c.Machine,
+		Rename:     c.Rename,
+	}
 	if err := c.Call(ctx, http.MethodPost, EnrolPath, ask, &got, answerLimit); err != nil {
 		return err
 	}
@@ -124,7 +138,9 @@ func (c *Client) Enrol(ctx context.Context, secret, previous string) error {
 
 // Report sends a report, with as many of its events as fit, and returns how many those were.
 func (c *Client) Report(ctx context.Context, r Report) (answer Answer, events int, err error) {
-	r.Host, r.Machine, r.Boot = c.Name, c.Machine, c.Boot
+	r.Host = c.Name
+	r.Machine = c.Machine
+	r.Boot = c.Boot
 	r.fit()
 	for range 3 {
 		c.serial = max(c.serial+1, time.Now().UnixMilli())
@@ -146,13 +162,17 @@ func (c *Client) Report(ctx context.Context, r Report) (answer Answer, events in
 
 // fit cuts a report down to the limits. The events that it drops go with the next one.
 func (r *Report) fit() {
-	r.Events, r.Findings, r.Failed = first(r.Events, EventLimit), first(r.Findings, FindingLimit), first(r.Failed, FailedLimit)
+	r.Events = first(r.Events, EventLimit)
+	r.Findings = first(r.Findings, FindingLimit)
+	r.Failed = first(r.Failed, FailedLimit)
 	r.Clip()
 	for {
 		const serialRoom = 32
-		switch data, _ := json.Marshal(r); {
-		case len(data)+serialRoom <= ReportLimit:
+		data, _ := json.Marshal(r)
+		if len(data)+serialRoom <= ReportLimit {
 			return
+		}
+		switch {
 		case len(r.Events) > 1:
 			r.Events = r.Events[:len(r.Events)/2]
 		case len(r.Findings) > 0:
@@ -161,7 +181,9 @@ func (r *Report) fit() {
 			r.Failed = r.Failed[:len(r.Failed)/2]
 		default:
 			// JSON can spell one byte with six, so even these few texts may be too long.
-			r.Reason, r.Unhealthy, r.Recipient = ClipMessage(r.Reason, NameLimit), ClipMessage(r.Unhealthy, NameLimit), ""
+			r.Reason = ClipMessage(r.Reason, NameLimit)
+			r.Unhealthy = ClipMessage(r.Unhealthy, NameLimit)
+			r.Recipient = ""
 			return
 		}
 	}

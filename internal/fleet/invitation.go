@@ -48,25 +48,50 @@ func ParseInvitation(text string) (Invitation, error) {
 	text = strings.Join(strings.Fields(strings.TrimPrefix(text, "\ufeff")), "")
 	rest, found := strings.CutPrefix(text, invitationPrefix)
 	if !found {
-		return i, report.Hint(fmt.Errorf("this is not an invitation, which starts with %q", invitationPrefix), "make one with: holdfast-fleet invite")
-	} else if strings.Contains(rest, invitationPrefix) {
+		err := fmt.Errorf("this is not an invitation, which starts with %q", invitationPrefix)
+		return i, report.Hint(err, "make one with: holdfast-fleet invite")
+	}
+	if strings.Contains(rest, invitationPrefix) {
 		return i, errors.New("there is more than one invitation here")
 	}
-	body, sum, _ := strings.Cut(rest, ".")
-	data, err := base64.RawURLEncoding.DecodeString(body)
-	if err != nil || sum != Hash(body)[:8] || json.Unmarshal(data, &i) != nil {
-		return i, report.Hint(errors.New("the invitation is cut short or damaged"), "copy the whole line again, and nothing else")
+	if !i.decode(rest) {
+		err := errors.New("the invitation is cut short or damaged")
+		return i, report.Hint(err, "copy the whole line again, and nothing else")
 	}
-	if _, err := fetch.ParseURL(i.Feed); err != nil || !layout.ValidName(i.Channel) || len(i.Keys) == 0 || i.Secret == "" {
+	if !i.complete() {
 		return i, errors.New("the invitation lacks a feed, a channel, a key or a secret")
 	}
 	return i, CheckURL(i.Server)
 }
 
+// decode reads what follows the prefix, and reports whether that is whole.
+func (i *Invitation) decode(text string) bool {
+	body, sum, _ := strings.Cut(text, ".")
+	data, err := base64.RawURLEncoding.DecodeString(body)
+	if err != nil || sum != Hash(body)[:8] {
+		return false
+	}
+	return json.Unmarshal(data, i) == nil
+}
+
+func (i Invitation) complete() bool {
+	if _, err := fetch.ParseURL(i.Feed); err != nil {
+		return false
+	}
+	return layout.ValidName(i.Channel) && len(i.Keys) > 0 && i.Secret != ""
+}
+
+// plainWebURL reports whether u is an HTTP or HTTPS address with no more than a path.
+func plainWebURL(u *url.URL) bool {
+	web := u.Scheme == "https" || u.Scheme == "http"
+	extras := u.User != nil || u.RawQuery != "" || u.Fragment != ""
+	return web && u.Hostname() != "" && !extras
+}
+
 // CheckURL refuses a server's URL to which a credential would travel in the clear.
 func CheckURL(text string) error {
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || !plainWebURL(u) {
 		return errors.New("the server's URL must be like https://fleet.example.org, with no password or query")
 	}
 	if u.Scheme == "http" && !Loopback(u.Hostname()) {
@@ -77,8 +102,11 @@ func CheckURL(text string) error {
 
 // Loopback reports whether a host name or address means this machine alone.
 func Loopback(host string) bool {
+	if strings.EqualFold(host, "localhost") {
+		return true
+	}
 	address, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+	return err == nil && address.IsLoopback()
 }
 
 // NewSecret returns a secret of 130 random bits, after a prefix that says what it is for.

@@ -57,9 +57,12 @@ func WithSuffix(name, seed string) string {
 
 // NamedAfter reports whether name is wanted, with or without such a suffix.
 func NamedAfter(name, wanted string) bool {
+	if name == wanted {
+		return true
+	}
 	example := WithSuffix(wanted, "")
 	suffix, found := strings.CutPrefix(name, example[:len(example)-suffixLength])
-	return name == wanted || (found && len(suffix) == suffixLength && strings.Trim(suffix, "0123456789abcdef") == "")
+	return found && len(suffix) == suffixLength && strings.Trim(suffix, "0123456789abcdef") == ""
 }
 
 // Enrolled gives the host's name in the fleet, which has a suffix if another host had it first.
