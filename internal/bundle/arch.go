@@ -8,10 +8,38 @@ import (
 	"io"
 )
 
+// cpu is what an ELF header says of the processor.
+type cpu struct {
+	machine            uint16
+	is64Bit, bigEndian bool
+}
+
+// architectures holds Go's name for each processor.
+var architectures = map[cpu]string{
+	{machine: 3}:                                  "386",
+	{machine: 62, is64Bit: true}:                  "amd64",
+	{machine: 40}:                                 "arm",
+	{machine: 183, is64Bit: true}:                 "arm64",
+	{machine: 8, bigEndian: true}:                 "mips",
+	{machine: 8}:                                  "mipsle",
+	{machine: 8, is64Bit: true, bigEndian: true}:  "mips64",
+	{machine: 8, is64Bit: true}:                   "mips64le",
+	{machine: 21, is64Bit: true, bigEndian: true}: "ppc64",
+	{machine: 21, is64Bit: true}:                  "ppc64le",
+	{machine: 22, is64Bit: true, bigEndian: true}: "s390x",
+	{machine: 243, is64Bit: true}:                 "riscv64",
+	{machine: 258, is64Bit: true}:                 "loong64",
+}
+
 // archOf reads the architecture from a program's first bytes. debug/elf would
 // need to seek, and a bundle is a stream.
 func archOf(program io.Reader) (string, error) {
-	const classAt, orderAt, machineAt, headerSize = 4, 5, 18, 20
+	const (
+		classAt    = 4
+		orderAt    = 5
+		machineAt  = 18
+		headerSize = 20
+	)
 	head, err := io.ReadAll(io.LimitReader(program, headerSize))
 	switch {
 	case err != nil:
@@ -21,21 +49,15 @@ func archOf(program io.Reader) (string, error) {
 	case len(head) < headerSize || !bytes.HasPrefix(head, []byte("\x7fELF")):
 		return "", errors.New("it is not a program for Linux")
 	}
-	type cpu struct {
-		machine   uint16
-		wide, big bool
+	c := cpu{
+		machine:   binary.LittleEndian.Uint16(head[machineAt:]),
+		is64Bit:   head[classAt] == 2,
+		bigEndian: head[orderAt] == 2,
 	}
-	c := cpu{binary.LittleEndian.Uint16(head[machineAt:]), head[classAt] == 2, head[orderAt] == 2}
-	if c.big {
+	if c.bigEndian {
 		c.machine = binary.BigEndian.Uint16(head[machineAt:])
 	}
-	arch, known := map[cpu]string{
-		{3, false, false}: "386", {62, true, false}: "amd64",
-		{40, false, false}: "arm", {183, true, false}: "arm64",
-		{8, false, true}: "mips", {8, false, false}: "mipsle", {8, true, true}: "mips64", {8, true, false}: "mips64le",
-		{21, true, true}: "ppc64", {21, true, false}: "ppc64le",
-		{22, true, true}: "s390x", {243, true, false}: "riscv64", {258, true, false}: "loong64",
-	}[c]
+	arch, known := architectures[c]
 	if !known {
 		return "", fmt.Errorf("it is a program for an unknown architecture (ELF machine %d)", c.machine)
 	}

@@ -21,9 +21,7 @@ import (
 // Build writes a bundle at out, and its signature beside it. program is a path,
 // or "". The same input gives the same bytes, of both.
 func Build(ctx context.Context, out, version, program string, files []release.File, key SecretKey) error {
-	entries := []release.File{{Path: versionName, Size: int64(len(version) + 1), Open: func() (io.ReadCloser, error) {
-		return io.NopCloser(strings.NewReader(version + "\n")), nil
-	}}}
+	entries := []release.File{versionEntry(version)}
 	if program != "" {
 		entry, err := programEntry(program)
 		if err != nil {
@@ -38,7 +36,7 @@ func Build(ctx context.Context, out, version, program string, files []release.Fi
 	slices.SortFunc(entries, func(a, b release.File) int { return strings.Compare(a.Path, b.Path) })
 
 	// What no host would unpack is refused before any of it is read.
-	seen := tree{isDir: map[string]bool{".": true}}
+	seen := newEntryChecker()
 	for _, f := range entries {
 		if _, err := seen.admit(header(f)); err != nil {
 			return fmt.Errorf("%s: %w", f.Path, err)
@@ -47,12 +45,19 @@ func Build(ctx context.Context, out, version, program string, files []release.Fi
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() { w.CloseWithError(pack(w, entries)) }()
-	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
+	stopWatching := context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
+	defer stopWatching()
 	signed, signature := key.signing(durable.Limit(r, out, SizeLimit), bundleComment(version))
 	if err := durable.Replace(out, signed, 0o644); err != nil {
 		return err
 	}
 	return durable.WriteFile(out+SignatureSuffix, signature(), 0o644)
+}
+
+func versionEntry(version string) release.File {
+	text := version + "\n"
+	open := func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(text)), nil }
+	return release.File{Path: versionName, Size: int64(len(text)), Open: open}
 }
 
 func programEntry(program string) (release.File, error) {
@@ -90,7 +95,13 @@ func pack(w io.Writer, entries []release.File) error {
 			return fmt.Errorf("pack %s: %w", f.Path, err)
 		}
 	}
-	return errors.Join(archive.Close(), zipped.Close(), buffered.Flush())
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	if err := zipped.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
 func packFile(archive *tar.Writer, f release.File) error {
@@ -103,7 +114,9 @@ func packFile(archive *tar.Writer, f release.File) error {
 		return err
 	}
 	n, err := io.Copy(archive, r)
-	if errors.Is(err, tar.ErrWriteTooLong) || err == nil && n != f.Size {
+	grew := errors.Is(err, tar.ErrWriteTooLong)
+	shrank := err == nil && n != f.Size
+	if grew || shrank {
 		return errChanged
 	}
 	return err

@@ -72,8 +72,10 @@ type Bundle struct {
 // the content of a bundle is marked as the release's fault.
 func Open(ctx context.Context, path string, keys Keys) (*Bundle, error) {
 	return open(ctx, path, func(b *Bundle, r io.Reader) (err error) {
-		if b.Signature, err = durable.ReadFile(path+SignatureSuffix, SignatureLimit); err != nil {
-			return report.Hint(fmt.Errorf("no signature: %w", err), "keep the %s file beside its bundle", SignatureSuffix)
+		b.Signature, err = durable.ReadFile(path+SignatureSuffix, SignatureLimit)
+		if err != nil {
+			err = fmt.Errorf("no signature: %w", err)
+			return report.Hint(err, "keep the %s file beside its bundle", SignatureSuffix)
 		}
 		return keys.verify(r, b.Signature, "")
 	})
@@ -87,10 +89,13 @@ func OpenUnsigned(ctx context.Context, path string) (*Bundle, error) {
 // OpenHashed opens a bundle whose SHA-256 is known from a signed index.
 func OpenHashed(ctx context.Context, path, sum string) (*Bundle, error) {
 	return open(ctx, path, func(b *Bundle, r io.Reader) error {
-		if _, err := io.Copy(io.Discard, r); err != nil || b.SHA256 == sum {
+		if _, err := io.Copy(io.Discard, r); err != nil {
 			return err
 		}
-		return errors.New("wrong hash: it is not the file that the index describes")
+		if b.SHA256 != sum {
+			return errors.New("wrong hash: it is not the file that the index describes")
+		}
+		return nil
 	})
 }
 
@@ -100,7 +105,8 @@ func open(ctx context.Context, path string, verify func(*Bundle, io.Reader) erro
 		return nil, err
 	}
 	b := &Bundle{Arch: AnyArch, file: file}
-	if err = b.Read(ctx, func(r io.Reader) error { return verify(b, r) }); err == nil {
+	err = b.Read(ctx, func(r io.Reader) error { return verify(b, r) })
+	if err == nil {
 		err = b.scan(ctx)
 	}
 	if err != nil {
@@ -122,7 +128,8 @@ func Fits(arch string) bool { return arch == AnyArch || arch == runtime.GOARCH }
 // Read passes the bundle's file to use, from its start. The reader ends in an
 // error, not in io.EOF, if the bytes differ from those of the first reading.
 func (b *Bundle) Read(ctx context.Context, use func(io.Reader) error) error {
-	sum, file := sha256.New(), io.NewSectionReader(b.file, 0, SizeLimit)
+	sum := sha256.New()
+	file := io.NewSectionReader(b.file, 0, SizeLimit)
 	r := readerFunc(func(p []byte) (int, error) {
 		if err := ctx.Err(); err != nil {
 			return 0, err
@@ -132,7 +139,8 @@ func (b *Bundle) Read(ctx context.Context, use func(io.Reader) error) error {
 		if err != io.EOF {
 			return n, err
 		}
-		if got := hex.EncodeToString(sum.Sum(nil)); b.SHA256 == "" {
+		got := hex.EncodeToString(sum.Sum(nil))
+		if b.SHA256 == "" {
 			b.SHA256 = got
 			b.Size, _ = file.Seek(0, io.SeekCurrent)
 		} else if got != b.SHA256 {

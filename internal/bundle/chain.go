@@ -38,7 +38,8 @@ func (c *Chain) add(l link) {
 	if c.successors == nil {
 		c.successors = map[string]minisign.PublicKey{}
 	}
-	c.links, c.successors[l.From.String()] = append(c.links, l), l.To
+	c.links = append(c.links, l)
+	c.successors[l.From.String()] = l.To
 }
 
 type link struct {
@@ -58,19 +59,29 @@ func (l link) statement() io.Reader {
 	return strings.NewReader(fmt.Sprintf("%s\n%s\n%s\n", rotationComment, l.From, l.To))
 }
 
+// signedBy reports whether signature is that key's signature of the link.
+func (l link) signedBy(key minisign.PublicKey, signature string) bool {
+	only := Keys{keys: []minisign.PublicKey{key}}
+	return only.verify(l.statement(), []byte(signature), rotationComment) == nil
+}
+
 // ParseChain verifies every link of a chain's file.
 func ParseChain(file []byte) (Chain, error) {
 	var parsed chainFile
 	if err := json.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &parsed); err != nil {
 		return Chain{}, fmt.Errorf("broken key chain: %w", err)
-	} else if parsed.Format != chainFormat {
-		return Chain{}, fmt.Errorf("broken key chain: it has format %d, and this program reads format %d", parsed.Format, chainFormat)
+	}
+	if parsed.Format != chainFormat {
+		const message = "broken key chain: it has format %d, and this program reads format %d"
+		return Chain{}, fmt.Errorf(message, parsed.Format, chainFormat)
 	}
 	for i, l := range parsed.Links {
-		for signature, key := range map[*string]minisign.PublicKey{&l.FromSignature: l.From, &l.ToSignature: l.To} {
-			if (Keys{keys: []minisign.PublicKey{key}}).verify(l.statement(), []byte(*signature), rotationComment) != nil {
-				return Chain{}, fmt.Errorf("broken key chain: link %d is not signed by key %s", i+1, keyID(key.ID()))
-			}
+		const unsigned = "broken key chain: link %d is not signed by key %s"
+		if !l.signedBy(l.From, l.FromSignature) {
+			return Chain{}, fmt.Errorf(unsigned, i+1, keyID(l.From.ID()))
+		}
+		if !l.signedBy(l.To, l.ToSignature) {
+			return Chain{}, fmt.Errorf(unsigned, i+1, keyID(l.To.ID()))
 		}
 	}
 	return Chain{}.Join(Chain{links: parsed.Links})
@@ -90,17 +101,21 @@ var ErrFork = errors.New("forked key chain")
 
 // Join returns the rotations of both chains, unless they contradict each other.
 func (c Chain) Join(other Chain) (Chain, error) {
-	joined := Chain{slices.Clone(c.links), maps.Clone(c.successors)}
+	joined := Chain{links: slices.Clone(c.links), successors: maps.Clone(c.successors)}
 	for _, l := range other.links {
-		switch next, retired := joined.next(l.From); {
-		case retired && next.Equal(l.To):
-		case retired:
-			return c, fmt.Errorf("%w: key %s was handed over to key %s, and now also to key %s", ErrFork, keyID(l.From.ID()), keyID(next.ID()), keyID(l.To.ID()))
-		case joined.last(l.To).Equal(l.From):
-			return c, fmt.Errorf("broken key chain: it leads back to key %s, and a retired key cannot return", keyID(l.To.ID()))
-		default:
-			joined.add(l)
+		next, retired := joined.next(l.From)
+		if retired && next.Equal(l.To) {
+			continue // both chains have this link
 		}
+		if retired {
+			const message = "%w: key %s was handed over to key %s, and now also to key %s"
+			return c, fmt.Errorf(message, ErrFork, keyID(l.From.ID()), keyID(next.ID()), keyID(l.To.ID()))
+		}
+		if joined.last(l.To).Equal(l.From) {
+			const message = "broken key chain: it leads back to key %s, and a retired key cannot return"
+			return c, fmt.Errorf(message, keyID(l.To.ID()))
+		}
+		joined.add(l)
 	}
 	return joined, nil
 }
@@ -109,13 +124,17 @@ func (c Chain) Join(other Chain) (Chain, error) {
 func (c Chain) Rotate(from, to SecretKey) (Chain, error) {
 	l := link{From: from.public(), To: to.public()}
 	if l.From.Equal(l.To) {
-		return c, report.Hint(errors.New("the old and the new key are the same"), "make a new key with: holdfast release keygen NAME")
-	} else if next, retired := c.next(l.From); retired && !next.Equal(l.To) {
+		err := errors.New("the old and the new key are the same")
+		return c, report.Hint(err, "make a new key with: holdfast release keygen NAME")
+	}
+	if next, retired := c.next(l.From); retired && !next.Equal(l.To) {
 		return c, c.retiredError(l.From)
-	} else if err := c.Retired(to); err != nil {
+	}
+	if err := c.Retired(to); err != nil {
 		return c, err
 	}
-	l.FromSignature, l.ToSignature = string(from.sign(l.statement(), rotationComment)), string(to.sign(l.statement(), rotationComment))
+	l.FromSignature = string(from.sign(l.statement(), rotationComment))
+	l.ToSignature = string(to.sign(l.statement(), rotationComment))
 	return c.Join(Chain{links: []link{l}})
 }
 
@@ -143,10 +162,13 @@ func (c Chain) next(key minisign.PublicKey) (minisign.PublicKey, bool) {
 
 // last returns the key that stands in this one's place today, which may be itself.
 func (c Chain) last(key minisign.PublicKey) minisign.PublicKey {
-	for retired := true; retired; {
-		key, retired = c.next(key)
+	for {
+		successor, retired := c.next(key)
+		if !retired {
+			return key
+		}
+		key = successor
 	}
-	return key
 }
 
 // Follow returns the keys with each one that the chain retired replaced by its
@@ -157,7 +179,8 @@ func (k Keys) Follow(c Chain) (Keys, error) {
 		return k, err
 	}
 	given := k.keys
-	k.keys, k.chain = nil, Chain{}
+	k.keys = nil
+	k.chain = Chain{}
 	for _, key := range given {
 		if last := all.last(key); !k.has(last) {
 			k.keys = append(k.keys, last)

@@ -30,7 +30,8 @@ func OpenDelta(ctx context.Context, path, sum, version, base string) (*Bundle, e
 		return nil, err
 	}
 	b := &Bundle{Version: version, Arch: AnyArch, SHA256: sum, file: file, base: base}
-	if b.Size, err = file.Seek(0, io.SeekEnd); err == nil {
+	b.Size, err = file.Seek(0, io.SeekEnd)
+	if err == nil {
 		err = b.Read(ctx, func(io.Reader) error { return nil })
 	}
 	if err != nil {
@@ -41,39 +42,52 @@ func OpenDelta(ctx context.Context, path, sum, version, base string) (*Bundle, e
 
 // apply makes the version's files from the base's. It holds them to the rules of a bundle's entries.
 func (b *Bundle) apply(ctx context.Context, dir string, mkdir func(name string) error) error {
-	old := delta.Old{Dir: b.base, Names: []string{programName}}
-	err := fs.WalkDir(os.DirFS(b.base), releaseName, func(name string, e fs.DirEntry, err error) error {
-		if err == nil && e.Type().IsRegular() {
-			old.Names = append(old.Names, name)
+	old, err := baseFiles(b.base)
+	seen := newEntryChecker()
+	admit := func(name string, size int64) error {
+		e, err := seen.admit(&tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size})
+		if err != nil || e.name != name || name == versionName {
+			return errors.Join(fmt.Errorf("%q does not belong in a version", name), err)
 		}
-		return err
-	})
-	seen, noRoom := tree{isDir: map[string]bool{".": true}}, error(nil)
+		if name == programName {
+			b.HasProgram = true
+		} else {
+			b.HasRelease = true
+		}
+		return mkdir(path.Dir(name))
+	}
+	var noRoom error
+	room := func(size int64) error {
+		if free, err := durable.Free(dir); err == nil && free < uint64(size+headroom) {
+			noRoom = fmt.Errorf("no room in %s for a file of %d KiB", dir, size>>10)
+			noRoom = report.Hint(noRoom, "free some space on that disk")
+		}
+		return noRoom
+	}
 	if err == nil {
-		err = delta.Apply(ctx, b.file, b.Size, old, delta.New{
-			Dir: dir,
-			Admit: func(name string, size int64) error {
-				e, err := seen.admit(&tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size})
-				if err != nil || e.name != name || name == versionName {
-					return errors.Join(fmt.Errorf("%q does not belong in a version", name), err)
-				}
-				b.HasProgram, b.HasRelease = b.HasProgram || name == programName, b.HasRelease || name != programName
-				return mkdir(path.Dir(name))
-			},
-			Room: func(size int64) error {
-				if free, err := durable.Free(dir); err == nil && free < uint64(size+headroom) {
-					noRoom = report.Hint(fmt.Errorf("no room in %s for a file of %d KiB", dir, size>>10), "free some space on that disk")
-				}
-				return noRoom
-			},
-		})
+		err = delta.Apply(ctx, b.file, b.Size, old, delta.New{Dir: dir, Admit: admit, Room: room})
+	}
+	if err == nil {
+		return nil
 	}
 	if errors.Is(err, delta.ErrMismatch) {
 		err = fmt.Errorf("%w, so %s is not what the delta was made from, and may have changed on disk", err, b.base)
 	}
 	// A full disk is no reason to fall back to the bundle, which needs at least as much room.
-	if err == nil || noRoom != nil || durable.Full(err) || ctx.Err() != nil {
+	if noRoom != nil || durable.Full(err) || ctx.Err() != nil {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrDelta, err)
+}
+
+// baseFiles lists the files of the version in dir, which a delta starts from.
+func baseFiles(dir string) (delta.Old, error) {
+	old := delta.Old{Dir: dir, Names: []string{programName}}
+	err := fs.WalkDir(os.DirFS(dir), releaseName, func(name string, e fs.DirEntry, err error) error {
+		if err == nil && e.Type().IsRegular() {
+			old.Names = append(old.Names, name)
+		}
+		return err
+	})
+	return old, err
 }

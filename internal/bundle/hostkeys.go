@@ -53,7 +53,8 @@ func hostChain(host layout.Layout) (Chain, error) {
 	file, err := durable.ReadFile(ChainPath(host), ChainLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Chain{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Chain{}, err
 	}
 	return ParseChain(file)
@@ -78,13 +79,15 @@ func listKeyFiles(host layout.Layout) (k Keys, paths []string, err error) {
 	}
 	for _, e := range entries {
 		// A hidden name is an editor's, or a converge's staged or kept file.
-		if name := e.Name(); strings.EqualFold(filepath.Ext(name), ".pub") && name[0] != '.' {
-			if err := k.Add(filepath.Join(dir, name)); err != nil {
-				k.skipped = append(k.skipped, err)
-			} else {
-				paths = append(paths, filepath.Join(dir, name))
-			}
+		if !strings.EqualFold(filepath.Ext(e.Name()), ".pub") || strings.HasPrefix(e.Name(), ".") {
+			continue
 		}
+		path := filepath.Join(dir, e.Name())
+		if err := k.Add(path); err != nil {
+			k.skipped = append(k.skipped, err)
+			continue
+		}
+		paths = append(paths, path)
 	}
 	return k, paths, nil
 }
@@ -115,20 +118,23 @@ func (k Keys) KeepRotations(ctx context.Context, host layout.Layout) error {
 	had, _ := hostChain(host) // a damaged copy is replaced
 	all, err := had.Join(k.chain)
 	if err != nil {
-		all, had = k.chain, Chain{} // the operator has taken away the keys that the old copy led to
+		// The operator has taken away the keys that the old copy led to.
+		all = k.chain
+		had = Chain{}
 	}
-	news := all.Len() > had.Len()
-	if news {
+	changed := all.Len() > had.Len()
+	if changed {
 		if err := durable.WriteWithDirs(ChainPath(host), all.File(), 0o644); err != nil {
 			return err
 		}
 	}
-	return report.Hint(renewKeyFiles(host, all, news), "the new key works, but a rollback to a program that knows no rotations would not have it")
+	err = renewKeyFiles(host, all, changed)
+	return report.Hint(err, "the new key works, but a rollback to a program that knows no rotations would not have it")
 }
 
 // renewKeyFiles gives the successor of each key on the disk a file, and only then renames the retired ones.
 // It goes by the disk, since the host may have been told to distrust a key while its feed was being read.
-func renewKeyFiles(host layout.Layout, chain Chain, news bool) error {
+func renewKeyFiles(host layout.Layout, chain Chain, changed bool) error {
 	onDisk, paths, err := keyFiles(host)
 	if err != nil {
 		return err
@@ -142,10 +148,13 @@ func renewKeyFiles(host layout.Layout, chain Chain, news bool) error {
 		if err := durable.WriteWithDirs(path, publicFile(current), 0o644); err != nil {
 			return err
 		}
-		news = true
+		changed = true
+	}
+	if !changed {
+		return nil
 	}
 	for i, key := range onDisk.keys {
-		if _, retired := chain.next(key); !retired || !news {
+		if _, retired := chain.next(key); !retired {
 			continue
 		}
 		if err := durable.Rename(paths[i], paths[i]+retiredSuffix); err != nil {
@@ -158,7 +167,8 @@ func renewKeyFiles(host layout.Layout, chain Chain, news bool) error {
 	return nil
 }
 
-// Trust adds key files to the host, given by their names and contents. One whose key the host has seen retired is added as such.
+// Trust adds key files to the host, given by their names and contents.
+// One whose key the host has seen retired is added as such.
 func Trust(ctx context.Context, host layout.Layout, files map[string][]byte) error {
 	unlock, err := lockKeys(ctx, host)
 	if err != nil {
@@ -205,8 +215,11 @@ func Distrust(ctx context.Context, host layout.Layout, unwanted func(name string
 		if picked {
 			gone = append(gone, path)
 		}
+		if strings.HasPrefix(e.Name(), rotatedPrefix) {
+			continue
+		}
 		var k Keys
-		if strings.HasPrefix(e.Name(), rotatedPrefix) || k.Add(path) != nil {
+		if err := k.Add(path); err != nil {
 			continue
 		}
 		successor := rotatedPath(host, chain.last(k.keys[0]))

@@ -38,7 +38,9 @@ func (k *Keys) Add(path string) error {
 		return err
 	}
 	var key minisign.PublicKey
-	if text = tidy(text); key.UnmarshalText(text) != nil || bytes.Count(text, []byte("untrusted comment:")) > 1 {
+	text = tidy(text)
+	err = key.UnmarshalText(text)
+	if err != nil || bytes.Count(text, []byte("untrusted comment:")) > 1 {
 		return fmt.Errorf("%s does not hold one minisign public key", path)
 	}
 	k.keys = append(k.keys, key)
@@ -48,10 +50,11 @@ func (k *Keys) Add(path string) error {
 // OpenIndex returns the content of a file that SealIndex made with one of the keys.
 func (k Keys) OpenIndex(file []byte) ([]byte, error) {
 	content, err := IndexContent(file)
-	if err == nil {
-		err = k.verify(bytes.NewReader(content), file[:len(file)-len(content)], indexComment)
-	}
 	if err != nil {
+		return nil, err
+	}
+	signature := file[:len(file)-len(content)]
+	if err := k.verify(bytes.NewReader(content), signature, indexComment); err != nil {
 		return nil, err
 	}
 	return content, nil
@@ -73,11 +76,13 @@ var ErrUnknownKey = errors.New("not trusted")
 func (k Keys) verify(content io.Reader, signature []byte, comment string) error {
 	var s minisign.Signature
 	signature = tidy(signature)
-	switch {
-	case s.UnmarshalText(signature) != nil:
+	if err := s.UnmarshalText(signature); err != nil {
 		return errors.New("bad signature: it is not in minisign's format")
+	}
+	switch {
 	case s.Algorithm != minisign.HashEdDSA:
-		return report.Hint(errors.New("bad signature: it is in minisign's legacy format"), "sign again with: minisign -S -H")
+		err := errors.New("bad signature: it is in minisign's legacy format")
+		return report.Hint(err, "sign again with: minisign -S -H")
 	case comment != "" && s.TrustedComment != comment:
 		return errors.New("bad signature: it was not made for a feed's index")
 	case comment == "" && (s.TrustedComment == indexComment || s.TrustedComment == rotationComment):
@@ -88,17 +93,27 @@ func (k Keys) verify(content io.Reader, signature []byte, comment string) error 
 			continue
 		}
 		r := minisign.NewReader(content)
-		if _, err := io.Copy(io.Discard, r); err != nil || r.Verify(key, signature) {
+		if _, err := io.Copy(io.Discard, r); err != nil {
 			return err
 		}
-		return errors.New("bad signature: the file was changed or cut short after it was signed")
+		if !r.Verify(key, signature) {
+			return errors.New("bad signature: the file was changed or cut short after it was signed")
+		}
+		return nil
 	}
+	return k.untrusted(s.KeyID)
+}
+
+// untrusted returns the error for a signature from a key that is not among these.
+func (k Keys) untrusted(id uint64) error {
 	for _, l := range k.chain.links {
-		if l.From.ID() == s.KeyID {
-			return report.Hint(fmt.Errorf("bad signature: %w", k.chain.retiredError(l.From)), "sign with the new key; if you did, a cache is behind, or someone else has the old one")
+		if l.From.ID() == id {
+			const next = "sign with the new key; if you did, a cache is behind, or someone else has the old one"
+			return report.Hint(fmt.Errorf("bad signature: %w", k.chain.retiredError(l.From)), next)
 		}
 	}
-	unknown := report.Hint(fmt.Errorf("bad signature: it is from key %s, which is %w", keyID(s.KeyID), ErrUnknownKey), "%s", k.next)
+	unknown := fmt.Errorf("bad signature: it is from key %s, which is %w", keyID(id), ErrUnknownKey)
+	unknown = report.Hint(unknown, "%s", k.next)
 	return errors.Join(append([]error{unknown}, k.skipped...)...)
 }
 
@@ -112,7 +127,8 @@ func tidy(text []byte) []byte {
 			line = bytes.TrimSpace(line)
 		}
 		if len(line) > 0 {
-			clean = append(append(clean, line...), '\n')
+			clean = append(clean, line...)
+			clean = append(clean, '\n')
 		}
 	}
 	return clean

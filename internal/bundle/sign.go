@@ -30,7 +30,8 @@ type SecretKey struct {
 func GenerateKey(secretPath, publicPath string, password func() (string, error)) (SecretKey, error) {
 	for _, path := range []string{secretPath, publicPath} {
 		if _, err := os.Lstat(path); err == nil {
-			return SecretKey{}, report.Hint(fmt.Errorf("%s already exists", path), "a key is never overwritten: choose another name")
+			exists := fmt.Errorf("%s already exists", path)
+			return SecretKey{}, report.Hint(exists, "a key is never overwritten: choose another name")
 		}
 	}
 	word, err := password()
@@ -50,7 +51,10 @@ func GenerateKey(secretPath, publicPath string, password func() (string, error))
 	}
 	err = durable.Create(secretPath, bytes.NewReader(append(text, '\n')), durable.Perm(0o600))
 	if err == nil {
-		err = errors.Join(durable.SyncDir(filepath.Dir(secretPath)), durable.WriteFile(publicPath, publicFile(public), 0o644))
+		err = durable.SyncDir(filepath.Dir(secretPath))
+	}
+	if err == nil {
+		err = durable.WriteFile(publicPath, publicFile(public), 0o644)
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		_ = durable.Remove(secretPath) // half a pair is of no use, and would block the next try

@@ -28,47 +28,68 @@ type Tree struct {
 
 // Tree unpacks the bundle into a new file at path, which is deleted again at once.
 func (b *Bundle) Tree(ctx context.Context, path string) (*Tree, error) {
-	t, sizes, dirs := &Tree{}, []int64{}, []string{}
+	t := &Tree{}
+	var sizes []int64
+	var dirs []string
 	unpacked, pipe := io.Pipe()
+	add := func(e entry) error {
+		if e.dir {
+			dirs = append(dirs, e.name)
+		}
+		if e.dir || e.name == versionName {
+			return nil
+		}
+		sum := sha256.New()
+		_, err := io.Copy(io.MultiWriter(pipe, sum), e)
+		t.files = append(t.files, delta.File{
+			Name:       e.name,
+			Executable: e.perm&0o100 != 0,
+			SHA256:     [sha256.Size]byte(sum.Sum(nil)),
+		})
+		sizes = append(sizes, e.size)
+		return err
+	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		pipe.CloseWithError(b.walk(ctx, func(e entry) error {
-			if e.dir {
-				dirs = append(dirs, e.name)
-			}
-			if e.dir || e.name == versionName {
-				return nil
-			}
-			sum := sha256.New()
-			_, err := io.Copy(io.MultiWriter(pipe, sum), e)
-			t.files = append(t.files, delta.File{Name: e.name, Executable: e.perm&0o100 != 0, SHA256: [sha256.Size]byte(sum.Sum(nil))})
-			sizes = append(sizes, e.size)
-			return err
-		}))
+		pipe.CloseWithError(b.walk(ctx, add))
 	}()
 	// An empty file cannot be mapped, so one byte follows.
-	err := errors.Join(durable.Append(path, io.MultiReader(unpacked, strings.NewReader("\n")), 0o600), unpacked.Close())
-	if <-done; err == nil {
+	err := durable.Append(path, io.MultiReader(unpacked, strings.NewReader("\n")), 0o600)
+	_ = unpacked.Close() // this only stops the writer
+	<-done
+	if err == nil {
 		t.mapped, err = mapFile(path)
 	}
-	if err = errors.Join(err, durable.Remove(path)); err != nil {
+	removeErr := durable.Remove(path)
+	if err := errors.Join(err, removeErr); err != nil {
 		return nil, err
 	}
+	if err := t.refuseEmpty(dirs); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	rest := t.mapped
+	for i, size := range sizes {
+		t.files[i].Data = rest[:size]
+		rest = rest[size:]
+	}
+	return t, nil
+}
+
+// refuseEmpty returns an error if one of the directories holds no file, at any depth.
+func (t *Tree) refuseEmpty(dirs []string) error {
 	filled := map[string]bool{".": true}
 	for _, f := range t.files {
 		for dir := filepath.Dir(f.Name); !filled[dir]; dir = filepath.Dir(dir) {
 			filled[dir] = true
 		}
 	}
-	if i := slices.IndexFunc(dirs, func(dir string) bool { return !filled[dir] }); i >= 0 {
-		return nil, errors.Join(fmt.Errorf("a delta cannot describe the empty directory %s", dirs[i]), t.Close())
+	for _, dir := range dirs {
+		if !filled[dir] {
+			return fmt.Errorf("a delta cannot describe the empty directory %s", dir)
+		}
 	}
-	rest := t.mapped
-	for i, size := range sizes {
-		t.files[i].Data, rest = rest[:size], rest[size:]
-	}
-	return t, nil
+	return nil
 }
 
 func mapFile(path string) ([]byte, error) {

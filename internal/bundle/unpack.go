@@ -1,14 +1,10 @@
 package bundle
 
 import (
-	"archive/tar"
-	"bufio"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"path"
 	"path/filepath"
 	"runtime"
@@ -28,20 +24,12 @@ const (
 
 var errChanged = errors.New("the file changed while it was being read")
 
-// entry is a file or directory of the archive.
-type entry struct {
-	io.Reader
-	name string // clean, and inside the version
-	dir  bool
-	size int64
-	perm fs.FileMode
-}
-
 // Unpack writes the program and the release into dir, which must exist and hold
 // neither, and syncs them. On failure the caller removes dir.
 func (b *Bundle) Unpack(ctx context.Context, dir string) error {
 	if !Fits(b.Arch) {
-		err := fmt.Errorf("%s: the bundle is for another architecture: it is for %s, and this host is %s", b.file.Name(), b.Arch, runtime.GOARCH)
+		const message = "%s: the bundle is for another architecture: it is for %s, and this host is %s"
+		err := fmt.Errorf(message, b.file.Name(), b.Arch, runtime.GOARCH)
 		return report.Hint(err, "build it with a --program for %s", runtime.GOARCH)
 	}
 	made := map[string]bool{".": true}
@@ -60,13 +48,15 @@ func (b *Bundle) Unpack(ctx context.Context, dir string) error {
 	if b.base != "" {
 		unpack = b.apply
 	}
-	err := unpack(ctx, dir, mkdir)
+	if err := unpack(ctx, dir, mkdir); err != nil {
+		return err
+	}
 	for name := range made {
-		if err == nil {
-			err = durable.SyncDir(filepath.Join(dir, name))
+		if err := durable.SyncDir(filepath.Join(dir, name)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (b *Bundle) extract(ctx context.Context, dir string, mkdir func(name string) error) error {
@@ -74,8 +64,11 @@ func (b *Bundle) extract(ctx context.Context, dir string, mkdir func(name string
 		if e.dir {
 			return mkdir(e.name)
 		}
-		if err := mkdir(path.Dir(e.name)); err != nil || e.name == versionName {
+		if err := mkdir(path.Dir(e.name)); err != nil {
 			return err
+		}
+		if e.name == versionName {
+			return nil
 		}
 		return durable.Create(filepath.Join(dir, e.name), e, durable.Perm(e.perm))
 	})
@@ -117,12 +110,8 @@ func (b *Bundle) scan(ctx context.Context) error {
 		}
 		return err
 	})
-	switch {
-	case err != nil:
-	case !layout.ValidName(b.Version):
-		err = fmt.Errorf("not a bundle: its %s file is missing or holds no version name", versionName)
-	case !b.HasProgram && !b.HasRelease:
-		err = errors.New("the bundle holds neither a program nor a release")
+	if err == nil {
+		err = b.checkComplete()
 	}
 	if err == nil || ctx.Err() != nil || errors.Is(err, errChanged) {
 		return err
@@ -130,74 +119,12 @@ func (b *Bundle) scan(ctx context.Context) error {
 	return report.BlameRelease(report.Hint(err, "make bundles with: holdfast release build"))
 }
 
-// walk visits each entry, and stops at the first that does not belong in a bundle.
-func (b *Bundle) walk(ctx context.Context, visit func(entry) error) error {
-	return b.Read(ctx, func(r io.Reader) error {
-		unzipped, err := gzip.NewReader(bufio.NewReaderSize(r, 64<<10))
-		if err != nil {
-			return fmt.Errorf("not a tar.gz archive: %w", err)
-		}
-		archive, seen := tar.NewReader(unzipped), tree{isDir: map[string]bool{".": true}}
-		for {
-			header, err := archive.Next()
-			if errors.Is(err, io.EOF) {
-				// Only its end holds gzip's checksum.
-				_, err = io.Copy(io.Discard, durable.Limit(unzipped, "what follows the archive", paddingLimit))
-				return err
-			} else if err != nil {
-				return fmt.Errorf("the archive is damaged or cut short: %w", err)
-			}
-			e, err := seen.admit(header)
-			if e.Reader = archive; err == nil {
-				err = visit(e)
-			}
-			if err != nil {
-				return fmt.Errorf("entry %q: %w", header.Name, err)
-			}
-		}
-	})
-}
-
-// tree is what an archive has held so far.
-type tree struct {
-	isDir   map[string]bool
-	entries int
-	size    int64
-}
-
-func (t *tree) admit(h *tar.Header) (entry, error) {
-	e := entry{name: path.Clean(h.Name), dir: h.Typeflag == tar.TypeDir, size: h.Size, perm: 0o644}
-	if h.Mode&0o100 != 0 || e.name == programName {
-		e.perm = 0o755
+func (b *Bundle) checkComplete() error {
+	if !layout.ValidName(b.Version) {
+		return fmt.Errorf("not a bundle: its %s file is missing or holds no version name", versionName)
 	}
-	belongs := strings.HasPrefix(e.name, releaseName+"/") ||
-		e.dir && (e.name == "." || e.name == releaseName) || !e.dir && (e.name == versionName || e.name == programName)
-	wasDir, seen := t.isDir[e.name]
-	switch {
-	case h.Typeflag == tar.TypeSymlink || h.Typeflag == tar.TypeLink:
-		return e, errors.New("it is a link, and a bundle holds only regular files and directories")
-	case !e.dir && h.Typeflag != tar.TypeReg:
-		return e, errors.New("it is not a regular file or a directory")
-	case path.IsAbs(h.Name) || strings.Contains("/"+h.Name+"/", "/../"):
-		return e, errors.New("it leaves the version")
-	case len(h.Name) > nameLimit:
-		return e, &durable.LimitError{Name: "its name", Limit: nameLimit}
-	case !belongs:
-		return e, fmt.Errorf("a bundle holds only %s, %s and %s/", versionName, programName, releaseName)
-	case seen && (!wasDir || !e.dir):
-		return e, errors.New("the archive holds that name twice")
-	case e.size < 0 || e.size > SizeLimit-t.size:
-		return e, &durable.LimitError{Name: "the unpacked bundle", Limit: SizeLimit}
+	if !b.HasProgram && !b.HasRelease {
+		return errors.New("the bundle holds neither a program nor a release")
 	}
-	t.isDir[e.name], t.size = e.dir, t.size+e.size
-	for dir := path.Dir(e.name); !t.isDir[dir]; dir = path.Dir(dir) {
-		if _, isFile := t.isDir[dir]; isFile {
-			return e, fmt.Errorf("%q is a file, not a directory", dir)
-		}
-		t.isDir[dir] = true
-	}
-	if t.entries++; max(t.entries, len(t.isDir)) > entryLimit {
-		return e, fmt.Errorf("the bundle has more than the limit of %d entries", entryLimit)
-	}
-	return e, nil
+	return nil
 }
