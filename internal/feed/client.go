@@ -1,21 +1,16 @@
 package feed
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
 	"time"
 
 	"holdfast/internal/bundle"
 	"holdfast/internal/config"
-	"holdfast/internal/durable"
 	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
-	"holdfast/internal/release"
 	"holdfast/internal/report"
 )
 
@@ -78,28 +73,33 @@ type Result struct {
 // It may last as long as a download. Its errors are never a reason to roll back.
 func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	res := Result{Channel: cfg.Channel, Revoked: []string{}}
-	v := &visit{Result: &res, cfg: cfg}
-	err := c.poll(ctx, v)
-	if c.failures++; err == nil {
+	p := &pollState{Result: &res, cfg: cfg}
+	err := c.poll(ctx, p)
+	if err == nil {
 		c.failures = 0
+	} else {
+		c.failures++
 	}
-	res.Read, res.Next = c.read, pause(cfg.Interval, c.failures, err)
+	res.Read = c.read
+	res.Next = pause(cfg.Interval, c.failures, err)
 	// A lost revocation does not slow the polls down, so the host sees the repair in good time.
-	return res, report.BlameHost(errors.Join(err, v.lost))
+	return res, report.BlameHost(errors.Join(err, p.lost))
 }
 
 // pause returns the wait until the next poll. It varies at random, or hosts that
 // started together would ask together for ever.
 func pause(interval time.Duration, failures int, err error) time.Duration {
-	wait := max(interval, min(interval<<min(failures, backoffDoublings), backoffLimit))
+	backedOff := min(interval<<min(failures, backoffDoublings), backoffLimit)
+	wait := max(interval, backedOff)
 	if status, ok := errors.AsType[fetch.StatusError](err); ok {
 		wait = max(wait, status.RetryAfter+status.RetryAfter/4)
 	}
-	return wait - wait/5 + rand.N(2*(wait/5)+1)
+	spread := wait / 5
+	return wait - spread + rand.N(2*spread+1)
 }
 
-// visit is one poll of one feed.
-type visit struct {
+// pollState is one poll of one feed.
+type pollState struct {
 	*Result
 	cfg    config.Feed
 	remote *fetch.Client
@@ -111,8 +111,8 @@ type visit struct {
 	lost error
 }
 
-func (c *Client) poll(ctx context.Context, v *visit) (err error) {
-	if v.remote, err = fetch.ForFeed(c.Host, v.cfg); err != nil {
+func (c *Client) poll(ctx context.Context, p *pollState) (err error) {
+	if p.remote, err = fetch.ForFeed(c.Host, p.cfg); err != nil {
 		return err
 	}
 	unlock, err := lock(ctx, c.Host, "feed.lock")
@@ -120,94 +120,12 @@ func (c *Client) poll(ctx context.Context, v *visit) (err error) {
 		return err
 	}
 	defer unlock()
-	x, keep, err := c.readIndex(ctx, v)
+	x, keep, err := c.readIndex(ctx, p)
 	if err != nil {
 		return err
 	}
-	// A full disk must not keep the host on a revoked release.
-	return errors.Join(keep(), c.follow(ctx, v, x))
-}
-
-// keptPath returns where a host keeps the last index that it accepted from a feed and channel.
-func keptPath(host layout.Layout, feed *url.URL, channel string) string {
-	return host.State("feed", release.Hash([]byte(fetch.Shown(feed.JoinPath(channel + indexSuffix))))[:32]+indexSuffix)
-}
-
-// readIndex returns the channel's index if it is acceptable, and a function that
-// remembers it. That function also reports any fault of the key chain.
-func (c *Client) readIndex(ctx context.Context, v *visit) (x Index, keep func() error, err error) {
-	keys, err := bundle.TrustedKeys(c.Host)
-	if err != nil {
-		return x, nil, err
-	}
-	channel := v.cfg.Channel
-	u, path := v.remote.Feed.JoinPath(channel+indexSuffix), keptPath(c.Host, v.remote.Feed, channel)
-	kept, _ := durable.ReadFile(path, indexLimit)
-	file, err := c.getIndex(ctx, v.remote, u, kept)
-	var chainErr error
-	if err == nil {
-		x, chainErr, err = followIndex(ctx, webSource{v.remote}, &keys, channel, file)
-		if errors.Is(chainErr, bundle.ErrFork) {
-			const next = "someone else may have the old key; to change sides, leave only the right key in %s, and delete %s"
-			chainErr = report.Hint(chainErr, next, c.Host.Etc("keys"), bundle.ChainPath(c.Host))
-		}
-		// A rotation holds even if the index that came with it does not.
-		chainErr = errors.Join(chainErr, keys.KeepRotations(ctx, c.Host))
-	}
-	// If the kept index no longer verifies, its key was retired, and its serial is ignored.
-	// The key may have been stolen, and used to sign a serial that no later index could exceed.
-	last, _ := openIndex(keys, channel, kept)
-	switch v.Expires = last.Expires; {
-	case err != nil:
-	case x.Serial < last.Serial:
-		err = report.Hint(fmt.Errorf("older serial: it has %d, and this host has seen %d", x.Serial, last.Serial),
-			"a mirror or a cache is behind; if an older copy has replaced the feed, repeat the changes that it lacks, revocations first")
-	case !time.Now().Before(x.Expires):
-		v.Expires = x.Expires
-		err = report.Hint(fmt.Errorf("expired index: it was valid until %s", x.Expires.Format(time.RFC3339)),
-			"run holdfast release refresh on the feed, or set this host's clock")
-	}
-	if err != nil {
-		return x, nil, errors.Join(chainErr, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err)))
-	}
-	c.read, v.keys, v.Serial, v.Expires = time.Now(), keys, x.Serial, x.Expires
-	lost := lostRevocations(path, last, x)
-	v.lost, x.Revoked = lostFault(x, lost), append(x.Revoked, lost...)
-	return x, func() error {
-		// The lost revocations are stored first, since the new index replaces the one that had them.
-		if err := keepLost(path, lost); err != nil || bytes.Equal(file, kept) {
-			return errors.Join(chainErr, err)
-		}
-		return errors.Join(chainErr, durable.WriteWithDirs(path, file, 0o644))
-	}, nil
-}
-
-// getIndex returns the file that the server has, and does not download the one that the host kept.
-func (c *Client) getIndex(ctx context.Context, r *fetch.Client, u *url.URL, kept []byte) ([]byte, error) {
-	d := fetch.Download{URL: u, Limit: indexLimit, Text: true}
-	if release.Hash(kept) == c.conditionsFor {
-		d.Header = c.conditions
-	}
-	answer, err := r.Read(ctx, d)
-	if err != nil || answer.NotModified {
-		return kept, err
-	}
-	c.conditions, c.conditionsFor = conditions(answer.Header), release.Hash(answer.Data)
-	return answer.Data, nil
-}
-
-// conditions returns the headers that make the next request a conditional one.
-// Servers derive them from the second in which a file changed. If that second is
-// not over, the file may change again and keep them, so they are not used.
-func conditions(answer http.Header) http.Header {
-	header := http.Header{}
-	etag, modified := answer.Get("ETag"), answer.Get("Last-Modified")
-	switch {
-	case modified != "" && modified == answer.Get("Date"):
-	case etag != "":
-		header.Set("If-None-Match", etag)
-	case modified != "":
-		header.Set("If-Modified-Since", modified)
-	}
-	return header
+	// A full disk must not keep the host on a revoked release, so it goes on even if the index cannot be kept.
+	keepErr := keep()
+	followErr := c.follow(ctx, p, x)
+	return errors.Join(keepErr, followErr)
 }

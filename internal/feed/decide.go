@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
@@ -9,16 +8,16 @@ import (
 	"holdfast/internal/bundle"
 )
 
-// standing is all that a decision needs to know of a host.
-type standing struct {
+// hostState is all that a decision needs to know of a host.
+type hostState struct {
 	machineID string
 	installed []installed
 	pinned    string
 	failed    []string
 	// taken are the versions that the feed delivered before. They may have been deleted since.
 	taken []string
-	// stuck is a version that fails its trial with no release to roll back to, for the reason stuckBy. It is among failed.
-	stuck, stuckBy string
+	// failing is a version that fails its trial with no release to roll back to. It is among failed.
+	failing, failingReason string
 	// notAdmitted are the versions with waves that the fleet server has not let this host take.
 	notAdmitted []string
 
@@ -59,17 +58,22 @@ const (
 	Withdrawn Delay = "revoked"
 )
 
+var explanations = map[Delay]string{
+	Paused:         "holdfast is paused",
+	Held:           "the host is held",
+	OnTrial:        "another version is on trial",
+	OutsideWindow:  "the window is closed",
+	OutsideRollout: "its rollout does not include this host yet",
+	NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
+	Withdrawn:      "its release was revoked",
+}
+
 // Explain says what the delay is.
 func (d Delay) Explain() string {
-	return cmp.Or(map[Delay]string{
-		Paused:         "holdfast is paused",
-		Held:           "the host is held",
-		OnTrial:        "another version is on trial",
-		OutsideWindow:  "the window is closed",
-		OutsideRollout: "its rollout does not include this host yet",
-		NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
-		Withdrawn:      "its release was revoked",
-	}[d], string(d))
+	if text, known := explanations[d]; known {
+		return text
+	}
+	return string(d)
 }
 
 // Place returns where a host stands in a version's rollout, from 0 to 99. A rollout
@@ -79,27 +83,31 @@ func Place(machineID, version string) int {
 	return int(binary.BigEndian.Uint64(sum[:]) % 100)
 }
 
-func decide(x Index, h standing) decision {
+func decide(x Index, h hostState) decision {
 	var d decision
-	sound := false
+	hasRelease := false
 	for _, v := range h.installed {
-		sound = sound || h.sound(x, v)
-		left := slices.Contains(h.failed, v.name) && v.name != h.pinned
-		if x.revokes(v.name, v.tag) && !left {
+		if h.runnable(x, v) {
+			hasRelease = true
+		}
+		alreadyLeft := slices.Contains(h.failed, v.name) && v.name != h.pinned
+		if x.revokes(v.name, v.tag) && !alreadyLeft {
 			d.rollBack = append(d.rollBack, v.name)
 		}
 	}
-	// A host with no release that it can run, because it is new or all that it has is
-	// revoked or has failed, has nothing to protect, and waits for no window.
-	stranded := !sound
-	offered, withheld := h.offered(x, stranded)
-	if len(offered) > 0 {
+	offered, withheld := h.offered(x, hasRelease)
+	switch {
+	case len(offered) > 0:
 		d.waiting = offered[0].Version
-	} else if len(d.rollBack) > 0 {
+	case len(d.rollBack) > 0:
 		d.waiting = d.rollBack[0]
-	} else {
+	default:
 		return withheld
 	}
+	// A host with no release that it can run, because it is new or all that it has is
+	// revoked or has failed, has nothing to protect, and waits for no window.
+	needNotWait := h.asked || !hasRelease
+	nothingToWaitFor := !h.onTrial && !h.outsideWindow
 	switch {
 	case h.paused:
 		return decision{waiting: d.waiting, why: Paused}
@@ -107,7 +115,7 @@ func decide(x Index, h standing) decision {
 		return decision{waiting: d.waiting, why: Held}
 	case len(offered) == 0:
 		return decision{rollBack: d.rollBack}
-	case h.asked || stranded || !h.onTrial && !h.outsideWindow:
+	case needNotWait || nothingToWaitFor:
 		return decision{rollBack: d.rollBack, take: &offered[0]}
 	case h.onTrial:
 		d.why = OnTrial
@@ -121,32 +129,40 @@ func decide(x Index, h standing) decision {
 	return d
 }
 
-// sound reports whether a version has a release that the host may run.
-func (h standing) sound(x Index, v installed) bool {
-	return v.hasRelease && !x.revokes(v.name, v.tag) && !slices.Contains(h.failed, v.name)
+// runnable reports whether a version has a release that the host may run.
+func (h hostState) runnable(x Index, v installed) bool { return v.hasRelease && h.usable(x, v) }
+
+// usable reports whether a version is neither revoked nor failed.
+func (h hostState) usable(x Index, v installed) bool {
+	return !x.revokes(v.name, v.tag) && !slices.Contains(h.failed, v.name)
 }
 
 // inRollout reports whether the index offers a release to this host, or leaves that to the fleet server.
-func (h standing) inRollout(r Release) bool {
+func (h hostState) inRollout(r Release) bool {
 	return r.Waves != nil || Place(h.machineID, r.Version) < r.Rollout
 }
 
 // offered lists, newest first, the releases that this host may take. The list ends at
 // one that the host has, or has had, so that it never downgrades by accident.
 // withheld names the newest release that the host may not take yet, and says why.
-func (h standing) offered(x Index, stranded bool) (offered []Release, withheld decision) {
+func (h hostState) offered(x Index, hasRelease bool) (offered []Release, withheld decision) {
 	withhold := func(r Release, why Delay) {
 		if withheld.waiting == "" {
 			withheld = decision{waiting: r.Version, why: why}
 		}
 	}
 	for _, r := range slices.Backward(x.Releases) {
-		switch {
-		case !bundle.Fits(r.Arch) || x.Revokes(r):
-		case h.has(x, r.Version):
+		if !bundle.Fits(r.Arch) || x.Revokes(r) {
+			continue
+		}
+		if h.has(x, r.Version) {
 			return offered, withheld
-		case slices.Contains(h.failed, r.Version):
-		case slices.Contains(h.taken, r.Version) && !stranded:
+		}
+		if slices.Contains(h.failed, r.Version) {
+			continue
+		}
+		switch {
+		case slices.Contains(h.taken, r.Version) && hasRelease:
 			if h.asked && h.inRollout(r) && !slices.Contains(h.notAdmitted, r.Version) {
 				offered = append(offered, r)
 			}
@@ -164,7 +180,7 @@ func (h standing) offered(x Index, stranded bool) (offered []Release, withheld d
 
 // gotElsewhere lists the feed's releases that the host has, and did not take from
 // it. They are remembered, or they would look new once they are deleted.
-func (h standing) gotElsewhere(x Index) (names []string) {
+func (h hostState) gotElsewhere(x Index) (names []string) {
 	for _, r := range x.Releases {
 		if h.has(x, r.Version) && !slices.Contains(h.taken, r.Version) && !slices.Contains(names, r.Version) {
 			names = append(names, r.Version)
@@ -175,9 +191,8 @@ func (h standing) gotElsewhere(x Index) (names []string) {
 
 // has reports whether the host has a usable copy of a release. A package upgrade
 // carries the release into a version of another name, and that counts too.
-func (h standing) has(x Index, version string) bool {
+func (h hostState) has(x Index, version string) bool {
 	return slices.ContainsFunc(h.installed, func(v installed) bool {
-		usable := !x.revokes(v.name, v.tag) && !slices.Contains(h.failed, v.name)
-		return usable && (v.name == version || v.tag == version)
+		return h.usable(x, v) && (v.name == version || v.tag == version)
 	})
 }

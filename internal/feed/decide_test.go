@@ -52,54 +52,54 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 	names := strings.Fields
 	for _, c := range []struct {
 		name, index, disk string
-		host              standing
+		host              hostState
 		want              string
 	}{
-		{"nothing new", "1 2", "1 2", standing{}, ""},
-		{"an empty index", "", "1", standing{}, ""},
-		{"only the newest", "1 2 3", "1", standing{}, "take 3"},
-		{"newest is last published, not highest", "1.10 1.9", "", standing{}, "take 1.9"},
-		{"outside a rollout, the one before", "1 2 3:0", "1", standing{}, "take 2"},
-		{"a lowered rollout takes nothing back", "1 2:0", "2", standing{}, ""},
-		{"another architecture", "1 2 3:foreign", "1", standing{}, "take 2"},
-		{"a failed version", "1 2", "1 2", standing{failed: names("2")}, ""},
-		{"a failed version that is retired", "1 2", "1", standing{failed: names("2")}, ""},
-		{"the one after a failed version", "1 2 3", "1 2", standing{failed: names("2")}, "take 3"},
-		{"the one skipped for a failed version", "1 2 3", "1 3", standing{failed: names("3")}, "take 2"},
-		{"a first release that failed", "1 2", "2", standing{failed: names("2"), taken: names("2"), outsideWindow: true, onTrial: true}, "take 1"},
-		{"a first release that failed, beside the package's version", "1 2 3", "deb= 3", standing{failed: names("3"), outsideWindow: true}, "take 2"},
-		{"a new host outside its window", "1 2 3:0", "deb=", standing{outsideWindow: true}, "take 2"},
-		{"outside a rollout", "1 2:0 3:0", "1", standing{}, "3 waits: rollout"},
-		{"waves", "1 2 3:waves", "1", standing{}, "take 3"},
-		{"not admitted, the one before", "1 2 3:waves", "1", standing{notAdmitted: names("3")}, "take 2"},
-		{"not admitted", "1 2:waves", "1", standing{notAdmitted: names("2"), asked: true}, "2 waits: waves"},
-		{"a release carried by a package upgrade", "1 2", "deb=2", standing{}, ""},
-		{"fixes by hand stay", "1 2", "fix1 fix2", standing{taken: names("2")}, ""},
-		{"fixes by hand stay after a failure", "1 2 3", "fix1 fix2", standing{taken: names("2 3"), failed: names("3")}, ""},
-		{"fixes by hand give way to news", "1 2 3", "fix1 fix2", standing{taken: names("2")}, "take 3"},
-		{"a person may take a version again", "1 2", "fix1 fix2", standing{taken: names("2"), asked: true}, "take 2"},
+		{"nothing new", "1 2", "1 2", hostState{}, ""},
+		{"an empty index", "", "1", hostState{}, ""},
+		{"only the newest", "1 2 3", "1", hostState{}, "take 3"},
+		{"newest is last published, not highest", "1.10 1.9", "", hostState{}, "take 1.9"},
+		{"outside a rollout, the one before", "1 2 3:0", "1", hostState{}, "take 2"},
+		{"a lowered rollout takes nothing back", "1 2:0", "2", hostState{}, ""},
+		{"another architecture", "1 2 3:foreign", "1", hostState{}, "take 2"},
+		{"a failed version", "1 2", "1 2", hostState{failed: names("2")}, ""},
+		{"a failed version that is retired", "1 2", "1", hostState{failed: names("2")}, ""},
+		{"the one after a failed version", "1 2 3", "1 2", hostState{failed: names("2")}, "take 3"},
+		{"the one skipped for a failed version", "1 2 3", "1 3", hostState{failed: names("3")}, "take 2"},
+		{"a first release that failed", "1 2", "2", hostState{failed: names("2"), taken: names("2"), outsideWindow: true, onTrial: true}, "take 1"},
+		{"a first release that failed, beside the package's version", "1 2 3", "deb= 3", hostState{failed: names("3"), outsideWindow: true}, "take 2"},
+		{"a new host outside its window", "1 2 3:0", "deb=", hostState{outsideWindow: true}, "take 2"},
+		{"outside a rollout", "1 2:0 3:0", "1", hostState{}, "3 waits: rollout"},
+		{"waves", "1 2 3:waves", "1", hostState{}, "take 3"},
+		{"not admitted, the one before", "1 2 3:waves", "1", hostState{notAdmitted: names("3")}, "take 2"},
+		{"not admitted", "1 2:waves", "1", hostState{notAdmitted: names("2"), asked: true}, "2 waits: waves"},
+		{"a release carried by a package upgrade", "1 2", "deb=2", hostState{}, ""},
+		{"fixes by hand stay", "1 2", "fix1 fix2", hostState{taken: names("2")}, ""},
+		{"fixes by hand stay after a failure", "1 2 3", "fix1 fix2", hostState{taken: names("2 3"), failed: names("3")}, ""},
+		{"fixes by hand give way to news", "1 2 3", "fix1 fix2", hostState{taken: names("2")}, "take 3"},
+		{"a person may take a version again", "1 2", "fix1 fix2", hostState{taken: names("2"), asked: true}, "take 2"},
 
-		{"but not one that was halted", "1 2:0", "fix1 fix2", standing{taken: names("2"), asked: true}, ""},
+		{"but not one that was halted", "1 2:0", "fix1 fix2", hostState{taken: names("2"), asked: true}, ""},
 
-		{"the window", "1 2", "1", standing{outsideWindow: true}, "2 waits: window"},
-		{"urgent", "1 2:urgent", "1", standing{outsideWindow: true}, "take 2"},
-		{"urgent behind an ordinary one", "1 2:urgent 3", "1", standing{outsideWindow: true}, "take 2"},
-		{"urgent is past", "1 2:urgent 3", "2", standing{outsideWindow: true}, "3 waits: window"},
-		{"a trial", "1 2:urgent", "1", standing{onTrial: true}, "2 waits: trial"},
-		{"a person's now", "1 2", "1", standing{outsideWindow: true, onTrial: true, asked: true}, "take 2"},
-		{"a pause", "1 2:urgent", "1", standing{paused: true, asked: true}, "2 waits: paused"},
-		{"a hold", "1 2:urgent", "1", standing{held: true}, "2 waits: held"},
+		{"the window", "1 2", "1", hostState{outsideWindow: true}, "2 waits: window"},
+		{"urgent", "1 2:urgent", "1", hostState{outsideWindow: true}, "take 2"},
+		{"urgent behind an ordinary one", "1 2:urgent 3", "1", hostState{outsideWindow: true}, "take 2"},
+		{"urgent is past", "1 2:urgent 3", "2", hostState{outsideWindow: true}, "3 waits: window"},
+		{"a trial", "1 2:urgent", "1", hostState{onTrial: true}, "2 waits: trial"},
+		{"a person's now", "1 2", "1", hostState{outsideWindow: true, onTrial: true, asked: true}, "take 2"},
+		{"a pause", "1 2:urgent", "1", hostState{paused: true, asked: true}, "2 waits: paused"},
+		{"a hold", "1 2:urgent", "1", hostState{held: true}, "2 waits: held"},
 
-		{"revoked is never taken", "1 2:revoked", "1", standing{asked: true}, ""},
-		{"revoked is left at any time", "1 2:revoked", "1 2", standing{outsideWindow: true, onTrial: true}, "leave [2]"},
-		{"revoked by its tag", "1 2:revoked", "1 deb=2 2", standing{}, "leave [deb 2]"},
-		{"revoked is no way back", "1:revoked 2", "1 2", standing{}, "leave [1]"},
-		{"revoked and left already", "1 2:revoked", "1 2", standing{failed: names("2")}, ""},
-		{"revoked, marked and still pinned", "1 2:revoked", "1 2", standing{failed: names("2"), pinned: "2"}, "leave [2]"},
-		{"revoked, its successor waits", "1 2:revoked 3", "1 2", standing{outsideWindow: true}, "leave [2] 3 waits: window"},
-		{"revoked under a hold", "1 2:revoked", "1 2", standing{held: true}, "2 waits: held"},
-		{"revoked in a pause", "1 2:revoked", "1 2", standing{paused: true}, "2 waits: paused"},
-		{"revoked with no way back", "1 2:revoked 3:revoked", "deb= 2 3", standing{taken: names("1 2 3"), outsideWindow: true, onTrial: true}, "leave [2 3] take 1"},
+		{"revoked is never taken", "1 2:revoked", "1", hostState{asked: true}, ""},
+		{"revoked is left at any time", "1 2:revoked", "1 2", hostState{outsideWindow: true, onTrial: true}, "leave [2]"},
+		{"revoked by its tag", "1 2:revoked", "1 deb=2 2", hostState{}, "leave [deb 2]"},
+		{"revoked is no way back", "1:revoked 2", "1 2", hostState{}, "leave [1]"},
+		{"revoked and left already", "1 2:revoked", "1 2", hostState{failed: names("2")}, ""},
+		{"revoked, marked and still pinned", "1 2:revoked", "1 2", hostState{failed: names("2"), pinned: "2"}, "leave [2]"},
+		{"revoked, its successor waits", "1 2:revoked 3", "1 2", hostState{outsideWindow: true}, "leave [2] 3 waits: window"},
+		{"revoked under a hold", "1 2:revoked", "1 2", hostState{held: true}, "2 waits: held"},
+		{"revoked in a pause", "1 2:revoked", "1 2", hostState{paused: true}, "2 waits: paused"},
+		{"revoked with no way back", "1 2:revoked 3:revoked", "deb= 2 3", hostState{taken: names("1 2 3"), outsideWindow: true, onTrial: true}, "leave [2 3] take 1"},
 	} {
 		d := decide(indexOf(c.index), c.host.with(onDisk(c.disk)))
 		var got []string
@@ -121,27 +121,27 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 func TestWhatKeepsAVersionFromItsFirstChange(t *testing.T) {
 	for _, c := range []struct {
 		name, index, disk string
-		host              standing
+		host              hostState
 		want              Delay
 	}{
-		{"nothing", "1 2", "1 2", standing{}, ""},
-		{"the window", "1 2", "1 2", standing{outsideWindow: true}, OutsideWindow},
-		{"urgent", "1 2:urgent", "1 2", standing{outsideWindow: true}, ""},
-		{"a person's now", "1 2", "1 2", standing{outsideWindow: true, asked: true}, ""},
-		{"a new host", "2", "deb= 2", standing{outsideWindow: true}, ""},
-		{"a host whose other release is revoked", "1:revoked 2", "1 2", standing{outsideWindow: true}, ""},
-		{"a halt", "1 2:0", "1 2", standing{asked: true}, OutsideRollout},
-		{"a revocation", "1 2:revoked", "2", standing{asked: true}, Withdrawn},
-		{"a release that was pruned", "3", "1 2", standing{}, ""},
-		{"its window", "3", "1 2", standing{outsideWindow: true}, OutsideWindow},
+		{"nothing", "1 2", "1 2", hostState{}, ""},
+		{"the window", "1 2", "1 2", hostState{outsideWindow: true}, OutsideWindow},
+		{"urgent", "1 2:urgent", "1 2", hostState{outsideWindow: true}, ""},
+		{"a person's now", "1 2", "1 2", hostState{outsideWindow: true, asked: true}, ""},
+		{"a new host", "2", "deb= 2", hostState{outsideWindow: true}, ""},
+		{"a host whose other release is revoked", "1:revoked 2", "1 2", hostState{outsideWindow: true}, ""},
+		{"a halt", "1 2:0", "1 2", hostState{asked: true}, OutsideRollout},
+		{"a revocation", "1 2:revoked", "2", hostState{asked: true}, Withdrawn},
+		{"a release that was pruned", "3", "1 2", hostState{}, ""},
+		{"its window", "3", "1 2", hostState{outsideWindow: true}, OutsideWindow},
 	} {
-		if got := c.host.with(onDisk(c.disk)).hindrance(indexOf(c.index), "2"); got != c.want {
+		if got := c.host.with(onDisk(c.disk)).delay(indexOf(c.index), "2"); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}
 }
 
-func (h standing) with(list []installed) standing {
+func (h hostState) with(list []installed) hostState {
 	h.installed = list
 	return h
 }
@@ -171,7 +171,7 @@ func TestRolloutsOver100000Hosts(t *testing.T) {
 		firstTwice, x := 0, indexOf("2.0")
 		takes := func(id string, percent int) bool {
 			x.Releases[0].Rollout = percent
-			return decide(x, standing{machineID: id}).take != nil
+			return decide(x, hostState{machineID: id}).take != nil
 		}
 		for i := range hosts {
 			id := machineID(i)

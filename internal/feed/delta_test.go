@@ -150,16 +150,16 @@ func TestADamagedBundleIsNotDownloadedAgainAndAgain(t *testing.T) {
 	path := f.publish("1")
 	sound := testkit.Must(os.ReadFile(path))
 	testkit.Check(t, os.WriteFile(path, append([]byte("x"), sound[1:]...), 0o644))
-	setbacks := func() *setbacks {
+	faults := func() *downloadFaults {
 		x := f.index("stable")
-		return loadSetbacks(f.client.Host.State("feed", "download"), x.Serial, x.Releases[0])
+		return loadFaults(f.client.Host.State("feed", "download"), x.Serial, x.Releases[0])
 	}
 	for i, wait := 1, 2*f.cfg.Interval; i < 14; i, wait = i+1, min(2*wait, 24*time.Hour) {
 		_, _ = f.refuses("wrong hash")
 		before := stamps(f.client.Host.Root)
 		f.restart()
 		_, _ = f.refuses("wrong hash")
-		s := setbacks()
+		s := faults()
 		if left := time.Until(s.Until); len(f.asked(bundleSuffix)) != i || left > wait || left < wait/2 || !maps.Equal(before, stamps(f.client.Host.Root)) {
 			t.Fatalf("after %d downloads in %d rounds it waits %s, want %s, or it wrote something", len(f.asked(bundleSuffix)), i, left, wait)
 		} else if i < 13 {

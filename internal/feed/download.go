@@ -35,11 +35,14 @@ func IsURL(source string) bool {
 // Download fetches a bundle and, if signed, its signature, and calls use with the
 // bundle's path, which lasts until use returns. It verifies nothing. The feed's
 // CA applies and, if the URL is on the feed's server, its token.
-func Download(ctx context.Context, host layout.Layout, source string, signed bool, progress Progress, use func(path string) error) error {
+func Download(
+	ctx context.Context, host layout.Layout, source string, signed bool, progress Progress, use func(path string) error,
+) error {
 	u, err := fetch.ParseURL(source)
 	if err != nil {
 		return err
-	} else if u.Scheme == "file" {
+	}
+	if u.Scheme == "file" {
 		return use(u.Path)
 	}
 	r := fetch.ForHost(host)
@@ -52,17 +55,23 @@ func Download(ctx context.Context, host layout.Layout, source string, signed boo
 	path := host.State("feed", "by-hand", rand.Text()+".tar.gz")
 	defer func() { _ = durable.RemoveAll(filepath.Dir(path)) }()
 	free, err := makeRoom(path)
-	if err == nil && signed {
-		err = fetchSignature(ctx, r, u, path)
-	}
-	if err == nil {
-		// An endless body must not fill the disk, and the other half is for unpacking.
-		err = download(ctx, r, fetch.Download{URL: u, Limit: min(bundle.SizeLimit, free/2>>20<<20), Progress: progress}, path)
-	}
 	if err != nil {
 		return err
 	}
-	return renamed(use(path), path, fetch.Shown(u))
+	if signed {
+		if err := fetchSignature(ctx, r, u, path); err != nil {
+			return err
+		}
+	}
+	// An endless body must not fill the disk, and the other half is for unpacking.
+	const mebibyte = 1 << 20
+	half := free / 2
+	limit := min(bundle.SizeLimit, half-half%mebibyte)
+	if err := download(ctx, r, fetch.Download{URL: u, Limit: limit, Progress: progress}, path); err != nil {
+		return err
+	}
+	err = use(path)
+	return renamed(err, path, fetch.Shown(u))
 }
 
 // renamed replaces a download's temporary path in err, which may be nil, with a name that the reader knows.
@@ -88,7 +97,8 @@ func fetchSignature(ctx context.Context, r *fetch.Client, of *url.URL, path stri
 
 // download completes the file at path.
 func download(ctx context.Context, r *fetch.Client, d fetch.Download, path string) error {
-	d.Within, d.Retries = downloadLimit, downloadRetries
+	d.Within = downloadLimit
+	d.Retries = downloadRetries
 	if err := r.Save(ctx, d, path); err != nil {
 		return fmt.Errorf("%s: %w", fetch.Shown(d.URL), explain(err))
 	}

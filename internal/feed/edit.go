@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,22 +66,24 @@ type channel struct {
 
 // edit reads the feed, lets change alter it, and signs what changed, all under the
 // feed's lock. change may be called again, also on a feed that has its changes already.
-func (p Publisher) edit(ctx context.Context, create bool, change func(context.Context, *draft) error) (out Outcome, err error) {
+func (p Publisher) edit(ctx context.Context, create bool, change func(context.Context, *draft) error) (Outcome, error) {
+	var out Outcome
 	work := func(ctx context.Context) error {
 		d, err := p.read(ctx)
-		if err == nil {
-			err = change(ctx, d)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			out, err = d.commit(ctx)
+		if err := change(ctx, d); err != nil {
+			return err
 		}
+		out, err = d.commit(ctx)
 		return err
 	}
 	if p.DryRun {
-		err = work(ctx)
+		err := work(ctx)
 		return out, err
 	}
-	err = p.Store.Lock(ctx, create, func(ctx context.Context) (err error) {
+	err := p.Store.Lock(ctx, create, func(ctx context.Context) (err error) {
 		for range editTries {
 			if err = work(ctx); !errors.Is(err, feedstore.ErrChanged) {
 				break
@@ -103,16 +104,9 @@ func (p Publisher) read(ctx context.Context) (*draft, error) {
 		return nil, err
 	}
 	for _, name := range names {
-		c := &channel{}
-		if c.file, c.err = p.Store.Read(ctx, name+indexSuffix, indexLimit); c.err == nil {
-			if c.Index, err = openIndex(p.Trusted, name, c.file.Data); p.DryRun && len(p.Trusted.Current()) == 0 {
-				c.Index, err = unverifiedIndex(name, c.file.Data)
-			}
-			if err != nil {
-				c.err = fmt.Errorf("%s/%s: %w", p.Store, name+indexSuffix, err)
-			}
-		} else if _, tooLarge := errors.AsType[*durable.LimitError](c.err); !tooLarge {
-			return nil, c.err
+		c, err := p.readChannel(ctx, name)
+		if err != nil {
+			return nil, err
 		}
 		if errors.Is(c.err, bundle.ErrUnknownKey) && d.chain.LeadsTo(p.Key.ID()) {
 			c.err = report.Hint(c.err, "if a rotation was interrupted, run the same holdfast release rotate again")
@@ -120,16 +114,39 @@ func (p Publisher) read(ctx context.Context) (*draft, error) {
 		if c.RotatedTo != "" && !d.chain.LeadsTo(c.RotatedTo) {
 			return nil, d.chainError(fmt.Errorf("broken key chain: the rotation to key %s is missing", c.RotatedTo))
 		}
-		c.Channel, d.channels = name, append(d.channels, c)
+		c.Channel = name
+		d.channels = append(d.channels, c)
 	}
 	return d, nil
+}
+
+// readChannel fails only if the store does. What is wrong with the index itself goes into the channel's err.
+func (p Publisher) readChannel(ctx context.Context, name string) (*channel, error) {
+	file, err := p.Store.Read(ctx, name+indexSuffix, indexLimit)
+	if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge {
+		return &channel{file: file, err: err}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := &channel{file: file}
+	if p.DryRun && len(p.Trusted.Current()) == 0 {
+		c.Index, err = unverifiedIndex(name, file.Data)
+	} else {
+		c.Index, err = openIndex(p.Trusted, name, file.Data)
+	}
+	if err != nil {
+		c.err = fmt.Errorf("%s/%s: %w", p.Store, name+indexSuffix, err)
+	}
+	return c, nil
 }
 
 func (d *draft) readChain(ctx context.Context) error {
 	file, err := d.Store.Read(ctx, bundle.ChainName, bundle.ChainLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if d.chain, err = bundle.ParseChain(file.Data); err != nil {
@@ -157,10 +174,14 @@ func (d *draft) pick(name string) ([]*channel, error) {
 	picked := d.channels
 	if len(picked) == 0 {
 		return nil, NoChannel(d.Store.String())
-	} else if name != "" {
-		if picked = []*channel{d.find(name)}; picked[0] == nil {
-			return nil, report.Hint(fmt.Errorf("%s has no channel %s", d.Store, name), "its channels are: %s", strings.Join(d.names(), ", "))
+	}
+	if name != "" {
+		c := d.find(name)
+		if c == nil {
+			err := fmt.Errorf("%s has no channel %s", d.Store, name)
+			return nil, report.Hint(err, "its channels are: %s", strings.Join(d.names(), ", "))
 		}
+		picked = []*channel{c}
 	}
 	for _, c := range picked {
 		if c.err != nil {
@@ -190,12 +211,14 @@ func (d *draft) commit(ctx context.Context) (Outcome, error) {
 	for _, c := range d.channels {
 		if c.done == "" {
 			continue
-		} else if !d.DryRun {
+		}
+		if !d.DryRun {
 			if err := d.write(ctx, c); err != nil {
 				return out, err
 			}
 		}
-		out.Channels, out.Done = append(out.Channels, c.Index), append(out.Done, c.done)
+		out.Channels = append(out.Channels, c.Index)
+		out.Done = append(out.Done, c.done)
 	}
 	if d.DryRun || len(out.Channels) == 0 {
 		return out, nil
@@ -205,24 +228,41 @@ func (d *draft) commit(ctx context.Context) (Outcome, error) {
 			return out, err
 		}
 	}
+	err := d.writeChannelList(ctx)
+	return out, err
+}
+
+// writeChannelList writes nothing if the list is right.
+func (d *draft) writeChannelList(ctx context.Context) error {
 	list := strings.Join(d.names(), "\n") + "\n"
 	was, err := d.Store.Read(ctx, channelsName, indexLimit)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && string(was.Data) != list {
-		err = d.Store.Swap(ctx, channelsName, []byte(list), was.Version)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !missing {
+		return err
 	}
-	return out, err
+	if !missing && string(was.Data) == list {
+		return nil
+	}
+	return d.Store.Swap(ctx, channelsName, []byte(list), was.Version)
 }
 
 func (d *draft) write(ctx context.Context, c *channel) error {
 	// A serial from the clock lets hosts follow a feed that was lost and made again.
 	now := time.Now().UTC()
-	c.Serial, c.Expires = max(c.Serial+1, now.Unix()), now.Add(d.Lifetime).Truncate(time.Second)
-	c.Releases, c.Revoked = append([]Release{}, c.Releases...), append([]string{}, c.Revoked...)
-	if c.RotatedTo = ""; d.chain.LeadsTo(d.Key.ID()) {
+	c.Serial = max(c.Serial+1, now.Unix())
+	c.Expires = now.Add(d.Lifetime).Truncate(time.Second)
+	// An empty list is written as [], and not as null.
+	c.Releases = append([]Release{}, c.Releases...)
+	c.Revoked = append([]string{}, c.Revoked...)
+	c.RotatedTo = ""
+	if d.chain.LeadsTo(d.Key.ID()) {
 		c.RotatedTo = d.Key.ID()
 	}
 	content, err := json.Marshal(c.Index)
-	if err = cmp.Or(err, c.check()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := c.check(); err != nil {
 		return err
 	}
 	if was, err := bundle.IndexContent(c.file.Data); err == nil {
@@ -230,7 +270,8 @@ func (d *draft) write(ctx context.Context, c *channel) error {
 	}
 	file := d.Key.SealIndex(append(content, '\n'))
 	if len(file) > indexLimit {
-		return report.Hint(&durable.LimitError{Name: "the index of " + c.Channel, Limit: indexLimit}, "drop old releases with: holdfast release prune")
+		err := &durable.LimitError{Name: "the index of " + c.Channel, Limit: indexLimit}
+		return report.Hint(err, "drop old releases with: holdfast release prune")
 	}
 	return d.Store.Swap(ctx, c.Channel+indexSuffix, file, c.file.Version)
 }

@@ -24,7 +24,8 @@ type Offer struct {
 	Urgent  bool
 }
 
-// Unnamed lists the parts of an offer that are only defaults. For a version that the channel has, they stay as they are.
+// Unnamed lists the parts of an offer that are only defaults.
+// For a version that the channel has, they stay as they are.
 type Unnamed struct {
 	// Reach is the percentage, or the whole plan of waves.
 	Reach, Urgent            bool
@@ -37,7 +38,8 @@ func (u Unnamed) keep(o, was Offer) Offer {
 		o.Urgent = was.Urgent
 	}
 	if u.Reach {
-		o.Rollout, o.Waves = was.Rollout, was.Waves
+		o.Rollout = was.Rollout
+		o.Waves = was.Waves
 		return o
 	}
 	if o.Waves == nil || was.Waves == nil {
@@ -73,7 +75,10 @@ func (x Index) present(r Release) (Offer, bool) {
 func (r Release) Offer() Offer { return Offer{Rollout: r.Rollout, Waves: r.Waves, Urgent: r.Urgent} }
 
 func (r Release) with(o Offer) Release {
-	if r.Rollout, r.Waves, r.Urgent = o.Rollout, o.Waves, o.Urgent; o.Waves != nil {
+	r.Rollout = o.Rollout
+	r.Waves = o.Waves
+	r.Urgent = o.Urgent
+	if o.Waves != nil {
 		r.Rollout = 0
 	}
 	return r
@@ -92,7 +97,17 @@ func (o Offer) String() string {
 
 // clashes reports whether some host would find two different bundles under one version's name.
 func (r Release) clashes(other Release) bool {
-	return r.Version == other.Version && r.SHA256 != other.SHA256 && (r.Arch == other.Arch || r.Arch == bundle.AnyArch || other.Arch == bundle.AnyArch)
+	return r.Version == other.Version && r.SHA256 != other.SHA256 && r.sharesHosts(other)
+}
+
+// sharesHosts reports whether the architectures of both releases suit some host.
+func (r Release) sharesHosts(other Release) bool {
+	return r.Arch == other.Arch || r.Arch == bundle.AnyArch || other.Arch == bundle.AnyArch
+}
+
+// revokedError refuses to offer a version that is revoked in a channel.
+func revokedError(version, channel string) error {
+	return report.Hint(fmt.Errorf("release %s is revoked in %s", version, channel), "build it under a new version")
 }
 
 // position returns where the index lists the very same bundle, or -1.
@@ -103,10 +118,11 @@ func (x Index) position(r Release) int {
 // add lists a release or, if it is listed, sets who may take it.
 func (x *Index) add(r Release) error {
 	if r.Tag != "" && slices.Contains(x.Revoked, r.Tag) {
-		return report.Hint(fmt.Errorf("version %s carries release %s, which is revoked in %s", r.Version, r.Tag, x.Channel),
-			`change the manifest's release_tag; "@RELEASE_TAG@" gives each version its own`)
-	} else if x.Revokes(r) {
-		return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, x.Channel), "build it under a new version")
+		err := fmt.Errorf("version %s carries release %s, which is revoked in %s", r.Version, r.Tag, x.Channel)
+		return report.Hint(err, `change the manifest's release_tag; "@RELEASE_TAG@" gives each version its own`)
+	}
+	if x.Revokes(r) {
+		return revokedError(r.Version, x.Channel)
 	}
 	if i := x.position(r); i >= 0 {
 		x.Releases[i] = x.Releases[i].with(r.Offer())
@@ -116,27 +132,38 @@ func (x *Index) add(r Release) error {
 	at := len(x.Releases)
 	for i, old := range x.Releases {
 		if old.clashes(r) {
-			return report.Hint(fmt.Errorf("version %s (%s) is already in %s, with other content", r.Version, old.Arch, x.Channel), "build it under a new version")
-		} else if old.Version == r.Version {
+			err := fmt.Errorf("version %s (%s) is already in %s, with other content", r.Version, old.Arch, x.Channel)
+			return report.Hint(err, "build it under a new version")
+		}
+		if old.Version == r.Version {
 			at = i + 1
 		}
 	}
 	x.Releases = slices.Insert(x.Releases, at, r)
-	later, laterToAll := map[string]int{}, map[string]int{}
+	x.dropOld(at)
+	return nil
+}
+
+// dropOld takes the deltas from entries that few hosts still need, and drops
+// the oldest entries. The one that was just added, at that position, stays whole.
+func (x *Index) dropOld(added int) {
+	// These count, by architecture, the later releases that are complete, and those that are complete or in waves.
+	later := map[string]int{}
+	laterToAll := map[string]int{}
 	for i, old := range slices.Backward(x.Releases) {
-		if i != at && laterToAll[old.Arch] >= deltasKeptFor {
+		if i != added && laterToAll[old.Arch] >= deltasKeptFor {
 			x.Releases[i].Deltas = nil
 		}
-		if x.complete(old) || old.Waves != nil && !x.Revokes(old) {
+		inWaves := old.Waves != nil && !x.Revokes(old)
+		if x.complete(old) || inWaves {
 			laterToAll[old.Arch]++
 		}
-		if later[old.Arch] >= KeptReleases && i != at {
+		if i != added && later[old.Arch] >= KeptReleases {
 			x.Releases = slices.Delete(x.Releases, i, i+1)
 		} else if x.complete(old) {
 			later[old.Arch]++
 		}
 	}
-	return nil
 }
 
 // trim keeps, for each architecture, the newest releases that are not revoked, and all that a new host may need.
@@ -146,11 +173,13 @@ func (x *Index) trim(keep int) (dropped, inWaves []Release) {
 	for _, r := range x.Releases {
 		anyComplete[r.Arch] = anyComplete[r.Arch] || x.complete(r)
 	}
-	later, covered := map[string]int{}, map[string]bool{}
+	later := map[string]int{}
+	covered := map[string]bool{}
 	for i, r := range slices.Backward(x.Releases) {
 		// Only the fleet server knows which releases completed their waves, so any of them may be the last that did.
 		lastResort := r.Rollout > 0 && !anyComplete[r.Arch]
-		needed := !covered[r.Arch] && !x.Revokes(r) && (x.complete(r) || r.Waves != nil || lastResort)
+		forNewHosts := x.complete(r) || r.Waves != nil || lastResort
+		needed := forNewHosts && !covered[r.Arch] && !x.Revokes(r)
 		old := later[r.Arch] >= keep
 		if old && !needed {
 			x.Releases = slices.Delete(x.Releases, i, i+1)

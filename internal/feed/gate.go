@@ -67,7 +67,7 @@ func (g Gate) Recheck(ctx context.Context) error {
 }
 
 func (g Gate) check(ctx context.Context, index func(config.Feed) Index) error {
-	t, isPending := pending(g.Host, g.Version)
+	o, isPending := pending(g.Host, g.Version)
 	if !isPending {
 		return nil
 	}
@@ -76,18 +76,24 @@ func (g Gate) check(ctx context.Context, index func(config.Feed) Index) error {
 		return nil
 	}
 	x := index(*cfg)
-	entry, why, err := g.hindrance(*cfg, t, x)
-	if err == nil && why == "" && entry.Waves != nil {
+	entry, why, err := g.delay(*cfg, o, x)
+	if err != nil {
+		return err
+	}
+	if why == "" && entry.Waves != nil {
 		if detail := g.Admit(ctx, entry); detail != nil {
 			return &Refusal{Version: g.Version, Why: NotAdmitted, Detail: detail}
 		}
 		// The server may have taken a while to answer.
-		_, why, err = g.hindrance(*cfg, t, x)
+		_, why, err = g.delay(*cfg, o, x)
+		if err != nil {
+			return err
+		}
 	}
-	switch {
-	case err != nil || why == "":
-		return err
-	case why == OutsideWindow:
+	switch why {
+	case "":
+		return nil
+	case OutsideWindow:
 		return report.Hint(&Refusal{Version: g.Version, Why: why}, "take it now with: holdfast update")
 	}
 	return &Refusal{Version: g.Version, Why: why}
@@ -105,23 +111,27 @@ func (g Gate) feed() *config.Feed {
 	return cfg.Feed
 }
 
-// hindrance returns the version's entry in the index, and all but the fleet server that stands in its way.
-func (g Gate) hindrance(cfg config.Feed, t terms, x Index) (Release, Delay, error) {
-	c := Client{Host: g.Host, Asked: t.waivesWindow(g.Began)}
-	h, err := c.standing(&visit{cfg: cfg})
+// delay returns the version's entry in the index, and all but the fleet server that stands in its way.
+func (g Gate) delay(cfg config.Feed, o origin, x Index) (Release, Delay, error) {
+	c := Client{Host: g.Host, Asked: o.waivesWindow(g.Began)}
+	h, err := c.readHostState(&pollState{cfg: cfg})
 	if err != nil {
 		return Release{}, "", err
 	}
 	entry, _ := x.entry(g.Version)
-	return entry, h.hindrance(x, g.Version), nil
+	return entry, h.delay(x, g.Version), nil
 }
 
-// hindrance applies the rules by which a host takes a release to a version that it has, but has not applied.
-func (h standing) hindrance(x Index, version string) Delay {
+// delay applies the rules by which a host takes a release to a version that it has, but has not applied.
+func (h hostState) delay(x Index, version string) Delay {
 	entry, listed := x.entry(version)
 	// A host that has no other release has nothing to protect, and waits for no window.
-	protected := slices.ContainsFunc(h.installed, func(v installed) bool { return v.name != version && h.sound(x, v) })
-	revoked := slices.ContainsFunc(h.installed, func(v installed) bool { return v.name == version && x.revokes(v.name, v.tag) })
+	protected := slices.ContainsFunc(h.installed, func(v installed) bool {
+		return v.name != version && h.runnable(x, v)
+	})
+	revoked := slices.ContainsFunc(h.installed, func(v installed) bool {
+		return v.name == version && x.revokes(v.name, v.tag)
+	})
 	switch {
 	case revoked:
 		return Withdrawn
@@ -149,6 +159,6 @@ func currentIndex(ctx context.Context, host layout.Layout, cfg config.Feed) (Ind
 		return Index{}, err
 	}
 	c := Client{Host: host}
-	x, _, err := c.readIndex(ctx, &visit{Result: &Result{}, cfg: cfg, remote: remote})
+	x, _, err := c.readIndex(ctx, &pollState{Result: &Result{}, cfg: cfg, remote: remote})
 	return x, err
 }

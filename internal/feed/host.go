@@ -22,26 +22,39 @@ const (
 	machineIDLimit = 4 << 10
 )
 
-func (c *Client) standing(v *visit) (standing, error) {
-	window, err := config.ParseWindow(v.cfg.Window)
+func (c *Client) readHostState(p *pollState) (hostState, error) {
+	window, err := config.ParseWindow(p.cfg.Window)
 	if err != nil {
-		return standing{}, err
+		return hostState{}, err
 	}
 	st := versions.On(c.Host).Read()
-	h := standing{
-		machineID: MachineID(c.Host), pinned: st.Pin,
-		failed: slices.Collect(maps.Keys(st.Failed)), taken: readTaken(c.Host),
-		paused: st.Paused(), held: st.Held(), asked: c.Asked, notAdmitted: v.notAdmitted,
-		onTrial: c.OnTrial != nil && c.OnTrial(), outsideWindow: !window.OpenOn(c.Host),
+	h := hostState{
+		machineID:     MachineID(c.Host),
+		pinned:        st.Pin,
+		failed:        slices.Collect(maps.Keys(st.Failed)),
+		taken:         readTaken(c.Host),
+		paused:        st.Paused(),
+		held:          st.Held(),
+		asked:         c.Asked,
+		notAdmitted:   p.notAdmitted,
+		onTrial:       c.OnTrial != nil && c.OnTrial(),
+		outsideWindow: !window.OpenOn(c.Host),
 	}
 	if c.Failing != nil {
 		name, reason := c.Failing()
 		if back, _ := st.WayBack(name); name != "" && back.Release() == "" {
-			h.stuck, h.stuckBy, h.failed = name, reason, append(h.failed, name)
+			h.failing = name
+			h.failingReason = reason
+			h.failed = append(h.failed, name)
 		}
 	}
 	for _, v := range st.Versions {
-		h.installed = append(h.installed, installed{v.Name, release.Tag(filepath.Join(v.Dir, versions.ReleaseName)), v.Release() != "", v.Dir})
+		h.installed = append(h.installed, installed{
+			name:       v.Name,
+			tag:        release.Tag(filepath.Join(v.Dir, versions.ReleaseName)),
+			hasRelease: v.Release() != "",
+			dir:        v.Dir,
+		})
 	}
 	return h, nil
 }
@@ -68,7 +81,8 @@ func Revoked(host layout.Layout, version string) bool {
 	return keptIndex(host, *cfg.Feed).revokes(version, release.Tag(host.Versions(version, versions.ReleaseName)))
 }
 
-// keptIndex returns the last index that the host accepted, with the revocations that the feed has lost. It may be empty.
+// keptIndex returns the last index that the host accepted, with the revocations that the feed has lost.
+// It may be empty.
 func keptIndex(host layout.Layout, cfg config.Feed) Index {
 	u, err := fetch.ParseURL(cfg.URL)
 	if err != nil {
@@ -92,7 +106,7 @@ func writeTaken(host layout.Layout, names []string) error {
 }
 
 // remember adds versions that the host has to those that were taken, and writes nothing if there are none.
-func (c *Client) remember(ctx context.Context, v *visit, x Index, names ...string) error {
+func (c *Client) remember(ctx context.Context, p *pollState, x Index, names ...string) error {
 	if len(names) == 0 {
 		return nil
 	}
@@ -102,14 +116,15 @@ func (c *Client) remember(ctx context.Context, v *visit, x Index, names ...strin
 		return err
 	}
 	defer unlock()
-	h, err := c.standing(v)
+	h, err := c.readHostState(p)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
 		// One that has been put off meanwhile must be offered again.
 		if h.has(x, name) || slices.Contains(h.failed, name) {
-			h.taken = append(slices.DeleteFunc(h.taken, func(old string) bool { return old == name }), name)
+			h.taken = slices.DeleteFunc(h.taken, func(old string) bool { return old == name })
+			h.taken = append(h.taken, name)
 		}
 	}
 	return writeTaken(c.Host, h.taken)

@@ -131,7 +131,8 @@ func parseIndex(content []byte) (Index, error) {
 	var x Index
 	err := json.Unmarshal(content, &x)
 	if x.Format > indexFormat {
-		return Index{}, report.Hint(fmt.Errorf("the index has format %d, and this program reads format %d", x.Format, indexFormat), "upgrade holdfast")
+		err := fmt.Errorf("the index has format %d, and this program reads format %d", x.Format, indexFormat)
+		return Index{}, report.Hint(err, "upgrade holdfast")
 	}
 	if err == nil {
 		err = x.check()
@@ -151,15 +152,23 @@ func (x Index) check() error {
 		return fmt.Errorf("serial %d revokes an empty name", x.Serial)
 	}
 	for i, r := range x.Releases {
-		if !versions.ValidName(r.Version) || r.Arch == "" || !validFile(r.SHA256, r.Size) || r.Rollout < 0 || r.Rollout > 100 {
-			return fmt.Errorf("release %d needs a version, an architecture, a hash, a size within the limit and a rollout from 0 to 100", i+1)
+		if !r.valid() {
+			const needs = "a version, an architecture, a hash, a size within the limit and a rollout from 0 to 100"
+			return fmt.Errorf("release %d needs %s", i+1, needs)
 		}
-		if slices.ContainsFunc(r.Deltas, func(d Delta) bool { return !versions.ValidName(d.From) || !validFile(d.SHA256, d.Size) }) {
+		if slices.ContainsFunc(r.Deltas, func(d Delta) bool { return !d.valid() }) {
 			return fmt.Errorf("each delta of release %d needs a version, a hash and a size within the limit", i+1)
 		}
 	}
 	return nil
 }
+
+func (r Release) valid() bool {
+	percentage := r.Rollout >= 0 && r.Rollout <= 100
+	return versions.ValidName(r.Version) && r.Arch != "" && validFile(r.SHA256, r.Size) && percentage
+}
+
+func (d Delta) valid() bool { return versions.ValidName(d.From) && validFile(d.SHA256, d.Size) }
 
 func validFile(sum string, size int64) bool {
 	return isHash(sum) && size > 0 && size <= bundle.SizeLimit

@@ -34,7 +34,7 @@ func (g Gate) drop(ctx context.Context, name string) error {
 		return err
 	}
 	defer unlock()
-	if _, fromFeed := readTerms(g.Host, g.Version); fromFeed {
+	if _, fromFeed := readOrigin(g.Host, g.Version); fromFeed {
 		if err := forgetTaken(g.Host, name); err != nil {
 			return err
 		}

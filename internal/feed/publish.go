@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"holdfast/internal/bundle"
-	"holdfast/internal/feedstore"
 	"holdfast/internal/report"
 )
 
@@ -48,8 +46,11 @@ func (p Publisher) Republish(ctx context.Context, version string, to Publication
 		for _, c := range all {
 			for _, r := range c.entries(version) {
 				if slices.ContainsFunc(found, r.clashes) {
-					return nil, report.Hint(fmt.Errorf("the channels hold different bundles of version %s", version), "choose one with: holdfast release promote %s --from CHANNEL --to %s", version, to.Channel)
-				} else if (Index{Releases: found}).position(r) < 0 {
+					err := fmt.Errorf("the channels hold different bundles of version %s", version)
+					const next = "choose one with: holdfast release promote %s --from CHANNEL --to %s"
+					return nil, report.Hint(err, next, version, to.Channel)
+				}
+				if !slices.ContainsFunc(found, func(o Release) bool { return o.SHA256 == r.SHA256 }) {
 					found = append(found, r)
 				}
 			}
@@ -67,30 +68,36 @@ func (p Publisher) Promote(ctx context.Context, version, from string, to Publica
 		c, err := d.holder(from, version)
 		if err != nil {
 			return nil, err
-		} else if slices.ContainsFunc(c.entries(version), c.Revokes) {
-			return nil, report.Hint(fmt.Errorf("release %s is revoked in %s", version, from), "build it under a new version")
+		}
+		if slices.ContainsFunc(c.entries(version), c.Revokes) {
+			return nil, revokedError(version, from)
 		}
 		return c.entries(version), nil
 	})
 }
+
+// finder returns the entries that a command is about to offer.
+type finder func(*draft) ([]Release, error)
 
 // offer lists the releases that find returns. b is their bundle, unless the feed has it.
 //
 // It takes the feed's lock twice. The first time it only finds out whether the feed would
 // refuse the release, and which deltas it needs. It makes and uploads those without the lock,
 // so that a large release never holds up a revocation. The second time it writes the index.
-func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, verb string, find func(*draft) ([]Release, error)) (Outcome, error) {
+func (p Publisher) offer(
+	ctx context.Context, to Publication, b *bundle.Bundle, verb string, find finder,
+) (Outcome, error) {
 	if err := checkChannel(to.Channel); err != nil {
 		return Outcome{}, err
 	}
-	w, err := newWorkshop(p.Store)
+	s, err := newStaging(p.Store)
 	if err != nil {
 		return Outcome{}, err
 	}
-	defer w.close()
+	defer s.close()
 	var before Index
 	var releases []Release
-	if _, err := p.edit(ctx, b != nil, func(ctx context.Context, d *draft) (err error) {
+	rehearse := func(ctx context.Context, d *draft) (err error) {
 		if releases, err = find(d); err != nil {
 			return err
 		}
@@ -101,43 +108,52 @@ func (p Publisher) offer(ctx context.Context, to Publication, b *bundle.Bundle, 
 		before = c.Index
 		before.Releases = slices.Clone(c.Releases)
 		if b != nil {
-			if err := w.addBundle(ctx, d, releases[0], b); err != nil {
+			if err := s.addBundle(ctx, d, releases[0], b); err != nil {
 				return err
 			}
 		}
 		_, err = d.list(c, releases, to)
 		return err
-	}); err != nil {
+	}
+	if _, err := p.edit(ctx, b != nil, rehearse); err != nil {
 		return Outcome{}, err
 	}
 	deltas := map[string][]Delta{}
 	for _, r := range releases {
 		if before.position(r) < 0 {
-			deltas[r.SHA256] = w.makeDeltas(ctx, before, r, to.Deltas)
+			deltas[r.SHA256] = s.makeDeltas(ctx, before, r, to.Deltas)
 		}
 	}
-	if err := w.upload(ctx, nil); err != nil {
+	if err := s.upload(ctx, nil); err != nil {
 		return Outcome{}, err
 	}
 	return p.edit(ctx, false, func(ctx context.Context, d *draft) error {
-		releases, err := find(d)
-		if err != nil {
-			return err
-		}
-		for i, r := range releases {
-			releases[i].Deltas = deltas[r.SHA256]
-		}
-		c, err := d.destination(to.Channel)
-		if err != nil {
-			return err
-		}
-		said, err := d.list(c, releases, to)
-		if err != nil {
-			return err
-		}
-		c.done, d.findings = verb+" "+said, append(d.findings, w.findings...)
-		return d.ensure(ctx, w, releases)
+		return d.publish(ctx, s, to, verb, find, deltas)
 	})
+}
+
+// publish lists the releases in the draft, with the deltas that were made for them, by the hashes of their bundles.
+func (d *draft) publish(
+	ctx context.Context, s *staging, to Publication, verb string, find finder, deltas map[string][]Delta,
+) error {
+	releases, err := find(d)
+	if err != nil {
+		return err
+	}
+	for i, r := range releases {
+		releases[i].Deltas = deltas[r.SHA256]
+	}
+	c, err := d.destination(to.Channel)
+	if err != nil {
+		return err
+	}
+	said, err := d.list(c, releases, to)
+	if err != nil {
+		return err
+	}
+	c.done = verb + " " + said
+	d.findings = append(d.findings, s.findings...)
+	return d.ensure(ctx, s, releases)
 }
 
 // destination returns the channel to publish in. A new one starts with what all the others have revoked.
@@ -146,7 +162,12 @@ func (d *draft) destination(name string) (*channel, error) {
 		return c, c.err
 	}
 	c := &channel{Index: Index{Format: indexFormat, Channel: name}}
-	others := slices.DeleteFunc(slices.Clone(d.channels), func(o *channel) bool { return o.err != nil })
+	var others []*channel
+	for _, other := range d.channels {
+		if other.err == nil {
+			others = append(others, other)
+		}
+	}
 	if len(d.channels) > 0 {
 		d.warn("new-channel", "the channel %s is new; the feed has %s", name, strings.Join(d.names(), ", "))
 		if len(others) == 0 {
@@ -157,7 +178,8 @@ func (d *draft) destination(name string) (*channel, error) {
 		if i == 0 {
 			c.Revoked = slices.Clone(other.Revoked)
 		}
-		c.Revoked = slices.DeleteFunc(c.Revoked, func(name string) bool { return !slices.Contains(other.Revoked, name) })
+		notRevokedThere := func(name string) bool { return !slices.Contains(other.Revoked, name) }
+		c.Revoked = slices.DeleteFunc(c.Revoked, notRevokedThere)
 	}
 	d.channels = append(d.channels, c)
 	return c, nil
@@ -177,7 +199,7 @@ func (d *draft) list(c *channel, releases []Release, to Publication) (string, er
 		}
 		r = r.with(offer)
 		if c.file.Data == nil && c.Revokes(r) {
-			return "", report.Hint(fmt.Errorf("release %s is revoked in every channel", r.Version), "build it under a new version")
+			return "", revokedError(r.Version, "every channel")
 		}
 		text := fmt.Sprintf("%s (%s) to %s", r.Version, r.Arch, r.Offer())
 		isNew := c.position(r) < 0
@@ -201,13 +223,15 @@ func (d *draft) list(c *channel, releases []Release, to Publication) (string, er
 // name, so one that changed channels would take the other content for this.
 func (d *draft) checkOthers(c *channel, r Release) error {
 	for _, other := range d.channels {
-		switch {
-		case other == c:
-		case slices.ContainsFunc(other.Releases, r.clashes):
-			return report.Hint(fmt.Errorf("version %s is already in %s, with other content", r.Version, other.Channel),
-				"promote that one, or build this under a new version")
-		case other.Revokes(r):
-			return report.Hint(fmt.Errorf("release %s is revoked in %s", r.Version, other.Channel), "build it under a new version")
+		if other == c {
+			continue
+		}
+		if slices.ContainsFunc(other.Releases, r.clashes) {
+			err := fmt.Errorf("version %s is already in %s, with other content", r.Version, other.Channel)
+			return report.Hint(err, "promote that one, or build this under a new version")
+		}
+		if other.Revokes(r) {
+			return revokedError(r.Version, other.Channel)
 		}
 	}
 	return nil
@@ -215,44 +239,25 @@ func (d *draft) checkOthers(c *channel, r Release) error {
 
 // ensure uploads again any file of the releases that a prune has deleted meanwhile.
 // The caller holds the lock, so no further prune can come before the index is written.
-func (d *draft) ensure(ctx context.Context, w *workshop, releases []Release) error {
+func (d *draft) ensure(ctx context.Context, s *staging, releases []Release) error {
 	have, err := d.files(ctx)
-	if err == nil {
-		err = w.upload(ctx, have)
+	if err != nil {
+		return err
+	}
+	if err := s.upload(ctx, have); err != nil {
+		return err
 	}
 	for _, r := range releases {
 		for _, name := range r.files() {
-			_, made := w.files[name]
-			if _, there := have[name]; err == nil && !there && !made {
-				err = report.Hint(fmt.Errorf("%s/%s, of release %s, is missing", d.Store, name, r.Version), "publish that release's bundle file again")
+			_, made := s.files[name]
+			_, there := have[name]
+			if !there && !made {
+				err := fmt.Errorf("%s/%s, of release %s, is missing", d.Store, name, r.Version)
+				return report.Hint(err, "publish that release's bundle file again")
 			}
 		}
 	}
-	return err
-}
-
-// addBundle has the workshop upload a bundle. In a feed whose key was rotated, it
-// gets the current key's signature, since hosts may have dropped the one that built it.
-func (w *workshop) addBundle(ctx context.Context, d *draft, r Release, b *bundle.Bundle) (err error) {
-	signature := b.Signature
-	if d.chain.LeadsTo(d.Key.ID()) {
-		signature, err = d.Key.SignBundle(ctx, b)
-	}
-	w.given = b
-	w.files[r.file()] = feedstore.Content{Size: b.Size, SHA256: b.SHA256, Read: b.Read, Immutable: true}
-	w.files[r.file()+bundle.SignatureSuffix] = feedstore.Bytes(signature)
-	return err
-}
-
-// upload writes the workshop's files, but for those that the store is known to have.
-func (w *workshop) upload(ctx context.Context, have map[string]int64) error {
-	err := ctx.Err()
-	for _, name := range slices.Sorted(maps.Keys(w.files)) {
-		if size, there := have[name]; err == nil && (!there || size != w.files[name].Size) {
-			err = w.store.Put(ctx, name, w.files[name])
-		}
-	}
-	return err
+	return nil
 }
 
 // OpenBundle opens a bundle to be published. Besides the trusted keys, a key that
@@ -272,7 +277,9 @@ func (p Publisher) OpenBundle(ctx context.Context, path string) (*bundle.Bundle,
 	}
 	if err != nil {
 		return nil, refusal
-	} else if !slices.ContainsFunc(d.channels, func(c *channel) bool { return c.position(Release{SHA256: b.SHA256}) >= 0 }) {
+	}
+	listsIt := func(c *channel) bool { return c.position(Release{SHA256: b.SHA256}) >= 0 }
+	if !slices.ContainsFunc(d.channels, listsIt) {
 		return nil, errors.Join(refusal, b.Close())
 	}
 	return b, nil

@@ -146,7 +146,7 @@ func FuzzIndex(f *testing.F) {
 		if again, err := json.Marshal(x); err == nil {
 			testkit.Must(parseIndex(again))
 		}
-		if r := decide(x, standing{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Dir(r.file()) != bundlesDir) {
+		if r := decide(x, hostState{}).take; r != nil && (x.revokes(r.Version, r.Tag) || filepath.Dir(r.file()) != bundlesDir) {
 			t.Errorf("would take %+v", r)
 		}
 	})

@@ -36,11 +36,11 @@ func downloadDir(host layout.Layout) string { return host.State("feed", "downloa
 
 // BeforePending returns the version that the host would run without a pending one, if there is such a version.
 func BeforePending(host layout.Layout, name string) (versions.Version, bool) {
-	t, isPending := pending(host, name)
+	o, isPending := pending(host, name)
 	if !isPending {
 		return versions.Version{}, false
 	}
-	return versions.On(host).Read().Without(name, t.Pin)
+	return versions.On(host).Read().Without(name, o.Pin)
 }
 
 // OfferAgain is for a pending version that a new program is about to overtake with the earlier release.
@@ -62,7 +62,8 @@ func forgetTaken(host layout.Layout, version string) error {
 	return writeTaken(host, slices.DeleteFunc(readTaken(host), func(name string) bool { return name == version }))
 }
 
-// CanPutOff reports whether the version is pending, the host has another to converge to, and the feed can bring it again.
+// CanPutOff reports whether the version is pending, the host has another to converge to,
+// and the feed can bring it again.
 func (g Gate) CanPutOff() bool {
 	if _, another := BeforePending(g.Host, g.Version); !another {
 		return false
@@ -93,8 +94,8 @@ func (g Gate) PutOff(ctx context.Context, fault error) error {
 		return err
 	}
 	defer unlockTaken()
-	t, _ := readTerms(g.Host, g.Version)
-	askedMeanwhile := t.Asked.After(g.Began) && t.Asked.Before(time.Now())
+	o, _ := readOrigin(g.Host, g.Version)
+	askedMeanwhile := o.Asked.After(g.Began) && o.Asked.Before(time.Now())
 	if askedMeanwhile || !g.CanPutOff() {
 		return ErrStays
 	}
@@ -105,7 +106,7 @@ func (g Gate) PutOff(ctx context.Context, fault error) error {
 	if err := forgetTaken(g.Host, g.Version); err != nil {
 		return err
 	}
-	return versions.On(g.Host).Withdraw(ctx, g.Version, t.Pin)
+	return versions.On(g.Host).Withdraw(ctx, g.Version, o.Pin)
 }
 
 func noteBlocked(host layout.Layout, version string, fault error) error {
@@ -136,7 +137,7 @@ func WasBlocked(host layout.Layout, version string) (b Blocked, found bool) {
 }
 
 // tidyDownloads deletes the download unless the host is still to take it, or may yet put it off.
-func (c *Client) tidyDownloads(x Index, h standing, waiting string) error {
+func (c *Client) tidyDownloads(x Index, h hostState, waiting string) error {
 	dir := downloadDir(c.Host)
 	if !durable.Exists(dir) {
 		return nil

@@ -40,35 +40,54 @@ func Answers(ctx context.Context, host layout.Layout) error {
 // A hung server does not hold up the commit. The first request stays open meanwhile,
 // and for as long as that gets no answer, it is enough that the host can still connect.
 func Reachable(host layout.Layout) func(context.Context) error {
-	var first *probe
-	served, answered := false, false
-	return func(ctx context.Context) error {
-		began, p := time.Now(), ask(ctx, host)
-		if first == nil {
-			first = p
-		}
-		if p.route != first.route {
-			<-first.done // a server that is only slow must get to refuse a wrong channel or token
-		}
-		if first.silent() && p.silent() {
-			answered = true
+	r := &reachability{host: host}
+	return r.check
+}
+
+// reachability is what the calls of one Reachable have found so far.
+type reachability struct {
+	host  layout.Layout
+	first *probe
+	// answered is set if the last call reached the server, and served if any call got the index.
+	answered, served bool
+}
+
+// refusedStatuses are the answers that a wrong channel, path or token gets.
+var refusedStatuses = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}
+
+func (r *reachability) check(ctx context.Context) error {
+	began := time.Now()
+	p := ask(ctx, r.host)
+	if r.first == nil {
+		r.first = p
+	}
+	if p.route != r.first.route {
+		<-r.first.done // a server that is only slow must get to refuse a wrong channel or token
+	}
+	for {
+		if r.first.silent() && p.silent() {
+			r.answered = true
 			return nil
 		}
-		for <-p.done; p.err != nil && answered && time.Since(began) < restartTime && ctx.Err() == nil; <-p.done {
-			time.Sleep(probeGap)
-			if p = ask(ctx, host); first.silent() && p.silent() {
-				return nil
-			}
+		<-p.done
+		mayBeRestarting := r.answered && time.Since(began) < restartTime
+		if p.err == nil || !mayBeRestarting || ctx.Err() != nil {
+			break
 		}
-		answered = p.err == nil
-		if slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone}, p.status) {
-			if <-first.done; served || first.status == http.StatusOK {
-				return fmt.Errorf("the feed now answers %d %s for this host's index", p.status, http.StatusText(p.status))
-			}
-		}
-		served = served || p.status == http.StatusOK
-		return p.err
+		time.Sleep(probeGap)
+		p = ask(ctx, r.host)
 	}
+	r.answered = p.err == nil
+	if slices.Contains(refusedStatuses, p.status) {
+		<-r.first.done
+		if r.served || r.first.status == http.StatusOK {
+			return fmt.Errorf("the feed now answers %d %s for this host's index", p.status, http.StatusText(p.status))
+		}
+	}
+	if p.status == http.StatusOK {
+		r.served = true
+	}
+	return p.err
 }
 
 // probe is one request for the host's index.
@@ -93,7 +112,8 @@ func ask(ctx context.Context, host layout.Layout) *probe {
 	p := &probe{done: make(chan struct{})}
 	cfg, findings := config.Load(host)
 	var r *fetch.Client
-	if p.err = report.Err(findings); p.err == nil && cfg.Feed != nil {
+	p.err = report.Err(findings)
+	if p.err == nil && cfg.Feed != nil {
 		r, p.err = fetch.ForFeed(host, *cfg.Feed)
 	}
 	if r == nil || r.Feed.Scheme == "file" {
@@ -111,7 +131,7 @@ func ask(ctx context.Context, host layout.Layout) *probe {
 	impatient, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	var connected atomic.Bool
-	ctx, cancel := context.WithTimeoutCause(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		// Only the first connection counts: a redirect to a second server is an answer.
 		ConnectDone: func(_, _ string, err error) {
 			if err == nil && !connected.Swap(true) {
@@ -120,7 +140,8 @@ func ask(ctx context.Context, host layout.Layout) *probe {
 			}
 		},
 		GotFirstResponseByte: func() { p.waiting.Store(false) },
-	}), probeLimit, fmt.Errorf("no answer within %s", probeLimit))
+	})
+	ctx, cancel := context.WithTimeoutCause(ctx, probeLimit, fmt.Errorf("no answer within %s", probeLimit))
 	go func() {
 		defer close(p.done)
 		defer cancel()
@@ -128,7 +149,8 @@ func ask(ctx context.Context, host layout.Layout) *probe {
 		if ctx.Err() == nil {
 			p.waiting.Store(false)
 		}
-		if p.status = fetch.Status(err); err == nil {
+		p.status = fetch.Status(err)
+		if err == nil {
 			p.status = http.StatusOK
 		} else if p.status == 0 {
 			p.err = fmt.Errorf("cannot reach the feed at %s: %w", fetch.Shown(r.Feed), err)

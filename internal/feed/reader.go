@@ -38,20 +38,23 @@ func (w webSource) Read(ctx context.Context, name string, limit int64) (feedstor
 // followIndex is openIndex for a feed whose key may have been rotated. If the
 // index calls for it, it reads the feed's key chain, and updates keys. A fault of
 // the chain is returned apart, because the index may be sound without it.
-func followIndex(ctx context.Context, from source, keys *bundle.Keys, channel string, file []byte) (x Index, chainErr, err error) {
+func followIndex(
+	ctx context.Context, from source, keys *bundle.Keys, channel string, file []byte,
+) (x Index, chainErr, err error) {
 	x, err = openIndex(*keys, channel, file)
 	announced := err == nil && x.RotatedTo != "" && !keys.Chain().LeadsTo(x.RotatedTo)
 	if !announced && !errors.Is(err, bundle.ErrUnknownKey) {
 		return x, nil, err
 	}
 	stored, chainErr := from.Read(ctx, bundle.ChainName, bundle.ChainLimit)
-	if errors.Is(chainErr, fs.ErrNotExist) || fetch.Status(chainErr) == http.StatusForbidden {
+	if notServed(chainErr) {
 		// The unverified index is read only to choose the error message.
 		if claimed, _ := unverifiedIndex(channel, file); claimed.RotatedTo == "" {
 			return x, nil, err
 		}
 		return x, fmt.Errorf("the key chain is missing: %w", chainErr), err
-	} else if chainErr != nil {
+	}
+	if chainErr != nil {
 		return x, fmt.Errorf("cannot read the key chain: %w", chainErr), err
 	}
 	chain, chainErr := bundle.ParseChain(stored.Data)
@@ -59,13 +62,20 @@ func followIndex(ctx context.Context, from source, keys *bundle.Keys, channel st
 		*keys, chainErr = keys.Follow(chain)
 	}
 	x, err = openIndex(*keys, channel, file)
-	if chainErr == nil && (errors.Is(err, bundle.ErrUnknownKey) || announced && !keys.Chain().LeadsTo(x.RotatedTo)) {
+	stillUnknown := errors.Is(err, bundle.ErrUnknownKey)
+	stillUnexplained := announced && !keys.Chain().LeadsTo(x.RotatedTo)
+	if chainErr == nil && (stillUnknown || stillUnexplained) {
 		chainErr = errors.New("broken key chain: it does not lead from a trusted key to the one that signed the index")
 	}
 	if chainErr != nil {
 		chainErr = fmt.Errorf("%s/%s: %w", from, bundle.ChainName, chainErr)
 	}
 	return x, chainErr, err
+}
+
+// notServed reports whether a feed lacks a file. Object stores answer 403 for one that is missing.
+func notServed(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || fetch.Status(err) == http.StatusForbidden
 }
 
 // Reader reads a feed's indexes for release show and the fleet server. It follows the
@@ -92,8 +102,11 @@ func NewReaderOver(client *fetch.Client, feed string, keys bundle.Keys) (*Reader
 	u, err := fetch.ParseURL(feed)
 	if err != nil {
 		return nil, err
-	} else if r.from = (webSource{client.At(u)}); u.Scheme == "file" {
+	}
+	if u.Scheme == "file" {
 		r.from = feedstore.Dir(u.Path)
+	} else {
+		r.from = webSource{client.At(u)}
 	}
 	return r, nil
 }
@@ -108,10 +121,11 @@ func (r *Reader) Channels(ctx context.Context) ([]string, error) {
 		return listChannels(ctx, store)
 	}
 	list, err := r.from.Read(ctx, channelsName, indexLimit)
-	names := strings.Fields(string(list.Data))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && fetch.Status(err) != http.StatusForbidden {
+	if err != nil && !notServed(err) {
 		return nil, err
-	} else if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !versions.ValidName(name) }) {
+	}
+	names := strings.Fields(string(list.Data))
+	if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !versions.ValidName(name) }) {
 		return []string{DefaultChannel}, nil
 	}
 	return names, nil
@@ -130,7 +144,8 @@ func listChannels(ctx context.Context, store feedstore.Store) (names []string, e
 
 // NoChannel returns the error for a place that holds no feed.
 func NoChannel(feed string) error {
-	return report.Hint(fmt.Errorf("%s is not a feed: it holds no channel", feed), "start one with: holdfast release publish")
+	err := fmt.Errorf("%s is not a feed: it holds no channel", feed)
+	return report.Hint(err, "start one with: holdfast release publish")
 }
 
 // Index returns a channel's index if one of the keys signed it, and it is not older

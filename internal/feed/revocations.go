@@ -43,7 +43,8 @@ func lostRevocations(keptIndex string, last, x Index) (lost []string) {
 func keepLost(keptIndex string, lost []string) error {
 	if slices.Equal(lost, readLost(keptIndex)) {
 		return nil
-	} else if len(lost) == 0 {
+	}
+	if len(lost) == 0 {
 		return durable.Delete(lostPath(keptIndex))
 	}
 	data, _ := json.Marshal(lost) // strings always encode
@@ -53,10 +54,13 @@ func keepLost(keptIndex string, lost []string) error {
 // lostFault returns an error if x lists a release whose revocation it has lost,
 // since hosts that never saw the revocation will take that release.
 func lostFault(x Index, lost []string) error {
+	earlier := Index{Revoked: lost}
 	for _, r := range x.Releases {
-		if !x.Revokes(r) && (Index{Revoked: lost}).Revokes(r) {
-			return report.Hint(fmt.Errorf("the feed has lost its revocation of %s, and this host still counts that release as revoked", r.Version),
-				"an older copy of the feed was probably uploaded over it; run again: holdfast release revoke %s", r.Version)
+		if earlier.Revokes(r) && !x.Revokes(r) {
+			const message = "the feed has lost its revocation of %s, and this host still counts that release as revoked"
+			const next = "an older copy of the feed was probably uploaded over it; " +
+				"run again: holdfast release revoke %s"
+			return report.Hint(fmt.Errorf(message, r.Version), next, r.Version)
 		}
 	}
 	return nil

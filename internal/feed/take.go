@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"os"
 	"path"
@@ -20,12 +19,12 @@ import (
 	"holdfast/internal/versions"
 )
 
-// parcel is the download of one release, as a delta or as its bundle.
-type parcel struct {
+// transfer is the download of one release, as a delta or as its bundle.
+type transfer struct {
 	Release
 	// dir holds the downloads.
-	dir      string
-	setbacks *setbacks
+	dir    string
+	faults *downloadFaults
 	// delta is nil if the bundle is to be used. base is the directory of the version that it starts from.
 	delta *Delta
 	base  string
@@ -33,102 +32,119 @@ type parcel struct {
 	arrived bool
 }
 
-// newParcel chooses the smallest delta from a version that the host has.
-func newParcel(dir string, x Index, r Release, have []installed) *parcel {
-	p := &parcel{Release: r, dir: dir, setbacks: loadSetbacks(dir, x.Serial, r)}
+// newTransfer chooses the smallest delta from a version that the host has.
+func newTransfer(dir string, x Index, r Release, have []installed) *transfer {
+	t := &transfer{Release: r, dir: dir, faults: loadFaults(dir, x.Serial, r)}
 	for _, d := range r.Deltas {
 		i := slices.IndexFunc(have, func(v installed) bool { return v.name == d.From && v.hasRelease })
 		if i < 0 {
 			// A package upgrade carries a release into a version of another name.
 			i = slices.IndexFunc(have, func(v installed) bool { return v.tag == d.From })
 		}
-		if i >= 0 && p.setbacks.DeltaFault == "" && d.Size < p.missing() {
-			p.delta, p.base = &d, have[i].dir
+		if i >= 0 && t.faults.DeltaFault == "" && d.Size < t.missing() {
+			t.delta = &d
+			t.base = have[i].dir
 		}
 	}
-	return p
+	return t
 }
 
 // file returns the name in the feed, the hash and the size of what is to be downloaded.
-func (p *parcel) file() (name, sum string, size int64) {
-	if p.delta != nil {
-		return p.delta.file(), p.delta.SHA256, p.delta.Size
+func (t *transfer) file() (name, sum string, size int64) {
+	if t.delta != nil {
+		return t.delta.file(), t.delta.SHA256, t.delta.Size
 	}
-	return p.Release.file(), p.SHA256, p.Size
+	return t.Release.file(), t.SHA256, t.Size
 }
 
-func (p *parcel) path() string {
-	name, _, _ := p.file()
-	return filepath.Join(p.dir, path.Base(name))
+func (t *transfer) path() string {
+	name, _, _ := t.file()
+	return filepath.Join(t.dir, path.Base(name))
 }
 
-func (p *parcel) missing() int64 {
-	_, _, size := p.file()
-	return size - durable.SizeOf(p.path())
+func (t *transfer) missing() int64 {
+	_, _, size := t.file()
+	return size - durable.SizeOf(t.path())
 }
 
 // fallBack gives up on deltas for this release, and says why.
-func (p *parcel) fallBack(why error) error {
-	p.setbacks.DeltaFault = fmt.Sprintf("the delta from %s to %s was not used: %s", p.delta.From, p.Version, why)
-	p.delta, p.arrived = nil, false
-	return p.setbacks.save()
+func (t *transfer) fallBack(why error) error {
+	t.faults.DeltaFault = fmt.Sprintf("the delta from %s to %s was not used: %s", t.delta.From, t.Version, why)
+	t.delta = nil
+	t.arrived = false
+	return t.faults.save()
 }
 
-// fetch downloads the parcel. If it gives up on a delta, it switches the parcel to the bundle, and must be called again.
-func (c *Client) fetch(ctx context.Context, v *visit, p *parcel) error {
-	if p.delta == nil && p.setbacks.waiting() && !c.Asked {
-		return p.setbacks.fault()
+// fetch downloads the release. If it gives up on a delta, it switches t to the bundle, and must be called again.
+func (c *Client) fetch(ctx context.Context, p *pollState, t *transfer) error {
+	if t.delta == nil && t.faults.waiting() && !c.Asked {
+		return t.faults.fault()
 	}
-	missing := p.missing()
-	err := p.download(ctx, v.remote, c.Progress)
+	missing := t.missing()
+	err := t.download(ctx, p.remote, c.Progress)
 	wrong := errors.Is(err, errWrongBytes)
-	switch status := fetch.Status(err); {
+	status := fetch.Status(err)
+	switch {
 	case err == nil || ctx.Err() != nil:
-		p.arrived = err == nil
+		t.arrived = err == nil
 		return err
-	case p.delta == nil && wrong:
-		return p.setbacks.damaged(err, v.cfg.Interval)
-	case p.delta == nil || durable.Full(err) || status == http.StatusTooManyRequests:
+	case t.delta == nil && wrong:
+		return t.faults.damaged(err, p.cfg.Interval)
+	case t.delta == nil || durable.Full(err) || status == http.StatusTooManyRequests:
 		return err
-	case wrong || errors.Is(err, fs.ErrNotExist) || status == http.StatusForbidden:
-		return p.fallBack(err)
+	case wrong || notServed(err):
+		return t.fallBack(err)
 	}
 	// A bad link is no reason to start on the larger file, unless the delta never gets any further.
-	if p.setbacks.IdleTries++; p.missing() < missing {
-		p.setbacks.IdleTries = 0
-	} else if p.setbacks.IdleTries >= deltaTries && v.remote.Probe(ctx, v.remote.Feed.JoinPath(p.Release.file())) == nil {
-		return p.fallBack(err)
+	t.faults.IdleTries++
+	if t.missing() < missing {
+		t.faults.IdleTries = 0
 	}
-	return errors.Join(err, p.setbacks.save())
+	if t.faults.IdleTries >= deltaTries {
+		bundleURL := p.remote.Feed.JoinPath(t.Release.file())
+		if probeErr := p.remote.Probe(ctx, bundleURL); probeErr == nil {
+			return t.fallBack(err)
+		}
+	}
+	saveErr := t.faults.save()
+	return errors.Join(err, saveErr)
 }
 
-// download leaves the very bytes that the index describes in the parcel's path, and beside a bundle its signature.
-func (p *parcel) download(ctx context.Context, r *fetch.Client, progress Progress) error {
-	name, sum, size := p.file()
-	u, to := r.Feed.JoinPath(name), p.path()
+// download leaves the very bytes that the index describes in t's path, and beside a bundle its signature.
+func (t *transfer) download(ctx context.Context, r *fetch.Client, progress Progress) error {
+	name, sum, size := t.file()
+	u := r.Feed.JoinPath(name)
+	to := t.path()
 	free, err := makeRoom(to)
 	if err != nil {
 		return err
 	}
-	if need := p.missing(); need > free {
-		return report.Hint(fmt.Errorf("no room for its %d bytes in %s", need, p.dir), "free some space on that disk")
-	} else if need > 0 {
+	need := t.missing()
+	if need > free {
+		return report.Hint(fmt.Errorf("no room for its %d bytes in %s", need, t.dir), "free some space on that disk")
+	}
+	if need > 0 {
 		err = download(ctx, r, fetch.Download{URL: u, Limit: size, Exact: true, Progress: progress}, to)
 	}
 	if _, endless := errors.AsType[*durable.LimitError](err); endless {
 		return fmt.Errorf("%s: %w size: it is longer than the index says", fetch.Shown(u), errWrongBytes)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if got, err := release.HashFile(to); err != nil {
+	got, err := release.HashFile(to)
+	if err != nil {
 		return err
-	} else if got != sum {
+	}
+	if got != sum {
 		why := "it is not the file that the index describes"
-		if p.missing() > 0 {
+		if t.missing() > 0 {
 			why = "it is cut short on the server"
 		}
-		return errors.Join(fmt.Errorf("%s: %w hash: %s", fetch.Shown(u), errWrongBytes, why), durable.Remove(to))
-	} else if p.delta != nil {
+		removeErr := durable.Remove(to)
+		return errors.Join(fmt.Errorf("%s: %w hash: %s", fetch.Shown(u), errWrongBytes, why), removeErr)
+	}
+	if t.delta != nil {
 		return nil
 	}
 	return fetchSignature(ctx, r, u, to)
@@ -137,55 +153,66 @@ func (p *parcel) download(ctx context.Context, r *fetch.Client, progress Progres
 // makeRoom deletes the other downloads in path's directory, and returns the space that is free there.
 func makeRoom(path string) (int64, error) {
 	dir := filepath.Dir(path)
-	err := durable.MkdirAll(dir, 0o700)
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
+		return 0, err
+	}
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
-		note := e.Name() == setbacksName || e.Name() == blockedName
-		if err == nil && !note && !strings.HasPrefix(e.Name(), filepath.Base(path)) {
-			err = durable.RemoveAll(filepath.Join(dir, e.Name()))
+		note := e.Name() == faultsName || e.Name() == blockedName
+		if note || strings.HasPrefix(e.Name(), filepath.Base(path)) {
+			continue
 		}
-	}
-	if err != nil {
-		return 0, err
+		if err := durable.RemoveAll(filepath.Join(dir, e.Name())); err != nil {
+			return 0, err
+		}
 	}
 	free, err := durable.Free(dir)
 	return int64(free), err
 }
 
-func (p *parcel) open(ctx context.Context, keys bundle.Keys) (*bundle.Bundle, error) {
-	if p.delta != nil {
-		return bundle.OpenDelta(ctx, p.path(), p.delta.SHA256, p.Version, p.base)
+func (t *transfer) open(ctx context.Context, keys bundle.Keys) (*bundle.Bundle, error) {
+	if t.delta != nil {
+		return bundle.OpenDelta(ctx, t.path(), t.delta.SHA256, t.Version, t.base)
 	}
 	// A current key has signed this bundle's hash, so its own signature may be from before a rotation.
-	return bundle.Open(ctx, p.path(), keys.WithRetired())
+	return bundle.Open(ctx, t.path(), keys.WithRetired())
 }
 
-// take delivers a parcel that has arrived. If its delta cannot be applied, it switches the parcel to the bundle.
-func (c *Client) take(ctx context.Context, v *visit, x Index, p *parcel, h standing) error {
-	b, err := p.open(ctx, v.keys)
+// take delivers a download that has arrived. If its delta cannot be applied, it switches t to the bundle.
+func (c *Client) take(ctx context.Context, p *pollState, x Index, t *transfer, h hostState) error {
+	b, err := t.open(ctx, p.keys)
 	if err == nil {
 		err = c.Deliver(ctx, b)
 		_ = b.Close() // it was only read
 	}
 	if err == nil {
-		if v.Taken = p.Version; h.stuck != "" {
-			// By now the supervisor is exiting for the new version, and has cancelled ctx.
-			_, err = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.stuck}, h.stuckBy)
-		}
-		err = errors.Join(err, c.remember(ctx, v, x, p.Version))
-		// A version that may be put off keeps its download, until a poll finds it applied.
-		if p.Waves == nil && v.cfg.Window == "" {
-			err = errors.Join(err, durable.RemoveAll(p.dir))
-		}
-		return err
-	} else if errors.Is(err, bundle.ErrDelta) {
-		return p.fallBack(err)
+		return c.noteTaken(ctx, p, x, t, h)
 	}
-	err = renamed(err, p.path(), "its bundle")
+	if errors.Is(err, bundle.ErrDelta) {
+		return t.fallBack(err)
+	}
+	err = renamed(err, t.path(), "its bundle")
 	// After a fault of the host's the download stays, for the next try.
 	if report.ReleaseAtFault(err) && ctx.Err() == nil {
-		_, unmarked := versions.On(c.Host).Revoke(ctx, []string{p.Version}, "refused at delivery: "+err.Error())
-		err = errors.Join(err, unmarked, durable.RemoveAll(p.dir))
+		_, markErr := versions.On(c.Host).Revoke(ctx, []string{t.Version}, "refused at delivery: "+err.Error())
+		removeErr := durable.RemoveAll(t.dir)
+		err = errors.Join(err, markErr, removeErr)
 	}
-	return fmt.Errorf("deliver %s: %w", p.Version, err)
+	return fmt.Errorf("deliver %s: %w", t.Version, err)
+}
+
+// noteTaken follows a delivery. Each of its steps is tried, whatever became of the others.
+func (c *Client) noteTaken(ctx context.Context, p *pollState, x Index, t *transfer, h hostState) error {
+	p.Taken = t.Version
+	var markErr, removeErr error
+	if h.failing != "" {
+		// By now the supervisor is exiting for the new version, and has cancelled ctx.
+		_, markErr = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.failing}, h.failingReason)
+	}
+	rememberErr := c.remember(ctx, p, x, t.Version)
+	// A version that may be put off keeps its download, until a poll finds it applied.
+	if t.Waves == nil && p.cfg.Window == "" {
+		removeErr = durable.RemoveAll(t.dir)
+	}
+	return errors.Join(markErr, rememberErr, removeErr)
 }

@@ -29,7 +29,8 @@ func (w *Waves) String() string {
 	for i, size := range w.Sizes {
 		sizes[i] = string(size)
 	}
-	return fmt.Sprintf("waves of %s (bake %s, tolerate %s, deadline %s)", strings.Join(sizes, ","), w.Bake(), w.Tolerate, w.Deadline())
+	const format = "waves of %s (bake %s, tolerate %s, deadline %s)"
+	return fmt.Sprintf(format, strings.Join(sizes, ","), w.Bake(), w.Tolerate, w.Deadline())
 }
 
 // Check refuses a plan that cannot be carried out.
@@ -43,14 +44,16 @@ func (w *Waves) Check() error {
 		}
 		if !ok || n == 0 {
 			return fmt.Errorf("%q is not a wave: give a number of hosts, or a share such as 10%%", size)
-		} else if n <= *last || share == 100 {
+		}
+		if n <= *last || share == 100 {
 			return fmt.Errorf("the wave %s adds no host: each wave is a running total, as in 1,10%%,100%%", size)
 		}
 		*last = n
 	}
 	if _, _, ok := w.Tolerate.parse(); !ok {
 		return fmt.Errorf("cannot tolerate %q failures: give a number of hosts, or a share such as 5%%", w.Tolerate)
-	} else if len(w.Sizes) == 0 || w.BakeSeconds < 0 || w.DeadlineSeconds < 1 {
+	}
+	if len(w.Sizes) == 0 || w.BakeSeconds < 0 || w.DeadlineSeconds < 1 {
 		return fmt.Errorf("a plan needs a wave, a bake time of 0 or more, and a deadline of a second or more: %s", w)
 	}
 	return nil
@@ -86,7 +89,8 @@ func (a Amount) of(hosts int, round func(float64) float64) int {
 	n, share, ok := a.parse()
 	if !ok {
 		return 0
-	} else if share {
+	}
+	if share {
 		// The inner rounding removes the error that a binary fraction has for a share such as 0.7%.
 		n = round(math.Round(n*1e6) * float64(hosts) / 1e8)
 	}

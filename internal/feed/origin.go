@@ -16,17 +16,17 @@ import (
 )
 
 const (
-	// termsName is a file in the directory of each version that came from the feed.
-	termsName  = "from-feed"
-	termsLimit = 4 << 10
+	// originName is a file in the directory of each version that came from the feed.
+	originName  = "from-feed"
+	originLimit = 4 << 10
 	// askedFor is how long after holdfast update a try may begin outside the window.
 	askedFor = time.Hour
 	// recordLimit is far above the size of any record of a converge.
 	recordLimit = 1 << 30
 )
 
-// terms say that a version came from the feed, and so needs permission for its first change.
-type terms struct {
+// origin says that a version came from the feed, and so needs permission for its first change.
+type origin struct {
 	// Machine identifies the host that took it. If it is empty or another host's, the version came by hand.
 	Machine string `json:"machine"`
 	// Asked is when an operator last asked for the version with holdfast update.
@@ -37,27 +37,27 @@ type terms struct {
 
 func machine(host layout.Layout) string { return release.Hash([]byte(MachineID(host)))[:16] }
 
-func (t terms) write(versionDir string) error {
-	data, err := json.Marshal(t)
+func (o origin) write(versionDir string) error {
+	data, err := json.Marshal(o)
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(versionDir, termsName), append(data, '\n'), 0o644)
+	return durable.WriteFile(filepath.Join(versionDir, originName), append(data, '\n'), 0o644)
 }
 
 // MarkTaken notes, in the directory of a version that is about to be added, that it comes from the feed.
 // asked is set for holdfast update.
 func MarkTaken(host layout.Layout, stagedDir string, asked bool) error {
 	st := versions.On(host).Read()
-	t := terms{Machine: machine(host), Pin: st.Pin}
+	o := origin{Machine: machine(host), Pin: st.Pin}
 	selected, _ := st.Select()
 	if overtaken, isPending := pending(host, selected.Name); isPending {
-		t.Pin = overtaken.Pin
+		o.Pin = overtaken.Pin
 	}
 	if asked {
-		t.Asked = time.Now()
+		o.Asked = time.Now()
 	}
-	return t.write(stagedDir)
+	return o.write(stagedDir)
 }
 
 // MarkByHand notes that a version which is about to be added does not come from the feed, unless
@@ -70,41 +70,41 @@ func MarkByHand(host layout.Layout, stagedDir, name string) error {
 }
 
 func markByHand(versionDir string) error {
-	if durable.Exists(filepath.Join(versionDir, termsName)) {
+	if durable.Exists(filepath.Join(versionDir, originName)) {
 		return nil
 	}
-	return terms{}.write(versionDir)
+	return origin{}.write(versionDir)
 }
 
-// readTerms reports whether a version came from the feed. One that has no terms did if it counts as taken.
-func readTerms(host layout.Layout, name string) (t terms, found bool) {
-	data, err := durable.ReadFile(host.Versions(name, termsName), termsLimit)
+// readOrigin reports whether a version came from the feed. One that has no such file did if it counts as taken.
+func readOrigin(host layout.Layout, name string) (o origin, found bool) {
+	data, err := durable.ReadFile(host.Versions(name, originName), originLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		taken := slices.Contains(readTaken(host), name) && durable.Exists(host.Versions(name))
-		return terms{Machine: machine(host)}, taken
+		return origin{Machine: machine(host)}, taken
 	}
-	if err != nil || json.Unmarshal(data, &t) != nil {
-		return terms{}, false
+	if err != nil || json.Unmarshal(data, &o) != nil {
+		return origin{}, false
 	}
-	return t, t.Machine == machine(host)
+	return o, o.Machine == machine(host)
 }
 
-// pending returns the terms of a version whose release has yet to make its first change.
+// pending returns the origin of a version whose release has yet to make its first change.
 // A rollback to a version is never pending, and neither is the trial of its program alone.
-func pending(host layout.Layout, name string) (terms, bool) {
-	t, fromFeed := readTerms(host, name)
+func pending(host layout.Layout, name string) (origin, bool) {
+	o, fromFeed := readOrigin(host, name)
 	if !fromFeed {
-		return t, false
+		return o, false
 	}
 	st := versions.On(host).Read()
 	v, _ := st.Find(name)
 	_, programFirst := st.Bridge(name)
 	if v.Release() == "" || programFirst || st.ReleasePassed(v.Release()) {
-		return t, false
+		return o, false
 	}
 	installed := installedRelease(host)
 	rollback := st.Pin == name || st.WentBackTo(name) || st.ReleaseNewer(installed, v)
-	return t, !rollback && !durable.SameFile(installed, v.Release())
+	return o, !rollback && !durable.SameFile(installed, v.Release())
 }
 
 // Pending reports whether a version came from the feed, and needs permission for its first change.
@@ -131,7 +131,7 @@ func installedRelease(host layout.Layout) string {
 	return record.Release
 }
 
-// lockTaken guards the terms of all versions, and the list of those that were taken.
+// lockTaken guards the origins of all versions, and the list of those that were taken.
 func lockTaken(ctx context.Context, host layout.Layout) (unlock func(), err error) {
 	return lock(ctx, host, "taken.lock")
 }
@@ -148,20 +148,20 @@ func SetAsked(ctx context.Context, host layout.Layout, asked bool) error {
 		return err
 	}
 	defer unlock()
-	t, here := readTerms(host, v.Name)
+	o, here := readOrigin(host, v.Name)
 	if !here {
 		return nil // it has just been put off
 	}
-	t.Asked = time.Time{}
+	o.Asked = time.Time{}
 	if asked {
-		t.Asked = time.Now()
+		o.Asked = time.Now()
 	}
-	return t.write(v.Dir)
+	return o.write(v.Dir)
 }
 
 // waivesWindow reports whether a try that began at that time is one that an operator asked for.
-func (t terms) waivesWindow(began time.Time) bool {
-	return !t.Asked.IsZero() && began.Sub(t.Asked).Abs() < askedFor
+func (o origin) waivesWindow(began time.Time) bool {
+	return !o.Asked.IsZero() && began.Sub(o.Asked).Abs() < askedFor
 }
 
 // markElsewhere keeps versions that came by hand from needing permission once they count as taken.

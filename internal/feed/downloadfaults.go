@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	setbacksName  = "setbacks.json"
-	setbacksLimit = 64 << 10
+	faultsName  = "setbacks.json"
+	faultsLimit = 64 << 10
 	// wrongBytesWait is the longest wait before a bundle that arrived damaged is downloaded again.
 	wrongBytesWait = 24 * time.Hour
 	// deltaTries is how many polls in a row may bring nothing of a delta before the bundle is taken instead.
@@ -22,9 +22,9 @@ const (
 // errWrongBytes marks a download that ended, and is not the file that the index describes.
 var errWrongBytes = errors.New("wrong")
 
-// setbacks remembers what went wrong with the download of one release, so that a
+// downloadFaults remembers what went wrong with the download of one release, so that a
 // host on a metered link does not pay for it again, even after a restart.
-type setbacks struct {
+type downloadFaults struct {
 	// Release is the hash of the bundle, and Serial that of the index, that all this is about.
 	Release string `json:"release"`
 	Serial  int64  `json:"serial"`
@@ -41,43 +41,52 @@ type setbacks struct {
 	path string
 }
 
-func loadSetbacks(dir string, serial int64, r Release) *setbacks {
-	s, path := &setbacks{}, filepath.Join(dir, setbacksName)
-	data, _ := durable.ReadFile(path, setbacksLimit) // a file that cannot be read counts as empty
-	if json.Unmarshal(data, s) != nil || s.Release != r.SHA256 {
-		s = &setbacks{}
-	} else if s.Serial != serial {
-		s.Count, s.Until = 0, time.Time{} // the publisher may have mended the bundle
+func loadFaults(dir string, serial int64, r Release) *downloadFaults {
+	path := filepath.Join(dir, faultsName)
+	data, _ := durable.ReadFile(path, faultsLimit) // a file that cannot be read counts as empty
+	f := &downloadFaults{}
+	if err := json.Unmarshal(data, f); err != nil || f.Release != r.SHA256 {
+		f = &downloadFaults{}
 	}
-	s.Release, s.Serial, s.path = r.SHA256, serial, path
-	return s
+	if f.Serial != serial {
+		// The publisher may have mended the bundle.
+		f.Count = 0
+		f.Until = time.Time{}
+	}
+	f.Release = r.SHA256
+	f.Serial = serial
+	f.path = path
+	return f
 }
 
-func (s *setbacks) save() error {
-	data, err := json.Marshal(s)
+func (f *downloadFaults) save() error {
+	data, err := json.Marshal(f)
 	if err != nil {
 		return err
 	}
-	return durable.WriteWithDirs(s.path, data, 0o644)
+	return durable.WriteWithDirs(f.path, data, 0o644)
 }
 
 // damaged notes that the bundle arrived damaged, and doubles the wait.
-func (s *setbacks) damaged(fault error, interval time.Duration) error {
-	s.Count++
+func (f *downloadFaults) damaged(fault error, interval time.Duration) error {
+	f.Count++
 	wait := interval
-	for range s.Count {
+	for range f.Count {
 		wait = min(2*wait, wrongBytesWait)
 	}
-	s.Fault, s.Until = fault.Error(), time.Now().Add(wait)
-	return errors.Join(s.fault(), s.save())
+	f.Fault = fault.Error()
+	f.Until = time.Now().Add(wait)
+	saveErr := f.save()
+	return errors.Join(f.fault(), saveErr)
 }
 
 // waiting reports whether it is too early to try the bundle again. A clock that was set back ends the wait.
-func (s *setbacks) waiting() bool {
-	left := time.Until(s.Until)
+func (f *downloadFaults) waiting() bool {
+	left := time.Until(f.Until)
 	return left > 0 && left <= wrongBytesWait
 }
 
-func (s *setbacks) fault() error {
-	return report.Hint(errors.New(s.Fault), "publish that bundle again; until then this host next tries at %s, or on holdfast update", s.Until.Format(time.RFC3339))
+func (f *downloadFaults) fault() error {
+	const next = "publish that bundle again; until then this host next tries at %s, or on holdfast update"
+	return report.Hint(errors.New(f.Fault), next, f.Until.Format(time.RFC3339))
 }

@@ -19,25 +19,32 @@ import (
 // only if it held at the first call, so a lost key is noticed even while the feed is down.
 // reached reports whether the feed was reachable at the first call.
 func Followable(host layout.Layout) (test func(context.Context) error, reached func() bool) {
-	reachable, answered := Reachable(host), false
+	reachable := Reachable(host)
+	answered := false
 	var before *trust
-	return func(ctx context.Context) (err error) {
+	test = func(ctx context.Context) error {
 		now := readTrust(host)
 		if before == nil {
-			before, answered = &now, reachable(ctx) == nil
+			before = &now
+			answered = reachable(ctx) == nil
 			return nil
 		}
+		var keyErr error
 		// Most releases change neither keys nor feed, and then no request is needed for this part.
 		if !now.equal(*before) {
-			if err = now.keyed(ctx, host); err != nil && before.keyed(ctx, host) != nil {
-				err = nil
-			}
+			keyErr = now.checkKeys(ctx, host)
 		}
-		if answered {
-			err = errors.Join(err, reachable(ctx))
+		if keyErr != nil && before.checkKeys(ctx, host) != nil {
+			keyErr = nil // the host had no key before either
 		}
-		return err
-	}, func() bool { return answered }
+		if !answered {
+			return keyErr
+		}
+		reachErr := reachable(ctx)
+		return errors.Join(keyErr, reachErr)
+	}
+	reached = func() bool { return answered }
+	return test, reached
 }
 
 // trust is a host's feed and its keys at one moment.
@@ -57,15 +64,19 @@ func readTrust(host layout.Layout) (t trust) {
 }
 
 func (t trust) equal(o trust) bool {
-	return t.feed != nil && o.feed != nil && t.feed.URL == o.feed.URL && t.feed.Channel == o.feed.Channel &&
-		t.err == nil && o.err == nil && slices.Equal(t.keys.Current(), o.keys.Current())
+	if t.feed == nil || o.feed == nil || t.err != nil || o.err != nil {
+		return false
+	}
+	sameFeed := t.feed.URL == o.feed.URL && t.feed.Channel == o.feed.Channel
+	return sameFeed && slices.Equal(t.keys.Current(), o.keys.Current())
 }
 
-// keyed returns an error if none of the keys can verify the feed's index.
-func (t trust) keyed(ctx context.Context, host layout.Layout) error {
+// checkKeys returns an error if none of the keys can verify the feed's index.
+func (t trust) checkKeys(ctx context.Context, host layout.Layout) error {
 	if t.feed == nil {
 		return nil
-	} else if t.err != nil {
+	}
+	if t.err != nil {
 		return t.err
 	}
 	keys := t.keys
@@ -75,18 +86,21 @@ func (t trust) keyed(ctx context.Context, host layout.Layout) error {
 	}
 	// The index that the host last accepted usually settles it, with no request.
 	channel := t.feed.Channel
-	kept, unread := durable.ReadFile(keptPath(host, r.Feed, channel), indexLimit)
-	if _, err = openIndex(keys, channel, kept); err == nil {
-		return nil
-	} else if unread != nil {
-		err = nil
+	kept, readErr := durable.ReadFile(keptPath(host, r.Feed, channel), indexLimit)
+	if readErr == nil {
+		if _, err = openIndex(keys, channel, kept); err == nil {
+			return nil
+		}
 	}
 	report.Step(ctx, "asking which key signs the feed", probeLimit)
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)
 	defer cancel()
-	if file, unread := (webSource{r}).Read(ctx, channel+indexSuffix, indexLimit); unread == nil {
-		if _, _, now := followIndex(ctx, webSource{r}, &keys, channel, file.Data); now == nil || errors.Is(now, bundle.ErrUnknownKey) {
-			err = now
+	server := webSource{r}
+	if file, readErr := server.Read(ctx, channel+indexSuffix, indexLimit); readErr == nil {
+		// Any other fault of the served index says nothing about the keys.
+		_, _, servedErr := followIndex(ctx, server, &keys, channel, file.Data)
+		if servedErr == nil || errors.Is(servedErr, bundle.ErrUnknownKey) {
+			err = servedErr
 		}
 	}
 	if len(keys.Current()) == 0 {
