@@ -27,10 +27,14 @@ func (l *linter) sites() {
 	}
 	for _, site := range sites.All {
 		l.siteVariables(site)
+		l.siteName(site)
 		if site.Name == "all" {
 			err := fmt.Errorf("%s is only for hosts whose SITE is all", l.path(slices.Concat(site.Values, site.Vars)[0]))
 			l.refuse("site", report.Hint(err, "put what is for every site under the manifest's vars and values"))
 		}
+	}
+	if len(sites.All) == 0 {
+		l.sitesElsewhere()
 	}
 	for _, file := range sites.Unread {
 		if looksMisnamed(file) && l.holdsSettings(file) {

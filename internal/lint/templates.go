@@ -41,6 +41,7 @@ func (l *linter) template(s *manifest.Surface) {
 		l.add(s, report.Error, "file", err)
 		return
 	}
+	l.images(s, tpl)
 	if s.Syntax == manifest.Jinja {
 		l.jinja(s, tpl)
 		return

@@ -68,7 +68,7 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 		return oneText(name, sc.decrypt), nil
 	}
 	sc.Varies = sc.Varies || name != "range" // a host may define any name that the release does not
-	return nil, nil
+	return sc.ansibleName(name), nil
 }
 
 // ErrSecret marks the use of a secret outside a secret surface.
@@ -160,11 +160,18 @@ func (sc *Scope) facts(prefix string) *jinja.Lazy {
 		if !slices.Contains(factNames, prefix+key) {
 			return sc.facts(prefix + key + "."), nil
 		}
-		v := sc.set.fact(prefix + key)
-		sc.Host, sc.hostValue = sc.Host || v == nil, true
-		sc.Varies, sc.Guessed = true, sc.set.guessing
-		return v, nil
+		return sc.fact(prefix + key), nil
 	}}
+}
+
+// fact returns one of the host's facts, or nil if the host lacks it.
+func (sc *Scope) fact(name string) jinja.Value {
+	v := sc.set.fact(name)
+	sc.Host = sc.Host || v == nil
+	sc.hostValue = true
+	sc.Varies = true
+	sc.Guessed = sc.set.guessing
+	return v
 }
 
 // Judge turns a render's failure into the error to report, with its blame.

@@ -129,7 +129,7 @@ func TestAFailedTemplateNamesItsLineAndGetsTheRightBlame(t *testing.T) {
 		{"{{ nowhere }}", "", "host", "t:1: nowhere is undefined"},
 		{"{{ DOMAIN }}", "", "host", "t:1: no value for DOMAIN"},
 		{"{{ item }}", "", "release", "for_each"},
-		{"{{ ansible_hostname }}", "", "host", "facts.hostname"},
+		{"{{ inventory_hostname }}", "", "host", "facts.hostname"},
 		{"{{ facts.os.codename }}", "", "host", "facts.os.codename is undefined"},
 		{"{{ a }}", "\n\tb: [", "host", "vars.yaml:2"},
 		{"{{ a }}", "- a", "host", "vars.yaml:1: variables must be a mapping"},

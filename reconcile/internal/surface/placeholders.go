@@ -23,6 +23,9 @@ func fillPlaceholders(ctx context.Context, in *Inputs, s *manifest.Surface, sour
 	if render.Builtin(s.Renderer) {
 		buf, err = render.Template(buf, r.name(), source, use.options(s.Renderer, !s.Complete()))
 		r.data = buf
+		if wrong := checkEncoding(r, source, use.beyondASCII); wrong != nil && !in.Release.IsFirstFormat() {
+			return buf, wrong
+		}
 	} else {
 		r.data, err = renderByCommand(ctx, in, s, r.name(), source, &use)
 	}
@@ -70,6 +73,8 @@ type usage struct {
 	refused       string
 	// unopened is the failure of an encrypted value that the template uses.
 	unopened error
+	// beyondASCII is a key whose value has other letters than those of ASCII.
+	beyondASCII string
 }
 
 func (u *usage) options(syntax string, keepUnresolved bool) render.Options {
@@ -85,6 +90,9 @@ func (u *usage) lookup(key string) (string, bool) {
 		return "", true
 	}
 	u.private = u.private || v.Private
+	if isBeyondASCII(v.Text) {
+		u.beyondASCII = key
+	}
 	return v.Text, ok
 }
 
