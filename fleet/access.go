@@ -3,10 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
-	"net/url"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,24 +17,23 @@ func inviteCommand() *cobra.Command {
 	var labels []string
 	var expires string
 	cmd := &cobra.Command{
-		Use: "invite --url URL", Short: "Print an invitation, with which hosts enrol", Args: cobra.NoArgs,
+		Use:   "invite --url URL",
+		Short: "Print an invitation, with which hosts enrol",
+		Args:  cobra.NoArgs,
 		Long: `Invite prints one line for holdfast enrol, or for /etc/holdfast/invitation in an image.
 Keep it secret: whoever has it can enrol. With --ca, hosts trust that CA for the server's
 TLS, in place of the last certificate in the server's --tls-cert.`,
 		Example: "  holdfast-fleet invite --data ./fleet --url https://fleet.example.org --label canary=true",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
-		if i.Seconds = config.ParseDays(expires).Seconds(); i.Seconds <= 0 {
+		i.Seconds = config.ParseDays(expires).Seconds()
+		if i.Seconds <= 0 {
 			return usagef("--expires needs a time such as 7d or 12h")
 		}
-		i.Labels = map[string]string{}
-		for _, label := range labels {
-			key, value, found := strings.Cut(label, "=")
-			key = strings.TrimSpace(key)
-			if _, twice := i.Labels[key]; !found || twice {
-				return usagef("--label needs K=V, and each K once: %q", label)
-			}
-			i.Labels[key] = strings.TrimSpace(value)
+		var err error
+		i.Labels, err = parseLabels(labels)
+		if err != nil {
+			return err
 		}
 		ca, err := readPEM(cmd.Flag("ca").Value.String())
 		if err != nil {
@@ -48,100 +44,111 @@ TLS, in place of the last certificate in the server's --tls-cert.`,
 		if err := s.call(http.MethodPost, []string{"invitations"}, nil, i, &made); err != nil {
 			return err
 		}
-		return s.print(made, func() error { say("%s", made.Line); return nil })
+		return s.printLine(made, made.Line)
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&i.URL, "url", "", "the `URL` at which hosts reach the server")
 	flags.StringVar(&i.FeedURL, "feed-url", "", "the `URL` at which hosts read the feed, if that is not the server's")
 	flags.StringVar(&i.Channel, "channel", feed.DefaultChannel, "the `CHANNEL` that the hosts follow")
-	flags.StringArrayVar(&labels, "label", nil, "give the hosts the label `K=V`; canary=true puts them in the first wave")
+	flags.StringArrayVar(&labels, "label", nil,
+		"give the hosts the label `K=V`; canary=true puts them in the first wave")
 	flags.Int64Var(&i.Uses, "uses", 1, "how many hosts may enrol with it")
 	flags.StringVar(&expires, "expires", "7d", "the `TIME` for which it can be used")
 	_ = cmd.MarkFlagRequired("url") // it fails only for a flag that does not exist
 	return cmd
 }
 
-func invitationCommand() *cobra.Command {
-	list := onFleet(&cobra.Command{Use: "list", Short: "List the invitations that can still be used", Args: cobra.NoArgs}, func(s session, _ []string) error {
-		var all []store.Invitation
-		if err := s.call(http.MethodGet, []string{"invitations"}, nil, nil, &all); err != nil {
-			return err
+func parseLabels(list []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, label := range list {
+		key, value, found := strings.Cut(label, "=")
+		key = strings.TrimSpace(key)
+		if _, twice := labels[key]; !found || twice {
+			return nil, usagef("--label needs K=V, and each K once: %q", label)
 		}
-		return s.print(all, func() error {
-			t := newTable("ID", "CHANNEL", "USED", "EXPIRES", "LABELS")
-			for _, i := range all {
-				t.row(i.ID, i.Channel, fmt.Sprintf("%d of %d", i.Used, i.Uses), i.Expires.Local().Format(time.DateTime), strings.Join(store.LabelList(i.Labels), " "))
-			}
-			return t.Flush()
-		})
-	})
-	revoke := onFleet(&cobra.Command{Use: "revoke ID", Short: "Revoke an invitation; hosts that have used it stay enrolled", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
+		labels[key] = strings.TrimSpace(value)
+	}
+	return labels, nil
+}
+
+func invitationCommand() *cobra.Command {
+	list := &cobra.Command{Use: "list", Short: "List the invitations that can still be used", Args: cobra.NoArgs}
+	onFleet(list, listInvitations)
+	revoke := &cobra.Command{
+		Use:   "revoke ID",
+		Short: "Revoke an invitation; hosts that have used it stay enrolled",
+		Args:  cobra.ExactArgs(1),
+	}
+	onFleet(revoke, func(s session, args []string) error {
 		return s.change(http.MethodDelete, []string{"invitations", args[0]}, nil, "revoked invitation "+args[0])
 	})
 	return parent("invitation", "List and revoke invitations", list, revoke)
 }
 
+func listInvitations(s session, _ []string) error {
+	var all []store.Invitation
+	if err := s.call(http.MethodGet, []string{"invitations"}, nil, nil, &all); err != nil {
+		return err
+	}
+	return s.print(all, func() error {
+		t := newTable("ID", "CHANNEL", "USED", "EXPIRES", "LABELS")
+		for _, i := range all {
+			used := fmt.Sprintf("%d of %d", i.Used, i.Uses)
+			t.row(i.ID, i.Channel, used, localTime(i.Expires), labelText(i.Labels))
+		}
+		return t.Flush()
+	})
+}
+
+func labelText(labels map[string]string) string { return strings.Join(store.LabelList(labels), " ") }
+
 func tokenCommand() *cobra.Command {
+	list := &cobra.Command{Use: "list", Short: "List the tokens", Args: cobra.NoArgs}
+	onFleet(list, listTokens)
+	revoke := &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Revoke a token, and end the logins that were made with it",
+		Args:  cobra.ExactArgs(1),
+	}
+	onFleet(revoke, func(s session, args []string) error {
+		return s.change(http.MethodDelete, []string{"tokens", args[0]}, nil, "revoked token "+args[0])
+	})
+	return parent("token", "Create, list and revoke tokens", createTokenCommand(), list, revoke)
+}
+
+func createTokenCommand() *cobra.Command {
 	var t store.Token
-	create := onFleet(&cobra.Command{
-		Use: "create --role viewer|operator", Short: "Print a new token, for the pages, the API and --server", Args: cobra.NoArgs,
+	cmd := &cobra.Command{
+		Use:     "create --role viewer|operator",
+		Short:   "Print a new token, for the pages, the API and --server",
+		Args:    cobra.NoArgs,
 		Example: "  holdfast-fleet token create --data ./fleet --role operator --name ci",
-	}, func(s session, _ []string) error {
+	}
+	onFleet(cmd, func(s session, _ []string) error {
 		if t.Role != store.Viewer && t.Role != store.Operator {
 			return usagef("--role must be viewer or operator")
 		}
 		if err := s.call(http.MethodPost, []string{"tokens"}, nil, t, &t); err != nil {
 			return err
 		}
-		return s.print(t, func() error { say("%s", t.Secret); return nil })
+		return s.printLine(t, t.Secret)
 	})
-	create.Flags().StringVar((*string)(&t.Role), "role", "", "the `ROLE`: a viewer may only look, and an operator may also change things")
-	create.Flags().StringVar(&t.Name, "name", "", "the `NAME` under which the log shows its holder")
-	list := onFleet(&cobra.Command{Use: "list", Short: "List the tokens", Args: cobra.NoArgs}, func(s session, _ []string) error {
-		var all []store.Token
-		if err := s.call(http.MethodGet, []string{"tokens"}, nil, nil, &all); err != nil {
-			return err
-		}
-		return s.print(all, func() error {
-			rows := newTable("NAME", "ROLE", "CREATED")
-			for _, t := range all {
-				rows.row(t.Name, t.Role, t.Created.Local().Format(time.DateTime))
-			}
-			return rows.Flush()
-		})
-	})
-	revoke := onFleet(&cobra.Command{Use: "revoke NAME", Short: "Revoke a token, and end the logins that were made with it", Args: cobra.ExactArgs(1)}, func(s session, args []string) error {
-		return s.change(http.MethodDelete, []string{"tokens", args[0]}, nil, "revoked token "+args[0])
-	})
-	return parent("token", "Create, list and revoke tokens", create, list, revoke)
+	cmd.Flags().StringVar((*string)(&t.Role), "role", "",
+		"the `ROLE`: a viewer may only look, and an operator may also change things")
+	cmd.Flags().StringVar(&t.Name, "name", "", "the `NAME` under which the log shows its holder")
+	return cmd
 }
 
-func logCommand() *cobra.Command {
-	var limit int
-	cmd := onFleet(&cobra.Command{Use: "log", Short: "Show who did what, the newest first", Args: cobra.NoArgs}, func(s session, _ []string) error {
-		if limit < 1 {
-			return usagef("--limit must be above 0")
+func listTokens(s session, _ []string) error {
+	var all []store.Token
+	if err := s.call(http.MethodGet, []string{"tokens"}, nil, nil, &all); err != nil {
+		return err
+	}
+	return s.print(all, func() error {
+		rows := newTable("NAME", "ROLE", "CREATED")
+		for _, t := range all {
+			rows.row(t.Name, t.Role, localTime(t.Created))
 		}
-		entries := []store.Entry{}
-		for query := (url.Values{}); len(entries) < limit; {
-			var page []store.Entry
-			query.Set("limit", strconv.Itoa(limit-len(entries)))
-			if err := s.call(http.MethodGet, []string{"log"}, query, nil, &page); err != nil {
-				return err
-			} else if len(page) == 0 {
-				break
-			}
-			entries = append(entries, page...)
-			query.Set("before", strconv.FormatInt(page[len(page)-1].ID, 10))
-		}
-		return s.print(entries, func() error {
-			t := newTable("TIME", "WHO", "ACTION", "WHAT")
-			for _, e := range entries {
-				t.row(e.Time.Local().Format(time.DateTime), e.Who, e.Action, e.Subject)
-			}
-			return t.Flush()
-		})
+		return rows.Flush()
 	})
-	cmd.Flags().IntVar(&limit, "limit", 100, "show at most `N` entries")
-	return cmd
 }

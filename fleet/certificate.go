@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -32,7 +31,8 @@ func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return c.loaded, nil
 	}
 	c.read = time.Now()
-	switch pair, err := c.load(); {
+	pair, err := c.load()
+	switch {
 	case err == nil:
 		c.loaded = &pair
 	case c.loaded == nil:
@@ -45,9 +45,12 @@ func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 func (c *certificate) load() (tls.Certificate, error) {
-	chain, chainErr := readPEM(c.certFile)
-	key, keyErr := readPEM(c.keyFile)
-	if err := cmp.Or(chainErr, keyErr); err != nil {
+	chain, err := readPEM(c.certFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := readPEM(c.keyFile)
+	if err != nil {
 		return tls.Certificate{}, err
 	}
 	return tls.X509KeyPair(chain, key)
@@ -63,7 +66,8 @@ func (c *certificate) privateCA() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	last, chain := pair.Leaf, x509.NewCertPool()
+	last := pair.Leaf
+	chain := x509.NewCertPool()
 	for _, der := range pair.Certificate[1:] {
 		if last, err = x509.ParseCertificate(der); err != nil {
 			return "", fmt.Errorf("%s: %w", c.certFile, err)

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,21 +17,16 @@ const eventsShown = 20
 
 func hostsCommand() *cobra.Command {
 	var f store.Filter
-	cmd := onFleet(&cobra.Command{
-		Use: "hosts", Short: "List the hosts", Args: cobra.NoArgs,
+	cmd := &cobra.Command{
+		Use:     "hosts",
+		Short:   "List the hosts",
+		Args:    cobra.NoArgs,
 		Example: "  holdfast-fleet hosts --data ./fleet --attention",
-	}, func(s session, _ []string) error {
-		query := url.Values{"q": {f.Search}, "state": {f.State}, "version": {f.Version}, "channel": {f.Channel}, "label": {f.Label}, "attention": {fmt.Sprint(f.Attention)}}
-		hosts := []store.Host{}
-		for {
-			var page []store.Host
-			if err := s.call(http.MethodGet, []string{"hosts"}, query, nil, &page); err != nil {
-				return err
-			}
-			if hosts = append(hosts, page...); len(page) < store.PageLimit {
-				break
-			}
-			query.Set("after", page[len(page)-1].Name)
+	}
+	onFleet(cmd, func(s session, _ []string) error {
+		hosts, err := s.hosts(f)
+		if err != nil {
+			return err
 		}
 		return s.print(hosts, func() error {
 			t := newTable("NAME", "CHANNEL", "VERSION", "STATE", "LAST SEEN", "NOTE")
@@ -52,6 +46,30 @@ func hostsCommand() *cobra.Command {
 	return cmd
 }
 
+// hosts returns all that pass the filter, which may take several calls.
+func (s session) hosts(f store.Filter) ([]store.Host, error) {
+	query := url.Values{
+		"q":         {f.Search},
+		"state":     {f.State},
+		"version":   {f.Version},
+		"channel":   {f.Channel},
+		"label":     {f.Label},
+		"attention": {fmt.Sprint(f.Attention)},
+	}
+	hosts := []store.Host{}
+	for {
+		var page []store.Host
+		if err := s.call(http.MethodGet, []string{"hosts"}, query, nil, &page); err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, page...)
+		if len(page) < store.PageLimit {
+			return hosts, nil
+		}
+		query.Set("after", page[len(page)-1].Name)
+	}
+}
+
 func stateOf(h store.Host) string {
 	if h.Cloned {
 		return h.State + ", cloned"
@@ -60,25 +78,36 @@ func stateOf(h store.Host) string {
 }
 
 func hostCommand() *cobra.Command {
-	return onFleet(&cobra.Command{
-		Use: "host NAME", Short: "Show one host's findings and history", Args: cobra.ExactArgs(1),
+	cmd := &cobra.Command{
+		Use:     "host NAME",
+		Short:   "Show one host's findings and history",
+		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet host edge-12 --data ./fleet",
-	}, func(s session, args []string) error {
+	}
+	onFleet(cmd, func(s session, args []string) error {
 		var h store.HostDetail
 		if err := s.call(http.MethodGet, []string{"hosts", args[0]}, nil, nil, &h); err != nil {
 			return err
 		}
 		return s.print(h, func() error { return printHost(h) })
 	})
+	return cmd
 }
 
 func printHost(h store.HostDetail) error {
 	t := newTable()
-	for _, fact := range [][2]string{
-		{"name", h.Name}, {"state", stateOf(h.Host)}, {"note", h.Note}, {"version", h.Version}, {"channel", h.Channel},
-		{"last seen", server.Ago(h.LastSeen)}, {"labels", strings.Join(store.LabelList(h.Labels), " ")},
-		{"program", h.Report.Program}, {"recipient", h.Report.Recipient},
-	} {
+	facts := [][2]string{
+		{"name", h.Name},
+		{"state", stateOf(h.Host)},
+		{"note", h.Note},
+		{"version", h.Version},
+		{"channel", h.Channel},
+		{"last seen", server.Ago(h.LastSeen)},
+		{"labels", labelText(h.Labels)},
+		{"program", h.Report.Program},
+		{"recipient", h.Report.Recipient},
+	}
+	for _, fact := range facts {
 		if fact[1] != "" {
 			t.row(fact[0], fact[1])
 		}
@@ -87,19 +116,21 @@ func printHost(h store.HostDetail) error {
 		t.row("warning", "two machines have used this host's credential: enrol each of them again")
 	}
 	for _, f := range h.Report.Findings {
-		if t.row(f.Severity, f.Message); f.Next != "" {
+		t.row(f.Severity, f.Message)
+		if f.Next != "" {
 			t.row("", f.Next)
 		}
 	}
 	for _, p := range h.Rollouts {
-		t.row("rollout", strings.TrimSuffix(fmt.Sprintf("%s, wave %d, %s: %s", p.Version, p.Wave, p.Stage, p.Reason), ": "))
+		text := fmt.Sprintf("%s, wave %d, %s: %s", p.Version, p.Wave, p.Stage, p.Reason)
+		t.row("rollout", strings.TrimSuffix(text, ": "))
 	}
 	if len(h.Events) > 0 {
 		t.row()
 		t.row("TIME", "EVENT", "VERSION", "MESSAGE")
 	}
 	for _, e := range h.Events[:min(len(h.Events), eventsShown)] {
-		t.row(e.Time.Local().Format(time.DateTime), e.Kind, e.Version, e.Message)
+		t.row(localTime(e.Time), e.Kind, e.Version, e.Message)
 	}
 	if more := len(h.Events) - eventsShown; more > 0 {
 		t.row(fmt.Sprintf("--json has %d earlier events", more))
@@ -108,20 +139,14 @@ func printHost(h store.HostDetail) error {
 }
 
 func forgetCommand() *cobra.Command {
-	return onFleet(&cobra.Command{
-		Use: "forget NAME", Short: "Remove a host and its history, and revoke its credential", Args: cobra.ExactArgs(1),
+	cmd := &cobra.Command{
+		Use:     "forget NAME",
+		Short:   "Remove a host and its history, and revoke its credential",
+		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet forget edge-12 --data ./fleet",
-	}, func(s session, args []string) error {
+	}
+	onFleet(cmd, func(s session, args []string) error {
 		return s.change(http.MethodDelete, []string{"hosts", args[0]}, nil, "forgot "+args[0])
 	})
-}
-
-// change makes a call whose answer holds nothing, and prints done if it worked.
-func (s session) change(method string, parts []string, query url.Values, done string) error {
-	if err := s.call(method, parts, query, nil, nil); err != nil {
-		return err
-	}
-	return s.print(struct {
-		OK bool `json:"ok"`
-	}{true}, func() error { say("%s", done); return nil })
+	return cmd
 }

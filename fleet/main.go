@@ -3,14 +3,11 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -47,12 +44,17 @@ Its commands work on the database, with --data or --database, or on a remote ser
 with --server and a token in HOLDFAST_FLEET_TOKEN.
 
 Exit status: 0 done, 1 failed, 2 wrong usage.`,
-		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub\n  holdfast-fleet hosts --data ./fleet",
-		Version: programVersion, SilenceErrors: true, SilenceUsage: true,
+		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub\n" +
+			"  holdfast-fleet hosts --data ./fleet",
+		Version:       programVersion,
+		SilenceErrors: true,
+		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			started = err == nil
-			return err
+			// Both kinds of mistake are told at once.
+			missing := cmd.ValidateRequiredFlags()
+			clashing := cmd.ValidateFlagGroups()
+			started = missing == nil && clashing == nil
+			return errors.Join(missing, clashing)
 		},
 	}
 	for _, command := range commands {
@@ -72,46 +74,12 @@ Exit status: 0 done, 1 failed, 2 wrong usage.`,
 
 // parent makes a command that only holds others.
 func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error { return usagef("%s needs a command", use) }}
+	cmd := &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return usagef("%s needs a command", use) },
+	}
 	cmd.AddCommand(children...)
 	return cmd
-}
-
-// say prints one line, which may hold a host's words.
-func say(format string, args ...any) { fmt.Println(report.OneLine(fmt.Sprintf(format, args...))) }
-
-func printJSON(v any) error {
-	data, err := json.MarshalIndent(v, "", "  ")
-	// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
-	var out strings.Builder
-	for _, r := range string(data) {
-		if r >= 0x7f && r <= 0x9f {
-			fmt.Fprintf(&out, `\u%04x`, r)
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	if err == nil {
-		_, err = fmt.Println(out.String())
-	}
-	return err
-}
-
-// table prints rows in columns. Each cell stays on its line, and cannot drive the terminal.
-type table struct{ *tabwriter.Writer }
-
-func newTable(headings ...any) table {
-	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
-	if len(headings) > 0 {
-		t.row(headings...)
-	}
-	return t
-}
-
-func (t table) row(cells ...any) {
-	texts := make([]string, len(cells))
-	for i, cell := range cells {
-		texts[i] = report.OneLine(fmt.Sprint(cell))
-	}
-	fmt.Fprintln(t, strings.Join(texts, "\t"))
 }

@@ -11,10 +11,14 @@ import (
 func init() {
 	commands = append(commands, func() *cobra.Command {
 		return &cobra.Command{
-			Use: "manual DIR", Short: "Write the man pages", Hidden: true, Args: cobra.ExactArgs(1),
+			Use:    "manual DIR",
+			Short:  "Write the man pages",
+			Hidden: true,
+			Args:   cobra.ExactArgs(1),
 			RunE: func(cmd *cobra.Command, args []string) error {
 				cmd.Root().DisableAutoGenTag = true
-				return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Section: "1", Source: "holdfast", Manual: "holdfast manual"}, args[0])
+				header := &doc.GenManHeader{Section: "1", Source: "holdfast", Manual: "holdfast manual"}
+				return doc.GenManTree(cmd.Root(), header, args[0])
 			},
 		}
 	})

@@ -22,9 +22,10 @@ const (
 	askAgain = 500 * time.Millisecond
 	// A release that was just published may not have reached the server yet. halt and resume try
 	// again for steerPatience, and --wait for appearPatience, which allows for a CDN.
-	steerPatience, appearPatience = 3 * time.Second, 90 * time.Second
-	// newsPatience is a little longer than the server takes between two readings of the feed.
-	newsPatience = 6 * time.Second
+	steerPatience  = 3 * time.Second
+	appearPatience = 90 * time.Second
+	// rereadPatience is a little longer than the server takes between two readings of the feed.
+	rereadPatience = 6 * time.Second
 	// outagePatience is how long --wait keeps trying a server that it has reached before.
 	outagePatience = 10 * time.Minute
 )
@@ -32,7 +33,9 @@ const (
 func rolloutsCommand() *cobra.Command {
 	var version, channel string
 	cmd := &cobra.Command{
-		Use: "rollouts", Short: "List the rollouts, or wait for one to end", Args: cobra.NoArgs,
+		Use:     "rollouts",
+		Short:   "List the rollouts, or wait for one to end",
+		Args:    cobra.NoArgs,
 		Example: "  holdfast-fleet rollouts --server https://fleet.example.org --wait 2.0",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
@@ -48,7 +51,8 @@ func rolloutsCommand() *cobra.Command {
 		}
 		return s.printRollouts(list)
 	})
-	cmd.Flags().StringVar(&version, "wait", "", "wait for the rollout of `VERSION`: exit 0 when it is complete, and 1 when it halts")
+	cmd.Flags().StringVar(&version, "wait", "",
+		"wait for the rollout of `VERSION`: exit 0 when it is complete, and 1 when it halts")
 	cmd.Flags().StringVar(&channel, "channel", "", "only the rollouts in `CHANNEL`")
 	return cmd
 }
@@ -56,52 +60,83 @@ func rolloutsCommand() *cobra.Command {
 // rollouts lists those of a channel and a version, each of which may be "" for all.
 func (s session) rollouts(channel, version string) (list []store.Rollout, err error) {
 	err = s.call(http.MethodGet, []string{"rollouts"}, nil, nil, &list)
-	return slices.DeleteFunc(list, func(r store.Rollout) bool {
-		return channel != "" && r.Channel != channel || version != "" && r.Version != version
-	}), err
+	list = slices.DeleteFunc(list, func(r store.Rollout) bool {
+		otherChannel := channel != "" && r.Channel != channel
+		otherVersion := version != "" && r.Version != version
+		return otherChannel || otherVersion
+	})
+	return list, err
 }
 
 func (s session) printRollouts(list []store.Rollout) error {
 	return s.print(list, func() error {
 		t := newTable("VERSION", "CHANNEL", "STATE", "WAVE", "ADMITTED", "PASSED", "FAILED", "NOTE")
 		for _, r := range list {
-			t.row(r.Version, r.Channel, r.Status(), fmt.Sprintf("%d of %d", r.Wave, len(r.Waves)), r.Admitted, r.Passed, r.Failed, r.Reason)
+			wave := fmt.Sprintf("%d of %d", r.Wave, len(r.Waves))
+			t.row(r.Version, r.Channel, r.Status(), wave, r.Admitted, r.Passed, r.Failed, r.Reason)
 		}
 		return t.Flush()
 	})
+}
+
+// firstIn returns the first of the rollouts that is in a state, or nil.
+func firstIn(list []store.Rollout, state waves.State) *store.Rollout {
+	for i := range list {
+		if list[i].State == state {
+			return &list[i]
+		}
+	}
+	return nil
+}
+
+// refusalStatus returns the HTTP status with which the server refused a call, or 0 if err is no refusal.
+func refusalStatus(err error) int {
+	if refusal, ok := errors.AsType[*fleet.Refusal](err); ok {
+		return refusal.Status
+	}
+	return 0
+}
+
+// worthRetrying reports whether a call failed for an outage of a server that last answered at that time.
+func worthRetrying(err error, answered time.Time) bool {
+	status := refusalStatus(err)
+	outage := status == 0 || status >= http.StatusInternalServerError
+	return outage && time.Since(answered) <= outagePatience
 }
 
 // await follows a version's rollouts until all are complete or one halts.
 func (s session) await(channel, version string) error {
 	var answered time.Time
 	sawRunning := false
-	for began, shown := time.Now(), ""; ; {
+	began := time.Now()
+	shown := ""
+	for {
 		list, err := s.rollouts(channel, version)
-		refusal, refused := errors.AsType[*fleet.Refusal](err)
-		in := func(state waves.State) int {
-			return slices.IndexFunc(list, func(r store.Rollout) bool { return r.State == state })
-		}
+		halted := firstIn(list, waves.Halted)
+		running := firstIn(list, waves.Running)
 		progress := ""
 		switch {
-		case err != nil && (time.Since(answered) > outagePatience || refused && refusal.Status < http.StatusInternalServerError):
+		case err != nil && !worthRetrying(err, answered):
 			return err
 		case err != nil:
 			progress = "trying again: " + err.Error()
 		case len(list) == 0 && time.Since(began) > appearPatience:
 			return store.NoRollout(version)
 		case len(list) == 0:
-			progress = fmt.Sprintf("the server has no rollout of %s yet; waiting up to %s for it to appear in the feed", version, appearPatience)
-		case in(waves.Halted) >= 0:
-			return errors.Join(s.printRollouts(list), s.whyHalted(list[in(waves.Halted)]))
-		case in(waves.Running) < 0 && !sawRunning && time.Since(began) < newsPatience:
+			const message = "the server has no rollout of %s yet; waiting up to %s for it to appear in the feed"
+			progress = fmt.Sprintf(message, version, appearPatience)
+		case halted != nil:
+			printErr := s.printRollouts(list)
+			return errors.Join(printErr, s.whyHalted(*halted))
+		case running == nil && !sawRunning && time.Since(began) < rereadPatience:
 			// The job may have just promoted the release, or given it more waves, and this verdict be from before.
 			progress = "the rollout was complete already; waiting a few seconds in case the feed has changed"
-		case in(waves.Running) < 0:
+		case running == nil:
 			return s.printRollouts(list)
 		default:
-			r := list[in(waves.Running)]
 			sawRunning = true
-			progress = fmt.Sprintf("wave %d of %d in %s: %d admitted, %d passed, %d failed", r.Wave, len(r.Waves), r.Channel, r.Admitted, r.Passed, r.Failed)
+			progress = fmt.Sprintf("wave %d of %d in %s: %d admitted, %d passed, %d failed",
+				running.Wave, len(running.Waves), running.Channel, running.Admitted, running.Passed, running.Failed)
 		}
 		if err == nil {
 			answered = time.Now()
@@ -128,14 +163,17 @@ func (s session) pause() error {
 func (s session) whyHalted(r store.Rollout) error {
 	err := fmt.Errorf("the rollout of %s in %s has halted: %s", r.Version, r.Channel, r.Reason)
 	var d store.RolloutDetail
-	_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d) // the halt is the news, with or without its details
+	// The halt is reported, with or without its details.
+	_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d)
 	for _, g := range d.Failures {
-		err = report.Hint(err, "%s", report.OneLine(fmt.Sprintf("%s (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)))
+		line := fmt.Sprintf("%s (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)
+		err = report.Hint(err, "%s", report.OneLine(line))
 	}
 	if r.Ended {
 		return err
 	}
-	return report.Hint(err, "publish a fix under a new version, or go on anyway with: holdfast-fleet resume %s", r.Version)
+	const next = "publish a fix under a new version, or go on anyway with: holdfast-fleet resume %s"
+	return report.Hint(err, next, r.Version)
 }
 
 func haltCommand() *cobra.Command {
@@ -148,13 +186,21 @@ func resumeCommand() *cobra.Command {
 
 func steerCommand(verb, done, short string) *cobra.Command {
 	var channel string
-	cmd := onFleet(&cobra.Command{
-		Use: verb + " VERSION", Short: short, Args: cobra.ExactArgs(1),
+	cmd := &cobra.Command{
+		Use:     verb + " VERSION",
+		Short:   short,
+		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet " + verb + " 2.0 --data ./fleet",
-	}, func(s session, args []string) error {
-		for began := time.Now(); ; {
-			err := s.change(http.MethodPost, []string{verb, args[0]}, url.Values{"channel": {channel}}, done+" the rollout of "+args[0])
-			if refusal, ok := errors.AsType[*fleet.Refusal](err); !ok || refusal.Status != http.StatusNotFound || time.Since(began) > steerPatience || s.pause() != nil {
+	}
+	onFleet(cmd, func(s session, args []string) error {
+		began := time.Now()
+		query := url.Values{"channel": {channel}}
+		for {
+			err := s.change(http.MethodPost, []string{verb, args[0]}, query, done+" the rollout of "+args[0])
+			if refusalStatus(err) != http.StatusNotFound || time.Since(began) > steerPatience {
+				return err
+			}
+			if interrupted := s.pause(); interrupted != nil {
 				return err
 			}
 		}

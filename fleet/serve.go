@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -67,25 +66,59 @@ It speaks plain HTTP only on loopback, or with --behind-proxy.`,
 	flags.StringVar(&f.feed, "feed", "", "the `FEED`: a directory, a URL or s3://BUCKET/PREFIX")
 	flags.StringArrayVar(&f.keys, "key", nil, "the release's public key `FILE`; may be repeated")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8470", "the `ADDRESS` and port to listen on")
-	flags.StringVar(&f.certificate.certFile, "tls-cert", "", "the server's certificate chain `FILE`, read again when it changes")
+	flags.StringVar(&f.certificate.certFile, "tls-cert", "",
+		"the server's certificate chain `FILE`, read again when it changes")
 	flags.StringVar(&f.certificate.keyFile, "tls-key", "", "that certificate's private key `FILE`")
-	flags.BoolVar(&f.behindProxy, "behind-proxy", false, "allow plain HTTP on any address, because a proxy in front does TLS and sets X-Forwarded-For")
+	flags.BoolVar(&f.behindProxy, "behind-proxy", false,
+		"allow plain HTTP on any address, because a proxy in front does TLS and sets X-Forwarded-For")
 	flags.StringVar(&f.webhook, "webhook", "", "post each halt to `URL` as JSON (also "+webhookVar+")")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
-	_, _ = cmd.MarkFlagRequired("feed"), cmd.MarkFlagRequired("key") // they fail only for a flag that does not exist
+	// These fail only for a flag that does not exist.
+	_ = cmd.MarkFlagRequired("feed")
+	_ = cmd.MarkFlagRequired("key")
 	return cmd
+}
+
+// checkListen refuses an address at which credentials would travel in the clear.
+func (f *serveFlags) checkListen() error {
+	host, _, err := net.SplitHostPort(f.listen)
+	if err != nil {
+		return usagef("--listen needs an address and a port, such as 127.0.0.1:8470 or :8470")
+	}
+	if f.certificate.certFile == "" && !f.behindProxy && !fleet.Loopback(host) {
+		const message = "plain HTTP is only for loopback, since credentials would travel in the clear: " +
+			"give --tls-cert and --tls-key, or --behind-proxy"
+		return usagef(message)
+	}
+	return nil
+}
+
+// locateFeed returns the directory that the server must serve, or the
+// URL at which hosts read the feed themselves. For a bucket it has neither.
+func locateFeed(place string) (dir, address string) {
+	if !strings.Contains(place, "://") {
+		return place, ""
+	}
+	u, err := url.Parse(place)
+	if err != nil || !feed.IsURL(place) {
+		return "", ""
+	}
+	if u.Scheme == "file" {
+		return u.Path, ""
+	}
+	return "", place
 }
 
 // options checks the flags, and changes nothing.
 func (f *serveFlags) options() (o server.Options, err error) {
-	o = server.Options{BehindProxy: f.behindProxy, Webhook: cmp.Or(f.webhook, os.Getenv(webhookVar))}
-	if host, _, err := net.SplitHostPort(f.listen); err != nil {
-		return o, usagef("--listen needs an address and a port, such as 127.0.0.1:8470 or :8470")
-	} else if f.certificate.certFile == "" && !f.behindProxy && !fleet.Loopback(host) {
-		return o, usagef("plain HTTP is only for loopback, since credentials would travel in the clear: give --tls-cert and --tls-key, or --behind-proxy")
+	o = server.Options{BehindProxy: f.behindProxy, Webhook: flagOrEnv(f.webhook, webhookVar)}
+	if err := f.checkListen(); err != nil {
+		return o, err
 	}
-	if u, err := fetch.ParseURL(o.Webhook); o.Webhook != "" && (err != nil || u.Scheme == "file") {
-		return o, usagef("the webhook must be an https:// or http:// URL")
+	if o.Webhook != "" {
+		if u, err := fetch.ParseURL(o.Webhook); err != nil || u.Scheme == "file" {
+			return o, usagef("the webhook must be an https:// or http:// URL")
+		}
 	}
 	var keys bundle.Keys
 	for _, path := range f.keys {
@@ -97,16 +130,9 @@ func (f *serveFlags) options() (o server.Options, err error) {
 		return o, err
 	}
 	o.Setup = store.Setup{Keys: keys.Current()}
-	switch u, _ := url.Parse(f.feed); {
-	case !strings.Contains(f.feed, "://"):
-		o.FeedDir = f.feed
-	case u == nil || !feed.IsURL(f.feed):
-	case u.Scheme == "file":
-		o.FeedDir = u.Path
-	default:
-		o.Setup.Feed = f.feed
-	}
-	if o.Setup.ServesFeed = o.FeedDir != ""; o.Setup.ServesFeed {
+	o.FeedDir, o.Setup.Feed = locateFeed(f.feed)
+	o.Setup.ServesFeed = o.FeedDir != ""
+	if o.Setup.ServesFeed {
 		// One that is missing is fine: the first publish makes it.
 		if info, err := os.Stat(o.FeedDir); err == nil && !info.IsDir() {
 			return o, fmt.Errorf("the feed %s is not a directory", o.FeedDir)
@@ -143,13 +169,24 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listener, scheme := netutil.LimitListener(listener, connectionLimit), "http"
+	listener = netutil.LimitListener(listener, connectionLimit)
+	scheme := "http"
 	if f.certificate.certFile != "" {
-		listener, scheme = tls.NewListener(listener, &tls.Config{GetCertificate: f.certificate.get}), "https"
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: f.certificate.get})
+		scheme = "https"
 	}
-	s := server.New(o)
+	return serveOn(ctx, server.New(o), listener, scheme)
+}
+
+// serveOn answers requests and does the server's work until ctx ends.
+func serveOn(ctx context.Context, s *server.Server, listener net.Listener, scheme string) error {
 	web := &http.Server{
-		Handler: s, MaxHeaderBytes: headerLimit, ReadHeaderTimeout: headerTime, ReadTimeout: requestTime, WriteTimeout: 2 * requestTime, IdleTimeout: requestTime,
+		Handler:           s,
+		MaxHeaderBytes:    headerLimit,
+		ReadHeaderTimeout: headerTime,
+		ReadTimeout:       requestTime,
+		WriteTimeout:      2 * requestTime,
+		IdleTimeout:       requestTime,
 		// Every scanner on the internet fails a handshake, and would fill the log.
 		ErrorLog: slog.NewLogLogger(quietHandshakes{slog.Default().Handler()}, slog.LevelWarn),
 	}
@@ -170,7 +207,7 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	}
 	stopping, cancel := context.WithTimeout(working, stopTime)
 	defer cancel()
-	if errors.Is(web.Shutdown(stopping), context.DeadlineExceeded) {
+	if err := web.Shutdown(stopping); errors.Is(err, context.DeadlineExceeded) {
 		return web.Close()
 	}
 	return nil

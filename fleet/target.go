@@ -28,6 +28,14 @@ const (
 	webhookVar  = "HOLDFAST_FLEET_WEBHOOK"
 )
 
+// flagOrEnv returns a flag's value or, if it has none, that of an environment variable.
+func flagOrEnv(value, variable string) string {
+	if value != "" {
+		return value
+	}
+	return os.Getenv(variable)
+}
+
 const (
 	// answerLimit holds a full page of hosts, or a host's whole history, with every text at its limit.
 	answerLimit = 64 << 20
@@ -39,15 +47,19 @@ type database struct{ dir, url string }
 
 func (d *database) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&d.dir, "data", "", "the `DIR` of the SQLite database")
-	cmd.Flags().StringVar(&d.url, "database", "", "the `URL` of a PostgreSQL database, used in place of SQLite (also "+databaseVar+")")
+	cmd.Flags().StringVar(&d.url, "database", "",
+		"the `URL` of a PostgreSQL database, used in place of SQLite (also "+databaseVar+")")
 }
 
-func (d *database) named() bool { return cmp.Or(d.dir, d.url, os.Getenv(databaseVar)) != "" }
+func (d *database) address() string { return flagOrEnv(d.url, databaseVar) }
+
+func (d *database) named() bool { return d.dir != "" || d.address() != "" }
 
 func (d *database) open(ctx context.Context, create bool) (*store.Store, error) {
 	if !d.named() {
 		return nil, usagef("say where the fleet's state is, with --data DIR or --database URL")
-	} else if address := cmp.Or(d.url, os.Getenv(databaseVar)); address != "" {
+	}
+	if address := d.address(); address != "" {
 		return store.OpenPostgres(ctx, address)
 	}
 	return store.OpenSQLite(ctx, d.dir, create)
@@ -90,8 +102,27 @@ func (s session) print(v any, text func() error) error {
 	return text()
 }
 
+// printLine gives v as JSON if that was asked for, and otherwise the line.
+func (s session) printLine(v any, line string) error {
+	return s.print(v, func() error {
+		say("%s", line)
+		return nil
+	})
+}
+
+// change makes a call whose answer holds nothing, and prints done if it worked.
+func (s session) change(method string, parts []string, query url.Values, done string) error {
+	if err := s.call(method, parts, query, nil, nil); err != nil {
+		return err
+	}
+	answer := struct {
+		OK bool `json:"ok"`
+	}{OK: true}
+	return s.printLine(answer, done)
+}
+
 // onFleet gives cmd the flags that say which fleet it works on, and has it run do.
-func onFleet(cmd *cobra.Command, do func(s session, args []string) error) *cobra.Command {
+func onFleet(cmd *cobra.Command, do func(s session, args []string) error) {
 	var db database
 	var s session
 	var caFile string
@@ -101,14 +132,18 @@ func onFleet(cmd *cobra.Command, do func(s session, args []string) error) *cobra
 	cmd.Flags().BoolVar(&s.json, "json", false, "print JSON, whose fields are only ever added to")
 	cmd.MarkFlagsMutuallyExclusive("server", "data")
 	cmd.MarkFlagsMutuallyExclusive("server", "database")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if s.ctx = cmd.Context(); s.caller.Server != "" {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s.ctx = cmd.Context()
+		if s.caller.Server != "" {
 			if err := remote(&s.caller, caFile); err != nil {
 				return err
 			}
 			return do(s, args)
-		} else if !db.named() {
-			return usagef("say which fleet, with --data DIR, --database URL or --server URL; the package's service uses --data %s", store.PackagedDir)
+		}
+		if !db.named() {
+			const message = "say which fleet, with --data DIR, --database URL or --server URL; " +
+				"the package's service uses --data %s"
+			return usagef(message, store.PackagedDir)
 		}
 		opened, err := db.open(s.ctx, false)
 		if err != nil {
@@ -118,20 +153,22 @@ func onFleet(cmd *cobra.Command, do func(s session, args []string) error) *cobra
 		s.caller = fleet.Caller{Server: "http://localhost", Transport: server.Local(opened, localUser())}
 		return do(s, args)
 	}
-	return cmd
 }
 
 func remote(c *fleet.Caller, caFile string) error {
 	if err := fleet.CheckURL(c.Server); err != nil {
 		return usageError{err}
 	}
-	if c.Credential = strings.TrimSpace(os.Getenv(tokenVar)); c.Credential == "" {
-		return report.Hint(errors.New("--server needs a token in "+tokenVar), "make one on the server with: holdfast-fleet token create")
+	c.Credential = strings.TrimSpace(os.Getenv(tokenVar))
+	if c.Credential == "" {
+		err := errors.New("--server needs a token in " + tokenVar)
+		return report.Hint(err, "make one on the server with: holdfast-fleet token create")
 	}
 	ca, err := readPEM(caFile)
-	if err == nil {
-		c.Transport, err = fleet.Transport(ca)
+	if err != nil {
+		return err
 	}
+	c.Transport, err = fleet.Transport(ca)
 	return err
 }
 

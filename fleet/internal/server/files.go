@@ -24,7 +24,8 @@ func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
 	dir, base := path.Split(name)
 	fixed := dir == "bundles/" || dir == "deltas/"
 	changing := dir == "" && (path.Ext(base) == ".index" || base == bundle.ChainName || base == "channels")
-	if s.FeedDir == "" || !fixed && !changing || strings.HasPrefix(base, ".") {
+	ofTheFeed := (fixed || changing) && !strings.HasPrefix(base, ".")
+	if s.FeedDir == "" || !ofTheFeed {
 		return missing
 	}
 	// It is opened anew each time, since the directory may be a link that a publisher moves.
@@ -51,7 +52,8 @@ func (s *Server) feedFile(w http.ResponseWriter, r *http.Request) error {
 	default:
 		w.Header().Set("Cache-Control", feedstore.CacheForEver)
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadLimit)) // else the server's shorter one holds
+	// If this fails, the server's shorter deadline holds.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadLimit))
 	http.ServeContent(w, r, "", info.ModTime(), f)
 	return nil
 }

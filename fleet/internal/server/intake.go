@@ -25,10 +25,11 @@ func (s *Server) enrol(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	name, err := s.Store.Enrol(r.Context(), e)
-	if err == nil {
-		writeJSON(w, http.StatusOK, fleet.Enrolled{Name: name})
+	if err != nil {
+		return err
 	}
-	return err
+	writeJSON(w, http.StatusOK, fleet.Enrolled{Name: name})
+	return nil
 }
 
 // report answers only once the report is on the disk, since the host then drops its events.
@@ -48,7 +49,7 @@ func (s *Server) report(w http.ResponseWriter, r *http.Request) (err error) {
 	case s.queue <- q:
 	default:
 		s.dropped.Add(1)
-		s.listenAnew()
+		s.noteOutage()
 		return store.Refuse(http.StatusServiceUnavailable, "the server is busy: %d reports are waiting", queueLimit)
 	}
 	select {
@@ -58,7 +59,8 @@ func (s *Server) report(w http.ResponseWriter, r *http.Request) (err error) {
 	}
 	if err != nil {
 		return err
-	} else if q.Refused != nil {
+	}
+	if q.Refused != nil {
 		return q.Refused
 	}
 	s.reports.Add(1)
@@ -66,23 +68,31 @@ func (s *Server) report(w http.ResponseWriter, r *http.Request) (err error) {
 	return nil
 }
 
-// record stores whatever reports are waiting as one batch, so batches grow with the load.
-func (s *Server) record(ctx context.Context) {
-	for {
-		var waiting []*queued
+// nextBatch waits for a report, and returns it with the others that are waiting. It returns none once ctx has ended.
+func (s *Server) nextBatch(ctx context.Context) (waiting []*queued) {
+	select {
+	case <-ctx.Done():
+		return nil
+	case q := <-s.queue:
+		waiting = append(waiting, q)
+	}
+	for len(waiting) < batchLimit {
 		select {
-		case <-ctx.Done():
-			return
 		case q := <-s.queue:
 			waiting = append(waiting, q)
+		default:
+			return waiting
 		}
-		for more := true; more && len(waiting) < batchLimit; {
-			select {
-			case q := <-s.queue:
-				waiting = append(waiting, q)
-			default:
-				more = false
-			}
+	}
+	return waiting
+}
+
+// storeReports stores whatever reports are waiting as one batch, so batches grow with the load.
+func (s *Server) storeReports(ctx context.Context) {
+	for {
+		waiting := s.nextBatch(ctx)
+		if len(waiting) == 0 {
+			return
 		}
 		var batch []*store.Incoming
 		for _, q := range waiting {
@@ -90,7 +100,7 @@ func (s *Server) record(ctx context.Context) {
 		}
 		err := s.Store.Record(ctx, batch)
 		if err != nil {
-			s.listenAnew()
+			s.noteOutage()
 		}
 		for _, q := range waiting {
 			q.done <- err

@@ -24,13 +24,27 @@ func sessionOf(r *http.Request) string {
 // formKey is in each form. Another site can neither read it nor work it out.
 func formKey(r *http.Request) string { return fleet.Hash("form " + sessionOf(r))[:32] }
 
+// checkFormKey refuses a form that lacks the session's key.
+func checkFormKey(r *http.Request) error {
+	if subtle.ConstantTimeCompare([]byte(r.PostFormValue("key")), []byte(formKey(r))) == 1 {
+		return nil
+	}
+	const message = "nothing was done, because the form is not from this login's own page: load the page again"
+	return store.Refuse(http.StatusForbidden, message)
+}
+
 // setCookie believes anyone who says that the browser came over TLS, since that only makes the cookie safer.
 func setCookie(w http.ResponseWriter, r *http.Request, session string, seconds int) {
 	proxied := r.Header.Get("X-Forwarded-Proto") == "https" || strings.HasPrefix(r.Header.Get("Origin"), "https://")
 	// Lax, so that a link from a chat message opens its page. No GET changes anything.
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName, Value: session, Path: "/", MaxAge: seconds,
-		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || proxied,
+		Name:     cookieName,
+		Value:    session,
+		Path:     "/",
+		MaxAge:   seconds,
+		HttpOnly: true,
+		SameSite: http.SameSiteLaxMode,
+		Secure:   r.TLS != nil || proxied,
 	})
 }
 
@@ -48,8 +62,8 @@ func (s *Server) withSession(role store.Role, h guarded) handler {
 		if err == nil {
 			err = allowed(who, role)
 		}
-		if err == nil && r.Method == http.MethodPost && subtle.ConstantTimeCompare([]byte(r.PostFormValue("key")), []byte(formKey(r))) != 1 {
-			err = store.Refuse(http.StatusForbidden, "nothing was done, because the form is not from this login's own page: load the page again")
+		if err == nil && r.Method == http.MethodPost {
+			err = checkFormKey(r)
 		}
 		if err == nil {
 			err = h(w, r, who)
@@ -92,9 +106,10 @@ func loginPage(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) logIn(w http.ResponseWriter, r *http.Request) error {
 	r.Body = http.MaxBytesReader(w, r.Body, requestLimit)
 	next := r.PostFormValue("next")
-	session, err := s.Store.LogIn(r.Context(), strings.TrimSpace(r.PostFormValue("token")), sessionOf(r), s.address(r).String())
+	token := strings.TrimSpace(r.PostFormValue("token"))
+	session, err := s.Store.LogIn(r.Context(), token, sessionOf(r), s.address(r).String())
 	if err != nil {
-		refusal := refusalOf(r, s.strike(r, err))
+		refusal := refusalOf(r, s.throttle(r, err))
 		return show(w, r, refusal.Status, store.Token{}, "login", "Log in", loginForm{next, refusal.Message})
 	}
 	// Only a path of this server will do. A browser reads a backslash as a slash, and skips tabs and newlines.
@@ -109,7 +124,7 @@ func (s *Server) logIn(w http.ResponseWriter, r *http.Request) error {
 // logOut ends whatever session the browser has now, which another tab may have begun. It needs no
 // form key: another site's request is refused before it gets here, and would come without the cookie.
 func (s *Server) logOut(w http.ResponseWriter, r *http.Request) error {
-	// A stranger must not take a turn from the writers.
+	// Someone who has no session must not take a turn from the writers.
 	_, err := s.Store.SessionOf(r.Context(), sessionOf(r))
 	if err == nil {
 		err = s.Store.LogOut(r.Context(), sessionOf(r))

@@ -25,23 +25,9 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, _ store.Token) 
 	for _, c := range o.counts[:min(len(o.counts), seriesLimit)] {
 		page.Sample(int64(c.Hosts), "channel", c.Channel, "version", c.Version, "state", c.State)
 	}
-	page.Number("hosts_needing_attention", "Hosts that are silent, unhealthy, blocked or cloned, or have failed a version.", int64(o.Attention))
-	page.Begin("rollout_state", "1 for the state of each rollout that the server paces.")
-	for _, v := range o.paced {
-		for _, state := range []waves.State{waves.Running, waves.Halted, waves.Complete} {
-			page.Sample(metrics.OneIf(v.State == state), "channel", v.Channel, "version", v.Version, "state", string(state))
-		}
-	}
-	page.Begin("rollout_wave", "The open wave, counted from 1.")
-	for _, v := range o.paced {
-		page.Sample(int64(v.Wave), "channel", v.Channel, "version", v.Version)
-	}
-	page.Begin("rollout_hosts", "A rollout's hosts by stage.")
-	for _, v := range o.paced {
-		for _, part := range stages(v.Tally) {
-			page.Sample(int64(part.N), "channel", v.Channel, "version", v.Version, "stage", part.Name)
-		}
-	}
+	page.Number("hosts_needing_attention",
+		"Hosts that are silent, unhealthy, blocked or cloned, or have failed a version.", int64(o.Attention))
+	rolloutMetrics(&page, o.paced)
 	page.Flag("feed_up", "Whether this server's last reading of the feed worked.", *s.feedFault.Load() == "")
 	page.Begin("feed_expiry_timestamp_seconds", "When each channel's index expires.")
 	for _, c := range channels {
@@ -55,4 +41,24 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, _ store.Token) 
 	w.Header().Set("Content-Type", metrics.ContentType)
 	_, _ = w.Write([]byte(page.String()))
 	return nil
+}
+
+func rolloutMetrics(page *metrics.Page, paced []store.Rollout) {
+	page.Begin("rollout_state", "1 for the state of each rollout that the server paces.")
+	for _, v := range paced {
+		for _, state := range []waves.State{waves.Running, waves.Halted, waves.Complete} {
+			value := metrics.OneIf(v.State == state)
+			page.Sample(value, "channel", v.Channel, "version", v.Version, "state", string(state))
+		}
+	}
+	page.Begin("rollout_wave", "The open wave, counted from 1.")
+	for _, v := range paced {
+		page.Sample(int64(v.Wave), "channel", v.Channel, "version", v.Version)
+	}
+	page.Begin("rollout_hosts", "A rollout's hosts by stage.")
+	for _, v := range paced {
+		for _, part := range stages(v.Tally) {
+			page.Sample(int64(part.N), "channel", v.Channel, "version", v.Version, "stage", part.Name)
+		}
+	}
 }

@@ -24,13 +24,14 @@ func (s *Server) addPages() {
 	s.mux.Handle("POST /login", handler(s.logIn))
 	s.mux.Handle("POST /logout", handler(s.logOut))
 	page := func(pattern, name string, load func(*http.Request) (title string, data any, err error)) {
-		s.mux.Handle("GET "+pattern, s.withSession(store.Viewer, func(w http.ResponseWriter, r *http.Request, who store.Token) error {
+		serve := func(w http.ResponseWriter, r *http.Request, who store.Token) error {
 			title, data, err := load(r)
 			if err != nil {
 				return err
 			}
 			return show(w, r, http.StatusOK, who, name, title, data)
-		}))
+		}
+		s.mux.Handle("GET "+pattern, s.withSession(store.Viewer, serve))
 	}
 	page("/{$}", "fleet", s.fleetPage)
 	page("/hosts", "hosts", s.hostsPage)
@@ -73,28 +74,47 @@ type versionRow struct {
 	States           []share
 }
 
+// add counts hosts into the totals, and into their version's row if there is room for it.
+func (o *overview) add(c store.Count) {
+	o.Hosts += c.Hosts
+	o.Attention += c.Attention
+	switch c.State {
+	case fleet.StateTrial:
+		o.OnTrial += c.Hosts
+	case store.StateSilent:
+		o.Silent += c.Hosts
+	}
+	row := o.row(c.Channel, c.Version)
+	if row == nil {
+		return
+	}
+	row.Hosts += c.Hosts
+	if len(row.States) < versionsShown {
+		row.States = append(row.States, share{c.State, c.Hosts})
+	}
+}
+
+// row finds or adds a version's row. It returns nil if no more are shown.
+func (o *overview) row(channel, version string) *versionRow {
+	for _, row := range o.Versions {
+		if row.Channel == channel && row.Version == version {
+			return row
+		}
+	}
+	if len(o.Versions) >= versionsShown {
+		return nil
+	}
+	row := &versionRow{Channel: channel, Version: version}
+	o.Versions = append(o.Versions, row)
+	return row
+}
+
 func (s *Server) overview(ctx context.Context) (o overview, err error) {
 	if o.counts, err = s.Store.Counts(ctx); err != nil {
 		return o, err
 	}
 	for _, c := range o.counts {
-		o.Hosts, o.Attention = o.Hosts+c.Hosts, o.Attention+c.Attention
-		switch c.State {
-		case fleet.StateTrial:
-			o.OnTrial += c.Hosts
-		case store.StateSilent:
-			o.Silent += c.Hosts
-		}
-		i := slices.IndexFunc(o.Versions, func(v *versionRow) bool { return v.Channel == c.Channel && v.Version == c.Version })
-		if i < 0 && len(o.Versions) < versionsShown {
-			i, o.Versions = len(o.Versions), append(o.Versions, &versionRow{Channel: c.Channel, Version: c.Version})
-		}
-		if i >= 0 {
-			v := o.Versions[i]
-			if v.Hosts += c.Hosts; len(v.States) < versionsShown {
-				v.States = append(v.States, share{c.State, c.Hosts})
-			}
-		}
+		o.add(c)
 	}
 	rollouts, err := s.Store.Rollouts(ctx)
 	seen := map[string]bool{}
@@ -122,8 +142,9 @@ func (s *Server) fleetPage(r *http.Request) (string, any, error) {
 // paging holds the links to the first page and the next, each "" if there is none.
 type paging struct{ First, Next string }
 
-// turn cuts a list that was asked for with one row more than a page holds. cursor names the parameter that says where a page starts.
-func turn[T any](r *http.Request, list []T, cursor string, value func(T) string) ([]T, paging) {
+// paginate cuts a list that was asked for with one row more than a page holds.
+// cursor names the parameter that says where a page starts.
+func paginate[T any](r *http.Request, list []T, cursor string, value func(T) string) ([]T, paging) {
 	var p paging
 	query := r.URL.Query()
 	address := func() string { return (&url.URL{Path: r.URL.Path, RawQuery: query.Encode()}).String() }
@@ -141,8 +162,9 @@ func turn[T any](r *http.Request, list []T, cursor string, value func(T) string)
 
 // filterStates are the choices of the hosts page's filter.
 var filterStates = []string{
-	fleet.StateGood, fleet.StateTrial, fleet.StateUnhealthy, fleet.StateUnproven, fleet.StateBlocked, fleet.StateFailed,
-	fleet.StatePaused, fleet.StateStarting, fleet.StateRebooting, fleet.StateStopped, store.StateSilent, store.StateEnrolled,
+	fleet.StateGood, fleet.StateTrial, fleet.StateUnhealthy, fleet.StateUnproven,
+	fleet.StateBlocked, fleet.StateFailed, fleet.StatePaused, fleet.StateStarting,
+	fleet.StateRebooting, fleet.StateStopped, store.StateSilent, store.StateEnrolled,
 }
 
 type hostList struct {
@@ -165,7 +187,7 @@ func (s *Server) hostsPage(r *http.Request) (string, any, error) {
 		page.States = append(slices.Clip(filterStates), f.State)
 	}
 	hosts, err := s.Store.Hosts(r.Context(), f)
-	page.Hosts, page.Paging = turn(r, hosts, "after", func(h store.Host) string { return h.Name })
+	page.Hosts, page.Paging = paginate(r, hosts, "after", func(h store.Host) string { return h.Name })
 	return "Hosts", page, err
 }
 
@@ -181,6 +203,7 @@ func (s *Server) logPage(r *http.Request) (string, any, error) {
 	}
 	var page entryList
 	entries, err := s.Store.Log(r.Context(), int64(before), rowsPerPage+1)
-	page.Entries, page.Paging = turn(r, entries, "before", func(e store.Entry) string { return strconv.FormatInt(e.ID, 10) })
+	id := func(e store.Entry) string { return strconv.FormatInt(e.ID, 10) }
+	page.Entries, page.Paging = paginate(r, entries, "before", id)
 	return "Log", page, err
 }

@@ -38,14 +38,29 @@ func sourceHash(text string) string {
 	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
 }
 
+// functions are what the pages may call.
+var functions = template.FuncMap{
+	"style":   func() template.CSS { return template.CSS(style) },
+	"script":  func() template.JS { return template.JS(script) },
+	"add":     func(a, b int) int { return a + b },
+	"sub":     func(a, b int) int { return a - b },
+	"exact":   func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"link":    link,
+	"ago":     Ago,
+	"span":    span,
+	"count":   count,
+	"tone":    tone,
+	"bar":     bar,
+	"stages":  stages,
+	"labels":  store.LabelList,
+	"rows":    waveRows,
+	"members": membersLink,
+	"tally":   linkedStages,
+	"groups":  linkedGroups,
+}
+
 var templates = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{
-		"style": func() template.CSS { return template.CSS(style) }, "script": func() template.JS { return template.JS(script) },
-		"link": link, "ago": Ago, "count": count, "tone": tone, "bar": bar, "stages": stages, "labels": store.LabelList,
-		"add": func(a, b int) int { return a + b }, "span": span, "rows": waveRows,
-		"sub": func(a, b int) int { return a - b }, "members": membersLink, "tally": linkedStages, "groups": linkedGroups,
-		"exact": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-	}).ParseFS(pageFiles, "pages/*.html"))
+	return template.Must(template.New("").Funcs(functions).ParseFS(pageFiles, "pages/*.html"))
 })
 
 // frame is what every page's template gets.
@@ -58,7 +73,8 @@ type frame struct {
 
 func show(w http.ResponseWriter, r *http.Request, status int, who store.Token, page, title string, data any) error {
 	var out bytes.Buffer
-	if err := templates().ExecuteTemplate(&out, page+".html", frame{page, title, who, formKey(r), data}); err != nil {
+	f := frame{Page: page, Title: title, Who: who, FormKey: formKey(r), Data: data}
+	if err := templates().ExecuteTemplate(&out, page+".html", f); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
@@ -80,7 +96,8 @@ func link(parts ...string) string {
 
 // Ago spells how long ago a time was, roughly.
 func Ago(t time.Time) string {
-	switch d := max(0, time.Since(t)); {
+	d := max(0, time.Since(t))
+	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%d s ago", d/time.Second)
 	case d < 2*time.Hour:
@@ -134,8 +151,11 @@ type share struct {
 
 func stages(t waves.Tally) []share {
 	return []share{
-		{string(waves.Passed), t.Passed}, {string(waves.Failed), t.Failed}, {string(waves.OnTrial), t.OnTrial},
-		{string(waves.Downloading), t.Downloading}, {string(waves.Unproven), t.Unproven},
+		{string(waves.Passed), t.Passed},
+		{string(waves.Failed), t.Failed},
+		{string(waves.OnTrial), t.OnTrial},
+		{string(waves.Downloading), t.Downloading},
+		{string(waves.Unproven), t.Unproven},
 		{string(waves.Excused), t.Excused},
 	}
 }
@@ -153,7 +173,8 @@ func bar(shares []share, whole int) (segments []segment) {
 	for _, s := range shares {
 		if s.N > 0 && s.Name != string(waves.Excused) {
 			width := max(narrowest, 100*float64(s.N)/float64(max(whole, 1)))
-			segments, x = append(segments, segment{tone(s.Name), x, width}), x+width
+			segments = append(segments, segment{Tone: tone(s.Name), X: x, Width: width})
+			x += width
 		}
 	}
 	for i := range segments {
@@ -182,7 +203,8 @@ func waveRows(r store.Rollout) (rows []waveRow) {
 		} else if row.Number == r.Wave {
 			row.Status = r.Status()
 		}
-		rows, before = append(rows, row), w.Size
+		rows = append(rows, row)
+		before = w.Size
 	}
 	return rows
 }

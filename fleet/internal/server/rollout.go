@@ -53,7 +53,8 @@ func (s *Server) askToResume(w http.ResponseWriter, r *http.Request, who store.T
 
 // resume lifts only the halt that the operator was asked about, and asks again if there is another by now.
 func (s *Server) resume(w http.ResponseWriter, r *http.Request, who store.Token) error {
-	resumed, err := s.Store.ResumeFrom(r.Context(), who.Name, r.PathValue("channel"), r.PathValue("version"), r.PostFormValue("halt"))
+	halt := r.PostFormValue("halt")
+	resumed, err := s.Store.ResumeFrom(r.Context(), who.Name, r.PathValue("channel"), r.PathValue("version"), halt)
 	if err != nil {
 		return err
 	}
@@ -90,10 +91,15 @@ func (s *Server) membersPage(r *http.Request) (string, any, error) {
 		return "", nil, store.Refuse(http.StatusNotFound, "the rollout has no wave %d", wave)
 	}
 	page := memberList{Rollout: d.Rollout, MemberFilter: store.MemberFilter{
-		Stage: waves.Stage(query.Get("stage")), Wave: wave, Group: query.Get("group"), After: int64(after), Limit: rowsPerPage + 1,
+		Stage: waves.Stage(query.Get("stage")),
+		Wave:  wave,
+		Group: query.Get("group"),
+		After: int64(after),
+		Limit: rowsPerPage + 1,
 	}}
 	members, err := s.Store.Members(r.Context(), d.Channel, d.Version, page.MemberFilter)
-	page.Members, page.Paging = turn(r, members, "after", func(m store.Member) string { return strconv.FormatInt(m.ID, 10) })
+	id := func(m store.Member) string { return strconv.FormatInt(m.ID, 10) }
+	page.Members, page.Paging = paginate(r, members, "after", id)
 	return "Hosts in the rollout of " + d.Version, page, err
 }
 

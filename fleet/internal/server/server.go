@@ -40,9 +40,9 @@ type Options struct {
 // Server answers requests at once, but takes reports and paces rollouts only while Run runs.
 type Server struct {
 	Options
-	mux     *http.ServeMux
-	strikes strikes
-	queue   chan *queued
+	mux   *http.ServeMux
+	wrong wrongCredentials
+	queue chan *queued
 	// listening is since when, in Unix milliseconds, the server has been able to take reports without a break.
 	listening atomic.Int64
 	// feedFault is why the feed could not be read last time, or "".
@@ -54,11 +54,11 @@ type Server struct {
 func New(o Options) *Server {
 	s := &Server{Options: o, mux: http.NewServeMux(), queue: make(chan *queued, queueLimit)}
 	s.feedFault.Store(new(""))
-	s.listenAnew()
+	s.noteOutage()
 	s.mux.Handle("GET /healthz", handler(s.health))
 	s.mux.Handle("GET /feed/{file...}", handler(s.feedFile))
-	s.mux.Handle("POST "+fleet.EnrolPath, s.counted(s.enrol))
-	s.mux.Handle("POST "+fleet.ReportPath, s.counted(s.report))
+	s.mux.Handle("POST "+fleet.EnrolPath, s.throttled(s.enrol))
+	s.mux.Handle("POST "+fleet.ReportPath, s.throttled(s.report))
 	s.mux.Handle("GET /metrics", s.withToken(store.Viewer, s.metrics))
 	s.mux.Handle("GET /openapi.yaml", s.withToken(store.Viewer, serveOpenAPI))
 	for _, r := range apiRoutes {
@@ -97,7 +97,8 @@ func refusalOf(r *http.Request, err error) *fleet.Refusal {
 	if r.Context().Err() == nil {
 		slog.Error("cannot answer", "route", r.Pattern, "error", err)
 	}
-	return &fleet.Refusal{Status: http.StatusServiceUnavailable, Message: "the server cannot use its database just now; its log says why"}
+	const message = "the server cannot use its database just now; its log says why"
+	return &fleet.Refusal{Status: http.StatusServiceUnavailable, Message: message}
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
@@ -120,7 +121,8 @@ func writeJSON(w http.ResponseWriter, status int, v any) {
 // readJSON decodes a request's body of at most limit bytes.
 func readJSON(w http.ResponseWriter, r *http.Request, limit int64, v any) error {
 	tooLarge := func() error {
-		return store.Refuse(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %s", durable.Size(limit))
+		const message = "the request is larger than the limit of %s"
+		return store.Refuse(http.StatusRequestEntityTooLarge, message, durable.Size(limit))
 	}
 	if r.ContentLength > limit {
 		return tooLarge()
@@ -128,11 +130,13 @@ func readJSON(w http.ResponseWriter, r *http.Request, limit int64, v any) error 
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return tooLarge()
-	} else if err == nil {
+	}
+	if err == nil {
 		err = json.Unmarshal(body, v)
 	}
 	if err != nil {
-		return store.Refuse(http.StatusBadRequest, "the request is malformed: %s", fleet.Clip(err.Error(), fleet.NameLimit))
+		why := fleet.Clip(err.Error(), fleet.NameLimit)
+		return store.Refuse(http.StatusBadRequest, "the request is malformed: %s", why)
 	}
 	return nil
 }
@@ -153,5 +157,5 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// listenAnew notes that the server may have missed reports until now, so no host is blamed for silence before now.
-func (s *Server) listenAnew() { s.listening.Store(time.Now().UnixMilli()) }
+// noteOutage notes that the server may have missed reports until now, so no host is blamed for silence before now.
+func (s *Server) noteOutage() { s.listening.Store(time.Now().UnixMilli()) }

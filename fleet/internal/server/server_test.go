@@ -132,13 +132,13 @@ func TestStrikesCountForAMinuteByTheProxysWord(t *testing.T) {
 		t.Errorf("with no proxy, the address is %s", got)
 	}
 	s, now := &Server{Options: Options{BehindProxy: true}}, time.Now()
-	for range strikeLimit {
-		if s.strikes.add(s.address(r), now) {
+	for range wrongLimit {
+		if s.wrong.add(s.address(r), now) {
 			t.Fatal("refused within the limit")
 		}
 	}
 	neighbour, stranger := netip.MustParseAddr("2001:db8::2"), netip.MustParseAddr("198.51.100.1")
-	if !s.strikes.add(neighbour, now) || s.strikes.add(stranger, now) || s.strikes.add(neighbour, now.Add(2*strikeSpan)) {
+	if !s.wrong.add(neighbour, now) || s.wrong.add(stranger, now) || s.wrong.add(neighbour, now.Add(2*wrongSpan)) {
 		t.Error("the limit must hold for one network and one minute")
 	}
 }
