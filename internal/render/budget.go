@@ -32,5 +32,6 @@ func (b *Budget) Err() error {
 	if b.spent <= totalLimit {
 		return nil
 	}
-	return report.Hint(&durable.LimitError{Name: "the sum of the release's rendered files", Limit: totalLimit}, "ship large files with sync_verified, which streams them")
+	err := &durable.LimitError{Name: "the sum of the release's rendered files", Limit: totalLimit}
+	return report.Hint(err, "ship large files with sync_verified, which streams them")
 }

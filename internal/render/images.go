@@ -27,7 +27,8 @@ func PatchImages(name string, compose []byte, tags map[string]string) ([]byte, [
 	if len(tags) == 0 {
 		return compose, nil, nil
 	}
-	repositories, byName := slices.Sorted(maps.Keys(tags)), map[string]string{}
+	repositories := slices.Sorted(maps.Keys(tags))
+	byName := map[string]string{}
 	for _, r := range repositories {
 		if !manifest.ValidImageTag(tags[r]) {
 			return nil, nil, report.Hint(fmt.Errorf("%s: the tag for %s is not a valid image tag", name, r),
@@ -42,44 +43,71 @@ func PatchImages(name string, compose []byte, tags map[string]string) ([]byte, [
 	if err != nil {
 		return nil, nil, err
 	}
-	var (
-		patched  []byte
-		findings []report.Finding
-		done     int
-		matched  = map[string]bool{}
-		position = cursor{data: compose, offset: len(compose) - len(bytes.TrimPrefix(compose, []byte(bom))), line: 1, column: 1}
-	)
+	var findings []report.Finding
+	matched := map[string]bool{}
+	patch := newImagePatch(compose)
 	for _, n := range imageNodes(docs) {
-		image := strings.TrimSpace(n.Value)
-		written, rest := splitImage(image)
+		written, rest := splitImage(strings.TrimSpace(n.Value))
 		repository, ok := byName[shortName(written)]
 		if !ok {
 			continue
 		}
 		matched[repository] = true
-		switch want := ":" + tags[repository]; {
-		case rest == want || strings.HasPrefix(rest, want+"@"):
-		case strings.ContainsAny(rest, "@$"):
-			findings = append(findings, report.Warnf("image-pinned", "%s:%d: %s has a digest or a variable for its tag, so it does not follow the release", name, n.Line, repository).
-				Then("to let it follow, write a plain tag there"))
-		default:
-			start := valueStart(compose, position.seek(n.Line, n.Column))
-			if start < done || !bytes.HasPrefix(compose[start:], []byte(image)) || strings.ContainsAny(image, " \t\n'\"\\") {
-				return nil, nil, report.Hint(errorAt(name, n.Line, "the tag of %s cannot be changed as it is written", repository),
-					"write the image on one line, with no spaces or escapes in it")
-			}
-			patched = append(append(patched, compose[done:start+len(written)]...), want...)
-			done = start + len(image)
+		want := ":" + tags[repository]
+		if rest == want || strings.HasPrefix(rest, want+"@") {
+			continue
+		}
+		if strings.ContainsAny(rest, "@$") {
+			const pinned = "%s:%d: %s has a digest or a variable for its tag, so it does not follow the release"
+			warning := report.Warnf("image-pinned", pinned, name, n.Line, repository)
+			findings = append(findings, warning.Then("to let it follow, write a plain tag there"))
+			continue
+		}
+		if !patch.replace(n, written+want) {
+			err := errorAt(name, n.Line, "the tag of %s cannot be changed as it is written", repository)
+			return nil, nil, report.Hint(err, "write the image on one line, with no spaces or escapes in it")
 		}
 	}
 	for _, r := range repositories {
 		if !matched[r] {
-			findings = append(findings, report.Warnf("image-absent", "%s has no image of %s", name, r).
-				Then("add it to the file, or remove it from the surface's images"))
+			warning := report.Warnf("image-absent", "%s has no image of %s", name, r)
+			findings = append(findings, warning.Then("add it to the file, or remove it from the surface's images"))
 		}
 	}
-	return append(patched, compose[done:]...), findings, nil
+	return patch.result(), findings, nil
 }
+
+// An imagePatch replaces the images of a file, in the file's order.
+type imagePatch struct {
+	original []byte
+	position cursor
+	patched  []byte // what original[:done] has become
+	done     int
+}
+
+func newImagePatch(compose []byte) *imagePatch {
+	position := cursor{data: compose, line: 1, column: 1}
+	if bytes.HasPrefix(compose, []byte(bom)) {
+		position.offset = len(bom)
+	}
+	return &imagePatch{original: compose, position: position}
+}
+
+// replace puts another image in place of the text of n. It reports false if the file does not spell that text plainly.
+func (p *imagePatch) replace(n *yaml.Node, image string) bool {
+	old := strings.TrimSpace(n.Value)
+	start := valueStart(p.original, p.position.seek(n.Line, n.Column))
+	found := start >= p.done && bytes.HasPrefix(p.original[start:], []byte(old))
+	if !found || strings.ContainsAny(old, " \t\n'\"\\") {
+		return false
+	}
+	p.patched = append(p.patched, p.original[p.done:start]...)
+	p.patched = append(p.patched, image...)
+	p.done = start + len(old)
+	return true
+}
+
+func (p *imagePatch) result() []byte { return append(p.patched, p.original[p.done:]...) }
 
 // imageNodes returns the text that each `image:` stands for, once, in the file's order.
 func imageNodes(docs []*yaml.Node) []*yaml.Node {
@@ -108,7 +136,8 @@ func imageNodes(docs []*yaml.Node) []*yaml.Node {
 // splitImage cuts an image before its tag or digest. A colon before the last
 // slash is a registry's port, and one inside ${...} is the variable's.
 func splitImage(image string) (repository, rest string) {
-	cut, depth := len(image), 0
+	cut := len(image)
+	depth := 0
 	for i, c := range image {
 		switch {
 		case c == '{':
@@ -116,6 +145,7 @@ func splitImage(image string) (repository, rest string) {
 		case c == '}':
 			depth--
 		case depth > 0:
+			// This is inside a variable.
 		case c == '/':
 			cut = len(image)
 		case c == ':' || c == '@':
@@ -140,23 +170,31 @@ type cursor struct {
 }
 
 func (c *cursor) seek(line, column int) int {
-	for c.offset < len(c.data) && (c.line < line || c.line == line && c.column < column) {
+	for c.offset < len(c.data) && c.isBefore(line, column) {
 		r, size := utf8.DecodeRune(c.data[c.offset:])
-		c.offset, c.column = c.offset+size, c.column+1
-		if strings.ContainsRune("\n\u0085\u2028\u2029", r) || r == '\r' && !bytes.HasPrefix(c.data[c.offset:], []byte("\n")) {
-			c.line, c.column = c.line+1, 1
+		c.offset += size
+		c.column++
+		loneReturn := r == '\r' && !bytes.HasPrefix(c.data[c.offset:], []byte("\n"))
+		if loneReturn || strings.ContainsRune("\n\u0085\u2028\u2029", r) {
+			c.line++
+			c.column = 1
 		}
 	}
 	return c.offset
+}
+
+func (c *cursor) isBefore(line, column int) bool {
+	return c.line < line || (c.line == line && c.column < column)
 }
 
 // valueStart skips from a node's position to its text: past an anchor, a tag,
 // a block's header, comments and an opening quote.
 func valueStart(data []byte, offset int) int {
 	for offset < len(data) {
-		until := " \t\r\n"
+		var until string
 		switch data[offset] {
 		case ' ', '\t', '\r', '\n', '&', '!', '|', '>':
+			until = " \t\r\n"
 		case '#':
 			until = "\r\n"
 		case '"', '\'':

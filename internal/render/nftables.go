@@ -21,26 +21,28 @@ func CheckNftables(name, scope string, rules []byte) error {
 		start, depth int
 		declared     bool
 	)
-	text, line := string(rules)+"\n", lines{data: rules}
+	text := string(rules) + "\n"
+	line := lines{data: rules}
 	for i := 0; i < len(text) && len(faults) < faultLimit; {
 		n := nftToken(text[i:])
 		if n < 0 {
 			return errorAt(name, lineAt(rules, i), "a quote is never closed")
 		}
 		token := text[i : i+n]
+		endsStatement := token == "\n" || token == ";"
 		switch {
 		case token == "include":
-			return report.Hint(errorAt(name, lineAt(rules, i), "include could reach outside the table %s", scope), "put the rules in this file")
+			err := errorAt(name, lineAt(rules, i), "include could reach outside the table %s", scope)
+			return report.Hint(err, "put the rules in this file")
 		case token == "}" && depth == 0:
 			return errorAt(name, lineAt(rules, i), "this } closes nothing")
 		case token == "}":
 			depth--
-		case depth == 0 && (token == "\n" || token == ";") && words != nil:
-			if table := tableOf(words); table == scope {
+		case depth == 0 && endsStatement && words != nil:
+			if tableOf(words) == scope {
 				declared = true
 			} else if !slices.Contains([]string{"define", "redefine", "undefine"}, words[0]) {
-				faults = append(faults, report.Hint(errorAt(name, line.at(start), "this statement reaches outside the table %s", scope),
-					"keep every rule inside `table %s { ... }`; holdfast replaces that table itself, so no flush ruleset is needed", scope))
+				faults = append(faults, outsideTable(name, line.at(start), scope))
 			}
 			words = nil
 		case token == "{":
@@ -62,6 +64,12 @@ func CheckNftables(name, scope string, rules []byte) error {
 		faults = append(faults, errorAt(name, 1, "the rules do not declare the table %s", scope))
 	}
 	return errors.Join(faults...)
+}
+
+func outsideTable(name string, line int, scope string) error {
+	const hint = "keep every rule inside `table %s { ... }`; " +
+		"holdfast replaces that table itself, so no flush ruleset is needed"
+	return report.Hint(errorAt(name, line, "this statement reaches outside the table %s", scope), hint, scope)
 }
 
 // NftablesText returns rules as nft reads them, with no byte-order mark and with Unix line ends.
@@ -86,6 +94,11 @@ func nftToken(text string) int {
 	return max(1, strings.IndexAny(text, " \t\n;#\"{}\\"))
 }
 
+// nftObjects are the words, other than ct, for a table and for what a table holds.
+var nftObjects = []string{
+	"table", "chain", "rule", "set", "map", "element", "flowtable", "counter", "quota", "limit", "secmark", "synproxy",
+}
+
 // tableOf returns the table that a statement of the form [VERB] OBJECT [FAMILY] TABLE works on.
 func tableOf(words []string) string {
 	take := func(among ...string) string {
@@ -99,7 +112,7 @@ func tableOf(words []string) string {
 	take("add", "create", "insert", "replace", "flush", "delete", "destroy")
 	if take("ct") != "" {
 		take("helper", "timeout", "expectation")
-	} else if take("table", "chain", "rule", "set", "map", "element", "flowtable", "counter", "quota", "limit", "secmark", "synproxy") == "" {
+	} else if take(nftObjects...) == "" {
 		return ""
 	}
 	family := take("ip", "ip6", "inet", "arp", "bridge", "netdev")

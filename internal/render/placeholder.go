@@ -42,23 +42,37 @@ func nextTag(tpl []byte, from int) (tag, bool) {
 		rest := bytes.TrimLeft(inside, "!")
 		t.escaped = len(rest) < len(inside)
 		rest = bytes.TrimLeft(rest, " \t")
-		n := 0
-		for n < len(rest) && (isLetter(rest[n]) || n > 0 && (rest[n] == '_' || '0' <= rest[n] && rest[n] <= '9')) {
-			n++
-		}
+		n := nameLength(rest)
 		if n == 0 {
 			continue
 		}
-		t.name, rest = rest[:n], bytes.TrimLeft(rest[n:], " \t")
-		if t.piped = len(rest) > 0 && rest[0] == '|'; t.piped {
+		t.name = rest[:n]
+		rest = bytes.TrimLeft(rest[n:], " \t")
+		t.piped = len(rest) > 0 && rest[0] == '|'
+		if t.piped {
 			n = max(1, bytes.IndexAny(rest[:min(len(rest), tagLimit)], "{}\n"))
-			t.filter, rest = bytes.TrimSpace(rest[1:n]), rest[n:]
+			t.filter = bytes.TrimSpace(rest[1:n])
+			rest = rest[n:]
 		}
 		if bytes.HasPrefix(rest, []byte("}}")) {
 			t.end = len(tpl) - len(rest) + 2
 			return t, true
 		}
 	}
+}
+
+// nameLength measures the name that text starts with: a letter, and then letters, digits and underscores.
+func nameLength(text []byte) int {
+	if len(text) == 0 || !isLetter(text[0]) {
+		return 0
+	}
+	for n, c := range text {
+		isDigit := '0' <= c && c <= '9'
+		if !isLetter(c) && !isDigit && c != '_' {
+			return n
+		}
+	}
+	return len(text)
 }
 
 func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
@@ -88,7 +102,7 @@ func (l *lines) at(offset int) int {
 	return l.breaks + 1
 }
 
-func lineAt(data []byte, offset int) int { return (&lines{data: data}).at(offset) }
+func lineAt(data []byte, offset int) int { return bytes.Count(data[:offset], []byte("\n")) + 1 }
 
 // Placeholders returns every use of a key in tpl, in order. Escaped ones are not uses.
 func Placeholders(tpl []byte) []Placeholder {
@@ -110,7 +124,8 @@ func Escape(text []byte) (tpl []byte, ok bool) {
 		if !t.isKey() {
 			return nil, false
 		}
-		tpl = append(append(tpl, text[done:t.start]...), "{{!"...)
+		tpl = append(tpl, text[done:t.start]...)
+		tpl = append(tpl, "{{!"...)
 		done = t.start + 2
 	}
 	return append(tpl, text[done:]...), true

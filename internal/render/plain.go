@@ -34,9 +34,13 @@ func CheckPlain(m *manifest.Manifest, s *manifest.Surface, name string, tpl []by
 		if match == nil {
 			continue
 		}
-		if used := string(match[1]); m.Vars[used].Value != nil || (used == "item" && s.ForEach != "") {
+		used := string(match[1])
+		isItem := used == "item" && s.ForEach != ""
+		if isItem || m.Vars[used].Value != nil {
 			err := errorAt(name, lineAt(tpl, offset), "it uses %s, which only a Jinja template has", used)
-			return report.Hint(err, "give the surface syntax: jinja or, if the braces are for another program, placeholder_completeness: false")
+			const hint = "give the surface syntax: jinja or, " +
+				"if the braces are for another program, placeholder_completeness: false"
+			return report.Hint(err, hint)
 		}
 	}
 }

@@ -23,7 +23,11 @@ const (
 
 // Builtin reports whether a surface's renderer is one of ours, and not a command.
 func Builtin(renderer string) bool {
-	return renderer == "" || renderer == "text" || renderer == "json" || renderer == "yaml" || renderer == "caddy"
+	switch renderer {
+	case "", "text", "json", "yaml", "caddy":
+		return true
+	}
+	return false
 }
 
 // CheckSyntax judges what a built-in renderer made. Lines are those of data.
@@ -42,13 +46,15 @@ func CheckSyntax(syntax, name string, data []byte) error {
 
 func checkJSON(name string, data []byte) error {
 	if bytes.HasPrefix(data, []byte(bom)) || !utf8.Valid(data) {
-		return report.Hint(errorAt(name, 1, "not valid JSON: it has a byte-order mark, or is not UTF-8"), "save it as UTF-8 with no byte-order mark")
+		err := errorAt(name, 1, "not valid JSON: it has a byte-order mark, or is not UTF-8")
+		return report.Hint(err, "save it as UTF-8 with no byte-order mark")
 	}
 	if json.Valid(data) {
 		return nil
 	}
 	// The library's message quotes the content.
-	if e, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+	err := json.Unmarshal(data, new(json.RawMessage))
+	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return report.Hint(errorAt(name, lineAt(data, max(0, int(e.Offset)-1)), "not valid JSON"),
 			`look for a stray or missing comma, quote or bracket; a value that is text is written "{{NAME}}"`)
 	}
@@ -62,7 +68,8 @@ func uniqueKeys(name string, n *yaml.Node) error {
 		seen = map[[2]string]int{}
 	}
 	for i, child := range n.Content {
-		if seen != nil && i%2 == 0 && child.Kind == yaml.ScalarNode && child.Value != "<<" {
+		isKey := n.Kind == yaml.MappingNode && i%2 == 0
+		if isKey && child.Kind == yaml.ScalarNode && child.Value != "<<" {
 			key := [2]string{child.ShortTag(), child.Value}
 			if first, twice := seen[key]; twice {
 				return errorAt(name, child.Line, "not valid YAML: the key is already given at line %d", first)
@@ -85,7 +92,8 @@ func checkCaddy(name string, data []byte) error {
 	}
 	var open []string // the text from each { that is still open
 	for {
-		if text = strings.TrimLeftFunc(text, unicode.IsSpace); text == "" {
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+		if text == "" {
 			break
 		}
 		n := caddyToken(text)
@@ -119,7 +127,8 @@ func caddyToken(text string) int {
 		for i := 1; i < len(text); i++ {
 			if text[i] == text[0] {
 				return i + 1
-			} else if text[i] == '\\' && text[0] == '"' {
+			}
+			if text[i] == '\\' && text[0] == '"' {
 				i++
 			}
 		}
@@ -130,7 +139,8 @@ func caddyToken(text string) int {
 		return len(text)
 	}
 	marker, heredoc := strings.CutPrefix(text[:n], "<<")
-	if !heredoc || marker == "" || text[n] != '\n' && text[n] != '\r' {
+	endsLine := text[n] == '\n' || text[n] == '\r'
+	if !heredoc || marker == "" || !endsLine {
 		return n
 	}
 	if end := strings.Index(text[n:], marker); end >= 0 {

@@ -16,6 +16,11 @@ type Setting struct{ Key, Value string }
 // Path returns the parameter's file, relative to /proc/sys.
 func (s Setting) Path() string { return swapSeparators(s.Key) }
 
+// namesOneParameter reports whether the key is a plain name, and not a pattern or one whose failure is to be ignored.
+func (s Setting) namesOneParameter() bool {
+	return fs.ValidPath(s.Path()) && !strings.ContainsAny(s.Key, " *?[\x00") && s.Key[0] != '-'
+}
+
 // Sysctl reads `key = value` lines as sysctl.conf has them, and refuses a key
 // that is not under the scope. The last line for a key wins.
 func Sysctl(name, scope string, data []byte) ([]Setting, error) {
@@ -32,21 +37,26 @@ func Sysctl(name, scope string, data []byte) ([]Setting, error) {
 	scope = strings.TrimSuffix(dotted(scope), ".")
 	for line := range strings.Lines(strings.TrimPrefix(string(data), bom)) {
 		number++
-		line, _, _ = strings.Cut(strings.Join(strings.Fields(line), " "), " #")
+		line = strings.Join(strings.Fields(line), " ")
+		line, _, _ = strings.Cut(line, " #")
 		if line == "" || line[0] == '#' || line[0] == ';' || len(faults) >= faultLimit {
 			continue
 		}
 		key, value, found := strings.Cut(line, "=")
 		s := Setting{dotted(strings.TrimSpace(key)), strings.TrimSpace(value)}
-		switch i, again := index[s.Key]; {
-		case !found || !fs.ValidPath(s.Path()) || strings.ContainsAny(s.Key, " *?[\x00") || s.Key[0] == '-':
-			faults = append(faults, report.Hint(errorAt(name, number, "expected key = value"), "name each key in full, with no pattern and no - before it"))
+		i, again := index[s.Key]
+		switch {
+		case !found || !s.namesOneParameter():
+			err := errorAt(name, number, "expected key = value")
+			faults = append(faults, report.Hint(err, "name each key in full, with no pattern and no - before it"))
 		case !strings.HasPrefix(s.Key+".", scope+"."):
-			faults = append(faults, report.Hint(errorAt(name, number, "the key is outside the scope %s", scope), "widen the scope, or give the key a surface of its own"))
+			err := errorAt(name, number, "the key is outside the scope %s", scope)
+			faults = append(faults, report.Hint(err, "widen the scope, or give the key a surface of its own"))
 		case again:
 			settings[i] = s
 		default:
-			index[s.Key], settings = len(settings), append(settings, s)
+			index[s.Key] = len(settings)
+			settings = append(settings, s)
 		}
 	}
 	if faults != nil {

@@ -32,6 +32,11 @@ type Options struct {
 	KeepUnresolved bool
 }
 
+// knows reports whether the name of t, in capitals, is a key.
+func (o *Options) knows(t tag) bool {
+	return o.Known != nil && o.Known(strings.ToUpper(string(t.name)))
+}
+
 // Template appends tpl to dst with its placeholders filled, each once: braces
 // inside a value are text. If the template itself is sound but values are
 // missing, the error is an *UnresolvedError.
@@ -40,7 +45,8 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 		return nil, &durable.LimitError{Name: name, Limit: SizeLimit}
 	}
 	if isUTF16(tpl) && bytes.Contains(tpl, []byte("{\x00{")) {
-		return nil, report.Hint(errorAt(name, 1, "the template is UTF-16, so its placeholders cannot be read"), "save it as UTF-8")
+		err := errorAt(name, 1, "the template is UTF-16, so its placeholders cannot be read")
+		return nil, report.Hint(err, "save it as UTF-8")
 	}
 	var (
 		faults   []error
@@ -48,30 +54,35 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 		reported map[string]bool
 		json     jsonState
 	)
-	line, done, limit := lines{data: tpl}, 0, len(dst)+OutputLimit
+	line := lines{data: tpl}
+	done := 0
+	limit := len(dst) + OutputLimit
 	for t, ok := nextTag(tpl, 0); ok && len(faults) < faultLimit; t, ok = nextTag(tpl, t.end) {
-		switch isKey := t.isKey(); {
-		case !isKey && (o.Known == nil || !o.Known(strings.ToUpper(string(t.name)))):
-			// Another program's braces.
+		isKey := t.isKey()
+		switch {
+		case !isKey && !o.knows(t):
+		// These are the braces of another program.
 		case t.escaped:
-			dst, done = append(dst, tpl[done:t.start+2]...), t.start+3
+			dst = append(dst, tpl[done:t.start+len("{{")]...)
+			done = t.start + len("{{!")
 		case !isKey:
-			faults = append(faults, report.Hint(errorAt(name, line.at(t.start), "the key %s is written in the wrong case", bytes.ToUpper(t.name)),
-				"write it in capitals or, if the braces are meant for another program, put ! after {{"))
+			faults = append(faults, wrongCase(name, line.at(t.start), t))
 		case t.piped && !slices.Contains([]string{"json", "shell", "compose"}, string(t.filter)):
-			faults = append(faults, report.Hint(errorAt(name, line.at(t.start), "unknown filter on %s", t.name),
-				"the filters are json, shell and compose; if the braces are meant for another program, put ! after {{"))
+			faults = append(faults, unknownFilter(name, line.at(t.start), t))
 		default:
 			key := t.key()
 			value, found := o.Lookup(key)
 			if found {
-				dst, done = append(dst, tpl[done:t.start]...), t.end
-				dst = appendValue(dst, value, t.filter, o.Syntax == "json" && json.inString(tpl[:t.start]))
+				dst = append(dst, tpl[done:t.start]...)
+				done = t.end
+				inString := o.Syntax == "json" && json.inString(tpl[:t.start])
+				dst = appendValue(dst, value, t.filter, inString)
 			} else if !o.KeepUnresolved && !reported[key] {
 				if reported == nil {
 					reported = map[string]bool{}
 				}
-				reported[key], missing = true, append(missing, Placeholder{key, line.at(t.start)})
+				reported[key] = true
+				missing = append(missing, Placeholder{key, line.at(t.start)})
 			}
 		}
 		if len(dst) > limit {
@@ -87,10 +98,25 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 	return append(dst, tpl[done:]...), nil
 }
 
+const escapeHint = "if the braces are meant for another program, put ! after {{"
+
+func wrongCase(name string, line int, t tag) error {
+	err := errorAt(name, line, "the key %s is written in the wrong case", bytes.ToUpper(t.name))
+	return report.Hint(err, "write it in capitals or, "+escapeHint)
+}
+
+func unknownFilter(name string, line int, t tag) error {
+	err := errorAt(name, line, "unknown filter on %s", t.name)
+	return report.Hint(err, "the filters are json, shell and compose; "+escapeHint)
+}
+
 // Spellings returns each way in which a template can write value.
 func Spellings(value string) []string {
-	quoted := appendValue(nil, value, []byte("shell"), false)
-	return slices.Compact([]string{string(appendEscaped(nil, value)), value, string(quoted[1 : len(quoted)-1]), string(appendEscaped(nil, strings.ReplaceAll(value, "$", "$$")))})
+	inJSON := appendEscaped(nil, value)
+	inShell := appendValue(nil, value, []byte("shell"), false)
+	inShell = inShell[1 : len(inShell)-1] // without its quotes
+	inCompose := appendValue(nil, value, []byte("compose"), true)
+	return slices.Compact([]string{string(inJSON), value, string(inShell), string(inCompose)})
 }
 
 func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []byte {
@@ -103,7 +129,9 @@ func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []b
 		fallthrough
 	case "json":
 		if !inJSONString {
-			return append(appendEscaped(append(dst, '"'), value), '"')
+			dst = append(dst, '"')
+			dst = appendEscaped(dst, value)
+			return append(dst, '"')
 		}
 	}
 	if inJSONString {
@@ -116,17 +144,29 @@ func appendValue(dst []byte, value string, filter []byte, inJSONString bool) []b
 func appendEscaped(dst []byte, value string) []byte {
 	done := 0
 	for i, r := range value {
-		switch short := strings.IndexRune("\"\\\n\r\t", r); {
+		short := strings.IndexRune("\"\\\n\r\t", r)
+		switch {
 		case short >= 0:
-			dst = append(append(dst, value[done:i]...), '\\', `"\nrt`[short])
-		case r < ' ' || 0x7f <= r && r <= 0x9f || r == '\u2028' || r == '\u2029' || r == '\ufeff' || r == 0xfffe || r == 0xffff:
-			dst = fmt.Appendf(append(dst, value[done:i]...), `\u%04x`, r)
+			dst = append(dst, value[done:i]...)
+			dst = append(dst, '\\', `"\nrt`[short])
+		case isUnprintable(r):
+			dst = append(dst, value[done:i]...)
+			dst = fmt.Appendf(dst, `\u%04x`, r)
 		default:
 			continue
 		}
 		done = i + len(string(r))
 	}
 	return append(dst, value[done:]...)
+}
+
+// isUnprintable reports whether JSON or YAML refuses r in a string, or reads it as a line break.
+func isUnprintable(r rune) bool {
+	switch r {
+	case '\u2028', '\u2029', '\ufeff', 0xfffe, 0xffff:
+		return true
+	}
+	return r < ' ' || (0x7f <= r && r <= 0x9f)
 }
 
 // jsonState follows a JSON template's own quotes.
