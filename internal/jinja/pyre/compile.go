@@ -67,7 +67,8 @@ func (re *Regexp) emit(in inst) int {
 }
 
 func (re *Regexp) compile(n *node) {
-	if re.size++; re.size > sizeLimit {
+	re.size++
+	if re.size > sizeLimit {
 		panic(failure{ErrTooLarge})
 	}
 	switch n.op {
@@ -132,7 +133,8 @@ func (re *Regexp) repeat(n *node) {
 	}
 	for _, exit := range exits {
 		in := &re.program[exit]
-		if in.y = len(re.program); n.lazy && in.op == opSplit {
+		in.y = len(re.program)
+		if n.lazy && in.op == opSplit {
 			in.x, in.y = in.y, in.x
 		}
 	}

@@ -34,7 +34,8 @@ func (re *Regexp) In(text string, meter Meter) *Search {
 
 // Group returns the text of a group of the last match, and whether the group took part.
 func (s *Search) Group(n int) (string, bool) {
-	start, end := s.saved[2*n], s.saved[2*n+1]
+	start := s.saved[2*n]
+	end := s.saved[2*n+1]
 	if start < 0 || end < start {
 		return "", false
 	}
@@ -58,7 +59,8 @@ func (s *Search) Next() bool {
 	for start := s.from; start <= len(s.text); {
 		if end := s.run(0, start); end >= 0 {
 			s.saved[0], s.saved[1] = start, end
-			if s.from, s.minEnd = end, end; end == start {
+			s.from, s.minEnd = end, end
+			if end == start {
 				s.minEnd++
 			}
 			return true
@@ -97,7 +99,8 @@ func (s *Search) undo(from int) {
 func (s *Search) run(pc, pos int) int {
 	base := len(s.choices)
 	for {
-		if s.work++; s.work > 1024 {
+		s.work++
+		if s.work > 1024 {
 			s.report()
 		}
 		in := &s.program[pc]
@@ -116,9 +119,11 @@ func (s *Search) run(pc, pos int) int {
 				pc = in.y
 			}
 		case opLook, opLookNot, opAtomic:
-			pc, pos = in.y, s.inner(in, pc, pos)
+			pos = s.inner(in, pc, pos)
+			pc = in.y
 		case opMatch:
-			if pc < len(s.program) || pos >= s.minEnd && (!s.whole || pos == len(s.text)) {
+			endsInner := pc < len(s.program) // a lookaround or an atomic group
+			if endsInner || s.mayEndAt(pos) {
 				return pos
 			}
 			pos = -1
@@ -130,18 +135,27 @@ func (s *Search) run(pc, pos int) int {
 				return -1
 			}
 			c := s.choices[len(s.choices)-1]
-			if s.choices = s.choices[:len(s.choices)-1]; c.pc < 0 {
+			s.choices = s.choices[:len(s.choices)-1]
+			if c.pc < 0 {
 				s.saved[^c.pc] = int(c.pos)
 			} else {
-				pc, pos = int(c.pc), int(c.pos)
+				pc = int(c.pc)
+				pos = int(c.pos)
 			}
 		}
 	}
 }
 
+// mayEndAt reports whether a match of the whole pattern may end at pos.
+func (s *Search) mayEndAt(pos int) bool {
+	return pos >= s.minEnd && (!s.whole || pos == len(s.text))
+}
+
 // inner runs a lookaround or an atomic group, and returns the position after it, or -1.
 func (s *Search) inner(in *inst, pc, pos int) int {
-	base, start, end := len(s.choices), pos, -1
+	base := len(s.choices)
+	start := pos
+	end := -1
 	back := in.x
 	for ; back > 0 && start > 0; back-- {
 		_, size := utf8.DecodeLastRuneInString(s.text[:start])
@@ -152,6 +166,7 @@ func (s *Search) inner(in *inst, pc, pos int) int {
 		end = s.run(pc, start)
 	}
 	s.work += len(s.choices) - base
+	// What has matched is never tried again, so only the old positions of the slots are kept.
 	kept := slices.DeleteFunc(s.choices[base:], func(c choice) bool { return c.pc >= 0 })
 	s.choices = s.choices[:base+len(kept)]
 	switch {
@@ -176,14 +191,17 @@ func (s *Search) step(in *inst, pos int) int {
 		s.work += len(in.class.ranges) / 2
 		ok = ok && in.class.matches(r, in.flags)
 	case opAssert:
-		ok, size = s.holds(in, pos), 0
+		ok = s.holds(in, pos)
+		size = 0
 	case opReference:
 		var group string
 		group, ok = s.Group(in.x)
 		size = len(group)
 		s.work += size / 4
 		here := s.text[pos:min(pos+size, len(s.text))]
-		ok = ok && (here == group || in.flags&IgnoreCase != 0 && len(here) == size && strings.EqualFold(here, group))
+		if ok && here != group {
+			ok = in.flags&IgnoreCase != 0 && len(here) == size && strings.EqualFold(here, group)
+		}
 	}
 	if !ok {
 		return -1
@@ -192,18 +210,23 @@ func (s *Search) step(in *inst, pos int) int {
 }
 
 func (s *Search) holds(in *inst, pos int) bool {
-	before, after := s.text[:pos], s.text[pos:]
+	before := s.text[:pos]
+	after := s.text[pos:]
 	switch in.x {
 	case 'A':
 		return before == ""
 	case 'Z':
 		return after == ""
 	case '^':
-		return before == "" || in.flags&Multiline != 0 && before[pos-1] == '\n'
+		return before == "" || (in.flags&Multiline != 0 && before[pos-1] == '\n')
 	case '$':
-		return after == "" || after[0] == '\n' && (len(after) == 1 || in.flags&Multiline != 0)
+		return after == "" || after == "\n" || (in.flags&Multiline != 0 && after[0] == '\n')
+	}
+	if s.text == "" {
+		return false
 	}
 	last, _ := utf8.DecodeLastRuneInString(before)
 	next, _ := utf8.DecodeRuneInString(after)
-	return s.text != "" && (isNamed('w', last, in.flags) != isNamed('w', next, in.flags)) == (in.x == 'b')
+	atBoundary := isNamed('w', last, in.flags) != isNamed('w', next, in.flags)
+	return atBoundary == (in.x == 'b')
 }

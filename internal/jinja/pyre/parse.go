@@ -106,7 +106,8 @@ func (p *parser) leaf(op op, n int) *node { return &node{inst: inst{op: op, x: n
 func wrap(op op, n int, subs ...*node) *node { return &node{inst: inst{op: op, x: n}, subs: subs} }
 
 func (p *parser) alternatives() *node {
-	if p.depth++; p.depth > nestingLimit {
+	p.depth++
+	if p.depth > nestingLimit {
 		fail("its groups nest past the limit of 100")
 	}
 	either := wrap(opEither, 0, p.sequence(p.depth == 1))
@@ -119,28 +120,52 @@ func (p *parser) alternatives() *node {
 
 func (p *parser) sequence(first bool) *node {
 	var items []*node
-	for repeated := false; p.rest != "" && p.rest[0] != '|' && p.rest[0] != ')'; {
-		if p.flags&verbose != 0 && p.take(" \t\n\r\v\f", len(p.rest)) != "" {
+	repeated := false
+	for p.rest != "" && p.rest[0] != '|' && p.rest[0] != ')' {
+		if p.flags&verbose != 0 && p.skipSpaceOrComment() {
 			continue
-		} else if p.flags&verbose != 0 && p.accept("#") {
-			_, p.rest, _ = strings.Cut(p.rest, "\n")
-		} else if low, high, ok := p.quantifier(); ok {
+		}
+		if low, high, ok := p.quantifier(); ok {
 			last := len(items) - 1
 			if last < 0 || repeated || items[last].op == opAssert {
 				fail("a repeat has nothing to repeat")
 			}
-			items[last] = &node{inst: inst{op: opRepeat}, subs: []*node{items[last]}, min: low, max: high, lazy: p.accept("?")}
-			if repeated = true; !items[last].lazy && p.accept("+") {
-				items[last] = wrap(opAtomic, 0, items[last])
-			}
-		} else if item := p.atom(first && items == nil); item != nil {
-			items, repeated = append(items, item), false
+			items[last] = p.repeat(items[last], low, high)
+			repeated = true
+			continue
+		}
+		if item := p.atom(first && items == nil); item != nil {
+			items = append(items, item)
+			repeated = false
 		}
 	}
 	return wrap(opSequence, 0, items...)
 }
 
-const decimal, octal = "0123456789", "01234567"
+// skipSpaceOrComment passes what a verbose pattern ignores, and reports whether there was any.
+func (p *parser) skipSpaceOrComment() bool {
+	if p.accept("#") {
+		_, p.rest, _ = strings.Cut(p.rest, "\n")
+		return true
+	}
+	return p.take(" \t\n\r\v\f", len(p.rest)) != ""
+}
+
+// repeat makes a repeat of item, and reads the ? or + that may follow its quantifier.
+func (p *parser) repeat(item *node, low, high int) *node {
+	n := wrap(opRepeat, 0, item)
+	n.min, n.max = low, high
+	n.lazy = p.accept("?")
+	if !n.lazy && p.accept("+") {
+		return wrap(opAtomic, 0, n)
+	}
+	return n
+}
+
+const (
+	decimal = "0123456789"
+	octal   = "01234567"
+)
 
 func count(digits string, absent int) int {
 	if digits == "" {
@@ -169,7 +194,9 @@ func (p *parser) quantifier() (low, high int, ok bool) {
 			to = p.take(decimal, len(p.rest))
 		}
 		if p.accept("}") {
-			if low, high = count(from, 0), count(to, -1); high >= 0 && high < low {
+			low = count(from, 0)
+			high = count(to, -1)
+			if high >= 0 && high < low {
 				fail("a repeat's minimum is above its maximum")
 			}
 			return low, high, true
@@ -181,7 +208,8 @@ func (p *parser) quantifier() (low, high int, ok bool) {
 
 // atom returns nil for a comment and for flags.
 func (p *parser) atom(first bool) *node {
-	switch r := p.next(); r {
+	r := p.next()
+	switch r {
 	case '.':
 		return p.leaf(opAny, 0)
 	case '^', '$':
@@ -221,13 +249,20 @@ func (p *parser) reference(number int) *node {
 	return p.leaf(opReference, number)
 }
 
+func isIdentifier(name string) bool {
+	if name == "" || strings.Contains(decimal, name[:1]) {
+		return false
+	}
+	return !strings.ContainsFunc(name, func(r rune) bool { return !IsWord(r) })
+}
+
 func (p *parser) group(first bool) *node {
 	switch {
 	case !p.accept("?"):
 		return p.capture()
 	case p.accept("P<"):
 		name := p.until(">")
-		if name == "" || strings.Contains(decimal, name[:1]) || p.names[name] != 0 || strings.ContainsFunc(name, func(r rune) bool { return !IsWord(r) }) {
+		if !isIdentifier(name) || p.names[name] != 0 {
 			fail("a group's name is repeated, or is no identifier")
 		}
 		p.names[name] = len(p.groups) + 1
@@ -250,6 +285,11 @@ func (p *parser) group(first bool) *node {
 	case p.accept("("):
 		panic(failure{UnsupportedError("a conditional group")})
 	}
+	return p.flagGroup(first)
+}
+
+// flagGroup reads what follows (? in (?i) or (?i-s:...). The first form gives nil, and must start the pattern.
+func (p *parser) flagGroup(first bool) *node {
 	outer := p.flags
 	for _, letter := range p.take(flagLetters, len(p.rest)) {
 		p.flags |= 1 << strings.IndexRune(flagLetters, letter)
@@ -295,9 +335,11 @@ func (p *parser) width(n *node) (low, high int) {
 	for i, sub := range n.subs {
 		l, h := p.width(sub)
 		if n.op == opEither && i > 0 {
-			low, high = min(low, l), max(high, h)
+			low = min(low, l)
+			high = max(high, h)
 		} else {
-			low, high = min(low+l, endless-1), min(high+h, endless)
+			low = min(low+l, endless-1)
+			high = min(high+h, endless)
 		}
 	}
 	if n.op != opRepeat {
@@ -312,7 +354,8 @@ func (p *parser) width(n *node) (low, high int) {
 
 func (p *parser) escape() *node {
 	start := p.rest
-	switch r := p.next(); {
+	r := p.next()
+	switch {
 	case strings.ContainsRune("AZbB", r):
 		return p.leaf(opAssert, int(r))
 	case strings.ContainsRune("dDsSwW", r):
@@ -320,7 +363,8 @@ func (p *parser) escape() *node {
 		n.class = &class{named: string(r)}
 		return n
 	case r >= '1' && r <= '9':
-		if p.rest = start; len(p.take(octal, 3)) < 3 {
+		p.rest = start
+		if len(p.take(octal, 3)) < 3 {
 			p.rest = start
 			return p.reference(count(p.take(decimal, 2), 0))
 		}
@@ -341,16 +385,19 @@ func (p *parser) escapedChar() rune {
 	r := p.next()
 	if i := strings.IndexRune("abfnrtv", r); i >= 0 {
 		return rune("\a\b\f\n\r\t\v"[i])
-	} else if i := strings.IndexRune("xuU", r); i >= 0 {
+	}
+	if i := strings.IndexRune("xuU", r); i >= 0 {
 		digits := p.take(decimal+"abcdefABCDEF", 2<<i)
 		code, err := strconv.ParseUint(digits, 16, 31)
 		if err != nil || len(digits) < 2<<i || code > unicode.MaxRune {
 			fail("a hexadecimal escape is incomplete")
 		}
 		return rune(code)
-	} else if r == 'N' {
+	}
+	if r == 'N' {
 		panic(failure{UnsupportedError(`\N{...}`)})
-	} else if r < utf8.RuneSelf && r != '_' && IsWord(r) {
+	}
+	if r < utf8.RuneSelf && r != '_' && IsWord(r) {
 		fail("a backslash stands before a letter or digit that has no meaning there")
 	}
 	return r

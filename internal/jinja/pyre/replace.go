@@ -11,7 +11,8 @@ type Part struct {
 // Replacement reads the text that re.sub puts in place of each match.
 func (re *Regexp) Replacement(template string) (parts []Part, err error) {
 	defer catch(&err)
-	for p := (parser{rest: template}); ; {
+	p := parser{rest: template}
+	for {
 		text, rest, found := strings.Cut(p.rest, `\`)
 		if !found {
 			return append(parts, Part{text, -1}), nil
@@ -30,7 +31,8 @@ func (p *parser) replacementEscape(re *Regexp) Part {
 		name := p.until(">")
 		if name != "" && strings.Trim(name, decimal) == "" {
 			return Part{Group: count(name, 0)}
-		} else if re.Names[name] == 0 {
+		}
+		if re.Names[name] == 0 {
 			fail("it refers to a group that the pattern lacks")
 		}
 		return Part{Group: re.Names[name]}
@@ -39,7 +41,8 @@ func (p *parser) replacementEscape(re *Regexp) Part {
 	r := p.next()
 	p.rest = start
 	isOctal := len(p.take(octal, 3)) == 3
-	switch p.rest = start; {
+	p.rest = start
+	switch {
 	case r >= '1' && r <= '9' && !isOctal:
 		return Part{Group: count(p.take(decimal, 2), 0)}
 	case strings.ContainsRune(octal+`abfnrtv\`, r):

@@ -8,7 +8,8 @@ import (
 func node(kind Kind, line int, text string, args ...*Expr) *Expr {
 	e := &Expr{Kind: kind, Line: line, Text: text, Args: args, Constant: kind != Name && kind != Body}
 	for _, arg := range args {
-		e.height, e.Constant = max(e.height, arg.height+1), e.Constant && arg.Constant
+		e.height = max(e.height, arg.height+1)
+		e.Constant = e.Constant && arg.Constant
 	}
 	if e.height > heightLimit {
 		exceed(line, "an expression passes the limit of 1,000 operators in a row")
@@ -26,7 +27,8 @@ func (p *parser) tuple(item func(*parser) *Expr, inParens bool) *Expr {
 		if !comma && items == nil {
 			return e
 		}
-		if items = append(items, e); !comma {
+		items = append(items, e)
+		if !comma {
 			break
 		}
 	}
@@ -78,13 +80,15 @@ func (p *parser) not() *Expr {
 
 func (p *parser) compare() *Expr {
 	first := p.sum()
-	args, operators := []*Expr{first}, []string{""}
-	for p.is("==", "!=", "<", "<=", ">", ">=", "in") || p.is("not") && p.isAt(1, "in") {
+	args := []*Expr{first}
+	operators := []string{""}
+	for p.is("==", "!=", "<", "<=", ">", ">=", "in") || (p.is("not") && p.isAt(1, "in")) {
 		operator := p.next().text
 		if operator == "not" {
 			operator += " " + p.next().text
 		}
-		args, operators = append(args, p.sum()), append(operators, operator)
+		args = append(args, p.sum())
+		operators = append(operators, operator)
 	}
 	if len(args) == 1 {
 		return first
@@ -107,7 +111,8 @@ func (p *parser) concat() *Expr {
 }
 
 func (p *parser) filtered() *Expr {
-	for e := p.signed(); ; {
+	e := p.signed()
+	for {
 		switch {
 		case p.accept("|"):
 			e = p.filter(e)
@@ -132,7 +137,8 @@ func (p *parser) signed() *Expr {
 }
 
 func (p *parser) primary() *Expr {
-	t, line := p.peek(), p.line()
+	t := p.peek()
+	line := p.line()
 	switch {
 	case t.kind == tName:
 		return p.word()
@@ -192,7 +198,8 @@ func (p *parser) word() *Expr {
 // commas reads items up to a closing bracket. A comma may follow the last one.
 func (p *parser) commas(end string, item func()) {
 	for !p.accept(end) {
-		if item(); !p.is(end) && !p.accept(",") {
+		item()
+		if !p.is(end) && !p.accept(",") {
 			p.unexpected("',' or '" + end + "'")
 		}
 	}
@@ -200,7 +207,8 @@ func (p *parser) commas(end string, item func()) {
 
 func (p *parser) postfix(e *Expr) *Expr {
 	for {
-		switch line := p.line(); {
+		line := p.line()
+		switch {
 		case p.accept("."):
 			if p.peek().kind == tInteger {
 				e = node(Item, line, "", e, p.primary())
@@ -230,7 +238,8 @@ func (p *parser) subscript(e *Expr, line int) *Expr {
 	}
 	args := []*Expr{bound()}
 	if p.accept(":") {
-		stop, step := bound(), node(None, line, "")
+		stop := bound()
+		step := node(None, line, "")
 		if p.accept(":") {
 			step = bound()
 		}
@@ -247,25 +256,24 @@ func (p *parser) subscript(e *Expr, line int) *Expr {
 
 // call reads the arguments in parentheses, if there are any.
 func (p *parser) call(kind Kind, line int, name string, first *Expr) *Expr {
-	args, keys := []*Expr{first}, []string{""}
+	args := []*Expr{first}
+	keys := []string{""}
 	var used map[string]bool
 	if p.accept("(") {
 		p.commas(")", func() {
-			key := ""
-			if p.is("*", "**") {
-				key = p.next().text
-			} else if p.peek().kind == tName && p.isAt(1, "=") {
-				key = p.name()
-				p.next()
-			}
-			if used["**"] || used[key] || key == "" && used != nil {
+			key := p.keyword()
+			positionalAfterKeyword := key == "" && used != nil
+			if used["**"] || used[key] || positionalAfterKeyword {
 				fail(p.line(), "an argument is repeated or out of order")
-			} else if key != "" && used == nil {
-				used = map[string]bool{key: true}
-			} else if key != "" {
+			}
+			if key != "" {
+				if used == nil {
+					used = map[string]bool{}
+				}
 				used[key] = true
 			}
-			args, keys = append(args, p.expression()), append(keys, key)
+			args = append(args, p.expression())
+			keys = append(keys, key)
 		})
 	}
 	e := node(kind, line, name, args...)
@@ -274,6 +282,19 @@ func (p *parser) call(kind Kind, line int, name string, first *Expr) *Expr {
 	}
 	p.tree.Uses = append(p.tree.Uses, e)
 	return e
+}
+
+// keyword reads the NAME=, * or ** that an argument may start with.
+func (p *parser) keyword() string {
+	if p.is("*", "**") {
+		return p.next().text
+	}
+	if p.peek().kind == tName && p.isAt(1, "=") {
+		name := p.name()
+		p.next()
+		return name
+	}
+	return ""
 }
 
 func (p *parser) dottedName() string {
@@ -290,12 +311,14 @@ func (p *parser) filter(input *Expr) *Expr {
 }
 
 func (p *parser) test(input *Expr) *Expr {
-	line, negated := p.line(), p.accept("not")
+	line := p.line()
+	negated := p.accept("not")
 	name := p.dottedName()
-	var e *Expr
-	if kind := p.peek().kind; p.is("is") {
+	if p.is("is") {
 		fail(line, "one test cannot follow another without parentheses")
-	} else if kind >= tName && kind <= tFloat && !p.is("else", "or", "and") || p.is("[", "{") {
+	}
+	var e *Expr
+	if p.atBareArgument() {
 		e = node(Test, line, name, input, p.postfix(p.primary()))
 		p.tree.Uses = append(p.tree.Uses, e)
 	} else {
@@ -305,4 +328,13 @@ func (p *parser) test(input *Expr) *Expr {
 		return node(Not, line, "", e)
 	}
 	return e
+}
+
+// atBareArgument reports whether a test's argument follows without parentheses, as in "is divisibleby 3".
+func (p *parser) atBareArgument() bool {
+	switch p.peek().kind {
+	case tName, tString, tInteger, tFloat:
+		return !p.is("else", "or", "and")
+	}
+	return p.is("[", "{")
 }

@@ -38,7 +38,7 @@ type lexer struct {
 }
 
 // IsSpace reports whether Python counts r as white space.
-func IsSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1c && r <= 0x1f }
+func IsSpace(r rune) bool { return unicode.IsSpace(r) || (r >= 0x1c && r <= 0x1f) }
 
 func trimLeft(s string) string {
 	if s != "" && s[0] > ' ' && s[0] < utf8.RuneSelf {
@@ -90,6 +90,7 @@ func (l *lexer) emit(kind tokenKind, text string) {
 func (l *lexer) nextStart() (at, length int, kind tokenKind) {
 	rest := l.rest()
 	starts := [...]string{l.VariableStart, l.CommentStart, l.BlockStart}
+	kinds := [...]tokenKind{tPrintStart, tComment, tTagStart}
 	alike := starts[0][0] == starts[1][0] && starts[0][0] == starts[2][0]
 	for ; at < len(rest); at++ {
 		if alike { // as they are without a header, which makes long text quick
@@ -101,7 +102,8 @@ func (l *lexer) nextStart() (at, length int, kind tokenKind) {
 		}
 		for i, start := range starts {
 			if len(start) > length && strings.HasPrefix(rest[at:], start) {
-				length, kind = len(start), [...]tokenKind{tPrintStart, tComment, tTagStart}[i]
+				length = len(start)
+				kind = kinds[i]
 			}
 		}
 		if length > 0 {
@@ -126,7 +128,8 @@ func (l *lexer) text(n int, sign byte, isBlock bool) {
 		text = strings.TrimRightFunc(text, IsSpace)
 	} else if sign != '+' && isBlock && l.LstripBlocks {
 		start := strings.LastIndexByte(text, '\n') + 1
-		if (start > 0 || l.pos == 0 || l.source[l.pos-1] == '\n') && trimLeft(text[start:]) == "" {
+		startsLine := start > 0 || l.pos == 0 || l.source[l.pos-1] == '\n'
+		if startsLine && trimLeft(text[start:]) == "" {
 			text = text[:start]
 		}
 	}
@@ -141,7 +144,8 @@ func (l *lexer) cutEnd(s, end string, isBlock bool) (string, bool) {
 	if sign, signed := cutSign(s); sign != 0 && strings.HasPrefix(signed, end) {
 		if sign == '-' {
 			return trimLeft(signed[len(end):]), true
-		} else if isBlock {
+		}
+		if isBlock {
 			return signed[len(end):], true
 		}
 	}
@@ -162,7 +166,8 @@ func (l *lexer) textAndTag() {
 		end := strings.Index(inside, l.CommentEnd)
 		if end < 0 && inside != "" {
 			fail(l.line, "this comment is never closed")
-		} else if end > 0 && (inside[end-1] == '-' || inside[end-1] == '+') {
+		}
+		if end > 0 && (inside[end-1] == '-' || inside[end-1] == '+') {
 			end--
 		}
 		rest, _ := l.cutEnd(inside[max(end, 0):], l.CommentEnd, true)
@@ -184,7 +189,8 @@ func (l *lexer) textAndTag() {
 }
 
 func (l *lexer) raw() {
-	for search := l.rest(); l.rest() != ""; {
+	search := l.rest()
+	for l.rest() != "" {
 		at := strings.Index(search, l.BlockStart)
 		if at < 0 {
 			fail(l.line, "this raw tag has no endraw")
@@ -203,7 +209,9 @@ func (l *lexer) raw() {
 
 // tag reads up to the end of a tag. Inside brackets, }} is two brackets.
 func (l *lexer) tag(end string, kind tokenKind) {
-	for line, open := l.line, 0; ; {
+	line := l.line
+	open := 0
+	for {
 		rest := l.rest()
 		if rest == "" {
 			fail(line, "this tag is never closed")
@@ -231,7 +239,8 @@ func (l *lexer) tag(end string, kind tokenKind) {
 // word emits the token that s starts with, and returns its length.
 func (l *lexer) word(s string, raw bool) int {
 	first, _ := utf8.DecodeRuneInString(s)
-	kind, n := tOperator, 1
+	kind := tOperator
+	n := 1
 	switch {
 	case first >= '0' && first <= '9':
 		kind, n = number(s, l.source[l.pos-1] == '.')
@@ -240,9 +249,10 @@ func (l *lexer) word(s string, raw bool) int {
 		}
 	case first == '_' || unicode.IsLetter(first):
 		kind = tName
-		n = len(s) - len(strings.TrimLeftFunc(s, func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }))
+		n = len(s) - len(strings.TrimLeftFunc(s, isNameChar))
 	case first == '"' || first == '\'':
-		if n = quotedLength(s); n == 0 {
+		n = quotedLength(s)
+		if n == 0 {
 			fail(l.line, "this quoted text is never closed")
 		}
 		text := strings.ReplaceAll(s[1:n-1], "\n", l.Newline)
@@ -253,11 +263,24 @@ func (l *lexer) word(s string, raw bool) int {
 		}
 		l.emit(tString, text)
 		return n
-	case len(s) > 1 && (s[:2] == "//" || s[:2] == "**" || s[1] == '=' && strings.IndexByte("=!<>", s[0]) >= 0):
+	case startsWithLongOperator(s):
 		n = 2
 	case !strings.ContainsRune("+-/*%~[](){}><=.:|,;", first):
 		fail(l.line, "unexpected character %q in a tag", first)
 	}
 	l.emit(kind, s[:n])
 	return n
+}
+
+func isNameChar(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+
+func startsWithLongOperator(s string) bool {
+	if len(s) < 2 {
+		return false
+	}
+	switch s[:2] {
+	case "//", "**", "==", "!=", "<=", ">=":
+		return true
+	}
+	return false
 }

@@ -12,7 +12,8 @@ import (
 func digits(s string, i int, set string) int {
 	is := func(i int) bool { return i < len(s) && strings.IndexByte(set, s[i]) >= 0 }
 	for is(i) {
-		if i++; i < len(s) && s[i] == '_' && is(i+1) {
+		i++
+		if i < len(s) && s[i] == '_' && is(i+1) {
 			i++
 		}
 	}
@@ -39,7 +40,15 @@ func number(s string, afterDot bool) (tokenKind, int) {
 	case s[0] != '0':
 		return tInteger, whole
 	case len(s) > 2:
-		set := map[byte]string{'b': "01", 'o': "01234567", 'x': decimal + "abcdefABCDEF"}[s[1]|0x20]
+		var set string
+		switch s[1] | 0x20 {
+		case 'b':
+			set = "01"
+		case 'o':
+			set = "01234567"
+		case 'x':
+			set = decimal + "abcdefABCDEF"
+		}
 		start := len(s) - len(strings.TrimPrefix(s[2:], "_"))
 		if end := digits(s, start, set); end > start {
 			return tInteger, end
@@ -50,7 +59,10 @@ func number(s string, afterDot bool) (tokenKind, int) {
 
 // quotedLength measures the quoted text that s starts with, or returns 0.
 func quotedLength(s string) int {
-	for i := 1; i < len(s) && (s[0] == '"' || s[0] == '\''); i++ {
+	if s == "" || (s[0] != '"' && s[0] != '\'') {
+		return 0
+	}
+	for i := 1; i < len(s); i++ {
 		switch s[i] {
 		case '\\':
 			i++
@@ -78,7 +90,8 @@ func readEscapes(s string, line int, wide func(rune) string) string {
 	var b strings.Builder
 	for {
 		before, after, _ := strings.Cut(s, `\`)
-		if b.WriteString(before); after == "" {
+		b.WriteString(before)
+		if after == "" {
 			return b.String()
 		}
 		c, size := utf8.DecodeRuneInString(after)
@@ -89,6 +102,7 @@ func readEscapes(s string, line int, wide func(rune) string) string {
 		}
 		switch {
 		case c == '\n':
+			// The line goes on.
 		case c >= '0' && c <= '7':
 			head := after[:min(3, len(after))]
 			n := len(head) - len(strings.TrimLeft(head, "01234567"))
@@ -100,7 +114,8 @@ func readEscapes(s string, line int, wide func(rune) string) string {
 			code, err := strconv.ParseUint(s[:min(n, len(s))], 16, 31)
 			if err != nil || len(s) < n || code > unicode.MaxRune {
 				fail(line, `\%c in quoted text needs %d hexadecimal digits`, c, n)
-			} else if !utf8.ValidRune(rune(code)) {
+			}
+			if !utf8.ValidRune(rune(code)) {
 				refuse(line, "a surrogate in quoted text")
 			}
 			b.WriteRune(rune(code))

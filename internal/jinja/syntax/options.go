@@ -20,8 +20,14 @@ type Options struct {
 // Defaults returns the settings of Ansible's template module.
 func Defaults() Options {
 	return Options{
-		BlockStart: "{%", BlockEnd: "%}", VariableStart: "{{", VariableEnd: "}}", CommentStart: "{#", CommentEnd: "#}",
-		Newline: "\n", TrimBlocks: true,
+		BlockStart:    "{%",
+		BlockEnd:      "%}",
+		VariableStart: "{{",
+		VariableEnd:   "}}",
+		CommentStart:  "{#",
+		CommentEnd:    "#}",
+		Newline:       "\n",
+		TrimBlocks:    true,
 	}
 }
 
@@ -37,7 +43,8 @@ func Header(source string) (options Options, rest string, line int, err *Error) 
 	if !found {
 		return options, source, 1, nil
 	}
-	if header, rest, found = strings.Cut(header, "\n"); !found {
+	header, rest, found = strings.Cut(header, "\n")
+	if !found {
 		refuse(1, "a #jinja2: header with no line after it")
 	}
 	for pair := range strings.SplitSeq(header, ",") {
@@ -50,35 +57,67 @@ func Header(source string) (options Options, rest string, line int, err *Error) 
 	return options, rest, 2, nil
 }
 
-func (o *Options) set(key, literal string) {
-	var text string
-	on := literal == "True" || literal == "1"
-	if literal != "" && quotedLength(literal) == len(literal) {
-		// Python holds any text but the empty one true, and so "False" too.
-		text = unescape(literal[1:len(literal)-1], 1)
-		on = text != ""
-	} else if !on && literal != "False" && literal != "None" && literal != "0" {
+// headerValue reads a value of the header as text, and as a switch.
+func headerValue(literal string) (text string, on bool) {
+	switch literal {
+	case "True", "1":
+		return "", true
+	case "False", "None", "0":
+		return "", false
+	}
+	if literal == "" || quotedLength(literal) != len(literal) {
 		fail(1, "a value in the #jinja2: header must be True, False or quoted text")
 	}
-	flags := map[string]*bool{"trim_blocks": &o.TrimBlocks, "lstrip_blocks": &o.LstripBlocks, "keep_trailing_newline": &o.KeepTrailingNewline}
-	texts := map[string]*string{
-		"block_start_string": &o.BlockStart, "block_end_string": &o.BlockEnd,
-		"variable_start_string": &o.VariableStart, "variable_end_string": &o.VariableEnd,
-		"comment_start_string": &o.CommentStart, "comment_end_string": &o.CommentEnd,
-		"newline_sequence": &o.Newline,
+	// Python holds any text but the empty one true, and so "False" too.
+	text = unescape(literal[1:len(literal)-1], 1)
+	return text, text != ""
+}
+
+func (o *Options) set(key, literal string) {
+	text, on := headerValue(literal)
+	switch key {
+	case "trim_blocks":
+		o.TrimBlocks = on
+	case "lstrip_blocks":
+		o.LstripBlocks = on
+	case "keep_trailing_newline":
+		o.KeepTrailingNewline = on
+	case "block_start_string":
+		o.BlockStart = delimiter(key, text)
+	case "block_end_string":
+		o.BlockEnd = delimiter(key, text)
+	case "variable_start_string":
+		o.VariableStart = delimiter(key, text)
+	case "variable_end_string":
+		o.VariableEnd = delimiter(key, text)
+	case "comment_start_string":
+		o.CommentStart = delimiter(key, text)
+	case "comment_end_string":
+		o.CommentEnd = delimiter(key, text)
+	case "newline_sequence":
+		checkLength(key, text)
+		if !slices.Contains([]string{"\n", "\r", "\r\n"}, text) {
+			refuse(1, `a newline_sequence other than \n, \r and \r\n`)
+		}
+		o.Newline = text
+	default:
+		if on && slices.Contains(strings.Fields(otherSettings), key) {
+			refuse(1, key+" in the #jinja2: header")
+		}
 	}
-	switch {
-	case flags[key] != nil:
-		*flags[key] = on
-	case texts[key] != nil && (text == "" || len(text) > 16):
-		fail(1, "%s in the #jinja2: header must be quoted text of 1 to 16 bytes", key)
-	case key == "newline_sequence" && !slices.Contains([]string{"\n", "\r", "\r\n"}, text):
-		refuse(1, `a newline_sequence other than \n, \r and \r\n`)
-	case texts[key] != nil && key != "newline_sequence" && strings.ContainsFunc(text, IsSpace):
+}
+
+// delimiter returns text if a tag can start or end with it.
+func delimiter(key, text string) string {
+	checkLength(key, text)
+	if strings.ContainsFunc(text, IsSpace) {
 		refuse(1, "white space in "+key)
-	case texts[key] != nil:
-		*texts[key] = text
-	case on && slices.Contains(strings.Fields(otherSettings), key):
-		refuse(1, key+" in the #jinja2: header")
+	}
+	return text
+}
+
+func checkLength(key, text string) {
+	if text == "" || len(text) > 16 {
+		fail(1, "%s in the #jinja2: header must be quoted text of 1 to 16 bytes", key)
 	}
 }

@@ -71,7 +71,8 @@ func (p *parser) name() string {
 }
 
 func (p *parser) enter() {
-	if p.depth++; p.depth > nestingLimit {
+	p.depth++
+	if p.depth > nestingLimit {
 		exceed(p.line(), "tags and brackets nest past the limit of %d", nestingLimit)
 	}
 }

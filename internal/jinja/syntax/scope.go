@@ -35,7 +35,8 @@ type analysis struct {
 }
 
 func analyse(body []Stmt) *Scope {
-	return (&analysis{work: new(int)}).newScope(nil, func(a *analysis) { a.statements(body) })
+	a := &analysis{work: new(int)}
+	return a.newScope(nil, func(a *analysis) { a.statements(body) })
 }
 
 func (a *analysis) newScope(outer *Scope, fill func(*analysis)) *Scope {
@@ -44,7 +45,8 @@ func (a *analysis) newScope(outer *Scope, fill func(*analysis)) *Scope {
 	fill(&own)
 	slot := 0
 	for name, symbol := range own.names {
-		symbol.Slot, slot = slot, slot+1
+		symbol.Slot = slot
+		slot++
 		own.names[name] = symbol
 	}
 	own.scope.Names = own.names
@@ -66,7 +68,8 @@ func (a *analysis) inner(s *Section, declare func(*analysis)) {
 
 // spend counts one look at a scope, for many names under many tags cost as much as their product.
 func (a *analysis) spend() {
-	if *a.work++; *a.work > lookLimit {
+	*a.work++
+	if *a.work > lookLimit {
 		exceed(1, "its names, times the tags around them, pass the limit of 3,000,000")
 	}
 }
@@ -162,7 +165,9 @@ func (a *analysis) statements(body []Stmt) {
 			for _, value := range s.Values {
 				a.read(value)
 			}
-			a.inner(&s.Section, func(a *analysis) { a.assign(&Expr{Kind: Tuple, Args: s.Targets}, (*analysis).parameter) })
+			a.inner(&s.Section, func(a *analysis) {
+				a.assign(&Expr{Kind: Tuple, Args: s.Targets}, (*analysis).parameter)
+			})
 		case *Macro:
 			a.macro(s)
 		case *Block:
@@ -194,7 +199,8 @@ func (a *analysis) branches(bodies ...[]Stmt) {
 	for _, names := range parts {
 		for name, symbol := range names {
 			known, _ := a.find(name)
-			if symbol.Stored && !known.Stored && (!parts[0][name].Stored || !parts[1][name].Stored || !parts[2][name].Stored) {
+			storedByAll := parts[0][name].Stored && parts[1][name].Stored && parts[2][name].Stored
+			if symbol.Stored && !known.Stored && !storedByAll {
 				partly = append(partly, name)
 			}
 		}
@@ -241,10 +247,14 @@ func (a *analysis) macro(s *Macro) {
 		for _, name := range s.Params {
 			a.parameter(name)
 		}
-		for name, used := range map[string]bool{"caller": s.Caller, "varargs": s.Varargs, "kwargs": s.Kwargs} {
-			if used {
-				a.parameter(name)
-			}
+		if s.Caller {
+			a.parameter("caller")
+		}
+		if s.Varargs {
+			a.parameter("varargs")
+		}
+		if s.Kwargs {
+			a.parameter("kwargs")
 		}
 		for _, value := range s.Defaults {
 			a.read(value)

@@ -57,7 +57,8 @@ func (p *parser) section(at At, ends ...string) (Section, string) {
 }
 
 func (p *parser) statement(at At) Stmt {
-	switch tag := p.name(); tag {
+	tag := p.name()
+	switch tag {
 	case "if":
 		return p.ifTag(at)
 	case "for":
@@ -125,7 +126,8 @@ func (p *parser) target() *Expr {
 func (p *parser) checkTarget(e *Expr) {
 	if e.Kind != Name && e.Kind != Tuple {
 		fail(e.Line, "only a name or a tuple of names can be assigned to")
-	} else if e.Text == "loop" && p.loops > 0 {
+	}
+	if e.Text == "loop" && p.loops > 0 {
 		fail(e.Line, "loop cannot be assigned to in a for tag")
 	}
 	for _, item := range e.Args {
@@ -206,7 +208,8 @@ func (p *parser) signature(s *Macro) {
 		name := p.plainName()
 		if len(s.Params) == nestingLimit {
 			exceed(p.line(), "a macro passes the limit of %d parameters", nestingLimit)
-		} else if slices.Contains(s.Params, name) {
+		}
+		if slices.Contains(s.Params, name) {
 			fail(p.line(), "two parameters are called %s", name)
 		}
 		var value *Expr
@@ -215,7 +218,8 @@ func (p *parser) signature(s *Macro) {
 		} else if n := len(s.Defaults); n > 0 && s.Defaults[n-1] != nil {
 			fail(p.line(), "%s needs a default, because the parameter before it has one", name)
 		}
-		s.Params, s.Defaults = append(s.Params, name), append(s.Defaults, value)
+		s.Params = append(s.Params, name)
+		s.Defaults = append(s.Defaults, value)
 	}
 }
 
@@ -228,7 +232,8 @@ func (p *parser) macroTag(at At, tag string) Stmt {
 		p.signature(s)
 	}
 	if tag == "call" {
-		if s.Call = p.expression(); s.Call.Kind != Call {
+		s.Call = p.expression()
+		if s.Call.Kind != Call {
 			fail(int(at), "a call tag needs a macro and its arguments")
 		}
 	}
@@ -241,10 +246,13 @@ func (p *parser) macroTag(at At, tag string) Stmt {
 }
 
 func (p *parser) blockTag(at At) Stmt {
-	s := &Block{At: at, Name: p.name(), Scoped: p.accept("scoped"), Required: p.accept("required")}
+	s := &Block{At: at, Name: p.name()}
+	s.Scoped = p.accept("scoped")
+	s.Required = p.accept("required")
 	if p.tree.Blocks[s.Name] != nil {
 		fail(int(at), "two blocks are called %s", s.Name)
-	} else if p.tree.Blocks == nil {
+	}
+	if p.tree.Blocks == nil {
 		p.tree.Blocks = map[string]*Block{}
 	}
 	p.tree.Blocks[s.Name] = s
@@ -252,56 +260,70 @@ func (p *parser) blockTag(at At) Stmt {
 	s.Section, _ = p.section(at, "endblock")
 	p.accept(s.Name)
 	// A block sees nothing of the tags around it, unless it is scoped.
-	if p.seen = before; s.Scoped {
+	p.seen = before
+	if s.Scoped {
 		p.seen.loop++
 	}
-	for _, inner := range s.Body {
-		if text, ok := inner.(*Text); s.Required && (!ok || trimLeft(text.Text) != "") {
-			fail(int(at), "a required block can hold only comments and white space")
-		}
+	if s.Required && !isBlank(s.Body) {
+		fail(int(at), "a required block can hold only comments and white space")
 	}
 	return s
+}
+
+func isBlank(body []Stmt) bool {
+	for _, s := range body {
+		text, ok := s.(*Text)
+		if !ok || trimLeft(text.Text) != "" {
+			return false
+		}
+	}
+	return true
 }
 
 func (p *parser) includeTag(at At, tag string) Stmt {
 	s := &Include{At: at, Tag: tag, Path: p.expression(), WithContext: tag == "include"}
 	p.tree.Includes = append(p.tree.Includes, s)
-	context := func() bool {
-		found := p.is("with", "without") && p.isAt(1, "context")
-		if found {
-			s.WithContext = p.next().text == "with"
-			p.next()
-		}
-		return found
-	}
 	switch tag {
 	case "extends":
 		if p.scopes > 0 {
 			fail(int(at), "extends must be at the top level of a template")
 		}
 	case "include":
-		if s.IgnoreMissing = p.accept("ignore"); s.IgnoreMissing {
+		s.IgnoreMissing = p.accept("ignore")
+		if s.IgnoreMissing {
 			p.expect("missing")
 		}
-		context()
+		p.acceptContext(s)
 	case "import":
 		p.expect("as")
 		s.As = []string{p.plainName()}
-		context()
+		p.acceptContext(s)
 	case "from":
 		p.expect("import")
-		for !context() {
+		for !p.acceptContext(s) {
 			name := p.plainName()
 			if name[0] == '_' {
 				fail(int(at), "a name that starts with an underscore cannot be imported")
 			}
-			if s.Names = append(s.Names, name); p.accept("as") {
+			s.Names = append(s.Names, name)
+			if p.accept("as") {
 				name = p.plainName()
 			}
-			if s.As = append(s.As, name); context() || !p.accept(",") {
+			s.As = append(s.As, name)
+			if p.acceptContext(s) || !p.accept(",") {
 				break
 			}
 		}
 	}
 	return s
+}
+
+// acceptContext reads "with context" or "without context" into s, and reports whether either was there.
+func (p *parser) acceptContext(s *Include) bool {
+	if !p.is("with", "without") || !p.isAt(1, "context") {
+		return false
+	}
+	s.WithContext = p.next().text == "with"
+	p.next()
+	return true
 }

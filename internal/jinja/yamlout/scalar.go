@@ -7,17 +7,31 @@ import (
 	"unicode/utf8"
 )
 
-func isBreak(r rune) bool { return r == '\n' || r == '\r' || r == 0x85 || r == 0x2028 || r == 0x2029 }
-
-func isPrintable(r rune) bool {
-	return r == '\n' || r >= ' ' && r <= '~' || r >= 0xa0 && r <= 0xfffd && r != 0xfeff
+func isBreak(r rune) bool {
+	switch r {
+	case '\n', '\r', 0x85, 0x2028, 0x2029:
+		return true
+	}
+	return false
 }
 
-// touches reports whether a space stands right before a line break, and whether one stands right after.
-func touches(s string) (before, after bool) {
+func isPrintable(r rune) bool {
+	if r < 0xa0 {
+		return r == '\n' || (r >= ' ' && r <= '~')
+	}
+	return r <= 0xfffd && r != 0xfeff
+}
+
+// spacesAtBreaks reports whether a space stands right before a line break, and whether one stands right after.
+func spacesAtBreaks(s string) (before, after bool) {
 	last := rune(0)
 	for _, r := range s {
-		before, after = before || last == ' ' && isBreak(r), after || isBreak(last) && r == ' '
+		if last == ' ' && isBreak(r) {
+			before = true
+		}
+		if isBreak(last) && r == ' ' {
+			after = true
+		}
 		last = r
 	}
 	return before, after
@@ -31,19 +45,28 @@ func mayBePlain(s string, inFlow bool) bool {
 			return false
 		}
 	}
-	return !strings.Contains(" #,[]{}&*!|>'\"%@`", padded[:1]) && !strings.HasSuffix(s, " ") && !strings.ContainsFunc(s, isBreak) &&
-		!strings.Contains(padded, ": ") && !strings.Contains(s, " #") && (!inFlow || !strings.ContainsAny(s, ",?[]{}:"))
+	if strings.Contains(" #,[]{}&*!|>'\"%@`", padded[:1]) {
+		return false
+	}
+	if strings.HasSuffix(s, " ") || strings.ContainsFunc(s, isBreak) {
+		return false
+	}
+	if strings.Contains(padded, ": ") || strings.Contains(s, " #") {
+		return false
+	}
+	return !inFlow || !strings.ContainsAny(s, ",?[]{}:")
 }
 
 // quoteFor returns the character that starts a scalar, or 0.
 func (w *writer) quoteFor(n *Node, at place) byte {
-	spaceBefore, spaceAfter := touches(n.Text)
+	spaceBefore, spaceAfter := spacesAtBreaks(n.Text)
 	switch {
 	case spaceBefore || w.Quote == '"' || strings.ContainsFunc(n.Text, func(r rune) bool { return !isPrintable(r) }):
 		return '"'
-	case w.Quote == '|' && (at.inFlow || at.isKey || n.Text == "" || strings.HasSuffix(n.Text, " ")):
-		return '"'
 	case w.Quote == '|':
+		if at.inFlow || at.isKey || n.Text == "" || strings.HasSuffix(n.Text, " ") {
+			return '"'
+		}
 		return '|'
 	case spaceAfter:
 		return '"'
@@ -80,11 +103,12 @@ func (w *writer) folded(s string, quote byte, indent int, mayFold bool) {
 			w.newLine(indent)
 		}
 		switch {
-		case r == ' ' && mayFold && last != ' ' && w.column > w.Width && i > 0 && i < len(s)-1 && (s[i+1] != ' ' || quote == '"'):
-			if w.newLine(indent); s[i+1] == ' ' {
+		case mayFold && w.column > w.Width && foldsAt(s, i, quote):
+			w.newLine(indent)
+			if s[i+1] == ' ' {
 				w.write(`\`)
 			}
-		case quote == '"' && (!isPrintable(r) || isBreak(r) || r == '"' || r == '\\'):
+		case quote == '"' && needsEscape(r):
 			w.write(escape(r))
 		case r == '\n' && !isBreak(last):
 			w.lineBreak("\n\n")
@@ -101,6 +125,17 @@ func (w *writer) folded(s string, quote byte, indent int, mayFold bool) {
 		w.newLine(indent)
 	}
 }
+
+// foldsAt reports whether s[i] is a space that a new line can stand for.
+func foldsAt(s string, i int, quote byte) bool {
+	if s[i] != ' ' || i == 0 || i == len(s)-1 {
+		return false
+	}
+	// Only double quotes can escape a second space, which would start the new line.
+	return s[i-1] != ' ' && (s[i+1] != ' ' || quote == '"')
+}
+
+func needsEscape(r rune) bool { return !isPrintable(r) || isBreak(r) || r == '"' || r == '\\' }
 
 func escape(r rune) string {
 	for i, known := range []rune("\x00\a\b\t\n\v\f\r\x1b\"\\\u0085\u2028\u2029") {
@@ -134,7 +169,8 @@ func (w *writer) literal(s string, indent int) {
 		if isBreak(r) {
 			w.lineBreak(string(r))
 			continue
-		} else if w.inMargin {
+		}
+		if w.inMargin {
 			w.newLine(indent)
 		}
 		w.write(string(r))

@@ -79,7 +79,9 @@ type place struct {
 func (w *writer) write(s string) {
 	w.out(s)
 	w.column += utf8.RuneCountInString(s)
-	w.spaced, w.inMargin, w.openEnded = false, false, false
+	w.spaced = false
+	w.inMargin = false
+	w.openEnded = false
 }
 
 // mark writes s, after a space if there is none.
@@ -99,25 +101,32 @@ func (w *writer) marginMark(s string, indent int) {
 
 func (w *writer) lineBreak(s string) {
 	w.out(s)
-	w.column, w.inMargin = 0, true
+	w.column = 0
+	w.inMargin = true
 }
 
 // newLine goes to the indent, on a new line unless this one can still reach it.
 func (w *writer) newLine(indent int) {
-	if !w.inMargin || w.column > indent || w.column == indent && !w.spaced && indent > 0 {
+	touchesMark := w.column == indent && !w.spaced && indent > 0
+	if !w.inMargin || w.column > indent || touchesMark {
 		w.lineBreak("\n")
 	}
 	w.out(strings.Repeat(" ", indent-w.column))
-	w.column, w.spaced, w.inMargin = indent, true, true
+	w.column = indent
+	w.spaced = true
+	w.inMargin = true
 }
 
 func (w *writer) node(n *Node, at place) {
 	if n.Anchor != "" && n.written {
-		if w.mark("*" + n.Anchor); at.isKey {
+		w.mark("*" + n.Anchor)
+		if at.isKey {
 			w.write(" ")
 		}
 		return
-	} else if n.written = true; n.Anchor != "" {
+	}
+	n.written = true
+	if n.Anchor != "" {
 		w.mark("&" + n.Anchor)
 	}
 	inner := max(at.indent, 0) + w.Indent
@@ -142,7 +151,8 @@ func isSimpleKey(n *Node) bool {
 func (w *writer) block(n *Node, indent int) {
 	at := place{indent: indent, inMapping: n.Kind == Mapping}
 	for i, item := range n.Items {
-		switch at.isKey = false; {
+		at.isKey = false
+		switch {
 		case n.Kind == List:
 			w.marginMark("-", indent)
 		case i%2 == 0 && isSimpleKey(item):
@@ -167,7 +177,8 @@ func (w *writer) flow(n *Node, indent int) {
 	w.mark(brackets[:1])
 	w.spaced = true
 	for i, item := range n.Items {
-		isKey, isValue := n.Kind == Mapping && i%2 == 0, n.Kind == Mapping && i%2 == 1
+		isKey := n.Kind == Mapping && i%2 == 0
+		isValue := n.Kind == Mapping && i%2 == 1
 		if isValue && isSimpleKey(n.Items[i-1]) {
 			w.write(":")
 		} else {
