@@ -42,9 +42,10 @@ func (m *machine) iterate(v Value) func() Value {
 	if d, ok := v.(*Dict); ok {
 		v = view{d, "keys"}
 	}
-	length, i := m.length(v), -1
+	length := m.length(v)
+	i := -1
 	rest, _ := asText(v)
-	m.valid(rest)
+	m.needUTF8(rest)
 	return func() Value {
 		m.spend(1)
 		i++
@@ -60,10 +61,9 @@ func (m *machine) iterate(v Value) func() Value {
 		case view:
 			if v.of.Len() != length {
 				m.fail("a mapping changed its size during a loop over it")
-			} else if i < length && v.method == "items" {
-				return m.tuple(v.of.entries[i].key, v.of.entries[i].value)
-			} else if i < length {
-				return either(v.method == "keys", v.of.entries[i].key, v.of.entries[i].value)
+			}
+			if i < length {
+				return m.viewItem(v, i)
 			}
 		default:
 			if _, size := utf8.DecodeRuneInString(rest); size > 0 {
@@ -76,6 +76,20 @@ func (m *machine) iterate(v Value) func() Value {
 	}
 }
 
+func (m *machine) viewItem(v view, i int) Value {
+	e := &v.of.entries[i]
+	switch v.method {
+	case "keys":
+		return e.key
+	case "values":
+		return e.value
+	}
+	return m.tuple(e.key, e.value)
+}
+
+// isIndexable reports whether the items of v have numbers.
+func isIndexable(v Value) bool { return isText(v) || isSequence(v) }
+
 // items returns all that a loop over v would give. The caller must not change the slice.
 func (m *machine) items(v Value) []Value {
 	if l, ok := v.(*List); ok {
@@ -84,7 +98,8 @@ func (m *machine) items(v Value) []Value {
 	}
 	length := m.length(v)
 	m.reserve(length, 2*slotBytes)
-	items, next := make([]Value, length), m.iterate(v)
+	items := make([]Value, length)
+	next := m.iterate(v)
 	for i := range items {
 		items[i] = next()
 	}
@@ -110,25 +125,25 @@ func (m *machine) item(v, key Value) Value {
 		}
 		return nil
 	case *Lazy:
-		m.strict(key)
+		m.needDefinedOrLenient(key)
 		if name, ok := asText(key); ok && slices.Contains(v.Keys, name) {
-			return m.fromHost(v.Get(name))
+			return m.fromCaller(v.Get(name))
 		}
 		return nil
 	case allVars:
-		m.strict(key)
+		m.needDefinedOrLenient(key)
 		if name, ok := asText(key); ok {
 			return m.unrendered(name)
 		}
 		return nil
 	case *undefined:
 		if v.lenient {
-			m.defined(v)
+			m.needDefined(v)
 		}
 		return v
 	}
 	i, ok := asInt(key)
-	if !ok || !isText(v) && !is[*List](v) && !is[span](v) {
+	if !ok || !isIndexable(v) {
 		return nil
 	}
 	length := int64(m.length(v))
@@ -144,13 +159,14 @@ func (m *machine) item(v, key Value) Value {
 	case span:
 		return Int(v.start + i*v.step)
 	}
-	return like(v, str(m.substring(m.text(v), int(i), int(i)+1)))
+	return withClassOf(v, str(m.substring(m.text(v), int(i), int(i)+1)))
 }
 
 // substring counts in characters.
 func (m *machine) substring(s string, start, stop int) string {
-	from, count := len(s), 0
-	for i := range m.valid(s) {
+	from := len(s)
+	count := 0
+	for i := range m.needUTF8(s) {
 		if count == start {
 			from = i
 		}
@@ -181,15 +197,21 @@ func (m *machine) attribute(v Value, name string) Value {
 	case *date:
 		m.refuse("an attribute of a date")
 	case *List:
-		if v.kind == groupTuple && (name == "grouper" || name == "list") {
-			return v.Items[either(name == "list", 1, 0)]
+		if v.kind == groupTuple && name == "grouper" {
+			return v.Items[0]
+		}
+		if v.kind == groupTuple && name == "list" {
+			return v.Items[1]
 		}
 	}
 	if method := m.method(v, name); method != nil {
 		return method
-	} else if name == "__class__" {
+	}
+	if name == "__class__" {
 		return m.classOf(v)
-	} else if strings.HasPrefix(name, "__") && strings.HasSuffix(name, "__") && m.item(v, str(name)) == nil {
+	}
+	isSpecial := strings.HasPrefix(name, "__") && strings.HasSuffix(name, "__")
+	if isSpecial && m.item(v, str(name)) == nil {
 		m.refuse("an attribute of Python's that is named like __this__")
 	}
 	return nil
@@ -208,7 +230,8 @@ func (m *machine) classOf(v Value) Value {
 func (m *machine) dot(v Value, name string) Value {
 	if found := m.attribute(v, name); found != nil {
 		return found
-	} else if d, ok := v.(*Dict); ok {
+	}
+	if d, ok := v.(*Dict); ok {
 		return d.named(name)
 	}
 	return m.item(v, str(name))
@@ -227,39 +250,54 @@ func (m *machine) subscript(v, key Value) Value {
 	return found
 }
 
-// bound places one end of a slice in a sequence.
-func (m *machine) bound(v Value, length, step, absent int) int {
+// sliceIndex places one end of a slice in a sequence.
+func (m *machine) sliceIndex(v Value, length, step, absent int) int {
 	if v == nil || is[None](v) {
 		return absent
 	}
+	lowest := 0
+	highest := length
+	if step < 0 {
+		lowest = -1
+		highest = length - 1
+	}
 	i := m.needInt(v)
 	if i < 0 {
-		return max(i+length, either(step < 0, -1, 0))
+		return max(i+length, lowest)
 	}
-	return min(i, either(step < 0, length-1, length))
+	return min(i, highest)
 }
 
 // slice is Python's v[from:to:by].
 func (m *machine) slice(v, from, to, by Value) Value {
 	if is[*undefined](v) {
 		return m.item(v, nil)
-	} else if !isText(v) && !is[*List](v) && !is[span](v) {
+	}
+	if !isIndexable(v) {
 		panic(m.mismatch(v, "a list or text to slice"))
 	}
-	length, step := m.length(v), 1
+	length := m.length(v)
+	step := 1
 	if !is[None](by) {
 		step = m.needInt(by)
 	}
-	start := m.bound(from, length, step, either(step < 0, length-1, 0))
-	stop := m.bound(to, length, step, either(step < 0, -1, length))
+	first := 0
+	end := length
+	if step < 0 {
+		first = length - 1
+		end = -1
+	}
+	start := m.sliceIndex(from, length, step, first)
+	stop := m.sliceIndex(to, length, step, end)
 	picks := m.span(int64(start), int64(stop), int64(step))
 	if s, ok := v.(span); ok {
 		if by := float64(s.step) * float64(step); by < -spanLimit || by > spanLimit {
 			m.refuse("a range with so large a step")
 		}
 		return m.span(s.start+picks.start*s.step, s.start+picks.stop*s.step, s.step*picks.step)
-	} else if s, ok := asText(v); ok && step == 1 {
-		return like(v, str(m.substring(s, start, stop)))
+	}
+	if s, ok := asText(v); ok && step == 1 {
+		return withClassOf(v, str(m.substring(s, start, stop)))
 	}
 	l, isList := v.(*List)
 	if !isList {
@@ -271,9 +309,9 @@ func (m *machine) slice(v, from, to, by Value) Value {
 		items[i] = l.Items[start+i*step]
 	}
 	if isList {
-		return &List{Items: items, kind: min(l.kind, tuple), owned: true}
+		return &List{Items: items, kind: l.kind.derived(), owned: true}
 	}
-	return like(v, m.join(items, "", m.text))
+	return withClassOf(v, m.join(items, "", m.text))
 }
 
 // spanLimit keeps the arithmetic on a range from overflowing.
@@ -282,16 +320,25 @@ const spanLimit = 1 << 60
 func (m *machine) span(start, stop, step int64) span {
 	if step == 0 {
 		m.fail("a step cannot be zero")
-	} else if min(start, stop, step) <= -spanLimit || max(start, stop, step) >= spanLimit {
+	}
+	if min(start, stop, step) <= -spanLimit || max(start, stop, step) >= spanLimit {
 		m.exceed("a range passes the limit of 60 bits")
 	}
-	return span{start, stop, step, max(0, (stop-start+step-either[int64](step > 0, 1, -1))/step)}
+	roundUp := step - 1
+	if step < 0 {
+		roundUp = step + 1
+	}
+	length := max(0, (stop-start+roundUp)/step)
+	return span{start, stop, step, length}
 }
 
 func (m *machine) join(items []Value, separator string, text func(Value) string) Value {
 	b := m.builder()
 	for i, item := range items {
-		b.write(either(i > 0, separator, ""), text(item))
+		if i > 0 {
+			b.write(separator)
+		}
+		b.write(text(item))
 	}
 	return str(b.String())
 }

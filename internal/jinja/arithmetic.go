@@ -7,9 +7,10 @@ import (
 )
 
 func (m *machine) badOperands(operator string, a, b Value) *Error {
-	m.defined(a)
-	m.defined(b)
-	if is[view](a) || is[view](b) || is[*date](a) && is[*date](b) {
+	m.needDefined(a)
+	m.needDefined(b)
+	bothDates := is[*date](a) && is[*date](b)
+	if bothDates || is[view](a) || is[view](b) {
 		m.refuse(operator + " on " + a.typeName() + " and " + b.typeName())
 	}
 	return m.failure("%s does not work on %s and %s", operator, a.typeName(), b.typeName())
@@ -27,27 +28,39 @@ func (m *machine) binary(a Value, operator string, b Value) Value {
 		return m.percent(a, b)
 	case operator == "+" && isText(a) && isText(b):
 		if is[markup](a) || is[markup](b) {
-			a, b = m.escapeHTML(a), m.escapeHTML(b)
+			a = m.escapeHTML(a)
+			b = m.escapeHTML(b)
 		}
-		x, y := m.text(a), m.text(b)
+		x := m.text(a)
+		y := m.text(b)
 		m.reserve(1, len(x)+len(y))
-		return like(a, str(x+y))
+		return withClassOf(a, str(x+y))
 	case operator == "+":
 		x, _ := a.(*List)
-		if y, _ := b.(*List); x != nil && y != nil && (x.kind == plainList) == (y.kind == plainList) {
+		y, _ := b.(*List)
+		if x != nil && y != nil && sameListType(x, y) {
 			m.reserve(len(x.Items)+len(y.Items)+3, slotBytes)
-			return &List{Items: slices.Concat(x.Items, y.Items), kind: min(x.kind, tuple), owned: true}
+			return &List{Items: slices.Concat(x.Items, y.Items), kind: x.kind.derived(), owned: true}
 		}
 	case operator == "*" && isNumber(a):
 		return m.binary(b, operator, a)
 	case operator == "*" && isText(a):
-		return like(a, str(m.repeat(m.text(a), m.needInt(b))))
+		return withClassOf(a, str(m.repeat(m.text(a), m.needInt(b))))
 	case operator == "*" && is[*List](a):
-		l, count := a.(*List), max(m.needInt(b), 0)
+		l := a.(*List)
+		count := max(m.needInt(b), 0)
 		m.reserve(count, len(l.Items)*slotBytes)
-		return &List{Items: slices.Repeat(l.Items, count), kind: min(l.kind, tuple), owned: true}
+		return &List{Items: slices.Repeat(l.Items, count), kind: l.kind.derived(), owned: true}
 	}
 	panic(m.badOperands(operator, a, b))
+}
+
+// signed is Python's -n if negative is set, and otherwise its +n.
+func (m *machine) signed(n Value, negative bool) Value {
+	if negative {
+		return m.binary(n, "*", Int(-1))
+	}
+	return m.binary(n, "*", Int(1))
 }
 
 func (m *machine) needFloat(v Value) float64 {
@@ -94,7 +107,7 @@ func (m *machine) truncate(f float64) Value {
 	return m.integer(n)
 }
 
-func (m *machine) nonZero(isZero bool) {
+func (m *machine) checkDivisor(isZero bool) {
 	if isZero {
 		m.fail("division by zero")
 	}
@@ -133,7 +146,7 @@ func (m *machine) intOp(a Value, operator string, b Value) Value {
 		m.checkBits(max(x.BitLen()-1, 0) * min(m.needInt(b), bitLimit+1))
 		return m.integer(z.Exp(x, y, nil))
 	}
-	m.nonZero(y.Sign() == 0)
+	m.checkDivisor(y.Sign() == 0)
 	if operator == "/" {
 		if x.BitLen() <= 53 && y.BitLen() <= 53 {
 			return Float(m.needFloat(a) / m.needFloat(b))
@@ -148,7 +161,10 @@ func (m *machine) intOp(a Value, operator string, b Value) Value {
 		z.Sub(z, big.NewInt(1))
 		rest.Add(rest, y)
 	}
-	return m.integer(either(operator == "%", rest, z))
+	if operator == "%" {
+		return m.integer(rest)
+	}
+	return m.integer(z)
 }
 
 func (m *machine) floatOp(x float64, operator string, y float64) float64 {
@@ -162,25 +178,34 @@ func (m *machine) floatOp(x float64, operator string, y float64) float64 {
 	case "**":
 		return m.power(x, y)
 	}
-	if m.nonZero(y == 0); operator == "/" {
+	m.checkDivisor(y == 0)
+	if operator == "/" {
 		return x / y
 	}
 	_, above := math.Frexp(x / y)
-	m.spend(max(above, 0) + either(math.IsInf(x/y, 0), 2000, 0)) // Mod takes a round for each bit of the quotient
+	m.spend(max(above, 0)) // Mod takes a round for each bit of the quotient
+	if math.IsInf(x/y, 0) {
+		m.spend(2000)
+	}
 	rest := math.Mod(x, y)
 	quotient := (x - rest) / y
 	if rest == 0 {
 		rest = math.Copysign(0, y)
 	} else if (y < 0) != (rest < 0) {
-		rest, quotient = rest+y, quotient-1
+		rest += y
+		quotient--
 	}
 	if operator == "%" {
 		return rest
-	} else if quotient == 0 {
+	}
+	if quotient == 0 {
 		return math.Copysign(0, x/y)
 	}
 	floor := math.Floor(quotient)
-	return either(quotient-floor > 0.5, floor+1, floor)
+	if quotient-floor > 0.5 {
+		return floor + 1
+	}
+	return floor
 }
 
 // round is Python's round: to the nearest, and from the middle to the even one.
@@ -192,74 +217,27 @@ func (m *machine) round(v Value, digits int) Value {
 	} else if exact.SetFloat64(m.needFloat(v)) == nil {
 		return v
 	}
-	m.checkBits(4 * max(digits, -digits))
-	m.spend(20 + max(digits, -digits) + exact.Num().BitLen() + exact.Denom().BitLen())
-	scale := new(big.Rat).SetInt(new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(max(digits, -digits))), nil))
+	places := max(digits, -digits)
+	m.checkBits(4 * places)
+	m.spend(20 + places + exact.Num().BitLen() + exact.Denom().BitLen())
+	powerOfTen := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(places)), nil)
+	scale := new(big.Rat).SetInt(powerOfTen)
 	if digits < 0 {
 		scale.Inv(scale)
 	}
 	exact.Mul(exact, scale)
 	whole, rest := new(big.Int).DivMod(exact.Num(), exact.Denom(), new(big.Int))
-	if half := rest.Lsh(rest, 1).Cmp(exact.Denom()); half > 0 || half == 0 && whole.Bit(0) == 1 {
+	rest.Lsh(rest, 1)
+	half := rest.Cmp(exact.Denom())
+	isOdd := whole.Bit(0) == 1
+	if half > 0 || (half == 0 && isOdd) {
 		whole.Add(whole, big.NewInt(1))
 	}
-	if exact.SetInt(whole).Quo(exact, scale); !isFloat {
+	exact.SetInt(whole)
+	exact.Quo(exact, scale)
+	if !isFloat {
 		return m.integer(exact.Num())
 	}
 	rounded, _ := exact.Float64()
 	return Float(math.Copysign(m.finite(rounded), float64(f)))
-}
-
-// Go's Pow and Log are often off by a last digit, which a template prints. The
-// C library that Python calls all but always gives the nearest float, and so do
-// power and ln, by working with more bits.
-const precision = 160
-
-func precise(f float64) *big.Float { return big.NewFloat(f).SetPrec(precision) }
-
-func (m *machine) power(x, y float64) float64 {
-	rough := math.Pow(x, y)
-	if math.IsInf(x, 0) || math.IsInf(y, 0) || math.IsNaN(x) || math.IsNaN(y) {
-		return rough
-	} else if math.IsNaN(rough) {
-		m.refuse("a complex number")
-	}
-	if m.finite(rough) == 0 || y == 0 {
-		return rough
-	}
-	z := m.preciseLog(math.Abs(x))
-	// Dropping the last bits, which are noise, lets a result that lies between two floats round to the even one.
-	f, _ := m.preciseExp(z.Mul(z, precise(y))).SetPrec(110).Float64()
-	return math.Copysign(f, rough)
-}
-
-func (m *machine) ln(x float64) float64 {
-	if x <= 0 {
-		m.fail("a logarithm needs a number above zero")
-	}
-	f, _ := m.preciseLog(m.finite(x)).Float64()
-	return f
-}
-
-// preciseExp sums the series for z / 2^20, and squares the sum 20 times.
-func (m *machine) preciseExp(z *big.Float) *big.Float {
-	m.spend(150)
-	small, term, sum := new(big.Float).SetMantExp(z, -20), precise(1), precise(1)
-	for i := 1.0; i < 14; i++ {
-		sum.Add(sum, term.Quo(term.Mul(term, small), precise(i)))
-	}
-	for range 20 {
-		sum.Mul(sum, sum)
-	}
-	return sum
-}
-
-// preciseLog improves Go's logarithm by Newton's method.
-func (m *machine) preciseLog(x float64) *big.Float {
-	y := precise(math.Log(x))
-	for range 2 {
-		ratio := precise(x)
-		y.Add(y, ratio.Sub(ratio.Quo(ratio, m.preciseExp(y)), precise(1)))
-	}
-	return y
 }

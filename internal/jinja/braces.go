@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"cmp"
 	"strings"
 	"unicode/utf8"
 )
@@ -14,24 +15,23 @@ type formatter struct {
 }
 
 func (f *formatter) format(rest string, depth int) string {
-	m, b := f.m, f.m.builder()
+	m := f.m
+	b := m.builder()
 	for {
 		i := strings.IndexAny(rest, "{}")
-		if m.spend(4); i < 0 {
+		m.spend(4)
+		if i < 0 {
 			b.write(rest)
 			return b.String()
 		}
 		b.write(rest[:i])
-		if rest = rest[i:]; len(rest) > 1 && rest[1] == rest[0] {
+		rest = rest[i:]
+		if len(rest) > 1 && rest[1] == rest[0] {
 			b.write(rest[:1])
 			rest = rest[2:]
 			continue
 		}
-		open := 0
-		end := strings.IndexFunc(rest, func(r rune) bool {
-			open += either(r == '{', 1, either(r == '}', -1, 0))
-			return open <= 0
-		})
+		end := closingBrace(rest)
 		if end <= 0 || depth > 1 {
 			m.fail("the format's braces do not match")
 		}
@@ -40,7 +40,8 @@ func (f *formatter) format(rest string, depth int) string {
 		v := f.field(field)
 		if converts && (len(conversion) != 1 || !strings.Contains("sra", conversion)) {
 			m.fail("the format has a conversion other than !s, !r and !a")
-		} else if converts {
+		}
+		if converts {
 			v = str(m.convert(v, conversion[0]))
 		}
 		b.write(m.formatValue(v, f.format(spec, depth+1)))
@@ -48,28 +49,36 @@ func (f *formatter) format(rest string, depth int) string {
 	}
 }
 
+// closingBrace returns the index of the first } in s that leaves no { open, or -1. s starts with a brace.
+func closingBrace(s string) int {
+	open := 0
+	for i := range len(s) {
+		switch s[i] {
+		case '{':
+			open++
+		case '}':
+			open--
+		}
+		if open <= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// field returns the value that a field such as 0[name] stands for.
 func (f *formatter) field(path string) Value {
 	m := f.m
 	end := strings.IndexAny(path+".", ".[")
-	name, path := path[:end], path[end:]
-	var v Value
-	i, rest := cutNumber(name)
-	if name == "" {
-		i, f.inTurn = f.next, true
-		f.next++
-	}
-	if f.manual = f.manual || name != "" && rest == ""; f.manual && f.inTurn {
-		m.fail("the format numbers only some of its fields")
-	} else if rest == "" && i < len(f.args.rest) {
-		v = f.args.rest[i]
-	} else if rest != "" && f.args.keywords != nil {
-		v = f.args.keywords.named(name)
-	}
+	v := f.argument(path[:end])
+	path = path[end:]
 	for v != nil && path != "" {
 		key, after, found := strings.Cut(path[1:], "]")
-		if m.spend(1); path[0] != '[' || !found {
+		m.spend(1)
+		if path[0] != '[' || !found {
 			m.refuse("an attribute in a format's field")
-		} else if i, rest := cutNumber(key); i >= 0 && rest == "" {
+		}
+		if i, rest := cutNumber(key); i >= 0 && rest == "" {
 			v = m.item(v, Int(i))
 		} else {
 			v = m.item(v, str(key))
@@ -82,57 +91,128 @@ func (f *formatter) field(path string) Value {
 	return v
 }
 
+// argument returns the argument with a name or a number or, for the empty name, the next one. It may return nil.
+func (f *formatter) argument(name string) Value {
+	i, rest := cutNumber(name)
+	isKeyword := rest != ""
+	if name == "" {
+		i = f.next
+		f.next++
+		f.inTurn = true
+	} else if !isKeyword {
+		f.manual = true
+	}
+	if f.manual && f.inTurn {
+		f.m.fail("the format numbers only some of its fields")
+	}
+	if isKeyword && f.args.keywords != nil {
+		return f.args.keywords.named(name)
+	}
+	if !isKeyword && i < len(f.args.rest) {
+		return f.args.rest[i]
+	}
+	return nil
+}
+
 // formatValue is Python's format function.
 func (m *machine) formatValue(v Value, spec string) string {
 	if spec == "" {
 		return m.text(v)
-	} else if is[*date](v) {
+	}
+	if is[*date](v) {
 		m.refuse("formatting a date")
 	}
 	l := m.specLayout(spec, isNumber(v))
-	verbIn := func(verbs string) bool { return l.verb == 0 || strings.IndexByte(verbs, l.verb) >= 0 }
 	n, isInt := asBig(v)
 	switch {
-	case isText(v) && verbIn("s") && l.align != '=' && !l.alternate && l.group == "" && l.sign == "":
-		return m.layText(l, m.text(v))
-	case isInt && verbIn("bcdnoxX") && l.precision < 0 && (l.group == "" || verbIn(either(l.group == ",", "d", "bdoxX"))):
-		return m.layInt(l, n)
-	case isNumber(v) && verbIn("eEfFgGn%") && (l.verb != 'n' || !isInt && l.group == "") && (l.verb != 0 || !isInt):
-		return m.layFloat(l, m.needFloat(v))
+	case isText(v) && l.suitsText():
+		return m.formatText(l, m.text(v))
+	case isInt && l.suitsInt():
+		return m.formatInt(l, n)
+	case isNumber(v) && l.suitsFloat(isInt):
+		return m.formatFloat(l, m.needFloat(v))
 	}
-	m.defined(v)
+	m.needDefined(v)
 	panic(m.failure("the format does not suit a %s", v.typeName()))
+}
+
+// verbIn reports whether the layout has one of the verbs, or none at all.
+func (l layout) verbIn(verbs string) bool {
+	return l.verb == 0 || strings.IndexByte(verbs, l.verb) >= 0
+}
+
+func (l layout) suitsText() bool {
+	forNumbers := l.align == '=' || l.alternate || l.group != "" || l.sign != ""
+	return l.verbIn("s") && !forNumbers
+}
+
+func (l layout) suitsInt() bool {
+	if l.precision >= 0 {
+		return false
+	}
+	switch l.group {
+	case ",":
+		return l.verbIn("d")
+	case "_":
+		return l.verbIn("bdoxX")
+	}
+	return l.verbIn("bcdnoxX")
+}
+
+// suitsFloat reports whether a number can be written as a float. An integer needs a verb that is only for floats.
+func (l layout) suitsFloat(isInt bool) bool {
+	switch l.verb {
+	case 0:
+		return !isInt
+	case 'n':
+		return !isInt && l.group == ""
+	}
+	return l.verbIn("eEfFgG%")
 }
 
 func (m *machine) specLayout(spec string, number bool) layout {
 	take := func(set string) string {
-		n := either(spec != "" && strings.IndexByte(set, spec[0]) >= 0, 1, 0)
-		taken := spec[:n]
-		spec = spec[n:]
+		if spec == "" || strings.IndexByte(set, spec[0]) < 0 {
+			return ""
+		}
+		taken := spec[:1]
+		spec = spec[1:]
 		return taken
 	}
 	l := layout{precision: -1}
 	if _, size := utf8.DecodeRuneInString(spec); size < len(spec) && strings.IndexByte("<>=^", spec[size]) >= 0 {
-		l.fill, spec = spec[:size], spec[size:]
+		l.fill = spec[:size]
+		spec = spec[size:]
 	}
 	align := take("<>=^")
-	if l.sign = take("+- "); number && l.sign == "-" {
+	l.sign = take("+- ")
+	if number && l.sign == "-" {
 		l.sign = ""
 	}
 	l.alternate = take("#") != ""
 	if l.fill == "" {
-		l.fill = either(take("0") != "", "0", " ")
+		l.fill = cmp.Or(take("0"), " ")
 	}
-	l.align = (align + either(number, either(l.fill == "0", "=", ">"), "<"))[0]
+	switch {
+	case align != "":
+		l.align = align[0]
+	case !number:
+		l.align = '<'
+	case l.fill == "0":
+		l.align = '='
+	default:
+		l.align = '>'
+	}
 	l.width, spec = cutNumber(spec)
 	l.group = take(",_")
 	hasPoint := take(".") != ""
 	if hasPoint {
 		l.precision, spec = cutNumber(spec)
 	}
-	if len(spec) > 1 || hasPoint && l.precision < 0 {
+	if len(spec) > 1 || (hasPoint && l.precision < 0) {
 		m.fail("the format has a field that is not valid")
-	} else if spec != "" {
+	}
+	if spec != "" {
 		l.verb = spec[0]
 	}
 	return l

@@ -18,18 +18,41 @@ var (
 
 // register fills the registries. It runs when the first template is parsed, so a program that has none pays nothing.
 func register() {
-	for _, r := range []*registry{&filters, &tests, &globals, &lookups, &textMethods, &listMethods, &tupleMethods, &dictMethods, &intMethods, &floatMethods} {
+	registries := []*registry{
+		&filters, &tests, &globals, &lookups,
+		&textMethods, &listMethods, &tupleMethods, &dictMethods, &intMethods, &floatMethods,
+	}
+	for _, r := range registries {
 		*r = registry{}
 	}
-	for _, add := range []func(){
-		addGlobals, addLookups, addTextMethods, addSequenceMethods, addListMethods, addDictMethods,
-		addLogicFilters, addTextFilters, addListFilters, addSetFilters, addDictFilters, addNumberFilters, addRandomFilters,
-		addJSONFilters, addYAMLReaders, addYAMLWriters, addEncodingFilters, addPathFilters, addURLBuiltins, addRegexBuiltins,
-		addTypeTests, addValueTests, addResultTests,
-	} {
-		add()
-	}
-	filters.lacks("strftime to_datetime vault unvault")
+	addGlobals()
+	addLookups()
+
+	addTextMethods()
+	addSequenceMethods()
+	addListMethods()
+	addDictMethods()
+
+	addLogicFilters()
+	addTextFilters()
+	addListFilters()
+	addSetFilters()
+	addDictFilters()
+	addNumberFilters()
+	addRandomFilters()
+	addJSONFilters()
+	addYAMLReaders()
+	addYAMLWriters()
+	addEncodingFilters()
+	addPathFilters()
+	addURLBuiltins()
+	addRegexBuiltins()
+
+	addTypeTests()
+	addValueTests()
+	addResultTests()
+
+	filters.addUnsupported("strftime to_datetime vault unvault")
 }
 
 // add registers a builtin under each of the names.
@@ -39,17 +62,19 @@ func (r registry) add(names, params string, run func(m *machine, a bound) Value)
 	}
 }
 
-// lacks registers builtins that Ansible has, so that an error can say that they are not supported.
-func (r registry) lacks(names string) { r.add(names, "", nil) }
+// addUnsupported registers builtins that Ansible has, so that an error can say that they are not supported.
+func (r registry) addUnsupported(names string) { r.add(names, "", nil) }
 
 // find returns nil for a name that Ansible does not have.
 func (r registry) find(name string) *builtin {
-	return r[strings.TrimPrefix(strings.TrimPrefix(name, "ansible.builtin."), "ansible.legacy.")]
+	name = strings.TrimPrefix(name, "ansible.builtin.")
+	name = strings.TrimPrefix(name, "ansible.legacy.")
+	return r[name]
 }
 
 func addLogicFilters() {
 	filters.add("default d", "_ default_value? boolean?", func(_ *machine, a bound) Value {
-		if is[*undefined](a.values[0]) || a.flag(2) && !a.flag(0) {
+		if is[*undefined](a.values[0]) || (a.flag(2) && !a.flag(0)) {
 			return a.or(1, str(""))
 		}
 		return a.values[0]
@@ -65,13 +90,17 @@ func addLogicFilters() {
 		if is[None](a.values[0]) && a.given(3) {
 			return a.values[3]
 		}
-		return either(a.flag(0), a.values[1], a.values[2])
+		if a.flag(0) {
+			return a.values[1]
+		}
+		return a.values[2]
 	})
 	filters.add("bool", "_", func(m *machine, a bound) Value {
 		if s, ok := asText(a.values[0]); ok {
 			s = strings.ToLower(s)
 			return Bool(s == "yes" || s == "on" || s == "1" || s == "true")
-		} else if is[None](a.values[0]) {
+		}
+		if is[None](a.values[0]) {
 			return None{}
 		}
 		return Bool(m.equal(a.values[0], Int(1)))
@@ -92,7 +121,10 @@ func className(v Value) str {
 	case nativeStr:
 		return "NativeJinjaText"
 	case *undefined:
-		return either[str](v.lenient, "Undefined", "AnsibleUndefined")
+		if v.lenient {
+			return "Undefined"
+		}
+		return "AnsibleUndefined"
 	}
 	return str(v.typeName())
 }

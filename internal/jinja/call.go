@@ -32,7 +32,12 @@ type bound struct {
 }
 
 // or returns an argument, or its default.
-func (a bound) or(i int, absent Value) Value { return either(a.values[i] == nil, absent, a.values[i]) }
+func (a bound) or(i int, absent Value) Value {
+	if a.values[i] == nil {
+		return absent
+	}
+	return a.values[i]
+}
 
 // given reports whether an argument whose default is None has another value.
 func (a bound) given(i int) bool { return a.values[i] != nil && !is[None](a.values[i]) }
@@ -52,7 +57,12 @@ func (a bound) flag(i int) bool { return a.m.truth(a.or(i, Bool(false))) }
 
 func (a bound) flagOrTrue(i int) bool { return a.m.truth(a.or(i, Bool(true))) }
 
-func registryOf(kind syntax.Kind) registry { return either(kind == syntax.Test, tests, filters) }
+func registryOf(kind syntax.Kind) registry {
+	if kind == syntax.Test {
+		return tests
+	}
+	return filters
+}
 
 // arguments evaluates those of a call, a filter or a test, starting at e.Args[first].
 func (m *machine) arguments(f *frame, e *syntax.Expr, first int) arguments {
@@ -61,13 +71,15 @@ func (m *machine) arguments(f *frame, e *syntax.Expr, first int) arguments {
 	}
 	var args arguments
 	keyword := func(key, v Value) {
-		if args.keywords = m.keywords(args); args.keywords.named(m.needText(key)) != nil {
+		args.keywords = m.keywords(args)
+		if args.keywords.named(m.needText(key)) != nil {
 			m.fail("a keyword is given twice")
 		}
 		m.set(args.keywords, key, v)
 	}
 	for i := first; i < len(e.Args); i++ {
-		switch v := m.eval(f, e.Args[i]); e.Keys[i] {
+		v := m.eval(f, e.Args[i])
+		switch e.Keys[i] {
 		case "":
 			args.values = append(args.values, v)
 		case "*":
@@ -93,7 +105,8 @@ func (m *machine) keywords(args arguments) *Dict {
 
 // call evaluates a call. caller is the body of a call block, or nil.
 func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
-	callee, args := m.eval(f, e.Args[0]), m.arguments(f, e, 1)
+	callee := m.eval(f, e.Args[0])
+	args := m.arguments(f, e, 1)
 	m.line = e.Line
 	if isLookup(e) {
 		if err := checkUse(e); err != nil { // which can name the lookup, since the template spells it
@@ -116,25 +129,34 @@ func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
 		if args.keywords != nil {
 			m.fail("%s takes no keywords", spell(e.Args[0]))
 		}
-		for i, v := range args.values {
-			if m.defined(v); isText(v) {
-				args.values[i] = Str(m.text(v))
-			}
-		}
-		m.spend(500)
-		result := m.fromHost(callee(args.values))
-		s, _ := asText(result)
-		m.reserve(1, len(s))
-		return either[Value](result == nil, None{}, result)
+		return m.callFunc(callee, args.values)
 	}
 	panic(m.mismatch(callee, "a macro or a function to call"))
+}
+
+// callFunc calls one of the caller's functions, which gets all text as Str.
+func (m *machine) callFunc(f Func, values []Value) Value {
+	for i, v := range values {
+		m.needDefined(v)
+		if isText(v) {
+			values[i] = Str(m.text(v))
+		}
+	}
+	m.spend(500)
+	result := m.fromCaller(f(values))
+	if result == nil {
+		return None{}
+	}
+	s, _ := asText(result)
+	m.reserve(1, len(s))
+	return result
 }
 
 // function makes a value of a builtin. receiver is nil unless it is a method.
 func (m *machine) function(b *builtin, receiver Value) Value {
 	f := &object{class: "function", call: func(args arguments) Value {
 		if receiver != nil {
-			args.values = slices.Concat([]Value{m.solid(receiver)}, args.values)
+			args.values = slices.Concat([]Value{m.readLazy(receiver)}, args.values)
 		}
 		return m.apply(b, args)
 	}}
@@ -174,22 +196,25 @@ func (m *machine) bind(params string, args arguments) bound {
 	}
 	var takesRest, takesKeywords bool
 	for param := range strings.FieldsSeq(params) {
-		if param[0] == '*' {
-			takesRest, takesKeywords = takesRest || param == "*", param == "**"
+		if param == "*" {
+			takesRest = true
+			continue
+		}
+		if param == "**" {
+			takesKeywords = true
 			continue
 		}
 		name, optional := strings.CutSuffix(param, "?")
 		var v Value
 		if a.keywords != nil && name != "_" {
-			if i := a.keywords.find(identity{'s', name}); i >= 0 {
-				v = m.remove(a.keywords, i).value
-			}
+			v = m.takeKeyword(a.keywords, name)
 		}
 		if len(a.rest) > 0 && !takesRest {
 			if v != nil {
 				m.fail("%s is given twice", name)
 			}
-			v, a.rest = a.rest[0], a.rest[1:]
+			v = a.rest[0]
+			a.rest = a.rest[1:]
 		}
 		if v == nil && !optional {
 			m.fail("too few arguments")
@@ -201,9 +226,36 @@ func (m *machine) bind(params string, args arguments) bound {
 	}
 	if len(a.rest) > 0 && !takesRest {
 		m.fail("too many arguments")
-	} else if a.keywords != nil && !takesKeywords {
-		known := slices.DeleteFunc(strings.Fields(strings.ReplaceAll(params, "?", "")), func(name string) bool { return name == "_" || name == "*" })
-		m.refuse(either(len(known) == 0, "a keyword", "a keyword other than "+strings.Join(known, ", ")))
+	}
+	if a.keywords != nil && !takesKeywords {
+		m.refuse(unknownKeyword(params))
 	}
 	return a
+}
+
+// takeKeyword removes a keyword and returns its value, or nil. keywords may be nil.
+func (m *machine) takeKeyword(keywords *Dict, name string) Value {
+	if keywords == nil {
+		return nil
+	}
+	i := keywords.find(identity{'s', name})
+	if i < 0 {
+		return nil
+	}
+	return m.remove(keywords, i).value
+}
+
+// unknownKeyword describes a keyword that is not among params. It does not name it, for it may come from a value.
+func unknownKeyword(params string) string {
+	var known []string
+	for param := range strings.FieldsSeq(params) {
+		name := strings.TrimSuffix(param, "?")
+		if name != "_" && name != "*" {
+			known = append(known, name)
+		}
+	}
+	if len(known) == 0 {
+		return "a keyword"
+	}
+	return "a keyword other than " + strings.Join(known, ", ")
 }

@@ -10,11 +10,11 @@ import (
 )
 
 func isUpper(r rune) bool {
-	return unicode.IsUpper(r) || r >= utf8.RuneSelf && unicode.Is(unicode.Other_Uppercase, r)
+	return unicode.IsUpper(r) || (r >= utf8.RuneSelf && unicode.Is(unicode.Other_Uppercase, r))
 }
 
 func isLower(r rune) bool {
-	return unicode.IsLower(r) || r >= utf8.RuneSelf && unicode.Is(unicode.Other_Lowercase, r)
+	return unicode.IsLower(r) || (r >= utf8.RuneSelf && unicode.Is(unicode.Other_Lowercase, r))
 }
 
 func isCased(r rune) bool { return isUpper(r) || isLower(r) || unicode.IsTitle(r) }
@@ -22,12 +22,16 @@ func isCased(r rune) bool { return isUpper(r) || isLower(r) || unicode.IsTitle(r
 // recase gives each character the case that pick chooses, which is told the character before, or -1.
 func (m *machine) recase(s string, pick func(before, r rune) int) string {
 	m.spend(len(s) / 4)
-	b, before := m.builder(), rune(-1)
-	for _, r := range m.valid(s) {
+	b := m.builder()
+	before := rune(-1)
+	for _, r := range m.needUTF8(s) {
 		to := pick(before, r)
-		switch before = r; {
-		case r == 'ß' && to != unicode.LowerCase:
-			b.write(either(to == unicode.UpperCase, "SS", "Ss"))
+		before = r
+		switch {
+		case r == 'ß' && to == unicode.UpperCase:
+			b.write("SS")
+		case r == 'ß' && to == unicode.TitleCase:
+			b.write("Ss")
 		case r >= utf8.RuneSelf && hasSpecialCase(r, to):
 			m.refuse("changing the case of a ligature, a dotted İ or some Greek letters")
 		default:
@@ -42,7 +46,9 @@ func hasSpecialCase(r rune, to int) bool {
 	if to == unicode.LowerCase {
 		return r == 'İ' || r == 'Σ'
 	}
-	return strings.ContainsRune("ŉǰΐΰևẖẗẘẙẚ", r) || r >= 0x1f50 && r <= 0x1ffc || r >= 0xfb00 && r <= 0xfb17
+	isGreek := r >= 0x1f50 && r <= 0x1ffc
+	isLigature := r >= 0xfb00 && r <= 0xfb17
+	return isGreek || isLigature || strings.ContainsRune("ŉǰΐΰևẖẗẘẙẚ", r)
 }
 
 func (m *machine) lower(s string) string {
@@ -50,29 +56,55 @@ func (m *machine) lower(s string) string {
 }
 
 func addCaseMethods() {
-	for name, pick := range map[string]func(before, r rune) int{
-		"lower":      func(_, _ rune) int { return unicode.LowerCase },
-		"upper":      func(_, _ rune) int { return unicode.UpperCase },
-		"capitalize": func(before, _ rune) int { return either(before < 0, unicode.TitleCase, unicode.LowerCase) },
-		"title":      func(before, _ rune) int { return either(isCased(before), unicode.LowerCase, unicode.TitleCase) },
-		"swapcase":   func(_, r rune) int { return either(isLower(r), unicode.UpperCase, unicode.LowerCase) },
-	} {
+	add := func(name string, pick func(before, r rune) int) {
 		addTextMethod(name, "_", func(m *machine, s string, _ bound) Value { return str(m.recase(s, pick)) })
 	}
-	addTextMethod("casefold", "_", func(m *machine, s string, _ bound) Value { return str(m.lower(m.ascii(s))) })
-	for name, holds := range map[string]func(rune) bool{
-		"isalpha": unicode.IsLetter, "isdecimal": unicode.IsDigit, "isdigit": unicode.IsDigit, "isnumeric": unicode.IsDigit,
-		"isspace": syntax.IsSpace, "isprintable": unicode.IsPrint,
-		"isalnum": func(r rune) bool { return r != '_' && pyre.IsWord(r) },
-		"isascii": func(r rune) bool { return r < utf8.RuneSelf },
-	} {
+	add("lower", func(_, _ rune) int { return unicode.LowerCase })
+	add("upper", func(_, _ rune) int { return unicode.UpperCase })
+	add("capitalize", func(before, _ rune) int {
+		if before < 0 {
+			return unicode.TitleCase
+		}
+		return unicode.LowerCase
+	})
+	add("title", func(before, _ rune) int {
+		if isCased(before) {
+			return unicode.LowerCase
+		}
+		return unicode.TitleCase
+	})
+	add("swapcase", func(_, r rune) int {
+		if isLower(r) {
+			return unicode.UpperCase
+		}
+		return unicode.LowerCase
+	})
+	addTextMethod("casefold", "_", func(m *machine, s string, _ bound) Value { return str(m.lower(m.needASCII(s))) })
+}
+
+// addClassMethods adds the methods that ask what characters a text is made of.
+func addClassMethods() {
+	classes := map[string]func(rune) bool{
+		"isalpha":     unicode.IsLetter,
+		"isdecimal":   unicode.IsDigit,
+		"isdigit":     unicode.IsDigit,
+		"isnumeric":   unicode.IsDigit,
+		"isspace":     syntax.IsSpace,
+		"isprintable": unicode.IsPrint,
+		"isalnum":     func(r rune) bool { return r != '_' && pyre.IsWord(r) },
+		"isascii":     func(r rune) bool { return r < utf8.RuneSelf },
+	}
+	for name, holds := range classes {
+		takesEmpty := name == "isascii" || name == "isprintable"
+		takesOtherNumerals := name == "isdigit" || name == "isnumeric" // in Python, by tables that Go lacks
 		addTextMethod(name, "_", func(m *machine, s string, _ bound) Value {
 			m.spend(len(s) / 8)
 			rest := strings.TrimLeftFunc(s, holds)
-			if r, _ := utf8.DecodeRuneInString(rest); (name == "isdigit" || name == "isnumeric") && (unicode.IsNumber(r) || unicode.Is(unicode.Han, r)) {
-				m.ascii(rest)
+			r, _ := utf8.DecodeRuneInString(rest)
+			if takesOtherNumerals && (unicode.IsNumber(r) || unicode.Is(unicode.Han, r)) {
+				m.needASCII(rest)
 			}
-			return Bool(rest == "" && (s != "" || name == "isascii" || name == "isprintable"))
+			return Bool(rest == "" && (s != "" || takesEmpty))
 		})
 	}
 	addTextMethod("islower", "_", func(m *machine, s string, _ bound) Value { return m.allCased(s, isLower) })
@@ -89,11 +121,11 @@ func addCaseMethods() {
 		return Bool(strings.ContainsFunc(s, isCased))
 	})
 	addTextMethod("isidentifier", "_", func(m *machine, s string, _ bound) Value {
-		return Bool(s != "" && !unicode.IsDigit(rune(s[0])) && strings.TrimLeftFunc(m.ascii(s), pyre.IsWord) == "")
+		return Bool(s != "" && !unicode.IsDigit(rune(s[0])) && strings.TrimLeftFunc(m.needASCII(s), pyre.IsWord) == "")
 	})
 }
 
-func (m *machine) ascii(s string) string {
+func (m *machine) needASCII(s string) string {
 	if strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		m.refuse("text that is not ASCII")
 	}
@@ -102,5 +134,6 @@ func (m *machine) ascii(s string) string {
 
 func (m *machine) allCased(s string, wanted func(rune) bool) Bool {
 	m.spend(len(s) / 4)
-	return Bool(strings.ContainsFunc(s, wanted) && !strings.ContainsFunc(s, func(r rune) bool { return isCased(r) && !wanted(r) }))
+	isOtherCase := func(r rune) bool { return isCased(r) && !wanted(r) }
+	return Bool(strings.ContainsFunc(s, wanted) && !strings.ContainsFunc(s, isOtherCase))
 }

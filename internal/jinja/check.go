@@ -7,7 +7,12 @@ import (
 	"holdfast/internal/jinja/syntax"
 )
 
-func kindName(kind syntax.Kind) string { return either(kind == syntax.Test, "test", "filter") }
+func kindName(kind syntax.Kind) string {
+	if kind == syntax.Test {
+		return "test"
+	}
+	return "filter"
+}
 
 // unknownName finds a filter or a test that Ansible would refuse before it renders anything.
 func (t *Template) unknownName() *Error {
@@ -20,9 +25,11 @@ func (t *Template) unknownName() *Error {
 }
 
 func checkName(kind syntax.Kind, name string) error {
-	if b := registryOf(kind).find(name); b == nil {
+	b := registryOf(kind).find(name)
+	if b == nil {
 		return fmt.Errorf("the %s %s is not in ansible-core, and %w", kindName(kind), name, errUnsupported)
-	} else if b.run == nil {
+	}
+	if b.run == nil {
 		return unsupported("the " + kindName(kind) + " " + name)
 	}
 	return nil
@@ -38,10 +45,12 @@ func checkUse(e *syntax.Expr) error {
 			return unsupported("the lookup " + e.Args[1].Text)
 		}
 		return nil
-	} else if err := checkName(e.Kind, e.Text); err != nil || e.Kind == syntax.Test {
+	}
+	if err := checkName(e.Kind, e.Text); err != nil || e.Kind == syntax.Test {
 		return err
 	}
-	switch name := filters.find(e.Text).name; {
+	name := filters.find(e.Text).name
+	switch {
 	case name == "map" && literal(1):
 		return checkName(syntax.Filter, e.Args[1].Text)
 	case (name == "select" || name == "reject") && literal(1):
@@ -58,44 +67,53 @@ func checkUse(e *syntax.Expr) error {
 // and tests that are unknown or not supported, and missing files. It follows the
 // includes whose names are literal, unless load, which is as in Env, is nil.
 func Check(name string, source []byte, load func(path string) ([]byte, error)) []*Error {
-	faults, _ := survey(name, source, load)
+	faults, _ := inspect(name, source, load)
 	return faults
 }
 
 // Follow asks load for each file that a template includes by a literal name. It
 // reports whether the template may read others too, by a computed name or a lookup.
 func Follow(name string, source []byte, load func(path string) ([]byte, error)) (readsOthers bool) {
-	_, readsOthers = survey(name, source, load)
+	_, readsOthers = inspect(name, source, load)
 	return readsOthers
 }
 
-func survey(name string, source []byte, load func(path string) ([]byte, error)) (faults []*Error, readsOthers bool) {
+func inspect(name string, source []byte, load func(path string) ([]byte, error)) (faults []*Error, readsOthers bool) {
 	top, err := parseTop(name, string(source))
 	if err != nil {
 		return []*Error{err}, false
 	}
 	m := &machine{env: Env{Load: load}, position: position{top: top, origin: name}}
 	seen := map[string]bool{name: true}
-	for queue := []*Template{top}; len(queue) > 0; queue = queue[1:] {
+	queue := []*Template{top}
+	for len(queue) > 0 {
 		t := queue[0]
+		queue = queue[1:]
 		for _, e := range t.tree.Uses {
 			if err := checkUse(e); err != nil {
 				faults = append(faults, &Error{t.name, e.Line, err})
 			}
-			readsOthers = readsOthers || (e.Kind == syntax.Call && isLookup(e))
+			if e.Kind == syntax.Call && isLookup(e) {
+				readsOthers = true
+			}
 		}
 		for _, s := range t.tree.Includes {
-			readsOthers = readsOthers || s.Path.Kind != syntax.String
-			if load == nil || s.Path.Kind != syntax.String || m.steps > stepLimit {
+			if s.Path.Kind != syntax.String {
+				readsOthers = true
 				continue
 			}
-			m.file, m.line = t.name, s.Start()
-			if fault, failed := errors.AsType[*Error](m.guard(func() {
-				if included := m.follow(s, seen); included != nil {
-					queue = append(queue, included)
-				}
-			})); failed {
+			if load == nil || m.steps > stepLimit {
+				continue
+			}
+			m.file = t.name
+			m.line = s.Start()
+			var included *Template
+			err := m.guard(func() { included = m.follow(s, seen) })
+			if fault, failed := errors.AsType[*Error](err); failed {
 				faults = append(faults, fault)
+			}
+			if included != nil {
+				queue = append(queue, included)
 			}
 		}
 	}
@@ -108,9 +126,14 @@ func (m *machine) follow(s *syntax.Include, seen map[string]bool) *Template {
 		return nil
 	}
 	file, source := m.read(s.Path.Text, "templates", s.Path)
-	if file == "" && !s.IgnoreMissing {
-		m.fail("%s: there is no template %s", s.Tag, spellPath(s.Path))
-	} else if seen["name:"+s.Path.Text] = file != ""; file == "" || seen[file] {
+	if file == "" {
+		if !s.IgnoreMissing {
+			m.fail("%s: there is no template %s", s.Tag, spellPath(s.Path))
+		}
+		return nil
+	}
+	seen["name:"+s.Path.Text] = true
+	if seen[file] {
 		return nil
 	}
 	seen[file] = true

@@ -20,7 +20,7 @@ func (m *machine) truth(v Value) bool {
 	case None:
 		return false
 	case *undefined, allVars:
-		m.strict(v)
+		m.needDefinedOrLenient(v)
 		return false
 	}
 	if s, ok := asText(v); ok {
@@ -39,62 +39,87 @@ func orderNumbers(a, b Value) int {
 			return cmp.Compare(x, y)
 		}
 	}
-	var exact [2]*big.Float
-	for i, v := range [...]Value{a, b} {
-		if n, ok := asBig(v); ok {
-			exact[i] = new(big.Float).SetInt(n)
-		} else if f := float64(v.(Float)); math.IsNaN(f) {
-			return unordered
-		} else {
-			exact[i] = big.NewFloat(f)
-		}
+	x := exactNumber(a)
+	y := exactNumber(b)
+	if x == nil || y == nil {
+		return unordered
 	}
-	return exact[0].Cmp(exact[1])
+	return x.Cmp(y)
+}
+
+// exactNumber returns nil for NaN.
+func exactNumber(v Value) *big.Float {
+	if n, ok := asBig(v); ok {
+		return new(big.Float).SetInt(n)
+	}
+	f := float64(v.(Float))
+	if math.IsNaN(f) {
+		return nil
+	}
+	return big.NewFloat(f)
 }
 
 // equal is Python's ==.
 func (m *machine) equal(a, b Value) bool {
 	m.enter()
 	defer m.leave()
-	m.strict(a)
+	m.needDefinedOrLenient(a)
 	if !is[*undefined](a) {
-		m.strict(b)
+		m.needDefinedOrLenient(b)
 	}
 	if x, ok := asText(a); ok {
 		y, ok := asText(b)
 		m.spend(min(len(x), len(y)) / (8 * bytesPerStep))
 		return ok && x == y
-	} else if isNumber(a) {
+	}
+	if isNumber(a) {
 		return isNumber(b) && orderNumbers(a, b) == 0
 	}
 	switch a := a.(type) {
 	case *List:
 		b, ok := b.(*List)
-		return ok && (a.kind == plainList) == (b.kind == plainList) && slices.EqualFunc(a.Items, b.Items, m.equal)
+		return ok && sameListType(a, b) && slices.EqualFunc(a.Items, b.Items, m.equal)
 	case *Dict:
 		b, ok := b.(*Dict)
-		return ok && a.Len() == b.Len() && !slices.ContainsFunc(a.entries, func(e entry) bool {
-			m.scan(e.id.text)
-			other := b.at(e.id)
-			return other == nil || !m.equal(e.value, other)
-		})
+		return ok && m.equalDicts(a, b)
 	case span:
 		return is[span](b) && slices.EqualFunc(m.items(a), m.items(b), m.equal)
 	case view:
 		b, ok := b.(view)
-		return ok && a.method != "values" && b.method != "values" && a.of.Len() == b.of.Len() &&
-			!slices.ContainsFunc(m.items(a), func(item Value) bool { return !m.contains(b, item) })
+		return ok && m.equalViews(a, b)
 	case *date:
 		b, ok := b.(*date)
 		return ok && m.orderDates(a, b) == 0
 	case *undefined:
 		u, ok := b.(*undefined)
-		m.strict(b)
+		m.needDefinedOrLenient(b)
 		return ok && u.lenient
 	case Func:
 		m.refuse("comparing functions")
 	}
 	return a == b
+}
+
+func (m *machine) equalDicts(a, b *Dict) bool {
+	if a.Len() != b.Len() {
+		return false
+	}
+	for _, e := range a.entries {
+		m.scan(e.id.text)
+		other := b.at(e.id)
+		if other == nil || !m.equal(e.value, other) {
+			return false
+		}
+	}
+	return true
+}
+
+// equalViews compares keys and items as sets. In Python, two views of values are never equal.
+func (m *machine) equalViews(a, b view) bool {
+	if a.method == "values" || b.method == "values" || a.of.Len() != b.of.Len() {
+		return false
+	}
+	return all(m.items(a), func(item Value) bool { return m.contains(b, item) })
 }
 
 func (m *machine) orderDates(a, b *date) int {
@@ -110,14 +135,16 @@ func (m *machine) order(a, b Value) int {
 	defer m.leave()
 	if isNumber(a) && isNumber(b) {
 		return orderNumbers(a, b)
-	} else if isText(a) && isText(b) {
-		x, y := m.text(a), m.text(b)
+	}
+	if isText(a) && isText(b) {
+		x := m.text(a)
+		y := m.text(b)
 		m.spend(min(len(x), len(y)) / (8 * bytesPerStep))
 		return strings.Compare(x, y)
 	}
 	switch x := a.(type) {
 	case *List:
-		if y, ok := b.(*List); ok && (x.kind == plainList) == (y.kind == plainList) {
+		if y, ok := b.(*List); ok && sameListType(x, y) {
 			return slices.CompareFunc(x.Items, y.Items, func(a, b Value) int {
 				if m.equal(a, b) {
 					return 0
@@ -148,11 +175,24 @@ func (m *machine) holds(a Value, operator string, b Value) bool {
 	return satisfies(m.order(a, b), operator)
 }
 
+// satisfies reports whether an operator holds between two values of this order.
 func satisfies(order int, operator string) bool {
-	if operator == "!=" {
+	if order == unordered {
+		return operator == "!="
+	}
+	switch operator {
+	case "<":
+		return order < 0
+	case "<=":
+		return order <= 0
+	case ">":
+		return order > 0
+	case ">=":
+		return order >= 0
+	case "!=":
 		return order != 0
 	}
-	return order != unordered && strings.Contains(operator, "<=>"[order+1:order+2])
+	return order == 0
 }
 
 // contains is Python's in.
@@ -201,7 +241,10 @@ func (m *machine) sorted(items []Value, key func(Value) Value, reverse bool) []V
 		if order == unordered {
 			m.refuse("sorting NaN")
 		}
-		return cmp.Or(either(reverse, -order, order), a.at-b.at)
+		if reverse {
+			order = -order
+		}
+		return cmp.Or(order, a.at-b.at)
 	})
 	result := make([]Value, len(items))
 	for i, k := range keys {
@@ -211,3 +254,12 @@ func (m *machine) sorted(items []Value, key func(Value) Value, reverse bool) []V
 }
 
 func itself(v Value) Value { return v }
+
+// sortable reports whether keys are surely of one type that has an order.
+func sortable(keys []Value) bool {
+	return len(keys) < 2 || all(keys, isText) || all(keys, isNumber)
+}
+
+func all(items []Value, holds func(Value) bool) bool {
+	return !slices.ContainsFunc(items, func(v Value) bool { return !holds(v) })
+}

@@ -30,7 +30,8 @@ type identity struct {
 func identify(key Value) (identity, bool) {
 	if s, ok := asText(key); ok {
 		return identity{'s', s}, true
-	} else if n, ok := asInt(key); ok {
+	}
+	if n, ok := asInt(key); ok {
 		return identity{'n', strconv.FormatInt(n, 16)}, true
 	}
 	switch key := key.(type) {
@@ -53,7 +54,8 @@ func identify(key Value) (identity, bool) {
 func (d *Dict) find(id identity) int {
 	if d.index == nil {
 		return slices.IndexFunc(d.entries, func(e entry) bool { return e.id == id })
-	} else if i, ok := d.index[id]; ok {
+	}
+	if i, ok := d.index[id]; ok {
 		return i
 	}
 	return -1
@@ -73,7 +75,8 @@ func (d *Dict) put(e entry) {
 }
 
 func (d *Dict) reindex() {
-	if d.index = nil; len(d.entries) > 8 {
+	d.index = nil
+	if len(d.entries) > 8 {
 		d.index = make(map[identity]int, len(d.entries))
 		for i, e := range d.entries {
 			d.index[e.id] = i
@@ -137,7 +140,7 @@ func (m *machine) copyDict(d *Dict) *Dict {
 
 // hash returns the identity of a key, which may also be a tuple.
 func (m *machine) hash(key Value) (identity, bool) {
-	m.strict(key)
+	m.needDefinedOrLenient(key)
 	switch key := key.(type) {
 	case *undefined:
 		return identity{class: 'u'}, true
@@ -152,7 +155,8 @@ func (m *machine) hash(key Value) (identity, bool) {
 		b := m.builder()
 		for _, item := range key.Items {
 			id, ok := m.hash(item)
-			if m.spend(2); !ok {
+			m.spend(2)
+			if !ok {
 				return id, false
 			}
 			b.write(string(rune(id.class)), strconv.Itoa(len(id.text)), ":", id.text)
@@ -192,7 +196,7 @@ func (m *machine) remove(d *Dict, i int) entry {
 
 // update adds a mapping, or a list of pairs, to d.
 func (m *machine) update(d *Dict, from Value) {
-	m.defined(from)
+	m.needDefined(from)
 	if other, ok := from.(*Dict); ok {
 		m.spend(other.Len())
 		for key, value := range other.All() {

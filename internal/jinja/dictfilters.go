@@ -17,7 +17,10 @@ func addDictFilters() {
 		if by < 0 {
 			m.fail("it sorts by key or by value")
 		}
-		return m.list(m.sorted(m.items(view{m.needDict(a.values[0]), "items"}), m.keyOf(Int(by), nil, a.flag(1)), a.intOr(3, 0) != 0))
+		pairs := m.items(view{m.needDict(a.values[0]), "items"})
+		key := m.keyOf(Int(by), nil, a.flag(1))
+		reverse := a.intOr(3, 0) != 0
+		return m.list(m.sorted(pairs, key, reverse))
 	})
 	filters.add("dict2items", "_ key_name? value_name?", func(m *machine, a bound) Value {
 		return m.dictToItems(m.needDict(a.values[0]), a.or(1, str("key")), a.or(2, str("value")))
@@ -28,7 +31,9 @@ func addDictFilters() {
 		}
 		d := m.dict()
 		for _, item := range m.items(a.values[0]) {
-			m.set(d, m.needItem(item, a.or(1, str("key"))), m.needItem(item, a.or(2, str("value"))))
+			key := m.needItem(item, a.or(1, str("key")))
+			value := m.needItem(item, a.or(2, str("value")))
+			m.set(d, key, value)
 		}
 		return d
 	})
@@ -41,9 +46,11 @@ func addDictFilters() {
 		} else if a.given(2) {
 			v = m.subscript(v, a.values[2])
 		}
-		return m.solid(v)
+		return m.readLazy(v)
 	})
-	filters.add("attr", "_ name", func(m *machine, a bound) Value { return orUndefined(m.attribute(a.values[0], a.text(1))) })
+	filters.add("attr", "_ name", func(m *machine, a bound) Value {
+		return orUndefined(m.attribute(a.values[0], a.text(1)))
+	})
 	filters.add("combine", "* recursive? list_merge?", combine)
 	filters.add("subelements", "_ subelements skip_missing?", subelements)
 	filters.add("rekey_on_member", "_ key duplicates?", rekeyOnMember)
@@ -70,7 +77,7 @@ func (m *machine) dictToItems(d *Dict, keyName, valueName Value) *List {
 
 func combine(m *machine, a bound) Value {
 	terms := m.flatten(m.list(nil), a.rest, 1, true)
-	m.everywhere(terms, m.defined)
+	m.walk(terms, m.needDefined)
 	if len(terms.Items) == 0 {
 		return m.dict()
 	}
@@ -86,16 +93,16 @@ func combine(m *machine, a bound) Value {
 	return result
 }
 
-// everywhere checks v, and all that its lists and mappings hold.
-func (m *machine) everywhere(v Value, check func(Value)) {
+// walk checks v, and all that its lists and mappings hold.
+func (m *machine) walk(v Value, check func(Value)) {
 	m.enter()
 	if d, ok := v.(*Dict); ok {
 		for _, e := range d.entries {
-			m.everywhere(e.value, check)
+			m.walk(e.value, check)
 		}
 	} else if l, ok := asList(v); ok {
 		for _, item := range l.Items {
-			m.everywhere(item, check)
+			m.walk(item, check)
 		}
 	}
 	check(v)
@@ -140,8 +147,8 @@ func (m *machine) mergeLists(low, high Value, how string) Value {
 	return high
 }
 
-// members returns the values of a mapping, or the items of anything else.
-func (m *machine) members(v Value) []Value {
+// valuesOf returns the values of a mapping, or the items of anything else.
+func (m *machine) valuesOf(v Value) []Value {
 	if d, ok := v.(*Dict); ok {
 		v = view{d, "values"}
 	}
@@ -157,7 +164,7 @@ func subelements(m *machine, a bound) Value {
 		path = m.listOf(m.textMethod("split", a.values[1], str(".")))
 	}
 	pairs := m.list(nil)
-	for _, element := range m.members(a.values[0]) {
+	for _, element := range m.valuesOf(a.values[0]) {
 		v := element
 		for _, key := range m.items(path) {
 			if d, ok := v.(*Dict); ok && m.get(d, key) == nil && a.flag(2) {
@@ -180,11 +187,12 @@ func rekeyOnMember(m *machine, a bound) Value {
 	duplicates := a.textOr(2, "error")
 	if duplicates != "error" && duplicates != "overwrite" {
 		m.fail("duplicates must be error or overwrite")
-	} else if isText(a.values[0]) {
+	}
+	if isText(a.values[0]) {
 		panic(m.mismatch(a.values[0], "a list or a mapping"))
 	}
 	d := m.dict()
-	for _, item := range m.members(a.values[0]) {
+	for _, item := range m.valuesOf(a.values[0]) {
 		key := m.needItem(m.needDict(item), a.values[1])
 		if m.get(d, key) != nil && duplicates == "error" {
 			m.fail("two items have the same key")

@@ -3,13 +3,12 @@ package jinja
 import (
 	"math/big"
 	"strconv"
-	"strings"
 
 	"holdfast/internal/jinja/syntax"
 )
 
 // eval returns the value of an expression.
-func (m *machine) eval(f *frame, e *syntax.Expr) Value { return m.solid(m.evalLazily(f, e)) }
+func (m *machine) eval(f *frame, e *syntax.Expr) Value { return m.readLazy(m.evalLazily(f, e)) }
 
 // evalLazily leaves a Lazy unread, for an expression that picks from it.
 func (m *machine) evalLazily(f *frame, e *syntax.Expr) Value {
@@ -79,7 +78,8 @@ func (m *machine) compute(f *frame, e *syntax.Expr) Value {
 	case syntax.Filter, syntax.Test:
 		args := m.arguments(f, e, 0)
 		m.line = e.Line
-		return m.unrolled(m.apply(registryOf(e.Kind).find(e.Text), args))
+		result := m.apply(registryOf(e.Kind).find(e.Text), args)
+		return m.unrolled(result)
 	case syntax.Body:
 		return f.body
 	case syntax.None:
@@ -97,7 +97,7 @@ func (m *machine) operate(f *frame, e *syntax.Expr) Value {
 		if !isNumber(first) {
 			panic(m.mismatch(first, "a number after "+e.Text))
 		}
-		return m.binary(first, "*", either[Int](e.Text == "-", -1, 1))
+		return m.signed(first, e.Text == "-")
 	case syntax.Binary:
 		second := m.eval(f, e.Args[1])
 		if e.Text == "**" && e.Args[0].Kind == syntax.Sign && e.Args[0].Constant && !e.Args[1].Constant {
@@ -112,7 +112,8 @@ func (m *machine) operate(f *frame, e *syntax.Expr) Value {
 		return m.eval(f, e.Args[1])
 	case syntax.Concat:
 		// Nothing is printed until all is evaluated, for a later part may change an earlier one.
-		return m.join(append([]Value{first}, m.evalAll(f, e.Args[1:])...), "", m.text)
+		parts := append([]Value{first}, m.evalAll(f, e.Args[1:])...)
+		return m.join(parts, "", m.text)
 	case syntax.Compare:
 		for i := 1; i < len(e.Args); i++ {
 			next := m.eval(f, e.Args[i])
@@ -125,96 +126,9 @@ func (m *machine) operate(f *frame, e *syntax.Expr) Value {
 	}
 	if m.truth(first) {
 		return m.eval(f, e.Args[1])
-	} else if len(e.Args) > 2 {
+	}
+	if len(e.Args) > 2 {
 		return m.eval(f, e.Args[2])
 	}
 	return &undefined{lenient: true}
-}
-
-// A context holds what the scopes of a template share, with those of the templates that it extends.
-type context struct {
-	set       map[string]Value // what the top level has assigned
-	passed    map[string]Value // the names of the template that included this one
-	variables bool             // false for an import without context
-	exported  map[string]Value // only while a template is imported
-	blocks    map[string][]block
-}
-
-// A frame holds the values of the names of one scope.
-type frame struct {
-	scope    *syntax.Scope
-	slots    []Value
-	outer    *frame
-	context  *context
-	template *Template
-	top      bool      // it is the top level of its template
-	parent   *Template // what the top level extends
-	body     Value     // the text of a filter block or a set block
-}
-
-func (m *machine) frame(scope *syntax.Scope, c *context, t *Template) *frame {
-	m.spend(1 + len(scope.Names))
-	return &frame{scope: scope, slots: make([]Value, len(scope.Names)), context: c, template: t}
-}
-
-func (m *machine) inner(outer *frame, scope *syntax.Scope) *frame {
-	f := m.frame(scope, outer.context, outer.template)
-	f.outer = outer
-	return f
-}
-
-func (f *frame) store(name string, v Value) {
-	f.slots[f.scope.Names[name].Slot] = v
-	if !f.top {
-		return
-	}
-	if f.context.set == nil {
-		f.context.set = map[string]Value{}
-	}
-	f.context.set[name] = v
-	if f.context.exported != nil && !strings.HasPrefix(name, "_") {
-		f.context.exported[name] = v
-	}
-}
-
-func (m *machine) name(from *frame, name string) Value {
-	m.scan(name)
-	for f, hops := from, 0; f != nil; f, hops = f.outer, hops+1 {
-		m.spend(hops / 4)
-		symbol, ok := f.scope.Names[name]
-		switch {
-		case !ok:
-		case f.slots[symbol.Slot] != nil:
-			return f.slots[symbol.Slot]
-		case symbol.Until == syntax.Variables:
-			f.slots[symbol.Slot] = m.resolve(f.context, name)
-			if v := f.slots[symbol.Slot]; v != nil {
-				return v
-			}
-			return &undefined{unknown: f.context.variables}
-		case symbol.Until == syntax.Nowhere:
-			return &undefined{}
-		}
-	}
-	m.refuse("a variable in the filter of a set block")
-	return nil
-}
-
-// resolve returns the value of a name that no scope has assigned, or nil.
-func (m *machine) resolve(c *context, name string) Value {
-	if name == "self" {
-		return m.self(c)
-	} else if v := c.set[name]; v != nil {
-		return v
-	} else if v := c.passed[name]; v != nil {
-		return v
-	} else if c.variables {
-		if v := m.variable(name); v != nil {
-			return v
-		}
-	}
-	if global := globals.find(name); global != nil {
-		return m.function(global, nil)
-	}
-	return nil
 }

@@ -23,7 +23,8 @@ func (m *machine) ending(t *Template, body string) string {
 
 // body returns what a template prints.
 func (m *machine) body(t *Template) Value {
-	outer, origin := m.top, m.origin
+	outer := m.top
+	origin := m.origin
 	m.top = t
 	if !t.inVariable {
 		m.origin = t.name
@@ -32,7 +33,8 @@ func (m *machine) body(t *Template) Value {
 		m.out.text.Grow(min(t.size+t.size/8, 64<<10))
 		m.run(t, &context{variables: true})
 	})
-	m.top, m.origin = outer, origin
+	m.top = outer
+	m.origin = origin
 	return v
 }
 
@@ -53,7 +55,8 @@ func (m *machine) execute(f *frame, body []syntax.Stmt) {
 	file, line := m.file, m.line
 	m.enter()
 	for _, s := range body {
-		m.file, m.line = f.template.name, s.Start()
+		m.file = f.template.name
+		m.line = s.Start()
 		m.spend(1)
 		m.statement(f, s)
 	}
@@ -84,8 +87,10 @@ func (m *machine) statement(f *frame, s syntax.Stmt) {
 	case *syntax.If:
 		m.execute(f, m.branch(f, s))
 	case *syntax.For:
-		if over := m.eval(f, s.Over); s.Recursive {
-			m.out.write(m.text(m.buffered(func() { m.loop(f, s, over, 0) })))
+		over := m.eval(f, s.Over)
+		if s.Recursive {
+			printed := m.buffered(func() { m.loop(f, s, over, 0) })
+			m.out.write(m.text(printed))
 		} else {
 			m.loop(f, s, over, 0)
 		}
@@ -97,7 +102,8 @@ func (m *machine) statement(f *frame, s syntax.Stmt) {
 			inner.body = str("")
 		}
 		inner.body = m.buffered(func() { m.execute(inner, s.Body) })
-		if v := m.eval(inner, s.Value); s.Target != nil {
+		v := m.eval(inner, s.Value)
+		if s.Target != nil {
 			m.assign(f, s.Target, v)
 		} else {
 			m.out.write(m.text(v))
@@ -112,7 +118,8 @@ func (m *machine) statement(f *frame, s syntax.Stmt) {
 		if s.Call == nil {
 			f.store(s.Name, m.macro(f, s))
 		} else {
-			m.out.write(m.text(m.call(f, s.Call, m.macro(f, s))))
+			printed := m.call(f, s.Call, m.macro(f, s))
+			m.out.write(m.text(printed))
 		}
 	case *syntax.Block:
 		m.placeBlock(f, s)
@@ -150,70 +157,4 @@ func (m *machine) assign(f *frame, target *syntax.Expr, v Value) {
 			m.assign(f, target.Args[i], item)
 		}
 	}
-}
-
-// macro makes the value of a macro, or the caller of a call block.
-func (m *machine) macro(outer *frame, s *syntax.Macro) *object {
-	m.keep(outer)
-	converting := m.converting
-	return &object{class: "Macro", call: func(args arguments) Value {
-		defer m.convertIf(converting)()
-		f := m.inner(outer, s.Scope)
-		f.body = str("")
-		m.bindMacro(f, s, args)
-		return m.buffered(func() { m.execute(f, s.Body) })
-	}}
-}
-
-// keep counts the memory of frames that a value holds on to.
-func (m *machine) keep(f *frame) {
-	for ; f != nil && !f.top; f = f.outer {
-		m.reserve(1, entryBytes+slotBytes*len(f.slots))
-	}
-}
-
-func (m *machine) bindMacro(f *frame, s *syntax.Macro, args arguments) {
-	take := func(name string) Value {
-		if args.keywords != nil {
-			if i := args.keywords.find(identity{'s', name}); i >= 0 {
-				return m.remove(args.keywords, i).value
-			}
-		}
-		return nil
-	}
-	var absent []int
-	for i, name := range s.Params {
-		if i < len(args.values) {
-			f.store(name, args.values[i])
-		} else if v := take(name); v != nil {
-			f.store(name, v)
-		} else {
-			absent = append(absent, i)
-		}
-	}
-	if s.Caller {
-		if v := take("caller"); v != nil {
-			f.store("caller", v)
-		}
-	}
-	if extra := args.values[min(len(s.Params), len(args.values)):]; s.Varargs {
-		f.store("varargs", m.tuple(extra...))
-	} else if len(extra) > 0 {
-		m.fail("the macro %s takes at most %d arguments", s.Name, len(s.Params))
-	}
-	if s.Kwargs {
-		f.store("kwargs", m.keywords(args))
-	} else if args.keywords != nil && args.keywords.Len() > 0 {
-		m.fail("the macro %s got a keyword, or a caller, that it does not take", s.Name)
-	}
-	file, line := m.file, m.line
-	m.file = f.template.name
-	for _, i := range absent {
-		if s.Defaults[i] != nil {
-			f.store(s.Params[i], m.eval(f, s.Defaults[i]))
-		} else {
-			f.store(s.Params[i], &undefined{})
-		}
-	}
-	m.file, m.line = file, line
 }

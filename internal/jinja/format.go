@@ -34,7 +34,7 @@ func cutNumber(s string) (int, string) {
 
 // percent is Python's format % values.
 func (m *machine) percent(format, values Value) Value {
-	m.plain(format)
+	m.refuseMarkup(format)
 	queue := []Value{values}
 	if l, ok := values.(*List); ok && l.kind != plainList {
 		queue = l.Items
@@ -47,38 +47,52 @@ func (m *machine) percent(format, values Value) Value {
 		queue = queue[1:]
 		return v
 	}
-	b, rest := m.builder(), m.text(format)
-	for m.scan(rest); ; {
+	b := m.builder()
+	rest := m.text(format)
+	m.scan(rest)
+	for {
 		text, spec, found := strings.Cut(rest, "%")
-		if b.write(text); !found {
+		b.write(text)
+		if !found {
 			break
 		}
 		m.spend(4)
-		if rest, found = strings.CutPrefix(spec, "%"); found {
+		rest, found = strings.CutPrefix(spec, "%")
+		if found {
 			b.write("%")
 			continue
 		}
-		if key, after, found := strings.Cut(spec[:either(strings.HasPrefix(spec, "("), len(spec), 0)], ")"); found {
-			if queue, spec = []Value{m.needDict(values).named(key[1:])}, after; queue[0] == nil {
-				m.fail("the format names a key that the mapping lacks")
+		if strings.HasPrefix(spec, "(") {
+			if key, after, found := strings.Cut(spec[1:], ")"); found {
+				v := m.needDict(values).named(key)
+				if v == nil {
+					m.fail("the format names a key that the mapping lacks")
+				}
+				queue = []Value{v}
+				spec = after
 			}
 		}
 		var l layout
 		l, rest = m.percentLayout(spec, next)
 		b.write(m.percentValue(l, next()))
 	}
-	// Python lets anything that can be indexed go unused, other than text and a tuple.
-	if _, isList := asList(values); len(queue) > 0 && !isList && !is[*Dict](values) && !is[span](values) && !is[*undefined](values) {
+	if len(queue) > 0 && !mayGoUnused(values) {
 		m.fail("the format leaves some values unused")
 	}
 	return str(b.String())
 }
 
+// mayGoUnused reports whether a format may ignore v. Python allows that for all that can be indexed,
+// other than text and a tuple.
+func mayGoUnused(v Value) bool {
+	_, isList := asList(v)
+	return isList || is[*Dict](v) || is[span](v) || is[*undefined](v)
+}
+
 func (m *machine) percentLayout(spec string, next func() Value) (layout, string) {
 	rest := strings.TrimLeft(spec, "-+ #0")
-	has := func(flag string) bool {
-		return strings.Contains(spec[:len(spec)-len(strings.TrimLeft(spec, "-+ #0"))], flag)
-	}
+	flags := spec[:len(spec)-len(rest)]
+	has := func(flag string) bool { return strings.Contains(flags, flag) }
 	number := func() (n int) {
 		if after, found := strings.CutPrefix(rest, "*"); found {
 			rest = after
@@ -87,7 +101,13 @@ func (m *machine) percentLayout(spec string, next func() Value) (layout, string)
 		n, rest = cutNumber(rest)
 		return max(n, 0)
 	}
-	l := layout{fill: " ", align: '>', sign: either(has("+"), "+", either(has(" "), " ", "")), alternate: has("#"), width: number(), precision: -1}
+	l := layout{fill: " ", align: '>', alternate: has("#"), precision: -1}
+	if has("+") {
+		l.sign = "+"
+	} else if has(" ") {
+		l.sign = " "
+	}
+	l.width = number()
 	if strings.HasPrefix(rest, ".") {
 		rest = rest[1:]
 		l.precision = max(number(), 0)
@@ -98,10 +118,13 @@ func (m *machine) percentLayout(spec string, next func() Value) (layout, string)
 	if rest == "" || !strings.Contains("sracdiuoxXeEfFgG", rest[:1]) {
 		m.fail("the format has a %% that is incomplete or of no known kind")
 	}
-	if l.verb = rest[0]; has("-") || l.width < 0 {
-		l.align, l.width = '<', max(l.width, -l.width)
+	l.verb = rest[0]
+	if has("-") || l.width < 0 {
+		l.align = '<'
+		l.width = max(l.width, -l.width)
 	} else if has("0") && !strings.Contains("srac", rest[:1]) {
-		l.align, l.fill = '=', "0"
+		l.align = '='
+		l.fill = "0"
 	}
 	return l, rest[1:]
 }
@@ -109,23 +132,24 @@ func (m *machine) percentLayout(spec string, next func() Value) (layout, string)
 func (m *machine) percentValue(l layout, v Value) string {
 	switch l.verb {
 	case 's', 'r', 'a':
-		return m.layText(l, m.convert(v, l.verb))
+		return m.formatText(l, m.convert(v, l.verb))
 	case 'c':
 		if s, ok := asText(v); ok && m.length(v) == 1 {
 			return m.pad("", s, l.fill, l.align, l.width)
 		}
 	case 'd', 'i', 'u':
-		if l.verb = 'd'; is[Float](v) {
+		l.verb = 'd'
+		if is[Float](v) {
 			v = m.truncate(m.needFloat(v))
 		}
 	case 'e', 'E', 'f', 'F', 'g', 'G':
-		return m.layFloat(l, m.needFloat(v))
+		return m.formatFloat(l, m.needFloat(v))
 	}
 	n, ok := asBig(v)
 	if !ok {
 		panic(m.mismatch(v, "a number for the format"))
 	}
-	return m.layInt(l, n)
+	return m.formatInt(l, n)
 }
 
 // convert applies str, repr or ascii, by its first letter.
@@ -143,14 +167,15 @@ func (m *machine) convert(v Value, how byte) string {
 	return b.String()
 }
 
-func (m *machine) layText(l layout, s string) string {
-	if m.scan(s); l.precision >= 0 {
+func (m *machine) formatText(l layout, s string) string {
+	m.scan(s)
+	if l.precision >= 0 {
 		s = m.substring(s, 0, l.precision)
 	}
 	return m.pad("", s, l.fill, l.align, l.width)
 }
 
-func (m *machine) layInt(l layout, n *big.Int) string {
+func (m *machine) formatInt(l layout, n *big.Int) string {
 	m.spend(n.BitLen() / 8)
 	base := 10
 	switch l.verb {
@@ -166,29 +191,39 @@ func (m *machine) layInt(l layout, n *big.Int) string {
 	case 'x', 'X':
 		base = 16
 	}
-	sign := either(n.Sign() < 0, "-", l.sign) + either(l.alternate && base != 10, "0"+string(l.verb), "")
+	sign := l.sign
+	if n.Sign() < 0 {
+		sign = "-"
+	}
+	groupSize := 3
+	if base != 10 {
+		groupSize = 4
+		if l.alternate {
+			sign += "0" + string(l.verb)
+		}
+	}
 	digits := m.pad("", new(big.Int).Abs(n).Text(base), "0", '>', l.precision)
-	return m.layNumber(l, sign, either(l.verb == 'X', strings.ToUpper(digits), digits), "", either(base == 10, 3, 4))
+	if l.verb == 'X' {
+		digits = strings.ToUpper(digits)
+	}
+	return m.formatNumber(l, sign, digits, "", groupSize)
 }
 
-func (m *machine) layFloat(l layout, f float64) string {
+func (m *machine) formatFloat(l layout, f float64) string {
 	if l.precision > 1000 {
 		m.exceed("a precision passes the limit of 1,000 digits")
 	}
-	m.spend(10 + l.precision + either(math.Abs(f) > 1e20 || math.Abs(f) < 1e-20, 200, 0))
-	size, precision := math.Abs(f)*either(l.verb == '%', 100.0, 1), either(l.precision < 0, 6, l.precision)
-	var text string
-	switch verb := l.verb | 0x20; {
-	case math.IsInf(size, 0) || math.IsNaN(f) || l.verb == 0 && l.precision < 0:
-		text = floatText(size)
-	case verb == 'f' || verb == '%':
-		text = strconv.FormatFloat(size, 'f', precision, 64)
-	case verb == 'e':
-		text = strconv.FormatFloat(size, 'e', precision, 64)
-	default:
-		text = general(size, max(precision, 1), l.verb == 0, l.alternate)
+	size := math.Abs(f)
+	m.spend(10 + l.precision)
+	if size > 1e20 || size < 1e-20 {
+		m.spend(200)
 	}
-	if whole := len(text) - len(strings.TrimLeft(text, "0123456789")); l.alternate && whole > 0 && !strings.Contains(text, ".") {
+	if l.verb == '%' {
+		size *= 100
+	}
+	text := l.floatDigits(size)
+	whole := len(text) - len(strings.TrimLeft(text, "0123456789"))
+	if l.alternate && whole > 0 && !strings.Contains(text, ".") {
 		text = text[:whole] + "." + text[whole:]
 	}
 	if l.verb == '%' {
@@ -196,25 +231,58 @@ func (m *machine) layFloat(l layout, f float64) string {
 	} else if l.verb >= 'A' && l.verb <= 'Z' {
 		text = strings.ToUpper(text)
 	}
-	tail := strings.TrimLeft(text, "0123456789")
-	return m.layNumber(l, either(math.Signbit(f) && !math.IsNaN(f), "-", l.sign), text[:len(text)-len(tail)], tail, 3)
+	sign := l.sign
+	if math.Signbit(f) && !math.IsNaN(f) {
+		sign = "-"
+	}
+	return m.formatNumber(l, sign, text[:whole], text[whole:], 3)
+}
+
+// floatDigits spells a number that is not negative by the layout's verb and precision.
+func (l layout) floatDigits(f float64) string {
+	shortest := l.verb == 0 && l.precision < 0
+	if shortest || math.IsInf(f, 0) || math.IsNaN(f) {
+		return floatText(f)
+	}
+	precision := l.precision
+	if precision < 0 {
+		precision = 6
+	}
+	switch l.verb {
+	case 'f', 'F', '%':
+		return strconv.FormatFloat(f, 'f', precision, 64)
+	case 'e', 'E':
+		return strconv.FormatFloat(f, 'e', precision, 64)
+	}
+	return general(f, max(precision, 1), l.verb == 0, l.alternate)
 }
 
 // general is the format g. With keepPoint it is the format that has no letter.
 func general(f float64, digits int, keepPoint, keepZeros bool) string {
 	mantissa, exponent, _ := strings.Cut(strconv.FormatFloat(f, 'e', digits-1, 64), "e")
 	power, _ := strconv.Atoi(exponent)
-	if exponent = "e" + exponent; power >= -4 && power < digits-either(keepPoint, 1, 0) {
-		mantissa, exponent = strconv.FormatFloat(f, 'f', digits-1-power, 64), ""
+	exponent = "e" + exponent
+	powerLimit := digits
+	if keepPoint {
+		powerLimit--
+	}
+	if power >= -4 && power < powerLimit {
+		mantissa = strconv.FormatFloat(f, 'f', digits-1-power, 64)
+		exponent = ""
 	}
 	if strings.Contains(mantissa, ".") && !keepZeros {
 		mantissa = strings.TrimSuffix(strings.TrimRight(mantissa, "0"), ".")
 	}
-	return mantissa + exponent + either(keepPoint && exponent == "" && !strings.Contains(mantissa, "."), ".0", "")
+	if keepPoint && exponent == "" && !strings.Contains(mantissa, ".") {
+		return mantissa + ".0"
+	}
+	return mantissa + exponent
 }
 
-func (m *machine) layNumber(l layout, sign, digits, tail string, groupSize int) string {
-	if room := l.width - len(sign) - len(tail); l.group != "" && l.fill == "0" && l.align == '=' && digits != "" {
+func (m *machine) formatNumber(l layout, sign, digits, tail string, groupSize int) string {
+	padsWithZeros := l.fill == "0" && l.align == '='
+	if l.group != "" && padsWithZeros && digits != "" {
+		room := l.width - len(sign) - len(tail)
 		digits = m.pad("", digits, "0", '>', room-(room-1)/(groupSize+1)) // the zeros are grouped too
 	}
 	for i := len(digits) - groupSize; i > 0 && l.group != ""; i -= groupSize {

@@ -1,7 +1,7 @@
 package jinja
 
 func addGlobals() {
-	globals.lacks("now lipsum")
+	globals.addUnsupported("now lipsum")
 	globals.add("range", "_ _? _?", func(m *machine, a bound) Value {
 		n := [3]int64{0, 0, 1}
 		for i, v := range a.values {
@@ -46,17 +46,9 @@ func (m *machine) fill(d *Dict, from Value, keywords *Dict) *Dict {
 	return d
 }
 
-// each makes the list of what change returns for the items.
-func (m *machine) each(items []Value, change func(Value) Value) *List {
-	l := m.list(nil)
-	for _, item := range items {
-		m.push(l, change(item))
-	}
-	return l
-}
-
 func cycler(m *machine, a bound) Value {
-	items, at := m.tuple(append(a.values[:1:1], a.rest...)...), 0
+	items := m.tuple(append(a.values[:1:1], a.rest...)...)
+	at := 0
 	m.reserve(1, entryBytes)
 	return &object{class: "Cycler", attr: func(name string) Value {
 		switch name {

@@ -20,63 +20,6 @@ type module struct {
 
 func (*module) typeName() string { return "TemplateModule" }
 
-// A block is one template's version of a block.
-type block struct {
-	*syntax.Block
-	template *Template
-}
-
-func (m *machine) addBlocks(c *context, t *Template) {
-	m.reserve(len(t.tree.Blocks), entryBytes)
-	for name, b := range t.tree.Blocks {
-		if c.blocks == nil {
-			c.blocks = map[string][]block{}
-		}
-		c.blocks[name] = append(c.blocks[name], block{b, t})
-	}
-}
-
-func (m *machine) placeBlock(f *frame, s *syntax.Block) {
-	if f.top && f.parent != nil {
-		return
-	}
-	c := f.context
-	if s.Required && len(c.blocks[s.Name]) < 2 {
-		m.fail("no template gives the required block %s", s.Name)
-	}
-	if s.Scoped {
-		c = m.passOn(f)
-		c.blocks = f.context.blocks
-	}
-	m.runBlock(c, c.blocks[s.Name])
-}
-
-// runBlock prints the first of a block's versions. The others are for super().
-func (m *machine) runBlock(c *context, versions []block) {
-	b := versions[0]
-	f := m.frame(b.Scope, c, b.template)
-	if len(versions) > 1 {
-		f.store("super", m.blockValue(c, versions[1:]))
-	}
-	m.execute(f, b.Body)
-}
-
-func (m *machine) blockValue(c *context, versions []block) Value {
-	if len(versions) == 0 {
-		return nil
-	}
-	m.reserve(1, entryBytes)
-	return &object{
-		class: "BlockReference",
-		call:  func(arguments) Value { return m.captured(func() { m.runBlock(c, versions) }) },
-		attr:  func(name string) Value { return either(name == "super", m.blockValue(c, versions[1:]), nil) },
-	}
-}
-
-func (m *machine) self(c *context) Value {
-	return &object{class: "TemplateReference", attr: func(name string) Value { return m.blockValue(c, c.blocks[name]) }}
-}
-
 // passOn makes the context of a template that sees the names of f.
 func (m *machine) passOn(f *frame) *context {
 	c := &context{variables: f.context.variables, passed: map[string]Value{}}
@@ -113,9 +56,13 @@ func (m *machine) passOn(f *frame) *context {
 
 func (m *machine) include(f *frame, s *syntax.Include) {
 	t := m.choose(s, m.eval(f, s.Path))
-	defer m.convertIf(m.importsConvert(f))()
+	converting := m.importsConvert(f)
+	if t == nil {
+		return
+	}
+	restore := m.convertIf(converting)
+	defer restore()
 	switch {
-	case t == nil:
 	case s.Tag == "extends" && f.parent != nil:
 		m.fail("a template can extend only one other")
 	case s.Tag == "extends":
@@ -128,10 +75,12 @@ func (m *machine) include(f *frame, s *syntax.Include) {
 		imported := m.module(f, t, s.WithContext)
 		for i, name := range s.As {
 			var v Value = imported
-			if m.spend(1); s.Tag == "from" {
+			m.spend(1)
+			if s.Tag == "from" {
 				v = m.subscript(imported, str(s.Names[i]))
 			}
-			if f.store(name, v); f.top {
+			f.store(name, v)
+			if f.top {
 				delete(f.context.exported, name)
 			}
 		}
@@ -148,7 +97,8 @@ func (m *machine) module(f *frame, t *Template, withContext bool) *module {
 	}
 	m.reserve(1+len(t.tree.Scope.Names), entryBytes)
 	c.exported = map[string]Value{}
-	imported := &module{c.exported, m.capture(func() { m.run(t, c) })}
+	output := m.capture(func() { m.run(t, c) })
+	imported := &module{c.exported, output}
 	if !withContext {
 		if m.modules == nil {
 			m.modules = map[*Template]*module{}
@@ -161,10 +111,15 @@ func (m *machine) module(f *frame, t *Template, withContext bool) *module {
 // choose returns the first of the named templates that exists, or nil if none has to.
 func (m *machine) choose(s *syntax.Include, names Value) *Template {
 	choices := []Value{names}
-	if l, ok := names.(*List); ok && s.Tag == "include" {
-		choices = slices.DeleteFunc(slices.Clone(m.items(l)), is[*undefined])
+	l, isList := names.(*List)
+	isList = isList && s.Tag == "include"
+	if isList {
+		choices = m.items(l)
 	}
 	for _, name := range choices {
+		if isList && is[*undefined](name) {
+			continue
+		}
 		if t := m.load(m.needText(name), s.Path); t != nil {
 			return t
 		}
@@ -199,7 +154,7 @@ func (m *machine) load(name string, spelled *syntax.Expr) *Template {
 	if file, source := m.read(name, "templates", spelled); file != "" {
 		var err *Error
 		t, err = parse(file, source, 1, m.top.options)
-		m.admit(t, err)
+		m.countParsed(t, err)
 	}
 	if m.loaded == nil {
 		m.loaded = map[loadKey]*Template{}
@@ -208,8 +163,8 @@ func (m *machine) load(name string, spelled *syntax.Expr) *Template {
 	return t
 }
 
-// admit counts a template that was parsed during the render.
-func (m *machine) admit(t *Template, err *Error) {
+// countParsed counts a template that was parsed during the render.
+func (m *machine) countParsed(t *Template, err *Error) {
 	if err == nil {
 		err = t.unknownName()
 	}
@@ -233,7 +188,9 @@ func (m *machine) read(name, kind string, spelled *syntax.Expr) (file, source st
 		roots = []string{"." + before, ".", dir} // a role's own directory comes first
 	}
 	// Jinja takes no .. in the name of a template, but a lookup may go up.
-	if path.IsAbs(name) || strings.Contains("/"+name+"/", "/../") && (spelled != computedName || !fs.ValidPath(path.Join(roots[0], kind, name))) {
+	goesUp := strings.Contains("/"+name+"/", "/../")
+	mayGoUp := goesUp && spelled == computedName && fs.ValidPath(path.Join(roots[0], kind, name))
+	if path.IsAbs(name) || (goesUp && !mayGoUp) {
 		m.fail("the file %s must be inside the release, with no .. and no / in front", spellPath(spelled))
 	}
 	var tried []string
@@ -248,9 +205,14 @@ func (m *machine) read(name, kind string, spelled *syntax.Expr) (file, source st
 			if err == nil {
 				m.reserve(len(data), 2)
 				return file, string(data)
-			} else if !errors.Is(err, fs.ErrNotExist) {
-				m.raise(either[error](spelled.Kind == syntax.String, err, hidden{err}))
 			}
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			if spelled.Kind != syntax.String {
+				err = hidden{err}
+			}
+			m.raise(err)
 		}
 	}
 	return "", ""

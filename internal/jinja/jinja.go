@@ -95,11 +95,12 @@ func parseTop(name, source string) (*Template, *Error) {
 		return nil, syntaxError(name, err)
 	}
 	t, failed := parse(name, rest, line, options)
-	if failed == nil {
-		t.newlines = trailingNewlines(source)
-		t.hasHeader = line > 1
+	if failed != nil {
+		return nil, failed
 	}
-	return t, failed
+	t.newlines = trailingNewlines(source)
+	t.hasHeader = line > 1
+	return t, nil
 }
 
 func trailingNewlines(s string) int { return len(s) - len(strings.TrimRight(s, "\n")) }
@@ -117,7 +118,8 @@ func parse(name, source string, line int, options syntax.Options) (*Template, *E
 func syntaxError(name string, err *syntax.Error) *Error {
 	if err.Unsupported {
 		return &Error{name, err.Line, unsupported(err.Message)}
-	} else if err.Limit {
+	}
+	if err.Limit {
 		return &Error{name, err.Line, limitError(err.Message)}
 	}
 	return &Error{name, err.Line, errors.New(err.Message)}
@@ -136,10 +138,13 @@ func (t *Template) Append(buf []byte, env Env) ([]byte, error) {
 	})
 	if err != nil {
 		return nil, err
-	} else if m.omitted != nil && strings.Contains(strings.ToLower(out), omitDigits) {
+	}
+	if m.omitted != nil && strings.Contains(strings.ToLower(out), omitDigits) {
 		return nil, m.omitted
 	}
-	return append(append(slices.Grow(buf, len(out)+len(ending)), out...), ending...), nil
+	buf = slices.Grow(buf, len(out)+len(ending))
+	buf = append(buf, out...)
+	return append(buf, ending...), nil
 }
 
 // Text returns v as {{ v }} prints it.
@@ -154,7 +159,7 @@ func JSON(v Value) (string, error) {
 
 func convert(v Value, how func(*machine, Value) string) (text string, err error) {
 	m := &machine{}
-	err = m.guard(func() { text = how(m, m.solid(v)) })
+	err = m.guard(func() { text = how(m, m.readLazy(v)) })
 	return text, errors.Unwrap(err) // there is no file or line
 }
 

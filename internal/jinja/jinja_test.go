@@ -220,3 +220,10 @@ func TestTheManualNamesEveryFilter(t *testing.T) {
 		}
 	}
 }
+
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"unicode/utf16"
 )
@@ -24,9 +25,11 @@ func addJSONFilters() {
 		style := m.jsonStyle(a.or(1, None{}), a.flag(2), a.flagOrTrue(3))
 		if len(a.rest) > 0 {
 			m.fail("its settings need keywords")
-		} else if a.given(4) {
+		}
+		if a.given(4) {
 			pair := m.unpack(a.values[4], 2)
-			style.comma, style.colon = m.needText(pair[0]), m.needText(pair[1])
+			style.comma = m.needText(pair[0])
+			style.colon = m.needText(pair[1])
 		}
 		return nativeStr(m.json(a.values[0], style))
 	})
@@ -36,7 +39,8 @@ func addJSONFilters() {
 		return nativeStr(m.json(a.values[0], style))
 	})
 	filters.add("tojson", "_ indent?", func(m *machine, a bound) Value {
-		b, style := m.builder(), m.jsonStyle(a.or(1, None{}), true, true)
+		b := m.builder()
+		style := m.jsonStyle(a.or(1, None{}), true, true)
 		style.noDates = true
 		b.escaped(m.json(a.values[0], style), func(r rune) string {
 			if strings.ContainsRune(`<>&'`, r) {
@@ -51,14 +55,20 @@ func addJSONFilters() {
 
 func (m *machine) jsonStyle(indent Value, sorted, ascii bool) jsonStyle {
 	style := jsonStyle{comma: ", ", colon: ": ", sorted: sorted, ascii: ascii}
-	if !is[None](indent) {
-		style.comma, style.lines = ",", true
-		if n, ok := asInt(indent); ok {
-			style.indent = m.repeat(" ", m.needInt(Int(n)))
-		} else if style.indent, ok = asText(indent); !ok {
-			m.refuse("an indent that is neither text nor a small integer")
-		}
+	if is[None](indent) {
+		return style
 	}
+	style.comma = ","
+	style.lines = true
+	if n, ok := asInt(indent); ok {
+		style.indent = m.repeat(" ", m.needInt(Int(n)))
+		return style
+	}
+	text, ok := asText(indent)
+	if !ok {
+		m.refuse("an indent that is neither text nor a small integer")
+	}
+	style.indent = text
 	return style
 }
 
@@ -81,12 +91,18 @@ func (s *jsonStyle) write(b *builder, v Value, margin string) {
 		}
 		b.write(brackets[:1])
 		for i, item := range items {
-			b.write(either(i > 0, s.comma, ""), inner)
+			if i > 0 {
+				b.write(s.comma)
+			}
+			b.write(inner)
 			write(item, inner)
 		}
-		b.write(either(inner != "", margin, ""), brackets[1:])
+		if inner != "" {
+			b.write(margin)
+		}
+		b.write(brackets[1:])
 	}
-	switch v := m.solid(v).(type) {
+	switch v := m.readLazy(v).(type) {
 	case *List:
 		collection("[]", v.Items, func(item Value, margin string) { s.write(b, item, margin) })
 	case *Dict:
@@ -120,12 +136,17 @@ func (m *machine) jsonWord(v Value) string {
 	case None:
 		return "null"
 	case Bool:
-		return either(bool(v), "true", "false")
+		return strconv.FormatBool(bool(v))
 	case Float:
-		if math.IsInf(float64(v), 0) {
-			return either(v > 0, "Infinity", "-Infinity")
+		switch {
+		case math.IsInf(float64(v), 1):
+			return "Infinity"
+		case math.IsInf(float64(v), -1):
+			return "-Infinity"
+		case math.IsNaN(float64(v)):
+			return "NaN"
 		}
-		return either(math.IsNaN(float64(v)), "NaN", m.text(v))
+		return m.text(v)
 	case Int, bigInt:
 		return m.text(v)
 	}
@@ -135,12 +156,15 @@ func (m *machine) jsonWord(v Value) string {
 func (s *jsonStyle) quote(b *builder, text string) {
 	b.write(`"`)
 	b.escaped(text, func(r rune) string {
-		if r >= ' ' && r != '"' && r != '\\' && (r < 0x7f || !s.ascii) {
+		isSpecial := r < ' ' || r == '"' || r == '\\'
+		if !isSpecial && (r < 0x7f || !s.ascii) {
 			return ""
-		} else if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
+		}
+		if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
 			return `\` + `"\bfnrt`[i:i+1]
 		}
-		if b.m.spend(2); r > 0xffff {
+		b.m.spend(2)
+		if r > 0xffff {
 			high, low := utf16.EncodeRune(r)
 			return fmt.Sprintf(`\u%04x\u%04x`, high, low)
 		}
@@ -153,7 +177,7 @@ func (s *jsonStyle) quote(b *builder, text string) {
 func (m *machine) fromJSON(text string) Value {
 	m.spend(len(text) / 4)
 	m.reserve(len(text), 4)
-	if !json.Valid([]byte(m.valid(text))) {
+	if !json.Valid([]byte(m.needUTF8(text))) {
 		if strings.Contains(text, "NaN") || strings.Contains(text, "Infinity") {
 			m.refuse("text that is not strict JSON")
 		}
@@ -162,7 +186,8 @@ func (m *machine) fromJSON(text string) Value {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	// Go reads half of a surrogate pair as the replacement character, and Python does not.
-	return m.jsonValue(decoder, strings.Contains(text, `\ud`) || strings.Contains(text, `\uD`))
+	surrogates := strings.Contains(text, `\ud`) || strings.Contains(text, `\uD`)
+	return m.jsonValue(decoder, surrogates)
 }
 
 // jsonValue reads the next value of valid JSON, or returns nil at the end of a list or a mapping.
@@ -173,21 +198,7 @@ func (m *machine) jsonValue(decoder *json.Decoder, surrogates bool) Value {
 	token, _ := decoder.Token()
 	switch token := token.(type) {
 	case json.Delim:
-		switch token {
-		case '[':
-			l := m.list(nil)
-			for item := m.jsonValue(decoder, surrogates); item != nil; item = m.jsonValue(decoder, surrogates) {
-				m.push(l, item)
-			}
-			return l
-		case '{':
-			d := m.dict()
-			for key := m.jsonValue(decoder, surrogates); key != nil; key = m.jsonValue(decoder, surrogates) {
-				m.set(d, key, m.jsonValue(decoder, surrogates))
-			}
-			return d
-		}
-		return nil
+		return m.jsonCollection(decoder, token, surrogates)
 	case string:
 		if surrogates && strings.ContainsRune(token, '\ufffd') {
 			m.refuse("half of a surrogate pair")
@@ -197,9 +208,29 @@ func (m *machine) jsonValue(decoder *json.Decoder, surrogates bool) Value {
 		if strings.ContainsAny(string(token), ".eE") {
 			return Float(m.needAnyFloat(str(token)))
 		}
-		return m.needWhole(str(token))
+		return m.needAnyInt(str(token))
 	case bool:
 		return Bool(token)
 	}
 	return None{}
+}
+
+// jsonCollection reads what follows an opening bracket. For a closing one it returns nil.
+func (m *machine) jsonCollection(decoder *json.Decoder, bracket json.Delim, surrogates bool) Value {
+	next := func() Value { return m.jsonValue(decoder, surrogates) }
+	switch bracket {
+	case '[':
+		l := m.list(nil)
+		for item := next(); item != nil; item = next() {
+			m.push(l, item)
+		}
+		return l
+	case '{':
+		d := m.dict()
+		for key := next(); key != nil; key = next() {
+			m.set(d, key, next())
+		}
+		return d
+	}
+	return nil
 }

@@ -11,10 +11,13 @@ import (
 func addListFilters() {
 	filters.add("list", "_", func(m *machine, a bound) Value { return m.listOf(a.values[0]) })
 	filters.add("length count", "_", func(m *machine, a bound) Value { return Int(m.length(a.values[0])) })
-	filters.add("first", "_", func(m *machine, a bound) Value { return orUndefined(m.iterate(a.values[0])()) })
+	filters.add("first", "_", func(m *machine, a bound) Value {
+		next := m.iterate(a.values[0])
+		return orUndefined(next())
+	})
 	filters.add("last", "_", func(m *machine, a bound) Value {
 		v := a.values[0]
-		if !isText(v) && !is[*List](v) && !is[span](v) {
+		if !isIndexable(v) {
 			v = m.listOf(v)
 		}
 		return orUndefined(m.item(v, Int(-1)))
@@ -29,10 +32,13 @@ func addListFilters() {
 	})
 	filters.add("join", "_ d? attribute?", func(m *machine, a bound) Value {
 		pick := m.picker(a.values[2], nil)
-		return m.join(m.items(a.values[0]), m.text(a.or(1, str(""))), func(v Value) string { return m.text(pick(v)) })
+		items := m.items(a.values[0])
+		separator := m.text(a.or(1, str("")))
+		return m.join(items, separator, func(v Value) string { return m.text(pick(v)) })
 	})
 	filters.add("sum", "_ attribute? start?", func(m *machine, a bound) Value {
-		total, pick := a.or(2, Int(0)), m.picker(a.values[1], nil)
+		total := a.or(2, Int(0))
+		pick := m.picker(a.values[1], nil)
 		if isText(total) {
 			m.fail("it cannot add up text; use join")
 		}
@@ -51,7 +57,8 @@ func addListFilters() {
 			m.refuse("a number of levels that is no integer")
 		}
 		items := m.items(a.values[0])
-		return m.flatten(m.list(nil), items, levels, len(items) > 0 && a.flagOrTrue(2))
+		skipNulls := len(items) > 0 && a.flagOrTrue(2)
+		return m.flatten(m.list(nil), items, levels, skipNulls)
 	})
 	filters.add("map", "_ * **", mapItems)
 	for _, name := range []string{"select", "reject", "selectattr", "rejectattr"} {
@@ -76,9 +83,10 @@ func (m *machine) picker(path, fallback Value) func(Value) Value {
 	}
 	steps := []Value{path}
 	if s, ok := asText(path); ok {
-		steps = m.each(m.items(m.textMethod("split", str(s), str("."))), func(step Value) Value {
+		parts := m.textMethod("split", str(s), str("."))
+		steps = m.each(m.items(parts), func(step Value) Value {
 			if n, rest := cutNumber(m.text(step)); n >= 0 && rest == "" {
-				return m.needWhole(step)
+				return m.needAnyInt(step)
 			}
 			return step
 		}).Items
@@ -86,11 +94,12 @@ func (m *machine) picker(path, fallback Value) func(Value) Value {
 	return func(v Value) Value {
 		m.spend(len(steps))
 		for _, step := range steps {
-			if v = m.subscript(v, step); is[*undefined](v) && fallback != nil && !is[None](fallback) {
+			v = m.subscript(v, step)
+			if is[*undefined](v) && fallback != nil && !is[None](fallback) {
 				v = fallback
 			}
 		}
-		return m.solid(v)
+		return m.readLazy(v)
 	}
 }
 
@@ -98,15 +107,16 @@ func (m *machine) picker(path, fallback Value) func(Value) Value {
 func (m *machine) keyOf(path, fallback Value, caseSensitive bool) func(Value) Value {
 	pick := m.picker(path, fallback)
 	return func(v Value) Value {
-		if v = pick(v); !caseSensitive && isText(v) {
+		v = pick(v)
+		if !caseSensitive && isText(v) {
 			return str(m.lower(m.text(v)))
 		}
 		return v
 	}
 }
 
-// named finds the filter or the test that map, select and their like are told to use.
-func (m *machine) named(kind syntax.Kind, name Value) *builtin {
+// findBuiltin finds the filter or the test that map, select and their like are told to use.
+func (m *machine) findBuiltin(kind syntax.Kind, name Value) *builtin {
 	b := registryOf(kind).find(m.needText(name))
 	if b == nil {
 		m.fail("it names a %s that is not in ansible-core", kindName(kind))
@@ -116,14 +126,19 @@ func (m *machine) named(kind syntax.Kind, name Value) *builtin {
 
 // applyTo applies what the first of args names to an item and the other args.
 func (m *machine) applyTo(kind syntax.Kind, item Value, args []Value, keywords *Dict) Value {
-	return m.unrolled(m.apply(m.named(kind, args[0]), arguments{append([]Value{item}, args[1:]...), keywords}))
+	b := m.findBuiltin(kind, args[0])
+	values := append([]Value{item}, args[1:]...)
+	return m.unrolled(m.apply(b, arguments{values, keywords}))
 }
 
 func mapItems(m *machine, a bound) Value {
 	if !m.truth(a.values[0]) {
 		return m.list(nil)
-	} else if len(a.rest) > 0 {
-		return m.each(m.items(a.values[0]), func(item Value) Value { return m.applyTo(syntax.Filter, item, a.rest, a.keywords) })
+	}
+	if len(a.rest) > 0 {
+		return m.each(m.items(a.values[0]), func(item Value) Value {
+			return m.applyTo(syntax.Filter, item, a.rest, a.keywords)
+		})
 	}
 	how := m.bind("attribute default?", arguments{keywords: a.keywords})
 	return m.each(m.items(a.values[0]), m.picker(how.values[0], how.values[1]))
@@ -133,11 +148,14 @@ func (m *machine) selectItems(a bound, wanted, byAttribute bool) Value {
 	if !m.truth(a.values[0]) {
 		return m.list(nil)
 	}
-	pick, test := itself, a.rest
-	if byAttribute && len(test) == 0 {
-		m.fail("it needs the name of an attribute")
-	} else if byAttribute {
-		pick, test = m.picker(test[0], nil), test[1:]
+	pick := itself
+	test := a.rest
+	if byAttribute {
+		if len(test) == 0 {
+			m.fail("it needs the name of an attribute")
+		}
+		pick = m.picker(test[0], nil)
+		test = test[1:]
 	}
 	return m.keepIf(m.items(a.values[0]), func(item Value) bool {
 		v := pick(item)
@@ -159,7 +177,8 @@ func (m *machine) keepIf(items []Value, keep func(Value) bool) *List {
 }
 
 func batch(m *machine, a bound) Value {
-	rows, row := m.list(nil), m.list(nil)
+	rows := m.list(nil)
+	row := m.list(nil)
 	for _, item := range m.items(a.values[0]) {
 		if m.equal(Int(len(row.Items)), a.values[1]) {
 			m.push(rows, row)
@@ -177,13 +196,20 @@ func batch(m *machine, a bound) Value {
 }
 
 func columns(m *machine, a bound) Value {
-	items, count, result := m.items(a.values[0]), a.intOr(1, 0), m.list(nil)
-	m.nonZero(count == 0)
-	size, longer := len(items)/count, len(items)%count
+	items := m.items(a.values[0])
+	count := a.intOr(1, 0)
+	result := m.list(nil)
+	m.checkDivisor(count == 0)
+	size := len(items) / count
+	longer := len(items) % count
 	for i := range count {
-		n := size + either(i < longer, 1, 0)
+		n := size
+		if i < longer {
+			n++
+		}
 		column := m.list(slices.Clone(items[:n]))
-		if items = items[n:]; a.given(2) && i >= longer {
+		items = items[n:]
+		if a.given(2) && i >= longer {
 			m.push(column, a.values[2])
 		}
 		m.push(result, column)
@@ -196,15 +222,21 @@ func (m *machine) flatten(into *List, items []Value, levels int, skipNulls bool)
 	m.enter()
 	defer m.leave()
 	for _, item := range items {
-		if skipNulls && (m.equal(item, None{}) || m.equal(item, str("None")) || m.equal(item, str("null"))) {
+		if skipNulls && m.isNull(item) {
 			continue
-		} else if levels > 0 && isSequence(item) {
+		}
+		if levels > 0 && isSequence(item) {
 			m.flatten(into, m.items(item), levels-1, skipNulls)
 		} else {
 			m.push(into, item)
 		}
 	}
 	return into
+}
+
+// isNull reports whether Ansible's flatten takes v for nothing.
+func (m *machine) isNull(v Value) bool {
+	return m.equal(v, None{}) || m.equal(v, str("None")) || m.equal(v, str("null"))
 }
 
 func isSequence(v Value) bool { return is[*List](v) || is[span](v) }
@@ -220,13 +252,16 @@ func addOrderFilters() {
 		for i, path := range paths {
 			keys[i] = m.keyOf(path, nil, a.flag(2))
 		}
-		return m.list(m.sorted(m.items(a.values[0]), func(item Value) Value {
+		keyOf := func(item Value) Value {
 			key := m.list(make([]Value, len(keys)))
 			for i := range keys {
 				key.Items[i] = keys[i](item)
 			}
 			return key
-		}, a.intOr(1, 0) != 0))
+		}
+		items := m.items(a.values[0])
+		reverse := a.intOr(1, 0) != 0
+		return m.list(m.sorted(items, keyOf, reverse))
 	})
 	for name, operator := range map[string]string{"min": "<", "max": ">"} {
 		filters.add(name, "_ case_sensitive? attribute?", func(m *machine, a bound) Value {
@@ -241,7 +276,9 @@ func addOrderFilters() {
 		})
 	}
 	filters.add("groupby", "_ attribute default? case_sensitive?", func(m *machine, a bound) Value {
-		keyOf, pick, groups := m.keyOf(a.values[1], a.values[2], a.flag(3)), m.picker(a.values[1], a.values[2]), m.list(nil)
+		keyOf := m.keyOf(a.values[1], a.values[2], a.flag(3))
+		pick := m.picker(a.values[1], a.values[2])
+		groups := m.list(nil)
 		var members *List
 		for _, item := range m.sorted(m.items(a.values[0]), keyOf, false) {
 			if members == nil || !m.equal(keyOf(members.Items[0]), keyOf(item)) {
@@ -254,4 +291,13 @@ func addOrderFilters() {
 		}
 		return groups
 	})
+}
+
+// each makes the list of what change returns for the items.
+func (m *machine) each(items []Value, change func(Value) Value) *List {
+	l := m.list(nil)
+	for _, item := range items {
+		m.push(l, change(item))
+	}
+	return l
 }

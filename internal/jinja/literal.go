@@ -3,6 +3,7 @@ package jinja
 import (
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,8 +20,8 @@ type literalReader struct {
 	m     *machine
 	rest  string
 	depth int
-	// foreign names something in the text that Python has a type for, and this package has none.
-	foreign string
+	// unsupported names something in the text that Python has a type for, and this package has none.
+	unsupported string
 }
 
 // A pythonOnly stands for a set, bytes or a complex number, until the reader knows if all the text is a literal.
@@ -42,8 +43,8 @@ func (m *machine) literal(text string) Value {
 	if v == nil || !r.atEnd() {
 		return nil
 	}
-	if r.foreign != "" {
-		m.refuse("text that Ansible would turn into " + r.foreign + " (pass it through the filter string)")
+	if r.unsupported != "" {
+		m.refuse("text that Ansible would turn into " + r.unsupported + " (pass it through the filter string)")
 	}
 	return v
 }
@@ -51,7 +52,8 @@ func (m *machine) literal(text string) Value {
 // skip passes white space and comments. A newline is white space only inside brackets.
 func (r *literalReader) skip() {
 	for r.rest != "" {
-		switch c := r.rest[0]; {
+		c := r.rest[0]
+		switch {
 		case c == ' ', c == '\t', c == '\f', c == '\n' && r.depth > 0:
 			r.rest = r.rest[1:]
 		case c == '#':
@@ -137,7 +139,7 @@ func (r *literalReader) value() Value {
 		return r.bracketed(")]}"[i : i+1])
 	}
 	if r.take("...") {
-		r.foreign = "Python's Ellipsis"
+		r.unsupported = "Python's Ellipsis"
 		return pythonOnly{hashable: true}
 	}
 	if strings.IndexByte("+-.0123456789", r.rest[0]) >= 0 {
@@ -173,18 +175,24 @@ func (r *literalReader) bracketed(closing string) (v Value) {
 }
 
 func (r *literalReader) mappingOrSet() Value {
-	d, members := r.m.dict(), 0
+	d := r.m.dict()
+	members := 0
 	for !r.before("}") {
 		key := r.value()
 		if key == nil || !canBeKey(key) {
 			return nil
 		}
-		if !r.take(":") {
-			members++
-		} else if value := r.value(); value == nil {
-			return nil
+		if r.take(":") {
+			value := r.value()
+			if value == nil {
+				return nil
+			}
+			if r.unsupported != "" {
+				key = None{} // it may have no identity, and the mapping will be refused anyway
+			}
+			r.m.set(d, key, value)
 		} else {
-			r.m.set(d, either[Value](r.foreign == "", key, None{}), value)
+			members++
 		}
 		if !r.take(",") {
 			break
@@ -193,8 +201,11 @@ func (r *literalReader) mappingOrSet() Value {
 	if members == 0 {
 		return d
 	}
-	r.foreign = "a Python set"
-	return either[Value](d.Len() == 0, pythonOnly{}, nil)
+	r.unsupported = "a Python set"
+	if d.Len() > 0 {
+		return nil
+	}
+	return pythonOnly{}
 }
 
 func canBeKey(v Value) bool {
@@ -221,7 +232,7 @@ func (r *literalReader) word() Value {
 		return None{}
 	case "set":
 		if r.take("(") && r.take(")") {
-			r.foreign = "a Python set"
+			r.unsupported = "a Python set"
 			return pythonOnly{}
 		}
 	}
@@ -256,9 +267,12 @@ func (r *literalReader) signedNumber() Value {
 	if r.take("+") || r.take("-") {
 		r.skip()
 		imaginary := r.number()
-		return either(is[pythonOnly](imaginary), imaginary, nil)
+		if !is[pythonOnly](imaginary) {
+			return nil
+		}
+		return imaginary
 	}
-	return r.m.binary(n, "*", either[Int](negative, -1, 1))
+	return r.m.signed(n, negative)
 }
 
 func (r *literalReader) number() Value {
@@ -271,16 +285,17 @@ func (r *literalReader) number() Value {
 	r.m.spend(len(match[0]) / 4)
 	r.rest = r.rest[len(match[0]):]
 	text := strings.ToLower(strings.ReplaceAll(match[0], "_", ""))
-	switch {
-	case match[1] != "":
-	case strings.HasSuffix(text, "j"):
-		r.foreign = "a complex number"
-		return pythonOnly{hashable: true}
-	case strings.ContainsAny(text, ".e"):
-		f, _ := strconv.ParseFloat(text, 64) // one that is too large is infinite
-		return Float(f)
-	case text[0] == '0' && strings.Trim(text, "0") != "":
-		return nil
+	if match[1] == "" { // it is in base ten
+		switch {
+		case strings.HasSuffix(text, "j"):
+			r.unsupported = "a complex number"
+			return pythonOnly{hashable: true}
+		case strings.ContainsAny(text, ".e"):
+			f, _ := strconv.ParseFloat(text, 64) // one that is too large is infinite
+			return Float(f)
+		case text[0] == '0' && strings.Trim(text, "0") != "":
+			return nil
+		}
 	}
 	n, _ := new(big.Int).SetString(text, 0)
 	return r.m.integer(n)
@@ -294,14 +309,15 @@ func (r *literalReader) texts() Value {
 		quoted := strings.TrimLeft(r.rest, "rRuUbB")
 		prefix := strings.ToLower(r.rest[:len(r.rest)-len(quoted)])
 		text, rest, ok := r.cutQuoted(quoted)
-		if !ok || !strings.Contains(" r u b rb br  ", " "+prefix+" ") {
+		if !ok || !slices.Contains([]string{"", "r", "u", "b", "rb", "br"}, prefix) {
 			break
 		}
 		if strings.Contains(prefix, "b") {
-			r.foreign = "bytes"
+			r.unsupported = "bytes"
 		}
 		if !strings.Contains(prefix, "r") {
-			if text, ok = r.unescape(text); !ok {
+			text, ok = r.unescape(text)
+			if !ok {
 				break
 			}
 		}
@@ -342,7 +358,7 @@ func (r *literalReader) cutQuoted(s string) (text, rest string, ok bool) {
 func (r *literalReader) unescape(quoted string) (string, bool) {
 	text, err := syntax.PythonText(quoted)
 	if err != nil && err.Unsupported {
-		r.foreign = "text with " + err.Message
+		r.unsupported = "text with " + err.Message
 		return "", true
 	}
 	return text, err == nil

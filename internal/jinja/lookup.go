@@ -16,10 +16,10 @@ func addLookups() {
 		return m.each(a.rest, func(name Value) Value {
 			v := m.variable(m.needText(name))
 			if v != nil && !is[*undefined](v) {
-				return m.solid(v)
+				return m.readLazy(v)
 			}
 			if !a.given(0) {
-				m.defined(v)
+				m.needDefined(v)
 				m.raise(&UndefinedError{What: "the variable that this lookup names"})
 			}
 			return a.values[0]
@@ -31,11 +31,16 @@ func addLookups() {
 			if a.flag(0) {
 				text = strings.TrimLeftFunc(text, syntax.IsSpace)
 			}
-			return str(either(a.flagOrTrue(1), strings.TrimRightFunc(text, syntax.IsSpace), text))
+			if a.flagOrTrue(1) {
+				text = strings.TrimRightFunc(text, syntax.IsSpace)
+			}
+			return str(text)
 		})
 	})
 	lookups.add("template", "* template_vars? convert_data?", func(m *machine, a bound) Value {
-		return m.each(a.rest, func(name Value) Value { return m.lookUpTemplate(name, m.needDict(a.or(0, &Dict{})), a.flagOrTrue(1)) })
+		return m.each(a.rest, func(name Value) Value {
+			return m.lookUpTemplate(name, m.needDict(a.or(0, &Dict{})), a.flagOrTrue(1))
+		})
 	})
 	lookups.add("list", "*", func(m *machine, a bound) Value { return m.each(a.rest, itself) })
 	lookups.add("items", "*", func(m *machine, a bound) Value { return m.flatten(m.list(nil), a.rest, 1, false) })
@@ -50,16 +55,17 @@ func (m *machine) lookup(a bound, wantList bool) Value {
 		m.refuse("a lookup other than dict, file, items, list, template and vars")
 	}
 	for _, term := range a.rest {
-		m.everywhere(term, m.refuseTags)
-		m.everywhere(term, m.defined)
+		m.walk(term, m.refuseTags)
+		m.walk(term, m.needDefined)
 	}
 	// Only a missing file is ignored. Any other error stays one.
-	if how := a.textOr(1, "strict"); (how == "ignore" || how == "warn") && (plugin.name == "file" || plugin.name == "template") {
-		for _, term := range a.rest {
-			if file, _ := m.read(m.needText(term), plugin.name+"s", computedName); file == "" {
-				return either[Value](wantList, m.list(nil), None{})
-			}
+	how := a.textOr(1, "strict")
+	ignoresErrors := how == "ignore" || how == "warn"
+	if ignoresErrors && m.missesFile(plugin.name, a.rest) {
+		if wantList {
+			return m.list(nil)
 		}
+		return None{}
 	}
 	results := m.apply(plugin, arguments{a.rest, a.keywords}).(*List)
 	for _, result := range results.Items {
@@ -79,6 +85,19 @@ func (m *machine) lookup(a bound, wantList bool) Value {
 		return results.Items[0]
 	}
 	return results
+}
+
+// missesFile reports whether a lookup reads files, and one of those that its terms name does not exist.
+func (m *machine) missesFile(lookup string, terms []Value) bool {
+	if lookup != "file" && lookup != "template" {
+		return false
+	}
+	for _, term := range terms {
+		if file, _ := m.read(m.needText(term), lookup+"s", computedName); file == "" {
+			return true
+		}
+	}
+	return false
 }
 
 // refuseTags refuses text with tags that a template has made for a lookup, which Ansible
@@ -115,7 +134,8 @@ func hasTags(s string) bool {
 var computedName = &syntax.Expr{Kind: syntax.Call}
 
 func (m *machine) lookUpFile(name Value, kind string) (file, text string) {
-	if file, text = m.read(m.needText(name), kind, computedName); file == "" {
+	file, text = m.read(m.needText(name), kind, computedName)
+	if file == "" {
 		m.fail("the release has no such file")
 	}
 	return file, text
@@ -124,11 +144,12 @@ func (m *machine) lookUpFile(name Value, kind string) (file, text string) {
 // lookUpTemplate renders a template that sees the variables and extra, but no names that its caller has set.
 func (m *machine) lookUpTemplate(name Value, extra *Dict, convert bool) Value {
 	file, source := m.lookUpFile(name, "templates")
-	if m.scan(source); !hasTags(source) {
+	m.scan(source)
+	if !hasTags(source) {
 		return str(source)
 	}
 	t, err := parseTop(file, source)
-	m.admit(t, err)
+	m.countParsed(t, err)
 	// Other variables see the extra ones too, so what they gave before does not hold in here.
 	outer, vars := m.position, m.vars
 	defer func() { m.position, m.vars = outer, vars }()
@@ -137,11 +158,12 @@ func (m *machine) lookUpTemplate(name Value, extra *Dict, convert bool) Value {
 		m.spend(len(vars.extra))
 		maps.Copy(m.vars.extra, vars.extra)
 		for key, value := range extra.All() {
-			m.everywhere(value, m.refuseTags)
+			m.walk(value, m.refuseTags)
 			m.vars.extra[m.needText(key)] = value
 		}
 	}
-	m.converting, m.builtin = convert, ""
+	m.converting = convert
+	m.builtin = ""
 	v := m.document(t)
 	if !convert {
 		return nativeStr(m.text(v))

@@ -21,7 +21,8 @@ func (*loop) typeName() string { return "LoopContext" }
 func (m *machine) loop(f *frame, s *syntax.For, over Value, depth int) {
 	l := &loop{m: m, over: over, next: m.iterate(over), index: -1, depth: depth}
 	if s.Cond != nil {
-		l.over, l.next = nil, m.filtered(f, s, l.next)
+		l.over = nil
+		l.next = m.filtered(f, s, l.next)
 	}
 	if s.Recursive {
 		l.recur = func(over Value) { m.loop(f, s, over, depth+1) }
@@ -37,16 +38,20 @@ func (m *machine) loop(f *frame, s *syntax.For, over Value, depth int) {
 	if l.index < 0 && s.Else.Body != nil {
 		m.execute(m.inner(f, s.Else.Scope), s.Else.Body)
 	}
-	l.next, l.recur = func() Value { return nil }, nil // a loop that a template has kept holds no frame
+	// A loop that a template has kept holds no frame.
+	l.next = func() Value { return nil }
+	l.recur = nil
 }
 
 func (m *machine) filtered(f *frame, s *syntax.For, next func() Value) func() Value {
 	test := m.inner(f, s.CondScope)
 	return func() Value {
 		for item := next(); item != nil; item = next() {
-			if m.assign(test, s.Target, item); !m.truth(m.eval(test, s.Cond)) {
+			m.assign(test, s.Target, item)
+			if !m.truth(m.eval(test, s.Cond)) {
 				continue
-			} else if s.Target.Kind == syntax.Tuple {
+			}
+			if s.Target.Kind == syntax.Tuple {
 				return m.eval(test, s.Target)
 			}
 			return item
@@ -58,11 +63,16 @@ func (m *machine) filtered(f *frame, s *syntax.For, next func() Value) func() Va
 func (l *loop) advance() bool {
 	var item Value
 	if len(l.ahead) > 0 {
-		item, l.ahead = l.ahead[0], l.ahead[1:]
-	} else if item = l.next(); item == nil {
+		item = l.ahead[0]
+		l.ahead = l.ahead[1:]
+	} else {
+		item = l.next()
+	}
+	if item == nil {
 		return false
 	}
-	l.previous, l.current = l.current, item
+	l.previous = l.current
+	l.current = item
 	l.index++
 	return true
 }
@@ -83,14 +93,17 @@ func (l *loop) peek() Value {
 }
 
 func (l *loop) total() int {
-	if l.length == 0 && l.over != nil {
-		l.length = l.m.length(l.over)
-	} else if l.length == 0 {
-		for l.readAhead() {
-			l.m.reserve(1, itemBytes)
-		}
-		l.length = l.index + 1 + len(l.ahead)
+	if l.length != 0 {
+		return l.length
 	}
+	if l.over != nil {
+		l.length = l.m.length(l.over)
+		return l.length
+	}
+	for l.readAhead() {
+		l.m.reserve(1, itemBytes)
+	}
+	l.length = l.index + 1 + len(l.ahead)
 	return l.length
 }
 

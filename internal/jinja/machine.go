@@ -122,12 +122,13 @@ func (limitError) Unwrap() error { return ErrLimit }
 
 // mismatch makes the error for a value of the wrong type.
 func (m *machine) mismatch(v Value, wanted string) *Error {
-	m.defined(v)
+	m.needDefined(v)
 	return m.failure("expected %s, but got %s", wanted, v.typeName())
 }
 
 func (m *machine) spend(steps int) {
-	if m.steps += steps; m.steps > stepLimit {
+	m.steps += steps
+	if m.steps > stepLimit {
 		m.exceed("the render passes the limit of 5,000,000 steps")
 	}
 }
@@ -148,7 +149,8 @@ func (m *machine) reserve(count, size int) {
 // enter and leave go around anything that can recur.
 func (m *machine) enter() {
 	m.spend(1)
-	if m.depth++; m.depth > depthLimit {
+	m.depth++
+	if m.depth > depthLimit {
 		m.exceed("calls, includes or values nest past the limit of 3,000 levels")
 	}
 }

@@ -13,13 +13,18 @@ func (m *machine) method(v Value, name string) Value {
 	case Str, str, nativeStr, markup:
 		methods = textMethods
 	case *List:
-		methods = either(v.kind == plainList, listMethods, tupleMethods)
+		methods = tupleMethods
+		if v.kind == plainList {
+			methods = listMethods
+		}
 	case *Dict, *Lazy, allVars:
 		methods = dictMethods
 	case Int, Bool, bigInt:
-		methods, others = intMethods, "as_integer_ratio bit_count conjugate denominator from_bytes imag numerator real to_bytes"
+		methods = intMethods
+		others = "as_integer_ratio bit_count conjugate denominator from_bytes imag numerator real to_bytes"
 	case Float:
-		methods, others = floatMethods, "as_integer_ratio conjugate fromhex hex imag real"
+		methods = floatMethods
+		others = "as_integer_ratio conjugate fromhex hex imag real"
 	case span:
 		others = "count index start step stop"
 	case view:
@@ -27,7 +32,8 @@ func (m *machine) method(v Value, name string) Value {
 	}
 	if b := methods[name]; b != nil {
 		return m.function(b, v)
-	} else if others != "" && slices.Contains(strings.Fields(others), name) {
+	}
+	if others != "" && slices.Contains(strings.Fields(others), name) {
 		m.refuse("the attribute " + name + " of a " + v.typeName())
 	}
 	return nil
@@ -38,14 +44,16 @@ func addSequenceMethods() {
 		methods.add("count", "_ _", func(m *machine, a bound) Value {
 			count := 0
 			for _, item := range m.items(a.values[0]) {
-				count += either(m.equal(item, a.values[1]), 1, 0)
+				if m.equal(item, a.values[1]) {
+					count++
+				}
 			}
 			return Int(count)
 		})
 		methods.add("index", "_ _ _? _?", func(m *machine, a bound) Value {
 			items := a.values[0].(*List).Items
-			start := m.bound(a.values[2], len(items), 1, 0)
-			stop := max(start, m.bound(a.values[3], len(items), 1, len(items)))
+			start := m.sliceIndex(a.values[2], len(items), 1, 0)
+			stop := max(start, m.sliceIndex(a.values[3], len(items), 1, len(items)))
 			return Int(start + m.needIndexOf(items[start:stop], a.values[1]))
 		})
 	}
@@ -65,7 +73,9 @@ func addListMethods() {
 		listMethods.add(name, params, func(m *machine, a bound) Value {
 			l := a.values[0].(*List)
 			m.willChange(l.owned)
-			m.spend(either(name == "append" || name == "extend", 0, len(l.Items)/8))
+			if name != "append" && name != "extend" {
+				m.spend(len(l.Items) / 8)
+			}
 			change(m, l, a)
 			return None{}
 		})
@@ -73,7 +83,9 @@ func addListMethods() {
 	changes("append", "_ _", func(m *machine, l *List, a bound) { m.push(l, a.values[1]) })
 	changes("clear", "_", func(_ *machine, l *List, _ bound) { l.Items = nil })
 	changes("reverse", "_", func(_ *machine, l *List, _ bound) { slices.Reverse(l.Items) })
-	changes("sort", "_ * reverse?", func(m *machine, l *List, a bound) { l.Items = m.sorted(l.Items, itself, a.flag(1)) })
+	changes("sort", "_ * reverse?", func(m *machine, l *List, a bound) {
+		l.Items = m.sorted(l.Items, itself, a.flag(1))
+	})
 	changes("extend", "_ _", func(m *machine, l *List, a bound) {
 		for _, item := range m.items(a.values[1]) {
 			m.push(l, item)
@@ -81,16 +93,21 @@ func addListMethods() {
 	})
 	changes("insert", "_ _ _", func(m *machine, l *List, a bound) {
 		m.reserve(1, itemBytes)
-		l.Items = slices.Insert(l.Items, m.bound(Int(a.intOr(1, 0)), len(l.Items), 1, 0), a.values[2])
+		i := m.sliceIndex(Int(a.intOr(1, 0)), len(l.Items), 1, 0)
+		l.Items = slices.Insert(l.Items, i, a.values[2])
 	})
 	changes("remove", "_ _", func(m *machine, l *List, a bound) {
 		i := m.needIndexOf(l.Items, a.values[1])
 		l.Items = slices.Delete(l.Items, i, i+1)
 	})
 	listMethods.add("pop", "_ _?", func(m *machine, a bound) Value {
-		l, i := a.values[0].(*List), a.intOr(1, -1)
+		l := a.values[0].(*List)
+		i := a.intOr(1, -1)
 		m.willChange(l.owned)
-		if i += either(i < 0, len(l.Items), 0); i < 0 || i >= len(l.Items) {
+		if i < 0 {
+			i += len(l.Items)
+		}
+		if i < 0 || i >= len(l.Items) {
 			m.fail("the list has no such item")
 		}
 		m.spend((len(l.Items) - i) / 8)
@@ -114,8 +131,10 @@ func addDictMethods() {
 	dictMethods.add("copy", "_", func(m *machine, a bound) Value { return m.copyDict(m.needDict(a.values[0])) })
 	dictMethods.add("get", "_ _ _?", func(m *machine, a bound) Value {
 		m.needHash(a.values[1])
-		v := m.item(a.values[0], a.values[1])
-		return either(v != nil, v, a.or(2, None{}))
+		if v := m.item(a.values[0], a.values[1]); v != nil {
+			return v
+		}
+		return a.or(2, None{})
 	})
 	changes := func(name, params string, change func(m *machine, d *Dict, a bound) Value) {
 		dictMethods.add(name, params, func(m *machine, a bound) Value {
@@ -145,7 +164,8 @@ func addDictMethods() {
 	changes("pop", "_ _ _?", func(m *machine, d *Dict, a bound) Value {
 		if i := d.find(m.needHash(a.values[1])); i >= 0 {
 			return m.remove(d, i).value
-		} else if a.values[2] == nil {
+		}
+		if a.values[2] == nil {
 			m.fail("the mapping has no such key")
 		}
 		return a.values[2]

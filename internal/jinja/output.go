@@ -53,7 +53,8 @@ func (o *output) release() {
 }
 
 func (o *output) print(v Value) {
-	start, text := o.text.Len(), o.m.printed(v)
+	start := o.text.Len()
+	text := o.m.printed(v)
 	changeable := is[*List](v) || is[*Dict](v) || is[*namespace](v)
 	if o.pieces == 0 {
 		o.first = v
@@ -77,11 +78,14 @@ func (m *machine) capture(work func()) string {
 	m.out = &output{builder: builder{m: m}}
 	work()
 	m.out.release()
-	text, late := m.out.String(), m.out.late
-	if m.out = outer; late == nil {
+	text := m.out.String()
+	late := m.out.late
+	m.out = outer
+	if late == nil {
 		return text
 	}
-	b, done := m.builder(), 0
+	b := m.builder()
+	done := 0
 	for _, v := range late {
 		b.write(text[done:v.start], m.text(v.Value))
 		done = v.end
@@ -117,7 +121,10 @@ func (m *machine) captured(work func()) Value {
 	if !m.converting {
 		return str(text)
 	}
-	only := either(out.pieces == 1, out.first, nil)
+	var only Value
+	if out.pieces == 1 {
+		only = out.first
+	}
 	switch {
 	case is[nativeStr](only):
 		return only
@@ -128,5 +135,8 @@ func (m *machine) captured(work func()) Value {
 			return v
 		}
 	}
-	return either[Value](isText(only), only, str(text))
+	if isText(only) {
+		return only
+	}
+	return str(text)
 }

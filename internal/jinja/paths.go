@@ -6,7 +6,7 @@ import (
 )
 
 func addPathFilters() {
-	filters.lacks("realpath fileglob")
+	filters.addUnsupported("realpath fileglob")
 	filters.add("expanduser", "_", func(m *machine, a bound) Value {
 		if strings.HasPrefix(a.text(0), "~") {
 			m.refuse("a home directory")
@@ -43,7 +43,8 @@ func addPathFilters() {
 	filters.add("splitext", "_", func(m *machine, a bound) Value {
 		_, name := splitPath(a.text(0), "/")
 		extension := path.Ext(strings.TrimLeft(name, "."))
-		return m.tuple(like(a.values[0], str(strings.TrimSuffix(a.text(0), extension))), like(a.values[0], str(extension)))
+		root := strings.TrimSuffix(a.text(0), extension)
+		return m.tuple(withClassOf(a.values[0], str(root)), withClassOf(a.values[0], str(extension)))
 	})
 	filters.add("path_join", "_", pathJoin)
 	filters.add("relpath", "_ start?", relativePath)
@@ -53,7 +54,10 @@ func addPathFilters() {
 func splitPath(s, separators string) (dir, name string) {
 	i := strings.LastIndexAny(s, separators) + 1
 	dir = strings.TrimRight(s[:i], separators)
-	return either(dir == "", s[:i], dir), s[i:]
+	if dir == "" {
+		dir = s[:i]
+	}
+	return dir, s[i:]
 }
 
 // drive returns the C: or the \\host\share that a Windows path starts with.
@@ -67,15 +71,20 @@ func (m *machine) drive(s string) string {
 func pathJoin(m *machine, a bound) Value {
 	if isText(a.values[0]) {
 		return a.values[0]
-	} else if !isSequence(a.values[0]) || m.length(a.values[0]) == 0 {
+	}
+	if !isSequence(a.values[0]) || m.length(a.values[0]) == 0 {
 		panic(m.mismatch(a.values[0], "text or a list of at least one"))
 	}
 	b := m.builder()
 	for _, part := range m.items(a.values[0]) {
-		if m.plain(part); strings.HasPrefix(m.needText(part), "/") {
+		m.refuseMarkup(part)
+		if strings.HasPrefix(m.needText(part), "/") {
 			b = m.builder()
 		}
-		b.write(either(b.String() == "" || strings.HasSuffix(b.String(), "/"), "", "/"), m.text(part))
+		if b.String() != "" && !strings.HasSuffix(b.String(), "/") {
+			b.write("/")
+		}
+		b.write(m.text(part))
 	}
 	return str(b.String())
 }
@@ -85,10 +94,14 @@ func relativePath(m *machine, a bound) Value {
 		m.refuse("a path that depends on the working directory")
 	}
 	m.reserve(len(a.text(0))+len(a.text(1)), 4)
-	to, from := strings.TrimSuffix(path.Clean(a.text(0)), "/")+"/", strings.TrimSuffix(path.Clean(a.text(1)), "/")+"/"
+	to := strings.TrimSuffix(path.Clean(a.text(0)), "/") + "/"
+	from := strings.TrimSuffix(path.Clean(a.text(1)), "/") + "/"
 	shared := 0
 	for i := 0; i < min(len(to), len(from)) && to[i] == from[i]; i++ {
-		shared = either(to[i] == '/', i+1, shared)
+		if to[i] == '/' {
+			shared = i + 1
+		}
 	}
-	return str(path.Clean(strings.Repeat("../", strings.Count(from[shared:], "/")) + to[shared:]))
+	up := strings.Repeat("../", strings.Count(from[shared:], "/"))
+	return str(path.Clean(up + to[shared:]))
 }

@@ -13,7 +13,7 @@ func addTest(names string, holds func(m *machine, v Value) bool) {
 }
 
 func addTypeTests() {
-	for name, holds := range map[string]func(Value) bool{
+	types := map[string]func(Value) bool{
 		"defined":   func(v Value) bool { return !is[*undefined](v) },
 		"undefined": is[*undefined],
 		"none":      is[None],
@@ -24,36 +24,46 @@ func addTypeTests() {
 		"float":     is[Float],
 		"number":    isNumber,
 		"string":    isText,
-		"mapping":   func(v Value) bool { return is[*Dict](v) || is[allVars](v) },
-		"sequence": func(v Value) bool {
-			return isText(v) || isSequence(v) || is[*Dict](v) || is[allVars](v) || isLenient(v)
-		},
-		"escaped": func(v Value) bool { return is[markup](v) || is[*module](v) || is[*undefined](v) && !isLenient(v) },
-		"callable": func(v Value) bool {
-			o, ok := v.(*object)
-			return ok && o.call != nil || is[Func](v) || is[*loop](v) || is[*undefined](v)
-		},
-	} {
+		"mapping":   isMapping,
+		"sequence":  func(v Value) bool { return isIndexable(v) || isMapping(v) || isLenient(v) },
+		"escaped":   func(v Value) bool { return is[markup](v) || is[*module](v) || isStrictUndefined(v) },
+		"callable":  isCallable,
+	}
+	for name, holds := range types {
 		addTest(name, func(_ *machine, v Value) bool { return holds(v) })
 	}
 	addTest("iterable", func(m *machine, v Value) bool {
-		m.strict(v)
+		m.needDefinedOrLenient(v)
 		_, sized := m.size(v)
 		return sized
 	})
 	addTest("nan isnan", func(m *machine, v Value) bool {
-		m.defined(v)
+		m.needDefined(v)
 		f, ok := v.(Float)
 		return ok && math.IsNaN(float64(f))
 	})
 	addTest("vault_encrypted", func(m *machine, v Value) bool {
-		m.strict(v)
+		m.needDefinedOrLenient(v)
 		return false
 	})
-	addTest("filter", func(m *machine, v Value) bool { return m.named(syntax.Filter, v) != nil })
-	addTest("test", func(m *machine, v Value) bool { return m.named(syntax.Test, v) != nil })
+	addTest("filter", func(m *machine, v Value) bool { return m.findBuiltin(syntax.Filter, v) != nil })
+	addTest("test", func(m *machine, v Value) bool { return m.findBuiltin(syntax.Test, v) != nil })
 	tests.add("sameas", "_ other", func(m *machine, a bound) Value { return Bool(m.same(a.values[0], a.values[1])) })
 }
+
+func isMapping(v Value) bool { return is[*Dict](v) || is[allVars](v) }
+
+func isCallable(v Value) bool {
+	switch v := v.(type) {
+	case *object:
+		return v.call != nil
+	case Func, *loop, *undefined:
+		return true
+	}
+	return false
+}
+
+func isStrictUndefined(v Value) bool { return is[*undefined](v) && !isLenient(v) }
 
 func isLenient(v Value) bool {
 	u, ok := v.(*undefined)
@@ -86,26 +96,40 @@ func (m *machine) same(a, b Value) bool {
 }
 
 func addValueTests() {
-	for operator, names := range map[string]string{"==": "eq equalto", "!=": "ne", "<": "lt lessthan", "<=": "le", ">": "gt greaterthan", ">=": "ge", "in": ""} {
-		tests.add(operator+" "+names, either(operator == "in", "_ seq", "_ _"), func(m *machine, a bound) Value {
+	addOperator := func(operator, otherNames, params string) {
+		tests.add(operator+" "+otherNames, params, func(m *machine, a bound) Value {
 			return Bool(m.holds(a.values[0], operator, a.values[1]))
 		})
 	}
-	tests.add("contains", "_ value", func(m *machine, a bound) Value { return Bool(m.contains(a.values[0], a.values[1])) })
+	addOperator("==", "eq equalto", "_ _")
+	addOperator("!=", "ne", "_ _")
+	addOperator("<", "lt lessthan", "_ _")
+	addOperator("<=", "le", "_ _")
+	addOperator(">", "gt greaterthan", "_ _")
+	addOperator(">=", "ge", "_ _")
+	addOperator("in", "", "_ seq")
+	tests.add("contains", "_ value", func(m *machine, a bound) Value {
+		return Bool(m.contains(a.values[0], a.values[1]))
+	})
 	addTest("odd", func(m *machine, v Value) bool { return m.equal(m.binary(v, "%", Int(2)), Int(1)) })
 	addTest("even", func(m *machine, v Value) bool { return m.equal(m.binary(v, "%", Int(2)), Int(0)) })
-	tests.add("divisibleby", "_ num", func(m *machine, a bound) Value { return Bool(m.equal(m.binary(a.values[0], "%", a.values[1]), Int(0))) })
+	tests.add("divisibleby", "_ num", func(m *machine, a bound) Value {
+		return Bool(m.equal(m.binary(a.values[0], "%", a.values[1]), Int(0)))
+	})
 	addTest("lower", func(m *machine, v Value) bool { return bool(m.allCased(m.text(v), isLower)) })
 	addTest("upper", func(m *machine, v Value) bool { return bool(m.allCased(m.text(v), isUpper)) })
 	addTest("any", func(m *machine, v Value) bool { return slices.ContainsFunc(m.items(v), m.truth) })
 	addTest("all", func(m *machine, v Value) bool { return all(m.items(v), m.truth) })
 	addTest("abs is_abs", func(m *machine, v Value) bool { return strings.HasPrefix(m.needText(v), "/") })
 	tests.add("subset issubset", "_ b", func(m *machine, a bound) Value { return m.subset(a.values[0], a.values[1]) })
-	tests.add("superset issuperset", "_ b", func(m *machine, a bound) Value { return m.subset(a.values[1], a.values[0]) })
+	tests.add("superset issuperset", "_ b", func(m *machine, a bound) Value {
+		return m.subset(a.values[1], a.values[0])
+	})
 	tests.add("truthy", "_ convert_bool?", func(m *machine, a bound) Value { return m.truthy(a) })
 	tests.add("falsy", "_ convert_bool?", func(m *machine, a bound) Value { return !m.truthy(a) })
 	tests.add("version version_compare", "_ version operator? strict? version_type?", compareVersions)
-	tests.lacks("directory is_dir file is_file link is_link exists link_exists same_file is_same_file mount is_mount")
+	tests.addUnsupported("directory is_dir file is_file link is_link")
+	tests.addUnsupported("exists link_exists same_file is_same_file mount is_mount")
 }
 
 func (m *machine) subset(a, b Value) Bool {
@@ -127,9 +151,13 @@ func (m *machine) truthy(a bound) Bool {
 func addResultTests() {
 	field := func(m *machine, result Value, name string, absent Value) Value {
 		v := m.needDict(result).named(name)
-		return either(v == nil, absent, v)
+		if v == nil {
+			return absent
+		}
+		return v
 	}
-	for key, names := range map[string]string{"failed": "failed failure", "unreachable": "unreachable", "skipped": "skipped skip"} {
+	flags := map[string]string{"failed": "failed failure", "unreachable": "unreachable", "skipped": "skipped skip"}
+	for key, names := range flags {
 		tests.add(names, "_", func(m *machine, a bound) Value { return field(m, a.values[0], key, Bool(false)) })
 	}
 	for key, names := range map[string]string{"failed": "succeeded success successful", "unreachable": "reachable"} {
@@ -143,7 +171,10 @@ func addResultTests() {
 			return v
 		}
 		results, ok := asList(field(m, a.values[0], "results", nil))
-		return Bool(ok && is[*Dict](m.needItem(results, Int(0))) &&
-			slices.ContainsFunc(m.items(results), func(v Value) bool { return m.truth(field(m, v, "changed", Bool(false))) }))
+		if !ok || !is[*Dict](m.needItem(results, Int(0))) {
+			return Bool(false)
+		}
+		changed := func(v Value) bool { return m.truth(field(m, v, "changed", Bool(false))) }
+		return Bool(slices.ContainsFunc(m.items(results), changed))
 	})
 }

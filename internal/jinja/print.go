@@ -23,11 +23,12 @@ func (m *machine) unrolled(v Value) Value {
 func (m *machine) printed(v Value) string {
 	if s, ok := asText(v); ok {
 		return s
-	} else if is[None](v) || isLenient(v) {
+	}
+	if is[None](v) || isLenient(v) {
 		return ""
 	}
 	v = m.unrolled(v)
-	m.everywhere(v, m.strict)
+	m.walk(v, m.needDefinedOrLenient)
 	return m.text(v)
 }
 
@@ -40,7 +41,7 @@ func (m *machine) text(v Value) string {
 	case Int:
 		return strconv.FormatInt(int64(v), 10)
 	case *undefined:
-		m.strict(v)
+		m.needDefinedOrLenient(v)
 		return ""
 	case *date:
 		return strings.Replace(v.iso, "T", " ", 1)
@@ -76,33 +77,29 @@ func (m *machine) writeRepr(b *builder, v Value) {
 		m.spend(2)
 		b.write(floatText(float64(v)))
 	case Bool:
-		b.write(either(bool(v), "True", "False"))
+		if v {
+			b.write("True")
+		} else {
+			b.write("False")
+		}
 	case None:
 		b.write("None")
 	case *date:
 		b.write(v.repr)
 	case *List:
-		b.write(either(v.kind == plainList, "[", "("))
-		for i, item := range v.Items {
-			b.write(either(i > 0, ", ", ""))
-			m.writeRepr(b, item)
-		}
-		b.write(either(v.kind == plainList, "]", either(len(v.Items) == 1, ",)", ")")))
+		m.writeList(b, v)
 	case *Dict:
-		b.write("{")
-		for i, e := range v.entries {
-			b.write(either(i > 0, ", ", ""))
-			m.writeRepr(b, e.key)
-			b.write(": ")
-			m.writeRepr(b, e.value)
-		}
-		b.write("}")
+		m.writeDict(b, v)
 	case view:
 		b.write(v.typeName(), "(")
 		m.writeRepr(b, m.list(m.items(v)))
 		b.write(")")
 	case span:
-		b.write(fmt.Sprintf("range(%d, %d", v.start, v.stop), either(v.step == 1, ")", fmt.Sprintf(", %d)", v.step)))
+		b.write(fmt.Sprintf("range(%d, %d", v.start, v.stop))
+		if v.step != 1 {
+			b.write(fmt.Sprintf(", %d", v.step))
+		}
+		b.write(")")
 	case *namespace:
 		b.write("<Namespace ")
 		m.writeRepr(b, &v.Dict)
@@ -111,25 +108,54 @@ func (m *machine) writeRepr(b *builder, v Value) {
 		if u, ok := v.(*undefined); ok && !u.lenient { // Ansible would print its own notes on it
 			m.fail("%w, and printing that %w", u.error(), errUnsupported)
 		}
-		m.strict(v)
+		m.needDefinedOrLenient(v)
 		b.write("Undefined")
 	default:
 		m.refuse("printing a " + v.typeName())
 	}
 }
 
-func either[T any](first bool, a, b T) T {
-	if first {
-		return a
+// brackets returns what Python writes before and after the items.
+func (l *List) brackets() (start, end string) {
+	if l.kind == plainList {
+		return "[", "]"
 	}
-	return b
+	if len(l.Items) == 1 {
+		return "(", ",)"
+	}
+	return "(", ")"
+}
+
+func (m *machine) writeList(b *builder, l *List) {
+	start, end := l.brackets()
+	b.write(start)
+	for i, item := range l.Items {
+		if i > 0 {
+			b.write(", ")
+		}
+		m.writeRepr(b, item)
+	}
+	b.write(end)
+}
+
+func (m *machine) writeDict(b *builder, d *Dict) {
+	b.write("{")
+	for i, e := range d.entries {
+		if i > 0 {
+			b.write(", ")
+		}
+		m.writeRepr(b, e.key)
+		b.write(": ")
+		m.writeRepr(b, e.value)
+	}
+	b.write("}")
 }
 
 // escaped writes s, with each character replaced by what escape returns for it, unless that is empty.
 func (b *builder) escaped(s string, escape func(rune) string) {
 	b.m.spend(len(s) / 8)
 	done := 0
-	for i, r := range b.m.valid(s) {
+	for i, r := range b.m.needUTF8(s) {
 		if replacement := escape(r); replacement != "" {
 			b.m.spend(1)
 			b.write(s[done:i], replacement)
@@ -139,8 +165,8 @@ func (b *builder) escaped(s string, escape func(rune) string) {
 	b.write(s[done:])
 }
 
-// valid returns s if it is UTF-8. Other bytes, such as those from b64decode, can only be passed on whole.
-func (m *machine) valid(s string) string {
+// needUTF8 returns s if it is UTF-8. Other bytes, such as those from b64decode, can only be passed on whole.
+func (m *machine) needUTF8(s string) string {
 	if !utf8.ValidString(s) {
 		m.refuse("working on text that is not UTF-8")
 	}
@@ -148,7 +174,10 @@ func (m *machine) valid(s string) string {
 }
 
 func (b *builder) quote(s string) {
-	mark := either(strings.Contains(s, "'") && !strings.Contains(s, `"`), '"', '\'')
+	mark := '\''
+	if strings.Contains(s, "'") && !strings.Contains(s, `"`) {
+		mark = '"'
+	}
 	b.write(string(mark))
 	b.escaped(s, func(r rune) string {
 		switch {
@@ -170,38 +199,18 @@ func (b *builder) quote(s string) {
 
 // floatText gives the fewest digits that read back as f.
 func floatText(f float64) string {
-	switch size := math.Abs(f); {
+	size := math.Abs(f)
+	switch {
 	case math.IsNaN(f):
 		return "nan"
-	case math.IsInf(f, 0):
-		return either(f > 0, "inf", "-inf")
-	case size >= 1e16 || size < 1e-4 && f != 0:
+	case math.IsInf(f, 1):
+		return "inf"
+	case math.IsInf(f, -1):
+		return "-inf"
+	case size >= 1e16 || (size < 1e-4 && f != 0):
 		return strconv.FormatFloat(f, 'e', -1, 64)
 	case f == math.Trunc(f):
 		return strconv.FormatFloat(f, 'f', -1, 64) + ".0"
 	}
 	return strconv.FormatFloat(f, 'f', -1, 64)
-}
-
-// escapeHTML is the escape filter.
-func (m *machine) escapeHTML(v Value) markup {
-	if safe, ok := v.(markup); ok {
-		return safe
-	}
-	b := m.builder()
-	b.escaped(m.text(v), func(r rune) string {
-		if i := strings.IndexRune(`&<>'"`, r); i >= 0 {
-			return [...]string{"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"}[i]
-		}
-		return ""
-	})
-	return markup(b.String())
-}
-
-// like gives a text the class that a method of v returns.
-func like(v, text Value) Value {
-	if s, ok := text.(str); ok && is[markup](v) {
-		return markup(s)
-	}
-	return text
 }

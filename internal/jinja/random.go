@@ -15,9 +15,14 @@ func addRandomFilters() {
 		}
 		from := a.values[0]
 		if end, ok := asInt(from); ok {
-			from = m.apply(globals["range"], arguments{values: []Value{
-				either[Value](a.flag(1), a.values[1], Int(0)), Int(end), either[Value](a.flag(2), a.values[2], Int(1)),
-			}})
+			values := []Value{Int(0), Int(end), Int(1)}
+			if a.flag(1) {
+				values[0] = a.values[1]
+			}
+			if a.flag(2) {
+				values[2] = a.values[2]
+			}
+			from = m.apply(globals["range"], arguments{values: values})
 		} else if a.flag(1) || a.flag(2) {
 			m.fail("start and step go only with a number")
 		} else if is[bigInt](from) {
@@ -26,15 +31,18 @@ func addRandomFilters() {
 		if m.length(from) == 0 {
 			m.fail("there is nothing to choose from")
 		}
-		return m.needItem(from, Int(m.twister(a.values[3]).below(m.length(from))))
+		t := m.twister(a.values[3])
+		return m.needItem(from, Int(t.below(m.length(from))))
 	})
 	filters.add("shuffle", "_ seed?", func(m *machine, a bound) Value {
 		if !a.flag(1) {
 			m.refuse("a result without a seed")
-		} else if _, sized := m.size(a.values[0]); !sized {
+		}
+		if _, sized := m.size(a.values[0]); !sized {
 			return a.values[0]
 		}
-		l, t := m.listOf(a.values[0]), m.twister(a.values[1])
+		l := m.listOf(a.values[0])
+		t := m.twister(a.values[1])
 		for i := len(l.Items) - 1; i > 0; i-- {
 			j := t.below(i + 1)
 			l.Items[i], l.Items[j] = l.Items[j], l.Items[i]
@@ -49,32 +57,49 @@ type twister struct {
 	at    int
 }
 
-func (m *machine) twister(seed Value) *twister {
-	n, ok := asBig(seed)
-	if s, isText := asText(seed); isText {
+// seedNumber returns the integer that Python makes of a seed.
+func (m *machine) seedNumber(seed Value) *big.Int {
+	if s, ok := asText(seed); ok {
 		m.reserve(len(s), 4)
-		n = new(big.Int).SetBytes(append([]byte(m.valid(s)), m.digest("sha512", s)...))
-	} else if m.defined(seed); !ok {
+		data := append([]byte(m.needUTF8(s)), m.digest("sha512", s)...)
+		return new(big.Int).SetBytes(data)
+	}
+	m.needDefined(seed)
+	n, ok := asBig(seed)
+	if !ok {
 		m.refuse("a seed that is neither text nor an integer")
 	}
+	return n
+}
+
+func (m *machine) twister(seed Value) *twister {
+	n := m.seedNumber(seed)
+	words := max(1, (n.BitLen()+31)/32)
+	data := n.FillBytes(make([]byte, 4*words))
 	var key []uint32
-	for word := range slices.Chunk(n.FillBytes(make([]byte, 4*max(1, (n.BitLen()+31)/32))), 4) {
+	for word := range slices.Chunk(data, 4) {
 		key = append(key, binary.BigEndian.Uint32(word))
 	}
 	slices.Reverse(key)
 	m.spend(100 + len(key))
+	return newTwister(key)
+}
 
+func newTwister(key []uint32) *twister {
 	t := &twister{}
-	s, i := &t.state, 1
+	s := &t.state
 	spread := func(i int) uint32 { return s[i-1] ^ s[i-1]>>30 }
 	s[0] = 19650218
 	for i := 1; i < len(s); i++ {
 		s[i] = 1812433253*spread(i) + uint32(i)
 	}
+	i := 1
 	mix := func(factor, add uint32) {
 		s[i] = (s[i] ^ spread(i)*factor) + add
-		if i++; i == len(s) {
-			s[0], i = s[len(s)-1], 1
+		i++
+		if i == len(s) {
+			s[0] = s[len(s)-1]
+			i = 1
 		}
 	}
 	for j := range max(len(s), len(key)) {
@@ -88,7 +113,8 @@ func (m *machine) twister(seed Value) *twister {
 }
 
 func (t *twister) next() uint32 {
-	s, i := &t.state, t.at
+	s := &t.state
+	i := t.at
 	t.at = (i + 1) % len(s)
 	y := s[i]&(1<<31) | s[t.at]&(1<<31-1)
 	y = s[(i+397)%len(s)] ^ y>>1 ^ y&1*0x9908b0df
@@ -101,7 +127,8 @@ func (t *twister) next() uint32 {
 
 // below draws numbers of as many bits as n has, until one is less than n.
 func (t *twister) below(n int) int {
-	for size := bits.Len(uint(n)); ; {
+	size := bits.Len(uint(n))
+	for {
 		var drawn uint64
 		for have := 0; have < size; have += 32 {
 			drawn |= uint64(t.next()>>max(0, 32-(size-have))) << have

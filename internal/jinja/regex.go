@@ -18,15 +18,17 @@ func (m *machine) pattern(text string, flags pyre.Flags) *pyre.Regexp {
 	if re := m.patterns[patternKey{text, flags}]; re != nil {
 		return re
 	}
-	re, err := pyre.Compile(m.valid(text), flags, func(parts int) {
+	re, err := pyre.Compile(m.needUTF8(text), flags, func(parts int) {
 		m.spend(2 * parts)
 		m.reserve(parts, entryBytes/2)
 	})
 	if feature, ok := errors.AsType[pyre.UnsupportedError](err); ok {
 		m.refuse(string(feature) + " in a regular expression")
-	} else if errors.Is(err, pyre.ErrTooLarge) {
+	}
+	if errors.Is(err, pyre.ErrTooLarge) {
 		m.exceed(err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		m.fail("the regular expression is not valid: %w", err)
 	}
 	if m.patterns == nil {
@@ -38,7 +40,7 @@ func (m *machine) pattern(text string, flags pyre.Flags) *pyre.Regexp {
 
 func (m *machine) search(re *pyre.Regexp, text string) *pyre.Search {
 	m.scan(text)
-	return re.In(m.valid(text), func(work, bytes int) {
+	return re.In(m.needUTF8(text), func(work, bytes int) {
 		m.spend(1 + work/4)
 		m.reserve(1, bytes)
 	})
@@ -46,7 +48,15 @@ func (m *machine) search(re *pyre.Regexp, text string) *pyre.Search {
 
 // regexp compiles the pattern that follows the input, with the flags that two others ask for.
 func (a bound) regexp(ignoreCase, multiline int) *pyre.Regexp {
-	return a.m.pattern(a.textOr(1, ""), either(a.flag(ignoreCase), pyre.IgnoreCase, 0)|either(a.flag(multiline), pyre.Multiline, 0))
+	pattern := a.textOr(1, "")
+	var flags pyre.Flags
+	if a.flag(ignoreCase) {
+		flags |= pyre.IgnoreCase
+	}
+	if a.flag(multiline) {
+		flags |= pyre.Multiline
+	}
+	return a.m.pattern(pattern, flags)
 }
 
 // substitute is Python's re.sub.
@@ -56,13 +66,16 @@ func (m *machine) substitute(re *pyre.Regexp, text, replacement string) string {
 	if err != nil {
 		m.fail("the replacement is not valid: %w", err)
 	}
-	b, done := m.builder(), 0
-	for search := m.search(re, text); search.Next(); {
+	b := m.builder()
+	done := 0
+	search := m.search(re, text)
+	for search.Next() {
 		start, end := search.Span()
 		b.write(text[done:start])
 		m.spend(len(parts))
 		for _, part := range parts {
-			if b.write(part.Text); part.Group >= 0 {
+			b.write(part.Text)
+			if part.Group >= 0 {
 				group, _ := search.Group(part.Group)
 				b.write(group)
 			}
@@ -80,13 +93,19 @@ func addRegexBuiltins() {
 	filters.add("regex_search", "_ regex * ignorecase? multiline? **", regexSearch)
 	filters.add("regex_findall", "_ regex multiline? ignorecase?", func(m *machine, a bound) Value {
 		found := m.list(nil)
-		for search := m.search(a.regexp(3, 2), a.printed(0)); search.Next(); {
+		search := m.search(a.regexp(3, 2), a.printed(0))
+		first := min(1, search.Groups) // the whole match counts only if there is no other group
+		for search.Next() {
 			groups := m.tuple()
-			for n := min(1, search.Groups); n <= search.Groups; n++ {
+			for n := first; n <= search.Groups; n++ {
 				text, _ := search.Group(n)
 				m.push(groups, str(text))
 			}
-			m.push(found, either[Value](len(groups.Items) == 1, groups.Items[0], groups))
+			if len(groups.Items) == 1 {
+				m.push(found, groups.Items[0])
+			} else {
+				m.push(found, groups)
+			}
 		}
 		return found
 	})
@@ -98,20 +117,30 @@ func addRegexBuiltins() {
 			m.fail("re_type must be python or posix_basic")
 		}
 		b := m.builder()
-		b.escaped(a.printed(0), func(r rune) string { return either(strings.ContainsRune(special, r), `\`+string(r), "") })
+		b.escaped(a.printed(0), func(r rune) string {
+			if strings.ContainsRune(special, r) {
+				return `\` + string(r)
+			}
+			return ""
+		})
 		return str(b.String())
 	})
 	for _, name := range []string{"match", "search"} {
-		tests.add(name, "_ pattern? ignorecase? multiline?", func(m *machine, a bound) Value { return m.matches(a, name) })
+		tests.add(name, "_ pattern? ignorecase? multiline?", func(m *machine, a bound) Value {
+			return m.matches(a, name)
+		})
 	}
-	tests.add("regex", "_ pattern? ignorecase? multiline? match_type?", func(m *machine, a bound) Value { return m.matches(a, a.textOr(4, "search")) })
+	tests.add("regex", "_ pattern? ignorecase? multiline? match_type?", func(m *machine, a bound) Value {
+		return m.matches(a, a.textOr(4, "search"))
+	})
 }
 
 func (m *machine) matches(a bound, how string) Bool {
 	search := m.search(a.regexp(2, 3), a.printed(0))
 	if how == "search" {
 		return Bool(search.Next())
-	} else if how != "match" && how != "fullmatch" {
+	}
+	if how != "match" && how != "fullmatch" {
 		m.refuse("a match_type other than search, match and fullmatch")
 	}
 	return Bool(search.AtStart(how == "fullmatch"))
@@ -125,10 +154,13 @@ func regexSearch(m *machine, a bound) Value {
 			m.fail(`a group must be named as \1 or \g<name>`)
 		}
 		if name, ok := reference.Group(1); ok {
-			return Int(either(re.Names[name] > 0, re.Names[name], re.Groups+1))
+			if number := re.Names[name]; number > 0 {
+				return Int(number)
+			}
+			return Int(re.Groups + 1) // which fails below, if there is a match
 		}
 		digits, _ := reference.Group(2)
-		return m.needWhole(str(digits))
+		return m.needAnyInt(str(digits))
 	})
 	search := m.search(re, a.printed(0))
 	if !search.Next() {
@@ -139,7 +171,7 @@ func regexSearch(m *machine, a bound) Value {
 			m.fail("the regular expression has no such group")
 		}
 		text, ok := search.Group(m.needInt(number))
-		return either[Value](ok, str(text), None{})
+		return textOrNone(text, ok)
 	}
 	if len(a.rest) == 0 {
 		return group(Int(0))

@@ -7,7 +7,8 @@ func addSetFilters() {
 		items := m.items(a.values[0])
 		if l := m.distinctKeys(items, m.keyOf(a.values[2], nil, a.flag(1))); l != nil {
 			return l
-		} else if a.values[1] == Bool(false) || a.flag(2) {
+		}
+		if a.values[1] == Bool(false) || a.flag(2) {
 			m.fail("lists and mappings cannot be told apart by an attribute, or without regard to case")
 		}
 		return m.distinct(items)
@@ -23,13 +24,15 @@ func addSetFilters() {
 	add("union", (*machine).union)
 	add("intersect", func(m *machine, a, b Value) *List { return m.distinct(m.among(a, b, true).Items) })
 	add("difference", func(m *machine, a, b Value) *List { return m.distinct(m.among(a, b, false).Items) })
-	add("symmetric_difference", func(m *machine, a, b Value) *List { return m.among(m.union(a, b), m.among(a, b, true), false) })
+	add("symmetric_difference", func(m *machine, a, b Value) *List {
+		return m.among(m.union(a, b), m.among(a, b, true), false)
+	})
 	addCombiningFilters()
 }
 
 // needsSet reports whether Python counts the type of v as hashable.
 func (m *machine) needsSet(v Value) bool {
-	m.strict(v)
+	m.needDefinedOrLenient(v)
 	_, isList := asList(v)
 	keys, isView := v.(view)
 	return !isList && !is[*Dict](v) && (!isView || keys.method == "values")
@@ -62,12 +65,15 @@ func (m *machine) keySet(v Value) *Dict {
 
 // distinctKeys returns the first item with each key, or nil if a key is a list or a mapping.
 func (m *machine) distinctKeys(items []Value, keyOf func(Value) Value) *List {
-	seen, l := m.dict(), m.list(nil)
+	seen := m.dict()
+	l := m.list(nil)
 	for _, item := range items {
 		key := keyOf(item)
-		if id, ok := m.hash(key); !ok {
+		id, ok := m.hash(key)
+		if !ok {
 			return nil
-		} else if seen.at(id) == nil {
+		}
+		if seen.at(id) == nil {
 			m.set(seen, key, None{})
 			m.push(l, item)
 		}
@@ -96,26 +102,39 @@ func addCombiningFilters() {
 		}
 		return rows
 	})
-	filters.add("zip_longest", "* fillvalue?", func(m *machine, a bound) Value { return m.zip(a.rest, a.or(0, None{})) })
+	filters.add("zip_longest", "* fillvalue?", func(m *machine, a bound) Value {
+		return m.zip(a.rest, a.or(0, None{}))
+	})
 	filters.add("product", "* repeat?", func(m *machine, a bound) Value {
 		if a.intOr(0, 1) < 0 {
 			m.fail("repeat cannot be negative")
 		}
-		pools := m.items(m.binary(m.each(a.rest, func(v Value) Value { return m.listOf(v) }), "*", a.or(0, Int(1))))
-		return m.choices(len(pools), func(chosen []int) []Value { return pools[len(chosen)].(*List).Items }, func([]int, int) bool { return true })
+		lists := m.each(a.rest, func(v Value) Value { return m.listOf(v) })
+		pools := m.items(m.binary(lists, "*", a.or(0, Int(1))))
+		pool := func(chosen []int) []Value { return pools[len(chosen)].(*List).Items }
+		return m.choices(len(pools), pool, func([]int, int) bool { return true })
 	})
 	filters.add("permutations", "_ r?", func(m *machine, a bound) Value {
 		items := m.items(a.values[0])
-		count := m.needInt(either[Value](a.given(1), a.values[1], Int(len(items))))
-		return m.choices(count, func([]int) []Value { return either(count > len(items), nil, items) }, func(chosen []int, i int) bool {
+		count := len(items)
+		if a.given(1) {
+			count = m.needInt(a.values[1])
+		}
+		if count > len(items) {
+			items = nil
+		}
+		return m.choices(count, func([]int) []Value { return items }, func(chosen []int, i int) bool {
 			m.spend(len(chosen) / 8)
 			return !slices.Contains(chosen, i)
 		})
 	})
 	filters.add("combinations", "_ r", func(m *machine, a bound) Value {
-		items, count := m.items(a.values[0]), a.intOr(1, 0)
+		items := m.items(a.values[0])
+		count := a.intOr(1, 0)
 		return m.choices(count, func([]int) []Value { return items }, func(chosen []int, i int) bool {
-			return (len(chosen) == 0 || i > chosen[len(chosen)-1]) && len(items)-i >= count-len(chosen)
+			inOrder := len(chosen) == 0 || i > chosen[len(chosen)-1]
+			enoughLeft := len(items)-i >= count-len(chosen)
+			return inOrder && enoughLeft
 		})
 	})
 }
@@ -127,15 +146,18 @@ func (m *machine) zip(lists []Value, fill Value) *List {
 	for i, l := range lists {
 		nexts[i] = m.iterate(l)
 	}
-	for rows := m.list(nil); ; {
-		row, ended := make([]Value, len(nexts)), 0
+	rows := m.list(nil)
+	for {
+		row := make([]Value, len(nexts))
+		ended := 0
 		for i, next := range nexts {
-			if row[i] = next(); row[i] == nil {
+			row[i] = next()
+			if row[i] == nil {
 				row[i] = fill
 				ended++
 			}
 		}
-		if ended == len(nexts) || ended > 0 && fill == nil {
+		if ended == len(nexts) || (ended > 0 && fill == nil) {
 			return rows
 		}
 		m.push(rows, m.tuple(row...))
@@ -157,7 +179,8 @@ func (m *machine) choices(count int, pool func(chosen []int) []Value, allowed fu
 			return
 		}
 		for i, item := range pool(chosen) {
-			if m.spend(1); allowed(chosen, i) {
+			m.spend(1)
+			if allowed(chosen, i) {
 				choose(append(chosen, i), append(row, item))
 			}
 		}

@@ -12,7 +12,8 @@ func addURLBuiltins() {
 		v := a.values[0]
 		if _, sized := m.size(v); isText(v) || !sized {
 			return str(m.urlQuote(m.text(v), false))
-		} else if d, ok := v.(*Dict); ok {
+		}
+		if d, ok := v.(*Dict); ok {
 			v = view{d, "items"}
 		}
 		return m.join(m.items(v), "&", func(item Value) string {
@@ -25,22 +26,27 @@ func addURLBuiltins() {
 			m.refuse("an encoding")
 		}
 		b := m.builder()
-		for rest := m.replace(a.text(0), "+", " ", -1); rest != ""; {
+		rest := m.replace(a.text(0), "+", " ", -1)
+		for rest != "" {
 			m.spend(1)
 			text, after, found := strings.Cut(rest, "%")
-			if char, err := hex.DecodeString(after[:min(2, len(after))]); err == nil && len(char) == 1 {
-				b.write(text, string(char))
+			b.write(text)
+			rest = after
+			char, err := hex.DecodeString(after[:min(2, len(after))])
+			if err == nil && len(char) == 1 {
+				b.write(string(char))
 				rest = after[2:]
-			} else {
-				b.write(text, either(found, "%", ""))
-				rest = after
+			} else if found {
+				b.write("%")
 			}
 		}
-		return str(m.valid(b.String()))
+		return str(m.needUTF8(b.String()))
 	})
 	filters.add("urlsplit", "_ query?", func(m *machine, a bound) Value {
 		parts := m.splitURL(a.values[0])
-		if port := parts.named("port"); isText(port) || is[bigInt](port) || is[Int](port) && port.(Int) > 65535 {
+		port := parts.named("port")
+		number, _ := asInt(port)
+		if isText(port) || is[bigInt](port) || number > 65535 {
 			m.fail("the port must be a number up to 65535")
 		}
 		if a.flag(1) {
@@ -48,29 +54,42 @@ func addURLBuiltins() {
 		}
 		return parts
 	})
-	for _, name := range []string{"uri", "url", "urn"} {
-		tests.add(name, either(name == "urn", "_", "_ schemes?"), func(m *machine, a bound) Value {
-			if is[*undefined](a.values[0]) && !isLenient(a.values[0]) {
-				return Bool(false)
-			}
-			parts := m.splitURL(a.values[0])
-			scheme := parts.named("scheme")
-			if name == "urn" {
-				return Bool(scheme == str("urn"))
-			} else if a.given(1) && !isText(a.values[1]) && !is[*List](a.values[1]) {
-				m.refuse("a list of schemes that is no list")
-			}
-			return Bool((!a.flag(1) || m.contains(a.values[1], scheme)) && (name == "uri" || m.truth(parts.named("netloc")) || scheme == str("file")))
-		})
+	tests.add("uri", "_ schemes?", func(m *machine, a bound) Value { return Bool(m.uriParts(a) != nil) })
+	tests.add("url", "_ schemes?", func(m *machine, a bound) Value {
+		parts := m.uriParts(a)
+		if parts == nil {
+			return Bool(false)
+		}
+		return Bool(m.truth(parts.named("netloc")) || parts.named("scheme") == str("file"))
+	})
+	addTest("urn", func(m *machine, v Value) bool {
+		return !isStrictUndefined(v) && m.splitURL(v).named("scheme") == str("urn")
+	})
+}
+
+// uriParts splits the input of a test. It returns nil if that is undefined, or has none of the schemes that are given.
+func (m *machine) uriParts(a bound) *Dict {
+	if isStrictUndefined(a.values[0]) {
+		return nil
 	}
+	parts := m.splitURL(a.values[0])
+	schemes := a.values[1]
+	if a.given(1) && !isText(schemes) && !is[*List](schemes) {
+		m.refuse("a list of schemes that is no list")
+	}
+	if a.flag(1) && !m.contains(schemes, parts.named("scheme")) {
+		return nil
+	}
+	return parts
 }
 
 func (m *machine) urlQuote(s string, inQuery bool) string {
 	b := m.builder()
 	b.escaped(s, func(r rune) string {
-		if strings.ContainsRune(alphanumeric+"_.-~", r) || r == '/' && !inQuery {
+		if strings.ContainsRune(alphanumeric+"_.-~", r) || (r == '/' && !inQuery) {
 			return ""
-		} else if r == ' ' && inQuery {
+		}
+		if r == ' ' && inQuery {
 			return "+"
 		}
 		m.spend(3)
@@ -79,43 +98,69 @@ func (m *machine) urlQuote(s string, inQuery bool) string {
 	return b.String()
 }
 
+// The groups of a URL are its scheme, netloc, path, query and fragment.
+const urlPattern = `(?s)(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?`
+
 // splitURL is Python's urlsplit, which decodes nothing. A port that is no number stays text.
 func (m *machine) splitURL(v Value) *Dict {
-	if m.strict(v); !isText(v) {
+	m.needDefinedOrLenient(v)
+	if !isText(v) {
 		m.refuse("a URL that is not text")
 	}
 	s := m.substitute(m.pattern(`\A[\x00- ]+|[\t\r\n]`, 0), m.text(v), "")
-	search := m.search(m.pattern(`(?s)(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?`, 0), s)
+	search := m.search(m.pattern(urlPattern, 0), s)
 	search.AtStart(false)
 	group := func(n int) string {
 		text, _ := search.Group(n)
 		return text
 	}
-	login, address, hasLogin := cut(m.ascii(group(2)), "@", true)
+	netloc := m.needASCII(group(2))
+	login, address, hasLogin := cutLast(netloc, "@")
 	user, password, hasPassword := strings.Cut(login, ":")
 	host, port, _ := strings.Cut(address, ":")
-	if strings.ContainsAny(group(2), "[]") {
-		inside, after, closed := strings.Cut(strings.TrimPrefix(address, "["), "]")
-		host, port = inside, strings.TrimPrefix(after, ":")
-		if ip, err := netip.ParseAddr(host); err != nil || !ip.Is6() || !closed || inside == address || port == after && after != "" || strings.ContainsAny(login, "[]") {
+	if strings.ContainsAny(netloc, "[]") {
+		var ok bool
+		host, port, ok = cutIPv6(address)
+		if !ok || strings.ContainsAny(login, "[]") {
 			m.refuse("a URL with brackets around anything but an IPv6 address")
 		}
 	}
-	name, zone, zoned := strings.Cut(host, "%")
+	name, _, _ := strings.Cut(host, "%")
+	hostname := strings.ToLower(name) + host[len(name):] // a zone keeps its case
 	var number Value = str(port)
 	if port == "" {
 		number = None{}
 	} else if strings.Trim(port, "0123456789") == "" {
-		number = m.needWhole(number)
-	}
-	optional := func(present bool, s string) Value { return either[Value](present, str(s), None{}) }
-	values := []Value{
-		str(group(5)), optional(host != "", strings.ToLower(name)+either(zoned, "%", "")+zone), str(group(2)), optional(hasPassword, password),
-		str(group(3)), number, str(group(4)), str(strings.ToLower(group(1))), optional(hasLogin, user),
+		number = m.needAnyInt(number)
 	}
 	parts := m.dict()
-	for i, key := range strings.Fields("fragment hostname netloc password path port query scheme username") {
-		m.set(parts, str(key), values[i])
-	}
+	m.set(parts, str("fragment"), str(group(5)))
+	m.set(parts, str("hostname"), textOrNone(hostname, host != ""))
+	m.set(parts, str("netloc"), str(netloc))
+	m.set(parts, str("password"), textOrNone(password, hasPassword))
+	m.set(parts, str("path"), str(group(3)))
+	m.set(parts, str("port"), number)
+	m.set(parts, str("query"), str(group(4)))
+	m.set(parts, str("scheme"), str(strings.ToLower(group(1))))
+	m.set(parts, str("username"), textOrNone(user, hasLogin))
 	return parts
+}
+
+// cutIPv6 splits an address of the form [IPV6] or [IPV6]:PORT.
+func cutIPv6(address string) (host, port string, ok bool) {
+	inside := strings.TrimPrefix(address, "[")
+	host, after, closed := strings.Cut(inside, "]")
+	port, hasPort := strings.CutPrefix(after, ":")
+	if !closed || (after != "" && !hasPort) {
+		return "", "", false
+	}
+	ip, err := netip.ParseAddr(host)
+	return host, port, err == nil && ip.Is6()
+}
+
+func textOrNone(s string, present bool) Value {
+	if !present {
+		return None{}
+	}
+	return str(s)
 }

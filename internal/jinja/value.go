@@ -50,6 +50,17 @@ const (
 	groupTuple // groupby's, whose items are also called grouper and list
 )
 
+// derived returns the kind of a slice, a sum or a multiple of such a list.
+func (k listKind) derived() listKind {
+	if k == groupTuple {
+		return tuple
+	}
+	return k
+}
+
+// sameListType reports whether both are lists or both are tuples.
+func sameListType(a, b *List) bool { return a.kind.derived() == b.kind.derived() }
+
 // Ansible has four classes of text, which type_debug tells apart. A Str is its AnsibleUnicode.
 type (
 	str       string // text that a template made
@@ -209,8 +220,8 @@ func (m *machine) push(l *List, v Value) {
 	l.Items = append(l.Items, v)
 }
 
-// defined fails if v is undefined.
-func (m *machine) defined(v Value) {
+// needDefined fails if v is undefined.
+func (m *machine) needDefined(v Value) {
 	switch v := v.(type) {
 	case *undefined:
 		m.raise(v.error())
@@ -223,13 +234,17 @@ func (u *undefined) error() error {
 	if u.cause != nil {
 		return u.cause
 	}
-	return &UndefinedError{Name: either(u.unknown, spell(u.source), ""), What: spell(u.source)}
+	err := &UndefinedError{What: spell(u.source)}
+	if u.unknown {
+		err.Name = err.What
+	}
+	return err
 }
 
-// strict fails if v is undefined, unless it comes from an if without an else.
-func (m *machine) strict(v Value) {
+// needDefinedOrLenient fails if v is undefined, unless it comes from an if without an else.
+func (m *machine) needDefinedOrLenient(v Value) {
 	if u, ok := v.(*undefined); !ok || !u.lenient {
-		m.defined(v)
+		m.needDefined(v)
 	}
 }
 
@@ -247,7 +262,8 @@ func spell(e *syntax.Expr) string {
 		key := e.Args[1]
 		if key.Kind == syntax.Name || key.Kind == syntax.Integer {
 			return spell(e.Args[0]) + "[" + key.Text + "]"
-		} else if key.Kind == syntax.String && len(key.Text) <= 40 {
+		}
+		if key.Kind == syntax.String && len(key.Text) <= 40 {
 			return spell(e.Args[0]) + "[" + strconv.Quote(key.Text) + "]"
 		}
 		return spell(e.Args[0]) + "[...]"
@@ -261,8 +277,8 @@ func spell(e *syntax.Expr) string {
 	return "(...)"
 }
 
-// fromHost takes the result of one of the caller's functions.
-func (m *machine) fromHost(v Value, err error) Value {
+// fromCaller takes the result of one of the caller's functions.
+func (m *machine) fromCaller(v Value, err error) Value {
 	if err != nil {
 		m.raise(err)
 	}
@@ -296,8 +312,8 @@ func (m *machine) deepCopy(v Value) Value {
 	return v
 }
 
-// solid reads all of a Lazy, and returns any other value as it is.
-func (m *machine) solid(v Value) Value {
+// readLazy reads all of a Lazy, and returns any other value as it is.
+func (m *machine) readLazy(v Value) Value {
 	lazy, ok := v.(*Lazy)
 	if !ok {
 		return v
@@ -307,8 +323,8 @@ func (m *machine) solid(v Value) Value {
 	d := m.dict()
 	d.owned = m.copies
 	for _, key := range lazy.Keys {
-		if value := m.fromHost(lazy.Get(key)); value != nil {
-			m.set(d, Str(key), m.solid(value))
+		if value := m.fromCaller(lazy.Get(key)); value != nil {
+			m.set(d, Str(key), m.readLazy(value))
 		}
 	}
 	return d

@@ -148,7 +148,7 @@ func (m *machine) stored(name string) Value {
 		return m.deepCopy(v)
 	}
 	if m.env.Lookup != nil {
-		if v := m.fromHost(m.env.Lookup(name)); v != nil {
+		if v := m.fromCaller(m.env.Lookup(name)); v != nil {
 			return v
 		}
 	}
@@ -171,7 +171,7 @@ func (m *machine) stored(name string) Value {
 func (m *machine) unrendered(name string) Value {
 	v := m.stored(name)
 	if is[*templated](v) {
-		return m.fromHost(m.asWritten(v), nil)
+		return m.fromCaller(m.asWritten(v), nil)
 	}
 	return v
 }
@@ -192,7 +192,7 @@ func (m *machine) rendered(name string, v Value) Value {
 		}
 		m.vars.results[name] = result
 	}
-	return m.fromHost(result, nil)
+	return m.fromCaller(result, nil)
 }
 
 // renderVariable renders every formula of a variable. If one needs an undefined
@@ -269,14 +269,16 @@ var singleName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 // renderFormula gives text, unless that reads as a Python list, mapping or boolean.
 // A number or a null keeps its type only where a formula names a variable that is written as one.
 func (m *machine) renderFormula(f *formula) Value {
-	m.file, m.line, m.builtin = f.file, f.line, ""
+	m.file = f.file
+	m.line = f.line
+	m.builtin = ""
 	m.renderedAny = true
 	t, err := f.parsed()
 	if err != nil {
 		panic(&Error{err.File, err.Line, badVariable{err.Err}})
 	}
 	if !m.parsed[f] {
-		m.admit(t, nil)
+		m.countParsed(t, nil)
 		if m.parsed == nil {
 			m.parsed = map[*formula]bool{}
 		}
@@ -320,7 +322,7 @@ func Evaluate(name string, variable Value, env Env) (result Value, err error) {
 	m := &machine{env: env}
 	err = m.complete(func() {
 		v := m.rendered(name, variable)
-		m.defined(v)
+		m.needDefined(v)
 		result = m.exported(v)
 	})
 	return result, errors.Unwrap(err) // there is no place of use

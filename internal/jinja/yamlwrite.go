@@ -13,7 +13,9 @@ func addYAMLWriters() {
 	filters.add("to_yaml", "_ * indent?"+settings+" default_flow_style?", func(m *machine, a bound) Value {
 		return m.toYAML(a, 2, a.or(7, None{}))
 	})
-	filters.add("to_nice_yaml", "_ indent? *"+settings, func(m *machine, a bound) Value { return m.toYAML(a, 4, Bool(false)) })
+	filters.add("to_nice_yaml", "_ indent? *"+settings, func(m *machine, a bound) Value {
+		return m.toYAML(a, 4, Bool(false))
+	})
 }
 
 // toYAML is PyYAML's dump. With a flow of None, only the innermost lists and mappings go in brackets.
@@ -21,9 +23,11 @@ func (m *machine) toYAML(a bound, indent int, flow Value) Value {
 	number := func(i, absent int) int {
 		if f, ok := a.values[i].(Float); ok {
 			return m.needInt(m.truncate(float64(f)))
-		} else if is[None](a.values[i]) {
+		}
+		if is[None](a.values[i]) {
 			return 0
-		} else if is[bigInt](a.values[i]) {
+		}
+		if is[bigInt](a.values[i]) {
 			m.fail("the indent or the width is too large")
 		}
 		return a.intOr(i, absent)
@@ -60,15 +64,17 @@ func (t *yamlTree) node(v Value) *yamlout.Node {
 	m.reserve(1, entryBytes/2)
 	switch v := v.(type) {
 	case Str, str, nativeStr:
-		s := m.valid(m.text(v))
+		s := m.needUTF8(m.text(v))
 		m.scan(s)
 		ambiguous := yamlWord(s) != nil || s == "<<" || s == "=" || m.yamlForm(s) != nil
-		return &yamlout.Node{Kind: either(ambiguous, yamlout.Quoted, yamlout.Text), Text: s}
+		if ambiguous {
+			return &yamlout.Node{Kind: yamlout.Quoted, Text: s}
+		}
+		return &yamlout.Node{Kind: yamlout.Text, Text: s}
 	case None, Bool, Int, bigInt:
 		return &yamlout.Node{Kind: yamlout.Word, Text: m.jsonWord(v)}
 	case Float:
-		s := strings.Replace(strings.Replace(m.text(v), "inf", ".inf", 1), "nan", ".nan", 1)
-		return &yamlout.Node{Kind: yamlout.Word, Text: either(strings.Contains(s, "."), s, strings.Replace(s, "e", ".0e", 1))}
+		return &yamlout.Node{Kind: yamlout.Word, Text: yamlFloat(m.text(v))}
 	case *date:
 		return t.shared(v, true, yamlout.Word, func(n *yamlout.Node) { n.Text = m.text(v) })
 	case *Dict:
@@ -82,11 +88,22 @@ func (t *yamlTree) node(v Value) *yamlout.Node {
 	case *List:
 		if v.kind == tuple && len(v.Items) == 0 {
 			return &yamlout.Node{Kind: yamlout.List}
-		} else if v.kind != groupTuple {
+		}
+		if v.kind != groupTuple {
 			return t.shared(v, v.owned, yamlout.List, func(n *yamlout.Node) { t.fill(n, v.Items) })
 		}
 	}
 	panic(m.mismatch(v, "a value that YAML can hold"))
+}
+
+// yamlFloat turns Python's text of a float into YAML's, which always has a point.
+func yamlFloat(s string) string {
+	s = strings.Replace(s, "inf", ".inf", 1)
+	s = strings.Replace(s, "nan", ".nan", 1)
+	if strings.Contains(s, ".") {
+		return s
+	}
+	return strings.Replace(s, "e", ".0e", 1)
 }
 
 // shared makes the node of a value that becomes an alias where it comes again.
@@ -108,9 +125,16 @@ func (t *yamlTree) fill(n *yamlout.Node, items []Value) {
 	innermost := true
 	for _, item := range items {
 		child := t.node(item)
-		n.Items, innermost = append(n.Items, child), innermost && child.Kind < yamlout.List && !t.styled
+		n.Items = append(n.Items, child)
+		if child.Kind >= yamlout.List || t.styled {
+			innermost = false
+		}
 	}
-	n.Flow = either(is[None](t.flow), innermost, t.m.truth(t.flow))
+	if is[None](t.flow) {
+		n.Flow = innermost
+	} else {
+		n.Flow = t.m.truth(t.flow)
+	}
 }
 
 // keys returns those of d in order, or as they are if Python cannot order them.
