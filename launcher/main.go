@@ -50,13 +50,9 @@ func launch(host layout.Layout) error {
 			return report.Hint(become(host.Program()), "reinstall the package, or deliver a version")
 		}
 		if starts > versions.StartLimit {
-			pause := min(firstPause<<min(starts-versions.StartLimit-1, 8), lastPause)
-			if l.Read().Paused() {
-				logf("holdfast is paused, so there is no rollback, and %s starts again in %s; end the pause with: holdfast resume", v.Name, pause)
-			} else {
-				logf("there is nothing to go back to, so %s starts again in %s; deliver a version that works", v.Name, pause)
-			}
-			if overtaken(l, v.Name, pause) {
+			pause := pauseBefore(starts)
+			logPause(l, v.Name, pause)
+			if selectionChanges(l, v.Name, pause) {
 				continue
 			}
 		}
@@ -77,23 +73,43 @@ func launch(host layout.Layout) error {
 			// Its failure cannot be recorded, and whatever starts instead will stay.
 			l.Skip = append(l.Skip, v.Name)
 		default:
-			return report.Hint(errors.New("no version can be started"), "reinstall the package, or deliver a version that works")
+			err := errors.New("no version can be started")
+			return report.Hint(err, "reinstall the package, or deliver a version that works")
 		}
 	}
 }
 
-// become returns only if it fails. The program stays the service's main process.
-func become(program string) error {
-	return fmt.Errorf("cannot execute %s: %w", program, syscall.Exec(program, []string{program, "run"}, os.Environ()))
+// pauseBefore returns how long to wait before a start that is past the limit.
+func pauseBefore(starts int) time.Duration {
+	doublings := min(starts-versions.StartLimit-1, 8) // more could overflow
+	return min(firstPause<<doublings, lastPause)
 }
 
-// overtaken waits out the pause, unless the selection changes first.
-func overtaken(l versions.Launch, name string, pause time.Duration) bool {
+func logPause(l versions.Launch, name string, pause time.Duration) {
+	if l.Read().Paused() {
+		const paused = "holdfast is paused, so there is no rollback, and %s starts again in %s; " +
+			"end the pause with: holdfast resume"
+		logf(paused, name, pause)
+		return
+	}
+	logf("there is nothing to go back to, so %s starts again in %s; deliver a version that works", name, pause)
+}
+
+// become returns only if it fails. The program stays the service's main process.
+func become(program string) error {
+	err := syscall.Exec(program, []string{program, "run"}, os.Environ())
+	return fmt.Errorf("cannot execute %s: %w", program, err)
+}
+
+// selectionChanges waits out the pause, and reports whether another version was selected before its end.
+func selectionChanges(l versions.Launch, name string, pause time.Duration) bool {
 	before, _ := l.Read().Select()
-	for end := time.Now().Add(pause); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+	end := time.Now().Add(pause)
+	for time.Now().Before(end) {
 		if v, _ := l.Read().Select(); v.Name != before.Name && v.Name != name {
 			return true
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 	return false
 }

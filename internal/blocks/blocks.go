@@ -25,7 +25,8 @@ type part struct{ id, text string }
 // Make returns a block's text. The body may not hold a marker, which would end the block or start another.
 // A byte-order mark is dropped, also where an included file has brought one to a later line.
 func Make(id, comment, body string) (string, error) {
-	body = strings.ReplaceAll(strings.TrimPrefix(body, byteOrderMark), "\n"+byteOrderMark, "\n")
+	body = strings.TrimPrefix(body, byteOrderMark)
+	body = strings.ReplaceAll(body, "\n"+byteOrderMark, "\n")
 	for n, line := range strings.Split(body, "\n") {
 		if word, _ := marker(line); word != "" {
 			return "", fmt.Errorf("line %d of the block looks like one of holdfast's own markers", n+1)
@@ -47,36 +48,55 @@ func marker(line string) (word, id string) {
 	for _, word := range []string{"BEGIN", "END"} {
 		// An editor may have closed up the space after the comment's characters.
 		before, found := strings.CutSuffix(strings.ToUpper(words[n-3]), word)
-		if found && (n == 4) == (before == "") && !strings.ContainsAny(before, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") {
+		commentApart := n == 4
+		commentJoined := before != ""
+		hasOneComment := commentApart != commentJoined
+		if found && hasOneComment && !strings.ContainsAny(before, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") {
 			return word, words[n-1]
 		}
 	}
 	return "", ""
 }
 
-// Parse cuts a file at its markers. It fails if they do not pair up, since it is then unknown which lines are the host's.
+// Parse cuts a file at its markers. It fails if they do not pair up, since it is
+// then unknown which lines are the host's.
 func Parse(text string) (*File, error) {
-	f, seen := &File{}, map[string]bool{}
+	f := &File{}
+	seen := map[string]bool{}
 	if strings.HasPrefix(text, byteOrderMark) {
-		f.parts, text = []part{{text: byteOrderMark}}, text[len(byteOrderMark):]
+		f.parts = []part{{text: byteOrderMark}}
+		text = text[len(byteOrderMark):]
 	}
-	open, opened, start, offset, n := "", 0, 0, 0, 0
+	var (
+		open   string // the id of the block that has begun and not ended
+		opened int    // the line of its BEGIN
+		start  int    // the offset of the part that is being read
+		offset int    // the offset of the line
+		n      int    // the number of the line
+	)
 	for line := range strings.Lines(text) {
 		n++
-		switch word, id := marker(line); {
+		word, id := marker(line)
+		switch {
 		case word == "":
+			// The line belongs to the part that is being read.
 		case word == "BEGIN" && seen[id]:
 			return nil, fmt.Errorf("line %d begins the block %s a second time", n, id)
 		case open != "" && (word == "BEGIN" || id != open):
-			return nil, fmt.Errorf("the block %s, which begins at line %d, has no END before the marker at line %d", open, opened, n)
+			const unended = "the block %s, which begins at line %d, has no END before the marker at line %d"
+			return nil, fmt.Errorf(unended, open, opened, n)
 		case word == "BEGIN":
 			f.parts = append(f.parts, part{text: text[start:offset]})
-			open, opened, start, seen[id] = id, n, offset, true
+			open = id
+			opened = n
+			start = offset
+			seen[id] = true
 		case open == "":
 			return nil, fmt.Errorf("line %d ends the block %s, which has no BEGIN", n, id)
 		default:
 			f.parts = append(f.parts, part{id, text[start : offset+len(line)]})
-			open, start = "", offset+len(line)
+			open = ""
+			start = offset + len(line)
 		}
 		offset += len(line)
 	}
@@ -87,9 +107,11 @@ func Parse(text string) (*File, error) {
 	return f, nil
 }
 
-func (f *File) String() string {
+func (f *File) String() string { return join(f.parts) }
+
+func join(parts []part) string {
 	var text strings.Builder
-	for _, p := range f.parts {
+	for _, p := range parts {
 		text.WriteString(p.text)
 	}
 	return text.String()
@@ -109,30 +131,48 @@ func (f *File) Block(id string) string {
 
 // Body returns the lines between a block's markers, with Unix line ends.
 func Body(block string) string {
-	lines := strings.SplitAfter(strings.TrimSuffix(strings.ReplaceAll(block, "\r\n", "\n"), "\n"), "\n")
-	return strings.Join(lines[min(1, len(lines)-1):len(lines)-1], "")
+	block = strings.ReplaceAll(block, "\r\n", "\n")
+	lines := strings.SplitAfter(strings.TrimSuffix(block, "\n"), "\n")
+	if len(lines) < 2 {
+		return ""
+	}
+	return strings.Join(lines[1:len(lines)-1], "")
 }
 
-// Set replaces a block where it stands. A new one goes to the end or, with atStart, after the blocks that start the file.
+// Set replaces a block where it stands. A new one goes to the end or, with atStart,
+// after the blocks that start the file.
 func (f *File) Set(id, block string, atStart bool) {
 	i := f.index(id)
 	if i >= 0 {
 		f.parts[i].text = block
 		return
 	}
-	if i = len(f.parts); atStart {
-		i = slices.IndexFunc(append(slices.Clip(f.parts), part{text: "\n"}), func(p part) bool { return p.id == "" && p.text != "" && p.text != byteOrderMark })
+	i = len(f.parts)
+	if atStart {
+		i = f.hostTextStart()
 	}
 	added := []part{{id, block}}
-	if (&File{f.parts[:i]}).EndsInMidLine() {
+	if endsInMidLine(f.parts[:i]) {
 		added = []part{{text: "\n"}, {id, block}}
 	}
 	f.parts = slices.Insert(f.parts, i, added...)
 }
 
+// hostTextStart returns the index of the first part that holds text of the host's, or the number of parts.
+func (f *File) hostTextStart() int {
+	for i, p := range f.parts {
+		if p.id == "" && p.text != "" && p.text != byteOrderMark {
+			return i
+		}
+	}
+	return len(f.parts)
+}
+
 // EndsInMidLine reports whether the file's last line has no line end.
-func (f *File) EndsInMidLine() bool {
-	for _, p := range slices.Backward(f.parts) {
+func (f *File) EndsInMidLine() bool { return endsInMidLine(f.parts) }
+
+func endsInMidLine(parts []part) bool {
+	for _, p := range slices.Backward(parts) {
 		if p.text != "" {
 			return p.text != byteOrderMark && !strings.HasSuffix(p.text, "\n")
 		}
@@ -140,22 +180,24 @@ func (f *File) EndsInMidLine() bool {
 	return false
 }
 
-// Remove takes a block out. With addedLineEnd, and if the block ends the file, the line end that Set put before it goes too.
+// Remove takes a block out. With addedLineEnd, and if the block ends the file,
+// the line end that Set put before it goes too.
 func (f *File) Remove(id string, addedLineEnd bool) {
 	i := f.index(id)
 	if i < 0 {
 		return
 	}
 	f.parts = slices.Delete(f.parts, i, i+1)
-	if !addedLineEnd || (&File{f.parts[i:]}).String() != "" {
+	if !addedLineEnd || join(f.parts[i:]) != "" {
 		return
 	}
 	for j, p := range slices.Backward(f.parts[:i]) {
-		if p.text != "" {
-			if p.id == "" {
-				f.parts[j].text = strings.TrimSuffix(p.text, "\n")
-			}
-			return
+		if p.text == "" {
+			continue
 		}
+		if p.id == "" {
+			f.parts[j].text = strings.TrimSuffix(p.text, "\n")
+		}
+		return
 	}
 }

@@ -46,7 +46,8 @@ func (f *File) hostText() string {
 // CheckEncoding refuses a block that would leave the file in two encodings.
 // An error that is not ErrBlockEncoding reads on from the file's name.
 func (f *File) CheckEncoding(block string) error {
-	host, own := encodingOf(f.hostText()), encodingOf(block)
+	host := encodingOf(f.hostText())
+	own := encodingOf(block)
 	switch {
 	case host == wide:
 		return fmt.Errorf("is %s, so a block cannot go into it", host)

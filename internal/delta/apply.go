@@ -56,7 +56,8 @@ func Apply(ctx context.Context, delta io.ReaderAt, size int64, old Old, to New) 
 	for _, name := range slices.Sorted(maps.Keys(a.unchanged)) {
 		if !a.unchanged[name] {
 			continue
-		} else if err := a.copy(ctx, name, name, nil); err != nil {
+		}
+		if err := a.copy(ctx, name, name, nil); err != nil {
 			return err
 		}
 	}
@@ -76,17 +77,20 @@ type applier struct {
 }
 
 func (a *applier) operation(ctx context.Context) error {
-	op, name := a.number(control, opPatch), a.name()
+	op := a.number(control, opPatch)
+	name := a.name()
 	if _, known := a.unchanged[name]; known {
 		a.unchanged[name] = false
 	}
 	if op == opRemove {
 		return a.err
 	}
-	executable, source := a.number(control, 1) == 1, a.name()
+	executable := a.number(control, 1) == 1
+	source := a.name()
 	if a.err != nil {
 		return a.err
-	} else if op == opCopy {
+	}
+	if op == opCopy {
 		return a.copy(ctx, name, source, &executable)
 	}
 	size := a.number(control, math.MaxInt64)
@@ -135,9 +139,11 @@ func (a *applier) copy(ctx context.Context, name, source string, executable *boo
 		return err
 	}
 	path := filepath.Join(a.to.Dir, name)
-	if linked, err := durable.Reflink(path, f, attrs(*executable)); err != nil {
+	linked, err := durable.Reflink(path, f, attrs(*executable))
+	if err != nil {
 		return err
-	} else if !linked {
+	}
+	if !linked {
 		return a.write(name, interruptible{ctx, f}, info.Size(), *executable)
 	}
 	// The new file is the one to read, since the old one may change meanwhile.
@@ -146,7 +152,7 @@ func (a *applier) copy(ctx context.Context, name, source string, executable *boo
 		return err
 	}
 	defer made.Close()
-	return a.note(name, *executable, func(h io.Writer) error {
+	return a.hashFile(name, *executable, func(h io.Writer) error {
 		_, err := io.CopyBuffer(h, interruptible{ctx, made}, a.buf)
 		return err
 	})
@@ -156,13 +162,13 @@ func (a *applier) write(name string, r io.Reader, size int64, executable bool) e
 	if err := a.to.Room(size); err != nil {
 		return err
 	}
-	return a.note(name, executable, func(h io.Writer) error {
+	return a.hashFile(name, executable, func(h io.Writer) error {
 		return durable.Create(filepath.Join(a.to.Dir, name), io.TeeReader(r, h), attrs(executable))
 	})
 }
 
-// note records a new file by the bytes that pass gives it.
-func (a *applier) note(name string, executable bool, pass func(io.Writer) error) error {
+// hashFile notes the checksum of a new file, whose bytes pass writes.
+func (a *applier) hashFile(name string, executable bool, pass func(io.Writer) error) error {
 	h := sha256.New()
 	err := pass(h)
 	a.made[name] = content{[sha256.Size]byte(h.Sum(nil)), executable}

@@ -27,16 +27,20 @@ type decoder struct {
 }
 
 func newDecoder(r io.ReaderAt, size int64) (*decoder, error) {
-	head, trailer := make([]byte, len(magic)), make([]byte, trailerSize)
-	at, end := int64(len(magic)), size-trailerSize
+	head := make([]byte, len(magic))
+	trailer := make([]byte, trailerSize)
+	at := int64(len(magic))
+	end := size - trailerSize
 	if end < at {
 		return nil, errMalformed
 	}
-	_, headErr := r.ReadAt(head, 0)
-	_, err := r.ReadAt(trailer, end)
-	if err = errors.Join(headErr, err); err != nil {
+	if _, err := r.ReadAt(head, 0); err != nil {
 		return nil, err
-	} else if string(head) != magic {
+	}
+	if _, err := r.ReadAt(trailer, end); err != nil {
+		return nil, err
+	}
+	if string(head) != magic {
 		return nil, errMalformed
 	}
 	d := &decoder{buf: make([]byte, 128<<10)}
@@ -55,7 +59,8 @@ func newDecoder(r io.ReaderAt, size int64) (*decoder, error) {
 
 func (d *decoder) fail(err error) {
 	if err != nil && d.err == nil {
-		d.err = fmt.Errorf("%w: %s", errMalformed, err.Error()) // not wrapped, since io.EOF would pass for a clean end
+		// The cause is not wrapped, since io.EOF would pass for a clean end.
+		d.err = fmt.Errorf("%w: %s", errMalformed, err.Error())
 	}
 }
 
@@ -66,7 +71,8 @@ func (d *decoder) ended(stream int) bool {
 
 func (d *decoder) number(stream int, limit int64) int64 {
 	n, err := binary.ReadUvarint(d.streams[stream])
-	if d.fail(err); n > uint64(limit) {
+	d.fail(err)
+	if n > uint64(limit) {
 		d.fail(errors.New("a number is out of range"))
 	}
 	if d.err != nil {
@@ -89,9 +95,11 @@ func (d *decoder) name() string {
 }
 
 func (d *decoder) nextGap() {
-	if d.gap = math.MaxInt64; !d.ended(gaps) {
-		d.gap = d.number(gaps, math.MaxInt64)
+	if d.ended(gaps) {
+		d.gap = math.MaxInt64
+		return
 	}
+	d.gap = d.number(gaps, math.MaxInt64)
 }
 
 // patched reads one new file.
@@ -139,7 +147,8 @@ func (p *patched) step() {
 	p.literals = p.number(control, p.left)
 	p.position += p.signed(control)
 	p.stretch = p.number(control, p.left-p.literals)
-	if p.left -= p.literals + p.stretch; p.literals+p.stretch == 0 || p.position < 0 {
+	p.left -= p.literals + p.stretch
+	if p.literals+p.stretch == 0 || p.position < 0 {
 		p.fail(errors.New("a step leads nowhere"))
 	}
 }
@@ -147,25 +156,30 @@ func (p *patched) step() {
 // readStretch reads the next piece of the stretch, and makes the edits in it.
 func (p *patched) readStretch() error {
 	piece := p.buf[:min(p.stretch, int64(len(p.buf)))]
-	if n, err := p.old.ReadAt(piece, p.position); n < len(piece) && errors.Is(err, io.EOF) {
-		return ErrMismatch
-	} else if n < len(piece) {
+	n, err := p.old.ReadAt(piece, p.position)
+	if n < len(piece) {
+		if errors.Is(err, io.EOF) {
+			return ErrMismatch
+		}
 		return err
 	}
 	at := 0
 	for p.gap < int64(len(piece)-at) && p.err == nil {
-		at, p.gap = at+int(p.gap), 0
+		at += int(p.gap)
+		p.gap = 0
 		end := at + int(min(editWidth, p.stretch-int64(at)))
 		if end > len(piece) {
 			piece = piece[:at] // the next piece starts with this edit
 			break
 		}
-		for w := word(piece[at:end]) + uint32(p.signed(edits)); at < end; at, w = at+1, w>>8 {
-			piece[at] = byte(w)
-		}
+		edited := word(piece[at:end]) + uint32(p.signed(edits))
+		putWord(piece[at:end], edited)
+		at = end
 		p.nextGap()
 	}
 	p.gap -= int64(len(piece) - at)
-	p.ready, p.position, p.stretch = piece, p.position+int64(len(piece)), p.stretch-int64(len(piece))
+	p.ready = piece
+	p.position += int64(len(piece))
+	p.stretch -= int64(len(piece))
 	return nil
 }

@@ -74,3 +74,10 @@ func word(b []byte) (w uint32) {
 	}
 	return w
 }
+
+// putWord writes as much of a little-endian number as b has room for.
+func putWord(b []byte, w uint32) {
+	for i := range b {
+		b[i] = byte(w >> (8 * i))
+	}
+}

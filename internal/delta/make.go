@@ -3,12 +3,10 @@ package delta
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"compress/flate"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"io"
 	"slices"
 )
@@ -35,7 +33,8 @@ func Make(ctx context.Context, w io.Writer, from, to []File) error {
 		return err
 	}
 	e := newEncoder(w)
-	wanted, old := contents(to), newSources(from, to)
+	wanted := contents(to)
+	old := newSources(from, to)
 	for _, f := range old.removed {
 		e.operation(opRemove, f.Name)
 	}
@@ -43,7 +42,10 @@ func Make(ctx context.Context, w io.Writer, from, to []File) error {
 		if was, ok := old.byName[f.Name]; ok && was.SHA256 == f.SHA256 && was.Executable == f.Executable {
 			continue
 		}
-		if err := cmp.Or(ctx.Err(), e.file(ctx, f, old.nearest(f))); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := e.file(ctx, f, old.nearest(f)); err != nil {
 			return err
 		}
 	}
@@ -59,9 +61,11 @@ type sources struct {
 }
 
 func newSources(from, to []File) sources {
-	s, wanted := sources{byName: map[string]File{}, bySum: map[[sha256.Size]byte]File{}}, contents(to)
+	s := sources{byName: map[string]File{}, bySum: map[[sha256.Size]byte]File{}}
+	wanted := contents(to)
 	for _, f := range from {
-		s.byName[f.Name], s.bySum[f.SHA256] = f, f
+		s.byName[f.Name] = f
+		s.bySum[f.SHA256] = f
 		if _, stays := wanted[f.Name]; !stays {
 			s.removed = append(s.removed, f)
 		}
@@ -75,15 +79,19 @@ func newSources(from, to []File) sources {
 func (s sources) nearest(f File) (best File) {
 	if same, ok := s.bySum[f.SHA256]; ok {
 		return same
-	} else if earlier, ok := s.byName[f.Name]; ok {
+	}
+	if earlier, ok := s.byName[f.Name]; ok {
 		return earlier
 	}
 	size := len(f.Data)
 	i, _ := slices.BinarySearchFunc(s.removed, size, func(old File, size int) int { return len(old.Data) - size })
-	off := size / 2
-	for _, old := range s.removed[max(0, i-1):min(i+1, len(s.removed))] {
-		if d := max(len(old.Data)-size, size-len(old.Data)); d < off {
-			best, off = old, d
+	bestDifference := size / 2
+	neighbours := s.removed[max(0, i-1):min(i+1, len(s.removed))]
+	for _, old := range neighbours {
+		difference := max(len(old.Data)-size, size-len(old.Data))
+		if difference < bestDifference {
+			best = old
+			bestDifference = difference
 		}
 	}
 	return best
@@ -102,9 +110,11 @@ type encoder struct {
 func newEncoder(w io.Writer) *encoder {
 	e := &encoder{out: counter{w: w}}
 	for i := range streamCount {
-		to, level := io.Writer(&e.held[i]), flate.BestCompression
+		to := io.Writer(&e.held[i])
+		level := flate.BestCompression
 		if i == literals {
-			to, level = &e.out, flate.DefaultCompression
+			to = &e.out
+			level = flate.DefaultCompression
 		}
 		e.packers[i], _ = flate.NewWriter(to, level) // the levels are valid
 		e.streams[i] = bufio.NewWriter(e.packers[i])
@@ -133,7 +143,8 @@ func (e *encoder) operation(op uint64, name string) {
 }
 
 func (e *encoder) file(ctx context.Context, f, old File) error {
-	op, executable := uint64(opPatch), uint64(0)
+	op := uint64(opPatch)
+	executable := uint64(0)
 	if old.Name != "" && old.SHA256 == f.SHA256 {
 		op = opCopy
 	}
@@ -142,7 +153,8 @@ func (e *encoder) file(ctx context.Context, f, old File) error {
 	}
 	e.operation(op, f.Name)
 	e.number(control, executable)
-	if e.name(old.Name); op == opCopy {
+	e.name(old.Name)
+	if op == opCopy {
 		return nil
 	}
 	e.number(control, uint64(len(f.Data)))
@@ -150,36 +162,55 @@ func (e *encoder) file(ctx context.Context, f, old File) error {
 	if err != nil {
 		return err
 	}
-	found = slices.DeleteFunc(found, func(s stretch) bool { return s.length == 0 })
-	done, position := 0, 0
-	for ; done < len(f.Data); found = found[min(1, len(found)):] {
-		s := stretch{start: len(f.Data), shift: position - len(f.Data)}
-		if len(found) > 0 {
-			s = found[0]
-		}
-		if _, err := e.streams[literals].Write(f.Data[done:s.start]); err != nil {
+	return e.steps(old.Data, f.Data, found)
+}
+
+// steps writes a new file as literals and stretches of the old one.
+func (e *encoder) steps(old, new []byte, found []stretch) error {
+	done := 0     // in the new file
+	position := 0 // in the old one
+	step := func(s stretch) error {
+		if _, err := e.streams[literals].Write(new[done:s.start]); err != nil {
 			return err
 		}
+		from := s.start + s.shift
 		e.number(control, uint64(s.start-done))
-		e.signed(control, int64(s.start+s.shift-position))
+		e.signed(control, int64(from-position))
 		e.number(control, uint64(s.length))
-		done, position = s.start+s.length, s.start+s.shift+s.length
-		e.edit(old.Data[s.start+s.shift:position], f.Data[s.start:done])
+		done = s.start + s.length
+		position = from + s.length
+		e.edit(old[from:position], new[s.start:done])
+		return nil
 	}
-	return nil
+	for _, s := range found {
+		if s.length == 0 {
+			continue
+		}
+		if err := step(s); err != nil {
+			return err
+		}
+	}
+	if done == len(new) {
+		return nil
+	}
+	// The last literals come with an empty stretch, which does not move in the old file.
+	return step(stretch{start: len(new), shift: position - len(new)})
 }
 
 // edit writes what turns old into new, which have one length.
 func (e *encoder) edit(old, new []byte) {
 	for {
 		same := commonLength(old, new)
-		if e.gap += uint64(same); same == len(new) {
+		e.gap += uint64(same)
+		if same == len(new) {
 			return
 		}
 		end := min(same+editWidth, len(new))
 		e.number(gaps, e.gap)
 		e.signed(edits, int64(int32(word(new[same:end])-word(old[same:end]))))
-		old, new, e.gap = old[end:], new[end:], 0
+		old = old[end:]
+		new = new[end:]
+		e.gap = 0
 	}
 }
 
@@ -190,9 +221,13 @@ func (e *encoder) finish(sum []byte) error {
 		if i == literals {
 			before = 0
 		}
-		if err := errors.Join(e.streams[i].Flush(), e.packers[i].Close()); err != nil {
+		if err := e.streams[i].Flush(); err != nil {
 			return err
-		} else if _, err := e.held[i].WriteTo(&e.out); err != nil {
+		}
+		if err := e.packers[i].Close(); err != nil {
+			return err
+		}
+		if _, err := e.held[i].WriteTo(&e.out); err != nil {
 			return err
 		}
 		trailer = binary.BigEndian.AppendUint64(trailer, e.out.n-before)

@@ -12,7 +12,8 @@ const (
 	tableBits = 24
 	// Old bytes are looked up by a long window, which tells repetitive places
 	// apart, and by a short one, which fits between the edits of a program.
-	longWindow, shortWindow = 32, 8
+	longWindow  = 32
+	shortWindow = 8
 	// switchCost is by how many bytes another place must be better than the stretch that is under way.
 	switchCost = 8
 	// stepLimit bounds how fast the search skips through bytes that match nothing.
@@ -34,8 +35,11 @@ func newTable(old []byte, window int) table {
 	size := bits.Len(uint(len(old)))
 	t := table{window: window, stride: 1 << max(0, size-tableBits), bits: min(size+1, tableBits)}
 	t.slots = make([]uint32, 1<<t.bits)
+	if len(old) < window {
+		return t
+	}
 	// The first place wins, because the longest match in a run of equal bytes starts there.
-	for i := (len(old) - window) / t.stride; i >= 0 && len(old) >= window; i-- {
+	for i := (len(old) - window) / t.stride; i >= 0; i-- {
 		t.slots[t.slot(old[i*t.stride:])] = uint32(i + 1)
 	}
 	return t
@@ -59,16 +63,20 @@ type matcher struct {
 func stretches(ctx context.Context, old, new []byte) (found []stretch, err error) {
 	m := matcher{old, new, []table{newTable(old, longWindow), newTable(old, shortWindow)}}
 	var current stretch
-	for at, misses := 0, 0; at < len(new); {
+	at := 0
+	misses := 0
+	for at < len(new) {
 		if at+current.shift < len(old) {
 			same := commonLength(old[at+current.shift:], new[at:])
-			if at += same; same >= longWindow {
+			at += same
+			if same >= longWindow {
 				misses = 0
 			}
 		}
 		shift, length := m.find(at)
 		if !m.beats(at, length, current.shift) {
-			if misses++; misses%(1<<16) == 0 && ctx.Err() != nil {
+			misses++
+			if misses%(1<<16) == 0 && ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 			// An odd step meets a listed position sooner or later, since the stride is a power of two.
@@ -77,7 +85,9 @@ func stretches(ctx context.Context, old, new []byte) (found []stretch, err error
 		}
 		ended, start := m.divide(current, at, shift)
 		found = append(found, ended)
-		current, at, misses = stretch{start: start, shift: shift}, at+length, 0
+		current = stretch{start: start, shift: shift}
+		at += length
+		misses = 0
 	}
 	current.length = m.reach(current.start, len(new), 1, current.shift)
 	return append(found, current), nil
@@ -92,7 +102,8 @@ func (m *matcher) find(at int) (shift, length int) {
 		if slot := t.slots[t.slot(m.new[at:])]; slot > 0 {
 			from := int(slot-1) * t.stride
 			if n := commonLength(m.old[from:], m.new[at:]); n > length {
-				shift, length = from-at, n
+				shift = from - at
+				length = n
 			}
 		}
 	}
@@ -119,11 +130,17 @@ func (m *matcher) beats(at, length, shift int) bool {
 // towards another. It picks the length at which matching bytes outnumber the others by the most.
 func (m *matcher) reach(from, to, direction, shift int) (best int) {
 	score, bestScore := 0, 0
-	for i, n := from, 1; i != to; i, n = i+direction, n+1 {
+	length := 0
+	for i := from; i != to; i += direction {
+		length++
 		if !m.agrees(i, shift) {
 			score--
-		} else if score++; score > bestScore {
-			best, bestScore = n, score
+			continue
+		}
+		score++
+		if score > bestScore {
+			best = length
+			bestScore = score
 		}
 	}
 	return best
@@ -135,7 +152,9 @@ func (m *matcher) divide(current stretch, at, shift int) (ended stretch, next in
 	next = at - m.reach(at-1, current.start-1, -1, shift)
 	if next < end {
 		// Both could cover these bytes, so the border goes where the fewest edits are left.
-		border, lead, bestLead := next, 0, 0
+		border := next
+		lead := 0
+		bestLead := 0
 		for i := next; i < end; i++ {
 			if m.agrees(i, current.shift) {
 				lead++
@@ -144,7 +163,8 @@ func (m *matcher) divide(current stretch, at, shift int) (ended stretch, next in
 				lead--
 			}
 			if lead > bestLead {
-				border, bestLead = i+1, lead
+				border = i + 1
+				bestLead = lead
 			}
 		}
 		end, next = border, border

@@ -23,8 +23,10 @@ const SizeLimit = 16 << 20
 
 // ValidKey reports whether key can be a placeholder's name: [A-Z][A-Z0-9_]*.
 func ValidKey(key string) bool {
-	return key != "" && 'A' <= key[0] && key[0] <= 'Z' &&
-		!strings.ContainsFunc(key, func(r rune) bool { return !isNameChar(r) || 'a' <= r && r <= 'z' })
+	if key == "" || !isUpper(rune(key[0])) {
+		return false
+	}
+	return !strings.ContainsFunc(key, func(r rune) bool { return isLower(r) || !isNameChar(r) })
 }
 
 // Parse returns every key's value. An error gives name and a line, and never a value.
@@ -56,19 +58,21 @@ func Set(name string, data []byte, values map[string]string) ([]byte, error) {
 	done := 0
 	for _, e := range slices.SortedFunc(maps.Values(last), func(a, b entry) int { return a.start - b.start }) {
 		if e.value != values[e.key] {
-			out, done = append(append(out, data[done:e.start]...), word(e.key)...), e.end
+			out = append(out, data[done:e.start]...)
+			out = append(out, word(e.key)...)
+			done = e.end
 		}
 	}
 	out = append(out, data[done:]...)
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		switch _, there := last[key]; {
-		case !ValidKey(key):
-			return nil, report.Hint(errors.New("not a valid key"), "a key is a capital letter, then capitals, digits and _")
-		case strings.ContainsAny(values[key], "\r\x00"):
-			return nil, fmt.Errorf("%s cannot hold the value of %s: it has a carriage return or a NUL byte", name, key)
-		case there:
+		if err := checkStorable(name, key, values[key]); err != nil {
+			return nil, err
+		}
+		if _, there := last[key]; there {
 			continue
-		case len(out) > 0 && string(out) != bom && out[len(out)-1] != '\n':
+		}
+		inMidLine := len(out) > 0 && string(out) != bom && out[len(out)-1] != '\n'
+		if inMidLine {
 			out = append(out, newline...)
 		}
 		out = append(out, key+"="+word(key)+newline...)
@@ -77,6 +81,17 @@ func Set(name string, data []byte, values map[string]string) ([]byte, error) {
 		return nil, &durable.LimitError{Name: "the new " + name, Limit: SizeLimit}
 	}
 	return out, nil
+}
+
+// checkStorable refuses a key or a value that would not be read back as it is.
+func checkStorable(name, key, value string) error {
+	if !ValidKey(key) {
+		return report.Hint(errors.New("not a valid key"), "a key is a capital letter, then capitals, digits and _")
+	}
+	if strings.ContainsAny(value, "\r\x00") {
+		return fmt.Errorf("%s cannot hold the value of %s: it has a carriage return or a NUL byte", name, key)
+	}
+	return nil
 }
 
 // quote spells a value so that sh, systemd and dotenv all read it alike.

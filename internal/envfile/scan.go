@@ -40,7 +40,8 @@ func scan(name string, data []byte, found func(entry)) error {
 	}
 	s := scanner{text, len(text)}
 	for {
-		if s.skip(blanks + bom + "\r\n"); s.rest == "" {
+		s.skip(blanks + bom + "\r\n")
+		if s.rest == "" {
 			return nil
 		}
 		start := s.offset()
@@ -75,28 +76,33 @@ func (s *scanner) name() string {
 }
 
 func (s *scanner) assignment() (e entry, err error) {
-	if e.key = s.name(); e.key == "export" && !strings.HasPrefix(s.rest, "=") {
-		if e.key = s.name(); !strings.Contains(s.line(), "=") {
+	e.key = s.name()
+	if e.key == "export" && !strings.HasPrefix(s.rest, "=") {
+		e.key = s.name()
+		if !strings.Contains(s.line(), "=") {
 			return entry{}, nil // exports a name that another line sets
 		}
 	}
-	if e.key == "" || e.key[0] <= '9' || !strings.HasPrefix(s.rest, "=") {
+	if e.key == "" || isDigit(rune(e.key[0])) || !strings.HasPrefix(s.rest, "=") {
 		return e, report.Hint(errors.New("expected KEY=VALUE"),
 			"a key is letters, digits and _; a comment starts with #; a value of several lines needs quotes")
 	}
 	s.rest = s.rest[1:]
 	e.start = s.offset()
 	line := s.line()
-	if word := strings.TrimLeft(line, blanks); word == "" || word[0] != '"' && word[0] != '\'' {
+	word := strings.TrimLeft(line, blanks)
+	if word == "" || !isQuote(word[0]) {
 		line = strings.TrimRight(withoutComment(line), blanks)
-		e.value, e.end = strings.TrimLeft(line, blanks), e.start+len(line)
+		e.value = strings.TrimLeft(line, blanks)
+		e.end = e.start + len(line)
 		e.start = e.end - len(e.value)
 		return e, nil
 	}
 	s.skip(blanks)
 	e.start = s.offset()
 	value, closed := s.quoted()
-	e.value, e.end = value, s.offset()
+	e.value = value
+	e.end = s.offset()
 	switch {
 	case !closed:
 		err = fmt.Errorf("the quote that opens the value of %s is never closed", e.key)
@@ -113,9 +119,9 @@ func (s *scanner) quoted() (value string, closed bool) {
 	for ; s.rest != ""; s.rest = s.rest[1:] {
 		c := s.rest[0]
 		switch {
-		case open == 0 && strings.IndexAny(s.rest[:min(2, len(s.rest))], blanks+"\r\n") == 0:
+		case open == 0 && s.atWordEnd():
 			return unixLines(b.String()), true
-		case open == 0 && (c == '"' || c == '\''):
+		case open == 0 && isQuote(c):
 			open = c
 		case c == open:
 			open = 0
@@ -123,7 +129,7 @@ func (s *scanner) quoted() (value string, closed bool) {
 			s.rest = s.rest[2:]
 		case open == '"' && strings.HasPrefix(s.rest, "\\\n"):
 			s.rest = s.rest[1:]
-		case c == '\\' && open != '\'' && len(s.rest) > 1 && (strings.IndexByte("\"\\$`", s.rest[1]) >= 0 || open == 0 && s.rest[1] == '\''):
+		case c == '\\' && len(s.rest) > 1 && isEscapable(s.rest[1], open):
 			s.rest = s.rest[1:]
 			b.WriteByte(s.rest[0])
 		default:
@@ -131,6 +137,25 @@ func (s *scanner) quoted() (value string, closed bool) {
 		}
 	}
 	return unixLines(b.String()), open == 0
+}
+
+// atWordEnd reports whether a blank, which may be two bytes long, or a line end comes next.
+func (s *scanner) atWordEnd() bool {
+	next := s.rest[:min(2, len(s.rest))]
+	return strings.IndexAny(next, blanks+"\r\n") == 0
+}
+
+func isQuote(c byte) bool { return c == '"' || c == '\'' }
+
+// isEscapable reports whether a backslash before c is dropped, inside the quote that is open or, for 0, outside any.
+func isEscapable(c, open byte) bool {
+	if open == '\'' {
+		return false
+	}
+	if c == '\'' {
+		return open == 0
+	}
+	return strings.IndexByte("\"\\$`", c) >= 0
 }
 
 func withoutComment(line string) string {
@@ -146,6 +171,8 @@ func unixLines(text string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
 }
 
-func isNameChar(r rune) bool {
-	return r == '_' || '0' <= r && r <= '9' || 'A' <= r && r <= 'Z' || 'a' <= r && r <= 'z'
-}
+func isUpper(r rune) bool { return 'A' <= r && r <= 'Z' }
+func isLower(r rune) bool { return 'a' <= r && r <= 'z' }
+func isDigit(r rune) bool { return '0' <= r && r <= '9' }
+
+func isNameChar(r rune) bool { return r == '_' || isDigit(r) || isUpper(r) || isLower(r) }

@@ -2,11 +2,9 @@ package secret
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -42,7 +40,8 @@ func eachKey(path string, data []byte, visit func(key string) error) error {
 	for line := range strings.Lines(strings.TrimPrefix(string(data), bom)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		if err := visit(line); err != nil {
@@ -68,37 +67,39 @@ func RecipientsFor(file string) (Recipients, error) {
 	if err != nil {
 		return Recipients{}, err
 	}
-	for ; ; dir = filepath.Dir(dir) {
+	for {
 		path := filepath.Join(dir, RecipientsName)
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 			return readRecipients(path)
 		}
 		if dir == "/" {
-			return Recipients{}, report.Hint(fmt.Errorf("there is no %s at or above %s", RecipientsName, file),
-				"make that file beside the manifest, with one line for each host: what holdfast identity prints there\nadd a recipient of your own, to be able to rekey")
+			const hint = "make that file beside the manifest, with one line for each host: " +
+				"what holdfast identity prints there\nadd a recipient of your own, to be able to rekey"
+			return Recipients{}, report.Hint(fmt.Errorf("there is no %s at or above %s", RecipientsName, file), hint)
 		}
+		dir = filepath.Dir(dir)
 	}
 }
 
 func readRecipients(path string) (Recipients, error) {
-	r, byText := Recipients{Path: path}, map[string]age.Recipient{}
+	r := Recipients{Path: path}
+	byText := map[string]age.Recipient{}
 	data, err := durable.ReadFile(path, keyFileLimit)
 	if err != nil {
 		return r, err
 	}
 	err = eachKey(path, data, func(key string) error {
 		key = strings.ToLower(key)
-		switch parsed, err := age.ParseRecipients(strings.NewReader(key)); {
-		case strings.HasPrefix(key, strings.ToLower(identityStart)):
-			return report.Hint(errors.New("this is an identity, which must stay secret, and not a recipient"), "list what this prints instead: age-keygen -y FILE")
-		case err != nil:
-			return report.Hint(errors.New("this is not an age recipient"), "give one on each line, starting with age1; SSH keys and plugins are not supported")
-		case len(byText) == recipientLimit && byText[key] == nil:
-			return report.Hint(fmt.Errorf("there are more recipients than the limit of %d", recipientLimit), "let hosts share an identity")
-		default:
-			byText[key] = parsed[0]
-			return nil
+		recipient, err := parseRecipient(key)
+		if err != nil {
+			return err
 		}
+		if len(byText) == recipientLimit && byText[key] == nil {
+			err := fmt.Errorf("there are more recipients than the limit of %d", recipientLimit)
+			return report.Hint(err, "let hosts share an identity")
+		}
+		byText[key] = recipient
+		return nil
 	})
 	if err == nil && len(byText) == 0 {
 		err = report.Hint(fmt.Errorf("%s lists no recipient", path), "add what holdfast identity prints on a host")
@@ -111,116 +112,16 @@ func readRecipients(path string) (Recipients, error) {
 	return r, err
 }
 
-// Identities is a set of private keys.
-type Identities struct {
-	keys []age.Identity
-	// Recipients holds the public half of each.
-	Recipients []string
-}
-
-// Add reads a file of identities, as age-keygen writes it.
-func (ids *Identities) Add(ctx context.Context, path string) error {
-	data, err := durable.ReadSettled(ctx, path, keyFileLimit)
+// parseRecipient reads a key in lower case.
+func parseRecipient(key string) (age.Recipient, error) {
+	if strings.HasPrefix(key, strings.ToLower(identityStart)) {
+		err := errors.New("this is an identity, which must stay secret, and not a recipient")
+		return nil, report.Hint(err, "list what this prints instead: age-keygen -y FILE")
+	}
+	parsed, err := age.ParseRecipients(strings.NewReader(key))
 	if err != nil {
-		return err
+		const hint = "give one on each line, starting with age1; SSH keys and plugins are not supported"
+		return nil, report.Hint(errors.New("this is not an age recipient"), hint)
 	}
-	return ids.Parse(path, data)
-}
-
-// Parse is Add for a file that has been read.
-func (ids *Identities) Parse(name string, data []byte) error {
-	before := len(ids.keys)
-	err := eachKey(name, data, func(text string) error {
-		key, recipient := parseIdentity(text)
-		if key == nil {
-			return report.Hint(errors.New("this is not an age identity"), "one starts with %s, and has no passphrase", identityStart)
-		}
-		ids.keys, ids.Recipients = append(ids.keys, key), append(ids.Recipients, recipient)
-		return nil
-	})
-	if err == nil && len(ids.keys) == before {
-		return fmt.Errorf("%s holds no identity", name)
-	}
-	return err
-}
-
-func parseIdentity(text string) (key age.Identity, recipient string) {
-	text = strings.ToUpper(text)
-	if key, err := age.ParseX25519Identity(text); err == nil {
-		return key, key.Recipient().String()
-	}
-	if key, err := age.ParseHybridIdentity(text); err == nil {
-		return key, key.Recipient().String()
-	}
-	return nil, ""
-}
-
-// HostIdentities reads every file in the host's directory of identities. The
-// error is about those that could not be read; the others are still returned.
-func HostIdentities(ctx context.Context, host layout.Layout) (ids Identities, err error) {
-	files, err := os.ReadDir(host.Path(IdentitiesDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return ids, nil
-	}
-	for _, file := range files {
-		if !file.IsDir() {
-			err = errors.Join(err, ids.Add(ctx, filepath.Join(host.Path(IdentitiesDir), file.Name())))
-		}
-	}
-	return ids, err
-}
-
-// HostRecipient returns the recipient of the host's own identity, which it makes if there is none.
-func HostRecipient(ctx context.Context, host layout.Layout) (string, error) {
-	// Without the lock, two commands could each make and print a key, and only one would be kept.
-	unlock, err := durable.Lock(ctx, host.Run("identity.lock"))
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-	path := host.Path(IdentitiesDir + "/host.key")
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		key, err := age.GenerateX25519Identity()
-		if err == nil {
-			err = durable.MkdirAll(filepath.Dir(path), 0o700)
-		}
-		if err == nil {
-			err = durable.WriteFile(path, fmt.Appendf(nil, "# public key: %s\n%s\n", key.Recipient(), key), 0o600)
-		}
-		if err != nil {
-			return "", err
-		}
-	}
-	var ids Identities
-	if err := ids.Add(ctx, path); err != nil {
-		return "", err
-	}
-	return ids.Recipients[0], nil
-}
-
-// HoldsIdentity reports whether there is a working identity anywhere in a stream.
-func HoldsIdentity(r io.Reader) (bool, error) {
-	// The two kinds of identity are 74 and 77 characters long.
-	const short, long = 74, 77
-	buf, kept := make([]byte, 64<<10), 0
-	for {
-		n, err := io.ReadFull(r, buf[kept:])
-		text := buf[:kept+n]
-		for _, start := range []string{identityStart, strings.ToLower(identityStart)} {
-			for rest := text; bytes.Contains(rest, []byte(start)); rest = rest[1:] {
-				rest = rest[bytes.Index(rest, []byte(start)):]
-				for _, length := range []int{short, long} {
-					if key, _ := parseIdentity(string(rest[:min(length, len(rest))])); key != nil {
-						return true, nil
-					}
-				}
-			}
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return false, nil
-		} else if err != nil {
-			return false, err
-		}
-		kept = copy(buf, text[len(text)-long:])
-	}
+	return parsed[0], nil
 }

@@ -18,11 +18,12 @@ import (
 // A new file is armoured, which suits git, and one that is there keeps its form.
 func Write(path string, plain []byte, to Recipients) error {
 	old, _ := durable.ReadFile(path, FileLimit) // CheckReplaceable reports a failure
-	data, err := Encrypt(plain, to, !isEncrypted(old) || isArmoured(old))
-	if err == nil {
-		err = durable.MkdirAll(filepath.Dir(path), 0o755)
-	}
+	armoured := !isEncrypted(old) || isArmoured(old)
+	data, err := Encrypt(plain, to, armoured)
 	if err != nil {
+		return err
+	}
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	return replace(path, data)
@@ -31,13 +32,18 @@ func Write(path string, plain []byte, to Recipients) error {
 // CheckReplaceable refuses a path at which Write would destroy a file that has nothing to do with secrets.
 func CheckReplaceable(path string) error {
 	old, err := durable.ReadFile(path, FileLimit)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	case err == nil && len(old) > 0 && !isEncrypted(old) && filepath.Ext(path) != ".age":
-		return report.Hint(fmt.Errorf("%s is there, and is not an encrypted file", path), "to encrypt it, run: holdfast secret set %s <%s", report.Quote(path+".age"), report.Quote(path))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if len(old) == 0 || isEncrypted(old) || filepath.Ext(path) == ".age" {
+		return nil
+	}
+	const hint = "to encrypt it, run: holdfast secret set %s <%s"
+	err = fmt.Errorf("%s is there, and is not an encrypted file", path)
+	return report.Hint(err, hint, report.Quote(path+".age"), report.Quote(path))
 }
 
 // replace writes through a link, and keeps a file's mode.
@@ -75,9 +81,12 @@ func Rekey(ctx context.Context, dir string, identities Identities) (changed []st
 		}
 		data, err := rekeyed(path, identities)
 		if errors.Is(err, ErrForeign) {
-			err = report.Hint(err, "give the identity of one of the file's present recipients, or write it again with holdfast secret set")
+			const hint = "give the identity of one of the file's present recipients, " +
+				"or write it again with holdfast secret set"
+			err = report.Hint(err, hint)
 		}
-		fresh[path], faults = data, append(faults, err)
+		fresh[path] = data
+		faults = append(faults, err)
 	}
 	if err := errors.Join(faults...); err != nil {
 		return nil, 0, err
@@ -85,11 +94,12 @@ func Rekey(ctx context.Context, dir string, identities Identities) (changed []st
 	for _, path := range paths {
 		if fresh[path] == nil {
 			unchanged++
-		} else if err := replace(path, fresh[path]); err != nil {
-			return changed, unchanged, report.Hint(err, "run the command again to do the rest")
-		} else {
-			changed = append(changed, path)
+			continue
 		}
+		if err := replace(path, fresh[path]); err != nil {
+			return changed, unchanged, report.Hint(err, "run the command again to do the rest")
+		}
+		changed = append(changed, path)
 	}
 	return changed, unchanged, nil
 }

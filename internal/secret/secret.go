@@ -65,7 +65,8 @@ func unarmoured(data []byte) ([]byte, error) {
 	}
 	var tidy bytes.Buffer
 	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte(bom))) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 {
 			tidy.Write(line)
 			tidy.WriteByte('\n')
 		}
@@ -82,20 +83,23 @@ func Decrypt(name string, data []byte, identities Identities) ([]byte, error) {
 	r, err := age.Decrypt(bytes.NewReader(binary), identities.keys...)
 	if _, noMatch := errors.AsType[*age.NoIdentityMatchError](err); noMatch || len(identities.keys) == 0 {
 		return nil, fmt.Errorf("%s: %w", name, ErrForeign)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, damaged(name)
 	}
 	plain, err := io.ReadAll(durable.Limit(r, name+", decrypted,", SizeLimit))
 	if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, damaged(name)
 	}
 	return plain, nil
 }
 
 func damaged(name string) error {
-	return report.Hint(fmt.Errorf("%s is damaged or cut short", name), "restore it, or write it again with: holdfast secret set %s", report.Quote(name))
+	err := fmt.Errorf("%s is damaged or cut short", name)
+	return report.Hint(err, "restore it, or write it again with: holdfast secret set %s", report.Quote(name))
 }
 
 // Check finds what is wrong with a file without an identity. Damage to the encrypted text itself cannot be seen.
@@ -117,20 +121,24 @@ func (h *header) Unwrap(stanzas []*age.Stanza) ([]byte, error) {
 // inspect checks a file's header, and returns the hash of its recipients if it has one.
 func inspect(name string, data []byte) (listHash string, err error) {
 	if !isEncrypted(data) {
-		return "", report.Hint(fmt.Errorf("%s is not in age's format", name), "if it is the secret itself, encrypt it with: holdfast secret set %s", report.Quote(name))
+		const hint = "if it is the secret itself, encrypt it with: holdfast secret set %s"
+		return "", report.Hint(fmt.Errorf("%s is not in age's format", name), hint, report.Quote(name))
 	}
 	binary, err := unarmoured(data)
 	if err != nil {
 		return "", damaged(name)
 	}
 	var h header
-	if _, _ = age.Decrypt(bytes.NewReader(binary), &h); h.stanzas == nil {
+	_, _ = age.Decrypt(bytes.NewReader(binary), &h) // it always fails, but a sound file's stanzas reach h first
+	if h.stanzas == nil {
 		return "", damaged(name)
 	}
 	for _, stanza := range h.stanzas {
 		if stanza.Type == "scrypt" {
-			return "", report.Hint(fmt.Errorf("%s is encrypted with a passphrase, which a host cannot type", name), "encrypt it to recipients with: holdfast secret set %s", report.Quote(name))
-		} else if stanza.Type == listStanza && len(stanza.Args) == 1 {
+			err := fmt.Errorf("%s is encrypted with a passphrase, which a host cannot type", name)
+			return "", report.Hint(err, "encrypt it to recipients with: holdfast secret set %s", report.Quote(name))
+		}
+		if stanza.Type == listStanza && len(stanza.Args) == 1 {
 			listHash = stanza.Args[0]
 		}
 	}
@@ -140,19 +148,31 @@ func inspect(name string, data []byte) (listHash string, err error) {
 // Encrypt returns a file that each of the recipients can open.
 func Encrypt(plain []byte, to Recipients, armoured bool) ([]byte, error) {
 	var binary bytes.Buffer
-	w, err := age.Encrypt(&binary, append([]age.Recipient{stamped{to.keys[0], to.hash}}, to.keys[1:]...)...)
+	recipients := slices.Clone(to.keys)
+	recipients[0] = stamped{recipients[0], to.hash}
+	w, err := age.Encrypt(&binary, recipients...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", to.Path, err)
 	}
-	_, err = w.Write(plain)
-	if err = errors.Join(err, w.Close()); err != nil || !armoured {
-		return binary.Bytes(), err
+	if err := writeAndClose(w, plain); err != nil {
+		return nil, err
+	}
+	if !armoured {
+		return binary.Bytes(), nil
 	}
 	var text bytes.Buffer
-	w = armor.NewWriter(&text)
-	_, err = w.Write(binary.Bytes())
-	err = errors.Join(err, w.Close())
-	return text.Bytes(), err
+	if err := writeAndClose(armor.NewWriter(&text), binary.Bytes()); err != nil {
+		return nil, err
+	}
+	return text.Bytes(), nil
+}
+
+// writeAndClose is for a writer that holds nothing but memory, and so needs no closing after a failure.
+func writeAndClose(w io.WriteCloser, data []byte) error {
+	if _, err := w.Write(data); err != nil {
+		return err
+	}
+	return w.Close()
 }
 
 // stamped is a recipient that also writes the hash of the whole list.
