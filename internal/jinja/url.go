@@ -148,10 +148,10 @@ func (m *machine) splitURL(v Value) *Dict {
 
 // cutIPv6 splits an address of the form [IPV6] or [IPV6]:PORT.
 func cutIPv6(address string) (host, port string, ok bool) {
-	inside := strings.TrimPrefix(address, "[")
+	inside, opened := strings.CutPrefix(address, "[")
 	host, after, closed := strings.Cut(inside, "]")
 	port, hasPort := strings.CutPrefix(after, ":")
-	if !closed || (after != "" && !hasPort) {
+	if !opened || !closed || (after != "" && !hasPort) {
 		return "", "", false
 	}
 	ip, err := netip.ParseAddr(host)
