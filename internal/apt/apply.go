@@ -158,7 +158,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	after, statErr := os.Stat(StatusFile)
 	isHosts := func(broken string) bool { return !slices.Contains(excused, broken) }
 	switch {
-	case slices.ContainsFunc(c.Broken, isHosts) || statErr != nil || durable.Full(failure) || h.diskAtFault(ctx, c, status):
+	case slices.ContainsFunc(c.Broken, isHosts), statErr != nil:
+		return err
+	case durable.Full(failure) || h.diskAtFault(ctx, c, status):
 		return err
 	case time.Since(began) >= c.timeout() && status.interrupted: // a maintainer script hung
 		return report.BlameRelease(err)

@@ -213,7 +213,8 @@ func noSources() []string {
 
 // underLock runs a command that changes packages. The caller holds dpkg's frontend lock.
 func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
-	cmd.Env = slices.Concat(cmd.Env, []string{"DPKG_FRONTEND_LOCKED=1", startedByUs, footprint.RunVariable + "=" + c.run})
+	ours := []string{"DPKG_FRONTEND_LOCKED=1", startedByUs, footprint.RunVariable + "=" + c.run}
+	cmd.Env = slices.Concat(cmd.Env, ours)
 	err := cmd.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {
 		failure.Output = withoutProgress(failure.Output)
@@ -235,5 +236,6 @@ func withoutProgress(output string) string {
 }
 
 func (c *Change) dpkg(ctx context.Context, args ...string) error {
-	return c.underLock(ctx, command(c.timeout(), slices.Concat([]string{"dpkg", "--force-confdef", "--force-confold"}, args)...))
+	args = slices.Concat([]string{"dpkg", "--force-confdef", "--force-confold"}, args)
+	return c.underLock(ctx, command(c.timeout(), args...))
 }

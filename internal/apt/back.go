@@ -48,7 +48,8 @@ func (p *planner) leavingLater(moves []Move) []string {
 		candidates[m.Name] = m.New.Version == "" || indexOf(moves, m.Name) >= 0
 	}
 	maps.DeleteFunc(candidates, func(_ string, going bool) bool { return !going })
-	return slices.DeleteFunc(p.status.graph().unneeded(candidates), func(name string) bool { return indexOf(moves, name) >= 0 })
+	going := p.status.graph().unneeded(candidates)
+	return slices.DeleteFunc(going, func(name string) bool { return indexOf(moves, name) >= 0 })
 }
 
 // goBack returns the first round of a rollback, with whatever else the release's wants need.
@@ -185,7 +186,8 @@ func (p *planner) unfinished(moves []Move) (more []Move) {
 			if lost[m.Name].Version != "" {
 				why = "that is in no cache, in no version on the disk and on no mirror"
 			}
-			p.stillDiffers("%s stays at %s, though this release ran with %s: %s", m.Name, orNone(now.Version), orNone(m.New.Version), why)
+			p.stillDiffers("%s stays at %s, though this release ran with %s: %s",
+				m.Name, orNone(now.Version), orNone(m.New.Version), why)
 		case removal >= 0:
 		case now.Version == "":
 			// The first round had to remove it, while the newer release's files were still in the place of its conffiles.

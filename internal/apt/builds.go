@@ -40,7 +40,8 @@ func (r *Release) checkBuild(ctx context.Context, w Want) error {
 		return err
 	}
 	known := r.was.Builds[w.String()]
-	now := debBuild{File: fmt.Sprint(w.file, " ", info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino)}
+	inode := info.Sys().(*syscall.Stat_t).Ino
+	now := debBuild{File: fmt.Sprint(w.file, " ", info.Size(), info.ModTime().UnixNano(), inode)}
 	if now.File == known.File {
 		r.builds[w.String()] = known
 		return nil
@@ -55,7 +56,8 @@ func (r *Release) checkBuild(ctx context.Context, w Want) error {
 		// A release that has passed here already is not to fail for this.
 		accepted := r.RollingBack || (r.Repairing && known.Sum == "")
 		if differing != "" {
-			problem := fmt.Errorf("%s %s is installed already, from a build in which %s differs", w.Name, w.Version, differing)
+			problem := fmt.Errorf("%s %s is installed already, from a build in which %s differs",
+				w.Name, w.Version, differing)
 			problem = report.Hint(problem, "give the changed package a new version number")
 			if !accepted {
 				return report.BlameRelease(problem)
@@ -86,7 +88,8 @@ func (r *Release) firstDifference(ctx context.Context, installed record, w Want,
 	// dpkg records no modes and no targets of links, but the .deb that it installed has them.
 	shapeOf := func(m *tar.Header) string { return fmt.Sprint(m.Typeflag, m.Mode&0o7777, m.Uid, m.Gid, m.Linkname) }
 	shapes := map[string]string{}
-	_ = eachMember(ctx, cached, "--fsys-tarfile", func(path string, m *tar.Header, _ io.Reader) { // the cache need not have it
+	// The cache need not have it.
+	_ = eachMember(ctx, cached, "--fsys-tarfile", func(path string, m *tar.Header, _ io.Reader) {
 		if m.Typeflag != tar.TypeDir {
 			shapes[path] = shapeOf(m)
 		}
@@ -137,7 +140,8 @@ func scriptDifference(ctx context.Context, installed record, deb string) (differ
 		}
 	}
 	fields, err := control(ctx, deb)
-	if err == nil && !reflect.DeepEqual(fields.relations("Pre-Depends", "Depends"), installed.relations("Pre-Depends", "Depends")) {
+	needs := func(s stanza) [][]relation { return s.relations("Pre-Depends", "Depends") }
+	if err == nil && !reflect.DeepEqual(needs(fields), needs(installed.stanza)) {
 		return "the list of dependencies", nil
 	}
 	return "", err

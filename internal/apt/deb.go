@@ -101,7 +101,10 @@ func (s *database) inspect(ctx context.Context, file string) (string, error) {
 // control returns some fields of a .deb's control file.
 func control(ctx context.Context, file string) (stanza, error) {
 	// Asking by name makes dpkg-deb spell the fields in the usual way.
-	fields := []string{"Package", "Version", "Architecture", "Pre-Depends", "Depends", "Provides", "Replaces", "Installed-Size"}
+	fields := []string{
+		"Package", "Version", "Architecture", "Installed-Size",
+		"Pre-Depends", "Depends", "Provides", "Replaces",
+	}
 	out, err := command(queryTimeout, append([]string{"dpkg-deb", "--field", file}, fields...)...).Output(ctx)
 	return stanza(out), err
 }

@@ -72,7 +72,9 @@ func (p *planner) plan(ctx context.Context) (*Change, error) {
 	p.back = way.Moves
 	c.Back, c.Broken = p.back != nil, p.status.broken()
 
-	p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.withoutWants || p.ledger.fulfils(p.status, w) })
+	if !p.withoutWants {
+		p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.ledger.fulfils(p.status, w) })
+	}
 	switch {
 	case p.last:
 		c.Moves = p.withMarks(p.leftovers())
@@ -127,7 +129,9 @@ func (p *planner) record(c *Change) error {
 func (p *planner) checkSound() error {
 	needed := p.status.graph().below(slices.Collect(maps.Keys(p.wanted))...)
 	ours := slices.Concat(p.ledger.Ours, p.leftUnconfigured())
-	others := slices.DeleteFunc(p.status.broken(), func(name string) bool { return needed[name] || slices.Contains(ours, name) })
+	others := slices.DeleteFunc(p.status.broken(), func(name string) bool {
+		return needed[name] || slices.Contains(ours, name)
+	})
 	if len(others) == 0 {
 		return nil
 	}

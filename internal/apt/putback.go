@@ -34,7 +34,9 @@ type putBack struct {
 }
 
 // aim decides what goes back with the moves. later names the packages that a further round removes.
-func (h *Host) aim(w *watched, undoing *footprint.Footprint, moves []Move, later []string, managed map[string]bool) (*putBack, error) {
+func (h *Host) aim(
+	w *watched, undoing *footprint.Footprint, moves []Move, later []string, managed map[string]bool,
+) (*putBack, error) {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return nil, err
@@ -89,7 +91,7 @@ func (p *putBack) save(ctx context.Context, path string) error {
 	if err := leaveWithCluster(ctx, path); err != nil {
 		return err
 	}
-	return p.Host.Save(ctx, path)
+	return p.Save(ctx, path)
 }
 
 // leaveWithCluster copies a PostgreSQL cluster's configuration file into its data directory, which stays.
@@ -204,7 +206,8 @@ func (h *Host) removeEmptied() error {
 	}
 	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
 		if !dirs[filepath.Dir(dir)] {
-			h.stillDiffers("%s came with the packages, and stays because it holds what something else has written", report.OneLine(dir))
+			h.stillDiffers("%s came with the packages, and stays because it holds what something else has written",
+				report.OneLine(dir))
 		}
 	}
 	return nil
@@ -235,7 +238,8 @@ func (h *Host) Look(c *Change) string {
 	for _, m := range slices.Concat(c.Moves, c.Shared) {
 		r := status.packages[m.Name]
 		if r.installed() != m.Old.Version {
-			differing = append(differing, fmt.Sprintf("%s is at %s and was at %s", m.Name, orNone(r.installed()), orNone(m.Old.Version)))
+			now, was := orNone(r.installed()), orNone(m.Old.Version)
+			differing = append(differing, fmt.Sprintf("%s is at %s and was at %s", m.Name, now, was))
 		} else if r.broken() && !slices.Contains(c.Broken, m.Name) {
 			differing = append(differing, m.Name+" is not set up")
 		}

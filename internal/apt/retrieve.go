@@ -30,7 +30,8 @@ func (h *Host) retrieve(ctx context.Context, releases []string, wanted map[strin
 		_ = durable.RemoveIfThere(h.cached(name, s)) // a damaged one, which no caller may take for whole
 	}
 	for _, dir := range append(slices.Clone(releases), h.Versions) {
-		_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { // what cannot be read is passed over
+		// What cannot be read is passed over.
+		_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 			if len(wanted) == 0 {
 				return fs.SkipAll
 			}
@@ -97,7 +98,8 @@ func (h *Host) possible(ctx context.Context, c *Change, status *database, moves 
 	}
 	for _, m := range staying {
 		if isLost(m) {
-			h.stillDiffers("%s %s is in no cache, in no version on the disk and on no mirror, so it is not put back", m.Name, m.New.Version)
+			h.stillDiffers("%s %s is in no cache, in no version on the disk and on no mirror, so it is not put back",
+				m.Name, m.New.Version)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return indexOf(staying, m.Name) >= 0 })

@@ -29,7 +29,9 @@ type shipments struct {
 }
 
 // survey reads dpkg's lists, and those of the .deb files that the moves install.
-func (h *Host) survey(ctx context.Context, status *database, moves []Move, undoing *footprint.Footprint) (*shipments, error) {
+func (h *Host) survey(
+	ctx context.Context, status *database, moves []Move, undoing *footprint.Footprint,
+) (*shipments, error) {
 	s := &shipments{
 		moving: map[string]footprint.Kind{}, of: map[string][]string{}, others: map[string]bool{},
 		sums: map[string]string{}, conffiles: map[string]string{},
@@ -56,7 +58,8 @@ func (h *Host) survey(ctx context.Context, status *database, moves []Move, undoi
 			continue
 		}
 		// A .deb that cannot be read is not installed either, and dpkg says why.
-		_ = eachMember(ctx, h.cached(m.Name, m.New), "--fsys-tarfile", func(path string, member *tar.Header, _ io.Reader) {
+		deb := h.cached(m.Name, m.New)
+		_ = eachMember(ctx, deb, "--fsys-tarfile", func(path string, member *tar.Header, _ io.Reader) {
 			path = resolver.Path(path)
 			s.of[m.Name] = append(s.of[m.Name], path)
 			s.moving[path] = max(s.moving[path], kindOf(member))
@@ -126,8 +129,9 @@ func kindOf(member *tar.Header) footprint.Kind {
 	return footprint.File
 }
 
-// eachMember visits what is in a .deb. part is dpkg-deb's option for its files or for its control files.
-func eachMember(ctx context.Context, deb, part string, visit func(path string, member *tar.Header, content io.Reader)) error {
+// eachMember visits the path, the header and the content of all that is in a .deb.
+// part is dpkg-deb's option for its files or for its control files.
+func eachMember(ctx context.Context, deb, part string, visit func(string, *tar.Header, io.Reader)) error {
 	reader, writer := io.Pipe()
 	unpack := command(downloadTimeout, "dpkg-deb", part, deb)
 	unpack.Stdout = writer

@@ -46,7 +46,7 @@ func (h *Host) sourcesDigest() string {
 func unreadSources(ctx context.Context) (files []string, err error) {
 	targets := func(flags ...string) (map[string]string, error) {
 		const format = "$(SOURCESENTRY)\t$(REPO_URI) $(RELEASE)"
-		args := slices.Concat([]string{"apt-get", "indextargets", "--format", format}, flags, []string{"Created-By: Packages"})
+		args := append([]string{"apt-get", "indextargets", "--format", format, "Created-By: Packages"}, flags...)
 		out, err := command(queryTimeout, args...).Output(ctx)
 		found := map[string]string{}
 		for line := range strings.Lines(string(out)) {
@@ -93,7 +93,8 @@ func (h *Host) refresh(ctx context.Context) (trouble, err error) {
 	managed := h.Managed()
 	for _, file := range unread {
 		if _, ours := managed[file]; ours {
-			return trouble, report.BlameHost(fmt.Errorf("apt's lists could not be refreshed from %s: %w", file, trouble))
+			err = fmt.Errorf("apt's lists could not be refreshed from %s: %w", file, trouble)
+			return trouble, report.BlameHost(err)
 		}
 	}
 	return trouble, nil

@@ -60,7 +60,9 @@ func (h *Host) undoMoves(ctx context.Context, c *Change) error {
 }
 
 // undoRun undoes the moves, and all else that the change's run of dpkg has made.
-func (h *Host) undoRun(ctx context.Context, c *Change, status *database, moves []Move, made *footprint.Footprint) error {
+func (h *Host) undoRun(
+	ctx context.Context, c *Change, status *database, moves []Move, made *footprint.Footprint,
+) error {
 	run, err := h.watch(ctx, c, moves, made, made)
 	if run == nil {
 		made.Close()
@@ -179,16 +181,21 @@ func (h *Host) force(ctx context.Context, c *Change, moves []Move, excused []str
 		return slices.Contains(c.Broken, name) && indexOf(moves, name) < 0
 	})
 	if len(unconfigured) > 0 {
-		h.Note(report.Warnf(report.StillDiffers, "dpkg could not set up %s: %v", strings.Join(unconfigured, ", "), failure).
+		names := strings.Join(unconfigured, ", ")
+		h.Note(report.Warnf(report.StillDiffers, "dpkg could not set up %s: %v", names, failure).
 			Then("mend what it names, and run: dpkg --configure -a"))
 	}
-	hosts := slices.DeleteFunc(slices.Clone(c.Broken), func(name string) bool { return slices.Contains(unconfigured, name) })
+	hosts := slices.DeleteFunc(slices.Clone(c.Broken), func(name string) bool {
+		return slices.Contains(unconfigured, name)
+	})
 	return errors.Join(tidyErr, h.noteUnconfigured(status, hosts))
 }
 
 // stuck returns the moves whose packages do not have the files of their new versions.
 func (s *database) stuck(moves []Move) []Move {
-	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return s.packages[m.Name].hasFilesOf(m.New.Version) })
+	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool {
+		return s.packages[m.Name].hasFilesOf(m.New.Version)
+	})
 }
 
 // placeAll is placeFiles, in which a version that is on its way out cannot stay by failing in its scripts.
@@ -209,7 +216,8 @@ func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *d
 			if r.installed() == "" || !exists(r.info(script)) {
 				continue
 			}
-			h.Note(report.Warnf("package-script-skipped", "%s %s could not be taken off, so its %s script is skipped: %v", m.Name, r.version, script, failure))
+			h.Note(report.Warnf("package-script-skipped", "%s %s could not be taken off, so its %s script is skipped: %v",
+				m.Name, r.version, script, failure))
 			if err := durable.Delete(r.info(script)); err != nil {
 				return nil, nil, err
 			}
@@ -324,7 +332,9 @@ func (h *Host) disarmPurge(r record, covered bool) error {
 	}
 	// dpkg deletes a conffile, and the backups that editors leave of it, only if the package's list has it.
 	for _, f := range r.conffiles() {
-		hasBackup := slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool { return exists(f.path + end) })
+		hasBackup := slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool {
+			return exists(f.path + end)
+		})
 		decided := covered && footprint.Debian.Compares(f.path)
 		if decided || hasBackup || f.changed() {
 			paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.path })

@@ -15,8 +15,8 @@ func spellingsOf(ctx context.Context, names []string) spellings {
 	if len(names) == 0 {
 		return nil
 	}
-	// What apt cannot tell keeps its spelling.
-	out, _ := command(queryTimeout, append([]string{"apt-cache", "-o", "APT::Cmd::Pattern-Only=true", "madison", "--"}, names...)...).Output(ctx)
+	args := append([]string{"apt-cache", "-o", "APT::Cmd::Pattern-Only=true", "madison", "--"}, names...)
+	out, _ := command(queryTimeout, args...).Output(ctx) // what apt cannot tell keeps its spelling
 	found := spellings{}
 	for line := range strings.Lines(string(out)) {
 		words := strings.Fields(line) // NAME | VERSION | SOURCE

@@ -43,12 +43,15 @@ type watched struct {
 
 // watch begins a run that makes the moves and puts undoing back, which may be nil.
 // It is stored after the earlier runs of the same change.
-func (h *Host) watch(ctx context.Context, c *Change, moves []Move, earlier, undoing *footprint.Footprint) (*watched, error) {
+func (h *Host) watch(
+	ctx context.Context, c *Change, moves []Move, earlier, undoing *footprint.Footprint,
+) (*watched, error) {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return nil, err
 	}
-	subject := footprint.Subject{ID: c.ID, Versions: map[string]string{}, Others: status.digestWithout(c), Undoing: undoing}
+	subject := footprint.Subject{ID: c.ID, Others: status.digestWithout(c), Undoing: undoing}
+	subject.Versions = map[string]string{}
 	if undoing == earlier {
 		subject.ID += "-undo"
 	}

@@ -118,7 +118,7 @@ func (p debianPackage) goesBackWhole(t *testing.T, from string) (first, last inv
 	wantAsBefore := func(bad string) {
 		// A large package takes longer than rollsBack waits.
 		h.Must(`cd /var/lib/holdfast; until [ -s "failed/$1" ] && grep -q '"release": *"[^"]*/A/release"' record.json; do sleep 0.2; done`, bad)
-		h.rollsBack(bad, "A")
+		h.rollsBack(bad)
 		h.Must(settled)
 		h.wantInventory(before, "the way back from "+bad)
 		if status, _ := h.Run(`holdfast status`); strings.Contains(status, "not as it was") {

@@ -92,7 +92,7 @@ func TestPackageFaultsAFullDiskInEachMaintainerScript(t *testing.T) {
 		for _, script := range scripts {
 			h.hook(script, "rm /root/hook; cat /dev/zero >"+dir+"/filler 2>/dev/null || true")
 			o := h.holdfast("converge", "B")
-			h.Must(`rm "$1/filler"`, dir)
+			h.Must(`rm -f "$1/filler"`, dir) // in a package's own directory, the undo takes it away
 			after := fmt.Sprintf("%s was full from %s: %s %v", dir, script, o.Error, o.Findings)
 			switch {
 			case o.OK:

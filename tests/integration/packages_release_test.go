@@ -23,11 +23,11 @@ func (h aptHost) delivers(name string) {
 	h.Must(`holdfast deliver "/root/$1" --version "$1" --wait`, name)
 }
 
-// rollsBack waits until a version has failed, and the good one has converged again.
-func (h aptHost) rollsBack(bad, good string) {
+// rollsBack waits until a version has failed, and the release A has converged again.
+func (h aptHost) rollsBack(bad string) {
 	h.t.Helper()
 	h.Wait(`holdfast status; cd /var/lib/holdfast; test -s "failed/$1"; grep -qx "$2" last-started; grep -qx 0 start-attempts
-		grep -q "\"release\": *\"[^\"]*/$2/release\"" record.json; [ -z "$(ls journal)" ]`, bad, good)
+		grep -q "\"release\": *\"[^\"]*/$2/release\"" record.json; [ -z "$(ls journal)" ]`, bad, "A")
 }
 
 func TestOneReleaseSetsUpAWebServerOnABareHost(t *testing.T) {
@@ -82,7 +82,7 @@ func TestOneReleaseSetsUpAWebServerOnABareHost(t *testing.T) {
 	h.wantState(whole, "the repair")
 
 	h.Must(`aptrepo vanish; holdfast-rollback`)
-	h.rollsBack("B", "A")
+	h.rollsBack("B")
 	h.Want("", `dpkg-query -W | grep nginx || true; dpkg --audit; pgrep nginx || true; find /etc -path '*nginx*' -newer /srv/debian`)
 	h.Want(hosts+"127.0.0.1 mine", `cat /etc/hosts`)
 }
@@ -113,7 +113,7 @@ func TestABadReleaseTakesItsPackagesBackWithNoMirror(t *testing.T) {
 			h.has("app=2.0 helper=1.0 lib=2.0")
 			h.Must(`id demo; aptrepo vanish; touch /root/sick`)
 		}
-		h.rollsBack(c.name, "A")
+		h.rollsBack(c.name)
 		h.Must(`[ "$(getent shadow demo | cut -d: -f8)" = 1 ]; userdel demo`) // the account stays, expired
 		h.wantState(before, "the rollback from "+c.name)
 		h.Must(`! systemctl is-active aptrepo; aptrepo start`)
@@ -167,6 +167,6 @@ func TestPathsThatPackagesShipGoBackWithThem(t *testing.T) {
 		"- {id: new, kind: absent, out: /usr/share/demo-app/only-2}")
 	h.delivers("C")
 	h.Must(`holdfast-rollback`)
-	h.rollsBack("C", "A")
+	h.rollsBack("C")
 	h.wantState(before, "the rollback")
 }

@@ -47,7 +47,8 @@ func (e entry) sameContent(other entry) bool {
 
 func (e entry) same(other entry) bool {
 	sameOwner := e.UID == other.UID && e.GID == other.GID
-	return sameOwner && e.Mode == other.Mode && e.sameContent(other) && maps.EqualFunc(e.Xattrs, other.Xattrs, bytes.Equal)
+	sameAccess := e.Mode == other.Mode && maps.EqualFunc(e.Xattrs, other.Xattrs, bytes.Equal)
+	return sameOwner && sameAccess && e.sameContent(other)
 }
 
 func (e entry) attrs() durable.Attrs {

@@ -177,7 +177,7 @@ func isRemote(dir string) bool {
 	if unix.Statfs(dir, &st) != nil {
 		return false
 	}
-	return slices.Contains([]uint32{fuse, nfs, cifs, smb2, ceph}, uint32(st.Type)) //nolint:unconvert // 64 bits on Linux
+	return slices.Contains([]uint32{fuse, nfs, cifs, smb2, ceph}, uint32(st.Type))
 }
 
 // changedAt returns when a path's inode last changed.

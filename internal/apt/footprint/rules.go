@@ -58,7 +58,8 @@ var Debian = &Rules{
 	Local:    "/usr/local",
 	Common: []string{
 		"/usr", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/libexec", "/usr/share",
-		"/usr/lib/systemd/system", "/usr/lib/udev/rules.d", "/usr/lib/tmpfiles.d", "/usr/lib/sysusers.d", "/usr/lib/sysctl.d",
+		"/usr/lib/systemd/system", "/usr/lib/udev/rules.d",
+		"/usr/lib/tmpfiles.d", "/usr/lib/sysusers.d", "/usr/lib/sysctl.d",
 		"/usr/share/keyrings", "/usr/share/applications",
 		"/usr/local", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib", "/usr/local/share", "/usr/local/etc",
 	},
@@ -66,7 +67,8 @@ var Debian = &Rules{
 	Ignored: []string{
 		// Accounts stay, since files may carry their numbers.
 		"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow", "/etc/subuid", "/etc/subgid",
-		"/etc/passwd[+.\\-]*", "/etc/group[+.\\-]*", "/etc/shadow[+.\\-]*", "/etc/gshadow[+.\\-]*", "/etc/sub[ug]id[+.\\-]*",
+		"/etc/passwd[+.\\-]*", "/etc/group[+.\\-]*", "/etc/shadow[+.\\-]*",
+		"/etc/gshadow[+.\\-]*", "/etc/sub[ug]id[+.\\-]*",
 		"/etc/.pwd.lock",
 		// etckeeper commits from a hook of apt, and its history is not to be rewritten.
 		"/etc/.git", "/etc/.etckeeper",

@@ -77,7 +77,8 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 	undone := *cmp.Or(s.Undoing, &Footprint{})
 	r.undone = &undone
 	r.began = &beginning{
-		ID: s.ID, Boot: proc.BootID(), Versions: s.Versions, Others: s.Others, Back: s.Undoing == earlier, Covered: s.Covered,
+		ID: s.ID, Boot: proc.BootID(), Versions: s.Versions, Others: s.Others,
+		Back: s.Undoing == earlier, Covered: s.Covered,
 		Scope: rules.scopeOf(s.Paths, r.undone),
 	}
 	if rules.Services {
@@ -179,7 +180,8 @@ func (r *Run) Close() {
 // end attributes to the run each change of a path that passes during. watched says that it is ending just now.
 func (r *Run) end(ctx context.Context, during func(path string) bool, watched bool) (*Footprint, error) {
 	now := r.lookAgain(ctx)
-	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, Steps: map[string][]step{}, covered: r.began.Covered}
+	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, covered: r.began.Covered}
+	made.Steps = map[string][]step{}
 	for path := range firstOf(now, r.began.Image) {
 		s := step{r.began.Image[path], now[path]}
 		if s.Before.same(s.After) || r.isRewrite(path, s) {
@@ -203,7 +205,8 @@ func (r *Run) end(ctx context.Context, during func(path string) bool, watched bo
 		sum = r.earlier.PutBackBy(made)
 	}
 	// What a table has become is needed to tell this run's records from later ones.
-	tables := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Tables)), func(path string) bool { return made.Steps[path] == nil })
+	tables := slices.Sorted(maps.Keys(r.Tables))
+	tables = slices.DeleteFunc(tables, func(path string) bool { return made.Steps[path] == nil })
 	err := sum.store(ctx, r.Rules, r.file, tables, now)
 	if err == nil {
 		var a *archive
@@ -229,7 +232,7 @@ func (r *Run) flush(made *Footprint) {
 
 // Recover returns the footprint in a file. If its last run was cut short, that run is ended first: it is taken to have
 // made the changes up to its last sign of life. aliveUntil may know of a later sign. It is given the run's Subject.Others.
-func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(others string) time.Time) (*Footprint, error) {
+func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(string) time.Time) (*Footprint, error) {
 	f, err := Load(file)
 	if err != nil || f.Open == nil {
 		return f, err

@@ -213,7 +213,9 @@ func (u *Undo) putBack(ctx context.Context, targets, now image) (full error) {
 		if u.isConfiguration(path) && !u.isCache(path) && !strings.Contains(path, ".dpkg-") {
 			u.filesBack = time.Now()
 		}
-		u.unitsChanged = u.unitsChanged || strings.Contains(path, "/systemd/") || strings.HasPrefix(path, "/etc/init.d/")
+		if strings.Contains(path, "/systemd/") || strings.HasPrefix(path, "/etc/init.d/") {
+			u.unitsChanged = true
+		}
 	}
 	return errors.Join(full, syncParents(changed))
 }

@@ -17,6 +17,7 @@ import (
 var (
 	// errLeft says that there was nothing to do to a path in this pass.
 	errLeft   = errors.New("it is left as it is")
+	errNoRoom = errors.New("there is no room to save it")
 	errNoCopy = errors.New("there is no copy of what it held")
 )
 
@@ -27,7 +28,8 @@ func (u *Undo) renameBack(paths []string, targets, now image) {
 		if !target.isFile() || target.Sum != "" || now[path].exists() {
 			continue
 		}
-		i := slices.IndexFunc(paths, func(other string) bool { return !targets[other].exists() && now[other].same(target) })
+		isRenamed := func(other string) bool { return !targets[other].exists() && now[other].same(target) }
+		i := slices.IndexFunc(paths, isRenamed)
 		if i >= 0 && durable.Move(paths[i], path) == nil {
 			now[path] = target
 			delete(now, paths[i])
@@ -67,7 +69,12 @@ func (u *Undo) save(ctx context.Context, path string, now entry) error {
 	if u.isCache(path) || u.isHelpers(path) {
 		return nil
 	}
-	return u.Save(ctx, path)
+	err := u.Save(ctx, path)
+	// A large file may be the very thing that fills the disk, so waiting for room would be in vain.
+	if durable.Full(err) && now.Size > 1<<20 {
+		return errNoRoom
+	}
+	return err
 }
 
 func (u *Undo) bytesOf(target entry) ([]byte, bool) {

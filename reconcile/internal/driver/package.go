@@ -235,7 +235,8 @@ func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
 }
 
 func (p *packages) Look(ctx context.Context, c *txn.Change) (differs string) {
-	_ = withChange(ctx, c, func(_ context.Context, change *apt.Change) error { // Restore reports a change that cannot be read
+	// Restore reports a change that cannot be read.
+	_ = withChange(ctx, c, func(_ context.Context, change *apt.Change) error {
 		differs = p.host().Look(change)
 		return nil
 	})
