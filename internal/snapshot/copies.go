@@ -27,8 +27,8 @@ const (
 	someWrites = "some"
 )
 
-// WritesCode is the code of the finding that a copy waits for a person.
-const WritesCode = "data-copy-written"
+// writesCode is the code of the finding that a copy waits for a person.
+const writesCode = "data-copy-written"
 
 // Copy is a snapshot, or data that was set aside.
 type Copy struct {
@@ -195,7 +195,7 @@ func Written(host layout.Layout) (found []report.Finding) {
 }
 
 func (d *Data) written(c Copy, name string) report.Finding {
-	f := report.Warnf(WritesCode, "%s: copy %d, in %s, may hold writes that the live data lacks", d.ID, c.Number, c.Path)
+	f := report.Warnf(writesCode, "%s: copy %d, in %s, may hold writes that the live data lacks", d.ID, c.Number, c.Path)
 	return f.Then("take what you need from it, and then delete it with: holdfast data remove %s %d", report.Quote(name), c.Number)
 }
 

@@ -44,7 +44,7 @@ func Shell(t testing.TB, text string, args ...string) {
 // commit, when names have reached the disk and unsynced bytes have not.
 func Ext4(t testing.TB) (mount string, cut func(late bool)) { return Disk(t, "ext4", "32M") }
 
-// Disk is Ext4 for a filesystem, "ext4" or "xfs", and a size such as "300M", which is the least for XFS.
+// Disk is Ext4 for a filesystem, "ext4", "xfs" or "btrfs", and a size such as "300M", which is the least for XFS.
 func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bool)) {
 	Need(t, "mkfs."+filesystem, "xfs_io")
 	dir := t.TempDir()

@@ -180,7 +180,7 @@ func TestDataFaultAtEveryStep(t *testing.T) {
 			{"%d:kill", "early", "ext4"}, {"%d:kill", "late", "ext4"}, {"%d:kill", "early", "xfs"}, {"%d:kill", "late", "xfs"},
 		} {
 			for n, step := range s.steps {
-				if index++; !testkit.InShare(index, 67) {
+				if index++; !testkit.InShare(index, 113) {
 					continue
 				}
 				fault := fmt.Sprintf(c.fault, n+1)

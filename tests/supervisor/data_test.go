@@ -355,3 +355,18 @@ func TestAFailedTrialMovesTheDataBack(t *testing.T) {
 	h.runs("D")
 	h.want("srv/new/rows", "0>1\na")
 }
+
+func TestARollbackRestoresNoSnapshotThatLacksAPart(t *testing.T) {
+	h := newHost(t).withDataA()
+	h.write("srv/fast/table", "rows")
+	testkit.Shell(t, `ln -s ../fast "$1"`, h.path("srv/db/space"))
+	h.write(config, "settle: 1h\n")
+	h.deliver("B", withData(2, ""), "--program", testkit.FirstFleet(t, "holdfast"))
+	h.await("B to converge", func(l live) bool { return l.Version == "B" && l.State == "trial" && !l.Converge.Time.IsZero() })
+	h.rollback()
+	h.await("A to wait", func(l live) bool { return l.Version == "A" && strings.Contains(l.Reason, "may lack a part of the data") })
+	h.wantRows("0>1 a 1>2")
+	h.must("data", "restore", "db")
+	h.runs("A")
+	h.wantRows("0>1 a")
+}
