@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"holdfast/internal/manifest"
+	"holdfast/internal/proc"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
@@ -23,6 +24,9 @@ import (
 // After a release has failed, its migrated data stays if the older release can read it, so that no write
 // is lost. That data is on probation: if checks of the older release that passed before the migration now
 // fail, a further converge restores the snapshot. That converge stands only if it mends one of them.
+
+// probationHold is how long the services are watched once the checks have passed.
+const probationHold = 3 * time.Second
 
 var errNoHelp = errors.New("they fail on the snapshot too")
 
@@ -114,10 +118,23 @@ func (trial *probation) failing(ctx context.Context) ([]string, error) {
 	watched := monitor.Watching(installed.Baseline.Watch, installed.Baseline.Touched)
 	checks := excusing(slices.Concat(installed.Checks, users, watched), trial.excused)
 	monitor.AwaitBoot(ctx, checks, s.sys.Dir)
-	if monitor.AwaitHealth(ctx, checks, timeout, true) == nil {
-		return nil, nil
+	began := time.Now()
+	err = monitor.AwaitHealth(ctx, checks, timeout, true)
+	// A service may run for a moment before it finds out that it cannot read the data.
+	if err == nil && s.sys.Live() && proc.Pause(ctx, probationHold) {
+		err = monitor.AwaitHealth(ctx, checks, timeout, false)
 	}
-	return slices.Sorted(maps.Keys(monitor.Failing(ctx, checks, s.sys.Dir))), ctx.Err()
+	var ids []string
+	if err != nil {
+		ids = slices.Collect(maps.Keys(monitor.Failing(ctx, checks, s.sys.Dir)))
+	}
+	for _, check := range checks {
+		if monitor.Restarted([]health.Check{check}, time.Since(began)) != nil {
+			ids = append(ids, check.ID)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), ctx.Err()
 }
 
 // keep ends the probation with the data as it is.

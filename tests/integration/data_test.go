@@ -214,7 +214,7 @@ func TestAServiceThatCannotRunOnTheKeptDataGetsTheSnapshot(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)
 	h.Install()
-	h.Write("/etc/systemd/system/app.service", "[Service]\nExecStartPre=grep -qxf /etc/app.reads /srv/db/form\nExecStart=sleep infinity\n")
+	h.Write("/etc/systemd/system/app.service", "[Service]\nRestart=always\nExecStart=sh -c 'sleep 1; grep -qxf /etc/app.reads /srv/db/form && exec sleep infinity'\n")
 	deliver := func(version, schema, reads string) {
 		h.WriteTree("/src", map[string]string{"t": reads, "manifest.yaml": `manifest_version: 1
 surfaces:
@@ -271,4 +271,26 @@ func TestTheFirstMigrationWaitsForADiskInFstab(t *testing.T) {
 	h.Must(`mount '/srv/my disk'; mkdir '/srv/my disk/db'; touch '/srv/my disk/db/rows'`)
 	h.converges("")
 	h.Want("migrated\nrows", `ls '/srv/my disk/db'`)
+}
+
+// With no supervisor, the converge that fails is also the one that judges the data.
+func TestAnUndoKeepsTheDataOnlyIfTheServiceRunsOnIt(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Write("/etc/systemd/system/app.service", "[Service]\nExecStartPre=grep -qxf /etc/app.reads /srv/db/form\nExecStart=sleep infinity\n")
+	declare := func(schema, check string) {
+		h.declare(fileSurface + `out: /etc/app.reads, enable_unit: app}
+- {id: db, kind: data, out: /srv/db, schema: ` + schema + `, readable_by: 1, stop: [app], migrate: 'echo $HOLDFAST_TO_SCHEMA >/srv/db/form'}
+health: {timeout: 1s, checks: [{id: app, command: '` + check + `'}]}`)
+	}
+	declare("1", "true")
+	h.converges("1\n2\n")
+	for _, schema := range []string{"2", "3"} {
+		declare(schema, "echo "+schema+" >/srv/db/row; false")
+		h.Write("/src/t", schema+"\n")
+		out, _ := h.Run(`holdfast converge --from /src`)
+		wantText(t, out, "health check app", "the change was undone")
+		h.Want("2\n2\nactive", `cat /srv/db/form /srv/db/row; systemctl is-active app`)
+	}
+	h.Want("3", `cat "$(holdfast data list db | awk '/ written / {print $NF}')/row"`)
 }

@@ -364,7 +364,9 @@ func TestARollbackRestoresNoSnapshotThatLacksAPart(t *testing.T) {
 	h.deliver("B", withData(2, ""), "--program", testkit.FirstFleet(t, "holdfast"))
 	h.await("B to converge", func(l live) bool { return l.Version == "B" && l.State == "trial" && !l.Converge.Time.IsZero() })
 	h.rollback()
-	h.await("A to wait", func(l live) bool { return l.Version == "A" && strings.Contains(l.Reason, "may lack a part of the data") })
+	h.await("A to wait", func(l live) bool {
+		return l.Version == "A" && strings.Contains(l.Reason, "may lack a part of the data")
+	})
 	h.wantRows("0>1 a 1>2")
 	h.must("data", "restore", "db")
 	h.runs("A")
