@@ -40,12 +40,12 @@ type probation struct {
 }
 
 // judgeData ends the probation of any data, once the host has the older release whole again, and adds that to the result.
-func (c *converge) judgeData(ctx context.Context, p *plan.Plan, fault error, result *Result) {
+func judgeData(ctx context.Context, c *converge, p *plan.Plan, fault error, result *Result) {
 	settled := c.takenBack || (fault == nil && len(p.Next.PutOff) == 0)
 	if !settled || c.NoActions || ctx.Err() != nil {
 		return
 	}
-	trial := c.newProbation()
+	trial := newProbation(c)
 	if len(trial.held) == 0 || c.past.Installed.Reboot.Due() {
 		return
 	}
@@ -62,7 +62,7 @@ func (c *converge) judgeData(ctx context.Context, p *plan.Plan, fault error, res
 	switch {
 	case err == nil:
 		result.Changes = append(result.Changes, restored.Changes...)
-		c.forgetMended(ctx, result)
+		forgetMended(ctx, c, result)
 	case !errors.Is(err, errNoHelp) && !report.ReleaseAtFault(err):
 		err = fmt.Errorf("cannot go back to the snapshot yet: %w", err)
 		result.Findings = append(result.Findings, report.FromError(report.Warning, "data-fallback", err))
@@ -72,7 +72,7 @@ func (c *converge) judgeData(ctx context.Context, p *plan.Plan, fault error, res
 	}
 }
 
-func (c *converge) newProbation() *probation {
+func newProbation(c *converge) *probation {
 	trial := &probation{root: c.Root}
 	all, _ := snapshot.All(c.sys.Host) // the plan reports a record that cannot be read
 	for _, held := range all {
@@ -179,7 +179,7 @@ func (trial *probation) fallBack(ctx context.Context, failing []string) (Result,
 }
 
 // forgetMended drops what this converge has found wrong, and the restore has since put right.
-func (c *converge) forgetMended(ctx context.Context, result *Result) {
+func forgetMended(ctx context.Context, c *converge, result *Result) {
 	c.sys.Units.ForgetAll()
 	c.tx.Differences = slices.DeleteFunc(c.tx.Differences, func(d txn.Difference) bool {
 		return d.Unit != "" && !system.Stopped(ctx, c.sys, d.Unit)
