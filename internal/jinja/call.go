@@ -105,6 +105,7 @@ func (m *machine) keywords(args arguments) *Dict {
 
 // call evaluates a call. caller is the body of a call block, or nil.
 func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
+	hasDefault := m.defaulted == e
 	callee := m.eval(f, e.Args[0])
 	args := m.arguments(f, e, 1)
 	m.line = e.Line
@@ -114,6 +115,7 @@ func (m *machine) call(f *frame, e *syntax.Expr, caller *object) Value {
 		}
 		m.renderTerms(e, args)
 	}
+	m.lookupHasDefault = hasDefault
 	if caller != nil {
 		args.keywords = m.keywords(args)
 		m.set(args.keywords, str("caller"), caller)

@@ -76,6 +76,7 @@ func (m *machine) compute(f *frame, e *syntax.Expr) Value {
 	case syntax.Call:
 		return m.call(f, e, nil)
 	case syntax.Filter, syntax.Test:
+		m.noteDefault(e)
 		args := m.arguments(f, e, 0)
 		m.line = e.Line
 		result := m.apply(registryOf(e.Kind).find(e.Text), args)

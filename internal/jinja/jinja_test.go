@@ -175,7 +175,7 @@ func TestTheCallersValues(t *testing.T) {
 
 func TestCheckFindsFaultsWithoutValues(t *testing.T) {
 	t.Parallel()
-	source := "{{ a | map('nope') }}\n{% if b is exists %}{% include 'parts/unknown.j2' %}{% endif %}\n{% include 'gone' %}{% include 'parts/again.j2' %}{{ lookup('env', c) }}"
+	source := "{{ a | map('nope') }}\n{% if b is exists %}{% include 'parts/unknown.j2' %}{% endif %}\n{% include 'gone' %}{% include 'parts/again.j2' %}{{ lookup('pipe', c) }}"
 	var got []string
 	for _, fault := range Check("templates/t.j2", []byte(source), readRole(t, "testdata/cases.txtar").load) {
 		got = append(got, fault.Error())
@@ -183,7 +183,7 @@ func TestCheckFindsFaultsWithoutValues(t *testing.T) {
 	want := []string{
 		"templates/t.j2:1: the filter nope is not in ansible-core, and is not supported",
 		"templates/t.j2:2: the test exists is not supported",
-		"templates/t.j2:3: the lookup env is not supported",
+		"templates/t.j2:3: the lookup pipe is not supported",
 		`templates/t.j2:3: include: there is no template "gone"`,
 		"templates/parts/unknown.j2:2: the filter nope is not in ansible-core, and is not supported",
 	}

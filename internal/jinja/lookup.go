@@ -42,6 +42,7 @@ func addLookups() {
 			return m.lookUpTemplate(name, m.needDict(a.or(0, &Dict{})), a.flagOrTrue(1))
 		})
 	})
+	lookups.add("env", "* default?", lookUpEnv)
 	lookups.add("list", "*", func(m *machine, a bound) Value { return m.each(a.rest, itself) })
 	lookups.add("items", "*", func(m *machine, a bound) Value { return m.flatten(m.list(nil), a.rest, 1, false) })
 	lookups.add("dict", "_", func(m *machine, a bound) Value {
@@ -52,7 +53,7 @@ func addLookups() {
 func (m *machine) lookup(a bound, wantList bool) Value {
 	plugin := lookups.find(a.text(0))
 	if plugin == nil {
-		m.refuse("a lookup other than dict, file, items, list, template and vars")
+		m.refuse("a lookup other than dict, env, file, items, list, template and vars")
 	}
 	for _, term := range a.rest {
 		m.walk(term, m.refuseTags)

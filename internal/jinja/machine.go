@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"holdfast/internal/jinja/pyre"
+	"holdfast/internal/jinja/syntax"
 )
 
 // The limits of one render, which docs/limits.md lists.
@@ -41,6 +42,9 @@ type machine struct {
 	renderedAny bool   // a formula has been rendered
 	gaveTags    bool   // the caller or a lookup has given a text with tags, which is to stay text
 	omitted     *Error // what to return if the output holds omit
+
+	defaulted        *syntax.Expr // the last call to whose result a default filter applies
+	lookupHasDefault bool         // the running call is that one
 
 	steps, memory int
 

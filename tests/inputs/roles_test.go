@@ -70,3 +70,29 @@ func TestAPlainTemplateMixesNoEncodings(t *testing.T) {
 		newHost(t, oneFile(""), map[string]string{"t": template}).wantBlame("release", "the template is UTF-16")
 	}
 }
+
+func TestTheEnvLookupReadsValues(t *testing.T) {
+	t.Parallel()
+	const vars = `
+state_schema: {secret_keys: [TOKEN]}
+vars:
+  port: "{{ lookup('env', 'PORT') | default(80, true) }}"
+  town: "{{ lookup('ansible.builtin.env', 'TOWN') | d('Faro', true) }}"
+  proxy: "{{ lookup('env', 'http_proxy') | default('unused') }}"
+  user: "{{ lookup('env', 'ADMIN') }}"
+`
+	from := func(template string) *host {
+		h := newHost(t, oneFile(", syntax: jinja")+vars, map[string]string{"t": template})
+		h.write("etc/holdfast/state.env", "TOWN={{ 1 + 1 }}\n")
+		h.write("etc/holdfast/secrets/TOKEN", "x")
+		return h
+	}
+	h := from("{{ port }} {{ town }} [{{ proxy }}] {{ lookup('env', 'ZONE', default='z') }}")
+	h.run(0, "", "lint", "--strict", ".")
+	h.converge()
+	h.want("etc/f", "80 {{ 1 + 1 }} [] z")
+
+	from("{{ port }} {{ user | default('hidden') }}").wantBlame("host", "no value for ADMIN")
+	from("{{ lookup('env', 'A') | default(lookup('env', 'B')) }}").wantBlame("host", "no value for B")
+	from("{{ lookup('env', 'TOKEN') | default('') }}").wantBlame("release", "TOKEN is a secret")
+}
