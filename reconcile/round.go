@@ -17,6 +17,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/surface"
@@ -251,7 +252,7 @@ func (c *converge) withRecord(ctx context.Context, p *plan.Plan, round plan.Roun
 		return round.Steps, nil
 	}
 	c.before.complete(p)
-	st, err := driver.RecordStep(ctx, p.View, func() (io.ReadCloser, error) {
+	st, err := node.RecordStep(ctx, p.View.View(), func() (io.ReadCloser, error) {
 		// Only now is it known how the kernel spells the rules and settings that it was given.
 		if err := p.Settle(context.WithoutCancel(ctx), p.Steps); err != nil {
 			return nil, err

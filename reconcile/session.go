@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/kinds"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -167,5 +168,6 @@ func recoverEarlier(ctx context.Context, sys *system.System) ([]txn.Difference, 
 
 // driversFor returns drivers for changes that come from a file, with no plan at hand.
 func driversFor(sys *system.System) driver.Set {
-	return driver.For(&driver.View{Sys: sys, Places: driver.NewPlaces(sys.Host)})
+	recovery := driver.Planning{Sys: sys, Places: driver.NewPlaces(sys.Host)}
+	return kinds.Drivers(recovery.View())
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // judge runs a surface's validator on a staged file, and decides whose fault it is if the validator fails.
-func judge(ctx context.Context, v *driver.View, st *driver.Step) error {
+func judge(ctx context.Context, v *driver.Planning, st *driver.Step) error {
 	target := txn.PathOf(st.Target)
 	err := validate(ctx, v.Sys, st.Surface, target, st.Candidate)
 	if err == nil {

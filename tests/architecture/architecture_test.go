@@ -79,6 +79,37 @@ func TestImportsPointDown(t *testing.T) {
 	})
 }
 
+// What the families share is in the package driver. Only their list may import one.
+func TestNoFamilyOfKindsImportsAnother(t *testing.T) {
+	const list = "reconcile/internal/kinds"
+	familyOf := func(pkg string) string {
+		below, ok := strings.CutPrefix(pkg, list+"/")
+		if !ok {
+			return ""
+		}
+		family, _, _ := strings.Cut(below, "/")
+		return family
+	}
+	listed := 0
+	eachFile(t, func(name string, file *ast.File) {
+		pkg := path.Dir(name)
+		for _, spec := range file.Imports {
+			family := familyOf(strings.TrimPrefix(strings.Trim(spec.Path.Value, `"`), "holdfast/"))
+			if family == "" || family == familyOf(pkg) {
+				continue
+			}
+			if pkg == list {
+				listed++
+			} else {
+				t.Errorf("%s imports the family %s", name, family)
+			}
+		}
+	})
+	if listed == 0 {
+		t.Errorf("%s imports no family, so this test sees nothing", list)
+	}
+}
+
 // notOnADisk lists the uses that look like writes, each with what it is really on.
 var notOnADisk = []string{
 	"internal/kernel unix.O_WRONLY",           // /proc/sys

@@ -10,11 +10,9 @@ import (
 	"go/token"
 	"go/types"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -31,11 +29,9 @@ type checked struct {
 	files []*ast.File
 }
 
-func (c checked) fileOf(pos token.Pos) string { return filepath.Base(c.fset.File(pos).Name()) }
-
-// loadCore type-checks the engine and the run loop.
+// loadCore type-checks the engine.
 var loadCore = sync.OnceValues(func() (core []checked, err error) {
-	list := exec.Command("go", "list", "-trimpath", "-export", "-deps", "-json=ImportPath,Dir,Export,GoFiles,DepOnly", "./reconcile/...", "./supervisor/internal/loop/...")
+	list := exec.Command("go", "list", "-trimpath", "-export", "-deps", "-json=ImportPath,Dir,Export,GoFiles,DepOnly", "./reconcile/...")
 	list.Dir, list.Env = testkit.Source(), append(os.Environ(), "CGO_ENABLED=0")
 	out, err := list.Output()
 	if err != nil {
@@ -103,9 +99,9 @@ func TestThePlannerAndTheTransactionNameNoKindAndNoDriver(t *testing.T) {
 	for _, kind := range manifest.Kinds {
 		names[kind.Name] = true
 	}
-	packages["driver"].inspect(func(node ast.Node) {
-		if call, ok := node.(*ast.CallExpr); ok && types.ExprString(call.Fun) == "register" {
-			names[packages["driver"].text(call.Args[0])] = true
+	packages["kinds"].inspect(func(node ast.Node) {
+		if row, ok := node.(*ast.KeyValueExpr); ok {
+			names[packages["kinds"].text(row.Key)] = true
 		}
 	})
 	if delete(names, ""); !names["in-place"] || !names["nftables"] {
@@ -124,86 +120,5 @@ func TestThePlannerAndTheTransactionNameNoKindAndNoDriver(t *testing.T) {
 				t.Errorf("%s names %q", c.fset.Position(node.Pos()), named)
 			}
 		})
-	}
-}
-
-func TestFilesDependOnEachOtherInOneDirection(t *testing.T) {
-	for _, c := range core(t) {
-		// uses[a][b] is a name that file a uses and file b declares.
-		uses := map[string]map[string]string{}
-		for ident, object := range c.Uses {
-			if from := c.fileOf(ident.Pos()); object.Pkg() == c.Package && c.fileOf(object.Pos()) != from {
-				if uses[from] == nil {
-					uses[from] = map[string]string{}
-				}
-				uses[from][c.fileOf(object.Pos())] = ident.Name
-			}
-		}
-		cleared := map[string]bool{}
-		var follow func(path []string)
-		follow = func(path []string) {
-			last := path[len(path)-1]
-			for _, next := range slices.Sorted(maps.Keys(uses[last])) {
-				if i := slices.Index(path, next); i >= 0 {
-					t.Errorf("%s: %s, which uses %s of %s", c.Path(), strings.Join(path[i:], " uses "), uses[last][next], next)
-				} else if !cleared[next] {
-					follow(append(slices.Clip(path), next))
-				}
-			}
-			cleared[last] = true
-		}
-		for _, file := range slices.Sorted(maps.Keys(uses)) {
-			if !cleared[file] {
-				follow([]string{file})
-			}
-		}
-	}
-}
-
-// A bag is a struct whose state anyone may change from anywhere. So a type's methods stay
-// within a few files, and so do the writes to the fields that it keeps to its own package.
-func TestNoStructIsABagThatManyFilesShare(t *testing.T) {
-	const fileLimit = 3
-	for _, c := range core(t) {
-		owners, shared := map[types.Object]string{}, map[string]map[string]bool{}
-		share := func(name string, pos token.Pos) {
-			if shared[name] == nil {
-				shared[name] = map[string]bool{}
-			}
-			shared[name][c.fileOf(pos)] = true
-		}
-		for _, name := range c.Scope().Names() {
-			named, isType := c.Scope().Lookup(name).Type().(*types.Named)
-			if !isType || named.Obj().Name() != name {
-				continue
-			}
-			for method := range named.Methods() {
-				share(name, method.Pos())
-			}
-			if fields, ok := named.Underlying().(*types.Struct); ok {
-				for field := range fields.Fields() {
-					if !field.Exported() {
-						owners[field] = name
-					}
-				}
-			}
-		}
-		c.inspect(func(node ast.Node) {
-			if assignment, ok := node.(*ast.AssignStmt); ok {
-				for _, target := range assignment.Lhs {
-					if index, ok := target.(*ast.IndexExpr); ok {
-						target = index.X
-					}
-					if selector, ok := target.(*ast.SelectorExpr); ok && owners[c.Uses[selector.Sel]] != "" {
-						share(owners[c.Uses[selector.Sel]], selector.Pos())
-					}
-				}
-			}
-		})
-		for name, files := range shared {
-			if len(files) > fileLimit {
-				t.Errorf("%s.%s is spread over %q, and the limit is %d files", c.Name(), name, slices.Sorted(maps.Keys(files)), fileLimit)
-			}
-		}
 	}
 }

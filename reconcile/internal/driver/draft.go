@@ -86,12 +86,12 @@ func setOf(steps []*Step) map[*Step]bool {
 func Describe(steps []*Step) []order.Step {
 	described := make([]order.Step, len(steps))
 	for i, st := range steps {
-		described[i] = st.ordering()
+		described[i] = st.Ordering()
 	}
 	return described
 }
 
-func (st Step) ordering() order.Step {
+func (st Step) Ordering() order.Step {
 	s := order.Step{
 		Stage:       st.Stage,
 		Needs:       st.Needs,
@@ -106,7 +106,7 @@ func (st Step) ordering() order.Step {
 	switch st.Stage {
 	case order.Directories, order.Tidying, order.Parents, order.Files:
 		s.Path = txn.PathOf(st.Target)
-		s.RemovesDirectory = st.Driver == nodeName && st.Old.IsDir() && !st.New.IsDir()
+		s.RemovesDirectory = st.Driver == Node && st.Old.IsDir() && !st.New.IsDir()
 	}
 	return s
 }

@@ -1,9 +1,8 @@
-// Package driver holds one driver for each sort of thing on a host: a file, a
-// table, a kernel setting. A driver reads its target, compares it with what a
-// surface wants, says what happens when a release drops it, and sets and restores it.
+// Package driver says what a driver is, and holds what all drivers share. A driver keeps one sort of thing on a
+// host: a file, a table, a kernel setting. It reads its target, compares it with what a surface wants, says what
+// happens when a release drops it, and sets and restores it.
 //
-// A driver is one file, which registers it under a name. That name is stored in
-// journals and records, so it never changes. Every plan gets drivers of its own.
+// The drivers themselves are in the packages below kinds, which lists them.
 package driver
 
 import (
@@ -33,11 +32,6 @@ type Driver interface {
 	Finish(ctx context.Context)
 }
 
-var makers = map[string]func(*View) Driver{}
-
-// register is called from the init function in a driver's file.
-func register(name string, maker func(*View) Driver) { makers[name] = maker }
-
 // Idle does nothing in each method that a driver may not need.
 type Idle struct{}
 
@@ -56,20 +50,20 @@ func (Idle) Restore(context.Context, *txn.Change) error          { return nil }
 func (Idle) Look(context.Context, *txn.Change) string            { return "" }
 func (Idle) Clean(*txn.Change, bool) error                       { return nil }
 
-// detail encodes a change's Detail. That cannot fail, since details hold only strings, numbers and lists.
-func detail[T any](value T) []byte {
+// Detail encodes a change's Detail. That cannot fail, since details hold only strings, numbers and lists.
+func Detail[T any](value T) []byte {
 	data, _ := stored.Marshal(&value)
 	return data
 }
 
-// detailOf decodes a change's Detail. It fails for a change that has none.
-func detailOf[T any](c *txn.Change) (value T, err error) {
+// DetailOf decodes a change's Detail. It fails for a change that has none.
+func DetailOf[T any](c *txn.Change) (value T, err error) {
 	err = stored.Unmarshal(c.Detail, &value)
 	return value, err
 }
 
-// newEntry returns a target's entry. If holdfast has not managed it before, what is there is its original.
-func newEntry(w *Want, known *record.Entry, live txn.State) record.Entry {
+// NewEntry returns a target's entry. If holdfast has not managed it before, what is there is its original.
+func NewEntry(w *Want, known *record.Entry, live txn.State) record.Entry {
 	e := record.Entry{Driver: w.Driver, Target: w.Target, SHA256: w.SHA256, Private: w.Private, Validate: w.Surface.Validate}
 	if known != nil {
 		e.Original, e.Declared = known.Original, known.Declared
@@ -79,8 +73,8 @@ func newEntry(w *Want, known *record.Entry, live txn.State) record.Entry {
 	return e
 }
 
-// newStep returns the step that takes a target from its live state to the wanted one.
-func newStep(name, target string, live, wanted txn.State) *Step {
+// NewStep returns the step that takes a target from its live state to the wanted one.
+func NewStep(name, target string, live, wanted txn.State) *Step {
 	st := &Step{Change: txn.Change{Driver: name, Target: target, Old: live, New: wanted}, Op: "update"}
 	if !wanted.Exists {
 		st.Op = "remove"
@@ -90,12 +84,12 @@ func newStep(name, target string, live, wanted txn.State) *Step {
 	return st
 }
 
-// contentStep is newStep for a target whose content is the want's, and is known by its hash.
-func contentStep(v *View, w *Want, known *record.Entry, live, wanted txn.State) *Step {
-	st := newStep(w.Driver, w.Target, live, wanted)
+// ContentStep is newStep for a target whose content is the want's, and is known by its hash.
+func ContentStep(v View, w *Want, known *record.Entry, live, wanted txn.State) *Step {
+	st := NewStep(w.Driver, w.Target, live, wanted)
 	// With no record to say what the old bytes were, they may be anything.
-	wasPrivate := (known != nil && known.Private) || v.Installed.Damaged || v.holdsSecretBlock(w.Target)
+	wasPrivate := (known != nil && known.Private) || v.RecordDamaged() || v.HoldsSecretBlock(w.Target)
 	st.Content, st.Private = w.Content(), w.Private || wasPrivate
-	st.Drift = known != nil && w.Owner == Release && (mark(live) != known.SHA256 || mark(live) == mark(wanted) && v.Repairing())
+	st.Drift = known != nil && w.Owner == Release && (Mark(live) != known.SHA256 || Mark(live) == Mark(wanted) && v.Repairing())
 	return st
 }

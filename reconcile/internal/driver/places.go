@@ -1,10 +1,8 @@
 package driver
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
+	"maps"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -21,7 +19,6 @@ import (
 type Places struct {
 	host     layout.Layout
 	resolved map[string]string
-	present  map[string]bool
 	ids      map[string]int
 	// ways holds the files and links of an earlier release that are now the parent, at any depth, of a
 	// wanted path. The value is true if it must become a directory, and false if it only has to go.
@@ -32,7 +29,7 @@ type Places struct {
 
 // NewPlaces returns a Places that has asked nothing yet.
 func NewPlaces(host layout.Layout) *Places {
-	return &Places{host: host, resolved: map[string]string{}, present: map[string]bool{}, ids: map[string]int{}, ways: map[string]bool{}}
+	return &Places{host: host, resolved: map[string]string{}, ids: map[string]int{}, ways: map[string]bool{}}
 }
 
 // Resolve returns a host's path with no link on the way to its last name.
@@ -54,8 +51,20 @@ func (p *Places) Resolve(path string) (string, error) {
 	return real + name, nil
 }
 
-// behindAWay reports whether a path is below one of the ways, which an early round has yet to remove.
-func (p *Places) behindAWay(path string) bool {
+// InTheWay reports whether a path is one of the ways.
+func (p *Places) InTheWay(path string) bool {
+	_, inTheWay := p.ways[path]
+	return inTheWay
+}
+
+// MustBecomeDir reports whether a path is one of the ways, and something is to go inside it.
+func (p *Places) MustBecomeDir(path string) bool { return p.ways[path] }
+
+// Ways returns them all, in order.
+func (p *Places) Ways() []string { return slices.Sorted(maps.Keys(p.ways)) }
+
+// BehindAWay reports whether a path is below one of the ways, which an early round has yet to remove.
+func (p *Places) BehindAWay(path string) bool {
 	for len(p.ways) > 0 && len(path) > 1 {
 		path = filepath.Dir(path)
 		if _, ok := p.ways[path]; ok {
@@ -63,19 +72,6 @@ func (p *Places) behindAWay(path string) bool {
 		}
 	}
 	return false
-}
-
-// missingDirs returns, parents first, the directories down to dir that neither
-// exist nor were returned before.
-func (p *Places) missingDirs(dir string) []string {
-	if p.present[dir] || p.ways[dir] || dir == "/" {
-		return nil
-	}
-	p.present[dir] = true
-	if _, err := os.Lstat(p.host.Path(dir)); !errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return append(p.missingDirs(filepath.Dir(dir)), dir)
 }
 
 // id stores the number of the named "user" or "group", unless the name is empty.
@@ -129,13 +125,13 @@ func (p *Places) mountsNamed(path string) []string {
 	return p.mounts[filepath.Base(path)]
 }
 
-func (p *Places) isMountPoint(path string) bool {
+func (p *Places) IsMountPoint(path string) bool {
 	return slices.Contains(p.mountsNamed(path), p.host.Path(path))
 }
 
-// mountedAt returns a mount point that shows the file at target, or "". Mounts
+// MountedAt returns a mount point that shows the file at target, or "". Mounts
 // inside containers are not seen from here; check finds those that went stale.
-func (p *Places) mountedAt(target string) string {
+func (p *Places) MountedAt(target string) string {
 	for _, at := range p.mountsNamed(target) {
 		if durable.SameFile(at, p.host.Path(target)) {
 			return p.host.HostPath(at)

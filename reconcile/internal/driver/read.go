@@ -28,13 +28,13 @@ const stallLimit = time.Minute
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// opener returns a managed file as content.
-func opener(path string) txn.Content {
+// Opener returns a managed file as content.
+func Opener(path string) txn.Content {
 	return func() (io.ReadCloser, error) { return os.OpenFile(path, openFlags, 0) }
 }
 
-// readContent returns at most limit bytes of content.
-func readContent(open txn.Content, limit int64) ([]byte, error) {
+// ReadContent returns at most limit bytes of content.
+func ReadContent(open txn.Content, limit int64) ([]byte, error) {
 	r, err := open()
 	if err != nil {
 		return nil, err
@@ -119,8 +119,8 @@ func paced(ctx context.Context, r io.Reader) io.Reader {
 	})
 }
 
-// verified returns a paced reader that fails at its end unless r gave bytes with the given hash.
-func verified(ctx context.Context, r io.Reader, sum, name string) io.Reader {
+// Verified returns a paced reader that fails at its end unless r gave bytes with the given hash.
+func Verified(ctx context.Context, r io.Reader, sum, name string) io.Reader {
 	h := sha256.New()
 	return io.MultiReader(io.TeeReader(paced(ctx, r), h), readerFunc(func([]byte) (int, error) {
 		if hex.EncodeToString(h.Sum(nil)) != sum {
@@ -132,7 +132,7 @@ func verified(ctx context.Context, r io.Reader, sum, name string) io.Reader {
 
 // CopyFile gives the bytes of one file to write, for another.
 func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) error, from, to string, a durable.Attrs) error {
-	r, err := opener(from)()
+	r, err := Opener(from)()
 	if err != nil {
 		return err
 	}
@@ -140,6 +140,6 @@ func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) 
 	return write(to, paced(ctx, r), a)
 }
 
-func attrs(s txn.State) durable.Attrs {
+func Attrs(s txn.State) durable.Attrs {
 	return durable.Attrs{Mode: s.Mode & 0o7777, UID: s.UID, GID: s.GID}
 }

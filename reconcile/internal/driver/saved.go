@@ -21,10 +21,10 @@ import (
 
 // The suffixes of saved files.
 const (
-	// savedOriginal is what was there before holdfast. It is kept for good.
-	savedOriginal = "original"
-	// savedEdit is what someone wrote over a managed file.
-	savedEdit = "edit"
+	// SavedOriginal is what was there before holdfast. It is kept for good.
+	SavedOriginal = "original"
+	// SavedEdit is what someone wrote over a managed file.
+	SavedEdit = "edit"
 	// treeSuffix follows either of them for a directory.
 	treeSuffix = "-tree"
 )
@@ -62,10 +62,10 @@ func savedNumbers(dir, kind string) (numbers []int, last int, err error) {
 	return numbers, last, err
 }
 
-// save copies a target that has the given state to saved/TARGET/N.KIND in the
+// Save copies a target that has the given state to saved/TARGET/N.KIND in the
 // state directory, unless the same bytes are there already, and returns the
 // copy's path on the host. N counts up, so a wrong clock cannot reorder copies.
-func save(ctx context.Context, host layout.Layout, target string, state txn.State, kind string) (string, error) {
+func Save(ctx context.Context, host layout.Layout, target string, state txn.State, kind string) (string, error) {
 	dir := host.State("saved", target)
 	if err := makeSavedDir(host, dir); err != nil {
 		return "", err
@@ -83,12 +83,12 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 
 	var r io.Reader = strings.NewReader(state.Text)
 	if state.Text == "" {
-		f, err := opener(host.Path(target))()
+		f, err := Opener(host.Path(target))()
 		if err != nil {
 			return "", err
 		}
 		defer f.Close()
-		r = verified(ctx, f, state.SHA256, target+", which is being written to,")
+		r = Verified(ctx, f, state.SHA256, target+", which is being written to,")
 	}
 	if err := durable.Replace(name(last+1), r, 0o600); err != nil {
 		return "", fmt.Errorf("save %s: %w", target, err)
@@ -98,7 +98,7 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 		if info, err := os.Lstat(name(n)); err == nil {
 			size += info.Size()
 		}
-		if newer := len(copies) - i; kind == savedEdit && newer > 0 && (newer >= editsKept || size > editBytesKept) {
+		if newer := len(copies) - i; kind == SavedEdit && newer > 0 && (newer >= editsKept || size > editBytesKept) {
 			if err := durable.Remove(name(n)); err != nil {
 				return "", err
 			}
@@ -107,9 +107,9 @@ func save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 	return host.HostPath(name(last + 1)), nil
 }
 
-// saveOthersBytes has an outcome save, under the given path, what holdfast did not write:
+// SaveOthersBytes has an outcome save, under the given path, what holdfast did not write:
 // a target that it now adopts, or an edit that it is about to replace.
-func saveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live txn.State, path string) {
+func SaveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live txn.State, path string) {
 	if live.IsDir() { // its step saves what is in it
 		return
 	}
@@ -119,20 +119,20 @@ func saveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live t
 			o.Steps = []*Step{{}}
 		}
 		o.Steps[0].Save = func(ctx context.Context) (note report.Finding, err error) {
-			if e.Original.Saved, err = save(ctx, host, path, live, savedOriginal); e.SHA256 != mark(live) {
+			if e.Original.Saved, err = Save(ctx, host, path, live, SavedOriginal); e.SHA256 != Mark(live) {
 				note = report.Infof("original-saved", "%s was there before holdfast, and is saved as %s", e.Target, host.Path(e.Original.Saved))
 			}
 			return note, err
 		}
-	} else if known != nil && len(o.Steps) > 0 && live.Exists && mark(live) != known.SHA256 && mark(live) != mark(o.Steps[0].New) {
-		saveEdit(host, o.Steps[0], path)
+	} else if known != nil && len(o.Steps) > 0 && live.Exists && Mark(live) != known.SHA256 && Mark(live) != Mark(o.Steps[0].New) {
+		SaveEdit(host, o.Steps[0], path)
 	}
 }
 
-// saveEdit has a step save its old state under the given path.
-func saveEdit(host layout.Layout, st *Step, path string) {
+// SaveEdit has a step save its old state under the given path.
+func SaveEdit(host layout.Layout, st *Step, path string) {
 	st.Save = func(ctx context.Context) (report.Finding, error) {
-		saved, err := save(ctx, host, path, st.Old, savedEdit)
+		saved, err := Save(ctx, host, path, st.Old, SavedEdit)
 		if st.Drift {
 			return report.Warnf("edit-saved", "%s was edited by hand; the edit is saved as %s", st.Target, host.Path(saved)).
 				Then("to keep a change, make it an override: holdfast overrides edit --help"), err

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"holdfast/reconcile/internal/record"
@@ -11,23 +10,13 @@ import (
 // Set holds a plan's drivers by their names.
 type Set map[string]Driver
 
-// For makes the drivers for one plan, or for a recovery.
-func For(v *View) Set {
-	set := Set{}
-	for name, maker := range makers {
-		set[name] = maker(v)
-	}
-	set[""] = set[File] // the record leaves this name out
-	return set
-}
-
 // Complete has the drivers complete the steps and the record that the surfaces have given, and then add
 // what those steps need. It returns all the steps, in no order yet, and the further paths to watch.
 func (set Set) Complete(ctx context.Context, steps []*Step, next *record.Record) (_ []*Step, watch []string, _ error) {
 	for _, ask := range []func(Driver, context.Context, Draft) (Addition, error){Driver.Complete, Driver.Support} {
 		// Every driver sees the same draft, so their order means nothing.
 		draft := Draft{steps: slices.Clone(steps), entries: slices.Clip(next.Entries)}
-		for _, name := range slices.Sorted(maps.Keys(makers)) {
+		for _, name := range set.names() {
 			added, err := ask(set[name], ctx, draft)
 			if err != nil {
 				return steps, watch, err
@@ -64,7 +53,27 @@ func withoutReplaced(steps, added []*Step) []*Step {
 
 // Finish tells each driver that the converge has succeeded.
 func (set Set) Finish(ctx context.Context) {
-	for _, name := range slices.Sorted(maps.Keys(makers)) {
+	for _, name := range set.names() {
 		set[name].Finish(ctx)
 	}
+}
+
+// Add gives the set a driver.
+func (set Set) Add(name string, d Driver) {
+	set[name] = d
+	if name == File {
+		set[""] = d // the record leaves this name out
+	}
+}
+
+// names returns each driver's name once, in order.
+func (set Set) names() []string {
+	var names []string
+	for name := range set {
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }

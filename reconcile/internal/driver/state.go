@@ -13,21 +13,18 @@ import (
 
 // The stored names of the drivers that change a path.
 const (
-	File        = "file"
-	inPlaceName = "in-place"
-	// nodeName is for a change in which a link or a directory takes part. The first released program leaves those alone.
-	nodeName = "node"
-	// directoryName is for a declared directory. The released program would drop an entry named "directory" as a file.
-	directoryName = "declared-directory"
-	// parentsName is for a directory that holdfast makes only to hold files.
-	parentsName = "directory"
+	File    = "file"
+	InPlace = "in-place"
+	// Node is for a change in which a link or a directory takes part. The first released program leaves those alone.
+	Node = "node"
+	// Directory is for a declared directory. The released program would drop an entry named "directory" as a file.
+	Directory = "declared-directory"
+	// Parents is for a directory that holdfast makes only to hold files.
+	Parents = "directory"
 )
 
-// Directory is the driver for a want of a directory.
-const Directory = directoryName
-
-// readAny returns the state of the file, link or directory at a real path.
-func readAny(ctx context.Context, path string) (txn.State, error) {
+// ReadPath returns the state of the file, link or directory at a real path.
+func ReadPath(ctx context.Context, path string) (txn.State, error) {
 	var st unix.Stat_t
 	if err := unix.Lstat(path, &st); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return txn.State{}, nil
@@ -35,7 +32,7 @@ func readAny(ctx context.Context, path string) (txn.State, error) {
 	state := txn.State{Exists: true, Mode: uint32(st.Mode), UID: int(st.Uid), GID: int(st.Gid)} //nolint:unconvert // 16 bits on macOS
 	if state.IsDir() {
 		return state, nil
-	} else if !isLink(state) {
+	} else if !IsLink(state) {
 		return ReadFile(ctx, path)
 	}
 	var err error
@@ -43,9 +40,9 @@ func readAny(ctx context.Context, path string) (txn.State, error) {
 	return state, err
 }
 
-// lookAtPath says how a path differs from the state that it had, or returns "".
-func lookAtPath(ctx context.Context, host layout.Layout, path string, was txn.State) string {
-	now, err := readAny(ctx, host.Path(path))
+// LookAtPath says how a path differs from the state that it had, or returns "".
+func LookAtPath(ctx context.Context, host layout.Layout, path string, was txn.State) string {
+	now, err := ReadPath(ctx, host.Path(path))
 	switch {
 	case err != nil:
 		return path + " cannot be read"
@@ -55,7 +52,7 @@ func lookAtPath(ctx context.Context, host layout.Layout, path string, was txn.St
 		return path + " is still there"
 	case !now.Exists:
 		return path + " is missing"
-	case mark(now) == mark(was):
+	case Mark(now) == Mark(was):
 		return path + " has another mode or owner"
 	}
 	return path + " has other content"
@@ -66,27 +63,27 @@ func mayHoldData(path string) bool {
 	return layout.Within(path, "/var") || layout.Within(path, "/srv")
 }
 
-func isLink(s txn.State) bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+func IsLink(s txn.State) bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
 
-func isFile(s txn.State) bool { return s.Exists && s.Mode&unix.S_IFMT == 0 }
+func IsFile(s txn.State) bool { return s.Exists && s.Mode&unix.S_IFMT == 0 }
 
-// newDir is a directory as holdfast makes it when nothing else is asked for.
-var newDir = txn.State{Exists: true, Mode: unix.S_IFDIR | 0o755, UID: -1, GID: -1}
+// NewDir is a directory as holdfast makes it when nothing else is asked for.
+func NewDir() txn.State { return txn.State{Exists: true, Mode: unix.S_IFDIR | 0o755, UID: -1, GID: -1} }
 
-// newFile is the same for a file.
-func newFile(secret bool) txn.State {
+// NewFile is the same for a file.
+func NewFile(secret bool) txn.State {
 	if secret {
 		return txn.State{Exists: true, Mode: 0o600, UID: -1, GID: -1}
 	}
 	return txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}
 }
 
-// mark is what the record keeps of a state, to tell later whether someone has changed it.
+// Mark is what the record keeps of a state, to tell later whether someone has changed it.
 // It leaves out the mode and the owner, and is empty if nothing is there.
-func mark(s txn.State) string {
+func Mark(s txn.State) string {
 	if s.IsDir() {
 		return "directory"
-	} else if isLink(s) {
+	} else if IsLink(s) {
 		return "link to " + s.Text
 	}
 	return s.SHA256

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"holdfast/internal/manifest"
@@ -50,7 +51,7 @@ func (w *Want) Content() txn.Content {
 }
 
 // HasContent reports whether a want's Data is content, which it is not for a link or a directory.
-func (w *Want) HasContent() bool { return w.Driver != manifest.Link && w.Driver != directoryName }
+func (w *Want) HasContent() bool { return w.Driver != manifest.Link && w.Driver != Directory }
 
 // Ownership says who decides a target's content.
 type Ownership int
@@ -144,3 +145,8 @@ type Firm struct{ Err error }
 
 func (f Firm) Error() string { return f.Err.Error() }
 func (f Firm) Unwrap() error { return f.Err }
+
+// Moved returns the error for a target that someone changed during a converge.
+func Moved(target string) error {
+	return report.Hint(fmt.Errorf("%s was changed by someone else during the converge", target), "converge again")
+}

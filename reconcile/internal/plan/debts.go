@@ -17,7 +17,7 @@ import (
 // them all, and a rollback puts off a prepare that does not work. The record says so.
 
 // owedStep returns the step that has the commands of a surface run although its target needs no change, or nil.
-func owedStep(v *driver.View, past *Progress, w *driver.Want, o driver.Outcome, first bool) *driver.Step {
+func owedStep(v *driver.Planning, past *Progress, w *driver.Want, o driver.Outcome, first bool) *driver.Step {
 	s, skipped := w.Surface, past.Installed.Skipped
 	_, wasSkipped := slices.BinarySearch(skipped.Surfaces, s.ID)
 	if v.Sys.NoActions || (!wasSkipped && !past.CaughtUp[s.Whole().ID]) {

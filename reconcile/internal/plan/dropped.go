@@ -51,12 +51,12 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 }
 
 // cameLater reports whether an entry came with a release that the host is now going back from.
-func cameLater(v *driver.View, e record.Entry) bool {
+func cameLater(v *driver.Planning, e record.Entry) bool {
 	return e.Since != "" && v.RollingBack() && v.IsNewer(e.Since)
 }
 
 // noteStayed reports a secret that is still on the host, though no surface keeps it up to date.
-func noteStayed(v *driver.View, e record.Entry) {
+func noteStayed(v *driver.Planning, e record.Entry) {
 	if _, err := os.Lstat(v.Sys.Host.Path(e.Target)); err == nil {
 		stays := report.Warnf("secret-stays", "%s is no longer managed, and stays because the dropped surface %s was a secret one", e.Target, e.Surface)
 		v.Note(stays.Then("remove it by hand, or with a surface of kind absent"))
@@ -92,7 +92,7 @@ func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 
 // skips returns a test of whether an entry belongs to a surface that is
 // skipped, even if the surface's id has changed since the entry was written.
-func skips(v *driver.View, leftAlone []*manifest.Surface) func(record.Entry) bool {
+func skips(v *driver.Planning, leftAlone []*manifest.Surface) func(record.Entry) bool {
 	ids, outs := map[string]bool{}, map[string]*manifest.Surface{}
 	for _, s := range leftAlone {
 		ids[s.ID] = true

@@ -14,6 +14,8 @@ import (
 	"holdfast/internal/secret"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/driver/node"
+	"holdfast/reconcile/internal/kinds"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
 )
@@ -22,11 +24,11 @@ import (
 func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) {
 	// What was read ahead is too old for a later plan.
 	defer func() { past.live.end(); past.live = nil }()
-	v := &driver.View{
+	v := &driver.Planning{
 		Sys: r.Sys, Places: driver.NewPlaces(r.Sys.Host), Release: past.Release, Trials: r.Trials, Audit: r.Audit,
 		Installed: &past.current, Known: past.current.Index(), Claimed: make(map[string]string, len(past.current.Entries)), Ahead: past.live.take, Made: past.Made,
 	}
-	p = &Plan{View: v, Drivers: driver.For(v)}
+	p = &Plan{View: v, Drivers: kinds.Drivers(v.View())}
 	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {
 		return p, err
 	}
@@ -106,7 +108,7 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 
 // planOwn plans one of holdfast's own files.
 func planOwn(ctx context.Context, p *Plan, w overrides.Write) (*driver.Step, error) {
-	st, err := driver.OwnStep(ctx, p.View, w)
+	st, err := node.OwnStep(ctx, p.View.View(), w)
 	if err == nil && st.New != st.Old {
 		p.Steps = append(p.Steps, st)
 	}

@@ -29,7 +29,7 @@ type Plan struct {
 	Actions []system.Action
 	// Values is nil if they could not be read.
 	Values  *values.Set
-	View    *driver.View
+	View    *driver.Planning
 	Drivers driver.Set
 	// Unprepared holds the surfaces that will change and whose prepare has not run.
 	Unprepared []*manifest.Surface

@@ -1,0 +1,106 @@
+package node
+
+import (
+	"cmp"
+
+	"holdfast/internal/manifest"
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/txn"
+)
+
+const OthersBits = 0o007
+
+// Permissions are what a surface demands of a file. A nil field is left to the host.
+type Permissions struct {
+	Mode, UID, GID *int
+	Secret         bool
+}
+
+// Closes reports whether other users are kept out, because the file holds a secret and the surface gives no mode.
+func (p Permissions) Closes() bool { return p.Secret && p.Mode == nil }
+
+func PermissionsOf(v driver.View, s *manifest.Surface) (Permissions, error) {
+	p := Permissions{Secret: s.Secret}
+	if s.Mode != nil {
+		p.Mode = new(int(*s.Mode))
+	}
+	// A number stays -1, which changes nothing, if it cannot be known or set here.
+	ids := txn.State{UID: -1, GID: -1}
+	err := v.Own(s, &ids)
+	if s.Owner != "" {
+		p.UID = new(ids.UID)
+	}
+	if s.Group != "" {
+		p.GID = new(ids.GID)
+	}
+	return p, err
+}
+
+// Over returns a state with the permissions applied.
+func (p Permissions) Over(state txn.State) txn.State {
+	if p.Mode != nil {
+		state.Mode = uint32(*p.Mode)
+	}
+	if p.Closes() {
+		state.Mode &^= OthersBits
+	}
+	if p.UID != nil && *p.UID >= 0 {
+		state.UID = *p.UID
+	}
+	if p.GID != nil && *p.GID >= 0 {
+		state.GID = *p.GID
+	}
+	return state
+}
+
+// Lapsed splits a record of former permissions into those that p no longer replaces, and those that it still does.
+func (p Permissions) Lapsed(former record.Former) (back Permissions, kept record.Former) {
+	kept.Secret = p.Secret
+	if p.Mode == nil && !p.Closes() {
+		back.Mode = former.Mode
+	} else {
+		kept.Mode = former.Mode
+	}
+	if p.UID == nil {
+		back.UID = former.UID
+	} else {
+		kept.UID = former.UID
+	}
+	if p.GID == nil {
+		back.GID = former.GID
+	} else {
+		kept.GID = former.GID
+	}
+	return back, kept
+}
+
+// Remember adds to former what p replaces in a state, unless that is there already.
+func (p Permissions) Remember(former record.Former, state txn.State) record.Former {
+	if p.Mode != nil || p.Closes() {
+		former.Mode = cmp.Or(former.Mode, new(int(state.Mode)))
+	}
+	if p.UID != nil {
+		former.UID = cmp.Or(former.UID, new(state.UID))
+	}
+	if p.GID != nil {
+		former.GID = cmp.Or(former.GID, new(state.GID))
+	}
+	return former
+}
+
+// SpareIfLongOpen lets a file stay open if an earlier program wrote this very secret into it. A service may depend
+// on that, and an upgrade of the program alone must not break it. The file is closed when its content next changes.
+func (p *Permissions) SpareIfLongOpen(v driver.View, w *driver.Want, known *record.Entry, live txn.State, unchanged bool) {
+	wasOpen := known != nil && known.Private && !known.Former.Secret
+	if p.Closes() && wasOpen && unchanged && live.Mode&OthersBits != 0 {
+		p.Secret = false
+		WarnReadable(v, w)
+	}
+}
+
+func WarnReadable(v driver.View, w *driver.Want) {
+	open := report.Warnf("secret-readable", "%s: %s keeps its mode, so every user can read it", w.Surface.ID, txn.PathOf(w.Target))
+	v.Note(open.Then("give the surface a mode"))
+}

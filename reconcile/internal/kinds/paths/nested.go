@@ -1,0 +1,43 @@
+package paths
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/driver/node"
+	"holdfast/reconcile/internal/txn"
+)
+
+// nodes makes every change in which a link or a directory takes part, and so sees them all together.
+type nodes struct{ node.Base }
+
+// Complete refuses paths that lie inside each other and do not agree.
+func (n nodes) Complete(_ context.Context, d driver.Draft) (driver.Addition, error) {
+	changed := map[string]driver.Step{}
+	for st := range d.Steps() {
+		if st.Driver == driver.Node && !node.OnlyAttrs(&st.Change) {
+			changed[st.Target] = st
+		}
+	}
+	for _, way := range n.Places.Ways() {
+		becomes := changed[way].New
+		if n.Places.MustBecomeDir(way) && (!becomes.Exists || driver.IsFile(becomes)) {
+			return driver.Addition{}, fmt.Errorf("a surface needs %s to be a directory, and holdfast still manages it as something else", way)
+		}
+	}
+	if len(changed) == 0 {
+		return driver.Addition{}, nil
+	}
+	for target, id := range n.Claims() {
+		for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1; dir = filepath.Dir(dir) {
+			if above := changed[dir]; above.Old.IsDir() {
+				err := fmt.Errorf("%s: %s is inside %s, which the surface %s replaces", id, target, dir, above.SurfaceID)
+				return driver.Addition{}, report.BlameRelease(err)
+			}
+		}
+	}
+	return driver.Addition{}, nil
+}
