@@ -41,7 +41,10 @@ func New(root string) (Layout, error) {
 	if l.libexec != "" && !filepath.IsAbs(l.libexec) {
 		return l, fmt.Errorf("%s=%s is not an absolute path", LibexecVar, l.libexec)
 	}
-	abs, err := filepath.Abs(cmp.Or(root, os.Getenv(RootVar), "/"))
+	if root == "" {
+		root = os.Getenv(RootVar)
+	}
+	abs, err := filepath.Abs(cmp.Or(root, "/"))
 	if err == nil {
 		abs, err = Layout{}.Resolve(abs)
 	}

@@ -16,7 +16,6 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
@@ -39,14 +38,17 @@ type Draft struct {
 // Draft reads the override at name, which a surface must read.
 func (s *Set) Draft(name string) (d Draft, err error) {
 	if len(s.index().readers(name)) == 0 {
-		return d, report.Hint(fmt.Errorf("an override at %s is of no use: %s", name, s.index().whyIgnored(name)), "%s", s.choices())
+		err := fmt.Errorf("an override at %s is of no use: %s", name, s.index().whyIgnored(name))
+		return d, report.Hint(err, "%s", s.choices())
 	}
 	d.Path = name
-	if d.Own, d.Exists, err = s.tree.read(name); err != nil {
+	d.Own, d.Exists, err = s.tree.read(name)
+	if err != nil {
 		return d, err
 	}
 	if s.index().ships(name) {
-		if d.Shipped, err = durable.ReadFile(filepath.Join(s.rel.Dir, name), SizeLimit); err != nil {
+		d.Shipped, err = durable.ReadFile(filepath.Join(s.rel.Dir, name), SizeLimit)
+		if err != nil {
 			return d, err
 		}
 		d.shippedHash = release.Hash(d.Shipped)
@@ -54,28 +56,49 @@ func (s *Set) Draft(name string) (d Draft, err error) {
 	d.Base = d.Shipped
 	if !d.Exists {
 		// The import passes over a path that has an override, so this one must take the checkout's edit along.
-		if file, ok := s.imports[name]; ok {
-			d.Own, d.FromCheckout = file.data, true
-		} else if c := s.checkout; c != nil && slices.ContainsFunc(c.edits, func(e difference) bool { return e.name == name && e.err == nil }) {
-			d.Own, err = durable.ReadFile(filepath.Join(c.dir, name), SizeLimit)
-			d.FromCheckout = true
-		} else {
+		d.Own, d.FromCheckout, err = s.checkoutEdit(name)
+		if !d.FromCheckout {
 			d.Own = d.Shipped
 		}
-	} else if base, ok := s.record.base(name, release.Hash(d.Own)); ok && base != d.shippedHash {
-		d.Stale = true
-		if d.Base, ok = s.record.readBase(name, base); !ok {
-			d.Base, d.BaseLost = d.Shipped, true
+		return d, err
+	}
+	base, recorded := s.record.base(name, release.Hash(d.Own))
+	if !recorded || base == d.shippedHash {
+		return d, nil
+	}
+	d.Stale = true
+	if data, ok := s.record.readBase(name, base); ok {
+		d.Base = data
+	} else {
+		d.BaseLost = true
+	}
+	return d, nil
+}
+
+// checkoutEdit returns the checkout's file at name, if the operator has edited it.
+func (s *Set) checkoutEdit(name string) (data []byte, found bool, err error) {
+	if file, ok := s.imports[name]; ok {
+		return file.data, true, nil
+	}
+	if s.checkout == nil {
+		return nil, false, nil
+	}
+	for _, edit := range s.checkout.edits {
+		if edit.name == name && edit.err == nil {
+			data, err = durable.ReadFile(filepath.Join(s.checkout.dir, name), SizeLimit)
+			return data, true, err
 		}
 	}
-	return d, err
+	return nil, false, nil
 }
 
 // Merge returns the override with the release's changes brought in.
 func (d Draft) Merge(ctx context.Context) ([]byte, error) {
-	byHand := fmt.Sprintf("compare: holdfast overrides diff %[1]s\nthen settle it by hand: holdfast overrides edit %[1]s", report.Quote(d.Path))
+	byHand := fmt.Sprintf("compare: holdfast overrides diff %[1]s\n"+
+		"then settle it by hand: holdfast overrides edit %[1]s", report.Quote(d.Path))
 	if d.BaseLost {
-		return nil, report.Hint(fmt.Errorf("there is no copy of the file that the override %s was made from", d.Path), "%s", byHand)
+		err := fmt.Errorf("there is no copy of the file that the override %s was made from", d.Path)
+		return nil, report.Hint(err, "%s", byHand)
 	}
 	if d.shippedHash == "" {
 		return d.Own, nil // the release dropped the file, and accept still takes it
@@ -90,12 +113,15 @@ func (d Draft) Merge(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 	}
-	merged, err := proc.Command{Args: []string{"git", "merge-file", "--stdout", "override", "base", "release"}, Dir: dir}.Output(ctx)
-	switch conflicts := proc.ExitCode(err); {
+	merge := proc.Command{Args: []string{"git", "merge-file", "--stdout", "override", "base", "release"}, Dir: dir}
+	merged, err := merge.Output(ctx)
+	conflicts := proc.ExitCode(err)
+	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, report.Hint(errors.New("merging needs git, which is not installed"), "install it, or %s", byHand)
 	case conflicts > 0 && conflicts < 128:
-		return nil, report.Hint(fmt.Errorf("the release and the override %s change the same lines; the override is untouched", d.Path), "%s", byHand)
+		err := fmt.Errorf("the release and the override %s change the same lines; the override is untouched", d.Path)
+		return nil, report.Hint(err, "%s", byHand)
 	case err != nil:
 		return nil, report.Hint(fmt.Errorf("cannot merge %s: %w", d.Path, err), "%s", byHand)
 	}
@@ -110,14 +136,16 @@ func (s *Set) Save(d Draft, data []byte) ([]Write, error) {
 	if err != nil {
 		return nil, err
 	}
-	if exists != d.Exists || exists && !bytes.Equal(now, d.Own) {
+	edited := exists && !bytes.Equal(now, d.Own)
+	if edited || exists != d.Exists {
 		return nil, fmt.Errorf("%s was changed by someone else meanwhile", file)
 	}
-	mode := fs.FileMode(0o644)
+
+	var mode fs.FileMode
 	if info, err := os.Lstat(file); err == nil {
 		mode = info.Mode().Perm()
-	} else if slices.ContainsFunc(s.index().readers(d.Path), isPrivate) {
-		mode = 0o600
+	} else {
+		mode = s.newMode(d.Path)
 	}
 	writes := []Write{{Path: file, Data: data, Mode: mode}}
 	if d.shippedHash != "" {
@@ -125,12 +153,24 @@ func (s *Set) Save(d Draft, data []byte) ([]Write, error) {
 	}
 	next := s.entries()
 	e := next[d.Path]
-	next[d.Path] = entry{Hash: release.Hash(data), Base: d.shippedHash, Surfaces: union(e.Surfaces, nil), Gates: union(e.Gates, nil)}
+	next[d.Path] = entry{
+		Hash:     release.Hash(data),
+		Base:     d.shippedHash,
+		Surfaces: union(e.Surfaces),
+		Gates:    union(e.Gates),
+	}
 	return append(writes, s.record.writes(next)...), nil
 }
 
-// isPrivate reports whether a new override for the surface is for its owner alone.
-func isPrivate(s *manifest.Surface) bool { return s.Gate || s.Secret }
+// newMode returns the mode of a new override. One for a gate or a secret is for its owner alone.
+func (s *Set) newMode(name string) fs.FileMode {
+	for _, surface := range s.index().readers(name) {
+		if surface.Gate || surface.Secret {
+			return 0o600
+		}
+	}
+	return 0o644
+}
 
 // entries returns a copy of the record, with what can be recovered of a damaged one.
 func (s *Set) entries() map[string]entry {
@@ -149,9 +189,11 @@ func (s *Set) Keep(name string, data []byte) (Write, error) {
 	dir := s.host.State("saved", layout.EtcDir, "overrides", name)
 	for n := 1; ; n++ {
 		file := filepath.Join(dir, fmt.Sprintf("%d.override", n))
-		if _, err := os.Lstat(file); errors.Is(err, fs.ErrNotExist) {
+		_, err := os.Lstat(file)
+		if errors.Is(err, fs.ErrNotExist) {
 			return Write{Path: file, Data: data, Mode: 0o600}, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return Write{}, err
 		}
 	}
@@ -166,7 +208,8 @@ func (s *Set) Remove(name string) ([]Write, error) {
 		return nil, report.Hint(fmt.Errorf("there is no override %s", name), "see them all: holdfast overrides list")
 	}
 	if kind == fs.ModeDir {
-		return nil, report.Hint(fmt.Errorf("%s is a directory", file), "remove the overrides in it one by one, or, if it is empty: rmdir %s", report.Quote(file))
+		const next = "remove the overrides in it one by one, or, if it is empty: rmdir %s"
+		return nil, report.Hint(fmt.Errorf("%s is a directory", file), next, report.Quote(file))
 	}
 	var writes []Write
 	if kind.IsRegular() {

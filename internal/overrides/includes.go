@@ -34,13 +34,15 @@ func (s *Set) findIncludes() includes {
 		}
 	}
 	for template, surfaces := range byTemplate {
-		asked, computed := map[string]bool{}, false
+		asked := map[string]bool{}
+		computed := false
 		for _, load := range []func(string) ([]byte, error){shipped, overridden} {
 			source, _ := load(template) // a converge says what is wrong with it
-			computed = jinja.Follow(template, source, func(name string) ([]byte, error) {
+			computesName := jinja.Follow(template, source, func(name string) ([]byte, error) {
 				asked[name] = true
 				return load(name)
-			}) || computed
+			})
+			computed = computed || computesName
 		}
 		for name := range asked {
 			found.byPath[name] = append(found.byPath[name], surfaces...)
@@ -59,7 +61,8 @@ func (x *index) includers(name string) []*manifest.Surface {
 	}
 	all := x.includes()
 	// Sites' files and encrypted ones are never overridden, so only a template that spells their name counts.
-	if len(all.byPath[name]) > 0 || path.Ext(name) == ".age" || strings.HasPrefix(name, "sites/") || !x.ships(name) {
+	neverOverridden := path.Ext(name) == ".age" || strings.HasPrefix(name, "sites/")
+	if len(all.byPath[name]) > 0 || neverOverridden || !x.ships(name) {
 		return slices.Clone(all.byPath[name])
 	}
 	return slices.Clone(all.computed)

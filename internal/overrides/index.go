@@ -19,12 +19,18 @@ type index struct {
 	files map[string][]*manifest.Surface // by the one file that they read
 	dirs  []*manifest.Surface
 	outs  map[string]bool // the files that surfaces write
-	// includes is dear, and few commands need it.
+	// includes is slow to work out, and few commands need it.
 	includes func() includes
 }
 
 func newIndex(rel *release.Release, includes func() includes) *index {
-	x := &index{rel: rel, includes: includes, byID: map[string]*manifest.Surface{}, files: map[string][]*manifest.Surface{}, outs: map[string]bool{}}
+	x := &index{
+		rel:      rel,
+		includes: includes,
+		byID:     map[string]*manifest.Surface{},
+		files:    map[string][]*manifest.Surface{},
+		outs:     map[string]bool{},
+	}
 	for _, surface := range rel.Manifest.Surfaces {
 		x.byID[surface.ID] = surface
 		if _, ok := sourceDir(surface); ok {
@@ -41,8 +47,8 @@ func newIndex(rel *release.Release, includes func() includes) *index {
 
 // input returns the file or directory of the release that a surface reads, if any.
 func input(surface *manifest.Surface) string {
-	if surface.Synced().Source != "" && !manifest.IsURL(surface.Synced().Source) {
-		return surface.Synced().Source
+	if source := surface.Synced().Source; source != "" && !manifest.IsURL(source) {
+		return source
 	}
 	return surface.Template
 }
@@ -55,8 +61,10 @@ func sourceDir(surface *manifest.Surface) (prefix string, ok bool) {
 
 // within reports whether name is the surface's input, or lies in it.
 func within(surface *manifest.Surface, name string) bool {
-	dir, ok := sourceDir(surface)
-	return ok && strings.HasPrefix(name, dir) || name == input(surface)
+	if dir, ok := sourceDir(surface); ok && strings.HasPrefix(name, dir) {
+		return true
+	}
+	return name == input(surface)
 }
 
 // overridable also leaves out a name that the record, being JSON, could not hold.
@@ -78,12 +86,23 @@ func (x *index) reads(surface *manifest.Surface, name string) bool {
 	if !ok {
 		return true
 	}
-	out := path.Join(surface.Out, name[len(dir):])
-	return !x.outs[out] && !x.rel.Manifest.IsUnmanaged(out) && (surface.Accepts(name[len(dir):]) || x.ships(name))
+	below := name[len(dir):]
+	out := path.Join(surface.Out, below)
+	if x.outs[out] || x.rel.Manifest.IsUnmanaged(out) {
+		return false
+	}
+	return surface.Accepts(below) || x.ships(name)
 }
 
+// readers returns the surfaces that would use an override at name.
 func (x *index) readers(name string) []*manifest.Surface {
-	if direct := slices.DeleteFunc(slices.Concat(x.files[name], x.dirs), func(s *manifest.Surface) bool { return !x.reads(s, name) }); len(direct) > 0 {
+	var direct []*manifest.Surface
+	for _, surface := range slices.Concat(x.files[name], x.dirs) {
+		if x.reads(surface, name) {
+			direct = append(direct, surface)
+		}
+	}
+	if len(direct) > 0 {
 		return direct
 	}
 	return x.includers(name)

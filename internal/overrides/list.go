@@ -40,7 +40,7 @@ func (s *Set) List() []Status {
 		}
 	}
 	list := []Status{}
-	for _, name := range union(names, nil) {
+	for _, name := range union(names) {
 		st := Status{Path: name, State: InUse, Surfaces: ids(s.index().readers(name))}
 		data, _, err := s.read(name)
 		var base, shipped string
@@ -49,11 +49,15 @@ func (s *Set) List() []Status {
 		}
 		switch {
 		case len(st.Surfaces) == 0 && !s.blocks(name):
-			st.State, st.Reason = Ignored, s.index().whyIgnored(name)
+			st.State = Ignored
+			st.Reason = s.index().whyIgnored(name)
 		case err != nil:
-			st.State, st.Reason, st.Next = Unusable, err.Error(), report.NextStep(err)
+			st.State = Unusable
+			st.Reason = err.Error()
+			st.Next = report.NextStep(err)
 		case base != shipped:
-			st.State, st.Next = Stale, "bring in the release's change: holdfast overrides merge "+report.Quote(name)
+			st.State = Stale
+			st.Next = "bring in the release's change: holdfast overrides merge " + report.Quote(name)
 		}
 		list = append(list, st)
 	}
@@ -75,26 +79,35 @@ func (s *Set) Name(typed string) (string, error) {
 		if rest, ok := strings.CutPrefix(s.host.Path(hostPath), s.tree.dir+"/"); ok {
 			return rest, nil
 		}
-		var names []string
-		for _, surface := range s.rel.Manifest.Surfaces {
-			dir, isDir := sourceDir(surface)
-			rest, below := strings.CutPrefix(hostPath, strings.TrimSuffix(surface.Out, "/")+"/")
-			if isDir && below && s.index().reads(surface, dir+rest) {
-				names = append(names, dir+rest)
-			} else if !isDir && surface.MayWrite(hostPath) && input(surface) != "" {
-				names = append(names, input(surface))
-			}
+		names := s.madeFrom(hostPath)
+		if len(names) > 1 {
+			err := fmt.Errorf("%s can be made from more than one file", typed)
+			return "", report.Hint(err, "name one of: %s", release.List(names))
 		}
-		if names = union(names, nil); len(names) > 1 {
-			return "", report.Hint(fmt.Errorf("%s can be made from more than one file", typed), "name one of: %s", release.List(names))
-		} else if len(names) == 1 {
+		if len(names) == 1 {
 			return names[0], nil
 		}
 	}
 	if !filepath.IsLocal(name) {
-		return "", report.Hint(fmt.Errorf("%s is neither a path in the release nor a file that is made from one", typed), "%s", s.choices())
+		err := fmt.Errorf("%s is neither a path in the release nor a file that is made from one", typed)
+		return "", report.Hint(err, "%s", s.choices())
 	}
 	return name, nil
+}
+
+// madeFrom returns the release paths that a file on the host can be made from, sorted.
+func (s *Set) madeFrom(hostPath string) []string {
+	var names []string
+	for _, surface := range s.rel.Manifest.Surfaces {
+		dir, isDir := sourceDir(surface)
+		rest, below := strings.CutPrefix(hostPath, strings.TrimSuffix(surface.Out, "/")+"/")
+		if isDir && below && s.index().reads(surface, dir+rest) {
+			names = append(names, dir+rest)
+		} else if !isDir && surface.MayWrite(hostPath) && input(surface) != "" {
+			names = append(names, input(surface))
+		}
+	}
+	return union(names)
 }
 
 func (s *Set) choices() string {
@@ -105,5 +118,5 @@ func (s *Set) choices() string {
 	if len(names) == 0 {
 		return "no surface reads a file of the release"
 	}
-	return "surfaces read: " + release.List(union(names, nil))
+	return "surfaces read: " + release.List(union(names))
 }

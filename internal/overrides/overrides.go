@@ -72,10 +72,15 @@ func None(rel *release.Release) *Set {
 // Open finds the host's overrides and, if checkout is not empty, what an import from it would add.
 func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkout string) (*Set, error) {
 	s := None(rel)
-	s.host, s.tree = host, scan(ctx, host.Etc("overrides"))
+	s.host = host
+	s.tree = scan(ctx, host.Etc("overrides"))
 	var err error
-	if s.record, err = readRecord(host); err != nil || checkout == "" || sameDir(checkout, rel.Dir) {
+	s.record, err = readRecord(host)
+	if err != nil {
 		return s, err
+	}
+	if checkout == "" || sameDir(checkout, rel.Dir) {
+		return s, nil
 	}
 	return s, s.openCheckout(ctx, checkout)
 }
@@ -91,7 +96,8 @@ func (s *Set) Use(surface *manifest.Surface, releasePath string) (data []byte, f
 	s.active[surface.ID] = true
 	u := s.used[releasePath]
 	if u == nil {
-		if data, found, err = s.read(releasePath); !found {
+		data, found, err = s.read(releasePath)
+		if !found {
 			return nil, false, err
 		}
 		u = &use{data: data}
@@ -117,9 +123,13 @@ func (s *Set) Extras(surface *manifest.Surface) []string {
 		_, _, err := s.tree.read(dir + "*")
 		s.err = errors.Join(s.err, err)
 	}
-	return slices.DeleteFunc(s.names(), func(name string) bool {
-		return !strings.HasPrefix(name, dir) || !s.index().reads(surface, name) || s.index().ships(name)
-	})
+	var extras []string
+	for _, name := range s.names() {
+		if strings.HasPrefix(name, dir) && s.index().reads(surface, name) && !s.index().ships(name) {
+			extras = append(extras, name)
+		}
+	}
+	return extras
 }
 
 func (s *Set) empty() bool { return len(s.tree.entries) == 0 && s.checkout == nil }
@@ -171,7 +181,9 @@ func (s *Set) Finish() ([]Write, []report.Finding, error) {
 			continue
 		}
 		e, stale, baseCopy, err := s.track(name)
-		next[name], writes, errs = e, append(writes, baseCopy...), append(errs, err)
+		next[name] = e
+		writes = append(writes, baseCopy...)
+		errs = append(errs, err)
 		findings = append(findings, inUse(name, e, stale))
 	}
 	if s.checkout != nil {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"holdfast/internal/durable"
@@ -52,21 +51,27 @@ func readRecord(host layout.Layout) (record, error) {
 	r := record{host: host}
 	name := host.State(recordName)
 	data, err := durable.ReadFile(name, recordLimit)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && json.Unmarshal(data, &r) == nil && r.sound() {
+	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
 	}
+	if err == nil {
+		if err := json.Unmarshal(data, &r); err == nil && r.sound() {
+			return r, nil
+		}
+	}
 	info, statErr := os.Lstat(name)
-	if errors.Is(err, fs.ErrPermission) && (statErr != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid()) {
+	isOurs := statErr == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+	if errors.Is(err, fs.ErrPermission) && !isOurs {
 		return r, err
 	}
-	r = record{host: host, damaged: true, blocked: statErr != nil || !info.Mode().IsRegular()}
+	blocked := statErr != nil || !info.Mode().IsRegular()
 	finding := report.Warnf("overrides-record-damaged", "%s is damaged; every override is still used", name)
-	if r.blocked {
-		r.findings = append(r.findings, finding.Then("remove it, and the next converge writes a new one"))
+	if blocked {
+		finding = finding.Then("remove it, and the next converge writes a new one")
 	} else {
-		r.findings = append(r.findings, finding.Then("a converge writes it anew; then look over: holdfast overrides list"))
+		finding = finding.Then("a converge writes it anew; then look over: holdfast overrides list")
 	}
-	return r, nil
+	return record{host: host, damaged: true, blocked: blocked, findings: []report.Finding{finding}}, nil
 }
 
 func (r *record) sound() bool {
@@ -116,23 +121,34 @@ func (r *record) keepBase(name string, data []byte) []Write {
 
 // writes returns what makes next the record, and drops the copies that it no longer needs.
 func (r *record) writes(next map[string]entry) []Write {
-	// Comparing like with like leaves alone the fields that a later program added.
-	if r.blocked || !r.damaged && (len(next)+len(r.Overrides) == 0 || bytes.Equal(encode(next), encode(r.Overrides))) {
+	if r.blocked || r.alreadySays(next) {
 		return nil
 	}
-	copies, _ := os.ReadDir(r.host.State(basesName)) // what cannot be listed is only left behind
+	needed := map[string]bool{}
 	for name, e := range next {
-		if base := filepath.Base(r.basePath(name)); e.Base != "" {
-			copies = slices.DeleteFunc(copies, func(c fs.DirEntry) bool { return c.Name() == base })
+		if e.Base != "" {
+			needed[r.basePath(name)] = true
 		}
 	}
 	var writes []Write
+	copies, _ := os.ReadDir(r.host.State(basesName)) // what cannot be listed is only left behind
 	for _, c := range copies {
-		if c.Type().IsRegular() && c.Name()[0] != '.' {
-			writes = append(writes, Write{Path: r.host.State(basesName, c.Name()), Remove: true})
+		file := r.host.State(basesName, c.Name())
+		if c.Type().IsRegular() && c.Name()[0] != '.' && !needed[file] {
+			writes = append(writes, Write{Path: file, Remove: true})
 		}
 	}
-	return append(writes, Write{Path: r.host.State(recordName), Data: encode(record{Format: 1, Overrides: next}), Mode: 0o600})
+	data := encode(record{Format: 1, Overrides: next})
+	return append(writes, Write{Path: r.host.State(recordName), Data: data, Mode: 0o600})
+}
+
+// alreadySays compares like with like, which leaves alone the fields that a later program added.
+func (r *record) alreadySays(next map[string]entry) bool {
+	if r.damaged {
+		return false
+	}
+	bothEmpty := len(next) == 0 && len(r.Overrides) == 0
+	return bothEmpty || bytes.Equal(encode(next), encode(r.Overrides))
 }
 
 func encode(v any) []byte {

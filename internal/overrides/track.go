@@ -43,9 +43,16 @@ func (s *Set) track(name string) (e entry, stale bool, baseCopy []Write, err err
 	u := s.used[name]
 	base, shipped, err := s.bases(name, u.data)
 	e = s.idle(s.record.Overrides[name])
-	e.Hash, e.Base = release.Hash(u.data), base
+	e.Hash = release.Hash(u.data)
+	e.Base = base
 	e.Surfaces = union(e.Surfaces, ids(u.surfaces))
-	e.Gates = union(e.Gates, ids(slices.DeleteFunc(slices.Clone(u.surfaces), func(s *manifest.Surface) bool { return !s.Gate })))
+	var gates []string
+	for _, surface := range u.surfaces {
+		if surface.Gate {
+			gates = append(gates, surface.ID)
+		}
+	}
+	e.Gates = union(e.Gates, gates)
 	if committed := s.imports[name].committed; committed != nil {
 		baseCopy = s.record.keepBase(name, committed)
 	} else if base == shipped {
@@ -65,8 +72,12 @@ func (s *Set) idle(e entry) entry {
 	return e
 }
 
-func union(a, b []string) []string {
-	all := append(append([]string{}, a...), b...)
+// union returns the names of all the lists, sorted and each once. It is never nil, which JSON would write as null.
+func union(lists ...[]string) []string {
+	all := []string{}
+	for _, list := range lists {
+		all = append(all, list...)
+	}
 	slices.Sort(all)
 	return slices.Compact(all)
 }
@@ -75,44 +86,56 @@ func union(a, b []string) []string {
 // path. A copy at the new path will do, which also lets a rollback through.
 func (s *Set) movedGate(name string) error {
 	for _, id := range s.record.Overrides[name].Gates {
-		surface := s.index().byID[id]
-		if surface == nil || within(surface, name) || !s.runs(surface) {
+		gate := s.index().byID[id]
+		if gate == nil || within(gate, name) || !s.runs(gate) {
 			continue
 		}
-		_, isDir := sourceDir(surface)
-		followed := false
-		for other, u := range s.used {
-			followed = followed || slices.Contains(u.surfaces, surface) && (!isDir || path.Base(other) == path.Base(name))
-		}
-		if followed {
+		if s.usesCopyOf(gate, name) {
 			continue
 		}
-		to, from := input(surface), report.Quote(filepath.Join(s.tree.dir, name))
-		if to == "" {
-			err := fmt.Errorf("the override %s is in use by the gate %s, which this release no longer takes from its own files", name, id)
+		inUse := fmt.Sprintf("the override %s is in use by the gate %s", name, id)
+		newName := input(gate)
+		if newName == "" {
+			err := fmt.Errorf("%s, which this release no longer takes from its own files", inUse)
 			return report.Hint(err, "if the gate can do without it: holdfast overrides remove %s", report.Quote(name))
 		}
-		err := fmt.Errorf("the override %s is in use by the gate %s, which this release keeps under %s", name, id, to)
-		if isDir {
-			to = path.Join(to, path.Base(name))
+		err := fmt.Errorf("%s, which this release keeps under %s", inUse, newName)
+		if _, isDir := sourceDir(gate); isDir {
+			newName = path.Join(newName, path.Base(name))
 		}
-		return report.Hint(err, "move it there, or copy it so that a rollback finds it too: install -D -m 600 %s %s", from, report.Quote(filepath.Join(s.tree.dir, to)))
+		from := report.Quote(filepath.Join(s.tree.dir, name))
+		to := report.Quote(filepath.Join(s.tree.dir, newName))
+		const next = "move it there, or copy it so that a rollback finds it too: install -D -m 600 %s %s"
+		return report.Hint(err, next, from, to)
 	}
 	return nil
+}
+
+// usesCopyOf reports whether a surface has used an override that takes the place of the one at name.
+func (s *Set) usesCopyOf(surface *manifest.Surface, name string) bool {
+	_, isDir := sourceDir(surface)
+	for other, u := range s.used {
+		takesItsPlace := !isDir || path.Base(other) == path.Base(name)
+		if takesItsPlace && slices.Contains(u.surfaces, surface) {
+			return true
+		}
+	}
+	return false
 }
 
 // runs reports whether a surface is active in this converge. One that reads
 // nothing from the release never says, and counts as active, to fail closed.
 func (s *Set) runs(surface *manifest.Surface) bool {
-	return s.active[surface.ID] || surface.IsWired() && input(surface) == ""
+	return s.active[surface.ID] || (surface.IsWired() && input(surface) == "")
 }
 
 func inUse(name string, e entry, stale bool) report.Finding {
 	if !stale {
 		return report.Infof("override-in-use", "the override %s is in use by %s", name, strings.Join(e.Surfaces, ", "))
 	}
-	return report.Warnf("override-stale", "the override %s is stale: it is still used, but the release's file has changed since it was made", name).
-		Then("see what changed: holdfast overrides diff %[1]s\nbring it in: holdfast overrides merge %[1]s", report.Quote(name))
+	const format = "the override %s is stale: it is still used, but the release's file has changed since it was made"
+	const next = "see what changed: holdfast overrides diff %[1]s\nbring it in: holdfast overrides merge %[1]s"
+	return report.Warnf("override-stale", format, name).Then(next, report.Quote(name))
 }
 
 // unused explains an override that no surface asked for, or that one could not use.
@@ -126,5 +149,6 @@ func (s *Set) unused(name string) report.Finding {
 	case err != nil:
 		return report.FromError(report.Warning, "override-unusable", err)
 	}
-	return report.Infof("override-idle", "the override %s is kept but not used now: nothing was read for %s on this host", name, strings.Join(ids(readers), ", "))
+	const format = "the override %s is kept but not used now: nothing was read for %s on this host"
+	return report.Infof("override-idle", format, name, strings.Join(ids(readers), ", "))
 }

@@ -31,12 +31,16 @@ func scan(ctx context.Context, dir string) *tree {
 	t := &tree{ctx: ctx, dir: dir, entries: map[string]fs.FileMode{}}
 	_ = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
 		name := path.Clean("." + file[len(dir):])
-		switch {
-		case release.Absent(err):
-		case err != nil:
+		if release.Absent(err) {
+			return nil
+		}
+		if err != nil {
 			t.entries[name] = fs.ModeIrregular
-		case strings.HasPrefix(e.Name(), ".holdfast-"): // staged by a converge
-		case name != "." || !e.IsDir():
+			return nil
+		}
+		isStaged := strings.HasPrefix(e.Name(), ".holdfast-") // by a converge
+		isTop := name == "." && e.IsDir()
+		if !isStaged && !isTop {
 			t.entries[name] = e.Type()
 		}
 		return nil
@@ -52,12 +56,14 @@ func (t *tree) mayHold(name string) bool {
 
 // hides reports whether dir is, or lies behind, a link or a directory that cannot be listed.
 func (t *tree) hides(dir string) bool {
-	for dir = path.Clean(dir); t.entries[dir]&(fs.ModeSymlink|fs.ModeIrregular) == 0; dir = path.Dir(dir) {
+	for dir = path.Clean(dir); ; dir = path.Dir(dir) {
+		if t.entries[dir]&(fs.ModeSymlink|fs.ModeIrregular) != 0 {
+			return true
+		}
 		if dir == "." || dir == "/" {
 			return false
 		}
 	}
-	return true
 }
 
 // read returns the override at name. It checks the directories that exist on
@@ -99,40 +105,48 @@ func openAt(dir int, name, at string, wantDir bool, check func(string, *unix.Sta
 	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ELOOP) {
 		return -1, report.Hint(fmt.Errorf("%s is a symbolic link", at), "replace it with a copy of what it points to")
-	} else if err != nil {
-		return -1, &fs.PathError{Op: "open", Path: at, Err: err}
-	}
-	var st unix.Stat_t
-	err = unix.Fstat(fd, &st)
-	switch kind := st.Mode & unix.S_IFMT; {
-	case err != nil:
-		err = &fs.PathError{Op: "stat", Path: at, Err: err}
-	case wantDir && kind != unix.S_IFDIR:
-		err = report.Hint(fmt.Errorf("%s is not a directory", at), "move it out of the way")
-	case !wantDir && kind == unix.S_IFDIR:
-		err = report.Hint(fmt.Errorf("%s is a directory, %w", at, durable.ErrNotRegular), "remove it, or put a file in its place")
-	case !wantDir && kind != unix.S_IFREG:
-		err = report.Hint(fmt.Errorf("%s is %w", at, durable.ErrNotRegular), "remove it, or put a file in its place")
-	default:
-		err = check(at, &st)
 	}
 	if err != nil {
+		return -1, &fs.PathError{Op: "open", Path: at, Err: err}
+	}
+	if err := checkOpened(fd, at, wantDir, check); err != nil {
 		_ = unix.Close(fd)
 		return -1, err
 	}
 	return fd, nil
 }
 
+func checkOpened(fd int, at string, wantDir bool, check func(string, *unix.Stat_t) error) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return &fs.PathError{Op: "stat", Path: at, Err: err}
+	}
+	const makeItAFile = "remove it, or put a file in its place"
+	kind := st.Mode & unix.S_IFMT
+	switch {
+	case wantDir && kind != unix.S_IFDIR:
+		return report.Hint(fmt.Errorf("%s is not a directory", at), "move it out of the way")
+	case !wantDir && kind == unix.S_IFDIR:
+		return report.Hint(fmt.Errorf("%s is a directory, %w", at, durable.ErrNotRegular), makeItAFile)
+	case !wantDir && kind != unix.S_IFREG:
+		return report.Hint(fmt.Errorf("%s is %w", at, durable.ErrNotRegular), makeItAFile)
+	}
+	return check(at, &st)
+}
+
 // checkOwner refuses what anyone but the running user could have written.
 func checkOwner(at string, st *unix.Stat_t) error {
-	quoted := report.Quote(at)
-	switch uid := os.Geteuid(); {
+	uid := os.Geteuid()
+	switch {
 	case int(st.Uid) != uid:
-		return report.Hint(fmt.Errorf("%s is owned by user %d, and holdfast runs as user %d", at, st.Uid, uid), "check its content, then: chown %d %s", uid, quoted)
+		err := fmt.Errorf("%s is owned by user %d, and holdfast runs as user %d", at, st.Uid, uid)
+		return report.Hint(err, "check its content, then: chown %d %s", uid, report.Quote(at))
 	case st.Mode&0o022 != 0:
-		return report.Hint(fmt.Errorf("%s is writable by its group or by others", at), "mend it with: chmod go-w %s", quoted)
+		err := fmt.Errorf("%s is writable by its group or by others", at)
+		return report.Hint(err, "mend it with: chmod go-w %s", report.Quote(at))
 	case st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1:
-		return report.Hint(fmt.Errorf("%s has %d hard links", at, st.Nlink), "remove its other names, or replace it with a copy")
+		err := fmt.Errorf("%s has %d hard links", at, st.Nlink)
+		return report.Hint(err, "remove its other names, or replace it with a copy")
 	}
 	return nil
 }

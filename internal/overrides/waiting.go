@@ -17,48 +17,67 @@ func (s *Set) waitingGates() error {
 	if c.done || c.waiting == nil {
 		return nil
 	}
+	isActiveGate := func(surface *manifest.Surface) bool { return surface.Gate && s.runs(surface) }
 	var errs []error
 	for _, d := range c.edits {
-		carriers := s.carriers(d.name)
-		if i := slices.IndexFunc(carriers, func(surface *manifest.Surface) bool { return surface.Gate && s.runs(surface) }); i >= 0 {
-			from, to := filepath.Join(c.dir, d.name), filepath.Join(s.tree.dir, d.name)
-			err := fmt.Errorf("the gate %s would go without %s, because the import is waiting: %s", carriers[i].ID, from, c.waiting.Error())
-			errs = append(errs, report.Hint(err, "make that file an override: install -D -m 600 %s %s", report.Quote(from), report.Quote(to)))
+		surfaces := s.importingSurfaces(d.name)
+		i := slices.IndexFunc(surfaces, isActiveGate)
+		if i < 0 {
+			continue
 		}
+		from := filepath.Join(c.dir, d.name)
+		to := filepath.Join(s.tree.dir, d.name)
+		const format = "the gate %s would go without %s, because the import is waiting: %s"
+		err := fmt.Errorf(format, surfaces[i].ID, from, c.waiting.Error())
+		const next = "make that file an override: install -D -m 600 %s %s"
+		errs = append(errs, report.Hint(err, next, report.Quote(from), report.Quote(to)))
 	}
 	return errors.Join(errs...)
 }
 
 func (s *Set) checkoutFindings() []report.Finding {
 	c := s.checkout
+	if c.done && c.waiting != nil {
+		return []report.Finding{report.FromError(report.Warning, "checkout-unreadable", c.waiting)}
+	}
 	var edits []string
 	for _, d := range c.edits {
 		edits = append(edits, d.name)
 	}
 	var findings []report.Finding
+	if f, ok := c.importFinding(edits); ok {
+		findings = append(findings, f)
+	}
+	if c.waiting == nil && len(edits) > 0 {
+		f := report.Warnf("checkout-edit-unused", "edits in %s are not used: %s", c.dir, release.List(edits)).
+			Then("put each in the next release, or in an override: holdfast overrides edit PATH")
+		findings = append(findings, f)
+	}
+	if err := s.refusal(c.dir, c.differences); err != nil {
+		err = fmt.Errorf("converge --from the checkout would be refused: %w", err)
+		findings = append(findings, report.FromError(report.Info, "checkout-differs", err))
+	}
+	return findings
+}
+
+// importFinding says how far the import has got. There is nothing to say of an earlier one that took nothing.
+func (c *checkout) importFinding(edits []string) (report.Finding, bool) {
+	imported := release.List(c.record.Imported)
 	switch {
-	case c.done && c.waiting != nil:
-		return append(findings, report.FromError(report.Warning, "checkout-unreadable", c.waiting))
 	case c.waiting != nil:
-		f := report.FromError(report.Warning, "import-waiting", fmt.Errorf("the import from %s is waiting: %w", c.dir, c.waiting))
+		err := fmt.Errorf("the import from %s is waiting: %w", c.dir, c.waiting)
+		f := report.FromError(report.Warning, "import-waiting", err)
 		if len(edits) > 0 {
 			f.Message += "; not used meanwhile: " + release.List(edits)
 		}
-		findings, edits = append(findings, f), nil
+		return f, true
 	case len(c.record.Imported) > 0 && c.done:
-		findings = append(findings, report.Infof("import-done", "imported from %s as overrides: %s", c.record.Checkout, release.List(c.record.Imported)))
+		return report.Infof("import-done", "imported from %s as overrides: %s", c.record.Checkout, imported), true
 	case len(c.record.Imported) > 0:
-		findings = append(findings, report.Infof("import", "importing from %s as overrides: %s", c.dir, release.List(c.record.Imported)).
-			Then("from now on edit the overrides, not the checkout: holdfast overrides edit PATH"))
+		f := report.Infof("import", "importing from %s as overrides: %s", c.dir, imported)
+		return f.Then("from now on edit the overrides, not the checkout: holdfast overrides edit PATH"), true
 	case !c.done:
-		findings = append(findings, report.Infof("import", "%s has no edits to import", c.dir))
+		return report.Infof("import", "%s has no edits to import", c.dir), true
 	}
-	if len(edits) > 0 {
-		findings = append(findings, report.Warnf("checkout-edit-unused", "edits in %s are not used: %s", c.dir, release.List(edits)).
-			Then("put each in the next release, or in an override: holdfast overrides edit PATH"))
-	}
-	if err := s.refusal(c.dir, c.differences); err != nil {
-		findings = append(findings, report.FromError(report.Info, "checkout-differs", fmt.Errorf("converge --from the checkout would be refused: %w", err)))
-	}
-	return findings
+	return report.Finding{}, false
 }

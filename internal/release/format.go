@@ -9,8 +9,8 @@ import (
 )
 
 // formatName marks a sealed release of the second format, whose variables are templates, and which
-// is held to stricter rules than the first. Only a release to which that matters has the file. No checksum list names it,
-// so that a source has the same SHA256SUMS in either format.
+// is held to stricter rules than the first. Only a release to which that matters has the file. No
+// checksum list names it, so that a source has the same SHA256SUMS in either format.
 const (
 	formatName = ".holdfast-format"
 	formatText = "2\n"
@@ -19,7 +19,8 @@ const (
 // IsFormatMark reports whether a path in a release is that of the file which says no more than its format.
 func IsFormatMark(name string) bool { return name == formatName }
 
-// needsFormatMark holds for a release that can differ among hosts. It errs on the side of yes for a manifest that this program cannot read.
+// needsFormatMark holds for a release that can differ among hosts. It errs on the side of yes for a
+// manifest that this program cannot read.
 func needsFormatMark(source string, m *manifest.Manifest) bool {
 	if m == nil || m.UsesVariables() || len(m.Vars)+len(m.Values) > 0 {
 		return true

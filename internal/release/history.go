@@ -1,7 +1,6 @@
 package release
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +16,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // History maps each path that a release has had to the hashes of its versions.
@@ -47,19 +47,29 @@ func ReadHistory(dir string) (History, error) {
 	if err != nil {
 		return nil, err
 	}
+	h, ok := parseHistory(data)
+	if !ok {
+		const next = "in the release source, remove %s and run: holdfast release history"
+		return nil, report.Hint(fmt.Errorf("%s is malformed", name), next, HistoryName)
+	}
+	return h, nil
+}
+
+// parseHistory does not pass on the decoder's own message, which can quote the file.
+func parseHistory(data []byte) (h History, ok bool) {
 	var file historyFile
-	// The decoder's own message can quote the file, so it is not passed on.
-	sound := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &file) == nil && file.Files != nil
+	if err := json.Unmarshal(textfile.TrimBOM(data), &file); err != nil || file.Files == nil {
+		return nil, false
+	}
 	for _, sums := range file.Files {
 		for i := range sums {
 			sums[i] = strings.ToLower(sums[i])
-			sound = sound && isHash(sums[i])
+			if !isHash(sums[i]) {
+				return nil, false
+			}
 		}
 	}
-	if !sound {
-		return nil, report.Hint(fmt.Errorf("%s is malformed", name), "in the release source, remove %s and run: holdfast release history", HistoryName)
-	}
-	return file.Files, nil
+	return file.Files, true
 }
 
 // UpdateHistory adds to the history in source each version that git or the
@@ -79,7 +89,8 @@ func UpdateHistory(ctx context.Context, source string) (added []string, err erro
 	if err != nil {
 		return nil, err
 	}
-	if added = h.merge(versions); len(added) == 0 {
+	added = h.merge(versions)
+	if len(added) == 0 {
 		return added, nil
 	}
 	for _, sums := range h {
@@ -97,7 +108,8 @@ func CheckHistory(ctx context.Context, source string) error {
 	h, err := ReadHistory(source)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	versions, err := sourceVersions(ctx, source)
@@ -112,7 +124,8 @@ func CheckHistory(ctx context.Context, source string) error {
 		return err
 	}
 	if missing := h.merge(versions); len(missing) > 0 {
-		err := fmt.Errorf("%s is out of date: it lacks a version of %s", filepath.Join(source, HistoryName), List(missing))
+		name := filepath.Join(source, HistoryName)
+		err := fmt.Errorf("%s is out of date: it lacks a version of %s", name, List(missing))
 		return report.Hint(err, "update it, and commit the result: holdfast release history %s", report.Quote(source))
 	}
 	return nil

@@ -33,7 +33,8 @@ func (r *Release) Confine(name string) error {
 func (r *Release) isLink(name string) bool {
 	dir := path.Dir(name)
 	if r.listed == nil {
-		r.listed, r.links = map[string]bool{}, map[string]bool{}
+		r.listed = map[string]bool{}
+		r.links = map[string]bool{}
 	}
 	if !r.listed[dir] {
 		r.listed[dir] = true
@@ -65,10 +66,11 @@ func (r *Release) ReadFile(name string, limit int64) ([]byte, error) {
 	}
 	name = filepath.Clean(name)
 	files, err := r.Files(name)
-	if Absent(err) || err == nil && !slices.Equal(files, []string{name}) {
-		return nil, fmt.Errorf("%s is not in the release: %w", name, fs.ErrNotExist)
-	} else if err != nil {
+	if err != nil && !Absent(err) {
 		return nil, err
+	}
+	if err != nil || !slices.Equal(files, []string{name}) {
+		return nil, fmt.Errorf("%s is not in the release: %w", name, fs.ErrNotExist)
 	}
 	return durable.ReadFile(filepath.Join(r.Dir, name), limit)
 }

@@ -87,7 +87,8 @@ func Tag(dir string) string {
 func tagOf(dir string, m *manifest.Manifest) string {
 	if m == nil || strings.Contains(m.ReleaseTag, tagMark) {
 		return ""
-	} else if m.ReleaseTag != "" {
+	}
+	if m.ReleaseTag != "" {
 		return m.ReleaseTag
 	}
 	data, _ := durable.ReadFile(filepath.Join(dir, tagName), revisionLimit) // a source has none
@@ -100,15 +101,19 @@ func readManifest(dir string) ([]byte, error) {
 		return nil, err
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = report.Hint(err, "a release is a directory with a %s; start one with: holdfast init DIR", manifest.FileName)
+		const next = "a release is a directory with a %s; start one with: holdfast init DIR"
+		err = report.Hint(err, next, manifest.FileName)
 	}
 	return data, report.BlameRelease(err)
 }
 
 // Describes reports whether name is one of the files that holdfast itself writes about a release.
 func Describes(name string) bool {
-	return name == SumsName || name == RevisionName || name == HistoryName || name == tagName || name == formatName ||
-		path.Base(name) == treeName
+	switch name {
+	case SumsName, RevisionName, HistoryName, tagName, formatName:
+		return true
+	}
+	return path.Base(name) == treeName
 }
 
 // Hash returns the SHA-256 of data, as checksum lists and histories spell it.

@@ -21,6 +21,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -61,50 +62,73 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 		return nil, err
 	}
 	revision := Revision(source)
-	if sealed := sums[RevisionName] != "" && !bytes.Contains(text, []byte(tagMark)); !sealed {
+	alreadySealed := sums[RevisionName] != "" && !bytes.Contains(text, []byte(tagMark))
+	if !alreadySealed {
 		revision = cmp.Or(head(ctx, source), revision)
 	}
 
-	m, _ := manifest.Parse(manifest.FileName, fillTag(text, version))
+	text = fillTag(text, version)
+	m, _ := manifest.Parse(manifest.FileName, text)
 	found, err := walk(source, m, ".")
 	if err != nil {
 		return nil, err
 	}
-	files := map[string]File{}
+	s := sealing{files: map[string]File{}, sums: sums}
 	for name, f := range found.files {
-		report.Step(ctx, "reading "+name, hashTimeout)
-		sum, err := HashFile(f.real)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		if err := s.add(ctx, name, f); err != nil {
 			return nil, err
 		}
-		sums[name] = sum
-		files[name] = File{
-			Path:       name,
-			Executable: f.info.Mode()&0o100 != 0,
-			Private:    f.info.Mode()&0o004 == 0,
-			Size:       f.info.Size(),
-			Open:       func() (io.ReadCloser, error) { return openSealed(f.real, f.info.Size(), sum) },
-		}
 	}
-	generate := func(name string, data []byte) {
-		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
-		files[name], sums[name] = File{Path: name, Size: int64(len(data)), Open: open}, Hash(data)
-	}
-	generate(manifest.FileName, fillTag(text, version))
-	generate(RevisionName, []byte(cmp.Or(revision, noRevision)+"\n"))
+	s.generate(manifest.FileName, text)
+	s.generate(RevisionName, []byte(cmp.Or(revision, noRevision)+"\n"))
 	for name, data := range found.treeFiles() {
-		generate(name, data)
+		s.generate(name, data)
 	}
 	if m != nil && tagOf(source, m) == "" {
-		generate(tagName, []byte(version+"\n"))
+		s.generate(tagName, []byte(version+"\n"))
 	}
 	if needsFormatMark(source, m) {
-		generate(formatName, []byte(formatText))
+		s.generate(formatName, []byte(formatText))
 	}
-	delete(sums, formatName)
-	delete(sums, SumsName)
-	generate(SumsName, formatSums(sums))
-	return slices.SortedFunc(maps.Values(files), func(a, b File) int { return strings.Compare(a.Path, b.Path) }), nil
+	delete(s.sums, formatName)
+	delete(s.sums, SumsName)
+	s.generate(SumsName, formatSums(s.sums))
+	byPath := func(a, b File) int { return strings.Compare(a.Path, b.Path) }
+	return slices.SortedFunc(maps.Values(s.files), byPath), nil
+}
+
+// sealing is the release that Seal is making, and its checksum list.
+type sealing struct {
+	files map[string]File
+	sums  map[string]string
+}
+
+// add takes in a file of the source.
+func (s sealing) add(ctx context.Context, name string, f regularFile) error {
+	report.Step(ctx, "reading "+name, hashTimeout)
+	sum, err := HashFile(f.real)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.sums[name] = sum
+	s.files[name] = File{
+		Path:       name,
+		Executable: f.info.Mode()&0o100 != 0,
+		Private:    f.info.Mode()&0o004 == 0,
+		Size:       f.info.Size(),
+		Open:       func() (io.ReadCloser, error) { return openSealed(f.real, f.info.Size(), sum) },
+	}
+	return nil
+}
+
+// generate adds a file that holdfast writes, in place of any that the source has.
+func (s sealing) generate(name string, data []byte) {
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+	s.files[name] = File{Path: name, Size: int64(len(data)), Open: open}
+	s.sums[name] = Hash(data)
 }
 
 func sourceSums(source string) (map[string]string, error) {
@@ -119,7 +143,7 @@ func sourceSums(source string) (map[string]string, error) {
 // Revision returns the commit that the release in dir was sealed from, or "" if that is not known.
 func Revision(dir string) string {
 	data, _ := durable.ReadFile(filepath.Join(dir, RevisionName), revisionLimit) // unreadable is unknown
-	revision := strings.ToLower(strings.TrimSpace(strings.TrimPrefix(string(data), byteOrderMark)))
+	revision := strings.ToLower(textfile.Trim(data))
 	// It becomes an argument of git's, so nothing but a commit's name gets through.
 	if len(revision) < 7 || !isHex(revision) {
 		return ""
@@ -129,7 +153,7 @@ func Revision(dir string) string {
 
 // fillTag quotes a bare mark before it fills it, or YAML would read 1.10 as a number.
 func fillTag(text []byte, version string) []byte {
-	bare := regexp.MustCompile(`(?m)^(\x{feff}?[ \t]*release_tag[ \t]*:[ \t]+)` + tagMark + `(\s|$)`)
+	bare := regexp.MustCompile(`(?m)^(` + textfile.BOM + `?[ \t]*release_tag[ \t]*:[ \t]+)` + tagMark + `(\s|$)`)
 	text = bare.ReplaceAll(text, []byte(`${1}"`+tagMark+`"${2}`))
 	return bytes.ReplaceAll(text, []byte(tagMark), []byte(version))
 }
@@ -140,10 +164,12 @@ func SameManifest(source, sealed []byte) bool {
 		return true
 	}
 	source = fillTag(source, tagMark)
-	marks, start := bytes.Count(source, []byte(tagMark)), bytes.Index(source, []byte(tagMark))
+	marks := bytes.Count(source, []byte(tagMark))
+	start := bytes.Index(source, []byte(tagMark))
 	if marks == 0 {
 		return false
 	}
+	// Each mark was replaced by the same name, so the sizes tell how long that is.
 	end := start + len(tagMark) + (len(sealed)-len(source))/marks
 	if end <= start || end > len(sealed) || bytes.ContainsAny(sealed[start:end], " \n\"'") {
 		return false
@@ -171,8 +197,12 @@ func (r *sealedReader) Read(p []byte) (int, error) {
 	n, err := r.ReadCloser.Read(p)
 	r.hash.Write(p[:n])
 	r.left -= int64(n)
-	if r.left < 0 || (r.left == 0 || errors.Is(err, io.EOF)) && hex.EncodeToString(r.hash.Sum(nil)) != r.sum {
-		return 0, report.Hint(fmt.Errorf("%s changed while the release was being read", r.name), "try again when nothing is writing to it")
+	hasGrown := r.left < 0
+	atEnd := r.left == 0 || errors.Is(err, io.EOF)
+	differs := atEnd && hex.EncodeToString(r.hash.Sum(nil)) != r.sum
+	if hasGrown || differs {
+		err := fmt.Errorf("%s changed while the release was being read", r.name)
+		return 0, report.Hint(err, "try again when nothing is writing to it")
 	}
 	return n, err
 }

@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
-
-const byteOrderMark = "\ufeff"
 
 // ParseSums reads a checksum list in any of sha256sum's forms (text, binary
 // and --tag), and maps each clean name to its hash in lower case.
@@ -21,20 +20,23 @@ func ParseSums(name string, data []byte) (map[string]string, error) {
 	}
 	sums := map[string]string{}
 	number := 0
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))) {
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	for line := range strings.Lines(text) {
 		number++
 		// Lists are often joined with cat, so a mark can start any line.
-		line = strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark))
+		line = textfile.Trim(line)
 		if line == "" || line[0] == '#' {
 			continue
 		}
 		file, sum := splitSum(line)
 		if file == "" || !isHash(sum) {
-			return nil, report.Hint(fmt.Errorf("%s:%d: expected a SHA-256 of 64 hex digits and a file name", name, number), "write the list with: sha256sum FILE...")
+			err := fmt.Errorf("%s:%d: expected a SHA-256 of 64 hex digits and a file name", name, number)
+			return nil, report.Hint(err, "write the list with: sha256sum FILE...")
 		}
 		file = path.Clean(file)
 		if earlier, ok := sums[file]; ok && earlier != sum {
-			return nil, report.Hint(fmt.Errorf("%s:%d: %q is listed again with another checksum", name, number, file), "remove the line that is out of date")
+			err := fmt.Errorf("%s:%d: %q is listed again with another checksum", name, number, file)
+			return nil, report.Hint(err, "remove the line that is out of date")
 		}
 		sums[file] = sum
 	}
@@ -45,7 +47,8 @@ func splitSum(line string) (file, sum string) {
 	line, escaped := strings.CutPrefix(line, `\`)
 	if algorithm, rest, ok := strings.Cut(line, "("); ok && isSHA256(algorithm) {
 		if end := strings.LastIndexByte(rest, ')'); end >= 0 {
-			file, sum = rest[:end], strings.TrimLeft(rest[end+1:], " \t=")
+			file = rest[:end]
+			sum = strings.TrimLeft(rest[end+1:], " \t=")
 		}
 	} else if end := strings.IndexAny(line, " \t"); end >= 0 {
 		sum, file = line[:end], line[end+1:]

@@ -72,7 +72,8 @@ func (c content) treeFiles() map[string][]byte {
 
 // parseLinks reads the file that treeName names, and returns the targets by the links' own names.
 func parseLinks(file string, data []byte) (map[string]string, error) {
-	links, number := map[string]string{}, 0
+	links := map[string]string{}
+	number := 0
 	for line := range strings.Lines(string(data)) {
 		number++
 		quoted, _ := strconv.QuotedPrefix(line)

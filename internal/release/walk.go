@@ -43,7 +43,8 @@ func walk(source string, m *manifest.Manifest, dir string) (content, error) {
 	w := &walker{source: source, content: content{files: map[string]regularFile{}, links: map[string]string{}}}
 	w.copies = sync.OnceValue(func() map[string]*manifest.Surface { return copiesOf(m) })
 	var err error
-	if w.root, err = realDir(source); err != nil {
+	w.root, err = realDir(source)
+	if err != nil {
 		return w.content, err
 	}
 	name := path.Clean(dir)
@@ -51,9 +52,11 @@ func walk(source string, m *manifest.Manifest, dir string) (content, error) {
 	if _, err := os.Lstat(real); err != nil {
 		return w.content, err
 	}
-	if real, err = w.follow(name, real); err == nil {
-		err = w.visit(name, real, nil)
+	real, err = w.follow(name, real)
+	if err != nil {
+		return w.content, err
 	}
+	err = w.visit(name, real, nil)
 	return w.content, err
 }
 
@@ -71,8 +74,8 @@ func copiesOf(m *manifest.Manifest) map[string]*manifest.Surface {
 		return copies
 	}
 	for _, s := range slices.Backward(m.Surfaces) {
-		if s.Kind == manifest.SyncVerified && !manifest.IsURL(s.Synced().Source) {
-			copies[s.Synced().Source] = s
+		if spec, ok := s.Spec.(*manifest.SyncedSpec); ok && !manifest.IsURL(spec.Source) {
+			copies[spec.Source] = s
 		}
 	}
 	return copies
@@ -110,7 +113,8 @@ func (w *walker) visit(name, real string, parents []string) error {
 		err := fmt.Errorf("%s is %w", filepath.Join(w.source, name), durable.ErrNotRegular)
 		return report.Hint(err, "a release holds only files, directories and links: remove it")
 	case slices.Contains(parents, real):
-		return report.Hint(fmt.Errorf("%s is a link to a directory that holds it", filepath.Join(w.source, name)), "remove the link")
+		err := fmt.Errorf("%s is a link to a directory that holds it", filepath.Join(w.source, name))
+		return report.Hint(err, "remove the link")
 	}
 	return w.visitDir(name, real, append(parents, real))
 }
@@ -197,14 +201,16 @@ func (w *walker) keeps(name, real, target, behind string) bool {
 	arrives := w.arrivesAt(pointsAt, name, path.Join(dir, target))
 	if behind == "" {
 		_, err := os.Stat(real)
-		return arrives || err != nil // what only this machine has beside the release must not be taken for the host's
+		// What only this machine has beside the release must not be taken for the host's.
+		return arrives || err != nil
 	}
 	// If the link's own directory was reached through a link, its target may mean something else here.
 	same, _ := filepath.EvalSymlinks(filepath.Join(w.root, pointsAt))
 	return arrives && (same == behind || filepath.Join(w.root, name) == real)
 }
 
-// arrivesAt reports whether what a link points at is copied together with the link, or else to a given path of the host.
+// arrivesAt reports whether what a link points at is copied together with the link, or else to a given
+// path of the host.
 func (w *walker) arrivesAt(pointsAt, link, hostPath string) bool {
 	for dir := path.Dir(link); dir != "."; dir = path.Dir(dir) {
 		if w.copies()[dir+"/"] != nil && layout.Within(pointsAt, dir) {

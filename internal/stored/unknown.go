@@ -41,7 +41,8 @@ func carry(old, known, next json.RawMessage, identity []string) json.RawMessage 
 
 func carryFields(objects forms[object], identity []string) {
 	for name, old := range objects.old {
-		known, next := objects.known[name], objects.next[name]
+		known := objects.known[name]
+		next := objects.next[name]
 		if known == nil && next == nil {
 			objects.next[name] = old
 		} else if known != nil && next != nil {
