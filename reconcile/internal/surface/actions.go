@@ -1,8 +1,6 @@
 package surface
 
 import (
-	"slices"
-
 	"holdfast/internal/manifest"
 	"holdfast/reconcile/internal/system"
 )
@@ -10,37 +8,50 @@ import (
 // Actions returns what a change to the surface owes.
 func Actions(m *manifest.Manifest, s *manifest.Surface) []system.Action {
 	var actions []system.Action
-	add := func(name string, a manifest.Action) {
-		restart := system.Action{Op: system.OpRestart, Name: a.RestartUnit}
-		if a.RestartSignal != "" {
-			restart = system.Action{Op: system.OpSignalUnit, Name: a.RestartUnit, Signal: a.RestartSignal}
-		}
-		for _, form := range []system.Action{
-			{Op: system.OpVerify, Name: name, Command: a.Verify},
-			{Op: system.OpRun, Name: name, Command: a.Run, Fallback: a.Fallback},
-			{Op: system.OpEnable, Name: a.EnableUnit},
-			restart,
-			{Op: system.OpReload, Name: a.ReloadUnit},
-			{Op: system.OpSignalProcess, Name: a.RestartProcess, Signal: a.RestartSignal},
-			{Op: system.OpCompose, Name: a.ComposeService, File: m.ComposeFile},
-		} {
-			isCommand := form.Op == system.OpVerify || form.Op == system.OpRun
-			if form.Command != "" || !isCommand && form.Name != "" {
-				form.Timeout, form.Secret = a.Timeout, isCommand && s.Secret
-				actions = append(actions, form)
-			}
-		}
-		if a.Reboot {
-			actions = append(actions, system.Action{Op: system.OpReboot})
-		}
-	}
 	for _, name := range s.Notify {
-		add(name, m.Actions[name])
+		actions = append(actions, partsOf(m, name, m.Actions[name], s.Secret)...)
 	}
 	if s.Forms != (manifest.Forms{}) {
-		add(s.ID, manifest.Action{Forms: s.Forms, Timeout: s.Timeout})
+		own := manifest.Action{Forms: s.Forms, Timeout: s.Timeout}
+		actions = append(actions, partsOf(m, s.ID, own, s.Secret)...)
 	}
 	return actions
+}
+
+// partsOf returns the things that one action of the manifest does, in their order.
+func partsOf(m *manifest.Manifest, name string, a manifest.Action, secret bool) []system.Action {
+	var parts []system.Action
+	add := func(part system.Action) {
+		part.Timeout = a.Timeout
+		parts = append(parts, part)
+	}
+	if a.Verify != "" {
+		add(system.Action{Op: system.OpVerify, Name: name, Command: a.Verify, Secret: secret})
+	}
+	if a.Run != "" {
+		add(system.Action{Op: system.OpRun, Name: name, Command: a.Run, Fallback: a.Fallback, Secret: secret})
+	}
+	if a.EnableUnit != "" {
+		add(system.Action{Op: system.OpEnable, Name: a.EnableUnit})
+	}
+	if a.RestartUnit != "" && a.RestartSignal != "" {
+		add(system.Action{Op: system.OpSignalUnit, Name: a.RestartUnit, Signal: a.RestartSignal})
+	} else if a.RestartUnit != "" {
+		add(system.Action{Op: system.OpRestart, Name: a.RestartUnit})
+	}
+	if a.ReloadUnit != "" {
+		add(system.Action{Op: system.OpReload, Name: a.ReloadUnit})
+	}
+	if a.RestartProcess != "" {
+		add(system.Action{Op: system.OpSignalProcess, Name: a.RestartProcess, Signal: a.RestartSignal})
+	}
+	if a.ComposeService != "" {
+		add(system.Action{Op: system.OpCompose, Name: a.ComposeService, File: m.ComposeFile})
+	}
+	if a.Reboot {
+		parts = append(parts, system.Action{Op: system.OpReboot})
+	}
+	return parts
 }
 
 // Declared returns every action of a release in the order that they run
@@ -52,8 +63,11 @@ func Declared(m *manifest.Manifest) []system.Action {
 		named[a.String()] = true
 	}
 	for _, s := range m.Surfaces {
-		own := Actions(m, &manifest.Surface{Forms: s.Forms})
-		declared = append(declared, slices.DeleteFunc(own, func(a system.Action) bool { return named[a.String()] })...)
+		for _, a := range Actions(m, &manifest.Surface{Forms: s.Forms}) {
+			if !named[a.String()] {
+				declared = append(declared, a)
+			}
+		}
 	}
 	return declared
 }

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"maps"
 	"net/url"
 	"os"
-	"slices"
 	"time"
 
 	"holdfast/internal/durable"
@@ -17,6 +16,7 @@ import (
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/txn"
 )
 
 // download is a file that the cache is to hold.
@@ -59,9 +59,11 @@ func (d *download) request(limit int64) fetch.Download {
 }
 
 // read returns a checksum list from the cache or else from its URL. It writes nothing.
-func (d *download) read(ctx context.Context, host layout.Layout) (_ []byte, err error) {
-	if d.list, err = durable.ReadFile(cachePath(host, d.name), release.ListLimit); !errors.Is(err, fs.ErrNotExist) {
-		return d.list, err
+func (d *download) read(ctx context.Context, host layout.Layout) ([]byte, error) {
+	cached, err := durable.ReadFile(cachePath(host, d.name), release.ListLimit)
+	if !errors.Is(err, fs.ErrNotExist) {
+		d.list = cached
+		return cached, err
 	}
 	answer, err := fetch.ForHost(host).Read(ctx, d.request(release.ListLimit))
 	if err != nil {
@@ -74,8 +76,13 @@ func (d *download) read(ctx context.Context, host layout.Layout) (_ []byte, err 
 // fetch puts the download in the cache, unless a sound copy is there.
 func (d *download) fetch(ctx context.Context, host layout.Layout) error {
 	path := cachePath(host, d.name)
-	if cached, err := driver.ReadFile(ctx, path); err != nil || cached.SHA256 == d.name || cached.Exists && d.list != nil {
+	cached, err := driver.ReadFile(ctx, path)
+	if err != nil {
 		return err
+	}
+	hasList := d.list != nil && cached.Exists
+	if hasList || cached.SHA256 == d.name {
+		return nil
 	}
 	if err := durable.MkdirAll(cachePath(host), 0o700); err != nil {
 		return err
@@ -83,7 +90,7 @@ func (d *download) fetch(ctx context.Context, host layout.Layout) error {
 	if d.list != nil {
 		return durable.WriteFile(path, d.list, 0o600)
 	}
-	err := fetch.ForHost(host).SaveChecked(ctx, d.request(release.FileLimit), path, d.name)
+	err = fetch.ForHost(host).SaveChecked(ctx, d.request(release.FileLimit), path, d.name)
 	if errors.Is(err, fetch.ErrMismatch) {
 		err = report.BlameRelease(err)
 	}
@@ -93,20 +100,32 @@ func (d *download) fetch(ctx context.Context, host layout.Layout) error {
 	return nil
 }
 
+// into returns the step that fetches the download into a host's cache.
 func (d *download) into(host layout.Layout) *driver.Step {
-	st := &driver.Step{Fetch: func(ctx context.Context) error { return d.fetch(report.During(ctx, "downloading "+d.label), host) }}
+	st := &driver.Step{}
 	st.Target = d.name
+	st.Fetch = func(ctx context.Context) error {
+		return d.fetch(report.During(ctx, "downloading "+d.label), host)
+	}
 	return st
 }
 
 // PruneCache removes the downloads that no release needs. What cannot go now goes after a later change.
 func PruneCache(host layout.Layout, byRelease map[string][]string) {
-	needed := slices.Concat(slices.Collect(maps.Values(byRelease))...)
-	slices.Sort(needed)
+	needed := map[string]bool{}
+	for _, names := range byRelease {
+		for _, name := range names {
+			needed[name] = true
+		}
+	}
 	files, _ := os.ReadDir(cachePath(host))
 	for _, f := range files {
-		if _, found := slices.BinarySearch(needed, f.Name()); !found {
+		if !needed[f.Name()] {
 			_ = durable.Remove(cachePath(host, f.Name()))
 		}
 	}
+}
+
+func opener(path string) txn.Content {
+	return func() (io.ReadCloser, error) { return durable.Open(path, release.FileLimit) }
 }

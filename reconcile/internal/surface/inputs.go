@@ -71,17 +71,20 @@ func (in *Inputs) override(s *manifest.Surface, path string) ([]byte, bool, erro
 }
 
 // checksums returns a surface's list of checksums. It calls read only once for all the surfaces that share a list.
-func (in *Inputs) checksums(s *manifest.Surface, read func() (checksums, error)) (sums checksums, err error) {
-	if sums, ok := in.sums[s.Synced().ChecksumSource]; ok {
+func (in *Inputs) checksums(s *manifest.Surface, read func() (checksums, error)) (checksums, error) {
+	source := s.Synced().ChecksumSource
+	if sums, ok := in.sums[source]; ok {
 		return sums, nil
+	}
+	sums, err := read()
+	if err != nil || sums.byName == nil {
+		return sums, err
 	}
 	if in.sums == nil {
 		in.sums = map[string]checksums{}
 	}
-	if sums, err = read(); err == nil && sums.byName != nil {
-		in.sums[s.Synced().ChecksumSource] = sums
-	}
-	return sums, err
+	in.sums[source] = sums
+	return sums, nil
 }
 
 func releaseFaultf(format string, args ...any) error {

@@ -16,52 +16,72 @@ import (
 
 // fillJinja gives a renderer command the result, and not the template.
 func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering) error {
-	data, scope, err := renderJinja(ctx, in, s, source, r.overridden)
-	if r.data, r.overridden, r.private, r.hosts = data, scope.Overridden, scope.Private, scope.Host; err != nil {
+	scope := in.Values.Scope(ctx, s.Item, s.Secret)
+	scope.Overridden = r.overridden
+	data, err := renderJinja(in, s, scope, source)
+	r.data = data
+	r.overridden = scope.Overridden
+	r.private = scope.Private
+	r.fromHost = scope.Host
+	if err != nil {
 		return driver.Firm{Err: err}
-	} else if render.Builtin(s.Renderer) {
+	}
+	if render.Builtin(s.Renderer) {
 		return nil
 	}
-	if s.Secret || r.overridden || r.private {
+	if r.isPrivate(s) {
 		in.System.Hider.Private = append(in.System.Hider.Private, slices.Clone(data))
 	}
 	r.data, err = runRenderer(ctx, in, s, data)
 	return r.blame(err)
 }
 
-// renderJinja renders source, which is a surface's template or the override of it.
-// The result is valid until the next render. The scope says what it is made from, and the error carries its blame.
-func renderJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, overridden bool) (data []byte, scope *values.Scope, err error) {
-	scope, state := in.Values.Scope(ctx, s.Item, s.Secret), &in.jinja
-	if scope.Overridden = overridden; state.endless[s.Template] != nil {
-		return nil, scope, state.endless[s.Template]
+// renderJinja renders source, which is a surface's template or the override of it. The result is valid
+// until the next render. The scope then says what it is made from, and the error carries its blame.
+func renderJinja(in *Inputs, s *manifest.Surface, scope *values.Scope, source []byte) ([]byte, error) {
+	state := &in.jinja
+	if err := state.endless[s.Template]; err != nil {
+		return nil, err
 	}
-	if state.lastName != s.Template || state.last == nil {
-		if state.lastName, state.last = s.Template, in.template.Parsed; state.last == nil || overridden {
-			state.last, err = jinja.Parse(s.Template, source)
-		}
-	}
+	var data []byte
+	template, err := parsed(in, s.Template, source, scope.Overridden)
 	if err == nil {
 		load := func(name string) ([]byte, error) { return included(in, s, scope, name) }
-		data, err = scope.Render(state.last, in.rendered[:0], load)
+		data, err = scope.Render(template, in.rendered[:0], load)
 		in.rendered = data
 	}
 	decrypted := in.Values.Decrypted()
-	in.System.Hider.Secrets, state.hidden = append(in.System.Hider.Secrets, decrypted[state.hidden:]...), len(decrypted)
+	in.System.Hider.Secrets = append(in.System.Hider.Secrets, decrypted[state.hidden:]...)
+	state.hidden = len(decrypted)
 
 	if unusable, ok := errors.AsType[OverrideError](err); ok {
-		return nil, scope, unusable
+		return nil, unusable
 	}
 	if at, ok := errors.AsType[*jinja.Error](err); ok && scope.Overridden {
 		err = withoutOverrides(in, s, at)
 	}
-	if err = scope.Judge(err); errors.Is(err, jinja.ErrLimit) {
+	err = scope.Judge(err)
+	if errors.Is(err, jinja.ErrLimit) {
 		if state.endless == nil {
 			state.endless = map[string]error{}
 		}
 		state.endless[s.Template] = fmt.Errorf("not tried, since for %s: %w", s.ID, err)
 	}
-	return data, scope, err
+	return data, err
+}
+
+// parsed parses a template, unless the last render used the same one, or it was parsed ahead.
+func parsed(in *Inputs, name string, source []byte, overridden bool) (_ *jinja.Template, err error) {
+	state := &in.jinja
+	if state.lastName == name && state.last != nil {
+		return state.last, nil
+	}
+	state.lastName = name
+	state.last = in.template.Parsed
+	if state.last == nil || overridden {
+		state.last, err = jinja.Parse(name, source)
+	}
+	return state.last, err
 }
 
 // included reads a file that a template asks for, or the override of it.
@@ -71,7 +91,8 @@ func included(in *Inputs, s *manifest.Surface, scope *values.Scope, name string)
 		if in.jinja.public == nil {
 			in.jinja.public = map[string]bool{}
 		}
-		in.jinja.public[name], in.System.Hider.Public = true, append(in.System.Hider.Public, data)
+		in.jinja.public[name] = true
+		in.System.Hider.Public = append(in.System.Hider.Public, data)
 		if err := in.budget.Spend(len(data), 0, false, nil); err != nil {
 			return nil, err
 		}
@@ -83,10 +104,11 @@ func included(in *Inputs, s *manifest.Surface, scope *values.Scope, name string)
 	return data, err
 }
 
-// withoutOverrides rewords the failure of a render that has read an override, since a message spells names from its template.
+// withoutOverrides rewords the failure of a render that has read an override, since a message spells
+// names from its template.
 func withoutOverrides(in *Inputs, s *manifest.Surface, at *jinja.Error) error {
 	hider := in.System.Hider
-	hider.Public = append(hider.Public[:len(hider.Public):len(hider.Public)], in.template.Text)
+	hider.Public = append(slices.Clip(hider.Public), in.template.Text)
 	file := at.File
 	if _, own, _ := in.Overrides.Use(s, file); own {
 		file = "the override of " + file

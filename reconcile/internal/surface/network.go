@@ -44,22 +44,25 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 	var data []byte
 	var private bool
 	if s.Template != "" {
-		if data, private, err = in.render(ctx, s); err != nil {
+		data, private, err = in.render(ctx, s)
+		if err != nil {
 			return nil, err
 		}
 	}
-	switch s.Network().Applier {
+	spec := s.Network()
+	switch spec.Applier {
 	case manifest.Nftables:
 		wants, err = nftables(s, data)
 	case manifest.Sysctl:
 		wants, err = sysctl(s, data)
 	default:
+
 		// The input is a managed file, so that undo gives the command its old one.
-		if a, _ := Applier(s); a.File != "" {
-			wants = []driver.Want{{Driver: driver.File, Target: a.File, Data: data, Internal: true}}
+		if s.Template != "" {
+			wants = []driver.Want{internalFile(inputFile(s), data)}
 		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
 			// With no input, it is the command that can change, and so owe these.
-			wants = []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: []byte(s.Network().Applier + "\n" + s.Network().Scope + "\n"), Internal: true}}
+			wants = []driver.Want{internalFile(inputFile(s), []byte(spec.Applier+"\n"+spec.Scope+"\n"))}
 		}
 	}
 	if err != nil && private && !s.Secret { // the rules are the operator's own
@@ -73,14 +76,28 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 
 // Applier returns the command that a surface runs on every converge, if it has one.
 func Applier(s *manifest.Surface) (system.Action, bool) {
-	if s.Kind != manifest.NetworkApply || s.Network().Applier == manifest.Nftables || s.Network().Applier == manifest.Sysctl {
+	spec := s.Network()
+	isBuiltIn := spec.Applier == manifest.Nftables || spec.Applier == manifest.Sysctl
+	if s.Kind != manifest.NetworkApply || isBuiltIn {
 		return system.Action{}, false
 	}
-	a := system.Action{Op: system.OpApply, Name: s.ID, Command: s.Network().Applier, Scope: s.Network().Scope, Timeout: s.Timeout, Secret: s.Secret}
+	a := system.Action{
+		Op:      system.OpApply,
+		Name:    s.ID,
+		Command: spec.Applier,
+		Scope:   spec.Scope,
+		Timeout: s.Timeout,
+		Secret:  s.Secret,
+	}
 	if s.Template != "" {
 		a.File = inputFile(s)
 	}
 	return a, true
+}
+
+// internalFile is a file that holdfast keeps for its own use.
+func internalFile(path string, data []byte) driver.Want {
+	return driver.Want{Driver: driver.File, Target: path, Data: data, Internal: true}
 }
 
 func inputFile(s *manifest.Surface) string {
@@ -88,29 +105,27 @@ func inputFile(s *manifest.Surface) string {
 }
 
 func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
-	if err := render.CheckNftables(s.Template, s.Network().Scope, rules); err != nil {
+	scope := s.Network().Scope
+	if err := render.CheckNftables(s.Template, scope, rules); err != nil {
 		return nil, err
 	}
-	scope := strings.Join(strings.Fields(s.Network().Scope), " ")
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
-	file, unit := layout.StateDir+"/nftables/"+name+".nft", "holdfast-nftables-"+name+".service"
 	script := []byte(kernel.TableScript(scope, string(render.NftablesText(rules))))
-	return []driver.Want{
-		{Driver: driver.File, Target: file, Data: script, Internal: true},
-		{Driver: manifest.Nftables, Target: scope, Data: script},
-		{
-			Driver: driver.File, Target: "/etc/systemd/system/" + unit, Data: fmt.Appendf(nil, bootUnit, scope, file), Internal: true,
-			Actions: []system.Action{{Op: system.OpEnable, Name: unit}},
-		},
-	}, nil
+	scriptFile := internalFile(layout.StateDir+"/nftables/"+name+".nft", script)
+	table := driver.Want{Driver: manifest.Nftables, Target: scope, Data: script}
+	unit := "holdfast-nftables-" + name + ".service"
+	unitFile := internalFile("/etc/systemd/system/"+unit, fmt.Appendf(nil, bootUnit, scope, scriptFile.Target))
+	unitFile.Actions = []system.Action{{Op: system.OpEnable, Name: unit}}
+	return []driver.Want{scriptFile, table, unitFile}, nil
 }
 
 func sysctl(s *manifest.Surface, data []byte) ([]driver.Want, error) {
 	settings, err := render.Sysctl(s.Template, s.Network().Scope, data)
 	// The file is what plan shows a diff of, and what validate judges.
-	wants := []driver.Want{{Driver: driver.File, Target: inputFile(s), Data: data, Internal: true}}
+	wants := []driver.Want{internalFile(inputFile(s), data)}
 	for _, setting := range settings {
-		wants = append(wants, driver.Want{Driver: manifest.Sysctl, Target: setting.Key, Data: []byte(strings.Join(strings.Fields(setting.Value), " "))})
+		value := strings.Join(strings.Fields(setting.Value), " ")
+		wants = append(wants, driver.Want{Driver: manifest.Sysctl, Target: setting.Key, Data: []byte(value)})
 	}
 	return wants, err
 }

@@ -26,27 +26,28 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 	if errors.Is(err, durable.ErrNotRegular) && s.Template != "" {
 		err = nil // the driver refuses what is there, unless it may be replaced
 	}
+	if err != nil {
+		return []driver.Want{w}, err
+	}
 	switch {
-	case err != nil:
 	case live.Exists:
-		w.Data, err = durable.ReadFile(path, textLimit)
+		w.Data, err = readPersisted(in, s, path)
 		w.Basis = release.Hash(w.Data)
-		// What the file was made from is no secret, and errors would be unreadable without its words.
-		template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
-		in.System.Hider.Public = append(in.System.Hider.Public, template, fmt.Append(nil, s.Out, " image ", s.Persisted().Images))
-		err = cmp.Or(err, in.budget.Spend(len(template), len(w.Data), false, nil))
 	case s.Template != "":
 		w.Data, _, err = in.render(ctx, s)
 	default:
-		err = report.Hint(fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out), "put the file there")
+		err = fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out)
+		err = report.Hint(err, "put the file there")
 	}
-	if err != nil || len(s.Persisted().Images) == 0 {
+	images := s.Persisted().Images
+	if err != nil || len(images) == 0 {
 		return []driver.Want{w}, err
 	}
 
 	tags := map[string]string{}
-	for repository, tag := range s.Persisted().Images {
-		if tags[repository], err = in.Expand("images", tag, false); err != nil {
+	for repository, tag := range images {
+		tags[repository], err = in.Expand("images", tag, false)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -57,4 +58,15 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 	in.System.Note(findings...)
 	w.Data = patched
 	return []driver.Want{w}, err
+}
+
+// readPersisted returns the host's own file, which counts towards what a plan may hold in memory.
+func readPersisted(in *Inputs, s *manifest.Surface, path string) ([]byte, error) {
+	data, readErr := durable.ReadFile(path, textLimit)
+	// What the file was made from is no secret, and errors would be unreadable without its words.
+	template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
+	fromManifest := fmt.Append(nil, s.Out, " image ", s.Persisted().Images)
+	in.System.Hider.Public = append(in.System.Hider.Public, template, fromManifest)
+	budgetErr := in.budget.Spend(len(template), len(data), false, nil)
+	return data, cmp.Or(readErr, budgetErr)
 }

@@ -14,34 +14,40 @@ import (
 	"holdfast/reconcile/internal/driver"
 )
 
-// fillPlaceholders renders a plain template into buf, which it returns for the next one to use.
-func fillPlaceholders(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering, buf []byte) (_ []byte, err error) {
-	if err := render.CheckPlain(in.Release.Manifest, s, s.Template, in.template.Text); err != nil && !in.Release.IsFirstFormat() {
-		return buf, report.BlameRelease(err)
+// fillPlaceholders renders a plain template. The result is valid until the next render.
+func fillPlaceholders(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering) error {
+	err := render.CheckPlain(in.Release.Manifest, s, s.Template, in.template.Text)
+	if err != nil && !in.Release.IsFirstFormat() {
+		return report.BlameRelease(err)
 	}
 	use := usage{values: in.Values, secretAllowed: s.Secret}
 	if render.Builtin(s.Renderer) {
-		buf, err = render.Template(buf, r.name(), source, use.options(s.Renderer, !s.Complete()))
-		r.data = buf
+		in.rendered, err = render.Template(in.rendered[:0], r.name(), source, use.options(s.Renderer, !s.Complete()))
+		r.data = in.rendered
 		if wrong := checkEncoding(r, source, use.beyondASCII); wrong != nil && !in.Release.IsFirstFormat() {
-			return buf, wrong
+			return wrong
 		}
 	} else {
 		r.data, err = renderByCommand(ctx, in, s, r.name(), source, &use)
 	}
 	r.private = use.private
-	return buf, use.judge(in.Release.Manifest, r.name(), err, r.blame)
+	return use.judge(in.Release.Manifest, r.name(), err, r.blame)
 }
 
-func renderByCommand(ctx context.Context, in *Inputs, s *manifest.Surface, name string, template []byte, use *usage) ([]byte, error) {
+func renderByCommand(
+	ctx context.Context, in *Inputs, s *manifest.Surface, name string, template []byte, use *usage,
+) ([]byte, error) {
 	// The command may fill in any of these, from its environment.
-	asked, inValues := map[string]bool{}, map[string]bool{}
+	inTemplate := map[string]bool{}
+	inValues := map[string]bool{}
 	for _, p := range render.Placeholders(template) {
-		if text, _ := use.lookup(p.Key); !asked[p.Key] {
-			asked[p.Key] = true
-			for _, inner := range render.Placeholders([]byte(text)) {
-				inValues[inner.Key] = true
-			}
+		text, _ := use.lookup(p.Key)
+		if inTemplate[p.Key] {
+			continue
+		}
+		inTemplate[p.Key] = true
+		for _, inner := range render.Placeholders([]byte(text)) {
+			inValues[inner.Key] = true
 		}
 	}
 	if use.unopened != nil {
@@ -50,19 +56,36 @@ func renderByCommand(ctx context.Context, in *Inputs, s *manifest.Surface, name 
 	data, err := runRenderer(ctx, in, s, template)
 	if _, failed := errors.AsType[*proc.Error](err); failed {
 		return nil, use.orMissing(name, template, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	// Braces inside a value are text.
-	left := slices.DeleteFunc(render.Placeholders(data), func(p render.Placeholder) bool { return inValues[p.Key] && !asked[p.Key] })
+	var left []render.Placeholder
+	for _, p := range render.Placeholders(data) {
+		// Braces inside a value are text.
+		if inTemplate[p.Key] || !inValues[p.Key] {
+			left = append(left, p)
+		}
+	}
 	if len(left) == 0 || !s.Complete() {
 		return data, nil
 	}
-	if _, ok := use.lookup(left[0].Key); ok {
-		return nil, fmt.Errorf("%s: the renderer left {{%s}} at line %d of its output", name, left[0].Key, left[0].Line)
+	return nil, use.explainLeft(name, left)
+}
+
+// explainLeft is the error for the placeholders that a renderer has left in its output.
+func (u *usage) explainLeft(name string, left []render.Placeholder) error {
+	first := left[0]
+	if _, ok := u.lookup(first.Key); ok {
+		return fmt.Errorf("%s: the renderer left {{%s}} at line %d of its output", name, first.Key, first.Line)
 	}
-	left = slices.DeleteFunc(left, func(p render.Placeholder) bool { _, ok := use.lookup(p.Key); return ok })
-	return nil, &render.UnresolvedError{Name: name, Missing: left}
+	unresolved := &render.UnresolvedError{Name: name}
+	for _, p := range left {
+		if _, ok := u.lookup(p.Key); !ok {
+			unresolved.Missing = append(unresolved.Missing, p)
+		}
+	}
+	return unresolved
 }
 
 // usage watches which values one template uses.
@@ -73,6 +96,7 @@ type usage struct {
 	refused       string
 	// unopened is the failure of an encrypted value that the template uses.
 	unopened error
+
 	// beyondASCII is a key whose value has other letters than those of ASCII.
 	beyondASCII string
 }
@@ -99,10 +123,12 @@ func (u *usage) lookup(key string) (string, bool) {
 // orMissing explains a renderer's failure by the keys that the release declares,
 // the template uses and the host lacks, if there are any.
 func (u *usage) orMissing(name string, template []byte, err error) error {
-	missing := slices.DeleteFunc(render.Placeholders(template), func(p render.Placeholder) bool {
-		_, found := u.values.Lookup(p.Key)
-		return found || !u.values.Known(p.Key)
-	})
+	var missing []render.Placeholder
+	for _, p := range render.Placeholders(template) {
+		if _, found := u.values.Lookup(p.Key); !found && u.values.Known(p.Key) {
+			missing = append(missing, p)
+		}
+	}
 	if len(missing) == 0 {
 		return err
 	}
@@ -113,8 +139,10 @@ func (u *usage) orMissing(name string, template []byte, err error) error {
 func (u *usage) judge(m *manifest.Manifest, name string, err error, blame func(error) error) error {
 	if u.unopened != nil {
 		return driver.Firm{Err: u.unopened}
-	} else if u.refused != "" {
-		err = report.Hint(fmt.Errorf("%s: %s is a secret, which only a secret surface may use", name, u.refused), "give the surface secret_surface: true")
+	}
+	if u.refused != "" {
+		err = fmt.Errorf("%s: %s is a secret, which only a secret surface may use", name, u.refused)
+		err = report.Hint(err, "give the surface secret_surface: true")
 		if !slices.Contains(m.Schema.SecretKeys, u.refused) {
 			return err // it is this host that made it a secret
 		}

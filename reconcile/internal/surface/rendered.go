@@ -20,28 +20,25 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if err := in.budget.Err(); err != nil {
 		return nil, false, report.BlameRelease(err)
 	}
-	if !in.Swap(s.Template, &in.template) {
-		in.template.Parsed = nil
-		in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+s.Template, textLimit)
-	}
-	if errors.Is(err, fs.ErrPermission) {
+	if err := in.readTemplate(s.Template); err != nil {
 		return nil, false, err
-	} else if err != nil {
-		return nil, false, report.BlameRelease(err)
 	}
 	source, overridden, err := in.override(s, s.Template)
 	if err != nil {
 		return nil, false, err
-	} else if !overridden {
+	}
+	if !overridden {
 		source = in.template.Text
 	}
 	r := rendering{template: s.Template, overridden: overridden}
 	if s.Syntax == manifest.Jinja {
 		err = fillJinja(ctx, in, s, source, &r)
 	} else {
-		in.rendered, err = fillPlaceholders(ctx, in, s, source, &r, in.rendered[:0])
+		err = fillPlaceholders(ctx, in, s, source, &r)
 	}
-	if data, private = r.data, s.Secret || r.overridden || r.private; private {
+	data = r.data
+	private = r.isPrivate(s)
+	if private {
 		in.System.Hider.Public = append(in.System.Hider.Public, slices.Clone(in.template.Text), []byte(s.Out))
 	}
 	if err := in.budget.Spend(max(len(source), len(in.template.Text)), len(data), private, err); err != nil {
@@ -50,15 +47,28 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if err != nil {
 		return nil, false, err
 	}
-	if s.SHAKey() != "" {
+	if key := s.SHAKey(); key != "" {
 		hash := release.Hash(data)
-		in.Values.Derive(s.SHAKey(), hash, private)
-		data = bytes.ReplaceAll(data, []byte("__"+s.SHAKey()+"__"), []byte(hash))
+		in.Values.Derive(key, hash, private)
+		data = bytes.ReplaceAll(data, []byte("__"+key+"__"), []byte(hash))
 	}
 	if render.Builtin(s.Renderer) {
 		err = r.blame(render.CheckSyntax(s.Renderer, r.name(), data))
 	}
 	return data, private, err
+}
+
+// readTemplate puts a template of the release into in.template.
+func (in *Inputs) readTemplate(name string) (err error) {
+	if in.Swap(name, &in.template) {
+		return nil
+	}
+	in.template.Parsed = nil
+	in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+name, textLimit)
+	if errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return report.BlameRelease(err)
 }
 
 // Expand fills in the placeholders of one of the manifest's own fields.

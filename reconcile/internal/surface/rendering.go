@@ -16,8 +16,9 @@ import (
 type rendering struct {
 	template string
 	data     []byte
-	// overridden is set if an override went into it, private if a hidden value did, and hosts if a variable of the host's own did.
-	overridden, private, hosts bool
+
+	// These say what went into it: an override, a hidden value, a variable of the host's own.
+	overridden, private, fromHost bool
 }
 
 func (r *rendering) name() string {
@@ -27,9 +28,12 @@ func (r *rendering) name() string {
 	return r.template
 }
 
+// isPrivate reports whether the result holds something that no output may show.
+func (r *rendering) isPrivate(s *manifest.Surface) bool { return s.Secret || r.overridden || r.private }
+
 // blame does not hold the operator's own mistakes against the release.
 func (r *rendering) blame(err error) error {
-	if r.overridden || r.hosts {
+	if r.overridden || r.fromHost {
 		return report.BlameHost(err)
 	}
 	return report.BlameRelease(err)
@@ -42,7 +46,8 @@ func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template 
 		return nil, report.BlameHost(err)
 	}
 	defer remove()
-	src, dst := filepath.Join(in.Release.Dir, s.Template), filepath.Join(dir, "out")
+	src := filepath.Join(in.Release.Dir, s.Template)
+	dst := filepath.Join(dir, "out")
 	if !bytes.Equal(template, in.template.Text) {
 		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))
 		if err := durable.WriteFile(src, template, 0o600); err != nil {

@@ -35,7 +35,9 @@ func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want,
 	wants, err := kind(ctx, in, s)
 	for i := range wants {
 		w := &wants[i]
-		if w.Surface, w.Private = s, w.Private || s.Secret; w.Private && s.Template != "" && w.Basis == "" {
+		w.Surface = s
+		w.Private = w.Private || s.Secret
+		if w.Private && s.Template != "" && w.Basis == "" {
 			if _, found, _ := in.Overrides.Use(s, s.Template); found {
 				w.Override = s.Template
 			}
@@ -52,7 +54,8 @@ func confine(in *Inputs, s *manifest.Surface) error {
 	if layout.Within(in.Release.Dir, in.System.Host.Versions()) {
 		return nil
 	}
-	names := []string{s.Template, s.Synced().Source, s.Synced().ChecksumSource}
+	synced := s.Synced()
+	names := []string{s.Template, synced.Source, synced.ChecksumSource}
 	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
 		names = append(names, spec.Debs...)
 	}
@@ -71,12 +74,14 @@ func confine(in *Inputs, s *manifest.Surface) error {
 func bySpec(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
 	var w driver.Want
 	if s.Template != "" {
-		if w.Data, w.Private, err = in.render(ctx, s); err != nil {
+		w.Data, w.Private, err = in.render(ctx, s)
+		if err != nil {
 			return nil, err
 		}
 	}
 	for _, named := range manifest.KindOf(s).Wants(s) {
-		w.Driver, w.Target = named.Driver, named.Target
+		w.Driver = named.Driver
+		w.Target = named.Target
 		wants = append(wants, w)
 	}
 	return wants, nil

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"maps"
-	"net/url"
 	"os"
 	"path"
 	"path/filepath"
@@ -20,7 +17,6 @@ import (
 	"holdfast/internal/release"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/txn"
 )
 
 func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
@@ -45,26 +41,22 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 	return wants, err
 }
 
-// outFor returns where a file goes, given its path below the source. A file
-// source with a directory for its out keeps its own name.
-func outFor(s *manifest.Surface, name string) string {
-	if strings.HasSuffix(s.Synced().Source, "/") || strings.HasSuffix(s.Out, "/") {
-		return path.Join(s.Out, name)
+func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {
+	spec := s.Spec.(*manifest.SyncedSpec)
+	info, err := os.Stat(filepath.Join(in.Release.Dir, spec.Source))
+	if err == nil && info.IsDir() && !strings.HasSuffix(spec.Source, "/") {
+		spec.Source += "/"
 	}
-	return s.Out
-}
-
-func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) (wants []driver.Want, err error) {
-	if info, err := os.Stat(filepath.Join(in.Release.Dir, s.Synced().Source)); err == nil && info.IsDir() && !strings.HasSuffix(s.Synced().Source, "/") {
-		s.Spec.(*manifest.SyncedSpec).Source += "/"
-	}
-	tree, dir := release.Tree{Files: []string{s.Synced().Source}}, path.Dir(s.Synced().Source)+"/"
-	if strings.HasSuffix(s.Synced().Source, "/") {
-		dir = s.Synced().Source
-		if tree, err = treeOf(in, s, sums); err != nil {
+	tree := release.Tree{Files: []string{spec.Source}}
+	dir := path.Dir(spec.Source) + "/"
+	if strings.HasSuffix(spec.Source, "/") {
+		dir = spec.Source
+		tree, err = treeOf(in, s, sums)
+		if err != nil {
 			return nil, report.BlameRelease(err)
 		}
 	}
+	var wants []driver.Want
 	for _, file := range tree.Files {
 		below := strings.TrimPrefix(file, dir)
 		w := driver.Want{Target: outFor(s, below), Source: file}
@@ -82,14 +74,15 @@ func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums chec
 
 // treeOf returns what a surface copies from a directory, with the files that overrides add.
 func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, error) {
-	tree, err := in.Release.Tree(s.Synced().Source)
+	spec := s.Synced()
+	tree, err := in.Release.Tree(spec.Source)
 	if err != nil {
 		return tree, err
 	}
 	files := append(tree.Files, in.Overrides.Extras(s)...)
 	// The list also names files that have gone missing from the release.
 	for name := range sums.byName {
-		if strings.HasPrefix(name, s.Synced().Source) && s.Synced().ChecksumSource == release.SumsName {
+		if strings.HasPrefix(name, spec.Source) && spec.ChecksumSource == release.SumsName {
 			files = append(files, name)
 		}
 	}
@@ -100,25 +93,34 @@ func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, erro
 			files = append(files, link)
 		}
 	}
-	files = slices.DeleteFunc(files, func(file string) bool { return file == s.Synced().ChecksumSource || !tree.HasRoomFor(file) })
+	files = slices.DeleteFunc(files, func(file string) bool {
+		return file == spec.ChecksumSource || !tree.HasRoomFor(file)
+	})
 	slices.Sort(files)
 	tree.Files = slices.Compact(files)
 	return tree, nil
 }
 
 // fillCopy gives a want the content of its source, or of the override of that.
-func fillCopy(ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Want, sums checksums, below string) (err error) {
-	source := filepath.Join(in.Release.Dir, w.Source)
-	if w.Data, w.Private, err = in.override(s, w.Source); err != nil {
+func fillCopy(
+	ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Want, sums checksums, below string,
+) error {
+	own, overridden, err := in.override(s, w.Source)
+	if err != nil {
 		return err
 	}
-	if w.Private {
+	if overridden {
 		shipped, err := in.Release.ReadFile(w.Source, textLimit)
 		in.System.Hider.Public = append(in.System.Hider.Public, shipped)
-		w.Override, w.Extra = w.Source, release.Absent(err)
+		w.Data = own
+		w.Private = true
+		w.Override = w.Source
+		w.Extra = release.Absent(err)
 		return nil
 	}
-	listed := sums.find(w.Source, strings.TrimPrefix(w.Source, path.Dir(s.Synced().ChecksumSource)+"/"), below)
+	source := filepath.Join(in.Release.Dir, w.Source)
+	besideList := strings.TrimPrefix(w.Source, path.Dir(s.Synced().ChecksumSource)+"/")
+	listed := sums.find(w.Source, besideList, below)
 	w.Open = opener(source)
 	w.SHA256, err = verify(ctx, source, w.Source, listed, sums)
 	return err
@@ -166,84 +168,20 @@ func verify(ctx context.Context, source, name, listed string, sums checksums) (s
 	return listed, nil
 }
 
-func opener(path string) txn.Content {
-	return func() (io.ReadCloser, error) { return durable.Open(path, release.FileLimit) }
-}
-
-func fromURL(in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {
-	source, err := urlOf(in, s, "source", s.Synced().Source)
+func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (checksums, error) {
+	spec := s.Synced()
+	if manifest.IsURL(spec.ChecksumSource) {
+		return downloadChecksums(ctx, in, s)
+	}
+	sums := checksums{name: spec.ChecksumSource}
+	data, err := durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit)
+	notSealedYet := errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName
+	if notSealedYet && !manifest.IsURL(spec.Source) {
+		return sums, nil
+	}
 	if err != nil {
-		return nil, err
-	}
-	// A directory's files are those of the list.
-	names, isDir := []string{path.Base(source.Path)}, strings.HasSuffix(s.Synced().Source, "/")
-	if isDir {
-		names = slices.Sorted(maps.Keys(sums.byName))
-	}
-	var wants []driver.Want
-	for _, name := range names {
-		d := download{url: source, label: label(s, s.Synced().Source, source), name: sums.find(name, strings.TrimPrefix(source.Path, "/"))}
-		if isDir {
-			d.url, d.label = source.JoinPath(url.PathEscape(name)), d.label+name
-			d.url.RawPath = ""
-		}
-		if !filepath.IsLocal(name) {
-			return nil, releaseFaultf("%s lists %q, which is outside the directory", sums.name, name)
-		} else if d.name == "" {
-			return nil, releaseFaultf("%s is not listed in %s", d.label, sums.name)
-		}
-		if target := outFor(s, name); !in.Release.Manifest.IsUnmanaged(target) {
-			wants = append(wants, driver.Want{Target: target, SHA256: d.name, Open: opener(cachePath(in.System.Host, d.name)), Downloads: []*driver.Step{d.into(in.System.Host)}})
-		}
-	}
-	return wants, nil
-}
-
-func urlOf(in *Inputs, s *manifest.Surface, field, text string) (*url.URL, error) {
-	text, err := in.Expand(field, text, s.Secret)
-	if err != nil {
-		return nil, err
-	}
-	address, err := url.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s is not a valid URL once its values are filled in", field)
-	}
-	return address, nil
-}
-
-// label names a URL without its credentials or its query, and a secret surface's without its values.
-func label(s *manifest.Surface, asWritten string, address *url.URL) string {
-	if !s.Secret || !strings.Contains(asWritten, "{{") {
-		return address.Scheme + "://" + address.Host + address.Path
-	}
-	rest, _, _ := strings.Cut(asWritten[strings.Index(asWritten, "://")+len("://"):], "?")
-	return address.Scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
-}
-
-func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (sums checksums, err error) {
-	var data []byte
-	sums.name = s.Synced().ChecksumSource
-	if manifest.IsURL(s.Synced().ChecksumSource) {
-		address, err := urlOf(in, s, "checksum_source", s.Synced().ChecksumSource)
-		if err != nil {
-			return sums, err
-		}
-		// A release reads a list once, so that it means the same on every converge, and offline.
-		sums.name = label(s, s.Synced().ChecksumSource, address)
-		list := download{url: address, label: sums.name, name: "list-" + release.Hash([]byte(in.Release.Tag+" "+address.String()))}
-		if data, err = list.read(ctx, in.System.Host); err != nil {
-			return sums, err
-		}
-		sums.download = &list
-	} else if data, err = durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit); err != nil {
-		if errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName && !manifest.IsURL(s.Synced().Source) {
-			return sums, nil
-		}
 		return sums, report.BlameRelease(err)
 	}
-	// A mirror's error page is not the release's fault.
-	if sums.byName, err = release.ParseSums(sums.name, data); sums.download == nil {
-		err = report.BlameRelease(err)
-	}
-	return sums, err
+	sums.byName, err = release.ParseSums(sums.name, data)
+	return sums, report.BlameRelease(err)
 }
