@@ -42,12 +42,15 @@ func (s *Store) CreateToken(ctx context.Context, who, name string, role Role) (t
 	}
 	if role != Viewer && role != Operator {
 		return Token{}, invalid("the role must be viewer or operator")
-	} else if !layout.ValidName(t.Name) {
+	}
+	if !layout.ValidName(t.Name) {
 		return Token{}, invalid("a token's name is up to 128 letters, digits and . _ + ~ -")
 	}
 	err = s.write(ctx, func(q *queries) error {
 		t.Created = q.now.UTC()
-		if q.exec("INSERT INTO tokens (name, hash, role, created) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING", t.Name, fleet.Hash(t.Secret), string(role), ms(q.now)) == 0 {
+		const query = "INSERT INTO tokens (name, hash, role, created) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
+		added := q.exec(query, t.Name, fleet.Hash(t.Secret), string(role), ms(q.now))
+		if added == 0 {
 			return Refuse(http.StatusConflict, "there is already a token named %s", t.Name)
 		}
 		q.audit(who, "create", "token %s, for the role %s", t.Name, role)
@@ -61,7 +64,8 @@ func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
 	list := []Token{}
 	err := s.read(ctx, func(q *queries) error {
 		var t Token
-		q.each(into{&t.Name, &t.Role, at(&t.Created)}, func() { list = append(list, t) }, "SELECT name, role, created FROM tokens ORDER BY name")
+		add := func() { list = append(list, t) }
+		q.each(into{&t.Name, &t.Role, at(&t.Created)}, add, "SELECT name, role, created FROM tokens ORDER BY name")
 		return nil
 	})
 	return list, err
@@ -70,7 +74,8 @@ func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
 // RevokeToken ends a token, and with it every login that was made with it.
 func (s *Store) RevokeToken(ctx context.Context, who, name string) error {
 	return s.write(ctx, func(q *queries) error {
-		if q.exec("DELETE FROM tokens WHERE name = $1", text(name)) == 0 {
+		deleted := q.exec("DELETE FROM tokens WHERE name = $1", text(name))
+		if deleted == 0 {
 			return notFound("there is no token named %q", name)
 		}
 		q.audit(who, "revoke", "token %s", name)
@@ -104,11 +109,14 @@ func (s *Store) LogIn(ctx context.Context, secret, previous, from string) (sessi
 		}
 		var held int64
 		var expires time.Time
-		q.one(into{&held, at(&expires)}, "DELETE FROM sessions WHERE hash = $1 RETURNING token, expires", fleet.Hash(previous))
+		const takeOut = "DELETE FROM sessions WHERE hash = $1 RETURNING token, expires"
+		q.one(into{&held, at(&expires)}, takeOut, fleet.Hash(previous))
 		if held == id && expires.After(q.now) {
 			session = previous
 		}
-		q.exec("DELETE FROM sessions WHERE token = $1 AND expires < (SELECT expires FROM sessions WHERE token = $1 ORDER BY expires DESC LIMIT 1 OFFSET $2)", id, sessionsPerToken-2)
+		const dropOldest = `DELETE FROM sessions WHERE token = $1
+			AND expires < (SELECT expires FROM sessions WHERE token = $1 ORDER BY expires DESC LIMIT 1 OFFSET $2)`
+		q.exec(dropOldest, id, sessionsPerToken-2)
 		q.exec("INSERT INTO sessions VALUES ($1, $2, $3)", fleet.Hash(session), id, ms(q.now.Add(SessionLife)))
 		q.audit(t.Name, "login", "from %s", from)
 		return nil
@@ -119,7 +127,9 @@ func (s *Store) LogIn(ctx context.Context, secret, previous, from string) (sessi
 // SessionOf returns the token with which a session was made.
 func (s *Store) SessionOf(ctx context.Context, session string) (t Token, err error) {
 	err = s.read(ctx, func(q *queries) error {
-		if !q.one(into{&t.Name, &t.Role}, "SELECT name, role FROM sessions JOIN tokens ON tokens.id = token WHERE sessions.hash = $1 AND expires > $2", fleet.Hash(session), ms(q.now)) {
+		const query = `SELECT name, role FROM sessions JOIN tokens ON tokens.id = token
+			WHERE sessions.hash = $1 AND expires > $2`
+		if !q.one(into{&t.Name, &t.Role}, query, fleet.Hash(session), ms(q.now)) {
 			return Refuse(http.StatusUnauthorized, "the login has ended")
 		}
 		return nil

@@ -52,11 +52,21 @@ type dialect struct {
 
 var (
 	sqlite = dialect{
-		words:   strings.NewReplacer("{key}", "INTEGER PRIMARY KEY AUTOINCREMENT", "{name}", "TEXT", "{for update}", "", "{find}", "instr"),
+		words: strings.NewReplacer(
+			"{key}", "INTEGER PRIMARY KEY AUTOINCREMENT",
+			"{name}", "TEXT",
+			"{for update}", "",
+			"{find}", "instr",
+		),
 		writers: 1,
 	}
 	postgres = dialect{
-		words:   strings.NewReplacer("{key}", "BIGSERIAL PRIMARY KEY", "{name}", `TEXT COLLATE "C"`, "{for update}", "FOR UPDATE", "{find}", "strpos"),
+		words: strings.NewReplacer(
+			"{key}", "BIGSERIAL PRIMARY KEY",
+			"{name}", `TEXT COLLATE "C"`,
+			"{for update}", "FOR UPDATE",
+			"{find}", "strpos",
+		),
 		lock:    "SELECT pg_advisory_xact_lock(7525352680829580148)", // "holdfast" in ASCII
 		writers: 4,
 	}
@@ -96,16 +106,20 @@ func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 		return nil, err
 	}
 	open := func(options string) (*sql.DB, error) {
-		return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=busy_timeout(10000)&" + options}).String())
+		address := url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=busy_timeout(10000)&" + options}
+		return sql.Open("sqlite", address.String())
 	}
 	options := "_txlock=immediate&_pragma=synchronous(full)" +
 		"&_pragma=cache_size(-16000)&_pragma=wal_autocheckpoint(8000)&_pragma=journal_size_limit(67108864)"
 	if isNew {
 		options += "&_pragma=journal_mode(wal)"
 	}
-	reading, err1 := open("_pragma=query_only(1)")
-	writing, err2 := open(options)
-	if err := errors.Join(err1, err2); err != nil {
+	reading, err := open("_pragma=query_only(1)")
+	if err != nil {
+		return nil, err
+	}
+	writing, err := open(options)
+	if err != nil {
 		return nil, err
 	}
 	s, err := start(ctx, sqlite, sqliteFile(path), reading, writing)
@@ -123,8 +137,9 @@ func OpenSQLite(ctx context.Context, dir string, create bool) (*Store, error) {
 // makeFile makes an empty database, because SQLite would let everyone read one. Its other files take this one's mode.
 func makeFile(dir, path string, allowed bool) error {
 	if !allowed {
-		return report.Hint(fmt.Errorf("there is no fleet in %s", dir),
-			"give --data the directory that holdfast-fleet serve was started with; the package's service uses %s", PackagedDir)
+		const next = "give --data the directory that holdfast-fleet serve was started with; " +
+			"the package's service uses %s"
+		return report.Hint(fmt.Errorf("there is no fleet in %s", dir), next, PackagedDir)
 	}
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -135,7 +150,8 @@ func makeFile(dir, path string, allowed bool) error {
 // OpenPostgres opens the database that a URL names. Its errors never quote the URL, which may hold a password.
 func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 	config, err := pgx.ParseConfig(address)
-	if err != nil || !strings.HasPrefix(address, "postgres://") && !strings.HasPrefix(address, "postgresql://") {
+	isURL := strings.HasPrefix(address, "postgres://") || strings.HasPrefix(address, "postgresql://")
+	if err != nil || !isURL {
 		return nil, errors.New("the database must be a URL like postgres://USER@HOST/NAME")
 	}
 	// A server that freezes in a transaction must not keep the others from their locks.
@@ -154,8 +170,12 @@ func start(ctx context.Context, d dialect, o origin, reading, writing *sql.DB) (
 	writing.SetMaxOpenConns(d.writers + 1)
 	writing.SetMaxIdleConns(d.writers + 1)
 	s := &Store{
-		dialect: d, Now: time.Now, origin: o,
-		reading: &pool{DB: reading}, writing: &pool{DB: writing}, turns: make(chan struct{}, d.writers),
+		dialect: d,
+		Now:     time.Now,
+		origin:  o,
+		reading: &pool{DB: reading},
+		writing: &pool{DB: writing},
+		turns:   make(chan struct{}, d.writers),
 	}
 	err := s.migrate(ctx, migrations)
 	if err == nil {
@@ -185,7 +205,11 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 	}
 	// A command that only looks must not wait for the writers. On a new database, this fails.
 	had := 0
-	if s.read(ctx, func(q *queries) error { q.one(into{&had}, countMigrations); return nil }) == nil && had == len(names) {
+	err = s.read(ctx, func(q *queries) error {
+		q.one(into{&had}, countMigrations)
+		return nil
+	})
+	if err == nil && had == len(names) {
 		return nil
 	}
 	return s.write(ctx, func(q *queries) error {
@@ -195,7 +219,8 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 			q.err = q.tx.QueryRowContext(q.ctx, countMigrations).Scan(&had)
 		}
 		if had > len(names) {
-			return report.Hint(fmt.Errorf("it has schema %d, and this program knows up to %d", had, len(names)), "upgrade holdfast-fleet, or restore a backup")
+			err := fmt.Errorf("it has schema %d, and this program knows up to %d", had, len(names))
+			return report.Hint(err, "upgrade holdfast-fleet, or restore a backup")
 		}
 		for i, name := range names[had:] {
 			text, err := fs.ReadFile(files, name)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +23,9 @@ const (
 	// These have the parameters of hostArguments.
 	shownState     = "CASE WHEN " + isSilent + " THEN 'silent' ELSE state END"
 	needsAttention = "(trouble OR " + isSilent + " OR cloned > $2)"
-	hostColumns    = "name, version, " + shownState + ", CASE WHEN seen > 0 THEN seen ELSE enrolled END, channel, labels, note, " + needsAttention + ", cloned > $2"
+	lastSeen       = "CASE WHEN seen > 0 THEN seen ELSE enrolled END"
+	hostColumns    = "name, version, " + shownState + ", " + lastSeen + ", channel, labels, note, " +
+		needsAttention + ", cloned > $2"
 )
 
 func pageSize(limit int) int {
@@ -50,7 +51,9 @@ type Host struct {
 }
 
 func (h *Host) columns() into {
-	return into{&h.Name, &h.Version, &h.State, at(&h.LastSeen), &h.Channel, doc(&h.Labels), &h.Note, &h.Attention, &h.Cloned}
+	return into{
+		&h.Name, &h.Version, &h.State, at(&h.LastSeen), &h.Channel, doc(&h.Labels), &h.Note, &h.Attention, &h.Cloned,
+	}
 }
 
 // Filter picks hosts. An empty field picks all.
@@ -85,7 +88,8 @@ func (f Filter) conditions(values []any) (where string, _ []any) {
 	add(strings.ToLower(strings.TrimSpace(f.State)), shownState+" = ?")
 	add(strings.TrimSpace(f.Version), "version = ?")
 	add(strings.TrimSpace(f.Channel), "channel || '' = ?")
-	if key, value, _ := strings.Cut(f.Label, "="); f.Label != "" {
+	if f.Label != "" {
+		key, value, _ := strings.Cut(f.Label, "=")
 		add(encode(strings.TrimSpace(key))+":"+encode(strings.TrimSpace(value)), "{find}(labels, ?) > 0")
 	}
 	if f.Attention {
@@ -101,16 +105,18 @@ func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 	err := s.read(ctx, func(q *queries) error {
 		var h Host
 		where, args := f.conditions(q.hostArguments())
-		after, limit := fmt.Sprint("$", len(args)+1), fmt.Sprint("$", len(args)+2)
+		after := fmt.Sprint("$", len(args)+1)
+		limit := fmt.Sprint("$", len(args)+2)
 		args = append(args, text(f.After), pageSize(f.Limit))
-		for _, from := range []string{
-			"(SELECT * FROM hosts WHERE name > " + after + " ORDER BY name LIMIT " + strconv.Itoa(2*PageLimit) + ") AS near WHERE TRUE" + where + " ORDER BY name",
-			"hosts WHERE TRUE" + where + " AND name || '' > " + after + " ORDER BY name || ''",
-		} {
-			if len(list) < pageSize(f.Limit) {
-				list = list[:0]
-				q.each(h.columns(), func() { list = append(list, h) }, "SELECT "+hostColumns+" FROM "+from+" LIMIT "+limit, args...)
-			}
+		read := func(from string) {
+			list = list[:0]
+			query := "SELECT " + hostColumns + " FROM " + from + " LIMIT " + limit
+			q.each(h.columns(), func() { list = append(list, h) }, query, args...)
+		}
+		near := "SELECT * FROM hosts WHERE name > " + after + " ORDER BY name LIMIT " + strconv.Itoa(2*PageLimit)
+		read("(" + near + ") AS near WHERE TRUE" + where + " ORDER BY name")
+		if len(list) < pageSize(f.Limit) {
+			read("hosts WHERE TRUE" + where + " AND name || '' > " + after + " ORDER BY name || ''")
 		}
 		return nil
 	})
@@ -143,26 +149,45 @@ func (s *Store) Host(ctx context.Context, name string) (HostDetail, error) {
 	h := HostDetail{Rollouts: []Part{}, Events: []fleet.Event{}}
 	err := s.read(ctx, func(q *queries) error {
 		var id int64
-		if !q.one(append(h.columns(), &id, at(&h.Enrolled), doc(&h.Report)),
-			"SELECT "+hostColumns+", id, enrolled, doc FROM hosts LEFT JOIN standings ON host = id WHERE name = $5", append(q.hostArguments(), text(name))...) {
+		const query = "SELECT " + hostColumns + `, id, enrolled, doc
+			FROM hosts LEFT JOIN standings ON host = id WHERE name = $5`
+		columns := append(h.columns(), &id, at(&h.Enrolled), doc(&h.Report))
+		args := append(q.hostArguments(), text(name))
+		if !q.one(columns, query, args...) {
 			return q.noHost(name)
 		}
-		var p Part
-		q.each(into{&p.Channel, &p.Version, &p.Wave, &p.Stage, &p.Reason, at(&p.Since)}, func() { h.Rollouts = append(h.Rollouts, p) },
-			"SELECT channel, version, wave + 1, stage, reason, since FROM places JOIN rollouts ON id = rollout WHERE host = $1 ORDER BY id DESC", id)
-		var e fleet.Event
-		q.each(into{&e.ID, at(&e.Time), &e.Kind, &e.Version, &e.Message}, func() { h.Events = append(h.Events, e) },
-			"SELECT id, time, kind, version, message FROM events WHERE host = $1 ORDER BY n DESC", id)
+		h.Rollouts = q.partsOf(id)
+		h.Events = q.eventsOf(id)
 		return nil
 	})
 	return h, err
 }
 
+func (q *queries) partsOf(host int64) []Part {
+	list := []Part{}
+	var p Part
+	add := func() { list = append(list, p) }
+	const query = `SELECT channel, version, wave + 1, stage, reason, since
+		FROM places JOIN rollouts ON id = rollout WHERE host = $1 ORDER BY id DESC`
+	q.each(into{&p.Channel, &p.Version, &p.Wave, &p.Stage, &p.Reason, at(&p.Since)}, add, query, host)
+	return list
+}
+
+func (q *queries) eventsOf(host int64) []fleet.Event {
+	list := []fleet.Event{}
+	var e fleet.Event
+	add := func() { list = append(list, e) }
+	const query = "SELECT id, time, kind, version, message FROM events WHERE host = $1 ORDER BY n DESC"
+	q.each(into{&e.ID, at(&e.Time), &e.Kind, &e.Version, &e.Message}, add, query, host)
+	return list
+}
+
 // noHost returns the refusal for a name that no host has, with what became of the last one that had it.
 func (q *queries) noHost(name string) error {
 	var e Entry
-	q.one(into{at(&e.Time), &e.Who, &e.Action, &e.Subject}, `SELECT time, who, action, subject FROM audit
-		WHERE (action = 'forget' AND subject = $1) OR (action = 'rename' AND who = $1) ORDER BY id DESC LIMIT 1`, text(name))
+	const query = `SELECT time, who, action, subject FROM audit
+		WHERE (action = 'forget' AND subject = $1) OR (action = 'rename' AND who = $1) ORDER BY id DESC LIMIT 1`
+	q.one(into{at(&e.Time), &e.Who, &e.Action, &e.Subject}, query, text(name))
 	when := e.Time.Format("2006-01-02 15:04:05 UTC")
 	switch e.Action {
 	case "forget":
@@ -184,24 +209,38 @@ func (s *Store) Counts(ctx context.Context) (list []Count, err error) {
 	groups := map[Count]Count{}
 	add := func(key Count, hosts, attention int) {
 		c := cmp.Or(groups[key], key)
-		c.Hosts, c.Attention = c.Hosts+hosts, c.Attention+attention
+		c.Hosts += hosts
+		c.Attention += attention
 		groups[key] = c
 	}
 	err = s.read(ctx, func(q *queries) error {
 		var key Count
 		var hosts, attention, silent int
-		// The first half reads only an index. The second reads the table, but sorts only the hosts that need attention.
-		q.each(into{&key.Channel, &key.Version, &key.State, &hosts, &attention, &silent}, func() {
+		addRow := func() {
 			add(key, hosts-silent, attention-silent)
 			add(Count{Channel: key.Channel, Version: key.Version, State: StateSilent}, silent, silent)
-		}, `SELECT channel, version, state, count(*), 0, 0 FROM hosts GROUP BY 1, 2, 3 UNION ALL
-			SELECT channel || '', version, state, 0, count(*), count(*) FILTER (WHERE `+isSilent+`) FROM hosts WHERE `+needsAttention+" GROUP BY 1, 2, 3",
-			q.hostArguments()...)
+		}
+		// The first half reads only an index.
+		// The second reads the table, but sorts only the hosts that need attention.
+		const query = `SELECT channel, version, state, count(*), 0, 0 FROM hosts GROUP BY 1, 2, 3 UNION ALL
+			SELECT channel || '', version, state, 0, count(*), count(*) FILTER (WHERE ` + isSilent + `)
+			FROM hosts WHERE ` + needsAttention + " GROUP BY 1, 2, 3"
+		columns := into{&key.Channel, &key.Version, &key.State, &hosts, &attention, &silent}
+		q.each(columns, addRow, query, q.hostArguments()...)
 		return nil
 	})
-	list = slices.DeleteFunc(slices.Collect(maps.Values(groups)), func(c Count) bool { return c.Hosts == 0 })
+	for _, c := range groups {
+		if c.Hosts != 0 {
+			list = append(list, c)
+		}
+	}
 	slices.SortFunc(list, func(a, b Count) int {
-		return cmp.Or(b.Hosts-a.Hosts, cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.Version, b.Version), cmp.Compare(a.State, b.State))
+		return cmp.Or(
+			cmp.Compare(b.Hosts, a.Hosts),
+			cmp.Compare(a.Channel, b.Channel),
+			cmp.Compare(a.Version, b.Version),
+			cmp.Compare(a.State, b.State),
+		)
 	})
 	return list, err
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 
 	"holdfast/fleet/internal/waves"
 )
@@ -35,17 +34,22 @@ func (s *Store) Members(ctx context.Context, channel, version string, f MemberFi
 	limit := pageSize(f.Limit)
 	err := s.read(ctx, func(q *queries) error {
 		var id int64
-		if !q.one(into{&id}, "SELECT id FROM rollouts WHERE channel = $1 AND version = $2", text(channel), text(version)) {
+		const query = "SELECT id FROM rollouts WHERE channel = $1 AND version = $2"
+		if !q.one(into{&id}, query, text(channel), text(version)) {
 			return NoRollout(version)
 		}
 		// The database cannot tell a reason's group, so it may take several batches to fill the page.
-		for more := true; more && len(list) < limit; {
+		for len(list) < limit {
 			batch := q.members(id, f)
-			more = len(batch) == PageLimit
-			if more {
-				f.After = batch[PageLimit-1].ID
+			for _, m := range batch {
+				if f.Group == "" || groupKey(m.Reason) == f.Group {
+					list = append(list, m)
+				}
 			}
-			list = append(list, slices.DeleteFunc(batch, func(m Member) bool { return f.Group != "" && groupKey(m.Reason) != f.Group })...)
+			if len(batch) < PageLimit {
+				break
+			}
+			f.After = batch[PageLimit-1].ID
 		}
 		return nil
 	})
@@ -54,10 +58,12 @@ func (s *Store) Members(ctx context.Context, channel, version string, f MemberFi
 
 func (q *queries) members(rollout int64, f MemberFilter) (batch []Member) {
 	var m Member
-	q.each(into{&m.ID, &m.Name, &m.Wave, &m.Stage, &m.Reason, at(&m.Since)}, func() { batch = append(batch, m) },
-		`SELECT host, coalesce(name, ''), wave + 1, stage, reason, since FROM places LEFT JOIN hosts ON id = host
+	add := func() { batch = append(batch, m) }
+	const query = `SELECT host, coalesce(name, ''), wave + 1, stage, reason, since
+		FROM places LEFT JOIN hosts ON id = host
 		WHERE rollout = $1 AND host > $2 AND CAST($3 AS BIGINT) IN (0, wave + 1)
-		AND ($4 IN ('', stage) OR ($4 = 'admitted' AND stage <> 'excused')) ORDER BY host LIMIT $5`,
-		rollout, f.After, f.Wave, text(string(f.Stage)), PageLimit)
+		AND ($4 IN ('', stage) OR ($4 = 'admitted' AND stage <> 'excused')) ORDER BY host LIMIT $5`
+	columns := into{&m.ID, &m.Name, &m.Wave, &m.Stage, &m.Reason, at(&m.Since)}
+	q.each(columns, add, query, rollout, f.After, f.Wave, text(string(f.Stage)), PageLimit)
 	return batch
 }

@@ -15,7 +15,8 @@ func (f sqliteFile) examine(q *queries) (copied, marked bool) {
 	marked = q.setting("origin", doc(&was))
 	q.one(into{&mode}, "PRAGMA journal_mode")
 	now := f.created()
-	return mode != "wal" || (was != "" && now != "" && was != now), marked
+	otherFile := was != "" && now != "" && was != now
+	return mode != "wal" || otherFile, marked
 }
 
 func (f sqliteFile) mark(q *queries) { q.setSetting("origin", f.created()) }
@@ -51,7 +52,8 @@ func (postgresRows) examine(q *queries) (copied, marked bool) {
 // loadedInBulk finds a restore in a database that has no mark yet. A server writes the log's entries
 // one by one, each in the transaction that does what it says. A restore writes a table at a time.
 const loadedInBulk = `WITH entries AS (SELECT time, action, xmin::text AS writer FROM audit), made AS (
-		SELECT created, xmin::text AS writer FROM tokens UNION ALL SELECT created, xmin::text FROM invitations WHERE used = 0)
+		SELECT created, xmin::text AS writer FROM tokens
+		UNION ALL SELECT created, xmin::text FROM invitations WHERE used = 0)
 	SELECT EXISTS (SELECT 1 FROM entries GROUP BY writer HAVING min(time) < max(time))
 	OR EXISTS (SELECT 1 FROM entries WHERE writer IN (SELECT xmin::text FROM migrations))
 	OR EXISTS (SELECT 1 FROM made JOIN entries ON time = created AND action IN ('create', 'invite')

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -49,7 +48,8 @@ type Rollout struct {
 	HaltKey string `json:"-"`
 }
 
-// Status is the word that people see for a rollout's state. One that has ended is not merely halted: it cannot be resumed.
+// Status is the word that people see for a rollout's state.
+// One that has ended is not merely halted: it cannot be resumed.
 func (r Rollout) Status() string {
 	switch {
 	case r.Revoked:
@@ -73,12 +73,27 @@ type Wave struct {
 
 func (r *rollout) view(now time.Time) Rollout {
 	state, reason := r.Shown()
+	if reason == "" {
+		reason = r.Awaits(now)
+	}
 	v := Rollout{
-		Version: r.version, Channel: r.channel, State: state, Reason: cmp.Or(reason, r.Awaits(now)),
-		Admitted: r.Total.Admitted(), Tally: r.Total, Hosts: r.Census.Hosts, Wave: r.Wave + 1,
-		Tolerate: string(r.Plan.Tolerate), BakeSeconds: r.Plan.BakeSeconds, DeadlineSeconds: r.Plan.DeadlineSeconds,
-		Started: r.Started, Ended: r.Ended != nil, Revoked: r.Ended != nil && r.Ended.Revoked,
-		Resumed: r.Resumed.UTC(), Forgiven: r.Forgiven, HaltKey: r.haltKey(),
+		Version:         r.version,
+		Channel:         r.channel,
+		State:           state,
+		Reason:          reason,
+		Admitted:        r.Total.Admitted(),
+		Tally:           r.Total,
+		Hosts:           r.Census.Hosts,
+		Wave:            r.Wave + 1,
+		Tolerate:        string(r.Plan.Tolerate),
+		BakeSeconds:     r.Plan.BakeSeconds,
+		DeadlineSeconds: r.Plan.DeadlineSeconds,
+		Started:         r.Started,
+		Ended:           r.Ended != nil,
+		Revoked:         r.revoked(),
+		Resumed:         r.Resumed.UTC(),
+		Forgiven:        r.Forgiven,
+		HaltKey:         r.haltKey(),
 	}
 	for i, size := range r.Plan.Sizes {
 		w := Wave{Plan: string(size), Size: r.Size(i)}
@@ -150,20 +165,30 @@ func groupKey(reason string) string { return fleet.Hash(varying.ReplaceAllString
 
 // groups returns the hosts at one stage by their reason, the largest group first.
 func (q *queries) groups(rollout int64, stage waves.Stage) []Group {
-	groups, index := []Group{}, map[string]int{}
+	groups := []Group{}
+	index := map[string]int{}
 	var reason, name string
-	q.each(into{&reason, &name}, func() {
+	add := func() {
 		key := groupKey(reason)
 		i, ok := index[key]
 		if !ok {
-			i, index[key] = len(groups), len(groups)
-			groups = append(groups, Group{Reason: cmp.Or(reason, string(stage)), Names: []string{}, Stage: stage, Key: key})
+			i = len(groups)
+			index[key] = i
+			shown := reason
+			if shown == "" {
+				shown = string(stage)
+			}
+			groups = append(groups, Group{Reason: shown, Names: []string{}, Stage: stage, Key: key})
 		}
 		g := &groups[i]
-		if g.Hosts++; name != "" && len(g.Names) < namesShown {
+		g.Hosts++
+		if name != "" && len(g.Names) < namesShown {
 			g.Names = append(g.Names, name)
 		}
-	}, "SELECT reason, coalesce(name, '') FROM places LEFT JOIN hosts ON id = host WHERE rollout = $1 AND stage = $2 LIMIT $3", rollout, string(stage), groupedLimit)
+	}
+	const query = `SELECT reason, coalesce(name, '') FROM places LEFT JOIN hosts ON id = host
+		WHERE rollout = $1 AND stage = $2 LIMIT $3`
+	q.each(into{&reason, &name}, add, query, rollout, string(stage), groupedLimit)
 	slices.SortStableFunc(groups, func(a, b Group) int { return b.Hosts - a.Hosts })
 	return groups[:min(len(groups), groupsShown)]
 }

@@ -27,8 +27,16 @@ func (s *Store) read(ctx context.Context, do func(*queries) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	q := &queries{Store: s, ctx: ctx, pool: s.reading, now: s.Now()}
+	return q.run(do)
+}
+
+// run calls do. A statement's error comes before the one that do returns, which may only follow from it.
+func (q *queries) run(do func(*queries) error) error {
 	err := do(q)
-	return cmp.Or(q.err, err)
+	if q.err != nil {
+		return q.err
+	}
+	return err
 }
 
 // write runs do in a transaction, which it commits unless there is an error.
@@ -47,8 +55,8 @@ func (s *Store) write(ctx context.Context, do func(*queries) error) error {
 	}
 	defer func() { _ = tx.Rollback() }() // after a commit it does nothing
 	q := &queries{Store: s, ctx: ctx, pool: s.writing, tx: tx, now: s.Now()}
-	if err = do(q); q.err != nil || err != nil {
-		return cmp.Or(q.err, err)
+	if err := q.run(do); err != nil {
+		return err
 	}
 	return tx.Commit()
 }
@@ -60,10 +68,13 @@ func (q *queries) statement(query string) *sql.Stmt {
 	cached, ok := q.pool.prepared.Load(query)
 	if !ok {
 		fresh, err := q.pool.PrepareContext(q.ctx, q.words.Replace(query))
-		if q.err = err; err != nil {
+		if err != nil {
+			q.err = err
 			return nil
 		}
-		if cached, ok = q.pool.prepared.LoadOrStore(query, fresh); ok {
+		var lostRace bool
+		cached, lostRace = q.pool.prepared.LoadOrStore(query, fresh)
+		if lostRace {
 			fresh.Close()
 		}
 	}
@@ -75,12 +86,16 @@ func (q *queries) statement(query string) *sql.Stmt {
 
 // exec returns how many rows the statement changed.
 func (q *queries) exec(query string, args ...any) (changed int64) {
-	if stmt := q.statement(query); stmt != nil {
-		var result sql.Result
-		if result, q.err = stmt.ExecContext(q.ctx, args...); q.err == nil {
-			changed, q.err = result.RowsAffected()
-		}
+	stmt := q.statement(query)
+	if stmt == nil {
+		return 0
 	}
+	result, err := stmt.ExecContext(q.ctx, args...)
+	if err != nil {
+		q.err = err
+		return 0
+	}
+	changed, q.err = result.RowsAffected()
 	return changed
 }
 
@@ -101,12 +116,14 @@ func (q *queries) each(dest into, visit func(), query string, args ...any) {
 		return
 	}
 	rows, err := stmt.QueryContext(q.ctx, args...)
-	if q.err = err; err != nil {
+	if err != nil {
+		q.err = err
 		return
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if q.err = rows.Scan(dest...); q.err != nil {
+		if err := rows.Scan(dest...); err != nil {
+			q.err = err
 			return
 		}
 		visit()
@@ -126,7 +143,8 @@ func (q *queries) setting(name string, value scanner) bool {
 }
 
 func (q *queries) setSetting(name string, value any) {
-	q.exec("INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value", name, encode(value))
+	const query = "INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+	q.exec(query, name, encode(value))
 }
 
 // lockRollouts must come after the locks on hosts, and before any rollout or place is read.
@@ -155,7 +173,8 @@ func at(t *time.Time) scanner {
 	return func(value any) error {
 		var n sql.NullInt64
 		err := n.Scan(value)
-		if *t = (time.Time{}); n.Int64 != 0 {
+		*t = time.Time{}
+		if n.Int64 != 0 {
 			*t = time.UnixMilli(n.Int64).UTC()
 		}
 		return err
@@ -165,8 +184,10 @@ func at(t *time.Time) scanner {
 // doc scans a column of JSON.
 func doc[T any](v *T) scanner {
 	return func(value any) error {
+		var zero T
+		*v = zero // or the maps and slices of the row before would be reused
 		var text sql.NullString
-		if *v = *new(T); text.Scan(value) != nil {
+		if err := text.Scan(value); err != nil {
 			return fmt.Errorf("a column of JSON holds a %T", value)
 		}
 		return json.Unmarshal([]byte(cmp.Or(text.String, "null")), v)

@@ -26,7 +26,8 @@ const (
 	clonedFor = 24 * time.Hour
 )
 
-var errUnknownHost = Refuse(http.StatusUnauthorized, "the server does not know this host's credential: the host was forgotten, or has enrolled again")
+var errUnknownHost = Refuse(http.StatusUnauthorized,
+	"the server does not know this host's credential: the host was forgotten, or has enrolled again")
 
 // HostID returns the id of the host that has a credential.
 func (s *Store) HostID(ctx context.Context, credential string) (id int64, err error) {
@@ -47,7 +48,7 @@ type Incoming struct {
 	Refused error
 
 	// What Prepare works out.
-	standing, digest string
+	encodedStatus, digest string
 	// What the rollouts need to know of the host.
 	channel string
 	host    waves.Host
@@ -56,19 +57,23 @@ type Incoming struct {
 // Prepare checks a report, and does the work on it that needs no lock.
 func (in *Incoming) Prepare() error {
 	r := &in.Report
-	switch {
-	case r.Host == "" || r.State == "" || r.Serial < 1 || r.Serial > fleet.SerialLimit || r.Interval <= 0:
-		return invalid("a report needs a host, a state, a serial from 1 to %d and an interval", int64(fleet.SerialLimit))
-	case len(r.Events) > fleet.EventLimit || len(r.Findings) > fleet.FindingLimit || len(r.Failed) > fleet.FailedLimit:
-		return invalid("a report may have at most %d events, %d findings and %d failed versions", fleet.EventLimit, fleet.FindingLimit, fleet.FailedLimit)
+	validSerial := r.Serial >= 1 && r.Serial <= fleet.SerialLimit
+	if r.Host == "" || r.State == "" || !validSerial || r.Interval <= 0 {
+		const message = "a report needs a host, a state, a serial from 1 to %d and an interval"
+		return invalid(message, int64(fleet.SerialLimit))
+	}
+	if len(r.Events) > fleet.EventLimit || len(r.Findings) > fleet.FindingLimit || len(r.Failed) > fleet.FailedLimit {
+		const message = "a report may have at most %d events, %d findings and %d failed versions"
+		return invalid(message, fleet.EventLimit, fleet.FindingLimit, fleet.FailedLimit)
 	}
 	// JSON cannot spell any other time in UTC, so the host's history could not be shown again.
-	if slices.ContainsFunc(r.Events, func(e fleet.Event) bool { return e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999 }) {
+	outOfRange := func(e fleet.Event) bool { return e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999 }
+	if slices.ContainsFunc(r.Events, outOfRange) {
 		return invalid("an event's time must be in the years 0 to 9999")
 	}
 	r.Clip()
-	in.standing = encode(r.Standing)
-	in.digest = fleet.Hash(in.standing)[:16]
+	in.encodedStatus = encode(r.Standing)
+	in.digest = fleet.Hash(in.encodedStatus)[:16]
 	return nil
 }
 
@@ -99,14 +104,19 @@ func (q *queries) recordHost(in *Incoming) bool {
 	var serial int64
 	var cloned time.Time
 	r := &in.Report
+	const find = `SELECT name, channel, labels, canary, machine, boots, cloned, serial, digest
+		FROM hosts WHERE id = $1 {for update}`
+	columns := into{&name, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest}
+	known := q.one(columns, find, in.HostID)
 	switch {
-	case !q.one(into{&name, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest},
-		"SELECT name, channel, labels, canary, machine, boots, cloned, serial, digest FROM hosts WHERE id = $1 {for update}", in.HostID):
+	case !known:
 		in.Refused = errUnknownHost
 	case r.Host != name:
-		in.Refused = Refuse(http.StatusForbidden, "the report is about another host than the one whose credential it has")
+		const message = "the report is about another host than the one whose credential it has"
+		in.Refused = Refuse(http.StatusForbidden, message)
 	case r.Serial <= serial:
-		in.Refused = &fleet.Refusal{Status: http.StatusConflict, Serial: serial, Message: "the report was replayed or overtaken: its serial is not above the last one"}
+		const message = "the report was replayed or overtaken: its serial is not above the last one"
+		in.Refused = &fleet.Refusal{Status: http.StatusConflict, Serial: serial, Message: message}
 	}
 	if in.Refused != nil {
 		return false
@@ -115,28 +125,41 @@ func (q *queries) recordHost(in *Incoming) bool {
 	if returned || r.Machine != machine {
 		cloned = q.now
 	}
-	in.host.Report, in.host.Cloned = r, q.now.Sub(cloned) < clonedFor
+	in.host.Report = r
+	in.host.Cloned = q.now.Sub(cloned) < clonedFor
 	q.exec("UPDATE hosts SET seen = $1, due = $2, serial = $3, machine = $4, boots = $5, cloned = $6 WHERE id = $7",
 		ms(q.now), ms(q.now.Add(patience(r.Interval))), r.Serial, r.Machine, boots, ms(cloned), in.HostID)
 	if digest != in.digest {
-		var labelled map[string]string
-		q.err = cmp.Or(q.err, doc(&labelled)(labels))
-		note, trouble := summary(&r.Standing)
-		q.exec("UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5, content_with = $6, digest = $7 WHERE id = $8",
-			r.Version, r.State, note, trouble, searchText(name, labelled, r.Version, r.State, note), contentWith(r.Feed), in.digest, in.HostID)
-		q.exec("INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc", in.HostID, in.standing)
+		q.recordStatus(in, name, labels)
 	}
 	q.recordEvents(in.HostID, r.Events)
-	news := digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
+	eventful := digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
 	// A failure may have been reported before the server knew of the rollout.
 	failing := slices.ContainsFunc(r.Failed, func(f fleet.Failure) bool { return !f.Past })
-	return news || failing || q.awaited(in.HostID, r.Version)
+	return eventful || failing || q.awaited(in.HostID, r.Version)
+}
+
+// recordStatus stores a status that has changed, and what lists show of it. storedLabels is the host's column of JSON.
+func (q *queries) recordStatus(in *Incoming, name, storedLabels string) {
+	r := &in.Report
+	var labels map[string]string
+	if q.err == nil {
+		q.err = doc(&labels).Scan(storedLabels)
+	}
+	note, trouble := summary(&r.Standing)
+	search := searchText(name, labels, r.Version, r.State, note)
+	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5,
+		content_with = $6, digest = $7 WHERE id = $8`
+	q.exec(update, r.Version, r.State, note, trouble, search, contentWith(r.Feed), in.digest, in.HostID)
+	const store = "INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc"
+	q.exec(store, in.HostID, in.encodedStatus)
 }
 
 // awaited reports whether a rollout waits for a host to begin, to end its trial, or to report after the bake.
 func (q *queries) awaited(host int64, version string) bool {
-	return q.one(into{new(int64)}, `SELECT rollout FROM places JOIN rollouts ON id = rollout WHERE host = $1 AND NOT ended
-		AND (stage IN ('trial', 'downloading') OR (stage = 'passed' AND version = $2 AND NOT complete)) LIMIT 1`, host, version)
+	const query = `SELECT rollout FROM places JOIN rollouts ON id = rollout WHERE host = $1 AND NOT ended
+		AND (stage IN ('trial', 'downloading') OR (stage = 'passed' AND version = $2 AND NOT complete)) LIMIT 1`
+	return q.one(into{new(int64)}, query, host, version)
 }
 
 // patience is how long a host may be unheard before it is shown as silent. One report may be lost.
@@ -148,12 +171,15 @@ func patience(interval float64) time.Duration {
 // noteBoot puts a boot first in the list of recent ones. One machine never returns
 // to an earlier boot, so if that happens, two machines have the credential.
 func noteBoot(boots, boot string) (_ string, returned bool) {
-	list, boot := strings.Fields(boots), fleet.Hash(boot)[:8]
+	list := strings.Fields(boots)
+	boot = fleet.Hash(boot)[:8]
 	i := slices.Index(list, boot)
 	if i >= 0 {
 		list = slices.Delete(list, i, i+1)
 	}
-	return strings.Join(append([]string{boot}, list[:min(len(list), bootsKept-1)]...), " "), i > 0
+	list = slices.Insert(list, 0, boot)
+	list = list[:min(len(list), bootsKept)]
+	return strings.Join(list, " "), i > 0
 }
 
 // contentWith returns the serial of the newest index that holds no release for which the host will still ask.
@@ -173,7 +199,9 @@ var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written"}
 
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Standing) (note string, trouble bool) {
-	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool { return !f.Past && f.Reason != versions.RevokedReason })
+	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool {
+		return !f.Past && f.Reason != versions.RevokedReason
+	})
 	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool {
 		return f.Severity == report.Error || slices.Contains(troubleCodes, f.Code)
 	})
@@ -188,7 +216,8 @@ func summary(s *fleet.Standing) (note string, trouble bool) {
 	case finding >= 0:
 		note = s.Findings[finding].Message
 	case s.Feed.Waiting != "":
-		note, trouble = fmt.Sprintf("waits for %s (%s)", s.Feed.Waiting, s.Feed.Why), false
+		note = fmt.Sprintf("waits for %s (%s)", s.Feed.Waiting, s.Feed.Why)
+		trouble = false
 	default:
 		trouble = s.State == fleet.StateStopped
 	}
@@ -199,13 +228,15 @@ func summary(s *fleet.Standing) (note string, trouble bool) {
 // of its identity, because a host whose history was lost counts from 1 again.
 func (q *queries) recordEvents(host int64, events []fleet.Event) {
 	added := int64(0)
+	const insert = `INSERT INTO events (host, id, time, received, kind, version, message)
+		VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`
 	for _, e := range events {
-		added += q.exec("INSERT INTO events (host, id, time, received, kind, version, message) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
-			host, e.ID, ms(e.Time), ms(q.now), e.Kind, e.Version, e.Message)
+		added += q.exec(insert, host, e.ID, ms(e.Time), ms(q.now), e.Kind, e.Version, e.Message)
 	}
 	if added > 0 {
-		q.exec("DELETE FROM events WHERE host = $1 AND (received < $2 OR n <= (SELECT n FROM events WHERE host = $1 ORDER BY n DESC LIMIT 1 OFFSET $3))",
-			host, ms(q.now.Add(-eventsKeptFor)), eventsKept)
+		const dropOld = `DELETE FROM events WHERE host = $1
+			AND (received < $2 OR n <= (SELECT n FROM events WHERE host = $1 ORDER BY n DESC LIMIT 1 OFFSET $3))`
+		q.exec(dropOld, host, ms(q.now.Add(-eventsKeptFor)), eventsKept)
 	}
 }
 
@@ -233,8 +264,10 @@ func (q *queries) judge(in *Incoming, all []*rollout) {
 			in.Answer.Admitted = in.Answer.Why == ""
 		}
 		q.savePlace(p)
-		if next := r.NextReport(&p.Place, q.now).Seconds(); next > 0 {
-			in.Answer.Next = min(cmp.Or(in.Answer.Next, next), next)
+		next := r.NextReport(&p.Place, q.now).Seconds()
+		soonest := in.Answer.Next == 0 || next < in.Answer.Next
+		if next > 0 && soonest {
+			in.Answer.Next = next
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (s *Store) NoticeRestore(ctx context.Context) error {
 		// Another server may have come first.
 		copied, marked = s.origin.examine(q)
 		if copied {
-			q.distrust("server")
+			q.revokeAndHalt("server")
 		}
 		if copied || !marked {
 			s.origin.mark(q)
@@ -48,17 +48,18 @@ func (s *Store) NoticeRestore(ctx context.Context) error {
 // restore that leaves no trace in the database, such as that of a whole disk.
 func (s *Store) Restored(ctx context.Context, who string) error {
 	return s.write(ctx, func(q *queries) error {
-		q.distrust(who)
+		q.revokeAndHalt(who)
 		return nil
 	})
 }
 
-func (q *queries) distrust(who string) {
+func (q *queries) revokeAndHalt(who string) {
 	all := q.rollouts()
 	q.exec("DELETE FROM sessions")
 	q.exec("DELETE FROM tokens")
 	q.exec("DELETE FROM invitations")
-	q.audit(who, "restore", "the database is from a backup, so all tokens and invitations are revoked, and all rollouts halted")
+	q.audit(who, "restore",
+		"the database is from a backup, so all tokens and invitations are revoked, and all rollouts halted")
 	for _, r := range all {
 		// Even a complete one admits hosts, and one that has ended may be given waves again.
 		r.Halt(RestoredReason)
@@ -101,7 +102,12 @@ func (s *Store) ReadAllBut(ctx context.Context, channels []string) error {
 	return s.write(ctx, func(q *queries) error {
 		q.lockRollouts()
 		was := q.unread()
-		left := slices.DeleteFunc(slices.Clone(channels), func(channel string) bool { return !was.has(channel) })
+		var left []string
+		for _, channel := range channels {
+			if was.has(channel) {
+				left = append(left, channel)
+			}
+		}
 		if was.All || !slices.Equal(left, was.Channels) {
 			q.setSetting("unread", Unread{Channels: left})
 		}

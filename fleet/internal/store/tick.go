@@ -14,15 +14,17 @@ const (
 	expiredAtOnce = 2000
 )
 
-// census counts a channel's hosts. Like nobodyLeft it reads the whole table, and the || stops the database from doing so through an index, which is slower.
+// census counts a channel's hosts. Like nobodyLeft it reads the whole table, and
+// the || stops the database from doing so through an index, which is slower.
 func (q *queries) census(channel string) (c waves.Census) {
-	q.one(into{&c.Hosts, &c.Canaries}, "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2 AND channel || '' = $3",
-		ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
+	const query = `SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1)
+		FROM hosts WHERE seen > $2 AND channel || '' = $3`
+	q.one(into{&c.Hosts, &c.Canaries}, query, ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
 	return c
 }
 
-// survey is what a tick finds out about one rollout before it takes the lock.
-type survey struct {
+// scan is what a tick finds out about one rollout before it takes the lock.
+type scan struct {
 	census waves.Census
 	// nobodyLeft holds for this wave only.
 	wave       int
@@ -37,7 +39,7 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 	if err := s.noteUptime(ctx, listening); err != nil {
 		return err
 	}
-	surveys := map[int64]survey{}
+	scans := map[int64]scan{}
 	// The scans of all hosts come first, so that reports do not wait for them.
 	err := s.read(ctx, func(q *queries) error {
 		counted := map[string]waves.Census{}
@@ -48,64 +50,75 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 			if _, ok := counted[r.channel]; !ok {
 				counted[r.channel] = q.census(r.channel)
 			}
-			if v, due := q.survey(r, counted[r.channel], listening); due {
-				surveys[r.id] = v
+			if found, due := q.scan(r, counted[r.channel], listening); due {
+				scans[r.id] = found
 			}
 		}
 		return nil
 	})
-	if err != nil || len(surveys) == 0 {
+	if err != nil || len(scans) == 0 {
 		return err
 	}
 	return s.write(ctx, func(q *queries) error {
 		all := q.paced()
 		for _, r := range all {
-			if v, ok := surveys[r.id]; ok {
-				r.Census, r.HeardAfter = v.census, v.heardAfter
-				for _, host := range v.overdue {
-					q.expire(r, host, listening)
-				}
-				r.Advance(q.now, v.nobodyLeft && r.Wave == v.wave)
+			found, ok := scans[r.id]
+			if !ok {
+				continue
 			}
+			r.Census = found.census
+			r.HeardAfter = found.heardAfter
+			for _, host := range found.overdue {
+				q.expire(r, host, listening)
+			}
+			r.Advance(q.now, found.nobodyLeft && r.Wave == found.wave)
 		}
 		q.saveRollouts(all)
 		return nil
 	})
 }
 
-// survey looks at a copy of a rollout, and reports whether the tick has anything to change in it.
-func (q *queries) survey(r *rollout, census waves.Census, listening time.Time) (v survey, due bool) {
-	v = survey{census: census, wave: r.Wave, overdue: q.overdue(r, listening), heardAfter: r.HeardAfter}
-	if r.Listening(q.now) && len(q.unheard(r, 1)) == 0 {
-		v.heardAfter = r.Baked()
+// scan looks at a copy of a rollout, and reports whether the tick has anything to change in it.
+func (q *queries) scan(r *rollout, census waves.Census, listening time.Time) (found scan, due bool) {
+	found = scan{census: census, wave: r.Wave, overdue: q.overdue(r, listening), heardAfter: r.HeardAfter}
+	if r.AwaitsReports(q.now) && len(q.unheard(r, 1)) == 0 {
+		found.heardAfter = r.Baked()
 	}
-	changed := r.Census != v.census || !r.HeardAfter.Equal(v.heardAfter)
-	r.Census, r.HeardAfter = v.census, v.heardAfter
-	v.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, listening)
+	changed := r.Census != found.census || !r.HeardAfter.Equal(found.heardAfter)
+	r.Census = found.census
+	r.HeardAfter = found.heardAfter
+	found.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, listening)
 	was := r.State
-	advances := r.Advance(q.now, v.nobodyLeft)
-	return v, changed || len(v.overdue) > 0 || advances || r.State != was
+	advances := r.Advance(q.now, found.nobodyLeft)
+	return found, changed || len(found.overdue) > 0 || advances || r.State != was
 }
 
 // unheard lists hosts of the open wave that have passed, still run the version, and have not reported since the bake.
 func (q *queries) unheard(r *rollout, limit int) (hosts []int64) {
+	const query = `SELECT host FROM places JOIN hosts ON hosts.id = host
+		WHERE rollout = $1 AND stage = 'passed' AND wave >= $2 AND version = $3 AND seen < $4 LIMIT $5`
+	return q.ids(query, r.id, r.Wave, r.version, ms(r.Baked()), limit)
+}
+
+// ids runs a query whose one column is an id.
+func (q *queries) ids(query string, args ...any) (list []int64) {
 	var id int64
-	q.each(into{&id}, func() { hosts = append(hosts, id) }, `SELECT host FROM places JOIN hosts ON hosts.id = host
-		WHERE rollout = $1 AND stage = 'passed' AND wave >= $2 AND version = $3 AND seen < $4 LIMIT $5`,
-		r.id, r.Wave, r.version, ms(r.Baked()), limit)
-	return hosts
+	q.each(into{&id}, func() { list = append(list, id) }, query, args...)
+	return list
 }
 
 // overdue lists the hosts whose places may be past the deadline.
 func (q *queries) overdue(r *rollout, listening time.Time) (hosts []int64) {
-	var id int64
-	add, cutoff := func() { hosts = append(hosts, id) }, q.now.Add(-r.Plan.Deadline())
-	q.each(into{&id}, add, "SELECT host FROM places WHERE rollout = $1 AND stage = 'downloading' AND since < $2 LIMIT $3", r.id, ms(cutoff), expiredAtOnce)
-	if listening.Before(cutoff) {
-		q.each(into{&id}, add, `SELECT host FROM places JOIN hosts ON hosts.id = host
-			WHERE rollout = $1 AND stage = 'trial' AND since < $2 AND seen < $2 LIMIT $3`, r.id, ms(cutoff), expiredAtOnce)
+	cutoff := q.now.Add(-r.Plan.Deadline())
+	const downloading = "SELECT host FROM places WHERE rollout = $1 AND stage = 'downloading' AND since < $2 LIMIT $3"
+	hosts = q.ids(downloading, r.id, ms(cutoff), expiredAtOnce)
+	if !listening.Before(cutoff) {
+		return hosts // the server has not been up for long enough to call a host silent
 	}
-	if listening.Before(cutoff) && r.Listening(q.now) && r.Baked().Before(cutoff) {
+	const silent = `SELECT host FROM places JOIN hosts ON hosts.id = host
+		WHERE rollout = $1 AND stage = 'trial' AND since < $2 AND seen < $2 LIMIT $3`
+	hosts = append(hosts, q.ids(silent, r.id, ms(cutoff), expiredAtOnce)...)
+	if r.AwaitsReports(q.now) && r.Baked().Before(cutoff) {
 		hosts = append(hosts, q.unheard(r, expiredAtOnce)...)
 	}
 	return hosts
@@ -115,7 +128,10 @@ func (q *queries) overdue(r *rollout, listening time.Time) (hosts []int64) {
 func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 	p := &place{rollout: r}
 	var seen time.Time
-	if q.one(append(p.columns(new(int64)), at(&seen)), "SELECT "+placeColumns+", seen FROM places JOIN hosts ON hosts.id = host WHERE host = $1 AND rollout = $2", host, r.id) {
+	const query = "SELECT " + placeColumns + `, seen
+		FROM places JOIN hosts ON hosts.id = host WHERE host = $1 AND rollout = $2`
+	columns := append(p.columns(new(int64)), at(&seen))
+	if q.one(columns, query, host, r.id) {
 		p.stored = p.Place
 		r.Expire(&p.Place, seen, listening, q.now)
 		q.savePlace(p)
@@ -126,11 +142,16 @@ func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 // still to ask if it is not silent, has had no place, and either waits for a release or has
 // not yet read the index. After an outage, each host has its usual time to be heard again.
 func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
-	return !q.one(into{new(int64)}, `SELECT id FROM hosts
-		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5 AND (canary OR NOT $6) AND channel || '' = $7 AND version <> $8
-		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason NOT IN ($10, $11)) LIMIT 1`,
-		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), q.now.Sub(listening).Milliseconds(), ms(q.now.Add(-clonedFor)),
+	const query = `SELECT id FROM hosts
+		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5
+		AND (canary OR NOT $6) AND channel || '' = $7 AND version <> $8
+		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason NOT IN ($10, $11))
+		LIMIT 1`
+	up := q.now.Sub(listening).Milliseconds()
+	somebody := q.one(into{new(int64)}, query,
+		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), up, ms(q.now.Add(-clonedFor)),
 		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore, waves.WindowClosed)
+	return !somebody
 }
 
 // Sweep deletes old logins, invitations, notices and log entries. Events are bounded as they arrive.
@@ -141,7 +162,8 @@ func (s *Store) Sweep(ctx context.Context) error {
 		q.exec("DELETE FROM invitations WHERE expires < $1", ms(q.now.AddDate(0, -1, 0)))
 		q.exec("DELETE FROM outbox WHERE created < $1", ms(q.now.Add(-noticesKeptFor)))
 		for _, which := range []string{"action = 'enrol'", "action <> 'enrol'"} {
-			q.exec("DELETE FROM audit WHERE "+which+" AND id <= (SELECT id FROM audit WHERE "+which+" ORDER BY id DESC LIMIT 1 OFFSET $1)", auditKept)
+			newestToDrop := "SELECT id FROM audit WHERE " + which + " ORDER BY id DESC LIMIT 1 OFFSET $1"
+			q.exec("DELETE FROM audit WHERE "+which+" AND id <= ("+newestToDrop+")", auditKept)
 		}
 		return nil
 	})

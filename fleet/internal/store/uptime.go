@@ -55,7 +55,8 @@ func (s *Store) noteUptime(ctx context.Context, listening time.Time) error {
 		var u uptime
 		q.one(into{doc(&u)}, "SELECT value FROM settings WHERE name = 'uptime' {for update}")
 		if listening.After(u.Since) {
-			u.Since, u.Down = listening, down
+			u.Since = listening
+			u.Down = down
 		}
 		u.Until = q.now
 		q.setSetting("uptime", u)
@@ -70,7 +71,8 @@ func (q *queries) downSince(was uptime) (down time.Time) {
 		q.one(into{at(&down)}, "SELECT max(seen) FROM hosts")
 		return down
 	}
-	q.one(into{at(&down)}, "SELECT coalesce(min(due), $1) FROM hosts WHERE due > 0 AND due < $1 AND due >= $2 AND due - seen >= $3",
-		ms(was.Until), ms(was.Down), ms(was.Until)-ms(was.Since))
+	const query = `SELECT coalesce(min(due), $1) FROM hosts
+		WHERE due > 0 AND due < $1 AND due >= $2 AND due - seen >= $3`
+	q.one(into{at(&down)}, query, ms(was.Until), ms(was.Down), ms(was.Until)-ms(was.Since))
 	return down
 }

@@ -5,11 +5,11 @@ import "time"
 // Baked returns when the bake time after the last pass is over.
 func (r *Rollout) Baked() time.Time { return r.LastPass.Add(r.Plan.Bake()) }
 
-// Listening reports whether all that the open wave lacks is a report from each of its hosts
+// AwaitsReports reports whether all that the open wave lacks is a report from each of its hosts
 // after the bake. Without that, a host that the release has killed would count as passed.
-func (r *Rollout) Listening(now time.Time) bool {
+func (r *Rollout) AwaitsReports(now time.Time) bool {
 	over := r.Total.Passed > 0 && !now.Before(r.Baked())
-	return r.State == Running && r.Ended == nil && over && !r.heard()
+	return r.running() && over && !r.heard()
 }
 
 // heard reports whether each host of the open wave has reported after the bake. A plan with no bake waits for nobody.

@@ -61,7 +61,8 @@ func (r *Rollout) judgeExcuses(now time.Time) {
 	allTried := len(e.Hosts) > 0 && len(e.Hosts) >= r.candidates()
 	switch {
 	case len(e.Hosts) >= excusedLimit:
-		r.Halt(fmt.Sprintf("%s in a row were excused, and none has passed; the last because %s", Hosts(len(e.Hosts)), e.Last))
+		const why = "%s in a row were excused, and none has passed; the last because %s"
+		r.Halt(fmt.Sprintf(why, Hosts(len(e.Hosts)), e.Last))
 	case allTried && now.Sub(e.Since) >= 2*r.Plan.Deadline():
 		r.Halt("every host that the wave admits was excused, and none has passed; the last because " + e.Last)
 	}

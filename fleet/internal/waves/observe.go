@@ -22,19 +22,22 @@ func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
 		return
 	}
 	reason, failed := failure(version, h.Report)
+	if failed && reason == versions.RevokedReason {
+		return // the host has read the index before this server has
+	}
+	runs := h.Version == version
+	hasPlace := p.Stage != ""
+	failing := runs && h.State == fleet.StateFailed
 	switch {
-	case failed && reason == versions.RevokedReason:
-		// The host has read the index before this server has.
 	case failed:
 		r.fail(p, reason, now)
 	case p.Stage == Passed:
 		r.observePassed(version, p, h, now)
-	case h.Version == version && h.State == fleet.StateFailed && (h.OnTrial || p.Stage != ""):
+	case failing && (h.OnTrial || hasPlace):
 		r.fail(p, h.Reason, now)
-	case p.Stage == "":
-	case h.Version == version:
+	case hasPlace && runs:
 		r.observeTrial(version, p, h, now)
-	default:
+	case hasPlace:
 		r.observeWaiting(version, p, h, now)
 	}
 }
@@ -63,11 +66,14 @@ func (r *Rollout) observeTrial(version string, p *Place, h Host, now time.Time) 
 	heldUp := h.OnTrial && slices.Contains(heldUpStates, h.State)
 	heldUpBy := strings.TrimSuffix("it is "+h.State+": "+h.Reason, ": ")
 	trying := h.OnTrial || h.State == fleet.StateStarting || h.State == fleet.StateTrial
-	switch {
-	case h.State == fleet.StateUnproven:
+	if h.State == fleet.StateUnproven {
 		r.leaveUnproven(p, h.Unhealthy, now)
-	case p.Stage == Unproven && trying:
-		// Only a pass changes what is known of this host.
+		return
+	}
+	if p.Stage == Unproven && trying {
+		return // only a pass changes what is known of this host
+	}
+	switch {
 	case heldUp && h.Applied:
 		// The release is on this host, so giving its place to another would widen the wave.
 		r.move(p, OnTrial, "", now)

@@ -19,7 +19,8 @@ const (
 	Failed  Stage = "failed"
 	// Excused is neither a pass nor a failure, and holds no place.
 	Excused Stage = "excused"
-	// Unproven is neither a pass nor a failure, but holds a place: the release has changed a host that was sick already.
+	// Unproven is neither a pass nor a failure, but holds a place:
+	// the release has changed a host that was sick already.
 	Unproven Stage = "unproven"
 )
 
@@ -69,14 +70,17 @@ func (r *Rollout) move(p *Place, to Stage, reason string, now time.Time) {
 	}
 	r.Total.add(to, 1)
 	r.ByWave[p.Wave].add(to, 1)
-	p.Stage, p.Reason, p.Since = to, fleet.ClipMessage(reason, reasonLimit), now
+	p.Stage = to
+	p.Reason = fleet.ClipMessage(reason, reasonLimit)
+	p.Since = now
 	switch to {
 	case Passed:
 		p.Sick = false
 		r.LastPass = now
 		r.Excuses = Excuses{}
 	case Failed:
-		r.judge(max(r.Total.Admitted(), min(r.Size(r.Wave), r.Census.Hosts)))
+		planned := min(r.Size(r.Wave), r.Census.Hosts)
+		r.judge(max(r.Total.Admitted(), planned))
 	}
 }
 
@@ -99,7 +103,8 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	}
 	// A host that runs the version has begun, and may spend longer than the deadline on its packages and images.
 	overdue := h.Version != h.Ask.Version && now.Sub(p.Since) > r.Plan.Deadline()
-	if r.State != Halted && p.Stage == OnTrial && (h.Ask.Undelivered || overdue) {
+	cannotBegin := p.Stage == OnTrial && (h.Ask.Undelivered || overdue)
+	if r.State != Halted && cannotBegin {
 		r.excuse(p, "it could not begin its trial", now)
 	}
 	if r.State == Halted {
@@ -110,7 +115,8 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 		return "the rollout is halted"
 	}
 	if p.Stage == "" || p.Stage == Excused {
-		if whyNot = r.refuses(p, h, now); whyNot != "" {
+		whyNot = r.refuses(p, h, now)
+		if whyNot != "" {
 			return whyNot
 		}
 		r.move(p, Downloading, "", now)
@@ -162,11 +168,13 @@ func (r *Rollout) tooSoon(p *Place, h Host, now time.Time) bool {
 // Expire applies the deadline to a place. seen is when the host last reported, and listening
 // is since when the server has been able to take reports.
 func (r *Rollout) Expire(p *Place, seen, listening, now time.Time) {
+	if r.Ended != nil {
+		return
+	}
 	deadline := r.Plan.Deadline()
 	silent := now.Sub(seen) > deadline && now.Sub(listening) > deadline
 	missedBake := r.baking(p) && now.Sub(r.Baked()) > deadline
 	switch {
-	case r.Ended != nil:
 	case p.Stage == Downloading && now.Sub(p.Since) > deadline:
 		r.excuse(p, slowReason, now)
 	case p.Stage == OnTrial && silent:

@@ -26,7 +26,7 @@ func (r *Rollout) lacksProof() bool {
 
 // judgeUnproven halts a rollout whose open wave can admit no host that might pass.
 func (r *Rollout) judgeUnproven() {
-	if r.State != Running || r.Ended != nil || !r.lacksProof() {
+	if !r.running() || !r.lacksProof() {
 		return
 	}
 	if r.full() || r.Total.Admitted() >= r.candidates() {

@@ -104,12 +104,17 @@ func (r *Rollout) Shown() (State, string) {
 	return r.State, r.Reason
 }
 
+// running reports whether the server paces the rollout, and it has neither halted nor completed.
+func (r *Rollout) running() bool { return r.State == Running && r.Ended == nil }
+
 // Follow takes the plan that the index now has. A halt outlasts any change of plan.
 func (r *Rollout) Follow(plan feed.Waves) {
 	if r.State == Complete && !slices.Equal(plan.Sizes, r.Plan.Sizes) {
 		r.State = Running
 	}
-	r.Plan, r.Ended, r.Wave = plan, nil, min(r.Wave, len(plan.Sizes)-1)
+	r.Plan = plan
+	r.Ended = nil
+	r.Wave = min(r.Wave, len(plan.Sizes)-1)
 }
 
 // Size returns how many hosts may hold a place while a wave is open.
@@ -145,7 +150,7 @@ func (r *Rollout) CanariesOnly() bool {
 func (r *Rollout) Settled(now time.Time) bool {
 	tried := r.Total.pending() == 0 && r.Total.Passed > 0
 	baked := !now.Before(r.Baked()) && r.heard()
-	return r.State == Running && r.Ended == nil && tried && baked
+	return r.running() && tried && baked
 }
 
 // Advance opens the next wave, or completes the rollout, if it is time.
@@ -187,16 +192,19 @@ func (r *Rollout) judge(size int) {
 // Halt stops admissions until Resume. A rollout that has halted keeps its first reason.
 func (r *Rollout) Halt(reason string) {
 	if r.State != Halted {
-		r.State, r.Reason = Halted, reason
+		r.State = Halted
+		r.Reason = reason
 	}
 }
 
-// Resume goes on with the open wave. The failures and excuses so far no longer count, and excused hosts may ask at once.
+// Resume goes on with the open wave. The failures and excuses so far
+// no longer count, and excused hosts may ask at once.
 func (r *Rollout) Resume(now time.Time) {
 	if r.State != Halted {
 		return
 	}
-	r.State, r.Reason = Running, ""
+	r.State = Running
+	r.Reason = ""
 	r.Forgiven = r.Total.Failed
 	r.UnprovenAtResume = r.Total.Unproven
 	r.Excuses = Excuses{}
@@ -206,13 +214,13 @@ func (r *Rollout) Resume(now time.Time) {
 // Awaits says what a running rollout is waiting for.
 func (r *Rollout) Awaits(now time.Time) string {
 	switch {
-	case r.State != Running || r.Ended != nil:
+	case !r.running():
 		return ""
 	case r.Total.pending() > 0:
 		return fmt.Sprintf("waiting for %s to download it or pass the trial", Hosts(r.Total.pending()))
 	case r.Total.Passed > 0 && now.Before(r.Baked()):
 		return fmt.Sprintf("baking for another %s", r.Baked().Sub(now).Round(time.Second))
-	case r.Listening(now):
+	case r.AwaitsReports(now):
 		return "waiting for the wave's hosts to report after the bake"
 	case r.Total.Passed == 0 && r.Total.Unproven > 0:
 		return "waiting for a sick host to recover, or for another that the wave admits to ask"
