@@ -18,14 +18,19 @@ func JudgeOutage(ctx context.Context, host layout.Layout, wait time.Duration) er
 	if doubt != versions.Suspected {
 		return nil
 	}
-	for began := time.Now(); Answers(ctx, host) != nil; time.Sleep(probeGap) {
+	began := time.Now()
+	for {
+		if err := Answers(ctx, host); err == nil {
+			return store.SetDoubt(name, "")
+		}
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // the next start asks again
-		} else if time.Since(began) >= wait {
+			return nil // the next start asks again
+		}
+		if time.Since(began) >= wait {
 			return store.SetDoubt(name, versions.Excused)
 		}
+		time.Sleep(probeGap)
 	}
-	return store.SetDoubt(name, "")
 }
 
 // RetryAfterOutage follows a poll that has worked. It tries an excused version again, and
@@ -34,9 +39,13 @@ func RetryAfterOutage(ctx context.Context, host layout.Layout, cfg config.Feed) 
 	store := versions.On(host)
 	name, doubt := store.Doubted(store.Read())
 	window, err := config.ParseWindow(cfg.Window)
-	if err != nil || doubt != versions.Excused || !window.OpenOn(host) {
+	if err != nil {
 		return "", err
-	} else if Revoked(host, name) {
+	}
+	if doubt != versions.Excused || !window.OpenOn(host) {
+		return "", nil
+	}
+	if Revoked(host, name) {
 		return "", store.SetDoubt(name, "")
 	}
 	return store.RetryExcused(ctx)

@@ -30,7 +30,7 @@ func FuzzAnyReportIsCutToTheLimits(f *testing.F) {
 	f.Add("é\x00\xff", uint16(3000), uint8(120))
 	f.Fuzz(func(t *testing.T, unit string, repeat uint16, n uint8) {
 		text := strings.Repeat(unit[:min(len(unit), 4)], int(repeat))
-		r := Report{Host: text, Standing: Standing{Version: text, State: text, Reason: text, Unhealthy: text, Recipient: text}}
+		r := Report{Host: text, Status: Status{Version: text, State: text, Reason: text, Unhealthy: text, Recipient: text}}
 		for i := range n {
 			r.Events, r.Failed = append(r.Events, Event{ID: int64(i), Kind: text, Message: text}), append(r.Failed, Failure{Version: text, Reason: text})
 			r.Findings = append(r.Findings, report.Finding{Message: text, Next: text})

@@ -80,7 +80,7 @@ type Report struct {
 	Boot    string `json:"boot"`
 	// Interval is the number of seconds between reports when nothing happens.
 	Interval float64 `json:"interval"`
-	Standing
+	Status
 	// Events are those that the server has not yet acknowledged, oldest first.
 	Events []Event `json:"events,omitempty"`
 	Ask    *Ask    `json:"ask,omitempty"`
@@ -104,8 +104,8 @@ const (
 // PutOffCode is the code of the finding that a host was blocked by a release, and has put it off.
 const PutOffCode = "feed-put-off"
 
-// Standing is the part of a report that stays the same while nothing happens.
-type Standing struct {
+// Status is the part of a report that stays the same while nothing happens.
+type Status struct {
 	// Version is the one that runs. Selected is set if another is about to.
 	Version  string `json:"version"`
 	Selected string `json:"selected,omitempty"`

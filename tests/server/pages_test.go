@@ -340,7 +340,7 @@ func (d *desk) theServersDowntimeSilencesNobody() {
 	const interval, patience = 0.4, 6 * time.Second
 	h := d.v.simulateAll([]string{"patient"})[0]
 	d.open("/hosts/patient")
-	_, _, err := h.Report(d.t.Context(), fleet.Report{Interval: interval, Standing: h.standing})
+	_, _, err := h.Report(d.t.Context(), fleet.Report{Interval: interval, Status: h.standing})
 	d.check(err)
 	d.v.kill()
 	stopped := time.Now()

@@ -134,7 +134,7 @@ func TestAHostsWordsStayText(t *testing.T) {
 	s.publish("2", "two", "--waves", "1,100%")
 	v := s.serve()
 	h := v.simulateAll([]string{hostile})[0]
-	h.standing = fleet.Standing{Version: hostile, State: hostile, Program: hostile, Findings: []report.Finding{{Severity: hostile, Message: hostile + "\x00\xff", Next: hostile}}}
+	h.standing = fleet.Status{Version: hostile, State: hostile, Program: hostile, Findings: []report.Finding{{Severity: hostile, Message: hostile + "\x00\xff", Next: hostile}}}
 	v.try(h, "2", hostile)
 	inert := func(where, text string) {
 		t.Helper()

@@ -139,7 +139,7 @@ type hostView struct {
 	Name, Version, State, Note string
 	LastSeen                   time.Time `json:"last_seen"`
 	Cloned                     bool
-	Report                     fleet.Standing
+	Report                     fleet.Status
 	Events                     []fleet.Event
 }
 
@@ -226,7 +226,7 @@ func bearer(secret string) []string { return []string{"Authorization", "Bearer "
 // simulated is a host that is only the real client.
 type simulated struct {
 	fleet.Client
-	standing fleet.Standing
+	standing fleet.Status
 }
 
 func (v *server) simulate(invitation, name string, transport http.RoundTripper) (*simulated, error) {
@@ -234,7 +234,7 @@ func (v *server) simulate(invitation, name string, transport http.RoundTripper) 
 	if err != nil {
 		return nil, err
 	}
-	h := &simulated{standing: fleet.Standing{Version: "1.0", State: "good", Program: "1.0.0", Recipient: "age1" + fleet.Hash(name)[:58]}}
+	h := &simulated{standing: fleet.Status{Version: "1.0", State: "good", Program: "1.0.0", Recipient: "age1" + fleet.Hash(name)[:58]}}
 	h.Server, h.Credential, h.Transport, h.Name, h.Machine, h.Boot = v.url, fleet.NewSecret("hfh"), transport, name, fleet.Hash(name)[:16], "boot"
 	if err = h.Enrol(v.t.Context(), i.Secret, ""); err == nil {
 		_, err = h.send(v.t, nil)
@@ -256,7 +256,7 @@ func (v *server) simulateAll(names []string, flags ...string) (hosts []*simulate
 
 // send reports, with an interval so long that the host never counts as silent.
 func (h *simulated) send(t *testing.T, ask *fleet.Ask, events ...fleet.Event) (bool, error) {
-	r := fleet.Report{Interval: 7200, Standing: h.standing, Ask: ask, Events: events}
+	r := fleet.Report{Interval: 7200, Status: h.standing, Ask: ask, Events: events}
 	if ask != nil {
 		r.Feed.Waiting, r.Feed.Why = ask.Version, "waves"
 	}

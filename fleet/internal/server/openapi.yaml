@@ -185,7 +185,7 @@ components:
         name: {type: string}
         machine: {type: string}
         rename: {type: boolean, description: "The name replaces that of the earlier credential. If another host has it, the answer is 409."}
-    Standing:
+    Status:
       type: object
       properties:
         version: {type: string}
@@ -208,7 +208,7 @@ components:
         recipient: {type: string}
     Report:
       type: object
-      allOf: [{$ref: "#/components/schemas/Standing"}]
+      allOf: [{$ref: "#/components/schemas/Status"}]
       required: [host, serial, interval, state]
       properties:
         host: {type: string}
@@ -244,7 +244,7 @@ components:
       allOf: [{$ref: "#/components/schemas/Host"}]
       properties:
         enrolled: {$ref: "#/components/schemas/Time"}
-        report: {$ref: "#/components/schemas/Standing"}
+        report: {$ref: "#/components/schemas/Status"}
         rollouts:
           type: array
           items:

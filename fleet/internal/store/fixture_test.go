@@ -124,7 +124,7 @@ func (f *fixture) hosts(prefix string, n int, labels map[string]string) (all []*
 	secret := f.invite(n, labels)
 	for i := range n {
 		h := &host{f: f, store: f.Store, credential: fleet.NewSecret("hfh")}
-		h.Report = fleet.Report{Machine: "m", Boot: "b", Interval: 60, Standing: fleet.Standing{Version: "1", State: "good"}}
+		h.Report = fleet.Report{Machine: "m", Boot: "b", Interval: 60, Status: fleet.Status{Version: "1", State: "good"}}
 		var err error
 		h.Host, err = f.Enrol(f.Context(), fleet.Enrolment{Secret: secret, Credential: h.credential, Name: fmt.Sprint(prefix, i), Machine: "m"})
 		f.must(err)
@@ -165,16 +165,16 @@ func (h *host) ask(version string, downloaded bool) bool {
 
 func (h *host) begins(version string) bool { return h.ask(version, false) && h.ask(version, true) }
 
-func (h *host) stands(s fleet.Standing) {
+func (h *host) stands(s fleet.Status) {
 	h.f.Helper()
-	h.Standing = s
+	h.Status = s
 	h.tell()
 }
 
-func (h *host) passes(version string) { h.stands(fleet.Standing{Version: version, State: "good"}) }
+func (h *host) passes(version string) { h.stands(fleet.Status{Version: version, State: "good"}) }
 
 func (h *host) fails(version, reason string) {
-	h.stands(fleet.Standing{Version: "1", State: "good", Failed: []fleet.Failure{{Version: version, Reason: reason}}})
+	h.stands(fleet.Status{Version: "1", State: "good", Failed: []fleet.Failure{{Version: version, Reason: reason}}})
 }
 
 // begin has each host ask for a version, and checks how many may begin.

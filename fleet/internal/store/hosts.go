@@ -128,7 +128,7 @@ type HostDetail struct {
 	Host
 	Enrolled time.Time `json:"enrolled"`
 	// Report is the last that the host said of itself.
-	Report fleet.Standing `json:"report"`
+	Report fleet.Status `json:"report"`
 	// Rollouts and Events have the newest first.
 	Rollouts []Part        `json:"rollouts"`
 	Events   []fleet.Event `json:"events"`

@@ -122,7 +122,7 @@ var hostTests = map[string]func(*fixture){
 	"hosts are searched, filtered, paged and counted": func(f *fixture) {
 		a, b := f.hosts("Äpfel", 3, map[string]string{"site": "Köln <1>"}), f.hosts("b%_", 2, nil)
 		a[0].fails("2", "health check WEB: 500")
-		a[1].stands(fleet.Standing{Version: "2", State: "good", Findings: []report.Finding{report.Warnf("drift", "harmless")}})
+		a[1].stands(fleet.Status{Version: "2", State: "good", Findings: []report.Finding{report.Warnf("drift", "harmless")}})
 		f.after(2 * time.Minute)
 		for _, h := range append(a, b[0]) {
 			h.tell()
@@ -173,7 +173,7 @@ var hostTests = map[string]func(*fixture){
 
 	"a copy of data that waits for a person shows in the list": func(f *fixture) {
 		copied := report.Warnf("data-copy-written", "a copy of /srv/db holds writes")
-		f.hosts("h", 2, nil)[1].stands(fleet.Standing{Version: "1", State: "good", Findings: []report.Finding{copied}})
+		f.hosts("h", 2, nil)[1].stands(fleet.Status{Version: "1", State: "good", Findings: []report.Finding{copied}})
 		equal(f, "hosts", f.names(Filter{Attention: true, Search: "holds writes"}), "h1")
 	},
 

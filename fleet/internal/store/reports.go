@@ -72,7 +72,7 @@ func (in *Incoming) Prepare() error {
 		return invalid("an event's time must be in the years 0 to 9999")
 	}
 	r.Clip()
-	in.encodedStatus = encode(r.Standing)
+	in.encodedStatus = encode(r.Status)
 	in.digest = fleet.Hash(in.encodedStatus)[:16]
 	return nil
 }
@@ -146,7 +146,7 @@ func (q *queries) recordStatus(in *Incoming, name, storedLabels string) {
 	if q.err == nil {
 		q.err = doc(&labels).Scan(storedLabels)
 	}
-	note, trouble := summary(&r.Standing)
+	note, trouble := summary(&r.Status)
 	search := searchText(name, labels, r.Version, r.State, note)
 	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5,
 		content_with = $6, digest = $7 WHERE id = $8`
@@ -198,7 +198,7 @@ func contentWith(f fleet.Feed) int64 {
 var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written"}
 
 // summary returns the note that lists show for a host, and whether the host needs attention.
-func summary(s *fleet.Standing) (note string, trouble bool) {
+func summary(s *fleet.Status) (note string, trouble bool) {
 	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool {
 		return !f.Past && f.Reason != versions.RevokedReason
 	})

@@ -44,21 +44,21 @@ var rolloutTests = map[string]func(*fixture){
 		for i, fail := range []func(v string){
 			func(v string) { first.fails(v, "its check failed") },
 			func(v string) {
-				first.stands(fleet.Standing{Version: v, State: "failed", OnTrial: true, Reason: "no way back"})
+				first.stands(fleet.Status{Version: v, State: "failed", OnTrial: true, Reason: "no way back"})
 			},
 			func(string) { f.after(deadline + time.Second) },
 			func(v string) {
-				first.stands(fleet.Standing{Version: v, State: "rebooting", OnTrial: true})
+				first.stands(fleet.Status{Version: v, State: "rebooting", OnTrial: true})
 				f.after(deadline + time.Second)
 			},
 			func(v string) {
-				first.stands(fleet.Standing{Version: v, State: "of-a-later-program", OnTrial: true})
+				first.stands(fleet.Status{Version: v, State: "of-a-later-program", OnTrial: true})
 				f.after(deadline + time.Second)
 			},
 			func(v string) { first.passes(v); first.fails(v, "rolled back by hand") },
 			func(v string) {
 				first.passes(v)
-				first.stands(fleet.Standing{Version: v, State: "unhealthy", Unhealthy: "web is down"})
+				first.stands(fleet.Status{Version: v, State: "unhealthy", Unhealthy: "web is down"})
 			},
 			func(v string) {
 				first.passes(v)
@@ -82,10 +82,10 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 6, nil)
 		f.publish("2", "1,100%", "0")
 		f.begin("2", 1, h...)
-		h[0].stands(fleet.Standing{Version: "2", State: "blocked", OnTrial: true, Reason: "no value for DOMAIN"})
+		h[0].stands(fleet.Status{Version: "2", State: "blocked", OnTrial: true, Reason: "no value for DOMAIN"})
 
 		f.begin("2", 1, h[1:]...)
-		h[1].stands(fleet.Standing{Version: "2", State: "paused", OnTrial: true})
+		h[1].stands(fleet.Status{Version: "2", State: "paused", OnTrial: true})
 
 		equal(f, "may download", h[2].ask("2", false), true)
 		f.begin("2", 0, h[3:]...)
@@ -111,10 +111,10 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 5, nil)
 		f.publish("2", "1,100%", "0")
 		for _, sick := range h[:2] {
-			sick.stands(fleet.Standing{Version: "1", State: "unhealthy", Unhealthy: "web is down"})
+			sick.stands(fleet.Status{Version: "1", State: "unhealthy", Unhealthy: "web is down"})
 		}
 		f.begin("2", 1, h...)
-		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		h[0].stands(fleet.Status{Version: "2", State: "unproven", Unhealthy: "web is down"})
 		f.begin("2", 0, h[1:]...)
 		f.after(time.Second)
 		r := f.want("2", "halted wave 1: 1 admitted, 0 passed, 0 failed")
@@ -122,7 +122,7 @@ var rolloutTests = map[string]func(*fixture){
 		equal(f, "the unproven host", r.UnprovenHosts[0].Names[0], "h0")
 
 		// Neither a restart nor a pause frees its place.
-		h[0].stands(fleet.Standing{Version: "2", State: "paused", OnTrial: true})
+		h[0].stands(fleet.Status{Version: "2", State: "paused", OnTrial: true})
 		f.must(f.Resume(f.Context(), "ann", "", "2"))
 		f.after(time.Second)
 		f.begin("2", 1, h[1:]...)
@@ -142,7 +142,7 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 4, nil)
 		f.publish("2", "2,100%", "0")
 		f.begin("2", 2, h...)
-		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		h[0].stands(fleet.Status{Version: "2", State: "unproven", Unhealthy: "web is down"})
 		h[1].passes("2")
 		f.begin("2", 0, h[2:]...)
 		f.bakes(bake, h[1])
@@ -153,7 +153,7 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 1, nil)
 		f.publish("2", "3,100%", "0")
 		f.begin("2", 1, h...)
-		h[0].stands(fleet.Standing{Version: "2", State: "unproven", Unhealthy: "web is down"})
+		h[0].stands(fleet.Status{Version: "2", State: "unproven", Unhealthy: "web is down"})
 		f.after(time.Second)
 		f.says(f.want("2", "halted wave 1: 1 admitted, 0 passed, 0 failed").Reason, "failing already")
 	},
@@ -249,10 +249,10 @@ var rolloutTests = map[string]func(*fixture){
 		h := f.hosts("h", 5, nil)
 		f.publish("2", "100%", "0")
 		f.begin("2", 1, h[0])[0].passes("2")
-		h[1].stands(fleet.Standing{Version: "1", State: "paused", Feed: fleet.Feed{Stuck: true}})
-		h[2].stands(fleet.Standing{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial}})
+		h[1].stands(fleet.Status{Version: "1", State: "paused", Feed: fleet.Feed{Stuck: true}})
+		h[2].stands(fleet.Status{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial}})
 		h[3].passes("2")
-		h[4].stands(fleet.Standing{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial, Waiting: "2", Why: "window"}})
+		h[4].stands(fleet.Status{Version: "1", State: "good", Feed: fleet.Feed{Serial: f.index.Serial, Waiting: "2", Why: "window"}})
 		f.bakes(bake, h[0])
 		f.want("2", "running wave 1: 1 admitted, 1 passed, 0 failed")
 		f.begin("2", 1, h[4])

@@ -212,7 +212,7 @@ func (h *simHost) wait() {
 	if h.windowClosed() {
 		why = feed.OutsideWindow
 	}
-	h.stands(fleet.Standing{Version: "1", State: "good", Feed: fleet.Feed{Serial: h.sim.index.Serial, Waiting: "2", Why: string(why)}})
+	h.stands(fleet.Status{Version: "1", State: "good", Feed: fleet.Feed{Serial: h.sim.index.Serial, Waiting: "2", Why: string(why)}})
 }
 
 func (h *simHost) poll() {
@@ -231,7 +231,7 @@ func (h *simHost) deliver() {
 		h.wait()
 		return
 	}
-	h.stands(fleet.Standing{Version: "2", State: "starting", OnTrial: true})
+	h.stands(fleet.Status{Version: "2", State: "starting", OnTrial: true})
 	h.then(simDeadline+2, h.converge)
 }
 
@@ -245,7 +245,7 @@ func (h *simHost) converge() {
 		h.block("mirror down")
 	case h.windowClosed():
 		s.met["window closed"]++
-		h.stands(fleet.Standing{Version: "2", State: "blocked", OnTrial: true, Feed: fleet.Feed{Waiting: "2", Why: string(feed.OutsideWindow)}})
+		h.stands(fleet.Status{Version: "2", State: "blocked", OnTrial: true, Feed: fleet.Feed{Waiting: "2", Why: string(feed.OutsideWindow)}})
 		h.wait()
 	case !h.granted(true):
 		s.met["refused"]++
@@ -255,7 +255,7 @@ func (h *simHost) converge() {
 			s.met["recovered"]++
 		}
 		fate := s.change(h)
-		h.stands(fleet.Standing{Version: "2", State: "trial", OnTrial: true})
+		h.stands(fleet.Status{Version: "2", State: "trial", OnTrial: true})
 		h.then(2, func() { h.endTrial(fate) })
 	}
 }
@@ -263,7 +263,7 @@ func (h *simHost) converge() {
 func (h *simHost) block(reason string) {
 	h.sim.met[reason]++
 	h.wasBlocked = true
-	h.Standing = fleet.Standing{Version: "2", State: "blocked", OnTrial: true, Reason: reason}
+	h.Status = fleet.Status{Version: "2", State: "blocked", OnTrial: true, Reason: reason}
 	if h.ask("2", true) {
 		h.sim.Fatalf("%s keeps its place, though it is blocked", h.Host)
 	}

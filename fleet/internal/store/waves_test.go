@@ -10,7 +10,7 @@ import (
 
 // isBlocked has a host report that it cannot apply a version, and then that it is back on version 1.
 func (h *host) isBlocked(version string) {
-	h.stands(fleet.Standing{Version: version, State: "blocked", OnTrial: true, Reason: "no value for PRINTR"})
+	h.stands(fleet.Status{Version: version, State: "blocked", OnTrial: true, Reason: "no value for PRINTR"})
 	equal(h.f, "may go on while it is blocked", h.ask(version, true), false)
 	h.passes("1")
 }
@@ -114,9 +114,9 @@ var waveTests = map[string]func(*fixture){
 			equal(f, "may download", host.ask("2", false), true)
 			if i%2 == 0 {
 				equal(f, "may begin", host.ask("2", true), true)
-				host.stands(fleet.Standing{Version: "2", State: "blocked", OnTrial: true, Feed: closed})
+				host.stands(fleet.Status{Version: "2", State: "blocked", OnTrial: true, Feed: closed})
 			}
-			host.stands(fleet.Standing{Version: "1", State: "good", Feed: closed})
+			host.stands(fleet.Status{Version: "1", State: "good", Feed: closed})
 		}
 		f.begin("2", 1, h[4])[0].passes("2")
 		f.bakes(bake, h...)
@@ -127,10 +127,10 @@ var waveTests = map[string]func(*fixture){
 	"a host keeps its place through a long converge, and once the release is on it": func(f *fixture) {
 		h := f.hosts("h", 2, nil)
 		f.publish("2", "1,100%", "0")
-		f.begin("2", 1, h[0])[0].stands(fleet.Standing{Version: "2", State: "starting", OnTrial: true})
+		f.begin("2", 1, h[0])[0].stands(fleet.Status{Version: "2", State: "starting", OnTrial: true})
 		f.bakes(2*deadline, h...)
 		equal(f, "may commit", h[0].ask("2", true), true)
-		h[0].stands(fleet.Standing{Version: "2", State: "paused", OnTrial: true, Applied: true})
+		h[0].stands(fleet.Status{Version: "2", State: "paused", OnTrial: true, Applied: true})
 		f.begin("2", 0, h[1])
 		r := f.want("2", "running wave 1: 1 admitted, 0 passed, 0 failed")
 		equal(f, "why it is under way", r.Underway[0].Reason, "it is paused")
@@ -179,7 +179,7 @@ var waveTests = map[string]func(*fixture){
 		f.want("2", "halted wave 1: 1 admitted, 0 passed, 1 failed")
 
 		f.publish("3", "1,100%", "0")
-		h[0].stands(fleet.Standing{Version: "3", State: "failed", OnTrial: true, Reason: "no way back"})
+		h[0].stands(fleet.Status{Version: "3", State: "failed", OnTrial: true, Reason: "no way back"})
 		f.want("3", "halted wave 1: 1 admitted, 0 passed, 1 failed")
 
 		// This one is reported before the server has read of the rollout.

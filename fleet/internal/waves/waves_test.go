@@ -121,7 +121,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 }
 
 func TestWhatAReportMeans(t *testing.T) {
-	type status = fleet.Standing
+	type status = fleet.Status
 	good := status{Version: "2", State: fleet.StateGood}
 	unhealthy := status{Version: "2", State: fleet.StateUnhealthy, Unhealthy: "web"}
 	failed := status{Version: "1", Failed: []fleet.Failure{{Version: "2", Reason: "web is down"}}}
@@ -161,7 +161,7 @@ func TestWhatAReportMeans(t *testing.T) {
 			r := newRollout("1,100%")
 			p := r.seat(c.from)
 			p.Sick = c.sick
-			r.Observe("2", p, Host{Report: &fleet.Report{Standing: c.says}}, start.Add(c.after))
+			r.Observe("2", p, Host{Report: &fleet.Report{Status: c.says}}, start.Add(c.after))
 			var counted Tally
 			counted.add(c.want, 1)
 			if p.Stage != c.want || r.State != c.state || r.Total != counted {

@@ -65,7 +65,7 @@ func (r *Reporter) setTry(t try) {
 	r.view.try = t
 }
 
-func (t try) apply(s *fleet.Standing) {
+func (t try) apply(s *fleet.Status) {
 	if t.version == "" {
 		return
 	}

@@ -58,7 +58,7 @@ type Reporter struct {
 	turn      chan struct{}
 	enrolment config.Enrolment
 	client    *fleet.Client
-	sent      fleet.Standing
+	sent      fleet.Status
 	// due is when the next report goes, even if nothing has happened.
 	due time.Time
 	// period is the time between reports, and retry the wait after the last failure.
@@ -250,7 +250,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	if ask == nil && began.Before(r.due) && (r.retry > 0 || !happened) {
 		return answer, nil
 	}
-	out := fleet.Report{Interval: interval.Seconds(), Standing: standing, Events: waiting, Ask: ask}
+	out := fleet.Report{Interval: interval.Seconds(), Status: standing, Events: waiting, Ask: ask}
 	out.Program = r.program
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
 	if ask != nil {

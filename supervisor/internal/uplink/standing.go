@@ -28,10 +28,10 @@ type View struct {
 }
 
 // standing picks what the server is told. It holds no value and no file's content.
-func (v View) standing(host layout.Layout) fleet.Standing {
+func (v View) standing(host layout.Layout) fleet.Status {
 	st, store := v.Status, versions.On(host)
 	selected, _ := v.Markers.Select()
-	s := fleet.Standing{
+	s := fleet.Status{
 		Version: st.Version, State: string(st.State), Reason: st.Reason, OnTrial: st.OnTrial,
 		Feed:     fleet.Feed{Serial: st.Feed.Serial, Waiting: st.Feed.Waiting, Why: st.Feed.Why, Stuck: v.Markers.Paused() || v.Markers.Held()},
 		Findings: slices.DeleteFunc(slices.Clone(v.Findings), func(f report.Finding) bool { return f.Code == troubleCode }),
