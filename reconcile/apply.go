@@ -18,6 +18,7 @@ const lockLimit = 30 * time.Minute
 // Apply makes the host equal to the release, or leaves it as it was. One runs
 // at a time on a host; others wait. Cancelling ctx never leaves half a change.
 func Apply(ctx context.Context, o Options) (Result, error) {
+	o.Supervisor = o.supervisor()
 	s, err := open(o)
 	if err != nil {
 		return s.result(nil, false), err
@@ -32,8 +33,8 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	}
 	defer unlock()
 	report.Step(ctx, "planning", time.Minute)
-	if o.Proceed != nil {
-		if err := o.Proceed(); err != nil {
+	if o.Supervisor.Proceed != nil {
+		if err := o.Supervisor.Proceed(); err != nil {
 			return s.result(nil, false), err
 		}
 	}

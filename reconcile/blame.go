@@ -21,7 +21,7 @@ func blameShutdown(ctx context.Context, sys *system.System, err error) error {
 	return err
 }
 
-// cutOff is the error of Options.Reachable when it fails after a commit.
+// cutOff is the error of Supervisor.Reachable when it fails after a commit.
 type cutOff struct{ error }
 
 func (e cutOff) Unwrap() error { return e.error }

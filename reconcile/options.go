@@ -30,35 +30,28 @@ type Options struct {
 	// NoActions writes the files, and skips actions, validators, prepare
 	// commands, health checks, nftables and sysctl.
 	NoActions bool
-	// Refuse is the Fingerprint of a change that failed. If the same change is
-	// planned again, Apply returns ErrRepeat and does not try it.
+	// RestoreData maps a data surface's out to the number of the copy that is to
+	// replace the data, or to 0 for its snapshot. That stands or is undone with the rest.
+	RestoreData map[string]int
+	// Supervisor is for a caller that keeps several releases, and tries each new one.
+	Supervisor Supervisor
+
+	// Deprecated: set Supervisor.Refuse.
 	Refuse string
-	// Proceed is called once Apply has waited its turn. If it fails, Apply does
-	// nothing, and returns that error.
+	// Deprecated: set Supervisor.Proceed.
 	Proceed func() error
-	// Permit is asked before a converge's first prepare command, and again just before its
-	// first change. If it fails, the converge ends with that error. It is not asked when
-	// there is nothing to change, nor in a rollback.
-	Permit func(context.Context) error
-	// Reachable, if it passes before a commit, must also pass after it. If it
-	// passes again once the commit is undone, the release is at fault.
+	// Deprecated: set Supervisor.Reachable.
 	Reachable func(context.Context) error
-	// Reached, if set, reports whether that first call of Reachable met an answer,
-	// and did not pass only because there was nothing to lose.
+	// Deprecated: set Supervisor.Reached.
 	Reached func() bool
-	// Newer reports whether the release in dir came to the host after Release
-	// did, so that a converge from there is a rollback. If it is nil, none did.
+	// Deprecated: set Supervisor.Newer.
 	Newer func(dir string) bool
+	// Deprecated: set Supervisor.Trial.
+	Trial func() (underWay bool, last string)
 	// Passed reports whether the release in dir has come through its trial.
 	//
 	// Deprecated: it is never called. What a rollback keeps no longer depends on it.
 	Passed func(dir string) bool
-	// Trial reports whether Release is on trial now, and gives a text that changes
-	// each time that a release comes through one. It is nil if there are no trials.
-	Trial func() (underWay bool, last string)
-	// RestoreData maps a data surface's out to the number of the copy that is to
-	// replace the data, or to 0 for its snapshot. That stands or is undone with the rest.
-	RestoreData map[string]int
 }
 
 // Result is what a converge did, or would do. It is returned with errors too.
@@ -99,7 +92,7 @@ type Reboot struct {
 	Due bool
 	// ForRelease is set if a change of release asked for it, and not a repair.
 	ForRelease bool
-	// WasReachable is set if Options.Reachable met an answer before that change, and so should after the boot.
+	// WasReachable is set if Supervisor.Reachable met an answer before that change, and so should after the boot.
 	WasReachable bool
 }
 
@@ -121,7 +114,7 @@ type Change struct {
 // "warning" or "error"), a Code for programs, a Message, and what to do Next.
 type Finding = report.Finding
 
-// ErrRepeat is Apply's refusal of the change that Options.Refuse names.
+// ErrRepeat is Apply's refusal of the change that Supervisor.Refuse names.
 var ErrRepeat = errors.New("this same change failed before, and was not tried again")
 
 // ErrUnfinished marks the one kind of error after which the host may be neither

@@ -65,7 +65,7 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 		return p, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
 	}
 	c.takenBack = begun
-	err = blameShutdown(ctx, c.sys, blame(ctx, c.session, c.Reachable, err))
+	err = blameShutdown(ctx, c.sys, blame(ctx, c.session, c.Supervisor.Reachable, err))
 	if ctx.Err() != nil && p != nil {
 		err = report.BlameHost(fmt.Errorf("interrupted: %w", err))
 	}
@@ -106,7 +106,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 			return c.runAppliers(ctx, p)
 		}
 		c.fingerprint = p.Fingerprint()
-		if c.fingerprint == c.Refuse && !c.goingBack {
+		if c.fingerprint == c.Supervisor.Refuse && !c.goingBack {
 			return ErrRepeat
 		}
 	}
@@ -167,10 +167,10 @@ func (c *converge) runAppliers(ctx context.Context, p *plan.Plan) error {
 
 // permit asks whether the converge may begin to change the host.
 func (c *converge) permit(ctx context.Context) error {
-	if c.Permit == nil || c.tx.Committing() || c.goingBack {
+	if c.Supervisor.Permit == nil || c.tx.Committing() || c.goingBack {
 		return nil
 	}
-	return report.BlameHost(c.Permit(ctx))
+	return report.BlameHost(c.Supervisor.Permit(ctx))
 }
 
 // failed returns the error to stop with, or errReplan if the rest can go on without the surface.
@@ -241,7 +241,7 @@ func (c *converge) survey(ctx context.Context, p *plan.Plan) (err error) {
 	if c.tx.Committing() {
 		_, err = c.before.addServices(ctx, p)
 	} else {
-		c.before, err = takeSurvey(ctx, p, c.Options)
+		c.before, err = takeSurvey(ctx, p, c.Supervisor)
 	}
 	return err
 }
@@ -338,7 +338,7 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 		return err
 	}
 	if c.before.reachable {
-		if err := c.Reachable(ctx); err != nil {
+		if err := c.Supervisor.Reachable(ctx); err != nil {
 			return cutOff{err}
 		}
 	}

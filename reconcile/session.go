@@ -31,11 +31,12 @@ type session struct {
 }
 
 func open(o Options) (*session, error) {
+	sup := o.supervisor()
 	host, err := layout.New(o.Root)
 	sys := system.New(host, o.NoActions)
 	return &session{sys: sys, past: &plan.Progress{}, request: plan.Request{
 		Sys: sys, Release: o.Release, Checkout: o.Checkout, From: o.From,
-		Edits: values.Edits{State: o.Set, Secrets: o.SetSecrets, Site: o.Site}, Trials: driver.Trials{Newer: o.Newer, Trial: o.Trial, Restore: o.RestoreData},
+		Edits: values.Edits{State: o.Set, Secrets: o.SetSecrets, Site: o.Site}, Trials: driver.Trials{Newer: sup.Newer, Trial: sup.Trial, Restore: o.RestoreData},
 	}}, err
 }
 

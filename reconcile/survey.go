@@ -21,7 +21,7 @@ import (
 type survey struct {
 	// failing lists the installed release's checks, and the watched services, that fail.
 	failing []string
-	// reachable says that Options.Reachable passed, and reached that Options.Reached agreed.
+	// reachable says that Supervisor.Reachable passed, and reached that Supervisor.Reached agreed.
 	reachable, reached bool
 	monitor            *health.Monitor
 	// units and watch go with these actions.
@@ -32,7 +32,7 @@ type survey struct {
 
 var errShutdown = errors.New("the host is shutting down")
 
-func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err error) {
+func takeSurvey(ctx context.Context, p *plan.Plan, sup Supervisor) (s survey, err error) {
 	sys, installed, env := p.View.Sys, p.View.Installed, p.View.Sys.Env
 	s.monitor, sys.Env = health.NewMonitor(sys), slices.Concat(env, installed.Env)
 	rollingBack := p.View.RollingBack()
@@ -44,8 +44,8 @@ func takeSurvey(ctx context.Context, p *plan.Plan, o Options) (s survey, err err
 	if sys.Env = env; len(s.failing) > 0 && sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
-	s.reachable = !rollingBack && o.Reachable != nil && o.Reachable(ctx) == nil
-	s.reached = s.reachable && (o.Reached == nil || o.Reached())
+	s.reachable = !rollingBack && sup.Reachable != nil && sup.Reachable(ctx) == nil
+	s.reached = s.reachable && (sup.Reached == nil || sup.Reached())
 	failing, err := s.addServices(ctx, p)
 	s.failing = append(s.failing, failing...)
 	sys.Failing = s.failing

@@ -63,7 +63,7 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 	}
 	o, findings, err := a.options(v)
 	// While this command waits for its turn, a later version may converge, and retire this one.
-	o.Proceed = func() error {
+	o.Supervisor.Proceed = func() error {
 		if a.selectedVersion().Name != v.Name {
 			return errReselect
 		}

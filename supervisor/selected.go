@@ -32,7 +32,7 @@ func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, 
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
 	o := loop.EngineOptions(a.host, cfg, v)
-	o.Permit = a.gate(cfg, v.Name).Permit
+	o.Supervisor.Permit = a.gate(cfg, v.Name).Permit
 	return o, findings, nil
 }
 

@@ -61,8 +61,8 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 	if bridge, pending := store.Read().Bridge(v.Name); pending {
 		o.Release = bridge.Release()
 	}
-	o.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
-	o.Trial = func() (bool, string) { return v.Name != "" && !store.Read().TrialOver(v.Name), store.LastTrial() }
+	o.Supervisor.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
+	o.Supervisor.Trial = func() (bool, string) { return v.Name != "" && !store.Read().TrialOver(v.Name), store.LastTrial() }
 	if cfg.Checkout != "" {
 		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
 	}

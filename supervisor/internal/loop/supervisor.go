@@ -155,16 +155,16 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	began, o, asked := time.Now(), s.options(), s.inputs.asked || insist
 	if !insist {
-		o.Refuse = s.ledger.undone.Fingerprint
+		o.Supervisor.Refuse = s.ledger.undone.Fingerprint
 	}
 	if s.markers.onTrial() && !s.markers.wentBack() && !s.trial.Worked && s.settings.Feed != nil {
-		o.Reachable, o.Reached = feed.Followable(s.host)
+		o.Supervisor.Reachable, o.Supervisor.Reached = feed.Followable(s.host)
 	}
 	if s.inputs.asked = false; asked {
 		s.ledger.backoff = 0
 	}
 	permission := newPermission(s.settings.Config, s.out, s.uplink)
-	o.Permit = permission.Permit
+	o.Supervisor.Permit = permission.Permit
 	r, err := s.apply(ctx, o)
 	switch {
 	case errors.Is(err, control.ErrStopping), permission.putsOff(ctx, err):
@@ -277,7 +277,7 @@ func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconc
 		return s.ledger.result, s.ledger.event, s.ledger.fault
 	}
 	began, o := time.Now(), s.options()
-	o.Set, o.Permit = set, newPermission(s.settings.Config, s.out, s.uplink).Permit
+	o.Set, o.Supervisor.Permit = set, newPermission(s.settings.Config, s.out, s.uplink).Permit
 	// Values that are refused are put back, so a failure does not concern the trial.
 	if r, err = s.apply(ctx, o); err == nil {
 		s.conclude(ctx, began, false, r, nil)

@@ -1,0 +1,54 @@
+package reconcile
+
+import "context"
+
+// Supervisor is all that a supervisor tells the engine, and all that the engine may ask of it.
+// Each member may be left out. With the zero value, a release stands once it is committed.
+type Supervisor struct {
+	// Refuse is the Fingerprint of a change that failed. If the same change is
+	// planned again, Apply returns ErrRepeat and does not try it.
+	Refuse string
+	// Proceed is called once Apply has waited its turn. If it fails, Apply does
+	// nothing, and returns that error.
+	Proceed func() error
+	// Permit is asked before a converge's first prepare command, and again just before its
+	// first change. If it fails, the converge ends with that error. It is not asked when
+	// there is nothing to change, nor in a rollback.
+	Permit func(context.Context) error
+	// Reachable, if it passes before a commit, must also pass after it. If it
+	// passes again once the commit is undone, the release is at fault.
+	Reachable func(context.Context) error
+	// Reached, if set, reports whether that first call of Reachable met an answer,
+	// and did not pass only because there was nothing to lose.
+	Reached func() bool
+	// Newer reports whether the release in dir came to the host after Options.Release
+	// did, so that a converge from there is a rollback. If it is nil, none did.
+	Newer func(dir string) bool
+	// Trial reports whether the release is on trial now, and gives a text that changes
+	// each time that a release comes through one. It is nil if there are no trials.
+	Trial func() (underWay bool, last string)
+}
+
+// supervisor returns o.Supervisor, with what it leaves out taken from the deprecated members of o.
+func (o Options) supervisor() Supervisor {
+	s := o.Supervisor
+	if s.Refuse == "" {
+		s.Refuse = o.Refuse
+	}
+	if s.Proceed == nil {
+		s.Proceed = o.Proceed
+	}
+	if s.Reachable == nil {
+		s.Reachable = o.Reachable
+	}
+	if s.Reached == nil {
+		s.Reached = o.Reached
+	}
+	if s.Newer == nil {
+		s.Newer = o.Newer
+	}
+	if s.Trial == nil {
+		s.Trial = o.Trial
+	}
+	return s
+}
