@@ -116,7 +116,7 @@ func (s *staging) makeDelta(ctx context.Context, from base, target *bundle.Tree)
 		d.SHA256, err = release.HashFile(path)
 	}
 	if err != nil {
-		return Delta{}, fmt.Errorf("make a delta: %s", err)
+		return Delta{}, fmt.Errorf("make a delta: %w", err)
 	}
 	read := func(_ context.Context, use func(io.Reader) error) error {
 		f, err := os.Open(path)
