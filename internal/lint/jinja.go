@@ -3,7 +3,6 @@ package lint
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"holdfast/internal/jinja"
 	"holdfast/internal/manifest"
@@ -11,9 +10,6 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/values"
 )
-
-// expansionLimit bounds the surfaces that are made to check the lists of all the sites. Each host checks its own anyway.
-const expansionLimit = 200_000
 
 func (l *linter) load(name string) ([]byte, error) { return l.ReadFile(name, render.SizeLimit) }
 
@@ -59,8 +55,11 @@ func (l *linter) try(s *manifest.Surface) bool {
 		l.add(s, report.Error, "template", err)
 		return false
 	}
-	if err = l.placed(err); err == nil && render.Builtin(s.Renderer) {
-		err = errors.Join(render.CheckSyntax(s.Renderer, l.path(s.Template), data), checkScope(s, l.path(s.Template), data))
+	err = l.placed(err)
+	if err == nil && render.Builtin(s.Renderer) {
+		syntaxErr := render.CheckSyntax(s.Renderer, l.path(s.Template), data)
+		scopeErr := checkScope(s, l.path(s.Template), data)
+		err = errors.Join(syntaxErr, scopeErr)
 	}
 	undefined, _ := errors.AsType[*jinja.UndefinedError](err)
 	switch {
@@ -69,68 +68,15 @@ func (l *linter) try(s *manifest.Surface) bool {
 	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle):
 		l.add(s, report.Error, "template", err)
 	case undefined != nil && undefined.Name != "":
-		l.add(s, report.Warning, "undeclared", report.Hint(err, "define it under vars or values, or list it in state_schema.required_keys; or else each host has to"))
-	case scope.Guessed && undefined == nil: // the stand-in may be what is wrong
+		const next = "define it under vars or values, or list it in state_schema.required_keys; " +
+			"or else each host has to"
+		l.add(s, report.Warning, "undeclared", report.Hint(err, next))
+	case scope.Guessed && undefined == nil:
+		return err == nil // there is no finding, since the stand-in may be what is wrong
 	case scope.Varies:
 		l.add(s, report.Warning, "template", err)
 	default:
 		l.add(s, report.Error, "template", err)
 	}
 	return err == nil
-}
-
-// items makes the surfaces of each for_each, for every site that has a list of its own, and tries their templates.
-func (l *linter) items() {
-	lists := map[string]bool{}
-	for _, s := range l.Manifest.Surfaces {
-		if name, _, _ := strings.Cut(s.ForEach, "."); name != "" {
-			lists[name] = true
-		}
-	}
-	changesAList := func(site manifest.Vars) bool {
-		for name := range lists {
-			if site[name].Value != nil || jinja.IsTemplated(l.Manifest.Vars[name].Value) {
-				return true
-			}
-		}
-		return false
-	}
-	// One finding about a surface is enough, however many items and sites share it.
-	faulty := map[string]bool{}
-	made := l.itemsWith(l.standIns, faulty, true)
-	for _, site := range l.siteVars {
-		if made < expansionLimit && changesAList(site) {
-			made += l.itemsWith(l.standIns.With(site), faulty, false)
-		}
-	}
-}
-
-func (l *linter) itemsWith(set *values.Set, faulty map[string]bool, try bool) (made int) {
-	expanded, err := set.Expand(context.Background())
-	if err != nil {
-		if !faulty[""] {
-			l.add(nil, severityOf(err), "for-each", err)
-		}
-		faulty[""] = true
-		return len(l.Manifest.Surfaces)
-	}
-	for _, s := range expanded.Manifest.Surfaces {
-		switch id := s.Whole().ID; {
-		case faulty[id], !s.IsWired(), errors.Is(s.Fault, values.ErrGuessed):
-		case s.Fault != nil:
-			faulty[id] = true
-			l.add(s, severityOf(s.Fault), "for-each", s.Fault)
-		case try && s.Item != nil && s.Syntax == manifest.Jinja && !faulty["template of "+id]:
-			faulty["template of "+id] = !l.try(s)
-		}
-	}
-	return len(expanded.Manifest.Surfaces)
-}
-
-// severityOf returns Error for a fault of the release, and Warning for one that a host could mend.
-func severityOf(err error) report.Severity {
-	if report.ReleaseAtFault(err) {
-		return report.Error
-	}
-	return report.Warning
 }

@@ -3,14 +3,11 @@
 package lint
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
 	"holdfast/internal/render"
@@ -43,10 +40,7 @@ type linter struct {
 // Release lints the release, or the source of one, in dir.
 func Release(dir string) []report.Finding {
 	name := filepath.Join(dir, manifest.FileName)
-	data, err := durable.ReadFile(name, manifest.SizeLimit)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = report.Hint(err, "a release is a directory with a %s; start one with: holdfast init DIR", manifest.FileName)
-	}
+	data, err := release.ReadManifest(dir)
 	if err != nil {
 		return []report.Finding{report.FromError(report.Error, "manifest", err)}
 	}
@@ -58,9 +52,14 @@ func Release(dir string) []report.Finding {
 	if err != nil {
 		return append(findings, report.FromError(report.Error, "file", err))
 	}
-	l := &linter{Release: &release.Release{Dir: abs, Manifest: m}, dir: dir, findings: findings, lists: map[string]list{}}
+	l := &linter{
+		Release:  &release.Release{Dir: abs, Manifest: m},
+		dir:      dir,
+		findings: findings,
+		lists:    map[string]list{},
+		outs:     map[string]*manifest.Surface{},
+	}
 	l.declare()
-	l.outs = map[string]*manifest.Surface{}
 	for _, s := range m.Surfaces {
 		if s.IsWired() && !s.IsDirectory() {
 			l.outs[s.Out] = s
@@ -112,7 +111,8 @@ func (l *linter) isFile(s *manifest.Surface, field, name string) bool {
 	files, ok := l.files(s, field, name)
 	if ok && !slices.Equal(files, []string{name}) {
 		err := l.errorAt(s.Line, "%s %s is a directory", field, name)
-		l.add(s, report.Error, "file", report.Hint(err, "to keep a directory, use sync_verified and end source and out with a slash"))
+		err = report.Hint(err, "to keep a directory, use sync_verified and end source and out with a slash")
+		l.add(s, report.Error, "file", err)
 		return false
 	}
 	return ok
@@ -125,7 +125,8 @@ func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool)
 	}
 	files, err := l.Files(name)
 	if release.Absent(err) {
-		err = report.Hint(l.errorAt(s.Line, "%s %s is not in the release", field, name), "paths are relative to the directory of %s", manifest.FileName)
+		err = l.errorAt(s.Line, "%s %s is not in the release", field, name)
+		err = report.Hint(err, "paths are relative to the directory of %s", manifest.FileName)
 		// Ansible would have looked in these directories.
 		for _, dir := range []string{"templates/", "files/"} {
 			if _, missing := l.Files(dir + name); missing == nil {
@@ -172,7 +173,8 @@ func (l *linter) add(s *manifest.Surface, severity report.Severity, code string,
 		return
 	}
 	if s != nil {
-		if err = fmt.Errorf("%w (surface %s)", err, report.OneLine(s.ID)); !s.IsWired() {
+		err = fmt.Errorf("%w (surface %s)", err, report.OneLine(s.ID))
+		if !s.IsWired() {
 			severity = report.Warning
 		}
 	}

@@ -29,7 +29,8 @@ func (l *linter) sites() {
 		l.siteVariables(site)
 		l.siteName(site)
 		if site.Name == "all" {
-			err := fmt.Errorf("%s is only for hosts whose SITE is all", l.path(slices.Concat(site.Values, site.Vars)[0]))
+			file := slices.Concat(site.Values, site.Vars)[0]
+			err := fmt.Errorf("%s is only for hosts whose SITE is all", l.path(file))
 			l.refuse("site", report.Hint(err, "put what is for every site under the manifest's vars and values"))
 		}
 	}
@@ -39,7 +40,8 @@ func (l *linter) sites() {
 	for _, file := range sites.Unread {
 		if looksMisnamed(file) && l.holdsSettings(file) {
 			err := fmt.Errorf("%s has a suffix that holdfast does not read", l.path(file))
-			l.refuse("site", report.Hint(err, "end its name in .env for values or .yaml for variables, or move it out of sites/"))
+			const next = "end its name in .env for values or .yaml for variables, or move it out of sites/"
+			l.refuse("site", report.Hint(err, next))
 		}
 	}
 }
@@ -65,7 +67,8 @@ func (l *linter) siteVariables(site values.Site) {
 	if !l.Manifest.UsesVariables() {
 		for _, file := range site.Vars {
 			if l.holdsSettings(file) {
-				err := fmt.Errorf("%s is not read, since only Jinja templates and for_each use variables", l.path(file))
+				const format = "%s is not read, since only Jinja templates and for_each use variables"
+				err := fmt.Errorf(format, l.path(file))
 				l.refuse("site", report.Hint(err, "write values as KEY=VALUE lines in sites/%s.env", site.Name))
 			}
 		}

@@ -54,7 +54,8 @@ func (l *linter) tryVariables(set *values.Set, vars manifest.Vars) (endless bool
 		}
 		for _, fault := range jinja.CheckVariable(v.Value) {
 			err := fmt.Errorf("%s:%d: the variable %s: %w", fault.File, fault.Line, name, fault.Err)
-			l.add(nil, report.Warning, "variable", report.Hint(err, "if the braces are meant as text, put !unsafe before it"))
+			err = report.Hint(err, "if the braces are meant as text, put !unsafe before it")
+			l.add(nil, report.Warning, "variable", err)
 		}
 		scope := set.Scope(context.Background(), nil, true)
 		_, err := scope.Evaluate(v)

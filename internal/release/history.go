@@ -76,7 +76,7 @@ func parseHistory(data []byte) (h History, ok bool) {
 // working tree has, and returns the paths that gained one. Nothing is ever
 // dropped, so a shallow clone or a rewritten branch cannot shorten it.
 func UpdateHistory(ctx context.Context, source string) (added []string, err error) {
-	if _, err := readManifest(source); err != nil {
+	if _, err := ReadManifest(source); err != nil {
 		return nil, err
 	}
 	h, err := ReadHistory(source)

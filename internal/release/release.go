@@ -65,7 +65,7 @@ func Open(dir string) (*Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := readManifest(dir)
+	data, err := ReadManifest(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func Open(dir string) (*Release, error) {
 // Tag returns the tag of the release in dir, or "". It looks past a manifest's
 // faults: that may have fields which only its own program knows.
 func Tag(dir string) string {
-	data, _ := readManifest(dir)
+	data, _ := ReadManifest(dir)
 	m, _ := manifest.Parse(manifest.FileName, data)
 	return tagOf(dir, m)
 }
@@ -95,7 +95,8 @@ func tagOf(dir string, m *manifest.Manifest) string {
 	return strings.TrimSpace(string(data))
 }
 
-func readManifest(dir string) ([]byte, error) {
+// ReadManifest returns the text of the manifest in dir.
+func ReadManifest(dir string) ([]byte, error) {
 	data, err := durable.ReadFile(filepath.Join(dir, manifest.FileName), manifest.SizeLimit)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, err

@@ -46,7 +46,7 @@ type File struct {
 // It leaves judging the manifest to the program that will apply it, which may
 // know fields that this one does not.
 func Seal(ctx context.Context, source, version string) ([]File, error) {
-	text, err := readManifest(source)
+	text, err := ReadManifest(source)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/envfile"
 	"holdfast/internal/jinja"
 )
 
@@ -104,12 +102,13 @@ func majorVersionOf(_ *Set, version string) jinja.Value {
 
 // fullVersionOf adds Debian's point release, which its os-release leaves out.
 func fullVersionOf(s *Set, version string) jinja.Value {
-	path, err := s.host.Resolve("/etc/debian_version")
-	if err != nil || s.fact("os.id") != jinja.Str("debian") {
+	if s.fact("os.id") != jinja.Str("debian") {
 		return jinja.Str(version)
 	}
-	data, _ := durable.ReadFile(path, envfile.SizeLimit) // without it, the version stays as it is
-	if full := strings.TrimSpace(string(data)); strings.HasPrefix(full, version+".") {
+
+	// Without this file, the version stays as it is.
+	full := strings.TrimSpace(readHostFact(s.host, "/etc/debian_version"))
+	if strings.HasPrefix(full, version+".") {
 		return jinja.Str(full)
 	}
 	return jinja.Str(version)

@@ -24,8 +24,8 @@ import (
 // decryptedLimit bounds all the plain text that one converge holds.
 const decryptedLimit = 32 << 20
 
-// vault is what a Set knows of the release's encrypted files.
-type vault struct {
+// encryptedFiles is what a Set knows of the release's encrypted files.
+type encryptedFiles struct {
 	// identities are read when the first file is opened.
 	identities    *secret.Identities
 	identitiesErr error
@@ -60,7 +60,9 @@ func (s *Set) addEncrypted(ctx context.Context) {
 			file = s.decrypt(ctx, name)
 			err = file.err
 		}
-		if _, noPath := errors.AsType[*render.UnresolvedError](err); noPath || errors.Is(err, fs.ErrNotExist) && strings.Contains(pattern, "{{") {
+		_, noPath := errors.AsType[*render.UnresolvedError](err)
+		noFile := errors.Is(err, fs.ErrNotExist) && strings.Contains(pattern, "{{")
+		if noPath || noFile {
 			// The release has no file for this host, so the value is simply missing.
 			s.whyMissing[key] = report.BlameHost(err)
 			continue
@@ -77,16 +79,20 @@ func (s *Set) addEncrypted(ctx context.Context) {
 // encryptedPath fills in a path's placeholders, each of which may stand for no more than one name.
 func (s *Set) encryptedPath(pattern string) (string, error) {
 	var refused error
-	filled, err := render.Template(nil, pattern, []byte(pattern), render.Options{Lookup: func(key string) (string, bool) {
+	lookup := func(key string) (string, bool) {
 		v, ok := s.Lookup(key)
-		if v.Secret || ok && (v.Text == ".." || strings.ContainsFunc(v.Text, func(r rune) bool { return r == '/' || unicode.IsControl(r) })) {
-			refused = fmt.Errorf("the path %s needs %s to be a plain name, with no slash, and not a secret", pattern, key)
+		if v.Secret || !isPlainName(v.Text) {
+			const format = "the path %s needs %s to be a plain name, with no slash, and not a secret"
+			refused = fmt.Errorf(format, pattern, key)
 		}
 		return v.Text, ok
-	}})
+	}
+	filled, err := render.Template(nil, pattern, []byte(pattern), render.Options{Lookup: lookup})
 	if unresolved, ok := errors.AsType[*render.UnresolvedError](err); ok {
-		return "", report.Reword(err, fmt.Sprintf("its path %s needs a value for %s", pattern, unresolved.Missing[0].Key))
-	} else if err != nil || refused != nil {
+		text := fmt.Sprintf("its path %s needs a value for %s", pattern, unresolved.Missing[0].Key)
+		return "", report.Reword(err, text)
+	}
+	if err != nil || refused != nil {
 		return "", errors.Join(report.BlameRelease(err), refused)
 	}
 	name := "."
@@ -94,11 +100,16 @@ func (s *Set) encryptedPath(pattern string) (string, error) {
 		// SITE may be in any letter case, as it may for the files in sites/.
 		if _, err := os.Lstat(filepath.Join(s.release.Dir, name, part)); err != nil && string(filled) != pattern {
 			files, _ := os.ReadDir(filepath.Join(s.release.Dir, name)) // the caller finds that there is no such file
-			part, _ = spelledIn(files, part)
+			part = spelledIn(files, part)
 		}
 		name = path.Join(name, part)
 	}
 	return name, nil
+}
+
+// isPlainName reports whether text, as a part of a path, stays in its directory.
+func isPlainName(text string) bool {
+	return text != ".." && !strings.Contains(text, "/") && !strings.ContainsFunc(text, unicode.IsControl)
 }
 
 // decrypt opens a file of the release, whose text from then on is among the hidden ones.
@@ -108,14 +119,15 @@ func (s *Set) decrypt(ctx context.Context, name string) opened {
 	if done {
 		return o
 	}
-	switch o.file, o.err = s.release.ReadFile(name, secret.FileLimit); {
-	case errors.Is(o.err, fs.ErrPermission):
-	case o.err != nil:
-		o.err = report.BlameRelease(o.err)
-	case s.guessing:
-		o.text, o.err = standIn, report.BlameRelease(secret.Check(name, o.file))
-	default:
+	o.file, o.err = s.release.ReadFile(name, secret.FileLimit)
+	switch {
+	case o.err == nil && s.guessing:
+		o.text = standIn
+		o.err = report.BlameRelease(secret.Check(name, o.file))
+	case o.err == nil:
 		o.text, o.err = s.open(ctx, name, o.file)
+	case !errors.Is(o.err, fs.ErrPermission):
+		o.err = report.BlameRelease(o.err)
 	}
 	if o.err != nil && o.file != nil {
 		o.file = []byte{} // the content is not needed, only the fact that the file exists
@@ -124,22 +136,27 @@ func (s *Set) decrypt(ctx context.Context, name string) opened {
 	return o
 }
 
-func (s *Set) open(ctx context.Context, name string, file []byte) (text string, err error) {
+func (s *Set) open(ctx context.Context, name string, file []byte) (string, error) {
 	if s.identities == nil {
 		identities, err := secret.HostIdentities(ctx, s.host)
-		s.identities, s.identitiesErr = &identities, err
+		s.identities = &identities
+		s.identitiesErr = err
 	}
 	plain, err := secret.Decrypt(name, file, *s.identities)
 	if errors.Is(err, secret.ErrForeign) {
 		return "", report.BlameHost(errors.Join(s.foreign(name), s.identitiesErr))
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", report.BlameRelease(err)
 	}
-	if s.size += len(plain); s.size > decryptedLimit {
-		return "", report.BlameRelease(&durable.LimitError{Name: "the sum of the release's decrypted files", Limit: decryptedLimit})
+	s.size += len(plain)
+	if s.size > decryptedLimit {
+		err := &durable.LimitError{Name: "the sum of the release's decrypted files", Limit: decryptedLimit}
+		return "", report.BlameRelease(err)
 	}
 	// A binary secret, such as a keytab, is kept byte for byte.
-	if text = string(plain); utf8.Valid(plain) && !strings.Contains(text, "\x00") {
+	text := string(plain)
+	if utf8.Valid(plain) && !strings.Contains(text, "\x00") {
 		text, _ = secretText(name, plain) // it refuses only what is not UTF-8
 	}
 	s.hidden = append(s.hidden, hiddenForms(text)...)
@@ -164,12 +181,16 @@ func (s *Set) Reopen(ctx context.Context, values []secret.Sealed) (env []string)
 	return env
 }
 
+// foreign is the error for a file that is encrypted to other hosts.
 func (s *Set) foreign(name string) error {
-	const next = "to the release's " + secret.RecipientsName + ", run holdfast secret rekey, and deliver the release again"
+	const next = "to the release's " + secret.RecipientsName +
+		", run holdfast secret rekey, and deliver the release again"
 	if len(s.identities.Recipients) == 0 {
-		return report.Hint(report.Reword(secret.ErrForeign, "this host has no identity to open "+name+" with"), "make one with: holdfast identity; then add what that prints %s", next)
+		err := report.Reword(secret.ErrForeign, "this host has no identity to open "+name+" with")
+		return report.Hint(err, "make one with: holdfast identity; then add what that prints %s", next)
 	}
-	text := fmt.Sprintf("%s is not encrypted to this host, whose recipient is %s", name, strings.Join(s.identities.Recipients, " or "))
+	recipients := strings.Join(s.identities.Recipients, " or ")
+	text := fmt.Sprintf("%s is not encrypted to this host, whose recipient is %s", name, recipients)
 	return report.Hint(report.Reword(secret.ErrForeign, text), "add that recipient %s", next)
 }
 
@@ -177,16 +198,24 @@ func (s *Set) foreign(name string) error {
 // converge, because a secret surface's commands get every secret. But if some secret surface has
 // a when, a value may be meant for other hosts, and failing to open it is only a warning.
 func (s *Set) unopened() (errs []error) {
-	chooses := slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool { return s.Secret && (s.When != nil || !s.IsWired()) })
+	secretsDifferByHost := slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool {
+		return s.Secret && (s.When != nil || !s.IsWired())
+	})
 	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
-		switch err := s.all[key].Err; {
-		case err == nil || s.reported[key]:
-		case s.Elsewhere && errors.Is(err, secret.ErrForeign):
-		case chooses && errors.Is(err, secret.ErrForeign) && !slices.Contains(s.manifest.Schema.RequiredKeys, key):
-			s.Findings = append(s.Findings, report.FromError(report.Warning, "encrypted-unopened", fmt.Errorf("no template on this host uses %w", err)))
-		default:
-			errs = append(errs, err)
+		err := s.all[key].Err
+		if err == nil || s.reported[key] {
+			continue
 		}
+		forOtherHosts := errors.Is(err, secret.ErrForeign)
+		if forOtherHosts && s.Elsewhere {
+			continue
+		}
+		if forOtherHosts && secretsDifferByHost && !slices.Contains(s.manifest.Schema.RequiredKeys, key) {
+			err = fmt.Errorf("no template on this host uses %w", err)
+			s.Findings = append(s.Findings, report.FromError(report.Warning, "encrypted-unopened", err))
+			continue
+		}
+		errs = append(errs, err)
 	}
 	return errs
 }

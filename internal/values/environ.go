@@ -51,7 +51,8 @@ func (s *Set) checkWithheld() error {
 		use := regexp.MustCompile(`\$\{?` + regexp.QuoteMeta(key) + `\b`)
 		for _, c := range s.manifest.Commands() {
 			if use.MatchString(c.Text) && !s.release.IsFirstFormat() {
-				err := fmt.Errorf("%s:%d: a command uses %s, which is binary or past the kernel's limit of 128 KiB", manifest.FileName, c.Line, key)
+				const format = "%s:%d: a command uses %s, which is binary or past the kernel's limit of 128 KiB"
+				err := fmt.Errorf(format, manifest.FileName, c.Line, key)
 				return report.Hint(err, "render the value into a file, and have the command read that")
 			}
 		}
@@ -62,17 +63,25 @@ func (s *Set) checkWithheld() error {
 // environment returns the variables that count as values: not those that a
 // login, sudo or systemd sets, which would make a converge depend on who runs it.
 func environment() map[string]string {
-	const names = " HOME USER USERNAME LOGNAME PATH LANG LANGUAGE SHELL SHLVL PWD OLDPWD TERM COLORTERM MAIL HOSTNAME HOST TZ TMPDIR DISPLAY" +
-		" EDITOR VISUAL PAGER COLUMNS LINES LS_COLORS NO_COLOR MOTD_SHOWN TMUX TMUX_PANE UID PS1 PS2 INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET" +
-		" WATCHDOG_PID WATCHDOG_USEC SYSTEMD_EXEC_PID RUNTIME_DIRECTORY STATE_DIRECTORY CREDENTIALS_DIRECTORY DBUS_SESSION_BUS_ADDRESS" +
-		" SSH_CLIENT SSH_CONNECTION SSH_TTY SSH_AUTH_SOCK SSH_AGENT_PID "
-	tier := map[string]string{}
+	found := map[string]string{}
 	for _, variable := range os.Environ() {
 		key, text, _ := strings.Cut(variable, "=")
 		family, _, _ := strings.Cut(key, "_")
-		if envfile.ValidKey(key) && !strings.Contains(names, " "+key+" ") && !slices.Contains([]string{"LC", "XDG", "SUDO", "HOLDFAST"}, family) {
-			tier[key] = text
+		ofTheSession := slices.Contains(sessionVariables, key) || slices.Contains(sessionFamilies, family)
+		if envfile.ValidKey(key) && !ofTheSession {
+			found[key] = text
 		}
 	}
-	return tier
+	return found
 }
+
+// The variables that are no values, by their names and by their first words.
+var (
+	sessionVariables = strings.Fields(`
+		HOME USER USERNAME LOGNAME PATH LANG LANGUAGE SHELL SHLVL PWD OLDPWD TERM COLORTERM MAIL HOSTNAME HOST TZ
+		TMPDIR DISPLAY EDITOR VISUAL PAGER COLUMNS LINES LS_COLORS NO_COLOR MOTD_SHOWN TMUX TMUX_PANE UID PS1 PS2
+		INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET WATCHDOG_PID WATCHDOG_USEC SYSTEMD_EXEC_PID
+		RUNTIME_DIRECTORY STATE_DIRECTORY CREDENTIALS_DIRECTORY DBUS_SESSION_BUS_ADDRESS
+		SSH_CLIENT SSH_CONNECTION SSH_TTY SSH_AUTH_SOCK SSH_AGENT_PID`)
+	sessionFamilies = []string{"LC", "XDG", "SUDO", "HOLDFAST"}
+)

@@ -59,13 +59,15 @@ func (e expander) List(name string, s *manifest.Surface) (list manifest.List, er
 	if err != nil {
 		return list, sc.Judge(err)
 	}
-	list.FromHost, list.HostValues = sc.Host, sc.hostValue
+	list.FromHost = sc.Host
+	list.HostValues = sc.hostValue
 	if !sc.Private {
 		return list, nil
 	}
 	masked := e.set.Scope(e.ctx, nil, s.Secret)
 	masked.masked = true
-	if list.Masked, err = masked.Evaluate(found); err != nil {
+	list.Masked, err = masked.Evaluate(found)
+	if err != nil {
 		return list, sc.blame(fmt.Errorf("%s needs a secret for more than its items' fields: %w", name, err))
 	}
 	return list, nil
@@ -95,7 +97,9 @@ func (e expander) Fill(t *jinja.Template, item *manifest.Item) (text string, fro
 	return string(out), sc.Host || sc.hostValue, nil
 }
 
-// undefined blames the host for a variable that nothing defines. As with a missing value, the release may count on the host to have it.
+// undefined blames the host for a variable that nothing defines. As with a missing value, the release
+// may count on the host to have it.
 func (s *Set) undefined(err error) error {
-	return report.BlameHost(report.Hint(err, "define it under the manifest's vars, in the release's sites/SITE.yaml, or in %s", s.host.Path(VarsPath)))
+	const next = "define it under the manifest's vars, in the release's sites/SITE.yaml, or in %s"
+	return report.BlameHost(report.Hint(err, next, s.host.Path(VarsPath)))
 }

@@ -17,49 +17,87 @@ import (
 )
 
 // factNames lists every fact. A dot stands for a mapping.
-var factNames = []string{"hostname", "fqdn", "arch", "cpus", "memory_mb", "os.id", "os.version_id", "os.codename", "ipv4.address", "ipv4.interface"}
+var factNames = []string{
+	"hostname", "fqdn", "arch", "cpus", "memory_mb",
+	"os.id", "os.version_id", "os.codename",
+	"ipv4.address", "ipv4.interface",
+}
 
 // newFacts returns a function for each fact, which reads it once and gives nil if
 // the host has none. Facts come from files and the kernel: no program runs, and no packet is sent.
 func newFacts(host layout.Layout) map[string]func() jinja.Value {
-	read := func(path string) string {
-		data, _ := durable.ReadFile(path, envfile.SizeLimit) // the fact is then undefined
-		return string(data)
+	name := sync.OnceValue(func() string { return nameOf(host) })
+	system := sync.OnceValue(func() map[string]string { return osRelease(host) })
+	route := sync.OnceValues(func() (string, net.IP) { return defaultRoute(readFact("/proc/net/route")) })
+	shortName := func() string {
+		short, _, _ := strings.Cut(name(), ".")
+		return short
 	}
-	onHost := func(path string) string {
-		real, _ := host.Resolve(path)
-		return read(real)
+	device := func() string {
+		device, _ := route()
+		return device
 	}
-	uname := sync.OnceValue(func() (u unix.Utsname) {
-		_ = unix.Uname(&u) // it cannot fail
-		return u
-	})
-	name := sync.OnceValue(func() string {
-		// Under a root, the running kernel's name is another host's.
-		if words := strings.Fields(onHost("/etc/hostname")); host.Rooted() && len(words) > 0 {
-			return words[0]
-		}
-		u := uname()
-		return unix.ByteSliceToString(u.Nodename[:])
-	})
-	system := sync.OnceValue(func() map[string]string {
-		fields, _ := envfile.Parse("os-release", []byte(cmp.Or(onHost("/etc/os-release"), onHost("/usr/lib/os-release"), read("/etc/os-release"))))
-		return fields
-	})
-	route := sync.OnceValues(func() (string, net.IP) { return defaultRoute(read("/proc/net/route")) })
-
 	return map[string]func() jinja.Value{
-		"hostname":       textFact(func() string { short, _, _ := strings.Cut(name(), "."); return short }),
-		"fqdn":           textFact(func() string { return fullName(name(), cmp.Or(onHost("/etc/hosts"), read("/etc/hosts"))) }),
-		"arch":           textFact(func() string { u := uname(); return unix.ByteSliceToString(u.Machine[:]) }),
-		"cpus":           numberFact(func() int { return countRanges(read("/sys/devices/system/cpu/online")) }),
-		"memory_mb":      numberFact(func() int { return memoryMiB(read("/proc/meminfo")) }),
+		"hostname":       textFact(shortName),
+		"fqdn":           textFact(func() string { return fullName(name(), hostsFile(host)) }),
+		"arch":           textFact(architecture),
+		"cpus":           numberFact(func() int { return countRanges(readFact("/sys/devices/system/cpu/online")) }),
+		"memory_mb":      numberFact(func() int { return memoryMiB(readFact("/proc/meminfo")) }),
 		"os.id":          textFact(func() string { return system()["ID"] }),
 		"os.version_id":  textFact(func() string { return system()["VERSION_ID"] }),
 		"os.codename":    textFact(func() string { return system()["VERSION_CODENAME"] }),
 		"ipv4.address":   textFact(func() string { return addressOn(route()) }),
-		"ipv4.interface": textFact(func() string { device, _ := route(); return device }),
+		"ipv4.interface": textFact(device),
 	}
+}
+
+// readFact returns a file of the running machine, or "". A fact whose file cannot be read is undefined.
+func readFact(path string) string {
+	data, _ := durable.ReadFile(path, envfile.SizeLimit)
+	return string(data)
+}
+
+// readHostFact is readFact for a file under the root.
+func readHostFact(host layout.Layout, path string) string {
+	real, _ := host.Resolve(path)
+	return readFact(real)
+}
+
+func nameOf(host layout.Layout) string {
+	// Under a root, the running kernel's name is another host's.
+	if host.Rooted() {
+		if words := strings.Fields(readHostFact(host, "/etc/hostname")); len(words) > 0 {
+			return words[0]
+		}
+	}
+	return unix.ByteSliceToString(uname().Nodename[:])
+}
+
+func architecture() string { return unix.ByteSliceToString(uname().Machine[:]) }
+
+func uname() *unix.Utsname {
+	var u unix.Utsname
+	_ = unix.Uname(&u) // it cannot fail
+	return &u
+}
+
+func osRelease(host layout.Layout) map[string]string {
+	text := readHostFact(host, "/etc/os-release")
+	if text == "" {
+		text = readHostFact(host, "/usr/lib/os-release")
+	}
+	if text == "" {
+		text = readFact("/etc/os-release")
+	}
+	fields, _ := envfile.Parse("os-release", []byte(text))
+	return fields
+}
+
+func hostsFile(host layout.Layout) string {
+	if text := readHostFact(host, "/etc/hosts"); text != "" {
+		return text
+	}
+	return readFact("/etc/hosts")
 }
 
 func textFact(read func() string) func() jinja.Value {
@@ -87,15 +125,22 @@ func fullName(name, hosts string) string {
 	}
 	for line := range strings.Lines(hosts) {
 		line, _, _ = strings.Cut(line, "#")
+		// ADDRESS CANONICAL-NAME ALIAS...
 		words := strings.Fields(line)
-		for _, alias := range words[min(1, len(words)):] {
+		if len(words) < 2 {
+			continue
+		}
+		canonical := words[1]
+		for _, alias := range words[1:] {
 			short, _, dotted := strings.Cut(alias, ".")
 			if !strings.EqualFold(short, name) {
 				continue
-			} else if dotted {
+			}
+			if dotted {
 				return alias
-			} else if strings.Contains(words[1], ".") && !strings.HasPrefix(words[1], "localhost") {
-				return words[1]
+			}
+			if strings.Contains(canonical, ".") && !strings.HasPrefix(canonical, "localhost") {
+				return canonical
 			}
 		}
 	}
@@ -108,9 +153,11 @@ func countRanges(list string) (n int) {
 	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
 		from, to, _ := strings.Cut(span, "-")
 		first, err := strconv.Atoi(from)
-		if last, _ := strconv.Atoi(cmp.Or(to, from)); err == nil {
-			n += last - first + 1
+		if err != nil {
+			continue
 		}
+		last, _ := strconv.Atoi(cmp.Or(to, from))
+		n += last - first + 1
 	}
 	return n
 }
@@ -131,9 +178,12 @@ func defaultRoute(table string) (device string, gateway net.IP) {
 		if len(f) < 8 || f[0] == "*" || f[1] != "00000000" || f[7] != "00000000" {
 			continue
 		}
-		if metric, _ := strconv.ParseUint(f[6], 10, 32); device == "" || metric < lowest {
+		metric, _ := strconv.ParseUint(f[6], 10, 32)
+		if device == "" || metric < lowest {
 			word, _ := strconv.ParseUint(f[2], 16, 32)
-			device, gateway, lowest = f[0], binary.NativeEndian.AppendUint32(nil, uint32(word)), metric
+			device = f[0]
+			gateway = binary.NativeEndian.AppendUint32(nil, uint32(word))
+			lowest = metric
 		}
 	}
 	return device, gateway
@@ -151,7 +201,9 @@ func addressOn(device string, gateway net.IP) (first string) {
 			if network.Contains(gateway) {
 				return network.IP.String()
 			}
-			first = cmp.Or(first, network.IP.String())
+			if first == "" {
+				first = network.IP.String()
+			}
 		}
 	}
 	return first

@@ -26,7 +26,8 @@ func readState(ctx context.Context, host layout.Layout) (*state, error) {
 		return nil, err
 	}
 	s := &state{path: path, values: map[string]string{}}
-	if s.data, err = durable.ReadSettled(ctx, path, envfile.SizeLimit); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	s.data, err = durable.ReadSettled(ctx, path, envfile.SizeLimit)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	s.read, err = envfile.Parse(path, s.data)
@@ -44,11 +45,12 @@ type StateEdit struct {
 // StateEdit returns what state.env must become to hold the edits, the probed
 // values and the derived ones. Keys is empty if it already does.
 func (s *Set) StateEdit() (StateEdit, error) {
-	changed := maps.Clone(s.state.values)
-	maps.DeleteFunc(changed, func(key, text string) bool {
-		was, ok := s.state.read[key]
-		return ok && was == text
-	})
+	changed := map[string]string{}
+	for key, text := range s.state.values {
+		if was, ok := s.state.read[key]; !ok || was != text {
+			changed[key] = text
+		}
+	}
 	data, err := envfile.Set(s.state.path, s.state.data, changed)
 	return StateEdit{Path: s.state.path, Old: s.state.data, New: data, Keys: slices.Sorted(maps.Keys(changed))}, err
 }

@@ -24,7 +24,8 @@ func (e *MissingError) Add(key, place string) {
 	}
 	if !e.seen[key] {
 		e.seen[key] = true
-		e.Keys, e.Places = append(e.Keys, key), append(e.Places, place)
+		e.Keys = append(e.Keys, key)
+		e.Places = append(e.Places, place)
 	}
 }
 
@@ -34,15 +35,17 @@ func (e *MissingError) Error() string { return "no value for " + strings.Join(e.
 // them. While a required key is missing every fault is the host's, since a
 // release's commands may count on that key.
 func (s *Set) Verdict(faults []error, missing MissingError) error {
-	owed := false
+	hostLacksKey := false
 	for _, key := range s.manifest.Schema.RequiredKeys {
 		if _, ok := s.Lookup(key); !ok {
 			missing.Add(key, "required_keys")
-			owed = owed || !s.derivable()[key]
+			hostLacksKey = hostLacksKey || !s.derivable()[key]
 		}
 	}
-	err := errors.Join(append(slices.Concat(faults, s.unopened()), s.Explain(missing))...)
-	if owed {
+	errs := slices.Concat(faults, s.unopened())
+	errs = append(errs, s.Explain(missing))
+	err := errors.Join(errs...)
+	if hostLacksKey {
 		return report.BlameHost(err)
 	}
 	return err
@@ -53,7 +56,8 @@ func (s *Set) Verdict(faults []error, missing MissingError) error {
 func (s *Set) Explain(missing MissingError) error {
 	var errs []error
 	var settable []string
-	derivable, spelled := s.derivable(), map[string]string{}
+	derivable := s.derivable()
+	spelled := map[string]string{}
 	for key := range s.state.values {
 		spelled[strings.ToUpper(key)] = key
 	}
@@ -67,9 +71,11 @@ func (s *Set) Explain(missing MissingError) error {
 		}
 		switch {
 		case derivable[key]:
-			err = report.BlameRelease(fmt.Errorf("%w, which holdfast should derive, but no surface in use has it as its sha_key", err))
+			err = fmt.Errorf("%w, which holdfast should derive, but no surface in use has it as its sha_key", err)
+			err = report.BlameRelease(err)
 		case slices.Contains(s.manifest.Schema.SecretKeys, key):
-			err = report.Hint(err, "give it with: holdfast set --secret %s, or write the secret to %s", key, s.host.Etc("secrets", key))
+			const next = "give it with: holdfast set --secret %s, or write the secret to %s"
+			err = report.Hint(err, next, key, s.host.Etc("secrets", key))
 		default:
 			settable = append(settable, key+"=VALUE")
 		}
@@ -81,7 +87,8 @@ func (s *Set) Explain(missing MissingError) error {
 	// One command, because a set that leaves another key missing is undone.
 	err := report.Hint(errors.Join(errs...), "set it with: holdfast set %s", strings.Join(settable, " "))
 	if slices.ContainsFunc(s.manifest.Surfaces, func(s *manifest.Surface) bool { return s.Secret }) {
-		err = report.Hint(err, "but write a secret to %s; the unit's credentials are there only while the service runs", s.host.Etc("secrets", "KEY"))
+		const next = "but write a secret to %s; the unit's credentials are there only while the service runs"
+		err = report.Hint(err, next, s.host.Etc("secrets", "KEY"))
 	}
 	return err
 }

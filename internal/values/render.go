@@ -55,7 +55,10 @@ func (sc *Scope) templated(name string) bool {
 // noteEndless remembers a variable that has passed a limit. That takes long,
 // and each variable that is made from it would take as long again.
 func (s *Set) noteEndless(err error) {
-	if inside, ok := errors.AsType[*jinja.VariableError](err); ok && s.endless == nil && errors.Is(err, jinja.ErrLimit) {
+	if s.endless != nil || !errors.Is(err, jinja.ErrLimit) {
+		return
+	}
+	if inside, ok := errors.AsType[*jinja.VariableError](err); ok {
 		s.endless = inside
 	}
 }

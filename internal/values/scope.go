@@ -23,7 +23,8 @@ type Scope struct {
 	// Varies is set once the render has used something that may differ among hosts, and Guessed if that was a stand-in.
 	Varies, Guessed bool
 
-	// Host is set once it has used something that only the host can mend: a variable of its own, or a fact that it lacks.
+	// Host is set once it has used something that only the host can mend: a variable of its own, or a
+	// fact that it lacks.
 	Host bool
 
 	// hostValue is set once it has used any value or fact of the host's.
@@ -45,7 +46,8 @@ func (s *Set) Scope(ctx context.Context, item *manifest.Item, secrets bool) *Sco
 // Lookup gives the engine a name's value, or nil if there is none.
 func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 	if name == "item" && sc.item != nil {
-		sc.Varies, sc.Host = true, sc.Host || sc.item.FromHost
+		sc.Varies = true
+		sc.Host = sc.Host || sc.item.FromHost
 		sc.Private = sc.Private || sc.item.Masked != nil
 		return sc.item.Value, nil
 	}
@@ -92,7 +94,8 @@ func oneText(name string, call func(string) (jinja.Value, error)) jinja.Func {
 
 func (sc *Scope) value(key string) (jinja.Value, error) {
 	if sc.set.all[key].Secret && !sc.secrets {
-		err := report.Hint(fmt.Errorf("%s is a secret, which %w", key, ErrSecret), "give the surface secret_surface: true")
+		err := fmt.Errorf("%s is a secret, which %w", key, ErrSecret)
+		err = report.Hint(err, "give the surface secret_surface: true")
 		if !slices.Contains(sc.set.manifest.Schema.SecretKeys, key) {
 			return nil, judged{err} // it is this host that made it a secret
 		}
@@ -103,7 +106,8 @@ func (sc *Scope) value(key string) (jinja.Value, error) {
 		return nil, judged{err}
 	}
 	sc.Private = sc.Private || v.Private || v.Secret
-	sc.Varies, sc.Guessed = true, sc.Guessed || v.Source == fromGuess
+	sc.Varies = true
+	sc.Guessed = sc.Guessed || v.Source == fromGuess
 	sc.hostValue = sc.hostValue || slices.Contains([]string{fromEnvironment, fromState, fromProbe}, v.Source)
 	return sc.text(v.Text, v.Private || v.Secret), nil
 }
@@ -137,7 +141,9 @@ func (sc *Scope) decrypt(name string) (jinja.Value, error) {
 	o := sc.set.decrypt(sc.ctx, name)
 	switch {
 	case o.err == nil:
-		sc.Private, sc.Varies, sc.Guessed = true, true, sc.set.guessing
+		sc.Private = true
+		sc.Varies = true
+		sc.Guessed = sc.set.guessing
 		return sc.text(o.text, true), nil
 	case o.file != nil:
 		return nil, judged{o.err}
@@ -176,27 +182,30 @@ func (sc *Scope) fact(name string) jinja.Value {
 
 // Judge turns a render's failure into the error to report, with its blame.
 func (sc *Scope) Judge(err error) error {
-	if _, ok := errors.AsType[judged](err); ok || err == nil {
+	if _, settled := errors.AsType[judged](err); settled || err == nil {
 		return err
 	}
 	undefined, ok := errors.AsType[*jinja.UndefinedError](err)
+	if !ok || undefined.Name == "" {
+		return sc.blame(err)
+	}
+	name := undefined.Name
 	at, placed := errors.AsType[*jinja.Error](err)
 	switch {
-	case ok && placed && envfile.ValidKey(undefined.Name):
-		sc.set.Lookup(undefined.Name) // so that holdfast values lists it
+	case envfile.ValidKey(name) && placed:
+		sc.set.Lookup(name) // so that holdfast values lists it
 		missing := &MissingError{}
-		missing.Add(undefined.Name, fmt.Sprintf("%s:%d", at.File, at.Line))
+		missing.Add(name, fmt.Sprintf("%s:%d", at.File, at.Line))
 		return missing
-	case ok && envfile.ValidKey(undefined.Name):
-		return report.BlameHost(report.Hint(err, "set it with: holdfast set %s=VALUE", undefined.Name))
-	case ok && undefined.Name == "item":
+	case envfile.ValidKey(name):
+		return report.BlameHost(report.Hint(err, "set it with: holdfast set %s=VALUE", name))
+	case name == "item":
 		return sc.blame(report.Hint(err, "only a surface with for_each has an item"))
-	case ok && (strings.HasPrefix(undefined.Name, "ansible_") || strings.HasPrefix(undefined.Name, "inventory_hostname")):
-		return report.BlameHost(report.Hint(err, "define it under vars, or use what holdfast knows of the host: facts.%s", strings.Join(factNames, ", facts.")))
-	case ok && undefined.Name != "":
-		return sc.set.undefined(err)
+	case strings.HasPrefix(name, "ansible_"), strings.HasPrefix(name, "inventory_hostname"):
+		const next = "define it under vars, or use what holdfast knows of the host: facts.%s"
+		return report.BlameHost(report.Hint(err, next, strings.Join(factNames, ", facts.")))
 	}
-	return sc.blame(err)
+	return sc.set.undefined(err)
 }
 
 func (sc *Scope) blame(err error) error {

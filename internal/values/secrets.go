@@ -2,7 +2,6 @@ package values
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"holdfast/internal/envfile"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // SecretsDir is where the host keeps its secrets, one file for each.
@@ -36,34 +36,49 @@ func (s *Set) SecretEdits() []SecretEdit { return s.secretEdits }
 func (s *Set) readSecrets(ctx context.Context, edits map[string][]byte) (map[string]string, error) {
 	secrets := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(edits)) {
-		err := s.editSecret(key, edits[key])
-		if err == nil {
-			secrets[key], err = secretText("the new "+key, edits[key])
+		if err := s.editSecret(key, edits[key]); err != nil {
+			return nil, err
 		}
+		text, err := secretText("the new "+key, edits[key])
 		if err != nil {
 			return nil, err
 		}
+		secrets[key] = text
 	}
-	for _, dir := range []string{s.host.Path(SecretsDir), cmp.Or(os.Getenv("CREDENTIALS_DIRECTORY"), s.host.Path("/run/credentials/holdfast.service"))} {
-		files, err := os.ReadDir(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	credentials := os.Getenv("CREDENTIALS_DIRECTORY")
+	if credentials == "" {
+		credentials = s.host.Path("/run/credentials/holdfast.service")
+	}
+	for _, dir := range []string{s.host.Path(SecretsDir), credentials} {
+		if err := addSecretsIn(ctx, dir, secrets); err != nil {
 			return nil, err
-		}
-		for _, file := range files {
-			key, path := strings.ToUpper(file.Name()), filepath.Join(dir, file.Name())
-			if _, seen := secrets[key]; seen || !envfile.ValidKey(key) || file.IsDir() {
-				continue
-			}
-			data, err := durable.ReadSettled(ctx, path, envfile.SizeLimit)
-			if err == nil {
-				secrets[key], err = secretText(path, data)
-			}
-			if err != nil {
-				return nil, err
-			}
 		}
 	}
 	return secrets, nil
+}
+
+// addSecretsIn reads the files of a directory, for the keys that have no secret yet.
+func addSecretsIn(ctx context.Context, dir string, secrets map[string]string) error {
+	files, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, file := range files {
+		key := strings.ToUpper(file.Name())
+		if _, seen := secrets[key]; seen || !envfile.ValidKey(key) || file.IsDir() {
+			continue
+		}
+		path := filepath.Join(dir, file.Name())
+		data, err := durable.ReadSettled(ctx, path, envfile.SizeLimit)
+		if err != nil {
+			return err
+		}
+		secrets[key], err = secretText(path, data)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // editSecret aims an edit at the file that the key is read from, in whatever letter case that is.
@@ -73,8 +88,11 @@ func (s *Set) editSecret(key string, data []byte) error {
 	}
 	name := key
 	files, _ := os.ReadDir(s.host.Path(SecretsDir)) // reading the other secrets reports a failure
-	if i := slices.IndexFunc(files, func(f fs.DirEntry) bool { return strings.ToUpper(f.Name()) == key && !f.IsDir() }); i >= 0 {
-		name = files[i].Name()
+	for _, file := range files {
+		if strings.ToUpper(file.Name()) == key && !file.IsDir() {
+			name = file.Name()
+			break
+		}
 	}
 	path, err := s.host.Resolve(SecretsDir + "/" + name)
 	s.secretEdits = append(s.secretEdits, SecretEdit{path, data})
@@ -83,9 +101,9 @@ func (s *Set) editSecret(key string, data []byte) error {
 
 // secretText drops what an editor or echo adds, which is not part of the secret.
 func secretText(name string, data []byte) (string, error) {
-	if bytes.HasPrefix(data, []byte("\xff\xfe")) && bytes.HasSuffix(data, []byte{0}) {
+	if textfile.IsUTF16LE(data) && bytes.HasSuffix(data, []byte{0}) {
 		return "", report.Hint(fmt.Errorf("%s is UTF-16", name), "save it as UTF-8")
 	}
-	text := strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
+	text := strings.ReplaceAll(string(textfile.TrimBOM(data)), "\r\n", "\n")
 	return strings.TrimRight(text, "\r\n"), nil
 }

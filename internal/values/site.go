@@ -10,20 +10,21 @@ import (
 
 const siteKey = "SITE"
 
-// spelledIn returns name as a directory has it, which may be in another letter case.
-func spelledIn(files []fs.DirEntry, name string) (string, bool) {
-	i := slices.IndexFunc(files, func(f fs.DirEntry) bool { return f.Name() == name })
-	if i < 0 {
-		i = slices.IndexFunc(files, func(f fs.DirEntry) bool { return strings.EqualFold(f.Name(), name) })
+// spelledIn returns name as a directory has it, which may be in another letter case, or else as it is.
+func spelledIn(files []fs.DirEntry, name string) string {
+	if slices.ContainsFunc(files, func(f fs.DirEntry) bool { return f.Name() == name }) {
+		return name
 	}
-	if i < 0 {
-		return name, false
+	for _, f := range files {
+		if strings.EqualFold(f.Name(), name) {
+			return f.Name()
+		}
 	}
-	return files[i].Name(), true
+	return name
 }
 
 // addSite finds the files of the host's site, and adds their values. They replace what the manifest has given so far.
-func (s *Set) addSite() (err error) {
+func (s *Set) addSite() error {
 	name := s.all[siteKey].Text
 	if name == "" {
 		return nil
@@ -32,30 +33,32 @@ func (s *Set) addSite() (err error) {
 	if err != nil {
 		return report.BlameRelease(err)
 	}
-	if s.site, err = sites.Find(name); err != nil {
+	s.site, err = sites.Find(name)
+	if err != nil {
 		return err
 	}
 	if s.site.IsEmpty() && len(sites.All) > 0 {
 		if err := s.siteFault("", sites.Misplaced(name)); err != nil {
 			return err
 		}
-		s.Findings = append(s.Findings, report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE"))
+		finding := report.Infof("no-site-file", "the release has no file in sites/ for this host's SITE")
+		s.Findings = append(s.Findings, finding)
 	}
 	for _, file := range slices.Backward(s.site.Values) {
-		tier, err := ReadSiteValues(s.release, file, file)
+		given, err := ReadSiteValues(s.release, file, file)
 		if err := s.siteFault(file, err); err != nil {
 			return err
 		}
-		delete(tier, siteKey)
-		s.dropDeclared(tier)
-		s.add(fromSite, tier)
+		delete(given, siteKey)
+		s.dropDeclared(given)
+		s.add(fromSite, given)
 	}
 	return nil
 }
 
-// dropDeclared forgets the defaults and the probes' results for the keys of a tier.
-func (s *Set) dropDeclared(tier map[string]string) {
-	for key := range tier {
+// dropDeclared forgets the defaults and the probes' results for the keys that are given.
+func (s *Set) dropDeclared(given map[string]string) {
+	for key := range given {
 		source := s.all[key].Source
 		if _, recorded := s.state.read[key]; source == fromProbe && !recorded {
 			delete(s.state.values, key)
@@ -87,7 +90,8 @@ func (s *Set) becomeSite(site string) (fillGaps func()) {
 				delete(s.all, key)
 			}
 		}
-		s.Elsewhere, s.all[siteKey] = true, Value{Text: site, Source: fromSite}
+		s.Elsewhere = true
+		s.all[siteKey] = Value{Text: site, Source: fromSite}
 	}
 	return func() {
 		for key, v := range own {

@@ -41,7 +41,8 @@ func ReadSites(rel *release.Release) (Sites, error) {
 		return sites, nil
 	}
 	files, err := rel.Files(sitesDir)
-	byName, named := map[string]*Site{}, namedPaths(rel.Manifest)
+	byName := map[string]*Site{}
+	named := namedPaths(rel.Manifest)
 	for _, file := range files {
 		if isClutter(file) || (!IsPlainSiteFile(file) && named.covers(file)) {
 			continue
@@ -138,7 +139,8 @@ func (p pathSet) covers(file string) bool {
 // Find returns the files for a value of SITE. Their names may be in any letter case, and the same case wins.
 func (s Sites) Find(name string) (Site, error) {
 	if strings.ContainsAny(name, "/\x00") {
-		return Site{}, report.Hint(errors.New("SITE must be a plain name, with no slash"), "set it with: holdfast set SITE=NAME")
+		err := errors.New("SITE must be a plain name, with no slash")
+		return Site{}, report.Hint(err, "set it with: holdfast set SITE=NAME")
 	}
 	found := Site{Name: name}
 	for _, exact := range []bool{false, true} {
@@ -173,8 +175,12 @@ func (s Sites) Misplaced(name string) error {
 
 // Check refuses a site that has both spellings of YAML's suffix, since nobody could tell which wins.
 func (s Site) Check() error {
-	long := slices.IndexFunc(s.Vars, func(file string) bool { return strings.EqualFold(file, sitesDir+s.Name+".yaml") })
-	short := slices.IndexFunc(s.Vars, func(file string) bool { return strings.EqualFold(file, sitesDir+s.Name+".yml") })
+	indexOf := func(suffix string) int {
+		name := sitesDir + s.Name + suffix
+		return slices.IndexFunc(s.Vars, func(file string) bool { return strings.EqualFold(file, name) })
+	}
+	long := indexOf(".yaml")
+	short := indexOf(".yml")
 	if long < 0 || short < 0 {
 		return nil
 	}

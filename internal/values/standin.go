@@ -15,7 +15,8 @@ const standIn = "0"
 // variables, and for each key its default or a stand-in. Facts and decrypted files are stand-ins too.
 func StandIns(rel *release.Release, keys map[string]bool, vars manifest.Vars) *Set {
 	s := newSet(rel)
-	s.guessing, s.vars = true, map[string]Variable{}
+	s.guessing = true
+	s.vars = map[string]Variable{}
 	s.Used = map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if given := rel.Manifest.Values[key].Default; given != nil {

@@ -81,9 +81,9 @@ func (s *Set) readVariables(ctx context.Context) error {
 	return nil
 }
 
-// addVariables fills in the names that no earlier tier has.
-func (s *Set) addVariables(source string, tier manifest.Vars) {
-	for name, v := range tier {
+// addVariables fills in the names that no earlier source has given.
+func (s *Set) addVariables(source string, given manifest.Vars) {
+	for name, v := range given {
 		if _, ok := s.vars[name]; !ok {
 			s.vars[name] = Variable{name, source, v}
 		}
@@ -98,12 +98,14 @@ func (s *Set) hostVariables(ctx context.Context) (manifest.Vars, error) {
 	data, err := durable.ReadSettled(ctx, path, manifest.SizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	file, err := manifest.ParseVars(s.host.Path(VarsPath), data)
 	for _, respelled := range file.Respelled {
-		s.warnOnce(report.Warnf("unquoted", "%v", respelled.Err)) // without the hint, since a log must not quote the host's file
+		// The hint is left out, since a log must not quote the host's file.
+		s.warnOnce(report.Warnf("unquoted", "%v", respelled.Err))
 	}
 	return file.Vars, err
 }
@@ -147,7 +149,8 @@ func (s *Set) show(ctx context.Context, v Variable) Shown {
 func (s *Set) Facts() (list []Variable) {
 	for _, name := range factNames {
 		fact := Variable{Name: "facts." + name, Source: fromFact}
-		if fact.Value = s.fact(name); fact.Value == nil {
+		fact.Value = s.fact(name)
+		if fact.Value == nil {
 			fact.Source = "missing"
 		}
 		list = append(list, fact)
@@ -158,9 +161,11 @@ func (s *Set) Facts() (list []Variable) {
 func (s *Set) fact(name string) jinja.Value {
 	if s.guessing && (name == "cpus" || name == "memory_mb") {
 		return jinja.Int(1)
-	} else if s.guessing {
+	}
+	if s.guessing {
 		return jinja.Str(standIn)
-	} else if s.facts == nil {
+	}
+	if s.facts == nil {
 		s.facts = newFacts(s.host)
 	}
 	return s.facts[name]()
