@@ -18,17 +18,21 @@ func (c *checker) actions(actions place) {
 		if !declared {
 			continue
 		}
-		switch at = at.About("action " + name); {
+		at = at.About("action " + name)
+		hasForm := a.Forms != Forms{}
+		switch {
 		case a.Fallback != "" && a.Run == "":
 			at.Key("fallback").Errorf("fallback needs run")
-		case a.Verify == "" && a.Run == "" && !a.Reboot && a.Forms == Forms{}:
+		case a.Verify == "" && a.Run == "" && !a.Reboot && !hasForm:
 			at.Errorf("the action does nothing\ngive it run, verify, or a form such as reload_unit")
-		case a.Run != "" && a.Forms != Forms{}:
-			at.Key("run").Errorf("an action is run or a unit or signal form, not both\nmake two actions, and notify both")
+		case a.Run != "" && hasForm:
+			at.Key("run").Errorf("an action is run or a unit or signal form, not both\n" +
+				"make two actions, and notify both")
 		}
 		c.forms(at, &a.Forms)
 		a.Line = at.Line()
-		c.Actions[name], c.ActionOrder = a, append(c.ActionOrder, name)
+		c.Actions[name] = a
+		c.ActionOrder = append(c.ActionOrder, name)
 	}
 }
 
@@ -36,19 +40,18 @@ func (c *checker) forms(at place, f *Forms) {
 	if *f == (Forms{}) {
 		return
 	}
-	unit := func(field string, name *string) {
-		if *name == "" {
-			return
-		}
-		if *name = unitName(at.Key(field), *name); c.unmanagedUnits[*name] {
-			at.Key(field).Errorf("%s is listed as unmanaged", *name)
-		}
+	if f.RestartUnit != "" {
+		f.RestartUnit = c.managedUnit(at.Key("restart_unit"), f.RestartUnit)
 	}
-	unit("restart_unit", &f.RestartUnit)
-	unit("reload_unit", &f.ReloadUnit)
-	unit("enable_unit", &f.EnableUnit)
-	if f.RestartUnit == "holdfast.service" {
-		at.Key("restart_unit").Errorf("holdfast cannot restart itself within a converge\nleave this out: a change to its unit counts from its next start, as at the next upgrade")
+	if f.ReloadUnit != "" {
+		f.ReloadUnit = c.managedUnit(at.Key("reload_unit"), f.ReloadUnit)
+	}
+	if f.EnableUnit != "" {
+		f.EnableUnit = c.managedUnit(at.Key("enable_unit"), f.EnableUnit)
+	}
+	if f.RestartUnit == ownUnit {
+		at.Key("restart_unit").Errorf("holdfast cannot restart itself within a converge\n" +
+			"leave this out: a change to its unit counts from its next start, as at the next upgrade")
 	}
 	switch {
 	case f.RestartSignal != "" && count(f.RestartUnit, f.RestartProcess) != 1:
@@ -58,12 +61,30 @@ func (c *checker) forms(at place, f *Forms) {
 	case f.RestartProcess != "":
 		at.Key("restart_process").Errorf("restart_process needs restart_signal")
 	}
-	switch service := f.ComposeService; {
-	case service == "":
-	case c.ComposeFile == "":
-		at.Key("restart_unit_compose_service").Errorf("restart_unit_compose_service needs the manifest's compose_file")
-	case !madeOf(service, "._-") || service[0] == '-':
-		at.Key("restart_unit_compose_service").Errorf("%q is not the name of a compose service", service)
+	if f.ComposeService != "" {
+		const field = "restart_unit_compose_service"
+		c.composeService(at.Key(field), field, f.ComposeService)
+	}
+}
+
+// ownUnit is the unit that holdfast itself runs in.
+const ownUnit = "holdfast.service"
+
+// managedUnit is unitName for a unit that the release acts on.
+func (c *checker) managedUnit(at place, name string) string {
+	name = unitName(at, name)
+	if c.unmanagedUnits[name] {
+		at.Errorf("%s is listed as unmanaged", name)
+	}
+	return name
+}
+
+// composeService checks the name of a service. A message calls the field or the entry that gives it what.
+func (c *checker) composeService(at place, what, service string) {
+	if c.ComposeFile == "" {
+		at.Errorf("%s needs the manifest's compose_file", what)
+	} else if !madeOf(service, "._-") || service[0] == '-' {
+		at.Errorf("%q is not the name of a compose service", service)
 	}
 }
 
@@ -72,7 +93,10 @@ func unitName(at place, name string) string {
 	if !madeOf(name, `:-_.\@`) {
 		at.Errorf("%q is not the name of a unit", name)
 	}
-	types := []string{".service", ".socket", ".timer", ".target", ".path", ".mount", ".automount", ".swap", ".slice", ".scope", ".device"}
+	types := []string{
+		".service", ".socket", ".timer", ".target", ".path", ".mount",
+		".automount", ".swap", ".slice", ".scope", ".device",
+	}
 	if slices.Contains(types, path.Ext(name)) {
 		return name
 	}

@@ -36,7 +36,8 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 		return
 	}
 	const twice = "%s %q is already used at line %d"
-	if at = at.Key(field); what == "id" {
+	at = at.Key(field)
+	if what == "id" {
 		at.Errorf(twice, what, name, first.line)
 		return
 	}
@@ -62,25 +63,40 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 		first.cases[cond] = at.Line()
 	}
 	if when.Value == "" || when.Value != first.when.Value {
-		at.Lenient().Errorf(twice+", and both conditions may hold at once\nchoose between them by the value of one key", what, name, first.line)
+		const overlap = twice + ", and both conditions may hold at once\nchoose between them by the value of one key"
+		at.Lenient().Errorf(overlap, what, name, first.line)
 	}
 }
 
 // nesting reports an out that lies below what another surface makes a file, and
 // one that another surface uses as a different sort of thing.
 func (c *checker) nesting(at place, s *Surface, files map[string]*Surface) {
-	if other := files[s.Out]; other != nil && (s.When == nil || other.When == nil) && KindOf(s) != nil && KindOf(other) != nil {
-		if mine, theirs := KindOf(s).Out, KindOf(other).Out; mine != theirs && (mine >= OutDirectory || theirs >= OutDirectory) {
-			at.Key("out").Errorf("out %q is already used by the %s surface %q at line %d", s.Out, other.Kind, other.ID, other.Line)
-		}
+	if other := files[s.Out]; other != nil && clashInSort(s, other) {
+		const format = "out %q is already used by the %s surface %q at line %d"
+		at.Key("out").Errorf(format, s.Out, other.Kind, other.ID, other.Line)
 	}
 	for dir := parent(strings.TrimSuffix(s.Out, "/")); dir != ""; dir = parent(dir) {
-		if other := files[dir]; other != nil {
-			if !other.IsWired() {
-				at = at.Lenient()
-			}
-			at.Key("out").Errorf("out is below %s, which surface %q at line %d makes a file", dir, other.ID, other.Line)
-			return
+		other := files[dir]
+		if other == nil {
+			continue
 		}
+		if !other.IsWired() {
+			at = at.Lenient()
+		}
+		at.Key("out").Errorf("out is below %s, which surface %q at line %d makes a file", dir, other.ID, other.Line)
+		return
 	}
+}
+
+// clashInSort reports whether two surfaces with one out disagree on what sort of thing it is.
+// Two that both take it whole are left to the check of claims.
+func clashInSort(a, b *Surface) bool {
+	if a.When != nil && b.When != nil {
+		return false
+	}
+	kindA, kindB := KindOf(a), KindOf(b)
+	if kindA == nil || kindB == nil || kindA.Out == kindB.Out {
+		return false
+	}
+	return kindA.Out.isShared() || kindB.Out.isShared()
 }

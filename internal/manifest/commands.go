@@ -18,8 +18,9 @@ type Command struct {
 // Commands returns every command of the manifest.
 func (m *Manifest) Commands() (all []Command) {
 	add := func(c Command, texts ...string) {
-		for _, c.Text = range texts {
-			if c.Text != "" {
+		for _, text := range texts {
+			if text != "" {
+				c.Text = text
 				all = append(all, c)
 			}
 		}

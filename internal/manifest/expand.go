@@ -3,7 +3,6 @@ package manifest
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -12,47 +11,6 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/yamlfile"
 )
-
-// labelLimit bounds the part of a surface's id that names its item.
-const labelLimit = 100
-
-// Item is what one of the surfaces that a for_each makes is about.
-type Item struct {
-	Value jinja.Value
-	// Masked is set if the list is made from a secret. It is the item with a stand-in for each secret.
-	Masked jinja.Value
-	// FromHost is set if the list is the host's own, and so a fault in it is too.
-	FromHost bool
-
-	label string
-	of    *Surface
-}
-
-// DeclaredID returns the id in the manifest that a surface's id, such as vhost[shop], comes from.
-func DeclaredID(id string) string {
-	if start := strings.LastIndexByte(id, '['); start > 0 && strings.HasSuffix(id, "]") {
-		return id[:start]
-	}
-	return id
-}
-
-// Whole returns the surface as the manifest declares it, for what all the items of a for_each have in common.
-func (s *Surface) Whole() *Surface {
-	if s.Item == nil {
-		return s
-	}
-	return s.Item.of
-}
-
-// A List is the variable that a for_each names, rendered.
-type List struct {
-	Var
-	// Masked is nil unless the variable is made from a secret. It is then rendered again,
-	// with stand-ins. Ids, paths and names are shown and stored, so they come from that.
-	Masked jinja.Value
-	// FromHost is set if a variable of the host's own went into it, and HostValues if a value or a fact did.
-	FromHost, HostValues bool
-}
 
 // Expander gives Expand what depends on a host. Its errors carry their blame.
 type Expander interface {
@@ -87,19 +45,25 @@ func (m *Manifest) Expand(x Expander) (*Manifest, error) {
 	list := top.Key("surfaces")
 	e := &expansion{Expander: x, items: map[int]*Item{}, faults: map[int]error{}}
 	for i, at := range list.Items() {
-		if l := m.loops[i]; l == nil {
+		l := m.loops[i]
+		if l == nil {
 			e.places = append(e.places, at)
-		} else if err := e.add(l, m.Surfaces[i], len(m.Surfaces)-i-1); err != nil {
+			continue
+		}
+		later := len(m.Surfaces) - i - 1
+		if err := e.add(l, m.Surfaces[i], later); err != nil {
 			e.faults[len(e.places)] = err
 			e.places = append(e.places, l.withStandIns)
 		}
 	}
 	expanded := &Manifest{Vars: m.Vars}
-	if err := report.Err(expanded.check(top.With("surfaces", list.WithItems(e.places)))); err != nil {
+	findings := expanded.check(top.With("surfaces", list.WithItems(e.places)))
+	if err := report.Err(findings); err != nil {
 		return nil, blame(e.fromHost, err)
 	}
 	for i, s := range expanded.Surfaces {
-		s.Item, s.Fault = e.items[i], e.faults[i]
+		s.Item = e.items[i]
+		s.Fault = e.faults[i]
 	}
 	return expanded, nil
 }
@@ -118,30 +82,32 @@ func (e *expansion) add(l *loop, s *Surface, later int) error {
 	}
 	where := l.at.Key("for_each").Where()
 	names := strings.Split(s.ForEach, ".")
-	v, err := e.List(names[0], s)
+	list, err := e.List(names[0], s)
 	if err != nil {
 		return fmt.Errorf("%s: for_each: %w", where, err)
 	}
-	fromHost := v.FromHost || v.HostValues
-	items, err := v.items(names[1:])
+	fromHost := list.FromHost || list.HostValues
+	items, err := list.items(names[1:])
 	if err == nil {
 		err = e.reserve(l, len(items), later)
 	}
 	if err != nil {
-		return blame(fromHost, fmt.Errorf("%s: for_each: %s, from %s, %w", where, s.ForEach, v.Where, err))
+		return blame(fromHost, fmt.Errorf("%s: for_each: %s, from %s, %w", where, s.ForEach, list.Where, err))
 	}
-	made, byOut := make([]place, len(items)), map[string]int{}
+	made := make([]place, len(items))
+	byOut := map[string]int{}
 	for i, item := range items {
 		about := func(at place, err error) error {
-			return fmt.Errorf("%s: item %d of %s, from %s: %w", at.Where(), i+1, s.ForEach, v.Where, err)
+			return fmt.Errorf("%s: item %d of %s, from %s: %w", at.Where(), i+1, s.ForEach, list.Where, err)
 		}
 		made[i], err = l.fill(func(f field, p part) (string, error) {
-			text, hostsText, err := e.Fill(p.template, item)
-			if fromHost = fromHost || hostsText; err == nil {
-				err = blame(hostsText || v.HostValues, checkPart(f.name, text))
-			}
+			text, textFromHost, err := e.Fill(p.template, item)
 			if err != nil {
 				return "", about(f.at, err)
+			}
+			fromHost = fromHost || textFromHost
+			if err := checkPart(f.name, text); err != nil {
+				return "", about(f.at, blame(textFromHost || list.HostValues, err))
 			}
 			return text, nil
 		})
@@ -151,14 +117,18 @@ func (e *expansion) add(l *loop, s *Surface, later int) error {
 		out := made[i].Key("out")
 		if first, taken := byOut[out.Text()]; taken && out.Present() && KindOf(s).Out != OutPart {
 			err := about(out, fmt.Errorf("it gives the same out as item %d, %s", first+1, out.Text()))
-			return blame(fromHost, report.Hint(err, "make out differ for each item, as in /etc/app/{{ item.name }}.conf"))
+			err = report.Hint(err, "make out differ for each item, as in /etc/app/{{ item.name }}.conf")
+			return blame(fromHost, err)
 		}
 		byOut[out.Text()] = i
 	}
 	e.fromHost = e.fromHost || fromHost
 	for i, at := range made {
-		items[i].of, e.items[len(e.places)] = s, items[i]
-		e.places = append(e.places, at.With("id", at.Key("id").WithText(s.ID+"["+items[i].label+"]")))
+		item := items[i]
+		item.of = s
+		e.items[len(e.places)] = item
+		id := at.Key("id").WithText(s.ID + "[" + item.label + "]")
+		e.places = append(e.places, at.With("id", id))
 	}
 	return nil
 }
@@ -168,7 +138,8 @@ func (e *expansion) reserve(l *loop, count, later int) error {
 	weight := l.at.Weight()
 	if len(e.places)+count+later > SurfaceLimit {
 		return fmt.Errorf("makes more surfaces than the limit of %d", SurfaceLimit)
-	} else if count > (yamlfile.ExpansionLimit-e.weight)/weight {
+	}
+	if count > (yamlfile.ExpansionLimit-e.weight)/weight {
 		return fmt.Errorf("makes the manifest larger than the limit of %s", durable.Size(yamlfile.ExpansionLimit))
 	}
 	e.weight += count * weight
@@ -180,95 +151,15 @@ func checkPart(field, text string) error {
 	const nameLimit = 255 // the kernel's
 	switch {
 	case strings.ContainsFunc(text, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
-		return report.Hint(fmt.Errorf("it would put a slash, a newline or another control character into %s", field), "an item gives one name; write the directories in the manifest")
+		err := fmt.Errorf("it would put a slash, a newline or another control character into %s", field)
+		return report.Hint(err, "an item gives one name; write the directories in the manifest")
 	case text == "" || text == "." || text == "..":
 		return fmt.Errorf("it gives %q, where %s needs a name", text, field)
 	case field == "mode" && text[0] != '0':
-		return report.Hint(errors.New("it gives a mode that does not start with 0"), `write the variable in quotes, as "0644"; without them, YAML makes it the number 420`)
+		err := errors.New("it gives a mode that does not start with 0")
+		return report.Hint(err, `write the variable in quotes, as "0644"; without them, YAML makes it the number 420`)
 	case len(text) > nameLimit:
 		return fmt.Errorf("it gives %s a name that is longer than the limit of %d bytes", field, nameLimit)
 	}
 	return nil
-}
-
-// items returns the items that are at a path of keys in the variable.
-func (l List) items(path []string) ([]*Item, error) {
-	items, err := itemsOf(l.Value, path, l.FromHost)
-	if err != nil || l.Masked == nil {
-		return items, err
-	}
-	masked, err := itemsOf(l.Masked, path, l.FromHost)
-	if err != nil || len(masked) != len(items) {
-		return nil, errors.New("takes its items from a secret, which may only fill in their fields")
-	}
-	for i, item := range items {
-		item.Masked = masked[i].Value
-		item.label = masked[i].label
-	}
-	return items, nil
-}
-
-// itemsOf returns the items of the list or mapping that is at a path of keys in v.
-func itemsOf(v jinja.Value, path []string, fromHost bool) (items []*Item, err error) {
-	for _, key := range path {
-		if v = entryOf(v, key); v == nil {
-			return nil, errors.New("is not defined")
-		}
-	}
-	uses := map[string]int{}
-	add := func(value, name jinja.Value) {
-		base := labelOf(name, len(items))
-		label := base
-		for uses[label] > 0 {
-			uses[base]++
-			label = base + "+" + strconv.Itoa(uses[base])
-		}
-		uses[label] = 1
-		items = append(items, &Item{Value: value, FromHost: fromHost, label: label})
-	}
-	switch v := v.(type) {
-	case *jinja.List:
-		for _, value := range v.Items[:min(len(v.Items), SurfaceLimit+1)] {
-			add(value, value)
-		}
-	case *jinja.Dict:
-		for key, value := range v.All() {
-			pair := &jinja.Dict{}
-			pair.Set(jinja.Str("key"), key)
-			pair.Set(jinja.Str("value"), value)
-			if add(pair, key); len(items) > SurfaceLimit {
-				break
-			}
-		}
-	default:
-		return nil, report.Hint(fmt.Errorf("must be a list or a mapping, and is a %s", jinja.TypeName(v)), "write a list as [first, second], and an empty one as []")
-	}
-	return items, nil
-}
-
-// entryOf returns the value of a key, or nil if v is no mapping or lacks it.
-func entryOf(v jinja.Value, key string) (entry jinja.Value) {
-	if mapping, ok := v.(*jinja.Dict); ok {
-		entry, _ = mapping.Get(jinja.Str(key))
-	}
-	return entry
-}
-
-// labelOf names an item by what stays the same when the list is reordered, or else by its number.
-// The name is plain enough for the marker of a block.
-func labelOf(item jinja.Value, index int) string {
-	for _, v := range []jinja.Value{item, entryOf(item, "name"), entryOf(item, "id")} {
-		switch v.(type) {
-		case jinja.Str, jinja.Int:
-			if text, _ := jinja.Text(v); text != "" {
-				return strings.Map(func(r rune) rune {
-					if !madeOf(string(r), "._-@") {
-						return '_'
-					}
-					return r
-				}, text[:min(len(text), labelLimit)])
-			}
-		}
-	}
-	return strconv.Itoa(index + 1)
 }

@@ -57,7 +57,11 @@ func hasTag(text string) bool { return strings.Contains(text, "{{") || strings.C
 
 // MentionsItem reports whether a text that is not Jinja looks as if it were meant to use item.
 func MentionsItem(text string) bool {
-	return strings.Contains(text, "{{") && strings.Contains(text, "item") && regexp.MustCompile(`\{\{-?\s*item\b`).MatchString(text)
+	// Few texts have both words, and the others are spared the regular expression.
+	if !strings.Contains(text, "{{") || !strings.Contains(text, "item") {
+		return false
+	}
+	return regexp.MustCompile(`\{\{-?\s*item\b`).MatchString(text)
 }
 
 // findLoops returns the surfaces that have for_each, by their place in the list.
@@ -72,7 +76,8 @@ func findLoops(surfaces []place) map[int]*loop {
 }
 
 func newLoop(at place) *loop {
-	l, seen := &loop{at: at}, map[string]bool{}
+	l := &loop{at: at}
+	seen := map[string]bool{}
 	for name, value := range at.Entries() {
 		if seen[name] || strings.HasPrefix(name, "x-") || name == "for_each" {
 			continue
@@ -80,13 +85,17 @@ func newLoop(at place) *loop {
 		seen[name] = true
 		if !slices.Contains(strings.Fields(itemFields), name) {
 			refuseItem(name, value)
-		} else if texts := textsAt(value); slices.ContainsFunc(texts, func(p place) bool { return hasTag(p.Text()) }) {
-			f := field{name: name, at: value}
-			for _, text := range texts {
-				f.patterns = append(f.patterns, newPattern(name, text))
-			}
-			l.fields = append(l.fields, f)
+			continue
 		}
+		texts := textsAt(value)
+		if !slices.ContainsFunc(texts, func(p place) bool { return hasTag(p.Text()) }) {
+			continue
+		}
+		f := field{name: name, at: value}
+		for _, text := range texts {
+			f.patterns = append(f.patterns, newPattern(name, text))
+		}
+		l.fields = append(l.fields, f)
 	}
 	return l
 }
@@ -116,23 +125,34 @@ func newPattern(name string, at place) (p pattern) {
 		at.Errorf("%s is longer than the limit of %d bytes", name, patternLimit)
 		return pattern{{}}
 	}
-	for pieces := strings.Split(at.Text(), "/"); len(pieces) > 0; {
-		next, used := part{text: pieces[0]}, 1
-		if hasTag(next.text) {
-			var err error
-			next.template, err = jinja.Parse(name, []byte(next.text))
-			// A slash inside a tag, as in replace('/', '_'), does not end the part.
-			for ; next.template == nil && used < min(len(pieces), slashLimit+1); used++ {
-				next.text += "/" + pieces[used]
-				next.template, _ = jinja.Parse(name, []byte(next.text))
-			}
-			if next.template == nil {
-				at.Errorf("%s: %v", name, errors.Unwrap(err))
-			}
-		}
-		p, pieces = append(p, next), pieces[used:]
+	pieces := strings.Split(at.Text(), "/")
+	for len(pieces) > 0 {
+		next, used := firstPart(name, at, pieces)
+		p = append(p, next)
+		pieces = pieces[used:]
 	}
 	return p
+}
+
+// firstPart returns the part that the pieces between slashes begin with, and how many of them it takes.
+func firstPart(name string, at place, pieces []string) (first part, used int) {
+	first.text = pieces[0]
+	used = 1
+	if !hasTag(first.text) {
+		return first, used
+	}
+	var err error
+	first.template, err = jinja.Parse(name, []byte(first.text))
+	// A slash inside a tag, as in replace('/', '_'), does not end the part.
+	for first.template == nil && used < len(pieces) && used <= slashLimit {
+		first.text += "/" + pieces[used]
+		used++
+		first.template, _ = jinja.Parse(name, []byte(first.text))
+	}
+	if first.template == nil {
+		at.Errorf("%s: %v", name, errors.Unwrap(err))
+	}
+	return first, used
 }
 
 // fill returns a copy of the surface, in which text has given each part that has tags.
@@ -143,11 +163,15 @@ func (l *loop) fill(text func(field, part) (string, error)) (place, error) {
 		for i, pattern := range f.patterns {
 			filled := make([]string, len(pattern))
 			for j, part := range pattern {
-				if filled[j] = part.text; hasTag(part.text) {
-					var err error
-					if filled[j], err = text(f, part); err != nil {
-						return surface, err
-					}
+				if !hasTag(part.text) {
+					filled[j] = part.text
+					continue
+				}
+
+				var err error
+				filled[j], err = text(f, part)
+				if err != nil {
+					return surface, err
 				}
 			}
 			places[i] = places[i].WithText(strings.Join(filled, "/"))
@@ -174,7 +198,8 @@ func (s standIns) text(f field, p part) (string, error) {
 	if p.template == nil || end <= start {
 		start, end = 0, len(p.text)
 	}
-	switch s[word] = p.text[start:end]; f.name {
+	s[word] = p.text[start:end]
+	switch f.name {
 	case "mode":
 		return "0644", nil
 	case "uid", "gid":
@@ -201,7 +226,8 @@ func (s *Surface) MayWrite(hostPath string) bool {
 	if s.ForEach == "" || s.Item != nil {
 		return s.Out == hostPath
 	}
-	matched, _ := regexp.MatchString("^"+regexp.MustCompile(standInPattern).ReplaceAllLiteralString(regexp.QuoteMeta(s.Out), "[^/]*")+"$", hostPath)
+	anyItem := regexp.MustCompile(standInPattern).ReplaceAllLiteralString(regexp.QuoteMeta(s.Out), "[^/]*")
+	matched, _ := regexp.MatchString("^"+anyItem+"$", hostPath)
 	return matched
 }
 
@@ -211,7 +237,8 @@ func checkForEach(at place, s *Surface) {
 	}
 	s.Fault = errNotExpanded
 	if slices.ContainsFunc(strings.Split(s.ForEach, "."), func(name string) bool { return !madeOf(name, "_-") }) {
-		at.Key("for_each").Errorf("for_each must be the name of a variable, with no braces or filters\nwrite it as for_each: vhosts")
+		at.Key("for_each").Errorf("for_each must be the name of a variable, with no braces or filters\n" +
+			"write it as for_each: vhosts")
 	}
 	if s.SHAKey() != "" {
 		at.Key("sha_key").Errorf("sha_key holds one file's hash, so it cannot go with for_each")

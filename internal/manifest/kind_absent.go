@@ -12,7 +12,8 @@ type AbsentSpec struct {
 }
 
 var absentKind = Kind{
-	Name: Absent, Out: OutFile,
+	Name:  Absent,
+	Out:   OutFile,
 	Spec:  func() any { return &AbsentSpec{} },
 	Wants: func(s *Surface) []Want { return []Want{{Driver: Absent, Target: s.Out}} },
 	check: func(_ *checker, at place, s *Surface) {

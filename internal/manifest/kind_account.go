@@ -31,12 +31,19 @@ type GroupSpec struct {
 }
 
 var userKind = Kind{
-	Name: User, Fields: "group", Spec: func() any { return new(UserSpec) }, check: (*checker).user,
-	Wants: func(s *Surface) []Want { return []Want{{Driver: User, Target: User + ":" + s.Spec.(*UserSpec).Name}} },
+	Name:   User,
+	Fields: "group",
+	Spec:   func() any { return &UserSpec{} },
+	check:  (*checker).user,
+	Wants: func(s *Surface) []Want {
+		return []Want{{Driver: User, Target: User + ":" + s.Spec.(*UserSpec).Name}}
+	},
 }
 
 var groupKind = Kind{
-	Name: Group, Spec: func() any { return new(GroupSpec) }, check: (*checker).group,
+	Name:  Group,
+	Spec:  func() any { return &GroupSpec{} },
+	check: (*checker).group,
 	Wants: func(s *Surface) []Want {
 		return []Want{{Driver: Group, Target: Group + ":" + s.Spec.(*GroupSpec).Name}}
 	},
@@ -53,6 +60,10 @@ func (s *Surface) Home() string {
 // Account returns the name of the user or group that a surface declares under this name or number, or "".
 func (m *Manifest) Account(kind, account string) string {
 	for _, s := range m.Surfaces {
+		if s.Kind != kind {
+			continue
+		}
+
 		var name string
 		var number *int
 		switch spec := s.Spec.(type) {
@@ -61,7 +72,8 @@ func (m *Manifest) Account(kind, account string) string {
 		case *GroupSpec:
 			name, number = spec.Name, spec.GID
 		}
-		if s.Kind == kind && (name == account || number != nil && strconv.Itoa(*number) == account) {
+		hasNumber := number != nil && strconv.Itoa(*number) == account
+		if name == account || hasNumber {
 			return name
 		}
 	}
@@ -79,7 +91,8 @@ func (c *checker) user(at place, s *Surface) {
 			checkAccountName(at.Key("groups").Index(i), group)
 		}
 	}
-	spec.Home, spec.Shell = accountPath(at, "home", spec.Home), accountPath(at, "shell", spec.Shell)
+	spec.Home = accountPath(at, "home", spec.Home)
+	spec.Shell = accountPath(at, "shell", spec.Shell)
 }
 
 func (c *checker) group(at place, s *Surface) {
@@ -92,8 +105,10 @@ func (c *checker) account(at place, s *Surface, name, numberField string, number
 	if need(at, s, "name", name) && checkAccountName(at.Key("name"), name) {
 		c.claim(at, "name", s.Kind, name, s.When)
 	}
+	if number == nil {
+		return
+	}
 	switch {
-	case number == nil:
 	case *number < 0 || *number > math.MaxInt32 || *number == math.MaxUint16: // 65535 is -1 to old programs
 		at.Key(numberField).Errorf("%s must be from 0 to %d, and not 65535", numberField, math.MaxInt32)
 	case (*number == 0) != (name == "root"):
@@ -108,22 +123,26 @@ func isNumber(text string) bool { return text != "" && strings.Trim(text, "01234
 // checkAccountName takes only names that no tool can mistake for an option, a number or a list.
 func checkAccountName(at place, name string) bool {
 	const longest = 32
-	ok := madeOf(strings.TrimSuffix(name, "$"), "_.-") && name[0] != '-' && name[0] != '.' && !isNumber(name) && len(name) <= longest
-	if !ok {
-		at.Errorf("%q is not a valid name for an account\nuse up to %d letters, digits, _, . and -, with no - or . first and not only digits", name, longest)
+	isWord := madeOf(strings.TrimSuffix(name, "$"), "_.-") && name[0] != '-' && name[0] != '.'
+	if isWord && !isNumber(name) && len(name) <= longest {
+		return true
 	}
-	return ok
+	at.Errorf("%q is not a valid name for an account\n"+
+		"use up to %d letters, digits, _, . and -, with no - or . first and not only digits", name, longest)
+	return false
 }
 
 // accountPath checks a path that becomes a column of /etc/passwd.
 func accountPath(at place, field, text string) string {
 	if text == "" {
 		return ""
-	} else if strings.Contains(text, ":") || strings.ContainsFunc(text, unicode.IsControl) {
+	}
+	if strings.Contains(text, ":") || strings.ContainsFunc(text, unicode.IsControl) {
 		at.Key(field).Errorf("%s may hold no colon or control character, and %q does", field, text)
 		return text
 	}
-	if text = hostPath(at, field, text); text != "/" {
+	text = hostPath(at, field, text)
+	if text != "/" {
 		text = strings.TrimSuffix(text, "/")
 	}
 	return text

@@ -15,11 +15,14 @@ type DirectorySpec struct {
 func (s *Surface) DeclaresDirectory() bool { return s.Kind == Directory }
 
 var directoryKind = Kind{
-	Name: Directory, Out: OutDirectory, Fields: "mode owner group",
-	Spec:  func() any { return &DirectorySpec{} },
-	Wants: func(s *Surface) []Want { return []Want{{Driver: "declared-directory", Target: s.Out}} },
+	Name:   Directory,
+	Out:    OutDirectory,
+	Fields: "mode owner group",
+	Spec:   func() any { return &DirectorySpec{} },
+	Wants:  func(s *Surface) []Want { return []Want{{Driver: "declared-directory", Target: s.Out}} },
 	check: func(_ *checker, at place, s *Surface) {
-		if s.Spec.(*DirectorySpec).Exclusive || s.Out != "" && path.Clean(s.Out) == "/" {
+		isRoot := path.Clean(s.Out) == "/"
+		if isRoot || s.Spec.(*DirectorySpec).Exclusive {
 			refuseSystemDir(at, s, "exclusive")
 		}
 	},

@@ -10,7 +10,8 @@ type LinkSpec struct {
 }
 
 var linkKind = Kind{
-	Name: Link, Out: OutFile,
+	Name:  Link,
+	Out:   OutFile,
 	Spec:  func() any { return &LinkSpec{} },
 	Wants: func(s *Surface) []Want { return []Want{{Driver: Link, Target: s.Out}} },
 	check: func(_ *checker, at place, s *Surface) {

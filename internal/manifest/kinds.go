@@ -82,6 +82,9 @@ const (
 	OutPart
 )
 
+// isShared reports whether other surfaces may write at or below such an out.
+func (o Out) isShared() bool { return o == OutDirectory || o == OutPart }
+
 // Groups of fields, for Kind.Fields.
 const (
 	commonFields = "id kind for_each wired when prepare timeout fail_soft notify " +

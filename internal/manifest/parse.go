@@ -44,7 +44,8 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 	if err != nil {
 		return refuse(report.FromError(report.Error, code, err))
 	}
-	list, words := top.Key("surfaces"), standIns{}
+	list := top.Key("surfaces")
+	words := standIns{}
 	surfaces := list.Items()
 	vars := readVars(top.Key("vars"))
 	m := &Manifest{Vars: vars.Vars, Respelled: vars.Respelled, loops: findLoops(surfaces)}
@@ -53,7 +54,8 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 			surfaces[i], _ = m.loops[i].fill(words.text)
 			m.loops[i].withStandIns = surfaces[i]
 		}
-		m.source, top = top, top.With("surfaces", list.WithItems(surfaces))
+		m.source = top
+		top = top.With("surfaces", list.WithItems(surfaces))
 	}
 	findings := m.check(top)
 	if m.Version > version || len(m.Surfaces) > SurfaceLimit {
@@ -69,16 +71,26 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 func (m *Manifest) check(top place) []report.Finding {
 	top.Decode(m)
 	name := top.File()
-	switch at := top.Key("manifest_version"); {
-	case m.Version > version: // nothing else about it can be judged
-		return []report.Finding{report.Errorf(code, "%s:%d: manifest_version %d is newer than this program, which reads version %d", name, at.Line(), m.Version, version).
-			Then("deliver the release together with a newer program")}
-	case len(m.Surfaces) > SurfaceLimit:
-		return []report.Finding{report.Errorf(code, "%s: %d surfaces are more than the limit of %d", name, len(m.Surfaces), SurfaceLimit)}
-	case m.Version != version:
+	at := top.Key("manifest_version")
+	if m.Version > version {
+		// Nothing else about it can be judged.
+		const format = "%s:%d: manifest_version %d is newer than this program, which reads version %d"
+		finding := report.Errorf(code, format, name, at.Line(), m.Version, version)
+		return []report.Finding{finding.Then("deliver the release together with a newer program")}
+	}
+	if len(m.Surfaces) > SurfaceLimit {
+		const format = "%s: %d surfaces are more than the limit of %d"
+		return []report.Finding{report.Errorf(code, format, name, len(m.Surfaces), SurfaceLimit)}
+	}
+	if m.Version != version {
 		at.Errorf("manifest_version must be %d\nstart the file with: manifest_version: %[1]d", version)
 	}
-	c := &checker{m, slices.Sorted(maps.Keys(m.Actions)), make(map[claimKey]*claim, 2*len(m.Surfaces)), map[string]bool{}, packageClaims{}}
+	c := &checker{
+		Manifest:    m,
+		actionNames: slices.Sorted(maps.Keys(m.Actions)),
+		claims:      make(map[claimKey]*claim, 2*len(m.Surfaces)),
+		secret:      map[string]bool{},
+	}
 	if m.ComposeFile != "" {
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
 	}
@@ -99,7 +111,8 @@ func (c *checker) values(values, schema place) {
 		if !declared {
 			continue
 		}
-		if checkKey(at, key); key == TagKey {
+		checkKey(at, key)
+		if key == TagKey {
 			at.Errorf("%s comes from release_tag, and takes no default or probe", key)
 		}
 		if v.Probe == "" && (v.Record != nil || v.Timeout != 0) {
@@ -124,14 +137,16 @@ func (c *checker) values(values, schema place) {
 
 func (c *checker) encrypted(at place, key string, v Value) {
 	// The path is checked as if each placeholder were a name.
-	if p := releasePath(at, "encrypted", strings.ReplaceAll(v.Encrypted, "{{", "")); strings.HasSuffix(p, "/") {
+	p := releasePath(at, "encrypted", strings.ReplaceAll(v.Encrypted, "{{", ""))
+	if strings.HasSuffix(p, "/") {
 		at.Key("encrypted").Errorf("encrypted must be a file")
 	}
 	if v.Probe != "" {
 		at.Key("probe").Errorf("%q: a value is encrypted or probed, not both", key)
 	}
 	if envfile.ValidKey(key) && !c.secret[key] {
-		c.secret[key], c.Schema.SecretKeys = true, append(c.Schema.SecretKeys, key)
+		c.secret[key] = true
+		c.Schema.SecretKeys = append(c.Schema.SecretKeys, key)
 	}
 }
 
@@ -161,7 +176,8 @@ func checkWhen(parent place, w *When) {
 	if w == nil {
 		return
 	}
-	switch at := parent.Key("when"); {
+	at := parent.Key("when")
+	switch {
 	case count(w.Value, w.Exists, w.Command) != 1:
 		at.Errorf("when needs exactly one of value, exists and command")
 	case (w.Value != "") != (len(w.In) > 0):

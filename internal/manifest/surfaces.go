@@ -8,7 +8,7 @@ import (
 )
 
 func (c *checker) surfaces(list place) {
-	place := func(i int) place {
+	placeOf := func(i int) place {
 		at := list.Index(i).About(c.Surfaces[i].ID)
 		if !c.Surfaces[i].IsWired() {
 			return at.Lenient()
@@ -22,15 +22,16 @@ func (c *checker) surfaces(list place) {
 			if s.IsWired() != wired {
 				continue
 			}
-			if c.surface(place(i), s); s.Out != "" && !s.HoldsFiles() && files[s.Out] == nil {
+			c.surface(placeOf(i), s)
+			if s.Out != "" && !s.HoldsFiles() && files[s.Out] == nil {
 				files[s.Out] = s
 			}
 		}
 	}
 	for i, s := range c.Surfaces {
-		c.nesting(place(i), s, files)
+		c.nesting(placeOf(i), s, files)
 	}
-	c.dataOverlaps(place)
+	c.dataOverlaps(placeOf)
 }
 
 func (c *checker) surface(at place, s *Surface) {
@@ -54,7 +55,8 @@ func (c *checker) surface(at place, s *Surface) {
 		}
 	}
 	if s.Template != "" {
-		if s.Template = releasePath(at, "template", s.Template); strings.HasSuffix(s.Template, "/") {
+		s.Template = releasePath(at, "template", s.Template)
+		if strings.HasSuffix(s.Template, "/") {
 			at.Key("template").Errorf("template must be a file\na directory is kept by sync_verified")
 		}
 	}
@@ -75,14 +77,19 @@ func (c *checker) surface(at place, s *Surface) {
 }
 
 func checkSyntax(at place, s *Surface) {
-	switch s.Syntax = strings.ToLower(s.Syntax); {
-	case s.Syntax == "":
+	s.Syntax = strings.ToLower(s.Syntax)
+	if s.Syntax == "" {
+		return
+	}
+	switch {
 	case s.Syntax != Jinja:
-		at.Key("syntax").Errorf("unknown syntax %.64q\nwrite syntax: jinja, or leave it out for a template with plain placeholders", s.Syntax)
+		at.Key("syntax").Errorf("unknown syntax %.64q\n"+
+			"write syntax: jinja, or leave it out for a template with plain placeholders", s.Syntax)
 	case s.Template == "":
 		at.Key("syntax").Errorf("syntax needs a template")
 	case !s.Complete():
-		at.Key("placeholder_completeness").Errorf("placeholder_completeness: false does not apply to Jinja\nuse the default filter, or put the text between raw and endraw tags")
+		at.Key("placeholder_completeness").Errorf("placeholder_completeness: false does not apply to Jinja\n" +
+			"use the default filter, or put the text between raw and endraw tags")
 	}
 }
 
@@ -110,7 +117,8 @@ func (c *checker) out(at place, s *Surface, kind *Kind) {
 	case s.IsDirectory() && kind.Out != OutFiles:
 		at.Key("out").Errorf("out ends in a slash, but %s writes one file", s.Kind)
 	case IsReserved(out):
-		at.Key("out").Errorf("out %s is inside holdfast's own files\nof those, a release may manage only /etc/holdfast/keys/ and /etc/holdfast/config.yaml", out)
+		at.Key("out").Errorf("out %s is inside holdfast's own files\n"+
+			"of those, a release may manage only /etc/holdfast/keys/ and /etc/holdfast/config.yaml", out)
 	case c.IsUnmanaged(out):
 		at.Key("out").Errorf("out %s is listed as unmanaged", out)
 	}

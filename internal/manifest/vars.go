@@ -77,7 +77,8 @@ func readVars(at place) (file VarsFile) {
 	for name, entry := range at.Entries() {
 		value, ok := read.Variables.Get(jinja.Str(name))
 		if !ok {
-			entry.Errorf("%.64q cannot name a variable, since YAML does not read it as text\nchoose another name", name)
+			entry.Errorf("%.64q cannot name a variable, since YAML does not read it as text\n"+
+				"choose another name", name)
 		} else if file.Vars[name].Value == nil {
 			file.Vars[name] = Var{value, entry.Where()}
 		}

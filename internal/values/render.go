@@ -32,7 +32,13 @@ func (sc *Scope) Evaluate(v Variable) (jinja.Value, error) {
 }
 
 func (sc *Scope) env(load Loader) jinja.Env {
-	return jinja.Env{Lookup: sc.Lookup, Load: load, Getenv: sc.getenv, Templated: sc.templated, KeepText: sc.set.keepText}
+	return jinja.Env{
+		Lookup:    sc.Lookup,
+		Load:      load,
+		Getenv:    sc.getenv,
+		Templated: sc.templated,
+		KeepText:  sc.set.keepText,
+	}
 }
 
 func (sc *Scope) variable(v Variable) (jinja.Value, error) {
