@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -19,6 +18,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/fleet"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // The environment variables. They keep secrets off the command line.
@@ -178,7 +178,7 @@ func readPEM(path string) ([]byte, error) {
 		return nil, nil
 	}
 	text, err := durable.ReadFile(path, pemLimit)
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
+	return textfile.TrimBOM(text), err
 }
 
 // localUser names, for the log, whoever runs a command on the database itself.

@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/envfile"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // readSecret returns all of standard input or, on a terminal, the answer to a prompt that does not echo.
@@ -39,10 +40,11 @@ func readSecret(ctx context.Context, name string) (data []byte, err error) {
 	return data, err
 }
 
-// damagedAsText reports whether data is not text, and has bytes that are dropped from a secret as an editor's additions.
+// damagedAsText reports whether data is not text, and has bytes that are dropped from a secret as an
+// editor's additions.
 func damagedAsText(data []byte) bool {
 	binary := slices.ContainsFunc(data, func(b byte) bool { return b < ' ' && b != '\t' && b != '\r' && b != '\n' })
-	trimmed := bytes.TrimRight(bytes.TrimPrefix(data, []byte("\ufeff")), "\r\n")
+	trimmed := bytes.TrimRight(textfile.TrimBOM(data), "\r\n")
 	return binary && (len(trimmed) < len(data) || bytes.Contains(data, []byte("\r\n")))
 }
 

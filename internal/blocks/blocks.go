@@ -12,9 +12,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-)
 
-const byteOrderMark = "\ufeff"
+	"holdfast/internal/textfile"
+)
 
 // File is a file's text, cut into blocks and the host's text between them.
 type File struct{ parts []part }
@@ -25,8 +25,8 @@ type part struct{ id, text string }
 // Make returns a block's text. The body may not hold a marker, which would end the block or start another.
 // A byte-order mark is dropped, also where an included file has brought one to a later line.
 func Make(id, comment, body string) (string, error) {
-	body = strings.TrimPrefix(body, byteOrderMark)
-	body = strings.ReplaceAll(body, "\n"+byteOrderMark, "\n")
+	body = textfile.TrimBOM(body)
+	body = strings.ReplaceAll(body, "\n"+textfile.BOM, "\n")
 	for n, line := range strings.Split(body, "\n") {
 		if word, _ := marker(line); word != "" {
 			return "", fmt.Errorf("line %d of the block looks like one of holdfast's own markers", n+1)
@@ -40,7 +40,7 @@ func Make(id, comment, body string) (string, error) {
 
 // marker returns "BEGIN" or "END" and the id, if the line is a marker.
 func marker(line string) (word, id string) {
-	words := strings.Fields(strings.TrimPrefix(line, byteOrderMark))
+	words := strings.Fields(textfile.TrimBOM(line))
 	n := len(words)
 	if n < 3 || n > 4 || !strings.EqualFold(words[n-2], "holdfast") {
 		return "", ""
@@ -63,9 +63,9 @@ func marker(line string) (word, id string) {
 func Parse(text string) (*File, error) {
 	f := &File{}
 	seen := map[string]bool{}
-	if strings.HasPrefix(text, byteOrderMark) {
-		f.parts = []part{{text: byteOrderMark}}
-		text = text[len(byteOrderMark):]
+	if textfile.HasBOM(text) {
+		f.parts = []part{{text: textfile.BOM}}
+		text = textfile.TrimBOM(text)
 	}
 	var (
 		open   string // the id of the block that has begun and not ended
@@ -161,7 +161,7 @@ func (f *File) Set(id, block string, atStart bool) {
 // hostTextStart returns the index of the first part that holds text of the host's, or the number of parts.
 func (f *File) hostTextStart() int {
 	for i, p := range f.parts {
-		if p.id == "" && p.text != "" && p.text != byteOrderMark {
+		if p.id == "" && p.text != "" && p.text != textfile.BOM {
 			return i
 		}
 	}
@@ -174,7 +174,7 @@ func (f *File) EndsInMidLine() bool { return endsInMidLine(f.parts) }
 func endsInMidLine(parts []part) bool {
 	for _, p := range slices.Backward(parts) {
 		if p.text != "" {
-			return p.text != byteOrderMark && !strings.HasSuffix(p.text, "\n")
+			return p.text != textfile.BOM && !strings.HasSuffix(p.text, "\n")
 		}
 	}
 	return false

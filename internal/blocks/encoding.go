@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"holdfast/internal/textfile"
 )
 
 // ErrBlockEncoding is in the error of a block that is itself in the wrong encoding.
@@ -22,7 +24,7 @@ const (
 
 func encodingOf(text string) encoding {
 	switch {
-	case strings.HasPrefix(text, "\xff\xfe"), strings.HasPrefix(text, "\xfe\xff"), strings.Contains(text, "\x00"):
+	case textfile.IsUTF16(text), strings.Contains(text, "\x00"):
 		return wide
 	case !utf8.ValidString(text):
 		return legacy

@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"aead.dev/minisign"
 
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -68,7 +68,7 @@ func (l link) signedBy(key minisign.PublicKey, signature string) bool {
 // ParseChain verifies every link of a chain's file.
 func ParseChain(file []byte) (Chain, error) {
 	var parsed chainFile
-	if err := json.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &parsed); err != nil {
+	if err := json.Unmarshal(textfile.TrimBOM(file), &parsed); err != nil {
 		return Chain{}, fmt.Errorf("broken key chain: %w", err)
 	}
 	if parsed.Format != chainFormat {

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -121,7 +122,7 @@ func (k Keys) untrusted(id uint64) error {
 // end a trusted comment are signed, and stay.
 func tidy(text []byte) []byte {
 	var clean []byte
-	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+	for line := range bytes.Lines(textfile.TrimBOM(text)) {
 		line = bytes.TrimLeft(bytes.TrimRight(line, "\r\n"), " \t")
 		if !bytes.Contains(line, []byte("trusted comment: ")) {
 			line = bytes.TrimSpace(line)

@@ -8,12 +8,12 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -100,7 +100,7 @@ func (b *Bundle) scan(ctx context.Context) error {
 		switch e.name {
 		case versionName:
 			text, err := io.ReadAll(durable.Limit(e, versionName, nameLimit))
-			b.Version = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+			b.Version = textfile.Trim(text)
 			return err
 		case programName:
 			b.HasProgram = true

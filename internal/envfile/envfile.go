@@ -16,6 +16,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // SizeLimit bounds a file.
@@ -71,7 +72,7 @@ func Set(name string, data []byte, values map[string]string) ([]byte, error) {
 		if _, there := last[key]; there {
 			continue
 		}
-		inMidLine := len(out) > 0 && string(out) != bom && out[len(out)-1] != '\n'
+		inMidLine := len(out) > 0 && string(out) != textfile.BOM && out[len(out)-1] != '\n'
 		if inMidLine {
 			out = append(out, newline...)
 		}

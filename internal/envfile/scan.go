@@ -7,10 +7,10 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
-	bom = "\ufeff"
 	// blanks includes the no-break space, which comes with text pasted from a page.
 	blanks = " \t\u00a0"
 )
@@ -40,7 +40,7 @@ func scan(name string, data []byte, found func(entry)) error {
 	}
 	s := scanner{text, len(text)}
 	for {
-		s.skip(blanks + bom + "\r\n")
+		s.skip(blanks + textfile.BOM + "\r\n")
 		if s.rest == "" {
 			return nil
 		}
@@ -58,7 +58,8 @@ func scan(name string, data []byte, found func(entry)) error {
 	}
 }
 
-func (s *scanner) offset() int       { return s.size - len(s.rest) }
+func (s *scanner) offset() int { return s.size - len(s.rest) }
+
 func (s *scanner) skip(chars string) { s.rest = strings.TrimLeft(s.rest, chars) }
 
 func (s *scanner) line() string {
@@ -172,7 +173,9 @@ func unixLines(text string) string {
 }
 
 func isUpper(r rune) bool { return 'A' <= r && r <= 'Z' }
+
 func isLower(r rune) bool { return 'a' <= r && r <= 'z' }
+
 func isDigit(r rune) bool { return '0' <= r && r <= '9' }
 
 func isNameChar(r rune) bool { return r == '_' || isDigit(r) || isUpper(r) || isLower(r) }

@@ -20,6 +20,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/release"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // The S3 libraries would more than double the time that every holdfast command
@@ -85,7 +86,7 @@ func loadAccount() (account, error) {
 func section(text, profile string) map[string]string {
 	settings := map[string]string{}
 	inside := false
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	for line := range strings.Lines(textfile.TrimBOM(text)) {
 		line = strings.TrimSpace(line)
 		if rest, ok := strings.CutPrefix(line, "["); ok {
 			name, _, _ := strings.Cut(rest, "]")

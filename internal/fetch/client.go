@@ -22,6 +22,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -54,7 +55,7 @@ func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("feed.token_file: %w", err)
 		}
-		c.token = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+		c.token = textfile.Trim(text)
 		notInToken := func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }
 		if c.token == "" || strings.ContainsFunc(c.token, notInToken) {
 			return nil, fmt.Errorf("feed.token_file: %s must hold the token alone, as one word", cfg.TokenFile)

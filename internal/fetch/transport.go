@@ -1,12 +1,13 @@
 package fetch
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
+
+	"holdfast/internal/textfile"
 )
 
 // NewTransport returns the transport by which a host reaches its feed and its fleet server.
@@ -30,7 +31,7 @@ func TrustAlso(t *http.Transport, ca []byte) error {
 func TrustOnly(t *http.Transport, ca []byte) error { return trust(t, x509.NewCertPool(), ca) }
 
 func trust(t *http.Transport, roots *x509.CertPool, ca []byte) error {
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(ca, []byte("\ufeff"))) {
+	if !roots.AppendCertsFromPEM(textfile.TrimBOM(ca)) {
 		return errors.New("holds no PEM certificate")
 	}
 	t.TLSClientConfig = &tls.Config{RootCAs: roots}

@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/fetch"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -45,7 +46,7 @@ func (i Invitation) Line() string {
 // ParseInvitation reads a line, also one that a mail program has wrapped. Its errors never quote it.
 func ParseInvitation(text string) (Invitation, error) {
 	var i Invitation
-	text = strings.Join(strings.Fields(strings.TrimPrefix(text, "\ufeff")), "")
+	text = strings.Join(strings.Fields(textfile.TrimBOM(text)), "")
 	rest, found := strings.CutPrefix(text, invitationPrefix)
 	if !found {
 		err := fmt.Errorf("this is not an invitation, which starts with %q", invitationPrefix)

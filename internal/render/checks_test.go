@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"holdfast/internal/textfile"
 )
 
 // judged holds an error to want, where "" means none. No error may quote the content.
@@ -43,19 +45,19 @@ var rulesets = map[string]string{
 	"#!/usr/sbin/nft -f\ndefine ports = { 1,\n 2 }\n" + table:                "",
 	"table inet app; delete table inet app\nadd rule inet \\\n app c accept": "",
 	"add ct helper inet app h { type \"ftp\" protocol tcp; }":                "",
-	table + "flush ruleset":                       "f:4: this statement reaches outside the table inet app",
-	table + "define a = 1; flush \\\n ruleset":    "f:4: this statement reaches outside",
-	table + "table inet hunter2 { }":              "f:4: this statement reaches outside",
-	table + "add rule ip app c drop":              "outside",
-	table + "inet filter input drop":              "outside",
-	table + "delete table inet handle 1":          "outside",
-	"table app {}":                                "outside",
-	"table inet app {\n include \"hunter2\"\n}":   "f:2: include",
-	"table inet app { chain c {\n}":               "f:1: a { of this statement is never closed",
-	table + "}":                                   "f:4: this } closes nothing",
-	table + "\"hunter2":                           "f:4: a quote is never closed",
-	"# nothing\n":                                 "do not declare the table",
-	bom + strings.ReplaceAll(table, "\n", "\r\n"): "",
+	table + "flush ruleset":                                "f:4: this statement reaches outside the table inet app",
+	table + "define a = 1; flush \\\n ruleset":             "f:4: this statement reaches outside",
+	table + "table inet hunter2 { }":                       "f:4: this statement reaches outside",
+	table + "add rule ip app c drop":                       "outside",
+	table + "inet filter input drop":                       "outside",
+	table + "delete table inet handle 1":                   "outside",
+	"table app {}":                                         "outside",
+	"table inet app {\n include \"hunter2\"\n}":            "f:2: include",
+	"table inet app { chain c {\n}":                        "f:1: a { of this statement is never closed",
+	table + "}":                                            "f:4: this } closes nothing",
+	table + "\"hunter2":                                    "f:4: a quote is never closed",
+	"# nothing\n":                                          "do not declare the table",
+	textfile.BOM + strings.ReplaceAll(table, "\n", "\r\n"): "",
 }
 
 func TestCheckNftables(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 	"holdfast/internal/yamlfile"
 )
 
@@ -36,7 +37,7 @@ func PatchImages(name string, compose []byte, tags map[string]string) ([]byte, [
 		}
 		byName[shortName(r)] = r
 	}
-	if isUTF16(compose) {
+	if textfile.IsUTF16(compose) {
 		return nil, nil, report.Hint(errorAt(name, 1, "the file is UTF-16"), "save it as UTF-8")
 	}
 	docs, err := yamlfile.Documents(name, compose)
@@ -87,8 +88,8 @@ type imagePatch struct {
 
 func newImagePatch(compose []byte) *imagePatch {
 	position := cursor{data: compose, line: 1, column: 1}
-	if bytes.HasPrefix(compose, []byte(bom)) {
-		position.offset = len(bom)
+	if textfile.HasBOM(compose) {
+		position.offset = len(textfile.BOM)
 	}
 	return &imagePatch{original: compose, position: position}
 }

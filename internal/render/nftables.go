@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // CheckNftables refuses rules that reach outside the table that scope names,
@@ -74,7 +75,7 @@ func outsideTable(name string, line int, scope string) error {
 
 // NftablesText returns rules as nft reads them, with no byte-order mark and with Unix line ends.
 func NftablesText(rules []byte) []byte {
-	return bytes.ReplaceAll(bytes.TrimPrefix(rules, []byte(bom)), []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(textfile.TrimBOM(rules), []byte("\r\n"), []byte("\n"))
 }
 
 // nftToken returns the length of the token that text starts with, or -1 for a

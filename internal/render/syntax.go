@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +11,11 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 	"holdfast/internal/yamlfile"
 )
 
 const (
-	bom = "\ufeff"
 	// nestingLimit is for a Caddyfile what the libraries allow JSON and YAML.
 	nestingLimit = 10_000
 )
@@ -45,7 +44,7 @@ func CheckSyntax(syntax, name string, data []byte) error {
 }
 
 func checkJSON(name string, data []byte) error {
-	if bytes.HasPrefix(data, []byte(bom)) || !utf8.Valid(data) {
+	if textfile.HasBOM(data) || !utf8.Valid(data) {
 		err := errorAt(name, 1, "not valid JSON: it has a byte-order mark, or is not UTF-8")
 		return report.Hint(err, "save it as UTF-8 with no byte-order mark")
 	}
@@ -86,7 +85,7 @@ func uniqueKeys(name string, n *yaml.Node) error {
 // checkCaddy splits a Caddyfile into tokens, and checks that quotes, heredocs
 // and blocks are closed. What the directives mean is for `caddy validate`.
 func checkCaddy(name string, data []byte) error {
-	text := strings.TrimPrefix(string(data), bom)
+	text := textfile.TrimBOM(string(data))
 	fault := func(rest, what string) error {
 		return errorAt(name, lineAt(data, len(data)-len(rest)), "not a valid Caddyfile: %s", what)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // Setting is one kernel parameter. Key is in dotted form, where a slash stands
@@ -35,7 +36,7 @@ func Sysctl(name, scope string, data []byte) ([]Setting, error) {
 		number   int
 	)
 	scope = strings.TrimSuffix(dotted(scope), ".")
-	for line := range strings.Lines(strings.TrimPrefix(string(data), bom)) {
+	for line := range strings.Lines(textfile.TrimBOM(string(data))) {
 		number++
 		line = strings.Join(strings.Fields(line), " ")
 		line, _, _ = strings.Cut(line, " #")

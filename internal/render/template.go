@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -44,7 +45,7 @@ func Template(dst []byte, name string, tpl []byte, o Options) ([]byte, error) {
 	if len(tpl) > SizeLimit {
 		return nil, &durable.LimitError{Name: name, Limit: SizeLimit}
 	}
-	if isUTF16(tpl) && bytes.Contains(tpl, []byte("{\x00{")) {
+	if textfile.IsUTF16(tpl) && bytes.Contains(tpl, []byte("{\x00{")) {
 		err := errorAt(name, 1, "the template is UTF-16, so its placeholders cannot be read")
 		return nil, report.Hint(err, "save it as UTF-8")
 	}
@@ -185,10 +186,6 @@ func (j *jsonState) inString(prefix []byte) bool {
 		}
 	}
 	return j.open
-}
-
-func isUTF16(data []byte) bool {
-	return bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
 }
 
 func errorAt(name string, line int, format string, args ...any) error {

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"holdfast/internal/textfile"
 )
 
 const awkward = "$27 & / # \"q\" 'q' \\ {{A}} é\t\x01\u0085\u2028\nsecond line"
@@ -101,7 +103,7 @@ func FuzzTemplate(f *testing.F) {
 	f.Add([]byte(foreign))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		o := options(nil)
-		if tpl, ok := Escape(text); ok && !isUTF16(text) {
+		if tpl, ok := Escape(text); ok && !textfile.IsUTF16(text) {
 			if got, err := Template(nil, "t", tpl, o); err != nil || string(got) != string(text) || Placeholders(tpl) != nil {
 				t.Fatalf("%q, escaped as %q, gave %q, %v", text, tpl, got, err)
 			}

@@ -17,6 +17,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -37,7 +38,7 @@ func eachKey(path string, data []byte, visit func(key string) error) error {
 		return report.Hint(fmt.Errorf("%s is UTF-16, or is not text", path), "save it as UTF-8")
 	}
 	number := 0
-	for line := range strings.Lines(strings.TrimPrefix(string(data), bom)) {
+	for line := range strings.Lines(textfile.TrimBOM(string(data))) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
 		line = strings.TrimSpace(line)

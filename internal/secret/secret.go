@@ -22,6 +22,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 const (
@@ -30,7 +31,6 @@ const (
 	FileLimit = 24 << 20
 
 	binaryStart = "age-encryption.org/"
-	bom         = "\ufeff"
 	// listStanza is the type of the stanza that holds the recipients' hash.
 	listStanza = "holdfast-recipients"
 )
@@ -51,7 +51,7 @@ func Same(a, b []Sealed) bool {
 
 // isArmoured also takes the text as an editor or a checkout on Windows leaves it.
 func isArmoured(data []byte) bool {
-	return bytes.HasPrefix(bytes.TrimSpace(bytes.TrimPrefix(data, []byte(bom))), []byte(armor.Header))
+	return bytes.HasPrefix(bytes.TrimSpace(textfile.TrimBOM(data)), []byte(armor.Header))
 }
 
 func isEncrypted(data []byte) bool {
@@ -64,7 +64,7 @@ func unarmoured(data []byte) ([]byte, error) {
 		return data, nil
 	}
 	var tidy bytes.Buffer
-	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte(bom))) {
+	for line := range bytes.Lines(textfile.TrimBOM(data)) {
 		line = bytes.TrimSpace(line)
 		if len(line) > 0 {
 			tidy.Write(line)

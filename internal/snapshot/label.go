@@ -13,6 +13,7 @@ import (
 
 	"holdfast/internal/durable"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // The label is kept twice. The extended attribute is invisible, so a directory that has it still
@@ -83,7 +84,7 @@ func readOwn(path string, limit int64) ([]byte, error) {
 
 func parseLabel(text []byte) (Label, bool) {
 	var label Label
-	err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &label)
+	err := json.Unmarshal(textfile.TrimBOM(text), &label)
 	if err != nil || label.Identity == "" || label.ReadableBy < 1 || label.ReadableBy > label.Number {
 		return Label{}, false
 	}

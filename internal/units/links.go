@@ -1,7 +1,6 @@
 package units
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // systemd's own disable removes every link to a unit, the operator's too, and its
@@ -55,7 +55,7 @@ func installSection(now Status) map[string][]string {
 	for _, file := range now.Files {
 		data, _ := durable.ReadFile(file, proc.OutputLimit)
 		section, line := "", ""
-		for part := range strings.Lines(string(bytes.TrimPrefix(data, []byte("\ufeff")))) {
+		for part := range strings.Lines(string(textfile.TrimBOM(data))) {
 			if part = strings.TrimSpace(part); strings.HasPrefix(part, "#") || strings.HasPrefix(part, ";") {
 				continue
 			}

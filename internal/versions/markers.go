@@ -22,6 +22,7 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 )
 
 // The markers in the state directory.
@@ -75,7 +76,7 @@ func readLine(path string) string {
 	defer f.Close()
 	data, _ := io.ReadAll(io.LimitReader(f, markerLimit))
 	line, _, _ := strings.Cut(strings.ReplaceAll(string(data), "\x00", ""), "\n")
-	return strings.Trim(strings.TrimPrefix(line, "\ufeff"), " \t\r")
+	return strings.Trim(textfile.TrimBOM(line), " \t\r")
 }
 
 func readName(path string) string {

@@ -18,6 +18,7 @@ import (
 	"holdfast/internal/envfile"
 	"holdfast/internal/layout"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
 )
@@ -127,7 +128,7 @@ func parseState(body []byte) (map[string]string, error) {
 	if !utf8.Valid(body) {
 		return nil, errors.New("the body is not UTF-8")
 	}
-	if json.Unmarshal([]byte(strings.TrimPrefix(string(body), "\ufeff")), &fields) != nil || len(fields) == 0 {
+	if json.Unmarshal(textfile.TrimBOM(body), &fields) != nil || len(fields) == 0 {
 		return nil, errors.New(want)
 	}
 	set := map[string]string{}

@@ -27,6 +27,7 @@ import (
 	"holdfast/internal/layout"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
+	"holdfast/internal/textfile"
 	"holdfast/internal/versions"
 )
 
@@ -53,7 +54,7 @@ func identify(host layout.Layout) *fleet.Client {
 func hostName(host layout.Layout) string {
 	name, _ := os.Hostname()
 	if text, err := durable.ReadFile(host.Path("/etc/hostname"), smallLimit); err == nil && host.Rooted() {
-		name = cmp.Or(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")), name)
+		name = cmp.Or(textfile.Trim(text), name)
 	}
 	return name
 }
