@@ -19,3 +19,22 @@ func TestTheHintForAnUnknownFieldFitsTheKind(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFieldsOfTheFirstKindsAreKnownOnEverySurface(t *testing.T) {
+	const link = "kind: link, out: /a, target: b, "
+	for surface, want := range map[string]string{
+		link + `writable_copy: false, sha_key: "", images: , scope: ""`: "",
+		link + "writable_copy: true":                                    "writable_copy does not apply to link",
+		link + "applier: sysctl":                                        "applier does not apply to link",
+		link + "recursive: false":                                       `unknown field "recursive"`,
+		"kind: sync_verifed, out: /a, source: s":                        `unknown kind "sync_verifed"`,
+	} {
+		_, findings := Parse("m", []byte("manifest_version: 1\nsurfaces: [{id: a, "+surface+"}]"))
+		if want == "" && len(findings) == 0 {
+			continue
+		}
+		if want == "" || len(findings) != 1 || !strings.Contains(findings[0].Message, want) {
+			t.Errorf("%s: want %q, got %v", surface, want, findings)
+		}
+	}
+}
