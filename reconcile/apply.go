@@ -63,26 +63,28 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	return result, err
 }
 
-// mayCatchUp reports whether a prepare is put off, and nobody is waiting for an edit to be made.
+// mayCatchUp reports whether a rollback may have put something off, and nobody is waiting for an edit to be made.
 func (c *converge) mayCatchUp(p *plan.Plan) bool {
 	edits := len(c.Set) + len(c.SetSecrets) + len(c.RestoreData)
-	return len(p.Next.PutOff) > 0 && !c.NoActions && edits == 0
+	putOff := c.goingBack || len(p.Next.PutOff) > 0
+	return putOff && !c.NoActions && edits == 0
 }
 
 // catchUp tries the prepare commands that a rollback has put off. If any works, a further converge does that surface's actions.
+// It also follows a rollback whose commands give other answers now that the old files and firewall are back.
 func (c *converge) catchUp(ctx context.Context, p *plan.Plan, first Result) (*plan.Plan, Result) {
 	var until time.Time
 	if c.goingBack { // whoever waits for the rollback must not wait for a command that hangs
 		until = time.Now().Add(rollbackPatience)
 	}
 	worked := c.retryPrepares(ctx, p, until)
-	if len(worked) == 0 {
+	if len(worked) == 0 && !c.fellShort(ctx) {
 		return p, c.outcome(p)
 	}
 	further := &converge{session: &session{sys: c.sys, request: c.request}, Options: c.Options, tx: txn.New(c.sys), goingBack: true}
 	next, err := further.run(ctx, worked)
 	if err != nil {
-		c.sys.Note(report.FromError(report.Warning, "prepare-put-off", err))
+		c.sys.Note(report.FromError(report.Warning, "rollback-incomplete", err))
 		return p, c.outcome(p)
 	}
 	c.tx.Differences = append(c.tx.Differences, further.tx.Differences...)

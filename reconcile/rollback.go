@@ -56,13 +56,27 @@ func (s *session) retryPrepares(ctx context.Context, p *plan.Plan, until time.Ti
 	return worked
 }
 
+// planAfresh plans the release against the host as it is now.
+func (s *session) planAfresh(ctx context.Context) (*plan.Plan, error) {
+	past, err := plan.Begin(s.request)
+	if err != nil {
+		return nil, err
+	}
+	return plan.Build(ctx, s.request, past)
+}
+
+// fellShort reports whether this converge is a rollback, and has left changes that can be planned now.
+func (c *converge) fellShort(ctx context.Context) bool {
+	if !c.goingBack {
+		return false
+	}
+	p, err := c.planAfresh(ctx)
+	return err == nil && len(shown(p.Steps, false)) > 0
+}
+
 // lookAfterRollback plans the release once more, and returns whatever the host does not have of it.
 func (s *session) lookAfterRollback(ctx context.Context) (differing []txn.Difference) {
-	past, err := plan.Begin(s.request)
-	var p *plan.Plan
-	if err == nil {
-		p, err = plan.Build(ctx, s.request, past)
-	}
+	p, err := s.planAfresh(ctx)
 	if err != nil {
 		s.sys.Note(report.FromError(report.Warning, "rollback-unchecked", fmt.Errorf("the host could not be compared after the rollback: %w", err)))
 		return nil

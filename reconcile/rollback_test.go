@@ -182,3 +182,54 @@ actions: {a: {run: 'touch "$HOLDFAST_ROOT/etc/app/left"; false'}}`, map[string]s
 		t.Errorf("it is gone, and still reported: %v", result.Findings)
 	}
 }
+
+func TestARollbackGoesOnWithoutACommandThatTheLaterReleaseHasCutOff(t *testing.T) {
+	const reaches = `! grep -qs new "$HOLDFAST_ROOT/etc/f"`
+	surfaces := func(fields string) string {
+		return "surfaces:\n- {id: f, kind: render_from_state, template: t, out: /etc/f}\n" +
+			"- {id: g, kind: render_from_state, template: g, out: /etc/g" + fields + "}\n"
+	}
+	probed := "values: {V: {record: false, probe: '" + reaches + " && echo old'}}\n"
+	withDefault := strings.Replace(probed, "record", "default: other, record", 1)
+	for name, c := range map[string]struct{ manifest, template string }{
+		"renderer":           {surfaces(", renderer: 'r() { " + reaches + ` && cp "$2" "$4"; }; r'`), "old"},
+		"when says no":       {surfaces(", when: {command: '" + reaches + "'}"), "old"},
+		"when is killed":     {surfaces(", when: {command: '" + reaches + " || kill -9 $$'}"), "old"},
+		"probe":              {probed + surfaces(""), "{{V}}"},
+		"probe with default": {withDefault + surfaces(""), "{{V}}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			root := t.TempDir()
+			old := source(t, c.manifest, map[string]string{"t": "old", "g": c.template})
+			apply(t, root, old)
+			apply(t, root, source(t, surfaces(""), map[string]string{"t": "new", "g": "new"}))
+			result := rollBack(t, reconcile.Options{Root: root, Release: old})
+			wantFiles(t, root, map[string]string{"etc/f": "old", "etc/g": "old"})
+			if len(result.Differences) > 0 {
+				t.Errorf("all is back, and yet: %v", result.Differences)
+			}
+		})
+	}
+}
+
+func TestARollbackTakesAwayWhatALaterReleaseMadeForASkippedSurface(t *testing.T) {
+	for _, skip := range []string{", wired: false", ", when: {exists: /never}"} {
+		t.Run(skip, func(t *testing.T) {
+			t.Parallel()
+			withFields := func(kept, added string) string {
+				surfaces := "surfaces:\n- {id: kept, kind: render_from_state, template: t, out: /etc/kept" + kept + "}\n" +
+					"- {id: added, kind: render_from_state, template: t, out: /etc/added" + added + "}"
+				return source(t, surfaces, map[string]string{"t": "text"})
+			}
+			root, old, later := t.TempDir(), withFields(skip, skip), withFields(skip, "")
+			apply(t, root, withFields("", skip))
+			apply(t, root, old)
+			apply(t, root, later)
+			isLater := func(dir string) bool { return dir == later }
+			_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: old, Newer: isLater})
+			testkit.Check(t, err)
+			wantFiles(t, root, map[string]string{"etc/kept": "text"})
+		})
+	}
+}

@@ -31,6 +31,13 @@ func (e *MissingError) Add(key, place string) {
 
 func (e *MissingError) Error() string { return "no value for " + strings.Join(e.Keys, ", ") }
 
+// ProbesFailed reports whether err is about missing keys, all of which have a probe that has failed.
+func (s *Set) ProbesFailed(err error) bool {
+	missing, ok := errors.AsType[*MissingError](err)
+	unprobed := func(key string) bool { return s.manifest.Values[key].Probe == "" || s.whyMissing[key] == nil }
+	return ok && !slices.ContainsFunc(missing.Keys, unprobed)
+}
+
 // Verdict joins a plan's faults with its missing keys, the required ones among
 // them. While a required key is missing every fault is the host's, since a
 // release's commands may count on that key.

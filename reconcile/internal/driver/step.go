@@ -134,7 +134,8 @@ type Skipped string
 
 func (s Skipped) Error() string { return string(s) }
 
-// Unavailable wraps the failure to get something that is not in the cache. A rollback goes on without that surface.
+// Unavailable wraps a failure that a later release may have caused, as with its firewall: that of a download,
+// or of a command that a plan needs. A rollback goes on without that surface.
 type Unavailable struct{ Err error }
 
 func (u Unavailable) Error() string { return u.Err.Error() }

@@ -71,7 +71,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 		}
 		report.Step(ctx, "planning", time.Minute)
 		if err := c.planSurface(ctx, s); err != nil {
-			failures = append(failures, failure{s, err})
+			failures = append(failures, failure{s, c.markUnprobed(err)})
 		}
 	}
 	var faults faults
@@ -97,9 +97,20 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 		more(&faults)
 	}
 	for _, check := range m.Health.Checks {
-		faults.add("health check "+check.ID, c.planCheck(ctx, check))
+		err := c.markUnprobed(c.planCheck(ctx, check))
+		if !c.past.goesOnWithout(err) {
+			faults.add("health check "+check.ID, err)
+		}
 	}
 	return c.Values.Verdict(faults.others, faults.missing)
+}
+
+// markUnprobed marks the lack of a value whose probe has failed as something that a rollback goes on without.
+func (c *comparison) markUnprobed(err error) error {
+	if c.Values.ProbesFailed(err) {
+		return driver.Unavailable{Err: err}
+	}
+	return err
 }
 
 func (c *comparison) leave(s *manifest.Surface, why ...report.Finding) {
@@ -211,11 +222,8 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) (err er
 			own = surface.Actions(v.Release.Manifest, w.Surface)
 		}
 		v.Claimed[w.Target], o.Entry.Surface, o.Entry.Actions = w.Surface.ID, w.Surface.ID, slices.Concat(own, w.Actions)
-		if o.Entry.Stays && w.Owner == driver.Release {
-			o.Entry.Since = v.Release.Dir
-			if known := v.Known[w.Target]; known != nil {
-				o.Entry.Since = known.Since
-			}
+		if !o.Entry.Stays || w.Owner == driver.Release {
+			o.Entry.Since = managedSince(v, w.Target, o.Entry.Stays)
 		}
 		if o.Entry.Target != "" {
 			c.Next.Entries = append(c.Next.Entries, o.Entry)
@@ -268,9 +276,11 @@ func (c *comparison) planCheck(ctx context.Context, declared manifest.Check) err
 	if check.HTTP, err = c.in.Expand("http", declared.HTTP, false); err != nil {
 		return err
 	}
-	check.TCP, err = c.in.Expand("tcp", declared.TCP, false)
+	if check.TCP, err = c.in.Expand("tcp", declared.TCP, false); err != nil {
+		return err
+	}
 	c.Next.Checks = append(c.Next.Checks, check)
-	return err
+	return nil
 }
 
 // faults gathers what is wrong with a plan, and names each missing key once.

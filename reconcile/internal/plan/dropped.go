@@ -17,6 +17,7 @@ import (
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
 	v, skipped, current := p.View, skips(p.View, leftAlone), currentActions(p)
 	var handedOver []record.Entry
+	takenBack := unitSet{}
 	for _, e := range v.Installed.Entries {
 		switch path := txn.PathOf(e.Target); {
 		case v.Claimed[e.Target] != "":
@@ -24,7 +25,7 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		case path != "" && v.Release.Manifest.IsUnmanaged(path):
 			// It is the operator's from now on, and is not even read.
 			handedOver = append(handedOver, e)
-		case skipped(e) || p.Drivers[e.Driver] == nil:
+		case p.Drivers[e.Driver] == nil, skipped(e) && !cameLater(v, e):
 			p.Next.Entries = append(p.Next.Entries, e)
 		case e.Stays && !cameLater(v, e):
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
@@ -33,6 +34,9 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 				noteStayed(v, e)
 			}
 		default:
+			if cameLater(v, e) {
+				takenBack.addEnabledBy(e.Actions)
+			}
 			o, err := p.Drivers[e.Driver].Drop(ctx, e)
 			if err != nil {
 				return err
@@ -46,8 +50,20 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 			}
 		}
 	}
-	planEnables(p, handedOver, leftAlone)
+	planEnables(p, handedOver, leftAlone, takenBack)
 	return nil
+}
+
+// managedSince returns the release that first managed a target. Nothing can go back to before a host's
+// first release, so its name is left out of the many entries that do not stay.
+func managedSince(v *driver.Planning, target string, stays bool) string {
+	if known := v.Known[target]; known != nil {
+		return known.Since
+	}
+	if v.Installed.Release == "" && !stays {
+		return ""
+	}
+	return v.Release.Dir
 }
 
 // cameLater reports whether an entry came with a release that the host is now going back from.

@@ -88,13 +88,17 @@ func (past *Progress) Soften(s *manifest.Surface, err error) bool {
 	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || s.Gate {
 		return false
 	}
-	// The newer release may be what keeps the download from working.
-	_, unavailable := errors.AsType[driver.Unavailable](err)
-	if !s.FailSoft && (!unavailable || !past.rollingBack) {
+	if !s.FailSoft && !past.goesOnWithout(err) {
 		return false
 	}
 	past.softened[s.ID] = err
 	return true
+}
+
+// goesOnWithout reports whether this is a rollback, and the newer release may be the cause of the error.
+func (past *Progress) goesOnWithout(err error) bool {
+	_, unavailable := errors.AsType[driver.Unavailable](err)
+	return unavailable && past.rollingBack
 }
 
 // softenedBy returns the error for which a surface is skipped: its own, or that of its for_each's prepare command.

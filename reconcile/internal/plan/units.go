@@ -35,18 +35,19 @@ func unitOf(st *driver.Step) string {
 
 // planEnables enables what the release newly enables, and takes back what
 // holdfast did for a unit that it no longer does. The units of entries that are
-// handed over to the operator stay as they are.
-func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surface) {
+// handed over to the operator stay as they are. So do those of skipped surfaces, unless a rollback takes them back.
+func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surface, takenBack unitSet) {
 	v, m := p.View, p.View.Release.Manifest
 	needed, theirs, owed, changed, removed := unitSet{}, unitSet{}, unitSet{}, unitSet{}, unitSet{}
+	for _, s := range leftAlone {
+		needed.addEnabledBy(surface.Actions(m, s))
+	}
+	maps.DeleteFunc(needed, func(unit string, _ bool) bool { return takenBack[unit] })
 	for _, e := range p.Next.Entries {
 		needed.addEnabledBy(e.Actions)
 	}
 	for _, e := range handedOver {
 		theirs.addEnabledBy(e.Actions)
-	}
-	for _, s := range leftAlone {
-		needed.addEnabledBy(surface.Actions(m, s))
 	}
 	p.Next.Enabled = maps.Clone(v.Installed.Enabled)
 	maps.DeleteFunc(p.Next.Enabled, func(unit string, byHoldfast bool) bool {

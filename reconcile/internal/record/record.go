@@ -108,7 +108,8 @@ type Entry struct {
 	// Private targets are never shown. Those that Stay outlive their surface.
 	Private bool `json:"private,omitempty"`
 	Stays   bool `json:"stays,omitempty"`
-	// Since is the release that first had a secret file. A rollback to before it takes the file away, although that Stays.
+	// Since is the release that first managed the target. A rollback to before it drops the
+	// target, even if it is a secret that Stays, or if the earlier release skips its surface.
 	Since string `json:"since,omitempty"`
 	// Original is what was there before holdfast.
 	Original *Original       `json:"original,omitempty"`

@@ -10,6 +10,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
+	"holdfast/reconcile/internal/driver"
 )
 
 // rendering is what has come of one template.
@@ -57,7 +58,7 @@ func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template 
 	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
 	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
 	if err := in.System.Run(ctx, command, s.Secret); err != nil {
-		return nil, fmt.Errorf("renderer: %w", err)
+		return nil, driver.Unavailable{Err: fmt.Errorf("renderer: %w", err)}
 	}
 	data, err := durable.ReadFile(dst, textLimit)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/proc"
+	"holdfast/reconcile/internal/driver"
 )
 
 // Holds reports whether a condition is met. A nil one is.
@@ -33,7 +34,7 @@ func Holds(ctx context.Context, in *Inputs, when *manifest.When) (bool, error) {
 	// A command that gives no answer, by hanging or being killed, has not said no.
 	err := in.System.Shell(ctx, when.Command, 0, false)
 	if err != nil && proc.ExitCode(err) < 0 {
-		return false, fmt.Errorf("when: %w", err)
+		return false, driver.Unavailable{Err: fmt.Errorf("when: %w", err)}
 	}
 	return err == nil, nil
 }
