@@ -55,16 +55,41 @@ func ServicesOf(uid string) (services []string) {
 	all, _ := ps.Processes() // the caller's tool reports whatever still runs
 	others := map[string]bool{}
 	for _, p := range all {
-		_, path, _ := strings.Cut(cgroupOf(p.Pid()), ":/system.slice/")
-		path, _, _ = strings.Cut(path, "\n")
-		groups := strings.Split(path, "/")
-		i := slices.IndexFunc(groups, func(name string) bool { return strings.HasSuffix(name, ".service") })
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid()))
-		if i < 0 || err != nil {
+		service, owner := serviceOf(p.Pid()), ownerOf(p.Pid())
+		if service == "" || owner == "" {
 			continue
 		}
-		services = append(services, groups[i])
-		others[groups[i]] = others[groups[i]] || !strings.Contains(string(status), "\nUid:\t"+uid+"\t")
+		services = append(services, service)
+		others[service] = others[service] || owner != uid
 	}
 	return slices.DeleteFunc(Sorted(services), func(unit string) bool { return others[unit] || unit == "holdfast.service" })
+}
+
+// RunsOutsideServices reports whether a user has a process that stopping its ServicesOf would not end.
+func RunsOutsideServices(uid string) bool {
+	services := ServicesOf(uid)
+	all, _ := ps.Processes() // the caller's tool reports whatever still runs
+	return slices.ContainsFunc(all, func(p ps.Process) bool {
+		return ownerOf(p.Pid()) == uid && !slices.Contains(services, serviceOf(p.Pid()))
+	})
+}
+
+// serviceOf returns the system service that a process belongs to, or "".
+func serviceOf(pid int) string {
+	_, path, _ := strings.Cut(cgroupOf(pid), ":/system.slice/")
+	path, _, _ = strings.Cut(path, "\n")
+	for group := range strings.SplitSeq(path, "/") {
+		if strings.HasSuffix(group, ".service") {
+			return group
+		}
+	}
+	return ""
+}
+
+// ownerOf returns the number of a process's real user. It is empty for a process that has ended.
+func ownerOf(pid int) string {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, ids, _ := strings.Cut(string(status), "\nUid:\t")
+	uid, _, _ := strings.Cut(ids, "\t")
+	return uid
 }

@@ -279,3 +279,33 @@ func TestOrdinarySpellingsOfAccountFieldsWork(t *testing.T) {
 	}
 	h.isQuiet()
 }
+
+func TestALoginHoldsUpOnlyTheHomeInAnUndoOrARollback(t *testing.T) {
+	t.Parallel()
+	h := bareHost{Boot(t)}
+	h.Install()
+	const login = "systemd-run -q --scope -u login setsid -f setpriv --reuid kiosk sleep infinity >/dev/null 2>&1"
+	const state = `echo $(cat /etc/app.conf) $(getent passwd kiosk | cut -d: -f6)`
+	deliver := func(version, home, rest string) (string, int) {
+		h.declare("- {id: u, kind: user, name: kiosk" + home + "}\n" + fileSurface + "out: /etc/app.conf" + rest)
+		h.Write("/src/t", version)
+		return h.Run(`holdfast deliver /src --version "$1" --wait`, version)
+	}
+	logOut := func() { h.Must(`systemctl stop login.scope; holdfast converge`) }
+	h.Must(`useradd -d /first kiosk`)
+
+	deliver("A", "", "}")
+	deliver("B", ", home: /b", "}")
+	h.Must(login + `; holdfast-rollback --back`)
+	h.WaitFor("A /b", state)
+	wantText(t, h.Must(`holdfast converge 2>&1`), "the home of kiosk is not yet /first")
+	logOut()
+	h.Want("A /first", state)
+
+	deliver("C", ", home: /c", "}")
+	out, _ := deliver("D", ", home: /d", ", notify: [a]}\nactions: {a: {run: 'test -e /run/once || { touch /run/once; "+login+"; false; }'}}")
+	wantText(t, out, "the user kiosk differs in: home")
+	h.WaitFor("C /d", state)
+	logOut()
+	h.WaitFor("C /c", state)
+}

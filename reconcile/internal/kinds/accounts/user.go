@@ -49,10 +49,12 @@ func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) 
 		}
 	}
 	drift := known != nil && m.Retired == nil && maps.Equal(m.Set, declared)
+	homeWaits := false
 	if exists {
 		wanted := u.givenBack(spec.Name, m, declared)
 		maps.Copy(wanted, u.possible(m.Retired))
 		maps.Copy(wanted, declared)
+		homeWaits = u.putOffHome(spec.Name, wanted)
 		o.Steps, err = u.update(order.System, w.Target, wanted)
 	} else {
 		o.Steps = []*driver.Step{u.create(w.Target, spec, declared, &m)}
@@ -62,6 +64,9 @@ func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) 
 	}
 	if m.OwnGID != "" && exists {
 		m.OwnGID = cmp.Or(u.host.Groups.Number(spec.Name), m.OwnGID)
+	}
+	if homeWaits && declared[account.Home] == "" { // it is remembered until it can be given back
+		declared[account.Home] = m.Set[account.Home]
 	}
 	m.Was, m.Set, m.Retired = u.originals(spec.Name, exists, m, declared), declared, nil
 	o.Entry = u.entry(w.Target, m)
@@ -225,7 +230,12 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o driver.Outcome, err e
 	case err != nil || numbers.Number(name) != m.ID: // it has gone, or is another user of that name
 		return o, err
 	case m.MadeBy == "":
-		if o.Steps, err = u.update(order.Drops, e.Target, u.givenBack(name, m, nil)); len(o.Steps) > 0 {
+		back := u.givenBack(name, m, nil)
+		if u.putOffHome(name, back) {
+			o.Entry = e
+		}
+		o.Steps, err = u.update(order.Drops, e.Target, back)
+		if len(o.Steps) > 0 {
 			o.Steps[0].Op = "restore"
 		}
 		return o, err

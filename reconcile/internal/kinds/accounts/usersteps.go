@@ -49,6 +49,9 @@ func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 	case c.New.Exists:
 		to.Fields = u.possible(to.Fields)
 	}
+	if u.homeIsHeld(name, to.Fields) { // Look names it
+		delete(to.Fields, account.Home)
+	}
 	return u.set(ctx, name, to)
 }
 
