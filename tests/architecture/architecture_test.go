@@ -20,7 +20,7 @@ var rows = [][]string{
 	{"launcher"},
 	{"supervisor", "fleet"},
 	{"reconcile"},
-	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/lint", "internal/snapshot"},
+	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/metrics", "internal/lint", "internal/snapshot"},
 	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/debname", "internal/units", "internal/docker", "internal/kernel", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
 	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "internal/textfile", "systemd"},
 }
