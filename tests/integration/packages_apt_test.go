@@ -151,8 +151,7 @@ func TestAptsOwnSettingsAndSpellingsWork(t *testing.T) {
 		mkdir -p dists/stable/main/binary-all; mv Packages dists/stable/main/binary-all; rm InRelease
 		apt-ftparchive -o APT::FTPArchive::Release::Codename=stable -o APT::FTPArchive::Release::Architectures="all $(dpkg --print-architecture)" release dists/stable >Release
 		mv Release dists/stable; echo 'deb [trusted=yes] copy:/srv/repo stable main' >/etc/apt/sources.list; apt-get -qq update
-		printf '%s\n' 'APT::Default-Release "stable";' 'APT::Get::Assume-No "true";' >/etc/apt/apt.conf.d/99ours
-		if dpkg --compare-versions "$(dpkg-query -W -f '${Version}' apt)" ge 3; then echo 'APT::Solver "3.0";' >>/etc/apt/apt.conf.d/99ours; fi`)
+		printf '%s\n' 'APT::Default-Release "stable";' 'APT::Get::Assume-No "true";' 'APT::Solver "3.0";' >/etc/apt/apt.conf.d/99ours`)
 	const versions = `echo $(dpkg-query -W -f '${Version} ' padded zero)`
 	h.release("A", "- {id: p, kind: package, packages: ['zero=0:1.0', padded, demo-old]}")
 	h.reaches("A")

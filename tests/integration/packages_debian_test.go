@@ -16,7 +16,7 @@ import (
 )
 
 // debianPackages are the servers and tools that `make test-packages` tries, unless TEST_PACKAGES names others.
-const debianPackages = `apache2 at bind9 cron dnsmasq dovecot-imapd exim4-daemon-light fail2ban haproxy lighttpd locales
+const debianPackages = `apache2 at bind9 cron dnsmasq dovecot-imapd exim4-daemon-light haproxy knot lighttpd locales
 	logrotate mariadb-server memcached monit mosquitto munin-node nano nginx openssh-server openvpn php-fpm postfix
 	postgresql-15 redis-server rsync rsyslog slapd snmpd squid sudo tinyproxy nsd vim vsftpd zsh`
 
@@ -133,6 +133,12 @@ func (p debianPackage) goesBackWhole(t *testing.T, from string) (first, last inv
 		t.Fatalf("the release failed before its check: %s", out)
 	}
 	wantAsBefore("undone")
+	first = parseInventory(h.Read("/root/first"))
+	for what, state := range first {
+		if strings.HasPrefix(what, "unit ") && state != "active" && state != before[what] {
+			t.Skipf("only the undo was tried, since no release with this package can pass: on a fresh host, the %s is %s", what, state)
+		}
+	}
 
 	h.Write("/etc/holdfast/config.yaml", "settle: 1h\ninterval: 1s\n")
 	h.release("trial", p.surface(), "health: {timeout: 5s, checks: [{id: c, command: 'test ! -e /root/sick'}]}")
@@ -142,7 +148,7 @@ func (p debianPackage) goesBackWhole(t *testing.T, from string) (first, last inv
 		aptrepo vanish; touch /root/sick`)
 	wantAsBefore("trial")
 
-	return parseInventory(h.Read("/root/first")), p.succeeds(h)
+	return first, p.succeeds(h)
 }
 
 func (p debianPackage) surface() string {
