@@ -184,3 +184,12 @@ func TestCaddyTakesAChangeAfterRefusingOne(t *testing.T) {
 	h.converges(site("80", "second"))
 	h.Want("second", `curl -fsS http://127.0.0.1/`)
 }
+
+func TestAnImagesUnitStartsWithTheFirstConvergeThatRunsCommands(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.declare(appUnit)
+	h.Write("/src/t", sleeper+wanted)
+	h.Must(`holdfast converge --no-actions --from /src; holdfast converge --from /src`)
+	h.Want("enabled\nactive", `systemctl is-enabled app; systemctl is-active app`)
+}

@@ -33,6 +33,9 @@ func unitOf(st *driver.Step) string {
 	return units.OfFile(txn.PathOf(st.Target))
 }
 
+// removes reports whether a step takes its file away. An update that only runs commands has no new state either.
+func removes(st *driver.Step) bool { return !st.New.Exists && st.Op != "update" }
+
 // planEnables enables what the release newly enables, and takes back what
 // holdfast did for a unit that it no longer does. The units of entries that are
 // handed over to the operator stay as they are. So do those of skipped surfaces, unless a rollback takes them back.
@@ -58,7 +61,7 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 	}
 	for _, st := range p.Steps {
 		if unit := unitOf(st); unit != "" {
-			changed[unit], removed[filepath.Base(st.Target)] = true, !st.New.Exists
+			changed[unit], removed[filepath.Base(st.Target)] = true, removes(st)
 		}
 	}
 	owed.addEnabledBy(p.Actions)
@@ -96,12 +99,12 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 func orphans(steps []*driver.Step) (names []string) {
 	written := unitSet{}
 	for _, st := range steps {
-		if unit := unitOf(st); st.New.Exists && filepath.Base(st.Target) == unit {
+		if unit := unitOf(st); !removes(st) && filepath.Base(st.Target) == unit {
 			written[unit] = true
 		}
 	}
 	for _, st := range steps {
-		if unit := unitOf(st); unit != "" && !st.New.Exists && !written[unit] && units.IsLastTrace(txn.PathOf(st.Target)) {
+		if unit := unitOf(st); unit != "" && removes(st) && !written[unit] && units.IsLastTrace(txn.PathOf(st.Target)) {
 			names = append(names, unit)
 		}
 	}
