@@ -156,7 +156,7 @@ test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-stati
 	done
 
 test-packages: ## Debian's own servers and tools through an undo and a rollback (needs root) [TEST_PACKAGES="NAME..."] [TESTHOST_SUITE=trixie]
-	HOLDFAST_LONG=1 nice go test -count=1 -tags integration -parallel 2 -v -timeout 8h -run '^TestDebianPackages' ./tests/integration
+	HOLDFAST_LONG=1 $(AS_BUILT) nice go test -count=1 -tags integration -parallel 2 -v -timeout 8h -run '^TestDebianPackages' ./tests/integration
 
 test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
 	go test $(ONHOST) -v -timeout 8h ./tests/vm

@@ -73,7 +73,7 @@ def main():
             print(f"package {name}\t{' '.join(rest)} {name in automatic}")
     for line in run("systemctl", "list-units", "--plain", "--no-legend", "--type=service,socket,timer,path").splitlines():
         unit, _, active, *_ = line.split()
-        if not re.match(r"(aptrepo|holdfast|systemd-|user|session)", unit):
+        if not re.match(r"(aptrepo|holdfast|ldconfig|systemd-|user|session)", unit):
             print(f"unit {unit}\t{active}")
     for program in {os.path.realpath(link) for link in glob.glob("/proc/[0-9]*/exe") if os.path.exists(link)}:
         if program.endswith(" (deleted)"):
