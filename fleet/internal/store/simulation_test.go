@@ -22,7 +22,7 @@ const (
 )
 
 // TestTroubledRolloutsStayInTheirWaves runs the real store against hosts that are blocked and recover, a mirror
-// that goes down, windows that close, replies that are lost, halts, and hosts that fail or die in the bake.
+// that goes down, windows that close, replies that are lost, halts, and hosts that are sick, fail, or die in the bake.
 // The seed decides everything, and what is judged is when the hosts change their files.
 func TestTroubledRolloutsStayInTheirWaves(t *testing.T) {
 	seeds := 6
@@ -38,7 +38,7 @@ func TestTroubledRolloutsStayInTheirWaves(t *testing.T) {
 		})
 	}
 	t.Logf("in %d runs: %v", seeds, met)
-	for _, what := range []string{"blocked", "mirror down", "window closed", "refused", "recovered", "died", "failed", "halted", "complete"} {
+	for _, what := range []string{"blocked", "mirror down", "window closed", "refused", "recovered", "died", "failed", "sick", "halted", "complete"} {
 		if met[what] == 0 && !t.Failed() {
 			t.Errorf("no run had: %s", what)
 		}
@@ -65,6 +65,10 @@ type simulation struct {
 	doomed int
 	// changed counts the hosts whose files have changed. lastWave is that of the doomed host, once there is one.
 	changed, lastWave int
+	// If hasSick is set, the first and the fourth host to change were sick already.
+	hasSick bool
+	// granted counts the resumes of a rollout that only sick hosts had tried. Each lets one more host change.
+	granted int
 }
 
 func newSimulation(f *fixture, seed int, met map[string]int) *simulation {
@@ -90,6 +94,7 @@ func newSimulation(f *fixture, seed int, met map[string]int) *simulation {
 	first := 1 + random.IntN(3)
 	s.sizes = []int{first, first + 2 + random.IntN(5), len(s.hosts)}
 	s.fate = []string{"", "died", "failed"}[seed%3]
+	s.hasSick = seed%2 == 0
 	s.doomed = 1 + random.IntN(s.sizes[1])
 	plan := &feed.Waves{
 		Sizes:    []feed.Amount{feed.Amount(fmt.Sprint(s.sizes[0])), feed.Amount(fmt.Sprint(s.sizes[1])), "100%"},
@@ -142,6 +147,9 @@ func (s *simulation) operate(r Rollout) {
 		if strings.Contains(r.Reason, "excused") {
 			s.met["halted"]++
 		}
+		if r.Passed == 0 && r.Unproven > 0 {
+			s.granted++
+		}
 		s.must(s.Resume(s.Context(), "operator", "", "2"))
 	}
 }
@@ -153,10 +161,18 @@ func (s *simulation) change(h *simHost) (fate string) {
 	if r.State == waves.Halted {
 		s.Fatalf("minute %d: %s began after the halt: %s", s.minute, h.Host, r.Reason)
 	}
-	if limit := s.sizes[r.Wave-1]; s.changed > limit {
+	limit := s.sizes[r.Wave-1]
+	if r.Passed == 0 {
+		limit += s.granted
+	}
+	if s.changed > limit {
 		s.Fatalf("minute %d: %d hosts have changed in a wave of %d", s.minute, s.changed, limit)
 	}
 	if s.changed != s.doomed || s.fate == "" {
+		if s.hasSick && (s.changed == 1 || s.changed == 4) {
+			s.met["sick"]++
+			return "sick"
+		}
 		return ""
 	}
 	s.lastWave = r.Wave
@@ -275,6 +291,8 @@ func (h *simHost) endTrial(fate string) {
 	switch fate {
 	case "failed":
 		h.fails("2", "its check failed")
+	case "sick":
+		h.stands(fleet.Status{Version: "2", State: "unproven", Unhealthy: "web is down"})
 	case "died":
 		h.passes("2")
 		h.then(simBake-1, func() { h.dead = true })
