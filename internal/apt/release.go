@@ -34,6 +34,8 @@ type Release struct {
 	was   ledger
 	// returning is set if the release has run here before, and holdfast has changed packages since.
 	returning bool
+	// cameLater holds the packages that holdfast has installed since then.
+	cameLater map[string]bool
 
 	surfaces []Surface
 	// wanted holds every want of the release by its package, and wants those of each surface.
@@ -52,7 +54,7 @@ func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 	r = &Release{
 		Host: h, dir: dir, earlier: earlier, wanted: map[string]Want{}, wants: map[string][]Want{},
 		declared: map[string][]string{}, debs: map[string]string{}, builds: map[string]debBuild{},
-		fulfilled: map[string]bool{},
+		fulfilled: map[string]bool{}, cameLater: map[string]bool{},
 	}
 	if r.was, _, err = h.readLedger(); err != nil {
 		return nil, err
@@ -64,6 +66,9 @@ func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 	}
 	way, err := r.was.wayBackTo(dir)
 	r.returning = way.Moves != nil
+	for _, m := range way.Moves {
+		r.cameLater[m.Name] = m.New.Version == ""
+	}
 	return r, err
 }
 
@@ -122,13 +127,21 @@ func (r *Release) wantsOf(ctx context.Context, s Surface) (wants []Want, err err
 
 // Skip keeps the packages of a surface that is skipped on this host, and those of its
 // items, whose ids are ID[ITEM]. It does nothing for a surface that was added.
+// On the way back, it keeps none that a later release has installed.
 func (r *Release) Skip(id string) {
 	if r.declared[id] != nil {
 		return
 	}
+	cameLater := func(want string) bool {
+		name, _ := nameIn(want)
+		return r.cameLater[name]
+	}
 	for earlier, wants := range r.was.Declared {
-		if earlier == id || strings.HasPrefix(earlier, id+"[") {
-			r.declared[earlier] = wants
+		if earlier != id && !strings.HasPrefix(earlier, id+"[") {
+			continue
+		}
+		if kept := slices.DeleteFunc(slices.Clone(wants), cameLater); len(kept) > 0 {
+			r.declared[earlier] = kept
 		}
 	}
 }

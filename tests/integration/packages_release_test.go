@@ -170,3 +170,14 @@ func TestPathsThatPackagesShipGoBackWithThem(t *testing.T) {
 	h.rollsBack("C")
 	h.wantState(before, "the rollback")
 }
+
+func TestARollbackRemovesThePackagesOfASurfaceThatItsReleaseSkips(t *testing.T) {
+	t.Parallel()
+	h := bootApt(t)
+	h.release("A", "- {id: p, kind: package, packages: [demo-helper], wired: false}")
+	h.applies("A", "")
+	h.release("B", "- {id: p, kind: package, packages: [demo-helper]}")
+	h.applies("B", "create package:demo-helper")
+	h.applies("A", "remove package:demo-helper")
+	h.applies("A", "")
+}
