@@ -39,7 +39,7 @@ func (a Attrs) apply(fd int) error {
 func copyXattrs(from string, to int) error {
 	const xattrLimit = 64 << 10 // the kernel's, for the list and for each value
 	size, err := unix.Llistxattr(from, nil)
-	if errors.Is(err, unix.ENOTSUP) || err == nil && size == 0 {
+	if errors.Is(err, unix.ENOTSUP) || (err == nil && size == 0) {
 		return nil
 	}
 	buf := make([]byte, xattrLimit)
@@ -136,7 +136,11 @@ func shrink(f *os.File, size int64) error {
 // Trim gives back the room that Overwrite held beyond the end of a file. If it fails, only that room is lost.
 func Trim(path string) {
 	var st unix.Stat_t
-	if unix.Lstat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Blocks*512 > st.Size+2*int64(st.Blksize) { //nolint:unconvert // 32 bits on arm
+	if unix.Lstat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return
+	}
+	slack := 2 * int64(st.Blksize) //nolint:unconvert // 32 bits on arm
+	if st.Blocks*512 > st.Size+slack {
 		_ = unix.Truncate(path, st.Size)
 	}
 }

@@ -71,8 +71,12 @@ func (p *pass) file(fromDir, toDir int, name string, st *unix.Statx_t, fresh boo
 	if err := p.content(from, to, int64(st.Size), fresh); err != nil {
 		return err
 	}
-	if now, err := status(from, ""); err != nil || p.inspect != nil && changeTime(&now) != changeTime(st) {
+	now, err := status(from, "")
+	if err != nil {
 		return errors.Join(err, ErrMoving)
+	}
+	if p.inspect != nil && changeTime(&now) != changeTime(st) {
+		return ErrMoving
 	}
 	return copyAttrs(place{fromDir, name}, place{toDir, name}, st)
 }
@@ -94,18 +98,23 @@ func (p *pass) content(from, to int, size int64, fresh bool) error {
 	}
 	for offset := int64(0); offset < size; {
 		start, end, err := nextData(from, offset, size)
-		if err == nil && !fresh && start > offset {
-			err = unix.Fallocate(to, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, start-offset)
-			if errors.Is(err, unix.EOPNOTSUPP) {
-				start, err = offset, nil // the zeros are copied instead
-			}
-		}
-		for ; err == nil && start < end; start += copyChunk {
-			err = p.chunk(from, to, start, min(copyChunk, end-start), fresh)
-		}
-		if offset = end; err != nil {
+		if err != nil {
 			return err
 		}
+		if !fresh && start > offset {
+			err := unix.Fallocate(to, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, start-offset)
+			if errors.Is(err, unix.EOPNOTSUPP) {
+				start = offset // the zeros are copied instead
+			} else if err != nil {
+				return err
+			}
+		}
+		for ; start < end; start += copyChunk {
+			if err := p.chunk(from, to, start, min(copyChunk, end-start), fresh); err != nil {
+				return err
+			}
+		}
+		offset = end
 	}
 	return nil
 }
@@ -126,7 +135,8 @@ func (p *pass) chunk(from, to int, offset, length int64, fresh bool) error {
 		return err
 	}
 	if p.original == nil {
-		p.original, p.ours = make([]byte, copyChunk), make([]byte, copyChunk)
+		p.original = make([]byte, copyChunk)
+		p.ours = make([]byte, copyChunk)
 	}
 	original, err := readAt(from, p.original[:length], offset)
 	if err != nil || len(original) == 0 {
@@ -136,12 +146,19 @@ func (p *pass) chunk(from, to int, offset, length int64, fresh bool) error {
 		return writeAt(to, original, offset)
 	}
 	ours, err := readAt(to, p.ours[:len(original)], offset)
-	for i := 0; err == nil && i < len(original); i += patchChunk {
-		if end := min(i+patchChunk, len(original)); end > len(ours) || !bytes.Equal(original[i:end], ours[i:end]) {
-			err = writeAt(to, original[i:end], offset+int64(i))
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(original); i += patchChunk {
+		end := min(i+patchChunk, len(original))
+		if end <= len(ours) && bytes.Equal(original[i:end], ours[i:end]) {
+			continue
+		}
+		if err := writeAt(to, original[i:end], offset+int64(i)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // readAt fills buf, unless the file ends first.
@@ -168,18 +185,25 @@ func writeAt(fd int, data []byte, offset int64) error {
 }
 
 // copySpecial copies a symbolic link, a FIFO, a socket or a device.
-func copySpecial(from, to place, st *unix.Statx_t) (err error) {
+func copySpecial(from, to place, st *unix.Statx_t) error {
+	if err := makeSpecial(from, to, st); err != nil {
+		return err
+	}
+	return copyAttrs(from, to, st)
+}
+
+func makeSpecial(from, to place, st *unix.Statx_t) error {
 	if st.Mode&unix.S_IFMT != unix.S_IFLNK {
-		err = unix.Mknodat(to.dir, to.name, uint32(st.Mode), int(unix.Mkdev(st.Rdev_major, st.Rdev_minor)))
-	} else if target, unread := os.Readlink(from.path()); errors.Is(unread, unix.EINVAL) {
-		err = ErrMoving
-	} else if err = unread; err == nil {
-		err = unix.Symlinkat(target, to.dir, to.name)
+		return unix.Mknodat(to.dir, to.name, uint32(st.Mode), int(unix.Mkdev(st.Rdev_major, st.Rdev_minor)))
+	}
+	target, err := os.Readlink(from.path())
+	if errors.Is(err, unix.EINVAL) {
+		return ErrMoving
 	}
 	if err != nil {
 		return err
 	}
-	return copyAttrs(from, to, st)
+	return unix.Symlinkat(target, to.dir, to.name)
 }
 
 // copyAttrs gives to the owner, extended attributes, mode and times of from, whose
@@ -247,9 +271,11 @@ func sized(call func(buf []byte) (int, error)) ([]byte, error) {
 		return nil, err
 	}
 	buf := make([]byte, size)
-	if size, err = call(buf); errors.Is(err, unix.ERANGE) {
+	size, err = call(buf)
+	if errors.Is(err, unix.ERANGE) {
 		return nil, ErrMoving
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return buf[:size], nil

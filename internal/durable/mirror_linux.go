@@ -132,40 +132,56 @@ func (p *pass) directory(fromParent, toParent int, name, rel string, n *node, st
 	}
 	slices.Sort(names)
 
-	touched := !n.vouchesFor(st)
+	changed := !n.vouchesFor(st)
+	touched, err := p.children(from, to, rel, n, names)
+	if err != nil {
+		return err
+	}
+	p.note(n, st)
+	if changed || touched {
+		return copyAttrs(place{from, "."}, place{to, "."}, st)
+	}
+	return nil
+}
+
+// children copies the sorted names in a directory, and reports whether that changed the directory's copy.
+func (p *pass) children(from, to int, rel string, n *node, names []string) (touched bool, err error) {
 	before := n.inside
 	// What has gone is removed first, to make room.
 	for _, old := range before {
-		if _, still := slices.BinarySearch(names, old.name); !still {
-			if touched, err = true, p.remove(filepath.Join(rel, old.name)); err != nil {
-				return err
-			}
+		if _, still := slices.BinarySearch(names, old.name); still {
+			continue
+		}
+		touched = true
+		if err := p.remove(filepath.Join(rel, old.name)); err != nil {
+			return touched, err
 		}
 	}
 	n.inside = make([]node, 0, len(names))
 	for _, name := range names {
 		child := node{name: name}
-		if i, ok := slices.BinarySearchFunc(before, name, func(n node, name string) int { return strings.Compare(n.name, name) }); ok {
+		if i, ok := slices.BinarySearchFunc(before, name, compareName); ok {
 			child = before[i]
 		}
 		path := filepath.Join(rel, name)
 		made, err := p.entry(from, to, path, &child)
-		switch touched = touched || made; {
+		touched = touched || made
+		switch {
 		case err == nil:
 			n.inside = append(n.inside, child)
 		case p.inspect == nil && vanished(err):
-			if touched, err = true, p.remove(path); err != nil {
-				return err
+			touched = true
+			if err := p.remove(path); err != nil {
+				return touched, err
 			}
 		default:
-			return named(path, err)
+			return touched, named(path, err)
 		}
 	}
-	if p.note(n, st); touched {
-		return copyAttrs(place{from, "."}, place{to, "."}, st)
-	}
-	return nil
+	return touched, nil
 }
+
+func compareName(n node, name string) int { return strings.Compare(n.name, name) }
 
 // entry copies one name, and reports whether it changed the directory that holds the copy.
 func (p *pass) entry(from, to int, rel string, n *node) (made bool, err error) {
@@ -176,8 +192,10 @@ func (p *pass) entry(from, to int, rel string, n *node) (made bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	kind, inode := st.Mode&unix.S_IFMT, inodeOf(&st)
-	if st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || kind == unix.S_IFDIR && inode.Device != p.device {
+	kind := st.Mode & unix.S_IFMT
+	inode := inodeOf(&st)
+	otherDevice := kind == unix.S_IFDIR && inode.Device != p.device
+	if st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || otherDevice {
 		return false, errors.New("another filesystem is mounted there, and a snapshot covers only one")
 	}
 	if p.inspect != nil && kind == unix.S_IFREG {
@@ -223,7 +241,8 @@ func (p *pass) update(from, to int, rel string, n *node, st *unix.Statx_t) (made
 			return true, err
 		}
 	}
-	switch *n = (node{name: n.name}); {
+	*n = node{name: n.name}
+	switch {
 	case linked:
 		return true, unix.Linkat(p.toTop, first, to, n.name, 0)
 	case kind == unix.S_IFDIR:
@@ -237,7 +256,10 @@ func (p *pass) update(from, to int, rel string, n *node, st *unix.Statx_t) (made
 func (p *pass) remove(rel string) error { return RemoveAll(filepath.Join(p.To, rel)) }
 
 func (p *pass) note(n *node, st *unix.Statx_t) {
-	if n.inode, n.kind, n.changed = st.Ino, st.Mode&unix.S_IFMT, changeTime(st); n.changed >= p.settled {
+	n.inode = st.Ino
+	n.kind = st.Mode & unix.S_IFMT
+	n.changed = changeTime(st)
+	if n.changed >= p.settled {
 		n.changed = 0
 	}
 }

@@ -64,7 +64,11 @@ func shareBlocks(to, from int) error { return unix.IoctlFileClone(to, from) }
 func shareSameBlocks(to, from int, size uint64) {
 	const piece = 16 << 20 // the most that Btrfs compares in one call
 	for at := uint64(0); at < size; at += piece {
-		r := unix.FileDedupeRange{Src_offset: at, Src_length: min(piece, size-at), Info: []unix.FileDedupeRangeInfo{{Dest_fd: int64(to), Dest_offset: at}}}
+		r := unix.FileDedupeRange{
+			Src_offset: at,
+			Src_length: min(piece, size-at),
+			Info:       []unix.FileDedupeRangeInfo{{Dest_fd: int64(to), Dest_offset: at}},
+		}
 		if unix.IoctlFileDedupeRange(from, &r) != nil || r.Info[0].Status != unix.FILE_DEDUPE_RANGE_SAME {
 			return
 		}

@@ -26,7 +26,8 @@ func (e *LimitError) Error() string {
 func Size(n int64) string {
 	units := []string{"bytes", "KiB", "MiB", "GiB"}
 	for len(units) > 1 && n > 0 && n%1024 == 0 {
-		n, units = n/1024, units[1:]
+		n /= 1024
+		units = units[1:]
 	}
 	return fmt.Sprintf("%d %s", n, units[0])
 }
@@ -66,7 +67,8 @@ func ReadInto(buf []byte, path string, limit int64) ([]byte, error) {
 		n, err := unix.Read(fd, buf[len(buf):cap(buf)])
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 		}
 		buf = buf[:len(buf)+n]
@@ -86,7 +88,8 @@ func open(path string, limit int64) (fd int, size int64, err error) {
 		return -1, 0, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	var st unix.Stat_t
-	switch err = unix.Fstat(fd, &st); {
+	err = unix.Fstat(fd, &st)
+	switch {
 	case err != nil:
 		err = &fs.PathError{Op: "stat", Path: path, Err: err}
 	case st.Mode&unix.S_IFMT != unix.S_IFREG:

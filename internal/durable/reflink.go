@@ -16,7 +16,8 @@ func Reflink(path string, from *os.File, a Attrs) (made bool, err error) {
 		if err != nil {
 			return err
 		}
-		if made = shareBlocks(fd, int(from.Fd())) == nil; !made {
+		made = shareBlocks(fd, int(from.Fd())) == nil
+		if !made {
 			return errors.Join(unix.Close(fd), unix.Unlinkat(dir, name, 0))
 		}
 		return errors.Join(a.apply(fd), unix.Fsync(fd), unix.Close(fd))
@@ -35,7 +36,9 @@ func Share(path, with string, least int64) {
 			return
 		}
 		defer func() { _ = unix.Close(fd) }()
-		if fds[i], sizes[i] = fd, size; size < least || size != sizes[0] {
+		fds[i] = fd
+		sizes[i] = size
+		if size < least || size != sizes[0] {
 			return
 		}
 	}

@@ -70,7 +70,8 @@ func SetAttrs(path string, a Attrs, xattrs map[string][]byte, modified time.Time
 	})
 }
 
-// Flush has what other programs have written to some files survive a power cut. It passes over a file that it cannot sync.
+// Flush has what other programs have written to some files survive a power cut.
+// It passes over a file that it cannot sync.
 func Flush(paths []string) {
 	var group errgroup.Group
 	group.SetLimit(Parallel)

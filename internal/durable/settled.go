@@ -32,12 +32,15 @@ func ReadSettled(ctx context.Context, path string, limit int64) ([]byte, error) 
 // ReadOpened is ReadSettled for a file that the caller has opened for reading.
 func ReadOpened(ctx context.Context, f *os.File, limit int64) ([]byte, error) {
 	fd := f.Fd()
-	for began := time.Now(); beingWritten(fd); {
+	began := time.Now()
+	for beingWritten(fd) {
 		info, err := f.Stat()
 		if err != nil {
 			return nil, err
 		}
-		if waited := time.Since(began); waited > writerWait || waited > writerGrace && time.Since(info.ModTime()) > writerWait {
+		waited := time.Since(began)
+		longOpen := waited > writerGrace && time.Since(info.ModTime()) > writerWait
+		if waited > writerWait || longOpen {
 			return nil, report.Hint(fmt.Errorf("%s is open for writing, so it may not be complete", f.Name()),
 				"it is read once its writer closes it; to see who that is, run: fuser -v %s", report.Quote(f.Name()))
 		}

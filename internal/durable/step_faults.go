@@ -18,6 +18,8 @@ import (
 // Parallel is 1 so that a step has the same number in every run.
 const Parallel = 1
 
+var faultErrors = map[string]unix.Errno{"EIO": unix.EIO, "ENOSPC": unix.ENOSPC}
+
 // step numbers every step of every process in the file HOLDFAST_FAULT_LOG, one
 // "OP PATH" a line, and applies HOLDFAST_FAULT to them:
 //
@@ -34,12 +36,14 @@ func step(op, path string, do func() error) error {
 	n := count(log, op+" "+path)
 	when, fault, _ := strings.Cut(os.Getenv("HOLDFAST_FAULT"), ":")
 	when, onward := strings.CutSuffix(when, "+")
-	if first, err := strconv.Atoi(when); err == nil && (n == first || onward && n > first && needsSpace(op)) {
+	first, err := strconv.Atoi(when)
+	stillFull := onward && n > first && needsSpace(op)
+	if err == nil && (n == first || stillFull) {
 		if fault == "kill" {
 			_ = unix.Kill(os.Getpid(), unix.SIGKILL)
 			select {}
 		}
-		return &fs.PathError{Op: op, Path: path, Err: map[string]unix.Errno{"EIO": unix.EIO, "ENOSPC": unix.ENOSPC}[fault]}
+		return &fs.PathError{Op: op, Path: path, Err: faultErrors[fault]}
 	}
 	if slices.Contains(strings.Split(os.Getenv("HOLDFAST_FAULT_SKIP"), ","), op) {
 		return nil

@@ -14,11 +14,15 @@ import (
 // ListTable returns the live nftables table named by scope ("inet app"), without
 // its counters, or "" if there is none.
 func ListTable(ctx context.Context, scope string, hide func(string) string) (string, error) {
-	list := proc.Command{Args: append([]string{"nft", "--stateless", "list", "table"}, strings.Fields(scope)...), Env: []string{"LC_ALL=C"}}
+	list := proc.Command{
+		Args: append([]string{"nft", "--stateless", "list", "table"}, strings.Fields(scope)...),
+		Env:  []string{"LC_ALL=C"},
+	}
 	out, err := list.Output(ctx)
 	if proc.ExitCode(err) == 1 && strings.Contains(err.Error(), "No such file or directory") {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", fmt.Errorf("list the nftables table %s: %w", scope, proc.HideOutput(err, hide))
 	}
 	return string(out), nil
@@ -34,10 +38,11 @@ func SplitListing(listing string) (rules string, lasting []string) {
 	for line := range strings.Lines(listing) {
 		text := strings.TrimSpace(line)
 		switch {
-		case inElements || dynamic && strings.HasPrefix(text, "elements = {"):
+		case inElements || (dynamic && strings.HasPrefix(text, "elements = {")):
 			inElements = !strings.HasSuffix(text, "}")
 			for element := range strings.SplitSeq(strings.TrimPrefix(text, "elements = {"), ",") {
-				if element = strings.Trim(element, " }"); element != "" && !expiring && !strings.Contains(element, " timeout ") {
+				element = strings.Trim(element, " }")
+				if element != "" && !expiring && !strings.Contains(element, " timeout ") {
 					lasting = append(lasting, set+element)
 				}
 			}
@@ -47,7 +52,9 @@ func SplitListing(listing string) (rules string, lasting []string) {
 		case strings.HasPrefix(text, "timeout "):
 			dynamic, expiring = true, true
 		case strings.HasSuffix(text, "{"):
-			set, dynamic, expiring = strings.TrimSuffix(text, "{"), false, false
+			set = strings.TrimSuffix(text, "{")
+			dynamic = false
+			expiring = false
 		}
 		out.WriteString(line)
 	}
@@ -68,8 +75,9 @@ func LoadTable(ctx context.Context, script string, check bool, hide func(string)
 	if check {
 		args = []string{"nft", "--check", "--file", "-"}
 	}
-	if err := proc.HideOutput(proc.Command{Args: args, Stdin: strings.NewReader(script)}.Run(ctx), hide); err != nil {
-		return report.BlameRelease(fmt.Errorf("nft refused the rules: %w", err))
+	load := proc.Command{Args: args, Stdin: strings.NewReader(script)}
+	if err := load.Run(ctx); err != nil {
+		return report.BlameRelease(fmt.Errorf("nft refused the rules: %w", proc.HideOutput(err, hide)))
 	}
 	return nil
 }

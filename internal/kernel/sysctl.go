@@ -48,8 +48,10 @@ var swapDots = strings.NewReplacer(".", "/", "/", ".").Replace
 func Sysctl(key string) (string, error) {
 	data, err := durable.ReadFile("/proc/sys/"+swapDots(key), 1<<20)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", report.Hint(fmt.Errorf("this kernel has no setting %s: %w", key, fs.ErrNotExist), "load its module in prepare, or give the surface a when")
-	} else if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EIO) || errors.Is(err, unix.EINVAL) {
+		err = fmt.Errorf("this kernel has no setting %s: %w", key, fs.ErrNotExist)
+		return "", report.Hint(err, "load its module in prepare, or give the surface a when")
+	}
+	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EIO) || errors.Is(err, unix.EINVAL) {
 		err = ErrUnreadable
 	}
 	return strings.Join(strings.Fields(string(data)), " "), err
@@ -63,30 +65,39 @@ func SetSysctls(ctx context.Context, host layout.Layout, settings []Setting) map
 		history = moves{}
 	}
 	// held is how each setting read once it was set, since the kernel spells numbers its own way.
-	held, failures := map[string]string{}, map[string]error{}
+	held := map[string]string{}
+	failures := map[string]error{}
 	for range len(settings) + 1 {
 		progress := false
 		for _, w := range settings {
 			report.Step(ctx, "changing kernel settings", time.Minute)
 			now, err := Sysctl(w.Key)
-			if spelled, set := held[w.Key]; set && now == spelled || err == nil && now == w.Value {
+			spelled, set := held[w.Key]
+			stillHeld := set && now == spelled
+			asWanted := err == nil && now == w.Value
+			if stillHeld || asWanted {
 				delete(failures, w.Key)
-			} else if failures[w.Key] = setSysctl(host, history, w, now); failures[w.Key] == nil {
-				held[w.Key], _ = Sysctl(w.Key)
-				progress = true
+				continue
 			}
+			if err := setSysctl(host, history, w, now); err != nil {
+				failures[w.Key] = err
+				continue
+			}
+			delete(failures, w.Key)
+			held[w.Key], _ = Sysctl(w.Key)
+			progress = true
 		}
 		if !progress {
 			break
 		}
 	}
-	maps.DeleteFunc(failures, func(_ string, err error) bool { return err == nil })
 	return failures
 }
 
 // setSysctl writes one setting, notes what that moves, and puts back what moved when it left this value.
 func setSysctl(host layout.Layout, history moves, w Setting, from string) error {
-	before, left := neighbours(w.Key), map[string]move{}
+	before := neighbours(w.Key)
+	left := map[string]move{}
 	for key, value := range before {
 		left[key] = move{Before: value}
 	}
@@ -110,8 +121,10 @@ func setSysctl(host layout.Layout, history moves, w Setting, from string) error 
 	}
 	after := neighbours(w.Key)
 	for key, m := range left {
-		if left[key] = (move{m.Before, new(after[key])}); after[key] == m.Before {
+		if after[key] == m.Before {
 			delete(left, key)
+		} else {
+			left[key] = move{Before: m.Before, After: new(after[key])}
 		}
 	}
 	if err == nil {
@@ -150,14 +163,20 @@ func neighbours(key string) map[string]string {
 		}
 		other := swapDots(strings.TrimPrefix(path, "/proc/sys/"))
 		// ns_last_pid moves with every new process.
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0 && other != key && entry.Name() != "ns_last_pid" {
-			if value, err := Sysctl(other); err == nil {
-				values[other] = value
-			}
+		if other == key || entry.Name() == "ns_last_pid" || !isWritableFile(entry) {
+			return nil
+		}
+		if value, err := Sysctl(other); err == nil {
+			values[other] = value
 		}
 		return nil
 	})
 	return values
+}
+
+func isWritableFile(entry fs.DirEntry) bool {
+	info, err := entry.Info()
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0
 }
 
 // saveMoves ignores a failure: a full /run must not keep a setting from going back.

@@ -96,7 +96,8 @@ func runConfined(cmd *exec.Cmd, root string, hidden []string, run func() error) 
 // deniesNamespace tells the ways in which a kernel refuses a user namespace from a command's own failure to start.
 func deniesNamespace(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
-	return slices.Contains([]syscall.Errno{unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSPC, unix.EUSERS, unix.EROFS}, errno)
+	refusals := []syscall.Errno{unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSPC, unix.EUSERS, unix.EROFS}
+	return slices.Contains(refusals, errno)
 }
 
 func unconfined(cause error) error {
@@ -130,7 +131,8 @@ func dropCapabilities() error {
 		return err
 	}
 	for _, capability := range keptCapabilities {
-		word, bit := capability/32, uint32(1)<<(capability%32)
+		word := capability / 32
+		bit := uint32(1) << (capability % 32)
 		kept[word].Permitted |= held[word].Permitted & bit
 		kept[word].Effective = kept[word].Permitted
 	}

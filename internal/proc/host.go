@@ -21,7 +21,10 @@ const ArgumentLimit = 128<<10 - 2
 
 // workingDirs are where any command or service may write. A full disk elsewhere,
 // such as /boot or a backup drive, excuses only a release that writes to it.
-var workingDirs = []string{"/", "/etc", "/usr", "/opt", "/srv", "/run", "/tmp", "/var", "/var/log", "/var/lib", "/var/lib/docker", layout.StateDir}
+var workingDirs = []string{
+	"/", "/etc", "/usr", "/opt", "/srv", "/run", "/tmp",
+	"/var", "/var/log", "/var/lib", "/var/lib/docker", layout.StateDir,
+}
 
 // diskError is a disk that holdfast has seen to be full or read-only.
 type diskError struct {
@@ -46,7 +49,8 @@ func withHostFault(cmd *exec.Cmd, err error) error {
 		if slices.ContainsFunc(cmd.Args, func(arg string) bool { return len(arg) > ArgumentLimit }) {
 			return errors.New("the command is longer than the kernel's limit of 128 KiB")
 		}
-		return report.Hint(fmt.Errorf("this host's values together are past the kernel's limit on a command's variables: %w", syscall.E2BIG),
+		const tooLarge = "this host's values together are past the kernel's limit on a command's variables: %w"
+		return report.Hint(fmt.Errorf(tooLarge, syscall.E2BIG),
 			"take large values out of state.env; as secrets, they go only to a secret surface's commands")
 	}
 	var host layout.Layout
@@ -118,5 +122,7 @@ func nearest(host layout.Layout, dir string) string {
 func isFull(st *unix.Statfs_t) bool {
 	const slack = 1 << 20
 	block := uint64(st.Bsize)
-	return st.Bavail*block < min(slack, st.Blocks*block/64) || st.Files > 0 && st.Ffree == 0
+	noBlocks := st.Bavail*block < min(slack, st.Blocks*block/64)
+	noInodes := st.Files > 0 && st.Ffree == 0
+	return noBlocks || noInodes
 }

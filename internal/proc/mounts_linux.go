@@ -150,7 +150,8 @@ func replaceTerminals() error {
 	if len(existing("/dev/pts", "/dev/ptmx")) < 2 {
 		return nil
 	}
-	if err := mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=666"); err != nil {
+	const options = "newinstance,ptmxmode=666"
+	if err := mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, options); err != nil {
 		return err
 	}
 	return bind("/dev/pts/ptmx", "/dev/ptmx")

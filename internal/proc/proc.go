@@ -102,7 +102,8 @@ func (c Command) Run(ctx context.Context) error {
 
 	var printed tail
 	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
-	cmd.Dir, cmd.Stdin = c.Dir, c.Stdin
+	cmd.Dir = c.Dir
+	cmd.Stdin = c.Stdin
 	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), supervisorOnly), c.Env...)
 	cmd.SysProcAttr = childAttributes()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -121,7 +122,8 @@ func (c Command) Run(ctx context.Context) error {
 	output := strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))
 	err = withHostFault(cmd, cmp.Or(context.Cause(ctx), err))
 	if c.Root != "" && strings.Contains(output, "Read-only file system") {
-		err = report.Hint(err, `under a root, a command can change only that root: start its paths with "$HOLDFAST_ROOT"`)
+		const hint = `under a root, a command can change only that root: start its paths with "$HOLDFAST_ROOT"`
+		err = report.Hint(err, hint)
 	}
 	return &Error{err, output}
 }
@@ -133,7 +135,9 @@ func runPiped(ctx context.Context, cmd *exec.Cmd, stdout, printed io.Writer) err
 		return err
 	}
 	var result *pipe
-	if cmd.Stdout, cmd.Stderr = messages.w, messages.w; stdout != nil {
+	cmd.Stdout = messages.w
+	cmd.Stderr = messages.w
+	if stdout != nil {
 		if result, err = newPipe(stdout); err != nil {
 			return errors.Join(err, messages.finish(ctx))
 		}
@@ -145,14 +149,14 @@ func runPiped(ctx context.Context, cmd *exec.Cmd, stdout, printed io.Writer) err
 	lingering, cancel := context.WithTimeout(ctx, lingerTime)
 	defer cancel()
 	_ = messages.finish(lingering) // a daemon may hold it open
-	switch {
-	case result == nil:
-	case err == nil:
-		err = result.finish(ctx) // a result counts only once it has ended
-	default:
-		_ = result.finish(lingering)
+	if result == nil {
+		return err
 	}
-	return err
+	if err != nil {
+		_ = result.finish(lingering)
+		return err
+	}
+	return result.finish(ctx) // a result counts only once it has ended
 }
 
 // Output runs the command and returns its standard output.
@@ -166,14 +170,20 @@ func (c Command) Output(ctx context.Context) ([]byte, error) {
 // Interactive runs a program, such as an editor, on the user's terminal for as long as they like.
 func Interactive(args ...string) error {
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	return cmd.Run()
 }
 
 // supervisorOnly picks out what systemd meant for the supervisor alone, and the signing password.
 func supervisorOnly(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
-	return slices.Contains([]string{"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "HOLDFAST_KEY_PASSWORD"}, name)
+	switch name {
+	case "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "HOLDFAST_KEY_PASSWORD":
+		return true
+	}
+	return false
 }
 
 type tail []byte

@@ -95,7 +95,9 @@ func (s State) with(added Copy) State {
 	} else {
 		s.Copies = append(s.Copies, added)
 	}
-	s.Scrap = slices.DeleteFunc(slices.Clone(s.Scrap), func(path string) bool { return slices.Contains(added.Paths(), path) })
+	s.Scrap = slices.DeleteFunc(slices.Clone(s.Scrap), func(path string) bool {
+		return slices.Contains(added.Paths(), path)
+	})
 
 	room := max(s.Keep, 1)
 	for _, c := range slices.Backward(s.Copies) {
@@ -107,6 +109,7 @@ func (s State) with(added Copy) State {
 		case displaced:
 			s = s.without(c)
 		case c.Why == BeforeMigration, c.HoldsWrites():
+			// These stay, and do not count against Keep.
 		case room == 0:
 			s = s.without(c)
 		default:
@@ -195,8 +198,9 @@ func Written(host layout.Layout) (found []report.Finding) {
 }
 
 func (d *Data) written(c Copy, name string) report.Finding {
-	f := report.Warnf(writesCode, "%s: copy %d, in %s, may hold writes that the live data lacks", d.ID, c.Number, c.Path)
-	return f.Then("take what you need from it, and then delete it with: holdfast data remove %s %d", report.Quote(name), c.Number)
+	const text = "%s: copy %d, in %s, may hold writes that the live data lacks"
+	const next = "take what you need from it, and then delete it with: holdfast data remove %s %d"
+	return report.Warnf(writesCode, text, d.ID, c.Number, c.Path).Then(next, report.Quote(name), c.Number)
 }
 
 // nameAmong returns what a command can call the data: its id, unless other data has that too.

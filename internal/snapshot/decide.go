@@ -94,22 +94,24 @@ func (s State) Decide(wanted int64, at Standing) (Op, error) {
 	case restorable && s.OnTrial(at):
 		return Restore, nil
 	}
-	err := fmt.Errorf("the data in %s has schema %d, and this release, with schema %d, cannot run on it (readable_by is %d)",
-		s.Out, s.Number, wanted, s.ReadableBy)
+	const tooNew = "the data in %s has schema %d, and this release, with schema %d, cannot run on it " +
+		"(readable_by is %d)"
+	err := fmt.Errorf(tooNew, s.Out, s.Number, wanted, s.ReadableBy)
 	if s.Moved != nil {
-		err = fmt.Errorf("the migration to schema %d has moved the data from %s to %s, and this release, with schema %d, cannot run on it",
-			s.Number, s.Out, s.Moved.To, wanted)
+		const moved = "the migration to schema %d has moved the data from %s to %s, " +
+			"and this release, with schema %d, cannot run on it"
+		err = fmt.Errorf(moved, s.Number, s.Out, s.Moved.To, wanted)
 	}
 	if at.Later {
 		err = fmt.Errorf("a later release cannot lower the schema: %w", err)
 		return Unchanged, report.BlameRelease(report.Hint(err, "give it schema %d or higher", s.Number))
 	}
 	err = report.Hint(err, "to keep the data, go on with a release that has schema %d or higher", s.ReadableBy)
-	return Unchanged, report.BlameHost(report.Hint(err, "%s", s.wayBack(wanted)))
+	return Unchanged, report.BlameHost(report.Hint(err, "%s", s.restoreHint(wanted)))
 }
 
-// wayBack tells a person which copy a release with the given schema could return to.
-func (s State) wayBack(wanted int64) string {
+// restoreHint tells a person which copy a release with the given schema could return to.
+func (s State) restoreHint(wanted int64) string {
 	command := "holdfast data restore " + report.Quote(s.ID)
 	if s.Moved != nil {
 		command = "holdfast data restore " + report.Quote(s.Out)
@@ -119,10 +121,12 @@ func (s State) wayBack(wanted int64) string {
 	}
 	for _, c := range slices.Backward(s.Copies) {
 		if c.Suits(wanted) && c.Why != Undone {
-			return fmt.Sprintf("or set the data aside and return to the copy of %s with: %s %d", c.Date(), command, c.Number)
+			const hint = "or set the data aside and return to the copy of %s with: %s %d"
+			return fmt.Sprintf(hint, c.Date(), command, c.Number)
 		}
 	}
-	return fmt.Sprintf("there is no snapshot for schema %d to return to; see what there is with: holdfast data list", wanted)
+	const hint = "there is no snapshot for schema %d to return to; see what there is with: holdfast data list"
+	return fmt.Sprintf(hint, wanted)
 }
 
 // DecideDrop says what a release that does not declare the data needs. That is a
@@ -138,7 +142,8 @@ func (s State) DecideDrop(at Standing) Op {
 func (d *Data) OnProbation() (Copy, bool) {
 	snapshot, ok := d.Snapshot()
 	older := d.Needed > 0 && d.Needed < d.Number
-	return snapshot, ok && d.Probation && older && snapshot.Suits(d.Needed) && !d.Unfinished
+	canFallBack := ok && snapshot.Suits(d.Needed)
+	return snapshot, d.Probation && older && canFallBack && !d.Unfinished
 }
 
 // MayStay reports whether the migrated data is meant to outlast an undo.
@@ -167,7 +172,8 @@ func (d *Data) Describes(want Want) bool {
 	if d.Number == want.Number && (d.ReadableBy != want.ReadableBy || d.Probation) {
 		return false
 	}
-	return sameUsers && sameDirs && sameFields && d.Needed == want.Number && !d.outdated
+	sameRecord := sameUsers && sameDirs && sameFields && d.Needed == want.Number
+	return sameRecord && !d.outdated
 }
 
 // Describe records what a release that needs no change to the data says, and labels the

@@ -110,18 +110,22 @@ func (d *Data) followName(out, dir string) {
 	if home, err := d.realDir(); err == nil && durable.SameFile(home, dir) {
 		return
 	}
-	d.OtherNames = slices.DeleteFunc(append(slices.Clone(d.OtherNames), d.Out), func(name string) bool { return name == out })
+	names := append(slices.Clone(d.OtherNames), d.Out)
+	d.OtherNames = slices.DeleteFunc(names, func(name string) bool { return name == out })
 	d.Out = out
 	d.outdated = true
 }
 
-// unlabelled deals with a directory that has neither a record nor a label. It is new data, unless the surface had another out.
+// unlabelled deals with a directory that has neither a record nor a label.
+// It is new data, unless the surface had another out.
 func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
-	if d.Doubt = checkListed(f.Host, dir); d.Doubt != nil {
+	d.Doubt = checkListed(f.Host, dir)
+	if d.Doubt != nil {
 		return d, nil
 	}
 	old := f.first(func(old *Data) bool {
-		return old.ID == want.ID && old.Number > 0 && old.Moved == nil && old.dir != d.dir && !f.declares(old)
+		live := old.Number > 0 && old.Moved == nil
+		return live && old.ID == want.ID && old.dir != d.dir && !f.declares(old)
 	})
 	if old == nil {
 		return d, nil
@@ -146,7 +150,8 @@ func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
 	if vacated && old.Doubt == nil {
 		old.Doubt = old.unrecognised("is now empty")
 	}
-	d.Source, d.Doubt = old, old.Doubt
+	d.Source = old
+	d.Doubt = old.Doubt
 	return d, nil
 }
 
@@ -160,7 +165,8 @@ func (d *Data) identify(found sighting, dir string, want Want) {
 	if was.Current && was.InFile && !found.inFile && !want.NoLabelFile {
 		found = sighting{}
 	}
-	if d.Doubt = d.doubt(found, dir, want); d.Doubt != nil {
+	d.Doubt = d.checkIdentity(found, dir, want)
+	if d.Doubt != nil {
 		return
 	}
 	recordIsAhead := was.Identity != "" && !was.Current && found.Number <= max(d.Number, was.Number)
@@ -175,8 +181,8 @@ func (d *Data) identify(found sighting, dir string, want Want) {
 	d.outdated = d.outdated || was.Identity != d.Labelled.Identity || !d.labelIsRight(found, dir, want)
 }
 
-// doubt says why dir cannot be taken to hold the recorded data, or an earlier or later state of it.
-func (d *Data) doubt(found sighting, dir string, want Want) error {
+// checkIdentity says why dir cannot be taken to hold the recorded data, or an earlier or later state of it.
+func (d *Data) checkIdentity(found sighting, dir string, want Want) error {
 	was := d.Labelled
 	if d.Number == 0 {
 		return nil
@@ -194,7 +200,8 @@ func (d *Data) doubt(found sighting, dir string, want Want) error {
 	}
 	if !durable.Exists(dir) {
 		err := fmt.Errorf("%s has had data of schema %d, and is now missing", d.Out, d.Number)
-		return report.Hint(err, "mount its disk or, to start again with no data, run: holdfast data label %s 0", report.Quote(d.Out))
+		const hint = "mount its disk or, to start again with no data, run: holdfast data label %s 0"
+		return report.Hint(err, hint, report.Quote(d.Out))
 	}
 	if err := checkListed(d.host, dir); err != nil {
 		return err
@@ -215,8 +222,9 @@ func (d *Data) doubt(found sighting, dir string, want Want) error {
 
 func (d *Data) unrecognised(what string) error {
 	err := fmt.Errorf("%s has had data of schema %d, and %s", d.Out, d.Number, what)
-	return report.Hint(err, "bring the data back, or give the schema of what is there (0 for new data) with: holdfast data label %s SCHEMA",
-		report.Quote(d.Out))
+	const hint = "bring the data back, or give the schema of what is there (0 for new data) with: " +
+		"holdfast data label %s SCHEMA"
+	return report.Hint(err, hint, report.Quote(d.Out))
 }
 
 // realDir returns where the data really is or, after a move, was.

@@ -69,7 +69,8 @@ func addContent(sum io.Writer, path string) error {
 	return err
 }
 
-// awaitTick returns once a write would get a later time than the given one. Some filesystems keep only whole seconds, or two.
+// awaitTick returns once a write would get a later time than the given one.
+// Some filesystems keep only whole seconds, or two.
 func awaitTick(latest time.Time) {
 	tick := clockTick
 	if latest.Nanosecond() == 0 {
@@ -78,7 +79,8 @@ func awaitTick(latest time.Time) {
 	time.Sleep(min(tick, time.Until(latest.Add(tick))))
 }
 
-// settleWrites finds out, once the data's users are stopped, whether they have written to what is about to be set aside.
+// settleWrites finds out, once the data's users are stopped, whether they have written to
+// what is about to be set aside.
 func (d *Data) settleWrites(ctx context.Context, name string) error {
 	aside, listed := d.find(func(c Copy) bool { return c.Path == d.Swap.Aside })
 	if !listed || aside.Pristine == "" {

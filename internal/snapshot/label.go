@@ -209,7 +209,8 @@ func (d *Data) SetSchema(number int64) error {
 		return err
 	}
 	if number > 0 && !isDir(dir) {
-		return report.Hint(fmt.Errorf("%s is not a directory", d.Out), "mount its disk or, to start again with no data, give the schema 0")
+		err := fmt.Errorf("%s is not a directory", d.Out)
+		return report.Hint(err, "mount its disk or, to start again with no data, give the schema 0")
 	}
 	if number != d.Number {
 		d.takeSchema(Schema{Number: number, ReadableBy: number})

@@ -43,7 +43,8 @@ func (d *Data) checkLinks(ctx context.Context, t tree, dirs []string, i int, cov
 			also = filepath.Dir(target)
 		}
 		err := fmt.Errorf("the link %q leads out of the data, to %q", link, target)
-		return report.Hint(err, "if that is part of the data, list %q under the surface's also; if not, list it as unmanaged", also)
+		const hint = "if that is part of the data, list %q under the surface's also; if not, list it as unmanaged"
+		return report.Hint(err, hint, also)
 	})
 }
 
@@ -77,7 +78,8 @@ func underSecondName(path string, dirs []string) bool {
 	return false
 }
 
-// CheckWhole refuses the restore of a copy that lacks a part of the data. Only one whose links were never looked at can.
+// CheckWhole refuses the restore of a copy that lacks a part of the data.
+// Only one whose links were never looked at can.
 func (d *Data) CheckWhole(ctx context.Context, c Copy, covered Covered) error {
 	if c.Whole {
 		return nil
@@ -88,7 +90,8 @@ func (d *Data) CheckWhole(ctx context.Context, c Copy, covered Covered) error {
 	}
 	if err := d.checkLinks(ctx, tree{dir: d.host.Path(c.Path)}, d.dirsOf(dir, c), 0, covered); err != nil {
 		err = fmt.Errorf("the snapshot is not restored, since it may lack a part of the data: %s", err.Error())
-		return report.Hint(err, "go on with a later release, or restore it even so with: holdfast data restore %s", report.Quote(d.Out))
+		const hint = "go on with a later release, or restore it even so with: holdfast data restore %s"
+		return report.Hint(err, hint, report.Quote(d.Out))
 	}
 	return nil
 }

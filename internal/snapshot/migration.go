@@ -139,7 +139,10 @@ func proveWayBack(t tree, snapshot string) error {
 	}
 	for _, name := range append(names, ".") {
 		if durable.Immovable(filepath.Join(t.dir, name)) {
-			return report.Hint(fmt.Errorf("%q is immutable or append-only", name), "see that with lsattr, and clear it with chattr")
+			return report.Hint(
+				fmt.Errorf("%q is immutable or append-only", name),
+				"see that with lsattr, and clear it with chattr",
+			)
 		}
 	}
 	if err := durable.SetProject(snapshot, durable.ProjectOf(t.dir)); err != nil {
@@ -149,7 +152,8 @@ func proveWayBack(t tree, snapshot string) error {
 	if err := durable.MatchDir(t.dir, snapshot+topSuffix); err != nil {
 		return err
 	}
-	outside, inside := filepath.Join(snapshot, probeName), filepath.Join(t.dir, probeName)
+	outside := filepath.Join(snapshot, probeName)
+	inside := filepath.Join(t.dir, probeName)
 	if err := durable.Create(outside, strings.NewReader(""), durable.Perm(0o600)); err != nil {
 		return err
 	}
@@ -213,7 +217,9 @@ func (m *Migration) awaitRest(ctx context.Context) error {
 	}
 	if fingerprint(ctx, m.trees) != before {
 		err := fmt.Errorf("older data has appeared in %s, and is still changing", m.data.Out)
-		return report.Hint(err, "it is migrated once it is at rest; until a backup is whole, keep holdfast off it with: holdfast pause")
+		const hint = "it is migrated once it is at rest; until a backup is whole, keep holdfast off it with: " +
+			"holdfast pause"
+		return report.Hint(err, hint)
 	}
 	return nil
 }
@@ -263,7 +269,8 @@ func (m *Migration) Serve() error {
 
 // Record makes the migrated data survive a power cut, and then notes its new schema.
 func (m *Migration) Record(ctx context.Context) error {
-	d, r := m.data, m.request
+	d := m.data
+	r := m.request
 	for _, t := range m.trees {
 		report.Step(ctx, "syncing the data", syncLimit)
 		if err := durable.SyncFilesystem(existing(t.dir)); err != nil {
@@ -303,7 +310,8 @@ func (m *Migration) Record(ctx context.Context) error {
 
 // withSnapshot returns the state with the snapshot that a failed trial goes back to.
 func (m *Migration) withSnapshot() State {
-	s, at := m.data.State, m.request.At
+	s := m.data.State
+	at := m.request.At
 	earlier, ok := s.Snapshot()
 	if !ok || !s.OnTrial(at) || !at.OnTrial {
 		s.Pristine = m.aside.Pristine

@@ -37,7 +37,8 @@ func unmounted(host layout.Layout, dir string, mounts ...string) string {
 	return ""
 }
 
-// awaitedMount returns a mount point above a real directory that /etc/fstab lists, and at which nothing is mounted, or "".
+// awaitedMount returns a mount point above a real directory that /etc/fstab lists, and at
+// which nothing is mounted, or "".
 // One with noauto may be meant to stay so, and counts only if the directory is empty. So may all those of an image.
 func awaitedMount(host layout.Layout, dir string) string {
 	if host.Rooted() {
@@ -110,6 +111,6 @@ func checkListed(host layout.Layout, dir string) error {
 }
 
 func (d *Data) notMounted(dir, mount string) error {
-	return report.Hint(fmt.Errorf(notMountedText, dir, mount),
-		"mount it; if the data has left it for good, say so with: holdfast data label %s %d", report.Quote(d.Out), d.Number)
+	const hint = "mount it; if the data has left it for good, say so with: holdfast data label %s %d"
+	return report.Hint(fmt.Errorf(notMountedText, dir, mount), hint, report.Quote(d.Out), d.Number)
 }

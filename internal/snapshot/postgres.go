@@ -43,6 +43,9 @@ const (
 	autoConf = "postgresql.auto.conf"
 	// ownConf holds autoConf as it was, until the recovery has ended.
 	ownConf = "postgresql.auto.conf.before-holdfast"
+	// renameInitFiles takes back what spareUnlogged did. PostgreSQL turns %% into %.
+	renameInitFiles = `for f in base/*/*_init.holdfast pg_tblspc/*/PG_*/*/*_init.holdfast; ` +
+		`do [ ! -e "$f" ] || mv "$f" "${f%%.holdfast}"; done`
 )
 
 // branchClusters has each cluster that a swap has moved in go on with a new timeline, if it needs one.
@@ -132,7 +135,8 @@ func controlField(cluster string, offset int) uint32 {
 // needsTimeline reports whether a primary that archives its log has run on since the copy that is now in cluster.
 func (d *Data) needsTimeline(cluster, aside string) bool {
 	version, _ := strconv.Atoi(string(bytes.TrimSpace(readSetting(cluster, "PG_VERSION"))))
-	recovering := durable.Exists(filepath.Join(cluster, "standby.signal")) || durable.Exists(filepath.Join(cluster, signalFile))
+	recovering := durable.Exists(filepath.Join(cluster, "standby.signal")) ||
+		durable.Exists(filepath.Join(cluster, signalFile))
 	ranOn := !bytes.Equal(readSetting(cluster, controlFile), readSetting(aside, controlFile))
 	// A server that runs with a stalled archive is better than one that cannot start.
 	if free, err := durable.Free(filepath.Join(cluster, "pg_wal")); err == nil && free < timelineRoom {
@@ -175,9 +179,11 @@ func (d *Data) archiveMode(mode, path string, seen map[string]bool) string {
 	}
 	seen[path] = true
 	text, _ := durable.ReadFile(path, settingLimit) // one that cannot be read sets nothing
-	setting := regexp.MustCompile(`(?im)^[ \t]*(archive_mode|include|include_if_exists|include_dir)[ \t=]+(?:'([^']*)'|([^\s#]+))`)
+	setting := regexp.MustCompile(
+		`(?im)^[ \t]*(archive_mode|include|include_if_exists|include_dir)[ \t=]+(?:'([^']*)'|([^\s#]+))`)
 	for _, match := range setting.FindAllStringSubmatch(string(text), -1) {
-		name, value := strings.ToLower(match[1]), match[2]+match[3]
+		name := strings.ToLower(match[1])
+		value := match[2] + match[3]
 		if name == "archive_mode" {
 			mode = value
 			continue
@@ -239,8 +245,8 @@ recovery_target_name = ''
 recovery_target_time = ''
 recovery_target_xid = ''
 archive_cleanup_command = ''
-recovery_end_command = 'for f in base/*/*_init.holdfast pg_tblspc/*/PG_*/*/*_init.holdfast; do [ ! -e "$f" ] || mv "$f" "${f%%%%.holdfast}"; done; mv %s %s'
-`, strings.Join(taken, "|"), ownConf, autoConf)
+recovery_end_command = '%s; mv %s %s'
+`, strings.Join(taken, "|"), renameInitFiles, ownConf, autoConf)
 	if err := write(autoConf, append(original, settings...)); err != nil {
 		return err
 	}

@@ -32,7 +32,8 @@ func (d *Data) PrepareRestore(want Want, wanted Copy, why string) error {
 	}
 	aside := Copy{Why: why, Schema: d.Schema, Time: now(), Whole: wanted.Whole, Writes: someWrites}
 	if wanted.Why == BeforeMigration && why != ByHand && d.Pristine != "" {
-		aside.Writes, aside.Pristine = noWrites, d.Pristine
+		aside.Writes = noWrites
+		aside.Pristine = d.Pristine
 	}
 	if err := d.prepare(want.Surface, dirs, &aside); err != nil {
 		return err
@@ -65,7 +66,8 @@ func (d *Data) PrepareRestore(want Want, wanted Copy, why string) error {
 // checkReach makes sure that a directory of a copy is there, and can be moved to dir.
 func (d *Data) checkReach(c Copy, path, dir string) error {
 	if _, err := os.Stat(d.host.Path(path)); err != nil {
-		return report.Hint(fmt.Errorf("the copy of %s is missing: %w", c.Date(), err), "if the data's disk is not mounted, mount it")
+		err = fmt.Errorf("the copy of %s is missing: %w", c.Date(), err)
+		return report.Hint(err, "if the data's disk is not mounted, mount it")
 	}
 	at := dir
 	if !isDir(dir) {
@@ -99,7 +101,8 @@ func (d *Data) KeepTop(c Copy) error {
 // Restore swaps the prepared copy in, once the data's users are stopped.
 func (d *Data) Restore(ctx context.Context) error { return d.swap(ctx, forwardFile) }
 
-// AdmitRestored comes before the data's users start on a restored copy. An undo takes what they write back into that copy.
+// AdmitRestored comes before the data's users start on a restored copy.
+// An undo takes what they write back into that copy.
 func (d *Data) AdmitRestored(ctx context.Context) error {
 	back := WithKey(d.host, d.Key())
 	if err := back.read(backFile); err != nil || back.Swap == nil {
@@ -145,16 +148,18 @@ func (d *Data) Tidy(stands bool) (aside Copy, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return aside, nil
 	}
+	if err != nil {
+		return aside, err
+	}
 	// The names are sorted, so back.json goes before forward.json.
 	for _, name := range names {
-		if err == nil && (name == backFile || name == forwardFile || strings.HasPrefix(name, ".")) {
-			err = durable.Delete(d.file(name))
+		if name == backFile || name == forwardFile || strings.HasPrefix(name, ".") {
+			if err := durable.Delete(d.file(name)); err != nil {
+				return aside, err
+			}
 		}
 	}
-	if err == nil {
-		err = d.read(stateFile)
-	}
-	if err != nil {
+	if err := d.read(stateFile); err != nil {
 		return aside, err
 	}
 	swap := d.Swap

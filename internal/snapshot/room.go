@@ -58,11 +58,14 @@ func (d *Data) checkVolume(ctx context.Context, trees []tree) error {
 	if !durable.Reflinks(dir) || totalSize(dir) != totalSize(existing(d.store(dir))) {
 		needed += size
 	}
-	if inodes, limited := durable.FreeInodes(dir); limited && inodes < files+files/10 {
+	inodes, limited := durable.FreeInodes(dir)
+	switch {
+	case limited && inodes < files+files/10:
 		err = fmt.Errorf("it has %d files, and its filesystem has room for %d more", files, inodes)
-	} else if free < needed {
-		err = fmt.Errorf("it takes %s, a snapshot and a way back need %s, and %s is free", Size(size), Size(needed), Size(free))
-	} else {
+	case free < needed:
+		const text = "it takes %s, a snapshot and a way back need %s, and %s is free"
+		err = fmt.Errorf(text, Size(size), Size(needed), Size(free))
+	default:
 		return nil
 	}
 	var names []string
@@ -112,9 +115,11 @@ func usage(trees []tree, progress func() error) (size, files uint64, err error) 
 
 // Size spells a byte count for a person.
 func Size(n uint64) string {
-	size, units := float64(n)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
+	size := float64(n) / 1024
+	units := []string{"KiB", "MiB", "GiB", "TiB"}
 	for size >= 1024 && len(units) > 1 {
-		size, units = size/1024, units[1:]
+		size /= 1024
+		units = units[1:]
 	}
 	return fmt.Sprintf("%.1f %s", size, units[0])
 }

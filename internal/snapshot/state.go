@@ -72,7 +72,8 @@ type State struct {
 	OtherNames []string `json:"other_names,omitempty"`
 	// Labelled is how the data was last labelled.
 	Labelled Labelled `json:"label,omitzero"`
-	// Replaced is set once the label has shown that older data has taken this one's place, until a release has taken that on.
+	// Replaced is set once the label has shown that older data has taken this one's place, until
+	// a release has taken that on.
 	Replaced bool `json:"replaced,omitempty"`
 	// Moved is set if a migration has taken the data to another directory.
 	Moved *Move `json:"moved,omitempty"`
@@ -147,7 +148,8 @@ type Data struct {
 
 // At returns the data whose record is named after out, without reading its state, which Undo and Tidy do not need.
 func At(host layout.Layout, out string) *Data {
-	name, sum := filepath.Base(out), sha256.Sum256([]byte(out))
+	name := filepath.Base(out)
+	sum := sha256.Sum256([]byte(out))
 	d := WithKey(host, fmt.Sprintf("%.32s-%x", strings.TrimLeft(name, "."), sum[:4]))
 	d.Out = out
 	return d
@@ -203,11 +205,13 @@ func (d *Data) has(name string) bool {
 }
 
 func (d *Data) read(name string) error {
-	d.State, d.text = State{Surface: Surface{Out: d.Out}}, nil
+	d.State = State{Surface: Surface{Out: d.Out}}
+	d.text = nil
 	text, err := durable.ReadFile(d.file(name), stateLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var state State
@@ -221,7 +225,8 @@ func (d *Data) read(name string) error {
 	if state.NumberedSeen != state.Numbered {
 		state.forgetCarried()
 	}
-	d.State, d.text = state, text
+	d.State = state
+	d.text = text
 	return nil
 }
 

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// storeName is the directory, at the top of a filesystem other than holdfast's own, that holds the copies of its data.
+	// storeName is the directory, at the top of a filesystem other than holdfast's own, that
+	// holds the copies of its data.
 	storeName = ".holdfast-data"
 	// reserveName is a file that is deleted to make room for a swap on a full disk.
 	reserveName = "reserve"
@@ -42,7 +43,8 @@ func (d *Data) checkStore(store string) error {
 	case err != nil:
 		return nil
 	case !info.IsDir():
-		return fmt.Errorf("%s is where holdfast keeps copies of the data, but it is not a directory", d.host.HostPath(top))
+		const text = "%s is where holdfast keeps copies of the data, but it is not a directory"
+		return fmt.Errorf(text, d.host.HostPath(top))
 	case int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid():
 		return nil
 	}
@@ -155,7 +157,8 @@ func ownedLike(path string, mode fs.FileMode) (durable.Attrs, error) {
 	info, err := os.Stat(path)
 	if err == nil && os.Geteuid() == 0 {
 		owner := info.Sys().(*syscall.Stat_t)
-		attrs.UID, attrs.GID = int(owner.Uid), int(owner.Gid)
+		attrs.UID = int(owner.Uid)
+		attrs.GID = int(owner.Gid)
 	}
 	return attrs, err
 }

@@ -71,7 +71,8 @@ func (d *Data) places(name string) (all []swapping, err error) {
 				return nil, err
 			}
 			if _, err := os.Stat(dir); err != nil {
-				return nil, report.Hint(fmt.Errorf("a copy of the data is missing: %w", err), "if the data's disk is not mounted, mount it")
+				err = fmt.Errorf("a copy of the data is missing: %w", err)
+				return nil, report.Hint(err, "if the data's disk is not mounted, mount it")
 			}
 		}
 		all = append(all, s)
@@ -206,7 +207,8 @@ func (d *Data) fillAll(ctx context.Context, all []swapping) error {
 
 func (s swapping) fill(ctx context.Context) error {
 	return eachEntry(ctx, s.in, nil, func(name string) error {
-		from, to := filepath.Join(s.in, name), filepath.Join(s.dir, name)
+		from := filepath.Join(s.in, name)
+		to := filepath.Join(s.dir, name)
 		err := durable.Move(from, to)
 		if errors.Is(err, fs.ErrExist) { // something made it after the swap was interrupted
 			if err = setAside(ctx, to, filepath.Join(s.aside, name)); err == nil {
@@ -229,22 +231,31 @@ func (s swapping) reopen(context.Context) error {
 func setAside(ctx context.Context, from, to string) error {
 	err := durable.Move(from, to)
 	// An overlay filesystem renames no directory of its lower layer, so that is moved piece by piece.
-	if isDir(from) && (errors.Is(err, syscall.EXDEV) || errors.Is(err, fs.ErrExist) && isDir(to)) {
-		if err = durable.MkdirAll(to, 0o700); err == nil {
-			err = durable.MatchDir(from, to)
-		}
-		if err == nil {
-			err = eachEntry(ctx, from, nil, func(name string) error { return setAside(ctx, filepath.Join(from, name), filepath.Join(to, name)) })
-		}
-		if err != nil {
-			return err
-		}
-		return durable.RemoveDir(from)
+	piecewise := errors.Is(err, syscall.EXDEV) || (errors.Is(err, fs.ErrExist) && isDir(to))
+	if piecewise && isDir(from) {
+		return setAsideEntries(ctx, from, to)
 	}
 	for n := 1; errors.Is(err, fs.ErrExist); n++ {
 		err = durable.Move(from, to+".~"+strconv.Itoa(n)+"~")
 	}
 	return err
+}
+
+// setAsideEntries moves a directory by moving all that is in it.
+func setAsideEntries(ctx context.Context, from, to string) error {
+	if err := durable.MkdirAll(to, 0o700); err != nil {
+		return err
+	}
+	if err := durable.MatchDir(from, to); err != nil {
+		return err
+	}
+	err := eachEntry(ctx, from, nil, func(name string) error {
+		return setAside(ctx, filepath.Join(from, name), filepath.Join(to, name))
+	})
+	if err != nil {
+		return err
+	}
+	return durable.RemoveDir(from)
 }
 
 func eachEntry(ctx context.Context, dir string, skip []string, do func(name string) error) error {

@@ -84,7 +84,8 @@ func parseMapping(line string) (m mapping, shared bool) {
 	}
 	var major, minor uint32
 	var offset uint64
-	_, err := fmt.Sscanf(line, "%x-%x %s %x %x:%x %d", &m.start, &m.end, &m.permissions, &offset, &major, &minor, &m.file.Number)
+	_, err := fmt.Sscanf(line, "%x-%x %s %x %x:%x %d",
+		&m.start, &m.end, &m.permissions, &offset, &major, &minor, &m.file.Number)
 	m.file.Device = unix.Mkdev(major, minor)
 	if i := strings.IndexByte(line, '/'); i >= 0 {
 		m.path = line[i:]
@@ -142,12 +143,14 @@ func (w writers) refuse(_ string, file durable.Inode) error {
 
 // untilNoWriters repeats do for as long as it meets a writer, within writerPatience.
 func untilNoWriters(ctx context.Context, do func(writers) error) error {
-	for end := time.Now().Add(writerPatience); ; time.Sleep(writerPatience / 20) {
+	end := time.Now().Add(writerPatience)
+	for {
 		report.Step(ctx, "looking for writers of the data", stallLimit)
 		err := do(findWriters())
 		if _, busy := errors.AsType[*writerError](err); !busy || time.Now().After(end) {
 			return err
 		}
+		time.Sleep(writerPatience / 20)
 	}
 }
 

@@ -55,7 +55,9 @@ func buildFor(t testing.TB, arch, pkg string, tags []string) string {
 	}
 	out := Source("bin", strings.Join(append([]string{"test", arch}, tags...), "-"), name)
 	once, _ := built.LoadOrStore(out, sync.OnceValue(func() error {
-		return locked(out, "env", "GOARCH="+arch, "GOARM=7", "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", out, pkg)
+		return locked(out, "env", "GOARCH="+arch, "GOARM=7",
+			"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
+			"-tags="+strings.Join(tags, ","), "-o", out, pkg)
 	}))
 	check(t, once.(func() error)())
 	return out
@@ -95,13 +97,15 @@ func locked(out string, args ...string) error {
 		return err
 	}
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.Env = Source(), append(os.Environ(), "CGO_ENABLED=0", "MAKEFLAGS=")
+	cmd.Dir = Source()
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "MAKEFLAGS=")
 	if printed, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, printed)
 	}
 	// go test reuses a result until something that the test itself read has changed.
+	skipped := []string{Source(".git"), Source("bin"), Source("dist")}
 	return filepath.WalkDir(Source(), func(dir string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && slices.Contains([]string{Source(".git"), Source("bin"), Source("dist")}, dir) {
+		if err == nil && entry.IsDir() && slices.Contains(skipped, dir) {
 			return fs.SkipDir
 		}
 		return nil

@@ -23,9 +23,22 @@ func Certificate(t testing.TB, address string) (ca, chain, key string) {
 	check(t, err)
 	serverKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
-	from, until := time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
-	root := &x509.Certificate{Subject: pkix.Name{CommonName: "test CA"}, NotBefore: from, NotAfter: until, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
-	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: address}, NotBefore: from, NotAfter: until, IPAddresses: []net.IP{net.ParseIP(address)}}
+	from := time.Now().Add(-time.Hour)
+	until := time.Now().Add(24 * time.Hour)
+	root := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "test CA"},
+		NotBefore:             from,
+		NotAfter:              until,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+	}
+	leaf := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: address},
+		NotBefore:   from,
+		NotAfter:    until,
+		IPAddresses: []net.IP{net.ParseIP(address)},
+	}
 	der, err := x509.CreateCertificate(rand.Reader, root, root, &caKey.PublicKey, caKey)
 	ca = text("CERTIFICATE", der, err)
 	der, err = x509.CreateCertificate(rand.Reader, leaf, root, &serverKey.PublicKey, caKey)

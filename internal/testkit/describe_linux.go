@@ -45,7 +45,8 @@ func Describe(t testing.TB, dir string, skip ...string) string {
 		buf := make([]byte, 4096)
 		size, err := unix.Llistxattr(path, buf)
 		check(t, err)
-		for _, attribute := range slices.Sorted(strings.FieldsFuncSeq(string(buf[:size]), func(r rune) bool { return r == 0 })) {
+		attributes := strings.FieldsFuncSeq(string(buf[:size]), func(r rune) bool { return r == 0 })
+		for _, attribute := range slices.Sorted(attributes) {
 			size, err := unix.Lgetxattr(path, attribute, buf)
 			check(t, err)
 			fmt.Fprintf(&lines, " %s=%x", attribute, buf[:size])

@@ -17,7 +17,8 @@ func InOwnMounts(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--propagation", "private", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--propagation", "private",
+		os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), variable+"="+t.Name())
 	printed, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(printed), "--- PASS: "+t.Name()+" ") {
@@ -34,7 +35,8 @@ func InOwnMounts(t *testing.T) bool {
 // Shell runs text by sh, with args as "$@", and fails the test if it fails.
 func Shell(t testing.TB, text string, args ...string) {
 	t.Helper()
-	if printed, err := exec.Command("sh", append([]string{"-ec", text, "sh"}, args...)...).CombinedOutput(); err != nil {
+	cmd := exec.Command("sh", append([]string{"-ec", text, "sh"}, args...)...)
+	if printed, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", text, err, printed)
 	}
 }
@@ -48,9 +50,14 @@ func Ext4(t testing.TB) (mount string, cut func(late bool)) { return Disk(t, "ex
 func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bool)) {
 	Need(t, "mkfs."+filesystem, "xfs_io")
 	dir := t.TempDir()
-	image, mount := filepath.Join(dir, "image"), filepath.Join(dir, "mount")
-	// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
-	boot := `mount -o ` + map[string]string{"ext4": "loop,noauto_da_alloc", "xfs": "loop", "btrfs": "loop"}[filesystem] + ` "$1" "$2"`
+	image := filepath.Join(dir, "image")
+	mount = filepath.Join(dir, "mount")
+	options := "loop"
+	if filesystem == "ext4" {
+		// By default ext4 flushes a file that is renamed over another, which would hide a missing sync.
+		options += ",noauto_da_alloc"
+	}
+	boot := `mount -o ` + options + ` "$1" "$2"`
 	Shell(t, `truncate -s "$4" "$1"; "mkfs.$3" -q "$1"; mkdir "$2"; `+boot, image, mount, filesystem, size)
 	// Another test's child, between fork and exec, may hold a file of the disk open for a moment.
 	const unmount = `n=0; until umount "$2"; do [ $((n += 1)) -lt 100 ] || exit 1; sleep 0.1; done; `

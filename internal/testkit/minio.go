@@ -18,10 +18,18 @@ const (
 func Minio(t testing.TB) string {
 	t.Helper()
 	Need(t, "curl")
-	program, dir := Conda(t, "minio-server", "bin/minio"), t.TempDir()
+	program := Conda(t, "minio-server", "bin/minio")
+	dir := t.TempDir()
 	address := Address(t)
 	cmd := exec.Command(program, "server", "--quiet", "--address", address, dir+"/data")
-	cmd.Env = []string{"HOME=" + dir, "MINIO_ROOT_USER=" + MinioID, "MINIO_ROOT_PASSWORD=" + MinioSecret, "MINIO_BROWSER=off", "MINIO_UPDATE=off", "MINIO_CI_CD=1"}
+	cmd.Env = []string{
+		"HOME=" + dir,
+		"MINIO_ROOT_USER=" + MinioID,
+		"MINIO_ROOT_PASSWORD=" + MinioSecret,
+		"MINIO_BROWSER=off",
+		"MINIO_UPDATE=off",
+		"MINIO_CI_CD=1",
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, cmd.Start())
 	t.Cleanup(func() {
@@ -33,9 +41,17 @@ func Minio(t testing.TB) string {
 		resp, err := http.Get(url + "/minio/health/cluster")
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	})
-	const policy = `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"arn:aws:s3:::updates/*"}]}`
-	Shell(t, `put() { curl -fsS --noproxy '*' --retry 5 --aws-sigv4 aws:amz:us-east-1:s3 -u "$account" -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -X PUT "$@"; }
-		account=$2; put "$1/updates"; put "$1/updates?policy=" --data-binary "$3"`, url, MinioID+":"+MinioSecret, policy)
+	const policy = `{"Version":"2012-10-17","Statement":[` +
+		`{"Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"arn:aws:s3:::updates/*"}]}`
+	const makeBucket = `
+		put() {
+			curl -fsS --noproxy '*' --retry 5 --aws-sigv4 aws:amz:us-east-1:s3 -u "$account" \
+				-H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -X PUT "$@"
+		}
+		account=$2
+		put "$1/updates"
+		put "$1/updates?policy=" --data-binary "$3"`
+	Shell(t, makeBucket, url, MinioID+":"+MinioSecret, policy)
 	return url
 }
 

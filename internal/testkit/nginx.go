@@ -37,9 +37,11 @@ http {
 func Nginx(t testing.TB, upstream, chain, key string) string {
 	t.Helper()
 	Need(t, "dpkg-deb")
-	dir, address := t.TempDir(), Address(t)
+	dir := t.TempDir()
+	address := Address(t)
 	Shell(t, `dpkg-deb -x "$1"/nginx_*.deb "$2"`, DebianPackages(t, "nginx"), dir)
-	WriteTree(t, dir, map[string]string{"nginx.conf": fmt.Sprintf(nginxConfig, address, upstream), "tls.pem": chain, "tls.key": key})
+	config := fmt.Sprintf(nginxConfig, address, upstream)
+	WriteTree(t, dir, map[string]string{"nginx.conf": config, "tls.pem": chain, "tls.key": key})
 	log := filepath.Join(dir, "error.log")
 	cmd := exec.Command(filepath.Join(dir, "usr/sbin/nginx"), "-p", dir, "-c", "nginx.conf", "-e", log)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

@@ -41,8 +41,13 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	}
 	server := p.command("postgres", args...)
 	check(t, server.Start())
-	t.Cleanup(func() { _, _ = server.Process.Signal(syscall.SIGQUIT), server.Wait() })
-	Eventually(t, "PostgreSQL to start", func() bool { return p.command("pg_isready", "-h", dir, "-U", "test", "-d", "postgres").Run() == nil })
+	t.Cleanup(func() {
+		_ = server.Process.Signal(syscall.SIGQUIT)
+		_ = server.Wait()
+	})
+	Eventually(t, "PostgreSQL to start", func() bool {
+		return p.command("pg_isready", "-h", dir, "-U", "test", "-d", "postgres").Run() == nil
+	})
 	return p
 }
 
@@ -50,7 +55,9 @@ const nobody = 65534
 
 func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(p.bin, name), args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.dir, []string{"LC_ALL=C"}, &syscall.SysProcAttr{}
+	cmd.Dir = p.dir
+	cmd.Env = []string{"LC_ALL=C"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	// PostgreSQL refuses to run as root.
 	if os.Geteuid() == 0 {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}

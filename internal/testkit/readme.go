@@ -23,11 +23,13 @@ func ReadmeCommands(t testing.TB) (inClone, onHost []string) {
 	}
 	for _, line := range slices.Concat(ReadmeBlocks(t, "sh"), inReadme(t, "`(make [^`]+)`")) {
 		line, _, _ = strings.Cut(" "+line, " #")
-		switch line = strings.TrimSpace(line); {
-		case line == "", slices.Contains(inClone, line):
-		case strings.HasPrefix(line, "make "):
+		line = strings.TrimSpace(line)
+		if line == "" || slices.Contains(inClone, line) {
+			continue
+		}
+		if strings.HasPrefix(line, "make ") {
 			inClone = append(inClone, line)
-		default:
+		} else {
 			onHost = append(onHost, line)
 		}
 	}

@@ -40,7 +40,8 @@ func released(t testing.TB) string {
 func Conda(t testing.TB, pkg, name string) string {
 	t.Helper()
 	Need(t, "micromamba")
-	dir := cached(t, "conda-"+strings.ReplaceAll(pkg, "=", "-"), `micromamba create -q -y -p "$1/env" -c conda-forge "$2"`, pkg)
+	const create = `micromamba create -q -y -p "$1/env" -c conda-forge "$2"`
+	dir := cached(t, "conda-"+strings.ReplaceAll(pkg, "=", "-"), create, pkg)
 	return filepath.Join(dir, "env", name)
 }
 

@@ -68,14 +68,18 @@ func Eventually(t testing.TB, what string, ok func() bool) {
 // HasOpen reports whether a started command holds the file open, as it does a lock that it waits for.
 func HasOpen(cmd *exec.Cmd, path string) bool {
 	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", cmd.Process.Pid))
-	return slices.ContainsFunc(fds, func(fd string) bool { target, _ := os.Readlink(fd); return target == path })
+	return slices.ContainsFunc(fds, func(fd string) bool {
+		target, _ := os.Readlink(fd)
+		return target == path
+	})
 }
 
 // WriteTree writes files, named by their paths below dir. One that starts with "#!" is executable.
 func WriteTree(t testing.TB, dir string, files map[string]string) {
 	t.Helper()
 	for name, content := range files {
-		path, mode := filepath.Join(dir, name), fs.FileMode(0o644)
+		path := filepath.Join(dir, name)
+		mode := fs.FileMode(0o644)
 		if strings.HasPrefix(content, "#!") {
 			mode = 0o755
 		}
@@ -101,8 +105,11 @@ func ReadTree(t testing.TB, dir string) map[string]string {
 		return files
 	}
 	check(t, filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
-		switch name, _ := filepath.Rel(dir, path); {
-		case err != nil:
+		if err != nil {
+			return err
+		}
+		name, _ := filepath.Rel(dir, path)
+		switch {
 		case entry.Type().IsRegular():
 			data, err := os.ReadFile(path)
 			files[name] = string(data)
@@ -112,7 +119,7 @@ func ReadTree(t testing.TB, dir string) map[string]string {
 			files[name] = "-> " + target
 			return err
 		}
-		return err
+		return nil
 	}))
 	return files
 }

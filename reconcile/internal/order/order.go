@@ -126,7 +126,9 @@ func systemRank(s Step) int {
 // splitSystem numbers the rounds of packages and accounts. Packages that follow each other are one run of
 // apt, which ends its round: its scripts may make the very account that comes next.
 func splitSystem(steps []Step, places []place) {
-	round, begun, afterPackages := 0, false, false
+	round := 0
+	begun := false
+	afterPackages := false
 	for i, s := range steps {
 		if s.Stage != System {
 			continue
@@ -196,7 +198,8 @@ func placeBefore(s Step, sort Sort, round int) place {
 	return place{phase: installing, round: round, rank: systemRank(s)}
 }
 
-// outsideIn gives a path one round more for each new directory above it, since it can be staged only once those are there.
+// outsideIn gives a path one round more for each new directory above it, since it can be
+// staged only once those are there.
 func outsideIn(steps []Step, places []place) {
 	coming := map[string]bool{}
 	for _, s := range steps {

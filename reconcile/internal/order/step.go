@@ -61,7 +61,8 @@ const (
 	PackageSource
 	// Guard is the means to put back a managed path that dpkg may write over.
 	Guard
-	// StoppedUsers means that the users of some data cannot start and, if the data is to change, that it has its snapshot.
+	// StoppedUsers means that the users of some data cannot start and, if the data is to change,
+	// that it has its snapshot.
 	StoppedUsers
 )
 
