@@ -48,7 +48,15 @@ type Declaration struct {
 }
 
 // Copies returns how many containers the files ask for.
-func (d Declaration) Copies() int { return *cmp.Or(d.Scale, d.Deploy.Replicas, new(1)) }
+func (d Declaration) Copies() int {
+	if d.Scale != nil {
+		return *d.Scale
+	}
+	if d.Deploy.Replicas != nil {
+		return *d.Deploy.Replicas
+	}
+	return 1
+}
 
 // ServicesOf returns the wanted service in each project
 // that runs the file, and then the services that share a namespace with it. It
@@ -56,18 +64,12 @@ func (d Declaration) Copies() int { return *cmp.Or(d.Scale, d.Deploy.Replicas, n
 func (cl *Client) ServicesOf(ctx context.Context, file, wanted string, all []*Container) (services []Service) {
 	var members []*Container
 	add := func(like *Container, name string) {
-		v := Service{Name: name, Project: like.Label("project"), Dir: like.Label("project.working_dir"), V1: strings.HasPrefix(like.Label("version"), "1.")}
-		if slices.ContainsFunc(services, func(o Service) bool { return o.Project == v.Project && o.Name == name }) {
+		project := like.Label("project")
+		if slices.ContainsFunc(services, func(o Service) bool { return o.Project == project && o.Name == name }) {
 			return
 		}
-		v.Files, v.EnvFiles = like.files()
-		own := v.Among(all)
-		members, v.Count = append(members, own...), len(own)
-		declared, _ := cl.Declarations(ctx, v, nil)
-		// One that the files lack was stopped when a release dropped it, and starts when one brings it back.
-		if d, ok := declared[name]; ok {
-			v.Declared, v.Stopped = d.Copies(), len(own) > 0 && !slices.ContainsFunc(own, func(c *Container) bool { return !c.Stopped() })
-		}
+		v, own := cl.describe(ctx, like, name, all)
+		members = append(members, own...)
 		services = append(services, v)
 	}
 	var users []*Container
@@ -92,32 +94,62 @@ func (cl *Client) ServicesOf(ctx context.Context, file, wanted string, all []*Co
 			if c.Label("service") != "" {
 				add(c, c.Label("service"))
 			} else {
-				cl.Note(report.Warnf("container-cut-off", "the container %s shares a namespace with %s, which is recreated, and Compose does not manage it", c.Name, members[i].Name).Then("create it again"))
+				const cutOff = "the container %s shares a namespace with %s, which is recreated, " +
+					"and Compose does not manage it"
+				cl.Note(report.Warnf("container-cut-off", cutOff, c.Name, members[i].Name).Then("create it again"))
 			}
 		}
 	}
 	return services
 }
 
-// Among returns the service's containers.
-func (v Service) Among(all []*Container) []*Container {
-	return slices.DeleteFunc(slices.Clone(all), func(c *Container) bool { return c.Label("project") != v.Project || c.Label("service") != v.Name })
+// describe returns the named service of the project that like belongs to, and the service's containers.
+func (cl *Client) describe(
+	ctx context.Context, like *Container, name string, all []*Container,
+) (Service, []*Container) {
+	v := Service{
+		Name:    name,
+		Project: like.Label("project"),
+		Dir:     like.Label("project.working_dir"),
+		V1:      strings.HasPrefix(like.Label("version"), "1."),
+	}
+	v.Files, v.EnvFiles = like.files()
+	own := v.Among(all)
+	v.Count = len(own)
+	declared, _ := cl.Declarations(ctx, v, nil)
+	// One that the files lack was stopped when a release dropped it, and starts when one brings it back.
+	if d, ok := declared[name]; ok {
+		v.Declared = d.Copies()
+		v.Stopped = len(own) > 0 && !slices.ContainsFunc(own, func(c *Container) bool { return !c.Stopped() })
+	}
+	return v, own
 }
 
-// OrUnstarted returns the services or, if there are none, the wanted one as `docker compose up` in the file's directory would start it.
+// Among returns the service's containers.
+func (v Service) Among(all []*Container) []*Container {
+	return slices.DeleteFunc(slices.Clone(all), func(c *Container) bool {
+		return c.Label("project") != v.Project || c.Label("service") != v.Name
+	})
+}
+
+// OrUnstarted returns the services or, if there are none, the wanted one as
+// `docker compose up` in the file's directory would start it.
 func OrUnstarted(services []Service, file, wanted string) []Service {
 	if len(services) > 0 {
 		return services
 	}
 	v := Service{Name: wanted, Dir: filepath.Dir(file), Files: []string{file}}
-	if stem := strings.TrimSuffix(file, filepath.Ext(file)); slices.Contains([]string{"compose", "docker-compose"}, filepath.Base(stem)) {
+	stem := strings.TrimSuffix(file, filepath.Ext(file))
+	if name := filepath.Base(stem); name == "compose" || name == "docker-compose" {
 		v.Files = append(v.Files, stem+".override.yml", stem+".override.yaml")
 	}
 	return []Service{v}
 }
 
 // Compose runs Compose on the service's project. staged maps a path to the file to read in its place.
-func (cl *Client) Compose(ctx context.Context, v Service, staged map[string]string, timeout time.Duration, args ...string) ([]byte, error) {
+func (cl *Client) Compose(
+	ctx context.Context, v Service, staged map[string]string, timeout time.Duration, args ...string,
+) ([]byte, error) {
 	if cl.composers == nil {
 		if _, err := cl.Run(ctx, 0, "docker", "compose", "version"); err == nil {
 			cl.composers = append(cl.composers, []string{"docker", "compose"})
@@ -148,7 +180,8 @@ func (cl *Client) Compose(ctx context.Context, v Service, staged map[string]stri
 			}
 		}
 	}
-	if pass("--file=", v.Files); !strings.HasPrefix(line[len(line)-1], "--file=") {
+	pass("--file=", v.Files)
+	if !strings.HasPrefix(line[len(line)-1], "--file=") {
 		return nil, fmt.Errorf("%s: %w", strings.Join(v.Files, ", "), fs.ErrNotExist)
 	}
 	if env := filepath.Join(v.Dir, ".env"); len(v.EnvFiles) == 0 && indexOfFile(paths, env) >= 0 {
@@ -162,7 +195,9 @@ func (cl *Client) Compose(ctx context.Context, v Service, staged map[string]stri
 var ErrNoCompose = errors.New("neither docker compose nor docker-compose is installed")
 
 // Declarations returns what the files of a project say of each of its services.
-func (cl *Client) Declarations(ctx context.Context, v Service, staged map[string]string) (map[string]Declaration, error) {
+func (cl *Client) Declarations(
+	ctx context.Context, v Service, staged map[string]string,
+) (map[string]Declaration, error) {
 	out, err := cl.Compose(ctx, v, staged, 0, "--profile=*", "config")
 	if err != nil {
 		return nil, err
@@ -175,12 +210,14 @@ func (cl *Client) Declarations(ctx context.Context, v Service, staged map[string
 }
 
 // Pull fetches a service's image if the host lacks it or, with anew, if its pull_policy says always.
-func (cl *Client) Pull(ctx context.Context, v Service, staged map[string]string, name string, d Declaration, anew bool) error {
+func (cl *Client) Pull(
+	ctx context.Context, v Service, staged map[string]string, name string, d Declaration, anew bool,
+) error {
 	if d.Image == "" || d.Build != nil || d.PullPolicy == "never" {
 		return nil
 	}
 	_, err := cl.Run(ctx, 0, "docker", "image", "inspect", "--format={{.Id}}", "--", d.Image)
-	if err != nil || d.PullPolicy == "always" && anew {
+	if err != nil || (d.PullPolicy == "always" && anew) {
 		_, err = cl.Compose(ctx, v, staged, 0, "pull", "--quiet", "--", name)
 	}
 	if err != nil {

@@ -51,7 +51,8 @@ func (c *Container) Stopped() bool {
 
 // shares reports whether the container lives in one of the other's namespaces.
 func (c *Container) shares(other *Container) bool {
-	return slices.ContainsFunc([]string{c.HostConfig.NetworkMode, c.HostConfig.PidMode, c.HostConfig.IpcMode}, func(mode string) bool {
+	modes := []string{c.HostConfig.NetworkMode, c.HostConfig.PidMode, c.HostConfig.IpcMode}
+	return slices.ContainsFunc(modes, func(mode string) bool {
 		return mode == "container:"+other.ID || mode == "container:"+other.Name
 	})
 }
@@ -84,7 +85,11 @@ func (c *Container) files() (files, envFiles []string) {
 			places := []string{name}
 			if !filepath.IsAbs(name) {
 				first, _, _ := strings.Cut(c.Label("project.config_files"), ",")
-				places = []string{filepath.Join(strings.TrimSuffix(dir, "/"+filepath.Dir(first)), name), filepath.Join(dir, name), filepath.Join(dir, filepath.Base(name))}
+				places = []string{
+					filepath.Join(strings.TrimSuffix(dir, "/"+filepath.Dir(first)), name),
+					filepath.Join(dir, name),
+					filepath.Join(dir, filepath.Base(name)),
+				}
 			}
 			if i := slices.IndexFunc(places, durable.Exists); name != "" && i >= 0 {
 				found = append(found, places[i])

@@ -28,8 +28,8 @@ type Client struct {
 	conn *dbus.Conn
 	// started holds the units that were started on the present files.
 	started map[string]bool
-	// deaf lists the sockets that a reload has cut off from their address.
-	deaf []string
+	// cutOff lists the sockets that a reload has cut off from their address.
+	cutOff []string
 }
 
 // Close ends the connection.
@@ -63,16 +63,25 @@ func (u *Client) call(ctx context.Context, timeout time.Duration, request func(c
 
 // refusesTheUnit tells systemd's objections to a unit from those that come of the host's state.
 func refusesTheUnit(refusal godbus.Error) bool {
-	switch name, fromSystemd := strings.CutPrefix(refusal.Name, "org.freedesktop.systemd1."); name {
+	name, fromSystemd := strings.CutPrefix(refusal.Name, "org.freedesktop.systemd1.")
+	switch name {
 	case "ShuttingDown", "TransactionIsDestructive", "DiskFull":
 		return false
 	case "UnitMasked": // by `systemctl mask`, or by an empty file, which a release can ship
-		return !slices.ContainsFunc(strings.Fields(refusal.Error()), func(word string) bool {
-			return durable.SameFile(filepath.Join(linkDir, filepath.Base(word)), os.DevNull) || durable.SameFile("/run/systemd/system/"+filepath.Base(word), os.DevNull)
-		})
-	default:
-		return fromSystemd || slices.Contains([]string{"FileNotFound", "InvalidArgs", "InconsistentMessage", "ELOOP", "EUCLEAN", "ENOEXEC", "EXDEV", "ENOBUFS"}, name[strings.LastIndex(name, ".")+1:])
+		return !slices.ContainsFunc(strings.Fields(refusal.Error()), maskedByLink)
 	}
+	switch name[strings.LastIndex(name, ".")+1:] {
+	case "FileNotFound", "InvalidArgs", "InconsistentMessage", "ELOOP", "EUCLEAN", "ENOEXEC", "EXDEV", "ENOBUFS":
+		return true
+	}
+	return fromSystemd
+}
+
+// maskedByLink reports whether a word names a unit that `systemctl mask` has masked.
+func maskedByLink(word string) bool {
+	unit := filepath.Base(word)
+	return durable.SameFile(filepath.Join(linkDir, unit), os.DevNull) ||
+		durable.SameFile("/run/systemd/system/"+unit, os.DevNull)
 }
 
 // Status asks about a unit, which need not exist.
@@ -111,7 +120,9 @@ func (u *Client) Daemons(ctx context.Context) (daemons []Status) {
 }
 
 // Relations returns a unit's own name, whether it is inactive, and the units in the given properties.
-func (u *Client) Relations(ctx context.Context, unit string, properties ...string) (id string, inactive bool, related []string, err error) {
+func (u *Client) Relations(
+	ctx context.Context, unit string, properties ...string,
+) (id string, inactive bool, related []string, err error) {
 	err = u.call(ctx, 0, func(ctx context.Context) error {
 		p, err := u.conn.GetUnitPropertiesContext(ctx, unit)
 		id, _ = p["Id"].(string)
@@ -133,9 +144,15 @@ func (u *Client) Booting(ctx context.Context) bool {
 	if state := u.Manager(ctx, "SystemState"); state != "initializing" && state != "starting" {
 		return false
 	}
-	var now unix.Timespec
 	began, err := strconv.ParseInt(u.Manager(ctx, "UserspaceTimestampMonotonic"), 10, 64)
-	return cmp.Or(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)) == nil && time.Duration(now.Nano())-time.Duration(began)*time.Microsecond < bootLimit
+	if err != nil {
+		return false
+	}
+	var now unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) != nil {
+		return false
+	}
+	return time.Duration(now.Nano())-time.Duration(began)*time.Microsecond < bootLimit
 }
 
 // AfterBoot reports whether a moment came after the boot, in which a service may

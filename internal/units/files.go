@@ -73,7 +73,10 @@ func RemoveLinks(paths []string) error {
 // IsLastTrace reports whether a path is the file of a unit that can run, and that has no other file and no link.
 func IsLastTrace(path string) bool {
 	unit := filepath.Base(path)
-	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || OfFile(path) != unit || strings.Contains(unit, "@") || !slices.Contains(Stoppable, "*"+filepath.Ext(unit)) {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	if OfFile(path) != unit || strings.Contains(unit, "@") || !stoppable(unit) {
 		return false
 	}
 	others := []string{filepath.Join(initDir, strings.TrimSuffix(unit, ".service"))}
@@ -85,21 +88,31 @@ func IsLastTrace(path string) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(others, func(other string) bool { return durable.Exists(other) && !durable.SameFile(other, path) })
+	return !slices.ContainsFunc(others, func(other string) bool {
+		return durable.Exists(other) && !durable.SameFile(other, path)
+	})
 }
+
+func stoppable(unit string) bool { return slices.Contains(Stoppable, "*"+filepath.Ext(unit)) }
 
 // NamedIn finds the units that shell commands start or ask about by name.
 func NamedIn(commands []string) (units []string) {
-	calls := regexp.MustCompile(`\bsystemctl\s[^;&|\n]*?\b(?:start|restart|reload|enable|is-active)\s([^;&|<>)\n]*)|\bservice\s+(\S+)\s+(?:start|restart|reload)`)
+	const (
+		systemctlCall = `\bsystemctl\s[^;&|\n]*?\b(?:start|restart|reload|enable|is-active)\s([^;&|<>)\n]*)`
+		serviceCall   = `\bservice\s+(\S+)\s+(?:start|restart|reload)`
+	)
+	calls := regexp.MustCompile(systemctlCall + "|" + serviceCall)
 	plainUnit := regexp.MustCompile(`^[A-Za-z][\w@.:-]*$`)
 	for _, call := range calls.FindAllStringSubmatch(strings.Join(commands, "\n"), -1) {
 		for word := range strings.FieldsSeq(call[1] + call[2]) {
-			if word = strings.Trim(word, `"'`); plainUnit.MatchString(word) {
-				if !slices.Contains(Stoppable, "*"+filepath.Ext(word)) {
-					word += ".service"
-				}
-				units = append(units, word)
+			word = strings.Trim(word, `"'`)
+			if !plainUnit.MatchString(word) {
+				continue
 			}
+			if !stoppable(word) {
+				word += ".service"
+			}
+			units = append(units, word)
 		}
 	}
 	return units
@@ -107,5 +120,6 @@ func NamedIn(commands []string) (units []string) {
 
 // Sorted returns each name once, and no empty one.
 func Sorted(names []string) []string {
-	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
+	sorted := slices.Compact(slices.Sorted(slices.Values(names)))
+	return slices.DeleteFunc(sorted, func(name string) bool { return name == "" })
 }

@@ -39,13 +39,16 @@ func (u *Client) Restart(ctx context.Context, unit string, timeout time.Duration
 	service, err := u.serviceOf(ctx, unit)
 	if err != nil {
 		return err
-	} else if service == "" {
+	}
+	if service == "" {
 		return u.job(ctx, restartJob, unit, timeout)
 	}
 	if err = u.job(ctx, stopJob, service, timeout); err == nil {
 		err = u.job(ctx, restartJob, unit, timeout)
 	}
-	return cmp.Or(err, u.job(ctx, restartJob, service, timeout))
+	// The service is started again even if its socket has failed.
+	serviceErr := u.job(ctx, restartJob, service, timeout)
+	return cmp.Or(err, serviceErr)
 }
 
 // serviceOf returns the running service that a socket hands itself to, if the unit is such a socket.
@@ -54,9 +57,12 @@ func (u *Client) serviceOf(ctx context.Context, unit string) (string, error) {
 		return "", nil
 	}
 	socket, err := u.Status(ctx, unit)
-	// With Accept=yes it hands over only connections, each to an instance of its own.
-	if err != nil || len(socket.Triggers) != 1 || strings.HasPrefix(socket.Triggers[0], strings.TrimSuffix(unit, ".socket")+"@") {
+	if err != nil || len(socket.Triggers) != 1 {
 		return "", err
+	}
+	// With Accept=yes it hands over only connections, each to an instance of its own.
+	if strings.HasPrefix(socket.Triggers[0], strings.TrimSuffix(unit, ".socket")+"@") {
+		return "", nil
 	}
 	if service, err := u.Status(ctx, socket.Triggers[0]); err != nil || !service.Running() {
 		return "", err
@@ -71,15 +77,19 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 		return err
 	}
 	if op == reloadJob {
-		timeout = cmp.Or(timeout, was.reloadPatience)
+		timeout = cmp.Or(timeout, was.reloadLimit)
 	}
-	timeout = cmp.Or(timeout, was.patience)
+	timeout = cmp.Or(timeout, was.restartLimit)
 	result := "no result in " + timeout.String()
 	u.ResetCounts(ctx, unit) // so that the start limit cannot refuse this job
 	err = u.call(ctx, timeout, func(ctx context.Context) error {
-		queue := map[string]func(context.Context, string, string, chan<- string) (int, error){
-			restartJob: u.conn.RestartUnitContext, reloadJob: u.conn.ReloadUnitContext, stopJob: u.conn.StopUnitContext,
-		}[op]
+		queue := u.conn.RestartUnitContext
+		switch op {
+		case reloadJob:
+			queue = u.conn.ReloadUnitContext
+		case stopJob:
+			queue = u.conn.StopUnitContext
+		}
 		done := make(chan string, 1)
 		if _, err := queue(ctx, unit, "replace", done); err != nil {
 			return err
@@ -98,7 +108,8 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 	if result == "canceled" { // by a shutdown, or by someone's own job
 		return fmt.Errorf("systemd cancelled the job for %s", unit)
 	}
-	if result != "done" || op != stopJob && now.Failed() {
+	leftFailed := op != stopJob && now.Failed()
+	if result != "done" || leftFailed {
 		return Fault(unit, "systemd's job: %s; the unit is %s (%s)", result, now.Active, now.Sub)
 	}
 	if op == restartJob {
@@ -106,7 +117,7 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 			u.started = map[string]bool{}
 		}
 		u.started[unit] = true
-		u.deaf = slices.DeleteFunc(u.deaf, func(socket string) bool { return socket == unit })
+		u.cutOff = slices.DeleteFunc(u.cutOff, func(socket string) bool { return socket == unit })
 	}
 	return nil
 }
@@ -143,7 +154,10 @@ func (u *Client) await(ctx context.Context, op, unit string, done <-chan string)
 func (u *Client) Stuck(ctx context.Context, unit string) bool {
 	const patience = 5 * time.Second
 	for end := time.Now().Add(patience); time.Now().Before(end); {
-		if now, err := u.Status(ctx, unit); err != nil || now.Active != "reloading" || !proc.Pause(ctx, 50*time.Millisecond) {
+		if now, err := u.Status(ctx, unit); err != nil || now.Active != "reloading" {
+			return false
+		}
+		if !proc.Pause(ctx, 50*time.Millisecond) {
 			return false
 		}
 	}
@@ -167,7 +181,7 @@ func (u *Client) Forget(unit string) { delete(u.started, unit) }
 func (u *Client) ForgetAll() { u.started = nil }
 
 // Deaf returns the sockets that ReloadFiles has cut off, and that have not been restarted since.
-func (u *Client) Deaf() []string { return Sorted(u.deaf) }
+func (u *Client) Deaf() []string { return Sorted(u.cutOff) }
 
 // ReloadFiles has systemd read the units' files again. If that changes the address of
 // a socket, the socket stays active but does not listen until it is restarted.
@@ -176,7 +190,7 @@ func (u *Client) ReloadFiles(ctx context.Context) error {
 	err := u.call(ctx, 0, func(ctx context.Context) error { return u.conn.ReloadContext(ctx) })
 	for socket, address := range u.addresses(ctx) {
 		if was, ok := before[socket]; ok && was != address {
-			u.deaf = append(u.deaf, socket)
+			u.cutOff = append(u.cutOff, socket)
 		}
 	}
 	return err
@@ -206,7 +220,8 @@ func (u *Client) Enclose(ctx context.Context, pids []uint32) error {
 			dbus.PropDescription("Left running by a command of holdfast's"), dbus.PropPids(pids...),
 			{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")},
 		}
-		if _, err := u.conn.StartTransientUnitContext(ctx, "holdfast-run-"+rand.Text()[:8]+".scope", "fail", properties, done); err != nil {
+		name := "holdfast-run-" + rand.Text()[:8] + ".scope"
+		if _, err := u.conn.StartTransientUnitContext(ctx, name, "fail", properties, done); err != nil {
 			return err
 		}
 		select {

@@ -75,7 +75,8 @@ func (u Status) LastRunFailed(ctx context.Context) time.Time {
 // Requests returns when systemd last began to stop, restart or reload each unit, if that was after since.
 func Requests(ctx context.Context, since time.Time) map[string]time.Time {
 	latest := map[string]time.Time{}
-	for _, m := range messages(ctx, []string{fmt.Sprint("--since=@", since.Unix())}, stoppingMessage, reloadingMessage) {
+	filters := []string{fmt.Sprint("--since=@", since.Unix())}
+	for _, m := range messages(ctx, filters, stoppingMessage, reloadingMessage) {
 		if m.time().After(since) {
 			latest[m.Unit] = m.time()
 		}

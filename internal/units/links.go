@@ -19,6 +19,9 @@ import (
 // enable removes none. So holdfast works out from a unit's [Install] section
 // which links are the unit's own, and removes only those.
 
+// linkSuffixes gives the ending of the directory in which each setting of [Install] puts its link.
+var linkSuffixes = map[string]string{"WantedBy": ".wants", "RequiredBy": ".requires", "UpheldBy": ".upholds"}
+
 // OwnLinks returns the paths of the links that enabling a unit makes, and those
 // of the units in its Also=, unless skip has them.
 func (u *Client) OwnLinks(ctx context.Context, now Status, skip map[string]bool) (links []string) {
@@ -28,18 +31,21 @@ func (u *Client) OwnLinks(ctx context.Context, now Status, skip map[string]bool)
 	}
 	seen := map[string]bool{now.ID: true}
 	for queue := []Status{now}; len(queue) > 0; queue = queue[1:] {
-		id, install := queue[0].ID, installSection(queue[0])
-		for key, suffix := range map[string]string{"WantedBy": ".wants", "RequiredBy": ".requires", "UpheldBy": ".upholds"} {
+		id := queue[0].ID
+		install := installSection(queue[0])
+		for key, suffix := range linkSuffixes {
 			for _, by := range install[key] {
 				links = append(links, filepath.Join(linkDir, by+suffix, id))
 			}
 		}
 		for _, alias := range install["Alias"] {
-			links = append(links, filepath.Join(linkDir, strings.Replace(alias, "@.", "@"+instanceOf(id)+".", 1)))
+			name := strings.Replace(alias, "@.", "@"+instanceOf(id)+".", 1)
+			links = append(links, filepath.Join(linkDir, name))
 		}
 		for _, also := range install["Also"] {
 			if other, err := u.Status(ctx, also); err == nil && !seen[also] && !skip[also] {
-				seen[also], queue = true, append(queue, other)
+				seen[also] = true
+				queue = append(queue, other)
 			}
 		}
 	}
@@ -50,34 +56,50 @@ func (u *Client) OwnLinks(ctx context.Context, now Status, skip map[string]bool)
 func installSection(now Status) map[string][]string {
 	name := strings.TrimSuffix(now.ID, filepath.Ext(now.ID))
 	prefix, instance, _ := strings.Cut(name, "@")
-	specifiers := strings.NewReplacer("%n", now.ID, "%N", name, "%p", prefix, "%i", instance, "%j", prefix[strings.LastIndex(prefix, "-")+1:])
+	lastPart := prefix[strings.LastIndex(prefix, "-")+1:]
+	specifiers := strings.NewReplacer("%n", now.ID, "%N", name, "%p", prefix, "%i", instance, "%j", lastPart)
+	separates := func(r rune) bool { return strings.ContainsRune(" \t\"'", r) }
 	install := map[string][]string{}
 	for _, file := range now.Files {
-		data, _ := durable.ReadFile(file, proc.OutputLimit)
-		section, line := "", ""
-		for part := range strings.Lines(string(textfile.TrimBOM(data))) {
-			if part = strings.TrimSpace(part); strings.HasPrefix(part, "#") || strings.HasPrefix(part, ";") {
-				continue
-			}
-			part, continued := strings.CutSuffix(part, `\`)
-			if line += " " + part; continued {
-				continue
-			}
+		section := ""
+		for _, line := range joinedLines(file) {
 			key, value, assigns := strings.Cut(line, "=")
-			key, line = strings.TrimSpace(key), ""
-			names := strings.FieldsFunc(specifiers.Replace(value), func(r rune) bool { return strings.ContainsRune(" \t\"'", r) })
-			switch {
-			case strings.HasPrefix(key, "["):
+			key = strings.TrimSpace(key)
+			if strings.HasPrefix(key, "[") {
 				section = key
-			case section != "[Install]" || !assigns:
-			case len(names) == 0:
+				continue
+			}
+			if section != "[Install]" || !assigns {
+				continue
+			}
+			names := strings.FieldsFunc(specifiers.Replace(value), separates)
+			if len(names) == 0 {
 				delete(install, key)
-			default:
+			} else {
 				install[key] = append(install[key], names...)
 			}
 		}
 	}
 	return install
+}
+
+// joinedLines returns the lines of a unit's file without its comments, and with continued lines joined.
+func joinedLines(file string) (lines []string) {
+	data, _ := durable.ReadFile(file, proc.OutputLimit)
+	line := ""
+	for part := range strings.Lines(string(textfile.TrimBOM(data))) {
+		part = strings.TrimSpace(part)
+		if strings.HasPrefix(part, "#") || strings.HasPrefix(part, ";") {
+			continue
+		}
+		part, continued := strings.CutSuffix(part, `\`)
+		line += " " + part
+		if !continued {
+			lines = append(lines, line)
+			line = ""
+		}
+	}
+	return lines
 }
 
 // PresentLinks returns those of a unit's own links that exist.
@@ -90,7 +112,9 @@ func (u *Client) PresentLinks(ctx context.Context, now Status, skip map[string]b
 
 // Enabled reports whether any of the links starts the unit. An init script's K links stop it.
 func Enabled(now Status, links []string) bool {
-	return slices.ContainsFunc(links, func(path string) bool { return now.Script == "" || filepath.Base(path)[0] == 'S' })
+	return slices.ContainsFunc(links, func(path string) bool {
+		return now.Script == "" || filepath.Base(path)[0] == 'S'
+	})
 }
 
 // Enable makes the links that a unit asks for, and removes those of old that it no longer does.
@@ -123,7 +147,10 @@ func (u *Client) Disable(ctx context.Context, now Status, skip map[string]bool) 
 	case now.Script != "":
 		return u.switchScript(ctx, "disable", now)
 	}
-	return cmp.Or(RemoveLinks(links), u.ReloadFiles(ctx))
+	// systemd reads its files again even if only some of the links could be removed.
+	removeErr := RemoveLinks(links)
+	reloadErr := u.ReloadFiles(ctx)
+	return cmp.Or(removeErr, reloadErr)
 }
 
 // switchScript goes through systemctl, which knows the distribution's tool for init scripts.
@@ -142,9 +169,15 @@ func (u *Client) RestoreLinks(ctx context.Context, now Status, old []string, all
 	}
 	errs := []error{RemoveLinks(changed)}
 	for _, path := range changed {
-		if dir := filepath.Dir(path); all[path] != "" {
-			errs = append(errs, durable.MkdirAll(dir, 0o755), durable.Symlink(all[path], path), durable.SyncDir(dir))
+		if all[path] == "" {
+			continue
 		}
+		// As much as possible is put back, whatever fails.
+		dir := filepath.Dir(path)
+		errs = append(errs, durable.MkdirAll(dir, 0o755))
+		errs = append(errs, durable.Symlink(all[path], path))
+		errs = append(errs, durable.SyncDir(dir))
 	}
-	return errors.Join(append(errs, u.ReloadFiles(ctx))...)
+	errs = append(errs, u.ReloadFiles(ctx))
+	return errors.Join(errs...)
 }

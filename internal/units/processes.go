@@ -55,14 +55,17 @@ func ServicesOf(uid string) (services []string) {
 	all, _ := ps.Processes() // the caller's tool reports whatever still runs
 	others := map[string]bool{}
 	for _, p := range all {
-		service, owner := serviceOf(p.Pid()), ownerOf(p.Pid())
+		service := serviceOf(p.Pid())
+		owner := ownerOf(p.Pid())
 		if service == "" || owner == "" {
 			continue
 		}
 		services = append(services, service)
 		others[service] = others[service] || owner != uid
 	}
-	return slices.DeleteFunc(Sorted(services), func(unit string) bool { return others[unit] || unit == "holdfast.service" })
+	return slices.DeleteFunc(Sorted(services), func(unit string) bool {
+		return others[unit] || unit == "holdfast.service"
+	})
 }
 
 // RunsOutsideServices reports whether a user has a process that stopping its ServicesOf would not end.

@@ -35,11 +35,12 @@ type Status struct {
 	// Pulls lists the units that start along with it.
 	Pulls []string
 	// How long a restart and a reload may take, by the unit's own timeouts.
-	patience, reloadPatience time.Duration
+	restartLimit, reloadLimit time.Duration
 	// reloadFailed is set once the command of the last reload has failed.
 	reloadFailed bool
 
-	// Kind is a service's Type=. A daemon is a service that nothing starts on demand, and that is meant to go on running.
+	// Kind is a service's Type=.
+	// A daemon is a service that nothing starts on demand, and that is meant to go on running.
 	Kind   string
 	Daemon bool
 	// Resting is set on a recurring job that has ended well, and waits for its next start.
@@ -64,48 +65,91 @@ func (u Status) Running() bool {
 	return !u.Failed() && u.Active != "inactive" && u.Active != "deactivating"
 }
 
-func readStatus(unit string, p map[string]any) Status {
-	text := func(name string) string { s, _ := p[name].(string); return s }
-	list := func(name string) []string { l, _ := p[name].([]string); return l }
-	micro := func(name string) int64 { n, _ := p[name].(uint64); return int64(min(n, 1<<52)) }
-	limit := func(name string) time.Duration {
-		// Targets have no timeouts of their own, and a oneshot's is infinite.
-		if d := time.Duration(cmp.Or(micro(name), micro("TimeoutUSec"))) * time.Microsecond; d > 0 && d < 24*time.Hour {
-			return d
-		}
-		return untimedLimit
+// properties is what systemd sends of a unit. One that is missing reads as its zero value.
+type properties map[string]any
+
+func (p properties) text(name string) string {
+	text, _ := p[name].(string)
+	return text
+}
+
+func (p properties) list(name string) []string {
+	list, _ := p[name].([]string)
+	return list
+}
+
+func (p properties) flag(name string) bool {
+	flag, _ := p[name].(bool)
+	return flag
+}
+
+// micros cuts systemd's "infinity" down to a number that a time.Duration can hold.
+func (p properties) micros(name string) int64 {
+	n, _ := p[name].(uint64)
+	return int64(min(n, 1<<52))
+}
+
+func (p properties) moment(name string) time.Time { return time.UnixMicro(p.micros(name)) }
+
+func (p properties) timeout(name string) time.Duration {
+	micros := p.micros(name)
+	if micros == 0 {
+		micros = p.micros("TimeoutUSec")
 	}
+	// Targets have no timeouts of their own, and a oneshot's is infinite.
+	if d := time.Duration(micros) * time.Microsecond; d > 0 && d < 24*time.Hour {
+		return d
+	}
+	return untimedLimit
+}
+
+func readStatus(unit string, p properties) Status {
 	status := Status{
-		ID: cmp.Or(text("Id"), unit), Active: text("ActiveState"), Sub: text("SubState"), Kind: text("Type"),
-		Found: text("LoadState") != "not-found", Loaded: text("LoadState") == "loaded",
-		Files: append([]string{text("FragmentPath")}, list("DropInPaths")...), Triggers: list("Triggers"),
-		// A timeout applies anew to each command and each signal, and systemd enforces it. So this only has to be generous.
-		patience: proc.DefaultTimeout + 3*(limit("TimeoutStartUSec")+limit("TimeoutStopUSec")),
-		Started:  time.UnixMicro(micro("ExecMainStartTimestamp")), Exited: time.UnixMicro(micro("ExecMainExitTimestamp")), Left: time.UnixMicro(micro("ActiveExitTimestamp")),
+		ID:          cmp.Or(p.text("Id"), unit),
+		Active:      p.text("ActiveState"),
+		Sub:         p.text("SubState"),
+		Kind:        p.text("Type"),
+		Found:       p.text("LoadState") != "not-found",
+		Loaded:      p.text("LoadState") == "loaded",
+		Files:       append([]string{p.text("FragmentPath")}, p.list("DropInPaths")...),
+		Triggers:    p.list("Triggers"),
+		TriggeredBy: p.list("TriggeredBy"),
+		Refused:     !p.flag("ConditionResult") && p.micros("ConditionTimestamp") > 0,
+		Started:     p.moment("ExecMainStartTimestamp"),
+		Exited:      p.moment("ExecMainExitTimestamp"),
+		Left:        p.moment("ActiveExitTimestamp"),
+		Activated:   p.moment("InactiveExitTimestamp"),
+		Changed:     p.moment("StateChangeTimestamp"),
 	}
-	if filepath.Dir(text("SourcePath")) == initDir {
-		status.Script = text("SourcePath")
+	// A timeout applies anew to each command and each signal, and systemd enforces it. So this only has to be generous.
+	status.restartLimit = proc.DefaultTimeout + 3*(p.timeout("TimeoutStartUSec")+p.timeout("TimeoutStopUSec"))
+	status.reloadLimit = proc.DefaultTimeout + p.timeout("TimeoutStartUSec")
+	reloadResult := p.text("ReloadResult")
+	status.reloadFailed = reloadResult != "" && reloadResult != "success"
+
+	if filepath.Dir(p.text("SourcePath")) == initDir {
+		status.Script = p.text("SourcePath")
 	}
-	status.reloadPatience, status.reloadFailed = proc.DefaultTimeout+limit("TimeoutStartUSec"), cmp.Or(text("ReloadResult"), "success") != "success"
-	status.Pulls = slices.Concat(list("Wants"), list("Requires"), list("BindsTo"), list("Upholds"), status.Triggers)
-	status.TriggeredBy = list("TriggeredBy")
-	status.Activated = time.UnixMicro(micro("InactiveExitTimestamp"))
-	status.Changed = time.UnixMicro(micro("StateChangeTimestamp"))
-	status.AtBoot = strings.HasPrefix(text("UnitFileState"), "enabled") || status.Script != ""
+	status.AtBoot = strings.HasPrefix(p.text("UnitFileState"), "enabled") || status.Script != ""
+	for _, name := range []string{"Wants", "Requires", "BindsTo", "Upholds", "Triggers"} {
+		status.Pulls = append(status.Pulls, p.list(name)...)
+	}
 	// RequiresMountsFor also has the working directory, and those of StateDirectory= and its kin.
-	for _, dir := range slices.Concat(list("RequiresMountsFor"), list("ReadWritePaths")) {
+	for _, dir := range slices.Concat(p.list("RequiresMountsFor"), p.list("ReadWritePaths")) {
 		status.Dirs = append(status.Dirs, strings.TrimLeft(dir, "-+"))
 	}
-	transient, _ := p["Transient"].(bool)
-	held, _ := p["ConditionResult"].(bool)
-	status.Refused = !held && micro("ConditionTimestamp") > 0
 	status.Restarts, _ = p["NRestarts"].(uint32)
-	status.Resting = micro("RestartUSec") >= periodic.Microseconds() && status.Sub == "auto-restart" && text("Result") == "success"
-	status.Daemon = status.Loaded && !transient && strings.HasSuffix(unit, ".service") && status.Kind != "oneshot" && status.Kind != "dbus" && len(list("TriggeredBy")) == 0
+
+	recurring := p.micros("RestartUSec") >= periodic.Microseconds()
+	status.Resting = recurring && status.Sub == "auto-restart" && p.text("Result") == "success"
+	service := status.Loaded && !p.flag("Transient") && strings.HasSuffix(unit, ".service")
+	onDemand := status.Kind == "dbus" || len(status.TriggeredBy) > 0
+	status.Daemon = service && !onDemand && status.Kind != "oneshot"
 	return status
 }
 
 // Fault returns an error of the release's that points to a unit's journal.
 func Fault(unit, format string, args ...any) error {
-	return report.Hint(report.BlameRelease(fmt.Errorf(format, args...)), "see why with: journalctl -e -u %s", report.Quote(unit))
+	err := report.BlameRelease(fmt.Errorf(format, args...))
+	return report.Hint(err, "see why with: journalctl -e -u %s", report.Quote(unit))
 }
