@@ -58,17 +58,37 @@ type Table struct {
 // columns is how many a line of the shadow file has, which is the most.
 const columns = 9
 
+// The columns that are read, counted from 0.
+const (
+	numberColumn = 2
+	// These are of the users' file.
+	gidColumn   = 3
+	homeColumn  = 5
+	shellColumn = 6
+	// membersColumn is of both files of groups, and expiresColumn of the users' shadow file.
+	membersColumn = 3
+	expiresColumn = 7
+)
+
 // ReadTable reads a file that has the form of /etc/passwd.
 func ReadTable(path string) (Table, error) {
-	t := Table{map[string][]string{}, map[string]string{}}
+	t := Table{rows: map[string][]string{}, names: map[string]string{}}
 	data, err := durable.ReadFile(path, fileLimit)
 	for line := range strings.Lines(string(data)) {
-		row := make([]string, columns)
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) <= numberColumn {
+			continue
+		}
 		// The C library goes by the first line that matches.
-		if copy(row, strings.Split(strings.TrimSpace(line), ":")) > 2 && t.rows[row[0]] == nil {
-			if t.rows[row[0]] = row; t.names[row[2]] == "" {
-				t.names[row[2]] = row[0]
-			}
+		name := fields[0]
+		if t.rows[name] != nil {
+			continue
+		}
+		row := make([]string, columns)
+		copy(row, fields)
+		t.rows[name] = row
+		if number := row[numberColumn]; t.names[number] == "" {
+			t.names[number] = name
 		}
 	}
 	return t, err
@@ -78,7 +98,7 @@ func ReadTable(path string) (Table, error) {
 func (t Table) Name(number string) string { return t.names[number] }
 
 // Number returns "" for a name that is not there.
-func (t Table) Number(name string) string { return t.column(name, 2) }
+func (t Table) Number(name string) string { return t.column(name, numberColumn) }
 
 func (t Table) column(name string, i int) string {
 	if row := t.rows[name]; row != nil {
@@ -89,7 +109,7 @@ func (t Table) column(name string, i int) string {
 
 // lists reports whether a group's line has the user among its members.
 func (t Table) lists(group, user string) bool {
-	members := strings.Split(t.column(group, 3), ",")
+	members := strings.Split(t.column(group, membersColumn), ",")
 	return slices.ContainsFunc(members, func(member string) bool { return strings.TrimSpace(member) == user })
 }
 
@@ -98,9 +118,9 @@ type Host struct{ Users, Groups Table }
 
 // Read reads the files that anyone may read. It starts no program.
 func Read() (*Host, error) {
-	users, err := ReadTable(UserFile)
+	users, userErr := ReadTable(UserFile)
 	groups, groupErr := ReadTable(GroupFile)
-	return &Host{users, groups}, errors.Join(err, groupErr)
+	return &Host{Users: users, Groups: groups}, errors.Join(userErr, groupErr)
 }
 
 // GroupName returns the name of a group that is given by its name or its number.
@@ -121,11 +141,11 @@ func (h *Host) Field(user, key string) string {
 	}
 	switch key {
 	case Group:
-		return h.GroupName(h.Users.column(user, 3))
+		return h.GroupName(h.Users.column(user, gidColumn))
 	case Home:
-		return h.Users.column(user, 5)
+		return h.Users.column(user, homeColumn)
 	case Shell:
-		return h.Users.column(user, 6)
+		return h.Users.column(user, shellColumn)
 	}
 	return h.Users.Number(user)
 }
@@ -137,7 +157,7 @@ func (h *Host) Has(user, key, value string) bool {
 	case Home, Shell:
 		return path.Clean(now) == path.Clean(value)
 	case Group: // two groups may share a number
-		return now == value || h.Groups.Number(value) == h.Users.column(user, 3)
+		return now == value || h.Groups.Number(value) == h.Users.column(user, gidColumn)
 	}
 	return now == value
 }
@@ -155,7 +175,7 @@ func (h *Host) Differing(user string, wanted Fields) (present Fields, err error)
 		if err != nil {
 			return nil, err
 		}
-		if now := shadow.column(user, 7); now != value {
+		if now := shadow.column(user, expiresColumn); now != value {
 			present[Expires] = now
 		}
 	}
@@ -184,6 +204,17 @@ func (f Fields) Groups() (groups []string) {
 	return groups
 }
 
+// WithKeysOf returns those of the fields whose keys other has too.
+func (f Fields) WithKeysOf(other Fields) Fields {
+	shared := Fields{}
+	for key, value := range f {
+		if _, ok := other[key]; ok {
+			shared[key] = value
+		}
+	}
+	return shared
+}
+
 // Need reports whether the fields need a group, as the primary one or as another.
 func (f Fields) Need(group string) bool { return f[Group] == group || f[MemberOf+group] == Yes }
 
@@ -191,7 +222,8 @@ func (f Fields) Need(group string) bool { return f[Group] == group || f[MemberOf
 func NeededGroup(key, value string) string {
 	if group, ok := strings.CutPrefix(key, MemberOf); ok && value == Yes {
 		return group
-	} else if key == Group {
+	}
+	if key == Group {
 		return value
 	}
 	return ""

@@ -1,7 +1,6 @@
 package account
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,21 +33,27 @@ func SetGroup(ctx context.Context, name string, to State) error {
 	if err != nil {
 		return err
 	}
-	number := h.Groups.Number(name)
-	switch {
-	case to.Exists && number != "":
+	if !to.Exists {
+		return h.deleteGroup(ctx, name)
+	}
+	if h.Groups.Number(name) != "" {
 		return nil
-	case to.Exists:
-		args := []string{"groupadd"}
-		if to.System {
-			args = append(args, "--system")
-		}
-		if to.Fields[ID] != "" {
-			args = append(args, "--gid", to.Fields[ID])
-		}
-		return run(ctx, append(args, "--", name)...)
-	case number == "":
-		if shadow, err := readOptional(groupShadowFile); err != nil || shadow.rows[name] == nil {
+	}
+	args := []string{"groupadd"}
+	if to.System {
+		args = append(args, "--system")
+	}
+	if to.Fields[ID] != "" {
+		args = append(args, "--gid", to.Fields[ID])
+	}
+	return run(ctx, append(args, "--", name)...)
+}
+
+func (h *Host) deleteGroup(ctx context.Context, name string) error {
+	number := h.Groups.Number(name)
+	if number == "" {
+		shadow, err := readOptional(groupShadowFile)
+		if err != nil || shadow.rows[name] == nil {
 			return err
 		}
 		// groupdel takes only a group that is whole.
@@ -57,7 +62,7 @@ func SetGroup(ctx context.Context, name string, to State) error {
 		}
 	}
 	for _, user := range h.Users.rows {
-		if user[3] == number {
+		if user[gidColumn] == number {
 			return ErrInUse
 		}
 	}
@@ -72,8 +77,13 @@ func DropHalfMadeGroup(ctx context.Context, name string) error {
 		return err
 	}
 	shadow, err := ReadTable(groupShadowFile)
-	if err != nil || (groups.rows[name] != nil) == (shadow.rows[name] != nil) {
+	if err != nil {
 		return err
+	}
+	inGroups := groups.rows[name] != nil
+	inShadow := shadow.rows[name] != nil
+	if inGroups == inShadow {
+		return nil
 	}
 	return SetGroup(ctx, name, State{})
 }
@@ -97,8 +107,8 @@ func (h *Host) changeUser(ctx context.Context, name string, to State) error {
 	if err != nil {
 		return err
 	}
-	changes := maps.Clone(to.Fields)
-	maps.DeleteFunc(changes, func(key, _ string) bool { _, differs := present[key]; return !differs || key == ID })
+	changes := to.Fields.WithKeysOf(present)
+	delete(changes, ID)
 	if args := flags(changes); len(args) > 0 {
 		if len(changes.Groups()) > 0 {
 			args = append(args, "--append")
@@ -126,19 +136,30 @@ func LeaveAllGroups(ctx context.Context, name string) error {
 // leaveGroups takes a user out of the groups that it is not to be in, if either file lists it there.
 func (h *Host) leaveGroups(ctx context.Context, name string, fields Fields) error {
 	shadow, err := readOptional(groupShadowFile)
+	if err != nil {
+		return err
+	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if group, ok := strings.CutPrefix(key, MemberOf); ok && err == nil && fields[key] == No && (h.Groups.lists(group, name) || shadow.lists(group, name)) {
-			err = run(ctx, "gpasswd", "--delete", name, "--", group)
+		group, isMembership := strings.CutPrefix(key, MemberOf)
+		if !isMembership || fields[key] != No {
+			continue
+		}
+		if !h.Groups.lists(group, name) && !shadow.lists(group, name) {
+			continue
+		}
+		if err := run(ctx, "gpasswd", "--delete", name, "--", group); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // flags spells fields as both useradd and usermod take them.
 func flags(fields Fields) (args []string) {
-	for _, flag := range [][2]string{{ID, "-u"}, {Group, "-g"}, {Home, "-d"}, {Shell, "-s"}, {Expires, "-e"}} {
-		if value, ok := fields[flag[0]]; ok {
-			args = append(args, flag[1], value)
+	options := []struct{ key, flag string }{{ID, "-u"}, {Group, "-g"}, {Home, "-d"}, {Shell, "-s"}, {Expires, "-e"}}
+	for _, option := range options {
+		if value, ok := fields[option.key]; ok {
+			args = append(args, option.flag, value)
 		}
 	}
 	if groups := fields.Groups(); len(groups) > 0 {
@@ -153,7 +174,7 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 			return err
 		}
 	}
-	hasOwnGroup := cmp.Or(to.Namesake, h.Groups.Number(name)) != ""
+	hasOwnGroup := to.Namesake != "" || h.Groups.Number(name) != ""
 	// useradd cannot put a user in the very group that it makes for it, so usermod follows.
 	twoSteps := !hasOwnGroup && to.Fields.Need(name)
 	first := maps.Clone(to.Fields)
@@ -165,15 +186,18 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 	if to.System {
 		args = append(args, "--system")
 	}
-	switch {
-	case first[Group] != "":
-	case hasOwnGroup:
-		args = append(args, "-g", name)
-	default:
-		args = append(args, "--user-group")
+	if first[Group] == "" {
+		if hasOwnGroup {
+			args = append(args, "-g", name)
+		} else {
+			args = append(args, "--user-group")
+		}
 	}
-	if err := run(ctx, append(args, "--", name)...); err != nil || !twoSteps {
+	if err := run(ctx, append(args, "--", name)...); err != nil {
 		return err
+	}
+	if !twoSteps {
+		return nil
 	}
 	added, err := Read()
 	if err != nil {
@@ -186,10 +210,7 @@ func (h *Host) deleteUser(ctx context.Context, name string, to State) error {
 	exists := h.Users.rows[name] != nil
 	if !exists {
 		var err error
-		// userdel takes only a user that is whole.
-		if exists, err = hasTraces(name); exists {
-			err = run(ctx, "useradd", "--no-create-home", "--no-log-init", "--no-user-group", "--system", "--", name)
-		}
+		exists, err = completeHalfUser(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -207,6 +228,17 @@ func (h *Host) deleteUser(ctx context.Context, name string, to State) error {
 	return err
 }
 
+// completeHalfUser adds a user again if only some of the files have it, since
+// userdel takes only a user that is whole. It reports whether the user is now there.
+func completeHalfUser(ctx context.Context, name string) (bool, error) {
+	found, err := hasTraces(name)
+	if err != nil || !found {
+		return false, err
+	}
+	err = run(ctx, "useradd", "--no-create-home", "--no-log-init", "--no-user-group", "--system", "--", name)
+	return err == nil, err
+}
+
 // hasTraces reports whether any file but the first that userdel writes still has a user.
 func hasTraces(name string) (bool, error) {
 	for _, path := range []string{userShadowFile, GroupFile, groupShadowFile, "/etc/subuid", "/etc/subgid"} {
@@ -216,7 +248,11 @@ func hasTraces(name string) (bool, error) {
 		}
 		ofGroups := path == GroupFile || path == groupShadowFile
 		for row := range t.rows {
-			if ofGroups && t.lists(row, name) || !ofGroups && row == name {
+			hasUser := row == name
+			if ofGroups {
+				hasUser = t.lists(row, name)
+			}
+			if hasUser {
 				return true, nil
 			}
 		}

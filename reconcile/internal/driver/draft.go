@@ -51,7 +51,13 @@ func (d Draft) Among(own []*Step) []*Step {
 		return nil
 	}
 	planned := setOf(d.steps)
-	return slices.DeleteFunc(slices.Clone(own), func(st *Step) bool { return !planned[st] })
+	var found []*Step
+	for _, st := range own {
+		if planned[st] {
+			found = append(found, st)
+		}
+	}
+	return found
 }
 
 // InRounds returns a driver's own steps, grouped by the rounds that they will be in.
@@ -91,6 +97,7 @@ func Describe(steps []*Step) []order.Step {
 	return described
 }
 
+// Ordering returns what the step's place in a plan depends on.
 func (st Step) Ordering() order.Step {
 	s := order.Step{
 		Stage:       st.Stage,

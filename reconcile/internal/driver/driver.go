@@ -21,7 +21,8 @@ type Driver interface {
 	Locate(w *Want) (string, error)
 	// Compare changes nothing. known is the target's entry in the record, or nil.
 	Compare(ctx context.Context, w *Want, known *record.Entry) (Outcome, error)
-	// Drop decides about an entry that no surface claims any more. The outcome has an Entry if it is still to be remembered.
+	// Drop decides about an entry that no surface claims any more.
+	// The outcome has an Entry if it is still to be remembered.
 	Drop(ctx context.Context, e record.Entry) (Outcome, error)
 	// Complete follows Compare and Drop in every plan, even one with no target of this driver.
 	// It may alter the driver's own steps, and add more.
@@ -64,9 +65,16 @@ func DetailOf[T any](c *txn.Change) (value T, err error) {
 
 // NewEntry returns a target's entry. If holdfast has not managed it before, what is there is its original.
 func NewEntry(w *Want, known *record.Entry, live txn.State) record.Entry {
-	e := record.Entry{Driver: w.Driver, Target: w.Target, SHA256: w.SHA256, Private: w.Private, Validate: w.Surface.Validate}
+	e := record.Entry{
+		Driver:   w.Driver,
+		Target:   w.Target,
+		SHA256:   w.SHA256,
+		Private:  w.Private,
+		Validate: w.Surface.Validate,
+	}
 	if known != nil {
-		e.Original, e.Declared = known.Original, known.Declared
+		e.Original = known.Original
+		e.Declared = known.Declared
 	} else if live.Exists && !w.Internal && w.Owner != Service {
 		e.Original = &record.Original{State: live}
 	}
@@ -84,12 +92,17 @@ func NewStep(name, target string, live, wanted txn.State) *Step {
 	return st
 }
 
-// ContentStep is newStep for a target whose content is the want's, and is known by its hash.
+// ContentStep is NewStep for a target whose content is the want's, and is known by its hash.
 func ContentStep(v View, w *Want, known *record.Entry, live, wanted txn.State) *Step {
 	st := NewStep(w.Driver, w.Target, live, wanted)
 	// With no record to say what the old bytes were, they may be anything.
 	wasPrivate := (known != nil && known.Private) || v.RecordDamaged() || v.HoldsSecretBlock(w.Target)
-	st.Content, st.Private = w.Content(), w.Private || wasPrivate
-	st.Drift = known != nil && w.Owner == Release && (Mark(live) != known.SHA256 || Mark(live) == Mark(wanted) && v.Repairing())
+	st.Private = w.Private || wasPrivate
+	st.Content = w.Content()
+	if known != nil && w.Owner == Release {
+		edited := !Recorded(known).Matches(live)
+		repairsPermissions := SameContent(live, wanted) && v.Repairing()
+		st.Drift = edited || repairsPermissions
+	}
 	return st
 }

@@ -32,22 +32,29 @@ func rememberedHash(st *unix.Stat_t, read func() (string, error)) (string, error
 	if st.Size <= largeFile {
 		return read()
 	}
-	key, now := inode{st.Dev, st.Ino}, time.Now()
+	key := inode{device: st.Dev, number: st.Ino}
+	now := time.Now()
 	if found, ok := knownHashes.Load(key); ok {
-		if k := found.(knownHash); k.changed == st.Ctim && k.size == st.Size && now.Sub(k.read) < hashLifetime {
-			return k.sum, nil
+		known := found.(knownHash)
+		if known.changed == st.Ctim && known.size == st.Size && now.Sub(known.read) < hashLifetime {
+			return known.sum, nil
 		}
+	}
+	sum, err := read()
+	if err != nil {
+		return "", err
 	}
 	// A second write within one tick of the filesystem's clock would not move the stamp.
 	tick := 20 * time.Millisecond
 	if st.Ctim.Nsec == 0 {
 		tick = 2 * time.Second
 	}
-	sum, err := read()
-	if err == nil && now.Sub(time.Unix(st.Ctim.Unix())).Abs() > tick {
-		if _, replaced := knownHashes.Swap(key, knownHash{st.Ctim, st.Size, now, sum}); !replaced {
-			time.AfterFunc(hashLifetime, func() { knownHashes.Delete(key) })
-		}
+	if age := now.Sub(time.Unix(st.Ctim.Unix())); age.Abs() <= tick {
+		return sum, nil
 	}
-	return sum, err
+	_, replaced := knownHashes.Swap(key, knownHash{changed: st.Ctim, size: st.Size, read: now, sum: sum})
+	if !replaced {
+		time.AfterFunc(hashLifetime, func() { knownHashes.Delete(key) })
+	}
+	return sum, nil
 }

@@ -8,7 +8,8 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// Trials tells drivers how releases stand to each other, and what data to restore. The fields are as in reconcile.Options.
+// Trials tells drivers how releases stand to each other, and what data to restore.
+// The fields are as in reconcile.Options.
 type Trials struct {
 	Newer   func(dir string) bool
 	Trial   func() (underWay bool, last string)

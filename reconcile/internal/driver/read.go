@@ -23,8 +23,8 @@ import (
 // openFlags never follow a link at the name itself, and never wait on a FIFO.
 const openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 
-// stallLimit is how long one piece of a file may take to read or write.
-const stallLimit = time.Minute
+// StallLimit is how long one piece of a file may take to read or write.
+const StallLimit = time.Minute
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
@@ -82,25 +82,36 @@ func hashFile(ctx context.Context, fd int, path string, size int64) (string, err
 		n, err := unix.Read(fd, buf[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", &fs.PathError{Op: "read", Path: path, Err: err}
-		} else if n == 0 {
+		}
+		if n == 0 {
 			break
 		}
 		h.Write(buf[:n])
-		if left -= int64(n); left > 0 {
-			report.Step(ctx, "reading a large file", stallLimit)
+		left -= int64(n)
+		if left > 0 {
+			report.Step(ctx, "reading a large file", StallLimit)
 		}
 	}
 	return hex.EncodeToString(h.Sum(buf[:0])), nil
 }
 
 func notRegular(path string, mode uint32) error {
-	kind, ok := map[uint32]string{unix.S_IFLNK: "symbolic link", unix.S_IFDIR: "directory", unix.S_IFIFO: "FIFO", unix.S_IFSOCK: "socket"}[mode&unix.S_IFMT]
-	if !ok {
-		kind = "device"
+	what := "device"
+	switch mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		what = "symbolic link"
+	case unix.S_IFDIR:
+		what = "directory"
+	case unix.S_IFIFO:
+		what = "FIFO"
+	case unix.S_IFSOCK:
+		what = "socket"
 	}
-	return report.Hint(fmt.Errorf("%s is a %s, %w", path, kind, durable.ErrNotRegular), "move it away, or give the surface another out")
+	err := fmt.Errorf("%s is a %s, %w", path, what, durable.ErrNotRegular)
+	return report.Hint(err, "move it away, or give the surface another out")
 }
 
 // readerFunc is a function that serves as an io.Reader.
@@ -114,7 +125,7 @@ func paced(ctx context.Context, r io.Reader) io.Reader {
 		if err := context.Cause(ctx); err != nil {
 			return 0, err
 		}
-		report.Step(ctx, "copying a file", stallLimit)
+		report.Step(ctx, "copying a file", StallLimit)
 		return r.Read(buf)
 	})
 }
@@ -122,16 +133,20 @@ func paced(ctx context.Context, r io.Reader) io.Reader {
 // Verified returns a paced reader that fails at its end unless r gave bytes with the given hash.
 func Verified(ctx context.Context, r io.Reader, sum, name string) io.Reader {
 	h := sha256.New()
-	return io.MultiReader(io.TeeReader(paced(ctx, r), h), readerFunc(func([]byte) (int, error) {
+	check := readerFunc(func([]byte) (int, error) {
 		if hex.EncodeToString(h.Sum(nil)) != sum {
 			return 0, fmt.Errorf("%s does not match its checksum", name)
 		}
 		return 0, io.EOF
-	}))
+	})
+	return io.MultiReader(io.TeeReader(paced(ctx, r), h), check)
 }
 
+// WriteFunc writes a file, as durable.Create and durable.Overwrite do.
+type WriteFunc func(path string, r io.Reader, a durable.Attrs) error
+
 // CopyFile gives the bytes of one file to write, for another.
-func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) error, from, to string, a durable.Attrs) error {
+func CopyFile(ctx context.Context, write WriteFunc, from, to string, a durable.Attrs) error {
 	r, err := Opener(from)()
 	if err != nil {
 		return err
@@ -140,6 +155,7 @@ func CopyFile(ctx context.Context, write func(string, io.Reader, durable.Attrs) 
 	return write(to, paced(ctx, r), a)
 }
 
+// Attrs returns the mode and owner of a state.
 func Attrs(s txn.State) durable.Attrs {
 	return durable.Attrs{Mode: s.Mode & 0o7777, UID: s.UID, GID: s.GID}
 }

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -44,40 +43,52 @@ func makeSavedDir(host layout.Layout, dir string) error {
 	return durable.MkdirAll(dir, 0o700)
 }
 
-// savedNumbers lists the copies named N.KIND in one target's directory, in order.
-// last is the highest number of a copy of any kind.
-func savedNumbers(dir, kind string) (numbers []int, last int, err error) {
+// savedPath returns the path of one copy in a target's directory.
+func savedPath(dir string, number int, suffix string) string {
+	return filepath.Join(dir, fmt.Sprintf("%d.%s", number, suffix))
+}
+
+// savedNumbers lists the copies named N.SUFFIX in one target's directory, in order.
+// last is the highest number of a copy with any suffix.
+func savedNumbers(dir, suffix string) (numbers []int, last int, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		number, itsKind, _ := strings.Cut(entry.Name(), ".")
+		digits, itsSuffix, _ := strings.Cut(entry.Name(), ".")
 		// Any other directory holds the copies of a path below the target.
-		isCopy := entry.Type().IsRegular() || strings.HasSuffix(itsKind, treeSuffix)
-		if n, err := strconv.Atoi(number); err == nil && isCopy {
-			if last = max(last, n); itsKind == kind {
-				numbers = append(numbers, n)
-			}
+		isCopy := entry.Type().IsRegular() || strings.HasSuffix(itsSuffix, treeSuffix)
+		n, err := strconv.Atoi(digits)
+		if err != nil || !isCopy {
+			continue
+		}
+		last = max(last, n)
+		if itsSuffix == suffix {
+			numbers = append(numbers, n)
 		}
 	}
 	slices.Sort(numbers)
 	return numbers, last, err
 }
 
-// Save copies a target that has the given state to saved/TARGET/N.KIND in the
+// Save copies a target that has the given state to saved/TARGET/N.SUFFIX in the
 // state directory, unless the same bytes are there already, and returns the
 // copy's path on the host. N counts up, so a wrong clock cannot reorder copies.
-func Save(ctx context.Context, host layout.Layout, target string, state txn.State, kind string) (string, error) {
+func Save(ctx context.Context, host layout.Layout, target string, state txn.State, suffix string) (string, error) {
 	dir := host.State("saved", target)
 	if err := makeSavedDir(host, dir); err != nil {
 		return "", err
 	}
-	name := func(n int) string { return filepath.Join(dir, fmt.Sprintf("%d.%s", n, kind)) }
-	copies, last, err := savedNumbers(dir, kind)
+	copies, last, err := savedNumbers(dir, suffix)
 	if err != nil {
 		return "", err
 	}
+	sum := state.SHA256
+	if sum == "" {
+		sum = release.Hash([]byte(state.Text))
+	}
 	for _, n := range slices.Backward(copies) {
-		if copied, err := ReadFile(ctx, name(n)); err == nil && copied.SHA256 == cmp.Or(state.SHA256, release.Hash([]byte(state.Text))) {
-			return host.HostPath(name(n)), nil
+		path := savedPath(dir, n, suffix)
+		if copied, err := ReadFile(ctx, path); err == nil && copied.SHA256 == sum {
+			return host.HostPath(path), nil
 		}
 	}
 
@@ -90,21 +101,37 @@ func Save(ctx context.Context, host layout.Layout, target string, state txn.Stat
 		defer f.Close()
 		r = Verified(ctx, f, state.SHA256, target+", which is being written to,")
 	}
-	if err := durable.Replace(name(last+1), r, 0o600); err != nil {
+	path := savedPath(dir, last+1, suffix)
+	if err := durable.Replace(path, r, 0o600); err != nil {
 		return "", fmt.Errorf("save %s: %w", target, err)
 	}
-	var size int64
-	for i, n := range slices.Backward(append(copies, last+1)) {
-		if info, err := os.Lstat(name(n)); err == nil {
-			size += info.Size()
-		}
-		if newer := len(copies) - i; kind == SavedEdit && newer > 0 && (newer >= editsKept || size > editBytesKept) {
-			if err := durable.Remove(name(n)); err != nil {
-				return "", err
-			}
+	if suffix == SavedEdit {
+		if err := pruneEdits(dir, append(copies, last+1)); err != nil {
+			return "", err
 		}
 	}
-	return host.HostPath(name(last + 1)), nil
+	return host.HostPath(path), nil
+}
+
+// pruneEdits removes the oldest of the numbered edits, as far as they are past the limits.
+func pruneEdits(dir string, numbers []int) error {
+	var count int
+	var size int64
+	for _, n := range slices.Backward(numbers) {
+		path := savedPath(dir, n, SavedEdit)
+		count++
+		if info, err := os.Lstat(path); err == nil {
+			size += info.Size()
+		}
+		withinLimits := count <= editsKept && size <= editBytesKept
+		if count == 1 || withinLimits {
+			continue
+		}
+		if err := durable.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // SaveOthersBytes has an outcome save, under the given path, what holdfast did not write:
@@ -113,19 +140,36 @@ func SaveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live t
 	if live.IsDir() { // its step saves what is in it
 		return
 	}
-	if known == nil && o.Entry.Original != nil {
-		e := o.Entry
-		if len(o.Steps) == 0 {
-			o.Steps = []*Step{{}}
+	if known == nil {
+		if o.Entry.Original != nil {
+			saveOriginal(host, o, live, path)
 		}
-		o.Steps[0].Save = func(ctx context.Context) (note report.Finding, err error) {
-			if e.Original.Saved, err = Save(ctx, host, path, live, SavedOriginal); e.SHA256 != Mark(live) {
-				note = report.Infof("original-saved", "%s was there before holdfast, and is saved as %s", e.Target, host.Path(e.Original.Saved))
-			}
-			return note, err
-		}
-	} else if known != nil && len(o.Steps) > 0 && live.Exists && Mark(live) != known.SHA256 && Mark(live) != Mark(o.Steps[0].New) {
+		return
+	}
+	if len(o.Steps) == 0 {
+		return
+	}
+	edited := live.Exists && !Recorded(known).Matches(live)
+	if edited && !SameContent(live, o.Steps[0].New) {
 		SaveEdit(host, o.Steps[0], path)
+	}
+}
+
+func saveOriginal(host layout.Layout, o *Outcome, live txn.State, path string) {
+	if len(o.Steps) == 0 {
+		o.Steps = []*Step{{}}
+	}
+	target := o.Entry.Target
+	original := o.Entry.Original
+	staysAsItIs := Recorded(&o.Entry).Matches(live)
+	o.Steps[0].Save = func(ctx context.Context) (report.Finding, error) {
+		saved, err := Save(ctx, host, path, live, SavedOriginal)
+		original.Saved = saved
+		if staysAsItIs {
+			return report.Finding{}, err
+		}
+		const format = "%s was there before holdfast, and is saved as %s"
+		return report.Infof("original-saved", format, target, host.Path(saved)), err
 	}
 }
 
@@ -133,10 +177,11 @@ func SaveOthersBytes(host layout.Layout, o *Outcome, known *record.Entry, live t
 func SaveEdit(host layout.Layout, st *Step, path string) {
 	st.Save = func(ctx context.Context) (report.Finding, error) {
 		saved, err := Save(ctx, host, path, st.Old, SavedEdit)
-		if st.Drift {
-			return report.Warnf("edit-saved", "%s was edited by hand; the edit is saved as %s", st.Target, host.Path(saved)).
-				Then("to keep a change, make it an override: holdfast overrides edit --help"), err
+		copied := host.Path(saved)
+		if !st.Drift {
+			return report.Infof("edit-saved", "what %s held is saved as %s", st.Target, copied), err
 		}
-		return report.Infof("edit-saved", "what %s held is saved as %s", st.Target, host.Path(saved)), err
+		edited := report.Warnf("edit-saved", "%s was edited by hand; the edit is saved as %s", st.Target, copied)
+		return edited.Then("to keep a change, make it an override: holdfast overrides edit --help"), err
 	}
 }

@@ -12,8 +12,10 @@ type Set map[string]Driver
 
 // Complete has the drivers complete the steps and the record that the surfaces have given, and then add
 // what those steps need. It returns all the steps, in no order yet, and the further paths to watch.
-func (set Set) Complete(ctx context.Context, steps []*Step, next *record.Record) (_ []*Step, watch []string, _ error) {
-	for _, ask := range []func(Driver, context.Context, Draft) (Addition, error){Driver.Complete, Driver.Support} {
+func (set Set) Complete(ctx context.Context, steps []*Step, next *record.Record) ([]*Step, []string, error) {
+	passes := []func(Driver, context.Context, Draft) (Addition, error){Driver.Complete, Driver.Support}
+	var watch []string
+	for _, ask := range passes {
 		// Every driver sees the same draft, so their order means nothing.
 		draft := Draft{steps: slices.Clone(steps), entries: slices.Clip(next.Entries)}
 		for _, name := range set.names() {

@@ -29,10 +29,12 @@ func ReadPath(ctx context.Context, path string) (txn.State, error) {
 	if err := unix.Lstat(path, &st); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return txn.State{}, nil
 	}
-	state := txn.State{Exists: true, Mode: uint32(st.Mode), UID: int(st.Uid), GID: int(st.Gid)} //nolint:unconvert // 16 bits on macOS
+	mode := uint32(st.Mode) //nolint:unconvert // 16 bits on macOS
+	state := txn.State{Exists: true, Mode: mode, UID: int(st.Uid), GID: int(st.Gid)}
 	if state.IsDir() {
 		return state, nil
-	} else if !IsLink(state) {
+	}
+	if !IsLink(state) {
 		return ReadFile(ctx, path)
 	}
 	var err error
@@ -46,13 +48,15 @@ func LookAtPath(ctx context.Context, host layout.Layout, path string, was txn.St
 	switch {
 	case err != nil:
 		return path + " cannot be read"
-	case now == was, now.IsDir() && !was.Exists && mayHoldData(path):
+	case now == was:
+		return ""
+	case now.IsDir() && !was.Exists && mayHoldData(path):
 		return ""
 	case !was.Exists:
 		return path + " is still there"
 	case !now.Exists:
 		return path + " is missing"
-	case Mark(now) == Mark(was):
+	case SameContent(now, was):
 		return path + " has another mode or owner"
 	}
 	return path + " has other content"
@@ -63,8 +67,10 @@ func mayHoldData(path string) bool {
 	return layout.Within(path, "/var") || layout.Within(path, "/srv")
 }
 
+// IsLink reports whether a state is that of a symbolic link.
 func IsLink(s txn.State) bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
 
+// IsFile reports whether a state is that of a regular file.
 func IsFile(s txn.State) bool { return s.Exists && s.Mode&unix.S_IFMT == 0 }
 
 // NewDir is a directory as holdfast makes it when nothing else is asked for.
@@ -76,15 +82,4 @@ func NewFile(secret bool) txn.State {
 		return txn.State{Exists: true, Mode: 0o600, UID: -1, GID: -1}
 	}
 	return txn.State{Exists: true, Mode: 0o644, UID: -1, GID: -1}
-}
-
-// Mark is what the record keeps of a state, to tell later whether someone has changed it.
-// It leaves out the mode and the owner, and is empty if nothing is there.
-func Mark(s txn.State) string {
-	if s.IsDir() {
-		return "directory"
-	} else if IsLink(s) {
-		return "link to " + s.Text
-	}
-	return s.SHA256
 }

@@ -1,14 +1,9 @@
 package driver
 
 import (
-	"cmp"
-	"context"
-	"fmt"
 	"iter"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/release"
@@ -58,7 +53,10 @@ func (v View) InstalledRelease() string { return v.plan.Installed.Release }
 func (v View) ReleasesRun() []string {
 	// The record's list of downloads has a key for each, even for one that needs no download.
 	dirs := slices.Collect(maps.Keys(v.plan.Installed.Cache))
-	return append(dirs, v.InstalledRelease())
+	if installed := v.InstalledRelease(); installed != "" {
+		dirs = append(dirs, installed)
+	}
+	return dirs
 }
 
 // RecordDamaged reports whether the record could not be understood, and so is empty.
@@ -115,59 +113,10 @@ func (v View) Note(f report.Finding) { v.plan.Note(f) }
 // Leave reports a dropped target that stays as it is, and returns the outcome for that.
 func (v View) Leave(target, why string) (Outcome, error) {
 	if !mayHoldData(txn.PathOf(target)) {
-		v.plan.Left = append(v.plan.Left, txn.Difference{Message: target + " stays because " + why, Target: target})
+		left := txn.Difference{Message: target + " stays because " + why, Target: target}
+		v.plan.Left = append(v.plan.Left, left)
 	}
-	v.Note(report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", target, why).Then("remove it if it is not needed"))
+	stays := report.Warnf("dropped-stays", "%s is no longer managed, and stays because %s", target, why)
+	v.Note(stays.Then("remove it if it is not needed"))
 	return Outcome{}, nil
-}
-
-// Resolve returns a path with no link on the way to it. The manifest's rules on
-// where a surface may write hold for where the links lead, too.
-func (v View) Resolve(path string) (string, error) { return v.resolve(path, true) }
-
-// ResolveAbsent is Resolve for a path that is not to exist, and so needs no directories above it.
-func (v View) ResolveAbsent(path string) (string, error) { return v.resolve(path, false) }
-
-func (v View) resolve(path string, toExist bool) (string, error) {
-	real, err := v.throughWays(path, toExist)
-	if err == nil && (manifest.IsReserved(real) || real != path && v.Release().Manifest.IsUnmanaged(real)) {
-		err = fmt.Errorf("%s is at %s, which is unmanaged or is holdfast's own", path, real)
-	}
-	return real, err
-}
-
-// throughWays resolves a path, but stops at a file or link of an earlier release that is where the
-// path needs a directory. It adds that to Places.ways, so that an early round removes it.
-func (v View) throughWays(path string, toExist bool) (string, error) {
-	if _, seen := v.Places.resolved[path[:strings.LastIndexByte(path, '/')+1]]; !seen {
-		for i := 1; i < len(path); i++ {
-			if path[i] != '/' {
-				continue
-			}
-			above, err := v.Places.Resolve(path[:i])
-			if e := v.plan.Known[above]; err == nil && e != nil && !e.Stays && e.SHA256 != Mark(NewDir()) && (e.SHA256 != "" || e.Original != nil) {
-				if live, err := ReadPath(context.Background(), v.Sys.Host.Path(above)); err == nil && Mark(live) == e.SHA256 {
-					v.Places.ways[above] = v.Places.ways[above] || toExist
-					return above + path[i:], nil
-				}
-			}
-		}
-	}
-	return v.Places.Resolve(path)
-}
-
-// Own gives a state the owner and group that the surface names, if it names any.
-func (v View) Own(s *manifest.Surface, state *txn.State) error {
-	if s.Owner+s.Group != "" && v.Sys.Host.Rooted() && os.Geteuid() != 0 {
-		v.Sys.Skip("owners and groups, which need root")
-		return nil
-	}
-	err := cmp.Or(v.Places.id("user", s.Owner, &state.UID), v.Places.id("group", s.Group, &state.GID))
-	if v.Provisional() {
-		return nil
-	} else if m := v.Release().Manifest; err != nil && v.Sys.Host.Rooted() && m.Account(manifest.User, s.Owner)+m.Account(manifest.User, s.Group)+m.Account(manifest.Group, s.Group) != "" {
-		v.Sys.Skip("the owner and group of " + s.ID + ", since the release's accounts are not made")
-		return nil
-	}
-	return err
 }

@@ -10,65 +10,90 @@ import (
 
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
 // diffLimit is the size past which a file is not worth a diff.
 const diffLimit = 1 << 20
 
+// NoPrivateDiff stands in the place of a diff that must not be shown.
 const NoPrivateDiff = "no diff: it holds, or held, a secret or an override\n"
 
+// Describe says what sort of thing is at a path.
 func Describe(s txn.State) string {
-	if driver.IsFile(s) {
-		return "a file"
-	} else if !s.Exists {
+	switch {
+	case !s.Exists:
 		return "nothing"
+	case s.IsDir():
+		return "a directory"
+	case driver.IsLink(s):
+		return "a " + report.OneLine("link to "+s.Text)
 	}
-	return "a " + report.OneLine(driver.Mark(s))
+	return "a file"
 }
 
 // Diff shows how a path would change.
-func Diff(sys *system.System, st *driver.Step) string {
-	var out strings.Builder
-	if was, becomes := Describe(st.Old), Describe(st.New); was != becomes && st.Driver == driver.Node {
+func Diff(v driver.View, st *driver.Step) string { return attrsDiff(st) + contentDiff(v, st) }
+
+// attrsDiff shows a change in what sort of thing is there, or else one of mode or owner.
+func attrsDiff(st *driver.Step) string {
+	was := Describe(st.Old)
+	becomes := Describe(st.New)
+	if was != becomes && st.Driver == driver.Node {
 		switch {
 		case !st.Old.Exists:
-			fmt.Fprintf(&out, "+%s\n", becomes)
+			return "+" + becomes + "\n"
 		case !st.New.Exists:
-			fmt.Fprintf(&out, "-%s\n", was)
-		default:
-			fmt.Fprintf(&out, "%s becomes %s\n", was, becomes)
+			return "-" + was + "\n"
 		}
-	} else if st.Old.Exists && st.New.Exists {
-		if st.Old.Mode != st.New.Mode {
-			fmt.Fprintf(&out, "mode %04o becomes %04o\n", st.Old.Mode&0o7777, st.New.Mode&0o7777)
-		}
-		if st.Old.UID != st.New.UID || st.Old.GID != st.New.GID {
-			fmt.Fprintf(&out, "owner %d:%d becomes %d:%d\n", st.Old.UID, st.Old.GID, st.New.UID, st.New.GID)
-		}
+		return was + " becomes " + becomes + "\n"
 	}
-	// A file that holdfast never managed, and now removes, may hold anything.
-	if st.Old.SHA256 == st.New.SHA256 || st.Driver == driver.Node && !driver.IsFile(st.New) {
-		return out.String()
-	} else if st.Private {
-		return out.String() + NoPrivateDiff
+	if !st.Old.Exists || !st.New.Exists {
+		return ""
 	}
-	before, beforeOK := text(st.Old.SHA256, driver.Opener(sys.Host.Path(st.Target)))
-	after, afterOK := text(st.New.SHA256, st.Content)
-	if !beforeOK || !afterOK {
-		return out.String() + "no diff: it is not text, is over 1 MiB, or is not downloaded yet\n"
+	var out strings.Builder
+	if st.Old.Mode != st.New.Mode {
+		fmt.Fprintf(&out, "mode %04o becomes %04o\n", st.Old.Mode&0o7777, st.New.Mode&0o7777)
 	}
-	// Someone may have pasted a secret into a file that is not a secret surface.
-	hide := sys.Hider.HideSecrets
-	return out.String() + udiff.Unified(st.Target, st.Target, hide(string(before)), hide(string(after)))
+	if st.Old.UID != st.New.UID || st.Old.GID != st.New.GID {
+		fmt.Fprintf(&out, "owner %d:%d becomes %d:%d\n", st.Old.UID, st.Old.GID, st.New.UID, st.New.GID)
+	}
+	return out.String()
 }
 
-// text returns the content that has the given hash, and whether it is small and is text. No hash means no content.
-func text(sum string, open txn.Content) ([]byte, bool) {
+func contentDiff(v driver.View, st *driver.Step) string {
+	if st.Old.SHA256 == st.New.SHA256 {
+		return ""
+	}
+	// A file that holdfast never managed, and now removes, may hold anything.
+	if st.Driver == driver.Node && !driver.IsFile(st.New) {
+		return ""
+	}
+	if st.Private {
+		return NoPrivateDiff
+	}
+	before, beforeOK := readText(st.Old.SHA256, driver.Opener(v.Sys.Host.Path(st.Target)))
+	after, afterOK := readText(st.New.SHA256, st.Content)
+	if !beforeOK || !afterOK {
+		return "no diff: it is not text, is over 1 MiB, or is not downloaded yet\n"
+	}
+	return TextDiff(v, st.Target, before, after)
+}
+
+// TextDiff shows how text at a path would change. It hides secrets, since someone may have pasted one into any file.
+func TextDiff(v driver.View, path, before, after string) string {
+	hide := v.Sys.Hider.HideSecrets
+	return udiff.Unified(path, path, hide(before), hide(after))
+}
+
+// readText returns the content that has the given hash, and whether it is small and is text. No hash means no content.
+func readText(sum string, open txn.Content) (string, bool) {
 	if sum == "" {
-		return nil, true
+		return "", true
 	}
 	data, err := driver.ReadContent(open, diffLimit+1)
-	return data, err == nil && len(data) <= diffLimit && utf8.Valid(data) && !bytes.Contains(data, []byte{0})
+	if err != nil || len(data) > diffLimit {
+		return "", false
+	}
+	return string(data), utf8.Valid(data) && !bytes.Contains(data, []byte{0})
 }

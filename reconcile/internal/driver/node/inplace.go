@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"os"
@@ -17,26 +16,35 @@ type InPlace struct{ Base }
 
 func (p InPlace) Keep(ctx context.Context, c *txn.Change) error {
 	target, staged, kept := p.Paths(c)
-	if err := cmp.Or(p.unchanged(ctx, c), durable.RemoveIfThere(kept)); err != nil {
+	if err := p.checkUnchanged(ctx, c); err != nil {
+		return err
+	}
+	if err := durable.RemoveIfThere(kept); err != nil {
 		return err
 	}
 	if err := driver.CopyFile(ctx, durable.Create, target, kept, durable.Perm(0o600)); err != nil {
 		return err
 	}
-	// A second copy, at the end of the staged file, holds room for an undo on a filesystem that never writes over a block.
-	return driver.CopyFile(ctx, func(path string, r io.Reader, _ durable.Attrs) error { return durable.Append(path, r, 0o600) }, kept, staged, durable.Attrs{})
+	// A second copy, at the end of the staged file, holds room for an undo
+	// on a filesystem that never writes over a block.
+	appendTo := func(path string, r io.Reader, _ durable.Attrs) error { return durable.Append(path, r, 0o600) }
+	return driver.CopyFile(ctx, appendTo, kept, staged, durable.Attrs{})
 }
 
 func (p InPlace) Set(ctx context.Context, c *txn.Change) error {
 	target, staged, kept := p.Paths(c)
-	both, errBoth := os.Lstat(staged)
-	old, errOld := os.Lstat(kept)
-	if err := cmp.Or(errBoth, errOld); err != nil {
+	both, err := os.Lstat(staged)
+	if err != nil {
 		return err
 	}
-	return driver.CopyFile(ctx, func(path string, r io.Reader, a durable.Attrs) error {
+	old, err := os.Lstat(kept)
+	if err != nil {
+		return err
+	}
+	overwrite := func(path string, r io.Reader, a durable.Attrs) error {
 		return durable.Overwrite(path, io.LimitReader(r, both.Size()-old.Size()), a)
-	}, staged, target, driver.Attrs(c.New))
+	}
+	return driver.CopyFile(ctx, overwrite, staged, target, driver.Attrs(c.New))
 }
 
 func (p InPlace) Restore(ctx context.Context, c *txn.Change) error {

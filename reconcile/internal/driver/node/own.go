@@ -17,20 +17,28 @@ func OwnStep(ctx context.Context, v driver.View, w overrides.Write) (*driver.Ste
 		return nil, err
 	}
 	live, err := driver.ReadFile(ctx, v.Sys.Host.Path(target))
+	if err != nil {
+		return nil, err
+	}
 	wanted := live
 	if !live.Exists {
 		wanted = txn.State{Exists: true, Mode: uint32(w.Mode), UID: -1, GID: -1}
 	}
-	if wanted.SHA256 = release.Hash(w.Data); w.Remove {
+	wanted.SHA256 = release.Hash(w.Data)
+	if w.Remove {
 		wanted = txn.State{}
 	}
 	st := driver.NewStep(driver.File, target, live, wanted)
-	st.Private, st.Content, st.By = true, txn.Bytes(w.Data), Swap{View: v}
-	st.Diff = func() string { return Diff(v.Sys, st) }
-	if live.Exists && wanted.Exists && live != wanted && v.Places.MountedAt(target) != "" {
-		st.Driver, st.By = driver.InPlace, InPlace{New(v)}
+	st.Private = true
+	st.Content = txn.Bytes(w.Data)
+	st.By = Swap{View: v}
+	st.Diff = func() string { return Diff(v, st) }
+	rewritten := live.Exists && wanted.Exists && live != wanted
+	if rewritten && v.Places.MountedAt(target) != "" {
+		st.Driver = driver.InPlace
+		st.By = InPlace{New(v)}
 	}
-	return st, err
+	return st, nil
 }
 
 // RecordStep returns the step that writes the record. Its content is asked for once all other steps are made.
@@ -39,7 +47,10 @@ func RecordStep(ctx context.Context, v driver.View, content txn.Content) (*drive
 	if err != nil {
 		return nil, err
 	}
-	if st.Late, st.New.SHA256, st.Content = true, "", content; v.RecordDamaged() {
+	st.Late = true
+	st.New.SHA256 = ""
+	st.Content = content
+	if v.RecordDamaged() {
 		driver.SaveEdit(v.Sys.Host, st, st.Target)
 	}
 	return st, nil

@@ -1,8 +1,6 @@
 package node
 
 import (
-	"cmp"
-
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
@@ -10,6 +8,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
+// OthersBits are the bits of a mode that are for users other than the owner and the group.
 const OthersBits = 0o007
 
 // Permissions are what a surface demands of a file. A nil field is left to the host.
@@ -21,6 +20,7 @@ type Permissions struct {
 // Closes reports whether other users are kept out, because the file holds a secret and the surface gives no mode.
 func (p Permissions) Closes() bool { return p.Secret && p.Mode == nil }
 
+// PermissionsOf returns what a surface demands.
 func PermissionsOf(v driver.View, s *manifest.Surface) (Permissions, error) {
 	p := Permissions{Secret: s.Secret}
 	if s.Mode != nil {
@@ -78,21 +78,28 @@ func (p Permissions) Lapsed(former record.Former) (back Permissions, kept record
 
 // Remember adds to former what p replaces in a state, unless that is there already.
 func (p Permissions) Remember(former record.Former, state txn.State) record.Former {
-	if p.Mode != nil || p.Closes() {
-		former.Mode = cmp.Or(former.Mode, new(int(state.Mode)))
+	setsMode := p.Mode != nil || p.Closes()
+	if setsMode && former.Mode == nil {
+		former.Mode = new(int(state.Mode))
 	}
-	if p.UID != nil {
-		former.UID = cmp.Or(former.UID, new(state.UID))
+	if p.UID != nil && former.UID == nil {
+		former.UID = new(state.UID)
 	}
-	if p.GID != nil {
-		former.GID = cmp.Or(former.GID, new(state.GID))
+	if p.GID != nil && former.GID == nil {
+		former.GID = new(state.GID)
 	}
 	return former
 }
 
 // SpareIfLongOpen lets a file stay open if an earlier program wrote this very secret into it. A service may depend
 // on that, and an upgrade of the program alone must not break it. The file is closed when its content next changes.
-func (p *Permissions) SpareIfLongOpen(v driver.View, w *driver.Want, known *record.Entry, live txn.State, unchanged bool) {
+func (p *Permissions) SpareIfLongOpen(
+	v driver.View,
+	w *driver.Want,
+	known *record.Entry,
+	live txn.State,
+	unchanged bool,
+) {
 	wasOpen := known != nil && known.Private && !known.Former.Secret
 	if p.Closes() && wasOpen && unchanged && live.Mode&OthersBits != 0 {
 		p.Secret = false
@@ -100,7 +107,9 @@ func (p *Permissions) SpareIfLongOpen(v driver.View, w *driver.Want, known *reco
 	}
 }
 
+// WarnReadable warns that a secret goes into a file which stays open to every user.
 func WarnReadable(v driver.View, w *driver.Want) {
-	open := report.Warnf("secret-readable", "%s: %s keeps its mode, so every user can read it", w.Surface.ID, txn.PathOf(w.Target))
+	const format = "%s: %s keeps its mode, so every user can read it"
+	open := report.Warnf("secret-readable", format, w.Surface.ID, txn.PathOf(w.Target))
 	v.Note(open.Then("give the surface a mode"))
 }

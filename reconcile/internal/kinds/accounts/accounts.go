@@ -4,7 +4,6 @@ package accounts
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,44 +32,22 @@ type accounts struct {
 	host *account.Host
 }
 
-// accountMemory is what the record knows of an account. It is the entry's Seed,
-// as JSON, since that is a field which the first released program keeps.
-type accountMemory struct {
-	// MadeBy is the release that made the account, and is empty if it was there before.
-	MadeBy string `json:"made_by,omitempty"`
-	// ID is its number, and OwnGID that of the group that was made along with a user.
-	// Files may carry them, so an account that someone deletes gets them again.
-	ID     string `json:"id,omitempty"`
-	OwnGID string `json:"own_gid,omitempty"`
-	// Set holds the fields that holdfast enforces, and Was what they were before it did.
-	Set account.Fields `json:"set,omitempty"`
-	Was account.Fields `json:"was,omitempty"`
-	// Retired is set once a user that holdfast made is dropped, and holds what brings it back.
-	Retired account.Fields `json:"retired,omitempty"`
-}
-
-// recall reads a damaged memory as that of an account which was there before, so that nothing is deleted.
-func recall(e *record.Entry) (m accountMemory) {
-	if e == nil || json.Unmarshal([]byte(e.Seed), &m) != nil {
-		return accountMemory{}
-	}
-	return m
-}
-
-func (a *accounts) entry(target string, m accountMemory) record.Entry {
-	seed, _ := json.Marshal(m) // it holds only strings
-	return record.Entry{Driver: a.kind, Target: target, Seed: string(seed)}
+func (a *accounts) entry(target string, m memory) record.Entry {
+	e := record.Entry{Driver: a.kind, Target: target}
+	m.store(&e)
+	return e
 }
 
 func (a *accounts) name(target string) string { return strings.TrimPrefix(target, a.kind+":") }
 
 // numbers returns the host's users or groups. The files are read once for each plan.
-func (a *accounts) numbers() (_ account.Table, err error) {
+func (a *accounts) numbers() (account.Table, error) {
 	if a.host == nil {
-		if a.host, err = account.Read(); err != nil {
-			a.host = nil
+		host, err := account.Read()
+		if err != nil {
 			return account.Table{}, err
 		}
+		a.host = host
 	}
 	if a.kind == manifest.User {
 		return a.host.Users, nil
@@ -86,7 +63,7 @@ func (a *accounts) reread() (account.Table, error) {
 
 // identify checks an account's declared number against the host, and notes in m what is
 // there. For an account that is missing, m.ID is the number to make it with, if any.
-func (a *accounts) identify(name string, declared *int, m *accountMemory) (exists bool, err error) {
+func (a *accounts) identify(name string, declared *int, m *memory) (exists bool, err error) {
 	if a.Sys.Host.Rooted() {
 		return false, driver.Skipped("the " + a.kind + " " + name)
 	}
@@ -94,40 +71,61 @@ func (a *accounts) identify(name string, declared *int, m *accountMemory) (exist
 	if err != nil {
 		return false, err
 	}
-	present, field := numbers.Number(name), a.kind[:1]+"id"
+	present := numbers.Number(name)
 	if declared != nil {
 		m.ID = strconv.Itoa(*declared)
+		if err := a.checkNumber(numbers, name, m.ID); err != nil {
+			const next = "holdfast never renumbers an account, since files carry its number: " +
+				"do that by hand, or leave out %s"
+			return false, driver.Firm{Err: report.Hint(err, next, a.idField())}
+		}
 	}
-	switch holder := numbers.Name(m.ID); {
-	case present != "" && declared != nil && present != m.ID:
-		err = fmt.Errorf("the %s %s has the %s %s on this host, and not %s", a.kind, name, field, present, m.ID)
-	case present != "":
+	if present != "" {
 		m.ID = present
 		return true, nil
-	case holder != "" && declared != nil:
-		err = fmt.Errorf("the %s %s is wanted for %s, but on this host the %s %s has it", field, m.ID, name, a.kind, holder)
-	case holder != "":
-		m.ID = ""
 	}
-	if err != nil {
-		return false, driver.Firm{Err: report.Hint(err, "holdfast never renumbers an account, since files carry its number: do that by hand, or leave out %s", field)}
+	if numbers.Name(m.ID) != "" { // another account has taken the number that it had
+		m.ID = ""
 	}
 	m.MadeBy = cmp.Or(m.MadeBy, a.Release().Dir)
 	return false, nil
 }
 
-func (a *accounts) step(stage order.Stage, target string, from, to account.State) *driver.Step {
-	state := func(s account.State) txn.State {
-		text, _ := json.Marshal(s) // it holds only strings
-		return txn.State{Exists: s.Exists, Text: string(text)}
+// checkNumber fails if an account has another number than the declared one, or another account has that.
+func (a *accounts) checkNumber(numbers account.Table, name, declared string) error {
+	present := numbers.Number(name)
+	if present == declared {
+		return nil
 	}
-	st := driver.NewStep(a.kind, target, state(from), state(to))
-	st.Stage, st.Diff = stage, func() string { return a.lines("-", from.Fields) + a.lines("+", to.Fields) }
+	if present != "" {
+		const format = "the %s %s has the %s %s on this host, and not %s"
+		return fmt.Errorf(format, a.kind, name, a.idField(), present, declared)
+	}
+	if holder := numbers.Name(declared); holder != "" {
+		const format = "the %s %s is wanted for %s, but on this host the %s %s has it"
+		return fmt.Errorf(format, a.idField(), declared, name, a.kind, holder)
+	}
+	return nil
+}
+
+// idField returns the manifest's name for the account's number.
+func (a *accounts) idField() string {
+	if a.kind == manifest.User {
+		return "uid"
+	}
+	return "gid"
+}
+
+func (a *accounts) step(stage order.Stage, target string, from, to account.State) *driver.Step {
+	st := driver.NewStep(a.kind, target, journalState(from), journalState(to))
+	st.Stage = stage
+	st.Diff = func() string { return a.lines("-", from.Fields) + a.lines("+", to.Fields) }
 	provided := order.Thing{Sort: order.Group, Name: a.name(target)}
 	if a.kind == manifest.User {
 		provided.Sort = order.User
 	}
-	st.Provides, st.Numbered = []order.Thing{provided}, to.Fields[account.ID] != ""
+	st.Provides = []order.Thing{provided}
+	st.Numbered = to.Fields[account.ID] != ""
 	st.Needs = []order.Thing{{Sort: order.StoppedUsers}}
 	for key, value := range to.Fields {
 		if group := account.NeededGroup(key, value); group != "" {
@@ -139,30 +137,30 @@ func (a *accounts) step(stage order.Stage, target string, from, to account.State
 
 func (a *accounts) lines(sign string, fields account.Fields) (text string) {
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		label, value := key, fields[key]
-		if key == account.ID {
-			label = a.kind[:1] + "id"
-		} else if key == account.Expires && value == longAgo {
+		label := key
+		value := fields[key]
+		switch {
+		case key == account.ID:
+			label = a.idField()
+		case key == account.Expires && value == longAgo:
 			value = "1970-01-02"
-		} else if key == account.Expires {
-			value = cmp.Or(value, "never")
+		case key == account.Expires && value == "":
+			value = "never"
 		}
 		text += sign + label + ": " + report.Printable(value) + "\n"
 	}
 	return text
 }
 
-func accountState(s txn.State) (state account.State) {
-	_ = json.Unmarshal([]byte(s.Text), &state) // step wrote it
-	state.Exists = s.Exists
-	return state
-}
-
 // Keep makes sure that the account has not come or gone since the plan, so that an undo never expires someone else's.
 func (a *accounts) Keep(_ context.Context, c *txn.Change) error {
 	numbers, err := a.reread()
-	if err == nil && (numbers.Number(a.name(c.Target)) != "") != c.Old.Exists {
-		err = driver.Moved(c.Target)
+	if err != nil {
+		return err
 	}
-	return err
+	exists := numbers.Number(a.name(c.Target)) != ""
+	if exists != c.Old.Exists {
+		return driver.Moved(c.Target)
+	}
+	return nil
 }

@@ -19,7 +19,8 @@ type groups struct{ accounts }
 func NewGroups(v driver.View) driver.Driver { return &groups{accounts{View: v, kind: manifest.Group}} }
 
 func (g *groups) Compare(_ context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
-	spec, m := w.Surface.Spec.(*manifest.GroupSpec), recall(known)
+	spec := w.Surface.Spec.(*manifest.GroupSpec)
+	m := recall(known)
 	exists, err := g.identify(spec.Name, spec.GID, &m)
 	o := driver.Outcome{Entry: g.entry(w.Target, m), Watch: account.GroupFile}
 	if exists || err != nil {

@@ -6,7 +6,8 @@ import (
 	"holdfast/reconcile/internal/account"
 )
 
-// homeIsHeld reports whether the fields change a user's home, and a process that holdfast may not stop would make usermod refuse that.
+// homeIsHeld reports whether the fields change a user's home,
+// and a process that holdfast may not stop would make usermod refuse that.
 func (u *users) homeIsHeld(name string, wanted account.Fields) bool {
 	home := wanted[account.Home]
 	if home == "" || !u.Sys.Live() || u.host.Has(name, account.Home, home) {
@@ -22,7 +23,8 @@ func (u *users) putOffHome(name string, wanted account.Fields) bool {
 	if arriving || !u.homeIsHeld(name, wanted) {
 		return false
 	}
-	waits := report.Warnf("home-put-off", "the home of %s is not yet %s, since the user has a process outside its services", name, wanted[account.Home])
+	const format = "the home of %s is not yet %s, since the user has a process outside its services"
+	waits := report.Warnf("home-put-off", format, name, wanted[account.Home])
 	u.Note(waits.Then("end that process, such as a login; each converge tries again"))
 	delete(wanted, account.Home)
 	return true

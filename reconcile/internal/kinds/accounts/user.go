@@ -34,7 +34,8 @@ func NewUsers(v driver.View) driver.Driver {
 func (u *users) notes() account.Notes { return account.Notes{Host: u.Sys.Host} }
 
 func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) (o driver.Outcome, err error) {
-	spec, m := w.Surface.Spec.(*manifest.UserSpec), recall(known)
+	spec := w.Surface.Spec.(*manifest.UserSpec)
+	m := recall(known)
 	exists, err := u.identify(spec.Name, spec.UID, &m)
 	if err != nil {
 		return o, err
@@ -68,13 +69,15 @@ func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) 
 	if homeWaits && declared[account.Home] == "" { // it is remembered until it can be given back
 		declared[account.Home] = m.Set[account.Home]
 	}
-	m.Was, m.Set, m.Retired = u.originals(spec.Name, exists, m, declared), declared, nil
+	m.Was = u.originals(spec.Name, exists, m, declared)
+	m.Set = declared
+	m.Retired = nil
 	o.Entry = u.entry(w.Target, m)
 	return o, err
 }
 
 // recallNote adds to m what a note says: that holdfast made the user, in a converge whose undo may have expired it.
-func (u *users) recallNote(name string, m *accountMemory) error {
+func (u *users) recallNote(name string, m *memory) error {
 	note, err := u.notes().Read(name)
 	if err != nil || note == "" {
 		return err
@@ -105,14 +108,14 @@ func (u *users) declared(s *manifest.Surface, spec *manifest.UserSpec, exists bo
 	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
 	for _, listed := range spec.Groups {
 		group, err := u.groupName(listed, spec.Name, exists)
-		switch {
-		case err == nil:
-			fields[account.MemberOf+group] = account.Yes
-		case !exists && u.waitsForAGroup(group):
+		if err != nil && !exists && u.waitsForAGroup(group) {
 			// Two new users may be in each other's groups. The plan that follows their round adds that.
-		default:
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
+		fields[account.MemberOf+group] = account.Yes
 	}
 	return fields, nil
 }
@@ -134,7 +137,8 @@ func (u *users) groupName(given, user string, userExists bool) (string, error) {
 	return group, report.Hint(err, "declare it with a surface of the kind group")
 }
 
-// waitsForAGroup reports whether the release declares a new user of this name, which itself needs another's group first.
+// waitsForAGroup reports whether the release declares a new user of this name,
+// which itself needs another's group first.
 func (u *users) waitsForAGroup(name string) bool {
 	missing := func(group string) bool { return group != name && u.host.Groups.Number(u.host.GroupName(group)) == "" }
 	if u.host.Users.Number(name) != "" {
@@ -153,7 +157,7 @@ func (u *users) makesOwnGroup(name string, declared account.Fields) bool {
 
 // originals returns what each declared field was when holdfast began to enforce it.
 // A user that holdfast makes was in no group, and its other fields had no earlier value.
-func (u *users) originals(name string, exists bool, m accountMemory, declared account.Fields) account.Fields {
+func (u *users) originals(name string, exists bool, m memory, declared account.Fields) account.Fields {
 	was := account.Fields{}
 	for key := range declared {
 		if value, ok := m.Was[key]; ok {
@@ -166,7 +170,7 @@ func (u *users) originals(name string, exists bool, m accountMemory, declared ac
 }
 
 // givenBack returns the first values of the fields that are no longer declared, unless someone has changed them since.
-func (u *users) givenBack(name string, m accountMemory, declared account.Fields) account.Fields {
+func (u *users) givenBack(name string, m memory, declared account.Fields) account.Fields {
 	back := account.Fields{}
 	for key, value := range m.Was {
 		if declared[key] == "" && u.host.Has(name, key, m.Set[key]) {
@@ -189,14 +193,15 @@ func (u *users) possible(fields account.Fields) account.Fields {
 // pendingGID stands for the number of a user's own group until the user is made.
 const pendingGID = "new"
 
-func (u *users) create(target string, spec *manifest.UserSpec, declared account.Fields, m *accountMemory) *driver.Step {
+func (u *users) create(target string, spec *manifest.UserSpec, declared account.Fields, m *memory) *driver.Step {
 	groups := u.host.Groups
 	from := account.State{Namesake: groups.Number(spec.Name)}
 	to := account.State{Exists: true, Fields: maps.Clone(declared), System: spec.System}
 	if m.ID != "" {
 		to.Fields[account.ID] = m.ID
 	}
-	if from.Namesake == "" && (declared[account.Group] == "" || u.makesOwnGroup(spec.Name, declared)) {
+	needsOwnGroup := declared[account.Group] == "" || u.makesOwnGroup(spec.Name, declared)
+	if from.Namesake == "" && needsOwnGroup {
 		if m.OwnGID != pendingGID && groups.Name(m.OwnGID) == "" {
 			to.Namesake = m.OwnGID
 		}
@@ -211,9 +216,10 @@ func (u *users) update(stage order.Stage, target string, wanted account.Fields) 
 	if len(present) == 0 {
 		return nil, err
 	}
-	maps.DeleteFunc(wanted, func(key, _ string) bool { _, differs := present[key]; return !differs })
-	st := u.step(stage, target, account.State{Exists: true, Fields: present}, account.State{Exists: true, Fields: wanted})
-	if wanted[account.Home] != "" {
+	from := account.State{Exists: true, Fields: present}
+	to := account.State{Exists: true, Fields: wanted.WithKeysOf(present)}
+	st := u.step(stage, target, from, to)
+	if to.Fields[account.Home] != "" {
 		// The journal lists the services that a new home stops, so that a recovery starts them again.
 		st.Detail, _ = json.Marshal(u.servicesOf(u.host.Users.Number(u.name(target)))) // it holds only strings
 	}
@@ -221,15 +227,19 @@ func (u *users) update(stage order.Stage, target string, wanted account.Fields) 
 }
 
 func (u *users) Drop(_ context.Context, e record.Entry) (o driver.Outcome, err error) {
-	name, m := u.name(e.Target), recall(&e)
+	name := u.name(e.Target)
+	m := recall(&e)
 	if u.Sys.Host.Rooted() || m.Retired != nil {
 		return driver.Outcome{Entry: e}, nil
 	}
 	numbers, err := u.numbers()
-	switch {
-	case err != nil || numbers.Number(name) != m.ID: // it has gone, or is another user of that name
+	if err != nil {
 		return o, err
-	case m.MadeBy == "":
+	}
+	if numbers.Number(name) != m.ID { // it has gone, or is another user of that name
+		return o, nil
+	}
+	if m.MadeBy == "" {
 		back := u.givenBack(name, m, nil)
 		if u.putOffHome(name, back) {
 			o.Entry = e

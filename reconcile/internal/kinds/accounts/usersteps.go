@@ -34,10 +34,11 @@ func (u *users) Set(ctx context.Context, c *txn.Change) error {
 
 func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 	var stopped []string
-	if json.Unmarshal(c.Detail, &stopped) == nil {
+	if err := json.Unmarshal(c.Detail, &stopped); err == nil {
 		defer system.StartAgain(ctx, u.Sys, stopped)
 	}
-	name, to := u.name(c.Target), accountState(c.Old)
+	name := u.name(c.Target)
+	to := accountState(c.Old)
 	numbers, err := u.reread()
 	switch {
 	case err != nil:
@@ -83,7 +84,8 @@ func (u *users) takeBack(ctx context.Context, name string, absent account.State)
 }
 
 func (u *users) Look(_ context.Context, c *txn.Change) string {
-	name, wanted := u.name(c.Target), accountState(c.Old).Fields
+	name := u.name(c.Target)
+	wanted := accountState(c.Old).Fields
 	numbers, err := u.reread()
 	if err != nil {
 		return fmt.Sprintf("the user %s cannot be read: %v", name, err)
@@ -110,7 +112,8 @@ func (u *users) Look(_ context.Context, c *txn.Change) string {
 // set stops the user's services for a change of home, which usermod refuses while the user runs anything.
 func (u *users) set(ctx context.Context, name string, to account.State) error {
 	var services []string
-	uid, home := u.host.Users.Number(name), to.Fields[account.Home]
+	uid := u.host.Users.Number(name)
+	home := to.Fields[account.Home]
 	if uid != "" && home != "" && !u.host.Has(name, account.Home, home) {
 		services = u.servicesOf(uid)
 	}

@@ -32,6 +32,42 @@ func formersByFile(v driver.View) map[string]record.Former {
 	return byFile
 }
 
+// planPermissions fills in what an edit does to its file's permissions, and returns what the entry must remember.
+func (b *block) planPermissions(
+	edit *blockEdit,
+	f *blockFile,
+	w *driver.Want,
+	known *record.Entry,
+	linesHash string,
+) (record.Former, error) {
+	path := txn.PathOf(w.Target)
+	set, err := node.PermissionsOf(b.View, w.Surface)
+	if err != nil {
+		return record.Former{}, err
+	}
+	sameLines := known != nil && recall(known).lines == linesHash
+	set.SpareIfLongOpen(b.View, w, known, f.live, sameLines)
+	f.demanded, err = joinPermissions(f.demanded, set)
+	if err != nil {
+		return record.Former{}, report.BlameRelease(driver.Firm{Err: fmt.Errorf("%s: %w", path, err)})
+	}
+	var former record.Former
+	if known != nil {
+		former = known.Former
+	}
+	edit.set = set
+	edit.back, former = set.Lapsed(former)
+	// Another block may have changed the file's permissions first.
+	_, shared := set.Lapsed(b.formers()[path])
+	former.Mode = cmp.Or(former.Mode, shared.Mode)
+	former.UID = cmp.Or(former.UID, shared.UID)
+	former.GID = cmp.Or(former.GID, shared.GID)
+	if !driver.IsFile(f.live) {
+		return set.Remember(former, driver.NewFile(false)), nil
+	}
+	return set.Remember(former, f.live), nil
+}
+
 // joinPermissions adds a block's permissions to those of the file's other blocks, unless they contradict those.
 func joinPermissions(others, p node.Permissions) (node.Permissions, error) {
 	all := node.Permissions{
@@ -42,7 +78,8 @@ func joinPermissions(others, p node.Permissions) (node.Permissions, error) {
 	}
 	differs := func(own, first *int) bool { return own != nil && *own != *first }
 	if differs(p.Mode, all.Mode) || differs(p.UID, all.UID) || differs(p.GID, all.GID) {
-		return others, report.Hint(errors.New("its blocks give it different modes, owners or groups"), "give them in one block only")
+		err := errors.New("its blocks give it different modes, owners or groups")
+		return others, report.Hint(err, "give them in one block only")
 	}
 	if all.Secret && all.Mode != nil && *all.Mode&node.OthersBits != 0 {
 		err := fmt.Errorf("one block gives it the mode %04o, and another puts a secret into it", *all.Mode)

@@ -19,7 +19,8 @@ import (
 // blockFileLimit bounds a file that holds blocks.
 const blockFileLimit = 16 << 20
 
-// blockSwap replaces a file that holds blocks. Unlike a plain swap, its undo keeps the lines that the host has written since.
+// blockSwap replaces a file that holds blocks. Unlike a plain swap,
+// its undo keeps the lines that the host has written since.
 type blockSwap struct{ node.Base }
 
 // blockDetail is what an undo needs, if the host has changed its own lines in the meantime.
@@ -28,91 +29,139 @@ type blockDetail struct {
 	InPlace bool     `json:"in_place,omitempty"`
 }
 
+func detailOf(c *txn.Change) blockDetail {
+	detail, _ := driver.DetailOf[blockDetail](c) // it may have none
+	return detail
+}
+
 func parseBlocks(path string, open txn.Content) (*blocks.File, error) {
 	data, err := driver.ReadContent(open, blockFileLimit+1)
 	if len(data) > blockFileLimit {
 		return nil, &durable.LimitError{Name: path, Limit: blockFileLimit}
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	text, err := blocks.Parse(string(data))
 	if err != nil {
-		err = report.Hint(fmt.Errorf("the markers in %s are damaged: %w", path, err), "mend them by hand, or delete the block's markers and lines")
+		damaged := fmt.Errorf("the markers in %s are damaged: %w", path, err)
+		return nil, report.Hint(damaged, "mend them by hand, or delete the block's markers and lines")
 	}
-	return text, err
+	return text, nil
 }
 
-// how returns the driver that writes the file, which is in place if it is mounted, as /etc/hosts is in a container.
-func (b blockSwap) how(c *txn.Change) (txn.Driver, blockDetail) {
-	detail, _ := driver.DetailOf[blockDetail](c) // it may have none
-	if detail.InPlace {
-		return node.InPlace(b), detail
+// writer returns the driver that writes the file, which is in place if it is mounted, as /etc/hosts is in a container.
+func (b blockSwap) writer(c *txn.Change) txn.Driver {
+	if detailOf(c).InPlace {
+		return node.InPlace(b)
 	}
-	return b.Swap, detail
+	return b.Swap
 }
 
-func (b blockSwap) Keep(ctx context.Context, c *txn.Change) error {
-	how, _ := b.how(c)
-	return how.Keep(ctx, c)
-}
+// writtenMarker names the file that is there once a write in place is complete.
+// From then on, what differs from the new text is the host's edit, and not a torn write.
+func writtenMarker(target string) string { return node.Sibling(target, "set") }
+
+func (b blockSwap) Keep(ctx context.Context, c *txn.Change) error { return b.writer(c).Keep(ctx, c) }
 
 func (b blockSwap) Set(ctx context.Context, c *txn.Change) error {
-	how, detail := b.how(c)
-	err := how.Set(ctx, c)
-	if target, staged, _ := b.Paths(c); err == nil && detail.InPlace {
-		// From here on, what differs from the new text is the host's edit, and not a torn write.
-		err = durable.Rename(staged, node.Sibling(target, "set"))
+	if err := b.writer(c).Set(ctx, c); err != nil {
+		return err
 	}
-	return err
+	if !detailOf(c).InPlace {
+		return nil
+	}
+	target, staged, _ := b.Paths(c)
+	return durable.Rename(staged, writtenMarker(target))
 }
 
 // Restore puts the old blocks back. If the host has written to the file since the commit, its lines stay.
 func (b blockSwap) Restore(ctx context.Context, c *txn.Change) error {
-	how, detail := b.how(c)
-	target, staged, kept := b.Paths(c)
+	target, _, _ := b.Paths(c)
 	now, err := driver.ReadFile(ctx, target)
-	edited := err == nil && now.Exists && now.SHA256 != c.Old.SHA256 && now.SHA256 != c.New.SHA256
-	if edited && len(detail.IDs) > 0 && (node.Exists(kept) || !c.Old.Exists) && (!detail.InPlace || node.Exists(node.Sibling(target, "set"))) {
-		text, errNow := parseBlocks(c.Target, driver.Opener(target))
-		old, errOld := parseBlocks(c.Target, driver.Opener(kept))
-		if errNow == nil && errOld == nil {
-			for _, id := range detail.IDs {
-				if old.Block(id) == "" {
-					text.Remove(id, false)
-				} else {
-					text.Set(id, old.Block(id), strings.HasPrefix(old.String(), old.Block(id)))
-				}
-			}
-			// The merged text takes the place of the old file. If there is no room for it, the edit is saved instead.
-			merged := *c
-			merged.Old, merged.New = now, now
-			if c.Old.Exists && driver.Attrs(now) == driver.Attrs(c.New) { // the host has left the permissions alone
-				merged.Old = c.Old
-			}
-			a := driver.Attrs(merged.Old)
-			a.XattrsFrom = target
-			merged.Old.SHA256 = release.Hash([]byte(text.String()))
-			if durable.RemoveIfThere(staged) == nil && durable.Create(staged, strings.NewReader(text.String()), a) == nil && durable.Rename(staged, kept) == nil {
-				c = &merged
-			}
+	if err == nil && editedSince(c, now) && b.canMerge(c) {
+		// If the merge fails, as it does on a full disk, the edit is saved instead.
+		if merged, err := b.merge(c, now); err == nil {
+			c = merged
 		}
 	}
-	if err := durable.RemoveIfThere(node.Sibling(target, "set")); err != nil {
+	if err := durable.RemoveIfThere(writtenMarker(target)); err != nil {
 		return err
 	}
-	return how.Restore(ctx, c)
+	return b.writer(c).Restore(ctx, c)
+}
+
+// editedSince reports whether a file is neither the change's old one nor its new one.
+func editedSince(c *txn.Change, now txn.State) bool {
+	return now.Exists && now.SHA256 != c.Old.SHA256 && now.SHA256 != c.New.SHA256
+}
+
+// canMerge reports whether the change was written whole, and its old blocks are still known.
+func (b blockSwap) canMerge(c *txn.Change) bool {
+	detail := detailOf(c)
+	target, _, kept := b.Paths(c)
+	if len(detail.IDs) == 0 {
+		return false
+	}
+	if c.Old.Exists && !node.IsThere(kept) {
+		return false
+	}
+	return !detail.InPlace || node.IsThere(writtenMarker(target))
+}
+
+// merge puts the old blocks among the lines that the file has now, and keeps the
+// result in the place of the old file. It returns the change whose undo brings that back.
+func (b blockSwap) merge(c *txn.Change, now txn.State) (*txn.Change, error) {
+	target, staged, kept := b.Paths(c)
+	text, err := parseBlocks(c.Target, driver.Opener(target))
+	if err != nil {
+		return nil, err
+	}
+	old, err := parseBlocks(c.Target, driver.Opener(kept))
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range detailOf(c).IDs {
+		if lines := old.Block(id); lines != "" {
+			text.Set(id, lines, strings.HasPrefix(old.String(), lines))
+		} else {
+			text.Remove(id, false)
+		}
+	}
+
+	merged := *c
+	merged.Old = now
+	merged.New = now
+	if c.Old.Exists && driver.Attrs(now) == driver.Attrs(c.New) { // the host has left the permissions alone
+		merged.Old = c.Old
+	}
+	merged.Old.SHA256 = release.Hash([]byte(text.String()))
+	attrs := driver.Attrs(merged.Old)
+	attrs.XattrsFrom = target
+	if err := durable.RemoveIfThere(staged); err != nil {
+		return nil, err
+	}
+	if err := durable.Create(staged, strings.NewReader(text.String()), attrs); err != nil {
+		return nil, err
+	}
+	if err := durable.Rename(staged, kept); err != nil {
+		return nil, err
+	}
+	return &merged, nil
 }
 
 // Look takes a file that is neither old nor new for the old blocks among lines that the host has written since.
 func (b blockSwap) Look(ctx context.Context, c *txn.Change) string {
 	now, err := driver.ReadPath(ctx, b.Sys.Host.Path(c.Target))
-	if err == nil && now.Exists && now.SHA256 != c.Old.SHA256 && now.SHA256 != c.New.SHA256 {
+	if err == nil && editedSince(c, now) {
 		return ""
 	}
 	return b.Swap.Look(ctx, c)
 }
 
+// Clean does all of its work, even if a part fails.
 func (b blockSwap) Clean(c *txn.Change, stands bool) error {
-	how, _ := b.how(c)
-	return errors.Join(how.Clean(c, stands), durable.RemoveIfThere(node.Sibling(b.Sys.Host.Path(c.Target), "set")))
+	swapErr := b.writer(c).Clean(c, stands)
+	markerErr := durable.RemoveIfThere(writtenMarker(b.Sys.Host.Path(c.Target)))
+	return errors.Join(swapErr, markerErr)
 }

@@ -9,32 +9,66 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
+// memory is what the record knows of a table or a setting. The kernel spells
+// rules and numbers its own way, so a listing is compared with a listing.
+type memory struct {
+	// given is the hash of what the kernel was given, and listed the hash of what it then listed.
+	given, listed string
+	// elements are those that a table's rules put into its dynamic sets.
+	elements []string
+}
+
+// recall accepts nil.
+func recall(e *record.Entry) memory {
+	if e == nil {
+		return memory{}
+	}
+	return memory{given: e.Seed, listed: e.SHA256, elements: e.Declared}
+}
+
+func (m memory) store(e *record.Entry) {
+	e.Seed = m.given
+	e.SHA256 = m.listed
+	e.Declared = m.elements
+}
+
 // reader returns the state of a table or a kernel setting.
 type reader func(ctx context.Context, target string) (txn.State, error)
 
-// compareKernel compares something that the kernel holds. The kernel spells rules and
-// numbers its own way, so the record has both the hash of what it was given, as the
-// seed, and the hash of what it then listed. A listing is compared with a listing.
-func compareKernel(ctx context.Context, v driver.View, w *driver.Want, known *record.Entry, read reader) (o driver.Outcome, st *driver.Step, err error) {
+// compare compares something that the kernel holds. It returns the target's step even if the outcome does not need it.
+func compare(
+	ctx context.Context,
+	v driver.View,
+	w *driver.Want,
+	known *record.Entry,
+	read reader,
+) (driver.Outcome, *driver.Step, error) {
 	if !v.Sys.Live() {
-		return o, nil, driver.Skipped(w.Surface.Network().Applier + " " + w.Surface.Network().Scope)
+		network := w.Surface.Network()
+		return driver.Outcome{}, nil, driver.Skipped(network.Applier + " " + network.Scope)
 	}
 	live, err := read(ctx, w.Target)
 	if err != nil {
-		return o, nil, err
+		return driver.Outcome{}, nil, err
 	}
-	o.Entry = driver.NewEntry(w, known, live)
-	o.Entry.Seed = w.SHA256
-	st = driver.ContentStep(v, w, known, live, txn.State{Exists: true, SHA256: w.SHA256})
+	st := driver.ContentStep(v, w, known, live, txn.State{Exists: true, SHA256: w.SHA256})
 	st.Settle = func(ctx context.Context, e *record.Entry) error {
 		now, err := read(ctx, e.Target)
-		e.SHA256 = now.SHA256
+		m := recall(e)
+		m.listed = now.SHA256
+		m.store(e)
 		return err
 	}
-	if live.Exists && (live.SHA256 == w.SHA256 || known != nil && known.Seed == w.SHA256 && known.SHA256 == live.SHA256) {
-		o.Entry.SHA256 = live.SHA256
+
+	o := driver.Outcome{Entry: driver.NewEntry(w, known, live)}
+	before := recall(known)
+	next := memory{given: w.SHA256, listed: w.SHA256, elements: before.elements}
+	asLeft := before.given == w.SHA256 && before.listed == live.SHA256
+	if live.Exists && (live.SHA256 == w.SHA256 || asLeft) {
+		next.listed = live.SHA256
 	} else {
 		o.Steps = []*driver.Step{st}
 	}
+	next.store(&o.Entry)
 	return o, st, nil
 }

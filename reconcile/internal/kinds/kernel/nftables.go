@@ -31,8 +31,10 @@ func (n nftables) read(ctx context.Context, scope string) (txn.State, error) {
 	}
 	// Traffic adds to dynamic sets, so their elements count only if one that the release declared has gone.
 	rules, present := kernel.SplitListing(listing)
-	if known := n.Known(scope); known != nil && slices.ContainsFunc(known.Declared, func(e string) bool { _, ok := slices.BinarySearch(present, e); return !ok }) {
-		rules = listing
+	for _, element := range recall(n.Known(scope)).elements {
+		if _, found := slices.BinarySearch(present, element); !found {
+			rules = listing
+		}
 	}
 	return txn.State{Exists: true, SHA256: release.Hash([]byte(rules)), Text: listing}, nil
 }
@@ -41,14 +43,17 @@ func (n nftables) read(ctx context.Context, scope string) (txn.State, error) {
 func savedTable(scope string) string { return "/nftables/" + strings.ReplaceAll(scope, " ", "-") }
 
 func (n nftables) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
-	o, st, err := compareKernel(ctx, n.View, w, known, n.read)
+	o, st, err := compare(ctx, n.View, w, known, n.read)
 	if err != nil {
 		return o, err
 	}
 	st.Settle = func(ctx context.Context, e *record.Entry) error {
 		listing, err := kernel.ListTable(ctx, e.Target, n.Sys.Hider.Hide)
 		rules, declared := kernel.SplitListing(listing)
-		e.SHA256, e.Declared = release.Hash([]byte(rules)), declared
+		m := recall(e)
+		m.listed = release.Hash([]byte(rules))
+		m.elements = declared
+		m.store(e)
 		return err
 	}
 	driver.SaveOthersBytes(n.Sys.Host, &o, known, st.Old, savedTable(w.Target))
@@ -62,11 +67,14 @@ func (n nftables) Drop(ctx context.Context, e record.Entry) (driver.Outcome, err
 	live, err := n.read(ctx, e.Target)
 	if errors.Is(err, exec.ErrNotFound) {
 		return n.Leave(e.Target, "nft is no longer installed")
-	} else if err != nil || !live.Exists {
+	}
+	if err != nil || !live.Exists {
 		return driver.Outcome{}, err
 	}
 	st := driver.NewStep(e.Driver, e.Target, live, txn.State{})
-	if st.Private, st.Content = e.Private, txn.Bytes([]byte(kernel.TableScript(e.Target, ""))); live.SHA256 != e.SHA256 {
+	st.Private = e.Private
+	st.Content = txn.Bytes([]byte(kernel.TableScript(e.Target, "")))
+	if live.SHA256 != recall(&e).listed {
 		driver.SaveEdit(n.Sys.Host, st, savedTable(e.Target))
 	}
 	return driver.Outcome{Steps: []*driver.Step{st}}, nil

@@ -20,8 +20,8 @@ import (
 type sysctl struct {
 	driver.Idle
 	driver.View
-	// held has a step for each setting that is already as wanted.
-	held []*driver.Step
+	// unchanged has a step for each setting that is already as wanted.
+	unchanged []*driver.Step
 }
 
 // NewSysctl returns the driver of kernel settings.
@@ -37,9 +37,10 @@ func readSysctl(_ context.Context, key string) (txn.State, error) {
 }
 
 func (s *sysctl) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
-	o, st, err := compareKernel(ctx, s.View, w, known, readSysctl)
+	o, st, err := compare(ctx, s.View, w, known, readSysctl)
 	if err == nil && len(o.Steps) == 0 && st.Old.SHA256 != "" {
-		st.Op, s.held = "", append(s.held, st)
+		st.Op = ""
+		s.unchanged = append(s.unchanged, st)
 	}
 	return o, err
 }
@@ -49,25 +50,39 @@ func (s *sysctl) Drop(ctx context.Context, e record.Entry) (driver.Outcome, erro
 		return driver.Outcome{Entry: e}, nil
 	}
 	live, err := readSysctl(ctx, e.Target)
-	switch {
-	case errors.Is(err, fs.ErrNotExist): // it has gone with its interface or module
+	if errors.Is(err, fs.ErrNotExist) { // it has gone with its interface or module
 		return driver.Outcome{}, nil
-	case err != nil, e.Original == nil, e.Original.State == live, e.Original.SHA256 == "":
+	}
+	if err != nil {
 		return driver.Outcome{}, err
-	case live.SHA256 != e.SHA256:
+	}
+	hasOriginal := e.Original != nil && e.Original.SHA256 != ""
+	if !hasOriginal || e.Original.State == live {
+		return driver.Outcome{}, nil
+	}
+	if live.SHA256 != recall(&e).listed {
 		return s.Leave(e.Target, "someone has changed it")
 	}
 	st := driver.NewStep(e.Driver, e.Target, live, e.Original.State)
-	st.Op, st.Private, st.Content = "restore", e.Private, txn.Bytes([]byte(e.Original.Text))
+	st.Op = "restore"
+	st.Private = e.Private
+	st.Content = txn.Bytes([]byte(e.Original.Text))
 	return driver.Outcome{Steps: []*driver.Step{st}}, nil
 }
 
-// Complete adds the settings that are already right if any other setting changes, since writing one can change another.
+// Complete adds the settings that are already right if any other setting changes,
+// since writing one can change another.
 func (s *sysctl) Complete(_ context.Context, d driver.Draft) (driver.Addition, error) {
 	if !d.Any(func(st driver.Step) bool { return st.Driver == manifest.Sysctl }) {
 		return driver.Addition{}, nil
 	}
-	return driver.Addition{Steps: slices.DeleteFunc(s.held, func(st *driver.Step) bool { return s.ClaimedBy(st.Target) == "" })}, nil
+	var added driver.Addition
+	for _, st := range s.unchanged {
+		if s.ClaimedBy(st.Target) != "" { // its surface may have failed softly
+			added.Steps = append(added.Steps, st)
+		}
+	}
+	return added, nil
 }
 
 func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {
@@ -78,11 +93,15 @@ func (s *sysctl) SetAll(ctx context.Context, changes []*txn.Change) error {
 	}
 	failures := kernel.SetSysctls(ctx, s.Sys.Host, settings)
 	for _, c := range changes {
-		if err := failures[c.Target]; err != nil && c.New.Text == "" {
-			return err
-		} else if err != nil { // only a dropped setting's new state has its text
-			s.warn(err)
+		err := failures[c.Target]
+		if err == nil {
+			continue
 		}
+		dropped := c.New.Text != "" // only a dropped setting's new state has its text
+		if !dropped {
+			return err
+		}
+		s.warn(err)
 	}
 	return nil
 }
@@ -113,5 +132,6 @@ func (s *sysctl) Look(ctx context.Context, c *txn.Change) string {
 // warn reports an old value that the kernel will not take. Trying again would
 // not help, and failing would keep every later release from converging.
 func (s *sysctl) warn(err error) {
-	s.Sys.Note(report.Warnf("undo-action", "a kernel setting did not go back to its old value: %v", err).Then("set it by hand, or reboot"))
+	f := report.Warnf("undo-action", "a kernel setting did not go back to its old value: %v", err)
+	s.Sys.Note(f.Then("set it by hand, or reboot"))
 }

@@ -28,35 +28,31 @@ const Guard = "guard"
 // NewGuard returns the guards' driver.
 func NewGuard(v driver.View) driver.Driver { return guard{swap: node.Swap{View: v}} }
 
-// aroundPackages has the runs of dpkg wait for the dropped paths that packages ship, and returns a guard for each managed one.
-func aroundPackages(ctx context.Context, v driver.View, d driver.Draft, runs []*driver.Step) (guards []*driver.Step, err error) {
+// aroundPackages has the runs of dpkg wait for the dropped paths that packages ship,
+// and returns a guard for each managed one.
+func aroundPackages(ctx context.Context, v driver.View, d driver.Draft, runs []*driver.Step) ([]*driver.Step, error) {
 	changes := slices.ContainsFunc(runs, func(st *driver.Step) bool { return st.Op != "" })
 	guarded := v.Made().Any(func(st driver.Step) bool { return st.Driver == Guard })
 	if !changes || guarded {
 		return nil, nil
 	}
-	shipped := map[string]bool{}
-	for e := range v.InstalledEntries() {
-		shipped[txn.PathOf(e.Target)] = false
+	shipped, err := shippedPaths(v)
+	if err != nil {
+		return nil, err
 	}
-	err = apt.EachShipped(func(path string) {
-		// dpkg may still list under /lib or /bin what has moved to /usr.
-		for _, name := range []string{path, "/usr" + path} {
-			if _, managed := shipped[name]; managed && path != "" {
-				shipped[name] = true
-			}
-		}
-	})
 	givenBack := toGiveBack(v, d, shipped)
 	for _, st := range runs {
 		st.Needs = slices.Concat(st.Needs, givenBack)
 	}
+	var guards []*driver.Step
 	for e := range v.InstalledEntries() {
 		// A maintainer script may also bring what has to be absent.
-		if e.Driver != manifest.Absent && (!shipped[e.Target] || e.Stays || e.Driver == driver.Directory) {
+		dpkgWrites := shipped[e.Target] && !e.Stays && e.Driver != driver.Directory
+		if !dpkgWrites && e.Driver != manifest.Absent {
 			continue
 		}
-		if live, err := driver.ReadPath(ctx, v.Sys.Host.Path(e.Target)); err == nil && driver.Mark(live) == e.SHA256 {
+		live, err := driver.ReadPath(ctx, v.Sys.Host.Path(e.Target))
+		if err == nil && driver.Recorded(&e).Matches(live) {
 			guards = append(guards, &driver.Step{
 				Change:   txn.Change{Driver: Guard, Target: Guard + ":" + e.Target, Old: live},
 				Stage:    order.BeforeFiles,
@@ -64,7 +60,24 @@ func aroundPackages(ctx context.Context, v driver.View, d driver.Draft, runs []*
 			})
 		}
 	}
-	return guards, err
+	return guards, nil
+}
+
+// shippedPaths says of each path in the record whether an installed package ships it.
+func shippedPaths(v driver.View) (map[string]bool, error) {
+	shipped := map[string]bool{}
+	for e := range v.InstalledEntries() {
+		shipped[txn.PathOf(e.Target)] = false
+	}
+	err := apt.EachShipped(func(path string) {
+		// dpkg may still list under /lib or /bin what has moved to /usr.
+		for _, name := range []string{path, "/usr" + path} {
+			if _, managed := shipped[name]; managed && path != "" {
+				shipped[name] = true
+			}
+		}
+	})
+	return shipped, err
 }
 
 // toGiveBack returns the dropped paths that packages ship. It also returns the dropped
@@ -75,14 +88,15 @@ func toGiveBack(v driver.View, d driver.Draft, shipped map[string]bool) (paths [
 		stillManaged[txn.PathOf(e.Target)] = true
 	}
 	for st := range d.Steps() {
-		path, e := txn.PathOf(st.Target), v.Known(st.Target)
+		path := txn.PathOf(st.Target)
+		e := v.Known(st.Target)
 		if e == nil || stillManaged[path] {
 			continue
 		}
 		link := driver.IsLink(st.New) && (driver.IsLink(st.Old) || !st.Old.Exists)
 		comesBack := e.Driver == manifest.Block || (st.Op == "restore" && st.Driver != "")
-		inTheWay := v.Places.InTheWay(path)
-		reachable := !inTheWay && !v.Places.BehindAWay(path) && node.Exists(v.Sys.Host.Path(filepath.Dir(path)))
+		obstructed := v.Places.IsObstacle(path) || v.Places.BehindObstacle(path)
+		reachable := !obstructed && node.IsThere(v.Sys.Host.Path(filepath.Dir(path)))
 		if (shipped[path] || link) && comesBack && reachable {
 			paths = append(paths, order.Thing{Sort: order.Path, Name: path})
 		}
@@ -97,36 +111,57 @@ func (g guard) paths(c *txn.Change) (target, kept string) {
 
 func (g guard) Keep(_ context.Context, c *txn.Change) error {
 	target, kept := g.paths(c)
-	err := durable.RemoveIfThere(kept)
-	if err == nil && c.Old.Exists {
-		// What is mounted or immutable cannot be linked, and dpkg cannot replace it either.
-		if err = durable.Link(target, kept); !durable.Full(err) {
-			return nil
-		}
+	if err := durable.RemoveIfThere(kept); err != nil {
+		return err
 	}
-	return err
+	if !c.Old.Exists {
+		return nil
+	}
+	// What is mounted or immutable cannot be linked, and dpkg cannot replace it either. So only a full disk counts.
+	if err := durable.Link(target, kept); durable.Full(err) {
+		return err
+	}
+	return nil
 }
 
 func (g guard) Restore(ctx context.Context, c *txn.Change) error {
 	target, kept := g.paths(c)
-	path := txn.PathOf(c.Target)
 	now, err := driver.ReadPath(ctx, target)
-	switch {
-	case errors.Is(err, durable.ErrNotRegular), now == c.Old, c.Old.Exists && !node.Exists(kept):
+	if errors.Is(err, durable.ErrNotRegular) || now == c.Old {
 		return nil
-	case err != nil:
-		return err
-	case now.IsDir():
-		err = g.swap.ClearDir(ctx, path)
-	case now.Exists:
-		if _, err = driver.Save(ctx, g.swap.Sys.Host, path, now, driver.SavedEdit); err == nil && !c.Old.Exists {
-			err = durable.Remove(target)
-		}
 	}
-	if err != nil || !c.Old.Exists {
+	if c.Old.Exists && !node.IsThere(kept) {
+		return nil
+	}
+	if err != nil {
 		return err
+	}
+	if err := g.setAside(ctx, c, now); err != nil {
+		return err
+	}
+	if !c.Old.Exists {
+		return nil
 	}
 	return durable.Rename(kept, target)
+}
+
+// setAside saves what dpkg has left at a path, and removes it unless a rename will replace it.
+func (g guard) setAside(ctx context.Context, c *txn.Change, now txn.State) error {
+	host := g.swap.Sys.Host
+	path := txn.PathOf(c.Target)
+	if now.IsDir() {
+		return g.swap.ClearDir(ctx, path)
+	}
+	if !now.Exists {
+		return nil
+	}
+	if _, err := driver.Save(ctx, host, path, now, driver.SavedEdit); err != nil {
+		return err
+	}
+	if c.Old.Exists {
+		return nil
+	}
+	return durable.Remove(host.Path(path))
 }
 
 func (g guard) Look(ctx context.Context, c *txn.Change) string {
@@ -135,5 +170,8 @@ func (g guard) Look(ctx context.Context, c *txn.Change) string {
 
 func (g guard) Clean(c *txn.Change, _ bool) error {
 	target, kept := g.paths(c)
-	return errors.Join(durable.RemoveIfThere(kept), node.RemoveSibling(node.Sibling(target, "new")))
+	// Each goes, even if the other cannot.
+	keptErr := durable.RemoveIfThere(kept)
+	stagedErr := node.RemoveSibling(node.Staged(target))
+	return errors.Join(keptErr, stagedErr)
 }

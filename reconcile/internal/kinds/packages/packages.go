@@ -2,7 +2,6 @@
 package packages
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -24,7 +23,8 @@ type packages struct {
 	driver.View
 	// release is nil until something asks for it.
 	release *apt.Release
-	// back and last are the first and the last step, if they have anything to do. They are planned once every surface is compared.
+	// back and last are the first and the last step, if they have anything to do.
+	// They are planned once every surface is compared.
 	back, last *driver.Step
 	planned    bool
 	// unfulfilled has a step for each surface that the host does not fulfil.
@@ -37,15 +37,21 @@ type packages struct {
 func New(v driver.View) driver.Driver { return &packages{View: v, marksOnly: map[string]bool{}} }
 
 // The targets of the steps that belong to no surface.
-const backTarget, droppedTarget = "packages-back:all", "packages-dropped:all"
+const (
+	backTarget    = "packages-back:all"
+	droppedTarget = "packages-dropped:all"
+)
 
 // partPrefix and a package's name are the target under which a plan shows that package.
 const partPrefix = "package:"
 
 func (p *packages) host() *apt.Host {
 	return &apt.Host{
-		Store: p.Sys.Host.State("packages"), Versions: p.Sys.Host.Versions(),
-		Note: p.note, Save: p.save, Managed: p.managed,
+		Store:    p.Sys.Host.State("packages"),
+		Versions: p.Sys.Host.Versions(),
+		Note:     p.note,
+		Save:     p.save,
+		Managed:  p.managed,
 	}
 }
 
@@ -60,9 +66,10 @@ func (p *packages) note(f report.Finding) {
 // save keeps what a package's scripts have made at a path.
 func (p *packages) save(ctx context.Context, path string) error {
 	state, err := driver.ReadPath(ctx, p.Sys.Host.Path(path))
-	if err == nil && state.Exists {
-		_, err = driver.Save(ctx, p.Sys.Host, path, state, driver.SavedEdit)
+	if err != nil || !state.Exists {
+		return err
 	}
+	_, err = driver.Save(ctx, p.Sys.Host, path, state, driver.SavedEdit)
 	return err
 }
 
@@ -85,29 +92,48 @@ func (p *packages) hide(err error) error {
 	return report.Reword(err, p.Sys.Hider.Hide(err.Error()))
 }
 
-func (p *packages) open() (err error) {
-	if p.release == nil {
-		earlier := slices.DeleteFunc(p.ReleasesRun(), func(dir string) bool {
-			return dir == "" || !p.Repairing() && p.IsNewer(dir)
-		})
-		if p.release, err = p.host().Open(p.Release().Dir, earlier); err != nil {
-			return err
-		}
-		p.release.Repairing = p.Repairing()
-		p.release.RollingBack = p.RollingBack()
+// open reads what the release and those before it have asked for, once.
+func (p *packages) open() error {
+	if p.release != nil {
+		return nil
 	}
-	return err
+	opened, err := p.host().Open(p.Release().Dir, p.earlierReleases())
+	p.release = opened
+	if err != nil {
+		return err
+	}
+	p.release.Repairing = p.Repairing()
+	p.release.RollingBack = p.RollingBack()
+	return nil
+}
+
+// earlierReleases returns the releases that have run here, but for those that this one goes back from.
+func (p *packages) earlierReleases() []string {
+	var earlier []string
+	for _, dir := range p.ReleasesRun() {
+		if p.Repairing() || !p.IsNewer(dir) {
+			earlier = append(earlier, dir)
+		}
+	}
+	return earlier
 }
 
 func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
-	s, spec := w.Surface, w.Surface.Spec.(*manifest.PackageSpec)
+	s := w.Surface
+	spec := s.Spec.(*manifest.PackageSpec)
 	if !p.Sys.Live() {
 		return driver.Outcome{}, driver.Skipped("the packages of " + s.ID)
 	}
 	if err := p.open(); err != nil {
 		return driver.Outcome{}, driver.Firm{Err: err}
 	}
-	fulfilled, err := p.release.Add(ctx, apt.Surface{ID: s.ID, Packages: spec.Packages, Remove: spec.Remove, Debs: spec.Debs, Timeout: s.Timeout})
+	fulfilled, err := p.release.Add(ctx, apt.Surface{
+		ID:       s.ID,
+		Packages: spec.Packages,
+		Remove:   spec.Remove,
+		Debs:     spec.Debs,
+		Timeout:  s.Timeout,
+	})
 	if err != nil {
 		return driver.Outcome{}, driver.Firm{Err: err}
 	}
@@ -115,8 +141,10 @@ func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry)
 	if !fulfilled {
 		// Complete fills it in, since apt must know what the other surfaces want.
 		st := runStep(w.Target, order.System)
-		st.Driver, st.Op = w.Driver, "update"
-		o.Steps, p.unfulfilled = []*driver.Step{st}, append(p.unfulfilled, st)
+		st.Driver = w.Driver
+		st.Op = "update"
+		o.Steps = []*driver.Step{st}
+		p.unfulfilled = append(p.unfulfilled, st)
 	}
 	return o, nil
 }
@@ -136,16 +164,23 @@ func (p *packages) Drop(ctx context.Context, e record.Entry) (driver.Outcome, er
 	if !p.Sys.Live() {
 		return driver.Outcome{Entry: e}, nil
 	}
-	if err := p.planEnds(ctx); err != nil || !slices.Contains(slices.Concat(p.touched(p.back), p.touched(p.last)), e.Surface) {
+	if err := p.planEnds(ctx); err != nil {
 		return driver.Outcome{}, err
+	}
+	touched := slices.Concat(p.touched(p.back), p.touched(p.last))
+	if !slices.Contains(touched, e.Surface) {
+		return driver.Outcome{}, nil
 	}
 	return driver.Outcome{Steps: []*driver.Step{{Change: txn.Change{Target: e.Target}}}}, nil
 }
 
 // planEnds plans the steps that belong to no surface.
-func (p *packages) planEnds(ctx context.Context) (err error) {
-	if err := p.open(); err != nil || p.planned {
+func (p *packages) planEnds(ctx context.Context) error {
+	if err := p.open(); err != nil {
 		return err
+	}
+	if p.planned {
+		return nil
 	}
 	p.planned = true
 	for _, s := range p.Release().Manifest.Surfaces {
@@ -159,26 +194,32 @@ func (p *packages) planEnds(ctx context.Context) (err error) {
 		// What cannot be worked out now is reported by Fetch.
 		p.back, _ = p.preview(ctx, round, runStep(backTarget, order.System))
 	}
-	if round := p.release.Last(); round != nil {
-		p.last, err = p.preview(ctx, round, runStep(droppedTarget, order.Drops))
+	round := p.release.Last()
+	if round == nil {
+		return nil
 	}
+	last, err := p.preview(ctx, round, runStep(droppedTarget, order.Drops))
+	p.last = last
 	return err
 }
 
 // preview makes st the step for a round. It returns nil if the round has nothing to do.
 func (p *packages) preview(ctx context.Context, round *apt.Round, st *driver.Step) (*driver.Step, error) {
 	change, err := round.Preview(ctx)
-	if err = p.hide(err); change == nil {
+	err = p.hide(err)
+	if change == nil {
 		return nil, err
 	}
 	st.Driver = manifest.Package
-	if p.fill(st, change); len(change.Moves) > 0 || change.Back || err != nil {
+	p.fill(st, change)
+	if len(change.Moves) > 0 || change.Back || err != nil {
 		st.Fetch = func(ctx context.Context) error {
 			change, err := round.Fetch(report.During(ctx, "fetching packages"))
-			if err == nil {
-				p.fill(st, change)
+			if err != nil {
+				return p.hide(err)
 			}
-			return p.hide(err)
+			p.fill(st, change)
+			return nil
 		}
 	}
 	return st, err
@@ -186,78 +227,41 @@ func (p *packages) preview(ctx context.Context, round *apt.Round, st *driver.Ste
 
 // fill has a step make a change, which may be nil, and show each package in it.
 func (p *packages) fill(st *driver.Step, change *apt.Change) {
-	st.Op, st.Parts = "", nil
+	st.Op = ""
+	st.Parts = nil
 	st.Detail, _ = json.Marshal(change) // it holds only strings, numbers and lists
+	if change == nil {
+		return
+	}
 	surfaces := p.release.Surfaces()
-	for _, m := range cmp.Or(change, &apt.Change{}).Moves {
-		part := driver.NewStep("", partPrefix+m.Name, txn.State{Exists: m.Old.Version != ""}, txn.State{Exists: m.New.Version != ""})
-		part.SurfaceID, part.Drift = st.SurfaceID, p.release.Drifted(m.Name)
+	for _, m := range change.Moves {
+		from := txn.State{Exists: m.Old.Version != ""}
+		to := txn.State{Exists: m.New.Version != ""}
+		part := driver.NewStep("", partPrefix+m.Name, from, to)
+		part.Drift = p.release.Drifted(m.Name)
+		part.SurfaceID = st.SurfaceID
 		if named := surfaces[m.Name]; len(named) > 0 && !slices.Contains(named, st.SurfaceID) {
 			part.SurfaceID = named[0]
 		}
-		p.marksOnly[part.Target] = m.MarksOnly()
 		part.Diff = func() string { return m.String() + "\n" }
-		st.Op, st.Parts = "update", append(st.Parts, part)
+		p.marksOnly[part.Target] = m.MarksOnly()
+		st.Op = "update"
+		st.Parts = append(st.Parts, part)
 	}
 }
 
 // touched returns the surfaces that name a package which the step changes.
-func (p *packages) touched(st *driver.Step) (ids []string) {
-	if st != nil {
-		surfaces := p.release.Surfaces()
-		for _, part := range st.Parts {
-			if !p.marksOnly[part.Target] || st != p.last {
-				ids = append(ids, surfaces[strings.TrimPrefix(part.Target, partPrefix)]...)
-			}
+func (p *packages) touched(st *driver.Step) []string {
+	if st == nil {
+		return nil
+	}
+	var ids []string
+	surfaces := p.release.Surfaces()
+	for _, part := range st.Parts {
+		if st == p.last && p.marksOnly[part.Target] {
+			continue
 		}
+		ids = append(ids, surfaces[strings.TrimPrefix(part.Target, partPrefix)]...)
 	}
 	return ids
-}
-
-// withChange calls do with the change that the journal holds, unless there is none.
-func withChange(ctx context.Context, c *txn.Change, do func(context.Context, *apt.Change) error) error {
-	var change *apt.Change
-	if err := json.Unmarshal(c.Detail, &change); err != nil || change == nil {
-		return err
-	}
-	return do(ctx, change)
-}
-
-func (p *packages) Set(ctx context.Context, c *txn.Change) error {
-	defer p.Sys.FreeDaemons(ctx)
-	return p.hide(withChange(report.During(ctx, "changing packages"), c, p.host().Apply))
-}
-
-func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
-	defer p.Sys.FreeDaemons(ctx)
-	return p.hide(withChange(report.During(ctx, "putting packages back"), c, p.host().Undo))
-}
-
-func (p *packages) Look(ctx context.Context, c *txn.Change) (differs string) {
-	// Restore reports a change that cannot be read.
-	_ = withChange(ctx, c, func(_ context.Context, change *apt.Change) error {
-		differs = p.host().Look(change)
-		return nil
-	})
-	return differs
-}
-
-// Clean prunes the cache after an undo. It must not do so while an earlier round may still be undone, which needs the cached packages.
-func (p *packages) Clean(c *txn.Change, stands bool) error {
-	if !stands && !c.Staged && c.Target != droppedTarget {
-		p.tidy(true)
-	}
-	return nil
-}
-
-func (p *packages) Finish(context.Context) {
-	if p.release != nil {
-		p.tidy(false)
-	}
-}
-
-func (p *packages) tidy(undone bool) {
-	if err := p.host().Tidy(undone); err != nil {
-		p.Sys.Note(report.Warnf("leftovers", "tidying up after the packages failed, and is left to the next converge: %v", err))
-	}
 }

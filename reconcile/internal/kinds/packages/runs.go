@@ -50,25 +50,28 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 
 // planRuns makes one run of apt of the surfaces in each round, and returns the steps of those runs. Only the first
 // can be worked out for certain. The others are previewed, and their downloads made, before anything changes.
-func (p *packages) planRuns(ctx context.Context, d driver.Draft) (runs []*driver.Step, err error) {
+func (p *packages) planRuns(ctx context.Context, d driver.Draft) ([]*driver.Step, error) {
 	begun := p.Made().Any(func(st driver.Step) bool { return st.Driver == manifest.Package })
 	shown := map[string]bool{}
-	var pending []*driver.Step
+	var runs, pending []*driver.Step
 	for _, surfaces := range d.InRounds(d.Among(p.unfulfilled)) {
 		// The first surface's step makes the run. The others stay for their actions.
 		for _, st := range surfaces {
-			st.Driver, st.Op = "", ""
+			st.Cancel()
 		}
-		run, first := surfaces[0], len(runs) == 0
 		if p.back != nil || p.RollingBack() { // that step fulfils every surface that it can
 			continue
 		}
+		run := surfaces[0]
+		first := len(runs) == 0
 		if begun && !first {
-			run.Driver, run.Op = manifest.Package, "update"
+			run.Driver = manifest.Package
+			run.Op = "update"
 			runs = append(runs, run)
 			continue
 		}
-		round := p.roundFor(slices.Concat(pending, surfaces))
+		soFar := slices.Concat(pending, surfaces)
+		round := p.roundFor(soFar)
 		step, err := p.preview(ctx, round, run)
 		if step == nil {
 			continue
@@ -76,27 +79,39 @@ func (p *packages) planRuns(ctx context.Context, d driver.Draft) (runs []*driver
 		if err := p.judgePreview(ctx, d, surfaces, first, err); err != nil {
 			return nil, err
 		}
-		pending, runs = append(pending, surfaces...), append(runs, run)
+		pending = soFar
+		runs = append(runs, run)
 		if !first {
-			soFar := slices.Clip(pending)
-			run.Fetch = func(ctx context.Context) error {
-				ctx = report.During(ctx, "fetching packages")
-				return p.attribute(ctx, soFar, p.hide(round.Prefetch(ctx)))
-			}
-		} else if fetch := run.Fetch; fetch != nil {
-			run.Fetch = func(ctx context.Context) error {
-				if err := p.awaitSources(ctx, surfaces); err != nil {
-					return err
-				}
-				return p.attribute(ctx, surfaces, fetch(ctx))
-			}
+			run.Fetch = p.prefetchFor(soFar, round)
+		} else if run.Fetch != nil {
+			run.Fetch = p.fetchFor(surfaces, run.Fetch)
 		}
+		// A later run's preview repeats the packages of those before it.
 		run.Parts = slices.DeleteFunc(run.Parts, func(part *driver.Step) bool { return shown[part.Target] })
 		for _, part := range run.Parts {
 			shown[part.Target] = true
 		}
 	}
 	return runs, nil
+}
+
+// fetchFor returns the Fetch of the first run, which says whose failure it is if fetch fails.
+func (p *packages) fetchFor(surfaces []*driver.Step, fetch func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := p.awaitSources(ctx, surfaces); err != nil {
+			return err
+		}
+		return p.attribute(ctx, surfaces, fetch(ctx))
+	}
+}
+
+// prefetchFor returns the Fetch of a later run, which only downloads.
+func (p *packages) prefetchFor(surfaces []*driver.Step, round *apt.Round) func(context.Context) error {
+	return func(ctx context.Context) error {
+		ctx = report.During(ctx, "fetching packages")
+		err := p.hide(round.Prefetch(ctx))
+		return p.attribute(ctx, surfaces, err)
+	}
 }
 
 func (p *packages) roundFor(surfaces []*driver.Step) *apt.Round {
@@ -108,7 +123,13 @@ func (p *packages) roundFor(surfaces []*driver.Step) *apt.Round {
 }
 
 // judgePreview returns a preview's error if nothing that comes before the run can mend it, and otherwise warns of it.
-func (p *packages) judgePreview(ctx context.Context, d driver.Draft, surfaces []*driver.Step, first bool, err error) error {
+func (p *packages) judgePreview(
+	ctx context.Context,
+	d driver.Draft,
+	surfaces []*driver.Step,
+	first bool,
+	err error,
+) error {
 	if err == nil {
 		return nil
 	}
@@ -120,7 +141,8 @@ func (p *packages) judgePreview(ctx context.Context, d driver.Draft, surfaces []
 	if first && report.ReleaseAtFault(err) && !failing.Surface.FailSoft && !sourcesChange {
 		return fmt.Errorf("%s: %w", failing.SurfaceID, err)
 	}
-	unresolved := report.Warnf("packages-unresolved", "%s: the plan lacks versions and dependencies, since as the host is now, %v", failing.SurfaceID, err)
+	const format = "%s: the plan lacks versions and dependencies, since as the host is now, %v"
+	unresolved := report.Warnf("packages-unresolved", format, failing.SurfaceID, err)
 	p.Note(unresolved.Then("a converge tries again, and refreshes apt's lists if they lack a package"))
 	return nil
 }
@@ -130,7 +152,8 @@ func (p *packages) judgePreview(ctx context.Context, d driver.Draft, surfaces []
 func (p *packages) awaitSources(ctx context.Context, surfaces []*driver.Step) error {
 	for i, next := range surfaces[1:] {
 		if id := surfaces[i].SurfaceID; p.release.BringsSources(ctx, id) {
-			return &driver.SurfaceError{Surface: next.Surface, Wait: true, Err: fmt.Errorf("it has to wait for the repository that %s adds", id)}
+			err := fmt.Errorf("it has to wait for the repository that %s adds", id)
+			return &driver.SurfaceError{Surface: next.Surface, Wait: true, Err: err}
 		}
 	}
 	return nil
@@ -151,8 +174,13 @@ func (p *packages) attribute(ctx context.Context, surfaces []*driver.Step, err e
 	return &driver.SurfaceError{Surface: surfaces[failing].Surface, Wait: wait, Err: err}
 }
 
-// firstToFail returns the index of the first surface that apt cannot fulfil along with those before it. It cannot fulfil them all.
-func (p *packages) firstToFail(ctx context.Context, surfaces []*driver.Step, probe func(*apt.Round, context.Context) (*apt.Change, error)) int {
+// firstToFail returns the index of the first surface that apt cannot fulfil along with those before it.
+// It cannot fulfil them all.
+func (p *packages) firstToFail(
+	ctx context.Context,
+	surfaces []*driver.Step,
+	probe func(*apt.Round, context.Context) (*apt.Change, error),
+) int {
 	fails := func(last int) bool {
 		_, err := probe(p.roundFor(surfaces[:last+1]), ctx)
 		return err != nil
@@ -197,10 +225,13 @@ func (p *packages) showAbsences(d driver.Draft, runs []*driver.Step) (steps []*d
 			continue
 		}
 		target, err := p.Places.Resolve(s.Out)
-		if err == nil && p.ClaimedBy(target) == s.ID && p.Known(target) == nil && !planned[target] {
+		newlyDeclared := err == nil && p.ClaimedBy(target) == s.ID && p.Known(target) == nil
+		if newlyDeclared && !planned[target] {
 			steps = append(steps, &driver.Step{
-				Change: txn.Change{Target: target}, SurfaceID: s.ID, Op: "remove",
-				Diff: func() string { return "it is not there now, and is removed if a package brings it\n" },
+				Change:    txn.Change{Target: target},
+				SurfaceID: s.ID,
+				Op:        "remove",
+				Diff:      func() string { return "it is not there now, and is removed if a package brings it\n" },
 			})
 		}
 	}

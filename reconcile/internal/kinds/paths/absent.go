@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"holdfast/internal/manifest"
@@ -36,16 +34,23 @@ func (a absent) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 	if spec, ok := w.Surface.Spec.(*manifest.AbsentSpec); ok {
 		return a.Plan(ctx, w, known, live, txn.State{}, spec.Recursive)
 	}
+
 	// This is an undeclared file in an exclusive directory, or a file that a release has dropped from one.
-	if dir := a.Known(filepath.Dir(w.Target)); known == nil && dir != nil && strings.HasSuffix(dir.Seed, "exclusive") {
+	if known == nil && recallDirectory(a.Known(filepath.Dir(w.Target))).exclusive {
 		// What turns up once the directory is exclusive is drift. It is saved, but does not come back.
 		known = &record.Entry{}
 	}
 	o, err := a.Plan(ctx, w, known, live, txn.State{}, false)
-	if len(o.Steps) > 0 && known != nil && known.SHA256 != "" {
-		o.Steps[0].Actions = slices.DeleteFunc(slices.Clone(known.Actions), func(a system.Action) bool { return a.Op == system.OpEnable })
+	dropped := known != nil && driver.Recorded(known).Exists()
+	if dropped && len(o.Steps) > 0 {
+		for _, action := range known.Actions {
+			if action.Op != system.OpEnable {
+				o.Steps[0].Actions = append(o.Steps[0].Actions, action)
+			}
+		}
 	}
-	if o.Watch = ""; o.Entry.Original == nil {
+	o.Watch = ""
+	if o.Entry.Original == nil {
 		o.Entry = record.Entry{} // there is nothing to bring back
 	}
 	return o, err

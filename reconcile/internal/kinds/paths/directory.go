@@ -3,12 +3,7 @@ package paths
 import (
 	"context"
 	"fmt"
-	"io/fs"
-	"maps"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -21,57 +16,22 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// directory keeps a directory there, with its mode and owner. The entry's Seed lists
-// what the surface enforces, so that each returns to its first value when a release no longer does.
+// directory keeps a directory there, with its mode and owner.
 type directory struct {
 	node.Base
 	// The indexes are built when first asked for, which is after every surface has claimed its targets.
-	declared func() map[string]map[string]bool
-	inUse    func() map[string]bool
+	managed func() map[string]map[string]bool
+	inUse   func() map[string]bool
 	// removals holds the steps that remove a dropped directory.
 	removals []*driver.Step
 }
 
 func newDirectory(v driver.View) *directory {
 	return &directory{
-		Base:     node.New(v),
-		declared: sync.OnceValue(func() map[string]map[string]bool { return namesByDir(v) }),
-		inUse:    sync.OnceValue(func() map[string]bool { return dirsInUse(v) }),
+		Base:    node.New(v),
+		managed: sync.OnceValue(func() map[string]map[string]bool { return managedByDir(v) }),
+		inUse:   sync.OnceValue(func() map[string]bool { return dirsInUse(v) }),
 	}
-}
-
-// namesByDir lists, for each directory, the paths in it that the release or the record
-// knows. One is true if it is holdfast's to remove, and false if it has to stay.
-func namesByDir(v driver.View) map[string]map[string]bool {
-	dirs := map[string]map[string]bool{}
-	set := func(path string, removable bool) {
-		dir := filepath.Dir(path)
-		if dirs[dir] == nil {
-			dirs[dir] = map[string]bool{}
-		}
-		dirs[dir][path] = removable
-	}
-	// The files of a surface that is skipped are not claimed, and are still declared.
-	skipped := map[string]bool{}
-	for _, s := range v.Release().Manifest.Surfaces {
-		skipped[s.ID] = true
-	}
-	for _, id := range v.Claims() {
-		skipped[id] = false
-	}
-	for e := range v.InstalledEntries() {
-		// A directory counts if it has taken the place of a file or link, which would come back.
-		if (e.SHA256 != driver.Mark(driver.NewDir()) || e.Original != nil && !e.Original.IsDir()) && (skipped[e.Surface] || e.Original != nil) {
-			set(e.Target, !skipped[e.Surface])
-		}
-	}
-	for _, s := range v.Release().Manifest.Surfaces {
-		// An error is reported when that surface is planned.
-		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
-			set(out, false)
-		}
-	}
-	return dirs
 }
 
 // dirsInUse returns the directories that hold a claimed target, at any depth.
@@ -86,62 +46,82 @@ func dirsInUse(v driver.View) map[string]bool {
 // Locate follows a link to a directory that the host has put in its place, such as one to a larger disk.
 func (d *directory) Locate(w *driver.Want) (string, error) {
 	target, err := d.Resolve(w.Target)
-	if err != nil || d.Known(target) != nil || d.Places.BehindAWay(target) {
+	if err != nil || d.Known(target) != nil || d.Places.BehindObstacle(target) {
 		return target, err
 	}
-	if real, err := d.Sys.Host.Resolve(target); err == nil && real != d.Sys.Host.Path(target) {
-		if info, err := os.Stat(real); err == nil && info.IsDir() {
-			return d.Resolve(d.Sys.Host.HostPath(real))
-		}
+	real, err := d.Sys.Host.Resolve(target)
+	if err != nil || real == d.Sys.Host.Path(target) {
+		return target, nil
 	}
-	return target, nil
+	if info, err := os.Stat(real); err != nil || !info.IsDir() {
+		return target, nil
+	}
+	return d.Resolve(d.Sys.Host.HostPath(real))
 }
 
-func (d *directory) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (o driver.Outcome, err error) {
-	spec, declared := w.Surface.Spec.(*manifest.DirectorySpec)
-	if !declared {
-		return d.compareCopied(ctx, w, known)
-	}
-	s, exclusive := w.Surface, spec.Exclusive
-	live, err := d.Live(ctx, w.Target)
-	switch {
-	case err != nil:
-		return o, err
-	case exclusive && manifest.IsSystemDir(w.Target):
-		return o, driver.Firm{Err: fmt.Errorf("%s is at %s, a directory of the system, which cannot be exclusive", s.Out, w.Target)}
-	case live.Exists && !live.IsDir() && known == nil:
-		return o, report.Hint(fmt.Errorf("%s is %s, and not a directory", w.Target, node.Describe(live)), "move it away, or give the surface another out")
-	}
-	wanted, enforced := d.unenforced(s, known, live)
-	if s.Mode != nil {
-		wanted.Mode = unix.S_IFDIR | uint32(*s.Mode)
-	}
-	if err := d.Own(s, &wanted); err != nil {
-		return o, err
-	}
-	o, err = d.Plan(ctx, w, known, live, wanted, false)
-	if o.Entry.Seed = enforced; exclusive {
-		o.Entry.Seed, o.Watch = enforced+"exclusive", w.Target+"/*"
-		o.More = func() ([]driver.Want, error) { return d.strangers(ctx, s, w.Target, live.IsDir()) }
-	}
-	return o, err
-}
-
-// compareCopied plans an empty directory of a copied one. As with the others
-// there, the surface's mode is not for it, and its owner only if holdfast makes it.
-func (d *directory) compareCopied(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
+func (d *directory) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
 	live, err := d.Live(ctx, w.Target)
 	if err != nil {
 		return driver.Outcome{}, err
 	}
+	s := w.Surface
+	spec, declared := s.Spec.(*manifest.DirectorySpec)
+	if !declared {
+		return d.compareCopied(ctx, w, known, live)
+	}
+	if spec.Exclusive && manifest.IsSystemDir(w.Target) {
+		err := fmt.Errorf("%s is at %s, a directory of the system, which cannot be exclusive", s.Out, w.Target)
+		return driver.Outcome{}, driver.Firm{Err: err}
+	}
+	if err := checkNothingElse(w.Target, known, live); err != nil {
+		return driver.Outcome{}, report.Hint(err, "move it away, or give the surface another out")
+	}
+	enforced := directoryMemory{
+		mode:      s.Mode != nil,
+		owner:     s.Owner != "",
+		group:     s.Group != "",
+		exclusive: spec.Exclusive,
+	}
+	wanted := unenforced(enforced, known, live)
+	if s.Mode != nil {
+		wanted.Mode = unix.S_IFDIR | uint32(*s.Mode)
+	}
+	if err := d.Own(s, &wanted); err != nil {
+		return driver.Outcome{}, err
+	}
+	o, err := d.Plan(ctx, w, known, live, wanted, false)
+	enforced.store(&o.Entry)
+	if spec.Exclusive {
+		o.Watch = w.Target + "/*"
+		o.More = func() ([]driver.Want, error) { return d.undeclared(ctx, s, w.Target, live.IsDir()) }
+	}
+	return o, err
+}
+
+// checkNothingElse fails if a file or link that holdfast does not manage is where a directory is wanted.
+func checkNothingElse(target string, known *record.Entry, live txn.State) error {
 	if live.Exists && !live.IsDir() && known == nil {
-		return driver.Outcome{}, report.Hint(fmt.Errorf("%s is %s, and not a directory", w.Target, node.Describe(live)), "move it away")
+		return fmt.Errorf("%s is %s, and not a directory", target, node.Describe(live))
+	}
+	return nil
+}
+
+// compareCopied plans an empty directory of a copied one. As with the others
+// there, the surface's mode is not for it, and its owner only if holdfast makes it.
+func (d *directory) compareCopied(
+	ctx context.Context,
+	w *driver.Want,
+	known *record.Entry,
+	live txn.State,
+) (driver.Outcome, error) {
+	if err := checkNothingElse(w.Target, known, live); err != nil {
+		return driver.Outcome{}, report.Hint(err, "move it away")
 	}
 	wanted := driver.NewDir()
 	if live.IsDir() {
 		wanted = live
 	}
-	if original := d.Entry(w, known, live).Original; original == nil || !original.IsDir() {
+	if entry := d.Entry(w, known, live); !wasDir(&entry) {
 		if err := d.Own(w.Surface, &wanted); err != nil {
 			return driver.Outcome{}, err
 		}
@@ -149,80 +129,52 @@ func (d *directory) compareCopied(ctx context.Context, w *driver.Want, known *re
 	return d.Plan(ctx, w, known, live, wanted, false)
 }
 
-// unenforced returns the state that the directory should have before the surface's mode and owner are
-// applied, and the list of the fields that the surface gives.
-func (d *directory) unenforced(s *manifest.Surface, known *record.Entry, live txn.State) (state txn.State, enforced string) {
-	first := txn.State{Exists: true, Mode: driver.NewDir().Mode, UID: os.Geteuid(), GID: os.Getegid()}
-	if state = driver.NewDir(); known != nil && known.Original != nil && known.Original.IsDir() {
-		first, state = known.Original.State, known.Original.State
+// wasDir reports whether an entry's target was a directory before holdfast. The entry may be nil.
+func wasDir(e *record.Entry) bool { return e != nil && e.Original != nil && e.Original.IsDir() }
+
+// unenforced returns the state that the directory should have before the surface's mode and owner are applied.
+// What the last release enforced, and this one does not, has its first value there.
+func unenforced(enforced directoryMemory, known *record.Entry, live txn.State) txn.State {
+	state := driver.NewDir()
+	first := txn.State{Exists: true, Mode: state.Mode, UID: os.Geteuid(), GID: os.Getegid()}
+	if wasDir(known) {
+		first = known.Original.State
+		state = first
 	}
 	if live.IsDir() {
 		state = live
 	}
-	lapsed := func(field string, given bool) bool {
-		if given {
-			enforced += field + " "
-		}
-		return !given && known != nil && strings.Contains(known.Seed, field)
-	}
-	if lapsed("mode", s.Mode != nil) {
+	before := recallDirectory(known)
+	if before.mode && !enforced.mode {
 		state.Mode = first.Mode
 	}
-	if lapsed("owner", s.Owner != "") {
+	if before.owner && !enforced.owner {
 		state.UID = first.UID
 	}
-	if lapsed("group", s.Group != "") {
+	if before.group && !enforced.group {
 		state.GID = first.GID
 	}
-	return state, enforced
+	return state
 }
 
-// strangers returns a want that removes each file and link of an exclusive directory that no surface
-// declares. That includes the files that a release drops, so that their originals do not come back.
-func (d *directory) strangers(ctx context.Context, s *manifest.Surface, dir string, there bool) (wants []driver.Want, err error) {
-	names, m := map[string]bool{}, d.Release().Manifest
-	if there {
-		entries, err := os.ReadDir(d.Sys.Host.Path(dir))
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			names[dir+"/"+entry.Name()] = (entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink) && !driver.IsSibling(entry.Name())
-		}
-	}
-	for path, removable := range d.declared()[dir] {
-		listed, present := names[path]
-		if removable && !listed && d.Known(path).SHA256 == driver.Mark(driver.NewDir()) {
-			// A dropped directory goes only if nothing else needs it, and all that it holds is holdfast's.
-			stranger, _, err := d.Survey(ctx, path)
-			names[path] = stranger == "" && err == nil && !d.inUse()[path]
-		} else {
-			names[path] = removable && (listed || !present)
-		}
-	}
-	for _, path := range slices.Sorted(maps.Keys(names)) {
-		if names[path] && d.ClaimedBy(path) == "" && !d.Places.MustBecomeDir(path) && !m.IsUnmanaged(path) && !manifest.IsReserved(path) {
-			wants = append(wants, driver.Want{Driver: manifest.Absent, Target: path, Surface: s})
-		}
-	}
-	return wants, nil
-}
-
-// Drop removes a directory that holdfast made, once it is empty. One that was there before gets its first mode and owner back.
+// Drop removes a directory that holdfast made, once it is empty.
+// One that was there before gets its first mode and owner back.
 func (d *directory) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) {
 	live, err := d.Live(ctx, e.Target)
-	if err != nil || !live.IsDir() || e.Original != nil && e.Original.IsDir() {
+	if err != nil || !live.IsDir() || wasDir(&e) {
 		return d.Base.Drop(ctx, e)
 	}
 	inUse := d.inUse()[e.Target]
-	if e.Original != nil && inUse {
+	if e.Original != nil {
+		if !inUse {
+			return d.Base.Drop(ctx, e)
+		}
+		// The file or link that it replaced comes back only when the directory is no longer needed.
 		e.Actions = nil
 		return driver.Outcome{Entry: e}, nil
-	} else if e.Original != nil {
-		return d.Base.Drop(ctx, e)
 	}
 	st := removeIfEmpty(e.Target)
-	if stranger, _, err := d.Survey(ctx, e.Target); stranger == "" && err == nil {
+	if d.holdsOnlyOurs(ctx, e.Target) {
 		st.Op = "remove"
 	} else if !inUse {
 		_, _ = d.Leave(e.Target, "it is not empty")
@@ -231,15 +183,21 @@ func (d *directory) Drop(ctx context.Context, e record.Entry) (driver.Outcome, e
 	return driver.Outcome{Steps: []*driver.Step{st}}, nil
 }
 
+func (d *directory) holdsOnlyOurs(ctx context.Context, dir string) bool {
+	contents, err := d.ContentsOf(ctx, dir)
+	return err == nil && contents.Foreign == ""
+}
+
 // Complete keeps a dropped directory that something managed is still in. It then counts as made to hold that.
-func (d *directory) Complete(_ context.Context, draft driver.Draft) (added driver.Addition, _ error) {
+func (d *directory) Complete(_ context.Context, draft driver.Draft) (driver.Addition, error) {
+	var added driver.Addition
 	use := newDirUse(d.View, draft)
 	for _, st := range d.removals {
 		if use.holdsManaged(st.Target) {
 			added.Dirs = append(added.Dirs, st.Target)
 		}
 		if !use.mayGo(st.Target) {
-			st.Driver, st.Op = "", ""
+			st.Cancel()
 		}
 	}
 	return added, nil

@@ -33,69 +33,103 @@ func (f file) Locate(w *driver.Want) (string, error) {
 func (f file) read(ctx context.Context, w *driver.Want, known *record.Entry) (txn.State, error) {
 	if state := f.Ahead(w.Target); state != nil {
 		return *state, nil
-	} else if f.Places.BehindAWay(w.Target) {
+	}
+	if f.Places.BehindObstacle(w.Target) {
 		return txn.State{}, nil
 	}
 	live, err := driver.ReadFile(ctx, f.Sys.Host.Path(w.Target))
-	if errors.Is(err, durable.ErrNotRegular) {
-		other, _ := f.Live(ctx, w.Target)
-		if driver.IsLink(other) && w.Surface.Replace || other.Exists && f.IsOurs(w.Target, known, other) {
-			return other, nil
-		} else if driver.IsLink(other) {
-			err = report.Hint(err, "to have holdfast save the link and replace it, give the surface replace: true")
-		}
+	if !errors.Is(err, durable.ErrNotRegular) {
+		return live, err
 	}
-	return live, err
+	other, _ := f.Live(ctx, w.Target)
+	if other.Exists && f.IsOurs(w.Target, known, other) {
+		return other, nil
+	}
+	if !driver.IsLink(other) {
+		return live, err
+	}
+	if w.Surface.Replace {
+		return other, nil
+	}
+	return live, report.Hint(err, "to have holdfast save the link and replace it, give the surface replace: true")
 }
 
-func (f file) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (o driver.Outcome, err error) {
-	s := w.Surface
+func (f file) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
 	live, err := f.read(ctx, w, known)
 	if err != nil {
-		return o, err
-	} else if w.Basis != "" && w.Basis != live.SHA256 {
-		return o, driver.Moved(w.Target)
+		return driver.Outcome{}, err
+	}
+	if w.Basis != "" && w.Basis != live.SHA256 {
+		return driver.Outcome{}, driver.Moved(w.Target)
 	}
 	wanted, former, err := f.wanted(w, known, live)
 	if err != nil {
-		return o, err
+		return driver.Outcome{}, err
 	}
-	o.Entry, o.Watch = f.Entry(w, known, live), w.Target
+	o := driver.Outcome{Entry: f.entry(w, known, live), Watch: w.Target}
 	o.Entry.Former = former
-	// A secret file outlives its surface, unless that is an item of a list: a customer who has left keeps no key here.
-	lastingSecret := s.Secret && s.Item == nil && !w.Internal && !w.Extra
-	o.Entry.Stays = lastingSecret || w.Owner != driver.Release
-	o.Entry.Driver = ""
-	if s.InPlace {
-		o.Entry.Driver = driver.InPlace
-	}
 	satisfied := live == wanted
 	if w.Owner == driver.Service {
-		o.Entry.Seed, o.Watch, satisfied = w.SHA256, "", driver.IsFile(live) && (known == nil || known.Seed == w.SHA256)
+		memory := serviceFileMemory{source: w.SHA256}
+		memory.store(&o.Entry)
+		o.Watch = ""
+		satisfied = driver.IsFile(live) && (known == nil || recallServiceFile(known) == memory)
 	}
-	switch {
-	case !satisfied:
-		st := f.WithFile(driver.ContentStep(f.View, w, known, live, wanted))
-		o.Steps, st.Judged = []*driver.Step{st}, w.Actions == nil
-		if err = f.check(st, w); err == nil && live.Exists && !driver.IsFile(live) {
-			err = f.Replace(ctx, &o, known, false)
+	if satisfied {
+		if w.Owner != driver.Release && known != nil {
+			// The record stays as it is, however often the file's owner writes to it.
+			driver.Recorded(known).Store(&o.Entry)
 		}
-	case w.Owner != driver.Release && known != nil:
-		// The record stays as it is, however often the file's owner writes to it.
-		o.Entry.SHA256 = known.SHA256
-	}
-	if satisfied && f.Audit() && w.Owner != driver.Service && s.Owner == "" && live.UID != os.Geteuid() {
-		wrong := report.Warnf("wrong-owner", "%s: %s belongs to user %d, who can change it", s.ID, w.Target, live.UID)
-		f.Note(wrong.Then("run: chown %d %s, or give the surface an owner", os.Geteuid(), report.Quote(f.Sys.Host.Path(w.Target))))
+		f.auditOwner(w, live)
+	} else {
+		st := f.PathStep(driver.ContentStep(f.View, w, known, live, wanted))
+		st.Judged = w.Actions == nil
+		o.Steps = []*driver.Step{st}
+		if err := f.check(st, w); err != nil {
+			return o, err
+		}
+		if live.Exists && !driver.IsFile(live) {
+			if err := f.Replace(ctx, &o, known, false); err != nil {
+				return o, err
+			}
+		}
 	}
 	driver.SaveOthersBytes(f.Sys.Host, &o, known, live, w.Target)
-	return o, err
+	return o, nil
+}
+
+func (f file) entry(w *driver.Want, known *record.Entry, live txn.State) record.Entry {
+	s := w.Surface
+	e := f.Entry(w, known, live)
+	// A secret file outlives its surface, unless that is an item of a list: a customer who has left keeps no key here.
+	lastingSecret := s.Secret && s.Item == nil && !w.Internal && !w.Extra
+	e.Stays = lastingSecret || w.Owner != driver.Release
+	e.Driver = ""
+	if s.InPlace {
+		e.Driver = driver.InPlace
+	}
+	return e
+}
+
+// auditOwner warns of a file that belongs to another user, although its surface names none.
+func (f file) auditOwner(w *driver.Want, live txn.State) {
+	if !f.Audit() || w.Owner == driver.Service || w.Surface.Owner != "" {
+		return
+	}
+	self := os.Geteuid()
+	if live.UID == self {
+		return
+	}
+	const format = "%s: %s belongs to user %d, who can change it"
+	wrong := report.Warnf("wrong-owner", format, w.Surface.ID, w.Target, live.UID)
+	f.Note(wrong.Then("run: chown %d %s, or give the surface an owner", self, report.Quote(f.Sys.Host.Path(w.Target))))
 }
 
 // wanted returns the file's new state, and the permissions that it had before its surface set others.
 // It keeps the mode and owner that it has, unless the surface gives them or puts a secret into it.
 func (f file) wanted(w *driver.Want, known *record.Entry, live txn.State) (txn.State, record.Former, error) {
-	s, wanted := w.Surface, live
+	s := w.Surface
+	wanted := live
 	if !driver.IsFile(live) {
 		wanted = driver.NewFile(s.Secret && w.Actions == nil)
 	}
@@ -107,7 +141,8 @@ func (f file) wanted(w *driver.Want, known *record.Entry, live txn.State) (txn.S
 	if w.Owner == driver.Host { // holdfast only edits such a file, and puts no secret into one that exists
 		p.Secret = false
 	}
-	p.SpareIfLongOpen(f.View, w, known, live, known != nil && known.SHA256 == w.SHA256)
+	sameContent := known != nil && driver.Recorded(known).SHA256 == w.SHA256
+	p.SpareIfLongOpen(f.View, w, known, live, sameContent)
 
 	var before record.Former
 	if known != nil && driver.IsFile(live) {
@@ -125,7 +160,8 @@ func (f file) wanted(w *driver.Want, known *record.Entry, live txn.State) (txn.S
 		former = p.Remember(former, wanted)
 	}
 	if s.Mode == nil && f.gainsExecutableBit(w, known, live) {
-		wanted.Mode |= wanted.Mode & 0o444 >> 2
+		readBits := wanted.Mode & 0o444
+		wanted.Mode |= readBits >> 2 // whoever may read it may run it
 	}
 	return p.Over(wanted), former, err
 }
@@ -134,7 +170,7 @@ func (f file) wanted(w *driver.Want, known *record.Entry, live txn.State) (txn.S
 // holdfast made also gains the bit with a later release, as it would have on a fresh host.
 func (f file) gainsExecutableBit(w *driver.Want, known *record.Entry, live txn.State) bool {
 	made := known != nil && known.Original == nil && w.Owner == driver.Release
-	arrives := made && (!f.Repairing() || known.SHA256 != w.SHA256)
+	arrives := made && (!f.Repairing() || driver.Recorded(known).SHA256 != w.SHA256)
 	source := cmp.Or(w.Source, w.Surface.Template)
 	if source == "" || (driver.IsFile(live) && !arrives) {
 		return false
@@ -157,10 +193,14 @@ func (f file) check(st *driver.Step, w *driver.Want) error {
 	}
 	if !driver.IsFile(st.Old) {
 		return nil
-	} else if w.Surface.InPlace {
+	}
+	if w.Surface.InPlace {
 		st.Driver = driver.InPlace
-	} else if at := f.Places.MountedAt(st.Target); at != "" {
-		return report.Hint(fmt.Errorf("%s is mounted at %s, so replacing it would not change what is seen there", st.Target, at), "give the surface in_place: true")
+		return nil
+	}
+	if at := f.Places.MountedAt(st.Target); at != "" {
+		err := fmt.Errorf("%s is mounted at %s, so replacing it would not change what is seen there", st.Target, at)
+		return report.Hint(err, "give the surface in_place: true")
 	}
 	return nil
 }
@@ -171,13 +211,17 @@ func checkConfig(host layout.Layout, st *driver.Step) error {
 	data, err := driver.ReadContent(st.Content, config.SizeLimit+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
-	} else if len(data) > config.SizeLimit {
+	}
+	if len(data) > config.SizeLimit {
 		return &durable.LimitError{Name: st.Target, Limit: config.SizeLimit}
 	}
 	next, findings := config.ParseOn(host, st.Target, data)
-	if now, _ := config.Load(host); now.Feed != nil && next.Feed == nil && len(findings) > 0 {
+	now, _ := config.Load(host)
+	losesFeed := now.Feed != nil && next.Feed == nil
+	if losesFeed && len(findings) > 0 {
 		return report.Hint(fmt.Errorf("the host would lose its feed: %s", findings[0].Message), "%s", findings[0].Next)
 	}
 	return report.Err(findings)

@@ -3,7 +3,6 @@ package paths
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +32,7 @@ func (l link) Compare(ctx context.Context, w *driver.Want, known *record.Entry) 
 	} else {
 		l.copied[w.Target] = true
 	}
-	if driver.Mark(live) == driver.Mark(wanted) {
+	if driver.SameContent(live, wanted) {
 		wanted = live
 	}
 	if err := l.Own(w.Surface, &wanted); err != nil {
@@ -48,9 +47,10 @@ func (l link) Complete(context.Context, driver.Draft) (driver.Addition, error) {
 		return driver.Addition{}, nil
 	}
 	for target, id := range l.Claims() {
-		for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1; dir = filepath.Dir(dir) {
+		for dir := range driver.DirsAbove(txn.PathOf(target)) {
 			if l.copied[dir] && l.ClaimedBy(dir) != "" {
-				err := fmt.Errorf("%s: %s would be written through %s, a link of the surface %s", id, target, dir, l.ClaimedBy(dir))
+				const format = "%s: %s would be written through %s, a link of the surface %s"
+				err := fmt.Errorf(format, id, target, dir, l.ClaimedBy(dir))
 				return driver.Addition{}, report.BlameRelease(err)
 			}
 		}

@@ -3,7 +3,6 @@ package paths
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
@@ -22,19 +21,21 @@ func (n nodes) Complete(_ context.Context, d driver.Draft) (driver.Addition, err
 			changed[st.Target] = st
 		}
 	}
-	for _, way := range n.Places.Ways() {
-		becomes := changed[way].New
-		if n.Places.MustBecomeDir(way) && (!becomes.Exists || driver.IsFile(becomes)) {
-			return driver.Addition{}, fmt.Errorf("a surface needs %s to be a directory, and holdfast still manages it as something else", way)
+	for _, obstacle := range n.Places.Obstacles() {
+		becomes := changed[obstacle].New
+		if n.Places.MustBecomeDir(obstacle) && (!becomes.Exists || driver.IsFile(becomes)) {
+			const format = "a surface needs %s to be a directory, and holdfast still manages it as something else"
+			return driver.Addition{}, fmt.Errorf(format, obstacle)
 		}
 	}
 	if len(changed) == 0 {
 		return driver.Addition{}, nil
 	}
 	for target, id := range n.Claims() {
-		for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1; dir = filepath.Dir(dir) {
+		for dir := range driver.DirsAbove(txn.PathOf(target)) {
 			if above := changed[dir]; above.Old.IsDir() {
-				err := fmt.Errorf("%s: %s is inside %s, which the surface %s replaces", id, target, dir, above.SurfaceID)
+				const format = "%s: %s is inside %s, which the surface %s replaces"
+				err := fmt.Errorf(format, id, target, dir, above.SurfaceID)
 				return driver.Addition{}, report.BlameRelease(err)
 			}
 		}

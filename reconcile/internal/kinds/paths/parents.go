@@ -33,52 +33,70 @@ func parentOf(st driver.Step, dir string, synced syncedDirs) *driver.Step {
 		made.Mode = 0o700
 	}
 	synced.own(dir, &made)
-	return &driver.Step{Change: txn.Change{Driver: driver.Parents, Target: dir, New: made, Alone: true}, Surface: st.Surface, Stage: order.Parents}
+	return &driver.Step{
+		Change:  txn.Change{Driver: driver.Parents, Target: dir, New: made, Alone: true},
+		Surface: st.Surface,
+		Stage:   order.Parents,
+	}
 }
 
 // removeIfEmpty returns the step that removes a directory if it is empty once the converge stands.
 func removeIfEmpty(dir string) *driver.Step {
-	return &driver.Step{Change: txn.Change{Driver: driver.Parents, Target: dir, Old: txn.State{Exists: true}}, Stage: order.Tidying}
+	return &driver.Step{
+		Change: txn.Change{Driver: driver.Parents, Target: dir, Old: txn.State{Exists: true}},
+		Stage:  order.Tidying,
+	}
 }
 
 // Support adds the directories that steps need and that are missing. It removes the
 // directories that holdfast made and that nothing managed is in any more.
-func (p parents) Support(ctx context.Context, d driver.Draft) (added driver.Addition, _ error) {
+func (p parents) Support(ctx context.Context, d driver.Draft) (driver.Addition, error) {
 	synced := findSyncedDirs(p.View)
+	added := p.makeMissing(d, synced)
+	if p.Release() == nil {
+		return added, nil
+	}
+	use := newDirUse(p.View, d)
+	for dir := range p.MadeDirs() {
+		if p.ClaimedBy(dir) != "" {
+			continue
+		}
+		if use.holdsManaged(dir) {
+			added.Dirs = append(added.Dirs, dir)
+		} else if use.mayGo(dir) {
+			added.Steps = append(added.Steps, removeIfEmpty(dir))
+		}
+	}
+	slices.Sort(added.Dirs)
+	added.Dirs = slices.Compact(added.Dirs)
+	added.Steps = append(added.Steps, synced.ownerSteps(ctx, added.Dirs)...)
+	return added, nil
+}
+
+// makeMissing returns the steps that make the missing directories above the draft's new paths.
+func (p parents) makeMissing(d driver.Draft, synced syncedDirs) driver.Addition {
 	present := map[string]bool{}
 	for st := range d.Steps() {
 		if st.Stage == order.Directories && st.New.IsDir() {
 			present[st.Target] = true
 		}
 	}
+	var added driver.Addition
 	for st := range d.Steps() {
 		path := txn.PathOf(st.Target)
-		if path == "" || st.Driver == "" || !st.New.Exists || st.Old.Exists {
+		creates := st.Driver != "" && st.New.Exists && !st.Old.Exists
+		if path == "" || !creates {
 			continue
 		}
 		for _, dir := range p.missingDirs(filepath.Dir(path), present) {
 			added.Steps = append(added.Steps, parentOf(st, dir, synced))
-			if st.Surface != nil && !layout.Within(layout.StateDir, dir) && !layout.Within(layout.EtcDir, dir) {
+			holdsOwnFiles := layout.Within(layout.StateDir, dir) || layout.Within(layout.EtcDir, dir)
+			if st.Surface != nil && !holdsOwnFiles {
 				added.Dirs = append(added.Dirs, dir)
 			}
 		}
 	}
-	if p.Release() == nil {
-		return added, nil
-	}
-	use := newDirUse(p.View, d)
-	for dir := range p.MadeDirs() {
-		switch {
-		case p.ClaimedBy(dir) != "":
-		case use.holdsManaged(dir):
-			added.Dirs = append(added.Dirs, dir)
-		case use.mayGo(dir):
-			added.Steps = append(added.Steps, removeIfEmpty(dir))
-		}
-	}
-	slices.Sort(added.Dirs)
-	added.Steps = append(added.Steps, synced.ownerSteps(ctx, slices.Compact(slices.Clone(added.Dirs)))...)
-	return added, nil
+	return added
 }
 
 // missingDirs returns, parents first, the directories down to dir that neither exist nor are in present.
@@ -101,15 +119,17 @@ type dirUse struct {
 }
 
 func newDirUse(v driver.View, d driver.Draft) dirUse {
-	return dirUse{v, sync.OnceValue(func() map[string]bool {
+	holding := sync.OnceValue(func() map[string]bool {
 		dirs := map[string]bool{}
 		for e := range d.Entries() {
-			if e.SHA256 != "" || e.Target[0] != '/' {
+			keptAbsent := e.Target[0] == '/' && !driver.Recorded(&e).Exists()
+			if !keptAbsent {
 				markParents(dirs, e.Target)
 			}
 		}
 		return dirs
-	})}
+	})
+	return dirUse{view: v, holding: holding}
 }
 
 func (u dirUse) holdsManaged(dir string) bool { return u.holding()[dir] }
@@ -120,7 +140,10 @@ func (u dirUse) mayGo(dir string) bool {
 
 // markParents adds the directories above a target to a set.
 func markParents(dirs map[string]bool, target string) {
-	for dir := filepath.Dir(txn.PathOf(target)); len(dir) > 1 && !dirs[dir]; dir = filepath.Dir(dir) {
+	for dir := range driver.DirsAbove(txn.PathOf(target)) {
+		if dirs[dir] { // and so are those above it
+			return
+		}
 		dirs[dir] = true
 	}
 }
@@ -157,8 +180,10 @@ func (p parents) Look(ctx context.Context, c *txn.Change) string {
 }
 
 func (p parents) Clean(c *txn.Change, stands bool) error {
-	if stands == c.New.Exists || node.OnlyAttrs(c) {
+	// A directory goes if the change that made it is undone, or if the change that removes it stands.
+	goes := stands != c.New.Exists
+	if !goes || node.OnlyAttrs(c) {
 		return nil
 	}
-	return driver.RemoveEmptyDir(p.Sys.Host, c.Target)
+	return node.RemoveEmptyDir(p.Sys.Host, c.Target)
 }

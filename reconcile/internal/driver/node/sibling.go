@@ -1,0 +1,40 @@
+package node
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"holdfast/internal/durable"
+	"holdfast/internal/release"
+)
+
+// Sibling names a hidden file beside path. The leading dot hides it from a
+// glob, and the trailing tilde from programs that read a whole directory but
+// skip editors' backups. The name is a hash, so that any target's fits.
+func Sibling(path, role string) string {
+	dir, name := filepath.Split(path)
+	return dir + ".holdfast-" + release.Hash([]byte(name))[:16] + "-" + role + "~"
+}
+
+// Staged names the sibling that is to take a path's place.
+func Staged(path string) string { return Sibling(path, "new") }
+
+// IsSibling reports whether a name in a directory is that of a sibling.
+func IsSibling(name string) bool {
+	return strings.HasPrefix(name, ".holdfast-") && strings.HasSuffix(name, "~")
+}
+
+// RemoveSibling removes one of holdfast's own hidden files or directories, if it is there.
+func RemoveSibling(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		return durable.RemoveAll(path)
+	}
+	return durable.RemoveIfThere(path)
+}
+
+// IsThere reports whether anything is at a real path, even a link that leads nowhere.
+func IsThere(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,102 @@
+package paths
+
+import (
+	"context"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"holdfast/internal/manifest"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/driver/node"
+)
+
+// undeclared returns a want that removes each file and link of an exclusive directory that no surface
+// declares. That includes the files that a release drops, so that their originals do not come back.
+func (d *directory) undeclared(
+	ctx context.Context,
+	s *manifest.Surface,
+	dir string,
+	dirExists bool,
+) ([]driver.Want, error) {
+	toRemove := map[string]bool{}
+	if dirExists {
+		entries, err := os.ReadDir(d.Sys.Host.Path(dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			isFileOrLink := entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink
+			toRemove[dir+"/"+entry.Name()] = isFileOrLink && !node.IsSibling(entry.Name())
+		}
+	}
+	for path, removable := range d.managed()[dir] {
+		isFileOrLink, present := toRemove[path]
+		switch {
+		case !removable:
+			toRemove[path] = false
+		case !isFileOrLink && driver.Recorded(d.Known(path)).Dir:
+			// A dropped directory goes only if nothing else needs it, and all that it holds is holdfast's.
+			toRemove[path] = d.holdsOnlyOurs(ctx, path) && !d.inUse()[path]
+		case !present:
+			toRemove[path] = true
+		}
+	}
+	var wants []driver.Want
+	for _, path := range slices.Sorted(maps.Keys(toRemove)) {
+		if toRemove[path] && d.mayRemove(path) {
+			wants = append(wants, driver.Want{Driver: manifest.Absent, Target: path, Surface: s})
+		}
+	}
+	return wants, nil
+}
+
+// mayRemove reports whether a path is neither needed by a surface, nor out of holdfast's reach.
+func (d *directory) mayRemove(path string) bool {
+	if d.ClaimedBy(path) != "" || d.Places.MustBecomeDir(path) {
+		return false
+	}
+	return !d.Release().Manifest.IsUnmanaged(path) && !manifest.IsReserved(path)
+}
+
+// managedByDir lists, for each directory, the paths in it that the release or the record
+// knows. One is true if it is holdfast's to remove, and false if it has to stay.
+func managedByDir(v driver.View) map[string]map[string]bool {
+	dirs := map[string]map[string]bool{}
+	set := func(path string, removable bool) {
+		dir := filepath.Dir(path)
+		if dirs[dir] == nil {
+			dirs[dir] = map[string]bool{}
+		}
+		dirs[dir][path] = removable
+	}
+	// The files of a surface that is skipped are not claimed, and are still declared.
+	skipped := map[string]bool{}
+	for _, s := range v.Release().Manifest.Surfaces {
+		skipped[s.ID] = true
+	}
+	for _, id := range v.Claims() {
+		skipped[id] = false
+	}
+	for e := range v.InstalledEntries() {
+		// A directory counts only if it has taken the place of a file or link, which would come back.
+		replacedFile := e.Original != nil && !e.Original.IsDir()
+		if driver.Recorded(&e).Dir && !replacedFile {
+			continue
+		}
+		if skipped[e.Surface] {
+			set(e.Target, false)
+		} else if e.Original != nil {
+			set(e.Target, true)
+		}
+	}
+	for _, s := range v.Release().Manifest.Surfaces {
+		// An error is reported when that surface is planned.
+		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
+			set(out, false)
+		}
+	}
+	return dirs
+}
