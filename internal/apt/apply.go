@@ -29,14 +29,18 @@ func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if err := h.noteFetched(c); err != nil {
 		return err
 	}
-	// The last round of a rollback may have no package to change, and still what their scripts did to put back.
-	finishesRollback := c.Back && c.Last && footprintsIn(c.OldLedger)[c.Dir] != ""
-	if len(c.Moves) > 0 || finishesRollback {
+	if len(c.Moves) > 0 || c.finishesRollbackTo(c.Dir) {
 		if err := h.applyUnderLock(ctx, c); err != nil {
 			return err
 		}
 	}
 	return h.writeLedger(c.NewLedger)
+}
+
+// finishesRollbackTo reports whether the change is the last round of a rollback that has a footprint.
+// It may have no package to change, and still what their scripts did to put back.
+func (c *Change) finishesRollbackTo(dir string) bool {
+	return c.Back && c.Last && footprintsIn(c.OldLedger)[dir] != ""
 }
 
 func (h *Host) applyUnderLock(ctx context.Context, c *Change) error {
@@ -52,20 +56,20 @@ func (h *Host) applyUnderLock(ctx context.Context, c *Change) error {
 	if slices.ContainsFunc(c.Moves, func(m Move) bool { return status.version(m.Name) != m.Old.Version }) {
 		return errOvertaken
 	}
-	way := h.wayBackOf(c)
-	if way != nil {
-		defer way.Close()
+	undoing := h.rollbackFootprint(c)
+	if undoing != nil {
+		defer undoing.Close()
 	} else if !runsDpkg(c.Moves) {
 		return c.mark(ctx, c.Moves)
 	}
-	run, err := h.watch(ctx, c, slices.Concat(c.Moves, c.Shared), &footprint.Footprint{}, way)
+	run, err := h.watch(ctx, c, slices.Concat(c.Moves, c.Shared), &footprint.Footprint{}, undoing)
 	if err != nil {
 		return err
 	}
 	defer run.Close()
 	h.reserveRoom(c)
 	if c.Back {
-		err = h.rollBack(ctx, c, run, way)
+		err = h.rollBack(ctx, c, run, undoing)
 	} else {
 		err = h.install(ctx, c, status)
 	}
@@ -73,19 +77,19 @@ func (h *Host) applyUnderLock(ctx context.Context, c *Change) error {
 	if err = cmp.Or(err, endErr); err != nil {
 		return err
 	}
-	return h.extendWays(ctx, c, made)
+	return h.extendFootprints(ctx, c, made)
 }
 
-// rollBack makes one round of a rollback. way is nil if there is no footprint to put back.
-func (h *Host) rollBack(ctx context.Context, c *Change, run *watched, way *footprint.Footprint) (err error) {
+// rollBack makes one round of a rollback. undoing is nil if there is no footprint to put back.
+func (h *Host) rollBack(ctx context.Context, c *Change, run *watched, undoing *footprint.Footprint) (err error) {
 	var back *putBack
-	if way != nil {
+	if undoing != nil {
 		// After the first round, the release's files are compared and repaired. After the last they are not.
 		var managed map[string]bool
 		if c.Last {
 			managed = h.Managed()
 		}
-		if back, err = h.aim(run, way, c.Moves, c.Later, managed); err != nil {
+		if back, err = h.planPutBack(run, undoing, c.Moves, c.Later, managed); err != nil {
 			return err
 		}
 	}
@@ -137,44 +141,63 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 		return err
 	}
 	began := time.Now()
-	failure := c.underLock(ctx, aptGet(c.timeout(), flags, options(
+	settings := options(
 		"quiet=2", "Debug::NoLocking=true", "Dpkg::Options::=--force-confdef", "Dpkg::Options::=--force-confold",
 		// With a terminal of its own, dpkg would leave the process group that a timeout kills.
 		"Dpkg::Use-Pty=false",
-	), []string{"--allow-downgrades", "install", "--"}, args))
-	found := status
-	if status, err = readStatus(dpkgDir); err != nil {
+	)
+	action := []string{"--allow-downgrades", "install", "--"}
+	failure := c.underLock(ctx, aptGet(c.timeout(), flags, settings, action, args))
+	return h.judgeInstall(ctx, c, installRun{found: status, statusFile: before, began: began, failure: failure})
+}
+
+// installRun is a run of apt-get that has ended.
+type installRun struct {
+	// found and statusFile are dpkg's database and its file as they were before.
+	found      *database
+	statusFile os.FileInfo
+	began      time.Time
+	failure    error
+}
+
+// judgeInstall finds out from dpkg's database whether the moves were made and, if they were not, whose fault that is.
+func (h *Host) judgeInstall(ctx context.Context, c *Change, run installRun) error {
+	status, err := readStatus(dpkgDir)
+	if err != nil {
 		return err
 	}
 	excused := slices.DeleteFunc(h.leftUnconfigured(), func(name string) bool { return indexOf(c.Moves, name) >= 0 })
 	left := status.unreached(c.Moves, excused)
 	if len(left) == 0 && !status.interrupted {
-		if failure != nil {
-			h.Note(report.Warnf("apt-hook", "the packages are in place, but apt-get ended with an error: %v", failure))
+		if run.failure != nil {
+			const text = "the packages are in place, but apt-get ended with an error: %v"
+			h.Note(report.Warnf("apt-hook", text, run.failure))
 		}
 		return c.mark(ctx, c.Moves)
 	}
-	err = fmt.Errorf("dpkg did not finish with %s: %w", cmp.Or(strings.Join(left, ", "), "its triggers"), cmp.Or(failure, errOvertaken))
+	cause := cmp.Or(run.failure, errOvertaken)
+	err = fmt.Errorf("dpkg did not finish with %s: %w", cmp.Or(strings.Join(left, ", "), "its triggers"), cause)
 	after, statErr := os.Stat(StatusFile)
 	isHosts := func(broken string) bool { return !slices.Contains(excused, broken) }
 	switch {
 	case slices.ContainsFunc(c.Broken, isHosts), statErr != nil:
 		return err
-	case durable.Full(failure) || h.diskAtFault(ctx, c, status):
+	case durable.Full(run.failure) || h.diskAtFault(ctx, c, status):
 		return err
-	case time.Since(began) >= c.timeout() && status.interrupted: // a maintainer script hung
+	case time.Since(run.began) >= c.timeout() && status.interrupted: // a maintainer script hung
 		return report.BlameRelease(err)
-	case status.interrupted || proc.ExitCode(failure) < 0: // something killed dpkg or apt
+	case status.interrupted || proc.ExitCode(run.failure) < 0: // something killed dpkg or apt
 		return err
-	case after.ModTime().Equal(before.ModTime()): // dpkg did not start, so one of the host's apt hooks failed
+	case after.ModTime().Equal(run.statusFile.ModTime()): // dpkg did not start, so one of the host's apt hooks failed
 		return err
 	case c.Last:
-		return h.keepRefusing(ctx, c, found, cmp.Or(failure, errOvertaken))
+		return h.keepRefusing(ctx, c, run.found, cause)
 	}
 	return report.BlameRelease(err)
 }
 
-// unreached names the packages that are not as the moves leave them, and any other that is half installed and not excused.
+// unreached names the packages that are not as the moves leave them, and any other that is
+// half installed and not excused.
 func (s *database) unreached(moves []Move, excused []string) (names []string) {
 	for _, m := range moves {
 		if !s.packages[m.Name].hasFilesOf(m.New.Version) {
@@ -201,7 +224,10 @@ func (h *Host) diskAtFault(ctx context.Context, c *Change, status *database) boo
 		}
 	}
 	for dir, need := range needs {
-		if free, err := durable.Free(dir); err != nil || free < need || errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) {
+		if free, err := durable.Free(dir); err != nil || free < need {
+			return true
+		}
+		if errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) {
 			return true
 		}
 	}
@@ -217,6 +243,7 @@ func (s *database) unmarked(moves []Move) (map[string][]string, error) {
 		// apt records what it is about to do to a package before dpkg does it.
 		switch {
 		case r.selection == "hold":
+			// The host's hold stays.
 		case r.installed() != "" && r.selection != "install":
 			marks["install"] = append(marks["install"], r.exact())
 		case r.phase == "not-installed":
@@ -225,7 +252,10 @@ func (s *database) unmarked(moves []Move) (map[string][]string, error) {
 			marks["deinstall"] = append(marks["deinstall"], r.exact())
 		}
 		if r.installed() != "" && auto[m.Name] != m.New.Auto {
-			mark := map[bool]string{true: "auto", false: "manual"}[m.New.Auto]
+			mark := "manual"
+			if m.New.Auto {
+				mark = "auto"
+			}
 			marks[mark] = append(marks[mark], s.qualified(m.Name))
 		}
 	}
@@ -240,12 +270,18 @@ func (c *Change) mark(ctx context.Context, moves []Move) error {
 	}
 	marks, err := status.unmarked(moves)
 	for mark, names := range marks {
-		set := command(queryTimeout, slices.Concat([]string{"apt-mark"}, noSources(), options("Debug::NoLocking=true"), []string{mark}, names)...)
-		if mark != "auto" && mark != "manual" {
-			set = command(queryTimeout, "dpkg", "--set-selections")
-			set.Stdin = strings.NewReader(strings.Join(names, " "+mark+"\n") + " " + mark + "\n")
-		}
-		err = errors.Join(err, c.underLock(ctx, set))
+		err = errors.Join(err, c.underLock(ctx, markCommand(mark, names)))
 	}
 	return err
+}
+
+// markCommand gives packages one of apt's marks, or one of dpkg's selections.
+func markCommand(mark string, names []string) proc.Command {
+	if mark == "auto" || mark == "manual" {
+		aptMark := slices.Concat([]string{"apt-mark"}, noSources(), options("Debug::NoLocking=true"))
+		return command(queryTimeout, slices.Concat(aptMark, []string{mark}, names)...)
+	}
+	set := command(queryTimeout, "dpkg", "--set-selections")
+	set.Stdin = strings.NewReader(strings.Join(names, " "+mark+"\n") + " " + mark + "\n")
+	return set
 }

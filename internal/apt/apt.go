@@ -61,7 +61,8 @@ type Host struct {
 	Versions string
 	// Save keeps a copy of a file or a link that is about to be removed or replaced.
 	Save func(ctx context.Context, path string) error
-	// Managed returns the paths that the release's surfaces set. A file that only holds a block of the release's has the value false.
+	// Managed returns the paths that the release's surfaces set.
+	// A file that only holds a block of the release's has the value false.
 	Managed func() map[string]bool
 }
 
@@ -188,7 +189,7 @@ func options(settings ...string) (args []string) {
 
 // aptGet overrides the host's settings that would make apt do more than it is asked to.
 func aptGet(timeout time.Duration, args ...[]string) proc.Command {
-	return command(timeout, slices.Concat([]string{"apt-get", "-q", "-y"}, options(
+	settings := options(
 		"APT::Install-Recommends=false", "APT::Install-Suggests=false",
 		"APT::Get::AutomaticRemove=false", "APT::Get::Purge=false", "APT::Get::Fix-Missing=false",
 		// Without this, an upgrade takes along every other package that is built from the same source.
@@ -200,7 +201,8 @@ func aptGet(timeout time.Duration, args ...[]string) proc.Command {
 		// These are about what a person types, and would have apt do nothing, or only a part.
 		"APT::Get::Assume-No=false", "APT::Get::Trivial-Only=false", "APT::Get::Only-Upgrade=false",
 		"APT::Get::Upgrade=true", "APT::Get::Mark-Auto=false", "APT::Color=false",
-	), slices.Concat(args...))...)
+	)
+	return command(timeout, slices.Concat([]string{"apt-get", "-q", "-y"}, settings, slices.Concat(args...))...)
 }
 
 // noSources hides the mirrors, so that apt sees only what is installed and the files that it is given.
@@ -218,7 +220,8 @@ func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
 	err := cmd.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {
 		failure.Output = withoutProgress(failure.Output)
-		// A package may write to any filesystem, and dpkg frees what it wrote before it ends. So only its message shows that one was full.
+		// A package may write to any filesystem, and dpkg frees what it wrote before it ends.
+		// So only its message shows that one was full.
 		if strings.Contains(failure.Output, "No space left on device") {
 			failure.Cause = report.Reword(errors.Join(failure.Cause, syscall.ENOSPC), failure.Cause.Error())
 		}
@@ -228,11 +231,16 @@ func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
 
 // withoutProgress drops the lines that dpkg prints for each package, so that a failure's message leads with its cause.
 func withoutProgress(output string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(output, "\n"), func(line string) bool {
-		return line == "" || strings.HasSuffix(line, " ...") || slices.ContainsFunc(
-			[]string{"(Reading database", "Selecting previously", "Configuration file '", " ==> "},
-			func(start string) bool { return strings.HasPrefix(line, start) })
-	}), "\n")
+	return strings.Join(slices.DeleteFunc(strings.Split(output, "\n"), isProgress), "\n")
+}
+
+func isProgress(line string) bool {
+	for _, start := range []string{"(Reading database", "Selecting previously", "Configuration file '", " ==> "} {
+		if strings.HasPrefix(line, start) {
+			return true
+		}
+	}
+	return line == "" || strings.HasSuffix(line, " ...")
 }
 
 func (c *Change) dpkg(ctx context.Context, args ...string) error {

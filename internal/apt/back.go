@@ -58,39 +58,53 @@ func (p *planner) goBack(ctx context.Context, missing []Want) ([]Move, error) {
 	missing = slices.DeleteFunc(missing, func(w Want) bool {
 		return indexOf(p.back, w.Name) >= 0 && w.allows(p.status.version(w.Name))
 	})
-	returning := slices.DeleteFunc(p.open(), func(m Move) bool { return m.New.Version == "" && !p.wanted[m.Name].Absent })
-	wantsFor := func(moves []Move, others []Want) (wants []Want) {
-		for _, m := range moves {
-			wants = append(wants, Want{Name: m.Name, Version: m.New.Version, file: p.cached(m.Name, m.New), Absent: m.New.Version == ""})
-		}
-		return append(wants, slices.DeleteFunc(slices.Clone(others), func(w Want) bool { return indexOf(moves, w.Name) >= 0 })...)
-	}
+	returning := slices.DeleteFunc(p.open(), func(m Move) bool {
+		return m.New.Version == "" && !p.wanted[m.Name].Absent
+	})
 	if len(returning)+len(missing) == 0 {
 		return nil, nil
 	}
-	moves, err := p.resolve(ctx, wantsFor(returning, missing))
+	moves, err := p.resolve(ctx, p.wantsFor(returning, missing))
 	if err == nil || !refused(err) {
 		return p.complete(moves), err
 	}
-	if len(wantsFor(returning, missing)) == len(returning) && p.checkDependencies(ctx) != nil {
+	if len(p.wantsFor(returning, missing)) == len(returning) && p.checkDependencies(ctx) != nil {
 		// apt can judge nothing on this host, and that must not block a rollback.
 		return p.complete(returning), nil
 	}
 	// Something that was installed since needs a newer version. Put back as much as that allows.
 	var possible []Move
 	for _, group := range p.status.graph().related(returning) {
-		if _, err := p.resolve(ctx, wantsFor(slices.Concat(possible, group), nil)); err == nil {
+		if _, err := p.resolve(ctx, p.wantsFor(slices.Concat(possible, group), nil)); err == nil {
 			possible = append(possible, group...)
 		} else if !refused(err) {
 			return nil, err
 		}
 	}
-	if wants := wantsFor(possible, missing); len(wants) > 0 {
+	if wants := p.wantsFor(possible, missing); len(wants) > 0 {
 		moves, err := p.goForward(ctx, wants)
 		// The release has run here, so what has become of the host since is to blame.
 		return moves, report.BlameHost(err)
 	}
 	return nil, nil
+}
+
+// wantsFor returns a want for each move, to be met from the cache, and then the others that are about other packages.
+func (p *planner) wantsFor(moves []Move, others []Want) (wants []Want) {
+	for _, m := range moves {
+		wants = append(wants, Want{
+			Name:    m.Name,
+			Version: m.New.Version,
+			Absent:  m.New.Version == "",
+			file:    p.cached(m.Name, m.New),
+		})
+	}
+	for _, w := range others {
+		if indexOf(moves, w.Name) < 0 {
+			wants = append(wants, w)
+		}
+	}
+	return wants
 }
 
 // refused reports whether resolving failed because of what was asked, and not because apt could not run.
@@ -118,9 +132,8 @@ func installedBy(declared map[string][]string) map[string]bool {
 	return names
 }
 
-// leftovers returns the last round: it removes what nothing needs any more, and finishes a rollback.
-func (p *planner) leftovers() (moves []Move) {
-	g := p.status.graph()
+// removable returns the packages that the last round removes, unless one that stays needs them.
+func (p *planner) removable(g graph) map[string]bool {
 	var dropped []string
 	for name := range p.dropped() {
 		if slices.Contains(p.ledger.Virtual, name) {
@@ -131,7 +144,8 @@ func (p *planner) leftovers() (moves []Move) {
 	candidates := g.below(dropped...)
 	maps.DeleteFunc(candidates, func(name string, _ bool) bool {
 		ranWith := slices.ContainsFunc(p.back, func(m Move) bool { return m.Name == name && m.New.Version != "" })
-		return ranWith || !slices.Contains(p.ledger.Ours, name) || !p.auto[name] && !slices.Contains(dropped, name)
+		askedForByHost := !p.auto[name] && !slices.Contains(dropped, name)
+		return ranWith || askedForByHost || !slices.Contains(p.ledger.Ours, name)
 	})
 	for _, m := range p.open() {
 		if m.New.Version == "" {
@@ -150,6 +164,13 @@ func (p *planner) leftovers() (moves []Move) {
 		}
 	}
 	p.spareIndispensable(candidates)
+	return candidates
+}
+
+// leftovers returns the last round: it removes what nothing needs any more, and finishes a rollback.
+func (p *planner) leftovers() (moves []Move) {
+	g := p.status.graph()
+	candidates := p.removable(g)
 	going := g.unneeded(candidates)
 	if p.preview && p.returning {
 		// The newer versions, which may need them, will have gone by then.
@@ -163,8 +184,9 @@ func (p *planner) leftovers() (moves []Move) {
 	// A dropped package that another still needs is marked, so that it goes when that one does.
 	for _, name := range slices.Sorted(maps.Keys(candidates)) {
 		if now := p.state(name); !now.Auto && now.Ours {
-			moves = append(moves, Move{Name: name, Old: now, New: now})
-			moves[len(moves)-1].New.Auto = true
+			marked := now
+			marked.Auto = true
+			moves = append(moves, Move{Name: name, Old: now, New: marked})
 		}
 	}
 	if p.preview {
@@ -179,24 +201,36 @@ func (p *planner) unfinished(moves []Move) (more []Move) {
 	lost := p.lost()
 	for _, m := range p.back {
 		now := p.state(m.Name)
-		switch removal := indexOf(moves, m.Name); {
-		case removal >= 0 && moves[removal].New.Version == "":
-		case now.Version != m.New.Version:
+		planned := indexOf(moves, m.Name)
+		if planned >= 0 && moves[planned].New.Version == "" {
+			continue
+		}
+		if now.Version != m.New.Version {
 			why := "something else has changed, holds or needs it"
 			if lost[m.Name].Version != "" {
 				why = "that is in no cache, in no version on the disk and on no mirror"
 			}
 			p.stillDiffers("%s stays at %s, though this release ran with %s: %s",
 				m.Name, orNone(now.Version), orNone(m.New.Version), why)
-		case removal >= 0:
-		case now.Version == "":
-			// The first round had to remove it, while the newer release's files were still in the place of its conffiles.
-			if m.New.Unknown && !now.Unknown {
-				more = append(more, Move{Name: m.Name, Old: now, New: m.New})
-			}
-		case p.status.packages[m.Name].broken() || now.Files < m.New.Files && exists(p.cached(m.Name, m.New)) || now.Auto != m.New.Auto && now.Auto == m.Old.Auto:
+			continue
+		}
+		if planned < 0 && p.needsFinishing(m, now) {
 			more = append(more, Move{Name: m.Name, Old: now, New: m.New})
 		}
 	}
 	return more
+}
+
+// needsFinishing reports whether a package that has the version of a rollback's move is not yet in the move's state.
+func (p *planner) needsFinishing(m Move, now State) bool {
+	if now.Version == "" {
+		// The first round had to remove it, while the newer release's files were still in the place of its conffiles.
+		return m.New.Unknown && !now.Unknown
+	}
+	if p.status.packages[m.Name].broken() {
+		return true
+	}
+	lacksFiles := now.Files < m.New.Files && exists(p.cached(m.Name, m.New))
+	hasNewerMark := now.Auto != m.New.Auto && now.Auto == m.Old.Auto
+	return lacksFiles || hasNewerMark
 }

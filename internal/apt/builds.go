@@ -76,7 +76,7 @@ func digest(h hash.Hash, content io.Reader) string {
 
 // firstDifference names something in which a .deb differs from the installed package, or returns "".
 // Two builds of the same content, which differ in their times or their compression, are the same.
-func (r *Release) firstDifference(ctx context.Context, installed record, w Want, sum string) (string, error) {
+func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Want, sum string) (string, error) {
 	cached := r.cached(w.Name, State{Version: installed.version, Arch: installed.arch})
 	if hasSum(ctx, cached, "SHA256:"+sum) {
 		return "", nil
@@ -122,7 +122,7 @@ func (r *Release) firstDifference(ctx context.Context, installed record, w Want,
 }
 
 // scriptDifference compares the maintainer scripts and the dependencies.
-func scriptDifference(ctx context.Context, installed record, deb string) (differing string, err error) {
+func scriptDifference(ctx context.Context, installed dpkgEntry, deb string) (differing string, err error) {
 	texts := map[string]string{}
 	scripts := []string{"preinst", "postinst", "prerm", "postrm"}
 	err = eachMember(ctx, deb, "--ctrl-tarfile", func(path string, _ *tar.Header, content io.Reader) {

@@ -38,12 +38,15 @@ func Identify(file string) (string, error) {
 	for i := range ends {
 		_, err := f.ReadAt(header, at)
 		size, sizeErr := strconv.ParseUint(strings.TrimSpace(string(header[48:58])), 10, 63)
-		if ends[i] = at + 60 + int64(size); err == nil && sizeErr == nil {
+		ends[i] = at + 60 + int64(size)
+		if err == nil && sizeErr == nil {
 			_, err = f.ReadAt(header[:1], ends[i]-1)
 		}
-		if errors.Is(err, io.EOF) || err == nil && sizeErr != nil {
+		badSize := err == nil && sizeErr != nil
+		if errors.Is(err, io.EOF) || badSize {
 			return "", report.BlameRelease(errors.New("it is a Debian package that is cut short or damaged"))
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		at = ends[i] + ends[i]%2
@@ -83,7 +86,8 @@ func (s *database) inspect(ctx context.Context, file string) (string, error) {
 	fields, err := control(ctx, file)
 	if proc.ExitCode(err) > 0 {
 		return "", report.BlameRelease(fmt.Errorf("dpkg cannot read it: %w", err))
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	arch := fields.field("Architecture")
@@ -92,8 +96,9 @@ func (s *database) inspect(ctx context.Context, file string) (string, error) {
 		return "", err
 	}
 	if arch != "all" && arch != s.native && !slices.Contains(strings.Fields(foreign), arch) {
-		return "", report.BlameRelease(report.Hint(fmt.Errorf("it is built for the architecture %q, and this host is %s", arch, s.native),
-			"give each architecture a surface of its own, and choose between them with `when`"))
+		err := fmt.Errorf("it is built for the architecture %q, and this host is %s", arch, s.native)
+		const hint = "give each architecture a surface of its own, and choose between them with `when`"
+		return "", report.BlameRelease(report.Hint(err, hint))
 	}
 	return s.key(fields.field("Package"), arch) + "=" + fields.field("Version"), nil
 }

@@ -2,23 +2,12 @@ package apt
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/sha512"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
-	"io"
-	"maps"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
 	"holdfast/internal/durable"
-	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
 
@@ -34,7 +23,7 @@ func (r *Round) Fetch(ctx context.Context) (*Change, error) {
 	}
 	defer unlock()
 	if r.returning && !r.last {
-		r.retrieveWayBack(ctx)
+		r.retrieveLost(ctx)
 	}
 	fetch := r.fetchForward
 	if r.RollingBack {
@@ -53,7 +42,7 @@ func (r *Round) fetchForward(ctx context.Context) (*Change, error) {
 	if err != nil || c == nil {
 		return nil, err
 	}
-	return c, r.keepWayBack(ctx, slices.Concat(c.Moves, c.Shared))
+	return c, r.cacheOldVersions(ctx, slices.Concat(c.Moves, c.Shared))
 }
 
 // fetchBack is fetchForward for a rollback, which goes as far as it can without whatever is not to be had.
@@ -70,25 +59,26 @@ func (r *Round) fetchBack(ctx context.Context) (*Change, error) {
 	if err != nil || c == nil {
 		return nil, err
 	}
-	_ = r.keepWayBack(limited, slices.Concat(c.Moves, c.Shared)) // an undo that lacks a package says so
+	_ = r.cacheOldVersions(limited, slices.Concat(c.Moves, c.Shared)) // an undo that lacks a package says so
 	return c, nil
 }
 
-// retrieveWayBack puts what the cache has lost of the way back into it again.
-func (r *Round) retrieveWayBack(ctx context.Context) {
+// retrieveLost puts what the cache has lost of the way back into it again.
+func (r *Round) retrieveLost(ctx context.Context) {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return // planning reports it
 	}
-	way, _ := r.was.wayBackTo(r.dir)
-	p := &planner{Round: r, status: status, back: way.Moves}
+	back, _ := r.was.rollbackTo(r.dir)
+	p := &planner{Round: r, status: status, back: back.Moves}
 	r.retrieve(ctx, append([]string{r.dir}, r.earlier...), p.lost())
 }
 
 // planWithFreshLists refreshes apt's lists if its sources have changed, or if they cannot supply what is wanted.
 func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
 	if !r.installsAnew() || !r.sourcesChanged(ctx) || r.hasAllItNeeds(ctx) {
-		if c, err = r.planAndDownload(ctx); !r.stale(err) {
+		c, err = r.planAndDownload(ctx)
+		if !r.stale(err) {
 			return c, err
 		}
 	}
@@ -96,7 +86,8 @@ func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if c, err = r.planAndDownload(ctx); r.stale(err) && trouble != nil {
+	c, err = r.planAndDownload(ctx)
+	if r.stale(err) && trouble != nil {
 		err = report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, trouble))
 	}
 	return c, err
@@ -118,11 +109,13 @@ func (r *Round) hasAllItNeeds(ctx context.Context) bool {
 	return !slices.ContainsFunc(c.Moves, func(m Move) bool { return m.New.Version != "" && m.file == "" })
 }
 
-// Prefetch is Fetch for a round that others come before, so that a mirror which is down is found before they change anything.
+// Prefetch is Fetch for a round that others come before, so that a mirror which is down is
+// found before they change anything.
 func (r *Round) Prefetch(ctx context.Context) error {
 	_, err := r.Fetch(ctx)
 	// An earlier round may install the package that adds this one's mirror, or dpkg-repack.
-	if errors.Is(err, errUnresolved) && report.ReleaseAtFault(err) || errors.Is(err, exec.ErrNotFound) {
+	unknownPackage := errors.Is(err, errUnresolved) && report.ReleaseAtFault(err)
+	if unknownPackage || errors.Is(err, exec.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -130,11 +123,14 @@ func (r *Round) Prefetch(ctx context.Context) error {
 
 // stale reports whether a failure to plan or to download may come from lists of packages that are out of date.
 func (r *Round) stale(err error) bool {
-	return (errors.Is(err, errUnresolved) || errors.Is(err, errDownload)) && slices.ContainsFunc(r.now, func(w Want) bool { return !w.Absent })
+	if !errors.Is(err, errUnresolved) && !errors.Is(err, errDownload) {
+		return false
+	}
+	return slices.ContainsFunc(r.now, func(w Want) bool { return !w.Absent })
 }
 
 func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
-	h, p := r.Host, &planner{Round: r}
+	p := &planner{Round: r}
 	c, err := p.plan(ctx)
 	if err != nil || c == nil {
 		return nil, err
@@ -144,122 +140,37 @@ func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
 		switch {
 		case m.file != "":
 			// An earlier release may have had other bytes under the same version, so the cache's copy is not trusted.
-			err = errors.Join(err, h.store(m.file, m.Name, m.New))
-		case m.New.Version != "" && (m.New.Version != m.Old.Version || slices.Contains(c.Broken, m.Name)) && (!c.Back || !exists(h.cached(m.Name, m.New))):
+			err = errors.Join(err, r.store(m.file, m.Name, m.New))
+		case r.needsDownload(c, m):
 			wanted[m.Name] = m.New
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	failure := h.download(ctx, wanted)
+	failure := r.download(ctx, wanted)
 	for _, m := range c.Moves {
-		if _, missing := wanted[m.Name]; missing && (m.New.Version != m.Old.Version || !exists(h.cached(m.Name, m.New))) {
+		if _, missing := wanted[m.Name]; !missing {
+			continue
+		}
+		// A package that is only installed again can do with what the cache has.
+		if m.New.Version != m.Old.Version || !exists(r.cached(m.Name, m.New)) {
 			return nil, errors.Join(fmt.Errorf("%w %s %s", errDownload, m.Name, m.New.Version), failure)
 		}
 	}
 	if err := p.findShared(ctx, c); err != nil {
 		return nil, err
 	}
-	return c, p.record(c)
+	return c, p.updateLedger(c)
 }
 
-// download fetches packages from the mirrors into the cache, and deletes those that it got from wanted.
-func (h *Host) download(ctx context.Context, wanted map[string]State) error {
-	if len(wanted) == 0 {
-		return nil
-	}
-	// apt downloads as its own user, if that user may write here.
-	attrs := durable.Perm(0o700)
-	if info, err := os.Stat("/var/lib/apt/lists/partial"); err == nil {
-		attrs.UID = int(info.Sys().(*syscall.Stat_t).Uid)
-	}
-	dir, err := h.scratch(attrs)
-	if err != nil {
-		return err
-	}
-	spelled := spellingsOf(ctx, slices.Collect(maps.Keys(wanted)))
-	// fileOf returns the name that apt gives to a package's file.
-	fileOf := func(name string, s State) string {
-		return debName(name, State{Version: spelled.forApt(name, s.Version), Arch: s.Arch})
-	}
-	arguments := func(only func(file string) bool) []string {
-		args := []string{"download", "--"}
-		for name, s := range wanted {
-			if only(fileOf(name, s)) {
-				args = append(args, baseName(name)+":"+s.Arch+"="+spelled.forApt(name, s.Version))
-			}
-		}
-		return args
-	}
-	// apt lists the files that it knows, even when it fails for the others.
-	query := aptGet(queryTimeout, []string{"--print-uris"}, arguments(func(string) bool { return true }))
-	query.Dir = dir
-	listing, queryErr := query.Output(ctx)
-	sums := map[string]string{}
-	for line := range strings.Lines(string(listing)) {
-		if words := strings.Fields(line); len(words) == 4 { // 'URI' FILE SIZE TYPE:SUM
-			sums[words[1]] = words[3]
-		}
-	}
-	take := func(from string) (err error) {
-		for name, s := range wanted {
-			if file := filepath.Join(from, fileOf(name, s)); hasSum(ctx, file, sums[fileOf(name, s)]) {
-				if err = h.store(file, name, s); err != nil {
-					return err
-				}
-				delete(wanted, name)
-			}
-		}
-		return nil
-	}
-	if err := errors.Join(take(filepath.Join(h.Store, "debs")), take(aptCache)); err != nil {
-		return err
-	}
-	args := arguments(func(file string) bool { return sums[file] != "" })
-	if len(args) == 2 {
-		return queryErr
-	}
-	get := aptGet(downloadTimeout, options("quiet=2"), args)
-	get.Dir = dir
-	return errors.Join(queryErr, get.Run(ctx), take(dir))
-}
-
-const aptCache = "/var/cache/apt/archives"
-
-// hasSum reports whether a file has the checksum that apt gives, such as "SHA256:ab12".
-func hasSum(ctx context.Context, path, sum string) bool {
-	kind, want, _ := strings.Cut(sum, ":")
-	newHash := map[string]func() hash.Hash{"SHA256": sha256.New, "SHA512": sha512.New}[kind]
-	f, err := durable.Open(path, debLimit)
-	if err != nil {
+// needsDownload reports whether a move unpacks a .deb that has to come from a mirror. A rollback trusts the cache.
+func (h *Host) needsDownload(c *Change, m Move) bool {
+	unpacks := m.New.Version != m.Old.Version || slices.Contains(c.Broken, m.Name)
+	if m.New.Version == "" || !unpacks {
 		return false
 	}
-	defer f.Close()
-	if newHash == nil {
-		return false
-	}
-	report.Step(ctx, "checking a package", downloadTimeout)
-	h := newHash()
-	_, err = io.Copy(h, f)
-	return err == nil && hex.EncodeToString(h.Sum(nil)) == want
-}
-
-// store copies a .deb into the cache, where it survives a power cut.
-func (h *Host) store(file, name string, s State) error {
-	to := h.cached(name, s)
-	if file == to {
-		return nil
-	}
-	f, err := durable.Open(file, debLimit)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := errors.Join(durable.MkdirAll(h.Store, 0o755), durable.MkdirAll(filepath.Dir(to), 0o700)); err != nil {
-		return err
-	}
-	return durable.Replace(to, f, 0o600)
+	return !c.Back || !exists(h.cached(m.Name, m.New))
 }
 
 // findShared adds the installed packages whose files a new one may take over, which an undo has to install again.
@@ -283,12 +194,13 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 		}
 		for _, on := range slices.Concat(fields.relations("Replaces")...) {
 			now := p.state(on.name)
-			if now.Version == "" || indexOf(c.Moves, on.name) >= 0 || indexOf(c.Shared, on.name) >= 0 ||
-				on.version != "" && proc.ExitCode(command(queryTimeout, "dpkg", "--compare-versions", now.Version, on.operator, on.version).Run(ctx)) == 1 {
+			listed := indexOf(c.Moves, on.name) >= 0 || indexOf(c.Shared, on.name) >= 0
+			if now.Version == "" || listed || on.excludes(ctx, now.Version) {
 				continue
 			}
 			if on.name == own {
-				return report.BlameRelease(fmt.Errorf("%s would replace files of holdfast's own package, which no release may do", m.Name))
+				const text = "%s would replace files of holdfast's own package, which no release may do"
+				return report.BlameRelease(fmt.Errorf(text, m.Name))
 			}
 			c.Shared = append(c.Shared, Move{Name: on.name, Old: now, New: now})
 		}

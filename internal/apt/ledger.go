@@ -25,8 +25,8 @@ type ledger struct {
 	// Builds identifies the same files by NAME=VERSION.
 	Builds map[string]debBuild `json:"builds,omitempty"`
 	// Marked names the packages that were marked as automatic until a release declared them.
-	Marked   []string  `json:"marked,omitempty"`
-	Releases []wayBack `json:"releases,omitempty"`
+	Marked   []string   `json:"marked,omitempty"`
+	Releases []rollback `json:"releases,omitempty"`
 }
 
 // fulfils reports whether the host is as a want says.
@@ -35,12 +35,13 @@ func (l ledger) fulfils(s *database, w Want) bool {
 	if r.installed() != "" || w.Absent || w.Version != "" {
 		return w.allows(r.installed()) && !r.broken()
 	}
-	// Many real packages are also provided by others, so a provider counts only once apt has found the name to be virtual.
+	// Many real packages are also provided by others, so a provider counts only once apt has
+	// found the name to be virtual.
 	return slices.Contains(l.Virtual, w.Name) && len(s.graph().providers[baseName(w.Name)]) > 0
 }
 
-// wayBack leads to the packages that an earlier release ran with.
-type wayBack struct {
+// rollback leads to the packages that an earlier release ran with.
+type rollback struct {
 	Dir string `json:"dir"`
 	// Manifest is a hash, which tells the release from a later one in the same directory.
 	Manifest string `json:"manifest"`
@@ -55,9 +56,9 @@ func footprintsIn(text string) map[string]string {
 	var l ledger
 	_ = json.Unmarshal([]byte(text), &l) // a damaged ledger names none, and is reported when it is read
 	names := map[string]string{}
-	for _, way := range l.Releases {
-		if way.Footprint != "" {
-			names[way.Dir] = way.Footprint
+	for _, back := range l.Releases {
+		if back.Footprint != "" {
+			names[back.Dir] = back.Footprint
 		}
 	}
 	return names
@@ -79,12 +80,14 @@ func (h *Host) InUse() bool { return exists(h.ledgerPath()) }
 
 // readLedger returns the ledger and its text.
 func (h *Host) readLedger() (l ledger, text string, err error) {
-	if text, err = readText(h.ledgerPath()); text == "" {
+	text, err = readText(h.ledgerPath())
+	if text == "" {
 		return l, "", err
 	}
 	if err := json.Unmarshal([]byte(text), &l); err != nil {
 		// Refusing to go on would strand the host.
-		h.Note(report.Warnf("packages-ledger", "%s is damaged, so a rollback will not put back earlier packages, and dropped ones will stay", h.ledgerPath()))
+		const damaged = "%s is damaged, so a rollback will not put back earlier packages, and dropped ones will stay"
+		h.Note(report.Warnf("packages-ledger", damaged, h.ledgerPath()))
 		return ledger{}, text, nil
 	}
 	return l, text, nil
@@ -111,22 +114,23 @@ func (l ledger) text() string {
 	return string(data) + "\n"
 }
 
-// wayBackTo returns the way to what a release ran with. It has no moves if no package has changed since the release ran here.
-func (l ledger) wayBackTo(dir string) (wayBack, error) {
-	for _, way := range l.Releases {
-		if way.Dir != dir {
+// rollbackTo returns the rollback to what a release ran with.
+// It has no moves if no package has changed since the release ran here.
+func (l ledger) rollbackTo(dir string) (rollback, error) {
+	for _, back := range l.Releases {
+		if back.Dir != dir {
 			continue
 		}
-		if manifest, err := manifestOf(dir); manifest != way.Manifest {
-			return wayBack{}, err
+		if manifest, err := manifestOf(dir); manifest != back.Manifest {
+			return rollback{}, err
 		}
-		return way, nil
+		return back, nil
 	}
-	return wayBack{}, nil
+	return rollback{}, nil
 }
 
 // after returns the ledger as it is once the moves are made in a round.
-// A repair adds no package to a way back, since what it found was not what any release ran with.
+// A repair adds no package to a rollback, since what it found was not what any release ran with.
 func (l ledger) after(r *Round, c *Change, repair bool) (ledger, error) {
 	moves := slices.Concat(c.Moves, c.Shared)
 	next := ledger{Virtual: l.Virtual, Declared: l.Declared, Debs: l.Debs, Builds: l.Builds, Marked: l.Marked}
@@ -138,43 +142,45 @@ func (l ledger) after(r *Round, c *Change, repair bool) (ledger, error) {
 	}
 	slices.Sort(next.Ours)
 
-	for _, dir := range slices.Compact(slices.Sorted(slices.Values(append([]string{r.dir}, r.earlier...)))) {
-		way, err := l.wayBackTo(dir)
+	dirs := append([]string{r.dir}, r.earlier...)
+	slices.Sort(dirs)
+	hasRun := runsDpkg(c.Moves) || c.finishesRollbackTo(r.dir)
+	for _, dir := range slices.Compact(dirs) {
+		back, err := l.rollbackTo(dir)
 		if err != nil {
 			return next, err
 		}
-		way.Dir = dir
-		if way.Manifest, err = manifestOf(dir); err != nil {
+		back.Dir = dir
+		if back.Manifest, err = manifestOf(dir); err != nil {
 			return next, err
 		}
 		if dir != r.dir {
-			way.Moves = extended(way.Moves, moves, repair)
+			back.Moves = extended(back.Moves, moves, repair)
 		} else if r.last {
-			way.Moves = nil
+			back.Moves = nil
 		}
-		// The change's own way gets no footprint that it lacks: that would lead from the old packages to the new.
-		hasRun := runsDpkg(c.Moves) || (c.Back && c.Last && footprintsIn(c.OldLedger)[r.dir] != "")
-		if hasRun && !repair && (dir != r.dir || way.Footprint != "") {
-			way.Footprint = shortHash(c.ID, dir)
+		// The change's own rollback gets no footprint that it lacks: that would lead from the old packages to the new.
+		if hasRun && !repair && (dir != r.dir || back.Footprint != "") {
+			back.Footprint = shortHash(c.ID, dir)
 		}
-		if way.Manifest != "" && len(way.Moves) > 0 {
-			next.Releases = append(next.Releases, way)
+		if back.Manifest != "" && len(back.Moves) > 0 {
+			next.Releases = append(next.Releases, back)
 		}
 	}
 	return next, nil
 }
 
-// extended returns a way back that also undoes the moves, or only those of packages that it already has.
-func extended(way, moves []Move, onlyKnown bool) []Move {
-	way = slices.Clone(way)
+// extended returns the moves of a rollback that also undoes the moves, or only those of packages that it already has.
+func extended(back, moves []Move, onlyKnown bool) []Move {
+	back = slices.Clone(back)
 	for _, m := range moves {
-		if i := indexOf(way, m.Name); i >= 0 {
-			way[i].Old = m.New
+		if i := indexOf(back, m.Name); i >= 0 {
+			back[i].Old = m.New
 		} else if !onlyKnown {
-			way = slices.Insert(way, 0, m.reversed())
+			back = slices.Insert(back, 0, m.reversed())
 		}
 	}
-	return slices.DeleteFunc(way, func(m Move) bool {
+	return slices.DeleteFunc(back, func(m Move) bool {
 		// A package that came and went has still left its conffiles.
 		leftSomething := m.New.Unknown && !m.Old.Unknown
 		return m.Old.Version == "" && m.New.Version == "" && !leftSomething

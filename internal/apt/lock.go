@@ -30,11 +30,13 @@ var errLocked = errors.New("dpkg's lock is held")
 // lock takes dpkg's frontend lock, so that no other program comes between the commands of one change.
 func lock(ctx context.Context, wait time.Duration) (unlock func(), err error) {
 	report.Step(ctx, "waiting for dpkg's lock", wait+time.Minute)
-	for deadline := time.Now().Add(wait); ; time.Sleep(50 * time.Millisecond) {
+	deadline := time.Now().Add(wait)
+	for {
 		unlock, err = tryLock()
 		if !errors.Is(err, errLocked) || ctx.Err() != nil || time.Now().After(deadline) {
 			return unlock, err
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
@@ -57,7 +59,8 @@ func tryLock() (func(), error) {
 	if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", holder)); err == nil {
 		who = fmt.Sprintf("process %d (%s)", holder, report.OneLine(string(name)))
 	}
-	return nil, report.Hint(fmt.Errorf("%w by %s", errLocked, who), "wait for that program to end; the supervisor tries again by itself")
+	err = fmt.Errorf("%w by %s", errLocked, who)
+	return nil, report.Hint(err, "wait for that program to end; the supervisor tries again by itself")
 }
 
 // endOrphan kills a dpkg that a killed holdfast left running, with its maintainer

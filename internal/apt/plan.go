@@ -46,7 +46,8 @@ func (r *Round) Preview(ctx context.Context) (*Change, error) {
 		c.Moves = append(c.Moves, m)
 	}
 	// Newer lists may mend it, and while dpkg is at work its database is in flux.
-	if r.stale(err) || p.status != nil && p.status.interrupted {
+	inFlux := p.status != nil && p.status.interrupted
+	if r.stale(err) || inFlux {
 		err = report.BlameHost(err)
 	}
 	return c, err
@@ -65,12 +66,13 @@ func (p *planner) plan(ctx context.Context) (*Change, error) {
 	if p.ledger, c.OldLedger, err = p.readLedger(); err != nil {
 		return nil, err
 	}
-	way, err := p.ledger.wayBackTo(p.dir)
+	back, err := p.ledger.rollbackTo(p.dir)
 	if err != nil {
 		return nil, err
 	}
-	p.back = way.Moves
-	c.Back, c.Broken = p.back != nil, p.status.broken()
+	p.back = back.Moves
+	c.Back = p.back != nil
+	c.Broken = p.status.broken()
 
 	if !p.withoutWants {
 		p.missing = slices.DeleteFunc(slices.Clone(p.now), func(w Want) bool { return p.ledger.fulfils(p.status, w) })
@@ -92,20 +94,25 @@ func (p *planner) plan(ctx context.Context) (*Change, error) {
 			return nil, err
 		}
 	}
-	if err := p.record(c); err != nil || len(c.Moves) == 0 && c.NewLedger == c.OldLedger {
+	if err := p.updateLedger(c); err != nil {
 		return nil, err
+	}
+	if len(c.Moves) == 0 && c.NewLedger == c.OldLedger {
+		return nil, nil
 	}
 	return c, nil
 }
 
-// record works out the ledger that the change leaves.
-func (p *planner) record(c *Change) error {
+// updateLedger works out the ledger that the change leaves.
+func (p *planner) updateLedger(c *Change) error {
 	repair := !c.Back && !p.last && !slices.ContainsFunc(p.missing, func(w Want) bool { return !w.repair })
 	// The same plan gives the same change, so that the supervisor knows one that it has tried before.
 	c.ID = shortHash(c.Dir, c.OldLedger, fmt.Sprint(c.Moves, c.Last))
 	next, err := p.ledger.after(p.Round, c, repair)
 	for _, w := range p.missing {
-		if !w.Absent && indexOf(c.Moves, w.Name) < 0 && p.status.version(w.Name) == "" && !slices.Contains(next.Virtual, w.Name) {
+		// apt has met the want, and installed no package of that name.
+		virtual := !w.Absent && indexOf(c.Moves, w.Name) < 0 && p.status.version(w.Name) == ""
+		if virtual && !slices.Contains(next.Virtual, w.Name) {
 			next.Virtual = append(next.Virtual, w.Name)
 		}
 	}
@@ -135,8 +142,9 @@ func (p *planner) checkSound() error {
 	if len(others) == 0 {
 		return nil
 	}
-	return report.Hint(fmt.Errorf("dpkg has not finished with %s, which the release does not name", strings.Join(others, ", ")),
-		"if no other program is installing packages, run: dpkg --configure -a && apt-get -f install")
+	err := fmt.Errorf("dpkg has not finished with %s, which the release does not name", strings.Join(others, ", "))
+	const hint = "if no other program is installing packages, run: dpkg --configure -a && apt-get -f install"
+	return report.Hint(err, hint)
 }
 
 // goForward resolves the wants that the host does not fulfil.
@@ -164,7 +172,8 @@ func (p *planner) goForward(ctx context.Context, missing []Want) ([]Move, error)
 func (p *planner) checkDependencies(ctx context.Context) error {
 	err := aptGet(queryTimeout, noSources(), []string{"--simulate", "check"}).Run(ctx)
 	if err != nil {
-		return report.Hint(fmt.Errorf("apt finds fault with the packages that this host already has: %w", err), "mend them with: apt-get -f install")
+		err = fmt.Errorf("apt finds fault with the packages that this host already has: %w", err)
+		return report.Hint(err, "mend them with: apt-get -f install")
 	}
 	return nil
 }
@@ -173,12 +182,13 @@ func (p *planner) checkDependencies(ctx context.Context) error {
 func (p *planner) fromCache(wants []Want) []Want {
 	wants = slices.Clone(wants)
 	for i, w := range wants {
-		_, arch, _ := strings.Cut(p.status.qualified(w.Name), ":")
-		if r := p.status.packages[w.Name]; w.Version == "" {
-			w.Version = r.version
+		if w.file != "" || w.Absent {
+			continue
 		}
+		_, arch, _ := strings.Cut(p.status.qualified(w.Name), ":")
+		version := cmp.Or(w.Version, p.status.packages[w.Name].version)
 		for _, arch := range []string{arch, "all"} {
-			if file := p.cached(w.Name, State{Version: w.Version, Arch: arch}); w.file == "" && !w.Absent && exists(file) {
+			if file := p.cached(w.Name, State{Version: version, Arch: arch}); exists(file) {
 				wants[i].file = file
 			}
 		}
@@ -191,9 +201,13 @@ func (p *planner) state(name string) State {
 	r := p.status.packages[name]
 	s := State{Version: r.installed(), Unknown: r.unknown()}
 	if s.Version != "" {
-		s.Arch, s.Auto, s.Ours, s.Files = r.arch, p.auto[name], slices.Contains(p.ledger.Ours, name), r.files()
+		s.Arch = r.arch
+		s.Auto = p.auto[name]
+		s.Ours = slices.Contains(p.ledger.Ours, name)
+		s.Files = r.files()
 	} else if r.phase == "config-files" {
-		s.Arch, s.Removed = r.arch, r.version
+		s.Arch = r.arch
+		s.Removed = r.version
 	}
 	for _, c := range r.conffiles() {
 		s.Conffiles = append(s.Conffiles, c.path)
@@ -215,11 +229,14 @@ func (p *planner) complete(moves []Move) []Move {
 		case back >= 0 && p.back[back].New.Version == m.New.Version:
 			m.New = p.back[back].New
 		case m.New.Version == "":
+			// A package that goes has no mark and no owner.
 		case m.Old.Version != "":
-			m.New.Auto, m.New.Ours = m.Old.Auto, m.Old.Ours
+			m.New.Auto = m.Old.Auto
+			m.New.Ours = m.Old.Ours
 		default:
+			m.New.Auto = !declared
 			// A package that was the host's own stays so when holdfast only puts it back.
-			m.New.Auto, m.New.Ours = !declared, !w.repair || slices.Contains(p.ledger.Ours, m.Name)
+			m.New.Ours = !w.repair || slices.Contains(p.ledger.Ours, m.Name)
 		}
 	}
 	return moves

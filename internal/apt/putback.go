@@ -33,8 +33,8 @@ type putBack struct {
 	managed map[string]bool
 }
 
-// aim decides what goes back with the moves. later names the packages that a further round removes.
-func (h *Host) aim(
+// planPutBack decides what goes back with the moves. later names the packages that a further round removes.
+func (h *Host) planPutBack(
 	w *watched, undoing *footprint.Footprint, moves []Move, later []string, managed map[string]bool,
 ) (*putBack, error) {
 	status, err := readStatus(dpkgDir)
@@ -42,7 +42,8 @@ func (h *Host) aim(
 		return nil, err
 	}
 	var going, staying []string
-	returns, needed := map[string]bool{}, map[string]bool{}
+	returns := map[string]bool{}
+	needed := map[string]bool{}
 	for name, first := range undoing.Versions {
 		version := status.version(name)
 		if i := indexOf(moves, name); i >= 0 {
@@ -60,7 +61,8 @@ func (h *Host) aim(
 		}
 	}
 	p := &putBack{Host: h, paths: w.shipments, staying: w.claimOf(staying), managed: managed}
-	ofGoing, ofLater := w.claimOf(going), w.claimOf(later)
+	ofGoing := w.claimOf(going)
+	ofLater := w.claimOf(later)
 	chosen := func(key string, existed bool) bool {
 		switch {
 		case managed[key], p.staying.has(key), ofLater.has(key):
@@ -68,7 +70,8 @@ func (h *Host) aim(
 		case ofGoing.has(key):
 			return true
 		}
-		// There is no telling whose script changed it. A package that stays may need it, and one that goes later may until then.
+		// There is no telling whose script changed it.
+		// A package that stays may need it, and one that goes later may until then.
 		return len(staying) == 0 && (len(later) == 0 || existed)
 	}
 	p.Undo = w.Undo(footprint.Choice{
@@ -151,17 +154,18 @@ func (p *putBack) finish(ctx context.Context, c *Change) error {
 	var emptying strings.Builder
 	count := 0
 	for _, d := range p.Differences(ctx) {
-		switch {
-		case p.managed[d.Path], p.staying.has(d.Path): // the package that stays is named instead
-		case d.Emptying:
+		if p.managed[d.Path] || p.staying.has(d.Path) {
+			continue // the package that stays is named instead
+		}
+		if d.Emptying {
 			if !holdsAny(d.Path, p.managed) {
 				emptying.WriteString(d.Path + "\x00")
 			}
-		default:
-			count++
-			if count <= differencesNamed {
-				p.stillDiffers("%s is not as it was before the packages changed: %s", report.OneLine(d.Path), d.Why)
-			}
+			continue
+		}
+		count++
+		if count <= differencesNamed {
+			p.stillDiffers("%s is not as it was before the packages changed: %s", report.OneLine(d.Path), d.Why)
 		}
 	}
 	if count > differencesNamed {
@@ -217,6 +221,7 @@ func kindOnDisk(path string) footprint.Kind {
 	info, err := os.Lstat(path)
 	switch {
 	case err != nil:
+		return footprint.File
 	case info.IsDir():
 		return footprint.Dir
 	case info.Mode()&os.ModeSymlink != 0:
@@ -238,7 +243,8 @@ func (h *Host) Look(c *Change) string {
 	for _, m := range slices.Concat(c.Moves, c.Shared) {
 		r := status.packages[m.Name]
 		if r.installed() != m.Old.Version {
-			now, was := orNone(r.installed()), orNone(m.Old.Version)
+			now := orNone(r.installed())
+			was := orNone(m.Old.Version)
 			differing = append(differing, fmt.Sprintf("%s is at %s and was at %s", m.Name, now, was))
 		} else if r.broken() && !slices.Contains(c.Broken, m.Name) {
 			differing = append(differing, m.Name+" is not set up")

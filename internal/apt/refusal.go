@@ -12,7 +12,7 @@ import (
 // the release, which does not ask for it to be absent: the package stays, and is reported.
 
 // indispensable reports whether apt removes the package only if a person insists.
-func (r record) indispensable() bool {
+func (r dpkgEntry) indispensable() bool {
 	isSet := func(field string) bool { return r.field(field) == "yes" }
 	return r.field("Package") == "apt" || slices.ContainsFunc([]string{"Essential", "Protected", "Important"}, isSet)
 }
@@ -34,7 +34,8 @@ func (p *planner) spareIndispensable(candidates map[string]bool) {
 	}
 }
 
-// keepRefusing finishes a removal of dropped packages in which a script has failed. Those that refuse stay, with all that they need.
+// keepRefusing finishes a removal of dropped packages in which a script has failed.
+// Those that refuse stay, with all that they need.
 func (h *Host) keepRefusing(ctx context.Context, c *Change, before *database, failure error) error {
 	status, err := readStatus(dpkgDir)
 	if err != nil {

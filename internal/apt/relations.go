@@ -1,9 +1,12 @@
 package apt
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
+
+	"holdfast/internal/proc"
 )
 
 // relation is one name in a field such as Depends, as in "libc6 (>= 2.36)".
@@ -11,6 +14,15 @@ type relation struct {
 	name string
 	// operator and version are empty if any version will do.
 	operator, version string
+}
+
+// excludes reports whether dpkg says that the relation is not about this version.
+func (r relation) excludes(ctx context.Context, version string) bool {
+	if r.version == "" {
+		return false
+	}
+	compare := command(queryTimeout, "dpkg", "--compare-versions", version, r.operator, r.version)
+	return proc.ExitCode(compare.Run(ctx)) == 1
 }
 
 // relations parses fields such as Depends. Each group holds alternatives, of which one is enough.
@@ -22,7 +34,8 @@ func (s stanza) relations(fields ...string) (groups [][]relation) {
 				name, condition, _ := strings.Cut(text, "(")
 				version := strings.TrimLeft(condition, "<=> ")
 				operator := strings.TrimSpace(strings.TrimSuffix(condition, version))
-				if name = baseName(strings.TrimSpace(name)); name != "" {
+				name = baseName(strings.TrimSpace(name))
+				if name != "" {
 					alternatives = append(alternatives, relation{name, operator, strings.Trim(version, ") \n")})
 				}
 			}
@@ -80,7 +93,9 @@ func (g graph) below(names ...string) map[string]bool {
 // unneeded returns those of the candidates that no package which stays depends on, sorted.
 func (g graph) unneeded(candidates map[string]bool) []string {
 	going := maps.Clone(candidates)
-	queue := slices.DeleteFunc(slices.Sorted(maps.Keys(g.packages)), func(name string) bool { return going[name] || g.version(name) == "" })
+	queue := slices.DeleteFunc(slices.Sorted(maps.Keys(g.packages)), func(name string) bool {
+		return going[name] || g.version(name) == ""
+	})
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, group := range g.packages[queue[0]].relations("Pre-Depends", "Depends") {
 			var needed []string
@@ -113,7 +128,9 @@ func (g graph) related(moves []Move) (groups [][]Move) {
 	for _, m := range moves {
 		joined := []Move{m}
 		groups = slices.DeleteFunc(groups, func(group []Move) bool {
-			linked := slices.ContainsFunc(group, func(o Move) bool { return uses(m, o) || uses(o, m) || baseName(m.Name) == baseName(o.Name) })
+			linked := slices.ContainsFunc(group, func(o Move) bool {
+				return uses(m, o) || uses(o, m) || baseName(m.Name) == baseName(o.Name)
+			})
 			if linked {
 				joined = append(joined, group...)
 			}

@@ -52,9 +52,16 @@ type Release struct {
 // Open begins the comparison for the release in dir. Add or Skip each of its surfaces before asking for a round.
 func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 	r = &Release{
-		Host: h, dir: dir, earlier: earlier, wanted: map[string]Want{}, wants: map[string][]Want{},
-		declared: map[string][]string{}, debs: map[string]string{}, builds: map[string]debBuild{},
-		fulfilled: map[string]bool{}, cameLater: map[string]bool{},
+		Host:      h,
+		dir:       dir,
+		earlier:   earlier,
+		wanted:    map[string]Want{},
+		wants:     map[string][]Want{},
+		declared:  map[string][]string{},
+		debs:      map[string]string{},
+		builds:    map[string]debBuild{},
+		fulfilled: map[string]bool{},
+		cameLater: map[string]bool{},
 	}
 	if r.was, _, err = h.readLedger(); err != nil {
 		return nil, err
@@ -64,9 +71,9 @@ func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 			r.fulfilled[text] = true
 		}
 	}
-	way, err := r.was.wayBackTo(dir)
-	r.returning = way.Moves != nil
-	for _, m := range way.Moves {
+	back, err := r.was.rollbackTo(dir)
+	r.returning = back.Moves != nil
+	for _, m := range back.Moves {
 		r.cameLater[m.Name] = m.New.Version == ""
 	}
 	return r, err
@@ -89,16 +96,20 @@ func (r *Release) Add(ctx context.Context, s Surface) (fulfilled bool, err error
 		if !twice {
 			other, twice = r.wanted[w.Name]
 		}
-		if w.repair = r.fulfilled[w.String()]; twice && w.Contradicts(other) {
+		w.repair = r.fulfilled[w.String()]
+		if twice && w.Contradicts(other) {
 			return false, report.BlameRelease(fmt.Errorf("the release declares both %s and %s", other, w))
 		}
 		// The more exact of two wants fulfils both.
-		if !twice || w.file != "" || w.Version != "" && other.file == "" {
+		moreExact := w.file != "" || (w.Version != "" && other.file == "")
+		if !twice || moreExact {
 			merged[w.Name] = w
 		}
 	}
 	maps.Copy(r.wanted, merged)
-	r.surfaces, r.wants[s.ID], fulfilled = append(r.surfaces, s), wants, true
+	r.surfaces = append(r.surfaces, s)
+	r.wants[s.ID] = wants
+	fulfilled = true
 	for _, w := range wants {
 		r.declared[s.ID] = append(r.declared[s.ID], w.String())
 		fulfilled = fulfilled && r.was.fulfils(r.found, w)
@@ -112,7 +123,8 @@ func (r *Release) wantsOf(ctx context.Context, s Surface) (wants []Want, err err
 		if err != nil {
 			return nil, report.BlameRelease(err)
 		}
-		w.Name, w.Absent = r.found.canonical(w.Name), i >= len(s.Packages)
+		w.Name = r.found.canonical(w.Name)
+		w.Absent = i >= len(s.Packages)
 		wants = append(wants, w)
 	}
 	for _, name := range s.Debs {
@@ -160,7 +172,8 @@ type Round struct {
 
 // For returns the round that fulfils the given surfaces.
 func (r *Release) For(ids ...string) *Round {
-	round, taken := &Round{Release: r}, map[string]bool{}
+	round := &Round{Release: r}
+	taken := map[string]bool{}
 	for _, s := range r.surfaces {
 		if !slices.Contains(ids, s.ID) {
 			continue
@@ -168,14 +181,16 @@ func (r *Release) For(ids ...string) *Round {
 		round.timeout = max(round.timeout, s.Timeout)
 		for _, w := range r.wants[s.ID] {
 			if !taken[w.Name] {
-				taken[w.Name], round.now = true, append(round.now, r.wanted[w.Name])
+				taken[w.Name] = true
+				round.now = append(round.now, r.wanted[w.Name])
 			}
 		}
 	}
 	return round
 }
 
-// Back returns the round that puts back what the release ran with, and fulfils all its surfaces. It is nil unless this is a rollback.
+// Back returns the round that puts back what the release ran with, and fulfils all its surfaces.
+// It is nil unless this is a rollback.
 func (r *Release) Back() *Round {
 	if !r.returning && !r.RollingBack {
 		return nil

@@ -17,12 +17,12 @@ import (
 func (s State) remains() State { return State{Version: s.Removed + "_remains", Arch: s.Arch} }
 
 // hasRemainsOf reports whether only the conffiles of a version are on the host.
-func (r record) hasRemainsOf(version string) bool {
+func (r dpkgEntry) hasRemainsOf(version string) bool {
 	return r.phase == "config-files" && r.version == version
 }
 
 // packRemains puts what a removed package has left into the cache.
-func (h *Host) packRemains(ctx context.Context, r record, name string, s State) error {
+func (h *Host) packRemains(ctx context.Context, r dpkgEntry, name string, s State) error {
 	work, err := h.scratch(durable.Perm(0o700))
 	if err != nil {
 		return err
@@ -36,7 +36,8 @@ func (h *Host) packRemains(ctx context.Context, r record, name string, s State) 
 	}
 	// A later purge needs the package's own postrm.
 	postrm, err := readText(r.info("postrm"))
-	err = errors.Join(err, durable.MkdirAll(tree+"/DEBIAN", 0o755), durable.WriteFile(tree+"/DEBIAN/control", []byte(control), 0o644))
+	err = errors.Join(err, durable.MkdirAll(tree+"/DEBIAN", 0o755))
+	err = errors.Join(err, durable.WriteFile(tree+"/DEBIAN/control", []byte(control), 0o644))
 	if postrm != "" {
 		err = errors.Join(err, durable.WriteFile(tree+"/DEBIAN/postrm", []byte(postrm), 0o755))
 	}
@@ -47,7 +48,8 @@ func (h *Host) packRemains(ctx context.Context, r record, name string, s State) 
 		}
 	}
 	if err == nil && len(present) > 0 {
-		err = command(queryTimeout, append([]string{"cp", "--archive", "--parents", "--target-directory", tree, "--"}, present...)...).Run(ctx)
+		args := append([]string{"cp", "--archive", "--parents", "--target-directory", tree, "--"}, present...)
+		err = command(queryTimeout, args...).Run(ctx)
 	}
 	if err != nil {
 		return err
@@ -60,11 +62,16 @@ func (h *Host) packRemains(ctx context.Context, r record, name string, s State) 
 func (h *Host) restoreRemains(ctx context.Context, c *Change, moves []Move, before, now *database) (err error) {
 	var debs, names []string
 	for _, m := range moves {
-		r, deb := now.packages[m.Name], h.cached(m.Name, m.New.remains())
-		if m.New.Removed != "" && r.phase == "config-files" && !before.packages[m.Name].hasRemainsOf(m.New.Removed) && exists(deb) {
-			debs, names = append(debs, deb), append(names, baseName(m.Name)+":"+m.New.Arch)
+		r := now.packages[m.Name]
+		deb := h.cached(m.Name, m.New.remains())
+		overwritten := r.phase == "config-files" && !before.packages[m.Name].hasRemainsOf(m.New.Removed)
+		if m.New.Removed != "" && overwritten && exists(deb) {
+			debs = append(debs, deb)
+			names = append(names, baseName(m.Name)+":"+m.New.Arch)
 			err = errors.Join(err, removeAddedConffiles(r, m.New))
 		}
 	}
-	return errors.Join(err, c.forced(ctx, "--install", debs), c.forced(ctx, "--remove", names))
+	// The packages are removed again even if only some could be installed.
+	err = errors.Join(err, c.forced(ctx, "--install", debs))
+	return errors.Join(err, c.forced(ctx, "--remove", names))
 }

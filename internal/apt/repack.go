@@ -12,8 +12,8 @@ import (
 	"holdfast/internal/report"
 )
 
-// keepWayBack puts a .deb of each version that the moves replace or remove into the cache.
-func (h *Host) keepWayBack(ctx context.Context, moves []Move) error {
+// cacheOldVersions puts a .deb of each version that the moves replace or remove into the cache.
+func (h *Host) cacheOldVersions(ctx context.Context, moves []Move) error {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return err
@@ -32,23 +32,26 @@ func (h *Host) keepWayBack(ctx context.Context, moves []Move) error {
 	_ = h.download(ctx, wanted) // whatever the mirror does not give is repacked
 	for name, s := range wanted {
 		if err := h.repack(ctx, status.packages[name], name, s); err != nil {
-			return fmt.Errorf("no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w", name, s.Version, err)
+			const text = "no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w"
+			return fmt.Errorf(text, name, s.Version, err)
 		}
 	}
 	return nil
 }
 
 // repack builds a .deb from a package's installed files.
-func (h *Host) repack(ctx context.Context, r record, name string, s State) error {
+func (h *Host) repack(ctx context.Context, r dpkgEntry, name string, s State) error {
 	work, err := h.scratch(durable.Perm(0o700)) // some of a package's files are only for root to see or run
 	if err != nil {
 		return err
 	}
 	generate := command(downloadTimeout, "dpkg-repack", "--generate", "--tag=none", r.exact())
 	generate.Dir = work
-	if err := generate.Run(ctx); errors.Is(err, exec.ErrNotFound) {
+	err = generate.Run(ctx)
+	if errors.Is(err, exec.ErrNotFound) {
 		return report.Hint(err, "install the package dpkg-repack, by hand or in a release of its own")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// dpkg-repack exits with 0 even when it fails. It writes this file last.
@@ -60,7 +63,7 @@ func (h *Host) repack(ctx context.Context, r record, name string, s State) error
 }
 
 // pack puts a copy of a package's files into the cache as a .deb.
-func (h *Host) pack(ctx context.Context, tree string, r record, name string, s State) error {
+func (h *Host) pack(ctx context.Context, tree string, r dpkgEntry, name string, s State) error {
 	if err := omitHostsChanges(tree, r); err != nil {
 		return err
 	}
@@ -73,17 +76,18 @@ func (h *Host) pack(ctx context.Context, tree string, r record, name string, s S
 
 // omitHostsChanges takes the conffiles that the host has changed out of a repacked tree.
 // dpkg would otherwise take them for the package's own, and overwrite them at the next upgrade.
-func omitHostsChanges(tree string, r record) error {
+func omitHostsChanges(tree string, r dpkgEntry) error {
 	var listed strings.Builder
 	for _, c := range r.conffiles() {
 		var err error
-		switch packed := filepath.Join(tree, c.path); {
+		packed := filepath.Join(tree, c.path)
+		switch {
 		case c.obsolete || c.changed():
 			err = durable.Remove(packed)
 		case !exists(c.path):
 			// As long as dpkg knows of a conffile that the host has deleted, it does not bring it back.
 			listed.WriteString(c.path + "\n")
-			err = errors.Join(durable.MkdirAll(filepath.Dir(packed), 0o755), durable.WriteFile(packed, nil, 0o644))
+			err = durable.WriteWithDirs(packed, nil, 0o644)
 		default:
 			listed.WriteString(c.path + "\n")
 		}

@@ -20,12 +20,15 @@ var errHeld = errors.New("is on hold on this host")
 // simulate asks apt what `apt-get install ARGS` would do. The moves have only a name, a new version and
 // its architecture.
 func (s *database) simulate(ctx context.Context, flags, args []string) ([]Move, error) {
-	out, err := aptGet(queryTimeout, flags, options("Dir::Log::Planner="),
-		[]string{"--simulate", "--allow-downgrades", "--allow-change-held-packages", "--allow-remove-essential", "install", "--"}, args).Output(ctx)
+	action := []string{
+		"--simulate", "--allow-downgrades", "--allow-change-held-packages", "--allow-remove-essential", "install", "--",
+	}
+	out, err := aptGet(queryTimeout, flags, options("Dir::Log::Planner="), action, args).Output(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok && proc.ExitCode(err) == 100 {
 		_, unmet, _ := strings.Cut(string(out), "have unmet dependencies:")
 		return nil, fmt.Errorf("%w: %.2000s", errUnresolved, report.OneLine(unmet+" "+failure.Output))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("apt-get: %w", err)
 	}
 	return s.parseSimulation(string(out))
@@ -75,10 +78,11 @@ func (s *database) argument(w Want, spelled spellings) string {
 	return s.qualified(w.Name)
 }
 
-// resolve returns the moves that fulfil the wants, or says why the release may not have them.
-func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
+// simulateWants asks apt how it would fulfil the wants.
+func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, error) {
 	var flags, args []string
-	if !slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" }) && p.back != nil {
+	needsMirror := slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" })
+	if !needsMirror && p.back != nil {
 		flags = noSources()
 	}
 	var exact []string
@@ -91,19 +95,35 @@ func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
 	for _, w := range wants {
 		args = append(args, p.status.argument(w, spelled))
 	}
-	moves, err := p.status.simulate(ctx, flags, args)
-	for failure, pinned := err, slices.Clone(args); len(pinsFor(failure, pinned)) > 0; {
-		pinned = append(pinned, pinsFor(failure, pinned)...)
-		if moves, failure = p.status.simulate(ctx, flags, pinned); failure == nil {
-			err = nil
-		}
-	}
+	moves, err := p.status.simulatePinning(ctx, flags, args)
 	if errors.Is(err, errUnresolved) {
 		// If it works without the host's holds, then one of them is in the way.
 		if unheld, again := p.status.simulate(ctx, append(flags, "--ignore-hold"), args); again == nil {
-			moves, err = unheld, nil
+			return unheld, nil
 		}
 	}
+	return moves, err
+}
+
+// simulatePinning is simulate, tried again for as long as apt's failure names further exact versions to give it.
+// If that does not help, it returns the first failure.
+func (s *database) simulatePinning(ctx context.Context, flags, args []string) ([]Move, error) {
+	moves, first := s.simulate(ctx, flags, args)
+	err := first
+	for err != nil {
+		pins := pinsFor(err, args)
+		if len(pins) == 0 {
+			return nil, first
+		}
+		args = slices.Concat(args, pins)
+		moves, err = s.simulate(ctx, flags, args)
+	}
+	return moves, nil
+}
+
+// resolve returns the moves that fulfil the wants, or says why the release may not have them.
+func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
+	moves, err := p.simulateWants(ctx, wants)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +136,8 @@ func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
 		return other, err
 	}
 	for _, w := range wants {
-		i, r := indexOf(moves, w.Name), p.status.packages[w.Name]
+		i := indexOf(moves, w.Name)
+		r := p.status.packages[w.Name]
 		if i >= 0 {
 			moves[i].file = w.file
 		} else if !w.Absent && r.broken() {
@@ -136,7 +157,8 @@ func pinsFor(err error, args []string) (pins []string) {
 	}
 	words := strings.Fields(err.Error())
 	for i := 0; i+4 < len(words); i++ {
-		if !strings.HasSuffix(words[i], "Depends:") || words[i+2] != "(=" && words[i+2] != "(<=" || words[i+4] != "but" {
+		capped := words[i+2] == "(=" || words[i+2] == "(<="
+		if !strings.HasSuffix(words[i], "Depends:") || !capped || words[i+4] != "but" {
 			continue
 		}
 		name := words[i+1]
@@ -156,7 +178,8 @@ func pinsFor(err error, args []string) (pins []string) {
 func (p *planner) crossed(moves []Move, told []Want) (crossed []Want) {
 	for _, m := range moves {
 		w, declared := p.wanted[m.Name]
-		if declared && !w.allows(m.New.Version) && !slices.ContainsFunc(told, func(t Want) bool { return t.Name == w.Name }) {
+		wasTold := slices.ContainsFunc(told, func(t Want) bool { return t.Name == w.Name })
+		if declared && !w.allows(m.New.Version) && !wasTold {
 			crossed = append(crossed, w)
 		}
 	}
@@ -177,10 +200,12 @@ func (p *planner) permit(moves []Move, wants []Want) error {
 		case m.New.Version == "" && !undoes && r.indispensable():
 			return report.BlameRelease(fmt.Errorf("apt would remove %s, which the system cannot do without", m.Name))
 		case m.New.Version == "" && !declared && !undoes && !slices.Contains(p.ledger.Ours, m.Name):
-			return report.BlameRelease(report.Hint(fmt.Errorf("apt would remove %s, which the release does not name", m.Name),
-				"if that is intended, add %s to the surface's `remove`", m.Name))
+			err := fmt.Errorf("apt would remove %s, which the release does not name", m.Name)
+			const hint = "if that is intended, add %s to the surface's `remove`"
+			return report.BlameRelease(report.Hint(err, hint, m.Name))
 		case r.selection == "hold":
-			return report.Hint(fmt.Errorf("%s has to change, and %w", m.Name, errHeld), "release it with: apt-mark unhold %s", m.Name)
+			err := fmt.Errorf("%s has to change, and %w", m.Name, errHeld)
+			return report.Hint(err, "release it with: apt-mark unhold %s", m.Name)
 		}
 	}
 	for _, w := range wants {

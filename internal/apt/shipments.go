@@ -14,7 +14,8 @@ import (
 	"holdfast/internal/report"
 )
 
-// shipments says which package has which path, as far as one run of dpkg needs to know. No path has a link on the way to it.
+// shipments says which package has which path, as far as one run of dpkg needs to know.
+// No path has a link on the way to it.
 type shipments struct {
 	// moving holds the paths of the packages that the run changes, before it and after it.
 	moving map[string]footprint.Kind
@@ -22,19 +23,23 @@ type shipments struct {
 	of map[string][]string
 	// others holds the paths of all other packages in the directories that matter.
 	others map[string]bool
-	// sums holds the MD5 sum that a file of those packages has in the installed version, and conffiles the same for their conffiles.
+	// sums holds the MD5 sum that a file of those packages has in the installed version, and
+	// conffiles the same for their conffiles.
 	sums, conffiles map[string]string
 	// covered says that the footprint which is being put back has all that the run undoes.
 	covered bool
 }
 
-// survey reads dpkg's lists, and those of the .deb files that the moves install.
-func (h *Host) survey(
+// readShipments reads dpkg's lists, and those of the .deb files that the moves install.
+func (h *Host) readShipments(
 	ctx context.Context, status *database, moves []Move, undoing *footprint.Footprint,
 ) (*shipments, error) {
 	s := &shipments{
-		moving: map[string]footprint.Kind{}, of: map[string][]string{}, others: map[string]bool{},
-		sums: map[string]string{}, conffiles: map[string]string{},
+		moving:    map[string]footprint.Kind{},
+		of:        map[string][]string{},
+		others:    map[string]bool{},
+		sums:      map[string]string{},
+		conffiles: map[string]string{},
 	}
 	resolver := footprint.Resolver{}
 	dirs := map[string]bool{}
@@ -74,7 +79,8 @@ func (h *Host) survey(
 			continue
 		}
 		for _, path := range r.paths() {
-			if path = resolver.Path(path); dirs[filepath.Dir(path)] {
+			path = resolver.Path(path)
+			if dirs[filepath.Dir(path)] {
 				s.others[path] = true
 			}
 		}
@@ -82,7 +88,7 @@ func (h *Host) survey(
 	return s, ctx.Err()
 }
 
-func (s *shipments) addInstalled(resolver footprint.Resolver, name string, r record) {
+func (s *shipments) addInstalled(resolver footprint.Resolver, name string, r dpkgEntry) {
 	if _, added := s.of[name]; added {
 		return
 	}
@@ -102,7 +108,8 @@ func (s *shipments) addInstalled(resolver footprint.Resolver, name string, r rec
 	}
 }
 
-// provided reports whether a file needs no copy: either dpkg can put it back, or it is another package's and the run leaves it alone.
+// provided reports whether a file needs no copy: either dpkg can put it back, or it is
+// another package's and the run leaves it alone.
 func (s *shipments) provided(path string) bool {
 	if s.moving[path] == 0 {
 		return s.others[path] || s.sums[path] != ""
@@ -190,7 +197,8 @@ func (s *shipments) claimOf(packages []string) claim {
 	return c
 }
 
-// has reports whether a path, or a key in one of the helpers' tables, lies in the packages' own directories or is named after them.
+// has reports whether a path, or a key in one of the helpers' tables, lies in the packages'
+// own directories or is named after them.
 func (c claim) has(key string) bool {
 	key, _, _ = strings.Cut(key, ".dpkg-")
 	key = strings.TrimSuffix(key, ".dsh-also")

@@ -12,7 +12,8 @@ import (
 	"holdfast/internal/proc"
 )
 
-// keepingDpkgWhole calls putBack, which may rewrite dpkg's diversions and stat overrides, and then makes the host agree with them.
+// keepingDpkgWhole calls putBack, which may rewrite dpkg's diversions and stat overrides,
+// and then makes the host agree with them.
 func keepingDpkgWhole(ctx context.Context, putBack func() error) error {
 	ended := readDiversions()
 	err := putBack()

@@ -80,10 +80,12 @@ func (h *Host) sourcesChanged(ctx context.Context) bool {
 	return err != nil || len(unread) > 0
 }
 
-// refresh refreshes apt's lists. A mirror that the release does not need may be down, so trouble is not
-// yet the end. But without a list of the release's own repository, apt might take a package of the same name from another.
+// refresh refreshes apt's lists.
+// A mirror that the release does not need may be down, so trouble is not yet the end.
+// But without a list of the release's own repository, apt might take a package of the same name from another.
 func (h *Host) refresh(ctx context.Context) (trouble, err error) {
-	if trouble = refreshLists(ctx); trouble == nil {
+	trouble = refreshLists(ctx)
+	if trouble == nil {
 		if digest := h.sourcesDigest(); digest != "" {
 			return nil, durable.WriteWithDirs(h.sourcesPath(), []byte(digest), 0o600)
 		}

@@ -26,9 +26,10 @@ type stanza string
 func (s stanza) field(name string) string {
 	text, found := strings.CutPrefix(string(s), name+":")
 	if !found {
-		if _, text, found = strings.Cut(text, "\n"+name+":"); !found {
-			return ""
-		}
+		_, text, found = strings.Cut(text, "\n"+name+":")
+	}
+	if !found {
+		return ""
 	}
 	end := 0
 	for {
@@ -36,14 +37,15 @@ func (s stanza) field(name string) string {
 		if n < 0 {
 			return strings.TrimSpace(text)
 		}
-		if end += n + 1; !strings.HasPrefix(text[end:], " ") {
+		end += n + 1
+		if !strings.HasPrefix(text[end:], " ") {
 			return strings.TrimSpace(text[:end])
 		}
 	}
 }
 
-// record is a package's entry in dpkg's database. The zero value is a package that dpkg does not know.
-type record struct {
+// dpkgEntry is a package's entry in dpkg's database. The zero value is a package that dpkg does not know.
+type dpkgEntry struct {
 	stanza
 	arch, version string
 	// These are the three words of the Status field, such as "install ok installed".
@@ -51,7 +53,7 @@ type record struct {
 }
 
 // installed returns the version whose files are on the disk, in whole or in part.
-func (r record) installed() string {
+func (r dpkgEntry) installed() string {
 	if r.phase == "not-installed" || r.phase == "config-files" {
 		return ""
 	}
@@ -59,26 +61,27 @@ func (r record) installed() string {
 }
 
 // broken reports whether dpkg began to install or remove the package, and did not finish.
-func (r record) broken() bool {
+func (r dpkgEntry) broken() bool {
 	return r.torn() || r.phase == "unpacked" || r.phase == "half-configured"
 }
 
 // torn reports whether only some of the package's files may be on the disk.
-func (r record) torn() bool { return r.flag == "reinstreq" || r.phase == "half-installed" }
+func (r dpkgEntry) torn() bool { return r.flag == "reinstreq" || r.phase == "half-installed" }
 
-// hasFilesOf reports whether the version is wholly unpacked, configured or not. No version means that the files are gone.
-func (r record) hasFilesOf(version string) bool { return r.installed() == version && !r.torn() }
+// hasFilesOf reports whether the version is wholly unpacked, configured or not.
+// No version means that the files are gone.
+func (r dpkgEntry) hasFilesOf(version string) bool { return r.installed() == version && !r.torn() }
 
-func (r record) unknown() bool { return r.phase == "" || r.phase == "not-installed" }
+func (r dpkgEntry) unknown() bool { return r.phase == "" || r.phase == "not-installed" }
 
 // is reports whether the package is wholly at the version, or wholly removed if that is empty.
-func (r record) is(version string) bool { return r.installed() == version && !r.broken() }
+func (r dpkgEntry) is(version string) bool { return r.installed() == version && !r.broken() }
 
 // exact names the package for dpkg, which may know the name in several architectures.
-func (r record) exact() string { return r.field("Package") + ":" + r.arch }
+func (r dpkgEntry) exact() string { return r.field("Package") + ":" + r.arch }
 
 // info returns the path of one of the package's control files, such as "prerm".
-func (r record) info(file string) string {
+func (r dpkgEntry) info(file string) string {
 	name := r.field("Package")
 	if r.field("Multi-Arch") == "same" {
 		name = r.exact()
@@ -87,13 +90,13 @@ func (r record) info(file string) string {
 }
 
 // files counts the paths that the package owns.
-func (r record) files() int {
+func (r dpkgEntry) files() int {
 	list, _ := readText(r.info("list")) // a package without a list owns nothing
 	return strings.Count(list, "\n")
 }
 
 // paths returns the paths that the package owns, as dpkg spells them.
-func (r record) paths() (paths []string) {
+func (r dpkgEntry) paths() (paths []string) {
 	list, _ := readText(r.info("list")) // a package without a list owns nothing
 	for path := range strings.SplitSeq(list, "\n") {
 		if path != "" && path != "/." {
@@ -104,7 +107,7 @@ func (r record) paths() (paths []string) {
 }
 
 // sums returns the MD5 sum of each of the package's files that dpkg has one for.
-func (r record) sums() map[string]string {
+func (r dpkgEntry) sums() map[string]string {
 	sums := map[string]string{}
 	list, _ := readText(r.info("md5sums")) // a package need not have any
 	for line := range strings.SplitSeq(list, "\n") {
@@ -122,7 +125,7 @@ type conffile struct {
 	obsolete bool
 }
 
-func (r record) conffiles() (all []conffile) {
+func (r dpkgEntry) conffiles() (all []conffile) {
 	for line := range strings.Lines(r.field("Conffiles")) {
 		line, removed := strings.CutSuffix(strings.TrimSpace(line), " remove-on-upgrade")
 		line, obsolete := strings.CutSuffix(line, " obsolete")
@@ -153,7 +156,7 @@ func (c conffile) changed() bool {
 type database struct {
 	// native is the host's own architecture.
 	native   string
-	packages map[string]record
+	packages map[string]dpkgEntry
 	// interrupted says that dpkg is running, or was killed.
 	interrupted bool
 }
@@ -181,7 +184,8 @@ func readStatus(dir string) (*database, error) {
 	}
 	s := parseStatus(texts...)
 	if s.native == "" {
-		return nil, report.Hint(fmt.Errorf("%s/status does not list dpkg, so holdfast cannot manage packages here", dir),
+		err := fmt.Errorf("%s/status does not list dpkg, so holdfast cannot manage packages here", dir)
+		return nil, report.Hint(err,
 			"the kind package needs a host with apt and dpkg; use `when` to leave the surface out on others")
 	}
 	return s, nil
@@ -189,7 +193,7 @@ func readStatus(dir string) (*database, error) {
 
 // parseStatus reads the status file, and then each update to it.
 func parseStatus(texts ...string) *database {
-	s := &database{interrupted: len(texts) > 1, packages: make(map[string]record, len(texts[0])/768)}
+	s := &database{interrupted: len(texts) > 1, packages: make(map[string]dpkgEntry, len(texts[0])/768)}
 	for _, text := range texts {
 		if _, rest, found := strings.Cut("\n"+text, "\nPackage: dpkg\n"); found {
 			s.native = stanza(rest).field("Architecture")
@@ -198,8 +202,9 @@ func parseStatus(texts ...string) *database {
 	}
 	for _, text := range texts {
 		for paragraph := range strings.SplitSeq(text, "\n\n") {
-			r := record{stanza: stanza(paragraph)}
-			r.arch, r.version = r.field("Architecture"), r.field("Version")
+			r := dpkgEntry{stanza: stanza(paragraph)}
+			r.arch = r.field("Architecture")
+			r.version = r.field("Version")
 			selection, rest, _ := strings.Cut(r.field("Status"), " ")
 			r.selection = selection
 			r.flag, r.phase, _ = strings.Cut(rest, " ")
@@ -225,7 +230,7 @@ func (s *database) canonical(name string) string {
 	return s.key(base, arch)
 }
 
-// Version returns the installed version of a package, or "".
+// version returns the installed version of a package, or "".
 func (s *database) version(name string) string { return s.packages[name].installed() }
 
 // qualified names a package for apt. With an architecture at its end, a last

@@ -18,7 +18,10 @@ func (h *Host) workPath(name string) string { return filepath.Join(h.Store, "wor
 // scratch returns an empty directory on the disk.
 func (h *Host) scratch(attrs durable.Attrs) (string, error) {
 	dir := h.workPath("scratch")
-	if err := errors.Join(h.begin(), durable.RemoveAll(dir)); err != nil {
+	if err := h.begin(); err != nil {
+		return "", err
+	}
+	if err := durable.RemoveAll(dir); err != nil {
 		return "", err
 	}
 	return dir, durable.Mkdir(dir, attrs)
@@ -32,7 +35,11 @@ func (h *Host) Tidy(undone bool) error {
 	if !exists(h.workPath("")) {
 		return nil
 	}
-	if err := errors.Join(h.removeEmptied(), h.removePurgedDirs(), h.prune(undone)); err != nil {
+	// Each of these is worth doing even if another fails.
+	err := h.removeEmptied()
+	err = errors.Join(err, h.removePurgedDirs())
+	err = errors.Join(err, h.prune(undone))
+	if err != nil {
 		return err
 	}
 	return durable.RemoveAll(h.workPath(""))
@@ -40,7 +47,7 @@ func (h *Host) Tidy(undone bool) error {
 
 // notePurge remembers the paths of a package that is about to be purged. dpkg cannot
 // remove a directory while the transaction still keeps a hidden file in it.
-func (h *Host) notePurge(r record) error {
+func (h *Host) notePurge(r dpkgEntry) error {
 	list, err := readText(r.info("list"))
 	if err = errors.Join(err, h.begin()); err != nil {
 		return err
@@ -54,7 +61,8 @@ func (h *Host) removePurgedDirs() error {
 	if noted == "" {
 		return err
 	}
-	dirs, gone := map[string]bool{}, map[string]bool{}
+	dirs := map[string]bool{}
+	gone := map[string]bool{}
 	for path := range strings.SplitSeq(noted, "\n") {
 		if info, err := os.Lstat(path); err == nil && info.IsDir() {
 			dirs[path] = true
@@ -78,7 +86,14 @@ func removeLinksTo(gone map[string]bool, dir string) {
 	entries, _ := os.ReadDir(dir) // what cannot be read or removed stays
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if target, err := os.Readlink(path); err == nil && (gone[target] || !filepath.IsAbs(target) && gone[filepath.Join(dir, target)]) {
+		target, err := os.Readlink(path)
+		if err != nil {
+			continue
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(dir, target)
+		}
+		if gone[target] {
 			_ = durable.Remove(path)
 		}
 	}
@@ -120,7 +135,8 @@ func (h *Host) prune(undone bool) error {
 	entries, err := os.ReadDir(filepath.Join(h.Store, "debs"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	status, err := readStatus(dpkgDir)
@@ -131,8 +147,8 @@ func (h *Host) prune(undone bool) error {
 	for name, r := range status.packages {
 		needed[debName(name, State{Version: r.installed(), Arch: r.arch})] = true
 	}
-	for _, way := range l.Releases {
-		for _, m := range way.Moves {
+	for _, back := range l.Releases {
+		for _, m := range back.Moves {
 			for _, s := range []State{m.Old, m.New, m.New.remains()} {
 				needed[debName(m.Name, s)] = true
 			}

@@ -63,7 +63,7 @@ func (h *Host) watch(
 		}
 	}
 	subject.Covered = undoing != nil && undoing.Covers(goal)
-	paths, err := h.survey(ctx, status, moves, undoing)
+	paths, err := h.readShipments(ctx, status, moves, undoing)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,8 @@ func (s *database) digestWithout(c *Change) string {
 	return shortHash(others...)
 }
 
-// reserveRoom sets aside what an undo will need if the packages fill the disk: room for its own footprint, and for dpkg's database.
+// reserveRoom sets aside what an undo will need if the packages fill the disk: room for its
+// own footprint, and for dpkg's database.
 func (h *Host) reserveRoom(c *Change) {
 	const margin = 4 << 20
 	size := 2*durable.SizeOf(h.footprintPath(c.ID)) + 2*durable.SizeOf(StatusFile) + margin
@@ -123,43 +124,44 @@ func (h *Host) footprintOf(ctx context.Context, c *Change) *footprint.Footprint 
 	return made // one that could not be stored again is still whole
 }
 
-// wayBackOf returns the footprint that a rollback is to put back, or nil.
-func (h *Host) wayBackOf(c *Change) *footprint.Footprint {
+// rollbackFootprint returns the footprint that a rollback is to put back, or nil.
+func (h *Host) rollbackFootprint(c *Change) *footprint.Footprint {
 	name := footprintsIn(c.OldLedger)[c.Dir]
 	if !c.Back || name == "" {
 		return nil
 	}
-	way, err := footprint.Load(h.footprintPath(name))
+	back, err := footprint.Load(h.footprintPath(name))
 	if err != nil {
 		if c.Last {
 			h.noteLostFootprint(err)
 		}
 		return nil
 	}
-	return way
+	return back
 }
 
 func (h *Host) noteLostFootprint(err error) {
 	h.stillDiffers("what the packages' scripts changed in /etc stays, since the record of it is lost: %v", err)
 }
 
-// extendWays stores the footprints that the change's ledger names: each is the one that the old ledger names, followed by made.
-func (h *Host) extendWays(ctx context.Context, c *Change, made *footprint.Footprint) error {
+// extendFootprints stores the footprints that the change's ledger names: each is the one that the
+// old ledger names, followed by made.
+func (h *Host) extendFootprints(ctx context.Context, c *Change, made *footprint.Footprint) error {
 	old := footprintsIn(c.OldLedger)
 	for dir, name := range footprintsIn(c.NewLedger) {
 		if name == old[dir] {
 			continue
 		}
-		way, err := footprint.Load(h.footprintPath(old[dir]))
+		back, err := footprint.Load(h.footprintPath(old[dir]))
 		if err != nil && old[dir] != "" {
 			continue // the new one is then missing too, which a rollback reports
 		}
-		sum := way.Then(made)
+		sum := back.Then(made)
 		if dir == c.Dir {
-			sum = way.PutBackBy(made)
+			sum = back.PutBackBy(made)
 		}
 		err = sum.Store(ctx, footprint.Debian, h.footprintPath(name))
-		way.Close()
+		back.Close()
 		if err != nil {
 			return err
 		}
@@ -173,7 +175,8 @@ func (h *Host) pruneFootprints(l ledger) error {
 	entries, _ := os.ReadDir(dir) // there need be none
 	for _, entry := range entries {
 		file := filepath.Join(dir, entry.Name())
-		if slices.ContainsFunc(l.Releases, func(way wayBack) bool { return h.footprintPath(way.Footprint) == file }) {
+		usesFile := func(back rollback) bool { return h.footprintPath(back.Footprint) == file }
+		if slices.ContainsFunc(l.Releases, usesFile) {
 			continue
 		}
 		if err := durable.Remove(file); err != nil {

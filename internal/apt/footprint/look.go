@@ -83,8 +83,8 @@ func (l *looker) sum(path string, st *unix.Stat_t) string {
 	return sum
 }
 
-// survey is one pass over a scope.
-type survey struct {
+// scan is one pass over a scope.
+type scan struct {
 	*looker
 	found image
 	// shallow reports whether a neighbour's size and time may stand for its bytes.
@@ -95,7 +95,7 @@ type survey struct {
 	realDirs map[string]bool
 }
 
-func (s *survey) run(ctx context.Context, where scope) image {
+func (s *scan) run(ctx context.Context, where scope) image {
 	s.found = image{}
 	s.realDirs = map[string]bool{"/": true}
 	for _, tree := range s.Trees {
@@ -118,7 +118,7 @@ func (s *survey) run(ctx context.Context, where scope) image {
 }
 
 // note adds one path, and reports whether it is a directory that has not been seen before.
-func (s *survey) note(ctx context.Context, path string, deep bool) bool {
+func (s *scan) note(ctx context.Context, path string, deep bool) bool {
 	if _, seen := s.found[path]; seen || s.ignores(path) {
 		return false
 	}
@@ -131,19 +131,19 @@ func (s *survey) note(ctx context.Context, path string, deep bool) bool {
 	return e.isDir()
 }
 
-func (s *survey) add(ctx context.Context, path string, deep bool) {
+func (s *scan) add(ctx context.Context, path string, deep bool) {
 	if s.note(ctx, path, deep) && layout.Within(path, s.Programs) && s.isNew(path) {
 		s.addChildren(ctx, path)
 	}
 }
 
-func (s *survey) addTree(ctx context.Context, path string) {
+func (s *scan) addTree(ctx context.Context, path string) {
 	if s.note(ctx, path, true) {
 		s.addChildren(ctx, path)
 	}
 }
 
-func (s *survey) addChildren(ctx context.Context, dir string) {
+func (s *scan) addChildren(ctx context.Context, dir string) {
 	if isRemote(dir) {
 		return
 	}
@@ -152,7 +152,7 @@ func (s *survey) addChildren(ctx context.Context, dir string) {
 	}
 }
 
-func (s *survey) isRealDir(dir string) bool {
+func (s *scan) isRealDir(dir string) bool {
 	is, known := s.realDirs[dir]
 	if !known {
 		info, err := os.Lstat(dir)
@@ -170,7 +170,8 @@ func children(dir string) (paths []string) {
 	return paths
 }
 
-// isRemote reports whether a directory is on a filesystem that other machines may write to, as a cluster's configuration is.
+// isRemote reports whether a directory is on a filesystem that other machines may write to,
+// as a cluster's configuration is.
 func isRemote(dir string) bool {
 	const fuse, nfs, cifs, smb2, ceph = 0x65735546, 0x6969, 0xff534d42, 0xfe534d42, 0x00c36400
 	var st unix.Statfs_t

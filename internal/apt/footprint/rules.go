@@ -11,9 +11,11 @@ import (
 
 // Rules say which parts of a host are compared, and how.
 type Rules struct {
-	// Trees are compared whole, and their files are copied. The first is the host's configuration, and the others are the helpers' records.
+	// Trees are compared whole, and their files are copied.
+	// The first is the host's configuration, and the others are the helpers' records.
 	Trees []string
-	// Programs is the directory below which the neighbours of a package's paths are compared too, and new directories whole.
+	// Programs is the directory below which the neighbours of a package's paths are compared
+	// too, and new directories whole.
 	Programs string
 	// Local is the administrator's own part of Programs. Its files are never copied.
 	Local string
@@ -23,9 +25,11 @@ type Rules struct {
 	Data []string
 	// Ignored holds patterns of paths that are never looked at, with all below them.
 	Ignored []string
-	// Rewritten holds files that the running system rewrites at any time. A run changes them only by making them something else.
+	// Rewritten holds files that the running system rewrites at any time.
+	// A run changes them only by making them something else.
 	Rewritten []string
-	// Caches holds patterns of paths that are made from others. They go back where they can, and are never reported or saved.
+	// Caches holds patterns of paths that are made from others.
+	// They go back where they can, and are never reported or saved.
 	Caches []string
 	// Links returns further paths to compare: the links that a helper keeps outside the trees.
 	Links func() []string

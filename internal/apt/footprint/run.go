@@ -38,7 +38,8 @@ type Subject struct {
 	Others string
 	// Undoing is the footprint that the run is to put back, if any. It may be the one that the run is begun on.
 	Undoing *Footprint
-	// Covered says that this has all the runs that are being undone, so that whatever else the run changes is not wanted.
+	// Covered says that this has all the runs that are being undone, so that whatever else the
+	// run changes is not wanted.
 	Covered bool
 }
 
@@ -77,9 +78,13 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 	undone := *cmp.Or(s.Undoing, &Footprint{})
 	r.undone = &undone
 	r.began = &beginning{
-		ID: s.ID, Boot: proc.BootID(), Versions: s.Versions, Others: s.Others,
-		Back: s.Undoing == earlier, Covered: s.Covered,
-		Scope: rules.scopeOf(s.Paths, r.undone),
+		ID:       s.ID,
+		Boot:     proc.BootID(),
+		Versions: s.Versions,
+		Others:   s.Others,
+		Back:     s.Undoing == earlier,
+		Covered:  s.Covered,
+		Scope:    rules.scopeOf(s.Paths, r.undone),
 	}
 	if rules.Services {
 		r.began.Services = runningServices(ctx)
@@ -88,7 +93,7 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 		return !within(path, rules.Trees) && (layout.Within(path, rules.Local) || s.Provided(path))
 	}
 	shallow := func(path string) bool { return uncopied(path) || durable.SizeOf(path) > neighbourLimit }
-	first := survey{looker: &r.looker, shallow: shallow, isNew: func(string) bool { return false }}
+	first := scan{looker: &r.looker, shallow: shallow, isNew: func(string) bool { return false }}
 	r.began.Image = first.run(ctx, r.began.Scope)
 	r.began.Time = time.Now()
 
@@ -145,7 +150,7 @@ func (r *Rules) scopeOf(shipped map[string]Kind, earlier *Footprint) scope {
 // lookAgain returns the present state of all that Begin looked at, and of what has come there since.
 func (r *Run) lookAgain(ctx context.Context) image {
 	before := r.began.Image
-	again := survey{
+	again := scan{
 		looker:  &r.looker,
 		shallow: func(path string) bool { return before[path].isFile() && before[path].Sum == "" },
 		isNew: func(path string) bool {
@@ -164,7 +169,8 @@ func (r *Run) lookAgain(ctx context.Context) image {
 	return again.run(ctx, where)
 }
 
-// End stops watching. It stores the earlier footprint together with this run's in the run's file, and returns this run's alone.
+// End stops watching.
+// It stores the earlier footprint together with this run's in the run's file, and returns this run's alone.
 // That is valid until Close.
 func (r *Run) End(ctx context.Context) (*Footprint, error) {
 	r.stopPulse()
@@ -231,7 +237,8 @@ func (r *Run) flush(made *Footprint) {
 }
 
 // Recover returns the footprint in a file. If its last run was cut short, that run is ended first: it is taken to have
-// made the changes up to its last sign of life. aliveUntil may know of a later sign. It is given the run's Subject.Others.
+// made the changes up to its last sign of life. aliveUntil may know of a later sign.
+// It is given the run's Subject.Others.
 func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(string) time.Time) (*Footprint, error) {
 	f, err := Load(file)
 	if err != nil || f.Open == nil {

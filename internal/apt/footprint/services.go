@@ -85,7 +85,8 @@ func sourceOf(u units.Status) string {
 }
 
 // touchedUnits says of each unit that the run started, stopped or restarted whether it was running before.
-// A unit of no package of the run counts only if it is a daemon, and if nothing but the run is likely to have touched it.
+// A unit of no package of the run counts only if it is a daemon, and if nothing but the run
+// is likely to have touched it.
 func (r *Run) touchedUnits(ctx context.Context, now image, watched bool) map[string]bool {
 	var systemd units.Client
 	defer systemd.Close()
@@ -106,8 +107,8 @@ func (r *Run) touchedUnits(ctx context.Context, now image, watched bool) map[str
 			continue
 		}
 		removed := was && !u.Loaded && r.hadUnitFile(name)
-		stranger := watched && !before.Booting && u.Daemon
-		if removed || stranger || definedBy(u, ofTheRun) {
+		otherDaemon := watched && !before.Booting && u.Daemon
+		if removed || otherDaemon || definedBy(u, ofTheRun) {
 			ran[name] = was
 		}
 	}
@@ -164,12 +165,13 @@ func (u *Undo) unwanted(name string, status units.Status) bool {
 
 // takesAway reports whether a path that is there now is to go.
 func (u *Undo) takesAway(path string) bool {
-	target, aimed := u.targets[path]
-	return aimed && !target.exists()
+	target, hasTarget := u.targets[path]
+	return hasTarget && !target.exists()
 }
 
 // StartOld has the units that ran before the footprint's runs run again, on the files that are there now,
-// and stops those that only the old packages' scripts have started. It returns a sentence on each that is not as it was.
+// and stops those that only the old packages' scripts have started.
+// It returns a sentence on each that is not as it was.
 func (u *Undo) StartOld(ctx context.Context) (differences []string) {
 	var systemd units.Client
 	defer systemd.Close()

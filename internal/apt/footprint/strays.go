@@ -86,8 +86,12 @@ func (u *Undo) endStrays(ctx context.Context) {
 		}
 		return false
 	}
+	if len(u.undone.Strays) == 0 {
+		return
+	}
 	signal := unix.SIGTERM
-	for deadline := time.Now().Add(strayGrace); len(u.undone.Strays) > 0; proc.Pause(ctx, 50*time.Millisecond) {
+	deadline := time.Now().Add(strayGrace)
+	for {
 		left := slices.DeleteFunc(processes(), func(p process) bool { return !isStray(p) })
 		overdue := time.Now().After(deadline)
 		if overdue {
@@ -99,6 +103,7 @@ func (u *Undo) endStrays(ctx context.Context) {
 		if len(left) == 0 || overdue {
 			return
 		}
-		signal = 0
+		signal = 0 // they have been asked, and from now on are only looked for
+		proc.Pause(ctx, 50*time.Millisecond)
 	}
 }

@@ -50,7 +50,9 @@ func byKey(rows []row) map[string]string {
 // rewoundRows takes the changes from before to after out of a table, for the chosen records that
 // nothing else has changed since. whole says that the table is now rid of all those changes.
 func rewoundRows(now, before, after []row, chosen func(key string, existed bool) bool) (rows []row, whole bool) {
-	present, was, became := byKey(now), byKey(before), byKey(after)
+	present := byKey(now)
+	was := byKey(before)
+	became := byKey(after)
 	whole = true
 	wanted := func(key string) string {
 		if was[key] == became[key] || present[key] == was[key] {

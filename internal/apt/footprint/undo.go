@@ -38,7 +38,8 @@ type Undo struct {
 	failures map[string]error
 	// stopped holds the units that StopNew stopped.
 	stopped map[string]bool
-	// filesBack is when a file last changed that a service might read, and unitsChanged says that systemd has to read its own again.
+	// filesBack is when a file last changed that a service might read, and unitsChanged says
+	// that systemd has to read its own again.
 	filesBack    time.Time
 	unitsChanged bool
 }
@@ -46,13 +47,18 @@ type Undo struct {
 // Undo decides what each path is to become.
 func (r *Run) Undo(choice Choice) *Undo {
 	u := &Undo{
-		Run: r, Choice: choice, filesBack: r.began.Time,
-		targets: image{}, merged: map[string][]byte{}, wholeTables: map[string]bool{},
-		failures: map[string]error{}, stopped: map[string]bool{},
+		Run:         r,
+		Choice:      choice,
+		filesBack:   r.began.Time,
+		targets:     image{},
+		merged:      map[string][]byte{},
+		wholeTables: map[string]bool{},
+		failures:    map[string]error{},
+		stopped:     map[string]bool{},
 	}
 	for path, steps := range r.undone.Steps {
 		now := r.began.Image[path]
-		if r.Tables[path] != nil && u.aimTable(path, steps, now) {
+		if r.Tables[path] != nil && u.decideTable(path, steps, now) {
 			continue
 		}
 		if !u.Chosen(path, steps[0].Before.exists()) {
@@ -67,8 +73,8 @@ func (r *Run) Undo(choice Choice) *Undo {
 	return u
 }
 
-// aimTable decides about a table record by record. It returns false if it lacks a copy that this needs.
-func (u *Undo) aimTable(path string, steps []step, now entry) bool {
+// decideTable decides about a table record by record. It returns false if it lacks a copy that this needs.
+func (u *Undo) decideTable(path string, steps []step, now entry) bool {
 	complete := true
 	rowsOf := func(e entry) []row {
 		data, copied := u.undone.content(e)
@@ -103,9 +109,11 @@ func (u *Undo) aimTable(path string, steps []step, now entry) bool {
 }
 
 // BeforeUnpacking puts back what dpkg would get wrong as it unpacks the old versions. It would follow a link
-// that has taken a directory's place, and it would go on listing the given conffiles, which only the newer versions have.
+// that has taken a directory's place, and it would go on listing the given conffiles, which
+// only the newer versions have.
 func (u *Undo) BeforeUnpacking(ctx context.Context, conffiles []string) error {
-	targets, now := image{}, image{}
+	targets := image{}
+	now := image{}
 	for path, target := range u.targets {
 		becameLink := target.isDir() && u.began.Image[path].isLink()
 		if becameLink || (!target.exists() && slices.Contains(conffiles, path)) {
@@ -116,7 +124,8 @@ func (u *Undo) BeforeUnpacking(ctx context.Context, conffiles []string) error {
 	return u.putBack(ctx, targets, now)
 }
 
-// BeforeConfiguring puts back what the footprint's runs changed, so that the old versions' scripts and services find their own files.
+// BeforeConfiguring puts back what the footprint's runs changed, so that the old versions'
+// scripts and services find their own files.
 func (u *Undo) BeforeConfiguring(ctx context.Context) error {
 	targets := maps.Clone(u.targets)
 	maps.DeleteFunc(targets, func(path string, _ entry) bool { return isDpkgsOwn(path) })
@@ -133,7 +142,7 @@ func isDpkgsOwn(path string) bool { return strings.HasSuffix(path, ".dpkg-new") 
 func (u *Undo) AtTheEnd(ctx context.Context, unconfigured bool) error {
 	now := u.lookAgain(ctx)
 	for path := range firstOf(now, u.began.Image) {
-		if _, aimed := u.targets[path]; !aimed && u.staysAsFound(path, now[path]) {
+		if _, hasTarget := u.targets[path]; !hasTarget && u.staysAsFound(path, now[path]) {
 			u.targets[path] = u.began.Image[path]
 		}
 	}
@@ -159,7 +168,8 @@ func (u *Undo) staysAsFound(path string, now entry) bool {
 		return false
 	}
 	if steps := u.undone.Steps[path]; len(steps) > 0 {
-		// What something else has changed is left to the scripts, which may bring it up to date, but is not lost to them.
+		// What something else has changed is left to the scripts, which may bring it up to date, but
+		// is not lost to them.
 		byOthers := !found.same(steps[len(steps)-1].After)
 		return byOthers && found.isFile() && !now.exists() && u.isConfiguration(path)
 	}
@@ -258,7 +268,7 @@ func (u *Undo) originals() image {
 
 // whyDifferent returns "" for a path that is as it was.
 func (u *Undo) whyDifferent(path string, now entry) string {
-	target, aimed := u.targets[path]
+	target, hasTarget := u.targets[path]
 	original := target
 	if steps := u.undone.Steps[path]; len(steps) > 0 {
 		original = steps[0].Before
@@ -272,7 +282,7 @@ func (u *Undo) whyDifferent(path string, now entry) string {
 		return u.failures[path].Error()
 	case !u.Chosen(path, original.exists()):
 		return "a package that stays may need it"
-	case !aimed || now.same(target):
+	case !hasTarget || now.same(target):
 		return "something else has changed it since"
 	case now.isDir() && !target.isDir():
 		return "something else has put files into it"

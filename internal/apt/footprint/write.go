@@ -21,7 +21,8 @@ var (
 	errNoCopy = errors.New("there is no copy of what it held")
 )
 
-// renameBack gives a file that has no copy its old name, if a run has only renamed it, as dpkg-divert does. It updates now.
+// renameBack gives a file that has no copy its old name, if a run has only renamed it, as dpkg-divert does.
+// It updates now.
 func (u *Undo) renameBack(paths []string, targets, now image) {
 	for _, path := range paths {
 		target := targets[path]
@@ -116,10 +117,11 @@ func (u *Undo) replace(ctx context.Context, path string, now, target entry) erro
 		return errNoCopy
 	}
 	fresh := filepath.Join(filepath.Dir(path), ".holdfast-packages-new~")
-	if err := errors.Join(u.save(ctx, path, now), durable.RemoveIfThere(fresh)); err != nil {
+	err := u.save(ctx, path, now)
+	err = errors.Join(err, durable.RemoveIfThere(fresh))
+	if err != nil {
 		return err
 	}
-	var err error
 	if target.isLink() {
 		err = durable.Symlink(target.Target, fresh)
 	} else {
