@@ -22,7 +22,8 @@ const (
 	differencesNamed = 5
 )
 
-// differences is the content of differences.json: what undos and rollbacks have not put back since the last new release.
+// differences is the content of differences.json: what undos and rollbacks have
+// not put back since the last new release.
 type differences struct {
 	Items []txn.Difference `json:"items"`
 }
@@ -57,7 +58,8 @@ func (d differences) messages() (messages []string) {
 func (d differences) findings() (found []Finding) {
 	for _, message := range d.messages() {
 		differs := report.Warnf(report.StillDiffers, "%s", message)
-		found = append(found, differs.Then("an undo or a rollback has not put this back; do that by hand, or this notice ends with the next release"))
+		found = append(found, differs.Then("an undo or a rollback has not put this back; "+
+			"do that by hand, or this notice ends with the next release"))
 	}
 	return found
 }
@@ -76,6 +78,7 @@ func (d differences) with(items []txn.Difference) differences {
 // remaining looks at the host again after a converge that has worked, and returns the items that still hold.
 func (d differences) remaining(ctx context.Context, p *plan.Plan) differences {
 	sys := p.View.Sys
+	actor := system.Actor{Sys: sys, Env: p.View.Env}
 	mended := func(item txn.Difference) bool {
 		switch {
 		case p.View.Claimed[item.Target] != "":
@@ -86,9 +89,10 @@ func (d differences) remaining(ctx context.Context, p *plan.Plan) differences {
 		case item.Unit != "":
 			return sys.Live() && !system.Stopped(ctx, sys, item.Unit)
 		case item.Action != nil:
-			return sys.Live() && (&system.Actor{Sys: sys}).Act(ctx, *item.Action, nil) == nil
+			return sys.Live() && actor.Act(ctx, *item.Action, nil) == nil
 		}
-		return item.Target != "" && txn.PathOf(item.Target) != "" && !durable.Exists(sys.Host.Path(txn.PathOf(item.Target)))
+		path := txn.PathOf(item.Target)
+		return path != "" && !durable.Exists(sys.Host.Path(path))
 	}
 	return differences{slices.DeleteFunc(slices.Clone(d.Items), mended)}
 }
@@ -111,4 +115,36 @@ func NameDifferences(all []string) string {
 		phrase += fmt.Sprintf("; and %d more", more)
 	}
 	return phrase
+}
+
+// findDifferences returns what this converge's undo or rollback has not put back.
+func (c *converge) findDifferences(ctx context.Context, p *plan.Plan, fault error) []txn.Difference {
+	found := slices.Concat(c.tx.Differences, takeNoted(&c.sys.Findings))
+	if fault == nil && c.goingBack {
+		found = slices.Concat(found, takeNoted(&p.View.Findings), p.View.Left, c.lookAfterRollback(ctx))
+	}
+	return found
+}
+
+// keepDifferences brings the stored differences up to date, and returns them as findings.
+func (c *converge) keepDifferences(ctx context.Context, p *plan.Plan, fault error, found []txn.Difference) []Finding {
+	was := readDifferences(c.sys)
+	now := was
+	if fault == nil && c.past.Release != nil && len(was.Items) > 0 {
+		installed := &c.past.Installed
+		arrived := p.Next.Release != installed.Release || p.Next.Manifest != installed.Manifest
+		if arrived && !c.goingBack {
+			now = differences{}
+		}
+		now = now.remaining(ctx, p)
+	}
+	now = now.with(found)
+	findings := now.findings()
+	if slices.Equal(now.messages(), was.messages()) {
+		return findings
+	}
+	if err := now.write(c.sys); err != nil {
+		findings = append(findings, report.Warnf("leftovers", "cannot store what still differs: %v", err))
+	}
+	return findings
 }

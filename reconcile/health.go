@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/release"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -46,22 +47,25 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	if err != nil {
 		return Checkup{Failing: err}
 	}
-	c.sys.Dir = installed.Release
+	var env system.Env
 	if slices.ContainsFunc(installed.Checks, func(c health.Check) bool { return c.Command != "" }) {
-		if err := hideInstalled(ctx, c.sys, &installed, installed.SecretKeys); err != nil {
+		if env, err = installedEnv(ctx, c.sys, &installed, installed.Release, installed.SecretKeys); err != nil {
 			return Checkup{Failing: err}
 		}
 	}
-	baseline, monitor := installed.Baseline, health.NewMonitor(c.sys)
-	all := slices.Concat(installed.Checks, monitor.Watching(baseline.Watch, baseline.Touched))
+	baseline := installed.Baseline
+	monitor := health.NewMonitor(c.sys)
+	all := slices.Concat(installed.Checks, monitor.Watching(baseline.Watch))
 	judging := excusing(all, baseline.Failing)
 	excused := slices.DeleteFunc(all, func(c health.Check) bool { return !slices.Contains(baseline.Failing, c.ID) })
 	if awaitBoot {
-		monitor.AwaitBoot(ctx, judging, c.sys.Dir)
+		monitor.AwaitBoot(ctx, env, judging)
 	}
-	found.Failing = blameShutdown(ctx, c.sys, monitor.Healthy(ctx, judging))
-	found.Excused = errors.Join(monitor.Healthy(ctx, excused), monitor.Restarted(excused, health.Recently))
-	found.Restarted, found.Starting = monitor.Restarted(judging, 0), monitor.Starting || installed.Reboot.ForRelease && c.sys.Booting(ctx)
+	found.Failing = blameShutdown(ctx, c.sys, monitor.Healthy(ctx, env, judging))
+	excusedFailing := monitor.Healthy(ctx, env, excused)
+	found.Excused = errors.Join(excusedFailing, monitor.Restarted(excused, health.Recently))
+	found.Restarted = monitor.Restarted(judging, 0)
+	found.Starting = monitor.Starting || (installed.Reboot.ForRelease && c.sys.Booting(ctx))
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}

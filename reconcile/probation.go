@@ -39,7 +39,8 @@ type probation struct {
 	timeout        time.Duration
 }
 
-// judgeData ends the probation of any data, once the host has the older release whole again, and adds that to the result.
+// judgeData ends the probation of any data, once the host has the older release
+// whole again, and adds that to the result.
 func judgeData(ctx context.Context, c *converge, p *plan.Plan, fault error, result *Result) {
 	settled := c.takenBack || (fault == nil && len(p.Next.PutOff) == 0)
 	if !settled || c.NoActions || ctx.Err() != nil {
@@ -102,31 +103,31 @@ func (trial *probation) failing(ctx context.Context) ([]string, error) {
 	}
 	defer s.sys.Close()
 	installed, err := record.Read(s.sys)
-	if err == nil {
-		err = hideInstalled(ctx, s.sys, &installed, installed.SecretKeys)
-	}
 	if err != nil {
 		return nil, err
 	}
-	s.sys.Dir = installed.Release
+	env, err := installedEnv(ctx, s.sys, &installed, installed.Release, installed.SecretKeys)
+	if err != nil {
+		return nil, err
+	}
 	timeout := trial.timeout
 	if older, err := release.Open(installed.Release); err == nil {
 		timeout = max(timeout, older.Manifest.Health.Timeout)
 	}
 	monitor := health.NewMonitor(s.sys)
-	users := monitor.Watching(nil, trial.users)
-	watched := monitor.Watching(installed.Baseline.Watch, installed.Baseline.Touched)
+	users := health.Alive(trial.users)
+	watched := monitor.Watching(installed.Baseline.Watch)
 	checks := excusing(slices.Concat(installed.Checks, users, watched), trial.excused)
-	monitor.AwaitBoot(ctx, checks, s.sys.Dir)
+	monitor.AwaitBoot(ctx, env, checks)
 	began := time.Now()
-	err = monitor.AwaitHealth(ctx, checks, timeout, true)
+	err = monitor.AwaitHealth(ctx, env, checks, timeout, true)
 	// A service may run for a moment before it finds out that it cannot read the data.
 	if err == nil && s.sys.Live() && proc.Pause(ctx, probationHold) {
-		err = monitor.AwaitHealth(ctx, checks, timeout, false)
+		err = monitor.AwaitHealth(ctx, env, checks, timeout, false)
 	}
 	var ids []string
 	if err != nil {
-		ids = slices.Collect(maps.Keys(monitor.Failing(ctx, checks, s.sys.Dir)))
+		ids = slices.Collect(maps.Keys(monitor.Failing(ctx, env, checks)))
 	}
 	for _, check := range checks {
 		if monitor.Restarted([]health.Check{check}, time.Since(began)) != nil {
@@ -141,12 +142,15 @@ func (trial *probation) failing(ctx context.Context) ([]string, error) {
 func (trial *probation) keep(although string) (findings []Finding) {
 	for _, held := range trial.held {
 		if err := held.EndProbation(); err != nil {
-			findings = append(findings, report.Warnf("leftovers", "%s: cannot record that the data stays: %v", held.ID, err))
+			f := report.Warnf("leftovers", "%s: cannot record that the data stays: %v", held.ID, err)
+			findings = append(findings, f)
 		}
-		f := report.Infof("data-kept", "%s: the data keeps schema %d, and all that was written to it%s", held.ID, held.Number, although)
+		const kept = "%s: the data keeps schema %d, and all that was written to it%s"
+		f := report.Infof("data-kept", kept, held.ID, held.Number, although)
 		if although != "" {
 			f.Severity = report.Warning
-			f = f.Then("if the data is a cause after all, go back with: holdfast data restore %s", report.Quote(held.ID))
+			const goBack = "if the data is a cause after all, go back with: holdfast data restore %s"
+			f = f.Then(goBack, report.Quote(held.ID))
 		}
 		findings = append(findings, f)
 	}

@@ -16,7 +16,9 @@ import (
 // look plans without the lock, and without changing anything. Of how, only Audit and Render count.
 func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result, *plan.Plan, error) {
 	s, err := open(o)
-	if s.request.Audit, s.request.Render = how.Audit, how.Render; err == nil {
+	s.request.Audit = how.Audit
+	s.request.Render = how.Render
+	if err == nil {
 		defer s.sys.Close()
 		err = s.begin()
 	}
@@ -24,7 +26,8 @@ func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result,
 		return s.result(nil, false), nil, err
 	}
 	if txn.Pending(s.sys) {
-		s.sys.Note(report.Warnf("unfinished", "a converge is under way, or was interrupted").Then("finish or undo it with: holdfast converge"))
+		unfinished := report.Warnf("unfinished", "a converge is under way, or was interrupted")
+		s.sys.Note(unfinished.Then("finish or undo it with: holdfast converge"))
 	}
 	p, err := plan.Build(ctx, s.request, s.past)
 	s.sys.Note(readDifferences(s.sys).findings()...)
@@ -53,13 +56,15 @@ func Check(ctx context.Context, o Options) Result {
 	for _, c := range result.Changes {
 		if c.Drift {
 			drift := report.Warnf("drift", "%s: %s is not as holdfast left it", c.Surface, c.Path)
-			result.Findings = append(result.Findings, drift.Then("see how with: holdfast plan; repair it with: holdfast converge"))
+			drift = drift.Then("see how with: holdfast plan; repair it with: holdfast converge")
+			result.Findings = append(result.Findings, drift)
 		} else {
 			pending++
 		}
 	}
 	if pending > 0 {
-		result.Findings = append(result.Findings, report.Warnf("pending", "changes not yet applied: %d", pending).Then("see them with: holdfast plan"))
+		f := report.Warnf("pending", "changes not yet applied: %d", pending)
+		result.Findings = append(result.Findings, f.Then("see them with: holdfast plan"))
 	}
 	return result
 }

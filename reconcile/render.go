@@ -82,7 +82,9 @@ func Render(ctx context.Context, o Options) ([]File, error) {
 		if !w.HasContent() {
 			return
 		}
-		if path := txn.PathOf(w.Target); path != "" && w.Surface.Template+w.Surface.Synced().Source+w.Basis != "" {
+		path := txn.PathOf(w.Target)
+		fromRelease := w.Surface.Template != "" || w.Surface.Synced().Source != "" || w.Basis != ""
+		if path != "" && fromRelease {
 			files = append(files, File{Surface: w.Surface.ID, Path: path, Private: w.Private, Open: w.Content()})
 		}
 	}})

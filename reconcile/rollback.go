@@ -10,6 +10,7 @@ import (
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -22,8 +23,8 @@ const (
 )
 
 // runPrepare runs a surface's prepare command, until the given time at the latest if that is set.
-func (s *session) runPrepare(ctx context.Context, surface *manifest.Surface, until time.Time) error {
-	timeout := cmp.Or(surface.Timeout, prepareTimeout)
+func (s *session) runPrepare(ctx context.Context, env system.Env, of *manifest.Surface, until time.Time) error {
+	timeout := cmp.Or(of.Timeout, prepareTimeout)
 	if !until.IsZero() {
 		timeout = min(timeout, time.Until(until).Round(time.Second))
 	}
@@ -31,23 +32,25 @@ func (s *session) runPrepare(ctx context.Context, surface *manifest.Surface, unt
 		return fmt.Errorf("prepare was not tried, since others have taken the %s that a rollback waits", rollbackPatience)
 	}
 	defer s.sys.FreeDaemons(ctx)
-	running := report.During(ctx, "running the prepare command of "+surface.ID)
-	if err := s.sys.Shell(running, surface.Prepare, timeout, surface.Secret); err != nil {
+	running := report.During(ctx, "running the prepare command of "+of.ID)
+	if err := s.sys.Shell(running, env, of.Prepare, timeout, of.Secret); err != nil {
 		return fmt.Errorf("prepare failed: %w", err)
 	}
 	return nil
 }
 
-// retryPrepares runs the prepare commands that a rollback has put off, and returns the surfaces for which they work now.
+// retryPrepares runs the prepare commands that a rollback has put off, and returns
+// the surfaces for which they work now.
 func (s *session) retryPrepares(ctx context.Context, p *plan.Plan, until time.Time) map[string]bool {
-	worked, tried := map[string]bool{}, map[string]bool{}
+	worked := map[string]bool{}
+	tried := map[string]bool{}
 	for _, item := range p.View.Release.Manifest.Surfaces {
 		surface := item.Whole()
 		if !slices.Contains(p.Next.PutOff, surface.ID) || tried[surface.ID] || ctx.Err() != nil {
 			continue
 		}
 		tried[surface.ID] = true
-		if err := s.runPrepare(ctx, surface, until); err != nil {
+		if err := s.runPrepare(ctx, p.View.Env, surface, until); err != nil {
 			s.sys.Note(report.FromError(report.Warning, "prepare-put-off", fmt.Errorf("%s: %w", surface.ID, err)))
 		} else {
 			worked[surface.ID] = true
@@ -78,13 +81,49 @@ func (c *converge) fellShort(ctx context.Context) bool {
 func (s *session) lookAfterRollback(ctx context.Context) (differing []txn.Difference) {
 	p, err := s.planAfresh(ctx)
 	if err != nil {
-		s.sys.Note(report.FromError(report.Warning, "rollback-unchecked", fmt.Errorf("the host could not be compared after the rollback: %w", err)))
+		err = fmt.Errorf("the host could not be compared after the rollback: %w", err)
+		s.sys.Note(report.FromError(report.Warning, "rollback-unchecked", err))
 		return nil
 	}
 	for _, st := range p.Steps {
 		for _, change := range changesOf(st, false) {
-			differing = append(differing, txn.Difference{Message: change.Path + " is not as this release has it", Target: st.Target})
+			message := change.Path + " is not as this release has it"
+			differing = append(differing, txn.Difference{Message: message, Target: st.Target})
 		}
 	}
 	return differing
+}
+
+// mayCatchUp reports whether a rollback may have put something off, and nobody is waiting for an edit to be made.
+func (c *converge) mayCatchUp(p *plan.Plan) bool {
+	edits := len(c.Set) + len(c.SetSecrets) + len(c.RestoreData)
+	putOff := c.goingBack || len(p.Next.PutOff) > 0
+	return putOff && !c.NoActions && edits == 0
+}
+
+// catchUp tries the prepare commands that a rollback has put off. If any works, a
+// further converge does that surface's actions.
+// It also follows a rollback whose commands give other answers now that the old files and firewall are back.
+func (c *converge) catchUp(ctx context.Context, p *plan.Plan, first Result) (*plan.Plan, Result) {
+	var until time.Time
+	if c.goingBack { // whoever waits for the rollback must not wait for a command that hangs
+		until = time.Now().Add(rollbackPatience)
+	}
+	worked := c.retryPrepares(ctx, p, until)
+	if len(worked) == 0 && !c.fellShort(ctx) {
+		return p, c.outcome(p)
+	}
+	again := &session{sys: c.sys, request: c.request}
+	further := &converge{session: again, Options: c.Options, tx: txn.New(c.sys), goingBack: true}
+	next, err := further.run(ctx, worked)
+	if err != nil {
+		c.sys.Note(report.FromError(report.Warning, "rollback-incomplete", err))
+		return p, c.outcome(p)
+	}
+	c.tx.Differences = append(c.tx.Differences, further.tx.Differences...)
+	next.View.Left = append(next.View.Left, p.View.Left...)
+	result := further.outcome(next)
+	result.Changes = slices.Concat(first.Changes, result.Changes)
+	result.Actions = slices.Concat(first.Actions, result.Actions)
+	return next, result
 }

@@ -1,31 +1,24 @@
 package reconcile
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/driver/node"
-	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
-	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
-// errReplan asks for a new plan: a round or a prepare command has changed the host, or a surface with fail_soft has failed.
+// errReplan asks for a new plan: a round or a prepare command has changed the
+// host, or a surface with fail_soft has failed.
 var errReplan = errors.New("plan again")
 
 // converge is one transaction, with all its rounds.
@@ -33,7 +26,7 @@ type converge struct {
 	*session
 	Options
 	tx     *txn.Txn
-	before survey
+	before baseline
 	// fingerprint is that of the plan that was made before anything changed.
 	fingerprint string
 	// takenBack is set once a commit has been undone.
@@ -46,7 +39,8 @@ type converge struct {
 	verdict func(context.Context) error
 }
 
-// run makes the converge, and undoes it if it fails. caughtUp holds the surfaces whose prepare was put off, and has now worked.
+// run makes the converge, and undoes it if it fails. caughtUp holds the surfaces
+// whose prepare was put off, and has now worked.
 func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.Plan, err error) {
 	if err := c.begin(); err != nil {
 		return nil, err
@@ -65,7 +59,7 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 		return p, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
 	}
 	c.takenBack = begun
-	err = blameShutdown(ctx, c.sys, blame(ctx, c.session, c.Supervisor.Reachable, err))
+	err = blameShutdown(ctx, c.sys, c.blame(ctx, p, err))
 	if ctx.Err() != nil && p != nil {
 		err = report.BlameHost(fmt.Errorf("interrupted: %w", err))
 	}
@@ -74,31 +68,35 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 
 func (c *converge) outcome(p *plan.Plan) Result {
 	result := c.result(p, false)
-	result.Disturbed, result.Fingerprint = c.takenBack, c.fingerprint
+	result.Disturbed = c.takenBack
+	result.Fingerprint = c.fingerprint
 	return result
 }
 
 // rounds plans and makes one round after another. It returns the last plan.
 func (c *converge) rounds(ctx context.Context) (p *plan.Plan, err error) {
 	// Each further plan follows a round, a prepare or a softened surface, so this ends.
-	for err = errReplan; errors.Is(err, errReplan); {
-		if err = c.tx.Unstage(); err != nil {
-			break
+	for {
+		if err := c.tx.Unstage(); err != nil {
+			return p, err
 		}
 		if p, err = plan.Build(ctx, c.request, c.past); err != nil {
-			break
+			return p, err
 		}
 		c.goingBack = c.goingBack || p.View.RollingBack()
 		c.tx.Lenient = c.goingBack
 		err = c.round(ctx, p)
+		if errors.Is(err, errReplan) {
+			continue
+		}
+		if err == nil && c.past.Release != nil {
+			p.Drivers.Finish(ctx)
+		}
+		return p, err
 	}
-	if err == nil && c.past.Release != nil {
-		p.Drivers.Finish(ctx)
-	}
-	return p, err
 }
 
-// round makes a plan's next round: it prepares, surveys, stages and commits.
+// round makes a plan's next round: it fetches, prepares, stages and commits.
 func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	round := p.NextRound()
 	if !c.tx.Committing() {
@@ -121,7 +119,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 			return c.failed(st.Surface, st.Postponed)
 		}
 	}
-	if err := c.survey(ctx, p); err != nil {
+	if err := c.lookBefore(ctx, p); err != nil {
 		return err
 	}
 	steps, err := c.withRecord(ctx, p, round)
@@ -147,7 +145,8 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	return cmp.Or(err, errReplan)
 }
 
-// isQuiet reports whether there is nothing to change. Appliers run on every converge, and other actions only after a change.
+// isQuiet reports whether there is nothing to change. Appliers run on every
+// converge, and other actions only after a change.
 func (c *converge) isQuiet(p *plan.Plan) bool {
 	owed := slices.ContainsFunc(p.Actions, func(a system.Action) bool { return a.Op != system.OpApply })
 	if len(p.Steps) > 0 || owed {
@@ -157,8 +156,9 @@ func (c *converge) isQuiet(p *plan.Plan) bool {
 }
 
 func (c *converge) runAppliers(ctx context.Context, p *plan.Plan) error {
+	actor := system.Actor{Sys: c.sys, Env: p.View.Env}
 	for _, a := range p.Actions {
-		if err := (&system.Actor{Sys: c.sys}).Act(ctx, a, nil); err != nil {
+		if err := actor.Act(ctx, a, nil); err != nil {
 			return err
 		}
 	}
@@ -184,7 +184,8 @@ func (c *converge) failed(s *manifest.Surface, err error) error {
 	}
 	if c.past.Soften(s, err) {
 		return errReplan
-	} else if s != nil {
+	}
+	if s != nil {
 		err = fmt.Errorf("%s: %w", s.ID, err)
 	}
 	return err
@@ -208,7 +209,8 @@ func (c *converge) fetch(ctx context.Context, p *plan.Plan, round plan.Round) er
 	return nil
 }
 
-// prepare runs the round's prepare commands. Those may install the very files that were just compared, so a new plan follows them.
+// prepare runs the round's prepare commands. Those may install the very files that
+// were just compared, so a new plan follows them.
 func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) (again error) {
 	for _, s := range p.Unprepared {
 		inRound := func(st *driver.Step) bool { return st.Op != "" && st.Surface != nil && st.Surface.Whole() == s }
@@ -223,158 +225,28 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) 
 		if c.goingBack && c.patienceEnds.IsZero() {
 			c.patienceEnds = time.Now().Add(rollbackPatience)
 		}
-		c.past.Prepared[s.ID], again = true, errReplan
-		err := c.runPrepare(ctx, s, c.patienceEnds)
-		switch {
-		case err == nil:
-		case c.goingBack && ctx.Err() == nil:
-			c.past.PutOff[s.ID] = true
-		default:
+		c.past.Prepared[s.ID] = true
+		again = errReplan
+		err := c.runPrepare(ctx, p.View.Env, s, c.patienceEnds)
+		if err == nil {
+			continue
+		}
+		if !c.goingBack || ctx.Err() != nil {
 			return c.failed(s, err)
 		}
+		c.past.PutOff[s.ID] = true
 	}
 	return again
 }
 
-// survey notes how the host stands before the first round, and how the further services do that a later one acts on.
-func (c *converge) survey(ctx context.Context, p *plan.Plan) (err error) {
+// lookBefore notes how the host stands before the first round, and how the further
+// services do that a later one acts on.
+func (c *converge) lookBefore(ctx context.Context, p *plan.Plan) (err error) {
 	if c.tx.Committing() {
 		_, err = c.before.addServices(ctx, p)
 	} else {
-		c.before, err = takeSurvey(ctx, p, c.Supervisor)
+		c.before, err = takeBaseline(ctx, p, c.Supervisor)
 	}
-	return err
-}
-
-// withRecord returns a round's steps. The record is written as the last change of all, so that an undo restores it with the rest.
-func (c *converge) withRecord(ctx context.Context, p *plan.Plan, round plan.Round) ([]*driver.Step, error) {
-	if !round.Last || c.past.Release == nil {
-		return round.Steps, nil
-	}
-	c.before.complete(p)
-	st, err := node.RecordStep(ctx, p.View.View(), func() (io.ReadCloser, error) {
-		// Only now is it known how the kernel spells the rules and settings that it was given.
-		if err := p.Settle(context.WithoutCancel(ctx), p.Steps); err != nil {
-			return nil, err
-		}
-		data, err := p.Next.Encode(&c.past.Installed)
-		return txn.Memory{Reader: bytes.NewReader(data)}, err
-	})
-	return append(slices.Clip(round.Steps), st), err
-}
-
-// stage writes the journal and the candidates, runs the validators on them, and saves the content that holdfast did not write.
-func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step, last bool) error {
-	j := txn.Journal{Actions: p.Actions, Units: c.before.units, Release: c.sys.Dir, SecretKeys: slices.Concat(p.Next.SecretKeys, p.Next.Hidden)}
-	// The later of two variables wins, so the commands of an undo see the values of the old files.
-	j.Env = slices.Concat(p.Values.Public(), c.past.Installed.Env)
-	j.Encrypted = slices.Concat(p.Next.Encrypted, c.past.Installed.Encrypted)
-	c.sys.Restored = oldSecrets(c.sys, j.SecretKeys, j.Encrypted)
-	var surfaces []*manifest.Surface
-	for _, st := range steps {
-		if st.Driver != "" {
-			j.Changes, surfaces = append(j.Changes, &st.Change), append(surfaces, st.Surface)
-		}
-	}
-	if i, err := c.tx.Stage(ctx, j); i >= 0 {
-		return c.failed(surfaces[i], err)
-	} else if err != nil {
-		return err
-	}
-	if err := c.validateAll(ctx, p, steps); err != nil {
-		return err
-	}
-	// A rollback pulls only once the old files and firewall are back.
-	if last && !p.View.RollingBack() {
-		if err := system.PullImages(ctx, c.sys, p.Actions, c.before.units, p.StagedFiles()); err != nil {
-			return err
-		}
-	}
-	var group errgroup.Group
-	group.SetLimit(durable.Parallel)
-	notes := make([]Finding, len(steps))
-	for i, st := range steps {
-		if st.Save != nil {
-			group.Go(func() (err error) { notes[i], err = st.Save(ctx); return err })
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	c.sys.Note(notes...)
-	return nil
-}
-
-// validateAll runs the validators on the staged files.
-func (c *converge) validateAll(ctx context.Context, p *plan.Plan, steps []*driver.Step) error {
-	for _, st := range steps {
-		if !st.Judged || st.Surface.Validate == "" || c.NoActions {
-			continue
-		}
-		err := judge(ctx, p.View, st)
-		switch {
-		case err == nil:
-		case c.goingBack && ctx.Err() == nil:
-			c.sys.Note(report.FromError(report.Warning, "rollback-validate", fmt.Errorf("%s goes back although %w", st.Surface.ID, err)))
-		default:
-			return c.failed(st.Surface, err)
-		}
-	}
-	return nil
-}
-
-// finish makes the changes permanent, if the host is healthy and can still be reached. A rollback stands in any case.
-func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
-	if c.goingBack {
-		if err := c.makePermanent(p); err != nil {
-			return err
-		}
-		if err := c.awaitHealth(ctx, p); err != nil && ctx.Err() == nil {
-			c.sys.Note(report.FromError(report.Warning, "rollback-unhealthy", fmt.Errorf("after the rollback, %w", err)))
-		}
-		return nil
-	}
-	if err := c.awaitHealth(ctx, p); err != nil {
-		return err
-	}
-	if c.before.reachable {
-		if err := c.Supervisor.Reachable(ctx); err != nil {
-			return cutOff{err}
-		}
-	}
-	return c.makePermanent(p)
-}
-
-// awaitHealth waits for the checks that judge the change.
-func (c *converge) awaitHealth(ctx context.Context, p *plan.Plan) error {
-	if c.verdict != nil {
-		return c.verdict(ctx)
-	}
-	for _, check := range p.Next.Checks {
-		if slices.Contains(c.before.failing, check.ID) {
-			c.sys.Note(report.Warnf("check-excused", "health check %s was failing before this change, so it did not judge it", check.ID))
-		}
-	}
-	rel := c.past.Release
-	if rel == nil || c.NoActions || len(shown(slices.Concat(c.past.Made, p.Steps), false)) == 0 {
-		return nil
-	}
-	declared := p.Next.Checks
-	if p.Next.Reboot.ForRelease && p.Next.Reboot.Due() {
-		// A new check may test something that only changes with the reboot, so only the installed checks run now.
-		isNew := func(check health.Check) bool { return !slices.Contains(c.past.Installed.Checks, check) }
-		declared = slices.DeleteFunc(slices.Clone(declared), isNew)
-	}
-	checks := excusing(slices.Concat(declared, c.before.monitor.Watching(c.before.watch, nil)), c.before.failing)
-	acted := len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)
-	return c.before.monitor.AwaitHealth(ctx, checks, rel.Manifest.Health.Timeout, acted)
-}
-
-func (c *converge) makePermanent(p *plan.Plan) error {
-	err := c.tx.Finish()
-	if err == nil && c.past.Release != nil {
-		c.past.Installed.Reboot = p.Next.Reboot
-		surface.PruneCache(c.sys.Host, p.Next.Cache)
-	}
+	p.View.Failing = c.before.failing
 	return err
 }

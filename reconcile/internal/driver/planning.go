@@ -30,6 +30,9 @@ type Planning struct {
 	Places  *Places
 	Release *release.Release
 	Trials  Trials
+	Env     system.Env
+	// Failing is set only once the plan is made, just before its round is staged.
+	Failing []string
 	// Installed is the record, with what the earlier rounds of this converge have made. Known holds its entries.
 	Installed *record.Record
 	Known     map[string]*record.Entry

@@ -27,6 +27,12 @@ func (v View) Release() *release.Release { return v.plan.Release }
 // Trials says how the release stands to the others on the host.
 func (v View) Trials() Trials { return v.plan.Trials }
 
+// Env returns the environment of the release's commands.
+func (v View) Env() system.Env { return v.plan.Env }
+
+// Failing returns the health checks that failed before the converge changed anything. It is for Stage and Set.
+func (v View) Failing() []string { return slices.Clone(v.plan.Failing) }
+
 // Repairing reports whether the release is the one that the host already has.
 func (v View) Repairing() bool { return v.plan.Repairing() }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -14,13 +13,14 @@ import (
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/units"
+	"holdfast/reconcile/internal/system"
 )
 
-// Failing runs each check once, with commands in dir, and returns the failures by id.
-func (m *Monitor) Failing(ctx context.Context, checks []Check, dir string) map[string]error {
+// Failing runs each check once, and returns the failures by id.
+func (m *Monitor) Failing(ctx context.Context, env system.Env, checks []Check) map[string]error {
 	failing := map[string]error{}
 	for _, c := range checks {
-		if err := m.check(ctx, c, dir); err != nil {
+		if err := m.check(ctx, env, c); err != nil {
 			failing[c.ID] = err
 		}
 	}
@@ -28,37 +28,46 @@ func (m *Monitor) Failing(ctx context.Context, checks []Check, dir string) map[s
 }
 
 // Healthy runs each check once.
-func (m *Monitor) Healthy(ctx context.Context, checks []Check) error {
-	failing := m.Failing(ctx, checks, m.sys.Dir)
+func (m *Monitor) Healthy(ctx context.Context, env system.Env, checks []Check) error {
+	failing := m.Failing(ctx, env, checks)
 	var errs []error
 	for _, c := range checks {
 		if err := failing[c.ID]; err != nil {
 			errs = append(errs, fmt.Errorf("health check %s: %w", c.ID, err))
 		}
 	}
-	return cmp.Or(ctx.Err(), errors.Join(errs...))
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return errors.Join(errs...)
 }
 
 // AwaitHealth runs the checks until they all pass or the timeout ends.
 // If an action has run, they must keep passing for healthHold.
-func (m *Monitor) AwaitHealth(ctx context.Context, checks []Check, timeout time.Duration, acted bool) error {
+func (m *Monitor) AwaitHealth(
+	ctx context.Context, env system.Env, checks []Check, timeout time.Duration, acted bool,
+) error {
 	arriving := m.arriving
 	m.arriving = nil
 	if err := noteStarted(ctx, m.sys, arriving, m.watch); err != nil {
 		return err
 	}
 	deadline := time.Now().Add(timeout)
-	var since time.Time
+	mustHold := acted && len(checks) > 0
+	var passingSince time.Time
 	for {
-		switch err := m.Healthy(ctx, checks); {
+		err := m.Healthy(ctx, env, checks)
+		switch {
 		case err != nil && time.Now().After(deadline):
 			return err
 		case err != nil:
-			since = time.Time{}
-		case !acted || len(checks) == 0 || !since.IsZero() && time.Since(since) >= healthHold:
+			passingSince = time.Time{}
+		case !mustHold:
 			return nil
-		case since.IsZero():
-			since = time.Now()
+		case passingSince.IsZero():
+			passingSince = time.Now()
+		case time.Since(passingSince) >= healthHold:
+			return nil
 		}
 		if !proc.Pause(ctx, checkInterval) {
 			return ctx.Err()
@@ -66,10 +75,10 @@ func (m *Monitor) AwaitHealth(ctx context.Context, checks []Check, timeout time.
 	}
 }
 
-func (m *Monitor) check(ctx context.Context, c Check, dir string) error {
+func (m *Monitor) check(ctx context.Context, env system.Env, c Check) error {
 	unit := cmp.Or(c.Unit, c.Alive)
 	switch {
-	case m.sys.NoActions || unit != "" && !m.sys.Live():
+	case m.sys.NoActions || (unit != "" && !m.sys.Live()):
 		return nil
 	case c.Unit == "" && unit != "":
 		return m.checkAlive(ctx, unit)
@@ -80,10 +89,7 @@ func (m *Monitor) check(ctx context.Context, c Check, dir string) error {
 		}
 		return err
 	case c.Command != "":
-		if _, err := os.Stat(dir); err != nil {
-			dir = m.sys.Dir
-		}
-		return report.BlameRelease(m.sys.Run(ctx, proc.Command{Args: proc.Shell(c.Command), Dir: dir, Timeout: c.Timeout}, false))
+		return report.BlameRelease(m.sys.Shell(ctx, env, c.Command, c.Timeout, false))
 	}
 	timeout := cmp.Or(c.Timeout, checkTimeout)
 	report.Step(ctx, "checking health", timeout)
@@ -104,7 +110,7 @@ func (m *Monitor) check(ctx context.Context, c Check, dir string) error {
 
 // AwaitBoot waits while the host is booting and a check fails, or a unit that
 // must be alive has not started. Until then, a check says nothing of a release.
-func (m *Monitor) AwaitBoot(ctx context.Context, checks []Check, dir string) {
+func (m *Monitor) AwaitBoot(ctx context.Context, env system.Env, checks []Check) {
 	defer func() { m.Starting = false }()
 	checks = slices.Clone(checks)
 	for i := range checks {
@@ -113,7 +119,7 @@ func (m *Monitor) AwaitBoot(ctx context.Context, checks []Check, dir string) {
 			checks[i].Unit = cmp.Or(checks[i].Unit, alive)
 		}
 	}
-	for len(checks) > 0 && m.sys.Booting(ctx) && len(m.Failing(ctx, checks, dir)) > 0 {
+	for len(checks) > 0 && m.sys.Booting(ctx) && len(m.Failing(ctx, env, checks)) > 0 {
 		if !proc.Pause(ctx, 5*checkInterval) {
 			return
 		}

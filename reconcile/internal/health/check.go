@@ -38,7 +38,8 @@ func aliveID(unit string) string { return "of " + unit }
 func get(ctx context.Context, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil { // the parser's message would quote a part of the password
-		return errors.New("the URL is not valid; in a user or password, write characters such as / and # as %2F and %23")
+		return errors.New("the URL is not valid; " +
+			"in a user or password, write characters such as / and # as %2F and %23")
 	}
 	if user := request.URL.User; user != nil {
 		password, _ := user.Password()
@@ -50,7 +51,8 @@ func get(ctx context.Context, address string) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= 400 {
-		return fmt.Errorf("%s answered %d %s", request.URL.Host, response.StatusCode, http.StatusText(response.StatusCode))
+		code := response.StatusCode
+		return fmt.Errorf("%s answered %d %s", request.URL.Host, code, http.StatusText(code))
 	}
 	return nil
 }

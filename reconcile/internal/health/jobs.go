@@ -33,7 +33,7 @@ func timersOf(ctx context.Context, sys *system.System, r Arrival, watched []stri
 		}
 	}
 	for _, unit := range watched {
-		if !strings.HasSuffix(unit, ".service") || strings.Contains(unit, "@.") {
+		if !isService(unit) {
 			continue
 		}
 		if now, err := sys.Units.Status(ctx, unit); err == nil {

@@ -36,20 +36,27 @@ type restart struct {
 	at time.Time
 }
 
-// Watching returns a check for each watched service. A record that an older
-// program wrote has no Watch, and then names gives the units that it acted on.
-func (m *Monitor) Watching(w *Watch, names []string) (checks []Check) {
-	if m.watch = w; w != nil {
-		if names = slices.Concat(w.Units, w.Indirect); len(w.Containers) > 0 {
-			names = append(names, allContainers)
-		}
-		for _, timer := range w.Timers {
-			names = append(names, jobsOf+timer)
-		}
-		if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
-			names = append(names, allStarted)
-		}
+// Watching returns a check for each service of a Watch, which may be nil. From then on the monitor judges by it.
+func (m *Monitor) Watching(w *Watch) []Check {
+	m.watch = w
+	if w == nil {
+		return nil
 	}
+	names := slices.Concat(w.Units, w.Indirect)
+	if len(w.Containers) > 0 {
+		names = append(names, allContainers)
+	}
+	for _, timer := range w.Timers {
+		names = append(names, jobsOf+timer)
+	}
+	if m.arriving != nil || !startedUnder(m.sys, w).Since.IsZero() {
+		names = append(names, allStarted)
+	}
+	return Alive(names)
+}
+
+// Alive returns a check for each of the services, which may be stopped but must not have failed.
+func Alive(names []string) (checks []Check) {
 	for _, name := range names {
 		checks = append(checks, Check{ID: aliveID(name), Alive: name})
 	}
@@ -86,7 +93,8 @@ func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	if err != nil {
 		return err
 	}
-	if m.watch != nil && slices.Contains(m.watch.Indirect, unit) && (now.Kind == "oneshot" || !m.watch.sinceArrival(now.Started)) {
+	indirect := m.watch != nil && slices.Contains(m.watch.Indirect, unit)
+	if indirect && (now.Kind == "oneshot" || !m.watch.sinceArrival(now.Started)) {
 		return nil
 	}
 	if m.watch != nil && now.Active == "inactive" && now.Daemon {
@@ -100,13 +108,19 @@ func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 
 // judgeUnit fails if the unit has failed, and notes its restarts under check.
 func (m *Monitor) judgeUnit(ctx context.Context, check string, now units.Status) error {
-	switch {
-	case now.Resting:
-	case now.Failed():
+	if now.Resting {
+		return nil
+	}
+	if now.Failed() {
 		return units.Fault(now.ID, "%s is %s (%s)", now.ID, now.Active, now.Sub)
-	case m.watch == nil, now.Restarts == 0, now.Restarts == 1 && slices.Contains(m.watch.Signalled, check):
-	case m.watch.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started):
-		m.noteRestart(check, now.Started, units.Fault(now.ID, "%s keeps ending, and systemd has restarted it (restarts: %d)", now.ID, now.Restarts))
+	}
+	if m.watch == nil || now.Restarts == 0 {
+		return nil
+	}
+	bySignal := now.Restarts == 1 && slices.Contains(m.watch.Signalled, check)
+	if !bySignal && m.watch.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started) {
+		const restarted = "%s keeps ending, and systemd has restarted it (restarts: %d)"
+		m.noteRestart(check, now.Started, units.Fault(now.ID, restarted, now.ID, now.Restarts))
 	}
 	return nil
 }
@@ -138,15 +152,22 @@ func (m *Monitor) checkContainers(ctx context.Context, check string, names []str
 	errs := []error{err}
 	slices.SortFunc(all, func(a, b *docker.Container) int { return strings.Compare(a.Name, b.Name) })
 	for _, c := range all {
-		if !slices.Contains(names, c.Name) || !c.State.Running && !m.underThisDocker(ctx, c.State.FinishedAt) {
+		if !slices.Contains(names, c.Name) {
 			continue
 		}
-		m.Starting = m.Starting || c.State.Running && c.State.Health.Status == "starting"
-		switch err := c.Fault(); {
+		if !c.State.Running && !m.underThisDocker(ctx, c.State.FinishedAt) {
+			continue
+		}
+		if c.State.Running && c.State.Health.Status == "starting" {
+			m.Starting = true
+		}
+		err := c.Fault()
+		switch {
 		case err != nil:
 			errs = append(errs, err)
 		case c.RestartCount > 0 && m.underThisDocker(ctx, c.State.StartedAt):
-			m.noteRestart(check, c.State.StartedAt, c.Faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount))
+			restarted := c.Faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount)
+			m.noteRestart(check, c.State.StartedAt, restarted)
 		case !c.State.Running && slices.Contains(m.watch.Lasting, c.Name) && !c.Stopped():
 			m.noteRestart(check, c.State.FinishedAt, c.Faultf("has exited, though nobody stopped it"))
 		}

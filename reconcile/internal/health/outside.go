@@ -126,7 +126,8 @@ func (s Services) Revive(ctx context.Context) (err error) {
 		}
 	}
 	for _, c := range s.Sys.Docker.Present(ctx) {
-		if slices.Contains(containers, c.Name) && !c.Stopped() && (c.Fault() != nil || c.RestartCount > 0) {
+		watched := slices.Contains(containers, c.Name) && !c.Stopped()
+		if watched && (c.Fault() != nil || c.RestartCount > 0) {
 			_, failure := s.Sys.Docker.Run(ctx, 0, "docker", "restart", c.ID)
 			err = errors.Join(err, failure)
 		}

@@ -65,24 +65,13 @@ func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *
 	if arriving == nil || w == nil {
 		return nil
 	}
-	found, earlier := started{Since: w.Since}, startedUnder(sys, arriving.previous)
-	for _, now := range sys.Units.Daemons(ctx) {
-		named := slices.Contains(w.Units, now.ID) || slices.Contains(w.Indirect, now.ID)
-		// systemd keeps the old count of a unit that a command restarts while it waits for its own restart.
-		if (named || slices.Contains(earlier.Units, now.ID)) && arriving.counted[now.ID] && now.Running() && now.Started.After(w.Since) {
-			sys.Units.ResetCounts(ctx, now.ID)
-		}
-		// A service that fails before its main process runs has no time of starting.
-		_, present := arriving.unwell[now.ID]
-		neverRan := !present && now.Failed() && now.Started.Unix() <= 0
-		if !named && !arriving.unwell[now.ID] && (neverRan || now.Started.After(w.Since) && sys.Units.AfterBoot(ctx, now.Started)) {
-			found.Units = append(found.Units, now.ID)
-		}
-	}
+	earlier := startedUnder(sys, arriving.previous)
+	found := started{Since: w.Since, Units: arriving.startedUnits(ctx, sys, w, earlier.Units)}
 	for _, c := range sys.Docker.Present(ctx) {
 		// One outside Compose that has ended already is a job, and the command that ran it has judged it.
 		lasts := c.State.Running || c.Label("service") != ""
-		if lasts && !slices.Contains(w.Containers, c.Name) && !arriving.unwell[c.Name] && c.State.StartedAt.After(w.Since) {
+		known := slices.Contains(w.Containers, c.Name) || arriving.unwell[c.Name]
+		if lasts && !known && c.State.StartedAt.After(w.Since) {
 			found.Containers = append(found.Containers, c.Name)
 		}
 	}
@@ -98,12 +87,43 @@ func noteStarted(ctx context.Context, sys *system.System, arriving *arrival, w *
 	return durable.WriteFile(sys.Host.State(startedFile), data, 0o600)
 }
 
+// startedUnits returns the services that have started since the commit began, and that w does not name.
+// It also resets the count of restarts of each watched service that the commit has restarted.
+func (a *arrival) startedUnits(ctx context.Context, sys *system.System, w *Watch, earlier []string) (found []string) {
+	for _, now := range sys.Units.Daemons(ctx) {
+		named := slices.Contains(w.Units, now.ID) || slices.Contains(w.Indirect, now.ID)
+		watched := named || slices.Contains(earlier, now.ID)
+		startedSince := now.Started.After(w.Since)
+		// systemd keeps the old count of a unit that a command restarts while it waits for its own restart.
+		if watched && a.counted[now.ID] && now.Running() && startedSince {
+			sys.Units.ResetCounts(ctx, now.ID)
+		}
+		wasUnwell, wasPresent := a.unwell[now.ID]
+		if named || wasUnwell {
+			continue
+		}
+		// A service that fails before its main process runs has no time of starting.
+		neverRan := !wasPresent && now.Failed() && now.Started.Unix() <= 0
+		if neverRan || (startedSince && sys.Units.AfterBoot(ctx, now.Started)) {
+			found = append(found, now.ID)
+		}
+	}
+	return found
+}
+
 // startedUnder returns the list that belongs to a Watch. A damaged file reads as empty.
 func startedUnder(sys *system.System, w *Watch) started {
+	if w == nil {
+		return started{}
+	}
 	var lists []started
-	if data, err := durable.ReadFile(sys.Host.State(startedFile), proc.OutputLimit); w != nil && err == nil && json.Unmarshal(data, &lists) == nil {
-		if i := slices.IndexFunc(lists, func(l started) bool { return l.Since.Equal(w.Since) }); i >= 0 {
-			return lists[i]
+	data, err := durable.ReadFile(sys.Host.State(startedFile), proc.OutputLimit)
+	if err != nil || json.Unmarshal(data, &lists) != nil {
+		return started{}
+	}
+	for _, list := range lists {
+		if list.Since.Equal(w.Since) {
+			return list
 		}
 	}
 	return started{}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"holdfast/internal/docker"
-	"holdfast/internal/units"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -67,22 +66,12 @@ type Arrival struct {
 	Begun *Watch
 }
 
-// Touched returns the units that a release's own actions find running, or start.
-func Touched(actions []system.Action, before map[string]system.UnitState) (names []string) {
-	for _, a := range actions {
-		if was, ok := before[a.Unit()]; ok && (was.Running || a.Op == system.OpEnable && !was.Failed) && a.Dir == "" && a.Op != system.OpDisable && a.Op != system.OpRelink {
-			names = append(names, a.Name)
-		}
-	}
-	return units.Sorted(names)
-}
-
 // namedContainers returns the containers that a release recreates, or that its docker commands name.
 func namedContainers(r Arrival, commands []string, all []*docker.Container) (named []*docker.Container) {
 	var words []string
 	for _, command := range commands {
 		if strings.Contains(command, "docker") {
-			words = append(words, strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\n;&|()=\"'", r) })...)
+			words = append(words, strings.FieldsFunc(command, endsShellWord)...)
 		}
 	}
 	for _, a := range r.Owed {
@@ -96,16 +85,18 @@ func namedContainers(r Arrival, commands []string, all []*docker.Container) (nam
 		inProject := slices.ContainsFunc(append(words, r.ComposeFile), func(word string) bool {
 			return filepath.IsAbs(word) && (word == c.Label("project.working_dir") || c.RunsFile(word))
 		})
-		if slices.Contains(words, c.Name) || inProject && slices.Contains(words, c.Label("service")) {
+		if slices.Contains(words, c.Name) || (inProject && slices.Contains(words, c.Label("service"))) {
 			named = append(named, c)
 		}
 	}
 	return named
 }
 
+func endsShellWord(r rune) bool { return strings.ContainsRune(" \t\n;&|()=\"'", r) }
+
 // containerUnwell reports whether the container is failing, or is between two crashes.
 func containerUnwell(c *docker.Container) bool {
-	return c.Fault() != nil || c.State.Running && looping(c.RestartCount, c.State.StartedAt)
+	return c.Fault() != nil || (c.State.Running && looping(c.RestartCount, c.State.StartedAt))
 }
 
 // looping reports whether a service is in a crash loop. One restart is not a loop.

@@ -43,17 +43,19 @@ func readAhead[T any](keys []string, read func(context.Context, string) *T, drop
 	}
 	// Not the converge's context: work beside the plan must not feed the watchdog.
 	ctx, stop := context.WithCancel(context.Background())
-	a := &ahead[T]{make(map[string]*atomic.Pointer[T], len(keys)), new(T), stop}
+	a := &ahead[T]{slots: make(map[string]*atomic.Pointer[T], len(keys)), passed: new(T), stop: stop}
 	slots := make([]atomic.Pointer[T], len(keys))
 	for i, key := range keys {
 		a.slots[key] = &slots[i]
 	}
 	go func() {
 		for _, key := range keys {
-			if slot := a.slots[key]; slot.Load() == nil && ctx.Err() == nil {
-				if got := read(ctx, key); got != nil && !slot.CompareAndSwap(nil, got) {
-					drop(got)
-				}
+			slot := a.slots[key]
+			if slot.Load() != nil || ctx.Err() != nil {
+				continue
+			}
+			if got := read(ctx, key); got != nil && !slot.CompareAndSwap(nil, got) {
+				drop(got)
 			}
 		}
 	}()
@@ -104,12 +106,18 @@ func readLiveAhead(host layout.Layout, installed *record.Record, manifestSum str
 
 // readTemplatesAhead starts on the templates that the plan is sure to come to. It also parses those in Jinja.
 func readTemplatesAhead(in *surface.Inputs) (end func()) {
-	names, isJinja := make([]string, 0, len(in.Release.Manifest.Surfaces)), map[string]bool{}
+	names := make([]string, 0, len(in.Release.Manifest.Surfaces))
+	isJinja := map[string]bool{}
 	for _, s := range in.Release.Manifest.Surfaces {
-		if s.Template != "" && s.IsWired() && s.When == nil && manifest.KindOf(s).Wants != nil && !isJinja[s.Template] {
-			if names = append(names, s.Template); s.Syntax == manifest.Jinja {
-				isJinja[s.Template] = true
-			}
+		if s.Template == "" || isJinja[s.Template] {
+			continue
+		}
+		if !s.IsWired() || s.When != nil || manifest.KindOf(s).Wants == nil {
+			continue
+		}
+		names = append(names, s.Template)
+		if s.Syntax == manifest.Jinja {
+			isJinja[s.Template] = true
 		}
 	}
 	free := make(chan *surface.Template, aheadWindow)
@@ -127,7 +135,8 @@ func readTemplatesAhead(in *surface.Inputs) (end func()) {
 			free <- t
 			return nil
 		}
-		if t.Parsed = nil; isJinja[name] && len(t.Text) <= parseAheadLimit {
+		t.Parsed = nil
+		if isJinja[name] && len(t.Text) <= parseAheadLimit {
 			t.Parsed, _ = jinja.Parse(name, t.Text) // the plan finds the fault again
 		}
 		return t

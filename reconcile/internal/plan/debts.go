@@ -18,8 +18,8 @@ import (
 
 // owedStep returns the step that has the commands of a surface run although its target needs no change, or nil.
 func owedStep(v *driver.Planning, past *Progress, w *driver.Want, o driver.Outcome, first bool) *driver.Step {
-	s, skipped := w.Surface, past.Installed.Skipped
-	_, wasSkipped := slices.BinarySearch(skipped.Surfaces, s.ID)
+	s := w.Surface
+	_, wasSkipped := slices.BinarySearch(past.Installed.Skipped.Surfaces, s.ID)
 	if v.Sys.NoActions || (!wasSkipped && !past.CaughtUp[s.Whole().ID]) {
 		return nil
 	}
@@ -34,7 +34,8 @@ func owedStep(v *driver.Planning, past *Progress, w *driver.Want, o driver.Outco
 	// A reboot that is still needed is among the skipped actions.
 	st.Actions = slices.DeleteFunc(slices.Clone(o.Entry.Actions), isReboot)
 	if judged {
-		st.Judged, st.Candidate = true, v.Sys.Host.Path(path)
+		st.Judged = true
+		st.Candidate = v.Sys.Host.Path(path)
 	}
 	return st
 }
@@ -47,10 +48,11 @@ func addSkippedActions(p *Plan, past *Progress) {
 	}
 	current := currentActions(p)
 	for _, a := range skipped.Actions {
-		switch {
-		case isReboot(a) && skipped.Boot != proc.BootID():
+		if isReboot(a) && skipped.Boot != proc.BootID() {
 			continue
-		case a.Dir == "" && a.Op != system.OpDaemonReload && !isReboot(a) && !current[a]:
+		}
+		ofASurface := a.Op != system.OpDaemonReload && !isReboot(a)
+		if ofASurface && a.Dir == "" && !current[a] {
 			a.Dir = past.Installed.Release // only that release has it, so its failure is only a warning
 		}
 		p.Actions = append(p.Actions, a)
@@ -96,7 +98,10 @@ func withSkipped(was record.Skipped, steps []*driver.Step, actions []system.Acti
 	now := record.Skipped{Surfaces: slices.Clone(was.Surfaces), Actions: slices.Clone(was.Actions), Boot: was.Boot}
 	for _, st := range steps {
 		s := st.Surface
-		if s != nil && st.Op != "" && (s.Prepare != "" || s.Validate != "" || len(st.Actions) > 0) {
+		if s == nil || st.Op == "" {
+			continue
+		}
+		if s.Prepare != "" || s.Validate != "" || len(st.Actions) > 0 {
 			now.Surfaces = append(now.Surfaces, s.ID)
 		}
 	}

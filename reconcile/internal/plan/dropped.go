@@ -15,11 +15,14 @@ import (
 
 // planDropped plans the targets that are in the record, and that no surface declares any more.
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
-	v, skipped, current := p.View, skips(p.View, leftAlone), currentActions(p)
+	v := p.View
+	skipped := skips(v, leftAlone)
+	current := currentActions(p)
 	var handedOver []record.Entry
 	takenBack := unitSet{}
 	for _, e := range v.Installed.Entries {
-		switch path := txn.PathOf(e.Target); {
+		path := txn.PathOf(e.Target)
+		switch {
 		case v.Claimed[e.Target] != "":
 			dropServices(p, e, current)
 		case path != "" && v.Release.Manifest.IsUnmanaged(path):
@@ -30,27 +33,38 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		case e.Stays && !cameLater(v, e):
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
 			e.Actions = nil
-			if p.Next.Entries = append(p.Next.Entries, e); v.Audit && e.Private {
+			p.Next.Entries = append(p.Next.Entries, e)
+			if v.Audit && e.Private {
 				noteStayed(v, e)
 			}
 		default:
 			if cameLater(v, e) {
 				takenBack.addEnabledBy(e.Actions)
 			}
-			o, err := p.Drivers[e.Driver].Drop(ctx, e)
-			if err != nil {
+			if err := drop(ctx, p, e, current); err != nil {
 				return err
-			} else if o.Entry.Target != "" {
-				p.Next.Entries = append(p.Next.Entries, o.Entry)
-			}
-			for _, st := range o.Steps {
-				st.SurfaceID, st.Actions = e.Surface, append(lastActions(e, current, v.Installed.Release), st.Actions...)
-				p.Actions = append(p.Actions, st.Actions...)
-				p.Steps = append(p.Steps, st)
 			}
 		}
 	}
 	planEnables(p, handedOver, leftAlone, takenBack)
+	return nil
+}
+
+// drop has an entry's driver take it back.
+func drop(ctx context.Context, p *Plan, e record.Entry, current map[system.Action]bool) error {
+	o, err := p.Drivers[e.Driver].Drop(ctx, e)
+	if err != nil {
+		return err
+	}
+	if o.Entry.Target != "" {
+		p.Next.Entries = append(p.Next.Entries, o.Entry)
+	}
+	for _, st := range o.Steps {
+		st.SurfaceID = e.Surface
+		st.Actions = append(lastActions(e, current, p.View.Installed.Release), st.Actions...)
+		p.Actions = append(p.Actions, st.Actions...)
+		p.Steps = append(p.Steps, st)
+	}
 	return nil
 }
 
@@ -74,7 +88,8 @@ func cameLater(v *driver.Planning, e record.Entry) bool {
 // noteStayed reports a secret that is still on the host, though no surface keeps it up to date.
 func noteStayed(v *driver.Planning, e record.Entry) {
 	if _, err := os.Lstat(v.Sys.Host.Path(e.Target)); err == nil {
-		stays := report.Warnf("secret-stays", "%s is no longer managed, and stays because the dropped surface %s was a secret one", e.Target, e.Surface)
+		const why = "%s is no longer managed, and stays because the dropped surface %s was a secret one"
+		stays := report.Warnf("secret-stays", why, e.Target, e.Surface)
 		v.Note(stays.Then("remove it by hand, or with a surface of kind absent"))
 	}
 }
@@ -85,8 +100,11 @@ func lastActions(e record.Entry, current map[system.Action]bool, dir string) (ac
 	guard := ""
 	for _, a := range e.Actions {
 		if !current[a] {
-			if a.Dir, a.Guard = dir, guard; a.Op == system.OpVerify {
-				a.Guard, guard = "", a.Name
+			a.Dir = dir
+			if a.Op == system.OpVerify {
+				guard = a.Name
+			} else {
+				a.Guard = guard
 			}
 		}
 		if a.Op != system.OpEnable {
@@ -96,7 +114,8 @@ func lastActions(e record.Entry, current map[system.Action]bool, dir string) (ac
 	return actions
 }
 
-// dropServices repeats the earlier release's compose actions if their file changes, which stops the services that the file no longer has.
+// dropServices repeats the earlier release's compose actions if their file
+// changes, which stops the services that the file no longer has.
 func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 	for _, a := range e.Actions {
 		if a.Op == system.OpCompose && !current[a] && a.File == e.Target && p.StagedFiles()[e.Target] != "" {
@@ -109,7 +128,8 @@ func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 // skips returns a test of whether an entry belongs to a surface that is
 // skipped, even if the surface's id has changed since the entry was written.
 func skips(v *driver.Planning, leftAlone []*manifest.Surface) func(record.Entry) bool {
-	ids, outs := map[string]bool{}, map[string]*manifest.Surface{}
+	ids := map[string]bool{}
+	outs := map[string]*manifest.Surface{}
 	for _, s := range leftAlone {
 		ids[s.ID] = true
 		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
@@ -118,13 +138,20 @@ func skips(v *driver.Planning, leftAlone []*manifest.Surface) func(record.Entry)
 	}
 	return func(e record.Entry) bool {
 		for out := e.Target; len(out) > 1 && len(outs) > 0; out = filepath.Dir(out) {
-			if s := outs[out]; s != nil {
-				_, err := os.Stat(filepath.Join(v.Release.Dir, s.Synced().Source, e.Target[len(out):]))
-				if out == e.Target || manifest.IsURL(s.Synced().Source) || err == nil && s.Synced().Source != "" {
-					return true
-				}
+			if s := outs[out]; s != nil && mayProvide(v.Release.Dir, s, e.Target[len(out):]) {
+				return true
 			}
 		}
 		return ids[e.Surface] || ids[manifest.DeclaredID(e.Surface)]
 	}
+}
+
+// mayProvide reports whether a surface would write the path below its out, which is "" for out itself.
+func mayProvide(releaseDir string, s *manifest.Surface, below string) bool {
+	source := s.Synced().Source
+	if below == "" || manifest.IsURL(source) {
+		return true
+	}
+	_, err := os.Stat(filepath.Join(releaseDir, source, below))
+	return source != "" && err == nil
 }

@@ -23,10 +23,21 @@ import (
 // Build reads the inputs and the live state, and works out every change. It returns a plan with errors too.
 func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) {
 	// What was read ahead is too old for a later plan.
-	defer func() { past.live.end(); past.live = nil }()
+	defer func() {
+		past.live.end()
+		past.live = nil
+	}()
 	v := &driver.Planning{
-		Sys: r.Sys, Places: driver.NewPlaces(r.Sys.Host), Release: past.Release, Trials: r.Trials, Audit: r.Audit,
-		Installed: &past.current, Known: past.current.Index(), Claimed: make(map[string]string, len(past.current.Entries)), Ahead: past.live.take, Made: past.Made,
+		Sys:       r.Sys,
+		Places:    driver.NewPlaces(r.Sys.Host),
+		Release:   past.Release,
+		Trials:    r.Trials,
+		Audit:     r.Audit,
+		Installed: &past.current,
+		Known:     past.current.Index(),
+		Claimed:   make(map[string]string, len(past.current.Entries)),
+		Ahead:     past.live.take,
+		Made:      past.Made,
 	}
 	p = &Plan{View: v, Drivers: kinds.Drivers(v.View())}
 	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {
@@ -36,9 +47,9 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 		p.Values.Conceal(key)
 	}
 	if !secret.Same(past.Installed.Encrypted, p.Values.Sealed()) {
-		r.Sys.OldSecretEnv = p.Values.Reopen(ctx, past.Installed.Encrypted)
+		p.oldSecrets = p.Values.Reopen(ctx, past.Installed.Encrypted)
 	}
-	shareValues(r.Sys, p.Values)
+	p.shareValues(&past.Installed)
 	for _, st := range past.Made {
 		p.Actions = append(p.Actions, st.Actions...)
 	}
@@ -62,48 +73,69 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 }
 
 func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error {
-	v, dir := p.View, past.Release.Dir
+	v := p.View
 	expanded, err := p.Values.Expand(ctx)
 	if err != nil {
 		return err
 	}
 	v.Release = expanded
-	set := overrides.None(v.Release)
-	if !p.Values.Elsewhere {
-		set, err = overrides.Open(ctx, r.Sys.Host, v.Release, r.Checkout)
-	}
-	if err == nil && r.From != "" {
-		err = set.Compare(r.From)
-	}
+	set, err := openOverrides(ctx, r, p)
 	if err != nil {
 		return err
 	}
 	p.Next = record.Record{
-		Release: dir, Manifest: past.manifestSum, Entries: make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
-		SecretKeys: v.Release.Manifest.Schema.SecretKeys, Encrypted: p.Values.Sealed(), Baseline: past.Installed.Baseline, Cache: map[string][]string{},
+		Release:    past.Release.Dir,
+		Manifest:   past.manifestSum,
+		Entries:    make([]record.Entry, 0, len(v.Release.Manifest.Surfaces)),
+		SecretKeys: v.Release.Manifest.Schema.SecretKeys,
+		Encrypted:  p.Values.Sealed(),
+		Baseline:   past.Installed.Baseline,
+		Cache:      map[string][]string{},
 	}
 	if r.Sys.Live() {
 		// A key of the cache says that the release has run here, even if it needs no download.
-		p.Next.Cache[dir] = []string{}
+		p.Next.Cache[p.Next.Release] = []string{}
 	}
-	c := comparison{Plan: p, past: past, render: r.Render, held: map[*manifest.Surface]func() (bool, error){}, in: &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys}}
+	c := comparison{
+		Plan:   p,
+		past:   past,
+		render: r.Render,
+		held:   map[*manifest.Surface]func() (bool, error){},
+		in:     &surface.Inputs{Release: v.Release, Values: p.Values, Overrides: set, System: r.Sys, Env: v.Env},
+	}
 	if err := c.planSurfaces(ctx); err != nil {
 		return err
 	}
-	p.Next.Hidden, p.Next.Env = p.Values.HiddenState(), p.Values.Public()
+	p.Next.Hidden = p.Values.HiddenState()
+	p.Next.Env = p.Values.Public()
 	writes, findings, err := set.Finish()
-	if v.Findings = append(v.Findings, findings...); err != nil || r.Render != nil {
+	v.Findings = append(v.Findings, findings...)
+	if err != nil || r.Render != nil {
 		return err
 	}
 	for _, w := range writes {
-		// An imported override is shown, and the record of the overrides is not.
-		if st, err := planOwn(ctx, p, w); err != nil {
+		st, err := planOwn(ctx, p, w)
+		if err != nil {
 			return err
-		} else if st.Op = ""; layout.Within(w.Path, r.Sys.Host.Etc()) {
+		}
+		// An imported override is shown, and the record of the overrides is not.
+		st.Op = ""
+		if layout.Within(w.Path, r.Sys.Host.Etc()) {
 			st.Op = "create"
 		}
 	}
 	return planDropped(ctx, p, c.leftAlone)
+}
+
+func openOverrides(ctx context.Context, r Request, p *Plan) (set *overrides.Set, err error) {
+	set = overrides.None(p.View.Release)
+	if !p.Values.Elsewhere {
+		set, err = overrides.Open(ctx, r.Sys.Host, p.View.Release, r.Checkout)
+	}
+	if err == nil && r.From != "" {
+		err = set.Compare(r.From)
+	}
+	return set, err
 }
 
 // planOwn plans one of holdfast's own files.
@@ -129,7 +161,8 @@ func planEdits(ctx context.Context, p *Plan) error {
 	st, err := planOwn(ctx, p, overrides.Write{Path: edit.Path, Data: edit.New, Mode: 0o600})
 	if err != nil {
 		return err
-	} else if st.Old.Exists && st.Old.SHA256 != release.Hash(edit.Old) {
+	}
+	if st.Old.Exists && st.Old.SHA256 != release.Hash(edit.Old) {
 		return driver.Moved(st.Target)
 	}
 	st.Diff = func() string { return "sets " + strings.Join(edit.Keys, ", ") + "\n" }

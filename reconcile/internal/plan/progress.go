@@ -41,7 +41,8 @@ type Progress struct {
 	// Prepared holds the surfaces whose prepare has run, and softened those that have failed and have fail_soft.
 	Prepared map[string]bool
 	softened map[string]error
-	// PutOff holds the surfaces whose prepare a rollback has gone on without, and CaughtUp those of them whose prepare has now worked.
+	// PutOff holds the surfaces whose prepare a rollback has gone on without, and
+	// CaughtUp those of them whose prepare has now worked.
 	PutOff, CaughtUp map[string]bool
 	// rollingBack is set if the host is going back to an earlier release.
 	rollingBack bool
@@ -54,32 +55,44 @@ type Progress struct {
 
 // Begin reads the release and the record, which are the two large inputs, side by side.
 func Begin(r Request) (past *Progress, err error) {
-	past = &Progress{Prepared: map[string]bool{}, softened: map[string]error{}, Waiting: map[string]bool{}, PutOff: map[string]bool{}}
+	past = &Progress{
+		Prepared: map[string]bool{},
+		softened: map[string]error{},
+		Waiting:  map[string]bool{},
+		PutOff:   map[string]bool{},
+	}
 	if r.Edits.Site != "" && r.Render == nil {
 		return past, errors.New("another site's files can only be rendered")
 	}
 	recordRead := make(chan error, 1)
-	go func() {
-		var err error
-		if past.Installed, err = record.Read(r.Sys); r.Release != "" {
-			past.manifestSum, _ = release.HashFile(filepath.Join(r.Release, manifest.FileName)) // the parse reports what is wrong
-			past.live = readLiveAhead(r.Sys.Host, &past.Installed, past.manifestSum)
-		}
-		recordRead <- err
-	}()
+	go func() { recordRead <- past.readRecord(r) }()
 	if r.Release != "" {
 		past.Release, err = release.Open(r.Release)
 	}
-	if err = cmp.Or(<-recordRead, err); err == nil && past.Release != nil {
-		r.Sys.Dir = past.Release.Dir
-		r.Sys.Note(past.Release.Findings...)
-		past.rollingBack = r.Trials.GoesBack(past.Installed.Release, past.Release.Dir)
-		for _, id := range past.Installed.PutOff {
-			past.PutOff[id] = past.Installed.Release == past.Release.Dir
-		}
+	if recordErr := <-recordRead; recordErr != nil {
+		err = recordErr
 	}
 	past.current = past.Installed
-	return past, err
+	if err != nil || past.Release == nil {
+		return past, err
+	}
+	r.Sys.Note(past.Release.Findings...)
+	past.rollingBack = r.Trials.GoesBack(past.Installed.Release, past.Release.Dir)
+	for _, id := range past.Installed.PutOff {
+		past.PutOff[id] = past.Installed.Release == past.Release.Dir
+	}
+	return past, nil
+}
+
+// readRecord reads the record, and starts to read the files that it names.
+func (past *Progress) readRecord(r Request) (err error) {
+	past.Installed, err = record.Read(r.Sys)
+	if r.Release != "" {
+		// The parse reports what is wrong with the manifest.
+		past.manifestSum, _ = release.HashFile(filepath.Join(r.Release, manifest.FileName))
+		past.live = readLiveAhead(r.Sys.Host, &past.Installed, past.manifestSum)
+	}
+	return err
 }
 
 // Soften reports whether the converge can continue without a surface that has failed, and if so
@@ -108,13 +121,15 @@ func (past *Progress) softenedBy(s *manifest.Surface) error {
 
 // Advance takes in a round that is committed, so that later plans know its targets as holdfast's.
 func (past *Progress) Advance(round []*driver.Step, next *record.Record) {
-	made, entries := map[string]bool{}, next.Index()
+	entries := next.Index()
+	made := map[string]bool{}
 	for _, st := range round {
 		made[st.Target] = true
 	}
 	newDirs := slices.DeleteFunc(slices.Clone(next.Dirs), func(dir string) bool { return !made[dir] })
 	past.current.Dirs = slices.Sorted(slices.Values(append(newDirs, past.current.Dirs...)))
-	past.current.Entries = slices.DeleteFunc(slices.Clone(past.current.Entries), func(e record.Entry) bool { return made[e.Target] })
+	replaced := func(e record.Entry) bool { return made[e.Target] }
+	past.current.Entries = slices.DeleteFunc(slices.Clone(past.current.Entries), replaced)
 	for _, st := range round {
 		if e := entries[st.Target]; e != nil {
 			past.current.Entries = append(past.current.Entries, *e)

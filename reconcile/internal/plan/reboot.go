@@ -14,7 +14,8 @@ func isReboot(a system.Action) bool { return a.Op == system.OpReboot }
 // planReboot decides whether the change needs a reboot, and has the next record say so.
 func planReboot(p *Plan, past *Progress) {
 	installed := &past.Installed
-	was, arrives := installed.Reboot, p.Next.Release != installed.Release
+	was := installed.Reboot
+	arrives := p.Next.Release != installed.Release
 	pending := was.Due() && was.ForRelease
 	if arrives && pending && was.From == p.Next.Release {
 		// The host has not rebooted since it ran this release, so rolling back to it needs no reboot.
@@ -24,7 +25,8 @@ func planReboot(p *Plan, past *Progress) {
 	if arrives && undoesABoot(p, past) {
 		p.Actions = append(p.Actions, system.Action{Op: system.OpReboot})
 	}
-	switch owed := p.View.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot); {
+	owed := p.View.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot)
+	switch {
 	case pending, !owed && (was.Due() || !arrives):
 		p.Next.Reboot = was
 	case owed && arrives:
@@ -45,6 +47,7 @@ func undoesABoot(p *Plan, past *Progress) bool {
 	entries := installed.Index()
 	return slices.ContainsFunc(slices.Concat(past.Made, p.Steps), func(st *driver.Step) bool {
 		e := entries[st.Target]
-		return st.Op != "" && (returns || e != nil && slices.ContainsFunc(e.Actions, isReboot))
+		neededReboot := e != nil && slices.ContainsFunc(e.Actions, isReboot)
+		return st.Op != "" && (returns || neededReboot)
 	})
 }

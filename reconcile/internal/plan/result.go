@@ -6,12 +6,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"strings"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/values"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -36,7 +34,14 @@ type Plan struct {
 	// Downloads has a step for each file that the cache is to hold. Its Target is the name there.
 	Downloads []*driver.Step
 
+	// OldEnv is for the commands of the installed release. That of the new one is in View.
+	OldEnv system.Env
+	// Enabling holds the units that the release enables.
+	Enabling map[string]bool
+
 	rounds []order.Round
+	// oldSecrets holds the installed release's encrypted values, if the new one has others. Its last actions need them.
+	oldSecrets []string
 }
 
 // Round is the steps of a plan that are committed together.
@@ -50,7 +55,8 @@ type Round struct {
 func (p *Plan) putInOrder() {
 	ordered := order.Rounds(driver.Describe(p.Steps))
 	for _, i := range ordered.Covered {
-		p.Steps[i].Driver, p.Steps[i].Candidate = "", ""
+		p.Steps[i].Driver = ""
+		p.Steps[i].Candidate = ""
 	}
 	steps := make([]*driver.Step, 0, len(p.Steps))
 	for _, round := range ordered.Rounds {
@@ -58,7 +64,8 @@ func (p *Plan) putInOrder() {
 			steps = append(steps, p.Steps[i])
 		}
 	}
-	p.Steps, p.rounds = steps, ordered.Rounds
+	p.Steps = steps
+	p.rounds = ordered.Rounds
 }
 
 // NextRound returns the first round that changes anything, with the steps before it that are only shown.
@@ -85,48 +92,32 @@ func (p *Plan) StagedFiles() map[string]string {
 }
 
 // Settle completes the entries of steps that are made.
-func (p *Plan) Settle(ctx context.Context, made []*driver.Step) (err error) {
+func (p *Plan) Settle(ctx context.Context, made []*driver.Step) error {
 	entries := p.Next.Index()
 	for _, st := range made {
-		if st.Settle != nil && err == nil {
-			err = st.Settle(ctx, entries[st.Target])
+		if st.Settle == nil {
+			continue
+		}
+		if err := st.Settle(ctx, entries[st.Target]); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Fingerprint sums up the change, and all that could make it turn out differently.
-// It is stored, and other versions compare it with theirs, so its encoding is fixed:
-// the first release hashed Go's notation for its own types. Add to it only where a new field is in use.
+// Another version of the program may sum it up otherwise, and then tries a failed change once more.
 func (p *Plan) Fingerprint() string {
 	h := sha256.New()
-	fmt.Fprintf(h, "%q %q %s %s\n", p.View.Sys.Dir, p.View.Sys.Env, spell("Action", p.Actions, func(a system.Action) string {
-		return fmt.Sprintf("Op:%q, Name:%q, Command:%q, Fallback:%q, Signal:%q, Scope:%q, File:%q, Timeout:%d, Secret:%t, KeepRunning:%t, Dir:%q, Guard:%q",
-			a.Op, a.Name, a.Command, a.Fallback, a.Signal, a.Scope, a.File, a.Timeout, a.Secret, a.KeepRunning, a.Dir, a.Guard)
-	}), spell("Check", p.Next.Checks, func(c health.Check) string {
-		return fmt.Sprintf(`ID:%q, HTTP:%q, TCP:%q, Unit:%q, Command:%q, Timeout:%d, Alive:""`, c.ID, c.HTTP, c.TCP, c.Unit, c.Command, c.Timeout)
-	}))
-	state := func(s txn.State) string {
-		return fmt.Sprintf("{%t %s %d %d %d %s}", s.Exists, s.SHA256, s.Mode, s.UID, s.GID, s.Text)
-	}
+	env := p.View.Env
+	fmt.Fprintf(h, "%q %q %#v %#v\n", env.Dir(), env.Values(), p.Actions, p.Next.Checks)
 	for _, st := range p.Steps {
 		if st.Driver != "" {
-			fmt.Fprintf(h, "%q %s %s%s\n", st.Target, state(st.Old), state(st.New), []byte(st.Detail))
+			fmt.Fprintf(h, "%q %#v %#v %q\n", st.Target, st.Old, st.New, []byte(st.Detail))
 		}
 		if st.Judged {
 			fmt.Fprintf(h, "%q\n", st.Surface.Validate)
 		}
 	}
 	return hex.EncodeToString(h.Sum(nil))
-}
-
-func spell[T any](name string, items []T, fields func(T) string) string {
-	if len(items) == 0 {
-		return "[]system." + name + "(nil)"
-	}
-	var spelled []string
-	for _, item := range items {
-		spelled = append(spelled, "system."+name+"{"+fields(item)+"}")
-	}
-	return "[]system." + name + "{" + strings.Join(spelled, ", ") + "}"
 }

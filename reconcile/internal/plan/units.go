@@ -40,52 +40,71 @@ func removes(st *driver.Step) bool { return !st.New.Exists && st.Op != "update" 
 // holdfast did for a unit that it no longer does. The units of entries that are
 // handed over to the operator stay as they are. So do those of skipped surfaces, unless a rollback takes them back.
 func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surface, takenBack unitSet) {
-	v, m := p.View, p.View.Release.Manifest
-	needed, theirs, owed, changed, removed := unitSet{}, unitSet{}, unitSet{}, unitSet{}, unitSet{}
+	m := p.View.Release.Manifest
+	needed := unitSet{}
 	for _, s := range leftAlone {
 		needed.addEnabledBy(surface.Actions(m, s))
 	}
-	maps.DeleteFunc(needed, func(unit string, _ bool) bool { return takenBack[unit] })
+	for unit := range takenBack {
+		delete(needed, unit)
+	}
 	for _, e := range p.Next.Entries {
 		needed.addEnabledBy(e.Actions)
 	}
+	theirs := unitSet{}
 	for _, e := range handedOver {
 		theirs.addEnabledBy(e.Actions)
 	}
-	p.Next.Enabled = maps.Clone(v.Installed.Enabled)
+	p.Next.Enabled = maps.Clone(p.View.Installed.Enabled)
 	maps.DeleteFunc(p.Next.Enabled, func(unit string, byHoldfast bool) bool {
 		return !needed[unit] && (!byHoldfast || theirs[unit] || m.IsUnmanaged("/etc/systemd/system/"+unit))
 	})
-	if !v.Sys.Live() {
-		return
+	if p.View.Sys.Live() {
+		p.Enabling = needed
+		planLinks(p, theirs)
 	}
+}
+
+// planLinks adds the actions that enable, disable and relink units.
+func planLinks(p *Plan, theirs unitSet) {
+	v := p.View
+	changed := unitSet{}
+	removed := unitSet{}
 	for _, st := range p.Steps {
 		if unit := unitOf(st); unit != "" {
-			changed[unit], removed[filepath.Base(st.Target)] = true, removes(st)
+			changed[unit] = true
+			removed[filepath.Base(st.Target)] = removes(st)
 		}
 	}
+	owed := unitSet{}
 	owed.addEnabledBy(p.Actions)
-	v.Sys.Enabling = needed
 	owe := func(a system.Action, surfaceID string) {
-		if !owed[a.Name] {
-			owed[a.Name], p.Actions = true, append(p.Actions, a)
-			p.Steps = append(p.Steps, &driver.Step{Change: txn.Change{Target: a.Name}, SurfaceID: surfaceID, Op: "update"})
+		if owed[a.Name] {
+			return
 		}
+		owed[a.Name] = true
+		p.Actions = append(p.Actions, a)
+		p.Steps = append(p.Steps, &driver.Step{Change: txn.Change{Target: a.Name}, SurfaceID: surfaceID, Op: "update"})
 	}
 	// A file that was adopted, or built into an image, never changes, and its unit must still be enabled.
 	for _, e := range p.Next.Entries {
 		for _, a := range e.Actions {
-			if _, dealtWith := v.Installed.Enabled[a.Name]; a.Op == system.OpEnable && !dealtWith && v.Claimed[e.Target] != "" {
+			_, dealtWith := v.Installed.Enabled[a.Name]
+			if a.Op == system.OpEnable && !dealtWith && v.Claimed[e.Target] != "" {
 				owe(a, e.Surface)
 			}
 		}
 	}
 	for _, unit := range slices.Sorted(maps.Keys(v.Installed.Enabled)) {
-		if _, kept := p.Next.Enabled[unit]; kept && !needed[unit] {
-			owe(system.Action{Op: system.OpDisable, Name: unit, KeepRunning: slices.Contains(v.Installed.FoundRunning, unit) && !removed[unit]}, "")
+		if _, kept := p.Next.Enabled[unit]; kept && !p.Enabling[unit] {
+			keepRunning := slices.Contains(v.Installed.FoundRunning, unit) && !removed[unit]
+			owe(system.Action{Op: system.OpDisable, Name: unit, KeepRunning: keepRunning}, "")
 			delete(p.Next.Enabled, unit)
-		} else if !owed[unit] && !theirs[unit] && (changed[unit] || changed[units.TemplateOf(unit)]) {
-			// A unit's links follow its [Install] section, whichever surface changes that.
+			continue
+		}
+		// A unit's links follow its [Install] section, whichever surface changes that.
+		hasNewFiles := changed[unit] || changed[units.TemplateOf(unit)]
+		if hasNewFiles && !owed[unit] && !theirs[unit] {
 			p.Actions = append(p.Actions, system.Action{Op: system.OpRelink, Name: unit})
 		}
 	}
@@ -104,17 +123,21 @@ func orphans(steps []*driver.Step) (names []string) {
 		}
 	}
 	for _, st := range steps {
-		if unit := unitOf(st); unit != "" && removes(st) && !written[unit] && units.IsLastTrace(txn.PathOf(st.Target)) {
+		unit := unitOf(st)
+		removed := unit != "" && removes(st) && !written[unit]
+		if removed && units.IsLastTrace(txn.PathOf(st.Target)) {
 			names = append(names, unit)
 		}
 	}
 	return names
 }
 
-// orderActions adds the actions of the steps that drivers added last, and a reload of systemd if one is due, and puts all in order.
+// orderActions adds the actions of the steps that drivers added last, and a reload
+// of systemd if one is due, and puts all in order.
 func orderActions(p *Plan, past *Progress) {
 	for _, st := range slices.Concat(past.Made, p.Steps) {
-		if p.Actions = append(p.Actions, st.Actions...); unitOf(st) != "" {
+		p.Actions = append(p.Actions, st.Actions...)
+		if unitOf(st) != "" {
 			p.Actions = append(p.Actions, system.Action{Op: system.OpDaemonReload})
 		}
 	}

@@ -52,7 +52,8 @@ type Record struct {
 	// Env holds the values, hidden ones aside, that the files were made from.
 	Env        []string `json:"env,omitempty"`
 	SecretKeys []string `json:"secret_keys,omitempty"`
-	// Encrypted holds the release's encrypted values, still encrypted, for commands that run when the release is not at hand.
+	// Encrypted holds the release's encrypted values, still encrypted, for commands
+	// that run when the release is not at hand.
 	Encrypted []secret.Sealed `json:"encrypted,omitempty"`
 	// Hidden lists the keys of state.env that are not to be shown. They outlive the release that says so.
 	Hidden []string `json:"hidden,omitempty"`
@@ -67,9 +68,7 @@ type Baseline struct {
 	From    string   `json:"from,omitempty"`
 	Failing []string `json:"failing,omitempty"`
 	Running []string `json:"running,omitempty"`
-	// Touched lists the units that the release's arrival acted on, and that its trial watches.
-	Touched []string `json:"touched,omitempty"`
-	// Watch takes the place of Touched, which is kept for older programs.
+	// Watch lists the services that judge the release.
 	Watch *health.Watch `json:"watch,omitempty"`
 }
 
@@ -116,7 +115,7 @@ type Entry struct {
 	Actions  []system.Action `json:"actions,omitempty"`
 	Validate string          `json:"validate,omitempty"`
 	// Declared is a list of the driver's own, such as the elements that a table's
-	// rules put into its sets. The first released program loses it.
+	// rules put into its sets.
 	Declared []string `json:"declared,omitempty"`
 	Former   Former   `json:"former,omitzero"`
 }
@@ -150,7 +149,8 @@ func Read(sys *system.System) (r Record, err error) {
 	if err == nil && stored.Unmarshal(r.data, &r) != nil {
 		// Refusing to go on would strand the host. Every file is adopted afresh.
 		r = Record{Damaged: true}
-		sys.Note(report.Warnf("record-damaged", "%s is damaged, so files that earlier releases managed and this one does not will stay", Path))
+		const damaged = "%s is damaged, so files that earlier releases managed and this one does not will stay"
+		sys.Note(report.Warnf("record-damaged", damaged, Path))
 	}
 	return r, err
 }
@@ -162,23 +162,30 @@ func (r *Record) Encode(old *Record) ([]byte, error) {
 	return append(stored.KeepUnknown[Record](old.data, data, "target", "id", "op", "name"), '\n'), err
 }
 
-// Differs reports whether the record says anything that old does not. It compares
-// originals by identity, since an entry only ever takes over the installed one's.
+// Differs reports whether the record says anything that old does not.
 func (r *Record) Differs(old *Record) bool {
-	sameDebts := slices.Equal(r.PutOff, old.PutOff) && slices.Equal(r.Skipped.Surfaces, old.Skipped.Surfaces) &&
+	sameRelease := r.Release == old.Release && slices.Equal(r.Cache[r.Release], old.Cache[r.Release])
+	sameTargets := slices.Equal(r.Dirs, old.Dirs) && slices.EqualFunc(r.Entries, old.Entries, sameEntry)
+	sameSecrets := secret.Same(r.Encrypted, old.Encrypted) &&
+		slices.Equal(r.SecretKeys, old.SecretKeys) &&
+		slices.Equal(r.Hidden, old.Hidden)
+	sameDebts := slices.Equal(r.PutOff, old.PutOff) &&
+		slices.Equal(r.Skipped.Surfaces, old.Skipped.Surfaces) &&
 		slices.Equal(r.Skipped.Actions, old.Skipped.Actions)
 	// Between converges, the commands of the checks get their values from here.
-	hasCommands := slices.ContainsFunc(r.Checks, func(c health.Check) bool { return c.Command != "" })
-	if !sameDebts || (hasCommands && !slices.Equal(r.Env, old.Env)) {
-		return true
-	}
-	return r.Release != old.Release || !slices.Equal(r.Dirs, old.Dirs) || !slices.Equal(r.Checks, old.Checks) || !secret.Same(r.Encrypted, old.Encrypted) ||
-		!slices.Equal(r.SecretKeys, old.SecretKeys) || !slices.Equal(r.Hidden, old.Hidden) || !slices.Equal(r.Cache[r.Release], old.Cache[r.Release]) ||
-		!slices.EqualFunc(r.Entries, old.Entries, func(e, o Entry) bool {
-			return e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target && e.SHA256 == o.SHA256 && e.Seed == o.Seed && e.Private == o.Private &&
-				e.Former == o.Former &&
-				e.Stays == o.Stays && e.Original == o.Original && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions) && slices.Equal(e.Declared, o.Declared)
-		})
+	needsEnv := slices.ContainsFunc(r.Checks, func(c health.Check) bool { return c.Command != "" })
+	sameChecks := slices.Equal(r.Checks, old.Checks) && (!needsEnv || slices.Equal(r.Env, old.Env))
+	sameInputs := sameRelease && sameSecrets && sameChecks
+	return !sameInputs || !sameTargets || !sameDebts
+}
+
+// sameEntry compares originals by identity, since an entry only ever takes over the installed one's.
+func sameEntry(e, o Entry) bool {
+	sameTarget := e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target
+	sameContent := e.SHA256 == o.SHA256 && e.Seed == o.Seed && slices.Equal(e.Declared, o.Declared)
+	sameWayBack := e.Stays == o.Stays && e.Original == o.Original && e.Former == o.Former
+	sameHandling := e.Private == o.Private && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions)
+	return sameTarget && sameContent && sameWayBack && sameHandling
 }
 
 // Index returns the entries by their targets.

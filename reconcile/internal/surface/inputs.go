@@ -22,6 +22,8 @@ type Inputs struct {
 	Values    *values.Set
 	Overrides *overrides.Set
 	System    *system.System
+	// Env is for the commands of conditions and renderers.
+	Env system.Env
 
 	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
 	Swap func(name string, spare *Template) bool

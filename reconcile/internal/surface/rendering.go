@@ -55,9 +55,9 @@ func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template 
 			return nil, err
 		}
 	}
-	in.System.Env = in.Values.Environ(false) // with the hashes derived so far
+	env := in.Env.WithValues(in.Values.Environ(false)...) // with the hashes derived so far
 	command := proc.Command{Args: proc.Shell(s.Renderer+` "$@"`, "--tpl", src, "--out", dst), Timeout: s.Timeout}
-	if err := in.System.Run(ctx, command, s.Secret); err != nil {
+	if err := in.System.Run(ctx, env, command, s.Secret); err != nil {
 		return nil, driver.Unavailable{Err: fmt.Errorf("renderer: %w", err)}
 	}
 	data, err := durable.ReadFile(dst, textLimit)

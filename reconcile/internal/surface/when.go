@@ -32,7 +32,7 @@ func Holds(ctx context.Context, in *Inputs, when *manifest.When) (bool, error) {
 		return err == nil, err
 	}
 	// A command that gives no answer, by hanging or being killed, has not said no.
-	err := in.System.Shell(ctx, when.Command, 0, false)
+	err := in.System.Shell(ctx, in.Env, when.Command, 0, false)
 	if err != nil && proc.ExitCode(err) < 0 {
 		return false, driver.Unavailable{Err: fmt.Errorf("when: %w", err)}
 	}

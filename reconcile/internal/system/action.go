@@ -41,7 +41,8 @@ type Action struct {
 	Secret   bool          `json:"secret,omitempty"`
 	// KeepRunning has a unit disabled, and not stopped.
 	KeepRunning bool `json:"keep_running,omitempty"`
-	// Resumes marks an action that starts what a step has stopped, so an undo does it even if the commit never got to it.
+	// Resumes marks an action that starts what a step has stopped, so an undo does it
+	// even if the commit never got to it.
 	Resumes bool `json:"resumes,omitempty"`
 	// Dir is set on an action that only an earlier release has, and is that release.
 	// Guard then names the verify that goes with it.
@@ -55,7 +56,8 @@ func (a Action) String() string {
 
 // Unit returns the unit that the action is aimed at, if any.
 func (a Action) Unit() string {
-	if slices.Contains([]string{OpDisable, OpEnable, OpRelink, OpStart, OpRestart, OpReload, OpSignalUnit}, a.Op) {
+	switch a.Op {
+	case OpDisable, OpEnable, OpRelink, OpStart, OpRestart, OpReload, OpSignalUnit:
 		return a.Name
 	}
 	return ""
@@ -76,45 +78,73 @@ func OnlyIfStopped(actions []Action) (starts []Action) {
 // daemon-reload, every verify, holdfast's own actions, the declared ones in their
 // order, those that only an earlier release has, and last a reboot.
 func Order(owed, declared []Action) []Action {
-	type identity struct{ op, name, signal string }
-	index, place := map[identity]int{}, map[identity]int{}
+	actions := withoutNeedless(merged(owed), owed)
+	place := map[actionKey]int{}
 	for i, a := range declared {
 		// Of several places the last counts, so that a restart follows all that comes before any of them.
-		place[identity{a.Op, a.Name, a.Signal}] = i + 1
+		place[a.key()] = i + 1
 	}
-	stopped, timeouts := map[string]bool{}, map[string]time.Duration{}
-	// All that is done to one unit shares its longest timeout.
-	subject := func(a Action) string { return cmp.Or(a.Unit(), a.String()) }
-	var actions []Action
-	for _, a := range owed {
-		if a.Op == OpDisable && !a.KeepRunning {
-			stopped[a.Name] = true
-		}
-		if longest, ok := timeouts[subject(a)]; !ok || cmp.Or(a.Timeout, proc.DefaultTimeout) > cmp.Or(longest, proc.DefaultTimeout) {
-			timeouts[subject(a)] = a.Timeout
-		}
-		if i, ok := index[identity{a.Op, a.Name, a.Signal}]; ok {
-			actions[i].Secret, actions[i].Resumes = actions[i].Secret || a.Secret, actions[i].Resumes || a.Resumes
-			continue
-		}
-		index[identity{a.Op, a.Name, a.Signal}] = len(actions)
-		actions = append(actions, a)
-	}
-	for i, a := range actions {
-		actions[i].Timeout = timeouts[subject(a)]
-	}
-	actions = slices.DeleteFunc(actions, func(a Action) bool {
-		_, restarted := index[identity{OpRestart, a.Name, ""}]
-		needless := restarted && (a.Op == OpReload || a.Op == OpStart)
-		return needless || (a.Op != OpDisable && stopped[a.Unit()])
-	})
 	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpReboot: 1}
 	rank := func(a Action) int {
 		if a.Dir != "" {
 			return len(declared) + 1
 		}
-		return place[identity{a.Op, a.Name, a.Signal}]
+		return place[a.key()]
 	}
-	slices.SortStableFunc(actions, func(a, b Action) int { return cmp.Or(stage[a.Op]-stage[b.Op], rank(a)-rank(b)) })
+	slices.SortStableFunc(actions, func(a, b Action) int {
+		if stage[a.Op] != stage[b.Op] {
+			return stage[a.Op] - stage[b.Op]
+		}
+		return rank(a) - rank(b)
+	})
 	return actions
+}
+
+// actionKey is the same for actions that need to be done only once.
+type actionKey struct{ op, name, signal string }
+
+func (a Action) key() actionKey { return actionKey{a.Op, a.Name, a.Signal} }
+
+// merged returns each action once. All that is done to one unit shares its longest timeout.
+func merged(owed []Action) (actions []Action) {
+	index := map[actionKey]int{}
+	timeouts := map[string]time.Duration{}
+	subject := func(a Action) string { return cmp.Or(a.Unit(), a.String()) }
+	for _, a := range owed {
+		longest, known := timeouts[subject(a)]
+		if !known || cmp.Or(a.Timeout, proc.DefaultTimeout) > cmp.Or(longest, proc.DefaultTimeout) {
+			timeouts[subject(a)] = a.Timeout
+		}
+		i, seen := index[a.key()]
+		if !seen {
+			index[a.key()] = len(actions)
+			actions = append(actions, a)
+			continue
+		}
+		first := &actions[i]
+		first.Secret = first.Secret || a.Secret
+		first.Resumes = first.Resumes || a.Resumes
+	}
+	for i, a := range actions {
+		actions[i].Timeout = timeouts[subject(a)]
+	}
+	return actions
+}
+
+// withoutNeedless drops what a restart makes needless, and all else that is aimed at a unit which is to stop.
+func withoutNeedless(actions, owed []Action) []Action {
+	restarted := map[string]bool{}
+	stopped := map[string]bool{}
+	for _, a := range owed {
+		if a.Op == OpRestart {
+			restarted[a.Name] = true
+		}
+		if a.Op == OpDisable && !a.KeepRunning {
+			stopped[a.Name] = true
+		}
+	}
+	return slices.DeleteFunc(actions, func(a Action) bool {
+		covered := restarted[a.Name] && (a.Op == OpReload || a.Op == OpStart)
+		return covered || (a.Op != OpDisable && stopped[a.Unit()])
+	})
 }

@@ -3,16 +3,21 @@ package system
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
-	"holdfast/internal/proc"
 	"holdfast/internal/report"
 )
 
 // Actor does the actions of one transaction.
 type Actor struct {
 	Sys *System
+	// Env is for the actions' commands.
+	Env Env
+	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
+	Enabling map[string]bool
+
+	// undoing is set once the actions are done again on the old files.
+	undoing bool
 	// refused names the verifies of earlier releases that have failed.
 	refused []string
 }
@@ -31,59 +36,63 @@ func (actor *Actor) Act(ctx context.Context, a Action, before map[string]UnitSta
 		return nil
 	}
 	err := actor.act(ctx, a, before)
-	if err == nil || a.Dir == "" {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("%s failed: %w", a, err)
+	if a.Dir == "" {
 		return err
 	}
 	if a.Op == OpVerify {
 		actor.refused = append(actor.refused, a.Name)
 	}
-	s.Note(report.FromError(report.Warning, "dropped-action", fmt.Errorf("for a file that is no longer managed, %w", err)))
+	err = fmt.Errorf("for a file that is no longer managed, %w", err)
+	s.Note(report.FromError(report.Warning, "dropped-action", err))
 	return nil
 }
 
-func (actor *Actor) act(ctx context.Context, a Action, before map[string]UnitState) (err error) {
+func (actor *Actor) act(ctx context.Context, a Action, before map[string]UnitState) error {
 	s := actor.Sys
-	switch {
-	case a.Op == OpRun || a.Op == OpVerify || a.Op == OpApply:
-		if err = command(ctx, s, a, a.Command); err != nil && a.Fallback != "" {
-			s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
-			err = command(ctx, s, a, a.Fallback)
+	switch a.Op {
+	case OpRun, OpVerify, OpApply:
+		err := actor.command(ctx, a, a.Command)
+		if err == nil || a.Fallback == "" {
+			return err
 		}
-	case a.Op == OpReboot: // the supervisor reboots later, when it finds that in the record
-	case a.Op == OpDaemonReload:
-		err = s.Units.ReloadFiles(ctx)
-	case a.Op == OpCompose && serviceBarred(s, a.Name):
-	case a.Op == OpCompose:
-		err = recreate(ctx, s, a, before)
-	case a.Op == OpSignalProcess:
-		err = signalProcess(s, a)
-	case a.Unit() != "":
-		err = actOnUnit(ctx, s, a, before[a.Name])
-	default:
-		s.Note(report.Warnf("unknown-action", "%s was recorded by a later holdfast, and was skipped", a))
+		s.Note(report.Warnf("fallback", "%s failed, so its fallback ran: %v", a, err))
+		return actor.command(ctx, a, a.Fallback)
+	case OpReboot:
+		return nil // the supervisor reboots later, when it finds that in the record
+	case OpDaemonReload:
+		return s.Units.ReloadFiles(ctx)
+	case OpCompose:
+		if serviceBlocked(s, a.Name) {
+			return nil
+		}
+		return actor.recreate(ctx, a, before)
+	case OpSignalProcess:
+		return signalProcess(s, a)
 	}
-	if err != nil {
-		return fmt.Errorf("%s failed: %w", a, err)
+	if a.Unit() != "" {
+		return actor.actOnUnit(ctx, a, before[a.Name])
 	}
+	s.Note(report.Warnf("unknown-action", "%s was recorded by a later holdfast, and was skipped", a))
 	return nil
 }
 
-func command(ctx context.Context, s *System, a Action, text string) error {
-	c := proc.Command{Args: proc.Shell(text), Timeout: a.Timeout}
-	// The release that a recorded action came from may have been retired.
-	if _, err := os.Stat(a.Dir); err == nil {
-		c.Dir = a.Dir
-	}
+func (actor *Actor) command(ctx context.Context, a Action, text string) error {
+	s := actor.Sys
+	env := actor.Env.In(a.Dir)
 	if a.Op == OpApply {
-		c.Env = []string{"HOLDFAST_SCOPE=" + a.Scope}
+		env = env.WithValues("HOLDFAST_SCOPE=" + a.Scope)
 		if a.File != "" {
-			c.Env = append(c.Env, "HOLDFAST_CANDIDATE="+s.Host.Path(a.File))
+			env = env.WithValues("HOLDFAST_CANDIDATE=" + s.Host.Path(a.File))
 		}
 	}
 	defer s.FreeDaemons(ctx)
-	run := func() error { return report.BlameRelease(s.Run(ctx, c, a.Secret)) }
+	run := func() error { return report.BlameRelease(s.Shell(ctx, env, text, a.Timeout, a.Secret)) }
 	if a.Op == OpRun {
-		return runNoted(ctx, s, text, run)
+		return actor.runUnlessItReboots(ctx, text, run)
 	}
 	return run()
 }

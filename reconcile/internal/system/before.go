@@ -30,13 +30,17 @@ type UnitState struct {
 const wholeHost = "-.slice"
 
 // UnitStates returns the state of each unit and compose service that the actions are aimed at.
-func UnitStates(ctx context.Context, s *System, actions []Action) (map[string]UnitState, error) {
-	states, host := map[string]UnitState{}, UnitState{Services: map[string][]docker.Service{}}
+// enabling is as in an Actor.
+func UnitStates(
+	ctx context.Context, s *System, actions []Action, enabling map[string]bool,
+) (map[string]UnitState, error) {
+	states := map[string]UnitState{}
+	if !s.Live() {
+		return states, nil
+	}
+	host := UnitState{Services: map[string][]docker.Service{}}
 	containers := sync.OnceValues(func() ([]*docker.Container, error) { return s.Docker.Containers(ctx) })
 	for _, a := range actions {
-		if !s.Live() {
-			break
-		}
 		if a.Op == OpCompose {
 			// An earlier action may be what starts Docker. If not, this one fails in its turn.
 			if all, err := containers(); err == nil {
@@ -58,8 +62,13 @@ func UnitStates(ctx context.Context, s *System, actions []Action) (map[string]Un
 		if err != nil {
 			return nil, err
 		}
-		links := s.Units.PresentLinks(ctx, now, s.Enabling)
-		states[a.Name] = UnitState{Running: now.Running(), Failed: now.Failed(), Enabled: units.Enabled(now, links), Links: links}
+		links := s.Units.PresentLinks(ctx, now, enabling)
+		states[a.Name] = UnitState{
+			Running: now.Running(),
+			Failed:  now.Failed(),
+			Enabled: units.Enabled(now, links),
+			Links:   links,
+		}
 	}
 	return states, nil
 }

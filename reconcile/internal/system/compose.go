@@ -15,21 +15,25 @@ import (
 
 // PullImages fetches the images that the actions will need and the host lacks.
 // staged maps each path that is about to change to its new file. A failure is the host's.
-func PullImages(ctx context.Context, s *System, actions []Action, before map[string]UnitState, staged map[string]string) error {
+func PullImages(
+	ctx context.Context, s *System, actions []Action, before map[string]UnitState, staged map[string]string,
+) error {
 	for _, a := range actions {
 		if a.Op != OpCompose || a.Dir != "" || !s.Live() {
 			continue
 		}
-		up := regexp.MustCompile(`compose.* up\b`)
-		whole := slices.ContainsFunc(actions, func(a Action) bool { return a.Op == OpRun && up.MatchString(a.Command) })
+		wholeProject := slices.ContainsFunc(actions, runsComposeUp)
 		for _, v := range docker.OrUnstarted(ComposeServices(before, a.Name), a.File, a.Name) {
 			// Files that Compose cannot read yet are judged by the action, once they are all in place.
 			declared, _ := s.Docker.Declarations(ctx, v, staged)
 			for _, name := range slices.Sorted(maps.Keys(declared)) {
-				if d := declared[name]; name == v.Name || whole && len(d.Profiles) == 0 {
-					if err := s.Docker.Pull(ctx, v, staged, name, d, !s.Undoing); err != nil {
-						return err
-					}
+				d := declared[name]
+				needed := name == v.Name || (wholeProject && len(d.Profiles) == 0)
+				if !needed {
+					continue
+				}
+				if err := s.Docker.Pull(ctx, v, staged, name, d, true); err != nil {
+					return err
 				}
 			}
 		}
@@ -37,9 +41,14 @@ func PullImages(ctx context.Context, s *System, actions []Action, before map[str
 	return ctx.Err()
 }
 
+func runsComposeUp(a Action) bool {
+	return a.Op == OpRun && regexp.MustCompile(`compose.* up\b`).MatchString(a.Command)
+}
+
 // recreate replaces one service's containers, and those that share their namespaces.
-func recreate(ctx context.Context, s *System, a Action, before map[string]UnitState) error {
-	services, surveyed := before[wholeHost].Services[a.Name]
+func (actor *Actor) recreate(ctx context.Context, a Action, before map[string]UnitState) error {
+	s := actor.Sys
+	services, lookedAt := before[wholeHost].Services[a.Name]
 	if len(services) == 0 { // an earlier action may have started the project since
 		all, err := s.Docker.Containers(ctx)
 		if err != nil {
@@ -47,37 +56,40 @@ func recreate(ctx context.Context, s *System, a Action, before map[string]UnitSt
 		}
 		services = s.Docker.ServicesOf(ctx, a.File, a.Name, all)
 		for i := range services {
-			if surveyed {
-				services[i].Count, services[i].Stopped = 0, false
+			if lookedAt { // it had no container before the change
+				services[i].Count = 0
+				services[i].Stopped = false
 			}
 		}
 	}
 	for _, v := range docker.OrUnstarted(services, a.File, a.Name) {
-		if v.Name != a.Name && !s.Undoing {
-			s.Note(report.Infof("container-follows", "the service %s shares a namespace with %s, so it is recreated too", v.Name, a.Name))
+		if v.Name != a.Name && !actor.undoing {
+			const follows = "the service %s shares a namespace with %s, so it is recreated too"
+			s.Note(report.Infof("container-follows", follows, v.Name, a.Name))
 		}
-		if err := recreateService(ctx, s, a, v); err != nil {
+		if err := actor.recreateService(ctx, a, v); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func recreateService(ctx context.Context, s *System, a Action, v docker.Service) error {
+func (actor *Actor) recreateService(ctx context.Context, a Action, v docker.Service) error {
+	s := actor.Sys
 	declared, err := s.Docker.Declarations(ctx, v, nil)
 	d, listed := declared[v.Name]
-	gone := err == nil && !listed || errors.Is(err, fs.ErrNotExist)
+	gone := (err == nil && !listed) || errors.Is(err, fs.ErrNotExist)
 	switch {
-	case s.Undoing && v.Count == 0: // the change that is being undone made it
+	case actor.undoing && v.Count == 0: // the change that is being undone made it
 		return s.Docker.End(ctx, v, "rm", "--force")
-	case gone && (s.Undoing || a.Dir != "" || v.Name != a.Name): // not removed, which would lose its anonymous volumes
-		return s.Docker.End(ctx, v, "stop")
+	case gone && (actor.undoing || a.Dir != "" || v.Name != a.Name):
+		return s.Docker.End(ctx, v, "stop") // to remove it would lose its anonymous volumes
 	case errors.Is(err, docker.ErrNoCompose):
 		return err
 	case err != nil:
 		return report.BlameRelease(err)
 	}
-	if err := s.Docker.Pull(ctx, v, nil, v.Name, d, !s.Undoing); err != nil {
+	if err := s.Docker.Pull(ctx, v, nil, v.Name, d, !actor.undoing); err != nil {
 		return err
 	}
 	args := []string{"up", "--no-deps", "--detach", "--force-recreate"}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,12 +53,17 @@ func (u DataUsers) split() (names, services []string) {
 func related(ctx context.Context, s *System, named []string) (all []string, err error) {
 	var add func(unit string, asked bool) error
 	add = func(unit string, asked bool) error {
-		if !asked && (unit == "holdfast.service" || !isTrigger(unit) && filepath.Ext(unit) != ".service") {
+		mayFollow := unit != "holdfast.service" && (isTrigger(unit) || filepath.Ext(unit) == ".service")
+		if !asked && !mayFollow {
 			return nil
 		}
-		id, inactive, others, err := s.Units.Relations(ctx, unit, "TriggeredBy", "Triggers", "ConsistsOf", "BoundBy", "RequiredBy")
-		if err != nil || slices.Contains(all, id) || !asked && inactive {
+		relations := []string{"TriggeredBy", "Triggers", "ConsistsOf", "BoundBy", "RequiredBy"}
+		id, inactive, others, err := s.Units.Relations(ctx, unit, relations...)
+		if err != nil {
 			return err
+		}
+		if slices.Contains(all, id) || (!asked && inactive) {
+			return nil
 		}
 		all = append(all, id)
 		for _, other := range others {
@@ -83,7 +87,15 @@ func isTrigger(unit string) bool {
 
 // triggersFirst is the order both to stop units and to start them.
 func triggersFirst(names []string) []string {
-	return slices.Concat(slices.DeleteFunc(slices.Clone(names), func(unit string) bool { return !isTrigger(unit) }), slices.DeleteFunc(slices.Clone(names), isTrigger))
+	var triggers, others []string
+	for _, unit := range names {
+		if isTrigger(unit) {
+			triggers = append(triggers, unit)
+		} else {
+			others = append(others, unit)
+		}
+	}
+	return append(triggers, others...)
 }
 
 // ResumeActions returns the actions that start again whatever StopUsers stops.
@@ -95,7 +107,9 @@ func ResumeActions(ctx context.Context, s *System, u DataUsers) (actions []Actio
 		}
 		if len(services) > 0 {
 			all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
-			services = slices.DeleteFunc(services, func(name string) bool { return len(containersOf(all, u.ComposeFile, name)) == 0 })
+			services = slices.DeleteFunc(services, func(name string) bool {
+				return len(containersOf(all, u.ComposeFile, name)) == 0
+			})
 		}
 	}
 	for _, unit := range triggersFirst(names) {
@@ -105,12 +119,6 @@ func ResumeActions(ctx context.Context, s *System, u DataUsers) (actions []Actio
 		actions = append(actions, Action{Op: OpCompose, Name: service, File: u.ComposeFile, Resumes: true})
 	}
 	return actions, nil
-}
-
-func containersOf(all []*docker.Container, file string, services ...string) []*docker.Container {
-	return slices.DeleteFunc(slices.Clone(all), func(c *docker.Container) bool {
-		return !c.RunsFile(file) || !slices.Contains(services, c.Label("service"))
-	})
 }
 
 // CheckUsers fails if a name is that of no unit or service, and the release brings none.
@@ -126,24 +134,28 @@ func CheckUsers(ctx context.Context, s *System, u DataUsers, staged map[string]s
 		})
 	}
 	for _, unit := range names {
-		if now, err := s.Units.Status(ctx, unit); err != nil {
+		now, err := s.Units.Status(ctx, unit)
+		if err != nil {
 			return err
-		} else if !now.Found && !now.Running() {
-			return report.BlameRelease(report.Hint(fmt.Errorf("stop names %s, and there is no such unit on this host or in this release", unit), "list the units with: systemctl list-unit-files"))
+		}
+		if !now.Found && !now.Running() {
+			err := fmt.Errorf("stop names %s, and there is no such unit on this host or in this release", unit)
+			return report.BlameRelease(report.Hint(err, "list the units with: systemctl list-unit-files"))
 		}
 	}
 	for _, name := range services {
 		// Any other fault of the file is judged by the action that uses it.
 		declared, err := s.Docker.Declarations(ctx, u.service(ctx, s, name, s.Docker.Present(ctx)), staged)
 		if _, listed := declared[name]; !listed && (err == nil || errors.Is(err, fs.ErrNotExist)) {
-			return report.BlameRelease(fmt.Errorf("stop names %s%s, and %s has no such service", manifest.ComposePrefix, name, u.ComposeFile))
+			const unknown = "stop names %s%s, and %s has no such service"
+			return report.BlameRelease(fmt.Errorf(unknown, manifest.ComposePrefix, name, u.ComposeFile))
 		}
 	}
 	return nil
 }
 
-// BarUsers lets the units among the users go on running, and keeps them from starting again. It spares a server.
-func BarUsers(ctx context.Context, s *System, u DataUsers, server string) (err error) {
+// BlockUsers lets the units among the users go on running, and keeps them from starting again. It spares a server.
+func BlockUsers(ctx context.Context, s *System, u DataUsers, server string) (err error) {
 	var spared []string
 	names, _ := u.split()
 	if slices.Contains(names, server) {
@@ -155,69 +167,29 @@ func BarUsers(ctx context.Context, s *System, u DataUsers, server string) (err e
 	if err != nil {
 		return err
 	}
-	return bar(ctx, s, u.Dir, slices.DeleteFunc(names, func(unit string) bool { return slices.Contains(spared, unit) }), nil)
+	names = slices.DeleteFunc(names, func(unit string) bool { return slices.Contains(spared, unit) })
+	return block(ctx, s, u.Dir, names, nil)
 }
 
 // AdmitUsers lets the users start again. It starts none.
 func AdmitUsers(ctx context.Context, s *System, u DataUsers) error {
-	delete(s.Barred, u.Dir)
+	delete(s.blocked, u.Dir)
 	if s.Host.Rooted() {
 		return nil
 	}
 	if err := restartAlways(ctx, s, u); err != nil {
-		f := report.Warnf("data-restart-policy", "%s may have lost restart: always: %v", strings.Join(u.Always, ", "), err)
+		names := strings.Join(u.Always, ", ")
+		f := report.Warnf("data-restart-policy", "%s may have lost restart: always: %v", names, err)
 		s.Note(f.Then("give it back with: docker update --restart=always CONTAINER"))
 	}
-	return removeBars("*", barKey(u.Dir))
+	return removeBlocks("*", blockKey(u.Dir))
 }
 
-// AlwaysRestarted returns the compose services among the users that have restart: always.
-func AlwaysRestarted(ctx context.Context, s *System, u DataUsers) (always []string) {
-	_, services := u.split()
-	if !s.Live() || len(services) == 0 {
-		return nil
-	}
-	all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
-	return slices.DeleteFunc(services, func(name string) bool {
-		return len(withPolicy(containersOf(all, u.ComposeFile, name), "always")) == 0
-	})
-}
-
-// withPolicy returns the IDs of the containers that have a restart policy.
-func withPolicy(containers []*docker.Container, policy string) (ids []string) {
-	for _, c := range containers {
-		if c.HostConfig.RestartPolicy.Name == policy {
-			ids = append(ids, c.ID)
-		}
-	}
-	return ids
-}
-
-// restartAlways gives containers back their policy, unless other data of theirs is still changing.
-func restartAlways(ctx context.Context, s *System, u DataUsers) error {
-	services := slices.DeleteFunc(slices.Clone(u.Always), func(name string) bool { return serviceBarred(s, name) })
-	if len(services) == 0 {
-		return nil
-	}
-	all, err := s.Docker.Containers(ctx)
-	if err != nil {
-		return err
-	}
-	return setPolicy(ctx, s, withPolicy(containersOf(all, u.ComposeFile, services...), "unless-stopped"), "always")
-}
-
-func setPolicy(ctx context.Context, s *System, ids []string, policy string) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	_, err := s.Docker.Run(ctx, 0, append([]string{"docker", "update", "--restart=" + policy}, ids...)...)
-	return err
-}
-
-// ForgetBars has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
-func ForgetBars(ctx context.Context, s *System, u DataUsers) {
-	if names, _ := u.split(); s.Live() && len(names) > 0 {
-		_ = s.Units.ReloadFiles(ctx) // the bars have ended with their files
+// ForgetBlocks has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
+func ForgetBlocks(ctx context.Context, s *System, u DataUsers) {
+	names, _ := u.split()
+	if s.Live() && len(names) > 0 {
+		_ = s.Units.ReloadFiles(ctx) // the blocks have ended with their files
 	}
 }
 
@@ -229,7 +201,7 @@ func StopUsers(ctx context.Context, s *System, u DataUsers) (stopped []string, e
 	}
 	names, services := u.split()
 	if names, err = related(ctx, s, names); err == nil {
-		err = bar(ctx, s, u.Dir, names, services)
+		err = block(ctx, s, u.Dir, names, services)
 	}
 	if err != nil {
 		return nil, err
@@ -256,7 +228,8 @@ func Stop(ctx context.Context, s *System, u DataUsers) (stopped []string, err er
 		if err != nil {
 			return nil, err
 		}
-		if s.Units.Forget(unit); now.Running() {
+		s.Units.Forget(unit)
+		if now.Running() {
 			stopped = append(stopped, unit)
 		}
 		if now.Active != "inactive" && now.Active != "failed" {
@@ -271,40 +244,18 @@ func Stop(ctx context.Context, s *System, u DataUsers) (stopped []string, err er
 	return stopped, nil
 }
 
-func stopServices(ctx context.Context, s *System, file string, services []string) (stopped []string, err error) {
-	if len(services) == 0 {
-		return nil, nil
-	}
-	all, err := s.Docker.Containers(ctx)
-	if err != nil {
-		// The release may be what installs or starts Docker.
-		if daemon, unknown := s.Units.Status(ctx, "docker.service"); errors.Is(err, exec.ErrNotFound) || unknown == nil && daemon.Active == "inactive" && !s.Units.Booting(ctx) {
-			return nil, nil
-		}
-		return nil, err
-	}
-	containers := containersOf(all, file, services...)
-	var running []string
-	for _, c := range containers {
-		if c.State.Running || c.State.Restarting {
-			running = append(running, c.ID)
-			stopped = append(stopped, manifest.ComposePrefix+c.Label("service"))
-		}
-	}
-	// Docker starts such a container at boot though it was stopped. AdmitUsers brings the policy back.
-	if err := setPolicy(ctx, s, withPolicy(containers, "always"), "unless-stopped"); err != nil {
-		return nil, fmt.Errorf("cannot keep a container from starting: %w", err)
-	}
-	if len(running) > 0 {
-		if _, err := s.Docker.Run(ctx, docker.Timeout, append([]string{"docker", "stop"}, running...)...); err != nil {
-			return nil, fmt.Errorf("cannot stop a container: %w", err)
-		}
-	}
-	return stopped, nil
-}
-
 // StartServer starts the one of the users that a migration needs, on the files that are there now.
 func StartServer(ctx context.Context, s *System, all DataUsers, server string) error {
+	return (&Actor{Sys: s}).startServer(ctx, all, server)
+}
+
+// StartOldServer is StartServer for an undo.
+func StartOldServer(ctx context.Context, s *System, all DataUsers, server string) error {
+	return (&Actor{Sys: s, undoing: true}).startServer(ctx, all, server)
+}
+
+func (actor *Actor) startServer(ctx context.Context, all DataUsers, server string) error {
+	s := actor.Sys
 	if !s.Live() {
 		return nil
 	}
@@ -315,7 +266,7 @@ func StartServer(ctx context.Context, s *System, all DataUsers, server string) e
 		}
 		v := all.service(ctx, s, service, containers)
 		v.Stopped = false
-		return recreateService(ctx, s, Action{Name: service}, v)
+		return actor.recreateService(ctx, Action{Name: service}, v)
 	}
 	serving, err := serving(ctx, s, server)
 	if err != nil {
@@ -323,7 +274,7 @@ func StartServer(ctx context.Context, s *System, all DataUsers, server string) e
 	}
 	// The server may use the data of other surfaces too.
 	for _, unit := range serving {
-		if err := removeBars(unit, "*"); err != nil {
+		if err := removeBlocks(unit, "*"); err != nil {
 			return err
 		}
 	}

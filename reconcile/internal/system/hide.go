@@ -131,7 +131,8 @@ func (x wordIndex) onlyPrivate(word string) bool {
 		// A long key holds "404" or "add" somewhere by chance.
 		found = strings.Contains(x.private, " "+word) || strings.Contains(x.private, word+" ")
 	}
-	return found && !slices.ContainsFunc(x.public, func(text []byte) bool { return bytes.Contains(text, []byte(word)) })
+	hasWord := func(text []byte) bool { return bytes.Contains(text, []byte(word)) }
+	return found && !slices.ContainsFunc(x.public, hasWord)
 }
 
 // quoted reports whether a word has the same neighbours as in a private line. Two ordinary

@@ -39,7 +39,7 @@ type Migration struct {
 func (m Migration) mark() string { return fmt.Sprintf("HOLDFAST_MIGRATION=%d:%s", m.To, m.Dir) }
 
 // Migrate runs the command. Its failure is the release's.
-func Migrate(ctx context.Context, s *System, m Migration) error {
+func Migrate(ctx context.Context, s *System, env Env, m Migration) error {
 	if m.Command == "" {
 		return nil
 	}
@@ -56,7 +56,7 @@ func Migrate(ctx context.Context, s *System, m Migration) error {
 	} else if len(m.Hide) > 0 {
 		c.Args = append(hiding(ctx, s, m.Hide), c.Args...)
 	}
-	err := s.Run(ctx, c, m.Secret)
+	err := s.Run(ctx, env, c, m.Secret)
 	if err == nil {
 		s.FreeDaemons(ctx)
 	}
@@ -65,10 +65,14 @@ func Migrate(ctx context.Context, s *System, m Migration) error {
 
 // hiding returns the beginning of a command to which the directories look empty.
 func hiding(ctx context.Context, s *System, dirs []string) []string {
-	const script = `while [ "$1" != -- ]; do mount -t tmpfs -o mode=755 holdfast "$1" || exit; shift; done; shift; exec "$@"`
-	args := slices.Concat([]string{"unshare", "--mount", "--propagation", "slave"}, proc.Shell(script, dirs...), []string{"--"})
-	if err := (proc.Command{Args: slices.Concat(args, []string{"true"})}).Run(ctx); err != nil {
-		s.Note(report.Warnf("snapshot-visible", "the migration could see its own snapshot, in %s: %v", strings.Join(dirs, " and "), err))
+	const script = `while [ "$1" != -- ]; do mount -t tmpfs -o mode=755 holdfast "$1" || exit; shift; done; ` +
+		`shift; exec "$@"`
+	unshare := []string{"unshare", "--mount", "--propagation", "slave"}
+	args := slices.Concat(unshare, proc.Shell(script, dirs...), []string{"--"})
+	try := proc.Command{Args: slices.Concat(args, []string{"true"})}
+	if err := try.Run(ctx); err != nil {
+		where := strings.Join(dirs, " and ")
+		s.Note(report.Warnf("snapshot-visible", "the migration could see its own snapshot, in %s: %v", where, err))
 		return nil
 	}
 	return args
@@ -78,22 +82,34 @@ func hiding(ctx context.Context, s *System, dirs []string) []string {
 // otherwise go on to change the restored data. Only the command's shell dies with holdfast.
 func EndMigration(ctx context.Context, m Migration) error {
 	report.Step(ctx, "ending the migration", strayPatience+time.Minute)
-	mark := []byte("\x00" + m.mark() + "\x00")
-	for end := time.Now().Add(strayPatience); ; time.Sleep(50 * time.Millisecond) {
-		left := 0
-		all, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is sound
-		for _, path := range all {
-			// A process that has ended, or is another user's, has nothing to read.
-			if variables, _ := os.ReadFile(path); bytes.Contains(append([]byte{0}, variables...), mark) {
-				if pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path))); pid > 0 && pid != os.Getpid() && syscall.Kill(pid, syscall.SIGKILL) == nil {
-					left = pid
-				}
-			}
-		}
+	deadline := time.Now().Add(strayPatience)
+	for {
+		left := killMarked(m.mark())
 		if left == 0 {
 			return nil
-		} else if time.Now().After(end) {
+		}
+		if time.Now().After(deadline) {
 			return fmt.Errorf("process %d of the migration does not end", left)
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
+}
+
+// killMarked kills the processes that have a variable. It returns one of them, or 0 if there was none.
+func killMarked(variable string) (killed int) {
+	mark := []byte("\x00" + variable + "\x00")
+	all, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is sound
+	for _, path := range all {
+		// A process that has ended, or is another user's, has nothing to read.
+		variables, _ := os.ReadFile(path)
+		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+		marked := bytes.Contains(append([]byte{0}, variables...), mark)
+		if !marked || pid <= 0 || pid == os.Getpid() {
+			continue
+		}
+		if err := syscall.Kill(pid, syscall.SIGKILL); err == nil {
+			killed = pid
+		}
+	}
+	return killed
 }

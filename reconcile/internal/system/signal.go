@@ -40,7 +40,8 @@ func signalProcess(s *System, a Action) error {
 		exe, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.Pid()))
 		exe = strings.TrimSuffix(exe, " (deleted)")
 		if err == nil && (exe == program || filepath.Base(exe) == a.Name) {
-			found[p.Pid()], parents[p.Pid()] = process, p.PPid()
+			found[p.Pid()] = process
+			parents[p.Pid()] = p.PPid()
 		}
 	}
 	if len(found) == 0 {

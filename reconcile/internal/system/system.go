@@ -21,33 +21,20 @@ type System struct {
 	Host layout.Layout
 	// NoActions leaves services, and the commands that act or judge, alone.
 	NoActions bool
-	// Undoing is set while actions are done again on the old files.
-	Undoing bool
-	// Dir is where commands run. Env holds the values, and SecretEnv those that
-	// only a secret surface's commands get.
-	Dir            string
-	Env, SecretEnv []string
-	// OldSecretEnv holds the installed release's encrypted values, if the new release has others. Its last actions need them.
-	OldSecretEnv []string
-	// Restored, if set, is called in an undo once the old files are back, to bring back the old secrets too.
-	Restored func(context.Context)
-	Hider    Hider
-	Findings []report.Finding
-	// Enabling holds the units that the release enables. Another unit's Also= never disables them.
-	Enabling map[string]bool
-	// Failing lists the health checks that failed before the converge changed anything.
-	Failing []string
-	// Barred maps each data directory whose users may not start to the compose services among them.
-	Barred map[string][]string
+	Hider     Hider
+	Findings  []report.Finding
+	Units     units.Client
+	Docker    docker.Client
 
-	Units  units.Client
-	Docker docker.Client
+	// blocked maps each data directory whose users may not start to the compose services among them.
+	blocked map[string][]string
 }
 
 // New returns the host, with nothing connected yet.
 func New(host layout.Layout, noActions bool) *System {
-	s := &System{Host: host, NoActions: noActions, Barred: map[string][]string{}}
-	s.Docker.Hide, s.Docker.Note = s.Hider.Hide, s.Note
+	s := &System{Host: host, NoActions: noActions, blocked: map[string][]string{}}
+	s.Docker.Hide = s.Hider.Hide
+	s.Docker.Note = s.Note
 	return s
 }
 
@@ -70,23 +57,21 @@ func (s *System) Skip(what string) {
 func (s *System) Note(findings ...report.Finding) { s.Findings = append(s.Findings, findings...) }
 
 // Shell runs one of a manifest's commands.
-func (s *System) Shell(ctx context.Context, text string, timeout time.Duration, secret bool, env ...string) error {
-	return s.Run(ctx, proc.Command{Args: proc.Shell(text), Timeout: timeout, Env: env}, secret)
+func (s *System) Shell(ctx context.Context, env Env, text string, timeout time.Duration, secret bool) error {
+	return s.Run(ctx, env, proc.Command{Args: proc.Shell(text), Timeout: timeout}, secret)
 }
 
-// Run runs a command with the values, and takes what is private out of its failure.
-func (s *System) Run(ctx context.Context, c proc.Command, secret bool) error {
-	if c.Dir == "" {
-		c.Dir = s.Dir
-	}
-	c.Env = slices.Concat(s.Env, c.Env)
+// Run runs a command in an environment, and takes what is private out of its failure.
+func (s *System) Run(ctx context.Context, env Env, c proc.Command, secret bool) error {
+	c.Dir = env.dir
+	c.Env = slices.Concat(env.values, c.Env)
 	if s.Host.Rooted() {
 		c.Root = s.Host.Root
 		// A root that came from Options is not in this process's environment.
 		c.Env = append(c.Env, layout.RootVar+"="+s.Host.Root)
 	}
 	if secret {
-		c.Env = slices.Concat(c.Env, s.OldSecretEnv, s.SecretEnv)
+		c.Env = append(c.Env, env.secrets...)
 	}
 	return proc.HideOutput(c.Run(ctx), s.Hider.Hide)
 }
@@ -104,7 +89,12 @@ func (s *System) HideFile(path string) {
 }
 
 // Runs reports whether Act would do the action, and not skip it.
-func (s *System) Runs(a Action) bool { return s.Live() || a.Command != "" && !s.NoActions }
+func (s *System) Runs(a Action) bool {
+	if a.Command != "" {
+		return !s.NoActions
+	}
+	return s.Live()
+}
 
 // Booting reports whether systemd is still starting the host's services.
 func (s *System) Booting(ctx context.Context) bool { return s.Live() && s.Units.Booting(ctx) }
@@ -125,12 +115,14 @@ func (s *System) FreeDaemons(ctx context.Context) {
 	var err error
 	for range rounds {
 		var pids []uint32
-		if pids, err = units.Strays(); len(pids) == 0 {
+		pids, err = units.Strays()
+		if len(pids) == 0 {
 			break
 		}
 		err = s.Units.Enclose(context.WithoutCancel(ctx), pids)
 	}
 	if err != nil {
-		s.Note(report.Warnf("daemon-inside", "what a command left running may end when holdfast does: %v", err).Then("start it from a unit"))
+		inside := report.Warnf("daemon-inside", "what a command left running may end when holdfast does: %v", err)
+		s.Note(inside.Then("start it from a unit"))
 	}
 }

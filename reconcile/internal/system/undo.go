@@ -11,30 +11,33 @@ import (
 	"holdfast/internal/units"
 )
 
-// Undo brings the services back to the old files, which restore puts in place.
-// acted counts the actions that may have run. An action that fails on the old
-// files would not do better next time, so its failure is only a warning.
-func (actor *Actor) Undo(ctx context.Context, actions []Action, acted int, before map[string]UnitState, restore func()) {
+// Undo brings the services back to the old files. restore puts those in place, and returns the
+// environment that goes with them. acted counts the actions that may have run. An action that
+// fails on the old files would not do better next time, so its failure is only a warning.
+func (actor *Actor) Undo(
+	ctx context.Context, actions []Action, acted int, before map[string]UnitState, restore func() Env,
+) {
 	s := actor.Sys
-	s.Undoing = true
-	defer func() { s.Undoing = false }()
-	troubles := []error{undoEnables(ctx, s, actions[:acted], before)}
-	if restore(); s.Restored != nil {
-		s.Restored(ctx)
-	}
+	actor.undoing = true
+	failures := []error{actor.undoEnables(ctx, actions[:acted], before)}
+	actor.Env = restore()
 	for i, a := range actions {
-		if (i < acted || a.Resumes) && a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable {
-			troubles = append(troubles, actor.Act(ctx, a, before))
+		due := i < acted || a.Resumes
+		repeatable := a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable
+		if due && repeatable {
+			failures = append(failures, actor.Act(ctx, a, before))
 		}
 	}
-	if err := errors.Join(append(troubles, restoreUnits(ctx, s, before))...); err != nil {
+	failures = append(failures, restoreUnits(ctx, s, before))
+	if err := errors.Join(failures...); err != nil {
 		s.Note(report.FromError(report.Warning, "undo-action", fmt.Errorf("after the undo: %w", err)))
 	}
 }
 
 // undoEnables stops what the actions started, and puts the links back. It comes
 // before the old files go back, while the units' new files say what was linked.
-func undoEnables(ctx context.Context, s *System, actions []Action, before map[string]UnitState) error {
+func (actor *Actor) undoEnables(ctx context.Context, actions []Action, before map[string]UnitState) error {
+	s := actor.Sys
 	if !s.Live() {
 		return nil
 	}
@@ -46,13 +49,14 @@ func undoEnables(ctx context.Context, s *System, actions []Action, before map[st
 		}
 		was := before[a.Name]
 		now, err := s.Units.Status(ctx, a.Name)
-		if err == nil && a.Op == OpEnable && !was.Running && now.Active != "inactive" {
+		started := a.Op == OpEnable && !was.Running && now.Active != "inactive"
+		if err == nil && started {
 			err = s.Units.Stop(ctx, a.Name, a.Timeout)
 		}
 		if host, ok := before[wholeHost]; ok {
 			errs = append(errs, s.Units.RestoreLinks(ctx, now, was.Links, host.AllLinks))
 		} else if a.Op == OpEnable && !was.Enabled { // an older program's journal lists no links
-			errs = append(errs, s.Units.Disable(ctx, now, s.Enabling))
+			errs = append(errs, s.Units.Disable(ctx, now, actor.Enabling))
 		}
 		errs = append(errs, err)
 	}
@@ -76,11 +80,14 @@ func pulledIn(ctx context.Context, s *System, actions []Action, wereActive []str
 			queue = append(queue, a.Unit())
 		}
 	}
-	for queue = units.Sorted(queue); len(queue) > 0; queue = queue[1:] {
+	queue = units.Sorted(queue)
+	for len(queue) > 0 {
 		now, _ := s.Units.Status(ctx, queue[0])
+		queue = queue[1:]
 		for _, unit := range now.Pulls {
 			if slices.Contains(active, unit) && !slices.Contains(wereActive, unit) && !slices.Contains(pulled, unit) {
-				pulled, queue = append(pulled, unit), append(queue, unit)
+				pulled = append(pulled, unit)
+				queue = append(queue, unit)
 			}
 		}
 	}
@@ -89,22 +96,12 @@ func pulledIn(ctx context.Context, s *System, actions []Action, wereActive []str
 
 // restoreUnits starts and enables each unit that was running, or meant to, and enabled.
 func restoreUnits(ctx context.Context, s *System, before map[string]UnitState) error {
+	if !s.Live() {
+		return nil
+	}
 	var errs []error
 	for _, unit := range slices.Sorted(maps.Keys(before)) {
-		if !s.Live() {
-			break
-		}
-		now, err := s.Units.Status(ctx, unit)
-		if err == nil && before[unit].Enabled && !units.Enabled(now, s.Units.PresentLinks(ctx, now, nil)) && len(s.Units.OwnLinks(ctx, now, nil)) > 0 {
-			err = enable(ctx, s, now, nil)
-		}
-		if err == nil && before[unit].Running && !now.Running() {
-			err = s.Units.Restart(ctx, unit, 0)
-		} else if err == nil && before[unit].Failed && !now.Running() && !now.Failed() {
-			// Left stopped, it would pass for stopped on purpose, and systemd would not try it again.
-			_ = s.Units.Restart(ctx, unit, 0)
-		}
-		errs = append(errs, err)
+		errs = append(errs, restoreUnit(ctx, s, unit, before[unit]))
 	}
 	for _, socket := range s.Units.Deaf() {
 		if now, _ := s.Units.Status(ctx, socket); now.Found && now.Running() {
@@ -114,6 +111,30 @@ func restoreUnits(ctx context.Context, s *System, before map[string]UnitState) e
 	// The converge that follows a recovery changes the files again.
 	s.Units.ForgetAll()
 	return errors.Join(errs...)
+}
+
+func restoreUnit(ctx context.Context, s *System, unit string, was UnitState) error {
+	now, err := s.Units.Status(ctx, unit)
+	if err != nil {
+		return err
+	}
+	lostLinks := was.Enabled && !units.Enabled(now, s.Units.PresentLinks(ctx, now, nil))
+	if lostLinks && len(s.Units.OwnLinks(ctx, now, nil)) > 0 {
+		if err := enable(ctx, s, now, nil); err != nil {
+			return err
+		}
+	}
+	if now.Running() {
+		return nil
+	}
+	if was.Running {
+		return s.Units.Restart(ctx, unit, 0)
+	}
+	if was.Failed && !now.Failed() {
+		// Left stopped, it would pass for stopped on purpose, and systemd would not try it again.
+		_ = s.Units.Restart(ctx, unit, 0)
+	}
+	return nil
 }
 
 // NoLongerRunning returns the units that were running before a change, and are not now.
@@ -133,5 +154,6 @@ func Stopped(ctx context.Context, s *System, unit string) bool {
 	}
 	now, err := s.Units.Status(ctx, unit)
 	endedWell := now.Resting || (now.Kind == "oneshot" && !now.Failed())
-	return err == nil && !now.Running() && !endedWell && !s.ShuttingDown(ctx)
+	down := err == nil && !now.Running() && !endedWell
+	return down && !s.ShuttingDown(ctx)
 }

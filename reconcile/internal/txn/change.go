@@ -34,7 +34,8 @@ func (s State) IsDir() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
 func PathOf(target string) string {
 	if strings.HasPrefix(target, "/") {
 		return target
-	} else if i := strings.Index(target, ":/"); i >= 0 {
+	}
+	if i := strings.Index(target, ":/"); i >= 0 {
 		return target[i+1:]
 	}
 	return ""
@@ -67,7 +68,8 @@ type Change struct {
 	Private bool `json:"private,omitempty"`
 	// Late is set if the content is made only after the other changes, so its hash is not known in advance.
 	Late bool `json:"late,omitempty"`
-	// OnlyWhole has the change undone only once all that followed it is, as for one that keeps services from starting on a mix.
+	// OnlyWhole has the change undone only once all that followed it is, as for one
+	// that keeps services from starting on a mix.
 	OnlyWhole bool `json:"only_whole,omitempty"`
 	// Staged marks a change of a later round whose commit has not begun, so there is nothing to restore.
 	Staged bool `json:"staged,omitempty"`
@@ -78,7 +80,8 @@ type Change struct {
 	Alone bool `json:"-"`
 }
 
-// removalDepth returns how deep the path is that the change removes. Any other change counts as deeper than all of those.
+// removalDepth returns how deep the path is that the change removes. Any other
+// change counts as deeper than all of those.
 func (c *Change) removalDepth() int {
 	if !c.Old.Exists || c.New.Exists || !strings.HasPrefix(c.Target, "/") {
 		return math.MaxInt
@@ -86,7 +89,8 @@ func (c *Change) removalDepth() int {
 	return strings.Count(c.Target, "/")
 }
 
-// Difference is something that an undo or a rollback has not put back. Its fields other than Message let a later converge look again.
+// Difference is something that an undo or a rollback has not put back. Its fields
+// other than Message let a later converge look again.
 type Difference struct {
 	Message string `json:"message"`
 	// Target is what differs, if it is something that a release may manage.

@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -47,7 +46,10 @@ func journalPath(sys *system.System, phase string) string { return sys.Host.Stat
 func (j *Journal) write(sys *system.System, phase string) error {
 	j.Format = 1
 	data, err := stored.Marshal(j)
-	if err = cmp.Or(err, durable.MkdirAll(journalPath(sys, ""), 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := durable.MkdirAll(journalPath(sys, ""), 0o700); err != nil {
 		return err
 	}
 	return durable.WriteFile(journalPath(sys, phase), data, 0o600)
@@ -55,33 +57,51 @@ func (j *Journal) write(sys *system.System, phase string) error {
 
 // read loads the journal that another run left, and returns its phase, or "" if there is none.
 func (j *Journal) read(sys *system.System) (phase string, err error) {
-	// The last commit changed this directory, so a plain listing would write its access time.
-	dir, err := os.OpenFile(journalPath(sys, ""), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	} else if err != nil {
-		return "", err
-	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	for _, name := range names {
-		if name == staging || name == committing || name == done {
-			phase = name
-		} else if name[0] == '.' { // a run was killed while it wrote this
-			err = cmp.Or(err, durable.Remove(journalPath(sys, name)))
-		}
-	}
+	phase, err = findPhase(sys)
 	if phase == "" || err != nil {
 		return "", err
 	}
 	data, err := durable.ReadFile(journalPath(sys, phase), journalLimit)
-	if err != nil || stored.Unmarshal(data, j) == nil {
+	if err != nil {
 		return phase, err
 	}
+	if err := stored.Unmarshal(data, j); err == nil {
+		return phase, nil
+	}
 	// Refusing to go on would strand the host. The converge makes the files all new.
-	sys.Note(report.Warnf("journal-damaged", "the journal of an unfinished converge is damaged, and is now %s", journalPath(sys, "damaged")).
-		Then("restart the services whose files were being changed"))
-	return "", durable.Rename(journalPath(sys, phase), journalPath(sys, "damaged"))
+	aside := journalPath(sys, "damaged")
+	f := report.Warnf("journal-damaged", "the journal of an unfinished converge is damaged, and is now %s", aside)
+	sys.Note(f.Then("restart the services whose files were being changed"))
+	return "", durable.Rename(journalPath(sys, phase), aside)
+}
+
+// findPhase returns the name of the journal that is on the disk, or "". It removes what a killed run was writing.
+func findPhase(sys *system.System) (phase string, err error) {
+	// The last commit changed this directory, so a plain listing would write its access time.
+	dir, err := os.OpenFile(journalPath(sys, ""), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return "", err
+	}
+	for _, name := range names {
+		if name == staging || name == committing || name == done {
+			phase = name
+		}
+		if name[0] != '.' {
+			continue
+		}
+		if err := durable.Remove(journalPath(sys, name)); err != nil {
+			return "", err
+		}
+	}
+	return phase, nil
 }
 
 // Pending reports whether a commit is under way or was interrupted. It needs no lock.

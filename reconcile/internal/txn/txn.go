@@ -40,11 +40,28 @@ type Txn struct {
 	// Lenient has the commit go on after an action fails, as a rollback must.
 	Lenient bool
 
-	sys   *system.System
-	actor system.Actor
-	phase string
+	sys    *system.System
+	actor  system.Actor
+	oldEnv func(context.Context) system.Env
+	phase  string
 	// committed counts the changes of the earlier rounds, and acted the actions that may have run.
 	committed, acted int
+}
+
+// Setting is what a transaction's actions need, and the journal does not store.
+type Setting struct {
+	// NewEnv goes with the new files.
+	NewEnv system.Env
+	// OldEnv is asked in an undo once the old files are back, since those hold secrets too.
+	OldEnv func(context.Context) system.Env
+	// Enabling is as in a system.Actor.
+	Enabling map[string]bool
+}
+
+func (t *Txn) use(setting Setting) {
+	t.actor.Env = setting.NewEnv
+	t.actor.Enabling = setting.Enabling
+	t.oldEnv = setting.OldEnv
 }
 
 // New returns a transaction that has no changes yet.
@@ -57,19 +74,13 @@ func (t *Txn) Committing() bool { return t.phase != staging }
 
 // Stage adds a round to the journal, and prepares its changes without touching
 // their targets. A failure comes with the index of the change that caused it, or -1.
-func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) {
-	changes, earlier := round.Changes, map[string][]*Change{}
-	for _, made := range t.Changes {
-		earlier[made.Target] = append(earlier[made.Target], made)
+func (t *Txn) Stage(ctx context.Context, round Journal, setting Setting) (failed int, err error) {
+	t.use(setting)
+	changes := round.Changes
+	if i := t.firstRepeat(changes); i >= 0 {
+		return i, fmt.Errorf("%s did not stay as this converge set it", changes[i].Target)
 	}
-	for i, c := range changes {
-		// Only one old copy can be kept beside a path, so a path may change only once in a converge.
-		// Any other change that is planned a second time did not take effect, and would be planned for ever.
-		if slices.ContainsFunc(earlier[c.Target], func(made *Change) bool {
-			return c.Target[0] == '/' || made.Old == c.Old && bytes.Equal(made.Detail, c.Detail)
-		}) {
-			return i, fmt.Errorf("%s did not stay as this converge set it", c.Target)
-		}
+	for _, c := range changes {
 		c.Staged = t.Committing()
 	}
 	round.Changes = slices.Concat(t.Changes, changes)
@@ -77,6 +88,36 @@ func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) 
 	if err := t.write(t.sys, t.phase); err != nil {
 		return -1, err
 	}
+	for i, err := range stageAll(ctx, changes) {
+		if err != nil {
+			return i, err
+		}
+	}
+	return -1, nil
+}
+
+// firstRepeat returns the index of the first change that repeats one of an earlier round, or -1.
+//
+// Only one old copy can be kept beside a path, so a path may change only once in a converge.
+// Any other change that is planned a second time did not take effect, and would be planned for ever.
+func (t *Txn) firstRepeat(changes []*Change) int {
+	earlier := map[string][]*Change{}
+	for _, made := range t.Changes {
+		earlier[made.Target] = append(earlier[made.Target], made)
+	}
+	for i, c := range changes {
+		for _, made := range earlier[c.Target] {
+			same := made.Old == c.Old && bytes.Equal(made.Detail, c.Detail)
+			if same || c.Target[0] == '/' {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+// stageAll stages the changes, side by side where they allow it, and returns the error of each.
+func stageAll(ctx context.Context, changes []*Change) []error {
 	errs := make([]error, len(changes))
 	var group errgroup.Group
 	group.SetLimit(durable.Parallel)
@@ -86,14 +127,16 @@ func (t *Txn) Stage(ctx context.Context, round Journal) (failed int, err error) 
 			errs[i] = c.By.Stage(ctx, c)
 			return errs[i]
 		}
-		if c.Alone && stage() != nil {
-			break
-		} else if !c.Alone && !c.Late {
+		if c.Alone {
+			if err := stage(); err != nil {
+				break
+			}
+		} else if !c.Late {
 			group.Go(stage)
 		}
 	}
 	_ = group.Wait() // errs has every failure
-	return slices.IndexFunc(errs, func(err error) bool { return err != nil }), cmp.Or(errs...)
+	return errs
 }
 
 // Unstage takes back the round that is staged, if there is one.
@@ -152,19 +195,22 @@ func (t *Txn) Commit(ctx context.Context, last bool) error {
 
 // groupAt returns the changes of c's driver, if that takes them together and c is the first.
 func groupAt(changes []*Change, c *Change) (Group, []*Change) {
-	if g, ok := c.By.(Group); ok {
-		if all := slices.DeleteFunc(slices.Clone(changes), func(other *Change) bool { return other.Driver != c.Driver }); all[0] == c {
-			return g, all
-		}
+	g, ok := c.By.(Group)
+	if !ok {
+		return nil, nil
 	}
-	return nil, nil
+	all := slices.DeleteFunc(slices.Clone(changes), func(other *Change) bool { return other.Driver != c.Driver })
+	if all[0] != c {
+		return nil, nil
+	}
+	return g, all
 }
 
 // act does the next actions, for as long as they are due.
 func (t *Txn) act(ctx context.Context, due func(system.Action) bool) error {
 	for t.acted < len(t.Actions) && due(t.Actions[t.acted]) {
+		action := t.Actions[t.acted]
 		t.acted++
-		action := t.Actions[t.acted-1]
 		err := t.actor.Act(ctx, action, t.Units)
 		if err != nil && !t.Lenient {
 			return &ActionError{action, err}
@@ -205,12 +251,14 @@ func (t *Txn) Finish() error {
 		return err
 	}
 	if err := t.clean(t.Changes); err != nil {
-		t.sys.Note(report.Warnf("leftovers", "the changes are made, but tidying up failed, and is left to the next converge: %v", err))
+		const untidy = "the changes are made, but tidying up failed, and is left to the next converge: %v"
+		t.sys.Note(report.Warnf("leftovers", untidy, err))
 	}
 	return nil
 }
 
-// enter moves the journal to a phase by renaming it. If it is in that phase already, as in a later round, it is written again.
+// enter moves the journal to a phase by renaming it. If it is in that phase
+// already, as in a later round, it is written again.
 func (t *Txn) enter(phase string) error {
 	if phase == t.phase {
 		return t.write(t.sys, phase)
@@ -228,15 +276,18 @@ func (t *Txn) syncDirs(changes []*Change) error {
 	group.SetLimit(durable.Parallel)
 	seen := map[string]bool{".": true}
 	for _, c := range changes {
-		if dir := filepath.Dir(PathOf(c.Target)); !seen[dir] {
-			seen[dir] = true
-			group.Go(func() error {
-				if err := durable.SyncDir(t.sys.Host.Path(dir)); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-					return err
-				}
-				return nil
-			})
+		dir := filepath.Dir(PathOf(c.Target))
+		if seen[dir] {
+			continue
 		}
+		seen[dir] = true
+		group.Go(func() error {
+			err := durable.SyncDir(t.sys.Host.Path(dir))
+			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+				return nil
+			}
+			return err
+		})
 	}
 	return group.Wait()
 }
@@ -254,8 +305,12 @@ func (t *Txn) clean(changes []*Change) error {
 			return err
 		}
 	}
-	if err := t.syncDirs(changes); err != nil || t.phase == committing || t.Format == 0 {
+	if err := t.syncDirs(changes); err != nil {
 		return err
+	}
+	neverWritten := t.Format == 0
+	if t.phase == committing || neverWritten {
+		return nil
 	}
 	// This is not synced: if the journal comes back, cleaning again does no harm.
 	return durable.RemoveIfThere(journalPath(t.sys, t.phase))

@@ -26,10 +26,12 @@ func (t *Txn) Undo(ctx context.Context) error {
 	if t.phase == staging {
 		return t.clean(t.Changes)
 	}
-	t.sys.Env = slices.Concat(t.sys.Env, t.Env)
-	var doubtful []*Change
+	var differing []*Change
 	var err error
-	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() { doubtful, err = t.restore(ctx) })
+	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() system.Env {
+		differing, err = t.restore(ctx)
+		return t.oldEnv(ctx)
+	})
 	if err != nil {
 		return err
 	}
@@ -43,12 +45,12 @@ func (t *Txn) Undo(ctx context.Context) error {
 	if err := t.clean(t.Changes); err != nil {
 		return err
 	}
-	t.look(ctx, doubtful)
+	t.look(ctx, differing)
 	return nil
 }
 
 // restore takes the changes back, the last one first. It returns those whose targets were not as before afterwards.
-func (t *Txn) restore(ctx context.Context) (doubtful []*Change, _ error) {
+func (t *Txn) restore(ctx context.Context) (differing []*Change, _ error) {
 	made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
 	// One target that cannot go back must not hold up the others.
 	var failure error
@@ -66,7 +68,7 @@ func (t *Txn) restore(ctx context.Context) (doubtful []*Change, _ error) {
 		if c.By.Look(ctx, c) == "" {
 			continue
 		}
-		doubtful = append(doubtful, c)
+		differing = append(differing, c)
 		for _, f := range t.sys.Findings[earlier:] {
 			noted[f] = f.Code == report.StillDiffers
 		}
@@ -76,16 +78,16 @@ func (t *Txn) restore(ctx context.Context) (doubtful []*Change, _ error) {
 	}
 	// What failed beside the new state may work beside the old, as a package's script may once its data is back.
 	t.sys.Findings = slices.DeleteFunc(t.sys.Findings, func(f report.Finding) bool { return noted[f] })
-	for _, c := range doubtful {
+	for _, c := range differing {
 		report.Step(ctx, "undoing", time.Minute)
 		failure = errors.Join(failure, c.By.Restore(ctx, c))
 	}
-	return doubtful, failure
+	return differing, failure
 }
 
 // look notes what is not as it was, once all else is done.
-func (t *Txn) look(ctx context.Context, doubtful []*Change) {
-	for _, c := range doubtful {
+func (t *Txn) look(ctx context.Context, differing []*Change) {
+	for _, c := range differing {
 		if differs := c.By.Look(ctx, c); differs != "" {
 			t.Differences = append(t.Differences, Difference{Message: differs, Target: c.Target, Change: c})
 		}
@@ -118,8 +120,11 @@ func (t *Txn) reachable() []*Change {
 }
 
 // Recover ends the transaction that another run left, if there is one. The caller holds
-// the lock. It returns what an undo has not put back. ready is called before any command runs, and drivers gives nil for an unknown name.
-func Recover(ctx context.Context, sys *system.System, drivers func(name string) Driver, ready func(*Journal)) (_ []Difference, err error) {
+// the lock. It returns what an undo has not put back. drivers gives nil for an unknown
+// name, and setting is asked before anything changes.
+func Recover(
+	ctx context.Context, sys *system.System, drivers func(name string) Driver, setting func(*Journal) Setting,
+) (_ []Difference, err error) {
 	t := New(sys)
 	t.phase, err = t.read(sys)
 	if t.phase == "" || err != nil {
@@ -129,12 +134,14 @@ func Recover(ctx context.Context, sys *system.System, drivers func(name string) 
 		if c == nil {
 			return true
 		}
-		if c.By = drivers(c.Driver); c.By == nil {
-			sys.Note(report.Warnf("unknown-driver", "a later holdfast was changing %s, and this one cannot undo a change of kind %s", c.Target, c.Driver))
+		c.By = drivers(c.Driver)
+		if c.By == nil {
+			const unknown = "a later holdfast was changing %s, and this one cannot undo a change of kind %s"
+			sys.Note(report.Warnf("unknown-driver", unknown, c.Target, c.Driver))
 		}
 		return c.By == nil
 	})
-	ready(&t.Journal)
+	t.use(setting(&t.Journal))
 	// The run may have died before its last change of phase reached the disk.
 	if err := durable.SyncDir(journalPath(sys, "")); err != nil {
 		return nil, err
@@ -145,8 +152,9 @@ func Recover(ctx context.Context, sys *system.System, drivers func(name string) 
 	case committing:
 		sys.Note(report.Warnf("recovered", "an earlier converge did not finish, so it was undone first"))
 	}
+	t.Changes = t.reachable()
 	// Even if no action had run, a service may have started on the new files since.
-	t.Changes, t.acted = t.reachable(), len(t.Actions)
+	t.acted = len(t.Actions)
 	err = t.Undo(ctx)
 	return t.Differences, err
 }

@@ -22,7 +22,6 @@ import (
 // record, since what it knows must outlast a program that lacks this kind.
 type data struct {
 	dataSteps
-	view driver.View
 	// declared holds the job of each data surface that is planned, by the surface's id.
 	declared map[string]*dataJob
 	// finder is made when it is first needed. unread is what it could not read.
@@ -32,7 +31,7 @@ type data struct {
 
 // New returns the driver of data.
 func New(v driver.View) driver.Driver {
-	return &data{dataSteps: dataSteps{sys: v.Sys}, view: v, declared: map[string]*dataJob{}}
+	return &data{dataSteps: dataSteps{sys: v.Sys, view: v}, declared: map[string]*dataJob{}}
 }
 
 func (d *data) Locate(w *driver.Want) (string, error) {

@@ -17,6 +17,7 @@ import (
 type dataSteps struct {
 	driver.Idle
 	sys  *system.System
+	view driver.View
 	jobs []*dataJob
 }
 
@@ -46,7 +47,7 @@ func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) (err error) {
 	case job.data.Doubt != nil:
 		err = job.data.Doubt
 	case !job.isNew():
-		job.migration, err = job.data.PrepareMigration(ctx, job.request(d.sys.Failing))
+		job.migration, err = job.data.PrepareMigration(ctx, job.request(d.view.Failing()))
 	}
 	return err
 }
@@ -81,7 +82,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 	case phase == barUsers:
 		// The database server may still start: it runs on any schema, and a package's scripts may need it.
 		job.barred = true
-		err = system.BarUsers(ctx, d.sys, job.Users, job.Server)
+		err = system.BlockUsers(ctx, d.sys, job.Users, job.Server)
 	case phase == stopForData:
 		job.paused = true
 		err = d.stop(ctx, job)
@@ -98,7 +99,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 	// New data is made only now, so that an undo removes it before the directories above it.
 	if job.Op == snapshot.Migrate && job.migration == nil {
-		if job.migration, err = job.data.PrepareMigration(ctx, job.request(d.sys.Failing)); err != nil {
+		if job.migration, err = job.data.PrepareMigration(ctx, job.request(d.view.Failing())); err != nil {
 			return err
 		}
 	}
@@ -209,7 +210,7 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 		run.OldDir = source.Dir
 		run.Hide = append(run.Hide, source.Stores(source.Dir)...)
 	}
-	if err := system.Migrate(report.During(ctx, "migrating "+job.Want.ID), d.sys, run); err != nil {
+	if err := system.Migrate(report.During(ctx, "migrating "+job.Want.ID), d.sys, d.view.Env(), run); err != nil {
 		return d.failedMigration(ctx, job, run, err)
 	}
 	if source != nil && !source.Vacated() && !slices.Contains(job.Want.Also, job.data.Source.Out) {
@@ -263,7 +264,7 @@ func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 	case change.Phase == admitUsers && changed:
 		_, err = system.StopUsers(ctx, d.sys, change.Users)
 	case change.Phase == admitUsers && d.sys.Live():
-		err = system.BarUsers(ctx, d.sys, change.Users, change.Server)
+		err = system.BlockUsers(ctx, d.sys, change.Users, change.Server)
 	case change.Phase == changeData && changed:
 		err = d.unchange(ctx, change)
 	case change.Phase == stopForData, change.Phase == recoverData:
@@ -290,7 +291,7 @@ func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
 	}
 	if change.Served && change.Op == snapshot.Migrate {
 		// The data is about to be replaced or judged, so it is no failure if the server cannot run on it.
-		_ = system.StartServer(ctx, d.sys, change.Users, change.Server)
+		_ = system.StartOldServer(ctx, d.sys, change.Users, change.Server)
 	}
 	return nil
 }
@@ -315,7 +316,7 @@ func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change d
 }
 
 func (d *dataSteps) admit(ctx context.Context, change dataChange) error {
-	defer system.ForgetBars(ctx, d.sys, change.Users)
+	defer system.ForgetBlocks(ctx, d.sys, change.Users)
 	return system.AdmitUsers(ctx, d.sys, change.Users)
 }
 
@@ -340,7 +341,7 @@ func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 	case change.Phase == changeData && stays && stands:
 		return d.describe(c)
 	case change.Phase == admitUsers && stands:
-		system.ForgetBars(context.Background(), d.sys, change.Users)
+		system.ForgetBlocks(context.Background(), d.sys, change.Users)
 	case change.Phase == stopForData && !stays:
 		return d.tidy(change.held(d.sys.Host), stands)
 	}

@@ -14,16 +14,17 @@ import (
 	"holdfast/internal/report"
 )
 
-// downLimit is how often the host may go down during one command. Once may be a
+// rebootLimit is how often the host may go down during one command. Once may be a
 // power cut or an operator's reboot. Twice in a row is the command's own doing.
-const downLimit = 2
+const rebootLimit = 2
 
-// runNoted runs a run command, unless it is known to reboot the host. A converge
+// runUnlessItReboots runs a run command, unless it is known to reboot the host. A converge
 // that a reboot interrupts is undone and tried again, so such a command would loop.
 //
 // While the command runs, a file holds "BOOT N". N counts the boots in a row in which
 // the command was started. The file is deleted when the command ends and the host is still up.
-func runNoted(ctx context.Context, s *System, text string, run func() error) error {
+func (actor *Actor) runUnlessItReboots(ctx context.Context, text string, run func() error) error {
+	s := actor.Sys
 	if !s.Live() {
 		return run()
 	}
@@ -31,25 +32,26 @@ func runNoted(ctx context.Context, s *System, text string, run func() error) err
 	if before == "stopping" {
 		return run()
 	}
-	sum := sha256.Sum256([]byte(s.Dir + "\n" + text))
+	sum := sha256.Sum256([]byte(actor.Env.dir + "\n" + text))
 	path := s.Host.State(layout.CommandNotes, fmt.Sprintf("%x", sum[:8]))
 	earlier, _ := durable.ReadFile(path, 1<<10) // usually there is none
 	var boot string
-	var downs int
-	_, _ = fmt.Sscan(string(earlier), &boot, &downs)
+	var boots int
+	_, _ = fmt.Sscan(string(earlier), &boot, &boots)
 	if boot != proc.BootID() {
-		downs++
+		boots++
 	}
 	switch {
-	case downs > downLimit && s.Undoing:
+	case boots > rebootLimit && actor.undoing:
 		return nil
-	case downs > downLimit:
-		return report.BlameRelease(report.Hint(errors.New("the host went down twice while this command ran, so it seems to reboot the host; use an action with reboot: true for that"),
-			"if something else was the cause, run: holdfast retry"))
+	case boots > rebootLimit:
+		err := errors.New("the host went down twice while this command ran, so it seems to reboot the host; " +
+			"use an action with reboot: true for that")
+		return report.BlameRelease(report.Hint(err, "if something else was the cause, run: holdfast retry"))
 	}
 	// The note only guards against a loop, so a full disk must not keep the command from running.
 	if durable.MkdirAll(filepath.Dir(path), 0o700) == nil {
-		_ = durable.WriteFile(path, fmt.Appendln(nil, proc.BootID(), downs), 0o600)
+		_ = durable.WriteFile(path, fmt.Appendln(nil, proc.BootID(), boots), 0o600)
 	}
 	err := run()
 	if before != "" && s.Units.Manager(ctx, "SystemState") == "" {
@@ -59,7 +61,7 @@ func runNoted(ctx context.Context, s *System, text string, run func() error) err
 	switch {
 	case s.ShuttingDown(ctx):
 		return report.BlameHost(errors.New("the host began to shut down while this command ran"))
-	case s.Undoing && len(earlier) > 0:
+	case actor.undoing && len(earlier) > 0:
 		// The command may reboot only on the new files, so this run does not clear it.
 		_ = durable.WriteFile(path, earlier, 0o600)
 	default:

@@ -1,0 +1,149 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/health"
+	"holdfast/reconcile/internal/order"
+	"holdfast/reconcile/internal/plan"
+	"holdfast/reconcile/internal/record"
+	"holdfast/reconcile/internal/surface"
+	"holdfast/reconcile/internal/system"
+)
+
+// baseline is how the host stands before the first commit, so that the release is blamed only for what it makes worse.
+type baseline struct {
+	// failing lists the installed release's checks, and the watched services, that fail.
+	failing []string
+	// reachable says that Supervisor.Reachable passed, and reached that Supervisor.Reached agreed.
+	reachable, reached bool
+	monitor            *health.Monitor
+	// units and watch go with these actions.
+	actions []system.Action
+	units   map[string]system.UnitState
+	watch   *health.Watch
+}
+
+var errShutdown = errors.New("the host is shutting down")
+
+func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline, err error) {
+	v := p.View
+	s.monitor = health.NewMonitor(v.Sys)
+	rollingBack := v.RollingBack()
+	if v.Release != nil && !v.Repairing() && !rollingBack {
+		// Otherwise a service that has yet to start would be excused for the whole trial.
+		s.monitor.AwaitBoot(ctx, p.OldEnv, v.Installed.Checks)
+	}
+	s.failing = slices.Sorted(maps.Keys(s.monitor.Failing(ctx, p.OldEnv, v.Installed.Checks)))
+	if len(s.failing) > 0 && v.Sys.ShuttingDown(ctx) {
+		return s, errShutdown
+	}
+	s.reachable = !rollingBack && sup.Reachable != nil && sup.Reachable(ctx) == nil
+	s.reached = s.reachable && (sup.Reached == nil || sup.Reached())
+	failing, err := s.addServices(ctx, p)
+	s.failing = append(s.failing, failing...)
+	return s, err
+}
+
+// addServices notes the state of the units that the plan acts on, and decides which
+// services will judge the change. It returns those of them that fail now.
+func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []string, err error) {
+	was := p.View.Installed.Baseline
+	units, err := system.UnitStates(ctx, p.View.Sys, p.Actions, p.Enabling)
+	if err != nil {
+		return nil, err
+	}
+	// On the way back from a release that made the host sick, a unit which has
+	// stopped since that release came was not stopped on purpose.
+	newlyFailing := func(id string) bool { return !slices.Contains(was.Failing, id) }
+	if was.From == p.Next.Release && slices.ContainsFunc(s.failing, newlyFailing) {
+		for _, unit := range was.Running {
+			if state, ok := units[unit]; ok && !state.Running {
+				state.Failed = true
+				units[unit] = state
+			}
+		}
+	}
+	system.KeepEarlier(units, s.units)
+	if rel := p.View.Release; rel != nil && (s.watch == nil || !slices.Equal(s.actions, p.Actions)) {
+		installs := func(st *driver.Step) bool { return st.Stage == order.System && st.Op != "" }
+		s.watch, failing = s.monitor.NewWatch(ctx, health.Arrival{
+			Owed:        p.Actions,
+			Declared:    surface.Declared(rel.Manifest),
+			Checks:      p.Next.Checks,
+			ComposeFile: rel.Manifest.ComposeFile,
+			Changed:     slices.Collect(maps.Keys(p.StagedFiles())),
+			Before:      units,
+			Previous:    was.Watch,
+			Begun:       s.watch,
+			Installs:    slices.ContainsFunc(p.Steps, installs),
+		})
+	}
+	s.actions = p.Actions
+	s.units = units
+	return failing, ctx.Err()
+}
+
+// complete gives the next record what only the baseline knows.
+func (s *baseline) complete(p *plan.Plan) {
+	next := &p.Next
+	installed := p.View.Installed
+	if next.Release != installed.Release {
+		next.Baseline = record.Baseline{
+			From:    installed.Release,
+			Failing: s.failing,
+			Running: s.running(),
+			Watch:   s.watch,
+		}
+		if next.Reboot.ForRelease && s.reached {
+			next.Reboot.WasReachable = true
+		}
+	}
+	s.noteEnabled(p)
+	// A release that is still on the disk may be rolled back to, with no network.
+	for dir, names := range installed.Cache {
+		if _, err := os.Stat(dir); dir != next.Release && !errors.Is(err, fs.ErrNotExist) {
+			next.Cache[dir] = names
+		}
+	}
+}
+
+// running returns the units that were running, sorted.
+func (s *baseline) running() (names []string) {
+	for _, unit := range slices.Sorted(maps.Keys(s.units)) {
+		if s.units[unit].Running {
+			names = append(names, unit)
+		}
+	}
+	return names
+}
+
+// noteEnabled has the next record say how each unit stood when holdfast came to enable it.
+func (s *baseline) noteEnabled(p *plan.Plan) {
+	next := &p.Next
+	notOurs := func(unit string) bool { return !next.Enabled[unit] }
+	next.FoundRunning = slices.DeleteFunc(slices.Clone(p.View.Installed.FoundRunning), notOurs)
+	for _, a := range p.Actions {
+		was, live := s.units[a.Name]
+		if a.Op != system.OpEnable || !live || next.Enabled[a.Name] {
+			continue
+		}
+		if next.Enabled == nil {
+			next.Enabled = map[string]bool{}
+		}
+		next.Enabled[a.Name] = !was.Enabled
+		if was.Running && !was.Enabled {
+			next.FoundRunning = append(next.FoundRunning, a.Name)
+		}
+	}
+}
+
+func excusing(checks []health.Check, failing []string) []health.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(c health.Check) bool { return slices.Contains(failing, c.ID) })
+}
