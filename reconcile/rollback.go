@@ -23,17 +23,18 @@ const (
 )
 
 // runPrepare runs a surface's prepare command, until the given time at the latest if that is set.
-func (s *session) runPrepare(ctx context.Context, env system.Env, of *manifest.Surface, until time.Time) error {
-	timeout := cmp.Or(of.Timeout, prepareTimeout)
+func (s *session) runPrepare(ctx context.Context, env system.Env, surface *manifest.Surface, until time.Time) error {
+	timeout := cmp.Or(surface.Timeout, prepareTimeout)
 	if !until.IsZero() {
 		timeout = min(timeout, time.Until(until).Round(time.Second))
 	}
 	if timeout <= 0 {
-		return fmt.Errorf("prepare was not tried, since others have taken the %s that a rollback waits", rollbackPatience)
+		const late = "prepare was not tried, since others have taken the %s that a rollback waits"
+		return fmt.Errorf(late, rollbackPatience)
 	}
 	defer s.sys.FreeDaemons(ctx)
-	running := report.During(ctx, "running the prepare command of "+of.ID)
-	if err := s.sys.Shell(running, env, of.Prepare, timeout, of.Secret); err != nil {
+	running := report.During(ctx, "running the prepare command of "+surface.ID)
+	if err := s.sys.Shell(running, env, surface.Prepare, timeout, surface.Secret); err != nil {
 		return fmt.Errorf("prepare failed: %w", err)
 	}
 	return nil

@@ -109,7 +109,12 @@ func (a Action) key() actionKey { return actionKey{a.Op, a.Name, a.Signal} }
 func merged(owed []Action) (actions []Action) {
 	index := map[actionKey]int{}
 	timeouts := map[string]time.Duration{}
-	subject := func(a Action) string { return cmp.Or(a.Unit(), a.String()) }
+	subject := func(a Action) string {
+		if a.Unit() != "" {
+			return a.Unit()
+		}
+		return a.String()
+	}
 	for _, a := range owed {
 		longest, known := timeouts[subject(a)]
 		if !known || cmp.Or(a.Timeout, proc.DefaultTimeout) > cmp.Or(longest, proc.DefaultTimeout) {
