@@ -34,12 +34,8 @@ func (h *Host) packRemains(ctx context.Context, r dpkgEntry, name string, s Stat
 			control += field + ": " + value + "\n"
 		}
 	}
-	// A later purge needs the package's own postrm.
-	postrm, err := readText(r.info("postrm"))
-	err = errors.Join(err, durable.MkdirAll(tree+"/DEBIAN", 0o755))
-	err = errors.Join(err, durable.WriteFile(tree+"/DEBIAN/control", []byte(control), 0o644))
-	if postrm != "" {
-		err = errors.Join(err, durable.WriteFile(tree+"/DEBIAN/postrm", []byte(postrm), 0o755))
+	if err := writeControlFiles(filepath.Join(tree, "DEBIAN"), control, r); err != nil {
+		return err
 	}
 	var present []string
 	for _, c := range r.conffiles() {
@@ -47,14 +43,28 @@ func (h *Host) packRemains(ctx context.Context, r dpkgEntry, name string, s Stat
 			present = append(present, c.path)
 		}
 	}
-	if err == nil && len(present) > 0 {
+	if len(present) > 0 {
 		args := append([]string{"cp", "--archive", "--parents", "--target-directory", tree, "--"}, present...)
-		err = command(queryTimeout, args...).Run(ctx)
+		if err := command(queryTimeout, args...).Run(ctx); err != nil {
+			return err
+		}
 	}
+	return h.pack(ctx, tree, r, name, s.remains())
+}
+
+// writeControlFiles writes the control file and the package's own postrm, which a later purge needs.
+func writeControlFiles(dir, control string, r dpkgEntry) error {
+	postrm, err := readText(r.info("postrm"))
 	if err != nil {
 		return err
 	}
-	return h.pack(ctx, tree, r, name, s.remains())
+	if err := durable.WriteWithDirs(filepath.Join(dir, "control"), []byte(control), 0o644); err != nil {
+		return err
+	}
+	if postrm == "" {
+		return nil
+	}
+	return durable.WriteFile(filepath.Join(dir, "postrm"), []byte(postrm), 0o755)
 }
 
 // restoreRemains gives the packages that the moves have removed the conffiles that they had left before.

@@ -49,7 +49,10 @@ func (h *Host) Tidy(undone bool) error {
 // remove a directory while the transaction still keeps a hidden file in it.
 func (h *Host) notePurge(r dpkgEntry) error {
 	list, err := readText(r.info("list"))
-	if err = errors.Join(err, h.begin()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := h.begin(); err != nil {
 		return err
 	}
 	return durable.Append(h.workPath("purged"), strings.NewReader(list), 0o600)

@@ -56,7 +56,9 @@ func Append(path string, r io.Reader, perm fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(write(f, path, r), step("sync", path, f.Sync), f.Close())
+	writeErr := write(f, path, r)
+	syncErr := step("sync", path, f.Sync)
+	return errors.Join(writeErr, syncErr, f.Close())
 }
 
 // Delete removes a file, if it is there, and syncs its directory.

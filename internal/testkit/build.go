@@ -59,7 +59,7 @@ func buildFor(t testing.TB, arch, pkg string, tags []string) string {
 			"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
 			"-tags="+strings.Join(tags, ","), "-o", out, pkg)
 	}))
-	check(t, once.(func() error)())
+	Check(t, once.(func() error)())
 	return out
 }
 
@@ -75,7 +75,7 @@ func deb(t testing.TB, target, version string) string {
 	once, _ := built.LoadOrStore(dir, sync.OnceValue(func() error {
 		return locked(dir, "make", target, "VERSION="+version, "DIST="+dir)
 	}))
-	check(t, once.(func() error)())
+	Check(t, once.(func() error)())
 	debs, _ := filepath.Glob(filepath.Join(dir, "*.deb"))
 	if len(debs) != 1 {
 		t.Fatalf("want one package in %s, found %q", dir, debs)

@@ -16,13 +16,13 @@ import (
 func Certificate(t testing.TB, address string) (ca, chain, key string) {
 	t.Helper()
 	text := func(kind string, der []byte, err error) string {
-		check(t, err)
+		Check(t, err)
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
 	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	Check(t, err)
 	serverKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	Check(t, err)
 	from := time.Now().Add(-time.Hour)
 	until := time.Now().Add(24 * time.Hour)
 	root := &x509.Certificate{

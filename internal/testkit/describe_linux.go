@@ -19,7 +19,7 @@ func Describe(t testing.TB, dir string, skip ...string) string {
 	t.Helper()
 	var lines strings.Builder
 	first := map[uint64]string{}
-	check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
@@ -28,7 +28,7 @@ func Describe(t testing.TB, dir string, skip ...string) string {
 			return fs.SkipDir
 		}
 		var st unix.Stat_t
-		check(t, unix.Lstat(path, &st))
+		Check(t, unix.Lstat(path, &st))
 		fmt.Fprintf(&lines, "%q %o %d:%d %v device=%d", name, st.Mode, st.Uid, st.Gid, st.Mtim, st.Rdev)
 		if other, ok := first[st.Ino]; ok {
 			fmt.Fprintf(&lines, " = %q", other)
@@ -39,16 +39,16 @@ func Describe(t testing.TB, dir string, skip ...string) string {
 			fmt.Fprintf(&lines, " -> %q", target)
 		} else if entry.Type().IsRegular() {
 			content, err := os.ReadFile(path)
-			check(t, err)
+			Check(t, err)
 			fmt.Fprintf(&lines, " %d %.8x", len(content), sha256.Sum256(content))
 		}
 		buf := make([]byte, 4096)
 		size, err := unix.Llistxattr(path, buf)
-		check(t, err)
+		Check(t, err)
 		attributes := strings.FieldsFuncSeq(string(buf[:size]), func(r rune) bool { return r == 0 })
 		for _, attribute := range slices.Sorted(attributes) {
 			size, err := unix.Lgetxattr(path, attribute, buf)
-			check(t, err)
+			Check(t, err)
 			fmt.Fprintf(&lines, " %s=%x", attribute, buf[:size])
 		}
 		lines.WriteString("\n")

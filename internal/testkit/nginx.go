@@ -45,7 +45,7 @@ func Nginx(t testing.TB, upstream, chain, key string) string {
 	log := filepath.Join(dir, "error.log")
 	cmd := exec.Command(filepath.Join(dir, "usr/sbin/nginx"), "-p", dir, "-c", "nginx.conf", "-e", log)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	check(t, cmd.Start())
+	Check(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()

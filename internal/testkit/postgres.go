@@ -28,11 +28,11 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	initdb, _ = exec.LookPath(initdb)
 	// It is not t.TempDir, whose path is too long for a socket and closed to other users.
 	dir, err := os.MkdirTemp("", "postgres")
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	p := &Postgres{bin: filepath.Dir(initdb), dir: dir}
 	if os.Geteuid() == 0 {
-		check(t, os.Chown(dir, nobody, nobody))
+		Check(t, os.Chown(dir, nobody, nobody))
 	}
 	p.run(t, "initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C", "data")
 	args := []string{"-D", "data", "-k", dir, "-c", "listen_addresses="}
@@ -40,7 +40,7 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 		args = append(args, "-c", setting)
 	}
 	server := p.command("postgres", args...)
-	check(t, server.Start())
+	Check(t, server.Start())
 	t.Cleanup(func() {
 		_ = server.Process.Signal(syscall.SIGQUIT)
 		_ = server.Wait()

@@ -43,7 +43,7 @@ func ReadmeCommands(t testing.TB) (inClone, onHost []string) {
 func inReadme(t testing.TB, pattern string) (found []string) {
 	t.Helper()
 	page, err := os.ReadFile(Source("README.md"))
-	check(t, err)
+	Check(t, err)
 	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(page), -1) {
 		found = append(found, match[1])
 	}

@@ -57,12 +57,12 @@ func DebianPackages(t testing.TB, names ...string) string {
 func cached(t testing.TB, name, script string, args ...string) string {
 	t.Helper()
 	cache, err := os.UserCacheDir()
-	check(t, err)
+	Check(t, err)
 	dir := filepath.Join(cache, "holdfast-tools", name)
 	once, _ := built.LoadOrStore(dir, sync.OnceValue(func() error {
 		script := `[ ! -e "$1/complete" ] || exit 0; rm -rf "$1"; mkdir "$1"; ` + script + `; touch "$1/complete"`
 		return locked(dir, append([]string{"sh", "-ec", script, "sh", dir}, args...)...)
 	}))
-	check(t, once.(func() error)())
+	Check(t, once.(func() error)())
 	return dir
 }

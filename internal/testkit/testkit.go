@@ -25,15 +25,22 @@ func init() { syscall.Umask(0o022) }
 func Need(t testing.TB, what ...string) {
 	t.Helper()
 	for _, name := range what {
-		_, err := exec.LookPath(name)
-		switch {
-		case name == "root" && os.Geteuid() == 0, name != "root" && err == nil:
-		case os.Getenv("CI") == "true":
-			t.Fatalf("needs %s, and CI=true allows no skip", name)
-		default:
-			t.Skipf("needs %s", name)
+		if present(name) {
+			continue
 		}
+		if os.Getenv("CI") == "true" {
+			t.Fatalf("needs %s, and CI=true allows no skip", name)
+		}
+		t.Skipf("needs %s", name)
 	}
+}
+
+func present(name string) bool {
+	if name == "root" {
+		return os.Geteuid() == 0
+	}
+	_, err := exec.LookPath(name)
+	return err == nil
 }
 
 // Long skips the long form of a test, which runs only with the variable set.
@@ -83,8 +90,8 @@ func WriteTree(t testing.TB, dir string, files map[string]string) {
 		if strings.HasPrefix(content, "#!") {
 			mode = 0o755
 		}
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, WithoutForks(func() error { return os.WriteFile(path, []byte(content), mode) }))
+		Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		Check(t, WithoutForks(func() error { return os.WriteFile(path, []byte(content), mode) }))
 	}
 }
 
@@ -104,7 +111,7 @@ func ReadTree(t testing.TB, dir string) map[string]string {
 	if _, err := os.Stat(dir); os.IsNotExist(err) {
 		return files
 	}
-	check(t, filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
+	Check(t, filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
@@ -122,11 +129,4 @@ func ReadTree(t testing.TB, dir string) map[string]string {
 		return nil
 	}))
 	return files
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
