@@ -12,7 +12,6 @@ import (
 	"holdfast/internal/report"
 	"holdfast/internal/snapshot"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -59,14 +58,20 @@ func (d *data) records() *snapshot.Finder {
 }
 
 func (d *data) Compare(_ context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
-	s, spec := w.Surface, w.Surface.Spec.(*manifest.DataSpec)
+	s := w.Surface
+	spec := s.Spec.(*manifest.DataSpec)
 	if d.sys.NoActions {
 		return driver.Outcome{}, driver.Skipped("the data in " + s.Out)
 	}
 	want := snapshot.Want{
 		Surface: snapshot.Surface{
-			ID: s.ID, Out: s.Out, Also: spec.Also, Stop: spec.Stop, Keep: *spec.Keep,
-			ComposeFile: d.view.Release().Manifest.ComposeFile, NoLabelFile: !*spec.LabelFile,
+			ID:          s.ID,
+			Out:         s.Out,
+			Also:        spec.Also,
+			Stop:        spec.Stop,
+			Keep:        *spec.Keep,
+			ComposeFile: d.view.Release().Manifest.ComposeFile,
+			NoLabelFile: !*spec.LabelFile,
 		},
 		Schema: snapshot.Schema{Number: *spec.Schema, ReadableBy: *spec.ReadableBy},
 	}
@@ -90,7 +95,7 @@ func (d *data) begunJobs() map[string]*dataJob {
 	for st := range d.view.Made().Steps() {
 		if earlier, ok := st.By.(*data); ok {
 			for _, job := range earlier.jobs {
-				if job.barred || job.paused {
+				if job.begun() {
 					begun[job.Record] = job
 				}
 			}
@@ -110,11 +115,13 @@ func (d *data) decide(job *dataJob) ([]*driver.Step, error) {
 	} else if err := d.choose(job); err != nil {
 		return nil, err
 	}
-	job.barred = begun != nil && begun.barred
+	job.blocked = begun != nil && begun.blocked
 	// A surface that has to wait for an earlier round is planned twice.
-	d.jobs = slices.DeleteFunc(d.jobs, func(other *dataJob) bool { return other.Want.ID == job.Want.ID && other.Record == job.Record })
+	d.jobs = slices.DeleteFunc(d.jobs, func(other *dataJob) bool {
+		return other.Want.ID == job.Want.ID && other.Record == job.Record
+	})
 	d.jobs = append(d.jobs, job)
-	if job.Op == snapshot.Unchanged && !job.Settled && (job.surface == nil || job.data.Describes(job.Want)) {
+	if job.hasNothingToDo() {
 		return nil, nil
 	}
 	return []*driver.Step{job.mainStep()}, nil
@@ -136,7 +143,8 @@ func (d *data) choose(job *dataJob) (err error) {
 	}
 	switch {
 	case held.Unfinished:
-		job.Op, job.recovers = snapshot.Restore, true
+		job.Op = snapshot.Restore
+		job.recovers = true
 	case asked:
 		job.Op = snapshot.Restore
 		job.from, err = held.Choose(number, job.Want.Number)
@@ -161,38 +169,39 @@ func (d *data) choose(job *dataJob) (err error) {
 	return err
 }
 
+// askedToRestore returns the number of the copy that is to be restored, under any name that the data has.
 func (d *data) askedToRestore(held *snapshot.Data) (number int, asked bool) {
-	if number, asked = d.view.Trials().Restore[held.Out]; asked {
-		return number, true
-	}
-	for _, name := range held.OtherNames {
-		if number, asked = d.view.Trials().Restore[name]; asked {
-			break
+	for _, name := range slices.Concat([]string{held.Out}, held.OtherNames) {
+		if number, ok := d.view.Trials().Restore[name]; ok {
+			return number, true
 		}
 	}
-	return number, asked
+	return 0, false
 }
 
 // checkIdentity keeps a migration off a directory that may not hold the data, and reports what the label has shown.
 func (d *data) checkIdentity(job *dataJob) error {
 	held := job.data
 	if held.Recorded != 0 {
-		d.sys.Note(report.Warnf("data-replaced", "%s: the data in %s has schema %d by its label, and not %d as recorded",
-			job.Want.ID, job.Want.Out, held.Number, held.Recorded))
+		const format = "%s: the data in %s has schema %d by its label, and not %d as recorded"
+		d.sys.Note(report.Warnf("data-replaced", format, job.Want.ID, job.Want.Out, held.Number, held.Recorded))
 	}
-	switch {
-	case held.Doubt == nil:
-	case job.Op == snapshot.Migrate && job.surface.Prepare == "": // a prepare may yet mount the disk
-		return report.BlameHost(held.Doubt)
-	default:
+	if held.Doubt != nil {
+		if job.Op == snapshot.Migrate && job.surface.Prepare == "" { // a prepare may yet mount the disk
+			return report.BlameHost(held.Doubt)
+		}
 		d.view.Note(report.FromError(report.Warning, "data-unrecognised", about(job.Want, held.Doubt)))
 	}
 	source := held.Source
-	if source == nil || source.Unfinished || (job.Want.Number > source.Number && job.spec().Migrate != "") {
+	if source == nil || source.Unfinished {
+		return nil
+	}
+	if job.Want.Number > source.Number && job.spec().Migrate != "" { // the migration moves it
 		return nil
 	}
 	err := fmt.Errorf("the data is in %s, and nothing moves it to %s", source.Out, job.Want.Out)
-	err = report.Hint(err, "raise schema above %d, and have migrate move the files from $HOLDFAST_OLD_DATA", source.Number)
+	const next = "raise schema above %d, and have migrate move the files from $HOLDFAST_OLD_DATA"
+	err = report.Hint(err, next, source.Number)
 	return report.BlameRelease(report.Hint(err, "or give the surface a new id, if this is other data"))
 }
 
@@ -237,84 +246,4 @@ func (d *data) planUndeclared() (steps []*driver.Step, err error) {
 		steps = append(steps, more...)
 	}
 	return steps, nil
-}
-
-// Support plans the stopping and the starting of the data's users.
-func (d *data) Support(ctx context.Context, draft driver.Draft) (added driver.Addition, err error) {
-	// A package's scripts restart its service, and so may a change to an account.
-	disturbed := draft.Any(func(st driver.Step) bool { return st.Ordering().Wants(order.StoppedUsers) })
-	early := draft.Any(func(st driver.Step) bool { return st.Stage.Early() && st.Ordering().Wants(order.StoppedUsers) })
-	var serving []*driver.Step
-	for _, job := range d.jobs {
-		d.meet(job, draft)
-		steps, err := d.around(ctx, job, disturbed)
-		if err != nil {
-			return added, about(job.Want, err)
-		}
-		added.Steps = append(added.Steps, steps...)
-		if early && job.stopsEarly() {
-			serving = append(serving, job.step(serveData, order.BeforeFiles))
-		}
-	}
-	// A server may write to the data of several surfaces, so it starts only after every snapshot.
-	added.Steps = append(added.Steps, serving...)
-	return added, nil
-}
-
-// meet tells a job what it has to know of the rest of the plan.
-func (d *data) meet(job *dataJob, draft driver.Draft) {
-	job.arriving = nil
-	if job.surface != nil && job.Op != snapshot.Restore && !d.view.RollingBack() {
-		job.arriving = &draft
-	}
-	madeEarlier := d.view.Made().Any(func(st driver.Step) bool { return st.Target == job.Dir })
-	job.sharesDir = d.view.ClaimedBy(job.Dir) != "" || d.view.Known(job.Dir) != nil || madeEarlier
-	job.covered = func(path string, isDir bool) bool { return d.places().covers(d.jobs, path, isDir) }
-}
-
-// around returns the steps that keep a job's users from starting until the host is all new, or all old again.
-func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps []*driver.Step, err error) {
-	changes := job.Op != snapshot.Unchanged
-	hasUsers := d.sys.Live() && len(job.Users.Names) > 0
-	bars := disturbed && hasUsers && !job.barred && !job.paused && (changes || job.surface != nil)
-	if !changes && !bars && !job.barred {
-		return nil, nil
-	}
-	resume, err := d.resumeActions(ctx, job)
-	if err != nil {
-		return nil, err
-	}
-	if job.recovers {
-		job.main.Actions = append(job.main.Actions, resume...)
-		return nil, nil
-	}
-	if changes && !job.paused {
-		job.Users.Always = system.AlwaysRestarted(ctx, d.sys, job.Users)
-	}
-	if bars {
-		steps = append(steps, job.step(barUsers, order.BeforeFiles))
-	}
-	job.AfterBar = bars || job.barred
-	if changes && !job.paused {
-		steps = append(steps, job.step(stopForData, order.BeforeFiles))
-	}
-	if !changes {
-		resume = system.OnlyIfStopped(resume)
-	}
-	for _, st := range steps {
-		st.Actions = resume
-	}
-	return append(steps, job.step(admitUsers, order.Last)), nil
-}
-
-// resumeActions starts the users again. One that only an earlier release names cannot fail this one.
-func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action, error) {
-	actions, err := system.ResumeActions(ctx, d.sys, job.Users)
-	for i, a := range actions {
-		named := job.surface != nil && slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)
-		if a.Op == system.OpCompose && d.view.Release() != nil && !named {
-			actions[i].Dir = d.view.InstalledRelease()
-		}
-	}
-	return actions, err
 }

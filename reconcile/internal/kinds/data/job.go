@@ -1,7 +1,6 @@
 package data
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,8 +18,8 @@ import (
 const (
 	// recoverData undoes a change whose journal is lost.
 	recoverData = "recover"
-	// barUsers comes before any package or account changes. The users go on running, and cannot start again.
-	barUsers = "bar"
+	// blockUsers comes before any package or account changes. The users go on running, and cannot start again.
+	blockUsers = "bar"
 	// stopForData stops the users, and completes the snapshot. An undo brings the data back here.
 	stopForData = "stop"
 	// serveData starts the server again if packages or accounts follow, since their scripts may need it.
@@ -44,8 +43,8 @@ type dataChange struct {
 	// Server is the user that runs during a migration. Served is set if it also ran while packages changed.
 	Server string `json:"server,omitempty"`
 	Served bool   `json:"served,omitempty"`
-	// AfterBar is set if an earlier step has barred the users, and so is the one to let them start in an undo.
-	AfterBar bool `json:"after_bar,omitempty"`
+	// AfterBlock is set if an earlier step has blocked the users, and so is the one to let them start in an undo.
+	AfterBlock bool `json:"after_bar,omitempty"`
 	// Settled is set if the trial of the last migration is over.
 	Settled bool `json:"settled,omitempty"`
 }
@@ -63,8 +62,8 @@ type dataJob struct {
 	// from is the copy that a restore brings back, and why is its reason.
 	from snapshot.Copy
 	why  string
-	// arriving is the plan, if the names in the surface's stop are to be checked against it.
-	arriving *driver.Draft
+	// plan is set if the names in the surface's stop are to be checked against the plan.
+	plan *driver.Draft
 	// sharesDir is set if a directory surface of this release or the last one sets the directory's owner and mode.
 	sharesDir bool
 
@@ -72,9 +71,9 @@ type dataJob struct {
 	moveTo  string
 	covered snapshot.Covered
 
-	// barred and paused say that the steps barUsers and stopForData are made.
-	barred, paused bool
-	migration      *snapshot.Migration
+	// blocked and paused say that the steps blockUsers and stopForData are made.
+	blocked, paused bool
+	migration       *snapshot.Migration
 	// stopped lists the users that were running.
 	stopped []string
 }
@@ -87,7 +86,10 @@ func newDataJob(held *snapshot.Data, want snapshot.Want, dir string) *dataJob {
 // Its snapshot has all that there is of the data, and no older release can run on what is left.
 func (job *dataJob) sourceJob() *dataJob {
 	source := job.data.Source
-	want := snapshot.Want{Surface: source.Surface, Schema: snapshot.Schema{Number: job.Want.Number, ReadableBy: job.Want.Number}}
+	want := snapshot.Want{
+		Surface: source.Surface,
+		Schema:  snapshot.Schema{Number: job.Want.Number, ReadableBy: job.Want.Number},
+	}
 	want.Also = union(source.Also, job.Want.Also)
 	leaving := newDataJob(source, want, source.Out)
 	leaving.moveTo = job.Want.Out
@@ -115,7 +117,12 @@ func union(first, second []string) []string {
 }
 
 // fromSchema returns the schema that a migration starts from.
-func (job *dataJob) fromSchema() int64 { return cmp.Or(job.data.Source, job.data).Number }
+func (job *dataJob) fromSchema() int64 {
+	if job.data.Source != nil {
+		return job.data.Source.Number
+	}
+	return job.data.Number
+}
 
 // held returns the data of a change in the journal.
 func (c dataChange) held(host layout.Layout) *snapshot.Data {
@@ -130,6 +137,17 @@ func (job *dataJob) spec() *manifest.DataSpec {
 		return &manifest.DataSpec{}
 	}
 	return job.surface.Spec.(*manifest.DataSpec)
+}
+
+// begun reports whether a step has blocked or stopped the users.
+func (job *dataJob) begun() bool { return job.blocked || job.paused }
+
+// hasNothingToDo reports whether the data stays as it is, and its record and label are up to date.
+func (job *dataJob) hasNothingToDo() bool {
+	if job.Op != snapshot.Unchanged || job.Settled {
+		return false
+	}
+	return job.surface == nil || job.data.Describes(job.Want)
 }
 
 // isNew reports whether there is no data yet. A package may be about to bring it.
@@ -153,23 +171,26 @@ func (job *dataJob) step(phase string, stage order.Stage) *driver.Step {
 		Surface:   job.surface,
 		SurfaceID: job.Want.ID,
 	}
-	if phase == barUsers || phase == serveData || (phase == stopForData && job.stopsEarly()) {
+	if phase == blockUsers || phase == serveData || (phase == stopForData && job.stopsEarly()) {
 		st.Provides = []order.Thing{{Sort: order.StoppedUsers, Name: job.Dir}}
 	}
 	st.Alone = phase == stopForData
-	st.OnlyWhole = phase == barUsers || phase == stopForData
+	st.OnlyWhole = phase == blockUsers || phase == stopForData
 	return st
 }
 
 // mainStep returns the step that a plan shows.
 func (job *dataJob) mainStep() *driver.Step {
-	st, diff := job.step(changeData, order.AfterFiles), ""
+	st := job.step(changeData, order.AfterFiles)
+	var diff string
 	switch {
 	case job.recovers:
 		st = job.step(recoverData, order.Recovery)
-		st.Op, diff = "restore", "undo a change that was interrupted\n"
+		st.Op = "restore"
+		diff = "undo a change that was interrupted\n"
 	case job.moveTo != "":
-		st.Op, diff = "update", fmt.Sprintf("take a snapshot, since the data moves to %s\n", job.moveTo)
+		st.Op = "update"
+		diff = fmt.Sprintf("take a snapshot, since the data moves to %s\n", job.moveTo)
 	case job.Op == snapshot.Migrate:
 		st.Op = "update"
 		st.New.SHA256 = release.Hash([]byte(job.spec().Migrate))

@@ -25,23 +25,28 @@ type dataPlaces struct{ driver.View }
 func (d dataPlaces) locate(path string) (string, error) {
 	real, err := d.Sys.Host.Resolve(path)
 	dir := d.Sys.Host.HostPath(real)
-	if err == nil && (manifest.HoldsOwnFiles(dir) || d.Release().Manifest.IsUnmanaged(dir)) {
-		err = driver.Firm{Err: fmt.Errorf("%s is at %s, which is unmanaged or overlaps holdfast's own files", path, dir)}
+	if err != nil {
+		return dir, err
 	}
-	return dir, err
+	if manifest.HoldsOwnFiles(dir) || d.Release().Manifest.IsUnmanaged(dir) {
+		err := fmt.Errorf("%s is at %s, which is unmanaged or overlaps holdfast's own files", path, dir)
+		return dir, driver.Firm{Err: err}
+	}
+	return dir, nil
 }
 
-// checkOverlaps finds what the manifest's own check cannot: surfaces that this host's links and mounts lead into the data.
+// checkOverlaps finds what the manifest's own check cannot:
+// surfaces that this host's links and mounts lead into the data.
 func (d dataPlaces) checkOverlaps(declared map[string]*dataJob) error {
 	owners := map[durable.Inode]string{}
 	for _, id := range slices.Sorted(maps.Keys(declared)) {
 		job := declared[id]
 		for _, path := range job.surface.DataDirs() {
 			dir, err := d.locate(path)
-			if err == nil {
-				err = d.checkUnshared(job, path, dir)
-			}
 			if err != nil {
+				return about(job.Want, err)
+			}
+			if err := d.checkUnshared(job, path, dir); err != nil {
 				return about(job.Want, err)
 			}
 			info, err := os.Stat(d.Sys.Host.Path(dir))
@@ -51,7 +56,8 @@ func (d dataPlaces) checkOverlaps(declared map[string]*dataJob) error {
 			st := info.Sys().(*syscall.Stat_t)
 			inode := durable.Inode{Device: st.Dev, Number: st.Ino}
 			if other := owners[inode]; other != "" && other != id {
-				return report.Hint(fmt.Errorf("%s: %s is a second name for the data of %s", id, path, other), ownDirectoryHint)
+				err := fmt.Errorf("%s: %s is a second name for the data of %s", id, path, other)
+				return report.Hint(err, ownDirectoryHint)
 			}
 			owners[inode] = id
 		}
@@ -66,7 +72,8 @@ func (d dataPlaces) checkUnshared(job *dataJob, path, dir string) error {
 		inside := other != dir && layout.Within(other, dir)
 		around := target == dataTarget(other) && layout.Within(dir, other)
 		if id != job.Want.ID && (inside || around) {
-			return report.Hint(fmt.Errorf("the data in %s overlaps %s, which the surface %s manages", path, other, id), ownDirectoryHint)
+			err := fmt.Errorf("the data in %s overlaps %s, which the surface %s manages", path, other, id)
+			return report.Hint(err, ownDirectoryHint)
 		}
 	}
 	return nil

@@ -32,34 +32,49 @@ func (d *dataSteps) jobOf(c *txn.Change) (*dataJob, string) {
 }
 
 // Stage does the long part of a snapshot, while the users still run.
-func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) (err error) {
+func (d *dataSteps) Stage(ctx context.Context, c *txn.Change) error {
 	job, phase := d.jobOf(c)
-	switch {
-	case phase != stopForData:
-	case job.Op == snapshot.Restore:
-		if job.why != snapshot.ByHand {
-			err = job.data.CheckWhole(ctx, job.from, job.covered)
-		}
-		if err == nil {
-			err = job.data.PrepareRestore(job.Want, job.from, job.why)
-		}
-	case job.Op != snapshot.Migrate:
-	case job.data.Doubt != nil:
-		err = job.data.Doubt
-	case !job.isNew():
-		job.migration, err = job.data.PrepareMigration(ctx, job.request(d.view.Failing()))
+	if phase != stopForData {
+		return nil
 	}
+	switch job.Op {
+	case snapshot.Restore:
+		return stageRestore(ctx, job)
+	case snapshot.Migrate:
+		return d.stageMigration(ctx, job)
+	}
+	return nil
+}
+
+func stageRestore(ctx context.Context, job *dataJob) error {
+	if job.why != snapshot.ByHand {
+		if err := job.data.CheckWhole(ctx, job.from, job.covered); err != nil {
+			return err
+		}
+	}
+	return job.data.PrepareRestore(job.Want, job.from, job.why)
+}
+
+func (d *dataSteps) stageMigration(ctx context.Context, job *dataJob) (err error) {
+	if job.data.Doubt != nil {
+		return job.data.Doubt
+	}
+	if job.isNew() {
+		return nil
+	}
+	job.migration, err = job.data.PrepareMigration(ctx, job.request(d.view.Failing()))
 	return err
 }
 
-// Keep fails if stop names a unit or service that does not exist. It runs after the release's files are staged, which may add one.
+// Keep fails if stop names a unit or service that does not exist.
+// It runs after the release's files are staged, which may add one.
 func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 	job, phase := d.jobOf(c)
-	if phase != changeData || job.arriving == nil {
+	if phase != changeData || job.plan == nil {
 		return nil
 	}
 	staged := map[string]string{}
-	for st := range job.arriving.Steps() {
+	for st := range job.plan.Steps() {
 		if st.New.Exists {
 			staged[txn.PathOf(st.Target)] = st.Candidate
 		}
@@ -79,9 +94,9 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 	switch {
 	case phase == recoverData:
 		return d.Restore(ctx, c)
-	case phase == barUsers:
+	case phase == blockUsers:
 		// The database server may still start: it runs on any schema, and a package's scripts may need it.
-		job.barred = true
+		job.blocked = true
 		err = system.BlockUsers(ctx, d.sys, job.Users, job.Server)
 	case phase == stopForData:
 		job.paused = true
@@ -112,7 +127,8 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 	case snapshot.Keep:
 		return nil
 	}
-	if err = job.data.CheckWriters(ctx, job.from); err == nil || job.why == snapshot.ByHand {
+	err = job.data.CheckWriters(ctx, job.from)
+	if err == nil || job.why == snapshot.ByHand {
 		return err
 	}
 	// The rollback of a failed trial must not wait for a person.
@@ -195,15 +211,20 @@ func (d *dataSteps) sourceOf(job *dataJob) *snapshot.Migration {
 }
 
 func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
-	m, source := job.migration, d.sourceOf(job)
+	m := job.migration
+	source := d.sourceOf(job)
 	if job.Server != "" {
 		if err := d.startServer(ctx, job); err != nil {
 			return fmt.Errorf("cannot start %s for the migration: %w", job.Server, err)
 		}
 	}
 	run := system.Migration{
-		Command: job.spec().Migrate, Dir: d.sys.Host.Path(job.Dir), From: job.fromSchema(), To: job.Want.Number,
-		Timeout: job.surface.Timeout, Secret: job.surface.Secret,
+		Command: job.spec().Migrate,
+		Dir:     d.sys.Host.Path(job.Dir),
+		From:    job.fromSchema(),
+		To:      job.Want.Number,
+		Timeout: job.surface.Timeout,
+		Secret:  job.surface.Secret,
 	}
 	run.Hide = m.Stores(run.Dir)
 	if source != nil {
@@ -215,7 +236,8 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 	}
 	if source != nil && !source.Vacated() && !slices.Contains(job.Want.Also, job.data.Source.Out) {
 		err := fmt.Errorf("the migration has left files in %s, where the data was", job.data.Source.Out)
-		return report.BlameRelease(report.Hint(err, "move them all; if migrate copies the data instead, list that directory under also"))
+		const next = "move them all; if migrate copies the data instead, list that directory under also"
+		return report.BlameRelease(report.Hint(err, next))
 	}
 	if job.Server != "" && !slices.Contains(job.stopped, job.Server) {
 		if _, err := system.Stop(ctx, d.sys, job.Users.Only(job.Server)); err != nil {
@@ -231,7 +253,7 @@ func (d *dataSteps) failedMigration(ctx context.Context, job *dataJob, run syste
 	if !job.migration.DiskFull() {
 		return err
 	}
-	if system.EndMigration(ctx, run) == nil {
+	if endErr := system.EndMigration(ctx, run); endErr == nil {
 		err = errors.Join(err, job.migration.Abandon(ctx))
 	}
 	return report.BlameHost(report.Hint(err, "the disk that holds %s was full; make room on it", job.Want.Out))
@@ -249,75 +271,6 @@ func (d *dataSteps) letStart(ctx context.Context, job *dataJob) (err error) {
 		return err
 	}
 	return system.AdmitUsers(ctx, d.sys, job.Users)
-}
-
-// Restore takes a step back. The users are stopped first, and the data comes back after the
-// packages, whose scripts may write to it. The users may start only once all else is back.
-func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
-	change, err := driver.DetailOf[dataChange](c)
-	if err != nil {
-		return err
-	}
-	held := change.held(d.sys.Host)
-	changed := change.Op != snapshot.Unchanged && (held.Changed() || held.MayStay())
-	switch {
-	case change.Phase == admitUsers && changed:
-		_, err = system.StopUsers(ctx, d.sys, change.Users)
-	case change.Phase == admitUsers && d.sys.Live():
-		err = system.BlockUsers(ctx, d.sys, change.Users, change.Server)
-	case change.Phase == changeData && changed:
-		err = d.unchange(ctx, change)
-	case change.Phase == stopForData, change.Phase == recoverData:
-		err = d.bringBack(ctx, held, change)
-	case change.Phase == barUsers:
-		err = d.admit(ctx, change)
-	}
-	return about(change.Want, err)
-}
-
-// halt ends all that may be writing to the data.
-func (d *dataSteps) halt(ctx context.Context, change dataChange) error {
-	if err := system.EndMigration(ctx, system.Migration{Dir: d.sys.Host.Path(change.Dir), To: change.Want.Number}); err != nil {
-		return err
-	}
-	_, err := system.StopUsers(ctx, d.sys, change.Users)
-	return err
-}
-
-// unchange ends a migration, and leaves the server as the scripts of packages found it.
-func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
-	if err := d.halt(ctx, change); err != nil {
-		return err
-	}
-	if change.Served && change.Op == snapshot.Migrate {
-		// The data is about to be replaced or judged, so it is no failure if the server cannot run on it.
-		_ = system.StartOldServer(ctx, d.sys, change.Users, change.Server)
-	}
-	return nil
-}
-
-// bringBack restores the data as it was before the change. If that fails, the users stay stopped.
-func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change dataChange) error {
-	if held.Changed() {
-		err := d.halt(ctx, change)
-		if err == nil {
-			err = held.Undo(ctx)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot restore the data in %s: %w", change.Want.Out, err)
-		}
-	}
-	// The data is back, so a failure to tidy up must not keep its users from starting. Clean tries again.
-	_ = d.tidy(held, false)
-	if change.AfterBar {
-		return nil
-	}
-	return d.admit(ctx, change)
-}
-
-func (d *dataSteps) admit(ctx context.Context, change dataChange) error {
-	defer system.ForgetBlocks(ctx, d.sys, change.Users)
-	return system.AdmitUsers(ctx, d.sys, change.Users)
 }
 
 // tidy ends a change, and says where the data that it set aside is.
@@ -348,7 +301,8 @@ func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 	return nil
 }
 
-// describe brings the record and the label of data that stays up to date. After a kill, the next plan has the step again.
+// describe brings the record and the label of data that stays up to date.
+// After a kill, the next plan has the step again.
 func (d *dataSteps) describe(c *txn.Change) error {
 	job, _ := d.jobOf(c)
 	switch {
