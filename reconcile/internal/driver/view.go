@@ -14,7 +14,7 @@ import (
 )
 
 // View is what a driver sees of a plan. It gives out copies, so a driver tells the planner things only by what
-// it returns, and by Note and Leave. In a recovery there is no plan, and only Sys and Places may be used.
+// it returns, and by Note and Leave. In a recovery it has only Sys and Places, and Release is nil.
 type View struct {
 	Sys    *system.System
 	Places *Places

@@ -12,8 +12,11 @@ import (
 	"holdfast/reconcile/internal/kinds/paths"
 )
 
+// constructor makes a driver for one plan, or for a recovery.
+type constructor func(driver.View) driver.Driver
+
 // drivers has each driver under its name. The names are stored in journals and records, so they never change.
-var drivers = map[string]func(driver.View) driver.Driver{
+var drivers = map[string]constructor{
 	driver.File:      paths.NewFile,
 	driver.InPlace:   paths.NewInPlace,
 	manifest.Link:    paths.NewLink,
@@ -24,16 +27,36 @@ var drivers = map[string]func(driver.View) driver.Driver{
 
 	manifest.Block: block.New,
 
-	manifest.Package: packages.New,
+	manifest.Package: onLiveHost(packages.New, packages.Describe),
 	packages.Guard:   packages.NewGuard,
 
-	manifest.User:  accounts.NewUsers,
-	manifest.Group: accounts.NewGroups,
+	manifest.User:  onRealRoot(accounts.NewUsers, accounts.Describe),
+	manifest.Group: onRealRoot(accounts.NewGroups, accounts.Describe),
 
 	manifest.Data: data.New,
 
-	manifest.Nftables: kernel.NewNftables,
-	manifest.Sysctl:   kernel.NewSysctl,
+	manifest.Nftables: onLiveHost(kernel.NewNftables, kernel.Describe),
+	manifest.Sysctl:   onLiveHost(kernel.NewSysctl, kernel.Describe),
+}
+
+// onLiveHost has a driver's surfaces skipped under --root and under --no-actions.
+func onLiveHost(real constructor, describe func(*driver.Want) string) constructor {
+	return skippedIf(func(v driver.View) bool { return !v.Sys.Live() }, real, describe)
+}
+
+// onRealRoot has a driver's surfaces skipped under --root.
+func onRealRoot(real constructor, describe func(*driver.Want) string) constructor {
+	return skippedIf(func(v driver.View) bool { return v.Sys.Host.Rooted() }, real, describe)
+}
+
+func skippedIf(skips func(driver.View) bool, real constructor, describe func(*driver.Want) string) constructor {
+	return func(v driver.View) driver.Driver {
+		// A recovery has no release. It needs the real driver, since an earlier converge wrote the journal.
+		if v.Release() != nil && skips(v) {
+			return driver.Skip(describe)
+		}
+		return real(v)
+	}
 }
 
 // Drivers makes a new set of drivers, for one plan or for a recovery.

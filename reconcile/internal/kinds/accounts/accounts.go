@@ -32,6 +32,12 @@ type accounts struct {
 	host *account.Host
 }
 
+// Describe names a user or a group.
+func Describe(w *driver.Want) string {
+	kind, name, _ := strings.Cut(w.Target, ":")
+	return "the " + kind + " " + name
+}
+
 func (a *accounts) entry(target string, m memory) record.Entry {
 	e := record.Entry{Driver: a.kind, Target: target}
 	m.store(&e)
@@ -64,9 +70,6 @@ func (a *accounts) reread() (account.Table, error) {
 // identify checks an account's declared number against the host, and notes in m what is
 // there. For an account that is missing, m.ID is the number to make it with, if any.
 func (a *accounts) identify(name string, declared *int, m *memory) (exists bool, err error) {
-	if a.Sys.Host.Rooted() {
-		return false, driver.Skipped("the " + a.kind + " " + name)
-	}
 	numbers, err := a.numbers()
 	if err != nil {
 		return false, err

@@ -12,7 +12,8 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// groups makes local groups. It never changes or deletes one that exists.
+// groups makes local groups. It never changes or deletes one that exists, even
+// when a release drops it, since files may carry its number.
 type groups struct{ accounts }
 
 // NewGroups returns the driver of groups.
@@ -33,14 +34,6 @@ func (g *groups) Compare(_ context.Context, w *driver.Want, known *record.Entry)
 	o.Steps = []*driver.Step{g.step(order.System, w.Target, account.State{}, to)}
 	o.Steps[0].Drift = known != nil
 	return o, nil
-}
-
-// Drop keeps the group, since files may carry its number.
-func (g *groups) Drop(_ context.Context, e record.Entry) (driver.Outcome, error) {
-	if g.Sys.Host.Rooted() {
-		return driver.Outcome{Entry: e}, nil
-	}
-	return driver.Outcome{}, nil
 }
 
 func (g *groups) Set(ctx context.Context, c *txn.Change) error {

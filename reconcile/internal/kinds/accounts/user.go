@@ -229,7 +229,7 @@ func (u *users) update(stage order.Stage, target string, wanted account.Fields) 
 func (u *users) Drop(_ context.Context, e record.Entry) (o driver.Outcome, err error) {
 	name := u.name(e.Target)
 	m := recall(&e)
-	if u.Sys.Host.Rooted() || m.Retired != nil {
+	if m.Retired != nil {
 		return driver.Outcome{Entry: e}, nil
 	}
 	numbers, err := u.numbers()

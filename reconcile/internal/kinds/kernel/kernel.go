@@ -32,6 +32,12 @@ func (m memory) store(e *record.Entry) {
 	e.Declared = m.elements
 }
 
+// Describe names the surface of a table or a setting.
+func Describe(w *driver.Want) string {
+	network := w.Surface.Network()
+	return network.Applier + " " + network.Scope
+}
+
 // reader returns the state of a table or a kernel setting.
 type reader func(ctx context.Context, target string) (txn.State, error)
 
@@ -43,10 +49,6 @@ func compare(
 	known *record.Entry,
 	read reader,
 ) (driver.Outcome, *driver.Step, error) {
-	if !v.Sys.Live() {
-		network := w.Surface.Network()
-		return driver.Outcome{}, nil, driver.Skipped(network.Applier + " " + network.Scope)
-	}
 	live, err := read(ctx, w.Target)
 	if err != nil {
 		return driver.Outcome{}, nil, err

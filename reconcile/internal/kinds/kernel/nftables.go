@@ -61,9 +61,6 @@ func (n nftables) Compare(ctx context.Context, w *driver.Want, known *record.Ent
 }
 
 func (n nftables) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) {
-	if !n.Sys.Live() {
-		return driver.Outcome{Entry: e}, nil
-	}
 	live, err := n.read(ctx, e.Target)
 	if errors.Is(err, exec.ErrNotFound) {
 		return n.Leave(e.Target, "nft is no longer installed")

@@ -46,9 +46,6 @@ func (s *sysctl) Compare(ctx context.Context, w *driver.Want, known *record.Entr
 }
 
 func (s *sysctl) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) {
-	if !s.Sys.Live() {
-		return driver.Outcome{Entry: e}, nil
-	}
 	live, err := readSysctl(ctx, e.Target)
 	if errors.Is(err, fs.ErrNotExist) { // it has gone with its interface or module
 		return driver.Outcome{}, nil

@@ -36,6 +36,9 @@ type packages struct {
 // New returns the driver of packages.
 func New(v driver.View) driver.Driver { return &packages{View: v, marksOnly: map[string]bool{}} }
 
+// Describe names a surface of packages.
+func Describe(w *driver.Want) string { return "the packages of " + w.Surface.ID }
+
 // The targets of the steps that belong to no surface.
 const (
 	backTarget    = "packages-back:all"
@@ -121,9 +124,6 @@ func (p *packages) earlierReleases() []string {
 func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
 	s := w.Surface
 	spec := s.Spec.(*manifest.PackageSpec)
-	if !p.Sys.Live() {
-		return driver.Outcome{}, driver.Skipped("the packages of " + s.ID)
-	}
 	if err := p.open(); err != nil {
 		return driver.Outcome{}, driver.Firm{Err: err}
 	}
@@ -161,9 +161,6 @@ func runStep(target string, stage order.Stage) *driver.Step {
 
 // Drop returns a step that only collects the surface's actions, if any package of the surface is about to change.
 func (p *packages) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) {
-	if !p.Sys.Live() {
-		return driver.Outcome{Entry: e}, nil
-	}
 	if err := p.planEnds(ctx); err != nil {
 		return driver.Outcome{}, err
 	}

@@ -16,7 +16,7 @@ import (
 
 // Complete plans the runs of apt and dpkg.
 func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.Addition, err error) {
-	if p.Release() == nil || !p.Sys.Live() {
+	if p.Release() == nil {
 		return added, nil
 	}
 	if p.release == nil && !p.host().InUse() {
