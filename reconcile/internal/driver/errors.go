@@ -30,11 +30,11 @@ type Unavailable struct{ Err error }
 func (u Unavailable) Error() string { return u.Err.Error() }
 func (u Unavailable) Unwrap() error { return u.Err }
 
-// Firm wraps an error that no earlier round could mend, so that it stops the converge before any change.
-type Firm struct{ Err error }
+// Final wraps an error that no earlier round could mend, so that it stops the converge before any change.
+type Final struct{ Err error }
 
-func (f Firm) Error() string { return f.Err.Error() }
-func (f Firm) Unwrap() error { return f.Err }
+func (f Final) Error() string { return f.Err.Error() }
+func (f Final) Unwrap() error { return f.Err }
 
 // Moved returns the error for a target that someone changed during a converge.
 func Moved(target string) error {

@@ -199,7 +199,7 @@ func (c *comparison) compare(ctx context.Context, w *driver.Want) (_ driver.Outc
 	}
 	if other := v.Claimed[w.Target]; other != "" {
 		err := fmt.Errorf("%s is also written by the surface %s", w.Target, other)
-		return driver.Outcome{}, report.BlameRelease(driver.Firm{Err: err})
+		return driver.Outcome{}, report.BlameRelease(driver.Final{Err: err})
 	}
 	if w.Private && w.Open == nil {
 		v.Sys.Hider.Private = append(v.Sys.Hider.Private, slices.Clone(w.Data))

@@ -60,7 +60,7 @@ func (c *comparison) goOnWithout(f failure) {
 func (c *comparison) mayMendItself(f failure, early bool) bool {
 	_, unusable := errors.AsType[surface.OverrideError](f.err)
 	_, missing := errors.AsType[*values.MissingError](f.err)
-	_, final := errors.AsType[driver.Firm](f.err)
+	_, final := errors.AsType[driver.Final](f.err)
 	if unusable || missing || final {
 		return false
 	}

@@ -24,7 +24,7 @@ func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []by
 	r.private = scope.Private
 	r.fromHost = scope.Host
 	if err != nil {
-		return driver.Firm{Err: err}
+		return driver.Final{Err: err}
 	}
 	if render.Builtin(s.Renderer) {
 		return nil

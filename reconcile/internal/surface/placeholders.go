@@ -138,7 +138,7 @@ func (u *usage) orMissing(name string, template []byte, err error) error {
 // judge turns a render's outcome into the error to report, with its blame.
 func (u *usage) judge(m *manifest.Manifest, name string, err error, blame func(error) error) error {
 	if u.unopened != nil {
-		return driver.Firm{Err: u.unopened}
+		return driver.Final{Err: u.unopened}
 	}
 	if u.refused != "" {
 		err = fmt.Errorf("%s: %s is a secret, which only a secret surface may use", name, u.refused)

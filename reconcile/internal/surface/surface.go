@@ -23,7 +23,7 @@ var kinds = map[string]func(context.Context, *Inputs, *manifest.Surface) ([]driv
 // Wants returns what a surface wants.
 func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want, error) {
 	if s.Fault != nil {
-		return nil, driver.Firm{Err: s.Fault}
+		return nil, driver.Final{Err: s.Fault}
 	}
 	if err := confine(in, s); err != nil {
 		return nil, report.BlameRelease(err)

@@ -134,7 +134,7 @@ func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (want
 			continue
 		}
 		if err := m.CheckCopiedLink(link, out); err != nil {
-			return nil, report.BlameRelease(driver.Firm{Err: err})
+			return nil, report.BlameRelease(driver.Final{Err: err})
 		}
 		wants = append(wants, driver.Want{Driver: manifest.Link, Target: out, Data: []byte(tree.Links[link])})
 	}

@@ -101,7 +101,7 @@ func (n Base) Replace(ctx context.Context, o *driver.Outcome, known *record.Entr
 	}
 	if manifest.IsSystemDir(st.Target) && st.Old.Exists {
 		err := fmt.Errorf("%s is a directory of the system, which holdfast never removes or replaces", st.Target)
-		return driver.Firm{Err: err}
+		return driver.Final{Err: err}
 	}
 	if driver.IsFile(st.Old) {
 		if at := n.Places.MountedAt(st.Target); at != "" {

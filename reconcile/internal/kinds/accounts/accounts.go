@@ -80,7 +80,7 @@ func (a *accounts) identify(name string, declared *int, m *memory) (exists bool,
 		if err := a.checkNumber(numbers, name, m.ID); err != nil {
 			const next = "holdfast never renumbers an account, since files carry its number: " +
 				"do that by hand, or leave out %s"
-			return false, driver.Firm{Err: report.Hint(err, next, a.idField())}
+			return false, driver.Final{Err: report.Hint(err, next, a.idField())}
 		}
 	}
 	if present != "" {

@@ -183,10 +183,10 @@ func checkEncoding(text *blocks.File, path, block string, w *driver.Want) error 
 	}
 	if !errors.Is(err, blocks.ErrBlockEncoding) {
 		err = fmt.Errorf("%s %w", path, err)
-		return driver.Firm{Err: report.Hint(err, "convert it to UTF-8, or manage the whole file")}
+		return driver.Final{Err: report.Hint(err, "convert it to UTF-8, or manage the whole file")}
 	}
 	err = fmt.Errorf("%s: %w", w.Surface.Template, err)
-	err = driver.Firm{Err: report.Hint(err, "save it as UTF-8")}
+	err = driver.Final{Err: report.Hint(err, "save it as UTF-8")}
 	if w.Private {
 		return err
 	}

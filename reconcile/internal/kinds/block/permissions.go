@@ -49,7 +49,7 @@ func (b *block) planPermissions(
 	set.SpareIfLongOpen(b.View, w, known, f.live, sameLines)
 	f.demanded, err = joinPermissions(f.demanded, set)
 	if err != nil {
-		return record.Former{}, report.BlameRelease(driver.Firm{Err: fmt.Errorf("%s: %w", path, err)})
+		return record.Former{}, report.BlameRelease(driver.Final{Err: fmt.Errorf("%s: %w", path, err)})
 	}
 	var former record.Former
 	if known != nil {

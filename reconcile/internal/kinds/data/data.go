@@ -77,13 +77,13 @@ func (d *data) Compare(_ context.Context, w *driver.Want, _ *record.Entry) (driv
 	}
 	held, err := d.records().Find(want)
 	if err != nil {
-		return driver.Outcome{}, driver.Firm{Err: err}
+		return driver.Outcome{}, driver.Final{Err: err}
 	}
 	job := newDataJob(held, want, txn.PathOf(w.Target))
 	job.surface = s
 	steps, err := d.decide(job)
 	if err != nil {
-		return driver.Outcome{}, driver.Firm{Err: err}
+		return driver.Outcome{}, driver.Final{Err: err}
 	}
 	d.declared[s.ID] = job
 	return driver.Outcome{Steps: steps}, nil

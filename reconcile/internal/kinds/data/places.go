@@ -30,7 +30,7 @@ func (d dataPlaces) locate(path string) (string, error) {
 	}
 	if manifest.HoldsOwnFiles(dir) || d.Release().Manifest.IsUnmanaged(dir) {
 		err := fmt.Errorf("%s is at %s, which is unmanaged or overlaps holdfast's own files", path, dir)
-		return dir, driver.Firm{Err: err}
+		return dir, driver.Final{Err: err}
 	}
 	return dir, nil
 }

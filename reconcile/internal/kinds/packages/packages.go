@@ -125,7 +125,7 @@ func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry)
 	s := w.Surface
 	spec := s.Spec.(*manifest.PackageSpec)
 	if err := p.open(); err != nil {
-		return driver.Outcome{}, driver.Firm{Err: err}
+		return driver.Outcome{}, driver.Final{Err: err}
 	}
 	fulfilled, err := p.release.Add(ctx, apt.Surface{
 		ID:       s.ID,
@@ -135,7 +135,7 @@ func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry)
 		Timeout:  s.Timeout,
 	})
 	if err != nil {
-		return driver.Outcome{}, driver.Firm{Err: err}
+		return driver.Outcome{}, driver.Final{Err: err}
 	}
 	o := driver.Outcome{Entry: record.Entry{Driver: w.Driver, Target: w.Target}, Watch: apt.StatusFile}
 	if !fulfilled {

@@ -71,7 +71,7 @@ func (d *directory) Compare(ctx context.Context, w *driver.Want, known *record.E
 	}
 	if spec.Exclusive && manifest.IsSystemDir(w.Target) {
 		err := fmt.Errorf("%s is at %s, a directory of the system, which cannot be exclusive", s.Out, w.Target)
-		return driver.Outcome{}, driver.Firm{Err: err}
+		return driver.Outcome{}, driver.Final{Err: err}
 	}
 	if err := checkNothingElse(w.Target, known, live); err != nil {
 		return driver.Outcome{}, report.Hint(err, "move it away, or give the surface another out")
