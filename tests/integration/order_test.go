@@ -63,6 +63,17 @@ func TestAUserOfDataStartsOnlyOnOneRelease(t *testing.T) {
 		h.Want(before, state)
 	}
 
+	// The undo of a release that drops the service installs its package before its files are back.
+	h.WriteTree("/root/Drops", map[string]string{"conf": "other"})
+	h.release("Drops", "- {id: other, kind: render_from_state, template: conf, out: /etc/other.conf}",
+		"- {id: unit, kind: render_from_state, template: unit, out: /etc/systemd/system/shop.service}", neverWell)
+	h.Must(`cp /root/A/unit /root/Drops; : >/run/starts`)
+	if o := h.holdfast("converge", "Drops"); !o.Undone {
+		t.Fatalf("Drops is not undone: %+v", o)
+	}
+	h.Want(onA, `uniq /run/starts`)
+	h.Want(before, state)
+
 	// A package that has nothing to do with the service does not restart it.
 	h.Must(makeDeb + `deb /root/A other 1 ''; echo '- {id: other, kind: package, debs: [other.deb]}' >>/root/A/manifest.yaml; : >/run/starts`)
 	h.applies("A", "create package:other")

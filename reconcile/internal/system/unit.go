@@ -82,7 +82,10 @@ func (actor *Actor) refresh(ctx context.Context, a Action, now units.Status, bef
 	// Its new package may have started it before its files were there.
 	failedMeanwhile := now.Failed() && !actor.undoing
 	meantToRun := before.Running || turnedAway
-	if a.Op == OpStart && (now.Running() || !meantToRun) {
+	if a.Op == OpStart && a.Dir != "" {
+		meantToRun = turnedAway // this release has dropped its data, and may well have stopped it on purpose
+	}
+	if a.Op == OpStart && (now.Running() || !meantToRun || !now.Found) {
 		return nil
 	}
 	if s.Units.Fresh(a.Name) {

@@ -48,8 +48,8 @@ func (d *data) inform(job *dataJob, draft driver.Draft) {
 func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps []*driver.Step, err error) {
 	changes := job.Op != snapshot.Unchanged
 	hasUsers := d.sys.Live() && len(job.Users.Names) > 0
-	concernsRelease := changes || job.surface != nil
-	mustBlock := disturbed && hasUsers && concernsRelease && !job.begun()
+	// That holds for data that the release drops too, since an undo would bring back its package before its files.
+	mustBlock := disturbed && hasUsers && !job.begun()
 	if !changes && !mustBlock && !job.blocked {
 		return nil, nil
 	}
@@ -85,7 +85,9 @@ func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action
 	actions, err := system.ResumeActions(ctx, d.sys, job.Users)
 	for i, a := range actions {
 		named := job.surface != nil && slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)
-		if a.Op == system.OpCompose && d.view.Release() != nil && !named {
+		dropped := job.surface == nil && job.Op == snapshot.Unchanged
+		onlyEarlier := dropped || (a.Op == system.OpCompose && !named)
+		if onlyEarlier && d.view.Release() != nil {
 			actions[i].Dir = d.view.InstalledRelease()
 		}
 	}
