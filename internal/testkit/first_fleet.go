@@ -11,7 +11,7 @@ const firstFleetCommit = "c977a3c"
 // FirstFleet returns a program of that release: "holdfast" or "holdfast-fleet".
 func FirstFleet(t testing.TB, name string) string {
 	t.Helper()
-	Need(t, "git")
+	needCommit(t, firstFleetCommit)
 	dir := cached(t, "programs-"+firstFleetCommit, `
 		git archive --prefix=source/ "$2" | tar -x -C "$1"
 		go build -C "$1/source" -trimpath -buildvcs=false -o "$1/holdfast" ./supervisor
@@ -26,7 +26,8 @@ const FirstFleetVersion = "0.9.5"
 // FirstFleetDeb returns the host's package of that release, built for this machine.
 func FirstFleetDeb(t testing.TB) string {
 	t.Helper()
-	Need(t, "git", "make")
+	Need(t, "make")
+	needCommit(t, firstFleetCommit)
 	dir := cached(t, "package-"+firstFleetCommit, `
 		git archive --prefix=source/ "$2" | tar -x -C "$1"
 		make -C "$1/source" deb-host VERSION="$3" DIST="$1/dist"

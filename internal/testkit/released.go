@@ -28,7 +28,8 @@ func ReleasedDeb(t testing.TB) string {
 
 func released(t testing.TB) string {
 	t.Helper()
-	Need(t, "git", "make")
+	Need(t, "make")
+	needCommit(t, releasedCommit)
 	return cached(t, "released-"+releasedCommit, `
 		git archive --prefix=source/ "$2" | tar -x -C "$1"
 		make -C "$1/source" build install deb VERSION="$3" DESTDIR="$1/root" DIST="$1/dist"

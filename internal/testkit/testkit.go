@@ -25,14 +25,35 @@ func init() { syscall.Umask(0o022) }
 func Need(t testing.TB, what ...string) {
 	t.Helper()
 	for _, name := range what {
-		if present(name) {
-			continue
+		if !has(name) {
+			skipFor(t, name)
 		}
-		if os.Getenv("CI") == "true" {
-			t.Fatalf("needs %s, and CI=true allows no skip", name)
-		}
-		t.Skipf("needs %s", name)
 	}
+}
+
+func has(name string) bool {
+	if name == "root" {
+		return os.Geteuid() == 0
+	}
+	_, err := exec.LookPath(name)
+	return err == nil
+}
+
+// needCommit is Need for a released commit, which a shallow clone and a source archive lack.
+func needCommit(t testing.TB, commit string) {
+	t.Helper()
+	Need(t, "git")
+	if err := exec.Command("git", "-C", Source(), "cat-file", "-e", commit+"^{commit}").Run(); err != nil {
+		skipFor(t, "the commit "+commit+", from a clone with all its history")
+	}
+}
+
+func skipFor(t testing.TB, lacking string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("needs %s, and CI=true allows no skip", lacking)
+	}
+	t.Skipf("needs %s", lacking)
 }
 
 func present(name string) bool {
