@@ -23,6 +23,8 @@ type Checkup struct {
 	// Restarted holds the services that systemd or Docker has had to restart since
 	// the release arrived. It stays set, and its text changes with each further restart.
 	Restarted error
+	// Restarts says how often each service in Restarted has been restarted. It is 0 for one that has stayed down.
+	Restarts map[string]int
 	// Starting is set while Docker has yet to say whether a watched container is
 	// healthy, and during the boot that the release asked for.
 	Starting bool
@@ -66,6 +68,7 @@ func Examine(ctx context.Context, o Options, awaitBoot bool) (found Checkup) {
 	found.Excused = errors.Join(excusedFailing, monitor.Restarted(excused, health.Recently))
 	found.Restarted = monitor.Restarted(judging, 0)
 	found.Starting = monitor.Starting || (installed.Reboot.ForRelease && c.sys.Booting(ctx))
+	found.Restarts = monitor.RestartCounts(judging)
 	if errors.Join(found.Failing, found.Excused, found.Restarted) != nil {
 		found.Unsettled = converging || txn.Pending(c.sys) || c.sys.ShuttingDown(ctx)
 	}

@@ -120,7 +120,7 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 			tell("  %v", notAdmitted)
 		}
 		if len(st.Versions) > 0 {
-			if newest := st.Versions[0].Name; st.HasFailed(newest) && st.Failed[newest] != versions.RevokedReason {
+			if newest := st.Versions[0].Name; st.HasFailed(newest) && st.Cause(newest) != versions.Revoked {
 				tell("version %s has failed here; publish a fix, or try it again with: holdfast retry %s", newest, newest)
 			}
 		}

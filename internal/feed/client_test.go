@@ -329,7 +329,7 @@ func TestRetryDoesNotBringBackARevokedRelease(t *testing.T) {
 		f.publish(version)
 		f.takes(version)
 	}
-	testkit.Must(f.store().Revoke(t.Context(), []string{"2"}, versions.RevokedReason))
+	testkit.Must(f.store().Revoke(t.Context(), []string{"2"}, versions.Revoked, versions.RevokedReason))
 	testkit.WantError(t, errorOf(f.store().Retry(t.Context(), "2")), "revoked")
 	if forgot := testkit.Must(f.store().Retry(t.Context(), "")); forgot != "" || f.selected() != "1" {
 		t.Errorf("forgot %q, and selected %s", forgot, f.selected())

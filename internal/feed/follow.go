@@ -34,7 +34,7 @@ func (c *Client) follow(ctx context.Context, p *pollState, x Index) error {
 			t = newTransfer(downloadDir(c.Host), x, *d.take, h.installed)
 		}
 		if len(d.rollBack) > 0 && !rolledBack {
-			marked, err := versions.On(c.Host).Revoke(ctx, d.rollBack, versions.RevokedReason)
+			marked, err := versions.On(c.Host).Revoke(ctx, d.rollBack, versions.Revoked, versions.RevokedReason)
 			p.Revoked = append(p.Revoked, marked...)
 			if err != nil {
 				return err

@@ -14,20 +14,20 @@ import (
 // host off. If it does not, the feed is down, and the version is excused.
 func JudgeOutage(ctx context.Context, host layout.Layout, wait time.Duration) error {
 	store := versions.On(host)
-	name, doubt := store.Doubted(store.Read())
-	if doubt != versions.Suspected {
+	name, stage := store.Outage(store.Read())
+	if stage != versions.Suspected {
 		return nil
 	}
 	began := time.Now()
 	for {
 		if err := Answers(ctx, host); err == nil {
-			return store.SetDoubt(name, "")
+			return store.SetOutage(name, "")
 		}
 		if ctx.Err() != nil {
 			return nil // the next start asks again
 		}
 		if time.Since(began) >= wait {
-			return store.SetDoubt(name, versions.Excused)
+			return store.SetOutage(name, versions.Excused)
 		}
 		time.Sleep(probeGap)
 	}
@@ -37,16 +37,16 @@ func JudgeOutage(ctx context.Context, host layout.Layout, wait time.Duration) er
 // returns its name. That reboots the host, so it waits for the window as a new release does.
 func RetryAfterOutage(ctx context.Context, host layout.Layout, cfg config.Feed) (string, error) {
 	store := versions.On(host)
-	name, doubt := store.Doubted(store.Read())
+	name, stage := store.Outage(store.Read())
 	window, err := config.ParseWindow(cfg.Window)
 	if err != nil {
 		return "", err
 	}
-	if doubt != versions.Excused || !window.OpenOn(host) {
+	if stage != versions.Excused || !window.OpenOn(host) {
 		return "", nil
 	}
 	if Revoked(host, name) {
-		return "", store.SetDoubt(name, "")
+		return "", store.SetOutage(name, "")
 	}
 	return store.RetryExcused(ctx)
 }

@@ -27,7 +27,7 @@ func newOutageFixture(t *testing.T) outageFixture {
 }
 
 func (f outageFixture) rollBack() {
-	testkit.Check(f.T, f.store().Fail(f.Context(), "2", versions.CutOffReason))
+	testkit.Check(f.T, f.store().Fail(f.Context(), "2", versions.CutOff, versions.CutOffReason))
 	testkit.WriteTree(f, f.client.Host.State(), map[string]string{"failed/2": versions.CutOffReason, "rollback-pinned": "1"})
 }
 

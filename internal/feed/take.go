@@ -194,12 +194,23 @@ func (c *Client) take(ctx context.Context, p *pollState, x Index, t *transfer, h
 	err = renamed(err, t.path(), "its bundle")
 	// After a fault of the host's the download stays, for the next try.
 	if report.ReleaseAtFault(err) && ctx.Err() == nil {
-		_, markErr := versions.On(c.Host).Revoke(ctx, []string{t.Version}, "refused at delivery: "+err.Error())
+		reason := "refused at delivery: " + err.Error()
+		_, markErr := versions.On(c.Host).Revoke(ctx, []string{t.Version}, versions.Faulty, reason)
 		removeErr := durable.RemoveAll(t.dir)
 		err = errors.Join(err, markErr, removeErr)
 	}
-	return fmt.Errorf("deliver %s: %w", t.Version, err)
+	return &DeliveryError{Version: t.Version, Err: err}
 }
+
+// DeliveryError is the error of a poll that has downloaded a version, and could not deliver it.
+type DeliveryError struct {
+	Version string
+	Err     error
+}
+
+func (e *DeliveryError) Error() string { return fmt.Sprintf("deliver %s: %v", e.Version, e.Err) }
+
+func (e *DeliveryError) Unwrap() error { return e.Err }
 
 // noteTaken follows a delivery. Each of its steps is tried, whatever became of the others.
 func (c *Client) noteTaken(ctx context.Context, p *pollState, x Index, t *transfer, h hostState) error {
@@ -207,7 +218,8 @@ func (c *Client) noteTaken(ctx context.Context, p *pollState, x Index, t *transf
 	var markErr, removeErr error
 	if h.failing != "" {
 		// By now the supervisor is exiting for the new version, and has cancelled ctx.
-		_, markErr = versions.On(c.Host).Revoke(context.WithoutCancel(ctx), []string{h.failing}, h.failingReason)
+		lasting := context.WithoutCancel(ctx)
+		_, markErr = versions.On(c.Host).Revoke(lasting, []string{h.failing}, versions.Faulty, h.failingReason)
 	}
 	rememberErr := c.remember(ctx, p, x, t.Version)
 	// A version that may be put off keeps its download, until a poll finds it applied.

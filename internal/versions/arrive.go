@@ -27,12 +27,15 @@ const stageWait = 15 * time.Minute
 // returns the state, which is good even beside an error. With nothing to stamp
 // it is only a Read, so a supervisor calls it whenever it selects.
 func (s Store) Stamp(ctx context.Context) (State, error) {
-	if st := s.Read(); len(st.Versions) == 0 || st.Versions[0].Arrival != 0 {
+	if st := s.Read(); !st.hasUnstamped() {
 		return st, nil
 	}
 	err := s.locked(ctx, s.stampCopies)
 	return s.Read(), err
 }
+
+// hasUnstamped reports whether a version was copied in and has no arrival counter. Such versions sort first.
+func (st State) hasUnstamped() bool { return len(st.Versions) > 0 && st.Versions[0].Arrival == 0 }
 
 func (s Store) stampCopies(st State) (err error) {
 	next := st.nextArrival()
@@ -56,7 +59,8 @@ func (s Store) stamped(st State) State {
 // or after a kill the pin would keep v from running. It writes the counter's file
 // before that, so that the pin stays if versions/ is read-only.
 func (s Store) stamp(st State, v Version, arrival int64) error {
-	path, staged := filepath.Join(v.Dir, arrivalFile), filepath.Join(v.Dir, ".holdfast-"+arrivalFile)
+	path := filepath.Join(v.Dir, arrivalFile)
+	staged := filepath.Join(v.Dir, ".holdfast-"+arrivalFile)
 	if err := durable.Remove(staged); err != nil {
 		return err
 	}
@@ -123,11 +127,17 @@ func (s Store) lockDeliveries(ctx context.Context) (unlock func(), err error) {
 func (s Store) Admit(ctx context.Context, staged, name string) error {
 	return s.arrive(ctx, name, func(st State) error {
 		// This version needs a trial even if an earlier one of the same name passed.
-		for _, m := range [][2]string{{goodFile, st.KnownGood}, {previousFile, st.PreviousGood}, {unprovenFile, st.onceUnproven}} {
-			if m[1] == name {
-				if err := s.remove(m[0]); err != nil {
-					return err
-				}
+		passed := []struct{ marker, version string }{
+			{goodFile, st.KnownGood},
+			{previousFile, st.PreviousGood},
+			{unprovenFile, st.onceUnproven},
+		}
+		for _, p := range passed {
+			if p.version != name {
+				continue
+			}
+			if err := s.remove(p.marker); err != nil {
+				return err
 			}
 		}
 		if err := s.stamp(st, Version{Name: name, Dir: staged}, st.nextArrival()); err != nil {
@@ -174,7 +184,8 @@ func (s Store) arrive(ctx context.Context, name string, do func(State) error) er
 			return err
 		}
 		// A copied-in version that cannot be stamped would still be selected, though it came before name.
-		if st = s.Read(); !st.selects(name) && !st.Hold && !st.HasFailed(name) {
+		st = s.Read()
+		if !st.selects(name) && !st.Hold && !st.HasFailed(name) {
 			return s.write(pinFile, name)
 		}
 		return nil

@@ -13,13 +13,16 @@ import (
 func (s Store) CountBoot(ctx context.Context, name string) (reboots int, err error) {
 	err = s.locked(ctx, func(st State) error {
 		v, _ := st.Find(name)
-		trial, boot := fmt.Sprint(name, "/", v.Arrival), proc.BootID()
+		trial := fmt.Sprint(name, "/", v.Arrival)
+		boot := proc.BootID()
 		var notedTrial, notedBoot string
-		if _, err := fmt.Sscan(readLine(s.host.State(bootsFile)), &notedTrial, &notedBoot, &reboots); err != nil || notedTrial != trial {
+		_, err := fmt.Sscan(readLine(s.host.State(bootsFile)), &notedTrial, &notedBoot, &reboots)
+		switch {
+		case err != nil || notedTrial != trial:
 			reboots = 0
-		} else if notedBoot == boot {
+		case notedBoot == boot:
 			return nil
-		} else {
+		default:
 			reboots++
 		}
 		return s.write(bootsFile, fmt.Sprint(trial, " ", boot, " ", reboots))

@@ -31,7 +31,9 @@ func BridgeName(name string) string {
 func (st State) Bridge(name string) (Version, bool) {
 	bridge, here := st.Find(BridgeName(name))
 	back, some := st.WayBack(name)
-	return bridge, here && some && back.Name != bridge.Name && !st.TrialOver(name) && !st.HasFailed(bridge.Name)
+	usable := here && !st.HasFailed(bridge.Name)
+	awaited := some && back.Name != bridge.Name && !st.TrialOver(name)
+	return bridge, usable && awaited
 }
 
 // AdmitBridge makes the staged directory, whose content is synced, the bridge of

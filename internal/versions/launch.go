@@ -1,7 +1,6 @@
 package versions
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -30,23 +29,24 @@ type Launch struct {
 // start of the one to run. It returns false if there is none. starts is past
 // StartLimit during a pause, or if there was nothing to roll back to.
 func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
-	defer l.lockAnyway(ctx)()
+	unlock := l.lockAnyway(ctx)
+	defer unlock()
 	st := l.read()
-	if len(st.Versions) > 0 && st.Versions[0].Arrival == 0 && !st.Paused() {
+	if st.hasUnstamped() && !st.Paused() {
 		l.try("stamp a version that was copied in", l.stampCopies(st))
 		st = l.read()
 	}
-	if v, ok = st.Select(); !ok {
+	v, ok = st.Select()
+	if !ok {
 		return v, 0, false
 	}
-	switch last, here := st.Find(st.LastStarted); {
-	case !st.Paused():
-		if st.Starts(v.Name) >= StartLimit {
-			st, v = l.rollBack(ctx, st, v)
-		}
-	case here && v.Name != st.Pin:
+	if st.Paused() {
 		// During a pause the host keeps its version, unless an operator has pinned another.
-		v = last
+		if last, here := st.Find(st.LastStarted); here && v.Name != st.Pin {
+			v = last
+		}
+	} else if st.Starts(v.Name) >= StartLimit {
+		st, v = l.rollBack(ctx, st, v)
 	}
 	l.try("record a failure", l.recordOvertaken(st, v))
 
@@ -59,7 +59,8 @@ func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
 	if err != nil {
 		// Without a count, a bad version would be started for ever.
 		if safe := st.fallback(v); safe.Name != v.Name {
-			v, starts = safe, 1
+			v = safe
+			starts = 1
 		}
 		l.Log("cannot write the markers, so %s starts uncounted: %v", v.Name, err)
 		return v, starts, true
@@ -70,13 +71,15 @@ func (l Launch) Next(ctx context.Context) (v Version, starts int, ok bool) {
 
 // Unstartable uses up the starts of a version whose program cannot be executed.
 func (l Launch) Unstartable(ctx context.Context, name string, cause error) {
-	defer l.lockAnyway(ctx)()
+	unlock := l.lockAnyway(ctx)
+	defer unlock()
 	l.try("record a failure", l.exhaust(l.Read(), name, "its program cannot be executed: "+cause.Error()))
 }
 
 // Uncount takes back a start that failed for a reason outside the version.
 func (l Launch) Uncount(ctx context.Context, name string) {
-	defer l.lockAnyway(ctx)()
+	unlock := l.lockAnyway(ctx)
+	defer unlock()
 	if starts := l.Read().Starts(name); starts > 0 {
 		l.try("take back a start", l.write(countFile, strconv.Itoa(starts-1)))
 	}
@@ -86,7 +89,10 @@ func (l Launch) Uncount(ctx context.Context, name string) {
 func (l Launch) rollBack(ctx context.Context, st State, v Version) (State, Version) {
 	l.Log("%s does not work: %s", v.Name, st.WhyFailing(v.Name))
 	// The lock stays held, so that no delivery can land between the selection and the script's pin.
-	script := proc.Command{Args: []string{"/bin/sh", l.host.Libexec("rollback.sh"), "--auto", v.Name}, Timeout: scriptTimeout}
+	script := proc.Command{
+		Args:    []string{"/bin/sh", l.host.Libexec("rollback.sh"), "--auto", v.Name},
+		Timeout: scriptTimeout,
+	}
 	err := script.Run(ctx)
 	st = l.read()
 	if next, ok := st.Select(); ok && next.Name != v.Name {
@@ -94,7 +100,10 @@ func (l Launch) rollBack(ctx context.Context, st State, v Version) (State, Versi
 		l.Log("going back to %s", next.Name)
 		return st, next
 	}
-	l.Log("rollback.sh did not roll back from %s: %v", v.Name, cmp.Or(err, errors.New("it changed nothing")))
+	if err == nil {
+		err = errors.New("it changed nothing")
+	}
+	l.Log("rollback.sh did not roll back from %s: %v", v.Name, err)
 	safe := st.fallback(v)
 	if safe.Name != v.Name {
 		// While v stays selected, the good version would stand aside for it at once.

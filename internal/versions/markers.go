@@ -38,8 +38,9 @@ const (
 	pauseLength  = "paused-for"   // "UNTIL SECONDS UPTIME BOOT"
 	reasonFile   = "leave-reason" // "V why", which the script moves to failed/V
 	bootsFile    = "trial-boots"  // "V/ARRIVAL BOOT REBOOTS"
-	doubtFile    = "lost-feed"    // "V DOUBT BOOT"
+	outageFile   = "lost-feed"    // "V STAGE BOOT"
 	failedDir    = "failed"
+	causesDir    = "failure-causes" // "CAUSE SUM" for each version in failedDir
 
 	previousUnprovenFile = "previous-unproven" // "V ARRIVAL"
 	tooOldFile           = "too-old-for-data"  // "V V ..."

@@ -8,14 +8,11 @@ import (
 	"holdfast/internal/report"
 )
 
-// RevokedReason is what failed/V says of a version whose release was revoked.
-const RevokedReason = "its release was revoked"
-
 // Revoke marks the named versions failed, whether or not they are here, and
 // moves the selection off them if any version is left that has not failed. A
 // hold delays the move and a pause delays both, so call it again at each poll:
 // it writes only what is still to do. It returns the names that it newly marked.
-func (s Store) Revoke(ctx context.Context, names []string, reason string) (marked []string, err error) {
+func (s Store) Revoke(ctx context.Context, names []string, cause Cause, reason string) (marked []string, err error) {
 	err = s.locked(ctx, func(st State) error {
 		if st.Paused() {
 			return nil
@@ -27,10 +24,12 @@ func (s Store) Revoke(ctx context.Context, names []string, reason string) (marke
 			if st.HasFailed(name) {
 				continue
 			}
+			s.writeCause(name, cause, reason)
 			if err := s.writeUrgent(failedFile(name), asReason(reason)); err != nil {
 				return err
 			}
-			st.Failed[name], marked = asReason(reason), append(marked, name)
+			st.Failed[name] = asReason(reason)
+			marked = append(marked, name)
 		}
 		if _, ok := st.newestSound(); ok && slices.Contains(names, st.Pin) {
 			return s.dropPin(st)
@@ -53,10 +52,12 @@ func (s Store) Retry(ctx context.Context, name string, revokedBy ...func(name st
 	err = s.locked(ctx, func(st State) error {
 		st = s.stamped(st)
 		revoked := func(name string) bool {
-			return st.Failed[name] == RevokedReason || slices.ContainsFunc(revokedBy, func(test func(string) bool) bool { return test(name) })
+			says := func(test func(string) bool) bool { return test(name) }
+			return st.Cause(name) == Revoked || slices.ContainsFunc(revokedBy, says)
 		}
 		if name != "" && revoked(name) {
-			return report.Hint(fmt.Errorf("version %s is not tried again: %s", name, RevokedReason), "publish or deliver another release")
+			err := fmt.Errorf("version %s is not tried again: %s", name, RevokedReason)
+			return report.Hint(err, "publish or deliver another release")
 		}
 		if name == "" && len(st.Versions) > 0 && !revoked(st.Versions[0].Name) {
 			name = st.Versions[0].Name

@@ -14,10 +14,12 @@ const watchEvery = 250 * time.Millisecond
 func (s Store) Watch(ctx context.Context, name string, tick func(State), work func(context.Context)) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	done, ended := make(chan struct{}), make(chan struct{})
+	done := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		for wait := watchEvery; ; {
+		wait := watchEvery
+		for {
 			select {
 			case <-done:
 				return

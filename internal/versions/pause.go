@@ -42,14 +42,16 @@ func (s Store) Resume(ctx context.Context) error {
 
 // readPause returns when the pause ends by the clock as it now stands, or the zero time.
 func (s Store) readPause() time.Time {
-	until, now := readNumber(s.host.State(pauseFile), 37), time.Now().Unix()
+	until := readNumber(s.host.State(pauseFile), 37)
 	if until == 0 {
 		return time.Time{}
 	}
 	var p pause
-	if _, err := fmt.Sscan(readLine(s.host.State(pauseLength)), &p.until, &p.length, &p.uptime, &p.boot); err != nil || p.until != until {
+	_, err := fmt.Sscan(readLine(s.host.State(pauseLength)), &p.until, &p.length, &p.uptime, &p.boot)
+	if err != nil || p.until != until {
 		p = pause{until: until}
 	}
+	now := time.Now().Unix()
 	return time.Unix(now+p.remaining(now, uptime(), kernelBoot()), 0)
 }
 

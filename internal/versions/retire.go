@@ -29,7 +29,9 @@ func (s Store) Retire(ctx context.Context, running string) (retired []string, er
 		retired, err = s.renameAllAway(st.retirable(running))
 		return err
 	})
-	return retired, errors.Join(err, s.Sweep(ctx), s.keepReserve())
+	sweepErr := s.Sweep(ctx)
+	reserveErr := s.keepReserve()
+	return retired, errors.Join(err, sweepErr, reserveErr)
 }
 
 // retirable returns what a host no longer needs once the trial of the running version is over.
@@ -88,7 +90,7 @@ func (s Store) renameAllAway(old []Version) (moved []string, err error) {
 // the trial has just ended, or if a kill may have come between that and the retire.
 // A known-good version that a rollback has brought back only sweeps.
 func (s Store) Tidy(ctx context.Context, running string, justEnded bool) (retired []string, err error) {
-	if all := s.Read().Versions; justEnded || len(all) > 0 && all[0].Name == running {
+	if justEnded || s.Read().isNewest(running) {
 		return s.Retire(ctx, running)
 	}
 	return nil, s.Sweep(ctx)
@@ -113,7 +115,7 @@ func (s Store) Sweep(ctx context.Context) error {
 	var trees []string
 	err := s.locked(ctx, func(st State) error {
 		var errs []error
-		for _, path := range s.litter(st) {
+		for _, path := range slices.Concat(s.temporaryFiles(), s.oldFailures(st), s.staleCauses(st)) {
 			errs = append(errs, durable.RemoveAll(path))
 		}
 		for _, name := range list(s.host.Versions()) {
@@ -124,7 +126,8 @@ func (s Store) Sweep(ctx context.Context) error {
 		if len(trees) > 0 {
 			// Whoever renamed them may have been killed before the sync.
 			if err := durable.SyncDir(s.host.Versions()); err != nil {
-				trees, errs = nil, append(errs, err)
+				trees = nil
+				errs = append(errs, err)
 			}
 		}
 		return errors.Join(errs...)
@@ -145,11 +148,11 @@ func (s Store) Sweep(ctx context.Context) error {
 	return err
 }
 
-// litter returns the paths in the state directory that nothing needs.
-func (s Store) litter(st State) (paths []string) {
+// temporaryFiles returns what killed writers have left in the state directory.
+func (s Store) temporaryFiles() (paths []string) {
 	markers := []string{
 		countFile, startedFile, goodFile, previousFile, unprovenFile, previousUnprovenFile, tooOldFile,
-		pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, doubtFile, reserveFile, trialsFile,
+		pinFile, holdFile, pauseFile, pauseLength, reasonFile, bootsFile, outageFile, reserveFile, trialsFile,
 	}
 	for _, name := range list(s.host.State()) {
 		// A temporary file is ".NAME" and digits, or ".NAME.new" if the script's.
@@ -165,6 +168,11 @@ func (s Store) litter(st State) (paths []string) {
 			paths = append(paths, s.host.State(name))
 		}
 	}
+	return paths
+}
+
+// oldFailures returns what failed/ no longer needs: temporary files, and the oldest failures of versions that are gone.
+func (s Store) oldFailures(st State) (paths []string) {
 	var gone []string
 	for _, name := range list(s.host.State(failedDir)) {
 		if strings.HasPrefix(name, ".") {

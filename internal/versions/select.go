@@ -66,7 +66,8 @@ func (st State) Find(name string) (Version, bool) {
 // HasFailed reports whether name is marked failed.
 func (st State) HasFailed(name string) bool { return st.Failed[name] != "" }
 
-// UnlessFailed returns name, or "" if it has failed. A failed version is no longer good, even while a marker still says so.
+// UnlessFailed returns name, or "" if it has failed. A failed version is no longer good,
+// even while a marker still says so.
 func (st State) UnlessFailed(name string) string {
 	if st.HasFailed(name) {
 		return ""
@@ -92,9 +93,6 @@ func (st State) Starts(name string) int {
 	return st.Count
 }
 
-// CrashedReason is why a version has failed if it gave no reason of its own. The rollback script has the same words.
-const CrashedReason = "it crashed, hung or was killed on three starts in a row"
-
 // WhyFailing says why a version that has used up its starts does not work.
 func (st State) WhyFailing(name string) string {
 	if st.failing == name && st.reason != "" {
@@ -106,6 +104,10 @@ func (st State) WhyFailing(name string) string {
 func (st State) selects(name string) bool {
 	v, ok := st.Select()
 	return ok && v.Name == name
+}
+
+func (st State) isNewest(name string) bool {
+	return len(st.Versions) > 0 && st.Versions[0].Name == name
 }
 
 func (st State) newestSound() (Version, bool) {

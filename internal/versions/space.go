@@ -30,10 +30,15 @@ func (s Store) Writable() error {
 		}
 	}
 	probe := s.host.State(probeFile)
-	if err := errors.Join(durable.MkdirAll(s.host.State(), 0o755), durable.Remove(probe)); err != nil {
+	if err := durable.MkdirAll(s.host.State(), 0o755); err != nil {
 		return err
 	}
-	return errors.Join(durable.Create(probe, filler(), durable.Perm(0o600)), durable.Remove(probe))
+	if err := durable.Remove(probe); err != nil {
+		return err
+	}
+	createErr := durable.Create(probe, filler(), durable.Perm(0o600))
+	removeErr := durable.Remove(probe) // a write that failed may have left a part
+	return errors.Join(createErr, removeErr)
 }
 
 // keepReserve puts the reserve back if a rollback has used it.

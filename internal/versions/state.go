@@ -62,6 +62,8 @@ type State struct {
 	Failed      map[string]string // why each version failed, retired ones too
 	PausedUntil time.Time
 
+	// causes holds those causes of failures that are recorded.
+	causes          map[string]Cause
 	failing, reason string // from reasonFile
 	// onceUnproven is Unproven even if that version has been given a new trial since.
 	onceUnproven string
@@ -90,6 +92,7 @@ func (s Store) Read() State {
 			st.Failed[name] = why
 		}
 	}
+	st.causes = s.readCauses(st.Failed)
 	for _, name := range list(s.host.Versions()) {
 		dir := s.host.Versions(name)
 		// A link such as "current" is no version: retiring its target would take both.
@@ -97,8 +100,10 @@ func (s Store) Read() State {
 		if err != nil || !info.IsDir() || !ValidName(name) {
 			continue
 		}
-		v := Version{name, dir, readNumber(filepath.Join(dir, arrivalFile), 62), info.ModTime()}
-		switch whole := runnable(v.Program()); {
+		arrival := readNumber(filepath.Join(dir, arrivalFile), 62)
+		v := Version{Name: name, Dir: dir, Arrival: arrival, modified: info.ModTime()}
+		whole := runnable(v.Program())
+		switch {
 		case v.Arrival == 0 && (!whole || beingWritten(dir)):
 			st.Copying = append(st.Copying, name)
 		case whole:
@@ -150,9 +155,11 @@ type Failure struct {
 func (s Store) Failures(st State) []Failure {
 	all := []Failure{}
 	for name, reason := range st.Failed {
-		all = append(all, Failure{name, reason, s.FailedAt(name)})
+		all = append(all, Failure{Version: name, Reason: reason, Time: s.FailedAt(name)})
 	}
-	slices.SortFunc(all, func(a, b Failure) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Version, b.Version)) })
+	slices.SortFunc(all, func(a, b Failure) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Version, b.Version))
+	})
 	return all
 }
 
@@ -198,7 +205,7 @@ func runnable(program string) bool {
 // beingWritten reports whether any file below dir is open for writing, which
 // is when the kernel refuses a read lease on it.
 func beingWritten(dir string) bool {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	refused := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return nil
 		}
@@ -211,5 +218,6 @@ func beingWritten(dir string) bool {
 			return err
 		}
 		return nil
-	}) != nil
+	})
+	return refused != nil
 }

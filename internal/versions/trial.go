@@ -87,7 +87,7 @@ func (s Store) MarkUnproven(ctx context.Context, name string) error {
 // Fail ends the trial of name: once its supervisor has exited 1, the launcher
 // rolls back for this reason. The supervisor exits after any error but
 // ErrNoWayBack too, and does not call ClearCount on its way out.
-func (s Store) Fail(ctx context.Context, name, reason string) error {
+func (s Store) Fail(ctx context.Context, name string, cause Cause, reason string) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
@@ -96,7 +96,10 @@ func (s Store) Fail(ctx context.Context, name, reason string) error {
 		if !ok && st.selects(name) {
 			return ErrNoWayBack
 		}
-		s.suspect(name, reason)
+		s.suspectOutage(name, cause)
+		if !st.HasFailed(name) {
+			s.writeCause(name, cause, reason)
+		}
 		if err := s.exhaust(st, name, reason); err != nil {
 			return err
 		}
@@ -124,7 +127,7 @@ func (s Store) rollBackTo(st State, name, back, reason string) error {
 // exhaust uses up the starts of name.
 func (s Store) exhaust(st State, name, reason string) error {
 	// The rollback must go on even if its reason cannot be written.
-	unsaid := s.writeUrgent(reasonFile, name+" "+asReason(reason))
+	reasonErr := s.writeUrgent(reasonFile, name+" "+asReason(reason))
 	if st.LastStarted != name {
 		// The count is cleared first, or a kill could leave this version's limit on the other version.
 		if err := s.clearCount(st, st.LastStarted); err != nil {
@@ -134,7 +137,8 @@ func (s Store) exhaust(st State, name, reason string) error {
 			return err
 		}
 	}
-	return errors.Join(s.writeUrgent(countFile, strconv.Itoa(max(StartLimit, st.Starts(name)))), unsaid)
+	countErr := s.writeUrgent(countFile, strconv.Itoa(max(StartLimit, st.Starts(name))))
+	return errors.Join(countErr, reasonErr)
 }
 
 // ClearCount records that a start of name has worked. It does not touch another
@@ -145,9 +149,12 @@ func (s Store) ClearCount(ctx context.Context, name string) error {
 }
 
 func (s Store) clearCount(st State, name string) error {
-	if st.Starts(name) > 0 && s.write(countFile, "0") != nil {
-		// Removing needs no space.
-		if err := s.remove(countFile); err != nil {
+	if st.Starts(name) > 0 {
+		err := s.write(countFile, "0")
+		if err != nil {
+			err = s.remove(countFile) // which needs no space
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -30,5 +30,6 @@ func (s Store) trialNumber() string {
 	return strconv.FormatInt(readNumber(s.host.State(trialsFile), 62)+1, 10)
 }
 
-// countTrial follows the marker that ends a trial. That marker has already changed LastTrial, so a failure here does no harm.
+// countTrial follows the marker that ends a trial. That marker has already changed LastTrial,
+// so a failure here does no harm.
 func (s Store) countTrial() { _ = s.write(trialsFile, s.trialNumber()) }

@@ -143,11 +143,14 @@ func TestOvertakenVersionCannotPass(t *testing.T) {
 
 func TestFail(t *testing.T) {
 	s := newStore(t, "A B", files{goodFile: "A", startedFile: "A", countFile: "1"})
-	must(t, s.Fail(t.Context(), "B", "two\nlines \x1b[2J"))
-	wantMarkers(t, s, files{goodFile: "A", startedFile: "B\n", countFile: "3\n", reasonFile: "B two lines \\x1b[2J\n"})
+	must(t, s.Fail(t.Context(), "B", Faulty, "two\nlines \x1b[2J"))
+	wantMarkers(t, s, files{
+		goodFile: "A", startedFile: "B\n", countFile: "3\n", reasonFile: "B two lines \\x1b[2J\n",
+		causeFile("B"): "faulty 1662e8c4\n",
+	})
 
 	s = newStore(t, "B", nil)
-	if err := s.Fail(t.Context(), "B", "why"); !errors.Is(err, ErrNoWayBack) {
+	if err := s.Fail(t.Context(), "B", Faulty, "why"); !errors.Is(err, ErrNoWayBack) {
 		t.Errorf("with nothing to go back to: %v", err)
 	}
 	wantMarkers(t, s, nil)
@@ -246,7 +249,7 @@ func TestRevoke(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newStore(t, "P A", c.markers)
 			for _, want := range []int{c.marked, 0} {
-				if marked, err := s.Revoke(t.Context(), []string{"A", "never-here"}, "revoked"); err != nil || len(marked) != want {
+				if marked, err := s.Revoke(t.Context(), []string{"A", "never-here"}, Revoked, "revoked"); err != nil || len(marked) != want {
 					t.Errorf("marked %q, want %d: %v", marked, want, err)
 				}
 				wantSelected(t, s, c.want)

@@ -85,7 +85,7 @@ func TestARollbackGoesToTheUnprovenVersionThatCanRunOnTheData(t *testing.T) {
 			h.restart(syscall.SIGTERM)
 			host, err := layout.New(h.root)
 			h.check(err)
-			_, err = markers.On(host).Revoke(h.t.Context(), []string{"V"}, markers.RevokedReason)
+			_, err = markers.On(host).Revoke(h.t.Context(), []string{"V"}, markers.Revoked, markers.RevokedReason)
 			h.check(err)
 		},
 		"after the next version has passed": func(h *host) {

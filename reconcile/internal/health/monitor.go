@@ -33,7 +33,10 @@ func NewMonitor(sys *system.System) *Monitor {
 // restart is the last time that a watched service ended without being asked to.
 type restart struct {
 	error
-	at time.Time
+	at      time.Time
+	service string
+	// count is how often the service has been restarted, or 0 if it has stayed down.
+	count int
 }
 
 // Watching returns a check for each service of a Watch, which may be nil. From then on the monitor judges by it.
@@ -77,6 +80,17 @@ func (m *Monitor) Restarted(checks []Check, within time.Duration) error {
 	return report.BlameRelease(errors.Join(errs...))
 }
 
+// RestartCounts returns how often each service that Restarted names has been restarted.
+func (m *Monitor) RestartCounts(checks []Check) map[string]int {
+	counts := map[string]int{}
+	for _, c := range checks {
+		for _, r := range m.restarts[c.Alive] {
+			counts[r.service] = r.count
+		}
+	}
+	return counts
+}
+
 // checkAlive fails if a watched service has failed, and notes its restarts.
 func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	delete(m.restarts, unit)
@@ -100,7 +114,7 @@ func (m *Monitor) checkAlive(ctx context.Context, unit string) error {
 	if m.watch != nil && now.Active == "inactive" && now.Daemon {
 		if at := now.EndedUnasked(ctx); m.watch.sinceArrival(at) {
 			err := units.Fault(unit, "%s has exited, though nobody stopped it", unit)
-			m.noteRestart(unit, at, report.Hint(err, "if it is meant to run once, give it Type=oneshot"))
+			m.noteRestart(unit, unit, 0, at, report.Hint(err, "if it is meant to run once, give it Type=oneshot"))
 		}
 	}
 	return m.judgeUnit(ctx, unit, now)
@@ -120,7 +134,8 @@ func (m *Monitor) judgeUnit(ctx context.Context, check string, now units.Status)
 	bySignal := now.Restarts == 1 && slices.Contains(m.watch.Signalled, check)
 	if !bySignal && m.watch.sinceArrival(now.Started) && m.sys.Units.AfterBoot(ctx, now.Started) {
 		const restarted = "%s keeps ending, and systemd has restarted it (restarts: %d)"
-		m.noteRestart(check, now.Started, units.Fault(now.ID, restarted, now.ID, now.Restarts))
+		m.noteRestart(check,
+			now.ID, int(now.Restarts), now.Started, units.Fault(now.ID, restarted, now.ID, now.Restarts))
 	}
 	return nil
 }
@@ -167,9 +182,10 @@ func (m *Monitor) checkContainers(ctx context.Context, check string, names []str
 			errs = append(errs, err)
 		case c.RestartCount > 0 && m.underThisDocker(ctx, c.State.StartedAt):
 			restarted := c.Faultf("keeps ending, and Docker has restarted it (restarts: %d)", c.RestartCount)
-			m.noteRestart(check, c.State.StartedAt, restarted)
+			m.noteRestart(check, c.Name, c.RestartCount, c.State.StartedAt, restarted)
 		case !c.State.Running && slices.Contains(m.watch.Lasting, c.Name) && !c.Stopped():
-			m.noteRestart(check, c.State.FinishedAt, c.Faultf("has exited, though nobody stopped it"))
+			exited := c.Faultf("has exited, though nobody stopped it")
+			m.noteRestart(check, c.Name, 0, c.State.FinishedAt, exited)
 		}
 	}
 	return errors.Join(errs...)
@@ -185,6 +201,6 @@ func (m *Monitor) underThisDocker(ctx context.Context, at time.Time) bool {
 	return at.After(daemon.Started) && m.sys.Units.AfterBoot(ctx, at)
 }
 
-func (m *Monitor) noteRestart(name string, at time.Time, err error) {
-	m.restarts[name] = append(m.restarts[name], restart{err, at})
+func (m *Monitor) noteRestart(name, service string, count int, at time.Time, err error) {
+	m.restarts[name] = append(m.restarts[name], restart{error: err, at: at, service: service, count: count})
 }

@@ -182,7 +182,7 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 
 // refuseRevoked refuses what the next poll of the feed would roll back from.
 func (s *stage) refuseRevoked(name string) error {
-	if s.state.Failed[name] != versions.RevokedReason && !feed.Revoked(s.host, name) {
+	if s.state.Cause(name) != versions.Revoked && !feed.Revoked(s.host, name) {
 		return nil
 	}
 	return report.Hint(fmt.Errorf("release %s is revoked, so nothing was delivered", name), "publish or deliver another release")

@@ -19,6 +19,7 @@ func TestWaitReportsOnlyItsOwnVersion(t *testing.T) {
 	passed := func(v *view) { v.KnownGood, v.PreviousGood = "B", "A" }
 	left := func(v *view) { v.Failed, v.Pin = map[string]string{"B": "it crashed"}, "A" }
 	overtaken := func(v *view) { v.Versions = append([]versions.Version{{Name: "C"}}, v.Versions...) }
+	records := func(o live.Outcome) func(*view) { return func(v *view) { v.live.Outcome = o } }
 	type edits = []func(*view)
 	for name, c := range map[string]struct {
 		edits edits
@@ -38,6 +39,9 @@ func TestWaitReportsOnlyItsOwnVersion(t *testing.T) {
 		"B is blocked":            {edits{runs("B", live.Blocked)}, 0, "error: blocked by the host: B's reason"},
 		"B is about to exit":      {edits{runs("B", live.Failed)}, 0, "wait: "},
 		"B failed and stays up":   {edits{runs("B", live.Failed)}, time.Minute, "error: B's reason"},
+		"B says it stays up":      {edits{runs("B", live.Failed), records(live.StaysFailed)}, 0, "error: stays up"},
+		"B says it will exit":     {edits{runs("B", live.Failed), records(live.RollingBack)}, time.Minute, "wait: "},
+		"B's pass is stale":       {edits{runs("B", live.Good), records(live.Passed)}, 0, "wait: "},
 		"B is being rolled back":  {edits{runs("A", live.Starting), left}, 0, "wait: rolling back"},
 		"B was left":              {edits{runs("A", live.Good), left}, 0, "error: it crashed"},
 		"B was left, A is slow":   {edits{left}, time.Minute, "error: it crashed"},

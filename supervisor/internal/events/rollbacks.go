@@ -34,7 +34,7 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 				switch _, gone := os.Lstat(host.Versions(l.Version)); {
 				case l.Version == running:
 					continue // the rollback has yet to happen
-				case (gone != nil || l.Reason == versions.RevokedReason) && l.Version != f.Running:
+				case (gone != nil || st.Cause(l.Version) == versions.Revoked) && l.Version != f.Running:
 					f.add(Event{Time: l.Time, Kind: Failure, Version: l.Version, Message: l.Reason})
 				default:
 					record(l)

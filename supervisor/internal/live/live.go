@@ -47,6 +47,38 @@ const (
 	Paused State = "paused"
 )
 
+// Outcome is what has become of the running version, for whoever waits for it. It is empty until that is known.
+type Outcome string
+
+// The outcomes.
+const (
+	// Passed is known-good.
+	Passed Outcome = "passed"
+	// EndedUnproven has finished its trial, and is unproven.
+	EndedUnproven Outcome = "unproven"
+	// BlockedByHost cannot go on until a fault of the host is mended.
+	BlockedByHost Outcome = "blocked"
+	// StaysFailed has failed, and stays up, since there is nothing to roll back to.
+	StaysFailed Outcome = "stays-failed"
+	// RollingBack has failed, and its supervisor is about to exit.
+	RollingBack Outcome = "rolling-back"
+)
+
+// Outcome returns the outcome of a supervisor that stays in this state.
+func (s State) Outcome() Outcome {
+	switch s {
+	case Good, Unhealthy:
+		return Passed
+	case Unproven:
+		return EndedUnproven
+	case Blocked:
+		return BlockedByHost
+	case Failed:
+		return StaysFailed
+	}
+	return ""
+}
+
 // Status is what the supervisor says of itself.
 type Status struct {
 	PID int `json:"pid"`
@@ -74,6 +106,8 @@ type Status struct {
 	Converge Converge         `json:"last_converge,omitzero"`
 	Feed     Feed             `json:"feed,omitzero"`
 	Findings []report.Finding `json:"findings"`
+	// Outcome is stored, but no command prints it.
+	Outcome Outcome `json:"-"`
 }
 
 // Converge sums up one converge.
@@ -115,12 +149,16 @@ type Feed struct {
 	Why     string `json:"why,omitempty"`
 	// Downloading is the version that is being downloaded.
 	Downloading string `json:"downloading,omitempty"`
+	// Undelivered is the version whose delivery ended with Error. It is stored, but no command prints it.
+	Undelivered string `json:"-"`
 }
 
-// stored is the status in its file. An older program's --wait would never end for
-// an unproven version, so the file calls that blocked, and has the real state beside it.
+// stored is the status in its file.
 type stored struct {
 	Status
+	Outcome     Outcome `json:"outcome,omitempty"`
+	Undelivered string  `json:"undelivered,omitempty"`
+	// RealState is where rollback.sh, which changes only with the package, looks for Unproven.
 	RealState State `json:"real_state,omitempty"`
 }
 
@@ -129,9 +167,9 @@ func Write(host layout.Layout, s Status) error {
 	if s.Findings == nil {
 		s.Findings = []report.Finding{}
 	}
-	file := stored{Status: s}
-	if file.OnTrial = s.OnTrial || s.Unproven; s.State == Unproven {
-		file.RealState, file.State, file.Reason = Unproven, Blocked, "it runs, but is unproven: "+s.Unhealthy
+	file := stored{Status: s, Outcome: s.Outcome, Undelivered: s.Feed.Undelivered}
+	if s.State == Unproven {
+		file.RealState = Unproven
 	}
 	data, err := json.Marshal(file)
 	if err != nil {
@@ -144,12 +182,18 @@ func Write(host layout.Layout, s Status) error {
 // supervisor that has written nothing yet, it knows only PID and Version.
 func Read(host layout.Layout) (Status, bool) {
 	var file stored
-	if data, err := durable.ReadFile(host.Run(FileName), sizeLimit); err != nil || json.Unmarshal(data, &file) != nil {
+	data, err := durable.ReadFile(host.Run(FileName), sizeLimit)
+	if err != nil || json.Unmarshal(data, &file) != nil {
 		file = stored{}
 	}
 	s := file.Status
-	if s.OnTrial = s.OnTrial && !s.Unproven; file.RealState != "" {
-		s.State, s.Reason = file.RealState, ""
+	s.Outcome = file.Outcome
+	s.Feed.Undelivered = file.Undelivered
+	// An earlier supervisor's file calls an unproven version blocked, and on trial.
+	s.OnTrial = s.OnTrial && !s.Unproven
+	if file.RealState != "" {
+		s.State = file.RealState
+		s.Reason = ""
 	}
 	pid, version := find(host, s.PID)
 	if pid == 0 {

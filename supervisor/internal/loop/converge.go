@@ -1,157 +1,198 @@
 package loop
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/feed"
 	"holdfast/internal/report"
+	"holdfast/internal/versions"
 	"holdfast/reconcile"
-	"holdfast/supervisor/internal/events"
-	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/containers"
+	"holdfast/supervisor/internal/control"
+	"holdfast/supervisor/internal/deliver"
+	"holdfast/supervisor/internal/loop/trial"
 )
 
-const (
-	// undoneBackoff is the longest wait before a change that was undone is tried again. Each try disturbs services.
-	undoneBackoff = 15 * time.Minute
-	// namedLimit is how many changes an event names.
-	namedLimit = 8
-)
-
-// ledger keeps how the last converge went, records it, and says when to try the next.
-type ledger struct {
-	out *publisher
-
-	result  reconcile.Result
-	fault   error
-	summary live.Converge
-	// event is the fault's ID in the history.
-	event   int64
-	next    time.Time
-	backoff time.Duration
-	// hashes are those of the last converge that worked. repairs counts the hand edits repaired since the start.
-	hashes  map[string]string
-	repairs int
-
-	undone undone
-	// unsaved is set if undone could not be written. Its missing file then does not mean that holdfast retry removed it.
-	unsaved bool
-}
-
-// retried reads the note of an undone change, and reports whether holdfast retry has removed it.
-func (l *ledger) retried() bool {
-	was := l.undone
-	if !l.unsaved {
-		l.undone = readUndone(l.out.host, l.out.status.Version)
+// converge converges once or, during a pause, only reports. If insist is set, it tries even a
+// change that was undone before. It returns false if it was interrupted, or must be repeated.
+func (s *supervisor) converge(ctx context.Context, insist bool) bool {
+	began := time.Now()
+	o := s.options()
+	if !insist {
+		o.Supervisor.Refuse = s.converges.undone.Fingerprint
 	}
-	return l.undone != was
+	firstTry := s.markers.onTrial() && !s.markers.wentBack() && !s.trial.Worked
+	if firstTry && s.settings.Feed != nil {
+		o.Supervisor.Reachable, o.Supervisor.Reached = feed.Followable(s.host)
+	}
+	asked := s.inputs.asked || insist
+	s.inputs.asked = false
+	if asked {
+		s.converges.backoff = 0
+	}
+	permission := newPermission(s.settings.Config, s.out, s.uplink)
+	o.Supervisor.Permit = permission.Permit
+	r, err := s.apply(ctx, o)
+	if errors.Is(err, control.ErrStopping) {
+		return false
+	}
+	if putOff := permission.putsOff(ctx, err); putOff {
+		return false
+	}
+	if s.trial.State == trial.Paused {
+		s.converges.result = r
+		s.converges.next = time.Now().Add(s.settings.Interval)
+		return true
+	}
+	return s.conclude(ctx, attempt{began: began, result: r, err: err}, asked)
 }
 
-// conclude takes in a converge that causes no rollback. If goingBack is set, the converge
-// was itself one, and is tried again whoever is at fault.
-func (l *ledger) conclude(began time.Time, interval time.Duration, r reconcile.Result, err error, goingBack bool) {
-	l.result, l.next = r, time.Now().Add(interval)
-	switch {
-	case err == nil:
-		l.event, l.hashes, l.repairs = 0, r.Hashes, l.repairs+drifted(r)
-		if r.Owing {
-			l.backoff = backOff(l.backoff, time.Second, interval)
-			l.next = time.Now().Add(l.backoff)
-		} else {
-			l.backoff = 0
+// apply runs the engine. If that is interrupted, the error is control.ErrStopping.
+func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcile.Result, err error) {
+	interrupted := s.work(ctx, converging, func(ctx context.Context) {
+		paused := s.trial.State == trial.Paused
+		mayNeedBridge := !s.markers.bridged && !paused && s.inputs.source == ""
+		err = s.settings.err
+		if err == nil && mayNeedBridge {
+			err = deliver.Bridge(ctx, s.host, s.markers.self.Name)
+			s.markers.bridged = err == nil
+			o.Release = s.options().Release
 		}
-		l.record(r, nil)
-		l.holdBack(undone{})
-	case errors.Is(err, reconcile.ErrRepeat):
-		err, l.event = l.undone.err(), l.undone.Event
-	default:
-		// A fault that lasts is one event, and not one for each try.
-		if l.fault == nil || l.backoff == 0 && (r.Disturbed || err.Error() != l.fault.Error()) {
-			l.event = l.record(r, err)
+		s.inputs.seen = takeStamps(s.inputs.inputs())
+		if err == nil {
+			r, err = s.inputs.apply(ctx, o, paused)
 		}
-		if r.Disturbed {
-			interval = max(interval, undoneBackoff)
+	})
+	if (interrupted && err != nil) || errors.Is(err, versions.ErrNotSelected) {
+		s.inputs.asked = true
+		return r, control.ErrStopping
+	}
+	return r, err
+}
+
+// conclude tells the trial how a converge has ended, and records that.
+// It returns false if the converge must be repeated first.
+func (s *supervisor) conclude(ctx context.Context, a attempt, asked bool) bool {
+	first := s.trial.State == trial.Starting
+	changed := len(a.result.Changes) > 0
+	a.goingBack = a.err != nil && s.markers.rollingBack()
+	isVersion := s.markers.self.Name != "" && s.inputs.source == ""
+	effect := s.decide(trial.Converged{
+		Err:       s.converges.explain(a),
+		HeldBack:  errors.Is(a.err, reconcile.ErrRepeat),
+		Changed:   asked || changed,
+		RebootDue: isVersion && a.result.Reboot.Due && a.result.Reboot.ForRelease,
+	})
+	if effect == trial.Diagnose {
+		answer := s.diagnose(ctx, a)
+		a.err = answer.Err
+		effect = s.decide(answer)
+	}
+	if effect == trial.ConvergeAgain {
+		return false
+	}
+	if effect == trial.RollBack {
+		s.carryOut(ctx, effect)
+		return true
+	}
+
+	// The converge is recorded before its effect, which may be a reboot.
+	s.watchdog.begin("recording the converge", stepLimit)
+	s.converges.conclude(a, s.settings.Interval)
+	if a.err != nil || changed {
+		s.markers.dataNoted = false
+	}
+	if last, _ := s.poller.status(nil); first && last.Error != "" {
+		ring(s.poller.nudge) // this converge may have mended the way to the feed
+	}
+	s.carryOut(ctx, effect)
+	if (changed && a.err == nil) || time.Since(s.containersSeen) > containersEvery {
+		o := s.options()
+		s.containers = containers.Findings(ctx, s.host, o.Release, o.Checkout, s.inputs.managed)
+		s.containersSeen = time.Now()
+	}
+	return true
+}
+
+// diagnose answers trial.Diagnose.
+func (s *supervisor) diagnose(ctx context.Context, a attempt) trial.Diagnosed {
+	if s.wayBackFailsToo(ctx, a) {
+		const hint = "the known-good version fails on this host's values and overrides too, so mend those first"
+		return trial.Diagnosed{Err: report.BlameHost(report.Hint(a.err, hint))}
+	}
+	return trial.Diagnosed{Err: withUndoTrouble(a.err, a.result), InputsChanged: s.inputs.disturbed()}
+}
+
+// wayBackFailsToo reports whether the version to roll back to also fails on the host's present
+// values: neither release can be planned, or its plan is a change that it has already had to undo.
+func (s *supervisor) wayBackFailsToo(ctx context.Context, a attempt) bool {
+	back, _ := s.markers.state.WayBack(s.markers.self.Name)
+	plan, err := reconcile.Plan(ctx, EngineOptions(s.host, s.settings.Config, back))
+	if err == nil {
+		return plan.Fingerprint != "" && plan.Fingerprint == readUndone(s.host, back.Name).Fingerprint
+	}
+	// With a bridge, it is this program that fails on a release which the other one ran.
+	if _, bridging := s.markers.store.Read().Bridge(s.markers.self.Name); bridging {
+		return false
+	}
+	// A change gets its fingerprint once it is planned.
+	return a.result.Fingerprint == "" && report.ReleaseAtFault(err)
+}
+
+// withUndoTrouble adds to a fault what went wrong in its undo and which data that set aside,
+// since only the fault is recorded after a rollback.
+func withUndoTrouble(fault error, r reconcile.Result) error {
+	for _, f := range r.Findings {
+		if f.Code == "undo-action" || f.Code == "data-set-aside" {
+			fault = fmt.Errorf("%w; %s", fault, f.Message)
 		}
-		l.backoff = backOff(l.backoff, time.Second, interval)
-		if goingBack || !report.ReleaseAtFault(err) {
-			l.next = time.Now().Add(l.backoff)
-		} else if r.Fingerprint != "" {
-			l.holdBack(undone{l.out.status.Version, r.Fingerprint, err.Error(), report.NextStep(err), l.event})
-			err = l.undone.err()
+	}
+	return fault
+}
+
+// serve answers the control socket's request for a converge.
+func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconcile.Result, event int64, err error) {
+	s.look(ctx)
+	why, _ := s.markers.successor()
+	if s.trial.State == trial.Paused {
+		err := fmt.Errorf("holdfast is paused until %s", Clock(s.markers.state.PausedUntil))
+		return r, 0, report.Hint(err, "end the pause with: holdfast resume")
+	}
+	if why != "" {
+		return r, 0, control.ErrStopping
+	}
+	if len(set) == 0 {
+		if ended := s.converge(ctx, true); !ended {
+			return r, 0, control.ErrStopping
 		}
 	}
-	l.fault, l.summary = err, live.Converge{Time: began, Result: verdict(r, err), Changes: len(r.Changes), Drift: drifted(r)}
+	if s.trial.State == trial.Failed {
+		return r, 0, s.trial.Reason
+	}
+	if len(set) == 0 {
+		return s.converges.result, s.converges.event, s.converges.fault
+	}
+	return s.setValues(ctx, set)
 }
 
-func (l *ledger) holdBack(u undone) {
-	l.unsaved = u.write(l.out.host) != nil
-	l.undone = u
-}
-
-// record adds a converge that changed or failed to the log and the history.
-func (l *ledger) record(r reconcile.Result, fault error) int64 {
-	if fault != nil {
-		l.out.logNow(report.FromError(report.Error, faultCode, fault))
-	} else if len(r.Changes) > 0 {
-		l.out.infof("converge", "%s", describe(r))
+// setValues converges with edits to state.env.
+// Values that are refused are put back, so a failure does not concern the trial.
+func (s *supervisor) setValues(ctx context.Context, set map[string]string) (reconcile.Result, int64, error) {
+	began := time.Now()
+	o := s.options()
+	o.Set = set
+	o.Supervisor.Permit = newPermission(s.settings.Config, s.out, s.uplink).Permit
+	r, err := s.apply(ctx, o)
+	if errors.Is(err, control.ErrStopping) {
+		return r, 0, err
 	}
-	id, err := Record(l.out.host, l.out.status.Version, r, fault)
-	if id != 0 || err != nil {
-		l.out.note("record", "add to the history", err)
+	if err != nil {
+		event := s.converges.record(r, err)
+		return r, event, err
 	}
-	return id
-}
-
-// Record adds a converge to the history if it changed something or failed, and returns the event's ID.
-func Record(host layout.Layout, version string, r reconcile.Result, fault error) (int64, error) {
-	if err := events.CloseRollback(host, leftBehind(r)); err != nil {
-		return 0, err
-	}
-	e := events.Event{Kind: events.Converge, Version: version, Message: describe(r)}
-	if fault != nil {
-		e.Kind, e.Message, e.Next = events.Failure, fault.Error(), report.NextStep(fault)
-	} else if len(r.Changes)+len(r.Differences) == 0 {
-		return 0, nil
-	}
-	return events.Record(host, e)
-}
-
-func describe(r reconcile.Result) string {
-	var names []string
-	for _, c := range r.Changes[:min(len(r.Changes), namedLimit)] {
-		if c.Drift {
-			c.Op = "repair"
-		}
-		names = append(names, c.Op+" "+c.Path)
-	}
-	if more := len(r.Changes) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("and %d more", more))
-	}
-	if len(r.Differences) > 0 {
-		return strings.Join(names, ", ") + "; but " + reconcile.NameDifferences(r.Differences)
-	}
-	return strings.Join(names, ", ")
-}
-
-func drifted(r reconcile.Result) (n int) {
-	for _, c := range r.Changes {
-		if c.Drift {
-			n++
-		}
-	}
-	return n
-}
-
-func verdict(r reconcile.Result, err error) string {
-	switch {
-	case r.Undone:
-		return "undone"
-	case err != nil:
-		return "failed"
-	case len(r.Changes) > 0:
-		return "changed"
-	}
-	return "unchanged"
+	s.conclude(ctx, attempt{began: began, result: r}, false)
+	return r, 0, nil
 }

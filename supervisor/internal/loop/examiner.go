@@ -22,12 +22,13 @@ func (x *examiner) round(ctx context.Context, o reconcile.Options, t trial.Trial
 	}
 	x.diskFailed = found.DiskFault != nil
 	e := trial.Checked{
-		Failing: found.Failing, Excused: found.Excused, Restarted: found.Restarted,
+		Failing: found.Failing, Excused: found.Excused, Restarted: found.Restarted, Restarts: found.Restarts,
 		Unsettled: found.Unsettled, Starting: found.Starting,
 	}
 	if found.Failing != nil && found.Restarted == nil && t.Judged() {
 		people := reconcile.FindInterference(ctx, o, t.Health.Undisturbed)
-		e.Handled, e.Stopped = people.Last, people.Stopped
+		e.Handled = people.Last
+		e.Stopped = people.Stopped
 	}
 	return e
 }

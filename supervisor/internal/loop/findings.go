@@ -45,6 +45,7 @@ func Headline(s live.Status) string {
 	}
 	switch {
 	case s.State == live.Good, s.State == live.Unproven, s.State == live.Unhealthy:
+		// The line says so already.
 	case s.State != live.Trial:
 		line = strings.TrimSuffix(fmt.Sprintf("%s, %s: %s", line, s.State, s.Reason), ": ")
 	case s.TrialEnds.IsZero():
@@ -60,83 +61,137 @@ func Headline(s live.Status) string {
 
 // Findings returns what the markers and the supervisor, if one runs, have to report.
 // The log, the socket and the commands all take it from here.
-func Findings(host layout.Layout, st versions.State, status live.Status, running bool) (found []report.Finding) {
-	add := func(f report.Finding) { found = append(found, f) }
-	selected, some := st.Select()
+func Findings(host layout.Layout, st versions.State, status live.Status, running bool) []report.Finding {
+	var failed []report.Finding
 	for _, name := range failures(st) {
-		f := report.Warnf("version-failed", "version %s failed at %s: %s", name, Clock(versions.On(host).FailedAt(name)), st.Failed[name])
-		if st.Failed[name] == versions.RevokedReason {
-			add(f.Then("publish or deliver another release"))
-		} else if doubted, doubt := versions.On(host).Doubted(st); doubted == name && doubt == versions.Excused {
-			add(f.Then("the feed was unreachable after the rollback too, so this version is tried again once the feed answers"))
-		} else {
-			add(f.Then("deliver a fixed version, or try this one again: holdfast retry %s%s", name, repairHint(st, name)))
-		}
+		failed = append(failed, failureFinding(versions.On(host), st, name))
 	}
-	found = append(found, snapshot.Written(host)...)
+	return slices.Concat(
+		failed,
+		snapshot.Written(host),
+		versionFindings(st, running),
+		operatorFindings(st),
+		supervisorFindings(host, st, status, running),
+		feedFindings(host, status.Feed),
+	)
+}
+
+func failureFinding(store versions.Store, st versions.State, name string) report.Finding {
+	when := Clock(store.FailedAt(name))
+	f := report.Warnf("version-failed", "version %s failed at %s: %s", name, when, st.Failed[name])
+	if st.Cause(name) == versions.Revoked {
+		return f.Then("publish or deliver another release")
+	}
+	if excused, stage := store.Outage(st); excused == name && stage == versions.Excused {
+		const next = "the feed was unreachable after the rollback too, " +
+			"so this version is tried again once the feed answers"
+		return f.Then(next)
+	}
+	return f.Then("deliver a fixed version, or try this one again: holdfast retry %s%s", name, repairHint(st, name))
+}
+
+// versionFindings tells of damaged versions, and of the trial of the selected one.
+func versionFindings(st versions.State, running bool) (found []report.Finding) {
 	for _, v := range st.Damaged {
-		add(report.Warnf("version-damaged", "the program of version %s is missing, empty or not executable", v.Name).
-			Then("deliver it again, or reinstall the package"))
+		f := report.Warnf("version-damaged", "the program of version %s is missing, empty or not executable", v.Name)
+		found = append(found, f.Then("deliver it again, or reinstall the package"))
 	}
-	if !running && st.Starts(selected.Name) >= versions.StartLimit && !st.HasFailed(selected.Name) {
-		add(report.Errorf("version-not-starting", "version %s does not start: %s", selected.Name, st.WhyFailing(selected.Name)).
-			Then("see why with: journalctl -u holdfast\ngo back with: holdfast-rollback, or deliver a version that works"))
+	selected, some := st.Select()
+	name := selected.Name
+	if !running && st.Starts(name) >= versions.StartLimit && !st.HasFailed(name) {
+		const next = "see why with: journalctl -u holdfast\n" +
+			"go back with: holdfast-rollback, or deliver a version that works"
+		f := report.Errorf("version-not-starting", "version %s does not start: %s", name, st.WhyFailing(name))
+		found = append(found, f.Then(next))
 	}
-	if some && selected.Name == st.Unproven {
-		f := report.Warnf("unproven", "version %s is unproven: health checks that failed before it came have not passed since", selected.Name).
-			Then("it becomes known-good once they all hold for the settle time")
-		if back, ok := st.WayBack(selected.Name); ok && st.CanServe(back) {
+	if some && name == st.Unproven {
+		const text = "version %s is unproven: health checks that failed before it came have not passed since"
+		f := report.Warnf("unproven", text, name).Then("it becomes known-good once they all hold for the settle time")
+		if back, ok := st.WayBack(name); ok && st.CanServe(back) {
 			f.Next += "; until then, a rollback goes to " + back.Name
 		}
-		add(f)
+		found = append(found, f)
 	}
-	if bridge, pending := st.Bridge(selected.Name); pending && !st.HasFailed(selected.Name) {
-		add(report.Infof("program-first", "the known-good program cannot read the release of %s, so the new program first runs the earlier release, as %s", selected.Name, bridge.Name).
-			Then("the supervisor applies the new release once that has held"))
+	if bridge, pending := st.Bridge(name); pending && !st.HasFailed(name) {
+		const text = "the known-good program cannot read the release of %s, " +
+			"so the new program first runs the earlier release, as %s"
+		f := report.Infof("program-first", text, name, bridge.Name)
+		found = append(found, f.Then("the supervisor applies the new release once that has held"))
 	}
+	return found
+}
+
+// operatorFindings tells of a hold, a pin and a pause.
+func operatorFindings(st versions.State) (found []report.Finding) {
+	selected, some := st.Select()
 	if st.Held() {
-		add(report.Warnf("held", "version %s is pinned and held, so no new version runs", st.Pin).Then("release the hold with: holdfast-rollback --unpin"))
+		f := report.Warnf("held", "version %s is pinned and held, so no new version runs", st.Pin)
+		found = append(found, f.Then("release the hold with: holdfast-rollback --unpin"))
 	} else if some && st.Pin == selected.Name {
-		add(report.Infof("pinned", "version %s is pinned until the next delivery", st.Pin))
+		found = append(found, report.Infof("pinned", "version %s is pinned until the next delivery", st.Pin))
 	}
 	if st.Paused() {
-		add(report.Warnf("paused", "paused until %s: the supervisor changes nothing", Clock(st.PausedUntil)).Then("end the pause with: holdfast resume"))
+		f := report.Warnf("paused", "paused until %s: the supervisor changes nothing", Clock(st.PausedUntil))
+		found = append(found, f.Then("end the pause with: holdfast resume"))
 	}
+	return found
+}
+
+// supervisorFindings tells if the selected version's supervisor does not run.
+func supervisorFindings(host layout.Layout, st versions.State, status live.Status, running bool) []report.Finding {
+	selected, some := st.Select()
+	if !some || (running && status.Version == selected.Name) {
+		return nil
+	}
+	var f report.Finding
 	switch {
-	case !some:
-	case !running && host.Rooted():
-		add(report.Infof("supervisor-stopped", "the supervisor is not running").
-			Then("start it with: %s=%s holdfast-launcher", layout.RootVar, report.Quote(host.Root)))
-	case !running:
-		add(report.Warnf("supervisor-stopped", "the supervisor is not running, so nothing is repaired, upgraded or rolled back").
-			Then("start it with: systemctl start holdfast\nif it will not start, go back with: holdfast-rollback"))
-	case status.Version != selected.Name:
-		add(report.Warnf("supervisor-not-selected", "the supervisor is not the selected version, %s", selected.Name).
-			Then("it hands over to that version after its converge, unless it is paused or cannot write its markers"))
+	case running:
+		f = report.Warnf("supervisor-not-selected", "the supervisor is not the selected version, %s", selected.Name).
+			Then("it hands over to that version after its converge, unless it is paused or cannot write its markers")
+	case host.Rooted():
+		f = report.Infof("supervisor-stopped", "the supervisor is not running").
+			Then("start it with: %s=%s holdfast-launcher", layout.RootVar, report.Quote(host.Root))
+	default:
+		const text = "the supervisor is not running, so nothing is repaired, upgraded or rolled back"
+		f = report.Warnf("supervisor-stopped", text).
+			Then("start it with: systemctl start holdfast\nif it will not start, go back with: holdfast-rollback")
 	}
-	if f := status.Feed; f.Downloading != "" {
-		add(report.Infof("feed-downloading", "version %s is being downloaded", f.Downloading))
+	return []report.Finding{f}
+}
+
+func feedFindings(host layout.Layout, last live.Feed) (found []report.Finding) {
+	if last.Downloading != "" {
+		found = append(found, report.Infof("feed-downloading", "version %s is being downloaded", last.Downloading))
 	}
-	if f := status.Feed; f.Error != "" {
-		add(report.Warnf("feed", "the feed: %s", f.Error).Then("%s", f.Next))
-	} else if f.Why == string(feed.OutsideWindow) {
-		add(report.Infof("feed-waiting", "version %s waits for the window", f.Waiting).Then("take it now with: holdfast update"))
-	} else if f.Waiting != "" {
-		add(report.Infof("feed-waiting", "version %s waits: %s", f.Waiting, feed.Delay(f.Why).Explain()))
+	why := feed.Delay(last.Why)
+	switch {
+	case last.Error != "":
+		found = append(found, report.Warnf("feed", "the feed: %s", last.Error).Then("%s", last.Next))
+	case why == feed.OutsideWindow:
+		f := report.Infof("feed-waiting", "version %s waits for the window", last.Waiting)
+		found = append(found, f.Then("take it now with: holdfast update"))
+	case last.Waiting != "":
+		found = append(found, report.Infof("feed-waiting", "version %s waits: %s", last.Waiting, why.Explain()))
 	}
-	if b, putOff := feed.WasBlocked(host, status.Feed.Waiting); putOff {
-		add(report.Warnf(fleet.PutOffCode, "version %s was blocked, and is put off: %s", b.Version, b.Reason).Then("%s", b.Next))
+	if b, putOff := feed.WasBlocked(host, last.Waiting); putOff {
+		f := report.Warnf(fleet.PutOffCode, "version %s was blocked, and is put off: %s", b.Version, b.Reason)
+		found = append(found, f.Then("%s", b.Next))
 	}
 	return found
 }
 
 // Unseen returns the supervisor's findings that a command cannot make for itself. r is that command's result.
-func Unseen(status live.Status, r reconcile.Result) []report.Finding {
+func Unseen(status live.Status, r reconcile.Result) (unseen []report.Finding) {
 	// A plan shows that a change is outstanding, but not that it has failed.
-	outstanding := slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Code == "pending" || f.Code == "drift" })
-	return slices.DeleteFunc(slices.Clone(status.Findings), func(f report.Finding) bool {
-		return !strings.HasPrefix(f.Code, troublePrefix) && (f.Code != faultCode || !outstanding)
+	outstanding := slices.ContainsFunc(r.Findings, func(f report.Finding) bool {
+		return f.Code == "pending" || f.Code == "drift"
 	})
+	for _, f := range status.Findings {
+		if strings.HasPrefix(f.Code, troublePrefix) || (f.Code == faultCode && outstanding) {
+			unseen = append(unseen, f)
+		}
+	}
+	return unseen
 }
 
 // failures returns the failed versions that still matter, newest first. A failure
@@ -144,7 +199,8 @@ func Unseen(status live.Status, r reconcile.Result) []report.Finding {
 func failures(st versions.State) (names []string) {
 	good, _ := st.Find(st.KnownGood)
 	for _, v := range st.All() {
-		if st.HasFailed(v.Name) && (v.Arrival >= good.Arrival || v.Name == st.PreviousGood && st.Pin != "") {
+		leftByPin := v.Name == st.PreviousGood && st.Pin != ""
+		if st.HasFailed(v.Name) && (v.Arrival >= good.Arrival || leftByPin) {
 			names = append(names, v.Name)
 		}
 	}
@@ -154,8 +210,10 @@ func failures(st versions.State) (names []string) {
 // repairHint is a further line for a version that has passed its trial and now crashes, which a retry would not mend.
 func repairHint(st versions.State, name string) string {
 	v, _ := st.Find(name)
-	if name != st.KnownGood || st.Failed[name] != versions.CrashedReason || v.Release() == "" {
+	if name != st.KnownGood || st.Cause(name) != versions.Crashed || v.Release() == "" {
 		return ""
 	}
-	return fmt.Sprintf("\nit worked before, so its program may be damaged; replace that with: holdfast deliver %s --version %s+repaired", report.Quote(v.Release()), name)
+	const hint = "\nit worked before, so its program may be damaged; " +
+		"replace that with: holdfast deliver %s --version %s+repaired"
+	return fmt.Sprintf(hint, report.Quote(v.Release()), name)
 }

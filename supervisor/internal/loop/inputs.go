@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// After fightLimit converges in quick succession, another program must be
-	// writing a managed file. Each further converge then waits for truce.
-	fightLimit = 30
-	truce      = 10 * time.Second
+	// After rapidLimit converges in quick succession, another program must be
+	// writing a managed file. Each further converge then waits for the cooldown.
+	rapidLimit = 30
+	cooldown   = 10 * time.Second
 )
 
 // tracker notices when someone else changes what a converge reads or writes.
@@ -31,15 +31,16 @@ type tracker struct {
 	seen stamps
 	// asked is set by whatever calls for a converge at once.
 	asked bool
-	// fights counts the converges that changed something in quick succession, up to lastChange.
-	fights     int
-	lastChange time.Time
+	// rapidChanges counts the converges that changed something in quick succession, up to lastChange.
+	rapidChanges int
+	lastChange   time.Time
 }
 
 // inputs returns the files and the trees that a converge reads and may write.
 func (t *tracker) inputs() (files, trees []string) {
-	files = append([]string{t.out.host.Etc(config.FileName), t.out.host.Etc("state.env"), t.out.host.Etc("vars.yaml")}, t.managed...)
-	trees = []string{t.out.host.Etc("overrides"), t.out.host.Etc("secrets"), t.out.host.Etc("identities")}
+	host := t.out.host
+	files = append([]string{host.Etc(config.FileName), host.Etc("state.env"), host.Etc("vars.yaml")}, t.managed...)
+	trees = []string{host.Etc("overrides"), host.Etc("secrets"), host.Etc("identities")}
 	if t.source != "" {
 		trees = append(trees, t.source)
 	}
@@ -47,13 +48,17 @@ func (t *tracker) inputs() (files, trees []string) {
 }
 
 func (t *tracker) watch() {
+	host := t.out.host
 	files, trees := t.inputs()
 	// A change to these wakes the loop, but does not by itself cause a converge.
-	for _, name := range []string{"known-good", "rollback-pinned", "hold", "paused-until", "failed/*", undoneFile, events.FileName} {
-		files = append(files, t.out.host.State(name))
+	state := []string{"known-good", "rollback-pinned", "hold", "paused-until", "failed/*", undoneFile, events.FileName}
+	for _, name := range state {
+		files = append(files, host.State(name))
 	}
-	files = append(files, t.out.host.Versions("*"), t.program, t.out.host.Etc(config.EnrolmentName), t.out.host.Etc(uplink.InvitationName))
-	t.out.note("watch", "watch every file, so a change may wait for the interval", t.watcher.watch(files, trees))
+	files = append(files, host.Versions("*"), t.program)
+	files = append(files, host.Etc(config.EnrolmentName), host.Etc(uplink.InvitationName))
+	err := t.watcher.watch(files, trees)
+	t.out.note("watch", "watch every file, so a change may wait for the interval", err)
 }
 
 // disturbed reports whether someone else has changed something since the last converge.
@@ -62,12 +67,12 @@ func (t *tracker) disturbed() bool {
 	return t.asked
 }
 
-// truceEnds returns the earliest time at which a change may cause a converge.
-func (t *tracker) truceEnds() time.Time {
-	if t.fights < fightLimit {
+// cooldownEnds returns the earliest time at which a change may cause a converge.
+func (t *tracker) cooldownEnds() time.Time {
+	if t.rapidChanges < rapidLimit {
 		return time.Time{}
 	}
-	return t.lastChange.Add(truce)
+	return t.lastChange.Add(cooldown)
 }
 
 // apply runs the engine, or during a pause only its check. The caller has just set seen.
@@ -78,7 +83,8 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 	} else {
 		r, err = reconcile.Apply(ctx, o)
 	}
-	was, same := t.managed, slices.Equal(r.Paths, t.managed)
+	was := t.managed
+	same := slices.Equal(r.Paths, was)
 	if !same && (err == nil || len(r.Paths) > 0) {
 		t.managed = r.Paths
 		t.watch()
@@ -104,12 +110,25 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 	o.Set = nil
 	plan, planErr := reconcile.Plan(ctx, o)
 	missed := slices.ContainsFunc(plan.Changes, func(c reconcile.Change) bool { return c.Drift || inputsMoved })
-	t.seen, t.asked = after, t.asked || missed || inputsMoved && planErr != nil
+	t.seen = after
+	if missed || (inputsMoved && planErr != nil) {
+		t.asked = true
+	}
 	if len(r.Changes) > 0 {
-		if t.fights++; time.Since(t.lastChange) > max(time.Second, 2*t.truceEnds().Sub(t.lastChange)) {
-			t.fights = 0
-		}
-		t.lastChange = time.Now()
+		t.countChange()
 	}
 	return r, nil
+}
+
+// countChange follows a converge that changed something. A quiet time before it begins the count anew.
+func (t *tracker) countChange() {
+	t.rapidChanges++
+	quiet := time.Second
+	if t.rapidChanges >= rapidLimit {
+		quiet = 2 * cooldown
+	}
+	if time.Since(t.lastChange) > quiet {
+		t.rapidChanges = 0
+	}
+	t.lastChange = time.Now()
 }

@@ -3,6 +3,7 @@ package loop
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/coreos/go-systemd/v22/journal"
 
@@ -15,18 +16,27 @@ type logger string
 func (l logger) infof(code, format string, args ...any) { l.log(report.Infof(code, format, args...)) }
 
 func (l logger) log(f report.Finding) {
-	priority, text := journal.PriWarning, f.String()
+	priority := journal.PriWarning
+	text := f.String()
 	switch f.Severity {
 	case report.Info:
-		priority, text = journal.PriInfo, text[len("info: "):]
+		priority = journal.PriInfo
+		text = strings.TrimPrefix(text, "info: ")
 	case report.Error:
 		priority = journal.PriErr
 	}
 	text = report.Printable(text)
-	fields := map[string]string{"SYSLOG_IDENTIFIER": "holdfast", "HOLDFAST_VERSION": string(l), "HOLDFAST_CODE": f.Code}
-	if toJournal, _ := journal.StderrIsJournalStream(); !toJournal || journal.Send(text, priority, fields) != nil {
-		fmt.Fprintln(os.Stderr, "holdfast:", text)
+	fields := map[string]string{
+		"SYSLOG_IDENTIFIER": "holdfast",
+		"HOLDFAST_VERSION":  string(l),
+		"HOLDFAST_CODE":     f.Code,
 	}
+	if toJournal, _ := journal.StderrIsJournalStream(); toJournal {
+		if err := journal.Send(text, priority, fields); err == nil {
+			return
+		}
+	}
+	fmt.Fprintln(os.Stderr, "holdfast:", text)
 }
 
 // message returns the text of an error that may be nil.

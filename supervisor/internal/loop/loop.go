@@ -35,7 +35,8 @@ const (
 	lockWait = 2 * time.Second
 	// quietTime lets an editor finish saving.
 	quietTime = 50 * time.Millisecond
-	// A boot that has lasted longBoot does not count towards a reboot loop, even if a slow download has kept the trial going.
+	// A boot that has lasted longBoot does not count towards a reboot loop,
+	// even if a slow download has kept the trial going.
 	longBoot = 10 * time.Minute
 	// recheckLimit bounds the time between looks for a change that cannot be watched.
 	recheckLimit = 5 * time.Second
@@ -65,12 +66,15 @@ func Run(ctx context.Context, o Options) error {
 	ctx, stop := s.start(ctx, o)
 	defer stop()
 	notify(daemon.SdNotifyReady)
-	for goesOn := true; goesOn && ctx.Err() == nil && s.trial.State != trial.Failed; {
-		goesOn = s.turn(ctx)
+	for ctx.Err() == nil && s.trial.State != trial.Failed {
+		if stays := s.turn(ctx); !stays {
+			break
+		}
 	}
 	if s.trial.State == trial.Failed {
 		return ErrFailed
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		s.out.infof("stopping", "stopping")
 	}
 	// An orderly stop does not count as a failed start.
@@ -83,7 +87,8 @@ func Run(ctx context.Context, o Options) error {
 
 // turn does what is due, and then waits. It returns false if another program should run.
 func (s *supervisor) turn(ctx context.Context) bool {
-	if s.look(ctx); s.trial.State == trial.Failed {
+	s.look(ctx)
+	if s.trial.State == trial.Failed {
 		return false
 	}
 	why, pending := s.markers.successor()
@@ -91,26 +96,41 @@ func (s *supervisor) turn(ctx context.Context) bool {
 		s.out.infof("standing-aside", "standing aside: %s", why)
 		return false
 	}
-	if s.trial.State == trial.Starting || s.inputs.disturbed() && due(s.inputs.truceEnds()) || due(s.ledger.next) {
-		if !s.converge(ctx, false) || s.trial.State == trial.Failed {
+	if s.convergeDue() {
+		ended := s.converge(ctx, false)
+		if !ended || s.trial.State == trial.Failed {
 			return true
 		}
 		s.look(ctx) // the release may have written config.yaml
 	}
-	if (!due(s.trial.Health.Due) || s.examine(ctx)) && s.trial.State != trial.Failed {
+	if due(s.trial.Health.Due) {
+		if ended := s.examine(ctx); !ended {
+			return true
+		}
+	}
+	if s.trial.State != trial.Failed {
 		s.publish()
 		s.wait(ctx, pending)
 	}
 	return true
 }
 
+func (s *supervisor) convergeDue() bool {
+	if s.trial.State == trial.Starting {
+		return true
+	}
+	prompted := s.inputs.disturbed() && due(s.inputs.cooldownEnds())
+	return prompted || due(s.converges.next)
+}
+
 func due(t time.Time) bool { return !time.Now().Before(t) }
 
-// wait returns when there may be something to do. pending means that a change which cannot be watched is expected soon.
+// wait returns when there may be something to do.
+// pending means that a change which cannot be watched is expected soon.
 func (s *supervisor) wait(ctx context.Context, pending bool) {
-	wake := []time.Time{s.ledger.next, s.trial.Wake(time.Now(), s.rules())}
+	wake := []time.Time{s.converges.next, s.trial.Wake(time.Now(), s.rules())}
 	if s.inputs.asked {
-		wake = append(wake, s.inputs.truceEnds())
+		wake = append(wake, s.inputs.cooldownEnds())
 	}
 	if s.trial.State == trial.Paused {
 		wake = append(wake, s.markers.state.PausedUntil)
@@ -120,13 +140,14 @@ func (s *supervisor) wait(ctx context.Context, pending bool) {
 		wake = append(wake, time.Now().Add(s.recheck))
 	}
 	delay := max(0, time.Until(slices.MinFunc(wake, time.Time.Compare)))
-	s.dog.begin("waiting", delay)
+	s.watchdog.begin("waiting", delay)
 	select {
 	case <-ctx.Done():
 	case <-time.After(delay):
 	case <-s.news:
 	case <-s.hangup:
-		s.inputs.asked, s.inputs.fights = true, 0
+		s.inputs.asked = true
+		s.inputs.rapidChanges = 0
 		ring(s.sender.nudge)
 	case <-s.inputs.watcher.touched:
 		s.recheck = 0
@@ -137,14 +158,17 @@ func (s *supervisor) wait(ctx context.Context, pending bool) {
 }
 
 // ask has the loop converge for the control socket, between its own converges. It works until running ends.
-func (s *supervisor) ask(running, client context.Context, set map[string]string) (r reconcile.Result, event int64, err error) {
+func (s *supervisor) ask(
+	running, client context.Context, set map[string]string,
+) (r reconcile.Result, event int64, err error) {
 	served := make(chan struct{})
-	select {
-	case s.requests <- func(ctx context.Context) {
+	request := func(ctx context.Context) {
 		r, event, err = s.serve(ctx, set)
 		s.publish() // the client may ask for the status next
 		close(served)
-	}:
+	}
+	select {
+	case s.requests <- request:
 		<-served
 		return r, event, err
 	case <-running.Done():
@@ -161,38 +185,52 @@ func lock(ctx context.Context, host layout.Layout) (unlock func(), err error) {
 		return unlock, nil
 	}
 	store := versions.On(host)
-	versions.Launch{Store: store, Log: func(string, ...any) {}}.Uncount(context.WithoutCancel(ctx), store.Owner(os.Args[0]))
+	launch := versions.Launch{Store: store, Log: func(string, ...any) {}}
+	launch.Uncount(context.WithoutCancel(ctx), store.Owner(os.Args[0]))
 	<-waiting.Done() // so that the init system's restarts are not a busy loop
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, report.Hint(errors.New("a supervisor is already running on this host"), "see it with: holdfast status")
+		err = errors.New("a supervisor is already running on this host")
+		return nil, report.Hint(err, "see it with: holdfast status")
 	}
 	return nil, err
 }
 
 func newSupervisor(o Options) *supervisor {
-	out, news := &publisher{host: o.Host, troubles: map[string]report.Finding{}}, make(chan struct{}, 1)
-	k := newKeeper(os.Args[0], out)
-	out.logger, out.status = logger(k.self.Name), live.Status{PID: os.Getpid(), Version: k.self.Name, Started: time.Now()}
+	out := &publisher{host: o.Host, troubles: map[string]report.Finding{}}
+	markers := newMarkerStore(os.Args[0], out)
+	out.logger = logger(markers.self.Name)
+	out.status = live.Status{PID: os.Getpid(), Version: markers.self.Name, Started: time.Now()}
 	w, err := newWatcher()
 	out.note("watcher", "watch files, so a change waits for the interval", err)
+	news := make(chan struct{}, 1)
 	return &supervisor{
-		host: o.Host, out: out, markers: k, trial: trial.New(), inputs: tracker{out: out, watcher: w, program: k.path}, ledger: ledger{out: out},
-		poller: poller{news: news, nudge: make(chan struct{}, 1)}, sender: sender{nudge: make(chan struct{}, 1)}, uplink: uplink.New(o.Host, o.Program, news),
-		hangup: make(chan os.Signal, 1), requests: make(chan func(context.Context)), news: news,
+		host:      o.Host,
+		out:       out,
+		markers:   markers,
+		trial:     trial.New(),
+		inputs:    tracker{out: out, watcher: w, program: markers.path},
+		converges: convergeLog{out: out},
+		poller:    poller{news: news, nudge: make(chan struct{}, 1)},
+		sender:    sender{nudge: make(chan struct{}, 1)},
+		uplink:    uplink.New(o.Host, o.Program, news),
+		hangup:    make(chan os.Signal, 1),
+		requests:  make(chan func(context.Context)),
+		news:      news,
 	}
 }
 
 // start starts all that runs beside the loop, and returns the loop's context.
 func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, stop func()) {
 	signal.Notify(s.hangup, syscall.SIGHUP)
-	s.dog.begin("starting", stepLimit)
+	s.watchdog.begin("starting", stepLimit)
 	uplink.FollowInvitation(ctx, o.Host)
 	// Work beside the loop must not feed the loop's watchdog, so its context has none.
 	beside, cancel := context.WithCancel(ctx)
 	converge := func(client context.Context, set map[string]string) (reconcile.Result, int64, error) {
 		return s.ask(beside, client, set)
 	}
-	closeSocket, err := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: converge}.Serve(beside)
+	api := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: converge}
+	closeSocket, err := api.Serve(beside)
 	s.out.note("control-socket", "serve the control socket", err)
 	var running sync.WaitGroup
 	running.Go(func() { s.poller.run(beside, o.Host, s.uplink, s.out.logger) })
@@ -200,13 +238,13 @@ func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, s
 	running.Go(func() { s.uplink.Run(beside) })
 	// The watchdog outlives ctx, because a stop may first have to undo a commit.
 	watched, unwatch := context.WithCancel(context.WithoutCancel(ctx))
-	go s.dog.feed(watched, s.out.logger)
+	go s.watchdog.feed(watched, s.out.logger)
 
 	s.out.infof("started", "started version %s", cmp.Or(s.markers.self.Name, "none, from "+s.markers.path))
 	s.look(ctx)
 	s.publish()
-	return report.WithSteps(ctx, s.dog.begin), func() {
-		s.dog.begin("stopping", stepLimit)
+	return report.WithSteps(ctx, s.watchdog.begin), func() {
+		s.watchdog.begin("stopping", stepLimit)
 		cancel()
 		closeSocket()
 		s.inputs.watcher.close()

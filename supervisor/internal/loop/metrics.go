@@ -10,7 +10,6 @@ import (
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
 	"holdfast/internal/metrics"
-	"holdfast/internal/report"
 	"holdfast/supervisor/internal/live"
 )
 
@@ -27,9 +26,10 @@ type exporter struct {
 // export writes the metrics file if it has changed.
 func (e *exporter) export(host layout.Layout, file, facts, times string) error {
 	path := host.Path(host.HostPath(file))
-	inMemory := layout.Within(path, host.Path("/run"))
-	_, missing := os.Stat(path)
-	if missing == nil && path == e.path && facts == e.facts && (times == e.times || !inMemory && time.Since(e.exported) < diskRefresh) {
+	onDisk := !layout.Within(path, host.Path("/run"))
+	timesCanWait := onDisk && time.Since(e.exported) < diskRefresh
+	upToDate := path == e.path && facts == e.facts && (times == e.times || timesCanWait)
+	if _, err := os.Stat(path); err == nil && upToDate {
 		return nil
 	}
 	if e.path != "" && e.path != path {
@@ -41,28 +41,33 @@ func (e *exporter) export(host layout.Layout, file, facts, times string) error {
 	if err := durable.WriteFile(path, []byte(facts+times), 0o644); err != nil {
 		return err
 	}
-	*e = exporter{path, facts, times, time.Now()}
+	*e = exporter{path: path, facts: facts, times: times, exported: time.Now()}
 	return nil
 }
 
 // metricsText returns Prometheus's text format in two parts: the facts, and the times that change at every converge.
-func metricsText(st live.Status, k *keeper, l *ledger, checked bool) (facts, times string) {
+func metricsText(st live.Status, m *markerStore, l *convergeLog, checked bool) (facts, times string) {
 	page := metrics.Page{Prefix: "holdfast_"}
 	moment := func(name, help string, t time.Time) {
 		if !t.IsZero() {
 			page.Number(name+"_timestamp_seconds", help, t.Unix())
 		}
 	}
-	stale := slices.DeleteFunc(slices.Clone(l.result.Findings), func(found report.Finding) bool { return found.Code != "override-stale" })
-	_, pinned := k.state.Find(k.state.Pin)
+	var stale int64
+	for _, f := range l.result.Findings {
+		if f.Code == "override-stale" {
+			stale++
+		}
+	}
+	_, pinned := m.state.Find(m.state.Pin)
 	page.Begin("version_info", "The running version and the known-good one.")
-	page.Sample(1, "version", st.Version, "known_good", k.state.UnlessFailed(k.state.KnownGood))
+	page.Sample(1, "version", st.Version, "known_good", m.state.UnlessFailed(m.state.KnownGood))
 	page.Flag("trial", "Whether the running version is on trial.", st.OnTrial)
 	page.Flag("unproven", "Whether the running version finished its trial with failing health checks.", st.Unproven)
 	page.Flag("pinned", "Whether a version is pinned.", pinned)
 	page.Flag("paused", "Whether the supervisor is paused.", st.State == live.Paused)
 	page.Flag("reboot_due", "Whether a change takes effect only with a reboot.", l.result.Reboot.Due)
-	page.Number("rollbacks_total", "Rollbacks on this host.", int64(k.rollbacks))
+	page.Number("rollbacks_total", "Rollbacks on this host.", int64(m.rollbacks))
 	if st.Converge.Result != "" {
 		page.Flag("last_converge_success", "Whether the last converge worked.", l.fault == nil)
 	}
@@ -71,7 +76,7 @@ func metricsText(st live.Status, k *keeper, l *ledger, checked bool) (facts, tim
 	}
 	page.Number("drift_files", "Hand edits that the last converge found.", int64(drifted(l.result)))
 	page.Number("drift_repairs_total", "Hand edits repaired since the supervisor started.", int64(l.repairs))
-	page.Number("stale_overrides", "Overrides whose file the release has since changed.", int64(len(stale)))
+	page.Number("stale_overrides", "Overrides whose file the release has since changed.", stale)
 	if st.Feed != (live.Feed{}) {
 		page.Flag("feed_up", "Whether the last poll of the feed worked.", st.Feed.Error == "")
 	}

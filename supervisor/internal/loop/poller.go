@@ -3,6 +3,7 @@ package loop
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -42,17 +43,34 @@ func (p *poller) follow(cfg *config.Feed, host live.Status, markers versions.Sta
 	cfg = cmp.Or(cfg, &config.Feed{})
 	was, _ := p.host.Failing()
 	failing, _ := host.Failing()
-	switch why := feed.Delay(p.last.Why); {
+	switch {
 	case p.feed != *cfg:
 		p.last = live.Feed{}
 		ring(p.nudge)
-	case why == feed.OnTrial && !onTrial, why == feed.Paused && !markers.Paused(), why == feed.Held && !markers.Held():
-		p.last.Serial, p.last.Waiting, p.last.Why = 0, "", ""
+	case lifted(feed.Delay(p.last.Why), markers, onTrial):
+		p.last.Serial = 0
+		p.last.Waiting = ""
+		p.last.Why = ""
 		ring(p.nudge)
 	case failing != "" && was == "":
 		ring(p.nudge) // the feed may have another release to take its place
 	}
-	p.feed, p.host, p.onTrial = *cfg, host, onTrial
+	p.feed = *cfg
+	p.host = host
+	p.onTrial = onTrial
+}
+
+// lifted reports whether what held a version back has gone.
+func lifted(why feed.Delay, markers versions.State, onTrial bool) bool {
+	switch why {
+	case feed.OnTrial:
+		return !onTrial
+	case feed.Paused:
+		return !markers.Paused()
+	case feed.Held:
+		return !markers.Held()
+	}
+	return false
 }
 
 // status returns the outcome of the last poll, and whether a poll of cfg has ended, however it went.
@@ -61,7 +79,7 @@ func (p *poller) status(cfg *config.Feed) (status live.Feed, polled bool) {
 	defer p.mu.Unlock()
 	status = p.last
 	status.Downloading = p.downloading
-	return status, cfg == nil || p.feed == *cfg && p.last.Channel != ""
+	return status, cfg == nil || (p.feed == *cfg && p.last.Channel != "")
 }
 
 // told returns what follow was last given.
@@ -81,14 +99,24 @@ func (p *poller) update(change func()) {
 
 func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Reporter, log logger) {
 	client := feed.Client{
-		Host: host, Deliver: deliver.FromFeed(host, false), Admit: server.Admit,
-		OnTrial:     func() bool { _, _, onTrial := p.told(); return onTrial },
-		Failing:     func() (string, string) { _, status, _ := p.told(); return status.Failing() },
+		Host:    host,
+		Deliver: deliver.FromFeed(host, false),
+		Admit:   server.Admit,
+		OnTrial: func() bool {
+			_, _, onTrial := p.told()
+			return onTrial
+		},
+		Failing: func() (string, string) {
+			_, status, _ := p.told()
+			return status.Failing()
+		},
 		Downloading: func(version string) { p.update(func() { p.downloading = version }) },
 	}
-	for timer := (<-chan time.Time)(nil); await(ctx, p.nudge, timer); {
+	var timer <-chan time.Time
+	for await(ctx, p.nudge, timer) {
 		cfg, _, _ := p.told()
-		if timer = nil; cfg.URL == "" {
+		timer = nil
+		if cfg.URL == "" {
 			continue
 		}
 		_ = feed.JudgeOutage(ctx, host, trial.FeedWait) // a verdict that cannot be written is sought again
@@ -108,10 +136,26 @@ func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Rep
 		_ = events.ObserveFeed(host, r.Fallback, err) // the status shows the fault in any case
 		p.update(func() {
 			if p.feed == cfg && ctx.Err() == nil {
-				p.last = live.Feed{Channel: r.Channel, Serial: r.Serial, Read: r.Read, Expires: r.Expires, Waiting: r.Waiting, Why: string(r.Why)}
-				p.last.Error, p.last.Next = message(err), report.NextStep(err)
+				p.last = pollStatus(r, err)
 			}
 		})
 		timer = time.After(r.Next)
 	}
+}
+
+func pollStatus(r feed.Result, err error) live.Feed {
+	status := live.Feed{
+		Channel: r.Channel,
+		Serial:  r.Serial,
+		Read:    r.Read,
+		Expires: r.Expires,
+		Waiting: r.Waiting,
+		Why:     string(r.Why),
+		Error:   message(err),
+		Next:    report.NextStep(err),
+	}
+	if failure, ok := errors.AsType[*feed.DeliveryError](err); ok {
+		status.Undelivered = failure.Version
+	}
+	return status
 }

@@ -25,9 +25,12 @@ type publisher struct {
 
 // note reports that the supervisor cannot do something, until it is called again with no error.
 func (p *publisher) note(code, doing string, err error) {
-	if delete(p.troubles, code); err != nil {
-		p.troubles[code] = report.FromError(report.Warning, troublePrefix+code, fmt.Errorf("cannot %s: %w", doing, err))
+	if err == nil {
+		delete(p.troubles, code)
+		return
 	}
+	err = fmt.Errorf("cannot %s: %w", doing, err)
+	p.troubles[code] = report.FromError(report.Warning, troublePrefix+code, err)
 }
 
 // publish adds the troubles to a status, logs the findings that are new, and writes it.
@@ -43,7 +46,8 @@ func (p *publisher) publish(status live.Status, markers versions.State) {
 			p.log(f)
 		}
 	}
-	p.status, p.logged = status, findings
+	p.status = status
+	p.logged = findings
 	p.note("status", "write the status", p.write(status))
 }
 
@@ -53,13 +57,14 @@ func (p *publisher) logNow(f report.Finding) {
 	p.logged = append(p.logged, f)
 }
 
-func (p *publisher) write(status live.Status) (err error) {
+func (p *publisher) write(status live.Status) error {
 	if reflect.DeepEqual(status, p.written) {
 		return nil
 	}
 	notify("STATUS=" + report.OneLine(Headline(status)))
-	if err = live.Write(p.host, status); err == nil {
-		p.written = status
+	if err := live.Write(p.host, status); err != nil {
+		return err
 	}
-	return err
+	p.written = status
+	return nil
 }

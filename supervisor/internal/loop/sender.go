@@ -30,7 +30,8 @@ func (s *sender) flush(command string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.command != command {
-		s.command, s.err = command, nil
+		s.command = command
+		s.err = nil
 	}
 	if s.err == nil && command != "" {
 		ring(s.nudge)
@@ -43,14 +44,18 @@ func (s *sender) run(ctx context.Context, host layout.Layout, news chan<- struct
 	defer cancel()
 	context.AfterFunc(ctx, func() { time.AfterFunc(sendGrace, cancel) })
 	var backoff time.Duration
-	for timer := (<-chan time.Time)(nil); await(ctx, s.nudge, timer); {
+	var timer <-chan time.Time
+	for await(ctx, s.nudge, timer) {
 		s.mu.Lock()
 		command := s.command
 		s.mu.Unlock()
 		err := events.Send(sending, host, command)
-		backoff = backOff(backoff, time.Second, sendBackoff)
-		if timer = time.After(backoff); err == nil {
-			timer, backoff = nil, 0
+		if err == nil {
+			backoff = 0
+			timer = nil
+		} else {
+			backoff = backOff(backoff, time.Second, sendBackoff)
+			timer = time.After(backoff)
 		}
 		s.mu.Lock()
 		if s.command == command && (err != nil || s.err != nil) {

@@ -30,28 +30,40 @@ type settings struct {
 // load reads config.yaml. If that is broken, the last good one stays in force.
 func (s *settings) load(host layout.Layout) {
 	cfg, findings := config.Load(host)
-	s.findings, s.err = findings, report.Err(findings)
-	path := host.State(lastGoodConfig)
-	kept, missing := durable.ReadFile(path, configLimit)
-	switch {
-	case s.err == nil:
-		text, _ := durable.ReadFile(host.Etc(config.FileName), configLimit) // having no file is a good configuration too
-		if _, again := config.ParseOn(host, config.FileName, text); report.Err(again) == nil && (missing != nil || !bytes.Equal(text, kept)) {
-			_ = durable.WriteFile(path, text, 0o600) // the next load tries again
-		}
-	case s.loaded:
-		cfg, s.err = s.Config, nil
-	default:
-		// With no copy this gives the defaults, which are enough to report and to wait.
-		var again []report.Finding
-		if cfg, again = config.ParseOn(host, lastGoodConfig, kept); missing == nil && report.Err(again) == nil {
-			s.err = nil
-		}
+	s.findings = findings
+	s.err = report.Err(findings)
+	if s.err == nil {
+		s.Config = cfg
+		s.loaded = true
+		keepLastGood(host)
+		return
 	}
-	if s.err == nil && report.Err(findings) != nil {
+	if !s.loaded {
+		s.Config, s.loaded = readLastGood(host)
+	}
+	if s.loaded {
+		s.err = nil
 		s.findings = append(findings, report.Warnf("config-last-good", "the last good config.yaml stays in force"))
 	}
-	s.Config, s.loaded = cfg, s.err == nil
+}
+
+// keepLastGood copies config.yaml, unless it has been broken since it was loaded.
+func keepLastGood(host layout.Layout) {
+	text, _ := durable.ReadFile(host.Etc(config.FileName), configLimit) // having no file is a good configuration too
+	kept, err := durable.ReadFile(host.State(lastGoodConfig), configLimit)
+	if err == nil && bytes.Equal(text, kept) {
+		return
+	}
+	if _, findings := config.ParseOn(host, config.FileName, text); report.Err(findings) == nil {
+		_ = durable.WriteFile(host.State(lastGoodConfig), text, 0o600) // the next load tries again
+	}
+}
+
+// readLastGood gives the defaults if there is no copy. They are enough to report and to wait.
+func readLastGood(host layout.Layout) (cfg config.Config, ok bool) {
+	kept, err := durable.ReadFile(host.State(lastGoodConfig), configLimit)
+	cfg, findings := config.ParseOn(host, lastGoodConfig, kept)
+	return cfg, err == nil && report.Err(findings) == nil
 }
 
 // EngineOptions says what a host converges to while v, which may be the zero version, runs.
@@ -62,7 +74,10 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		o.Release = bridge.Release()
 	}
 	o.Supervisor.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
-	o.Supervisor.Trial = func() (bool, string) { return v.Name != "" && !store.Read().TrialOver(v.Name), store.LastTrial() }
+	o.Supervisor.Trial = func() (bool, string) {
+		underWay := v.Name != "" && !store.Read().TrialOver(v.Name)
+		return underWay, store.LastTrial()
+	}
 	if cfg.Checkout != "" {
 		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
 	}

@@ -35,16 +35,16 @@ func readUndone(host layout.Layout, version string) (u undone) {
 }
 
 // write stores u, or removes the file if u is the zero value.
-func (u *undone) write(host layout.Layout) error {
-	if *u == (undone{}) {
+func (u undone) write(host layout.Layout) error {
+	if u == (undone{}) {
 		return durable.Delete(host.State(undoneFile))
 	}
-	data, _ := json.Marshal(u)  // strings and a number cannot fail
-	_ = json.Unmarshal(data, u) // u must equal what is read back, even if the reason was not UTF-8
+	data, _ := json.Marshal(u) // strings and a number cannot fail
 	return durable.WriteFile(host.State(undoneFile), append(data, '\n'), 0o600)
 }
 
-func (u *undone) err() error {
+func (u undone) err() error {
 	err := report.Hint(errors.New(u.Reason), "%s", u.Next)
-	return report.BlameRelease(report.Hint(err, "this change is not tried again until an input changes, or you run: holdfast retry"))
+	err = report.Hint(err, "this change is not tried again until an input changes, or you run: holdfast retry")
+	return report.BlameRelease(err)
 }

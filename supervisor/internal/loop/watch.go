@@ -71,23 +71,23 @@ func (w *watcher) watch(paths, trees []string) (err error) {
 		return nil
 	}
 	// named holds the paths, and the directories on the way to them.
-	named, dirs := map[string]bool{}, map[string]bool{}
+	named := map[string]bool{}
+	dirs := map[string]bool{}
 	for _, path := range slices.Concat(paths, trees) {
 		dirs[filepath.Dir(path)] = true
-		for ; !named[path]; path = filepath.Dir(path) {
+		for !named[path] {
 			named[path] = true
+			path = filepath.Dir(path)
 		}
 	}
 	w.matters.Store(func(path string) bool {
 		inTree := slices.ContainsFunc(trees, func(tree string) bool { return layout.Within(path, tree) })
-		return named[path] || !scratch(path) && (inTree || named[filepath.Join(filepath.Dir(path), "*")])
+		inStarred := named[filepath.Join(filepath.Dir(path), "*")]
+		return named[path] || (!scratch(path) && (inTree || inStarred))
 	})
 	for _, dir := range slices.Collect(maps.Keys(dirs)) {
-		for _, missing := os.Stat(dir); missing != nil && dir != "/"; _, missing = os.Stat(dir) {
-			delete(dirs, dir)
-			dir = filepath.Dir(dir)
-		}
-		dirs[dir] = true
+		delete(dirs, dir)
+		dirs[nearestExisting(dir)] = true
 	}
 	for _, tree := range trees {
 		walk(tree, func(path string, isDir bool) {
@@ -109,21 +109,33 @@ func (w *watcher) watch(paths, trees []string) (err error) {
 	return err
 }
 
+func nearestExisting(dir string) string {
+	for dir != "/" {
+		if _, err := os.Stat(dir); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}
+
 // scratch reports whether a path is a file that holdfast has staged, an editor's swap file or git's directory.
 func scratch(path string) bool {
 	name := filepath.Base(path)
-	return strings.HasPrefix(name, ".holdfast-") || name == ".git" || strings.HasSuffix(name, "~") ||
-		strings.HasPrefix(name, ".") && strings.HasPrefix(filepath.Ext(name), ".sw")
+	swap := strings.HasPrefix(name, ".") && strings.HasPrefix(filepath.Ext(name), ".sw")
+	return swap || strings.HasSuffix(name, "~") || strings.HasPrefix(name, ".holdfast-") || name == ".git"
 }
 
 func walk(tree string, visit func(path string, isDir bool)) {
 	seen := 0
 	// The slash follows a link at the top. What cannot be read is the converge's to report.
 	_ = filepath.WalkDir(tree+"/", func(path string, entry fs.DirEntry, err error) error {
-		switch seen++; {
+		seen++
+		switch {
 		case seen > treeLimit:
 			return fs.SkipAll
 		case err != nil:
+			return nil
 		case !scratch(path):
 			visit(filepath.Clean(path), entry.IsDir())
 		case entry.IsDir():
@@ -152,7 +164,15 @@ func takeStamps(paths, trees []string) stamps {
 		if st.Mode&syscall.S_IFMT == syscall.S_IFDIR {
 			st = syscall.Stat_t{Mode: st.Mode, Uid: st.Uid, Gid: st.Gid} // the rest moves with any file in it
 		}
-		s[path] = stamp{st.Ino, uint64(st.Nlink), st.Size, st.Mtim.Nano(), st.Mode, st.Uid, st.Gid} //nolint:unconvert // 32 bits on arm
+		s[path] = stamp{
+			inode:    st.Ino,
+			links:    uint64(st.Nlink), //nolint:unconvert // 32 bits on arm
+			size:     st.Size,
+			modified: st.Mtim.Nano(),
+			mode:     st.Mode,
+			uid:      st.Uid,
+			gid:      st.Gid,
+		}
 	}
 	for _, path := range paths {
 		add(path, false)

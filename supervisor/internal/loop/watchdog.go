@@ -28,7 +28,8 @@ type watchdog struct {
 func (w *watchdog) begin(what string, limit time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.what, w.deadline = what, time.Now().Add(limit+allowance)
+	w.what = what
+	w.deadline = time.Now().Add(limit + allowance)
 }
 
 // step returns the step under way, and whether it is past its deadline.
@@ -44,11 +45,14 @@ func (w *watchdog) feed(ctx context.Context, log logger) {
 	if err != nil || period == 0 {
 		return
 	}
-	for goesOn := true; goesOn; goesOn = await(ctx, nil, time.After(period/3)) {
+	for {
 		if what, late := w.step(); late {
 			log.log(report.Errorf("watchdog", "stuck while %s; systemd's watchdog will end this process", what))
 		} else {
 			notify(daemon.SdNotifyWatchdog)
+		}
+		if !await(ctx, nil, time.After(period/3)) {
+			return
 		}
 	}
 }

@@ -29,7 +29,7 @@ func NoteTooOld(ctx context.Context, host layout.Layout) error {
 	return store.SetTooOld(ctx, tooOld)
 }
 
-// runsOnData gives a release that it cannot read the benefit of the doubt.
+// runsOnData takes it that a release which it cannot read can run.
 func runsOnData(host layout.Layout, v versions.Version) bool {
 	held, _ := snapshot.All(host)
 	if len(held) == 0 {
@@ -55,6 +55,7 @@ func runsOnData(host layout.Layout, v versions.Version) bool {
 
 // installedRelease returns the release that the host's files are from, or "" if that is not known.
 func installedRelease(host layout.Layout) string {
-	installed, _ := reconcile.Inspect(reconcile.Options{Root: host.Root}) // a converge reports a record that cannot be read
+	// A converge reports a record that cannot be read.
+	installed, _ := reconcile.Inspect(reconcile.Options{Root: host.Root})
 	return installed.Release
 }

@@ -33,7 +33,7 @@ func act(store versions.Store, role string, args []string) error {
 	ctx := context.Background()
 	switch role {
 	case "revoke":
-		_, err := store.Revoke(ctx, args, "revoked")
+		_, err := store.Revoke(ctx, args, versions.Revoked, "revoked")
 		return err
 	case "writable":
 		return store.Writable()
@@ -60,7 +60,7 @@ func supervise(ctx context.Context, store versions.Store, name, role string) (ou
 	case role == "crash":
 		return "crashed", errors.New("crash")
 	case role == "bad-release":
-		return "failed", errors.Join(store.Fail(ctx, name, "its validator failed"), errors.New("bad release"))
+		return "failed", errors.Join(store.Fail(ctx, name, versions.Faulty, "its validator failed"), errors.New("bad release"))
 	case selected.Name != name && store.Writable() != nil:
 		return "stays", store.ClearCount(ctx, name)
 	case selected.Name != name:

@@ -3,6 +3,7 @@ package trial
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"time"
 
 	"holdfast/internal/report"
@@ -15,9 +16,9 @@ const (
 	roundGap = 50 * time.Millisecond
 	// blockedEvery is the time between rounds for a trial that failing checks have blocked.
 	blockedEvery = 5 * time.Second
-	// spellLimit is how many spells of failing checks one trial tolerates. Each
-	// lasts at most the timeout, so the time spent unhealthy is bounded.
-	spellLimit = 10
+	// lapseLimit is how many times the checks may begin to fail in one trial. They fail
+	// for at most the timeout each time, so the time spent unhealthy is bounded.
+	lapseLimit = 10
 	// sameRequest is the time within which a service's changes of state count as one restart.
 	sameRequest = time.Second
 )
@@ -40,20 +41,20 @@ type Health struct {
 	holding, failing time.Time
 	// lenient is set from a start or a change until the checks first pass.
 	lenient bool
-	// spells counts the times that the checks began to fail, and tolerated is about the latest.
-	spells    int
+	// lapses counts the times that the checks began to fail, and tolerated is about the latest.
+	lapses    int
 	tolerated bool
-	// restarts is the last round's report of restarted services.
-	restarts string
+	// restarts is the last round's Checked.Restarts.
+	restarts map[string]int
 	// handled is the last Checked.Handled, and byHost is set if the last round failed by the host's fault.
 	handled time.Time
 	byHost  bool
 }
 
-// afresh forgets failures that did not count against the release, such as those during a pause.
-func (h Health) afresh() Health {
-	h.failing, h.lenient = time.Time{}, true
-	return h
+// forgetFailures forgets failures that did not count against the release, such as those during a pause.
+func (h *Health) forgetFailures() {
+	h.failing = time.Time{}
+	h.lenient = true
 }
 
 // converged brings the next round forward, since the host may have changed.
@@ -62,7 +63,8 @@ func (h *Health) converged(now time.Time, changed bool) {
 		h.Undisturbed = now
 	}
 	if changed {
-		h.lenient, h.Due = true, now
+		h.lenient = true
+		h.Due = now
 	} else if soon := h.Last.Add(roundEvery); soon.Before(h.Due) {
 		h.Due = soon
 	}
@@ -70,19 +72,23 @@ func (h *Health) converged(now time.Time, changed bool) {
 
 // observe takes in a round, and returns what it holds against the release. In a
 // trial every restart counts. Afterwards, only one since the last round does.
-func (h *Health) observe(now time.Time, failing, excused, restarted error, judged bool) error {
-	before := h.restarts
-	if h.restarts = ""; restarted != nil {
-		h.restarts = restarted.Error()
+func (h *Health) observe(now time.Time, e Checked, judged bool) error {
+	restartedAgain := !h.Last.IsZero() && !maps.Equal(e.Restarts, h.restarts)
+	h.restarts = e.Restarts
+	failing := e.Failing
+	if judged || restartedAgain {
+		failing = errors.Join(failing, e.Restarted)
 	}
-	if judged || h.restarts != before && !h.Last.IsZero() {
-		failing = errors.Join(failing, restarted)
-	}
-	h.Err, h.Last, h.Due = errors.Join(failing, excused), now, now.Add(roundEvery)
-	if h.Confirmed = h.Err == nil; h.Confirmed {
-		h.clean, h.sick = cmp.Or(h.clean, now), time.Time{}
+	h.Err = errors.Join(failing, e.Excused)
+	h.Confirmed = h.Err == nil
+	h.Last = now
+	h.Due = now.Add(roundEvery)
+	if h.Err == nil {
+		h.clean = cmp.Or(h.clean, now)
+		h.sick = time.Time{}
 	} else {
-		h.clean, h.sick = time.Time{}, cmp.Or(h.sick, now)
+		h.clean = time.Time{}
+		h.sick = cmp.Or(h.sick, now)
 	}
 	return failing
 }
@@ -110,29 +116,50 @@ func (h *Health) excuse(failure error, began, handled time.Time) {
 	case failure == nil:
 		h.Undisturbed = began
 	case h.byHost:
+		// The fault goes on.
 	case wasByHost:
-		*h = h.afresh()
-		h.spells = 0
+		h.forgetFailures()
+		h.lapses = 0
 	case handled.Sub(h.handled) > sameRequest:
-		*h = h.afresh()
+		h.forgetFailures()
 	}
 	if handled.After(h.handled) {
 		h.handled = handled
 	}
 }
 
-// recovered ends a spell of failing checks.
-func (h *Health) recovered() { h.failing, h.lenient = time.Time{}, false }
+// recovered ends a period of failing checks.
+func (h *Health) recovered() {
+	h.failing = time.Time{}
+	h.lenient = false
+}
+
+// failed begins a period of failing checks, unless one is under way.
+func (h *Health) failed(now time.Time, disturbed bool) {
+	if h.failing.IsZero() {
+		h.lapses++
+		h.failing = now
+		h.tolerated = (h.lenient || disturbed) && h.lapses <= lapseLimit
+	}
+	h.Due = now.Add(roundEvery / 4)
+}
 
 // tolerates reports whether a failing round does not yet fail the trial. Checks may fail
 // after a start or a change, for up to the timeout. A further change does not extend that.
-func (h *Health) tolerates(now, began time.Time, timeout time.Duration, disturbed bool) bool {
-	if h.failing.IsZero() {
-		h.spells++
-		h.failing, h.tolerated = now, (h.lenient || disturbed) && h.spells <= spellLimit
-	}
-	h.Due = now.Add(roundEvery / 4)
+func (h *Health) tolerates(began time.Time, timeout time.Duration) bool {
 	return h.tolerated && began.Sub(h.failing) < timeout
+}
+
+// ending returns how the checks let the trial end, by the round that began then, or None.
+func (h *Health) ending(began time.Time, r Rules) Effect {
+	if held(h.clean, began, r.Settle) {
+		return Pass
+	}
+	// The release may have been the fix, so the excused checks get their time to pass.
+	if h.Err != nil && held(h.holding, began, max(r.Settle, r.Timeout)) {
+		return MarkUnproven
+	}
+	return None
 }
 
 // held reports whether since is set, and lay at least long before the round that began then.

@@ -28,8 +28,9 @@ var (
 type step struct {
 	before, after Trial
 	rules         Rules
-	event         Event
-	effect        Effect
+	// cause is the event itself or, for an answer, the one that led to the question.
+	event, cause Event
+	effect       Effect
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
@@ -46,7 +47,7 @@ func walk(visit func(step)) {
 		for range 20 {
 			now = now.Add(pick(r, time.Second, time.Second, time.Minute))
 			rules.WayBack, rules.Polled, rules.MayReboot = !rarely(), !rarely(), !rarely()
-			rules.WentBack = wentBack
+			rules.WentBack, rules.HadFeed = wentBack, rarely()
 			var e Event
 			switch r.IntN(8) {
 			case 0, 1:
@@ -57,15 +58,23 @@ func walk(visit func(step)) {
 			case 4:
 				e = Obstructed{errHost}
 			default:
-				e = Checked{Began: now, Failing: fault(), Excused: fault(), CutOff: pick(r, nil, nil, fault()), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
+				e = Checked{Began: now, Failing: fault(), Excused: fault(), Restarted: pick(r, nil, nil, fault()), Unsettled: rarely(), Starting: rarely(), Disturbed: rarely()}
 			}
 			if round, ok := e.(Checked); ok && rarely() {
 				round.Handled, round.Stopped = now, pick(r, nil, errHost)
 				e = round
 			}
-			next, effect := t.Next(now, rules, e)
-			visit(step{t, next, rules, e, effect})
-			t = next
+			for cause := e; e != nil; {
+				next, effect := t.Next(now, rules, e)
+				visit(step{t, next, rules, e, cause, effect})
+				t, e = next, nil
+				switch effect {
+				case Diagnose:
+					e = Diagnosed{Err: pick(r, errHost, errRelease), InputsChanged: rarely()}
+				case ProbeFeed:
+					e = Probed{Err: fault()}
+				}
+			}
 		}
 	}
 }
@@ -111,13 +120,15 @@ func TestTheTableOfMovesIsTheCodes(t *testing.T) {
 
 func TestNoEventPassesASickVersionOrBlamesTheHost(t *testing.T) {
 	walk(func(s step) {
-		round, checked := s.event.(Checked)
+		round, checked := s.cause.(Checked)
+		probe, probed := s.event.(Probed)
+		noFeed := probe.Err != nil || s.rules.HadFeed && !probed
 		switch s.effect {
 		case Pass:
 			if !checked || round.Failing != nil || round.Excused != nil || round.Unsettled || round.Starting || s.before.fault != nil {
 				t.Fatalf("passed: %+v", s)
 			}
-			if s.before.rebootDue && s.before.outcome == "" || round.CutOff != nil && s.rules.WayBack && !s.rules.WentBack && s.before.outcome == "" {
+			if s.before.rebootDue && s.before.outcome == "" || noFeed && s.rules.WayBack && !s.rules.WentBack && s.before.outcome == "" {
 				t.Fatalf("passed before its reboot, or without its feed: %+v", s)
 			}
 		case Reboot:
@@ -178,7 +189,7 @@ func TestHowLongATrialLasts(t *testing.T) {
 		"dies, and touches its file":  {failingWhile(func(s int) bool { return s >= 20 }, true), RollBack, 30},
 		"flaps, and touches its file": {failingWhile(func(s int) bool { return s%2 == 1 }, true), RollBack, 21},
 		"was sick already":            {always(Checked{Excused: errRelease}), MarkUnproven, 30},
-		"lost the feed at its reboot": {always(Checked{CutOff: errHost}), RollBack, 60},
+		"lost the feed at its reboot": {always(Checked{}), RollBack, 60},
 		"restarted by hand":           {between(20, 25, Checked{Failing: errRelease, Handled: at(20)}), Pass, 55},
 		"and stays down":              {between(20, 99, Checked{Failing: errRelease, Handled: at(20)}), RollBack, 30},
 		"restarted again and again":   {restartedForEver, RollBack, 50},
@@ -187,15 +198,43 @@ func TestHowLongATrialLasts(t *testing.T) {
 		"restarted by systemd":        {always(Checked{Restarted: errRelease}), RollBack, 10},
 	} {
 		trial, effect := New().Next(epoch, usual, Converged{Changed: true})
+		rules := usual
+		rules.HadFeed = name == "lost the feed at its reboot"
 		second := -1
 		for effect == None && second < 1000 {
 			second++
 			round := c.round(second)
 			round.Began = epoch.Add(time.Duration(second) * time.Second)
-			trial, effect = trial.Next(round.Began, usual, round)
+			trial, effect = trial.Next(round.Began, rules, round)
+			if effect == ProbeFeed {
+				trial, effect = trial.Next(round.Began, rules, Probed{Err: errHost})
+			}
 		}
 		if effect != c.effect || second != c.seconds {
 			t.Errorf("%s: %q after %d s, want %q after %d s", name, effect, second, c.effect, c.seconds)
+		}
+	}
+}
+
+func TestAFailedConvergeIsRepeatedOnceAndOnlyAQuestionIsAnswered(t *testing.T) {
+	trial := New()
+	for i, c := range []struct {
+		event Event
+		want  Effect
+	}{
+		{Diagnosed{Err: errRelease}, None},
+		{Probed{}, None},
+		{Converged{Err: errRelease}, Diagnose},
+		{Looked{}, None},
+		{Diagnosed{Err: errRelease}, None},
+		{Converged{Err: errRelease}, Diagnose},
+		{Diagnosed{Err: errRelease, InputsChanged: true}, ConvergeAgain},
+		{Converged{Err: errRelease}, Diagnose},
+		{Diagnosed{Err: errRelease, InputsChanged: true}, RollBack},
+	} {
+		var effect Effect
+		if trial, effect = trial.Next(epoch, usual, c.event); effect != c.want {
+			t.Fatalf("event %d, %#v, gives %q, want %q", i, c.event, effect, c.want)
 		}
 	}
 }
