@@ -62,10 +62,6 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 				return report.Hint(fmt.Errorf("the host is enrolled, but the server has kept its name %s", report.OneLine(e.Name)),
 					"upgrade holdfast-fleet, and enrol the host again")
 			}
-			if uplink.OlderProgramsLackFeed(cmd.Context(), a.host) {
-				fmt.Fprintln(os.Stderr, report.Printable(report.Warnf("older-version", "an older version on this host does not read enrolments, so after a rollback to it the host would have no feed").
-					Then("add these under feed in %s: url: %q, channel: %q", a.host.Etc(config.FileName), e.Feed, e.Channel).String()))
-			}
 			if a.json {
 				return printJSON(enrolResult{e.Name, e.Server, e.Channel})
 			}

@@ -471,37 +471,6 @@ func TestAnOutageDelaysNothingAndLosesNoEvent(t *testing.T) {
 	}
 }
 
-func TestAnEnrolmentOutlastsARollbackToTheReleasedProgram(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.publish("1", "one")
-	v := s.serve()
-	h := s.newHost("host")
-	h.write("etc/holdfast/config.yaml", "settle: 0s")
-	h.holdfast("deliver", "source", "--version", "old", "--program", testkit.Released(t, "usr/bin/holdfast"))
-	h.enrol(v.invite()).boot()
-	// Only the released program runs here, and it has found the feed and the key.
-	h.runs("1", "one")
-	if out, _ := run(exec.Command(h.path("usr/lib/holdfast/versions/1/holdfast"), "enrol", "--help")); !strings.Contains(out, "unknown command") {
-		t.Fatalf("version 1 has a program that knows enrolments:\n%s", out)
-	}
-}
-
-func TestEnrolWarnsIfTheReleasedProgramWouldHaveNoFeed(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.publish("1", "one")
-	v := s.serve()
-	for name, settings := range map[string]string{"told": "settle: 0s", "warned": "feed: {interval: 1m}"} {
-		h := s.newHost(name)
-		h.holdfast("deliver", "source", "--version", "old", "--program", testkit.Released(t, "usr/bin/holdfast"))
-		h.write("etc/holdfast/config.yaml", settings)
-		if out, status := run(h.enrolCommand(v.invite())); status != 0 || strings.Contains(out, "would have no feed") != (name == "warned") {
-			t.Errorf("with %s, enrol says:\n%s", settings, out)
-		}
-	}
-}
-
 func TestTheHostsProgramLinksNoDatabaseDriver(t *testing.T) {
 	t.Parallel()
 	for program, want := range map[string]bool{"holdfast/supervisor": false, "holdfast/launcher": false, "holdfast/fleet": true} {

@@ -69,13 +69,11 @@ func TestAnUnprovenVersionIsNoWayBackWhileAGoodOneCanRun(t *testing.T) {
 	h.says(h.read(metrics), "holdfast_unproven 1\n", "holdfast_trial 0\n")
 	h.wantNames(versions, "A", "B", "D")
 
-	// Its trial is over, so kills do not add up, and the released program's --wait ends too.
+	// Its trial is over, so kills do not add up.
 	for range 4 {
 		h.restart(syscall.SIGKILL)
 	}
 	h.want(page, "D hello")
-	out, _ := h.exec(testkit.Released(t, "usr/bin/holdfast"), "deliver", "--program", h.program, "--version", "D", "--wait")
-	h.says(out, "unproven")
 
 	h.deliver("E", site("hello", "invalid"))
 	h.reaches("B", "unhealthy")

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"holdfast/internal/manifest"
-	"holdfast/internal/release"
 )
 
 const head = `# Check it with:    holdfast lint .
@@ -67,7 +66,6 @@ func (a *adoption) manifest() []byte {
 		case f.synced:
 			field("kind", manifest.SyncVerified)
 			field("source", f.name())
-			field("checksum_source", release.SumsName) // so that the first released program reads it too
 		default:
 			field("kind", manifest.RenderFromState)
 			field("template", f.name())

@@ -28,7 +28,6 @@ import (
 	"holdfast/internal/proc"
 	"holdfast/internal/report"
 	"holdfast/internal/textfile"
-	"holdfast/internal/versions"
 )
 
 const (
@@ -38,7 +37,6 @@ const (
 	// pendingName holds the credential of an enrolment whose answer has not arrived.
 	pendingName = "enrolling"
 	smallLimit  = 4 << 10
-	configLimit = 1 << 20
 	usedKept    = 20
 )
 
@@ -163,41 +161,7 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 		return err
 	}
 	// The host stops trusting the keys of a fleet that it has left.
-	err := bundle.Distrust(ctx, host, func(name string) bool {
+	return bundle.Distrust(ctx, host, func(name string) bool {
 		return strings.HasPrefix(name, "enrolment-") && keys[name] == nil
 	})
-	return errors.Join(err, tellOlderPrograms(ctx, host, e))
-}
-
-// OlderProgramsLackFeed reports whether the host could roll back to a program that knows no
-// enrolment, and finds no feed in config.yaml. That program would never see another release.
-func OlderProgramsLackFeed(ctx context.Context, host layout.Layout) bool {
-	text, _ := durable.ReadFile(host.Etc(config.FileName), configLimit)
-	if cfg, _ := config.Parse(config.FileName, text); cfg.Feed != nil && cfg.Feed.URL != "" {
-		return false
-	}
-	return slices.ContainsFunc(versions.On(host).Read().Versions, func(v versions.Version) bool {
-		return proc.Command{Args: []string{v.Program(), "enrol", "--help"}, Dir: "/"}.Run(ctx) != nil
-	})
-}
-
-// tellOlderPrograms names the feed in config.yaml too, if such a program needs that.
-func tellOlderPrograms(ctx context.Context, host layout.Layout, e config.Enrolment) error {
-	path := host.Etc(config.FileName)
-	text, err := durable.ReadFile(path, configLimit)
-	if err != nil && !errors.Is(err, os.ErrNotExist) || !OlderProgramsLackFeed(ctx, host) {
-		return nil
-	}
-	text = fmt.Appendf(text, "\n# For the older versions on this host, which do not read %s.\nfeed:\n  url: %q\n  channel: %q\n", config.EnrolmentName, e.Feed, e.Channel)
-	if e.CAFile != "" {
-		text = fmt.Appendf(text, "  ca_file: %s\n", e.CAFile)
-	}
-	if _, findings := config.Parse(config.FileName, text); report.Err(findings) != nil {
-		return nil // the file is broken, has a feed with no url, or is in a style that cannot be added to
-	}
-	perm := os.FileMode(0o600)
-	if info, err := os.Stat(path); err == nil {
-		perm = info.Mode().Perm()
-	}
-	return durable.WriteWithDirs(path, text, perm)
 }
