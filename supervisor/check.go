@@ -46,7 +46,10 @@ func (a *app) check(ctx context.Context) verdict {
 		result = reconcile.Check(ctx, o)
 		result.Findings = append(a.healthFindings(ctx, o), result.Findings...)
 	}
-	findings = append([]report.Finding{}, slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result, true))...)
+	findings = slices.Concat(result.Findings, findings, a.hostFindings(ctx, o, result, true))
+	if findings == nil {
+		findings = []report.Finding{} // JSON has [], and not null
+	}
 	return verdict{report.Err(findings) == nil, findings}
 }
 

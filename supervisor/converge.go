@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,8 @@ one is selected, it refuses unless DIR is the same as that release.`,
 		},
 	}
 	fromFlag(cmd, &from)
-	cmd.Flags().BoolVar(&noActions, "no-actions", false, "only write the files: no actions, validators, health checks or firewall")
+	cmd.Flags().BoolVar(&noActions, "no-actions", false,
+		"only write the files: no actions, validators, health checks or firewall")
 	return a.reports(cmd)
 }
 
@@ -69,26 +71,29 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 		}
 		return nil
 	}
-	switch {
-	case from == "" && o.Release == "":
-		findings = append(findings, noRelease)
-	case from == "":
-	case o.Release == "" || o.Release == o.Checkout:
-		o.Release = from
-		findings = append(findings, report.Infof("from-source", "no release is selected, so the files in %s are used", from))
-	default:
-		o.From = from
+	if from == "" {
+		if o.Release == "" {
+			findings = append(findings, noRelease)
+		}
+		return o, findings, err
 	}
-	return o, findings, err
+	if o.Release != "" && o.Release != o.Checkout {
+		o.From = from
+		return o, findings, err
+	}
+	o.Release = from
+	f := report.Infof("from-source", "no release is selected, so the files in %s are used", from)
+	return o, append(findings, f), err
 }
 
 // preview is source for a command that changes nothing, and so may look at any release source.
 func (a *app) preview(from string) (reconcile.Options, []report.Finding, error) {
 	o, findings, err := a.source(from)
 	if o.From != "" {
-		o.Release, o.From = from, ""
-		findings = append(findings, report.Infof("from-source", "this is the plan of %s, and not of the selected release", from).
-			Then("apply it with: holdfast deliver %s", report.Quote(from)))
+		o.Release = from
+		o.From = ""
+		f := report.Infof("from-source", "this is the plan of %s, and not of the selected release", from)
+		findings = append(findings, f.Then("apply it with: holdfast deliver %s", report.Quote(from)))
 	}
 	return o, findings, err
 }
@@ -116,12 +121,20 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 	}
 	a.noteConverge(result, err)
 	// A converge with nothing to change starts no program, and so does not ask Docker.
-	result.Findings = append(append(result.Findings, findings...), a.hostFindings(ctx, o, result, len(result.Changes) > 0)...)
+	ofHost := a.hostFindings(ctx, o, result, len(result.Changes) > 0)
+	result.Findings = append(result.Findings, findings...)
+	result.Findings = append(result.Findings, ofHost...)
 	if a.json {
 		return printOutcome(result, err)
 	}
+	return printConverge(result, err)
+}
+
+// printConverge returns the converge's error, with what it says of how the host was left.
+func printConverge(result reconcile.Result, err error) error {
 	if err == nil {
-		printChanges(result, map[string]string{"create": "created", "update": "updated", "remove": "removed", "restore": "restored"}, "ran")
+		done := map[string]string{"create": "created", "update": "updated", "remove": "removed", "restore": "restored"}
+		printChanges(result, done, "ran")
 	}
 	printFindings(result.Findings)
 	switch {
@@ -149,7 +162,8 @@ func printOutcome(result reconcile.Result, err error) error {
 		reconcile.Result
 	}{OK: err == nil, Result: result}
 	if err != nil {
-		outcome.Error, outcome.Blame = report.Explain(err), "host"
+		outcome.Error = report.Explain(err)
+		outcome.Blame = "host"
 	}
 	if report.ReleaseAtFault(err) {
 		outcome.Blame = "release"
@@ -157,10 +171,11 @@ func printOutcome(result reconcile.Result, err error) error {
 	return errors.Join(printJSON(outcome), err)
 }
 
+// printChanges names each change by its verb in verbs, or else by its op.
 func printChanges(result reconcile.Result, verbs map[string]string, ran string) {
 	colours := map[string]string{"create": green, "update": yellow, "remove": red, "restore": yellow}
 	for _, c := range result.Changes {
-		line := paint(colours[c.Op], verbs[c.Op]) + " " + report.Printable(c.Path)
+		line := paint(colours[c.Op], cmp.Or(verbs[c.Op], c.Op)) + " " + report.Printable(c.Path)
 		if c.Surface != "" {
 			line += report.Printable(" (" + c.Surface + ")")
 		}
@@ -173,7 +188,8 @@ func printChanges(result reconcile.Result, verbs map[string]string, ran string) 
 }
 
 func summary(result reconcile.Result, format string) string {
-	switch n := len(result.Changes); n {
+	n := len(result.Changes)
+	switch n {
 	case 0:
 		return "nothing to change"
 	case 1:

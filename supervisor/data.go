@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,12 +69,26 @@ type listedCopy struct {
 
 // listData describes one data directory. It goes on after a copy that it cannot measure.
 func (a *app) listData(d *snapshot.Data) (item listedData, unread error) {
-	item = listedData{ID: d.ID, Out: d.Out, Also: d.Also, Schema: d.Schema, OnTrial: a.dataOnTrial(d), Copies: []listedCopy{}}
+	item = listedData{
+		ID:      d.ID,
+		Out:     d.Out,
+		Also:    d.Also,
+		Schema:  d.Schema,
+		OnTrial: a.dataOnTrial(d),
+		Copies:  []listedCopy{},
+	}
 	if d.Moved != nil {
 		item.MovedTo = d.Moved.To
 	}
 	for _, c := range d.Copies {
-		listed := listedCopy{Number: c.Number, Why: c.Why, Schema: c.Schema, Time: c.Time, Path: a.host.Path(c.Path), Written: c.HoldsWrites()}
+		listed := listedCopy{
+			Number:  c.Number,
+			Why:     c.Why,
+			Schema:  c.Schema,
+			Time:    c.Time,
+			Path:    a.host.Path(c.Path),
+			Written: c.HoldsWrites(),
+		}
 		for _, part := range c.Also {
 			listed.Also = append(listed.Also, snapshot.Part{Dir: part.Dir, Path: a.host.Path(part.Path)})
 		}
@@ -101,17 +114,18 @@ func dataListCommand(a *app) *cobra.Command {
 			listed := []listedData{}
 			for _, d := range all {
 				item, err := a.listData(d)
-				listed, unread = append(listed, item), errors.Join(unread, err)
+				listed = append(listed, item)
+				unread = errors.Join(unread, err)
 			}
-			switch {
-			case unread != nil && len(all) == 0:
-			case a.json:
+			if unread != nil && len(all) == 0 {
+				return unread
+			}
+			if a.json {
 				return errors.Join(unread, printJSON(struct {
 					Data []listedData `json:"data"`
 				}{listed}))
-			default:
-				printData(listed)
 			}
+			printData(listed)
 			return unread
 		},
 	})
@@ -140,7 +154,8 @@ func printData(listed []listedData) {
 }
 
 func (c listedCopy) print() {
-	size, written := snapshot.Size(c.Bytes), ""
+	size := snapshot.Size(c.Bytes)
+	written := ""
 	if c.Missing {
 		size = "missing"
 	}
@@ -167,7 +182,11 @@ It refuses a copy that the selected release cannot run on, so roll back first.`,
 		Example: "  holdfast-rollback; holdfast data restore db\n  holdfast data restore db 4",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			number, err := copyNumber(append(args, "snapshot")[1])
+			which := "snapshot"
+			if len(args) > 1 {
+				which = args[1]
+			}
+			number, err := copyNumber(which)
 			if err != nil {
 				return err
 			}
@@ -175,11 +194,17 @@ It refuses a copy that the selected release cannot run on, so roll back first.`,
 			if err != nil {
 				return err
 			}
-			err = a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.RestoreData = map[string]int{d.Out: number} })
-			if o, _, _ := a.options(a.selectedVersion()); err == nil && from == "" && o.Release == "" && !a.json {
-				say("only the data was restored; now converge the release that goes with it: holdfast converge --from DIR")
+			err = a.apply(cmd.Context(), from, func(o *reconcile.Options) {
+				o.RestoreData = map[string]int{d.Out: number}
+			})
+			if err != nil || from != "" || a.json {
+				return err
 			}
-			return err
+			if o, _, _ := a.options(a.selectedVersion()); o.Release == "" {
+				say("only the data was restored; now converge the release that goes with it: " +
+					"holdfast converge --from DIR")
+			}
+			return nil
 		},
 	}
 	fromFlag(cmd, &from)
@@ -239,7 +264,9 @@ func (a *app) labelData(id string, schema int64) error {
 	if err != nil && filepath.IsAbs(id) && schema > 0 && !manifest.HoldsOwnFiles(filepath.Clean(id)) {
 		// A directory that no release has declared yet has no id.
 		d, err = snapshot.Open(a.host, filepath.Clean(id))
-		d.ID = cmp.Or(d.ID, filepath.Base(d.Out))
+		if d.ID == "" {
+			d.ID = filepath.Base(d.Out)
+		}
 	}
 	if err != nil {
 		return err
@@ -247,14 +274,16 @@ func (a *app) labelData(id string, schema int64) error {
 	if d.Unfinished {
 		return interruptedChange(d)
 	}
-	if err = d.SetSchema(schema); err == nil {
-		say("%s now has schema %d; go on with: holdfast converge", d.Out, schema)
+	if err := d.SetSchema(schema); err != nil {
+		return err
 	}
-	return err
+	say("%s now has schema %d; go on with: holdfast converge", d.Out, schema)
+	return nil
 }
 
 func interruptedChange(d *snapshot.Data) error {
-	return report.Hint(fmt.Errorf("a change to %s was interrupted", d.Out), "finish or undo it first with: holdfast converge")
+	return report.Hint(fmt.Errorf("a change to %s was interrupted", d.Out),
+		"finish or undo it first with: holdfast converge")
 }
 
 func (a *app) removeCopy(id string, number int) error {
@@ -269,17 +298,20 @@ func (a *app) removeCopy(id string, number int) error {
 	case d.Unfinished:
 		return interruptedChange(d)
 	case c.Why == snapshot.BeforeMigration && a.dataOnTrial(d):
-		return report.Hint(fmt.Errorf("the migration of %s is still on trial, and a rollback needs its snapshot", d.ID), "follow the trial with: holdfast status")
+		return report.Hint(fmt.Errorf("the migration of %s is still on trial, and a rollback needs its snapshot", d.ID),
+			"follow the trial with: holdfast status")
 	}
-	if err = d.Remove(c); err == nil {
-		say("removed copy %d of %s, from %s", c.Number, d.ID, c.Date())
+	if err := d.Remove(c); err != nil {
+		return err
 	}
-	return err
+	say("removed copy %d of %s, from %s", c.Number, d.ID, c.Date())
+	return nil
 }
 
 // copyNumber reads a COPY argument. The snapshot is 0.
 func copyNumber(arg string) (int, error) {
-	if arg = strings.TrimSpace(arg); strings.EqualFold(arg, "snapshot") {
+	arg = strings.TrimSpace(arg)
+	if strings.EqualFold(arg, "snapshot") {
 		return 0, nil
 	}
 	number, err := strconv.Atoi(arg)
@@ -299,13 +331,17 @@ func (a *app) findData(id ...string) ([]*snapshot.Data, error) {
 	if len(id) == 0 {
 		return all, err
 	}
-	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool { return d.ID != id[0] && !d.Named(strings.TrimSuffix(id[0], "/")) })
+	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool {
+		return d.ID != id[0] && !d.Named(strings.TrimSuffix(id[0], "/"))
+	})
 	if len(all) > 0 {
 		return all, nil
-	} else if errors.Is(err, os.ErrPermission) {
+	}
+	if errors.Is(err, os.ErrPermission) {
 		return nil, err
 	}
-	return nil, errors.Join(err, report.Hint(fmt.Errorf("no data surface is named %q on this host", id[0]), "see them with: holdfast data list"))
+	unknown := fmt.Errorf("no data surface is named %q on this host", id[0])
+	return nil, errors.Join(err, report.Hint(unknown, "see them with: holdfast data list"))
 }
 
 func (a *app) oneData(id string) (*snapshot.Data, error) {
@@ -314,7 +350,8 @@ func (a *app) oneData(id string) (*snapshot.Data, error) {
 		return nil, err
 	}
 	if len(all) > 1 {
-		return nil, report.Hint(fmt.Errorf("both %s and %s have been named %s", all[0].Out, all[1].Out, id), "give the directory in place of the id")
+		return nil, report.Hint(fmt.Errorf("both %s and %s have been named %s", all[0].Out, all[1].Out, id),
+			"give the directory in place of the id")
 	}
 	return all[0], nil
 }

@@ -46,23 +46,27 @@ under a name that is in use, and a release that the host's feed has revoked.`,
 			}
 			var source string
 			if len(args) > 0 {
-				if source = args[0]; source == "" {
+				source = args[0]
+				if source == "" {
 					return usagef("SOURCE is empty")
 				}
 			}
 			result, err := a.deliver(cmd.Context(), source, f)
-			if progress(""); err != nil {
+			progress("")
+			if err != nil {
 				return err
 			}
 			return a.reportDelivery(cmd.Context(), result, f.wait)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.version, "version", "", "the version's `NAME` (default: the release's tag, else the time; a bundle's must match)")
+	flags.StringVar(&f.version, "version", "",
+		"the version's `NAME` (default: the release's tag, else the time; a bundle's must match)")
 	flags.StringVar(&f.program, "program", "", "the holdfast program in `FILE` goes with this version")
 	flags.BoolVar(&f.unsigned, "unsigned", false, "accept a bundle without checking a signature")
 	flags.BoolVar(&f.wait, "wait", false, "follow the trial, and exit 1 if the version fails or is blocked")
-	flags.StringVar(&f.packaged, "packaged", "", "deliver /usr/bin/holdfast as the package of `VERSION`, as installing does")
+	flags.StringVar(&f.packaged, "packaged", "",
+		"deliver /usr/bin/holdfast as the package of `VERSION`, as installing does")
 	for _, name := range []string{"version", "program", "unsigned"} {
 		cmd.MarkFlagsMutuallyExclusive("packaged", name)
 	}
@@ -116,7 +120,8 @@ func downloadProgress() feed.Progress {
 		if done>>20 == drawn {
 			return
 		}
-		if drawn = done >> 20; total > 0 {
+		drawn = done >> 20
+		if total > 0 {
 			progress(fmt.Sprintf("downloading: %d of %d MiB", drawn, (total-1)>>20+1))
 		} else {
 			progress(fmt.Sprintf("downloading: %d MiB", drawn))

@@ -59,8 +59,8 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 				return err
 			}
 			if name != "" && !fleet.NamedAfter(e.Name, name) {
-				return report.Hint(fmt.Errorf("the host is enrolled, but the server has kept its name %s", report.OneLine(e.Name)),
-					"upgrade holdfast-fleet, and enrol the host again")
+				err := fmt.Errorf("the host is enrolled, but the server has kept its name %s", report.OneLine(e.Name))
+				return report.Hint(err, "upgrade holdfast-fleet, and enrol the host again")
 			}
 			if a.json {
 				return printJSON(enrolResult{e.Name, e.Server, e.Channel})
@@ -69,7 +69,8 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&name, "name", "", "enrol under `NAME`, and not the host's own; a host that is enrolled is renamed")
+	cmd.Flags().StringVar(&name, "name", "",
+		"enrol under `NAME`, and not the host's own; a host that is enrolled is renamed")
 	return a.reports(cmd)
 }
 
@@ -78,7 +79,8 @@ func (a *app) reporter(cfg *config.Feed) *uplink.Reporter {
 	status, running := live.Read(a.host)
 	markers := versions.On(a.host).Read()
 	r := uplink.New(a.host, programVersion, nil)
-	r.Tell(uplink.View{Status: status, Markers: markers, Findings: append(status.Findings, loop.Findings(a.host, markers, status, running)...)}, cfg)
+	findings := append(status.Findings, loop.Findings(a.host, markers, status, running)...)
+	r.Tell(uplink.View{Status: status, Markers: markers, Findings: findings}, cfg)
 	return r
 }
 

@@ -42,9 +42,12 @@ func (a *app) handOff() (versions.Version, error) {
 	const wayOut = "go back with holdfast-rollback, or use this program instead by setting " + noHandOffVar + "=1"
 	if st.Starts(v.Name) >= versions.StartLimit {
 		// After the exec, this program can no longer explain a crash.
-		fmt.Fprintf(os.Stderr, "holdfast: handing over to version %s, which has trouble starting\n  if this fails, %s\n", v.Name, wayOut)
+		fmt.Fprintf(os.Stderr, "holdfast: handing over to version %s, which has trouble starting\n", v.Name)
+		fmt.Fprintf(os.Stderr, "  if this fails, %s\n", wayOut)
 	}
-	err := syscall.Exec(v.Program(), append([]string{v.Program()}, os.Args[1:]...), append(os.Environ(), handedToVar+"="+v.Name))
+	args := append([]string{v.Program()}, os.Args[1:]...)
+	env := append(os.Environ(), handedToVar+"="+v.Name)
+	err := syscall.Exec(v.Program(), args, env)
 	if a.selectedVersion().Name != v.Name { // and v is retired by now
 		return a.handOff()
 	}

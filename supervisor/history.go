@@ -37,8 +37,14 @@ A rollback appears once the version that follows it has started.`,
 			if len(history) == 0 {
 				say("nothing has happened yet")
 			}
-			colours := map[events.Kind]string{events.Upgrade: green, events.Rollback: red, events.Failure: yellow,
-				events.Unproven: yellow, events.Unhealthy: red, events.Recovered: green}
+			colours := map[events.Kind]string{
+				events.Upgrade:   green,
+				events.Rollback:  red,
+				events.Failure:   yellow,
+				events.Unproven:  yellow,
+				events.Unhealthy: red,
+				events.Recovered: green,
+			}
 			for _, e := range history {
 				subject := cmp.Or(e.Version, "-")
 				if e.From != "" {
@@ -46,7 +52,8 @@ A rollback appears once the version that follows it has started.`,
 				} else if e.To != "" {
 					subject += " -> " + e.To
 				}
-				fmt.Printf("%s  %s  %s\n", loop.Clock(e.Time), paint(colours[e.Kind], fmt.Sprintf("%-9s", e.Kind)), report.OneLine(subject+": "+e.Message))
+				kind := paint(colours[e.Kind], fmt.Sprintf("%-9s", e.Kind))
+				fmt.Printf("%s  %s  %s\n", loop.Clock(e.Time), kind, report.OneLine(subject+": "+e.Message))
 			}
 			return nil
 		},

@@ -18,8 +18,10 @@ const interruptGrace = 2 * time.Second
 func exitWhenInterrupted(ctx context.Context) {
 	context.AfterFunc(ctx, func() {
 		// The command must be idle twice in a row, so that it has time to report after it releases its lock.
-		for wasIdle := !durable.Locked(); ; wasIdle = !durable.Locked() {
-			if time.Sleep(interruptGrace); wasIdle && !durable.Locked() {
+		for {
+			wasIdle := !durable.Locked()
+			time.Sleep(interruptGrace)
+			if wasIdle && !durable.Locked() {
 				break
 			}
 		}

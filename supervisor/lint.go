@@ -25,7 +25,7 @@ command, and exits 1 if it finds an error.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			findings := append([]report.Finding{}, lint.Release(args[0])...)
 			ok := !slices.ContainsFunc(findings, func(f report.Finding) bool {
-				return f.Severity == report.Error || strict && f.Severity == report.Warning
+				return f.Severity == report.Error || (strict && f.Severity == report.Warning)
 			})
 			return a.printVerdict(verdict{ok, findings}, args[0]+": no faults")
 		},

@@ -149,7 +149,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 changes pending (plan --exit-cod
 			return os.Setenv(layout.RootVar, a.host.Root)
 		},
 	}
-	root.PersistentFlags().StringVar(&rootDir, "root", "", "treat `DIR` as the host, and leave the real one alone (also HOLDFAST_ROOT)")
+	root.PersistentFlags().StringVar(&rootDir, "root", "",
+		"treat `DIR` as the host, and leave the real one alone (also HOLDFAST_ROOT)")
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}

@@ -4,7 +4,7 @@ package main
 
 import (
 	"bytes"
-	"errors"
+	"io"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -23,25 +23,30 @@ func manualCommand(*app) *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			root, share := cmd.Root(), args[0]
-			root.DisableAutoGenTag = true
-			var bash, zsh, fish bytes.Buffer
-			man := filepath.Join(share, "man/man1")
-			return errors.Join(
-				root.GenBashCompletionV2(&bash, true),
-				root.GenZshCompletion(&zsh),
-				root.GenFishCompletion(&fish, true),
-				writeShared(share, "bash-completion/completions/holdfast", &bash),
-				writeShared(share, "zsh/vendor-completions/_holdfast", &zsh),
-				writeShared(share, "fish/vendor_completions.d/holdfast.fish", &fish),
-				durable.MkdirAll(man, 0o755),
-				doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "holdfast", Manual: "holdfast manual"}, man),
-			)
+			return writeManual(cmd.Root(), args[0])
 		},
 	}
 }
 
-func writeShared(share, name string, content *bytes.Buffer) error {
-	path := filepath.Join(share, name)
-	return errors.Join(durable.MkdirAll(filepath.Dir(path), 0o755), durable.Replace(path, content, 0o644))
+func writeManual(root *cobra.Command, share string) error {
+	root.DisableAutoGenTag = true
+	completions := map[string]func(io.Writer) error{
+		"bash-completion/completions/holdfast":    func(w io.Writer) error { return root.GenBashCompletionV2(w, true) },
+		"zsh/vendor-completions/_holdfast":        root.GenZshCompletion,
+		"fish/vendor_completions.d/holdfast.fish": func(w io.Writer) error { return root.GenFishCompletion(w, true) },
+	}
+	for name, generate := range completions {
+		var script bytes.Buffer
+		if err := generate(&script); err != nil {
+			return err
+		}
+		if err := durable.WriteWithDirs(filepath.Join(share, name), script.Bytes(), 0o644); err != nil {
+			return err
+		}
+	}
+	man := filepath.Join(share, "man/man1")
+	if err := durable.MkdirAll(man, 0o755); err != nil {
+		return err
+	}
+	return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "holdfast", Manual: "holdfast manual"}, man)
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,8 @@ release, or by the file on the host that is made from it.`,
 			return err
 		}
 	}
-	cmd.PersistentFlags().StringVar(&o.from, "from", "", "on a host with no release selected, use the release source in `DIR`")
+	cmd.PersistentFlags().StringVar(&o.from, "from", "",
+		"on a host with no release selected, use the release source in `DIR`")
 	return cmd
 }
 
@@ -60,7 +62,8 @@ func (o *overridesApp) open(ctx context.Context, editing bool) (*overrides.Set, 
 		return nil, usagef("--from is for a host with no release selected, and this one's overrides apply to %s", dir)
 	}
 	rel := &release.Release{Dir: os.DevNull, Manifest: &manifest.Manifest{}}
-	if dir += o.from; dir != "" {
+	dir = cmp.Or(dir, o.from)
+	if dir != "" {
 		if rel, err = release.Open(dir); err != nil {
 			return nil, err
 		}
@@ -154,7 +157,8 @@ Without a PATH, show every override that is in use.`,
 			}
 			for _, d := range diffs {
 				if d.BaseLost {
-					say("%s: there is no copy of the file that it was made from, so this compares it with the release's", d.Path)
+					say("%s: there is no copy of the file that it was made from, "+
+						"so this compares it with the release's", d.Path)
 				} else {
 					printPart(d.Path, "the release", d.Release)
 				}
@@ -192,7 +196,13 @@ func (o *overridesApp) diffs(ctx context.Context, typed []string) ([]overrideDif
 		diff := func(side string, data []byte) string {
 			return udiff.Unified("base/"+name, side+"/"+name, string(d.Base), string(data))
 		}
-		diffs = append(diffs, overrideDiff{name, d.Stale, d.BaseLost, diff("release", d.Shipped), diff("override", d.Own)})
+		diffs = append(diffs, overrideDiff{
+			Path:     name,
+			Stale:    d.Stale,
+			BaseLost: d.BaseLost,
+			Release:  diff("release", d.Shipped),
+			Override: diff("override", d.Own),
+		})
 	}
 	return diffs, nil
 }
@@ -207,5 +217,6 @@ func printPart(name, who, diff string) {
 }
 
 func noOverride(name string) error {
-	return report.Hint(fmt.Errorf("there is no override %s", name), "make one with: holdfast overrides edit %s", report.Quote(name))
+	return report.Hint(fmt.Errorf("there is no override %s", name),
+		"make one with: holdfast overrides edit %s", report.Quote(name))
 }

@@ -39,48 +39,63 @@ stale flag. If the editor fails or changes nothing, nothing is written.`,
 		Example: "  holdfast overrides edit nginx/site.conf.tpl\n  holdfast overrides edit /etc/nginx/conf.d/site.conf",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d, err := o.draft(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			// Nobody should type a change that cannot be saved.
-			if err := unix.Access(o.host.Etc(), unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return &fs.PathError{Op: "write", Path: o.host.Etc(), Err: err}
-			}
-			// The editor works on a copy, so that no converge meets its swap files or half a save.
-			dir, remove, err := durable.Scratch()
-			if err != nil {
-				return err
-			}
-			file := filepath.Join(dir, filepath.Base(d.Path))
-			edited, err := runEditor(file, d.Own)
-			if err != nil || bytes.Equal(edited, d.Own) && !d.FromCheckout {
-				if remove(); err == nil && d.Stale {
-					say("%s is unchanged, and so still stale\n  to keep it as it is, make any change, such as a comment", d.Path)
-				} else if err == nil {
-					say("%s is unchanged", d.Path)
-				}
-				return err
-			}
-			// Ctrl-C in the editor reaches this process too, and must not cost the edit.
-			err = o.change(context.WithoutCancel(cmd.Context()), func(set *overrides.Set) ([]overrides.Write, error) { return set.Save(d, edited) })
-			if err != nil {
-				return report.Hint(err, "your edit is kept in %s", file)
-			}
-			remove()
-			say("saved the override %s\n%s", d.Path, overridesApplied)
-			return nil
+			return o.edit(cmd.Context(), args[0])
 		},
 	}
+}
+
+func (o *overridesApp) edit(ctx context.Context, typed string) error {
+	d, err := o.draft(ctx, typed)
+	if err != nil {
+		return err
+	}
+	// Nobody should type a change that cannot be saved.
+	if err := unix.Access(o.host.Etc(), unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return &fs.PathError{Op: "write", Path: o.host.Etc(), Err: err}
+	}
+	// The editor works on a copy, so that no converge meets its swap files or half a save.
+	dir, remove, err := durable.Scratch()
+	if err != nil {
+		return err
+	}
+	file := filepath.Join(dir, filepath.Base(d.Path))
+	edited, err := runEditor(file, d.Own)
+	if err != nil {
+		remove()
+		return err
+	}
+	if bytes.Equal(edited, d.Own) && !d.FromCheckout {
+		remove()
+		if d.Stale {
+			say("%s is unchanged, and so still stale", d.Path)
+			say("  to keep it as it is, make any change, such as a comment")
+		} else {
+			say("%s is unchanged", d.Path)
+		}
+		return nil
+	}
+	// Ctrl-C in the editor reaches this process too, and must not cost the edit.
+	err = o.change(context.WithoutCancel(ctx), func(set *overrides.Set) ([]overrides.Write, error) {
+		return set.Save(d, edited)
+	})
+	if err != nil {
+		return report.Hint(err, "your edit is kept in %s", file)
+	}
+	remove()
+	say("saved the override %s\n%s", d.Path, overridesApplied)
+	return nil
 }
 
 func runEditor(file string, text []byte) ([]byte, error) {
 	if err := durable.WriteFile(file, text, 0o600); err != nil {
 		return nil, err
 	}
-	editor := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"), "vi")
+	visual := os.Getenv("VISUAL")
+	plain := os.Getenv("EDITOR")
+	editor := cmp.Or(visual, plain, "vi")
 	if err := proc.Interactive(proc.Shell(editor+` "$@"`, file)...); err != nil {
-		return nil, report.Hint(fmt.Errorf("the editor %s failed, and nothing was changed: %w", editor, err), "choose another with EDITOR=PROGRAM")
+		return nil, report.Hint(fmt.Errorf("the editor %s failed, and nothing was changed: %w", editor, err),
+			"choose another with EDITOR=PROGRAM")
 	}
 	return durable.ReadFile(file, overrides.SizeLimit)
 }
@@ -116,10 +131,13 @@ its stale flag. On a conflict the override is left untouched. This needs git.`,
 				writes, err := set.Save(d, merged)
 				return append([]overrides.Write{kept}, writes...), err
 			})
-			if err == nil {
-				say("merged the release's changes into the override %s\n  the old one is saved as %s\n%s", d.Path, kept.Path, overridesApplied)
+			if err != nil {
+				return err
 			}
-			return err
+			say("merged the release's changes into the override %s", d.Path)
+			say("  the old one is saved as %s", kept.Path)
+			say(overridesApplied)
+			return nil
 		},
 	}
 }
@@ -134,9 +152,11 @@ func (o *overridesApp) removeCommand() *cobra.Command {
 			var name string
 			var writes []overrides.Write
 			err := o.change(cmd.Context(), func(set *overrides.Set) (_ []overrides.Write, err error) {
-				if name, err = set.Name(args[0]); err == nil {
-					writes, err = set.Remove(name)
+				name, err = set.Name(args[0])
+				if err != nil {
+					return nil, err
 				}
+				writes, err = set.Remove(name)
 				return writes, err
 			})
 			if err != nil {
@@ -166,23 +186,27 @@ func (o *overridesApp) change(ctx context.Context, decide func(*overrides.Set) (
 		return err
 	}
 	writes, err := decide(set)
+	if err != nil {
+		return err
+	}
 	for _, w := range writes {
-		if err == nil {
-			err = o.write(w)
+		if err := o.write(w); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (o *overridesApp) write(w overrides.Write) error {
 	if w.Remove {
 		return durable.Delete(w.Path)
 	}
-	var err error
 	if saved := o.host.State("saved"); layout.Within(w.Path, saved) {
-		err = durable.MkdirAll(saved, 0o700)
+		if err := durable.MkdirAll(saved, 0o700); err != nil {
+			return err
+		}
 	}
-	if err = cmp.Or(err, durable.MkdirAll(filepath.Dir(w.Path), 0o755)); err != nil {
+	if err := durable.MkdirAll(filepath.Dir(w.Path), 0o755); err != nil {
 		return err
 	}
 	return durable.WriteFile(w.Path, w.Data, w.Mode)

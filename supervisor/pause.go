@@ -28,7 +28,8 @@ by itself. A converge that is already under way is finished.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			length, err := time.ParseDuration(args[0])
 			if err != nil || length < time.Second || length > versions.PauseLimit {
-				return usagef("%q is not a duration from 1s to %.0fh, such as 30m or 2h", args[0], versions.PauseLimit.Hours())
+				return usagef("%q is not a duration from 1s to %.0fh, such as 30m or 2h",
+					args[0], versions.PauseLimit.Hours())
 			}
 			// The marker holds whole seconds, and the pause must not come out shorter.
 			until := time.Now().Add(length + time.Second).Truncate(time.Second)
@@ -54,9 +55,10 @@ func resumeCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			store := versions.On(a.host)
 			paused := store.Read().Paused()
-			switch err := store.Resume(cmd.Context()); {
-			case err != nil:
+			if err := store.Resume(cmd.Context()); err != nil {
 				return err
+			}
+			switch {
 			case a.json:
 				return printJSON(pauseReport{})
 			case paused:

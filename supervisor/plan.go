@@ -35,7 +35,7 @@ With --from, it shows what the release source in DIR would change.`,
 			} else if err != nil {
 				printFindings(result.Findings)
 			} else {
-				printChanges(result, map[string]string{"create": "create", "update": "update", "remove": "remove", "restore": "restore"}, "would run")
+				printChanges(result, nil, "would run")
 				printFindings(result.Findings)
 				say("%s", summary(result, "pending: %s"))
 			}

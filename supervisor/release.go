@@ -24,8 +24,19 @@ func releaseCommand(a *app) *cobra.Command {
 		Example: `  holdfast release keygen
   holdfast release build ./site --version 1.4 --key release.key -o 1.4.tar.gz
   holdfast release publish 1.4.tar.gz --feed ./feed --key release.key`,
-	}, releaseKeygenCommand(a), releaseBuildCommand(a), releaseHistoryCommand(a), releasePublishCommand(a), releasePromoteCommand(a),
-		releaseRolloutCommand(a), releaseRefreshCommand(a), releaseRevokeCommand(a), releasePruneCommand(a), releaseRotateCommand(a), releaseShowCommand(a))
+	},
+		releaseKeygenCommand(a),
+		releaseBuildCommand(a),
+		releaseHistoryCommand(a),
+		releasePublishCommand(a),
+		releasePromoteCommand(a),
+		releaseRolloutCommand(a),
+		releaseRefreshCommand(a),
+		releaseRevokeCommand(a),
+		releasePruneCommand(a),
+		releaseRotateCommand(a),
+		releaseShowCommand(a),
+	)
 }
 
 func releaseKeygenCommand(a *app) *cobra.Command {
@@ -61,16 +72,20 @@ release.pub). The password comes from ` + passwordVar + ` or the terminal.`,
 					Public string `json:"public_key_file"`
 				}{key.ID(), name + ".key", name + ".pub"})
 			}
-			say("made key %s\n  keep %s.key secret, and off the hosts\n  copy %s.pub into /etc/holdfast/keys/ on each host", key.ID(), name, name)
+			say("made key %s", key.ID())
+			say("  keep %s.key secret, and off the hosts", name)
+			say("  copy %s.pub into /etc/holdfast/keys/ on each host", name)
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&noPassword, "no-password", false, "leave the secret key unencrypted, for a CI system's store of secrets")
+	cmd.Flags().BoolVar(&noPassword, "no-password", false,
+		"leave the secret key unencrypted, for a CI system's store of secrets")
 	return a.reports(cmd)
 }
 
 func keyFlag(cmd *cobra.Command, path *string) {
-	cmd.Flags().StringVar(path, "key", "", "sign with the secret key in `FILE` (its password: "+passwordVar+", or the terminal)")
+	cmd.Flags().StringVar(path, "key", "",
+		"sign with the secret key in `FILE` (its password: "+passwordVar+", or the terminal)")
 }
 
 func loadKey(ctx context.Context, path string) (bundle.SecretKey, error) {
@@ -99,7 +114,8 @@ func password(ctx context.Context, prompt string) (string, error) {
 	// Standard input may be the key.
 	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	if err != nil {
-		return "", report.Hint(errors.New("the key needs a password, and there is no terminal to ask on"), "set %s", passwordVar)
+		return "", report.Hint(errors.New("the key needs a password, and there is no terminal to ask on"),
+			"set %s", passwordVar)
 	}
 	return askHidden(ctx, tty, tty, prompt)
 }

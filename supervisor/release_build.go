@@ -49,26 +49,36 @@ and write a bundle with its signature beside it. One source gives the same bytes
 			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, cmp.Or(out, version+".tar.gz"))
 			if err != nil {
 				return err
-			} else if a.json {
+			}
+			if a.json {
 				return printJSON(r)
 			}
 			printFindings(r.Findings)
-			say("built %s: version %s, architecture %s, %d bytes, signed by key %s", r.Bundle, r.Version, r.Arch, r.Size, r.Key)
+			say("built %s: version %s, architecture %s, %d bytes, signed by key %s",
+				r.Bundle, r.Version, r.Arch, r.Size, r.Key)
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&version, "version", "", "name the version `V`; it is also the tag, unless the manifest fixes one")
-	cmd.Flags().StringVar(&program, "program", "", "carry the holdfast program in `FILE`; without it, hosts keep theirs")
+	cmd.Flags().StringVar(&version, "version", "",
+		"name the version `V`; it is also the tag, unless the manifest fixes one")
+	cmd.Flags().StringVar(&program, "program", "",
+		"carry the holdfast program in `FILE`; without it, hosts keep theirs")
 	cmd.Flags().StringVarP(&out, "output", "o", "", "write the bundle to `FILE` (default V.tar.gz)")
-	cmd.Flags().StringArrayVar(&trust, "trust", nil, "check that `FILE` is a public key, and do nothing else with it; a script can thus pass the same key flags to build and to publish")
+	cmd.Flags().StringArrayVar(&trust, "trust", nil,
+		"check that `FILE` is a public key, and do nothing else with it; "+
+			"a script can thus pass the same key flags to build and to publish")
 	keyFlag(cmd, &keyPath)
-	_, _ = cmd.MarkFlagRequired("version"), cmd.MarkFlagRequired("key")
+	_ = cmd.MarkFlagRequired("version")
+	_ = cmd.MarkFlagRequired("key")
 	return a.reports(cmd)
 }
 
 func buildBundle(ctx context.Context, source, version, program, keyPath, out string) (buildResult, error) {
 	findings := append([]report.Finding{}, lint.Release(source)...)
-	if err := cmp.Or(report.Err(findings), release.CheckHistory(ctx, source)); err != nil {
+	if err := report.Err(findings); err != nil {
+		return buildResult{}, err
+	}
+	if err := release.CheckHistory(ctx, source); err != nil {
 		return buildResult{}, err
 	}
 	files, err := release.Seal(ctx, source, version)
@@ -78,7 +88,9 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	if err := refuseIdentities(source, files); err != nil {
 		return buildResult{}, err
 	}
-	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() || durable.SameFile(out, keyPath) || durable.SameFile(out, program) {
+	info, err := os.Stat(out)
+	special := err == nil && !info.Mode().IsRegular()
+	if special || durable.SameFile(out, keyPath) || durable.SameFile(out, program) {
 		return buildResult{}, usagef("-o %s: give the name of the bundle to write, such as %s.tar.gz", out, version)
 	}
 	key, err := loadKey(ctx, keyPath)
@@ -96,7 +108,16 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	if err != nil {
 		return buildResult{}, err
 	}
-	return buildResult{out, b.Version, b.Arch, b.Size, b.SHA256, key.ID(), findings}, b.Close()
+	result := buildResult{
+		Bundle:   out,
+		Version:  b.Version,
+		Arch:     b.Arch,
+		Size:     b.Size,
+		SHA256:   b.SHA256,
+		Key:      key.ID(),
+		Findings: findings,
+	}
+	return result, b.Close()
 }
 
 // checkStrays refuses a source that holds the secret key, or a bundle from an earlier build.
@@ -104,11 +125,14 @@ func checkStrays(source string, files []release.File, key bundle.SecretKey, out 
 	for _, f := range files {
 		path := filepath.Join(source, f.Path)
 		if key.IsIn(path) {
-			return report.Hint(fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path), "move it out of %s", source)
+			err := fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path)
+			return report.Hint(err, "move it out of %s", source)
 		}
 		built, signed := strings.CutSuffix(f.Path, bundle.SignatureSuffix)
-		if durable.SameFile(path, out) || signed && strings.HasSuffix(built, ".tar.gz") && durable.SameFile(filepath.Dir(path), filepath.Dir(out)) {
-			return report.Hint(fmt.Errorf("%s, from an earlier build, is inside the source", built), "remove it and its signature, and write bundles elsewhere with -o")
+		signsBundle := signed && strings.HasSuffix(built, ".tar.gz")
+		if durable.SameFile(path, out) || (signsBundle && durable.SameFile(filepath.Dir(path), filepath.Dir(out))) {
+			return report.Hint(fmt.Errorf("%s, from an earlier build, is inside the source", built),
+				"remove it and its signature, and write bundles elsewhere with -o")
 		}
 	}
 	return nil

@@ -23,7 +23,8 @@ func (c *channelName) String() string { return string(*c) }
 func (c *channelName) Type() string   { return "string" }
 
 func (c *channelName) Set(name string) error {
-	if *c = channelName(name); !versions.ValidName(name) {
+	*c = channelName(name)
+	if !versions.ValidName(name) {
 		return errors.New("it is not a channel's name: use letters, digits and ._+~-")
 	}
 	return nil
@@ -34,8 +35,14 @@ func channelFlag(cmd *cobra.Command, to *string, name, value, help string) {
 	cmd.Flags().Var((*channelName)(to), name, help)
 }
 
+// feedEdit is what a command does to a feed, and channelEdit to the channel that --channel names.
+type (
+	feedEdit    func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error)
+	channelEdit func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error)
+)
+
 // editsChannel is editsFeed for a command with a --channel flag that has no default.
-func (a *app) editsChannel(cmd *cobra.Command, help string, edit func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error)) *cobra.Command {
+func (a *app) editsChannel(cmd *cobra.Command, help string, edit channelEdit) *cobra.Command {
 	var channel string
 	channelFlag(cmd, &channel, "channel", "", help)
 	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error) {
@@ -45,12 +52,13 @@ func (a *app) editsChannel(cmd *cobra.Command, help string, edit func(ctx contex
 
 // editsFeed gives cmd the flags that name a feed and its keys, and has it run edit and print
 // the outcome. If cmd has a --dry-run flag, it can do without the key.
-func (a *app) editsFeed(cmd *cobra.Command, edit func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error)) *cobra.Command {
+func (a *app) editsFeed(cmd *cobra.Command, edit feedEdit) *cobra.Command {
 	var place, keyPath, expires string
 	var trust []string
 	cmd.Flags().StringVar(&place, "feed", "", "the `FEED`: a directory, or s3://BUCKET/PREFIX")
 	cmd.Flags().StringVar(&expires, "expires", "30d", "keep the index valid for `DURATION`, such as 12h or 90d")
-	cmd.Flags().StringArrayVar(&trust, "trust", nil, "also accept an index or bundle signed by the public key in `FILE`")
+	cmd.Flags().StringArrayVar(&trust, "trust", nil,
+		"also accept an index or bundle signed by the public key in `FILE`")
 	keyFlag(cmd, &keyPath)
 	_ = cmd.MarkFlagRequired("feed")
 	if cmd.Flags().Lookup("dry-run") == nil {
@@ -64,9 +72,11 @@ func (a *app) editsFeed(cmd *cobra.Command, edit func(ctx context.Context, p fee
 		if p.Lifetime < time.Second {
 			return usagef("--expires %s: give a duration, such as 12h or 90d", expires)
 		}
-		if p.Store, err = feedstore.Open(place); errors.Is(err, feedstore.ErrNoStore) {
+		p.Store, err = feedstore.Open(place)
+		if errors.Is(err, feedstore.ErrNoStore) {
 			return usageError{err}
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if keyPath != "" || !p.DryRun {
@@ -81,7 +91,8 @@ func (a *app) editsFeed(cmd *cobra.Command, edit func(ctx context.Context, p fee
 		out, err := edit(cmd.Context(), p, args)
 		if err != nil {
 			return err
-		} else if a.json {
+		}
+		if a.json {
 			return printJSON(out)
 		}
 		printFeedOutcome(out, p.DryRun)

@@ -29,9 +29,10 @@ that have applied V keep it.`,
 		},
 	}
 	const which = "the channel's `NAME` (default stable, or the only channel that lists V; for 0, every channel)"
-	return a.editsChannel(cmd, which, func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
+	edit := func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
 		return p.Rollout(ctx, channel, args[0], percent)
-	})
+	}
+	return a.editsChannel(cmd, which, edit)
 }
 
 func releaseRefreshCommand(a *app) *cobra.Command {
@@ -42,9 +43,10 @@ func releaseRefreshCommand(a *app) *cobra.Command {
 		Example: "  holdfast release refresh --feed ./feed --key release.key",
 		Args:    cobra.NoArgs,
 	}
-	return a.editsChannel(cmd, everyChannel, func(ctx context.Context, p feed.Publisher, channel string, _ []string) (feed.Outcome, error) {
+	edit := func(ctx context.Context, p feed.Publisher, channel string, _ []string) (feed.Outcome, error) {
 		return p.Refresh(ctx, channel)
-	})
+	}
+	return a.editsChannel(cmd, everyChannel, edit)
 }
 
 func releaseRevokeCommand(a *app) *cobra.Command {
@@ -57,12 +59,13 @@ func releaseRevokeCommand(a *app) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	cmd.Flags().BoolVar(&unlisted, "unlisted", false, "revoke V even though the feed does not list it")
-	return a.editsChannel(cmd, everyChannel, func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
+	edit := func(ctx context.Context, p feed.Publisher, channel string, args []string) (feed.Outcome, error) {
 		if strings.TrimSpace(args[0]) == "" {
 			return feed.Outcome{}, usagef("name the release to revoke")
 		}
 		return p.Revoke(ctx, channel, args[0], unlisted)
-	})
+	}
+	return a.editsChannel(cmd, everyChannel, edit)
 }
 
 func releasePruneCommand(a *app) *cobra.Command {
@@ -78,12 +81,13 @@ host always stays, as do later ones that are in waves, and every revocation.`,
 	}
 	cmd.Flags().IntVar(&keep, "keep", feed.KeptReleases, "keep the newest `N` releases that are not revoked")
 	cmd.Flags().Bool("dry-run", false, "only say what would be dropped and deleted; this needs no key")
-	return a.editsChannel(cmd, everyChannel, func(ctx context.Context, p feed.Publisher, channel string, _ []string) (feed.Outcome, error) {
+	edit := func(ctx context.Context, p feed.Publisher, channel string, _ []string) (feed.Outcome, error) {
 		if keep < 1 {
 			return feed.Outcome{}, usagef("--keep is a number of releases, 1 or more")
 		}
 		return p.Prune(ctx, channel, keep)
-	})
+	}
+	return a.editsChannel(cmd, everyChannel, edit)
 }
 
 func releaseRotateCommand(a *app) *cobra.Command {
@@ -94,10 +98,13 @@ func releaseRotateCommand(a *app) *cobra.Command {
 		Long: `Add a link, signed by both keys, to the feed's key chain, and sign every index and
 bundle with the new key. Hosts follow the chain however long they were away, and
 then refuse the old key. If it is interrupted, run it again.`,
-		Example: "  holdfast release keygen next\n  holdfast release rotate --feed ./feed --key release.key --to next.key",
-		Args:    cobra.NoArgs,
+		Example: "  holdfast release keygen next\n" +
+			"  holdfast release rotate --feed ./feed --key release.key --to next.key",
+		Args: cobra.NoArgs,
 	}
-	cmd.Flags().StringVar(&to, "to", "", "the new secret key's `FILE` (its password comes from "+newPasswordVar+" if that is set, and otherwise as for --key)")
+	const help = "the new secret key's `FILE` (its password comes from " + newPasswordVar +
+		" if that is set, and otherwise as for --key)"
+	cmd.Flags().StringVar(&to, "to", "", help)
 	_ = cmd.MarkFlagRequired("to")
 	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, _ []string) (feed.Outcome, error) {
 		key, err := bundle.LoadKey(to, func() (string, error) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"path/filepath"
@@ -22,14 +23,16 @@ from older versions. DIR is the current directory by default.`,
 		Example: "  holdfast release history ./site\n  holdfast release history ./site --check",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			dir, added := append(args, ".")[0], []string{}
+			dir := "."
+			if len(args) > 0 {
+				dir = args[0]
+			}
+			added := []string{}
 			file := filepath.Join(dir, release.HistoryName)
-			if !check {
-				added, err = release.UpdateHistory(cmd.Context(), dir)
-			} else if _, err = release.ReadHistory(dir); errors.Is(err, fs.ErrNotExist) {
-				err = report.Hint(err, "write it with: holdfast release history %s", report.Quote(dir))
+			if check {
+				err = checkHistory(cmd.Context(), dir)
 			} else {
-				err = release.CheckHistory(cmd.Context(), dir)
+				added, err = release.UpdateHistory(cmd.Context(), dir)
 			}
 			switch {
 			case errors.Is(err, release.ErrNoGit):
@@ -51,4 +54,12 @@ from older versions. DIR is the current directory by default.`,
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if the file is missing or out of date")
 	return a.reports(cmd)
+}
+
+// checkHistory fails if the history is out of date or, unlike a build, if there is none.
+func checkHistory(ctx context.Context, dir string) error {
+	if _, err := release.ReadHistory(dir); errors.Is(err, fs.ErrNotExist) {
+		return report.Hint(err, "write it with: holdfast release history %s", report.Quote(dir))
+	}
+	return release.CheckHistory(ctx, dir)
 }

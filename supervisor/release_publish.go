@@ -29,10 +29,13 @@ a release again changes only what a flag names, so it never widens a rollout by 
 	to := publicationFlags(cmd)
 	channelFlag(cmd, &to.Channel, "channel", feed.DefaultChannel, "the channel's `NAME`")
 	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error) {
-		info, missing := os.Stat(args[0])
-		if version := strings.TrimSuffix(args[0], ".tar.gz"); (missing != nil || info.IsDir()) && versions.ValidName(version) {
+		info, err := os.Stat(args[0])
+		isFile := err == nil && !info.IsDir()
+		version := strings.TrimSuffix(args[0], ".tar.gz")
+		if !isFile && versions.ValidName(version) {
 			out, err := p.Republish(ctx, version, *to)
-			return out, report.Hint(err, "there is no bundle file %s, so it was taken for a version that the feed has", args[0])
+			return out, report.Hint(err,
+				"there is no bundle file %s, so it was taken for a version that the feed has", args[0])
 		}
 		b, err := p.OpenBundle(ctx, args[0])
 		if err != nil {
@@ -57,10 +60,12 @@ already, only what a flag names is changed.`,
 	to := publicationFlags(cmd)
 	channelFlag(cmd, &from, "from", "", "the `CHANNEL` that has the release")
 	channelFlag(cmd, &to.Channel, "to", "", "the `CHANNEL` to offer it in")
-	_, _ = cmd.MarkFlagRequired("from"), cmd.MarkFlagRequired("to")
+	_ = cmd.MarkFlagRequired("from")
+	_ = cmd.MarkFlagRequired("to")
 	return a.editsFeed(cmd, func(ctx context.Context, p feed.Publisher, args []string) (feed.Outcome, error) {
 		if from == to.Channel {
-			return feed.Outcome{}, usagef("--from and --to are the same channel; to change a percentage, use: holdfast release rollout")
+			return feed.Outcome{}, usagef("--from and --to are the same channel; to change a percentage, " +
+				"use: holdfast release rollout")
 		}
 		return p.Promote(ctx, args[0], from, *to)
 	})
@@ -74,10 +79,13 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 	flags.StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
 	flags.BoolVar(&to.Urgent, "urgent", false, "let hosts take it outside their window")
 	flags.IntVar(&to.Deltas, "deltas", 3, "write deltas from the last `N` releases")
-	flags.StringVar(&waves, "waves", "", "let a fleet server admit hosts in waves: a `LIST` of running totals, such as 1,10%,100%")
+	flags.StringVar(&waves, "waves", "",
+		"let a fleet server admit hosts in waves: a `LIST` of running totals, such as 1,10%,100%")
 	flags.StringVar(&bake, "bake", "0s", "with --waves: wait this `DURATION` after a wave has passed")
-	flags.StringVar(&tolerate, "tolerate", "0", "with --waves: halt after more than `N` failures, or a share such as 5%")
-	flags.StringVar(&deadline, "deadline", "30m", "with --waves: count a host on trial as failed after this `DURATION` of silence")
+	flags.StringVar(&tolerate, "tolerate", "0",
+		"with --waves: halt after more than `N` failures, or a share such as 5%")
+	flags.StringVar(&deadline, "deadline", "30m",
+		"with --waves: count a host on trial as failed after this `DURATION` of silence")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		to.Unnamed = feed.Unnamed{
 			Reach:    !flags.Changed("rollout") && !flags.Changed("waves"),
@@ -86,10 +94,11 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 			Tolerate: !flags.Changed("tolerate"),
 			Deadline: !flags.Changed("deadline"),
 		}
+		tunesWaves := flags.Changed("bake") || flags.Changed("tolerate") || flags.Changed("deadline")
 		switch {
 		case to.Deltas < 0:
 			return usagef("--deltas is a number of releases, 0 or more")
-		case !flags.Changed("waves") && (flags.Changed("bake") || flags.Changed("tolerate") || flags.Changed("deadline")):
+		case !flags.Changed("waves") && tunesWaves:
 			return usagef("--bake, --tolerate and --deadline need --waves")
 		case !flags.Changed("waves"):
 			to.Rollout, err = parsePercent("--rollout", percent)
@@ -124,15 +133,24 @@ func parseWaves(sizes, bake, tolerate, deadline string) (*feed.Waves, error) {
 	for size := range strings.SplitSeq(sizes, ",") {
 		w.Sizes = append(w.Sizes, amount(size))
 	}
-	for seconds, flag := range map[*int64][2]string{&w.BakeSeconds: {"--bake", bake}, &w.DeadlineSeconds: {"--deadline", deadline}} {
-		d := config.ParseDays(flag[1])
-		if d < 0 {
-			return nil, usagef("%s %s: give a duration, such as 30m or 1d", flag[0], flag[1])
-		}
-		*seconds = int64((d + time.Second - 1) / time.Second)
+	var err error
+	if w.BakeSeconds, err = parseSeconds("--bake", bake); err != nil {
+		return nil, err
+	}
+	if w.DeadlineSeconds, err = parseSeconds("--deadline", deadline); err != nil {
+		return nil, err
 	}
 	if err := w.Check(); err != nil {
 		return nil, usageError{err}
 	}
 	return w, nil
+}
+
+// parseSeconds reads the duration that a flag was given, and rounds it up.
+func parseSeconds(flag, text string) (int64, error) {
+	d := config.ParseDays(text)
+	if d < 0 {
+		return 0, usagef("%s %s: give a duration, such as 30m or 1d", flag, text)
+	}
+	return int64((d + time.Second - 1) / time.Second), nil
 }

@@ -29,8 +29,9 @@ func releaseShowCommand(a *app) *cobra.Command {
 		Short: "List what a feed offers",
 		Long: `List each channel's releases, rollouts, revocations and expiry. The signatures are
 checked only if --trust or --key names a key, which may be one that was rotated out.`,
-		Example: "  holdfast release show --feed ./feed\n  holdfast release show --feed https://updates.example.org/app --trust release.pub --json",
-		Args:    cobra.NoArgs,
+		Example: "  holdfast release show --feed ./feed\n" +
+			"  holdfast release show --feed https://updates.example.org/app --trust release.pub --json",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			keys, err := showKeys(cmd.Context(), keyPath, trust)
 			if err != nil {
@@ -39,13 +40,15 @@ checked only if --trust or --key names a key, which may be one that was rotated 
 			r, err := feed.NewReaderOver(fetch.ForHost(a.host), place, keys)
 			if errors.Is(err, feedstore.ErrNoStore) {
 				return usagef("--feed is a directory, a URL or s3://BUCKET/PREFIX")
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			out := shownFeed{Verified: len(keys.Current()) > 0}
 			if err := out.read(cmd.Context(), r, channel); err != nil {
 				return err
-			} else if a.json {
+			}
+			if a.json {
 				return printJSON(out)
 			}
 			out.print()
@@ -72,14 +75,16 @@ func showKeys(ctx context.Context, keyPath string, trust []string) (keys bundle.
 }
 
 func (s *shownFeed) read(ctx context.Context, r *feed.Reader, only string) (err error) {
-	names, read := []string{only}, r.Unverified
+	names := []string{only}
+	read := r.Unverified
 	if s.Verified {
 		read = r.Index
 	}
 	if only == "" {
 		if names, err = r.Channels(ctx); err != nil {
 			return err
-		} else if len(names) == 0 {
+		}
+		if len(names) == 0 {
 			return feed.NoChannel(r.String())
 		}
 	}
@@ -105,10 +110,11 @@ func (s shownFeed) print() {
 			width = max(width, len(r.Version))
 		}
 		for _, r := range slices.Backward(x.Releases) {
-			offer, from := r.Offer().String(), []string{}
+			offer := r.Offer().String()
 			if x.Revokes(r) {
 				offer = "revoked"
 			}
+			var from []string
 			for _, d := range r.Deltas {
 				from = append(from, d.From)
 			}

@@ -34,28 +34,27 @@ func renderCommand(a *app) *cobra.Command {
 and overrides. One file is printed bare, and several each under its path.
 
 A secret or overridden file is never printed. --out writes it, for its owner alone to read.`,
-		Example: "  holdfast render site\n  DOMAIN=example.org holdfast render --from ./my-release --out ./rendered\n  holdfast render --from ./my-release --site lisbon",
+		Example: "  holdfast render site\n" +
+			"  DOMAIN=example.org holdfast render --from ./my-release --out ./rendered\n" +
+			"  holdfast render --from ./my-release --site lisbon",
 		GroupID: groupRelease,
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			o, err := a.previewSite(from, site)
 			if err != nil {
 				return err
-			} else if o.Release == "" {
+			}
+			if o.Release == "" {
 				return report.Hint(errors.New("no release is selected"), "name a release source with --from DIR")
 			}
 			files, err := reconcile.Render(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
-			for _, id := range ids {
-				if !slices.ContainsFunc(files, func(f reconcile.File) bool { return f.Surface == id || manifest.DeclaredID(f.Surface) == id }) {
-					return report.Hint(fmt.Errorf("no surface %q writes a file on this host", id), "name a surface's id, and give a directory with --from")
-				}
+			files, err = filesOf(ids, files)
+			if err != nil {
+				return err
 			}
-			files = slices.DeleteFunc(files, func(f reconcile.File) bool {
-				return len(ids) > 0 && !slices.Contains(ids, f.Surface) && !slices.Contains(ids, manifest.DeclaredID(f.Surface))
-			})
 			for _, f := range files {
 				if out == "" && len(files) > 1 {
 					fmt.Println(paint(bold, "==> "+f.Path+" <=="))
@@ -73,6 +72,32 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 	return cmd
 }
 
+// filesOf returns the files of the named surfaces, or all if none is named.
+func filesOf(ids []string, all []reconcile.File) (files []reconcile.File, err error) {
+	if len(ids) == 0 {
+		return all, nil
+	}
+	found := map[string]bool{}
+	for _, f := range all {
+		declared := manifest.DeclaredID(f.Surface)
+		if slices.Contains(ids, f.Surface) || slices.Contains(ids, declared) {
+			files = append(files, f)
+			found[f.Surface] = true
+			found[declared] = true
+		}
+	}
+	for _, id := range ids {
+		if !found[id] {
+			err := fmt.Errorf("no surface %q writes a file on this host", id)
+			return nil, report.Hint(err, "name a surface's id, and give a directory with --from")
+		}
+	}
+	return files, nil
+}
+
+// remark goes to standard error, since standard output may hold a file.
+func remark(text string) { fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+text)) }
+
 func siteFlag(cmd *cobra.Command, site *string) {
 	cmd.Flags().StringVar(site, "site", "", "show what a host of the site `SITE` would get")
 }
@@ -80,14 +105,15 @@ func siteFlag(cmd *cobra.Command, site *string) {
 // previewSite is preview for a command that has --site.
 func (a *app) previewSite(from, site string) (reconcile.Options, error) {
 	o, _, err := a.preview(from)
-	if o.Site = site; err != nil || site == "" {
+	o.Site = site
+	if err != nil || site == "" {
 		return o, err
 	}
 	if strings.Contains(site, "/") {
 		return o, usagef("--site takes a site's name, such as lisbon for sites/lisbon.yaml")
 	}
 	if !hasSite(o.Release, site) {
-		fmt.Fprintln(os.Stderr, report.Printable("holdfast: the release has no file in sites/ for "+site+", so it gets the defaults"))
+		remark("the release has no file in sites/ for " + site + ", so it gets the defaults")
 	}
 	return o, nil
 }
@@ -105,17 +131,19 @@ func hasSite(dir, name string) bool {
 
 func renderFile(f reconcile.File, out string) error {
 	if f.Private && out == "" {
-		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" holds a secret or an override, so only --out writes it"))
+		remark(f.Path + " holds a secret or an override, so only --out writes it")
 		return nil
 	}
 	content, err := f.Open()
 	if errors.Is(err, fs.ErrNotExist) {
-		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" is not downloaded yet"))
+		remark(f.Path + " is not downloaded yet")
 		return nil
-	} else if errors.Is(err, secret.ErrForeign) {
-		fmt.Fprintln(os.Stderr, report.Printable("holdfast: "+f.Path+" is left out, since this host cannot open that site's secrets"))
+	}
+	if errors.Is(err, secret.ErrForeign) {
+		remark(f.Path + " is left out, since this host cannot open that site's secrets")
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer content.Close()
@@ -123,7 +151,8 @@ func renderFile(f reconcile.File, out string) error {
 		_, err = io.Copy(os.Stdout, content)
 		return err
 	}
-	path, perm := filepath.Join(out, f.Path), fs.FileMode(0o644)
+	path := filepath.Join(out, f.Path)
+	perm := fs.FileMode(0o644)
 	if f.Private {
 		perm = 0o600
 	}

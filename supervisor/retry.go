@@ -40,7 +40,8 @@ had to undo, and has it converge now.`,
 			}
 			var r retryReport
 			store := versions.On(a.host)
-			if r.Forgot, err = store.Retry(cmd.Context(), name, func(v string) bool { return feed.Revoked(a.host, v) }); err != nil {
+			revoked := func(v string) bool { return feed.Revoked(a.host, v) }
+			if r.Forgot, err = store.Retry(cmd.Context(), name, revoked); err != nil {
 				return err
 			}
 			// An earlier holdfast update does not open the window for a second trial.
@@ -57,12 +58,14 @@ had to undo, and has it converge now.`,
 			}
 			// A supervisor that is starting converges anyway, and may not catch the signal yet.
 			status, running := live.Read(a.host)
-			if r.Running = running; running && status.State != live.Starting {
+			r.Running = running
+			if running && status.State != live.Starting {
 				_ = syscall.Kill(status.PID, syscall.SIGHUP) // if it has gone, its successor converges
 			}
 			st := store.Read()
 			selected, _ := st.Select()
-			if r.Selected = selected.Name; a.json {
+			r.Selected = selected.Name
+			if a.json {
 				return printJSON(r)
 			}
 			r.print(st, name)
@@ -84,7 +87,8 @@ func (r retryReport) print(st versions.State, asked string) {
 	case r.Forgot != "" && !here:
 		say("forgot that %s failed; it is no longer here, so deliver it again or let the feed bring it", r.Forgot)
 	case r.Forgot != "" && r.Forgot != r.Selected:
-		say("forgot that %s failed, but the host is held at %s; release it with: holdfast-rollback --unpin", r.Forgot, r.Selected)
+		say("forgot that %s failed, but the host is held at %s; release it with: holdfast-rollback --unpin",
+			r.Forgot, r.Selected)
 	case r.Forgot != "":
 		say("forgot that %s failed; it is selected again", r.Forgot)
 	case asked != "" && asked != r.Selected:

@@ -15,7 +15,8 @@ func rollbackCommand(*app) *cobra.Command {
 		Args:               cobra.ArbitraryArgs,
 		DisableFlagParsing: true,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("rolling back is a separate command, so that it works even when this program does not: holdfast-rollback")
+			return usagef("rolling back is a separate command, " +
+				"so that it works even when this program does not: holdfast-rollback")
 		},
 	}
 }

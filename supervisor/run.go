@@ -22,7 +22,8 @@ follows the feed. SIGHUP asks for a converge.
 
 It exits 0 when it is stopped or another version is selected, and 1 when this
 version has failed its trial. Either way the init system starts the launcher again.`,
-		Example: "  # Each starts the launcher, which becomes holdfast run:\n  systemctl start holdfast\n  HOLDFAST_ROOT=./host holdfast-launcher",
+		Example: "  # Each starts the launcher, which becomes holdfast run:\n  systemctl start holdfast\n" +
+			"  HOLDFAST_ROOT=./host holdfast-launcher",
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -40,7 +40,8 @@ the private half, /etc/holdfast/identities/host.key, which never leaves the host
 			recipient, err := secret.HostRecipient(cmd.Context(), a.host)
 			if err != nil {
 				return err
-			} else if a.json {
+			}
+			if a.json {
 				return printJSON(struct {
 					Recipient string `json:"recipient"`
 				}{recipient})
@@ -57,24 +58,26 @@ func secretSetCommand() *cobra.Command {
 		Short: "Encrypt standard input to a file of a release source",
 		Long: `Set encrypts standard input, or the answer to a prompt, to the recipients in the nearest
 .age-recipients at or above FILE. It needs no identity, and writes the plain text nowhere.`,
-		Example: "  holdfast secret set secrets/API_TOKEN.age\n  holdfast secret set secrets/shop/TLS_KEY.age <privkey.pem",
-		Args:    cobra.ExactArgs(1),
+		Example: "  holdfast secret set secrets/API_TOKEN.age\n" +
+			"  holdfast secret set secrets/shop/TLS_KEY.age <privkey.pem",
+		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			to, err := secret.RecipientsFor(args[0])
-			if err == nil {
-				err = secret.CheckReplaceable(args[0])
-			}
 			if err != nil {
 				return err
 			}
+			if err := secret.CheckReplaceable(args[0]); err != nil {
+				return err
+			}
 			plain, err := readSecret(cmd.Context(), "The secret")
-			if err == nil {
-				err = secret.Write(args[0], plain, to)
+			if err != nil {
+				return err
 			}
-			if err == nil {
-				say("encrypted %s to the recipients in %s: %d", args[0], to.Path, to.Len())
+			if err := secret.Write(args[0], plain, to); err != nil {
+				return err
 			}
-			return err
+			say("encrypted %s to the recipients in %s: %d", args[0], to.Path, to.Len())
+			return nil
 		},
 	}
 }
@@ -111,7 +114,8 @@ A host that you remove still knows the secrets that it has had, so change those 
 			return err
 		},
 	}
-	cmd.Flags().StringArrayVarP(&identityFiles, "identity", "i", nil, "open the files with the identity in `FILE`, or - for standard input; may be repeated")
+	cmd.Flags().StringArrayVarP(&identityFiles, "identity", "i", nil,
+		"open the files with the identity in `FILE`, or - for standard input; may be repeated")
 	_ = cmd.MarkFlagRequired("identity")
 	return a.reports(cmd)
 }
@@ -127,17 +131,18 @@ func readIdentities(paths []string) (identities secret.Identities, err error) {
 			defer f.Close()
 		}
 		data, err := io.ReadAll(durable.Limit(f, path, secret.SizeLimit))
-		if err == nil {
-			err = identities.Parse(path, data)
-		}
 		if err != nil {
+			return identities, err
+		}
+		if err := identities.Parse(path, data); err != nil {
 			return identities, err
 		}
 	}
 	return identities, nil
 }
 
-// refuseIdentities fails if a source holds an age identity, with which anyone who has the bundle could open its secrets.
+// refuseIdentities fails if a source holds an age identity, with which anyone who has the bundle could open
+// its secrets.
 func refuseIdentities(source string, files []release.File) error {
 	for _, f := range files {
 		content, err := f.Open()
@@ -145,9 +150,12 @@ func refuseIdentities(source string, files []release.File) error {
 			return err
 		}
 		found, err := secret.HoldsIdentity(content)
-		if _ = content.Close(); found {
-			return report.Hint(fmt.Errorf("an age identity is inside the source, in %s, and would ship to every host", f.Path), "move it out of %s", source)
-		} else if err != nil {
+		_ = content.Close() // it was only read
+		if found {
+			err := fmt.Errorf("an age identity is inside the source, in %s, and would ship to every host", f.Path)
+			return report.Hint(err, "move it out of %s", source)
+		}
+		if err != nil {
 			return err
 		}
 	}

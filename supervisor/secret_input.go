@@ -34,8 +34,8 @@ func readSecret(ctx context.Context, name string) (data []byte, err error) {
 		err = report.Hint(errors.New("the secret is empty, so nothing was changed"), "give it on standard input")
 	}
 	if err == nil && damagedAsText(data) {
-		err = report.Hint(errors.New("the secret is binary, and would lose bytes that look like line ends, so nothing was changed"),
-			"encode it as text, such as base64, and have its user decode it")
+		err = errors.New("the secret is binary, and would lose bytes that look like line ends, so nothing was changed")
+		err = report.Hint(err, "encode it as text, such as base64, and have its user decode it")
 	}
 	return data, err
 }

@@ -17,7 +17,8 @@ import (
 	"holdfast/supervisor/internal/loop"
 )
 
-var noRelease = report.Infof("no-release", "no release is selected, so nothing is managed").Then("add one with: holdfast deliver DIR")
+var noRelease = report.Infof("no-release", "no release is selected, so nothing is managed").
+	Then("add one with: holdfast deliver DIR")
 
 // selectedVersion returns the zero version if there is none.
 func (a *app) selectedVersion() versions.Version {
@@ -50,8 +51,11 @@ func (a *app) bridge(ctx context.Context) error {
 	return nil
 }
 
-// hostFindings returns the findings about containers, the supervisor and the versions, which the engine's result r lacks.
-func (a *app) hostFindings(ctx context.Context, o reconcile.Options, r reconcile.Result, askDocker bool) (found []report.Finding) {
+// hostFindings returns the findings about containers, the supervisor and the versions, which the engine's
+// result r lacks.
+func (a *app) hostFindings(
+	ctx context.Context, o reconcile.Options, r reconcile.Result, askDocker bool,
+) (found []report.Finding) {
 	if askDocker {
 		found = containers.Findings(ctx, a.host, o.Release, o.Checkout, r.Paths)
 	}

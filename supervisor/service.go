@@ -59,7 +59,8 @@ func serviceUninstallCommand(a *app) *cobra.Command {
 			if err := service.Uninstall(cmd.Context(), a.host); err != nil {
 				return err
 			}
-			say("uninstalled; kept managed files, %s, %s and %s", a.host.Path(layout.EtcDir), a.host.State(), a.host.Versions())
+			say("uninstalled; kept managed files, %s, %s and %s",
+				a.host.Path(layout.EtcDir), a.host.State(), a.host.Versions())
 			return nil
 		},
 	}

@@ -34,18 +34,9 @@ if the converge fails.`,
 			return cobra.MinimumNArgs(1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			edits := map[string]string{}
-			for i, arg := range args {
-				key, value, ok := strings.Cut(arg, "=")
-				if key = strings.TrimSpace(key); !ok {
-					// Not quoted: it may be the rest of a value that holds a space.
-					return usagef("argument %d is not KEY=VALUE", i+1)
-				} else if !envfile.ValidKey(key) {
-					return usagef("%q is not a key: use capital letters, digits and _, starting with a letter", key)
-				} else if earlier, ok := edits[key]; ok && earlier != value {
-					return usagef("%s is given two values", key)
-				}
-				edits[key] = value
+			edits, err := parseEdits(args)
+			if err != nil {
+				return err
 			}
 			var content map[string][]byte
 			if cmd.Flags().Changed("secret") {
@@ -55,19 +46,44 @@ if the converge fails.`,
 				}
 				content = map[string][]byte{secrets[0]: data}
 			}
-			return a.apply(cmd.Context(), "", func(o *reconcile.Options) { o.Set, o.SetSecrets = edits, content })
+			return a.apply(cmd.Context(), "", func(o *reconcile.Options) {
+				o.Set = edits
+				o.SetSecrets = content
+			})
 		},
 	}
 	cmd.Flags().StringArrayVar(&secrets, "secret", nil, "read the secret `KEY` from standard input")
 	return a.reports(cmd)
 }
 
+func parseEdits(args []string) (map[string]string, error) {
+	edits := map[string]string{}
+	for i, arg := range args {
+		key, value, ok := strings.Cut(arg, "=")
+		if !ok {
+			// Not quoted: it may be the rest of a value that holds a space.
+			return nil, usagef("argument %d is not KEY=VALUE", i+1)
+		}
+		key = strings.TrimSpace(key)
+		if !envfile.ValidKey(key) {
+			return nil, usagef("%q is not a key: use capital letters, digits and _, starting with a letter", key)
+		}
+		if earlier, ok := edits[key]; ok && earlier != value {
+			return nil, usagef("%s is given two values", key)
+		}
+		edits[key] = value
+	}
+	return edits, nil
+}
+
 func (a *app) askSecret(ctx context.Context, keys []string) ([]byte, error) {
 	if len(keys) > 1 {
 		return nil, usagef("standard input holds one secret, so give --secret once")
-	} else if !envfile.ValidKey(keys[0]) {
+	}
+	if !envfile.ValidKey(keys[0]) {
 		// Not quoted: it may be KEY=VALUE.
-		return nil, usagef("--secret takes only a key, of capital letters, digits and _; the value comes from standard input")
+		return nil, usagef("--secret takes only a key, of capital letters, digits and _; " +
+			"the value comes from standard input")
 	}
 	// The program that does the work must be the one that reads the input.
 	if _, err := a.handOff(); err != nil {

@@ -41,9 +41,11 @@ whatever it finds. For an exit status that shows a problem, use holdfast check.`
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			// A user who may not read the status would otherwise be told that no supervisor runs.
-			if f, err := os.Open(a.host.Run(live.FileName)); errors.Is(err, fs.ErrPermission) {
+			f, err := os.Open(a.host.Run(live.FileName))
+			if errors.Is(err, fs.ErrPermission) {
 				return err
-			} else if err == nil {
+			}
+			if err == nil {
 				_ = f.Close()
 			}
 			if a.json {
@@ -80,10 +82,17 @@ func (a *app) status() hostStatus {
 	// A supervisor that has only just started has said nothing yet, and its word may be older than the markers.
 	supervisor.Mark(st)
 	s := hostStatus{
-		Running: running, Supervisor: supervisor, Selected: selected.Name,
-		KnownGood: st.UnlessFailed(st.KnownGood), PreviousGood: st.UnlessFailed(st.PreviousGood), Unproven: st.UnlessFailed(st.Unproven),
-		Pinned: st.Pin, Hold: st.Held(),
-		Versions: []string{}, Failed: store.Failures(st), Findings: []report.Finding{},
+		Running:      running,
+		Supervisor:   supervisor,
+		Selected:     selected.Name,
+		KnownGood:    st.UnlessFailed(st.KnownGood),
+		PreviousGood: st.UnlessFailed(st.PreviousGood),
+		Unproven:     st.UnlessFailed(st.Unproven),
+		Pinned:       st.Pin,
+		Hold:         st.Held(),
+		Versions:     []string{},
+		Failed:       store.Failures(st),
+		Findings:     []report.Finding{},
 	}
 	if st.Paused() {
 		s.PausedUntil = st.PausedUntil
@@ -92,8 +101,9 @@ func (a *app) status() hostStatus {
 		s.Versions = append(s.Versions, v.Name)
 	}
 	slices.Reverse(s.Failed)
-	s.Findings = append(append(s.Findings, supervisor.Findings...), loop.Findings(a.host, st, supervisor, running)...)
-	if !some || selected.Release() == "" && supervisor.Release == "" {
+	s.Findings = append(s.Findings, supervisor.Findings...)
+	s.Findings = append(s.Findings, loop.Findings(a.host, st, supervisor, running)...)
+	if !some || (selected.Release() == "" && supervisor.Release == "") {
 		s.Findings = append(s.Findings, noRelease)
 	}
 	order := []report.Severity{report.Error, report.Warning, report.Info}
@@ -117,7 +127,11 @@ func (s hostStatus) print() {
 		if sup.Doing != "" {
 			row("doing", yellow, sup.Doing+", in a converge or health check that began "+when(sup.Since))
 		}
-		row("supervisor", "", strings.TrimSuffix(fmt.Sprintf("pid %d, since %s", sup.PID, when(sup.Started)), ", since "))
+		process := fmt.Sprintf("pid %d", sup.PID)
+		if !sup.Started.IsZero() {
+			process += ", since " + when(sup.Started)
+		}
+		row("supervisor", "", process)
 	} else {
 		row("running", red, "nothing")
 	}
@@ -128,7 +142,11 @@ func (s hostStatus) print() {
 		row("converge", "", c.Result+", "+when(c.Time))
 	}
 	if f := sup.Feed; !f.Read.IsZero() {
-		row("feed", "", strings.TrimPrefix("channel "+f.Channel+"; ", "channel ; ")+"read "+when(f.Read)+"; expires "+f.Expires.Local().Format(time.DateOnly))
+		text := "read " + when(f.Read) + "; expires " + f.Expires.Local().Format(time.DateOnly)
+		if f.Channel != "" {
+			text = "channel " + f.Channel + "; " + text
+		}
+		row("feed", "", text)
 	}
 	label := "versions"
 	for _, name := range s.Versions[:min(len(s.Versions), versionsShown)] {
@@ -138,28 +156,43 @@ func (s hostStatus) print() {
 	if more := len(s.Versions) - versionsShown; more > 0 {
 		row("", "", fmt.Sprintf("and %d older", more))
 	}
+	s.printFindings()
+}
+
+// printFindings prints as much of the findings as fits the screen.
+func (s hostStatus) printFindings() {
 	shown := slices.Clone(s.Findings[:min(len(s.Findings), findingsShown)])
 	cut := len(shown) < len(s.Findings)
 	for i, f := range shown {
-		if shown[i].Message = report.OneLine(f.Message); len(shown[i].Message) > messageShown {
+		m := report.OneLine(f.Message)
+		if len(m) > messageShown {
 			// A command's last words are usually the ones that matter.
-			m := shown[i].Message
-			shown[i].Message, cut = strings.ToValidUTF8(m[:messageShown/2]+" ... "+m[len(m)-messageShown/2:], ""), true
+			m = strings.ToValidUTF8(m[:messageShown/2]+" ... "+m[len(m)-messageShown/2:], "")
+			cut = true
 		}
+		shown[i].Message = m
 	}
 	if len(shown) > 0 {
 		say("")
 	}
-	if printFindings(shown); cut {
+	printFindings(shown)
+	if cut {
 		say("there is more; see all of it with: holdfast status --json")
 	}
 }
 
 func (s hostStatus) roles(name string) string {
 	var roles []string
-	for _, role := range [][2]string{{s.Selected, "selected"}, {s.Pinned, "pinned"}, {s.KnownGood, "known-good"}, {s.PreviousGood, "previous-good"}, {s.Unproven, "unproven"}} {
-		if role[0] == name {
-			roles = append(roles, role[1])
+	holders := []struct{ version, name string }{
+		{s.Selected, "selected"},
+		{s.Pinned, "pinned"},
+		{s.KnownGood, "known-good"},
+		{s.PreviousGood, "previous-good"},
+		{s.Unproven, "unproven"},
+	}
+	for _, role := range holders {
+		if role.version == name {
+			roles = append(roles, role.name)
 		}
 	}
 	if slices.ContainsFunc(s.Failed, func(f versions.Failure) bool { return f.Version == name }) {

@@ -60,8 +60,10 @@ type verdict struct {
 func (a *app) printVerdict(v verdict, ifNone string) (err error) {
 	if a.json {
 		err = printJSON(v)
-	} else if printFindings(v.Findings); len(v.Findings) == 0 {
+	} else if len(v.Findings) == 0 {
 		say("%s", ifNone)
+	} else {
+		printFindings(v.Findings)
 	}
 	if err == nil && !v.OK {
 		return exitStatus(exitFailed)

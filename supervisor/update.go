@@ -44,7 +44,8 @@ to end, but a pause or a hold stops it.`,
 			out, err := a.update(cmd.Context(), wait)
 			if !a.json {
 				return err
-			} else if err != nil {
+			}
+			if err != nil {
 				out.Reason = err.Error()
 			}
 			return errors.Join(err, printJSON(out))
@@ -55,75 +56,34 @@ to end, but a pause or a hold stops it.`,
 }
 
 func (a *app) update(ctx context.Context, wait bool) (out updateResult, err error) {
-	out.Revoked, out.Findings = []string{}, []report.Finding{}
+	out.Revoked = []string{}
+	out.Findings = []report.Finding{}
 	cfg, findings := config.Load(a.host)
 	if err := report.Err(findings); err != nil {
 		return out, err
 	}
-	if out.Findings = append(out.Findings, findings...); !a.json {
-		printFindings(findings)
-	}
+	a.addFindings(&out, findings...)
 	if cfg.Feed == nil {
-		return out, report.Hint(errors.New("this host follows no feed"), "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
+		err := errors.New("this host follows no feed")
+		return out, report.Hint(err, "in %s, set feed: {url: URL}", a.host.Etc(config.FileName))
 	}
 	// The host may have taken the release already, and be blocked.
 	if err := feed.SetAsked(ctx, a.host, true); err != nil {
 		return out, err
 	}
-	client := feed.Client{Host: a.host, Asked: true, Progress: downloadProgress(), Deliver: func(ctx context.Context, b *bundle.Bundle) error {
-		progress("checking and unpacking")
-		return deliver.FromFeed(a.host, true)(ctx, b)
-	}}
-	var notAdmitted error
-	var newest string
-	client.Admit = func(ctx context.Context, r feed.Release, downloaded bool) bool {
-		newest = cmp.Or(newest, r.Version)
-		err := a.reporter(cfg.Feed).ByHand(newest).Ask(ctx, r, downloaded)
-		notAdmitted = cmp.Or(notAdmitted, err)
-		return err == nil
-	}
-	if status, running := live.Read(a.host); running {
-		client.Failing = status.Failing
-	}
-	progress("reading the feed")
-	out.Result, err = client.Poll(ctx, *cfg.Feed)
-	progress("")
-	tell := func(format string, args ...any) {
-		if !a.json {
-			say(format, args...)
-		}
-	}
+	asking := &admission{app: a, feed: cfg.Feed}
+	out.Result, err = a.poll(ctx, *cfg.Feed, asking)
 	if out.Fallback != "" {
-		f := report.Warnf("delta", "%s", out.Fallback).Then("the whole bundle is used instead")
-		if out.Findings = append(out.Findings, f); !a.json {
-			printFindings([]report.Finding{f})
-		}
+		a.addFindings(&out, report.Warnf("delta", "%s", out.Fallback).Then("the whole bundle is used instead"))
 	}
 	for _, name := range out.Revoked {
-		tell("rolling back from %s: %s", name, versions.RevokedReason)
+		a.tell("rolling back from %s: %s", name, versions.RevokedReason)
 	}
 	st := versions.On(a.host).Read()
-	switch {
-	case out.Taken != "":
-		tell("delivered %s", out.Taken)
-	case err != nil:
-	case out.Why == feed.Paused:
-		err = report.Hint(fmt.Errorf("the feed offers or revokes %s, but holdfast is paused", out.Waiting), "end the pause with: holdfast resume")
-	case out.Why == feed.Held:
-		err = report.Hint(fmt.Errorf("the feed offers or revokes %s, but the host is held", out.Waiting), "release the hold with: holdfast-rollback --unpin")
-	default:
-		tell("the feed has nothing new for this host in channel %s", out.Channel)
-		if out.Waiting != "" {
-			tell("version %s waits: %s", out.Waiting, out.Why.Explain())
-		}
-		if notAdmitted != nil {
-			tell("  %v", notAdmitted)
-		}
-		if len(st.Versions) > 0 {
-			if newest := st.Versions[0].Name; st.HasFailed(newest) && st.Cause(newest) != versions.Revoked {
-				tell("version %s has failed here; publish a fix, or try it again with: holdfast retry %s", newest, newest)
-			}
-		}
+	if out.Taken != "" {
+		a.tell("delivered %s", out.Taken)
+	} else if err == nil {
+		err = a.explainNothingTaken(out.Result, st, asking.refusal)
 	}
 	// The supervisor may have taken the release first, so --wait follows whichever version is selected.
 	name := out.Taken
@@ -139,6 +99,81 @@ func (a *app) update(ctx context.Context, wait bool) (out updateResult, err erro
 		err = report.Hint(fmt.Errorf("version %s is blocked by the host: %s", name, b.Reason), "%s", b.Next)
 	}
 	return out, err
+}
+
+// tell is say for a line that --json leaves out.
+func (a *app) tell(format string, args ...any) {
+	if !a.json {
+		say(format, args...)
+	}
+}
+
+func (a *app) addFindings(out *updateResult, findings ...report.Finding) {
+	out.Findings = append(out.Findings, findings...)
+	if !a.json {
+		printFindings(findings)
+	}
+}
+
+// admission asks the fleet server for a place during one poll.
+type admission struct {
+	app  *app
+	feed *config.Feed
+	// newest is the first version that was asked for, and refusal the reason for the first no.
+	newest  string
+	refusal error
+}
+
+func (m *admission) admit(ctx context.Context, r feed.Release, downloaded bool) bool {
+	m.newest = cmp.Or(m.newest, r.Version)
+	err := m.app.reporter(m.feed).ByHand(m.newest).Ask(ctx, r, downloaded)
+	m.refusal = cmp.Or(m.refusal, err)
+	return err == nil
+}
+
+func (a *app) poll(ctx context.Context, cfg config.Feed, asking *admission) (feed.Result, error) {
+	client := feed.Client{
+		Host:     a.host,
+		Asked:    true,
+		Progress: downloadProgress(),
+		Admit:    asking.admit,
+		Deliver: func(ctx context.Context, b *bundle.Bundle) error {
+			progress("checking and unpacking")
+			return deliver.FromFeed(a.host, true)(ctx, b)
+		},
+	}
+	if status, running := live.Read(a.host); running {
+		client.Failing = status.Failing
+	}
+	progress("reading the feed")
+	defer progress("")
+	return client.Poll(ctx, cfg)
+}
+
+// explainNothingTaken says why a poll took no version. It is an error if the operator's pause or hold is why.
+func (a *app) explainNothingTaken(r feed.Result, st versions.State, refusal error) error {
+	switch r.Why {
+	case feed.Paused:
+		err := fmt.Errorf("the feed offers or revokes %s, but holdfast is paused", r.Waiting)
+		return report.Hint(err, "end the pause with: holdfast resume")
+	case feed.Held:
+		err := fmt.Errorf("the feed offers or revokes %s, but the host is held", r.Waiting)
+		return report.Hint(err, "release the hold with: holdfast-rollback --unpin")
+	}
+	a.tell("the feed has nothing new for this host in channel %s", r.Channel)
+	if r.Waiting != "" {
+		a.tell("version %s waits: %s", r.Waiting, r.Why.Explain())
+	}
+	if refusal != nil {
+		a.tell("  %v", refusal)
+	}
+	if len(st.Versions) == 0 {
+		return nil
+	}
+	if newest := st.Versions[0].Name; st.HasFailed(newest) && st.Cause(newest) != versions.Revoked {
+		a.tell("version %s has failed here; publish a fix, or try it again with: holdfast retry %s", newest, newest)
+	}
+	return nil
 }
 
 // gate returns the gate for a command's converge to a version. The command asks the fleet server only once.

@@ -21,9 +21,11 @@ func init() { register(valuesCommand) }
 func valuesCommand(a *app) *cobra.Command {
 	var from, site string
 	cmd := &cobra.Command{
-		Use:     "values",
-		Short:   "List each value, variable and fact, and where it comes from",
-		Long:    "Values lists each key with its source, and those that are needed and missing.\nFor a release with Jinja templates or lists, it also gives the variables and facts.\nIt shows no secret, and no hash of a secret or overridden surface.",
+		Use:   "values",
+		Short: "List each value, variable and fact, and where it comes from",
+		Long: "Values lists each key with its source, and those that are needed and missing.\n" +
+			"For a release with Jinja templates or lists, it also gives the variables and facts.\n" +
+			"It shows no secret, and no hash of a secret or overridden surface.",
 		Example: "  holdfast values\n  holdfast values --from ./my-release",
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
@@ -73,7 +75,8 @@ func shownValue(v reconcile.Value) string {
 
 // cell quotes text that would not read as itself in a table.
 func cell(text string) string {
-	if text == "" || text != strings.TrimSpace(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+	unprintable := strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
+	if text == "" || text != strings.TrimSpace(text) || unprintable {
 		return strconv.Quote(text)
 	}
 	return text

@@ -23,14 +23,14 @@ func (a *app) awaitTrial(ctx context.Context, name string) (trialOutcome, error)
 	err := deliver.Wait(ctx, a.host, name, progress)
 	progress("")
 	out := trialOutcome{Passed: new(err == nil), Unproven: errors.Is(err, deliver.ErrUnproven)}
-	said := name + " has passed its trial"
-	if err != nil {
-		if out.Reason, said = err.Error(), name+": "+err.Error(); !out.Unproven {
-			return out, err
-		}
+	if err == nil {
+		a.tell("%s has passed its trial", name)
+		return out, nil
 	}
-	if !a.json {
-		say("%s", said)
+	out.Reason = err.Error()
+	if !out.Unproven {
+		return out, err
 	}
+	a.tell("%s: %s", name, out.Reason)
 	return out, nil
 }

@@ -55,17 +55,20 @@ type adoption struct {
 
 // Init writes a release source in dir that manages the files at and below paths, which are the host's.
 func Init(ctx context.Context, host layout.Layout, dir string, paths []string) (Result, error) {
-	a := &adoption{Result: Result{Adopted: []string{}, Findings: []report.Finding{}}, host: host, seen: map[string]bool{}}
+	a := &adoption{host: host, seen: map[string]bool{}}
+	a.Result = Result{Adopted: []string{}, Findings: []report.Finding{}}
 	dir, err := filepath.Abs(dir)
-	if err == nil {
-		a.Dir, err = layout.Layout{}.Resolve(dir)
+	if err != nil {
+		return a.Result, err
 	}
+	a.Dir, err = layout.Layout{}.Resolve(dir)
 	if err != nil {
 		return a.Result, err
 	}
 	for _, name := range []string{manifest.FileName, "files"} {
 		if _, err := os.Lstat(filepath.Join(a.Dir, name)); err == nil {
-			return a.Result, report.Hint(fmt.Errorf("%s already exists", filepath.Join(dir, name)), "give a new directory; init writes over nothing")
+			return a.Result, report.Hint(fmt.Errorf("%s already exists", filepath.Join(dir, name)),
+				"give a new directory; init writes over nothing")
 		}
 	}
 	for _, p := range paths {
@@ -114,7 +117,8 @@ func (a *adoption) find(ctx context.Context, given string) error {
 
 func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 	skip := func(why, next string) error {
-		a.Findings = append(a.Findings, report.Warnf("not-adopted", "%q was not adopted: %s", out, why).Then("%s", next))
+		f := report.Warnf("not-adopted", "%q was not adopted: %s", out, why)
+		a.Findings = append(a.Findings, f.Then("%s", next))
 		if entry.IsDir() {
 			return fs.SkipDir
 		}
@@ -153,8 +157,9 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 		}
 	case !f.isDir:
 		if why := whySecret(a.host, real, info); why != "" {
-			return skip(why+", and a release goes to every host",
-				"it stays as it is; to manage it, add a surface with secret_surface: true, and write {{NAME}} for each secret in its template")
+			const next = "it stays as it is; to manage it, add a surface with secret_surface: true, " +
+				"and write {{NAME}} for each secret in its template"
+			return skip(why+", and a release goes to every host", next)
 		}
 	}
 	a.files = append(a.files, f)
@@ -162,7 +167,8 @@ func (a *adoption) visit(out, real string, entry fs.DirEntry) error {
 }
 
 func spellable(path string) bool {
-	return utf8.ValidString(path) && !strings.ContainsFunc(path, unicode.IsControl) && !strings.Contains(path, "{{") && strings.TrimSpace(path) == path
+	printable := utf8.ValidString(path) && !strings.ContainsFunc(path, unicode.IsControl)
+	return printable && !strings.Contains(path, "{{") && strings.TrimSpace(path) == path
 }
 
 func isEmpty(dir string) bool {
@@ -172,7 +178,10 @@ func isEmpty(dir string) bool {
 
 func (a *adoption) write(ctx context.Context) error {
 	for _, f := range a.files {
-		if err := errors.Join(ctx.Err(), a.copy(f)); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := a.copy(f); err != nil {
 			return err
 		}
 		a.Adopted = append(a.Adopted, f.out)
@@ -193,7 +202,8 @@ func (a *adoption) copy(f *file) error {
 	if err := durable.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
-	if text, err := durable.ReadFile(f.real, render.SizeLimit); err == nil && bytes.IndexByte(text, 0) < 0 && utf8.Valid(text) {
+	text, err := durable.ReadFile(f.real, render.SizeLimit)
+	if err == nil && bytes.IndexByte(text, 0) < 0 && utf8.Valid(text) {
 		if tpl, ok := render.Escape(text); ok && len(tpl) <= render.SizeLimit {
 			return durable.WriteFile(to, tpl, perm)
 		}

@@ -82,7 +82,8 @@ func (a *adoption) manifest() []byte {
 // accounts prefers names, which mean the same on the next host. Under a root
 // this machine's names are not the host's.
 func (a *adoption) accounts(f *file) (owner, group string) {
-	owner, group = strconv.Itoa(int(f.stat.Uid)), strconv.Itoa(int(f.stat.Gid))
+	owner = strconv.Itoa(int(f.stat.Uid))
+	group = strconv.Itoa(int(f.stat.Gid))
 	if a.host.Rooted() {
 		return owner, group
 	}

@@ -15,7 +15,9 @@ import (
 
 // privateKey matches a key of TLS, SSH, PGP, age or minisign.
 var privateKey = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----|AGE-SECRET-KEY-(PQ-)?1|untrusted comment: .*secret key`)
+	return regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----` +
+		`|AGE-SECRET-KEY-(PQ-)?1` +
+		`|untrusted comment: .*secret key`)
 })
 
 // whySecret says why a regular file must stay out of a release, or returns "".

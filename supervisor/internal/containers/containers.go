@@ -46,59 +46,78 @@ func Findings(ctx context.Context, host layout.Layout, release, checkout string,
 	if release == checkout {
 		checkout = "" // it is the source, so what mounts it is up to date
 	}
-	if host.Rooted() || checkout == "" && len(managed) == 0 {
+	if host.Rooted() || (checkout == "" && len(managed) == 0) {
 		return nil
 	}
 	if _, err := exec.LookPath("docker"); err != nil {
 		return nil
 	}
 	all, err := inspect(ctx)
-	if err != nil && !usesDocker(release) {
-		return nil
-	} else if err != nil {
-		return []report.Finding{report.Infof("containers-unchecked", "containers were not checked: %s", report.OneLine(err.Error())).
-			Then("see whether Docker answers: docker ps")}
+	if err != nil {
+		if !usesDocker(release) {
+			return nil
+		}
+		f := report.Infof("containers-unchecked", "containers were not checked: %s", report.OneLine(err.Error()))
+		return []report.Finding{f.Then("see whether Docker answers: docker ps")}
 	}
 	var findings []report.Finding
 	for _, c := range all {
 		for _, m := range c.Mounts {
-			source := resolve(m.Source)
 			if m.Type != "bind" {
 				continue
 			}
+			source := resolve(m.Source)
 			if checkout != "" && layout.Within(source, resolve(checkout)) {
-				findings = append(findings, report.Warnf("container-mounts-checkout", "the %s container %s mounts %s from the checkout, which holdfast does not update", c.state(), c.Name, m.Source).
-					Then("recreate it with the managed file mounted, or remove it: docker rm %s", report.Quote(c.Name)))
+				findings = append(findings, c.checkoutFinding(m))
 			}
-			if slices.ContainsFunc(managed, func(path string) bool { return layout.Within(path, source) }) && c.holdsOld(m) {
-				findings = append(findings, report.Warnf("container-old-file", "the running container %s still sees the old %s, which has been replaced", c.Name, m.Source).
-					Then("restart it: docker restart %s\nto prevent this, mount the file's directory, or give its surface in_place: true", report.Quote(c.Name)))
+			mountsManaged := slices.ContainsFunc(managed, func(path string) bool { return layout.Within(path, source) })
+			if mountsManaged && c.holdsOld(m) {
+				findings = append(findings, c.oldFileFinding(m))
 			}
 		}
 	}
 	return findings
 }
 
+func (c container) checkoutFinding(m mount) report.Finding {
+	const text = "the %s container %s mounts %s from the checkout, which holdfast does not update"
+	return report.Warnf("container-mounts-checkout", text, c.state(), c.Name, m.Source).
+		Then("recreate it with the managed file mounted, or remove it: docker rm %s", report.Quote(c.Name))
+}
+
+func (c container) oldFileFinding(m mount) report.Finding {
+	const text = "the running container %s still sees the old %s, which has been replaced"
+	const next = "restart it: docker restart %s\n" +
+		"to prevent this, mount the file's directory, or give its surface in_place: true"
+	return report.Warnf("container-old-file", text, c.Name, m.Source).Then(next, report.Quote(c.Name))
+}
+
 // usesDocker reports whether a release's manifest names Docker or Compose, as
 // a field, a path or a command does.
 func usesDocker(release string) bool {
-	text, _ := durable.ReadFile(filepath.Join(release, manifest.FileName), manifest.SizeLimit) // the converge reports an error
+	// The converge reports a manifest that cannot be read.
+	text, _ := durable.ReadFile(filepath.Join(release, manifest.FileName), manifest.SizeLimit)
 	return regexp.MustCompile(`(?mi)^[^#\n]*\b(docker|compose)\b`).Match(text)
 }
 
+func docker(ctx context.Context, args ...string) ([]byte, error) {
+	return proc.Command{Args: append([]string{"docker"}, args...), Timeout: dockerTimeout}.Output(ctx)
+}
+
 func inspect(ctx context.Context) ([]container, error) {
-	out, err := proc.Command{Args: []string{"docker", "ps", "--all", "--quiet", "--no-trunc"}, Timeout: dockerTimeout}.Output(ctx)
+	out, err := docker(ctx, "ps", "--all", "--quiet", "--no-trunc")
 	ids := strings.Fields(string(out))
 	if err != nil || len(ids) == 0 {
 		return nil, err
 	}
-	out, err = proc.Command{Args: append([]string{"docker", "container", "inspect", "--format", inspectFormat}, ids...), Timeout: dockerTimeout}.Output(ctx)
+	out, err = docker(ctx, append([]string{"container", "inspect", "--format", inspectFormat}, ids...)...)
 	// One that was removed meanwhile gives status 1, and the rest are still printed.
 	if err != nil && (proc.ExitCode(err) != 1 || len(bytes.TrimSpace(out)) == 0) {
 		return nil, err
 	}
 	var all []container
-	for dec := json.NewDecoder(bytes.NewReader(out)); dec.More(); {
+	dec := json.NewDecoder(bytes.NewReader(out))
+	for dec.More() {
 		var c container
 		if err := dec.Decode(&c); err != nil {
 			return nil, fmt.Errorf("docker container inspect: %w", err)
@@ -128,13 +147,20 @@ func (c container) holdsOld(m mount) bool {
 	}
 	defer root.Close()
 	// Links on the way, such as /var/run, must lead where they do in the container.
-	fd, err := unix.Openat2(int(root.Fd()), m.Destination, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT}
+	fd, err := unix.Openat2(int(root.Fd()), m.Destination, how)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
 	var inside, outside unix.Stat_t
-	return unix.Fstat(fd, &inside) == nil && unix.Stat(m.Source, &outside) == nil && (inside.Dev != outside.Dev || inside.Ino != outside.Ino)
+	if err := unix.Fstat(fd, &inside); err != nil {
+		return false
+	}
+	if err := unix.Stat(m.Source, &outside); err != nil {
+		return false
+	}
+	return inside.Dev != outside.Dev || inside.Ino != outside.Ino
 }
 
 // resolve leaves a path that is gone as it is written.

@@ -65,21 +65,28 @@ func (api API) serve(w http.ResponseWriter, r *http.Request) {
 func (api API) route(w http.ResponseWriter, r *http.Request) (int, any) {
 	var method string
 	var handle func() (int, any)
-	switch revision, isFailure := strings.CutPrefix(r.URL.Path, "/v1/failures/"); {
+	revision, isFailure := strings.CutPrefix(r.URL.Path, "/v1/failures/")
+	switch {
 	case r.Context().Value(trustedKey{}) != true:
 		return refuse(http.StatusForbidden, "only root and the user that holdfast runs as may use this socket")
 	case r.URL.Path == "/v1/status":
-		method, handle = http.MethodGet, func() (int, any) { return http.StatusOK, api.Status() }
+		method = http.MethodGet
+		handle = func() (int, any) { return http.StatusOK, api.Status() }
 	case r.URL.Path == "/v1/check":
-		method, handle = http.MethodGet, func() (int, any) { return http.StatusOK, api.Check(r.Context()) }
+		method = http.MethodGet
+		handle = func() (int, any) { return http.StatusOK, api.Check(r.Context()) }
 	case r.URL.Path == "/v1/converge":
-		method, handle = http.MethodPost, func() (int, any) { return api.converge(r) }
+		method = http.MethodPost
+		handle = func() (int, any) { return api.converge(r) }
 	case r.URL.Path == "/v1/state":
-		method, handle = http.MethodPatch, func() (int, any) { return api.converge(r) }
+		method = http.MethodPatch
+		handle = func() (int, any) { return api.converge(r) }
 	case isFailure:
-		method, handle = http.MethodGet, func() (int, any) { return api.failure(revision) }
+		method = http.MethodGet
+		handle = func() (int, any) { return api.failure(revision) }
 	default:
-		return refuse(http.StatusNotFound, "no such path; there are /v1/status, /v1/check, /v1/converge, /v1/state and /v1/failures/{revision}")
+		return refuse(http.StatusNotFound,
+			"no such path; there are /v1/status, /v1/check, /v1/converge, /v1/state and /v1/failures/{revision}")
 	}
 	if r.Method != method {
 		w.Header().Set("Allow", method)
@@ -95,7 +102,8 @@ func (api API) converge(r *http.Request) (int, any) {
 	body, err := io.ReadAll(durable.Limit(r.Body, "the request's body", bodyLimit))
 	if _, over := errors.AsType[*durable.LimitError](err); over {
 		return refuse(http.StatusRequestEntityTooLarge, "%v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return refuse(http.StatusBadRequest, "cannot read the request's body: %v", err)
 	}
 	var set map[string]string
@@ -134,7 +142,8 @@ func parseState(body []byte) (map[string]string, error) {
 	set := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		var value *string
-		switch err := json.Unmarshal(fields[key], &value); {
+		err := json.Unmarshal(fields[key], &value)
+		switch {
 		case !envfile.ValidKey(key):
 			return nil, errors.New("a key must be capital letters, digits and _, and begin with a letter; " + want)
 		case err != nil || value == nil:
@@ -154,7 +163,7 @@ func (api API) failure(revision string) (int, any) {
 	}
 	for _, e := range history {
 		if e.Kind == events.Failure && strconv.FormatInt(e.ID, 10) == revision {
-			return http.StatusOK, problem{e.Message, e.Next, revision, e.Time}
+			return http.StatusOK, problem{Error: e.Message, Next: e.Next, Revision: revision, Time: e.Time}
 		}
 	}
 	return refuse(http.StatusNotFound, "the history holds no failure with that revision")

@@ -25,8 +25,8 @@ const (
 	headerLimit = 16 << 10
 	// clientWait bounds each wait for a client: for its request, and for it to take the answer.
 	clientWait = 10 * time.Second
-	// farewell is how long answers under way get when the supervisor stops.
-	farewell = 500 * time.Millisecond
+	// shutdownWait is how long answers under way get when the supervisor stops.
+	shutdownWait = 500 * time.Millisecond
 )
 
 type trustedKey struct{}
@@ -49,7 +49,7 @@ func (api API) Serve(ctx context.Context) (stop func(), err error) {
 	}
 	go func() { _ = server.Serve(listener) }() // it ends with Shutdown
 	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), farewell)
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownWait)
 		defer cancel()
 		_ = server.Shutdown(ctx)
 		_ = durable.Remove(path) // the next supervisor would

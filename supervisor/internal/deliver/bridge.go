@@ -18,7 +18,10 @@ func Bridge(ctx context.Context, host layout.Layout, name string) error {
 	v, _ := st.Find(name)
 	back, some := st.WayBack(name)
 	onTrial := !st.TrialOver(name) && !st.WentBackTo(name)
-	if !some || !onTrial || v.Release() == "" || same(programHash, v.Dir, back.Dir) || bridged(st, v, back) {
+	if !some || !onTrial || v.Release() == "" {
+		return nil
+	}
+	if same(programHash, v.Dir, back.Dir) || bridged(st, v, back) {
 		return nil
 	}
 	// A program that never answers cannot be trusted to undo the release either.
@@ -32,7 +35,9 @@ func Bridge(ctx context.Context, host layout.Layout, name string) error {
 	if err == nil || errors.Is(err, versions.ErrNotSelected) {
 		return err
 	}
-	return fmt.Errorf("the program of %s cannot read this release, so the new program must first run the release of %[1]s: %w", back.Name, err)
+	const text = "the program of %s cannot read this release, " +
+		"so the new program must first run the release of %[1]s: %w"
+	return fmt.Errorf(text, back.Name, err)
 }
 
 func bridged(st versions.State, v, back versions.Version) bool {

@@ -1,7 +1,6 @@
 package deliver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,14 +36,16 @@ func (s *stage) complete(ctx context.Context) error {
 			if err != nil {
 				return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
 			}
-			files, s.from.release = carried, v.Release()
+			files = carried
+			s.from.release = v.Release()
 		}
 	}
 	if s.from.program == "" {
 		s.from.program = s.workingProgram(ctx)
 		f, err := programFile(s.from.program)
 		if err != nil {
-			return report.Hint(fmt.Errorf("the host has no program for this release: %w", err), "give one with --program FILE")
+			return report.Hint(fmt.Errorf("the host has no program for this release: %w", err),
+				"give one with --program FILE")
 		}
 		files = append(files, f)
 	}
@@ -54,7 +55,10 @@ func (s *stage) complete(ctx context.Context) error {
 		}
 	}
 	err := s.try(ctx)
-	return cmp.Or(ctx.Err(), err)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // hostVersion returns the version that has the host's release, even if that
@@ -74,7 +78,7 @@ func (s *stage) hostVersion(ctx context.Context) versions.Version {
 	}
 	status, _ := live.Read(s.host)
 	blocked := status.Version == v.Name && status.State == live.Blocked
-	if !works(ctx, v.Program()) || blocked && !works(ctx, good.Program()) {
+	if !works(ctx, v.Program()) || (blocked && !works(ctx, good.Program())) {
 		return good
 	}
 	return v
@@ -89,7 +93,10 @@ func (s *stage) workingProgram(ctx context.Context) string {
 		return s.host.Program()
 	}
 	self, _ := os.Executable()
-	return cmp.Or(self, s.host.Program())
+	if self == "" {
+		return s.host.Program()
+	}
+	return self
 }
 
 func works(ctx context.Context, program string) bool {
@@ -100,9 +107,11 @@ func works(ctx context.Context, program string) bool {
 // try runs the staged program, which may know fields of a manifest that this one does not.
 func (s *stage) try(ctx context.Context) error {
 	v := versions.Version{Dir: s.dir}
-	args, timeout := []string{v.Program(), "version"}, versionTimeout
+	args := []string{v.Program(), "version"}
+	timeout := versionTimeout
 	if v.Release() != "" {
-		args, timeout = []string{v.Program(), "lint", v.Release()}, lintTimeout
+		args = []string{v.Program(), "lint", v.Release()}
+		timeout = lintTimeout
 	}
 	printed, err := run(ctx, timeout, args...)
 	if v.Release() != "" {
@@ -123,9 +132,11 @@ func (s *stage) try(ctx context.Context) error {
 		err = report.Hint(fmt.Errorf("%s cannot be executed on this host", s.from.program),
 			"check that it is whole, and a static build of holdfast for this processor")
 	case v.Release() != "" && proc.ExitCode(err) == 1 && printed != "":
-		err = report.Hint(fmt.Errorf("%s does not pass lint:\n%s", s.from.release, strings.TrimSpace(printed)), "nothing was delivered")
+		err = report.Hint(fmt.Errorf("%s does not pass lint:\n%s", s.from.release, strings.TrimSpace(printed)),
+			"nothing was delivered")
 	default:
-		err = report.Hint(fmt.Errorf("%s does not run: holdfast %s: %w", s.from.program, args[1], err), "nothing was delivered")
+		err = report.Hint(fmt.Errorf("%s does not run: holdfast %s: %w", s.from.program, args[1], err),
+			"nothing was delivered")
 	}
 	return report.BlameRelease(err)
 }

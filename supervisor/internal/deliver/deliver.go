@@ -7,7 +7,6 @@
 package deliver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -96,7 +95,8 @@ func UnsignedBundle(ctx context.Context, host layout.Layout, path, name string) 
 	return Opened(ctx, host, b, name)
 }
 
-// FromFeed returns the way in which a feed's client delivers the bundles that it has verified. asked is set for holdfast update.
+// FromFeed returns the way in which a feed's client delivers the bundles that it has verified.
+// asked is set for holdfast update.
 func FromFeed(host layout.Layout, asked bool) func(context.Context, *bundle.Bundle) error {
 	return func(ctx context.Context, b *bundle.Bundle) error {
 		_, err := add(ctx, host, b.Version, labels{}, func(s *stage) error {
@@ -111,9 +111,9 @@ func FromFeed(host layout.Layout, asked bool) func(context.Context, *bundle.Bund
 
 // Opened is Bundle for one that the caller has verified, and will close.
 func Opened(ctx context.Context, host layout.Layout, b *bundle.Bundle, name string) (Result, error) {
-	path := b.Path()
 	if name != "" && name != b.Version {
-		return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("%s is version %s, not %s", path, b.Version, name),
+		err := fmt.Errorf("%s is version %s, not %s", b.Path(), b.Version, name)
+		return Result{}, report.BlameRelease(report.Hint(err,
 			"a bundle's name is part of what was signed, and cannot be changed"))
 	}
 	return add(ctx, host, b.Version, labels{}, func(s *stage) error { return s.unpack(ctx, b) })
@@ -147,7 +147,10 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	defer done()
 	v, taken := s.state.Find(name)
 	if !taken {
-		if err := cmp.Or(s.refuseRevoked(name), s.vacant(name)); err != nil {
+		if err := s.refuseRevoked(name); err != nil {
+			return Result{}, err
+		}
+		if err := s.vacant(name); err != nil {
 			return Result{}, err
 		}
 	}
@@ -155,9 +158,9 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 		return Result{}, err
 	}
 	if taken {
-		// Only what the delivery carries counts: the rest depended on what was selected then.
-		if s.from.program != "" && !s.sameProgram(v.Dir) || s.from.release != "" && !s.sameRelease(v.Dir) {
-			return Result{}, report.BlameRelease(report.Hint(fmt.Errorf("version %s is already here, with other content", name),
+		if s.differsFrom(v) {
+			err := fmt.Errorf("version %s is already here, with other content", name)
+			return Result{}, report.BlameRelease(report.Hint(err,
 				"a version never changes: deliver this under a new name"))
 		}
 		return s.result(name, false), nil
@@ -180,12 +183,21 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 	return s.result(name, true), nil
 }
 
+// differsFrom compares only what the delivery carries: the rest depended on what was selected then.
+func (s *stage) differsFrom(v versions.Version) bool {
+	if s.from.program != "" && !s.sameProgram(v.Dir) {
+		return true
+	}
+	return s.from.release != "" && !s.sameRelease(v.Dir)
+}
+
 // refuseRevoked refuses what the next poll of the feed would roll back from.
 func (s *stage) refuseRevoked(name string) error {
 	if s.state.Cause(name) != versions.Revoked && !feed.Revoked(s.host, name) {
 		return nil
 	}
-	return report.Hint(fmt.Errorf("release %s is revoked, so nothing was delivered", name), "publish or deliver another release")
+	return report.Hint(fmt.Errorf("release %s is revoked, so nothing was delivered", name),
+		"publish or deliver another release")
 }
 
 // vacant refuses a name that has failed before, or that a stray directory has taken.
@@ -200,8 +212,8 @@ func (s *stage) vacant(name string) error {
 		}
 	}
 	if _, err := os.Lstat(s.host.Versions(name)); err == nil {
-		return report.Hint(fmt.Errorf("%s is in the way: holdfast did not put it there, and it is not a whole version", s.host.Versions(name)),
-			"remove it, or deliver this under a new name")
+		const text = "%s is in the way: holdfast did not put it there, and it is not a whole version"
+		return report.Hint(fmt.Errorf(text, s.host.Versions(name)), "remove it, or deliver this under a new name")
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,7 +22,8 @@ func Packaged(ctx context.Context, host layout.Layout, packageVersion string) (R
 	}
 	defer done()
 	current := s.hostVersion(ctx)
-	if _, whole := s.state.Find(current.Name); whole && same(release.HashFile, current.Program(), host.Program()) {
+	_, whole := s.state.Find(current.Name)
+	if whole && same(release.HashFile, current.Program(), host.Program()) {
 		return s.result(current.Name, false), nil
 	}
 	program, err := programFile(host.Program())
@@ -36,9 +36,12 @@ func Packaged(ctx context.Context, host layout.Layout, packageVersion string) (R
 	if err := s.complete(ctx); err != nil {
 		return Result{}, err
 	}
-	programSum, err1 := programHash(s.dir)
-	releaseSum, err2 := releaseHash(s.dir)
-	if err := errors.Join(err1, err2); err != nil {
+	programSum, err := programHash(s.dir)
+	if err != nil {
+		return Result{}, err
+	}
+	releaseSum, err := releaseHash(s.dir)
+	if err != nil {
 		return Result{}, err
 	}
 	name := packagedName(packageVersion, release.Hash([]byte(programSum+releaseSum)))
@@ -50,15 +53,20 @@ func Packaged(ctx context.Context, host layout.Layout, packageVersion string) (R
 }
 
 func (s *stage) install(ctx context.Context, name string) (changed bool, err error) {
-	dir, failed := s.host.Versions(name), s.state.HasFailed(name)
-	if _, err := os.Lstat(dir); err != nil && failed {
+	dir := s.host.Versions(name)
+	failed := s.state.HasFailed(name)
+	_, err = os.Lstat(dir)
+	absent := err != nil
+	if absent && failed {
 		return false, nil
-	} else if err != nil || !s.sameRelease(dir) {
+	}
+	if absent || !s.sameRelease(dir) {
 		return true, s.store.Admit(ctx, s.dir, name)
 	}
 	// This may be the host's only version, so it is mended by one rename, and is never away.
 	if _, whole := s.state.Find(name); !whole || !s.sameProgram(dir) {
-		if err := durable.Rename(filepath.Join(s.dir, versions.ProgramName), filepath.Join(dir, versions.ProgramName)); err != nil {
+		staged := filepath.Join(s.dir, versions.ProgramName)
+		if err := durable.Rename(staged, filepath.Join(dir, versions.ProgramName)); err != nil {
 			return false, err
 		}
 		if err := durable.SyncDir(dir); err != nil {

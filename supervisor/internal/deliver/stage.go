@@ -53,11 +53,16 @@ func open(ctx context.Context, host layout.Layout, from labels) (s *stage, done 
 
 func (s *stage) room(need int64) error {
 	free, err := durable.Free(s.dir)
-	if err == nil && free < uint64(need+headroom) {
-		err = report.Hint(fmt.Errorf("no room in %s: the version needs %d KiB, and %d KiB are free", s.host.Versions(), (need+headroom)>>10, free>>10),
-			"free some space on that disk, then deliver again")
+	if err != nil {
+		return err
 	}
-	return err
+	need += headroom
+	if free >= uint64(need) {
+		return nil
+	}
+	const text = "no room in %s: the version needs %d KiB, and %d KiB are free"
+	err = fmt.Errorf(text, s.host.Versions(), need>>10, free>>10)
+	return report.Hint(err, "free some space on that disk, then deliver again")
 }
 
 // write puts files, named by their paths in a version, on the stage and syncs them.
@@ -70,14 +75,17 @@ func (s *stage) write(ctx context.Context, files []release.File) error {
 	if err := s.room(need); err != nil {
 		return err
 	}
-	dirs, seen := []string{s.dir}, map[string]bool{}
+	dirs := []string{s.dir}
+	seen := map[string]bool{}
 	for _, f := range files {
 		for i, c := range f.Path {
 			if c != '/' || seen[f.Path[:i]] {
 				continue
 			}
-			seen[f.Path[:i]], dirs = true, append(dirs, filepath.Join(s.dir, f.Path[:i]))
-			if err := durable.Mkdir(dirs[len(dirs)-1], durable.Perm(0o755)); err != nil {
+			seen[f.Path[:i]] = true
+			dir := filepath.Join(s.dir, f.Path[:i])
+			dirs = append(dirs, dir)
+			if err := durable.Mkdir(dir, durable.Perm(0o755)); err != nil {
 				return err
 			}
 		}
@@ -87,13 +95,15 @@ func (s *stage) write(ctx context.Context, files []release.File) error {
 	for _, f := range files {
 		group.Go(func() error { return s.writeFile(ctx, f) })
 	}
-	err := group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
 	for _, dir := range dirs {
-		if err == nil {
-			err = durable.SyncDir(dir)
+		if err := durable.SyncDir(dir); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *stage) writeFile(ctx context.Context, f release.File) error {
@@ -123,7 +133,13 @@ func diskFile(name, real string) (release.File, error) {
 		return release.File{}, err
 	}
 	open := func() (io.ReadCloser, error) { return durable.Open(real, release.FileLimit) }
-	return release.File{Path: name, Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o004 == 0, Size: info.Size(), Open: open}, nil
+	return release.File{
+		Path:       name,
+		Executable: info.Mode()&0o100 != 0,
+		Private:    info.Mode()&0o004 == 0,
+		Size:       info.Size(),
+		Open:       open,
+	}, nil
 }
 
 // programFile takes a program whatever its mode, since a downloaded file is not executable.
@@ -132,7 +148,8 @@ func programFile(real string) (release.File, error) {
 	if err == nil && f.Size == 0 {
 		err = errors.New(real + " is empty")
 	}
-	f.Executable, f.Private = true, false
+	f.Executable = true
+	f.Private = false
 	return f, report.Hint(err, "a program is a build of holdfast, such as bin/holdfast")
 }
 
@@ -143,13 +160,17 @@ func releaseFiles(dir string) ([]release.File, error) {
 		return nil, nil
 	}
 	names, err := r.Files(".")
+	if err != nil {
+		return nil, err
+	}
 	files := make([]release.File, len(names))
 	for i, name := range names {
-		if err == nil {
-			files[i], err = diskFile(name, filepath.Join(r.Dir, name))
+		files[i], err = diskFile(name, filepath.Join(r.Dir, name))
+		if err != nil {
+			return nil, err
 		}
 	}
-	return inRelease(files), err
+	return inRelease(files), nil
 }
 
 func inRelease(files []release.File) []release.File {

@@ -82,7 +82,8 @@ type file struct {
 	Running   string               `json:"running"`
 	Noted     map[string]time.Time `json:"noted"`
 	Rollbacks int                  `json:"rollbacks"`
-	// Open is the rollback whose converge has yet to end. Until then, or until OpenUntil, it and later events are not sent.
+	// Open is the rollback whose converge has yet to end. Until then, or until OpenUntil, it and later events
+	// are not sent.
 	Open      int64     `json:"open,omitempty"`
 	OpenUntil time.Time `json:"open_until,omitzero"`
 	// Sick is set from an Unhealthy event until the Recovered one.
@@ -114,8 +115,9 @@ func ObserveHealth(host layout.Layout, version string, failing error) error {
 			return false
 		}
 		e := Event{Kind: Recovered, Version: version, Message: "every health check passes again"}
-		if f.Sick = failing != nil; f.Sick {
-			e.Kind, e.Message, e.Next = Unhealthy, failing.Error(), report.NextStep(failing)
+		f.Sick = failing != nil
+		if f.Sick {
+			e = Event{Kind: Unhealthy, Version: version, Message: failing.Error(), Next: report.NextStep(failing)}
 		}
 		f.add(e)
 		return true
@@ -136,7 +138,9 @@ func List(host layout.Layout) ([]Event, error) {
 
 func (f *file) add(e Event) {
 	f.LastID++
-	e.ID, e.Message, e.Next = f.LastID, clip(e.Message), clip(e.Next)
+	e.ID = f.LastID
+	e.Message = clip(e.Message)
+	e.Next = clip(e.Next)
 	e.Host, _ = os.Hostname()
 	if e.Time.IsZero() {
 		e.Time = time.Now()
@@ -151,6 +155,11 @@ func (f *file) add(e Event) {
 	cut := max(0, len(f.Events)-keep)
 	old := slices.DeleteFunc(f.Events[:cut:cut], func(raw json.RawMessage) bool { return !f.awaited(decode(raw).ID) })
 	f.Events = append(old, f.Events[cut:]...)
+}
+
+// index returns the place of an event in f.Events, or -1.
+func (f *file) index(id int64) int {
+	return slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == id })
 }
 
 // heldBack reports whether an event has to wait for the outcome of a rollback.
@@ -181,7 +190,9 @@ func load(host layout.Layout) (f file, err error) {
 	if json.Unmarshal(data, &f) != nil {
 		f = file{}
 	}
-	f.Events, f.Queue = append([]json.RawMessage{}, f.Events...), append([]int64{}, f.Queue...)
+	// Empty lists are stored as [], and not as null.
+	f.Events = append([]json.RawMessage{}, f.Events...)
+	f.Queue = append([]int64{}, f.Queue...)
 	return f, nil
 }
 
@@ -196,8 +207,11 @@ func update(host layout.Layout, change func(*file) bool) error {
 	}
 	defer unlock()
 	f, err := load(host)
-	if err != nil || !change(&f) {
+	if err != nil {
 		return err
+	}
+	if changed := change(&f); !changed {
+		return nil
 	}
 	data, err := json.Marshal(f)
 	if err != nil {

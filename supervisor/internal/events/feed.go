@@ -29,13 +29,17 @@ func ObserveFeed(host layout.Layout, fallback string, fault error) error {
 		for _, e := range seen {
 			if id := faultID(e.Message); !slices.Contains(f.FeedFaults, id) {
 				selected, _ := versions.On(host).Read().Select()
-				e.Kind, e.Version = Feed, selected.Name
+				e.Kind = Feed
+				e.Version = selected.Name
 				f.add(e)
-				f.FeedFaults, changed = append(f.FeedFaults[max(0, len(f.FeedFaults)+1-keepFeedFaults):], id), true
+				f.FeedFaults = append(f.FeedFaults, id)
+				f.FeedFaults = f.FeedFaults[max(0, len(f.FeedFaults)-keepFeedFaults):]
+				changed = true
 			}
 		}
 		if fault == nil && len(f.FeedFaults) > 0 {
-			f.FeedFaults, changed = nil, true
+			f.FeedFaults = nil
+			changed = true
 		}
 		return changed
 	})

@@ -35,17 +35,9 @@ func Send(ctx context.Context, host layout.Layout, command string) error {
 		if f.heldBack(id) {
 			break
 		}
-		if i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == id }); i >= 0 {
-			send := proc.Command{Args: proc.Shell(command), Dir: "/", Stdin: bytes.NewReader(append(f.Events[i], '\n'))}
-			send.Root = host.Root
-			if err := send.Run(ctx); errors.Is(err, report.ErrUnconfined) {
-				return fmt.Errorf("on_event: %w", err)
-			} else if err != nil {
-				// What it printed may hold the receiver's address and token.
-				if status := proc.ExitCode(err); status >= 0 {
-					return fmt.Errorf("on_event exited with status %d", status)
-				}
-				return fmt.Errorf("on_event was killed, or did not end within %s", proc.DefaultTimeout)
+		if i := f.index(id); i >= 0 {
+			if err := sendOne(ctx, host, command, f.Events[i]); err != nil {
+				return err
 			}
 		}
 		err := update(host, func(f *file) bool {
@@ -57,4 +49,25 @@ func Send(ctx context.Context, host layout.Layout, command string) error {
 		}
 	}
 	return nil
+}
+
+func sendOne(ctx context.Context, host layout.Layout, command string, event json.RawMessage) error {
+	send := proc.Command{
+		Args:  proc.Shell(command),
+		Dir:   "/",
+		Root:  host.Root,
+		Stdin: bytes.NewReader(append(event, '\n')),
+	}
+	err := send.Run(ctx)
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, report.ErrUnconfined) {
+		return fmt.Errorf("on_event: %w", err)
+	}
+	// What it printed may hold the receiver's address and token.
+	if status := proc.ExitCode(err); status >= 0 {
+		return fmt.Errorf("on_event exited with status %d", status)
+	}
+	return fmt.Errorf("on_event was killed, or did not end within %s", proc.DefaultTimeout)
 }

@@ -24,7 +24,8 @@ func Unreported(host layout.Layout) (list []Event) {
 // Reported notes that the fleet server has the events up to id.
 func Reported(host layout.Layout, id int64) error {
 	return update(host, func(f *file) bool {
-		if f.Reported != nil && id <= *f.Reported || id > f.LastID {
+		known := f.Reported != nil && id <= *f.Reported
+		if known || id > f.LastID {
 			return false
 		}
 		f.Reported = &id
@@ -34,5 +35,6 @@ func Reported(host layout.Layout, id int64) error {
 
 // awaited reports whether on_event or the fleet server has yet to get an event.
 func (f *file) awaited(id int64) bool {
-	return slices.Contains(f.Queue, id) || f.Reported != nil && id > max(*f.Reported, f.LastID-keepQueued)
+	unreported := f.Reported != nil && id > max(*f.Reported, f.LastID-keepQueued)
+	return unreported || slices.Contains(f.Queue, id)
 }

@@ -22,36 +22,53 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 		return 0, nil
 	}
 	err = update(host, func(f *file) bool {
-		before, noted := f.Rollbacks, map[string]time.Time{}
-		record := func(l versions.Failure) {
-			f.add(Event{Time: l.Time, Kind: Rollback, Version: l.Version, To: running, Message: l.Reason})
-			f.Open, f.OpenUntil = f.LastID, time.Now().Add(rollbackWait)
-			f.Rollbacks++
-		}
-		for _, l := range versions.On(host).Failures(st) {
-			if seen, ok := f.Noted[l.Version]; !ok || !seen.Equal(l.Time) {
-				// A version that was refused or revoked is a rollback only if it was running.
-				switch _, gone := os.Lstat(host.Versions(l.Version)); {
-				case l.Version == running:
-					continue // the rollback has yet to happen
-				case (gone != nil || st.Cause(l.Version) == versions.Revoked) && l.Version != f.Running:
-					f.add(Event{Time: l.Time, Kind: Failure, Version: l.Version, Message: l.Reason})
-				default:
-					record(l)
-				}
-			}
-			noted[l.Version] = l.Time
-		}
+		before := f.Rollbacks
+		noted := f.addFailures(host, running, st)
 		// A version that is gone was put off, and had changed nothing.
 		left := f.Running != running && f.Running != "" && durable.Exists(host.Versions(f.Running))
 		if st.Pin == running && f.Rollbacks == before && left {
-			record(versions.Failure{Version: f.Running, Reason: "an operator pinned " + running})
+			f.addRollback(versions.Failure{Version: f.Running, Reason: "an operator pinned " + running}, running)
 		}
 		changed := f.Running != running || !maps.EqualFunc(f.Noted, noted, time.Time.Equal)
-		f.Running, f.Noted, rollbacks = running, noted, f.Rollbacks
+		f.Running = running
+		f.Noted = noted
+		rollbacks = f.Rollbacks
 		return changed
 	})
 	return rollbacks, err
+}
+
+// addFailures adds an event for each failure that is new, and returns the failures that the history now has.
+func (f *file) addFailures(host layout.Layout, running string, st versions.State) map[string]time.Time {
+	noted := map[string]time.Time{}
+	for _, failure := range versions.On(host).Failures(st) {
+		name := failure.Version
+		if seen, ok := f.Noted[name]; ok && seen.Equal(failure.Time) {
+			noted[name] = failure.Time
+			continue
+		}
+		if name == running {
+			continue // the rollback has yet to happen
+		}
+		noted[name] = failure.Time
+		// A version that was refused or revoked is a rollback only if it was running.
+		_, err := os.Lstat(host.Versions(name))
+		refusedOrRevoked := err != nil || st.Cause(name) == versions.Revoked
+		if refusedOrRevoked && name != f.Running {
+			f.add(Event{Time: failure.Time, Kind: Failure, Version: name, Message: failure.Reason})
+		} else {
+			f.addRollback(failure, running)
+		}
+	}
+	return noted
+}
+
+// addRollback adds a rollback's event, and holds it back until CloseRollback.
+func (f *file) addRollback(from versions.Failure, to string) {
+	f.add(Event{Time: from.Time, Kind: Rollback, Version: from.Version, To: to, Message: from.Reason})
+	f.Open = f.LastID
+	f.OpenUntil = time.Now().Add(rollbackWait)
+	f.Rollbacks++
 }
 
 // CloseRollback adds to the last rollback's event what its converge has left, and lets the event be sent.
@@ -61,19 +78,22 @@ func CloseRollback(host layout.Layout, left []string) error {
 		if f.Open == 0 {
 			return false
 		}
-		i := slices.IndexFunc(f.Events, func(raw json.RawMessage) bool { return decode(raw).ID == f.Open })
-		if i >= 0 {
+		if i := f.index(f.Open); i >= 0 {
 			f.complete(i, left)
 		}
-		f.Open, f.OpenUntil = 0, time.Time{}
+		f.Open = 0
+		f.OpenUntil = time.Time{}
 		return true
 	})
 }
 
-// complete adds the sentences that an event does not have yet. If it may have been sent, they get an event of their own.
+// complete adds the sentences that an event does not have yet. If it may have been sent, they get an event of
+// their own.
 func (f *file) complete(index int, sentences []string) {
 	e := decode(f.Events[index])
-	sentences = slices.DeleteFunc(slices.Clone(sentences), func(s string) bool { return strings.Contains(e.Message, s) })
+	sentences = slices.DeleteFunc(slices.Clone(sentences), func(s string) bool {
+		return strings.Contains(e.Message, s)
+	})
 	if len(sentences) == 0 {
 		return
 	}
@@ -83,7 +103,8 @@ func (f *file) complete(index int, sentences []string) {
 		return
 	}
 	// A long reason must not crowd them out.
-	reason := strings.ToValidUTF8(e.Message[:min(len(e.Message), max(textLimit/2, textLimit-len(added)-2))], "")
+	room := max(textLimit/2, textLimit-len(added)-len("; "))
+	reason := strings.ToValidUTF8(e.Message[:min(len(e.Message), room)], "")
 	e.Message = clip(reason + "; " + added)
 	f.Events[index], _ = json.Marshal(e) // it has been decoded
 }

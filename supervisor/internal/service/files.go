@@ -21,16 +21,16 @@ const rollbackLink = "/usr/sbin/holdfast-rollback"
 // the program is the installed one, and its companions are in place already.
 func layOut(host layout.Layout, program string) error {
 	from := filepath.Dir(program)
-	copies := [][2]string{
+	copies := []struct{ from, to string }{
 		{filepath.Join(from, "holdfast-launcher"), host.Libexec("launcher")},
 		{filepath.Join(from, "rollback.sh"), host.Libexec("rollback.sh")},
 		{program, host.Program()},
 	}
 	inPlace := durable.SameFile(program, host.Program())
 	for _, c := range copies {
-		needed := c[0]
+		needed := c.from
 		if inPlace {
-			needed = c[1]
+			needed = c.to
 		}
 		if !exists(needed) {
 			return report.Hint(fmt.Errorf("%s is missing", needed),
@@ -41,7 +41,7 @@ func layOut(host layout.Layout, program string) error {
 		return nil
 	}
 	for _, c := range copies {
-		if err := copyFile(c[0], c[1]); err != nil {
+		if err := copyFile(c.from, c.to); err != nil {
 			return err
 		}
 	}
@@ -53,7 +53,13 @@ func layOut(host layout.Layout, program string) error {
 	if err := durable.MkdirAll(filepath.Dir(link), 0o755); err != nil {
 		return err
 	}
-	if err := errors.Join(durable.Remove(link), durable.Symlink(target, link), durable.SyncDir(filepath.Dir(link))); err != nil {
+	if err := durable.Remove(link); err != nil {
+		return err
+	}
+	if err := durable.Symlink(target, link); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(filepath.Dir(link)); err != nil {
 		return err
 	}
 	return copyShare(host, from)
@@ -78,7 +84,9 @@ func clearOut(host layout.Layout) error {
 	for _, pattern := range []string{
 		"lib/systemd/system/holdfast.service",
 		"share/holdfast", "share/doc/holdfast", "share/man/man[18]/holdfast*.gz",
-		"share/bash-completion/completions/holdfast", "share/zsh/vendor-completions/_holdfast", "share/fish/vendor_completions.d/holdfast.fish",
+		"share/bash-completion/completions/holdfast",
+		"share/zsh/vendor-completions/_holdfast",
+		"share/fish/vendor_completions.d/holdfast.fish",
 	} {
 		names, _ := fs.Glob(os.DirFS(host.Path("/usr")), pattern) // only a bad pattern is an error
 		for _, name := range names {

@@ -51,14 +51,25 @@ type manager struct {
 func find(platform string) (manager, error) {
 	switch platform {
 	case "linux-systemd":
-		return manager{"/etc/systemd/system/holdfast.service", systemd.Unit, 0o644,
-			"systemctl daemon-reload && systemctl start --no-block holdfast.service", "systemctl stop holdfast.service"}, nil
+		return manager{
+			path:  "/etc/systemd/system/holdfast.service",
+			text:  systemd.Unit,
+			mode:  0o644,
+			start: "systemctl daemon-reload && systemctl start --no-block holdfast.service",
+			stop:  "systemctl stop holdfast.service",
+		}, nil
 	case "linux-openrc":
-		return manager{"/etc/init.d/holdfast", openRCScript, 0o755,
-			"rc-service holdfast start", "rc-service holdfast stop"}, nil
+		return manager{
+			path:  "/etc/init.d/holdfast",
+			text:  openRCScript,
+			mode:  0o755,
+			start: "rc-service holdfast start",
+			stop:  "rc-service holdfast stop",
+		}, nil
 	}
-	return manager{}, report.Hint(
-		fmt.Errorf("this host's init (%s) is not supported: holdfast upgrades and rolls back by exiting, and SysV init never starts a service again", platform),
+	const text = "this host's init (%s) is not supported: " +
+		"holdfast upgrades and rolls back by exiting, and SysV init never starts a service again"
+	return manager{}, report.Hint(fmt.Errorf(text, platform),
 		"use systemd or OpenRC, or run `holdfast converge` from cron, without rollback")
 }
 
@@ -68,7 +79,8 @@ func open(ctx context.Context, host layout.Layout) (manager, kardianos.Service, 
 		m, err := find("linux-systemd")
 		return m, nil, err
 	}
-	if (proc.Command{Args: []string{"dpkg-query", "--search", host.Program()}}).Run(ctx) == nil {
+	search := proc.Command{Args: []string{"dpkg-query", "--search", host.Program()}}
+	if err := search.Run(ctx); err == nil {
 		return manager{}, nil, report.Hint(errors.New("holdfast was installed from the .deb, and dpkg owns its files"),
 			"upgrade it with `dpkg -i`, or remove it with `dpkg -r holdfast`")
 	}
@@ -94,7 +106,8 @@ func Install(ctx context.Context, host layout.Layout, program, version string) e
 	if err := layOut(host, program); err != nil {
 		return err
 	}
-	if err := (proc.Command{Args: []string{host.Program(), "deliver", "--packaged", version}, Stdout: os.Stdout}).Run(ctx); err != nil {
+	deliver := proc.Command{Args: []string{host.Program(), "deliver", "--packaged", version}, Stdout: os.Stdout}
+	if err := deliver.Run(ctx); err != nil {
 		return fmt.Errorf("deliver %s: %w", host.Program(), err)
 	}
 	if s != nil && !exists(m.path) {
@@ -104,8 +117,11 @@ func Install(ctx context.Context, host layout.Layout, program, version string) e
 		}
 	}
 	// The library neither replaces this file nor syncs it.
-	if err := put(host.Path(m.path), []byte(m.text), m.mode); err != nil || s == nil {
+	if err := put(host.Path(m.path), []byte(m.text), m.mode); err != nil {
 		return err
+	}
+	if s == nil {
+		return nil
 	}
 	if err := (proc.Command{Args: proc.Shell(m.start)}).Run(ctx); err != nil {
 		return fmt.Errorf("%s: %w", m.start, err)
@@ -140,7 +156,10 @@ func Uninstall(ctx context.Context, host layout.Layout) error {
 			return fmt.Errorf("unregister %s: %w", m.path, err)
 		}
 	}
-	return errors.Join(durable.Delete(host.Path(m.path)), clearOut(host))
+	// As much as possible is removed, whatever fails.
+	serviceErr := durable.Delete(host.Path(m.path))
+	filesErr := clearOut(host)
+	return errors.Join(serviceErr, filesErr)
 }
 
 // betweenConverges waits for a command's converge to end, and keeps the next one out until unlock

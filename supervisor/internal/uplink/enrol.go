@@ -63,7 +63,11 @@ func hashOf(i fleet.Invitation) string { return fleet.Hash(i.Secret)[:16] }
 // If the server refuses, the host stays as it was. An empty name means the host's own.
 func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name string) (e config.Enrolment, err error) {
 	c := identify(host)
-	c.Server, c.Name = i.Server, cmp.Or(name, hostName(host))
+	c.Server = i.Server
+	c.Name = name
+	if name == "" {
+		c.Name = hostName(host)
+	}
 	c.Rename = name != ""
 	if c.Transport, err = checkInvitation(i); err != nil {
 		return e, err
@@ -94,7 +98,9 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 		}
 		return e, err
 	}
-	e.Name, e.Credential, e.Machine = c.Name, c.Credential, c.Machine
+	e.Name = c.Name
+	e.Credential = c.Credential
+	e.Machine = c.Machine
 	e.Used = append(slices.Clone(e.Used[max(0, len(e.Used)-usedKept+1):]), hashOf(i))
 	if err := install(ctx, host, i, e); err != nil {
 		return e, err
@@ -146,7 +152,8 @@ func pendingCredential(host layout.Layout, purpose string) (string, error) {
 func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e config.Enrolment) error {
 	keys := map[string][]byte{}
 	for _, key := range i.Keys {
-		keys["enrolment-"+fleet.Hash(key)[:8]+".pub"] = []byte("untrusted comment: from an invitation\n" + key + "\n")
+		name := "enrolment-" + fleet.Hash(key)[:8] + ".pub"
+		keys[name] = []byte("untrusted comment: from an invitation\n" + key + "\n")
 	}
 	if err := bundle.Trust(ctx, host, keys); err != nil {
 		return err

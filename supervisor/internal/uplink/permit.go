@@ -45,7 +45,8 @@ func (r *Reporter) Blocked(ctx context.Context, release feed.Release, fault erro
 	return r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: true}, 2*fleet.CallLimit)
 }
 
-// WindowClosed tells the server that the host no longer needs its place. If that is not heard, the deadline frees the place.
+// WindowClosed tells the server that the host no longer needs its place. If that is not heard, the deadline
+// frees the place.
 func (r *Reporter) WindowClosed(ctx context.Context, refusal *feed.Refusal) {
 	report.Step(ctx, "reporting to the fleet server", admitLimit)
 	r.setTry(try{version: refusal.Version, state: fleet.StateBlocked, reason: refusal.Error(), why: refusal.Why})
@@ -69,9 +70,12 @@ func (t try) apply(s *fleet.Status) {
 	if t.version == "" {
 		return
 	}
-	s.Version, s.State, s.Reason = t.version, t.state, t.reason
+	s.Version = t.version
+	s.State = t.state
+	s.Reason = t.reason
 	s.OnTrial = true
 	if t.why != "" {
-		s.Feed.Waiting, s.Feed.Why = t.version, string(t.why)
+		s.Feed.Waiting = t.version
+		s.Feed.Why = string(t.why)
 	}
 }

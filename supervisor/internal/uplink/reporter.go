@@ -34,6 +34,8 @@ const (
 	stuckAfter = 10
 )
 
+var errNotEnrolled = errors.New("this host is not enrolled with a fleet server")
+
 // Reporter sends one host's reports. For a host that is not enrolled, it does nothing.
 type Reporter struct {
 	host    layout.Layout
@@ -70,7 +72,13 @@ type Reporter struct {
 
 // New returns a reporter that names the given version of the program. news may be nil.
 func New(host layout.Layout, program string, news chan<- struct{}) *Reporter {
-	return &Reporter{host: host, program: program, news: news, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+	return &Reporter{
+		host:    host,
+		program: program,
+		news:    news,
+		wake:    make(chan struct{}, 1),
+		turn:    make(chan struct{}, 1),
+	}
 }
 
 func ring(bell chan<- struct{}) {
@@ -103,7 +111,8 @@ func (r *Reporter) BeginPoll() {
 func (r *Reporter) ByHand(newest string) *Reporter {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.byHand, r.newest = true, newest
+	r.byHand = true
+	r.newest = newest
 	r.view.Status.Feed.Waiting = ""
 	return r
 }
@@ -127,8 +136,9 @@ func (r *Reporter) note(field *error, err error) {
 // Run reports at each interval, and at once when something happens, until ctx ends.
 func (r *Reporter) Run(ctx context.Context) {
 	var timer <-chan time.Time
-	var invited time.Time
-	for enrolRetry := time.Duration(0); ; {
+	var enrolAt time.Time
+	var enrolRetry time.Duration
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -140,20 +150,23 @@ func (r *Reporter) Run(ctx context.Context) {
 		r.mu.Unlock()
 		// A new machine's first poll waits its turn here, and so finds the host enrolled.
 		r.turn <- struct{}{}
-		if !time.Now().Before(invited) {
+		if !time.Now().Before(enrolAt) {
 			e, _ := config.LoadEnrolment(r.host)
 			err := enrolFromImage(ctx, r.host, e.Used)
-			if r.note(&r.enrolErr, err); err == nil {
-				enrolRetry, invited = 0, time.Time{}
+			r.note(&r.enrolErr, err)
+			if err == nil {
+				enrolRetry = 0
+				enrolAt = time.Time{}
 			} else {
 				enrolRetry = min(max(firstRetry, 2*enrolRetry), interval)
-				invited = time.Now().Add(vary(enrolRetry))
+				enrolAt = time.Now().Add(vary(enrolRetry))
 			}
 		}
 		_, _ = r.call(ctx, nil) // Err gives its error
-		times := slices.DeleteFunc([]time.Time{r.due, invited}, time.Time.IsZero)
+		times := slices.DeleteFunc([]time.Time{r.due, enrolAt}, time.Time.IsZero)
 		<-r.turn
-		if timer = nil; len(times) > 0 {
+		timer = nil
+		if len(times) > 0 {
 			timer = time.After(time.Until(slices.MinFunc(times, time.Time.Compare)))
 			select {
 			case <-ctx.Done():
@@ -174,7 +187,8 @@ func (r *Reporter) Admit(ctx context.Context, release feed.Release, downloaded b
 // Ask is Admit with the reason for a no.
 func (r *Reporter) Ask(ctx context.Context, release feed.Release, downloaded bool) error {
 	r.mu.Lock()
-	down, limit := r.err, max(admitLimit, 2*r.took)
+	down := r.err
+	limit := max(admitLimit, 2*r.took)
 	r.newest = cmp.Or(r.newest, release.Version)
 	r.mu.Unlock()
 	// A revocation may be next in the feed, so polls do not wait for a server that is known to be down.
@@ -190,7 +204,10 @@ func (r *Reporter) send(ctx context.Context, ask *fleet.Ask, limit time.Duration
 	defer cancel()
 	select {
 	case r.turn <- struct{}{}:
-		defer func() { <-r.turn; ring(r.wake) }()
+		defer func() {
+			<-r.turn
+			ring(r.wake)
+		}()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -208,35 +225,45 @@ func (r *Reporter) connect() error {
 	if r.client != nil && reflect.DeepEqual(e, r.enrolment) {
 		return nil
 	}
-	r.client, r.due, r.retry = nil, time.Time{}, 0
+	r.client = nil
+	r.due = time.Time{}
+	r.retry = 0
 	if e.Credential == "" {
 		return nil
 	}
 	c := identify(r.host)
-	c.Server, c.Credential, c.Name = e.Server, e.Credential, e.Name
+	c.Server = e.Server
+	c.Credential = e.Credential
+	c.Name = e.Name
 	var ca []byte
 	var err error
 	if e.CAFile != "" {
 		ca, err = durable.ReadFile(r.host.Path(e.CAFile), fleet.InvitationLimit)
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		c.Transport, err = fleet.Transport(ca)
+	c.Transport, err = fleet.Transport(ca)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		r.enrolment, r.client = e, c
-	}
-	return err
+	r.enrolment = e
+	r.client = c
+	return nil
 }
 
 // call sends a report if there is something to ask or to tell, or one is due. The caller holds the turn.
 func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answer, err error) {
-	if err := r.connect(); r.client == nil {
+	err = r.connect()
+	if r.client == nil {
 		r.note(&r.err, err)
-		return answer, cmp.Or(err, errors.New("this host is not enrolled with a fleet server"))
+		return answer, cmp.Or(err, errNotEnrolled)
 	}
 	r.mu.Lock()
-	view, interval := r.view, r.interval
-	newest, byHand := r.newest, r.byHand
+	view := r.view
+	interval := r.interval
+	newest := r.newest
+	byHand := r.byHand
 	r.mu.Unlock()
 	began := time.Now()
 	if view.Status.Feed.Error == "" || r.retry > 0 {
@@ -257,41 +284,68 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 		ask.ByHand = byHand
 		// A host that is refused a release goes on to ask for older ones, but it still waits for the newest.
 		out.Feed.Waiting = cmp.Or(standing.Feed.Waiting, newest, ask.Version)
-		out.Feed.Why, out.Feed.Stuck = string(feed.NotAdmitted), false
+		out.Feed.Why = string(feed.NotAdmitted)
+		out.Feed.Stuck = false
 	}
 	answer, taken, err := r.client.Report(ctx, out)
 	if refusal, ok := errors.AsType[*fleet.Refusal](err); ok && refusal.Status == http.StatusUnauthorized {
-		err = report.Hint(err, "enrol it again with: holdfast enrol FILE\nor have it leave the fleet by deleting %s", r.host.Etc(config.EnrolmentName))
+		const next = "enrol it again with: holdfast enrol FILE\nor have it leave the fleet by deleting %s"
+		err = report.Hint(err, next, r.host.Etc(config.EnrolmentName))
 	}
-	if r.note(&r.err, err); err != nil {
-		r.period = min(cmp.Or(r.period, interval), interval)
-		r.retry = min(max(firstRetry, 2*r.retry), r.period)
-		r.due = time.Now().Add(vary(r.retry))
+	r.note(&r.err, err)
+	if err != nil {
+		r.scheduleRetry(interval)
 		return answer, err
 	}
-	if r.sent, r.period, r.retry = standing, interval, 0; answer.Next > 0 && answer.Next < interval.Seconds() {
-		r.period = max(gap, time.Duration(answer.Next*float64(time.Second)))
-	}
-	r.due = time.Now().Add(vary(r.period))
+	r.sent = standing
+	r.scheduleNext(interval, answer)
 	r.mu.Lock()
 	r.took = time.Since(began)
 	r.mu.Unlock()
+	r.acknowledge(waiting, taken)
+	return answer, nil
+}
+
+func (r *Reporter) scheduleRetry(interval time.Duration) {
+	r.period = min(cmp.Or(r.period, interval), interval)
+	r.retry = min(max(firstRetry, 2*r.retry), r.period)
+	r.due = time.Now().Add(vary(r.retry))
+}
+
+// scheduleNext follows an answer, which may ask for the next report sooner than the interval.
+func (r *Reporter) scheduleNext(interval time.Duration, answer fleet.Answer) {
+	r.retry = 0
+	r.period = interval
+	if answer.Next > 0 && answer.Next < interval.Seconds() {
+		r.period = max(gap, time.Duration(answer.Next*float64(time.Second)))
+	}
+	r.due = time.Now().Add(vary(r.period))
+}
+
+// acknowledge notes that the server has taken that many of the waiting events, and has the rest sent at once.
+func (r *Reporter) acknowledge(waiting []fleet.Event, taken int) {
 	if taken > 0 {
-		if r.unsaved = waiting[taken-1].ID; events.Reported(r.host, r.unsaved) == nil {
+		r.unsaved = waiting[taken-1].ID
+		if err := events.Reported(r.host, r.unsaved); err == nil {
 			r.unsaved = 0
 		}
 	}
 	if taken < len(waiting) {
 		ring(r.wake)
 	}
-	return answer, nil
 }
 
 // unreported returns the events that the server does not have.
 func (r *Reporter) unreported() (list []fleet.Event) {
 	for _, e := range events.Unreported(r.host) {
 		if e.ID > r.unsaved {
-			list = append(list, fleet.Event{ID: e.ID, Time: e.Time, Kind: string(e.Kind), Version: e.Version, Message: e.Message})
+			list = append(list, fleet.Event{
+				ID:      e.ID,
+				Time:    e.Time,
+				Kind:    string(e.Kind),
+				Version: e.Version,
+				Message: e.Message,
+			})
 		}
 	}
 	return list

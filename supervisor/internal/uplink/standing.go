@@ -1,8 +1,6 @@
 package uplink
 
 import (
-	"cmp"
-	"maps"
 	"os"
 	"slices"
 	"time"
@@ -29,19 +27,32 @@ type View struct {
 
 // standing picks what the server is told. It holds no value and no file's content.
 func (v View) standing(host layout.Layout) fleet.Status {
-	st, store := v.Status, versions.On(host)
+	st := v.Status
 	selected, _ := v.Markers.Select()
 	s := fleet.Status{
-		Version: st.Version, State: string(st.State), Reason: st.Reason, OnTrial: st.OnTrial,
-		Feed:     fleet.Feed{Serial: st.Feed.Serial, Waiting: st.Feed.Waiting, Why: st.Feed.Why, Stuck: v.Markers.Paused() || v.Markers.Held()},
-		Findings: slices.DeleteFunc(slices.Clone(v.Findings), func(f report.Finding) bool { return f.Code == troubleCode }),
+		Version: st.Version,
+		State:   string(st.State),
+		Reason:  st.Reason,
+		OnTrial: st.OnTrial,
+		Feed: fleet.Feed{
+			Serial:  st.Feed.Serial,
+			Waiting: st.Feed.Waiting,
+			Why:     st.Feed.Why,
+			Stuck:   v.Markers.Paused() || v.Markers.Held(),
+		},
+		Findings: slices.DeleteFunc(slices.Clone(v.Findings), func(f report.Finding) bool {
+			return f.Code == troubleCode
+		}),
 	}
 	if st.PID == 0 {
-		s.Version, s.State, s.OnTrial = selected.Name, fleet.StateStopped, selected.Name != v.Markers.KnownGood
+		s.Version = selected.Name
+		s.State = fleet.StateStopped
+		s.OnTrial = selected.Name != v.Markers.KnownGood
 	}
 	if st.Feed.Downloading != "" {
 		// What held the last poll back, such as the window, no longer does.
-		s.Feed.Waiting, s.Feed.Why = st.Feed.Downloading, "downloading"
+		s.Feed.Waiting = st.Feed.Downloading
+		s.Feed.Why = "downloading"
 	}
 	if _, programFirst := v.Markers.Bridge(s.Version); programFirst && s.State == fleet.StateTrial {
 		// The server takes a trial for a release that is in place, and would give an excused host its place back.
@@ -58,18 +69,20 @@ func (v View) standing(host layout.Layout) fleet.Status {
 	if st.Unproven || slices.ContainsFunc(v.Findings, func(f report.Finding) bool { return f.Code == unhealthyCode }) {
 		s.Unhealthy = st.Unhealthy
 	}
+	s.Failed = v.failures(host)
+	return s
+}
+
+// failures returns the failed versions, newest first.
+func (v View) failures(host layout.Layout) (list []fleet.Failure) {
 	var goodArrived time.Time
 	if good, ok := v.Markers.Find(v.Markers.KnownGood); ok {
 		if info, err := os.Stat(good.Dir); err == nil {
 			goodArrived = info.ModTime()
 		}
 	}
-	when := map[string]time.Time{}
-	for name := range v.Markers.Failed {
-		when[name] = store.FailedAt(name)
+	for _, f := range slices.Backward(versions.On(host).Failures(v.Markers)) {
+		list = append(list, fleet.Failure{Version: f.Version, Reason: f.Reason, Past: f.Time.Before(goodArrived)})
 	}
-	for _, name := range slices.SortedFunc(maps.Keys(when), func(a, b string) int { return cmp.Or(when[b].Compare(when[a]), cmp.Compare(b, a)) }) {
-		s.Failed = append(s.Failed, fleet.Failure{Version: name, Reason: v.Markers.Failed[name], Past: when[name].Before(goodArrived)})
-	}
-	return s
+	return list
 }
