@@ -187,6 +187,30 @@ func TestAValueThatKnownGoodRefusesTooIsNotANewVersions(t *testing.T) {
 	}
 }
 
+func TestABadValueIsTheHostsHoweverEachReleaseWordsItsError(t *testing.T) {
+	h := newHost(t).withA()
+	h.deliver("A2", site("#page", "renderer: yaml"), "--wait")
+	h.write(stateEnv, "WORD=a: [\n")
+	h.reaches("A2", "failed")
+	h.says(h.refusesB(site("#page", "renderer: yaml", "id: page", "id: renamed")), "known-good version fails")
+	h.write(stateEnv, "WORD=fine\n")
+	h.runs("B")
+	h.wantNames(state + "failed")
+}
+
+func TestAReleaseThatCannotBePlannedFailsOnceTheHostsValueIsMended(t *testing.T) {
+	h := newHost(t).withA()
+	h.deliver("A2", site("#page", "renderer: yaml"), "--wait")
+	h.write(stateEnv, "WORD=a: [\nOTHER=b: [\n")
+	h.reaches("A2", "failed")
+	broken := site("#page", "renderer: yaml")
+	broken["page.tpl"] = "{{WORD}} {{OTHER}}\n"
+	h.says(h.refusesB(broken), "known-good version fails")
+	h.write(stateEnv, "WORD=fine\nOTHER=b: [\n")
+	h.awaitText(state+"failed/B", "page")
+	h.runs("A2")
+}
+
 func TestAValueThatIsMendedWhileItFailsTheConvergeCausesNoRollback(t *testing.T) {
 	h := newHost(t).withA()
 	h.shutDown()

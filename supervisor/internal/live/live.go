@@ -181,10 +181,26 @@ func Write(host layout.Layout, s Status) error {
 // Read returns the status of the host's supervisor, and whether one runs. Of a
 // supervisor that has written nothing yet, it knows only PID and Version.
 func Read(host layout.Layout) (Status, bool) {
-	var file stored
+	s := readFile(host)
+	pid, version := find(host, s.PID)
+	if pid == 0 {
+		return Status{}, false
+	}
+	if pid != s.PID || version != s.Version {
+		s = Status{PID: pid, Version: version, State: Starting, Findings: []report.Finding{}}
+	}
+	return s, true
+}
+
+// readFile returns the zero status if the file is missing or damaged.
+func readFile(host layout.Layout) Status {
 	data, err := durable.ReadFile(host.Run(FileName), sizeLimit)
-	if err != nil || json.Unmarshal(data, &file) != nil {
-		file = stored{}
+	if err != nil {
+		return Status{}
+	}
+	var file stored
+	if err := json.Unmarshal(data, &file); err != nil {
+		return Status{}
 	}
 	s := file.Status
 	s.Outcome = file.Outcome
@@ -195,12 +211,5 @@ func Read(host layout.Layout) (Status, bool) {
 		s.State = file.RealState
 		s.Reason = ""
 	}
-	pid, version := find(host, s.PID)
-	if pid == 0 {
-		return Status{}, false
-	}
-	if pid != s.PID || version != s.Version {
-		s = Status{PID: pid, Version: version, State: Starting, Findings: []report.Finding{}}
-	}
-	return s, true
+	return s
 }
