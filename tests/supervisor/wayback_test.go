@@ -22,7 +22,7 @@ func withUpstream(files map[string]string) map[string]string {
 
 func (h *host) runsUnproven(version string) {
 	h.t.Helper()
-	h.await(version+" to be unproven", func(l live) bool { return l.Version == version && strings.Contains(l.Reason, "is unproven") })
+	h.await(version+" to be unproven", func(l live) bool { return l.Version == version && l.State == "unproven" })
 }
 
 // withUnprovenU leaves A known-good on schema 1, and U unproven on schema 2, with a row from each.
