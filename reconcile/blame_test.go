@@ -137,6 +137,27 @@ func TestOnlyChecksThatFailedBeforeTheReleaseAreExcused(t *testing.T) {
 	}
 }
 
+func TestAFailedReleaseExcusesNoneOfTheChecksThatItBroke(t *testing.T) {
+	t.Parallel()
+	root, flags := t.TempDir(), t.TempDir()
+	checks := "health: {timeout: 1ms, checks: [{id: old, command: 'false'}, {id: new, command: '! test -e " + flags + "/new'}]}"
+	apply(t, root, oneFile(t, "1", "", strings.Replace(checks, "'false'", "'! test -e "+flags+"/old'", 1)))
+	testkit.WriteTree(t, flags, map[string]string{"old": ""})
+	failed := oneFile(t, "2", "", checks)
+	apply(t, root, failed)
+	testkit.WriteTree(t, flags, map[string]string{"new": ""})
+
+	o := reconcile.Options{Root: root, Release: oneFile(t, "3", "", checks)}
+	o.Supervisor.Failed = func(dir string) bool { return dir == failed }
+	_, err := reconcile.Apply(t.Context(), o)
+	testkit.WantError(t, err, "check new")
+
+	// What was failing before the failed release is still excused.
+	o.Release = oneFile(t, "4", ", notify: [a]", checks+"\nactions: {a: {run: 'rm "+flags+"/new'}}")
+	_, err = reconcile.Apply(t.Context(), o)
+	testkit.Check(t, err)
+}
+
 func TestAFailedChangeIsRefusedUntilAnInputChanges(t *testing.T) {
 	t.Parallel()
 	o := reconcile.Options{Root: t.TempDir(), Release: oneFile(t, "x", ", notify: [a]", `actions: {a: {run: 'test -n "$READY"'}}`)}

@@ -24,6 +24,9 @@ type Supervisor struct {
 	// Newer reports whether the release in dir came to the host after Options.Release
 	// did, so that a converge from there is a rollback. If it is nil, none did.
 	Newer func(dir string) bool
+	// Failed, if set, reports whether the release in dir has failed its trial, and the host has another
+	// to roll back to. The checks that it broke are then not excused for the release that replaces it.
+	Failed func(dir string) bool
 	// Trial reports whether the release is on trial now, and gives a text that changes
 	// each time that a release comes through one. It is nil if there are no trials.
 	Trial func() (underWay bool, last string)
