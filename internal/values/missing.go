@@ -34,8 +34,24 @@ func (e *MissingError) Error() string { return "no value for " + strings.Join(e.
 // ProbesFailed reports whether err is about missing keys, all of which have a probe that has failed.
 func (s *Set) ProbesFailed(err error) bool {
 	missing, ok := errors.AsType[*MissingError](err)
-	unprobed := func(key string) bool { return s.manifest.Values[key].Probe == "" || s.whyMissing[key] == nil }
-	return ok && !slices.ContainsFunc(missing.Keys, unprobed)
+	return ok && !slices.ContainsFunc(missing.Keys, func(key string) bool { return !s.probeFailed(key) })
+}
+
+func (s *Set) probeFailed(key string) bool {
+	return s.manifest.Values[key].Probe != "" && s.whyMissing[key] != nil
+}
+
+// Recall gives each key that lacks a value because its probe has failed the one that it had
+// in env, which Public returned earlier. The site is left out, since its files are read by now.
+func (s *Set) Recall(env []string) {
+	for _, line := range env {
+		key, text, _ := strings.Cut(line, "=")
+		if _, has := s.all[key]; has || key == siteKey || !s.probeFailed(key) {
+			continue
+		}
+		s.add(fromDefault, map[string]string{key: text})
+		s.Findings = append(s.Findings, report.Warnf("probe-failed", "%s has its last value, because %v", key, s.whyMissing[key]))
+	}
 }
 
 // Verdict joins a plan's faults with its missing keys, the required ones among

@@ -43,6 +43,9 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {
 		return p, err
 	}
+	if past.rollingBack { // the newer release may be what keeps a probe from working
+		p.Values.Recall(past.Installed.Env)
+	}
 	for _, key := range past.Installed.Hidden {
 		p.Values.Conceal(key)
 	}
