@@ -74,6 +74,7 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		o.Release = bridge.Release()
 	}
 	o.Supervisor.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
+	o.Supervisor.Failed = func(dir string) bool { return store.Read().AwaitsRollback(dir) }
 	o.Supervisor.Trial = func() (bool, string) {
 		underWay := v.Name != "" && !store.Read().TrialOver(v.Name)
 		return underWay, store.LastTrial()
