@@ -77,10 +77,9 @@ func (s *supervisor) rules() trial.Rules {
 }
 
 // tell gives the trial an event, and carries out the effect.
-func (s *supervisor) tell(ctx context.Context, e trial.Event) trial.Effect {
+func (s *supervisor) tell(ctx context.Context, e trial.Event) {
 	effect := s.decide(e)
 	s.carryOut(ctx, effect)
-	return effect
 }
 
 // decide gives the trial an event, and returns the effect for the caller to carry out.
