@@ -3,6 +3,7 @@ package apt
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -54,6 +55,29 @@ func TestOnlyWhatNothingElseNeedsIsUnneeded(t *testing.T) {
 	}, "\n")).graph()
 	if got, want := g.unneeded(g.below("app")), []string{"app", "own", "ring-a", "ring-b"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAnAlternativeIsNeededOnlyIfNoOtherHasTheVersion(t *testing.T) {
+	g := parseStatus(strings.Join([]string{
+		installed("dpkg"), installed("info"), installed("newer"), installed("shim"), installed("mailer", "Provides: mta (= 2)"),
+		installed("hosts", "Depends: dpkg (>= 0.9) | info, dpkg (>> 1.0) | newer, mta (>= 2) | shim"),
+	}, "\n")).graph()
+	if got := g.unneeded(map[string]bool{"info": true, "newer": true, "shim": true}); !slices.Equal(got, []string{"info", "shim"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestVersionsAreOrderedAsDpkgOrdersThem(t *testing.T) {
+	testkit.Need(t, "dpkg")
+	versions := strings.Fields("1 1.0 0:1.00 1.0-0 1.0~rc1 1.0~~ 1.0a 1.0+b1 1.0-1 1.0-1~deb12u1 1.0-1-2 1.10 1.9 1:0.1 1.0.")
+	for _, a := range versions {
+		for _, b := range versions {
+			want := exec.Command("dpkg", "--compare-versions", a, "<<", b).Run() == nil
+			if got := (relation{operator: "<<", version: b}).accepts(a); got != want {
+				t.Errorf("%s << %s is %v", a, b, got)
+			}
+		}
 	}
 }
 

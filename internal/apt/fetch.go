@@ -195,7 +195,7 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 		for _, on := range slices.Concat(fields.relations("Replaces")...) {
 			now := p.state(on.name)
 			listed := indexOf(c.Moves, on.name) >= 0 || indexOf(c.Shared, on.name) >= 0
-			if now.Version == "" || listed || on.excludes(ctx, now.Version) {
+			if now.Version == "" || listed || !on.accepts(now.Version) {
 				continue
 			}
 			if on.name == own {

@@ -1,12 +1,9 @@
 package apt
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
-
-	"holdfast/internal/proc"
 )
 
 // relation is one name in a field such as Depends, as in "libc6 (>= 2.36)".
@@ -14,15 +11,6 @@ type relation struct {
 	name string
 	// operator and version are empty if any version will do.
 	operator, version string
-}
-
-// excludes reports whether dpkg says that the relation is not about this version.
-func (r relation) excludes(ctx context.Context, version string) bool {
-	if r.version == "" {
-		return false
-	}
-	compare := command(queryTimeout, "dpkg", "--compare-versions", version, r.operator, r.version)
-	return proc.ExitCode(compare.Run(ctx)) == 1
 }
 
 // relations parses fields such as Depends. Each group holds alternatives, of which one is enough.
@@ -76,6 +64,16 @@ func (g graph) serving(user string, on relation) []string {
 	})
 }
 
+// fits reports whether a package that serves a dependency has, or provides, a version that it accepts.
+func (g graph) fits(name string, on relation) bool {
+	if on.version == "" || (baseName(name) == on.name && on.accepts(g.version(name))) {
+		return true
+	}
+	return slices.ContainsFunc(slices.Concat(g.packages[name].relations("Provides")...), func(provided relation) bool {
+		return provided.name == on.name && provided.version != "" && on.accepts(provided.version)
+	})
+}
+
 // below returns the packages and all that they depend on, directly or not.
 func (g graph) below(names ...string) map[string]bool {
 	found := map[string]bool{}
@@ -101,8 +99,7 @@ func (g graph) unneeded(candidates map[string]bool) []string {
 			var needed []string
 			for _, on := range group {
 				serving := g.serving(queue[0], on)
-				// Versions are not compared, so only an alternative that takes any version is known to do.
-				if on.version == "" && slices.ContainsFunc(serving, func(name string) bool { return !going[name] }) {
+				if slices.ContainsFunc(serving, func(name string) bool { return !going[name] && g.fits(name, on) }) {
 					needed = nil
 					break
 				}

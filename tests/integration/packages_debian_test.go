@@ -16,9 +16,9 @@ import (
 )
 
 // debianPackages are the servers and tools that `make test-packages` tries, unless TEST_PACKAGES names others.
-const debianPackages = `apache2 at bind9 cron dnsmasq dovecot-imapd exim4-daemon-light haproxy knot lighttpd locales
-	logrotate mariadb-server memcached monit mosquitto munin-node nano nginx openssh-server openvpn php-fpm postfix
-	postgresql-15 redis-server rsync rsyslog slapd snmpd squid sudo tinyproxy nsd vim vsftpd zsh`
+const debianPackages = `apache2 at bind9 cron dnsmasq dovecot-imapd emacs-nox exim4-daemon-light haproxy knot
+	lighttpd locales logrotate mariadb-server memcached monit mosquitto munin-node nano nginx openssh-server openvpn
+	php-fpm postfix postgresql-15 redis-server rsync rsyslog slapd snmpd squid sudo tinyproxy nsd vim vsftpd zsh`
 
 // inventory is what hoststate.py prints.
 type inventory map[string]string
