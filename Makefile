@@ -141,7 +141,7 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|VariablesMatchAnsible|TestEndlessTemplates' ./reconcile ./internal/jinja
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestLargeInputIsBounded ./tests/inputs
-	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
+	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 8h -run TestMixedReleases ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), and 100 troubled rollouts
