@@ -60,7 +60,7 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 // services will judge the change. It returns those of them that fail now.
 func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []string, err error) {
 	was := p.View.Installed.Baseline
-	units, err := system.UnitStates(ctx, p.View.Sys, p.Actions, p.Enabling)
+	units, err := p.View.Sys.UnitStates(ctx, p.Actions, p.Enabling)
 	if err != nil {
 		return nil, err
 	}

@@ -87,7 +87,7 @@ func (d differences) remaining(ctx context.Context, p *plan.Plan) differences {
 			driver := driversFor(sys)[item.Change.Driver]
 			return driver != nil && driver.Look(ctx, item.Change) == ""
 		case item.Unit != "":
-			return sys.Live() && !system.Stopped(ctx, sys, item.Unit)
+			return sys.Live() && !sys.Stopped(ctx, item.Unit)
 		case item.Action != nil:
 			return sys.Live() && actor.Act(ctx, *item.Action, nil) == nil
 		}

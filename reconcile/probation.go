@@ -17,7 +17,6 @@ import (
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
-	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -186,7 +185,7 @@ func (trial *probation) fallBack(ctx context.Context, failing []string) (Result,
 func forgetMended(ctx context.Context, c *converge, result *Result) {
 	c.sys.Units.ForgetAll()
 	c.tx.Differences = slices.DeleteFunc(c.tx.Differences, func(d txn.Difference) bool {
-		return d.Unit != "" && !system.Stopped(ctx, c.sys, d.Unit)
+		return d.Unit != "" && !c.sys.Stopped(ctx, d.Unit)
 	})
 	result.Findings = slices.DeleteFunc(result.Findings, func(f Finding) bool { return f.Code == "rollback-unhealthy" })
 }

@@ -62,7 +62,7 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 	}
 	// A rollback pulls only once the old files and firewall are back.
 	if last && !p.View.RollingBack() {
-		if err := system.PullImages(ctx, c.sys, p.Actions, c.before.units, p.StagedFiles()); err != nil {
+		if err := c.sys.PullImages(ctx, p.Actions, c.before.units, p.StagedFiles()); err != nil {
 			return err
 		}
 	}

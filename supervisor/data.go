@@ -322,7 +322,7 @@ func copyNumber(arg string) (int, error) {
 }
 
 func (a *app) dataOnTrial(d *snapshot.Data) bool {
-	return d.OnTrial(snapshot.Standing{LastTrial: versions.On(a.host).LastTrial()})
+	return d.OnTrial(snapshot.TrialState{LastTrial: versions.On(a.host).LastTrial()})
 }
 
 // findData returns the data directories with the given id or path, or all of them.

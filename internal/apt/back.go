@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/report"
 )
 
@@ -230,7 +231,7 @@ func (p *planner) needsFinishing(m Move, now State) bool {
 	if p.status.packages[m.Name].broken() {
 		return true
 	}
-	lacksFiles := now.Files < m.New.Files && exists(p.cached(m.Name, m.New))
+	lacksFiles := now.Files < m.New.Files && durable.Present(p.cached(m.Name, m.New))
 	hasNewerMark := now.Auto != m.New.Auto && now.Auto == m.Old.Auto
 	return lacksFiles || hasNewerMark
 }

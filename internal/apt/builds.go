@@ -104,7 +104,7 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 		listed[f.path] = !f.obsolete
 	}
 	err = eachMember(ctx, w.file, "--fsys-tarfile", func(path string, m *tar.Header, content io.Reader) {
-		isNew := !listed[path] && !exists(path)
+		isNew := !listed[path] && !durable.Present(path)
 		otherShape := shapes[path] != "" && shapes[path] != shapeOf(m)
 		otherBytes := m.Typeflag == tar.TypeReg && sums[path] != "" && sums[path] != digest(md5.New(), content)
 		if isNew || otherShape || otherBytes {

@@ -154,7 +154,7 @@ func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
 			continue
 		}
 		// A package that is only installed again can do with what the cache has.
-		if m.New.Version != m.Old.Version || !exists(r.cached(m.Name, m.New)) {
+		if m.New.Version != m.Old.Version || !durable.Present(r.cached(m.Name, m.New)) {
 			return nil, errors.Join(fmt.Errorf("%w %s %s", errDownload, m.Name, m.New.Version), failure)
 		}
 	}
@@ -170,7 +170,7 @@ func (h *Host) needsDownload(c *Change, m Move) bool {
 	if m.New.Version == "" || !unpacks {
 		return false
 	}
-	return !c.Back || !exists(h.cached(m.Name, m.New))
+	return !c.Back || !durable.Present(h.cached(m.Name, m.New))
 }
 
 // findShared adds the installed packages whose files a new one may take over, which an undo has to install again.

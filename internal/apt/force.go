@@ -94,7 +94,7 @@ func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *d
 		}
 		for _, m := range stuck {
 			r := status.packages[m.Name]
-			if r.installed() == "" || !exists(r.info(script)) {
+			if r.installed() == "" || !durable.Present(r.info(script)) {
 				continue
 			}
 			const text = "%s %s could not be taken off, so its %s script is skipped: %v"
@@ -156,7 +156,7 @@ func (h *Host) restoreTakenFiles(ctx context.Context, c *Change, moves []Move, s
 	for _, m := range moves {
 		r := status.packages[m.Name]
 		deb := h.cached(m.Name, m.New)
-		if r.installed() == m.New.Version && r.files() < m.New.Files && exists(deb) {
+		if r.installed() == m.New.Version && r.files() < m.New.Files && durable.Present(deb) {
 			debs = append(debs, deb)
 		}
 	}
@@ -224,7 +224,7 @@ func (h *Host) makePurgeSafe(r dpkgEntry, covered bool) error {
 	// dpkg deletes a conffile, and the backups that editors leave of it, only if the package's list has it.
 	for _, f := range r.conffiles() {
 		hasBackup := slices.ContainsFunc([]string{"~", ".bak", "%", ".dpkg-old"}, func(end string) bool {
-			return exists(f.path + end)
+			return durable.Present(f.path + end)
 		})
 		decided := covered && footprint.Debian.Compares(f.path)
 		if decided || hasBackup || f.changed() {

@@ -76,7 +76,7 @@ func manifestOf(dir string) (string, error) {
 func (h *Host) ledgerPath() string { return filepath.Join(h.Store, "ledger.json") }
 
 // InUse reports whether holdfast has anything to remember about this host's packages.
-func (h *Host) InUse() bool { return exists(h.ledgerPath()) }
+func (h *Host) InUse() bool { return durable.Present(h.ledgerPath()) }
 
 // readLedger returns the ledger and its text.
 func (h *Host) readLedger() (l ledger, text string, err error) {

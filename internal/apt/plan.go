@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/report"
 )
 
@@ -188,7 +189,7 @@ func (p *planner) fromCache(wants []Want) []Want {
 		_, arch, _ := strings.Cut(p.status.qualified(w.Name), ":")
 		version := cmp.Or(w.Version, p.status.packages[w.Name].version)
 		for _, arch := range []string{arch, "all"} {
-			if file := p.cached(w.Name, State{Version: version, Arch: arch}); exists(file) {
+			if file := p.cached(w.Name, State{Version: version, Arch: arch}); durable.Present(file) {
 				wants[i].file = file
 			}
 		}
@@ -211,7 +212,7 @@ func (p *planner) state(name string) State {
 	}
 	for _, c := range r.conffiles() {
 		s.Conffiles = append(s.Conffiles, c.path)
-		if exists(c.path + distSuffix) {
+		if durable.Present(c.path + distSuffix) {
 			s.Conffiles = append(s.Conffiles, c.path+distSuffix)
 		}
 	}

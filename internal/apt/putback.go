@@ -104,7 +104,10 @@ func leaveWithCluster(ctx context.Context, path string) error {
 	cluster, inEtc := strings.CutPrefix(dir, "/etc/postgresql/")
 	data := filepath.Join("/var/lib/postgresql", cluster)
 	isNeeded := slices.Contains([]string{"postgresql.conf", "pg_hba.conf", "pg_ident.conf"}, name)
-	if !inEtc || !isNeeded || !exists(filepath.Join(data, "PG_VERSION")) || exists(filepath.Join(data, name)) {
+	if !inEtc || !isNeeded {
+		return nil
+	}
+	if !durable.Present(filepath.Join(data, "PG_VERSION")) || durable.Present(filepath.Join(data, name)) {
 		return nil
 	}
 	return command(queryTimeout, "cp", "--archive", "--no-clobber", "--", path, data).Run(ctx)

@@ -39,7 +39,7 @@ func (h *Host) packRemains(ctx context.Context, r dpkgEntry, name string, s Stat
 	}
 	var present []string
 	for _, c := range r.conffiles() {
-		if exists(c.path) {
+		if durable.Present(c.path) {
 			present = append(present, c.path)
 		}
 	}
@@ -75,7 +75,7 @@ func (h *Host) restoreRemains(ctx context.Context, c *Change, moves []Move, befo
 		r := now.packages[m.Name]
 		deb := h.cached(m.Name, m.New.remains())
 		overwritten := r.phase == "config-files" && !before.packages[m.Name].hasRemainsOf(m.New.Removed)
-		if m.New.Removed != "" && overwritten && exists(deb) {
+		if m.New.Removed != "" && overwritten && durable.Present(deb) {
 			debs = append(debs, deb)
 			names = append(names, baseName(m.Name)+":"+m.New.Arch)
 			err = errors.Join(err, removeAddedConffiles(r, m.New))

@@ -84,7 +84,7 @@ func omitHostsChanges(tree string, r dpkgEntry) error {
 		switch {
 		case c.obsolete || c.changed():
 			err = durable.Remove(packed)
-		case !exists(c.path):
+		case !durable.Present(c.path):
 			// As long as dpkg knows of a conffile that the host has deleted, it does not bring it back.
 			listed.WriteString(c.path + "\n")
 			err = durable.WriteWithDirs(packed, nil, 0o644)

@@ -21,7 +21,7 @@ func keepingDpkgWhole(ctx context.Context, putBack func() error) error {
 	maps.DeleteFunc(ended, func(path, _ string) bool { return remaining[path] != "" })
 	for path, divertedTo := range ended {
 		// It may lie in a directory that was not compared.
-		if !exists(path) && exists(divertedTo) {
+		if !durable.Present(path) && durable.Present(divertedTo) {
 			err = errors.Join(err, durable.Move(divertedTo, path))
 		}
 	}

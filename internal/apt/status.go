@@ -273,8 +273,3 @@ func readText(path string) (string, error) {
 	}
 	return string(data), err
 }
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}

@@ -32,7 +32,7 @@ func (h *Host) begin() error { return durable.MkdirAll(h.workPath(""), 0o755) }
 
 // Tidy follows a converge that stands or was undone. It costs one system call unless that converge dealt with packages.
 func (h *Host) Tidy(undone bool) error {
-	if !exists(h.workPath("")) {
+	if !durable.Present(h.workPath("")) {
 		return nil
 	}
 	// Each of these is worth doing even if another fails.

@@ -17,7 +17,7 @@ const distSuffix = ".dpkg-dist"
 // Undo returns the packages to their state before a change, however far Apply or an earlier Undo got.
 // It needs a network only for a .deb that has been lost from the cache and that no release has.
 func (h *Host) Undo(ctx context.Context, c *Change) error {
-	if len(c.Moves) > 0 || exists(h.footprintPath(c.ID)) {
+	if len(c.Moves) > 0 || durable.Present(h.footprintPath(c.ID)) {
 		if err := h.undoMoves(ctx, c); err != nil {
 			return err
 		}
@@ -30,7 +30,7 @@ func (h *Host) undoMoves(ctx context.Context, c *Change) error {
 	if err != nil {
 		// If the lock is what kept the change from starting, there is nothing to wait for.
 		status, moves, err := c.toUndo()
-		if err == nil && status.reached(moves) && !exists(h.footprintPath(c.ID)) {
+		if err == nil && status.reached(moves) && !durable.Present(h.footprintPath(c.ID)) {
 			return nil
 		}
 		if unlock, err = lock(ctx, undoLockWait); err != nil {
@@ -51,7 +51,7 @@ func (h *Host) undoMoves(ctx context.Context, c *Change) error {
 	if len(moves) == 0 || (settled && status.reached(moves)) {
 		return nil
 	}
-	if c.ID != "" && runsDpkg(moves) && !exists(h.footprintPath(c.ID)) {
+	if c.ID != "" && runsDpkg(moves) && !durable.Present(h.footprintPath(c.ID)) {
 		h.noteLostFootprint(fs.ErrNotExist)
 	}
 	return h.undoPackages(ctx, c, status, h.possible(ctx, c, status, moves), nil)
@@ -131,7 +131,7 @@ func (r dpkgEntry) amidConffiles(version string) bool {
 		return false
 	}
 	return slices.ContainsFunc(r.conffiles(), func(f conffile) bool {
-		return !f.obsolete && !exists(f.path+".dpkg-new") && f.changed()
+		return !f.obsolete && !durable.Present(f.path+".dpkg-new") && f.changed()
 	})
 }
 

@@ -128,6 +128,12 @@ func SameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
+// Present reports whether anything can be seen at a path, even a link that leads nowhere.
+func Present(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
 // Exists reports whether a path leads to something, or may do so behind a directory that cannot be read.
 func Exists(path string) bool {
 	_, err := os.Stat(path)

@@ -1,10 +1,10 @@
 package release
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 
+	"holdfast/internal/durable"
 	"holdfast/internal/manifest"
 )
 
@@ -26,7 +26,7 @@ func needsFormatMark(source string, m *manifest.Manifest) bool {
 		return true
 	}
 	hasCondition := slices.ContainsFunc(m.Commands(), func(c manifest.Command) bool { return c.Decides })
-	return hasCondition || exists(filepath.Join(source, "sites"))
+	return hasCondition || durable.Present(filepath.Join(source, "sites"))
 }
 
 // IsFirstFormat reports whether the release is sealed, and has no mark of a later format. A host may be running
@@ -35,12 +35,7 @@ func (r *Release) IsFirstFormat() bool {
 	if r.firstFormat == nil {
 		sums, _ := sourceSums(r.Dir) // a release without a list is a source
 		sealed := sums[manifest.FileName] != "" && sums[RevisionName] != ""
-		r.firstFormat = new(sealed && !exists(filepath.Join(r.Dir, formatName)))
+		r.firstFormat = new(sealed && !durable.Present(filepath.Join(r.Dir, formatName)))
 	}
 	return *r.firstFormat
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -16,9 +16,9 @@ type Want struct {
 	Schema
 }
 
-// Standing is where the release that is being converged stands among the host's
+// TrialState is where the release that is being converged stands among the host's
 // versions. The zero value is a host without a supervisor, which has no trials.
-type Standing struct {
+type TrialState struct {
 	// LastTrial changes each time that a version comes through its trial. Its form is that of versions.Store.LastTrial.
 	LastTrial string
 	// OnTrial is set if the release has yet to come through its own.
@@ -30,7 +30,7 @@ type Standing struct {
 }
 
 // trial splits LastTrial into the markers and the number.
-func (at Standing) trial() (markers string, number int64) {
+func (at TrialState) trial() (markers string, number int64) {
 	markers, digits, _ := strings.Cut(at.LastTrial, "#")
 	number, _ = strconv.ParseInt(digits, 10, 64) // 0 stands for no number
 	return markers, number
@@ -54,7 +54,7 @@ const (
 )
 
 // OnTrial reports whether the release that migrated the data has yet to pass its trial.
-func (s State) OnTrial(at Standing) bool {
+func (s State) OnTrial(at TrialState) bool {
 	markers, number := at.trial()
 	if s.Trial == "" || (s.TrialNumber != 0 && s.TrialNumber != number) {
 		return false
@@ -66,7 +66,7 @@ func (s State) OnTrial(at Standing) bool {
 // last migration's trial, so that no later state of the markers can revive it. That is so
 // if a proven release takes the data on. After a trial that passed, it waits for the next
 // release, since a converge of the same one is to write nothing.
-func (s State) TrialIsOver(at Standing) bool {
+func (s State) TrialIsOver(at TrialState) bool {
 	if s.OnTrial(at) {
 		return !at.OnTrial
 	}
@@ -79,7 +79,7 @@ func (s *State) endTrial() {
 }
 
 // Decide says what a release that wants the given schema needs. A Restore is of the snapshot.
-func (s State) Decide(wanted int64, at Standing) (Op, error) {
+func (s State) Decide(wanted int64, at TrialState) (Op, error) {
 	snapshot, restorable := s.Snapshot()
 	restorable = restorable && snapshot.Suits(wanted)
 	switch {
@@ -131,7 +131,7 @@ func (s State) restoreHint(wanted int64) string {
 
 // DecideDrop says what a release that does not declare the data needs. That is a
 // Restore only on the way back from the failed trial of the first release that did.
-func (s State) DecideDrop(at Standing) Op {
+func (s State) DecideDrop(at TrialState) Op {
 	if _, ok := s.Snapshot(); ok && s.OnTrial(at) && !at.Later {
 		return Restore
 	}
@@ -178,7 +178,7 @@ func (d *Data) Describes(want Want) bool {
 
 // Describe records what a release that needs no change to the data says, and labels the
 // data. On a full disk that waits for a later converge.
-func (d *Data) Describe(want Want, at Standing) error {
+func (d *Data) Describe(want Want, at TrialState) error {
 	d.describe(want.Surface)
 	d.Needed = want.Number
 	d.Replaced = false
@@ -191,7 +191,7 @@ func (d *Data) Describe(want Want, at Standing) error {
 	} else if d.OnTrial(at) {
 		_, d.TrialNumber = at.trial()
 	}
-	if d.Doubt != nil {
+	if d.Unrecognised != nil {
 		return unlessFull(d.write(stateFile, d.State))
 	}
 	return unlessFull(d.relabel())

@@ -11,15 +11,15 @@ import (
 func TestDecide(t *testing.T) {
 	// Version 1 had schema 2. Version 2 migrated to schema 4, while version 1 was known-good.
 	var (
-		backFromTrial = Standing{LastTrial: "1"}
-		overtaking    = Standing{LastTrial: "1", OnTrial: true, Later: true}
-		backFromPass  = Standing{LastTrial: "2", OnTrial: true}
-		later         = Standing{LastTrial: "2", OnTrial: true, Later: true}
+		backFromTrial = TrialState{LastTrial: "1"}
+		overtaking    = TrialState{LastTrial: "1", OnTrial: true, Later: true}
+		backFromPass  = TrialState{LastTrial: "2", OnTrial: true}
+		later         = TrialState{LastTrial: "2", OnTrial: true, Later: true}
 	)
 	for _, c := range []struct {
 		name               string
 		readableBy, wanted int64
-		at                 Standing
+		at                 TrialState
 		op                 Op
 		blame, hint        string
 	}{
@@ -27,7 +27,7 @@ func TestDecide(t *testing.T) {
 		{name: "higher", readableBy: 4, wanted: 9, at: later, op: Migrate},
 		{name: "a failed trial", readableBy: 4, wanted: 2, at: backFromTrial, op: Restore},
 		{name: "a failed trial, and readable", readableBy: 2, wanted: 2, at: backFromTrial, op: Keep},
-		{name: "the converge after that", readableBy: 2, wanted: 2, at: Standing{LastTrial: "1", Installed: true}},
+		{name: "the converge after that", readableBy: 2, wanted: 2, at: TrialState{LastTrial: "1", Installed: true}},
 		{name: "a fix that overtakes the trial", readableBy: 4, wanted: 4, at: overtaking},
 		{name: "a retreat that overtakes the trial", readableBy: 4, wanted: 2, at: overtaking, op: Restore},
 		{name: "a retreat that can read the data", readableBy: 2, wanted: 2, at: overtaking},
@@ -62,7 +62,7 @@ func TestNoFilesTimeEndsATrial(t *testing.T) {
 		{"the same version has passed again", "A@100;#6", 4, false},
 	} {
 		s := State{Trial: "A@100;", TrialNumber: c.number}
-		if got := s.OnTrial(Standing{LastTrial: c.now}); got != c.want {
+		if got := s.OnTrial(TrialState{LastTrial: c.now}); got != c.want {
 			t.Errorf("%s: on trial is %v", c.name, got)
 		}
 	}

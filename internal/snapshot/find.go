@@ -119,8 +119,8 @@ func (d *Data) followName(out, dir string) {
 // unlabelled deals with a directory that has neither a record nor a label.
 // It is new data, unless the surface had another out.
 func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
-	d.Doubt = checkListed(f.Host, dir)
-	if d.Doubt != nil {
+	d.Unrecognised = checkListed(f.Host, dir)
+	if d.Unrecognised != nil {
 		return d, nil
 	}
 	old := f.first(func(old *Data) bool {
@@ -147,11 +147,11 @@ func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
 	if !old.Unfinished {
 		old.identify(readLabel(oldDir), oldDir, Want{Surface: old.Surface})
 	}
-	if vacated && old.Doubt == nil {
-		old.Doubt = old.unrecognised("is now empty")
+	if vacated && old.Unrecognised == nil {
+		old.Unrecognised = old.unrecognised("is now empty")
 	}
 	d.Source = old
-	d.Doubt = old.Doubt
+	d.Unrecognised = old.Unrecognised
 	return d, nil
 }
 
@@ -165,8 +165,8 @@ func (d *Data) identify(found sighting, dir string, want Want) {
 	if was.Current && was.InFile && !found.inFile && !want.NoLabelFile {
 		found = sighting{}
 	}
-	d.Doubt = d.checkIdentity(found, dir, want)
-	if d.Doubt != nil {
+	d.Unrecognised = d.checkIdentity(found, dir, want)
+	if d.Unrecognised != nil {
 		return
 	}
 	recordIsAhead := was.Identity != "" && !was.Current && found.Number <= max(d.Number, was.Number)

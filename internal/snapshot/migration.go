@@ -31,7 +31,7 @@ const probeName = ".holdfast-probe"
 // Request is a migration that a release asks for.
 type Request struct {
 	Want
-	At Standing
+	At TrialState
 	// Dirs lists the directories, besides Out, that the snapshot is to hold.
 	Dirs    []string
 	Covered Covered

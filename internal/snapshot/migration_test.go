@@ -60,11 +60,11 @@ func wanting(schema int) Want {
 	return Want{Surface{ID: "db", Out: out, Keep: 3}, Schema{int64(schema), int64(schema)}}
 }
 
-func asking(schema int, at Standing) Request {
+func asking(schema int, at TrialState) Request {
 	return Request{Want: wanting(schema), At: at, Covered: func(string, bool) bool { return false }}
 }
 
-func (f fixture) begin(schema int, at Standing) *Migration {
+func (f fixture) begin(schema int, at TrialState) *Migration {
 	f.Helper()
 	m, err := f.open().PrepareMigration(f.Context(), asking(schema, at))
 	f.must(err)
@@ -72,7 +72,7 @@ func (f fixture) begin(schema int, at Standing) *Migration {
 	return m
 }
 
-func (f fixture) migrate(schema int, at Standing, script string) {
+func (f fixture) migrate(schema int, at TrialState, script string) {
 	f.Helper()
 	m := f.begin(schema, at)
 	f.shell(script)
@@ -100,10 +100,10 @@ const someData = `mkdir -p base/1; echo rows >base/1/table; ln base/1/table twin
 
 // thereAndBack undoes a migration, lets one stand, restores its snapshot, and undoes that too.
 func (f fixture) thereAndBack() {
-	f.migrate(1, Standing{}, ":")
+	f.migrate(1, TrialState{}, ":")
 	old := f.describe(f.dir)
 	const migration = `echo more >>twin; rm link; mkdir added; chmod 700 .`
-	f.begin(2, Standing{})
+	f.begin(2, TrialState{})
 	f.shell(migration)
 	failed := f.describe(f.dir)
 	f.undo()
@@ -114,7 +114,7 @@ func (f fixture) thereAndBack() {
 	}
 	f.equal(f.host.Path(d.Copies[1].Path), failed)
 
-	f.migrate(2, Standing{}, migration)
+	f.migrate(2, TrialState{}, migration)
 	migrated := f.describe(f.dir)
 	restore := func() {
 		d := f.open()
@@ -171,7 +171,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 			f := newFixture(t, disk)
 			f.shell(someData + `; seq -f a-name-that-is-long-enough-to-need-room-%g 500 | xargs touch`)
 			old := f.describe(f.dir)
-			m := f.begin(1, Standing{})
+			m := f.begin(1, TrialState{})
 			f.shell(fill)
 			if !m.DiskFull() {
 				t.Fatal("the disk is not full")
@@ -185,9 +185,9 @@ func TestOnOtherFilesystems(t *testing.T) {
 		})
 		t.Run(filesystem+" filled during the trial", func(t *testing.T) {
 			f := onDisk(t, filesystem, "300M", out)
-			f.migrate(1, Standing{}, ":") // making the directory of copies moves the mount point's time
+			f.migrate(1, TrialState{}, ":") // making the directory of copies moves the mount point's time
 			old := f.describe(f.dir)
-			f.migrate(2, Standing{LastTrial: "first", OnTrial: true}, `echo more >>twin`)
+			f.migrate(2, TrialState{LastTrial: "first", OnTrial: true}, `echo more >>twin`)
 			f.shell(fill)
 			d := f.open()
 			snapshot, _ := d.Snapshot()
@@ -199,7 +199,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 		t.Run(filesystem+" more than half full", func(t *testing.T) {
 			f := onDisk(t, filesystem, "300M", out)
 			f.shell(`fallocate -l 160M large`)
-			_, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{}))
+			_, err := f.open().PrepareMigration(t.Context(), asking(1, TrialState{}))
 			if filesystem == "xfs" {
 				f.must(err) // a reflink takes no room
 			} else if err == nil || !strings.Contains(err.Error(), "it takes 160.0 MiB, a snapshot and a way back need 178.0 MiB") || report.ReleaseAtFault(err) {
@@ -216,7 +216,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 		t.Cleanup(func() { testkit.Shell(t, `umount "$1/root"`, dir) })
 		f := newFixture(t, filepath.Join(dir, "root"))
 		old := f.describe(f.dir)
-		f.begin(1, Standing{})
+		f.begin(1, TrialState{})
 		f.shell(`echo more >>base/1/table`)
 		f.undo()
 		f.equal(f.dir, old)
@@ -226,7 +226,7 @@ func TestOnOtherFilesystems(t *testing.T) {
 		f := newFixture(t, t.TempDir())
 		f.shell(`mkdir wal; mount -t tmpfs tmpfs wal`)
 		defer f.shell(`umount wal`)
-		if _, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{})); err == nil || !strings.Contains(err.Error(), `"wal": another filesystem is mounted there`) {
+		if _, err := f.open().PrepareMigration(t.Context(), asking(1, TrialState{})); err == nil || !strings.Contains(err.Error(), `"wal": another filesystem is mounted there`) {
 			t.Fatalf("got %v", err)
 		}
 	})
@@ -235,12 +235,12 @@ func TestOnOtherFilesystems(t *testing.T) {
 func TestTheKnownGoodReleaseKeepsItsSnapshotThroughTwoTrials(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, t.TempDir())
-	f.migrate(1, Standing{}, `echo 1 >schema`)
-	trial := Standing{LastTrial: "first", OnTrial: true, Later: true}
+	f.migrate(1, TrialState{}, `echo 1 >schema`)
+	trial := TrialState{LastTrial: "first", OnTrial: true, Later: true}
 	f.migrate(2, trial, `echo 2 >schema`)
 	f.migrate(3, trial, `echo 3 >schema`)
 	d := f.open()
-	if op, err := d.Decide(1, Standing{LastTrial: "first"}); op != Restore || len(d.Copies) != 1 {
+	if op, err := d.Decide(1, TrialState{LastTrial: "first"}); op != Restore || len(d.Copies) != 1 {
 		t.Fatalf("got %q, %v, with the copies %v", op, err, d.Copies)
 	}
 	f.shell(`grep -qx 1 "$1"/*/schema; [ "$(ls "$1" | xargs)" = "3 reserve" ]`, filepath.Dir(f.host.Path(d.Copies[0].Path)))
@@ -267,7 +267,7 @@ func TestWritersAreFound(t *testing.T) {
 			t.Cleanup(func() { _ = holder.Wait() })
 			_, err = ready.Read(make([]byte, 1))
 			f.must(err)
-			m, err := f.open().PrepareMigration(t.Context(), asking(1, Standing{}))
+			m, err := f.open().PrepareMigration(t.Context(), asking(1, TrialState{}))
 			f.must(err)
 			for _, err := range []error{m.Snapshot(t.Context()), f.open().CheckWriters(t.Context(), Copy{})} {
 				if (err != nil) != c.writes || c.writes && !strings.Contains(err.Error(), `table": process `) {
@@ -281,12 +281,12 @@ func TestWritersAreFound(t *testing.T) {
 func TestTheRecord(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, t.TempDir())
-	f.migrate(1, Standing{}, `echo 1 >schema`)
-	f.migrate(2, Standing{}, `echo 2 >schema`)
+	f.migrate(1, TrialState{}, `echo 1 >schema`)
+	f.migrate(2, TrialState{}, `echo 2 >schema`)
 	path := f.open().file(stateFile)
 
 	f.shell(`sed -i 's/^{/{"from_a_later_holdfast":[1],/' "$1"`, path)
-	f.migrate(3, Standing{}, `echo 3 >schema`)
+	f.migrate(3, TrialState{}, `echo 3 >schema`)
 	f.shell(`grep -q '"from_a_later_holdfast":\[1\]' "$1"`, path)
 
 	kept := f.host.Path(f.open().Copies[0].Path)
@@ -298,7 +298,7 @@ func TestTheRecord(t *testing.T) {
 	}
 	f.must(os.Remove(path))
 	for schema := 3; schema < 7; schema++ {
-		f.migrate(schema, Standing{}, ":")
+		f.migrate(schema, TrialState{}, ":")
 	}
 	f.shell(`grep -qx 2 "$1/schema"`, kept)
 }

@@ -131,8 +131,8 @@ type Data struct {
 	// Unfinished is set while a change is under way, and after one was interrupted.
 	Unfinished bool
 
-	// Find sets the next three. Doubt says why the directory cannot be taken to hold this data.
-	Doubt error
+	// Find sets the next three. Unrecognised says why the directory cannot be taken to hold this data.
+	Unrecognised error
 	// Recorded is the schema that the record had, if the label has another.
 	Recorded int64
 	// Source is the data that a migration has to move here.

@@ -180,8 +180,8 @@ func (u *Client) Forget(unit string) { delete(u.started, unit) }
 // ForgetAll says that of every unit.
 func (u *Client) ForgetAll() { u.started = nil }
 
-// Deaf returns the sockets that ReloadFiles has cut off, and that have not been restarted since.
-func (u *Client) Deaf() []string { return Sorted(u.cutOff) }
+// CutOffSockets returns the sockets that ReloadFiles has cut off, and that have not been restarted since.
+func (u *Client) CutOffSockets() []string { return Sorted(u.cutOff) }
 
 // ReloadFiles has systemd read the units' files again. If that changes the address of
 // a socket, the socket stays active but does not listen until it is restarted.

@@ -222,7 +222,7 @@ func (u *Undo) keepStopped(ctx context.Context, systemd *units.Client, name stri
 func (u *Undo) runAgain(ctx context.Context, systemd *units.Client, name string, status units.Status) error {
 	// A service that was started in between may have read the newer files.
 	onNewFiles := status.Started.After(u.undone.Since) && status.Started.Before(u.filesBack) && status.Kind != "oneshot"
-	if isUp(status) && !onNewFiles && !slices.Contains(systemd.Deaf(), name) {
+	if isUp(status) && !onNewFiles && !slices.Contains(systemd.CutOffSockets(), name) {
 		return nil
 	}
 	systemd.ResetCounts(ctx, name)

@@ -29,15 +29,11 @@ type UnitState struct {
 // systemd's root slice, so an older program that reads it finds nothing to do.
 const wholeHost = "-.slice"
 
-// UnitStates returns the state of each unit and compose service that the actions are aimed at.
-// enabling is as in an Actor.
-func UnitStates(
-	ctx context.Context, s *System, actions []Action, enabling map[string]bool,
+func (l liveServices) UnitStates(
+	ctx context.Context, actions []Action, enabling map[string]bool,
 ) (map[string]UnitState, error) {
+	s := l.sys
 	states := map[string]UnitState{}
-	if !s.Live() {
-		return states, nil
-	}
 	host := UnitState{Services: map[string][]docker.Service{}}
 	containers := sync.OnceValues(func() ([]*docker.Container, error) { return s.Docker.Containers(ctx) })
 	for _, a := range actions {

@@ -13,13 +13,12 @@ import (
 	"holdfast/internal/report"
 )
 
-// PullImages fetches the images that the actions will need and the host lacks.
-// staged maps each path that is about to change to its new file. A failure is the host's.
-func PullImages(
-	ctx context.Context, s *System, actions []Action, before map[string]UnitState, staged map[string]string,
+func (l liveServices) PullImages(
+	ctx context.Context, actions []Action, before map[string]UnitState, staged map[string]string,
 ) error {
+	s := l.sys
 	for _, a := range actions {
-		if a.Op != OpCompose || a.Dir != "" || !s.Live() {
+		if a.Op != OpCompose || a.Dir != "" {
 			continue
 		}
 		wholeProject := slices.ContainsFunc(actions, runsComposeUp)

@@ -19,13 +19,13 @@ func containersOf(all []*docker.Container, file string, services ...string) []*d
 	})
 }
 
-// AlwaysRestarted returns the compose services among the users that have restart: always.
-func AlwaysRestarted(ctx context.Context, s *System, u DataUsers) (always []string) {
+func (l liveUsers) AlwaysRestarted(ctx context.Context, u DataUsers) (always []string) {
+	s := l.sys
 	_, services := u.split()
-	if !s.Live() || len(services) == 0 {
+	if len(services) == 0 {
 		return nil
 	}
-	all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
+	all, _ := s.Docker.Containers(ctx) // BlockAndStop reports a Docker that does not answer
 	return slices.DeleteFunc(services, func(name string) bool {
 		return len(withPolicy(containersOf(all, u.ComposeFile, name), "always")) == 0
 	})
@@ -82,7 +82,7 @@ func stopServices(ctx context.Context, s *System, file string, services []string
 			stopped = append(stopped, manifest.ComposePrefix+c.Label("service"))
 		}
 	}
-	// Docker starts such a container at boot though it was stopped. AdmitUsers brings the policy back.
+	// Docker starts such a container at boot though it was stopped. Admit brings the policy back.
 	if err := setPolicy(ctx, s, withPolicy(containers, "always"), "unless-stopped"); err != nil {
 		return nil, fmt.Errorf("cannot keep a container from starting: %w", err)
 	}

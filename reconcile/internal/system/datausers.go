@@ -15,6 +15,33 @@ import (
 	"holdfast/internal/units"
 )
 
+// UserControl stops and starts the users of data.
+type UserControl interface {
+	// Check fails if a name is that of no unit or service, and the release brings none.
+	// staged maps each path that is about to change to its new file.
+	Check(ctx context.Context, u DataUsers, staged map[string]string) error
+	// Block lets the units among the users go on running, and keeps them from starting again. It spares a server.
+	Block(ctx context.Context, u DataUsers, server string) error
+	// BlockAndStop stops the users, and returns those that were running. They stay stopped until
+	// Admit, even across a power cut, since they must not start on data that is half changed.
+	BlockAndStop(ctx context.Context, u DataUsers) (stopped []string, err error)
+	// Stop stops just the named users, and returns those that were running.
+	Stop(ctx context.Context, u DataUsers) (stopped []string, err error)
+	// StartServer starts the one of the users that a migration needs, on the files that are there now.
+	StartServer(ctx context.Context, u DataUsers, server string, undoing bool) error
+	// Admit lets the users start again. It starts none.
+	Admit(ctx context.Context, u DataUsers) error
+	// ForgetBlocks has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
+	ForgetBlocks(ctx context.Context, u DataUsers)
+	// ResumeActions returns the actions that start again whatever BlockAndStop stops.
+	ResumeActions(ctx context.Context, u DataUsers) ([]Action, error)
+	// AlwaysRestarted returns the compose services among the users that have restart: always.
+	AlwaysRestarted(ctx context.Context, u DataUsers) []string
+}
+
+// liveUsers is the UserControl of a real host.
+type liveUsers struct{ sys *System }
+
 // DataUsers are the units and compose services that use a data directory.
 type DataUsers struct {
 	// Dir is the data directory, and Names are the entries of a surface's stop.
@@ -98,35 +125,34 @@ func triggersFirst(names []string) []string {
 	return append(triggers, others...)
 }
 
-// ResumeActions returns the actions that start again whatever StopUsers stops.
-func ResumeActions(ctx context.Context, s *System, u DataUsers) (actions []Action, err error) {
+func (l liveUsers) ResumeActions(ctx context.Context, u DataUsers) ([]Action, error) {
 	names, services := u.split()
-	if s.Live() {
-		if names, err = related(ctx, s, names); err != nil {
-			return nil, err
-		}
-		if len(services) > 0 {
-			all, _ := s.Docker.Containers(ctx) // StopUsers reports a Docker that does not answer
-			services = slices.DeleteFunc(services, func(name string) bool {
-				return len(containersOf(all, u.ComposeFile, name)) == 0
-			})
-		}
+	names, err := related(ctx, l.sys, names)
+	if err != nil {
+		return nil, err
 	}
+	if len(services) > 0 {
+		all, _ := l.sys.Docker.Containers(ctx) // BlockAndStop reports a Docker that does not answer
+		services = slices.DeleteFunc(services, func(name string) bool {
+			return len(containersOf(all, u.ComposeFile, name)) == 0
+		})
+	}
+	return u.restarts(names, services), nil
+}
+
+// restarts returns the actions that start the given units and compose services again.
+func (u DataUsers) restarts(names, services []string) (actions []Action) {
 	for _, unit := range triggersFirst(names) {
 		actions = append(actions, Action{Op: OpRestart, Name: unit, Resumes: true})
 	}
 	for _, service := range services {
 		actions = append(actions, Action{Op: OpCompose, Name: service, File: u.ComposeFile, Resumes: true})
 	}
-	return actions, nil
+	return actions
 }
 
-// CheckUsers fails if a name is that of no unit or service, and the release brings none.
-// staged maps each path that is about to change to its new file.
-func CheckUsers(ctx context.Context, s *System, u DataUsers, staged map[string]string) error {
-	if !s.Live() {
-		return nil
-	}
+func (l liveUsers) Check(ctx context.Context, u DataUsers, staged map[string]string) error {
+	s := l.sys
 	names, services := u.split()
 	for path := range staged {
 		names = slices.DeleteFunc(names, func(unit string) bool {
@@ -154,8 +180,8 @@ func CheckUsers(ctx context.Context, s *System, u DataUsers, staged map[string]s
 	return nil
 }
 
-// BlockUsers lets the units among the users go on running, and keeps them from starting again. It spares a server.
-func BlockUsers(ctx context.Context, s *System, u DataUsers, server string) (err error) {
+func (l liveUsers) Block(ctx context.Context, u DataUsers, server string) (err error) {
+	s := l.sys
 	var spared []string
 	names, _ := u.split()
 	if slices.Contains(names, server) {
@@ -171,12 +197,9 @@ func BlockUsers(ctx context.Context, s *System, u DataUsers, server string) (err
 	return block(ctx, s, u.Dir, names, nil)
 }
 
-// AdmitUsers lets the users start again. It starts none.
-func AdmitUsers(ctx context.Context, s *System, u DataUsers) error {
+func (l liveUsers) Admit(ctx context.Context, u DataUsers) error {
+	s := l.sys
 	delete(s.blocked, u.Dir)
-	if s.Host.Rooted() {
-		return nil
-	}
 	if err := restartAlways(ctx, s, u); err != nil {
 		names := strings.Join(u.Always, ", ")
 		f := report.Warnf("data-restart-policy", "%s may have lost restart: always: %v", names, err)
@@ -185,20 +208,16 @@ func AdmitUsers(ctx context.Context, s *System, u DataUsers) error {
 	return removeBlocks("*", blockKey(u.Dir))
 }
 
-// ForgetBlocks has systemd read the units again. Otherwise systemctl would warn that they have changed on disk.
-func ForgetBlocks(ctx context.Context, s *System, u DataUsers) {
+func (l liveUsers) ForgetBlocks(ctx context.Context, u DataUsers) {
+	s := l.sys
 	names, _ := u.split()
-	if s.Live() && len(names) > 0 {
+	if len(names) > 0 {
 		_ = s.Units.ReloadFiles(ctx) // the blocks have ended with their files
 	}
 }
 
-// StopUsers stops the users, and returns those that were running. They stay stopped until
-// AdmitUsers, even across a power cut, since they must not start on data that is half changed.
-func StopUsers(ctx context.Context, s *System, u DataUsers) (stopped []string, err error) {
-	if !s.Live() {
-		return nil, nil
-	}
+func (l liveUsers) BlockAndStop(ctx context.Context, u DataUsers) (stopped []string, err error) {
+	s := l.sys
 	names, services := u.split()
 	if names, err = related(ctx, s, names); err == nil {
 		err = block(ctx, s, u.Dir, names, services)
@@ -209,14 +228,11 @@ func StopUsers(ctx context.Context, s *System, u DataUsers) (stopped []string, e
 	for _, name := range services {
 		names = append(names, manifest.ComposePrefix+name)
 	}
-	return Stop(ctx, s, u.Only(names...))
+	return l.Stop(ctx, u.Only(names...))
 }
 
-// Stop stops just the named users, and returns those that were running.
-func Stop(ctx context.Context, s *System, u DataUsers) (stopped []string, err error) {
-	if !s.Live() {
-		return nil, nil
-	}
+func (l liveUsers) Stop(ctx context.Context, u DataUsers) (stopped []string, err error) {
+	s := l.sys
 	names, services := u.split()
 	if stopped, err = stopServices(ctx, s, u.ComposeFile, services); err != nil {
 		return nil, err
@@ -244,21 +260,8 @@ func Stop(ctx context.Context, s *System, u DataUsers) (stopped []string, err er
 	return stopped, nil
 }
 
-// StartServer starts the one of the users that a migration needs, on the files that are there now.
-func StartServer(ctx context.Context, s *System, all DataUsers, server string) error {
-	return (&Actor{Sys: s}).startServer(ctx, all, server)
-}
-
-// StartOldServer is StartServer for an undo.
-func StartOldServer(ctx context.Context, s *System, all DataUsers, server string) error {
-	return (&Actor{Sys: s, undoing: true}).startServer(ctx, all, server)
-}
-
-func (actor *Actor) startServer(ctx context.Context, all DataUsers, server string) error {
-	s := actor.Sys
-	if !s.Live() {
-		return nil
-	}
+func (l liveUsers) StartServer(ctx context.Context, all DataUsers, server string, undoing bool) error {
+	s := l.sys
 	if service, ok := strings.CutPrefix(server, manifest.ComposePrefix); ok {
 		containers, err := s.Docker.Containers(ctx)
 		if err != nil {
@@ -266,6 +269,7 @@ func (actor *Actor) startServer(ctx context.Context, all DataUsers, server strin
 		}
 		v := all.service(ctx, s, service, containers)
 		v.Stopped = false
+		actor := Actor{Sys: s, undoing: undoing}
 		return actor.recreateService(ctx, Action{Name: service}, v)
 	}
 	serving, err := serving(ctx, s, server)

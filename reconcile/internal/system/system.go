@@ -18,6 +18,9 @@ import (
 
 // System is the host during one converge.
 type System struct {
+	Services
+	Users UserControl
+
 	Host layout.Layout
 	// NoActions leaves services, and the commands that act or judge, alone.
 	NoActions bool
@@ -35,6 +38,13 @@ func New(host layout.Layout, noActions bool) *System {
 	s := &System{Host: host, NoActions: noActions, blocked: map[string][]string{}}
 	s.Docker.Hide = s.Hider.Hide
 	s.Docker.Note = s.Note
+	if s.Live() {
+		s.Services = liveServices{s}
+		s.Users = liveUsers{s}
+	} else {
+		s.Services = skippedServices{}
+		s.Users = skippedUsers{s}
+	}
 	return s
 }
 
@@ -94,35 +104,4 @@ func (s *System) Runs(a Action) bool {
 		return !s.NoActions
 	}
 	return s.Live()
-}
-
-// Booting reports whether systemd is still starting the host's services.
-func (s *System) Booting(ctx context.Context) bool { return s.Live() && s.Units.Booting(ctx) }
-
-// ShuttingDown reports whether services are being stopped, whatever the release.
-func (s *System) ShuttingDown(ctx context.Context) bool {
-	return s.Live() && s.Units.Manager(ctx, "SystemState") == "stopping"
-}
-
-// FreeDaemons moves what a command left running out of holdfast's own service,
-// where systemd would kill it at the next upgrade or rollback.
-func (s *System) FreeDaemons(ctx context.Context) {
-	if !s.Live() {
-		return
-	}
-	// A daemon may fork, and its parent end, while it is being moved.
-	const rounds = 4
-	var err error
-	for range rounds {
-		var pids []uint32
-		pids, err = units.Strays()
-		if len(pids) == 0 {
-			break
-		}
-		err = s.Units.Enclose(context.WithoutCancel(ctx), pids)
-	}
-	if err != nil {
-		inside := report.Warnf("daemon-inside", "what a command left running may end when holdfast does: %v", err)
-		s.Note(inside.Then("start it from a unit"))
-	}
 }

@@ -19,7 +19,7 @@ func (actor *Actor) Undo(
 ) {
 	s := actor.Sys
 	actor.undoing = true
-	failures := []error{actor.undoEnables(ctx, actions[:acted], before)}
+	failures := []error{s.undoEnables(ctx, actions[:acted], before, actor.Enabling)}
 	actor.Env = restore()
 	for i, a := range actions {
 		due := i < acted || a.Resumes
@@ -28,19 +28,16 @@ func (actor *Actor) Undo(
 			failures = append(failures, actor.Act(ctx, a, before))
 		}
 	}
-	failures = append(failures, restoreUnits(ctx, s, before))
+	failures = append(failures, s.restoreUnits(ctx, before))
 	if err := errors.Join(failures...); err != nil {
 		s.Note(report.FromError(report.Warning, "undo-action", fmt.Errorf("after the undo: %w", err)))
 	}
 }
 
-// undoEnables stops what the actions started, and puts the links back. It comes
-// before the old files go back, while the units' new files say what was linked.
-func (actor *Actor) undoEnables(ctx context.Context, actions []Action, before map[string]UnitState) error {
-	s := actor.Sys
-	if !s.Live() {
-		return nil
-	}
+func (l liveServices) undoEnables(
+	ctx context.Context, actions []Action, before map[string]UnitState, enabling map[string]bool,
+) error {
+	s := l.sys
 	var errs []error
 	pulled := pulledIn(ctx, s, actions, before[wholeHost].Active)
 	for _, a := range actions {
@@ -56,7 +53,7 @@ func (actor *Actor) undoEnables(ctx context.Context, actions []Action, before ma
 		if host, ok := before[wholeHost]; ok {
 			errs = append(errs, s.Units.RestoreLinks(ctx, now, was.Links, host.AllLinks))
 		} else if a.Op == OpEnable && !was.Enabled { // an older program's journal lists no links
-			errs = append(errs, s.Units.Disable(ctx, now, actor.Enabling))
+			errs = append(errs, s.Units.Disable(ctx, now, enabling))
 		}
 		errs = append(errs, err)
 	}
@@ -94,16 +91,13 @@ func pulledIn(ctx context.Context, s *System, actions []Action, wereActive []str
 	return pulled
 }
 
-// restoreUnits starts and enables each unit that was running, or meant to, and enabled.
-func restoreUnits(ctx context.Context, s *System, before map[string]UnitState) error {
-	if !s.Live() {
-		return nil
-	}
+func (l liveServices) restoreUnits(ctx context.Context, before map[string]UnitState) error {
+	s := l.sys
 	var errs []error
 	for _, unit := range slices.Sorted(maps.Keys(before)) {
 		errs = append(errs, restoreUnit(ctx, s, unit, before[unit]))
 	}
-	for _, socket := range s.Units.Deaf() {
+	for _, socket := range s.Units.CutOffSockets() {
 		if now, _ := s.Units.Status(ctx, socket); now.Found && now.Running() {
 			errs = append(errs, s.Units.Restart(ctx, socket, 0))
 		}
@@ -140,18 +134,15 @@ func restoreUnit(ctx context.Context, s *System, unit string, was UnitState) err
 // NoLongerRunning returns the units that were running before a change, and are not now.
 func NoLongerRunning(ctx context.Context, s *System, before map[string]UnitState) (stopped []string) {
 	for _, unit := range slices.Sorted(maps.Keys(before)) {
-		if before[unit].Running && Stopped(ctx, s, unit) {
+		if before[unit].Running && s.Stopped(ctx, unit) {
 			stopped = append(stopped, unit)
 		}
 	}
 	return stopped
 }
 
-// Stopped reports whether a unit is down, and is neither a job that has ended well nor stopped by a shutdown.
-func Stopped(ctx context.Context, s *System, unit string) bool {
-	if !s.Live() {
-		return false
-	}
+func (l liveServices) Stopped(ctx context.Context, unit string) bool {
+	s := l.sys
 	now, err := s.Units.Status(ctx, unit)
 	endedWell := now.Resting || (now.Kind == "oneshot" && !now.Failed())
 	down := err == nil && !now.Running() && !endedWell

@@ -66,7 +66,7 @@ func (actor *Actor) enableAndStart(ctx context.Context, a Action, now units.Stat
 	if err := enable(ctx, s, now, before.Links); err != nil {
 		return err
 	}
-	if now.Running() && !slices.Contains(s.Units.Deaf(), now.ID) {
+	if now.Running() && !slices.Contains(s.Units.CutOffSockets(), now.ID) {
 		return nil
 	}
 	// An earlier action may have reported that the unit stays stopped, which is no longer true.

@@ -39,7 +39,7 @@ func runsOnData(host layout.Layout, v versions.Version) bool {
 	if err != nil {
 		return true
 	}
-	at := snapshot.Standing{LastTrial: versions.On(host).LastTrial()}
+	at := snapshot.TrialState{LastTrial: versions.On(host).LastTrial()}
 	for _, s := range rel.Manifest.Surfaces {
 		spec, isData := s.Spec.(*manifest.DataSpec)
 		i := slices.IndexFunc(held, func(d *snapshot.Data) bool { return d.Named(s.Out) })

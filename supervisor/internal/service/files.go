@@ -32,7 +32,7 @@ func layOut(host layout.Layout, program string) error {
 		if inPlace {
 			needed = c.to
 		}
-		if !exists(needed) {
+		if !durable.Present(needed) {
 			return report.Hint(fmt.Errorf("%s is missing", needed),
 				"run the holdfast in an unpacked tarball or in bin/ after `make build`, or run `make install` first")
 		}
@@ -67,7 +67,7 @@ func layOut(host layout.Layout, program string) error {
 
 // copyShare installs the manual and completions, which a host can do without.
 func copyShare(host layout.Layout, from string) error {
-	if !exists(filepath.Join(from, "share")) {
+	if !durable.Present(filepath.Join(from, "share")) {
 		return nil
 	}
 	return fs.WalkDir(os.DirFS(from), "share", func(name string, entry fs.DirEntry, err error) error {

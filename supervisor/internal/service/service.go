@@ -110,7 +110,7 @@ func Install(ctx context.Context, host layout.Layout, program, version string) e
 	if err := deliver.Run(ctx); err != nil {
 		return fmt.Errorf("deliver %s: %w", host.Program(), err)
 	}
-	if s != nil && !exists(m.path) {
+	if s != nil && !durable.Present(m.path) {
 		if err := s.Install(); err != nil {
 			// A file left here would make the next try skip the enabling.
 			return errors.Join(fmt.Errorf("register %s: %w", m.path, err), durable.Delete(m.path))
@@ -136,7 +136,7 @@ func Uninstall(ctx context.Context, host layout.Layout) error {
 	if err != nil {
 		return err
 	}
-	registered := s != nil && exists(m.path)
+	registered := s != nil && durable.Present(m.path)
 	if registered {
 		// A stop has the supervisor finish or undo its converge.
 		if err := (proc.Command{Args: proc.Shell(m.stop), Timeout: stopLimit}).Run(ctx); err != nil {
@@ -165,7 +165,7 @@ func Uninstall(ctx context.Context, host layout.Layout) error {
 // betweenConverges waits for a command's converge to end, and keeps the next one out until unlock
 // is called. It fails if the host is half changed, since nothing would be left to mend that.
 func betweenConverges(ctx context.Context, host layout.Layout) (unlock func(), err error) {
-	if !exists(host.State()) {
+	if !durable.Present(host.State()) {
 		return func() {}, nil
 	}
 	waiting, cancel := context.WithTimeout(ctx, stopLimit)
@@ -180,9 +180,4 @@ func betweenConverges(ctx context.Context, host layout.Layout) (unlock func(), e
 		return nil, report.Hint(err, "undo or finish it with: holdfast converge")
 	}
 	return unlock, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -186,11 +186,11 @@ func (d *data) checkIdentity(job *dataJob) error {
 		const format = "%s: the data in %s has schema %d by its label, and not %d as recorded"
 		d.sys.Note(report.Warnf("data-replaced", format, job.Want.ID, job.Want.Out, held.Number, held.Recorded))
 	}
-	if held.Doubt != nil {
+	if held.Unrecognised != nil {
 		if job.Op == snapshot.Migrate && job.surface.Prepare == "" { // a prepare may yet mount the disk
-			return report.BlameHost(held.Doubt)
+			return report.BlameHost(held.Unrecognised)
 		}
-		d.view.Note(report.FromError(report.Warning, "data-unrecognised", about(job.Want, held.Doubt)))
+		d.view.Note(report.FromError(report.Warning, "data-unrecognised", about(job.Want, held.Unrecognised)))
 	}
 	source := held.Source
 	if source == nil || source.Unfinished {

@@ -55,7 +55,7 @@ type dataJob struct {
 	data *snapshot.Data
 	// surface is nil if the release does not declare the data.
 	surface *manifest.Surface
-	at      snapshot.Standing
+	at      snapshot.TrialState
 	main    *driver.Step
 	// recovers is set if the job only undoes a change whose journal is lost.
 	recovers bool

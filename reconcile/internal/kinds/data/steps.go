@@ -56,8 +56,8 @@ func stageRestore(ctx context.Context, job *dataJob) error {
 }
 
 func (d *dataSteps) stageMigration(ctx context.Context, job *dataJob) (err error) {
-	if job.data.Doubt != nil {
-		return job.data.Doubt
+	if job.data.Unrecognised != nil {
+		return job.data.Unrecognised
 	}
 	if job.isNew() {
 		return nil
@@ -79,7 +79,7 @@ func (d *dataSteps) Keep(ctx context.Context, c *txn.Change) error {
 			staged[txn.PathOf(st.Target)] = st.Candidate
 		}
 	}
-	return about(job.Want, system.CheckUsers(ctx, d.sys, job.Users.Only(job.Want.Stop...), staged))
+	return about(job.Want, d.sys.Users.Check(ctx, job.Users.Only(job.Want.Stop...), staged))
 }
 
 func about(want snapshot.Want, err error) error {
@@ -97,7 +97,7 @@ func (d *dataSteps) Set(ctx context.Context, c *txn.Change) (err error) {
 	case phase == blockUsers:
 		// The database server may still start: it runs on any schema, and a package's scripts may need it.
 		job.blocked = true
-		err = system.BlockUsers(ctx, d.sys, job.Users, job.Server)
+		err = d.sys.Users.Block(ctx, job.Users, job.Server)
 	case phase == stopForData:
 		job.paused = true
 		err = d.stop(ctx, job)
@@ -118,7 +118,7 @@ func (d *dataSteps) stop(ctx context.Context, job *dataJob) (err error) {
 			return err
 		}
 	}
-	if job.stopped, err = system.StopUsers(ctx, d.sys, job.Users); err != nil {
+	if job.stopped, err = d.sys.Users.BlockAndStop(ctx, job.Users); err != nil {
 		return err
 	}
 	switch job.Op {
@@ -161,7 +161,7 @@ func (d *dataSteps) startServer(ctx context.Context, job *dataJob) error {
 			return err
 		}
 	}
-	return system.StartServer(ctx, d.sys, job.Users, job.Server)
+	return d.sys.Users.StartServer(ctx, job.Users, job.Server, false)
 }
 
 // serve gets the data ready for the scripts of packages. The server is still all old when it starts here.
@@ -184,7 +184,7 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 		return err
 	}
 	// The server may run again, and a package may have brought a further unit that goes with a user.
-	if _, err := system.StopUsers(ctx, d.sys, job.Users); err != nil {
+	if _, err := d.sys.Users.BlockAndStop(ctx, job.Users); err != nil {
 		return err
 	}
 	switch {
@@ -240,7 +240,7 @@ func (d *dataSteps) migrate(ctx context.Context, job *dataJob) error {
 		return report.BlameRelease(report.Hint(err, next))
 	}
 	if job.Server != "" && !slices.Contains(job.stopped, job.Server) {
-		if _, err := system.Stop(ctx, d.sys, job.Users.Only(job.Server)); err != nil {
+		if _, err := d.sys.Users.Stop(ctx, job.Users.Only(job.Server)); err != nil {
 			return err
 		}
 	}
@@ -270,7 +270,7 @@ func (d *dataSteps) letStart(ctx context.Context, job *dataJob) (err error) {
 	if err != nil {
 		return err
 	}
-	return system.AdmitUsers(ctx, d.sys, job.Users)
+	return d.sys.Users.Admit(ctx, job.Users)
 }
 
 // tidy ends a change, and says where the data that it set aside is.
@@ -294,7 +294,7 @@ func (d *dataSteps) Clean(c *txn.Change, stands bool) error {
 	case change.Phase == changeData && stays && stands:
 		return d.describe(c)
 	case change.Phase == admitUsers && stands:
-		system.ForgetBlocks(context.Background(), d.sys, change.Users)
+		d.sys.Users.ForgetBlocks(context.Background(), change.Users)
 	case change.Phase == stopForData && !stays:
 		return d.tidy(change.held(d.sys.Host), stands)
 	}

@@ -21,9 +21,9 @@ func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 	changed := change.Op != snapshot.Unchanged && (held.Changed() || held.MayStay())
 	switch {
 	case change.Phase == admitUsers && changed:
-		_, err = system.StopUsers(ctx, d.sys, change.Users)
-	case change.Phase == admitUsers && d.sys.Live():
-		err = system.BlockUsers(ctx, d.sys, change.Users, change.Server)
+		_, err = d.sys.Users.BlockAndStop(ctx, change.Users)
+	case change.Phase == admitUsers:
+		err = d.sys.Users.Block(ctx, change.Users, change.Server)
 	case change.Phase == changeData && changed:
 		err = d.unchange(ctx, change)
 	case change.Phase == stopForData, change.Phase == recoverData:
@@ -40,7 +40,7 @@ func (d *dataSteps) halt(ctx context.Context, change dataChange) error {
 	if err := system.EndMigration(ctx, run); err != nil {
 		return err
 	}
-	_, err := system.StopUsers(ctx, d.sys, change.Users)
+	_, err := d.sys.Users.BlockAndStop(ctx, change.Users)
 	return err
 }
 
@@ -51,7 +51,7 @@ func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
 	}
 	if change.Served && change.Op == snapshot.Migrate {
 		// The data is about to be replaced or judged, so it is no failure if the server cannot run on it.
-		_ = system.StartOldServer(ctx, d.sys, change.Users, change.Server)
+		_ = d.sys.Users.StartServer(ctx, change.Users, change.Server, true)
 	}
 	return nil
 }
@@ -76,6 +76,6 @@ func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change d
 }
 
 func (d *dataSteps) admit(ctx context.Context, change dataChange) error {
-	defer system.ForgetBlocks(ctx, d.sys, change.Users)
-	return system.AdmitUsers(ctx, d.sys, change.Users)
+	defer d.sys.Users.ForgetBlocks(ctx, change.Users)
+	return d.sys.Users.Admit(ctx, change.Users)
 }

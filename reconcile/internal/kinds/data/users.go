@@ -62,7 +62,7 @@ func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps 
 		return nil, nil
 	}
 	if changes && !job.paused {
-		job.Users.Always = system.AlwaysRestarted(ctx, d.sys, job.Users)
+		job.Users.Always = d.sys.Users.AlwaysRestarted(ctx, job.Users)
 	}
 	if mustBlock {
 		steps = append(steps, job.step(blockUsers, order.BeforeFiles))
@@ -82,7 +82,7 @@ func (d *data) around(ctx context.Context, job *dataJob, disturbed bool) (steps 
 
 // resumeActions starts the users again. One that only an earlier release names cannot fail this one.
 func (d *data) resumeActions(ctx context.Context, job *dataJob) ([]system.Action, error) {
-	actions, err := system.ResumeActions(ctx, d.sys, job.Users)
+	actions, err := d.sys.Users.ResumeActions(ctx, job.Users)
 	for i, a := range actions {
 		named := job.surface != nil && slices.Contains(job.Want.Stop, manifest.ComposePrefix+a.Name)
 		dropped := job.surface == nil && job.Op == snapshot.Unchanged
