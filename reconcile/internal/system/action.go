@@ -140,12 +140,22 @@ func merged(owed []Action) (actions []Action) {
 func withoutNeedless(actions, owed []Action) []Action {
 	restarted := map[string]bool{}
 	stopped := map[string]bool{}
+	resumed := map[string]bool{}
 	for _, a := range owed {
+		if a.Op == OpStart && a.Resumes {
+			resumed[a.Name] = true
+		}
 		if a.Op == OpRestart {
 			restarted[a.Name] = true
 		}
 		if a.Op == OpDisable && !a.KeepRunning {
 			stopped[a.Name] = true
+		}
+	}
+	for i, a := range actions {
+		// A restart takes the place of a start, and so must start the unit whenever that would.
+		if a.Op == OpRestart && resumed[a.Name] {
+			actions[i].Resumes = true
 		}
 	}
 	return slices.DeleteFunc(actions, func(a Action) bool {

@@ -67,3 +67,10 @@ func TestHideLeavesOrdinaryWordsUnlessTheyAreQuoted(t *testing.T) {
 		}
 	}
 }
+
+func TestARestartThatTakesThePlaceOfAStartResumesTheUnit(t *testing.T) {
+	got := Order([]Action{{Op: OpStart, Name: "web", Resumes: true}, {Op: OpRestart, Name: "web"}}, nil)
+	if want := []Action{{Op: OpRestart, Name: "web", Resumes: true}}; !slices.Equal(got, want) {
+		t.Errorf("got %#v", got)
+	}
+}
