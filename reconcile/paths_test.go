@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -277,6 +278,34 @@ func TestAFileThatWasManagedWholeComesBackWithoutItsOldBlock(t *testing.T) {
 			if got := managed(t, root); !maps.Equal(got, want) {
 				t.Errorf("%q: the host has %q, want %q", kinds, got, want)
 			}
+		}
+	}
+}
+
+// What one release has removed inside a directory belongs to the copy that a later one saves of the whole directory.
+func TestNestedRemovalsAreAllGivenBack(t *testing.T) {
+	t.Parallel()
+	for _, outs := range []string{
+		"junk junk/deep junk", "junk/deep junk", "junk/deep/file junk", "junk/deep/file junk/deep junk",
+		"junk junk/deep/file", "junk/link junk",
+	} {
+		for _, other := range []string{"", "srv/junk/other"} {
+			t.Run(outs+" "+other, func(t *testing.T) {
+				t.Parallel()
+				root := t.TempDir()
+				testkit.WriteTree(t, root, map[string]string{"srv/junk/deep/file": "own\n", cmp.Or(other, "srv/other"): "other\n"})
+				if strings.Contains(outs, "link") {
+					testkit.Check(t, os.Symlink("deep", root+"/srv/junk/link"))
+				}
+				began := look(t, root)
+				for out := range strings.FieldsSeq(outs) {
+					apply(t, root, source(t, "surfaces:\n- {id: gone, kind: absent, recursive: true, out: /srv/"+out+"}\n", nil))
+				}
+				apply(t, root, source(t, "", nil))
+				if now := look(t, root); !maps.Equal(now, began) {
+					t.Errorf("the host has\n%q, and began with\n%q", now, began)
+				}
+			})
 		}
 	}
 }

@@ -5,6 +5,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"holdfast/internal/manifest"
 	"holdfast/internal/report"
@@ -133,8 +134,14 @@ func (n Base) planNewDir(st *driver.Step, e *record.Entry) {
 // planOldDir completes a step that takes a directory away. What others have put there is saved, or forbids the step.
 func (n Base) planOldDir(ctx context.Context, st *driver.Step, e, known *record.Entry, recursive bool) error {
 	contents, err := n.ContentsOf(ctx, st.Target)
-	if err != nil || contents.Foreign == "" {
+	if err != nil {
 		return err
+	}
+	removed := n.removedFrom(st.Target)
+	hasOriginal := func(e record.Entry) bool { return e.Original != nil }
+	holdsOriginals := len(removed) > 0 || slices.ContainsFunc(contents.Ours, hasOriginal)
+	if contents.Foreign == "" && (!recursive || !holdsOriginals) {
+		return nil
 	}
 	// A rollback must not be blocked, so it saves the directory and goes ahead.
 	if !recursive && !n.RollingBack() {
@@ -149,7 +156,7 @@ func (n Base) planOldDir(ctx context.Context, st *driver.Step, e, known *record.
 		saved = driver.NewTreePath(host, st.Target, driver.SavedOriginal)
 		e.Original = &record.Original{State: st.Old, Saved: saved}
 	}
-	st.Detail = driver.Detail(trees{Save: saved, Ours: contents.Ours})
+	st.Detail = driver.Detail(trees{Save: saved, Ours: contents.Ours, Removed: removed})
 	st.Save = func(context.Context) (report.Finding, error) {
 		return report.Infof("original-saved", "what %s held is saved as %s", st.Target, host.Path(saved)), nil
 	}

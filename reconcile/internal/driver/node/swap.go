@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,8 @@ type trees struct {
 	Save string `json:"save,omitempty"`
 	// Ours lists the files and links in it that holdfast wrote. The copy gets their originals in their place.
 	Ours []record.Entry `json:"ours,omitempty"`
+	// Removed lists what holdfast has taken out of it. The copy gets that back.
+	Removed []record.Entry `json:"removed,omitempty"`
 	// From is what the new directory is a copy of.
 	From string `json:"from,omitempty"`
 }
@@ -192,29 +195,42 @@ func (s Swap) saveOldDir(ctx context.Context, c *txn.Change, kept string) error 
 	}
 	for _, e := range t.Ours {
 		path := host.Path(t.Save + strings.TrimPrefix(e.Target, c.Target))
-		if err := s.replaceByOriginal(ctx, path, e.Original); err != nil {
+		if err := durable.Remove(path); err != nil {
+			return err
+		}
+	}
+	for _, e := range slices.Concat(t.Ours, t.Removed) {
+		path := host.Path(t.Save + strings.TrimPrefix(e.Target, c.Target))
+		if err := s.putOriginal(ctx, path, e.Original); err != nil {
 			return err
 		}
 	}
 	return durable.SyncFilesystem(host.Path(t.Save))
 }
 
-// replaceByOriginal removes a file or link from a saved directory, and puts its original there if it has one.
-func (s Swap) replaceByOriginal(ctx context.Context, path string, original *record.Original) error {
-	if err := durable.Remove(path); err != nil {
-		return err
-	}
+// putOriginal puts an original, which may be nil, at a free path in a saved directory.
+func (s Swap) putOriginal(ctx context.Context, path string, original *record.Original) error {
 	if original == nil {
 		return nil
 	}
 	if driver.IsLink(original.State) {
 		return durable.Symlink(original.Text, path)
 	}
+	attrs := driver.Attrs(original.State)
 	saved := s.Sys.Host.Path(original.Saved)
-	if !driver.IsFile(original.State) || !IsThere(saved) {
-		return nil
+	hasCopy := original.Saved != "" && IsThere(saved)
+	switch {
+	case original.IsDir() && hasCopy:
+		if err := driver.CopyTree(ctx, saved, path); err != nil {
+			return err
+		}
+		return durable.SetDirAttrs(path, attrs)
+	case original.IsDir():
+		return durable.Mkdir(path, attrs)
+	case driver.IsFile(original.State) && hasCopy:
+		return driver.CopyFile(ctx, durable.Create, saved, path, attrs)
 	}
-	return driver.CopyFile(ctx, durable.Create, saved, path, driver.Attrs(original.State))
+	return nil
 }
 
 // Clean does all of its work, even if a part fails.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"holdfast/internal/durable"
 	"holdfast/internal/layout"
@@ -68,6 +69,28 @@ func (n Base) ContentsOf(ctx context.Context, dir string) (Contents, error) {
 	return contents, err
 }
 
+// removedFrom returns the entries of what holdfast has taken out of a directory, and could put back.
+func (n Base) removedFrom(dir string) (removed []record.Entry) {
+	for e := range n.InstalledEntries() {
+		if e.Original == nil || !strings.HasPrefix(e.Target, dir+"/") || driver.Recorded(&e).Exists() {
+			continue
+		}
+		path := n.Sys.Host.Path(e.Target)
+		// A link on the way would lead out of the saved copy.
+		parent, err := n.Sys.Host.Resolve(filepath.Dir(e.Target))
+		hasPlace := err == nil && parent == filepath.Dir(path) && isDir(parent)
+		if hasPlace && !IsThere(path) {
+			removed = append(removed, record.Entry{Target: e.Target, Original: e.Original})
+		}
+	}
+	return removed
+}
+
+func isDir(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
 // isAsLeft reports whether something in a directory is holdfast's to remove.
 func (n Base) isAsLeft(ctx context.Context, path string, entry fs.DirEntry, known *record.Entry) bool {
 	if known == nil && !entry.IsDir() {
@@ -87,7 +110,7 @@ func RemoveEmptyDir(host layout.Layout, dir string) error {
 	if path != host.Path(dir) {
 		return nil
 	}
-	if info, err := os.Lstat(path); err != nil || !info.IsDir() {
+	if !isDir(path) {
 		return nil
 	}
 	return durable.RemoveEmptyDir(path)
