@@ -44,7 +44,8 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 	if len(s.failing) > 0 && v.Sys.ShuttingDown(ctx) {
 		return s, errShutdown
 	}
-	if !rollingBack && !v.Repairing() && sup.Failed != nil && sup.Failed(v.Installed.Release) {
+	upgrading := v.Release != nil && !v.Repairing() && !rollingBack
+	if upgrading && sup.Failed != nil && sup.Failed(v.Installed.Release) {
 		// A rollback would mend what the failed release broke, so the one that comes instead must mend it too.
 		broke := func(id string) bool { return !slices.Contains(v.Installed.Baseline.Failing, id) }
 		s.failing = slices.DeleteFunc(s.failing, broke)
