@@ -138,7 +138,7 @@ fuzz: ## every fuzz target in turn [FUZZTIME=1m]
 faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 4h ./tests/protocol ./tests/faults
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestStateMachine|LargeFile' ./tests/supervisor
-	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|VariablesMatchAnsible|TestEndlessTemplates' ./reconcile ./internal/jinja
+	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|VariablesMatchAnsible|TestEndlessTemplates' ./reconcile ./internal/release/jinja
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestLargeInputIsBounded ./tests/inputs
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
 	"holdfast/internal/feed"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // programVersion is set by the build.

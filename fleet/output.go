@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }

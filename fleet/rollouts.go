@@ -14,8 +14,8 @@ import (
 
 	"holdfast/fleet/internal/store"
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

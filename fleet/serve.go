@@ -21,11 +21,11 @@ import (
 
 	"holdfast/fleet/internal/server"
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/bundle"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/fetch"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -15,10 +15,10 @@ import (
 
 	"holdfast/fleet/internal/server"
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/durable"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
+	"holdfast/internal/feed/fleet"
 )
 
 // The environment variables. They keep secrets off the command line.

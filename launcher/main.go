@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 )
 

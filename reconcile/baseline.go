@@ -33,7 +33,7 @@ type baseline struct {
 var errShutdown = errors.New("the host is shutting down")
 
 func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline, err error) {
-	v := p.View
+	v := p.Planning
 	s.monitor = health.NewMonitor(v.Sys)
 	rollingBack := v.RollingBack()
 	if v.Release != nil && !v.Repairing() && !rollingBack {
@@ -60,8 +60,8 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 // addServices notes the state of the units that the plan acts on, and decides which
 // services will judge the change. It returns those of them that fail now.
 func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []string, err error) {
-	was := p.View.Installed.Baseline
-	units, err := p.View.Sys.UnitStates(ctx, p.Actions, p.Enabling)
+	was := p.Planning.Installed.Baseline
+	units, err := p.Planning.Sys.UnitStates(ctx, p.Actions, p.Enabling)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []str
 		}
 	}
 	system.KeepEarlier(units, s.units)
-	if rel := p.View.Release; rel != nil && (s.watch == nil || !slices.Equal(s.actions, p.Actions)) {
+	if rel := p.Planning.Release; rel != nil && (s.watch == nil || !slices.Equal(s.actions, p.Actions)) {
 		installs := func(st *driver.Step) bool { return st.Stage == order.System && st.Op != "" }
 		s.watch, failing = s.monitor.NewWatch(ctx, health.Arrival{
 			Owed:        p.Actions,
@@ -99,7 +99,7 @@ func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []str
 // complete gives the next record what only the baseline knows.
 func (s *baseline) complete(p *plan.Plan) {
 	next := &p.Next
-	installed := p.View.Installed
+	installed := p.Planning.Installed
 	if next.Release != installed.Release {
 		next.Baseline = record.Baseline{
 			From:    installed.Release,
@@ -134,7 +134,7 @@ func (s *baseline) running() (names []string) {
 func (s *baseline) noteEnabled(p *plan.Plan) {
 	next := &p.Next
 	notOurs := func(unit string) bool { return !next.Enabled[unit] }
-	next.FoundRunning = slices.DeleteFunc(slices.Clone(p.View.Installed.FoundRunning), notOurs)
+	next.FoundRunning = slices.DeleteFunc(slices.Clone(p.Planning.Installed.FoundRunning), notOurs)
 	for _, a := range p.Actions {
 		was, live := s.units[a.Name]
 		if a.Op != system.OpEnable || !live || next.Enabled[a.Name] {

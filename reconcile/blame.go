@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"

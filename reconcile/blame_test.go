@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/internal/testkit"
 	"holdfast/reconcile"
 )

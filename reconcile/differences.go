@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
-	"holdfast/internal/stored"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -77,11 +77,11 @@ func (d differences) with(items []txn.Difference) differences {
 
 // remaining looks at the host again after a converge that has worked, and returns the items that still hold.
 func (d differences) remaining(ctx context.Context, p *plan.Plan) differences {
-	sys := p.View.Sys
-	actor := system.Actor{Sys: sys, Env: p.View.Env}
+	sys := p.Planning.Sys
+	actor := system.Actor{Sys: sys, Env: p.Planning.Env}
 	mended := func(item txn.Difference) bool {
 		switch {
-		case p.View.Claimed[item.Target] != "":
+		case p.Planning.Claimed[item.Target] != "":
 			return true
 		case item.Change != nil:
 			driver := driversFor(sys)[item.Change.Driver]
@@ -121,7 +121,7 @@ func NameDifferences(all []string) string {
 func (c *converge) findDifferences(ctx context.Context, p *plan.Plan, fault error) []txn.Difference {
 	found := slices.Concat(c.tx.Differences, takeNoted(&c.sys.Findings))
 	if fault == nil && c.goingBack {
-		found = slices.Concat(found, takeNoted(&p.View.Findings), p.View.Left, c.lookAfterRollback(ctx))
+		found = slices.Concat(found, takeNoted(&p.Planning.Findings), p.Planning.Left, c.lookAfterRollback(ctx))
 	}
 	return found
 }

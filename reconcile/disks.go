@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"

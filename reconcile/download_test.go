@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/internal/testkit"
 	"holdfast/reconcile"
 )

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/manifest"
 	"holdfast/internal/release"
-	"holdfast/internal/values"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/surface"
@@ -57,7 +57,7 @@ func (c *converge) awaitHealth(ctx context.Context, p *plan.Plan) error {
 	}
 	checks := excusing(slices.Concat(declared, c.before.monitor.Watching(c.before.watch)), c.before.failing)
 	acted := len(c.past.Made) > 0 || slices.ContainsFunc(p.Actions, c.sys.Runs)
-	return c.before.monitor.AwaitHealth(ctx, p.View.Env, checks, rel.Manifest.Health.Timeout, acted)
+	return c.before.monitor.AwaitHealth(ctx, p.Planning.Env, checks, rel.Manifest.Health.Timeout, acted)
 }
 
 func (c *converge) makePermanent(p *plan.Plan) error {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"maps"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"

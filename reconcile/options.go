@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Options say what to converge, and where.

@@ -8,7 +8,7 @@ package reconcile
 import (
 	"context"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/txn"
 )

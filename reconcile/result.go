@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/txn"
@@ -26,7 +26,7 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 		r.Timeout = rel.Manifest.Health.Timeout
 	}
 	if p != nil && p.Values != nil {
-		findings = slices.Concat(findings, p.Values.Findings, p.View.Findings)
+		findings = slices.Concat(findings, p.Values.Findings, p.Planning.Findings)
 		r.Paths = p.Paths
 		r.Changes = shown(slices.Concat(s.past.Made, p.Steps), diffs)
 		r.Actions = shownActions(p)
@@ -65,7 +65,7 @@ func shownActions(p *plan.Plan) []string {
 		actions = append(actions, report.OneLine("prepare "+s.ID+": "+s.Prepare))
 	}
 	for _, a := range p.Actions {
-		if p.View.Sys.Runs(a) {
+		if p.Planning.Sys.Runs(a) {
 			actions = append(actions, a.String())
 		}
 	}

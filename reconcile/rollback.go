@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -45,13 +45,13 @@ func (s *session) runPrepare(ctx context.Context, env system.Env, surface *manif
 func (s *session) retryPrepares(ctx context.Context, p *plan.Plan, until time.Time) map[string]bool {
 	worked := map[string]bool{}
 	tried := map[string]bool{}
-	for _, item := range p.View.Release.Manifest.Surfaces {
+	for _, item := range p.Planning.Release.Manifest.Surfaces {
 		surface := item.Whole()
 		if !slices.Contains(p.Next.PutOff, surface.ID) || tried[surface.ID] || ctx.Err() != nil {
 			continue
 		}
 		tried[surface.ID] = true
-		if err := s.runPrepare(ctx, p.View.Env, surface, until); err != nil {
+		if err := s.runPrepare(ctx, p.Planning.Env, surface, until); err != nil {
 			s.sys.Note(report.FromError(report.Warning, "prepare-put-off", fmt.Errorf("%s: %w", surface.ID, err)))
 		} else {
 			worked[surface.ID] = true
@@ -122,7 +122,7 @@ func (c *converge) catchUp(ctx context.Context, p *plan.Plan, first Result) (*pl
 		return p, c.outcome(p)
 	}
 	c.tx.Differences = append(c.tx.Differences, further.tx.Differences...)
-	next.View.Left = append(next.View.Left, p.View.Left...)
+	next.Planning.Left = append(next.Planning.Left, p.Planning.Left...)
 	result := further.outcome(next)
 	result.Changes = slices.Concat(first.Changes, result.Changes)
 	result.Actions = slices.Concat(first.Actions, result.Actions)

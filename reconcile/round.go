@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/system"
@@ -83,7 +83,7 @@ func (c *converge) rounds(ctx context.Context) (p *plan.Plan, err error) {
 		if p, err = plan.Build(ctx, c.request, c.past); err != nil {
 			return p, err
 		}
-		c.goingBack = c.goingBack || p.View.RollingBack()
+		c.goingBack = c.goingBack || p.Planning.RollingBack()
 		c.tx.Lenient = c.goingBack
 		err = c.round(ctx, p)
 		if errors.Is(err, errReplan) {
@@ -156,7 +156,7 @@ func (c *converge) isQuiet(p *plan.Plan) bool {
 }
 
 func (c *converge) runAppliers(ctx context.Context, p *plan.Plan) error {
-	actor := system.Actor{Sys: c.sys, Env: p.View.Env}
+	actor := system.Actor{Sys: c.sys, Env: p.Planning.Env}
 	for _, a := range p.Actions {
 		if err := actor.Act(ctx, a, nil); err != nil {
 			return err
@@ -227,7 +227,7 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) 
 		}
 		c.past.Prepared[s.ID] = true
 		again = errReplan
-		err := c.runPrepare(ctx, p.View.Env, s, c.patienceEnds)
+		err := c.runPrepare(ctx, p.Planning.Env, s, c.patienceEnds)
 		if err == nil {
 			continue
 		}
@@ -247,6 +247,6 @@ func (c *converge) lookBefore(ctx context.Context, p *plan.Plan) (err error) {
 	} else {
 		c.before, err = takeBaseline(ctx, p, c.Supervisor)
 	}
-	p.View.Failing = c.before.failing
+	p.Planning.Failing = c.before.failing
 	return err
 }

@@ -3,9 +3,9 @@ package reconcile
 import (
 	"context"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/kinds"
 	"holdfast/reconcile/internal/plan"

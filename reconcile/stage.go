@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/plan"
@@ -24,7 +24,7 @@ func (c *converge) withRecord(ctx context.Context, p *plan.Plan, round plan.Roun
 		return round.Steps, nil
 	}
 	c.before.complete(p)
-	st, err := node.RecordStep(ctx, p.View.View(), func() (io.ReadCloser, error) {
+	st, err := node.RecordStep(ctx, p.Planning.View(), func() (io.ReadCloser, error) {
 		// Only now is it known how the kernel spells the rules and settings that it was given.
 		if err := p.Settle(context.WithoutCancel(ctx), p.Steps); err != nil {
 			return nil, err
@@ -47,7 +47,7 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 		}
 	}
 	failed, err := c.tx.Stage(ctx, j, txn.Setting{
-		NewEnv:   p.View.Env,
+		NewEnv:   p.Planning.Env,
 		OldEnv:   func(ctx context.Context) system.Env { return c.restoredEnv(ctx, p) },
 		Enabling: p.Enabling,
 	})
@@ -61,7 +61,7 @@ func (c *converge) stage(ctx context.Context, p *plan.Plan, steps []*driver.Step
 		return err
 	}
 	// A rollback pulls only once the old files and firewall are back.
-	if last && !p.View.RollingBack() {
+	if last && !p.Planning.RollingBack() {
 		if err := c.sys.PullImages(ctx, p.Actions, c.before.units, p.StagedFiles()); err != nil {
 			return err
 		}
@@ -75,7 +75,7 @@ func (c *converge) journalFor(p *plan.Plan) txn.Journal {
 	return txn.Journal{
 		Actions:    p.Actions,
 		Units:      c.before.units,
-		Release:    p.View.Env.Dir(),
+		Release:    p.Planning.Env.Dir(),
 		SecretKeys: slices.Concat(p.Next.SecretKeys, p.Next.Hidden),
 		// The later of two variables wins, so the commands of an undo see the values of the old files.
 		Env:       slices.Concat(p.Values.Public(), installed.Env),
@@ -86,7 +86,7 @@ func (c *converge) journalFor(p *plan.Plan) txn.Journal {
 // restoredEnv returns the environment of commands that run once a plan's changes are undone.
 func (c *converge) restoredEnv(ctx context.Context, p *plan.Plan) system.Env {
 	j := c.journalFor(p)
-	return withOldValues(ctx, c.sys, p.View.Env, &j)
+	return withOldValues(ctx, c.sys, p.Planning.Env, &j)
 }
 
 // saveAll saves the content that the steps would replace, and that holdfast did not write.

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/system"
@@ -37,7 +37,7 @@ func (c *converge) validateAll(ctx context.Context, p *plan.Plan, steps []*drive
 
 // judge runs a surface's validator on a staged file, and decides whose fault it is if the validator fails.
 func judge(ctx context.Context, p *plan.Plan, st *driver.Step) error {
-	v := p.View
+	v := p.Planning
 	target := txn.PathOf(st.Target)
 	err := validate(ctx, v.Sys, v.Env, st.Surface, target, st.Candidate)
 	if err == nil {

@@ -13,10 +13,10 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v4"
 
-	"holdfast/internal/config"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/internal/testkit"
 )
 

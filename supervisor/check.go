@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"

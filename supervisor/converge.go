@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )

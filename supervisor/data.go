@@ -16,10 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/snapshot"
+	"holdfast/internal/release/manifest"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/report"
 	"holdfast/supervisor/internal/deliver"
 )
 

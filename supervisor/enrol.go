@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"

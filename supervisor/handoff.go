@@ -9,8 +9,8 @@ import (
 	"os"
 	"syscall"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 )
 

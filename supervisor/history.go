@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/loop"
 )

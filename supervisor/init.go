@@ -5,7 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/supervisor/internal/adopt"
 )
 

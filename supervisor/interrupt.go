@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // interruptGrace is how long a command has to notice a signal and tidy up by itself.

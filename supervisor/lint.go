@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/lint"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/lint"
 )
 
 func init() { register(lintCommand) }

@@ -18,8 +18,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 )
 
 // Exit statuses, besides 0.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // Only the build has this command, so the program ships without a Markdown converter.

@@ -14,10 +14,10 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/overrides"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/overrides"
 )
 
 func init() { register(overridesCommand) }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 )
 
 const passwordVar = "HOLDFAST_KEY_PASSWORD"

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/lint"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/lint"
 )
 
 type buildResult struct {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
 	"holdfast/internal/feed"
-	"holdfast/internal/feedstore"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 	"holdfast/internal/versions"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
 	"holdfast/internal/feed"
+	"holdfast/internal/feed/bundle"
 )
 
 const newPasswordVar = "HOLDFAST_NEW_KEY_PASSWORD"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 )
 
 func releaseHistoryCommand(a *app) *cobra.Command {

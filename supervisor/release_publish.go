@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
 

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
 	"holdfast/internal/feed"
-	"holdfast/internal/feedstore"
-	"holdfast/internal/fetch"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
+	"holdfast/internal/feed/fetch"
 )
 
 type shownFeed struct {

@@ -14,12 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
-	"holdfast/internal/secret"
-	"holdfast/internal/values"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/secret"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile"
 )
 

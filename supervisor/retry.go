@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/feed"
-	"holdfast/internal/layout"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
-	"holdfast/internal/secret"
+	"holdfast/internal/release/secret"
 )
 
 func init() {

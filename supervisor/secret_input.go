@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/term"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/envfile"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/envfile"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
 )
 
 // readSecret returns all of standard input or, on a terminal, the answer to a prompt that does not echo.

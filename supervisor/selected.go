@@ -7,8 +7,8 @@ import (
 	"errors"
 	"slices"
 
-	"holdfast/internal/config"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/containers"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/supervisor/internal/service"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/envfile"
+	"holdfast/internal/base/envfile"
 	"holdfast/reconcile"
 )
 

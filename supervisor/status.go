@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"

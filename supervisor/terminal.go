@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Colours, as a terminal numbers them.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/report"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/live"

@@ -7,11 +7,11 @@ import (
 	"net/http"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 )
 
 // After failures the wait between polls doubles, up to the lesser of these limits.

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/testkit"
 	"holdfast/internal/versions"
 )

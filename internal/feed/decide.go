@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"holdfast/internal/bundle"
+	"holdfast/internal/feed/bundle"
 )
 
 // hostState is all that a decision needs to know of a host.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/release"
 	"holdfast/internal/testkit"
 )

@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/feedstore"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 )
 
 // bases returns the entries that hosts of r's architecture most likely run: the last few,

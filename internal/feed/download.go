@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/feedstore"
-	"holdfast/internal/fetch"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/feedstore"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/testkit"
 )
 

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 )
 
 const (

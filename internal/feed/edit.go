@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/feedstore"
-	"holdfast/internal/report"
-	"holdfast/internal/stored"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 )
 
 // editTries bounds how often an edit starts again because a writer without the lock changed the feed.

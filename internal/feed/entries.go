@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 )
 
 const (

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 )
 
 // Followable returns a function to call before and after a commit. The later calls fail if the

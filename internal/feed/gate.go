@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 )
 
 // Gate gives permission for one try of a version. What let the host take the version may

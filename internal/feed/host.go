@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/release"
 	"holdfast/internal/versions"
 )

@@ -26,8 +26,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/versions"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Refresh renews the expiry of a channel or, for "", of all.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/versions"
 )

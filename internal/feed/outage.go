@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"holdfast/internal/config"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/versions"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 )
 
 // Prune drops all but the newest entries of a channel or, for "", of all. Then it

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
 )
 
 // Publication says where and how a release is offered.

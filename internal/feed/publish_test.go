@@ -14,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"holdfast/internal/feedstore"
+	"holdfast/internal/feed/feedstore"
 	"holdfast/internal/testkit"
 )
 

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fetch"
 )
 
 const (

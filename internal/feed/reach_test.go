@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 )
 

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/feedstore"
-	"holdfast/internal/fetch"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/versions"
 )
 

@@ -9,12 +9,12 @@ import (
 	"net/url"
 	"time"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 )
 
 // keptPath returns where a host keeps the last index that it accepted from a feed and channel.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 )
 
 // A revocation is for good, but a feed can lose one: someone uploads an older copy of the

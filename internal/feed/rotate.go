@@ -3,9 +3,9 @@ package feed
 import (
 	"context"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/feedstore"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 )
 
 // Rotate hands the feed from the publisher's key to another. If it is interrupted, running it again finishes it.

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"testing"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/feedstore"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 	"holdfast/internal/testkit"
 )
 

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/feedstore"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 )
 
 // staging is a temporary directory in which a command makes the files that it will upload.

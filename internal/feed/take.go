@@ -11,11 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
 

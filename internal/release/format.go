@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/release/manifest"
 )
 
 // formatName marks a sealed release of the second format, whose variables are templates, and which

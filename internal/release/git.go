@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
 )
 
 // logTimeout bounds reading a repository's whole past.

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
+	"holdfast/internal/release/manifest"
 )
 
 // History maps each path that a release has had to the hashes of its versions.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"syscall"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // Confine refuses a path that the manifest names, if a link makes it lead out of the release.

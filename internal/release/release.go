@@ -20,9 +20,9 @@ import (
 	"strings"
 	"syscall"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 )
 
 // The files that describe a release, beside its manifest.

@@ -18,10 +18,10 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
+	"holdfast/internal/release/manifest"
 )
 
 const (

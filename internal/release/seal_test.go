@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/internal/testkit"
 )
 

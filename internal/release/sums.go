@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
 )
 
 // ParseSums reads a checksum list in any of sha256sum's forms (text, binary

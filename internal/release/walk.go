@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 )
 
 // content is what a walk has found, by its paths in the source.

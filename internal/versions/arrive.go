@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 )
 
 // These names in versions/ are not versions.

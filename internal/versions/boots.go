@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
 )
 
 // CountBoot notes that the trial of name runs in this boot, and returns how many

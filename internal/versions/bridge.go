@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // A rollback is done by the known-good version's program, so that program must

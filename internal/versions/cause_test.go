@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 )
 
 func TestAFailureHasItsRecordedCauseOrElseTheOneThatItsReasonImplies(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
 )
 
 // Together these stay inside the unit's TimeoutStartSec.

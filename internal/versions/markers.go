@@ -19,10 +19,10 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
 )
 
 // The markers in the state directory.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Revoke marks the named versions failed, whether or not they are here, and

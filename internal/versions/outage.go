@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
 )
 
 // A host that cannot reach its feed after a release's reboot must roll back, though

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // Select returns the version to run: the pin, if it names a version; else the

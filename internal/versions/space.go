@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 )
 

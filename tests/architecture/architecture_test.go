@@ -20,9 +20,15 @@ var rows = [][]string{
 	{"launcher"},
 	{"supervisor", "fleet"},
 	{"reconcile"},
-	{"internal/values", "internal/render", "internal/overrides", "internal/bundle", "internal/feed", "internal/feedstore", "internal/delta", "internal/fetch", "internal/fleet", "internal/metrics", "internal/lint", "internal/snapshot"},
-	{"internal/manifest", "internal/config", "internal/yamlfile", "internal/release", "internal/envfile", "internal/apt", "internal/debname", "internal/units", "internal/docker", "internal/kernel", "internal/jinja", "internal/secret", "internal/blocks", "internal/versions"},
-	{"internal/durable", "internal/proc", "internal/layout", "internal/report", "internal/stored", "internal/textfile", "systemd"},
+	{"internal/feed"},
+	{"internal/release", "internal/host", "internal/versions"},
+	{"internal/base", "systemd"},
+}
+
+// forTheLauncher lists all that the launcher may be built from, so that it stays small.
+var forTheLauncher = []string{
+	"internal/versions", "internal/base/durable", "internal/base/proc", "internal/base/layout",
+	"internal/base/report", "internal/base/stored", "internal/base/textfile", "systemd",
 }
 
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
@@ -70,8 +76,10 @@ func TestImportsPointDown(t *testing.T) {
 			case !ours:
 			case rowOf(imported) < rowOf(pkg):
 				t.Errorf("%s imports %s, which is not below it", name, imported)
-			case slices.Contains([]string{"launcher", "internal/versions"}, pkg) && imported != "internal/versions" && rowOf(imported) != len(rows)-1:
-				t.Errorf("%s imports %s, but the launcher has only versions and the bottom row", name, imported)
+			case (pkg == "launcher" || slices.Contains(forTheLauncher, pkg)) && !slices.Contains(forTheLauncher, imported):
+				t.Errorf("%s imports %s, which the launcher must do without", name, imported)
+			case within(imported, "internal/host") && within(pkg, "internal/release") && pkg != "internal/release/lint":
+				t.Errorf("%s imports %s, but a release's formats know nothing of the host", name, imported)
 			case within(pkg, "reconcile") && imported == "internal/versions":
 				t.Errorf("%s imports %s, but the engine knows nothing of versions", name, imported)
 			}
@@ -112,9 +120,9 @@ func TestNoFamilyOfKindsImportsAnother(t *testing.T) {
 
 // notOnADisk lists the uses that look like writes, each with what it is really on.
 var notOnADisk = []string{
-	"internal/kernel unix.O_WRONLY",           // /proc/sys
-	"internal/proc os.MkdirAll",               // a confined command's own /run
-	"internal/proc os.WriteFile",              // the same
+	"internal/host/kernel unix.O_WRONLY",      // /proc/sys
+	"internal/base/proc os.MkdirAll",          // a confined command's own /run
+	"internal/base/proc os.WriteFile",         // the same
 	"supervisor os.O_RDWR",                    // /dev/tty
 	"supervisor/internal/control unix.Fchmod", // a socket that is not bound yet
 }
@@ -151,7 +159,7 @@ func TestOnlyDurableChangesADisk(t *testing.T) {
 	const flags = " O_WRONLY O_RDWR O_CREAT O_CREATE O_TRUNC O_APPEND O_TMPFILE"
 	const calls = "Creat Mkdir Mknod Mkfifo Rename Unlink Rmdir Link Symlink Chmod Fchmod Chown Fchown Lchown Truncate Ftruncate " +
 		"Setxattr Fsetxattr Lsetxattr Removexattr Utimes UtimesNano Fsync Fdatasync"
-	onlyIn(t, "internal/durable", map[string]string{
+	onlyIn(t, "internal/base/durable", map[string]string{
 		"os":       "Create CreateTemp WriteFile Mkdir MkdirAll MkdirTemp Rename Remove RemoveAll Link Symlink Chmod Chown Lchown Chtimes Truncate CopyFS" + flags,
 		"unix":     calls + flags,
 		"syscall":  calls + flags,
@@ -161,7 +169,7 @@ func TestOnlyDurableChangesADisk(t *testing.T) {
 
 // Replacing the running program, as the launcher does, starts no command.
 func TestOnlyProcRunsACommand(t *testing.T) {
-	onlyIn(t, "internal/proc", map[string]string{
+	onlyIn(t, "internal/base/proc", map[string]string{
 		"exec":    "Command CommandContext Cmd",
 		"os":      "StartProcess",
 		"syscall": "ForkExec StartProcess",

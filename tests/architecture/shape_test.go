@@ -17,7 +17,7 @@ import (
 	"sync"
 	"testing"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/internal/testkit"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/internal/testkit"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/internal/testkit"
 )
 

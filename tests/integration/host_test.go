@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 )
 

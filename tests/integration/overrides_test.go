@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // gatedManifest keeps a directory of nginx snippets, to which an operator may add one.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 )
 
 // soakRelease is all that sets one release of the soak apart: its name, and a draw for each of soakParts.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/testkit"
 	"holdfast/reconcile"
 )

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/testkit"
 )
 

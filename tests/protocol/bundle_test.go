@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"testing"
 
-	"holdfast/internal/bundle"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/testkit"
 )
 

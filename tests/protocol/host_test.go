@@ -16,7 +16,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/testkit"
 	"holdfast/internal/versions"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/internal/testkit"
 )
 

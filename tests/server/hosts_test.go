@@ -20,8 +20,8 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/fleet"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

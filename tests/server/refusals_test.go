@@ -12,8 +12,8 @@ import (
 	"testing"
 	"unicode"
 
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

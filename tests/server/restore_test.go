@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/internal/testkit"
 )
 

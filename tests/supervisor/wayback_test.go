@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 	markers "holdfast/internal/versions"
 )

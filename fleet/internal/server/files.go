@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/bundle"
-	"holdfast/internal/durable"
-	"holdfast/internal/feedstore"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/feedstore"
 )
 
 // downloadLimit is how long one answer may take. A host resumes a download that is cut.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // Local answers the API from a database, with no server and no token. So a

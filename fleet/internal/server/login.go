@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 const cookieName = "holdfast_session"

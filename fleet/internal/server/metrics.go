@@ -5,7 +5,7 @@ import (
 
 	"holdfast/fleet/internal/store"
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/metrics"
+	"holdfast/internal/base/metrics"
 )
 
 // seriesLimit bounds the series of hosts, whose versions and states are the hosts' own words.

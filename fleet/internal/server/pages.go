@@ -10,7 +10,7 @@ import (
 
 	"holdfast/fleet/internal/store"
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

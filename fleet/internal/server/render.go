@@ -16,7 +16,7 @@ import (
 
 	"holdfast/fleet/internal/store"
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 var (

@@ -17,9 +17,9 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // requestLimit is for every request's body but a report's.

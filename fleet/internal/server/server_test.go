@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"holdfast/fleet/internal/store"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 type schema struct {

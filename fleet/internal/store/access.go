@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/fleet"
 )
 
 // SessionLife is how long a login lasts.

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // auditKept applies to enrolments and to the rest separately, so that a new batch of hosts pushes out nothing else.

@@ -25,8 +25,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite" // registers the driver
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 )
 
 // FileName is the SQLite database's name in the data directory.

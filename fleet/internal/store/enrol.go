@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

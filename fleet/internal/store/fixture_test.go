@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
 

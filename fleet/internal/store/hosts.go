@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"testing/fstest"
 	"time"
 
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fleet"
 )
 
 func enrolment(secret, name string) fleet.Enrolment {

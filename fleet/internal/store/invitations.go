@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/fetch"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/fetch"
+	"holdfast/internal/feed/fleet"
 )
 
 const labelLimit = 16

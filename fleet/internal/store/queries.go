@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // queries runs statements, in a transaction or outside one. After the first error

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/waves"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/versions"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 var rolloutTests = map[string]func(*fixture){

@@ -10,7 +10,7 @@ import (
 
 	"holdfast/fleet/internal/waves"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // The simulation's times are in minutes. All that holds hosts up has cleared by calmAt.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // isBlocked has a host report that it cannot apply a version, and then that it is back on version 1.

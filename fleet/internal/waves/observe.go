@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/versions"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"holdfast/internal/fleet"
+	"holdfast/internal/feed/fleet"
 )
 
 // Stage is how far one host has come in one rollout.

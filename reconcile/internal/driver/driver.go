@@ -9,7 +9,7 @@ import (
 	"context"
 	"errors"
 
-	"holdfast/internal/stored"
+	"holdfast/internal/base/stored"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )

@@ -3,8 +3,8 @@ package driver
 import (
 	"fmt"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 )
 
 // SurfaceError is the failure of one of several surfaces that share a step.

@@ -7,9 +7,9 @@ import (
 	"os/user"
 	"strconv"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/account"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/txn"
 )
 

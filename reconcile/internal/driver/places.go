@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 )
 
 // Places answers a plan's questions about directories, owners and mounts, asking the host once for each.

@@ -1,8 +1,8 @@
 package driver
 
 import (
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"

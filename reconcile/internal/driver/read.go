@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/reconcile/internal/txn"
 )
 

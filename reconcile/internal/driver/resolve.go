@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 )
 
 // Resolve returns a path with no link on the way to it. The manifest's rules on

@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )

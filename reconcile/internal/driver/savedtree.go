@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 )
 
 // editedTreesKept bounds the saved copies of a directory that keeps coming back.

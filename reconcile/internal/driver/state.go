@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/reconcile/internal/txn"
 )
 

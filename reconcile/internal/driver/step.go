@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"

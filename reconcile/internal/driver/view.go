@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/units"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/host/units"
 	"holdfast/reconcile/internal/system"
 )
 

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
 	"holdfast/reconcile/internal/system"
 )
 

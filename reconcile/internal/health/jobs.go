@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/units"
+	"holdfast/internal/host/units"
 	"holdfast/reconcile/internal/system"
 )
 

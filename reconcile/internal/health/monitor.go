@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/host/units"
 	"holdfast/reconcile/internal/system"
 )
 

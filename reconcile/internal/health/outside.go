@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
 	"holdfast/reconcile/internal/system"
 )
 

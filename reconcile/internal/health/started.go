@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/durable"
-	"holdfast/internal/proc"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/host/docker"
 	"holdfast/reconcile/internal/system"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/docker"
+	"holdfast/internal/host/docker"
 	"holdfast/reconcile/internal/system"
 )
 

@@ -2,7 +2,7 @@
 package kinds
 
 import (
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/kinds/accounts"
 	"holdfast/reconcile/internal/kinds/block"

@@ -10,7 +10,7 @@ package order
 import (
 	"slices"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 )
 
 // Stage is where a step goes if no other step needs it sooner.

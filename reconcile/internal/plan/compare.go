@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/secret"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/secret"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
@@ -36,7 +36,7 @@ type comparison struct {
 
 // shareValues makes the environments of the plan's commands, and keeps the hidden values out of their output.
 func (p *Plan) shareValues(installed *record.Record) {
-	v := p.View
+	v := p.Planning
 	dir := ""
 	if v.Release != nil {
 		dir = v.Release.Dir
@@ -50,11 +50,11 @@ func (p *Plan) shareValues(installed *record.Record) {
 func (c *comparison) planSurfaces(ctx context.Context) error {
 	endReading := readTemplatesAhead(c.in)
 	defer endReading()
-	m := c.View.Release.Manifest
+	m := c.Planning.Release.Manifest
 	c.deriveHashes(ctx)
 	c.shareValues(&c.past.Installed)
-	c.in.Env = c.View.Env
-	hider := &c.View.Sys.Hider
+	c.in.Env = c.Planning.Env
+	hider := &c.Planning.Sys.Hider
 	hider.Public = append(hider.Public, []byte(strings.Join(c.Values.Public(), "\n")))
 	var failures []failure
 	for _, s := range m.Surfaces {
@@ -82,7 +82,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 // deriveHashes comes first, so that any template or command may use a surface's hash.
 // Errors are ignored here, and reported when the surface is planned.
 func (c *comparison) deriveHashes(ctx context.Context) {
-	for _, s := range c.View.Release.Manifest.Surfaces {
+	for _, s := range c.Planning.Release.Manifest.Surfaces {
 		if s.SHAKey() == "" {
 			continue
 		}
@@ -98,7 +98,7 @@ func (c *comparison) deriveHashes(ctx context.Context) {
 
 func (c *comparison) leave(s *manifest.Surface, why ...report.Finding) {
 	c.leftAlone = append(c.leftAlone, s)
-	c.View.Findings = append(c.View.Findings, why...)
+	c.Planning.Findings = append(c.Planning.Findings, why...)
 }
 
 func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error {
@@ -131,7 +131,7 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 	}
 	if what, skipped := errors.AsType[driver.Skipped](err); skipped {
 		c.leave(s)
-		c.View.Sys.Skip(string(what))
+		c.Planning.Sys.Skip(string(what))
 		return nil
 	}
 	if applier, ok := surface.Applier(s); ok && err == nil {
@@ -152,7 +152,7 @@ func (c *comparison) holds(ctx context.Context, s *manifest.Surface) (bool, erro
 
 func (c *comparison) owesPrepare(s *manifest.Surface) bool {
 	id := s.Whole().ID
-	if s.Prepare == "" || c.View.Sys.NoActions {
+	if s.Prepare == "" || c.Planning.Sys.NoActions {
 		return false
 	}
 	return !c.past.Prepared[id] && !c.past.PutOff[id]
@@ -173,13 +173,13 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) error {
 	if len(wants) == 0 {
 		return nil
 	}
-	actions := surface.Actions(c.View.Release.Manifest, wants[0].Surface)
+	actions := surface.Actions(c.Planning.Release.Manifest, wants[0].Surface)
 	for i, o := range outcomes {
 		w := &wants[i]
 		o.Entry.Surface = w.Surface.ID
 		o.Entry.Actions = slices.Concat(actions, w.Actions)
 		c.takeOutcome(ctx, w, o)
-		if st := owedStep(c.View, c.past, w, o, i == 0); st != nil {
+		if st := owedStep(c.Planning, c.past, w, o, i == 0); st != nil {
 			c.take(w.Surface, st)
 		}
 	}
@@ -192,7 +192,7 @@ func (c *comparison) compare(ctx context.Context, w *driver.Want) (_ driver.Outc
 		c.render(*w)
 		return driver.Outcome{}, nil
 	}
-	v := c.View
+	v := c.Planning
 	d := c.Drivers[w.Driver]
 	if w.Target, err = d.Locate(w); err != nil {
 		return driver.Outcome{}, err
@@ -209,7 +209,7 @@ func (c *comparison) compare(ctx context.Context, w *driver.Want) (_ driver.Outc
 
 // takeOutcome adds one target to the plan.
 func (c *comparison) takeOutcome(ctx context.Context, w *driver.Want, o driver.Outcome) {
-	v := c.View
+	v := c.Planning
 	v.Claimed[w.Target] = w.Surface.ID
 	if !o.Entry.Stays || w.Owner == driver.Release {
 		o.Entry.Since = managedSince(v, w.Target, o.Entry.Stays)

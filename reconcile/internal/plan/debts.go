@@ -4,9 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -43,7 +43,7 @@ func owedStep(v *driver.Planning, past *Progress, w *driver.Want, o driver.Outco
 // addSkippedActions adds the actions that --no-actions has skipped.
 func addSkippedActions(p *Plan, past *Progress) {
 	skipped := past.Installed.Skipped
-	if p.View.Release == nil || p.View.Sys.NoActions || len(skipped.Actions) == 0 {
+	if p.Planning.Release == nil || p.Planning.Sys.NoActions || len(skipped.Actions) == 0 {
 		return
 	}
 	current := currentActions(p)
@@ -72,17 +72,17 @@ func currentActions(p *Plan) map[system.Action]bool {
 
 // noteDebts has the next record say which commands are still owed after this converge.
 func noteDebts(p *Plan, past *Progress) {
-	if p.View.Release == nil {
+	if p.Planning.Release == nil {
 		return
 	}
 	for _, id := range slices.Sorted(maps.Keys(past.PutOff)) {
 		if past.PutOff[id] && !past.CaughtUp[id] {
 			p.Next.PutOff = append(p.Next.PutOff, id)
 			waits := report.Warnf("prepare-put-off", "the rollback has gone on without the prepare command of %s", id)
-			p.View.Note(waits.Then("each converge tries it again, until it works"))
+			p.Planning.Note(waits.Then("each converge tries it again, until it works"))
 		}
 	}
-	if p.View.Sys.NoActions {
+	if p.Planning.Sys.NoActions {
 		p.Next.Skipped = withSkipped(past.Installed.Skipped, slices.Concat(past.Made, p.Steps), p.Actions)
 		return
 	}

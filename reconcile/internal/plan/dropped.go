@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -15,7 +15,7 @@ import (
 
 // planDropped plans the targets that are in the record, and that no surface declares any more.
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
-	v := p.View
+	v := p.Planning
 	skipped := skips(v, leftAlone)
 	current := currentActions(p)
 	var handedOver []record.Entry
@@ -61,7 +61,7 @@ func drop(ctx context.Context, p *Plan, e record.Entry, current map[system.Actio
 	}
 	for _, st := range o.Steps {
 		st.SurfaceID = e.Surface
-		st.Actions = append(lastActions(e, current, p.View.Installed.Release), st.Actions...)
+		st.Actions = append(lastActions(e, current, p.Planning.Installed.Release), st.Actions...)
 		p.Actions = append(p.Actions, st.Actions...)
 		p.Steps = append(p.Steps, st)
 	}
@@ -119,7 +119,7 @@ func lastActions(e record.Entry, current map[system.Action]bool, dir string) (ac
 func dropServices(p *Plan, e record.Entry, current map[system.Action]bool) {
 	for _, a := range e.Actions {
 		if a.Op == system.OpCompose && !current[a] && a.File == e.Target && p.StagedFiles()[e.Target] != "" {
-			a.Dir = p.View.Installed.Release
+			a.Dir = p.Planning.Installed.Release
 			p.Actions = append(p.Actions, a)
 		}
 	}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/txn"
@@ -78,9 +78,9 @@ func (c *comparison) postpone(ctx context.Context, f failure, early bool) {
 	err := f.err
 	if early {
 		awaited = "the packages, accounts and directories are there"
-		c.View.Provisional = true
+		c.Planning.Provisional = true
 		err = c.planSurface(ctx, f.Surface)
-		c.View.Provisional = false
+		c.Planning.Provisional = false
 	}
 	if err != nil {
 		c.leave(f.Surface, report.Infof("needs-prepare", "%s cannot be compared until %s: %v", f.ID, awaited, err))

@@ -7,12 +7,12 @@ import (
 	"context"
 	"strings"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/overrides"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release"
-	"holdfast/internal/secret"
-	"holdfast/internal/values"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/overrides"
+	"holdfast/internal/release/secret"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/kinds"
@@ -39,7 +39,7 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 		Ahead:     past.live.take,
 		Made:      past.Made,
 	}
-	p = &Plan{View: v, Drivers: kinds.Drivers(v.View())}
+	p = &Plan{Planning: v, Drivers: kinds.Drivers(v.View())}
 	if p.Values, err = values.Load(ctx, r.Sys.Host, past.Release, r.Edits); err != nil {
 		return p, err
 	}
@@ -76,7 +76,7 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 }
 
 func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error {
-	v := p.View
+	v := p.Planning
 	expanded, err := p.Values.Expand(ctx)
 	if err != nil {
 		return err
@@ -131,9 +131,9 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 }
 
 func openOverrides(ctx context.Context, r Request, p *Plan) (set *overrides.Set, err error) {
-	set = overrides.None(p.View.Release)
+	set = overrides.None(p.Planning.Release)
 	if !p.Values.Elsewhere {
-		set, err = overrides.Open(ctx, r.Sys.Host, p.View.Release, r.Checkout)
+		set, err = overrides.Open(ctx, r.Sys.Host, p.Planning.Release, r.Checkout)
 	}
 	if err == nil && r.From != "" {
 		err = set.Compare(r.From)
@@ -143,7 +143,7 @@ func openOverrides(ctx context.Context, r Request, p *Plan) (set *overrides.Set,
 
 // planOwn plans one of holdfast's own files.
 func planOwn(ctx context.Context, p *Plan, w overrides.Write) (*driver.Step, error) {
-	st, err := node.OwnStep(ctx, p.View.View(), w)
+	st, err := node.OwnStep(ctx, p.Planning.View(), w)
 	if err == nil && st.New != st.Old {
 		p.Steps = append(p.Steps, st)
 	}

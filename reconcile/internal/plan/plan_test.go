@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/testkit"
 	"holdfast/reconcile/internal/record"

@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/manifest"
 	"holdfast/internal/release"
-	"holdfast/internal/values"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"

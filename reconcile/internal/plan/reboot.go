@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -25,7 +25,7 @@ func planReboot(p *Plan, past *Progress) {
 	if arrives && undoesABoot(p, past) {
 		p.Actions = append(p.Actions, system.Action{Op: system.OpReboot})
 	}
-	owed := p.View.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot)
+	owed := p.Planning.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot)
 	switch {
 	case pending, !owed && (was.Due() || !arrives):
 		p.Next.Reboot = was
@@ -41,7 +41,7 @@ func planReboot(p *Plan, past *Progress) {
 func undoesABoot(p *Plan, past *Progress) bool {
 	installed := &past.Installed
 	returns := installed.Reboot.From == p.Next.Release
-	if !returns && !p.View.RollingBack() {
+	if !returns && !p.Planning.RollingBack() {
 		return false
 	}
 	entries := installed.Index()

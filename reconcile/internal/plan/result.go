@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/values"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
@@ -26,15 +26,15 @@ type Plan struct {
 	// Actions includes those that the earlier rounds owe.
 	Actions []system.Action
 	// Values is nil if they could not be read.
-	Values  *values.Set
-	View    *driver.Planning
-	Drivers driver.Set
+	Values   *values.Set
+	Planning *driver.Planning
+	Drivers  driver.Set
 	// Unprepared holds the surfaces that will change and whose prepare has not run.
 	Unprepared []*manifest.Surface
 	// Downloads has a step for each file that the cache is to hold. Its Target is the name there.
 	Downloads []*driver.Step
 
-	// OldEnv is for the commands of the installed release. That of the new one is in View.
+	// OldEnv is for the commands of the installed release. That of the new one is in Planning.
 	OldEnv system.Env
 	// Enabling holds the units that the release enables.
 	Enabling map[string]bool
@@ -109,7 +109,7 @@ func (p *Plan) Settle(ctx context.Context, made []*driver.Step) error {
 // Another version of the program may sum it up otherwise, and then tries a failed change once more.
 func (p *Plan) Fingerprint() string {
 	h := sha256.New()
-	env := p.View.Env
+	env := p.Planning.Env
 	fmt.Fprintf(h, "%q %q %#v %#v\n", env.Dir(), env.Values(), p.Actions, p.Next.Checks)
 	for _, st := range p.Steps {
 		if st.Driver != "" {

@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/units"
+	"holdfast/internal/host/units"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
@@ -40,7 +40,7 @@ func removes(st *driver.Step) bool { return !st.New.Exists && st.Op != "update" 
 // holdfast did for a unit that it no longer does. The units of entries that are
 // handed over to the operator stay as they are. So do those of skipped surfaces, unless a rollback takes them back.
 func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surface, takenBack unitSet) {
-	m := p.View.Release.Manifest
+	m := p.Planning.Release.Manifest
 	needed := unitSet{}
 	for _, s := range leftAlone {
 		needed.addEnabledBy(surface.Actions(m, s))
@@ -55,11 +55,11 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 	for _, e := range handedOver {
 		theirs.addEnabledBy(e.Actions)
 	}
-	p.Next.Enabled = maps.Clone(p.View.Installed.Enabled)
+	p.Next.Enabled = maps.Clone(p.Planning.Installed.Enabled)
 	maps.DeleteFunc(p.Next.Enabled, func(unit string, byHoldfast bool) bool {
 		return !needed[unit] && (!byHoldfast || theirs[unit] || m.IsUnmanaged("/etc/systemd/system/"+unit))
 	})
-	if p.View.Sys.Live() {
+	if p.Planning.Sys.Live() {
 		p.Enabling = needed
 		planLinks(p, theirs)
 	}
@@ -67,7 +67,7 @@ func planEnables(p *Plan, handedOver []record.Entry, leftAlone []*manifest.Surfa
 
 // planLinks adds the actions that enable, disable and relink units.
 func planLinks(p *Plan, theirs unitSet) {
-	v := p.View
+	v := p.Planning
 	changed := unitSet{}
 	removed := unitSet{}
 	for _, st := range p.Steps {
@@ -141,15 +141,15 @@ func orderActions(p *Plan, past *Progress) {
 			p.Actions = append(p.Actions, system.Action{Op: system.OpDaemonReload})
 		}
 	}
-	if p.View.Release != nil {
+	if p.Planning.Release != nil {
 		planReboot(p, past)
 	}
-	if len(p.Actions) > 0 && p.View.Release != nil {
-		p.Actions = system.Order(p.Actions, surface.Declared(p.View.Release.Manifest))
+	if len(p.Actions) > 0 && p.Planning.Release != nil {
+		p.Actions = system.Order(p.Actions, surface.Declared(p.Planning.Release.Manifest))
 	}
 	for _, a := range p.Actions {
-		if !p.View.Sys.Runs(a) {
-			p.View.Sys.Skip(a.String())
+		if !p.Planning.Sys.Runs(a) {
+			p.Planning.Sys.Skip(a.String())
 		}
 	}
 }

@@ -1,7 +1,7 @@
 package surface
 
 import (
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/system"
 )
 

@@ -10,11 +10,11 @@ import (
 	"os"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/fetch"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/feed/fetch"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )

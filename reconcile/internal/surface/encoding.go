@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // checkEncoding refuses a plain template that cannot take the values which were put into it.

@@ -3,13 +3,13 @@ package surface
 import (
 	"fmt"
 
-	"holdfast/internal/jinja"
-	"holdfast/internal/manifest"
-	"holdfast/internal/overrides"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/release/jinja"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/overrides"
+	"holdfast/internal/release/render"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/system"
 )
 

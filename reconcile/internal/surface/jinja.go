@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/jinja"
-	"holdfast/internal/manifest"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/jinja"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 )
 

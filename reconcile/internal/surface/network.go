@@ -6,11 +6,11 @@ import (
 	"net/url"
 	"strings"
 
-	"holdfast/internal/kernel"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/kernel"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
 )

@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 )
 
 // outFor returns where a file goes, given its path below the source. A file

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
 	"holdfast/reconcile/internal/driver"
 )
 

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
-	"holdfast/internal/values"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
 )
 

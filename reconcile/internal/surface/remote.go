@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/manifest"
 	"holdfast/internal/release"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 )
 

@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"slices"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
 )
 
 // render fills in a surface's template, or the override of it. The result is

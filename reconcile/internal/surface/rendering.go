@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 )
 

@@ -7,10 +7,10 @@ package surface
 import (
 	"context"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 )
 

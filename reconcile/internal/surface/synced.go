@@ -12,10 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 )
 

@@ -8,8 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 )
 
 // The things an action can do. These names are stored in journals and records.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Actor does the actions of one transaction.

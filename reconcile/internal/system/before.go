@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/units"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/host/units"
 )
 
 // UnitState is what undo brings a unit back to.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"syscall"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 )
 
 // While its data changes, a unit is blocked: a drop-in keeps it from starting, even after

@@ -9,8 +9,8 @@ import (
 	"regexp"
 	"slices"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/docker"
 )
 
 func (l liveServices) PullImages(

@@ -7,8 +7,8 @@ import (
 	"os/exec"
 	"slices"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/manifest"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/release/manifest"
 )
 
 // This file holds what is particular to the containers among a data directory's users.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/host/units"
+	"holdfast/internal/release/manifest"
 )
 
 // UserControl stops and starts the users of data.

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 )
 
 // rebootLimit is how often the host may go down during one command. Once may be a

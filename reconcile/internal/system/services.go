@@ -3,8 +3,8 @@ package system
 import (
 	"context"
 
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
 )
 
 // Services is what a converge asks of the host's units and containers as a whole.

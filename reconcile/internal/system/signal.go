@@ -11,7 +11,7 @@ import (
 	"github.com/mitchellh/go-ps"
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // signalProcess signals each process that runs the named program, but for the

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/docker"
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/host/units"
 )
 
 // System is the host during one converge.

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
 )
 
 // Undo brings the services back to the old files. restore puts those in place, and returns the

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/report"
-	"holdfast/internal/units"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/units"
 )
 
 func (actor *Actor) actOnUnit(ctx context.Context, a Action, before UnitState) error {

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
-	"holdfast/internal/secret"
-	"holdfast/internal/stored"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
+	"holdfast/internal/release/secret"
 	"holdfast/reconcile/internal/system"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/reconcile/internal/system"
 )
 

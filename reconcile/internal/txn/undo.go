@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/system"
 )
 

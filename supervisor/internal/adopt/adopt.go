@@ -16,12 +16,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/render"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/render"
 )
 
 // Result says what a new source holds.

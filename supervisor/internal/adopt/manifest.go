@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 )
 
 const head = `# Check it with:    holdfast lint .

@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"sync"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/render"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/release/render"
 )
 
 // privateKey matches a key of TLS, SSH, PGP, age or minisign.

@@ -17,11 +17,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 )
 
 const (

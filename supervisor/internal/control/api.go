@@ -14,11 +14,11 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/envfile"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/envfile"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
 )

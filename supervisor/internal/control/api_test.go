@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/envfile"
+	"holdfast/internal/base/envfile"
 )
 
 func FuzzParseState(f *testing.F) {

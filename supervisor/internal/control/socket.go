@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/versions"
 )
 

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/proc"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )

@@ -13,11 +13,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"holdfast/internal/bundle"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/layout"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
 

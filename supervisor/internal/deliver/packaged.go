@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release"
 	"holdfast/internal/versions"
 )

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 )
 
 // shareFrom is the size from which a file is worth sharing.

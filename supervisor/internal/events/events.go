@@ -14,9 +14,9 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 )
 
 // FileName is the history's name in the state directory.

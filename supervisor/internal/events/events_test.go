@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 	"holdfast/internal/versions"
 )

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 )
 

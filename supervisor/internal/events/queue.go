@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 )
 
 // Subscribe says whether events are queued from now on. What is already queued

@@ -3,7 +3,7 @@ package events
 import (
 	"slices"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 )
 
 // Unreported returns the events that the fleet server has not acknowledged, oldest

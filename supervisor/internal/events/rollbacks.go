@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/versions"
 )
 

@@ -10,9 +10,9 @@ import (
 	"encoding/json"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 )
 

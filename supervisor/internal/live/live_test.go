@@ -4,8 +4,8 @@ import (
 	"reflect"
 	"testing"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/testkit"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	ps "github.com/mitchellh/go-ps"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
 )
 
 const commandLineLimit = 64 << 10

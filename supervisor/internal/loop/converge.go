@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/containers"

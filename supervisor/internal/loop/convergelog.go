@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/live"

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/config"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/uplink"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // logger writes findings to the journal, with fields, or else to standard error. It is the running version's name.

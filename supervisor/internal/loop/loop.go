@@ -19,9 +19,9 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/control"

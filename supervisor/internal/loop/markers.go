@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"

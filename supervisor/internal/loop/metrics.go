@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/metrics"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/metrics"
 	"holdfast/supervisor/internal/live"
 )
 

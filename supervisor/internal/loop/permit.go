@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"holdfast/internal/config"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/deliver"
 	"holdfast/supervisor/internal/events"

@@ -6,8 +6,8 @@ import (
 	"reflect"
 	"slices"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/supervisor/internal/events"
 )
 

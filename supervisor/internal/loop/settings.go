@@ -3,10 +3,10 @@ package loop
 import (
 	"bytes"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop/trial"
 	"holdfast/supervisor/internal/uplink"

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"

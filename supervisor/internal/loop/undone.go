@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 )
 
 // treeLimit bounds the entries watched in one tree. The interval covers the rest.

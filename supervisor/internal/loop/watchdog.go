@@ -7,7 +7,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 const (

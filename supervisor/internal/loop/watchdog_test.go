@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 func TestWatchdogIsFedOnlyInsideTheStepsDeadline(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 )
 
 // fileLimit bounds each file that is installed.

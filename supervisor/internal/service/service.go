@@ -12,10 +12,10 @@ import (
 
 	kardianos "github.com/kardianos/service"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile"
 	"holdfast/systemd"
 )

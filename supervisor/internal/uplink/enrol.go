@@ -19,15 +19,15 @@ import (
 
 	"aead.dev/minisign"
 
-	"holdfast/internal/bundle"
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/base/textfile"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
-	"holdfast/internal/proc"
-	"holdfast/internal/report"
-	"holdfast/internal/textfile"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fleet"
 )
 
 const (

@@ -7,10 +7,10 @@ import (
 	"os"
 	"slices"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/fleet"
 )
 
 // FollowInvitation has a new machine trust and follow the feed of its invitation file, without asking the

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
-	"holdfast/internal/report"
+	"holdfast/internal/feed/fleet"
 )
 
 // notAdmitted is the server's no. Any other error of a request means that the server gave no answer.

@@ -12,13 +12,13 @@ import (
 	"sync"
 	"time"
 
-	"holdfast/internal/config"
-	"holdfast/internal/durable"
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
-	"holdfast/internal/secret"
+	"holdfast/internal/feed/fleet"
+	"holdfast/internal/release/secret"
 	"holdfast/supervisor/internal/events"
 )
 

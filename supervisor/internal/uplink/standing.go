@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
-	"holdfast/internal/fleet"
-	"holdfast/internal/layout"
-	"holdfast/internal/report"
+	"holdfast/internal/feed/fleet"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )

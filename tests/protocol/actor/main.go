@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"syscall"
 
-	"holdfast/internal/layout"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/versions"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )

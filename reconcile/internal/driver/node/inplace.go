@@ -5,7 +5,7 @@ import (
 	"io"
 	"os"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )

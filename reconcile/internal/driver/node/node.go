@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
@@ -125,7 +126,7 @@ func (n Base) planNewDir(st *driver.Step, e *record.Entry) {
 	// A directory that an earlier release removed comes back with what it held.
 	original := e.Original
 	wasSaved := original != nil && original.IsDir() && original.Saved != ""
-	if wasSaved && IsThere(n.Sys.Host.Path(original.Saved)) {
+	if wasSaved && durable.Present(n.Sys.Host.Path(original.Saved)) {
 		st.Detail = driver.Detail(trees{From: original.Saved})
 		e.Original = &record.Original{State: original.State}
 	}

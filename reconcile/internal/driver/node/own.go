@@ -3,8 +3,8 @@ package node
 import (
 	"context"
 
-	"holdfast/internal/overrides"
 	"holdfast/internal/release"
+	"holdfast/internal/release/overrides"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"

@@ -1,8 +1,8 @@
 package node
 
 import (
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"

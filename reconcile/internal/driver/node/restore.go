@@ -4,8 +4,8 @@ import (
 	"context"
 	"io/fs"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )
@@ -19,11 +19,11 @@ func (s Swap) Restore(ctx context.Context, c *txn.Change) error {
 	if OnlyAttrs(c) && now.IsDir() && now != c.Old {
 		return durable.SetDirAttrs(target, driver.Attrs(c.Old))
 	}
-	if c.Old.Exists && !IsThere(kept) { // it was never set, or an earlier undo got this far
+	if c.Old.Exists && !durable.Present(kept) { // it was never set, or an earlier undo got this far
 		return nil
 	}
 	if now.IsDir() {
-		filledByChange := treesOf(c).From != "" && !IsThere(staged)
+		filledByChange := treesOf(c).From != "" && !durable.Present(staged)
 		if !c.Old.Exists && !filledByChange {
 			return nil // Clean removes it, unless a service has put its own files there
 		}

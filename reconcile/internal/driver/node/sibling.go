@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
 	"holdfast/internal/release"
 )
 
@@ -31,10 +31,4 @@ func RemoveSibling(path string) error {
 		return durable.RemoveAll(path)
 	}
 	return durable.RemoveIfThere(path)
-}
-
-// IsThere reports whether anything is at a real path, even a link that leads nowhere.
-func IsThere(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

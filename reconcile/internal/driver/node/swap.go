@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
@@ -218,7 +218,7 @@ func (s Swap) putOriginal(ctx context.Context, path string, original *record.Ori
 	}
 	attrs := driver.Attrs(original.State)
 	saved := s.Sys.Host.Path(original.Saved)
-	hasCopy := original.Saved != "" && IsThere(saved)
+	hasCopy := original.Saved != "" && durable.Present(saved)
 	switch {
 	case original.IsDir() && hasCopy:
 		if err := driver.CopyTree(ctx, saved, path); err != nil {

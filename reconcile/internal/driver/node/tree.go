@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 )
@@ -79,7 +79,7 @@ func (n Base) removedFrom(dir string) (removed []record.Entry) {
 		// A link on the way would lead out of the saved copy.
 		parent, err := n.Sys.Host.Resolve(filepath.Dir(e.Target))
 		hasPlace := err == nil && parent == filepath.Dir(path) && isDir(parent)
-		if hasPlace && !IsThere(path) {
+		if hasPlace && !durable.Present(path) {
 			removed = append(removed, record.Entry{Target: e.Target, Original: e.Original})
 		}
 	}

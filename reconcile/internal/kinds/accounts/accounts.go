@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/account"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"

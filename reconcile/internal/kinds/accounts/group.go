@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"holdfast/internal/manifest"
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/host/account"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"

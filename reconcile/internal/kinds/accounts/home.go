@@ -1,9 +1,9 @@
 package accounts
 
 import (
-	"holdfast/internal/report"
-	"holdfast/internal/units"
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/account"
+	"holdfast/internal/host/units"
 )
 
 // homeIsHeld reports whether the fields change a user's home,

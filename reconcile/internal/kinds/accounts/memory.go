@@ -3,7 +3,7 @@ package accounts
 import (
 	"encoding/json"
 
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/host/account"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/report"
-	"holdfast/reconcile/internal/account"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/account"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )

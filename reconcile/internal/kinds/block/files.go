@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/blocks"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/kinds/block/blocks"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"
 )

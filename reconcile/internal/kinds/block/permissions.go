@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/record"

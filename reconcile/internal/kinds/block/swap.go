@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"strings"
 
-	"holdfast/internal/blocks"
-	"holdfast/internal/durable"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
+	"holdfast/reconcile/internal/kinds/block/blocks"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -103,10 +103,10 @@ func (b blockSwap) canMerge(c *txn.Change) bool {
 	if len(detail.IDs) == 0 {
 		return false
 	}
-	if c.Old.Exists && !node.IsThere(kept) {
+	if c.Old.Exists && !durable.Present(kept) {
 		return false
 	}
-	return !detail.InPlace || node.IsThere(writtenMarker(target))
+	return !detail.InPlace || durable.Present(writtenMarker(target))
 }
 
 // merge puts the old blocks among the lines that the file has now, and keeps the

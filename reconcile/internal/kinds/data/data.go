@@ -8,9 +8,9 @@ import (
 	"maps"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/snapshot"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"

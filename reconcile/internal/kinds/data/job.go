@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/host/snapshot"
 	"holdfast/internal/release"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/system"

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"syscall"
 
-	"holdfast/internal/durable"
-	"holdfast/internal/layout"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/base/layout"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/snapshot"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )

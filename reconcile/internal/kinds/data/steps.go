@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast/internal/report"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/snapshot"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/snapshot"
+	"holdfast/internal/host/snapshot"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/snapshot"
+	"holdfast/internal/host/snapshot"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/system"

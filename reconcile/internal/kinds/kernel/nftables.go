@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/kernel"
+	"holdfast/internal/host/kernel"
 	"holdfast/internal/release"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"

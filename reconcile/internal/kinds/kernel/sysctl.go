@@ -7,10 +7,10 @@ import (
 	"math"
 	"slices"
 
-	"holdfast/internal/kernel"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/kernel"
 	"holdfast/internal/release"
-	"holdfast/internal/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/txn"

@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/apt"
-	"holdfast/internal/durable"
-	"holdfast/internal/manifest"
+	"holdfast/internal/base/durable"
+	"holdfast/internal/host/apt"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/order"
@@ -96,7 +96,7 @@ func toGiveBack(v driver.View, d driver.Draft, shipped map[string]bool) (paths [
 		link := driver.IsLink(st.New) && (driver.IsLink(st.Old) || !st.Old.Exists)
 		comesBack := e.Driver == manifest.Block || (st.Op == "restore" && st.Driver != "")
 		obstructed := v.Places.IsObstacle(path) || v.Places.BehindObstacle(path)
-		reachable := !obstructed && node.IsThere(v.Sys.Host.Path(filepath.Dir(path)))
+		reachable := !obstructed && durable.Present(v.Sys.Host.Path(filepath.Dir(path)))
 		if (shipped[path] || link) && comesBack && reachable {
 			paths = append(paths, order.Thing{Sort: order.Path, Name: path})
 		}
@@ -130,7 +130,7 @@ func (g guard) Restore(ctx context.Context, c *txn.Change) error {
 	if errors.Is(err, durable.ErrNotRegular) || now == c.Old {
 		return nil
 	}
-	if c.Old.Exists && !node.IsThere(kept) {
+	if c.Old.Exists && !durable.Present(kept) {
 		return nil
 	}
 	if err != nil {

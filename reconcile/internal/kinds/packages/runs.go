@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sort"
 
-	"holdfast/internal/apt"
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/apt"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/txn"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
-	"holdfast/internal/apt"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/apt"
 	"holdfast/reconcile/internal/txn"
 )
 

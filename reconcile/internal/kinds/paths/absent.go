@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/record"

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"holdfast/internal/manifest"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 )

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/manifest"
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/record"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
 	"holdfast/reconcile/internal/txn"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Checked is one round of health checks. Its errors are those of reconcile.Checkup.

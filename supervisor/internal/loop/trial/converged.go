@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 var errAwaitsReboot = report.Hint(

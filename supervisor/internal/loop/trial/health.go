@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 const (

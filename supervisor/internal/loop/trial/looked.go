@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 // Looked is what the markers say.

@@ -4,13 +4,13 @@
 // It does no I/O and reads no clock. The loop tells it what has happened, and
 // carries out the effect that it returns. What is costly to find out, the trial
 // asks for with an effect, and the loop's next event is the answer.
-// ARCHITECTURE.md has the table of moves.
+// README.md has the table of moves.
 package trial
 
 import (
 	"time"
 
-	"holdfast/internal/report"
+	"holdfast/internal/base/report"
 )
 
 const (

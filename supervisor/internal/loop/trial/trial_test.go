@@ -13,8 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/report"
-	"holdfast/internal/testkit"
+	"holdfast/internal/base/report"
 )
 
 var (
@@ -90,7 +89,7 @@ func TestTheTableOfMovesIsTheCodes(t *testing.T) {
 			made[fmt.Sprint(s.before.State, " ", reflect.TypeOf(s.event).Name(), " ", s.after.State, " ", s.effect)] = true
 		}
 	})
-	text, err := os.ReadFile(testkit.Source("ARCHITECTURE.md"))
+	text, err := os.ReadFile("README.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +108,7 @@ func TestTheTableOfMovesIsTheCodes(t *testing.T) {
 	}
 	for _, move := range slices.Sorted(maps.Keys(made)) {
 		if !listed[move] {
-			t.Errorf("ARCHITECTURE.md lacks the move %q", move)
+			t.Errorf("README.md lacks the move %q", move)
 		}
 		delete(listed, move)
 	}

@@ -1,0 +1,217 @@
+package apt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"holdfast/internal/base/proc"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/debname"
+)
+
+// errUnresolved marks a failure that newer lists of packages might mend.
+var errUnresolved = errors.New("apt cannot do it")
+
+var errHeld = errors.New("is on hold on this host")
+
+// simulate asks apt what `apt-get install ARGS` would do. The moves have only a name, a new version and
+// its architecture.
+func (s *database) simulate(ctx context.Context, flags, args []string) ([]Move, error) {
+	action := []string{
+		"--simulate", "--allow-downgrades", "--allow-change-held-packages", "--allow-remove-essential", "install", "--",
+	}
+	out, err := aptGet(queryTimeout, flags, options("Dir::Log::Planner="), action, args).Output(ctx)
+	if failure, ok := errors.AsType[*proc.Error](err); ok && proc.ExitCode(err) == 100 {
+		_, unmet, _ := strings.Cut(string(out), "have unmet dependencies:")
+		return nil, fmt.Errorf("%w: %.2000s", errUnresolved, report.OneLine(unmet+" "+failure.Output))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("apt-get: %w", err)
+	}
+	return s.parseSimulation(string(out))
+}
+
+// parseSimulation reads lines such as these:
+//
+//	Inst nginx [1.22.0-1] (1.22.1-9 Debian:12.5/stable [amd64]) [nginx-light:amd64 ]
+//	Remv telnet [0.17]
+func (s *database) parseSimulation(out string) (moves []Move, err error) {
+	for line := range strings.Lines(out) {
+		words := strings.Fields(line)
+		if len(words) < 2 || !slices.Contains([]string{"Inst", "Remv", "Purg"}, words[0]) {
+			continue
+		}
+		m := Move{Name: s.canonical(words[1])}
+		if words[0] == "Inst" {
+			_, inner, _ := strings.Cut(line, " (")
+			inner, _, closed := strings.Cut(inner, "])")
+			version, _, _ := strings.Cut(inner, " ")
+			m.New.Version = debname.PlainVersion(version)
+			m.New.Arch = inner[strings.LastIndexByte(inner, '[')+1:]
+			if !closed || strings.ContainsAny(m.Name+m.New.Version+m.New.Arch, "/ ") {
+				return nil, fmt.Errorf("cannot read this line of apt's plan: %q", line)
+			}
+		}
+		// To break a loop of conflicts, apt may remove a package and then install it again.
+		if i := indexOf(moves, m.Name); i >= 0 {
+			moves[i] = m
+		} else {
+			moves = append(moves, m)
+		}
+	}
+	return moves, nil
+}
+
+// argument spells a want for apt-get install.
+func (s *database) argument(w Want, spelled spellings) string {
+	switch {
+	case w.Absent:
+		return s.qualified(w.Name) + "-"
+	case w.file != "":
+		return w.file
+	case w.Version != "":
+		return s.qualified(w.Name) + "=" + spelled.forApt(w.Name, w.Version)
+	}
+	return s.qualified(w.Name)
+}
+
+// simulateWants asks apt how it would fulfil the wants.
+func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, error) {
+	var flags, args []string
+	needsMirror := slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" })
+	if !needsMirror && p.back != nil {
+		flags = noSources()
+	}
+	var exact []string
+	for _, w := range wants {
+		if w.Version != "" && w.file == "" {
+			exact = append(exact, w.Name)
+		}
+	}
+	spelled := spellingsOf(ctx, exact)
+	for _, w := range wants {
+		args = append(args, p.status.argument(w, spelled))
+	}
+	moves, err := p.status.simulatePinning(ctx, flags, args)
+	if errors.Is(err, errUnresolved) {
+		// If it works without the host's holds, then one of them is in the way.
+		if unheld, again := p.status.simulate(ctx, append(flags, "--ignore-hold"), args); again == nil {
+			return unheld, nil
+		}
+	}
+	return moves, err
+}
+
+// simulatePinning is simulate, tried again for as long as apt's failure names further exact versions to give it.
+// If that does not help, it returns the first failure.
+func (s *database) simulatePinning(ctx context.Context, flags, args []string) ([]Move, error) {
+	moves, first := s.simulate(ctx, flags, args)
+	err := first
+	for err != nil {
+		pins := pinsFor(err, args)
+		if len(pins) == 0 {
+			return nil, first
+		}
+		args = slices.Concat(args, pins)
+		moves, err = s.simulate(ctx, flags, args)
+	}
+	return moves, nil
+}
+
+// resolve returns the moves that fulfil the wants, or says why the release may not have them.
+func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
+	moves, err := p.simulateWants(ctx, wants)
+	if err != nil {
+		return nil, err
+	}
+	// apt does not know what else the release wants. Where it went against that, tell it, and let it find another way.
+	if crossed := p.crossed(moves, wants); len(crossed) > 0 {
+		other, err := p.resolve(ctx, slices.Concat(wants, crossed))
+		if err != nil {
+			err = fmt.Errorf("the release also declares %s, and %w", crossed[0].Name, err)
+		}
+		return other, err
+	}
+	for _, w := range wants {
+		i := indexOf(moves, w.Name)
+		r := p.status.packages[w.Name]
+		if i >= 0 {
+			moves[i].file = w.file
+		} else if !w.Absent && r.broken() {
+			moves = append(moves, Move{Name: w.Name, New: State{Version: r.version, Arch: r.arch}, file: w.file})
+		}
+	}
+	return moves, p.permit(moves, wants)
+}
+
+// pinsFor returns the exact versions that apt missed, and has not been given. For
+// a dependency, apt considers only the newest version, which an older package may not accept:
+//
+//	sqlite3 : Depends: libsqlite3-0 (= 3.40.1-2) but 3.40.1-3 is to be installed
+func pinsFor(err error, args []string) (pins []string) {
+	if !errors.Is(err, errUnresolved) {
+		return nil
+	}
+	words := strings.Fields(err.Error())
+	for i := 0; i+4 < len(words); i++ {
+		capped := words[i+2] == "(=" || words[i+2] == "(<="
+		if !strings.HasSuffix(words[i], "Depends:") || !capped || words[i+4] != "but" {
+			continue
+		}
+		name := words[i+1]
+		given := func(arg string) bool {
+			end := strings.IndexAny(arg, ":=")
+			return end > 0 && arg[:end] == baseName(name)
+		}
+		pin := name + "=" + strings.TrimSuffix(words[i+3], ")")
+		if _, err := ParseWant(pin); err == nil && !slices.ContainsFunc(slices.Concat(args, pins), given) {
+			pins = append(pins, pin)
+		}
+	}
+	return pins
+}
+
+// crossed returns the release's wants that the moves go against, and that apt was not told of.
+func (p *planner) crossed(moves []Move, told []Want) (crossed []Want) {
+	for _, m := range moves {
+		w, declared := p.wanted[m.Name]
+		wasTold := slices.ContainsFunc(told, func(t Want) bool { return t.Name == w.Name })
+		if declared && !w.allows(m.New.Version) && !wasTold {
+			crossed = append(crossed, w)
+		}
+	}
+	return crossed
+}
+
+// permit refuses moves that go beyond what the release declares.
+func (p *planner) permit(moves []Move, wants []Want) error {
+	for _, m := range moves {
+		r := p.status.packages[m.Name]
+		w, declared := p.wanted[m.Name]
+		undoes := indexOf(p.back, m.Name) >= 0
+		switch {
+		case baseName(m.Name) == own:
+			return report.BlameRelease(errors.New("apt would change holdfast's own package, which no release may do"))
+		case declared && !w.allows(m.New.Version):
+			return report.BlameRelease(fmt.Errorf("apt would not leave %s as the release declares it", m.Name))
+		case m.New.Version == "" && !undoes && r.indispensable():
+			return report.BlameRelease(fmt.Errorf("apt would remove %s, which the system cannot do without", m.Name))
+		case m.New.Version == "" && !declared && !undoes && !slices.Contains(p.ledger.Ours, m.Name):
+			err := fmt.Errorf("apt would remove %s, which the release does not name", m.Name)
+			const hint = "if that is intended, add %s to the surface's `remove`"
+			return report.BlameRelease(report.Hint(err, hint, m.Name))
+		case r.selection == "hold":
+			err := fmt.Errorf("%s has to change, and %w", m.Name, errHeld)
+			return report.Hint(err, "release it with: apt-mark unhold %s", m.Name)
+		}
+	}
+	for _, w := range wants {
+		if indexOf(moves, w.Name) < 0 && (w.Version != "" || w.Absent) && !w.allows(p.status.version(w.Name)) {
+			return report.BlameRelease(fmt.Errorf("%w: it has no package %s", errUnresolved, w))
+		}
+	}
+	return nil
+}
