@@ -60,7 +60,7 @@ func (c *converge) apply(ctx context.Context, recovered []txn.Difference) (Resul
 	result.Findings = append(result.Findings, c.keepDifferences(ctx, p, err, slices.Concat(recovered, found))...)
 	result.Differences = differences{}.with(found).messages()
 	result.Undone = result.Disturbed && len(found) == 0
-	result.Owing = err == nil && len(p.Next.PutOff) > 0
+	result.Owing = err == nil && (len(p.Next.PutOff) > 0 || len(p.Owed) > 0)
 	if err != nil && len(found) > 0 {
 		err = fmt.Errorf("%w; and after the undo, %s", err, NameDifferences(result.Differences))
 	}

@@ -121,9 +121,21 @@ func NameDifferences(all []string) string {
 func (c *converge) findDifferences(ctx context.Context, p *plan.Plan, fault error) []txn.Difference {
 	found := slices.Concat(c.tx.Differences, takeNoted(&c.sys.Findings))
 	if fault == nil && c.goingBack {
-		found = slices.Concat(found, takeNoted(&p.Planning.Findings), p.Planning.Left, c.lookAfterRollback(ctx))
+		found = slices.Concat(found, takeNoted(&p.Planning.Findings), p.Planning.Left, owedTargets(p))
+		found = append(found, c.lookAfterRollback(ctx)...)
 	}
 	return found
+}
+
+// owedTargets names what a rollback has left as the later release had it, because it could not be made.
+func owedTargets(p *plan.Plan) (left []txn.Difference) {
+	for _, e := range p.Next.Entries {
+		if slices.Contains(p.Owed, e.Surface) {
+			message := e.Target + " is as the later release left it"
+			left = append(left, txn.Difference{Message: message, Target: e.Target})
+		}
+	}
+	return left
 }
 
 // keepDifferences brings the stored differences up to date, and returns them as findings.

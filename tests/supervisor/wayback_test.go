@@ -161,6 +161,7 @@ func TestARollbackThatFailsIsTriedUntilItWorks(t *testing.T) {
 	h.write("broken", "")
 	h.rollback("--to", "A")
 	h.await("A to say why it cannot converge", func(l live) bool { return l.Version == "A" && l.Reason != "" })
+	h.awaitText(state+eventsFile, "is as the later release left it")
 	// Nothing watches this file, so only the backoff finds that it has gone.
 	h.remove("broken")
 	h.runs("A")

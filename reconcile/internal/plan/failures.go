@@ -48,6 +48,9 @@ func (c *comparison) sortFailures(ctx context.Context, failures []failure) *faul
 }
 
 func (c *comparison) goOnWithout(f failure) {
+	if !f.FailSoft {
+		c.Owed = append(c.Owed, f.ID)
+	}
 	if missing, ok := errors.AsType[*values.MissingError](f.err); ok {
 		f.err = c.Values.Explain(*missing)
 	}
