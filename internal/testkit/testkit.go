@@ -56,13 +56,6 @@ func skipFor(t testing.TB, lacking string) {
 	t.Skipf("needs %s", lacking)
 }
 
-func present(name string) bool {
-	if name == "root" {
-		return os.Geteuid() == 0
-	}
-	_, err := exec.LookPath(name)
-	return err == nil
-}
 
 // Long skips the long form of a test, which runs only with the variable set.
 // It is the one skip that CI=true allows.
