@@ -56,7 +56,6 @@ func skipFor(t testing.TB, lacking string) {
 	t.Skipf("needs %s", lacking)
 }
 
-
 // Long skips the long form of a test, which runs only with the variable set.
 // It is the one skip that CI=true allows.
 func Long(t testing.TB, variable string) {

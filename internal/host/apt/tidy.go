@@ -39,10 +39,26 @@ func (h *Host) Tidy(undone bool) error {
 	err := h.removeEmptied()
 	err = errors.Join(err, h.removePurgedDirs())
 	err = errors.Join(err, h.prune(undone))
+	err = errors.Join(err, removeUnwrittenMarks())
 	if err != nil {
 		return err
 	}
 	return durable.RemoveAll(h.workPath(""))
+}
+
+// removeUnwrittenMarks removes the empty temporary files that apt leaves when it cannot write its marks to a full disk.
+func removeUnwrittenMarks() error {
+	paths, _ := filepath.Glob("/var/lib/apt/extended_states.??????") // the pattern is sound
+	for _, path := range paths {
+		info, err := os.Lstat(path)
+		if err != nil || info.Size() > 0 {
+			continue
+		}
+		if err := durable.RemoveIfThere(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // notePurge remembers the paths of a package that is about to be purged. dpkg cannot

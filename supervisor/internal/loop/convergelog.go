@@ -35,6 +35,9 @@ type convergeLog struct {
 	hashes  map[string]string
 	repairs int
 
+	// owing is set from a rollback that has left something to do, until a converge does all of it.
+	owing bool
+
 	undone undone
 	// unsaved is set if undone could not be written.
 	// Its missing file then does not mean that holdfast retry removed it.
@@ -112,6 +115,7 @@ func (l *convergeLog) worked(r reconcile.Result, interval time.Duration) {
 	l.event = 0
 	l.hashes = r.Hashes
 	l.repairs += drifted(r)
+	l.owing = r.Owing
 	if r.Owing {
 		l.backoff = backOff(l.backoff, time.Second, interval)
 		l.next = time.Now().Add(l.backoff)
@@ -130,7 +134,7 @@ func (l *convergeLog) failed(a attempt, interval time.Duration) {
 		interval = max(interval, undoneBackoff)
 	}
 	l.backoff = backOff(l.backoff, time.Second, interval)
-	if a.retriable() {
+	if a.retriable() || l.owing {
 		l.next = time.Now().Add(l.backoff)
 	}
 	if note, ok := l.toHoldBack(a); ok {
