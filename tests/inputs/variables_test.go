@@ -3,8 +3,10 @@ package inputs
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -85,6 +87,7 @@ func TestASecretInAVariableStaysASecret(t *testing.T) {
 }
 
 func TestCirclesAndEndlessGrowthAreRefusedQuickly(t *testing.T) {
+	testkit.Need(t, "time")
 	t.Parallel()
 	doubling := func(first, next string) string {
 		text := "  v0: " + first + "\n"
@@ -107,10 +110,14 @@ func TestCirclesAndEndlessGrowthAreRefusedQuickly(t *testing.T) {
 		h := newHost(t, "vars:\n"+c.vars+surfaces, files)
 		for _, args := range [][]string{{"lint", "."}, {"converge", "--from", "."}} {
 			cmd := h.command(args...)
+			// A child's own peak would begin at that of this large process.
+			peak := filepath.Join(t.TempDir(), "peak")
+			cmd.Args = append([]string{"time", "-q", "-f", "%M", "-o", peak, cmd.Path}, cmd.Args[1:]...)
+			cmd.Path = testkit.Must(exec.LookPath("time"))
 			printed, _ := cmd.CombinedOutput()
 			wantIn(t, string(printed), c.says, "manifest.yaml:")
 			used := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-			mebibytes := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
+			mebibytes := testkit.Must(strconv.Atoi(strings.TrimSpace(string(testkit.Must(os.ReadFile(peak)))))) >> 10
 			t.Logf("%s: %v, %d MiB", args[0], used, mebibytes)
 			if cmd.ProcessState.ExitCode() != 1 || used > 2*time.Second || mebibytes > 256 {
 				t.Errorf("%s: %v after %v, with %d MiB", args[0], cmd.ProcessState, used, mebibytes)

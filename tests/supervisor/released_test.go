@@ -200,25 +200,26 @@ func (h *host) writeHistory() {
 	h.shutDown()
 }
 
-// readsHistory shows that the host's program knows the events and the undone change, and adds to them.
+// readsHistory shows that the host's program knows the events, and adds to them.
+// Another program has its own fingerprint of the undone change, so it tries that once more.
 func (h *host) readsHistory() {
 	h.t.Helper()
 	h.write(config, `{settle: 0s, on_event: 'cat >>"$HOLDFAST_ROOT/received"'}`)
 	h.remove("reloads")
 	h.boot()
 	h.says(h.reaches("A", "failed").Reason, "health check web")
-	h.want("reloads", "")
+	h.want("reloads", "A sick\nA hello")
 	h.awaitText("received", `"kind":"failure"`)
 	h.says(h.read("received"), `"kind":"upgrade"`, `"kind":"rollback"`)
 	h.says(h.read(metrics), "holdfast_rollbacks_total 1\n")
 	rollbacks, failures := h.events("rollback"), h.events("failure")
-	if len(rollbacks) != 1 || rollbacks[0].Version != "B" || rollbacks[0].To != "A" || len(failures) != 1 {
+	if len(rollbacks) != 1 || rollbacks[0].Version != "B" || rollbacks[0].To != "A" || len(failures) != 2 {
 		h.t.Fatalf("the history is:\n%s", h.must("history"))
 	}
 	h.write(stateEnv, "")
 	h.deliver("C", site("#page", "mode: '0600'"))
 	h.runs("C")
-	if upgrades := h.events("upgrade"); upgrades[len(upgrades)-1].ID <= failures[0].ID {
+	if upgrades := h.events("upgrade"); upgrades[len(upgrades)-1].ID <= failures[1].ID {
 		h.t.Errorf("an event's ID was used again: %+v", upgrades)
 	}
 }
