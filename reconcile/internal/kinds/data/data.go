@@ -57,13 +57,10 @@ func (d *data) records() *snapshot.Finder {
 	return d.finder
 }
 
-func (d *data) Compare(_ context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
-	s := w.Surface
+// wantOf returns what a data surface asks for.
+func (d *data) wantOf(s *manifest.Surface) snapshot.Want {
 	spec := s.Spec.(*manifest.DataSpec)
-	if d.sys.NoActions {
-		return driver.Outcome{}, driver.Skipped("the data in " + s.Out)
-	}
-	want := snapshot.Want{
+	return snapshot.Want{
 		Surface: snapshot.Surface{
 			ID:          s.ID,
 			Out:         s.Out,
@@ -75,6 +72,14 @@ func (d *data) Compare(_ context.Context, w *driver.Want, _ *record.Entry) (driv
 		},
 		Schema: snapshot.Schema{Number: *spec.Schema, ReadableBy: *spec.ReadableBy},
 	}
+}
+
+func (d *data) Compare(_ context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
+	s := w.Surface
+	if d.sys.NoActions {
+		return driver.Outcome{}, driver.Skipped("the data in " + s.Out)
+	}
+	want := d.wantOf(s)
 	held, err := d.records().Find(want)
 	if err != nil {
 		return driver.Outcome{}, driver.Final{Err: err}

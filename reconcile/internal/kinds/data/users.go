@@ -13,6 +13,9 @@ import (
 
 // Support plans the stopping and the starting of the data's users.
 func (d *data) Support(ctx context.Context, draft driver.Draft) (added driver.Addition, err error) {
+	if err := d.coverSkipped(draft); err != nil {
+		return added, err
+	}
 	// A package's scripts restart its service, and so may a change to an account.
 	disturbed := draft.Any(func(st driver.Step) bool { return st.Ordering().Wants(order.StoppedUsers) })
 	early := draft.Any(func(st driver.Step) bool { return st.Stage.Early() && st.Ordering().Wants(order.StoppedUsers) })
