@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
 	"holdfast/reconcile/internal/txn"
 )
@@ -26,7 +25,7 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	report.Step(ctx, "waiting for another converge", lockLimit)
 	limited, cancel := context.WithTimeout(ctx, lockLimit)
 	defer cancel()
-	unlock, err := durable.Lock(limited, s.sys.Host.Run("converge.lock"))
+	unlock, err := takeTurn(limited, s.sys.Host)
 	if err != nil {
 		return s.result(nil, false), err
 	}

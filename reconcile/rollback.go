@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -35,6 +36,9 @@ func (s *session) runPrepare(ctx context.Context, env system.Env, surface *manif
 	defer s.sys.FreeDaemons(ctx)
 	running := report.During(ctx, "running the prepare command of "+surface.ID)
 	if err := s.sys.Shell(running, env, surface.Prepare, timeout, surface.Secret); err != nil {
+		if errors.Is(context.Cause(ctx), errGaveWay) {
+			return errGaveWay
+		}
 		return fmt.Errorf("prepare failed: %w", err)
 	}
 	return nil
@@ -110,7 +114,13 @@ func (c *converge) catchUp(ctx context.Context, p *plan.Plan, first Result) (*pl
 	if c.goingBack { // whoever waits for the rollback must not wait for a command that hangs
 		until = time.Now().Add(rollbackPatience)
 	}
-	worked := c.retryPrepares(ctx, p, until)
+	var worked map[string]bool
+	retry := func(ctx context.Context) { worked = c.retryPrepares(ctx, p, until) }
+	if c.goingBack {
+		retry(ctx)
+	} else {
+		c.givingWay(ctx, p.Paths, retry)
+	}
 	if len(worked) == 0 && !c.fellShort(ctx) {
 		return p, c.outcome(p)
 	}

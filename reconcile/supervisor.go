@@ -30,6 +30,9 @@ type Supervisor struct {
 	// Trial reports whether the release is on trial now, and gives a text that changes
 	// each time that a release comes through one. It is nil if there are no trials.
 	Trial func() (underWay bool, last string)
+	// Watch is called with Result.Paths before a prepare that a rollback has put off is tried again. Meanwhile
+	// another goroutine asks due whether something has called for a converge since, to which the prepare gives way.
+	Watch func(paths []string) (due func() bool)
 }
 
 // supervisor returns o.Supervisor, with what it leaves out taken from the deprecated members of o.

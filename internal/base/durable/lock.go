@@ -39,9 +39,7 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 			locksHeld.Add(1)
 			return func() {
 				defer locksHeld.Add(-1)
-				// A child between fork and exec shares the descriptor, so closing is not enough.
-				_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
-				_ = f.Close()
+				release(f)
 			}, nil
 		}
 		if errors.Is(err, unix.EWOULDBLOCK) {
@@ -55,4 +53,32 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 		_ = f.Close()
 		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
+}
+
+// Mark makes Marked true for path until unmark is called or the process dies. Any number may do so at once.
+// A mark is only a hint, so a failure to make it is ignored.
+func Mark(path string) (unmark func()) {
+	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return func() {}
+	}
+	_ = unix.Flock(int(f.Fd()), unix.LOCK_SH) // Marked keeps it waiting only for a moment
+	return func() { release(f) }
+}
+
+// Marked reports whether anybody has marked path.
+func Marked(path string) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer release(f)
+	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
+
+// release unlocks and closes a file. A child between fork and exec shares the descriptor, so closing is not enough.
+func release(f *os.File) {
+	_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
+	_ = f.Close()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"holdfast/internal/base/report"
@@ -62,6 +63,7 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 			o.Release = s.options().Release
 		}
 		s.inputs.seen = takeStamps(s.inputs.inputs())
+		o.Supervisor.Watch = s.watchForWork
 		if err == nil {
 			r, err = s.inputs.apply(ctx, o, paused)
 		}
@@ -71,6 +73,17 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 		return r, control.ErrStopping
 	}
 	return r, err
+}
+
+// watchForWork returns a test of whether something calls for another converge. It is
+// used while the loop waits for the engine.
+func (s *supervisor) watchForWork(managed []string) (due func() bool) {
+	files, trees := s.inputs.inputsWith(managed)
+	before := takeStamps(files, trees)
+	return func() bool {
+		asked := s.askers.Load() > 0 || len(s.hangup) > 0
+		return asked || !maps.Equal(before, takeStamps(files, trees))
+	}
 }
 
 // conclude tells the trial how a converge has ended, and records that.

@@ -37,9 +37,11 @@ type tracker struct {
 }
 
 // inputs returns the files and the trees that a converge reads and may write.
-func (t *tracker) inputs() (files, trees []string) {
+func (t *tracker) inputs() (files, trees []string) { return t.inputsWith(t.managed) }
+
+func (t *tracker) inputsWith(managed []string) (files, trees []string) {
 	host := t.out.host
-	files = append([]string{host.Etc(config.FileName), host.Etc("state.env"), host.Etc("vars.yaml")}, t.managed...)
+	files = append([]string{host.Etc(config.FileName), host.Etc("state.env"), host.Etc("vars.yaml")}, managed...)
 	trees = []string{host.Etc("overrides"), host.Etc("secrets"), host.Etc("identities")}
 	if t.source != "" {
 		trees = append(trees, t.source)

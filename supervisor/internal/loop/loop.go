@@ -162,7 +162,11 @@ func (s *supervisor) ask(
 	running, client context.Context, set map[string]string,
 ) (r reconcile.Result, event int64, err error) {
 	served := make(chan struct{})
+	s.askers.Add(1)
+	admitted := sync.OnceFunc(func() { s.askers.Add(-1) })
+	defer admitted()
 	request := func(ctx context.Context) {
+		admitted()
 		r, event, err = s.serve(ctx, set)
 		s.publish() // the client may ask for the status next
 		close(served)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"holdfast/internal/base/layout"
@@ -45,8 +46,10 @@ type supervisor struct {
 	// These wake the loop: SIGHUP, the control socket, and news from the poller, the sender or the uplink.
 	hangup   chan os.Signal
 	requests chan func(context.Context)
-	news     chan struct{}
-	recheck  time.Duration
+	// askers counts the requests that wait for the loop.
+	askers  atomic.Int32
+	news    chan struct{}
+	recheck time.Duration
 
 	containers     []report.Finding
 	containersSeen time.Time
