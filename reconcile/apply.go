@@ -2,11 +2,13 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"holdfast/internal/base/report"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -49,6 +51,13 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 // apply runs the converge and what follows from it. recovered is what the undo of an earlier run has not put back.
 func (c *converge) apply(ctx context.Context, recovered []txn.Difference) (Result, error) {
 	p, err := c.run(ctx, nil)
+	stuck, isStuck := errors.AsType[driver.Stuck](err)
+	if isStuck && c.takenBack && ctx.Err() == nil {
+		recovered = append(recovered, c.tx.Differences...)
+		takeNoted(&c.sys.Findings) // the undo's word on what is stuck would outlast it
+		c = &converge{session: c.session, Options: c.Options, tx: txn.New(c.sys), stuck: &stuck}
+		p, err = c.run(ctx, nil)
+	}
 	result := c.outcome(p)
 	if err == nil && c.mayCatchUp(p) {
 		p, result = c.catchUp(ctx, p, result)

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/manifest"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
@@ -91,6 +92,7 @@ func (s *session) lookAfterRollback(ctx context.Context) (differing []txn.Differ
 		return nil
 	}
 	for _, st := range p.Steps {
+		st.Parts = slices.DeleteFunc(st.Parts, func(part *driver.Step) bool { return part.Optional })
 		for _, change := range changesOf(st, false) {
 			message := change.Path + " is not as this release has it"
 			differing = append(differing, txn.Difference{Message: message, Target: st.Target})
@@ -125,7 +127,7 @@ func (c *converge) catchUp(ctx context.Context, p *plan.Plan, first Result) (*pl
 		return p, c.outcome(p)
 	}
 	again := &session{sys: c.sys, request: c.request}
-	further := &converge{session: again, Options: c.Options, tx: txn.New(c.sys), goingBack: true}
+	further := &converge{session: again, Options: c.Options, tx: txn.New(c.sys), goingBack: true, stuck: c.stuck}
 	next, err := further.run(ctx, worked)
 	if err != nil {
 		c.sys.Note(report.FromError(report.Warning, "rollback-incomplete", err))

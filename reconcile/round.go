@@ -35,6 +35,8 @@ type converge struct {
 	goingBack bool
 	// patienceEnds is when the prepare commands of a rollback have had their time.
 	patienceEnds time.Time
+	// stuck, if set, is what the converge before this one has failed on, and this one leaves out.
+	stuck *driver.Stuck
 	// verdict, if set, judges the change in the place of the release's checks.
 	verdict func(context.Context) error
 }
@@ -44,6 +46,9 @@ type converge struct {
 func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.Plan, err error) {
 	if err := c.begin(); err != nil {
 		return nil, err
+	}
+	if c.stuck != nil {
+		c.past.GoOnWithout(*c.stuck)
 	}
 	c.past.CaughtUp = caughtUp
 	maps.Copy(c.past.Prepared, caughtUp)

@@ -21,6 +21,9 @@ import (
 
 var errOvertaken = errors.New("another program changed the packages while holdfast was getting ready")
 
+// ErrNotSetUp says that packages which an undo or a rollback could not configure have failed at that again.
+var ErrNotSetUp = errors.New("dpkg still cannot set up")
+
 // Apply makes a change that Fetch returned. It uses no network. If it fails, the caller calls Undo.
 func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if err := h.begin(); err != nil {
@@ -128,6 +131,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 			return err
 		}
 	}
+	if h.onlySetsUp(c, status) {
+		return h.setUp(ctx, c)
+	}
 	flags := append(noSources(), "--reinstall")
 	planned, err := status.simulate(ctx, flags, args)
 	if err != nil {
@@ -149,6 +155,32 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	action := []string{"--allow-downgrades", "install", "--"}
 	failure := c.underLock(ctx, aptGet(c.timeout(), flags, settings, action, args))
 	return h.judgeInstall(ctx, c, installRun{found: status, statusFile: before, began: began, failure: failure})
+}
+
+// onlySetsUp reports whether all that the moves do is to configure packages which an undo or a rollback could not.
+func (h *Host) onlySetsUp(c *Change, status *database) bool {
+	left := h.leftUnconfigured()
+	doesMore := func(m Move) bool {
+		unpacked := m.New.Version != "" && status.packages[m.Name].hasFilesOf(m.New.Version)
+		return !unpacked || !slices.Contains(left, m.Name)
+	}
+	return !slices.ContainsFunc(c.Moves, doesMore)
+}
+
+// setUp configures the packages of the moves. apt cannot install one again that is half configured.
+func (h *Host) setUp(ctx context.Context, c *Change) error {
+	names := namesOf(c.Moves)
+	if err := c.dpkg(ctx, slices.Concat([]string{"--configure", "--"}, names)...); err != nil {
+		return report.BlameHost(fmt.Errorf("%w %s: %w", ErrNotSetUp, strings.Join(names, ", "), err))
+	}
+	status, err := readStatus(dpkgDir)
+	if err != nil {
+		return err
+	}
+	if err := h.noteUnconfigured(status, c.Broken); err != nil {
+		return err
+	}
+	return c.mark(ctx, c.Moves)
 }
 
 // installRun is a run of apt-get that has ended.

@@ -17,6 +17,8 @@ type Surface struct {
 	ID                     string
 	Packages, Remove, Debs []string
 	Timeout                time.Duration
+	// Optional is set if the release can run without the surface.
+	Optional bool
 }
 
 // Release compares what one release wants with the host as it is now.
@@ -189,13 +191,23 @@ func (r *Release) For(ids ...string) *Round {
 	return round
 }
 
-// Back returns the round that puts back what the release ran with, and fulfils all its surfaces.
-// It is nil unless this is a rollback.
+// Back returns the round that puts back what the release ran with, and fulfils the surfaces that it needs.
+// Of an optional one, it may have run with nothing. The round is nil unless this is a rollback.
 func (r *Release) Back() *Round {
 	if !r.returning && !r.RollingBack {
 		return nil
 	}
-	return r.For(slices.Collect(maps.Keys(r.wants))...)
+	var needed []string
+	var timeout time.Duration
+	for _, s := range r.surfaces {
+		timeout = max(timeout, s.Timeout)
+		if !s.Optional || !r.RollingBack {
+			needed = append(needed, s.ID)
+		}
+	}
+	round := r.For(needed...)
+	round.timeout = timeout
+	return round
 }
 
 // Last returns the round that follows the files. It is nil if the release declares what the one in place does.
@@ -224,3 +236,11 @@ func (r *Release) Surfaces() map[string][]string {
 
 // Drifted reports whether the release in place wanted of a package just what this one does.
 func (r *Release) Drifted(name string) bool { return r.wanted[name].repair }
+
+// IsOptional reports whether the release has a surface with that id, and can run without it.
+func (r *Release) IsOptional(id string) bool {
+	return slices.ContainsFunc(r.surfaces, func(s Surface) bool { return s.Optional && s.ID == id })
+}
+
+// SurfaceIDs returns the ids of the surfaces that were added.
+func (r *Release) SurfaceIDs() []string { return slices.Sorted(maps.Keys(r.wants)) }

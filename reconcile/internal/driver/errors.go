@@ -40,3 +40,13 @@ func (f Final) Unwrap() error { return f.Err }
 func Moved(target string) error {
 	return report.Hint(fmt.Errorf("%s was changed by someone else during the converge", target), "converge again")
 }
+
+// Stuck says that a repair cannot finish what a rollback has left of some surfaces.
+// The others are then repaired without it.
+type Stuck struct {
+	Surfaces []string
+	Err      error
+}
+
+func (e Stuck) Error() string { return e.Err.Error() }
+func (e Stuck) Unwrap() error { return e.Err }

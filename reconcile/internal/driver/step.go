@@ -83,6 +83,9 @@ type Step struct {
 	Diff func() string
 	// Parts, if set, are shown in the place of a step that changes several things at once.
 	Parts []*Step
+	// Optional marks a part that the release may never have had, so that a rollback does not miss it.
+	// If the release did have it, the driver says so itself.
+	Optional bool
 	// Actions are owed for the step. The planner adds those of its surface.
 	Actions []system.Action
 

@@ -101,11 +101,19 @@ func (past *Progress) Soften(s *manifest.Surface, err error) bool {
 	if _, unusable := errors.AsType[surface.OverrideError](err); unusable || s == nil || s.Gate {
 		return false
 	}
-	if !s.FailSoft && !past.goesOnWithout(err) {
+	_, stuck := errors.AsType[driver.Stuck](err)
+	if !s.FailSoft && !stuck && !past.goesOnWithout(err) {
 		return false
 	}
 	past.softened[s.ID] = err
 	return true
+}
+
+// GoOnWithout skips the surfaces that are stuck.
+func (past *Progress) GoOnWithout(stuck driver.Stuck) {
+	for _, id := range stuck.Surfaces {
+		past.softened[id] = stuck
+	}
 }
 
 // goesOnWithout reports whether this is a rollback, and the newer release may be the cause of the error.

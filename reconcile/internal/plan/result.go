@@ -31,7 +31,7 @@ type Plan struct {
 	Drivers  driver.Set
 	// Unprepared holds the surfaces that will change and whose prepare has not run.
 	Unprepared []*manifest.Surface
-	// Owed holds the surfaces that a rollback goes on without, and that a later converge must make.
+	// Owed holds the surfaces that a rollback or a repair goes on without, and that a later converge must make.
 	Owed []string
 	// Downloads has a step for each file that the cache is to hold. Its Target is the name there.
 	Downloads []*driver.Step

@@ -133,6 +133,7 @@ func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry)
 		Remove:   spec.Remove,
 		Debs:     spec.Debs,
 		Timeout:  s.Timeout,
+		Optional: s.FailSoft,
 	})
 	if err != nil {
 		return driver.Outcome{}, driver.Final{Err: err}
@@ -240,6 +241,7 @@ func (p *packages) fill(st *driver.Step, change *apt.Change) {
 		if named := surfaces[m.Name]; len(named) > 0 && !slices.Contains(named, st.SurfaceID) {
 			part.SurfaceID = named[0]
 		}
+		part.Optional = p.release.IsOptional(part.SurfaceID)
 		part.Diff = func() string { return m.String() + "\n" }
 		p.marksOnly[part.Target] = m.MarksOnly()
 		st.Op = "update"

@@ -3,9 +3,11 @@ package packages
 import (
 	"context"
 	"encoding/json"
+	"errors"
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -24,7 +26,11 @@ func (p *packages) Set(ctx context.Context, c *txn.Change) error {
 	if change == nil {
 		return p.hide(err)
 	}
-	return p.hide(p.host().Apply(report.During(ctx, "changing packages"), change))
+	err = p.host().Apply(report.During(ctx, "changing packages"), change)
+	if errors.Is(err, apt.ErrNotSetUp) && p.Repairing() {
+		return driver.Stuck{Surfaces: p.release.SurfaceIDs(), Err: p.hide(err)}
+	}
+	return p.hide(err)
 }
 
 func (p *packages) Restore(ctx context.Context, c *txn.Change) error {

@@ -1,0 +1,43 @@
+//go:build integration
+
+package integration
+
+import "testing"
+
+func TestARollbackDoesNotMissAnOptionalPackageThatNeverWas(t *testing.T) {
+	t.Parallel()
+	h := bootSupervised(t, "demo-")
+	const each = `- {id: p, kind: package, for_each: list, packages: ["{{ item }}"], fail_soft: true}`
+	h.release("A", each, "vars: {list: [demo-old, nonesuch]}")
+	h.release("B", each, "vars: {list: [demo-helper, nonesuch]}")
+	h.delivers("A")
+	before := h.Must(`dpkg-query -W 'demo-*'`)
+	h.delivers("B")
+	h.Must(`holdfast-rollback --back`)
+	h.Wait(`grep -q '"release": *"[^"]*/A/release"' /var/lib/holdfast/record.json`)
+	wantText(t, h.Must(`holdfast converge 2>&1`), "p[nonesuch] keeps what it had")
+	h.Want(before, `dpkg-query -W 'demo-*'`)
+	h.Want("", `cat /var/lib/holdfast/differences.json 2>/dev/null || true`)
+}
+
+func TestFilesAreRepairedWhileAnOldPackageCannotBeSetUp(t *testing.T) {
+	t.Parallel()
+	h := bootApt(t)
+	h.deb("shop", "1", `script postinst 'test ! -e /run/no'`)
+	h.deb("shop", "2", "")
+	h.ships("A", "shop_1", "- {id: f, kind: render_from_state, template: t, out: /etc/f}")
+	h.Write("/root/A/t", "ours")
+	h.ships("B", "shop_2")
+	h.reaches("A")
+	h.reaches("B")
+	h.Must(`touch /run/no; holdfast converge --from /root/A; echo edited >/etc/f`)
+	o := h.holdfast("converge", "A")
+	wantText(t, o.changes(), "/etc/f")
+	wantText(t, findingsText(o), "p keeps what it had: dpkg still cannot set up shop")
+	h.Want("ours", `cat /etc/f`)
+
+	h.Must(`rm /run/no`)
+	h.reaches("A")
+	h.Want("", `dpkg --audit`)
+	h.applies("A", "")
+}
