@@ -47,6 +47,8 @@ type State struct {
 	// Namesake is the number of the group that has the user's name, if there is one.
 	// It matters when a user comes or goes, since useradd and userdel take that group along.
 	Namesake string `json:"namesake,omitempty"`
+	// Displaced lists the leftovers that have the name or the number of an account which is not there yet.
+	Displaced []Leftover `json:"displaced,omitempty"`
 }
 
 // Table is one of the files: each line's columns, by name and by number.

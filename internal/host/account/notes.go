@@ -12,6 +12,7 @@ import (
 // Notes remembers each user that a converge adds, until a converge that declares the user stands.
 // The record cannot, because an undo takes the record back and leaves the user.
 // A note is a file of one line, named after the user: Adding, and then the user's number.
+// A group that an undo leaves has a note too, under a name that no user can have.
 type Notes struct{ Host layout.Layout }
 
 // Adding is the note of a user for which useradd has not ended, so that no file can belong to it.

@@ -168,7 +168,7 @@ func flags(fields Fields) (args []string) {
 	return args
 }
 
-func (h *Host) addUser(ctx context.Context, name string, to State) error {
+func (h *Host) addUser(ctx context.Context, name string, to State, options ...string) error {
 	if to.Namesake != "" {
 		if err := SetGroup(ctx, name, State{Exists: true, Fields: Fields{ID: to.Namesake}}); err != nil {
 			return err
@@ -182,7 +182,7 @@ func (h *Host) addUser(ctx context.Context, name string, to State) error {
 		delete(first, Group)
 		delete(first, MemberOf+name)
 	}
-	args := append([]string{"useradd", "--no-create-home", "--no-log-init"}, flags(first)...)
+	args := slices.Concat([]string{"useradd", "--no-create-home", "--no-log-init"}, options, flags(first))
 	if to.System {
 		args = append(args, "--system")
 	}

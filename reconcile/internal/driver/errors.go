@@ -23,8 +23,8 @@ type Skipped string
 
 func (s Skipped) Error() string { return string(s) }
 
-// Unavailable wraps a failure that a later release may have caused, as with its firewall: that of a download,
-// or of a command that a plan needs. A rollback goes on without that surface.
+// Unavailable wraps a failure that a later release may have caused, as with its firewall: that of a download
+// or of a command that a plan needs, or the lack of an account. A rollback goes on without that surface.
 type Unavailable struct{ Err error }
 
 func (u Unavailable) Error() string { return u.Err.Error() }

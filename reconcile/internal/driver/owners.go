@@ -61,7 +61,7 @@ func (p *Places) setNumber(a accountName, number *int) error {
 	}
 	if err != nil {
 		missing := fmt.Errorf("this host has no %s %s", a.kind, a.name)
-		return report.Hint(missing, "add it, by hand or in the surface's prepare")
+		return Unavailable{Err: report.Hint(missing, "add it, by hand or in the surface's prepare")}
 	}
 	p.ids[a] = id
 	*number = id

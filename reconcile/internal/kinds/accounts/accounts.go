@@ -19,9 +19,6 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// longAgo is the day on which a retired user expired. Some programs read 0 as never.
-const longAgo = "1"
-
 // accounts is what the drivers of users and of groups share. A change's two
 // states hold an account.State as JSON, with only the fields that it changes.
 type accounts struct {
@@ -30,6 +27,8 @@ type accounts struct {
 	// kind is manifest.User or manifest.Group.
 	kind string
 	host *account.Host
+	// noted lists the notes of declared accounts, which the record takes over if this plan stands.
+	noted []string
 }
 
 // Describe names a user or a group.
@@ -67,48 +66,79 @@ func (a *accounts) reread() (account.Table, error) {
 	return a.numbers()
 }
 
-// identify checks an account's declared number against the host, and notes in m what is
-// there. For an account that is missing, m.ID is the number to make it with, if any.
-func (a *accounts) identify(name string, declared *int, m *memory) (exists bool, err error) {
+// identify checks an account's declared number against the host, and notes in m what is there. It returns whether
+// the account exists, and what it displaces. For one that is missing, m.ID is the number to make it with, if any.
+func (a *accounts) identify(name string, declared *int, m *memory) (found account.State, err error) {
 	numbers, err := a.numbers()
 	if err != nil {
-		return false, err
+		return found, err
+	}
+	wanted := ""
+	if declared != nil {
+		wanted = strconv.Itoa(*declared)
+	}
+	if found.Displaced, err = a.inTheWay(numbers, name, wanted); err != nil {
+		return found, err
 	}
 	present := numbers.Number(name)
-	if declared != nil {
-		m.ID = strconv.Itoa(*declared)
-		if err := a.checkNumber(numbers, name, m.ID); err != nil {
-			const next = "holdfast never renumbers an account, since files carry its number: " +
-				"do that by hand, or leave out %s"
-			return false, driver.Final{Err: report.Hint(err, next, a.idField())}
-		}
+	if among(found.Displaced, present) {
+		present = ""
+		*m = memory{}
+	}
+	if m.Abandoned { // the account is now this release's
+		m.Abandoned = false
+		m.MadeBy = a.Release().Dir
+	}
+	m.ID = cmp.Or(wanted, m.ID)
+	holder := numbers.Name(m.ID)
+	if among(found.Displaced, m.ID) {
+		holder = ""
+	}
+	if err := a.checkNumber(name, wanted, present, holder); err != nil {
+		const next = "holdfast never renumbers an account, since files carry its number: " +
+			"do that by hand, or leave out %s"
+		return found, driver.Final{Err: driver.Unavailable{Err: report.Hint(err, next, a.idField())}}
 	}
 	if present != "" {
 		m.ID = present
-		return true, nil
+		found.Exists = true
+		return found, nil
 	}
-	if numbers.Name(m.ID) != "" { // another account has taken the number that it had
+	if holder != "" { // another account has taken the number that it had
 		m.ID = ""
 	}
 	m.MadeBy = cmp.Or(m.MadeBy, a.Release().Dir)
-	return false, nil
+	return found, nil
 }
 
-// checkNumber fails if an account has another number than the declared one, or another account has that.
-func (a *accounts) checkNumber(numbers account.Table, name, declared string) error {
-	present := numbers.Number(name)
-	if present == declared {
+// checkNumber fails if an account has another number than the declared one, or another account holds that.
+func (a *accounts) checkNumber(name, declared, present, holder string) error {
+	if declared == "" || present == declared {
 		return nil
 	}
 	if present != "" {
 		const format = "the %s %s has the %s %s on this host, and not %s"
 		return fmt.Errorf(format, a.kind, name, a.idField(), present, declared)
 	}
-	if holder := numbers.Name(declared); holder != "" {
+	if holder != "" {
 		const format = "the %s %s is wanted for %s, but on this host the %s %s has it"
 		return fmt.Errorf(format, a.idField(), declared, name, a.kind, holder)
 	}
 	return nil
+}
+
+// retired returns the fields of a user that stays only for its number.
+func (a *accounts) retired(name string) account.Fields {
+	fields := a.host.Memberships(name, account.No)
+	fields[account.Expires] = account.LongAgo
+	return fields
+}
+
+// Finish forgets the notes of the accounts that the record now has.
+func (a *accounts) Finish(context.Context) {
+	for _, name := range a.noted {
+		_ = a.notes().Forget(name) // the next converge tries again
+	}
 }
 
 // idField returns the manifest's name for the account's number.
@@ -122,7 +152,7 @@ func (a *accounts) idField() string {
 func (a *accounts) step(stage order.Stage, target string, from, to account.State) *driver.Step {
 	st := driver.NewStep(a.kind, target, journalState(from), journalState(to))
 	st.Stage = stage
-	st.Diff = func() string { return a.lines("-", from.Fields) + a.lines("+", to.Fields) }
+	st.Diff = func() string { return a.displacements(from, to) + a.lines("-", from.Fields) + a.lines("+", to.Fields) }
 	provided := order.Thing{Sort: order.Group, Name: a.name(target)}
 	if a.kind == manifest.User {
 		provided.Sort = order.User
@@ -145,7 +175,7 @@ func (a *accounts) lines(sign string, fields account.Fields) (text string) {
 		switch {
 		case key == account.ID:
 			label = a.idField()
-		case key == account.Expires && value == longAgo:
+		case key == account.Expires && value == account.LongAgo:
 			value = "1970-01-02"
 		case key == account.Expires && value == "":
 			value = "never"
@@ -161,7 +191,8 @@ func (a *accounts) Keep(_ context.Context, c *txn.Change) error {
 	if err != nil {
 		return err
 	}
-	exists := numbers.Number(a.name(c.Target)) != ""
+	number := numbers.Number(a.name(c.Target))
+	exists := number != "" && !among(accountState(c.Old).Displaced, number)
 	if exists != c.Old.Exists {
 		return driver.Moved(c.Target)
 	}

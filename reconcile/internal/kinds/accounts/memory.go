@@ -22,6 +22,8 @@ type memory struct {
 	Was account.Fields `json:"was,omitempty"`
 	// Retired is set once a user that holdfast made is dropped, and holds what brings it back.
 	Retired account.Fields `json:"retired,omitempty"`
+	// Abandoned is set once a rollback has gone back to before the release that made the account.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // recall reads a damaged memory as that of an account which was there before, so that nothing is deleted.
@@ -37,7 +39,7 @@ func recall(e *record.Entry) memory {
 }
 
 func (m memory) store(e *record.Entry) {
-	seed, _ := json.Marshal(m) // it holds only strings
+	seed, _ := json.Marshal(m) // it holds only strings and a flag
 	e.Seed = string(seed)
 }
 

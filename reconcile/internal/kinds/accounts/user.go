@@ -20,26 +20,21 @@ import (
 
 // users makes local users, and enforces the fields that a surface gives.
 // It never frees a number that a file may carry: a user that is no longer wanted stays, expired.
-type users struct {
-	accounts
-	// noted lists the declared users that have a note, which the record takes over if this plan stands.
-	noted []string
-}
+type users struct{ accounts }
 
 // NewUsers returns the driver of users.
 func NewUsers(v driver.View) driver.Driver {
 	return &users{accounts: accounts{View: v, kind: manifest.User}}
 }
 
-func (u *users) notes() account.Notes { return account.Notes{Host: u.Sys.Host} }
-
 func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) (o driver.Outcome, err error) {
 	spec := w.Surface.Spec.(*manifest.UserSpec)
 	m := recall(known)
-	exists, err := u.identify(spec.Name, spec.UID, &m)
+	found, err := u.identify(spec.Name, spec.UID, &m)
 	if err != nil {
 		return o, err
 	}
+	exists := found.Exists
 	declared, err := u.declared(w.Surface, spec, exists)
 	if err != nil {
 		return o, err
@@ -54,11 +49,14 @@ func (u *users) Compare(_ context.Context, w *driver.Want, known *record.Entry) 
 	if exists {
 		wanted := u.givenBack(spec.Name, m, declared)
 		maps.Copy(wanted, u.possible(m.Retired))
+		if u.ownGroupIsAside(spec.Name) {
+			wanted[account.Group] = spec.Name
+		}
 		maps.Copy(wanted, declared)
 		homeWaits = u.putOffHome(spec.Name, wanted)
 		o.Steps, err = u.update(order.System, w.Target, wanted)
 	} else {
-		o.Steps = []*driver.Step{u.create(w.Target, spec, declared, &m)}
+		o.Steps = []*driver.Step{u.create(found, spec, declared, &m)}
 	}
 	for _, st := range o.Steps {
 		st.Drift = drift
@@ -82,7 +80,7 @@ func (u *users) recallNote(name string, m *memory) error {
 	if err != nil || note == "" {
 		return err
 	}
-	u.noted = append(u.noted, name)
+	u.noted = append(u.noted, name, noteName(manifest.Group, name))
 	if note != m.ID { // the note is about an earlier user of that name
 		return nil
 	}
@@ -92,6 +90,12 @@ func (u *users) recallNote(name string, m *memory) error {
 		m.OwnGID = u.host.Groups.Number(name)
 	}
 	return nil
+}
+
+// ownGroupIsAside reports whether a user's primary group is a leftover, and a group has the user's name.
+func (u *users) ownGroupIsAside(name string) bool {
+	primary := u.host.Field(name, account.Group)
+	return primary == account.Aside(u.host.Groups.Number(primary)) && u.host.Groups.Number(name) != ""
 }
 
 // declared returns the fields that a surface gives.
@@ -134,7 +138,7 @@ func (u *users) groupName(given, user string, userExists bool) (string, error) {
 		return group, nil
 	}
 	err := fmt.Errorf("this host has no group %s", group)
-	return group, report.Hint(err, "declare it with a surface of the kind group")
+	return group, driver.Unavailable{Err: report.Hint(err, "declare it with a surface of the kind group")}
 }
 
 // waitsForAGroup reports whether the release declares a new user of this name,
@@ -193,9 +197,9 @@ func (u *users) possible(fields account.Fields) account.Fields {
 // pendingGID stands for the number of a user's own group until the user is made.
 const pendingGID = "new"
 
-func (u *users) create(target string, spec *manifest.UserSpec, declared account.Fields, m *memory) *driver.Step {
+func (u *users) create(from account.State, spec *manifest.UserSpec, declared account.Fields, m *memory) *driver.Step {
 	groups := u.host.Groups
-	from := account.State{Namesake: groups.Number(spec.Name)}
+	from.Namesake = groups.Number(spec.Name)
 	to := account.State{Exists: true, Fields: maps.Clone(declared), System: spec.System}
 	if m.ID != "" {
 		to.Fields[account.ID] = m.ID
@@ -207,7 +211,7 @@ func (u *users) create(target string, spec *manifest.UserSpec, declared account.
 		}
 		m.OwnGID = pendingGID
 	}
-	return u.step(order.System, target, from, to)
+	return u.step(order.System, u.kind+":"+spec.Name, from, to)
 }
 
 // update returns the step that gives a user these fields, if it needs one.
@@ -257,19 +261,13 @@ func (u *users) Drop(_ context.Context, e record.Entry) (o driver.Outcome, err e
 	// The groups that holdfast added come back only if they are declared again.
 	maps.DeleteFunc(m.Retired, func(key, _ string) bool { return m.Was[key] == account.No })
 	if _, ok := m.Retired[account.Expires]; !ok {
-		m.Retired[account.Expires] = longAgo
+		m.Retired[account.Expires] = account.LongAgo
 	}
+	m.Abandoned = u.abandons(m)
 	o.Entry = u.entry(e.Target, m)
 	o.Entry.Surface = e.Surface
 	o.Steps, err = u.update(order.Drops, e.Target, retired)
 	return o, err
-}
-
-// retired returns the fields of a user that stays only for its number.
-func (u *users) retired(name string) account.Fields {
-	fields := u.host.Memberships(name, account.No)
-	fields[account.Expires] = longAgo
-	return fields
 }
 
 // Complete has a change to the account files start a converge, if this plan has read them.
@@ -278,13 +276,6 @@ func (u *users) Complete(context.Context, driver.Draft) (driver.Addition, error)
 		return driver.Addition{}, nil
 	}
 	return driver.Addition{Watch: []string{account.UserFile, account.GroupFile}}, nil
-}
-
-// Finish forgets the notes of the users that the record now has.
-func (u *users) Finish(context.Context) {
-	for _, name := range u.noted {
-		_ = u.notes().Forget(name) // the next converge tries again
-	}
 }
 
 func (u *users) servicesOf(uid string) []string {

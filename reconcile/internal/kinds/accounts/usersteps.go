@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/account"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/system"
 	"holdfast/reconcile/internal/txn"
 )
@@ -18,6 +19,9 @@ func (u *users) Set(ctx context.Context, c *txn.Change) error {
 	name := u.name(c.Target)
 	if c.Old.Exists {
 		return u.set(ctx, name, accountState(c.New))
+	}
+	if err := u.displace(ctx, c); err != nil {
+		return err
 	}
 	if err := u.notes().Write(name, account.Adding); err != nil {
 		return err
@@ -44,7 +48,10 @@ func (u *users) Restore(ctx context.Context, c *txn.Change) error {
 	case err != nil:
 		return err
 	case !c.Old.Exists:
-		return u.takeBack(ctx, name, to)
+		if err := u.takeBack(ctx, name, to); err != nil {
+			return err
+		}
+		return u.reinstate(ctx, c)
 	case c.New.Exists && numbers.Number(name) == "":
 		return nil
 	case c.New.Exists:
@@ -67,20 +74,45 @@ func (u *users) takeBack(ctx context.Context, name string, absent account.State)
 		return nil
 	}
 	if note == account.Adding {
-		if err := account.SetUser(ctx, name, absent); err != nil {
-			return err
-		}
-		return u.notes().Forget(name)
+		return u.deleteHalfMade(ctx, name, absent)
 	}
 	if err := u.notes().Write(name, number); err != nil {
 		return err
 	}
+	if absent.Namesake == "" {
+		if err := u.noteGroup(name); err != nil {
+			return err
+		}
+	}
 	u.Sys.Note(report.Infof("account-expired", "the user %s stays, expired, since files may carry its number", name))
-	expired := account.State{Exists: true, Fields: account.Fields{account.Expires: longAgo}}
+	expired := account.State{Exists: true, Fields: account.Fields{account.Expires: account.LongAgo}}
 	if err := account.SetUser(ctx, name, expired); err != nil {
 		return err
 	}
 	return account.LeaveAllGroups(ctx, name)
+}
+
+// deleteHalfMade deletes a user, and its own group if that came with it.
+// Since the plan, a leftover group may have taken that name or given it up.
+func (u *users) deleteHalfMade(ctx context.Context, name string, absent account.State) error {
+	groupNote, err := u.notes().Read(noteName(manifest.Group, name))
+	if err != nil {
+		return err
+	}
+	gid := u.host.Groups.Number(name)
+	namesakeStays := u.host.Groups.Name(absent.Namesake) != ""
+	if namesakeStays || (gid != "" && groupNote == gid) {
+		absent.Namesake = gid
+	}
+	if absent.Namesake != "" && u.host.Users.Number(name) != "" {
+		if err := account.DeleteUserAlone(ctx, name); err != nil {
+			return err
+		}
+	}
+	if err := account.SetUser(ctx, name, absent); err != nil {
+		return err
+	}
+	return u.notes().Forget(name)
 }
 
 func (u *users) Look(_ context.Context, c *txn.Change) string {
