@@ -197,6 +197,7 @@ func (job *dataJob) mainStep() *driver.Step {
 		diff = fmt.Sprintf("take a snapshot, and migrate from schema %d to %d\n", job.fromSchema(), job.Want.Number)
 	case job.Op == snapshot.Restore:
 		st.Op = "restore"
+		st.Stage = order.Last // after the scripts of the packages that are dropped, which belong to the newer data
 		diff = fmt.Sprintf("set the data of schema %d aside, and restore the copy of %s, with schema %d\n",
 			job.data.Number, job.from.Date(), job.from.Schema.Number)
 	}

@@ -10,7 +10,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// Restore takes a step back. The users are stopped first, and the data comes back after the
+// Restore takes a step back. The users are stopped first, and migrated data comes back after the
 // packages, whose scripts may write to it. The users may start only once all else is back.
 func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 	change, err := driver.DetailOf[dataChange](c)
@@ -24,6 +24,9 @@ func (d *dataSteps) Restore(ctx context.Context, c *txn.Change) error {
 		_, err = d.sys.Users.BlockAndStop(ctx, change.Users)
 	case change.Phase == admitUsers:
 		err = d.sys.Users.Block(ctx, change.Users, change.Server)
+	case change.Phase == changeData && change.Op == snapshot.Restore:
+		// The newer packages are about to come back, and their scripts must not write to the snapshot.
+		err = d.undoChange(ctx, held, change)
 	case change.Phase == changeData && changed:
 		err = d.unchange(ctx, change)
 	case change.Phase == stopForData, change.Phase == recoverData:
@@ -56,16 +59,25 @@ func (d *dataSteps) unchange(ctx context.Context, change dataChange) error {
 	return nil
 }
 
+// undoChange gives the directory the data that it had before the change, if it has other data now.
+func (d *dataSteps) undoChange(ctx context.Context, held *snapshot.Data, change dataChange) error {
+	if !held.Changed() {
+		return nil
+	}
+	err := d.halt(ctx, change)
+	if err == nil {
+		err = held.Undo(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot restore the data in %s: %w", change.Want.Out, err)
+	}
+	return nil
+}
+
 // bringBack restores the data as it was before the change. If that fails, the users stay stopped.
 func (d *dataSteps) bringBack(ctx context.Context, held *snapshot.Data, change dataChange) error {
-	if held.Changed() {
-		err := d.halt(ctx, change)
-		if err == nil {
-			err = held.Undo(ctx)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot restore the data in %s: %w", change.Want.Out, err)
-		}
+	if err := d.undoChange(ctx, held, change); err != nil {
+		return err
 	}
 	// The data is back, so a failure to tidy up must not keep its users from starting. Clean tries again.
 	_ = d.tidy(held, false)
