@@ -16,12 +16,15 @@ import (
 )
 
 const (
-	quickSeeds, longSeeds = 3, 300
+	longSeeds = 300
 	// episodes is how many things happen to the host of one seed, between its first release and its last.
 	episodes = 3
 	// hostsAtOnce bounds the seeds that run side by side, which each keep a core busy.
 	hostsAtOnce = 3
 )
+
+// quickSeeds have each shown a fault once.
+var quickSeeds = []int{2, 3, 11}
 
 // TestMixedReleases takes a host through releases of every kind, and through all that can go wrong with them.
 // Its model is a second host, which only ever gets the releases that stand, and to which nothing happens.
@@ -29,18 +32,11 @@ const (
 // MIXED_SEEDS=FIRST-LAST chooses the seeds.
 func TestMixedReleases(t *testing.T) {
 	t.Parallel()
-	first, last := 1, quickSeeds
-	if os.Getenv("HOLDFAST_LONG") != "" {
-		last = longSeeds
-	}
-	if chosen := os.Getenv("MIXED_SEEDS"); chosen != "" {
-		testkit.Must(fmt.Sscanf(chosen, "%d-%d", &first, &last))
-	}
 	testkit.Need(t, "root")
 	repository := t.TempDir()
 	testkit.Shell(t, `chmod 755 "$2"; "$1" "$2"`, testkit.Source("tests", "integration", "mixrepo"), repository)
 	turns := make(chan struct{}, hostsAtOnce)
-	for seed := first; seed <= last; seed++ {
+	for _, seed := range mixedSeeds() {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			t.Parallel()
 			turns <- struct{}{}
@@ -49,6 +45,19 @@ func TestMixedReleases(t *testing.T) {
 			s.tell()
 		})
 	}
+}
+
+func mixedSeeds() (seeds []int) {
+	first, last := 1, longSeeds
+	if chosen := os.Getenv("MIXED_SEEDS"); chosen != "" {
+		testkit.Must(fmt.Sscanf(chosen, "%d-%d", &first, &last))
+	} else if os.Getenv("HOLDFAST_LONG") == "" {
+		return quickSeeds
+	}
+	for seed := first; seed <= last; seed++ {
+		seeds = append(seeds, seed)
+	}
+	return seeds
 }
 
 // story is what happens under one seed.
