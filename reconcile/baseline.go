@@ -113,10 +113,12 @@ func (s *baseline) complete(p *plan.Plan) {
 	}
 	s.noteEnabled(p)
 	// A release that is still on the disk may be rolled back to, with no network.
-	for dir, names := range installed.Cache {
-		if _, err := os.Stat(dir); dir != next.Release && !errors.Is(err, fs.ErrNotExist) {
-			next.Cache[dir] = names
-		}
+	earlier := installed.History.Only(func(dir string) bool {
+		_, err := os.Stat(dir)
+		return dir != next.Release && !errors.Is(err, fs.ErrNotExist)
+	})
+	for _, run := range earlier {
+		next.History.Add(run.Dir, run.Downloads...)
 	}
 }
 

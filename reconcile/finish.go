@@ -64,7 +64,7 @@ func (c *converge) makePermanent(p *plan.Plan) error {
 	err := c.tx.Finish()
 	if err == nil && c.past.Release != nil {
 		c.past.Installed.Reboot = p.Next.Reboot
-		surface.PruneCache(c.sys.Host, p.Next.Cache)
+		surface.PruneCache(c.sys.Host, p.Next.History.Downloads())
 	}
 	return err
 }

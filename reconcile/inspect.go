@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"maps"
 
 	"holdfast/internal/base/durable"
 	"holdfast/reconcile/internal/record"
@@ -50,7 +49,6 @@ func DropDownloads(ctx context.Context, o Options) error {
 	if err != nil || installed.Damaged {
 		return err
 	}
-	maps.DeleteFunc(installed.Cache, func(dir string, _ []string) bool { return !durable.Exists(dir) })
-	surface.PruneCache(s.sys.Host, installed.Cache)
+	surface.PruneCache(s.sys.Host, installed.History.Only(durable.Exists).Downloads())
 	return nil
 }

@@ -57,8 +57,7 @@ func (v View) InstalledRelease() string { return v.plan.Installed.Release }
 
 // ReleasesRun returns the directories of the releases that have run on this host and are still on its disk.
 func (v View) ReleasesRun() []string {
-	// The record's list of downloads has a key for each, even for one that needs no download.
-	dirs := slices.Collect(maps.Keys(v.plan.Installed.Cache))
+	dirs := v.plan.Installed.History.Dirs()
 	if installed := v.InstalledRelease(); installed != "" {
 		dirs = append(dirs, installed)
 	}

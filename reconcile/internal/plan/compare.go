@@ -220,7 +220,7 @@ func (c *comparison) takeOutcome(ctx context.Context, w *driver.Want, o driver.O
 	for _, download := range w.Downloads {
 		download.Surface = w.Surface
 		c.Downloads = append(c.Downloads, download)
-		c.Next.Cache[c.Next.Release] = append(c.Next.Cache[c.Next.Release], download.Target)
+		c.Next.History.Add(c.Next.Release, download.Target)
 	}
 	if o.Watch != "" {
 		c.Paths = append(c.Paths, v.Sys.Host.Path(o.Watch))

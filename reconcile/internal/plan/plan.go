@@ -93,11 +93,9 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 		SecretKeys: v.Release.Manifest.Schema.SecretKeys,
 		Encrypted:  p.Values.Sealed(),
 		Baseline:   past.Installed.Baseline,
-		Cache:      map[string][]string{},
 	}
 	if r.Sys.Live() {
-		// A key of the cache says that the release has run here, even if it needs no download.
-		p.Next.Cache[p.Next.Release] = []string{}
+		p.Next.History.Add(p.Next.Release)
 	}
 	c := comparison{
 		Plan:   p,

@@ -47,8 +47,8 @@ type Record struct {
 	Skipped Skipped `json:"skipped,omitzero"`
 	// PutOff lists the surfaces whose prepare did not work in a rollback, and has not since.
 	PutOff []string `json:"put_off,omitempty"`
-	// Cache lists the downloads that each release directory needs.
-	Cache map[string][]string `json:"cache,omitempty"`
+	// History has this release too. Packages and downloads are kept for each release in it.
+	History History `json:"cache,omitempty"`
 	// Env holds the values, hidden ones aside, that the files were made from.
 	Env        []string `json:"env,omitempty"`
 	SecretKeys []string `json:"secret_keys,omitempty"`
@@ -164,7 +164,8 @@ func (r *Record) Encode(old *Record) ([]byte, error) {
 
 // Differs reports whether the record says anything that old does not.
 func (r *Record) Differs(old *Record) bool {
-	sameRelease := r.Release == old.Release && slices.Equal(r.Cache[r.Release], old.Cache[r.Release])
+	sameRelease := r.Release == old.Release &&
+		slices.Equal(r.History.downloadsOf(r.Release), old.History.downloadsOf(r.Release))
 	sameTargets := slices.Equal(r.Dirs, old.Dirs) && slices.EqualFunc(r.Entries, old.Entries, sameEntry)
 	sameSecrets := secret.Same(r.Encrypted, old.Encrypted) &&
 		slices.Equal(r.SecretKeys, old.SecretKeys) &&

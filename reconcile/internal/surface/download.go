@@ -110,13 +110,11 @@ func (d *download) into(host layout.Layout) *driver.Step {
 	return st
 }
 
-// PruneCache removes the downloads that no release needs. What cannot go now goes after a later change.
-func PruneCache(host layout.Layout, byRelease map[string][]string) {
+// PruneCache removes all downloads but those to keep. What cannot go now goes after a later change.
+func PruneCache(host layout.Layout, keep []string) {
 	needed := map[string]bool{}
-	for _, names := range byRelease {
-		for _, name := range names {
-			needed[name] = true
-		}
+	for _, name := range keep {
+		needed[name] = true
 	}
 	files, _ := os.ReadDir(cachePath(host))
 	for _, f := range files {
