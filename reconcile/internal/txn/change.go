@@ -73,12 +73,17 @@ type Change struct {
 	OnlyWhole bool `json:"only_whole,omitempty"`
 	// Staged marks a change of a later round whose commit has not begun, so there is nothing to restore.
 	Staged bool `json:"staged,omitempty"`
+	// Round counts the rounds before the change's own.
+	Round int `json:"round,omitempty"`
 
 	By      Driver  `json:"-"`
 	Content Content `json:"-"`
 	// Alone has the change staged before any change that follows it. Others are staged in parallel.
 	Alone bool `json:"-"`
 }
+
+// makesDirectory reports whether the change makes a directory where nothing was. Only Clean takes that away.
+func (c *Change) makesDirectory() bool { return !c.Old.Exists && c.New.IsDir() }
 
 // removalDepth returns how deep the path is that the change removes. Any other
 // change counts as deeper than all of those.

@@ -55,53 +55,61 @@ func (j *Journal) write(sys *system.System, phase string) error {
 	return durable.WriteFile(journalPath(sys, phase), data, 0o600)
 }
 
-// read loads the journal that another run left, and returns its phase, or "" if there is none.
-func (j *Journal) read(sys *system.System) (phase string, err error) {
-	phase, err = findPhase(sys)
-	if phase == "" || err != nil {
-		return "", err
-	}
-	data, err := durable.ReadFile(journalPath(sys, phase), journalLimit)
+// read loads the journal that another run left. The phase is "" if there is none.
+func (t *Txn) read() error {
+	names, err := listJournal(t.sys)
 	if err != nil {
-		return phase, err
+		return err
 	}
-	if err := stored.Unmarshal(data, j); err == nil {
-		return phase, nil
+	t.phase = ""
+	for _, name := range names {
+		if name == staging || name == committing || name == done {
+			t.phase = name
+		}
+	}
+	if err := t.readMarks(names); err != nil || t.phase == "" {
+		return err
+	}
+	path := journalPath(t.sys, t.phase)
+	data, err := durable.ReadFile(path, journalLimit)
+	if err != nil {
+		return err
+	}
+	if err := stored.Unmarshal(data, &t.Journal); err == nil {
+		return nil
 	}
 	// Refusing to go on would strand the host. The converge makes the files all new.
-	aside := journalPath(sys, "damaged")
+	t.phase = ""
+	aside := journalPath(t.sys, "damaged")
 	f := report.Warnf("journal-damaged", "the journal of an unfinished converge is damaged, and is now %s", aside)
-	sys.Note(f.Then("restart the services whose files were being changed"))
-	return "", durable.Rename(journalPath(sys, phase), aside)
+	t.sys.Note(f.Then("restart the services whose files were being changed"))
+	return durable.Rename(path, aside)
 }
 
-// findPhase returns the name of the journal that is on the disk, or "". It removes what a killed run was writing.
-func findPhase(sys *system.System) (phase string, err error) {
+// listJournal returns the names in the journal's directory. It removes what a killed run was writing.
+func listJournal(sys *system.System) ([]string, error) {
 	// The last commit changed this directory, so a plain listing would write its access time.
 	dir, err := os.OpenFile(journalPath(sys, ""), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
+		return nil, nil
 	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	for _, name := range names {
-		if name == staging || name == committing || name == done {
-			phase = name
-		}
 		if name[0] != '.' {
 			continue
 		}
 		if err := durable.Remove(journalPath(sys, name)); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
-	return phase, nil
+	return names, nil
 }
 
 // Pending reports whether a commit is under way or was interrupted. It needs no lock.

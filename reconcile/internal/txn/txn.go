@@ -46,6 +46,9 @@ type Txn struct {
 	phase  string
 	// committed counts the changes of the earlier rounds, and acted the actions that may have run.
 	committed, acted int
+	// rounds counts the rounds that are committed, and undone lists those that are marked as taken back.
+	rounds int
+	undone []int
 }
 
 // Setting is what a transaction's actions need, and the journal does not store.
@@ -82,6 +85,7 @@ func (t *Txn) Stage(ctx context.Context, round Journal, setting Setting) (failed
 	}
 	for _, c := range changes {
 		c.Staged = t.Committing()
+		c.Round = t.rounds
 	}
 	round.Changes = slices.Concat(t.Changes, changes)
 	t.Journal = round
@@ -167,6 +171,7 @@ func (t *Txn) Commit(ctx context.Context, last bool) error {
 		return err
 	}
 	t.committed = len(t.Changes)
+	t.rounds++
 	// Units are disabled and stopped first, while their files still exist.
 	if err := t.act(ctx, func(a system.Action) bool { return last && a.Op == system.OpDisable }); err != nil {
 		return err
@@ -311,6 +316,9 @@ func (t *Txn) clean(changes []*Change) error {
 	neverWritten := t.Format == 0
 	if t.phase == committing || neverWritten {
 		return nil
+	}
+	if err := t.removeMarks(); err != nil {
+		return err
 	}
 	// This is not synced: if the journal comes back, cleaning again does no harm.
 	return durable.RemoveIfThere(journalPath(t.sys, t.phase))

@@ -185,6 +185,57 @@ func TestUndo(t *testing.T) {
 	}
 }
 
+// The packages of an early round take their own files back, so a later round's old state holds only until then.
+func TestAFurtherTryLeavesTheRoundsThatAreBack(t *testing.T) {
+	for name, c := range map[string]struct {
+		rounds, failing, ignored []string
+		// copied has the journal replaced by another file with the same bytes.
+		copied bool
+		calls  string
+	}{
+		"goes on where it was": {rounds: []string{"a", "b", "c"}, failing: []string{"restore a"}, calls: "restore a"},
+		"repeats the round that failed": {
+			rounds: []string{"a", "bc", "d"}, failing: []string{"restore b"}, calls: "restore c, restore b, restore a",
+		},
+		"repeats what was not back": {
+			rounds: []string{"a", "b"}, failing: []string{"restore a"}, ignored: []string{"restore b"},
+			calls: "restore b, restore a",
+		},
+		"repeats what keeps services from starting": {
+			rounds: []string{"a", "Bc"}, failing: []string{"restore a"}, calls: "restore b, restore a",
+		},
+		"ignores the mark of another journal": {
+			rounds: []string{"a", "b"}, failing: []string{"restore a"}, copied: true, calls: "restore b, restore a",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sys := newHost(t)
+			b := &board{texts: map[string]string{}, failing: c.failing, ignored: c.ignored}
+			tx := New(sys)
+			if err := commitAll(t.Context(), tx, b, c.rounds); err != nil {
+				t.Fatal(err)
+			}
+			if err := tx.Undo(t.Context()); !errors.Is(err, errBroken) {
+				t.Fatalf("the first try ended with %v", err)
+			}
+			if c.copied {
+				if err := tx.write(sys, committing); err != nil {
+					t.Fatal(err)
+				}
+			}
+			*b = board{texts: b.texts}
+			found, err := Recover(t.Context(), sys, func(string) Driver { return b }, noCommands)
+			if calls := strings.Join(b.calls, ", "); calls != c.calls || b.changed() != "" {
+				t.Errorf("the calls were %q, and %q is new", calls, b.changed())
+			}
+			if err != nil || len(found) > 0 {
+				t.Errorf("the error is %v, and the differences are %v", err, found)
+			}
+			wantNoJournal(t, sys)
+		})
+	}
+}
+
 func TestAFinishedTransactionStands(t *testing.T) {
 	for name, end := range map[string]func(*Txn) error{
 		"whole":                 (*Txn).Finish,

@@ -52,10 +52,20 @@ func (t *Txn) Undo(ctx context.Context) error {
 // restore takes the changes back, the last one first. It returns those whose targets were not as before afterwards.
 func (t *Txn) restore(ctx context.Context) (differing []*Change, _ error) {
 	made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
+	restored := t.restoredEarlier(made)
 	// One target that cannot go back must not hold up the others.
 	var failure error
+	// allBack holds for as long as nothing is left that a further try would have to do.
+	allBack := true
 	noted := map[report.Finding]bool{}
-	for _, c := range slices.Backward(made) {
+	for i, c := range slices.Backward(made) {
+		beginsRound := i+1 < len(made) && made[i+1].Round > c.Round
+		if beginsRound && allBack && failure == nil {
+			t.markUndone(made[i+1].Round, made)
+		}
+		if restored[c] && !c.makesDirectory() {
+			continue
+		}
 		if c.OnlyWhole && failure != nil {
 			continue
 		}
@@ -69,6 +79,7 @@ func (t *Txn) restore(ctx context.Context) (differing []*Change, _ error) {
 			continue
 		}
 		differing = append(differing, c)
+		allBack = allBack && c.makesDirectory()
 		for _, f := range t.sys.Findings[earlier:] {
 			noted[f] = f.Code == report.StillDiffers
 		}
@@ -126,8 +137,7 @@ func Recover(
 	ctx context.Context, sys *system.System, drivers func(name string) Driver, setting func(*Journal) Setting,
 ) (_ []Difference, err error) {
 	t := New(sys)
-	t.phase, err = t.read(sys)
-	if t.phase == "" || err != nil {
+	if err := t.read(); err != nil || t.phase == "" {
 		return nil, err
 	}
 	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool {
