@@ -36,7 +36,7 @@ ONHOST = -count=1 -tags integration -parallel 10
 LAUNCHER_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1|/p' tests/protocol/launcher_test.go | tr -d '\n')OfARealUpgrade
 SUMMARY = go run ./tests/summary
 SOURCES = $(shell find go.mod go.sum docs examples internal launcher packaging reconcile schemas scripts supervisor systemd -type f 2>/dev/null)
-SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
+SCRIPTS = $(shell grep -rlIE '^\#!/bin/(ba)?sh$$' .ci examples internal packaging scripts tests --exclude='*.go' --exclude='*.txtar' --exclude-dir=testdata)
 STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 

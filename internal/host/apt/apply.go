@@ -71,6 +71,10 @@ func (h *Host) applyUnderLock(ctx context.Context, c *Change) error {
 	}
 	defer run.Close()
 	h.reserveRoom(c)
+	// A rollback goes on even if there is no room for that.
+	if err := h.deferRestarts(c); err != nil && !c.Back {
+		return err
+	}
 	if c.Back {
 		err = h.rollBack(ctx, c, run, undoing)
 	} else {
@@ -152,6 +156,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 		// With a terminal of its own, dpkg would leave the process group that a timeout kills.
 		"Dpkg::Use-Pty=false",
 	)
+	if c.standIns != "" {
+		settings = append(settings, options("DPkg::Path="+c.standIns+":"+aptPath)...)
+	}
 	action := []string{"--allow-downgrades", "install", "--"}
 	failure := c.underLock(ctx, aptGet(c.timeout(), flags, settings, action, args))
 	return h.judgeInstall(ctx, c, installRun{found: status, statusFile: before, began: began, failure: failure})

@@ -64,6 +64,8 @@ type Host struct {
 	// Managed returns the paths that the release's surfaces set.
 	// A file that only holds a block of the release's has the value false.
 	Managed func() map[string]bool
+	// Waiting names the units whose files are yet to change. While one of them runs, no script restarts it.
+	Waiting []string
 }
 
 // State is what dpkg and apt know of one package.
@@ -145,6 +147,8 @@ type Change struct {
 
 	// run names the run of dpkg that is under way.
 	run string
+	// standIns is the directory of the programs that scripts find before the host's own, or "".
+	standIns string
 }
 
 func (c *Change) timeout() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
@@ -171,9 +175,15 @@ func (h *Host) cached(name string, s State) string {
 var unattended = []string{
 	"LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "UCF_FORCE_CONFFOLD=1",
 	"APT_LISTCHANGES_FRONTEND=none", "APT_LISTBUGS_FRONTEND=none", "NEEDRESTART_SUSPEND=1",
-	// dpkg refuses to run without the sbin directories, which cron and su leave out.
-	"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+	"PATH=" + fullPath,
 }
+
+const (
+	// aptPath is the PATH that apt gives dpkg by default.
+	aptPath = "/usr/sbin:/usr/bin:/sbin:/bin"
+	// fullPath is given to every command, since dpkg refuses to run without the sbin directories that cron leaves out.
+	fullPath = "/usr/local/sbin:/usr/local/bin:" + aptPath
+)
 
 func command(timeout time.Duration, args ...string) proc.Command {
 	return proc.Command{Args: args, Dir: "/", Env: unattended, Timeout: timeout}
@@ -216,6 +226,9 @@ func noSources() []string {
 // underLock runs a command that changes packages. The caller holds dpkg's frontend lock.
 func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
 	ours := []string{"DPKG_FRONTEND_LOCKED=1", startedByUs, footprint.RunVariable + "=" + c.run}
+	if c.standIns != "" {
+		ours = append(ours, "PATH="+c.standIns+":"+fullPath)
+	}
 	cmd.Env = slices.Concat(cmd.Env, ours)
 	err := cmd.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {

@@ -31,6 +31,8 @@ type packages struct {
 	unfulfilled []*driver.Step
 	// marksOnly holds the parts of the last step that change only apt's mark, for which no action is owed.
 	marksOnly map[string]bool
+	// waiting names the units whose files change only after the packages.
+	waiting []string
 }
 
 // New returns the driver of packages.
@@ -55,6 +57,7 @@ func (p *packages) host() *apt.Host {
 		Note:     p.note,
 		Save:     p.save,
 		Managed:  p.managed,
+		Waiting:  p.waiting,
 	}
 }
 

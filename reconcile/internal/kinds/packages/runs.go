@@ -43,6 +43,7 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 		added.Steps = append(added.Steps, p.last)
 		p.oweActions(d, p.last)
 	}
+	p.deferRestarts(d, runs)
 	guards, err := aroundPackages(ctx, p.View, d, runs)
 	added.Steps = append(added.Steps, guards...)
 	return added, err
