@@ -3,16 +3,14 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/base/prompt"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed/bundle"
 )
-
-const passwordVar = "HOLDFAST_KEY_PASSWORD"
 
 func init() { register(releaseCommand) }
 
@@ -45,7 +43,7 @@ func releaseKeygenCommand(a *app) *cobra.Command {
 		Use:   "keygen [NAME]",
 		Short: "Make a signing key pair, NAME.key and NAME.pub",
 		Long: `Make a minisign key pair, NAME.key and NAME.pub (by default release.key and
-release.pub). The password comes from ` + passwordVar + ` or the terminal.`,
+release.pub). The password comes from ` + prompt.PasswordVar + ` or the terminal.`,
 		Example: "  holdfast release keygen\n  holdfast release keygen ci --no-password",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -85,37 +83,24 @@ release.pub). The password comes from ` + passwordVar + ` or the terminal.`,
 
 func keyFlag(cmd *cobra.Command, path *string) {
 	cmd.Flags().StringVar(path, "key", "",
-		"sign with the secret key in `FILE` (its password: "+passwordVar+", or the terminal)")
+		"sign with the secret key in `FILE` (its password: "+prompt.PasswordVar+", or the terminal)")
 }
 
 func loadKey(ctx context.Context, path string) (bundle.SecretKey, error) {
-	return bundle.LoadKey(path, func() (string, error) { return password(ctx, "Password for "+path) })
+	return bundle.LoadKey(path, func() (string, error) { return prompt.Password(ctx, "Password for "+path) })
 }
 
 func newPassword(ctx context.Context) (string, error) {
-	word, err := password(ctx, "Password for the new key")
+	word, err := prompt.Password(ctx, "Password for the new key")
 	if err == nil && word == "" {
 		err = errors.New("the password is empty")
 	}
 	if err != nil {
 		return "", report.Hint(err, "for a key without a password, add --no-password")
 	}
-	again, err := password(ctx, "The same again")
+	again, err := prompt.Password(ctx, "The same again")
 	if err == nil && again != word {
 		err = errors.New("the passwords differ")
 	}
 	return word, err
-}
-
-func password(ctx context.Context, prompt string) (string, error) {
-	if word, ok := os.LookupEnv(passwordVar); ok {
-		return word, nil
-	}
-	// Standard input may be the key.
-	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	if err != nil {
-		return "", report.Hint(errors.New("the key needs a password, and there is no terminal to ask on"),
-			"set %s", passwordVar)
-	}
-	return askHidden(ctx, tty, tty, prompt)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/base/prompt"
 	"holdfast/internal/feed"
 	"holdfast/internal/feed/bundle"
 )
@@ -111,7 +112,7 @@ then refuse the old key. If it is interrupted, run it again.`,
 			if word, ok := os.LookupEnv(newPasswordVar); ok {
 				return word, nil
 			}
-			return password(ctx, "Password for "+to)
+			return prompt.Password(ctx, "Password for "+to)
 		})
 		if err != nil {
 			return feed.Outcome{}, err

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/prompt"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
 	"holdfast/internal/release/secret"
@@ -69,7 +70,7 @@ func secretSetCommand() *cobra.Command {
 			if err := secret.CheckReplaceable(args[0]); err != nil {
 				return err
 			}
-			plain, err := readSecret(cmd.Context(), "The secret")
+			plain, err := prompt.Secret(cmd.Context(), "The secret")
 			if err != nil {
 				return err
 			}

@@ -4,11 +4,11 @@ package main
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/envfile"
+	"holdfast/internal/base/prompt"
 	"holdfast/reconcile"
 )
 
@@ -34,9 +34,9 @@ if the converge fails.`,
 			return cobra.MinimumNArgs(1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			edits, err := parseEdits(args)
+			edits, err := envfile.ParseArguments(args)
 			if err != nil {
-				return err
+				return usageError{err}
 			}
 			var content map[string][]byte
 			if cmd.Flags().Changed("secret") {
@@ -56,26 +56,6 @@ if the converge fails.`,
 	return a.reports(cmd)
 }
 
-func parseEdits(args []string) (map[string]string, error) {
-	edits := map[string]string{}
-	for i, arg := range args {
-		key, value, ok := strings.Cut(arg, "=")
-		if !ok {
-			// Not quoted: it may be the rest of a value that holds a space.
-			return nil, usagef("argument %d is not KEY=VALUE", i+1)
-		}
-		key = strings.TrimSpace(key)
-		if !envfile.ValidKey(key) {
-			return nil, usagef("%q is not a key: use capital letters, digits and _, starting with a letter", key)
-		}
-		if earlier, ok := edits[key]; ok && earlier != value {
-			return nil, usagef("%s is given two values", key)
-		}
-		edits[key] = value
-	}
-	return edits, nil
-}
-
 func (a *app) askSecret(ctx context.Context, keys []string) ([]byte, error) {
 	if len(keys) > 1 {
 		return nil, usagef("standard input holds one secret, so give --secret once")
@@ -89,5 +69,5 @@ func (a *app) askSecret(ctx context.Context, keys []string) ([]byte, error) {
 	if _, err := a.handOff(); err != nil {
 		return nil, err
 	}
-	return readSecret(ctx, keys[0])
+	return prompt.Secret(ctx, keys[0])
 }

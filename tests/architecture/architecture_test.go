@@ -123,7 +123,7 @@ var notOnADisk = []string{
 	"internal/host/kernel unix.O_WRONLY",      // /proc/sys
 	"internal/base/proc os.MkdirAll",          // a confined command's own /run
 	"internal/base/proc os.WriteFile",         // the same
-	"supervisor os.O_RDWR",                    // /dev/tty
+	"internal/base/prompt os.O_RDWR",          // /dev/tty
 	"supervisor/internal/control unix.Fchmod", // a socket that is not bound yet
 }
 

@@ -206,6 +206,8 @@ components:
           items: {type: object, properties: {severity: {type: string}, code: {type: string}, message: {type: string}, next: {type: string}}}
         program: {type: string}
         recipient: {type: string}
+        takes_orders: {type: boolean, description: The host's program knows orders}
+        held: {type: boolean, description: The host takes no new release in waves}
     Report:
       type: object
       allOf: [{$ref: "#/components/schemas/Status"}]
@@ -218,6 +220,23 @@ components:
         interval: {type: number, description: Seconds until the next report}
         events: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Event"}}
         ask: {type: object, properties: {version: {type: string}, downloaded: {type: boolean}, undelivered: {type: boolean}, by_hand: {type: boolean}}}
+        result:
+          type: object
+          description: How the last order ended. It is sent until a report with it is answered.
+          properties:
+            ticket: {type: string}
+            state: {enum: [done, failed, refused]}
+            message: {type: string}
+            version: {type: string, description: The version that a retry tries again}
+        ready: {type: boolean, description: The host asks for its next order}
+        secrets: {$ref: "#/components/schemas/Secrets"}
+    Secrets:
+      type: object
+      description: The names of the secrets that a host can read, and never their content
+      properties:
+        files: {type: array, items: {type: string}, description: Encrypted files of its releases}
+        keys: {type: array, items: {type: string}, description: Files in /etc/holdfast/secrets}
+        identities: {type: array, items: {type: string}, description: The recipient of each identity that it has}
     Event:
       type: object
       properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, kind: {type: string}, version: {type: string}, message: {type: string}}
@@ -227,6 +246,10 @@ components:
         admitted: {type: boolean}
         why: {type: string}
         next: {type: number, description: Seconds within which to report again}
+        order:
+          type: object
+          description: The host's oldest open order, if it was ready for one
+          properties: {ticket: {type: string}, kind: {type: string}, signed: {type: string}}
     Host:
       type: object
       properties:

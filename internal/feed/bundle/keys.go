@@ -15,9 +15,11 @@ import (
 
 const (
 	keyLimit = 16 << 10
-	// These are the trusted comments of the signatures of an index and of a rotation. A bundle's has any other.
+	// These are the trusted comments of the signatures of an index, a rotation and an order.
+	// A bundle's has any other.
 	indexComment    = "holdfast feed index"
 	rotationComment = "holdfast key rotation"
+	orderComment    = "holdfast order"
 	signatureLines  = 4
 )
 
@@ -84,6 +86,10 @@ func (k Keys) verify(content io.Reader, signature []byte, comment string) error 
 	case s.Algorithm != minisign.HashEdDSA:
 		err := errors.New("bad signature: it is in minisign's legacy format")
 		return report.Hint(err, "sign again with: minisign -S -H")
+	case comment == orderComment && s.TrustedComment != comment:
+		return errors.New("bad signature: it was not made for an order")
+	case comment == "" && s.TrustedComment == orderComment:
+		return errors.New("bad signature: it was made for an order, not for a bundle")
 	case comment != "" && s.TrustedComment != comment:
 		return errors.New("bad signature: it was not made for a feed's index")
 	case comment == "" && (s.TrustedComment == indexComment || s.TrustedComment == rotationComment):

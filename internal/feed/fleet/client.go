@@ -21,7 +21,9 @@ import (
 const (
 	// CallLimit bounds one call, from connecting to the answer's last byte.
 	CallLimit   = 20 * time.Second
-	answerLimit = 64 << 10
+	headerLimit = 64 << 10
+	// answerLimit leaves room for an order.
+	answerLimit = 2 * OrderLimit
 )
 
 // Caller makes calls to one server with one credential.
@@ -33,7 +35,7 @@ type Caller struct {
 // Transport trusts the certificates in ca, which may be empty, beside the system's.
 func Transport(ca []byte) (*http.Transport, error) {
 	t := fetch.NewTransport()
-	t.MaxResponseHeaderBytes = answerLimit
+	t.MaxResponseHeaderBytes = headerLimit
 	if len(ca) == 0 {
 		return t, nil
 	}

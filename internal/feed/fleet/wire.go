@@ -5,9 +5,10 @@
 //	POST /api/v1/enrol    trades an invitation's secret for a credential that the host chose
 //	POST /api/v1/report   tells the host's state, and may ask to take a release
 //
-// Neither side trusts the other. An answer can only let the host take a release
-// that the signed index already offers it. A report can only change the record of
-// the host whose credential it carries. Both sides ignore fields that they do not know.
+// Neither side trusts the other. An answer can let the host take a release that the
+// signed index already offers it, and hand over an order, which changes no setting unless
+// a release key has signed it. A report can only change the record of the host whose
+// credential it carries. Both sides ignore fields that they do not know.
 package fleet
 
 import (
@@ -84,6 +85,11 @@ type Report struct {
 	// Events are those that the server has not yet acknowledged, oldest first.
 	Events []Event `json:"events,omitempty"`
 	Ask    *Ask    `json:"ask,omitempty"`
+	// Result is that of the last order, until the server has it. Ready asks for the next order.
+	Result *Result `json:"result,omitempty"`
+	Ready  bool    `json:"ready,omitempty"`
+	// Secrets is sent when the supervisor starts, and when it changes.
+	Secrets *Secrets `json:"secrets,omitempty"`
 }
 
 // The states that a server tells apart. A host may report others.
@@ -123,6 +129,9 @@ type Status struct {
 	Findings  []report.Finding `json:"findings,omitempty"`
 	Program   string           `json:"program,omitempty"`
 	Recipient string           `json:"recipient,omitempty"`
+	// TakesOrders is set by a program that knows orders. Held is set from a hold order until an unhold.
+	TakesOrders bool `json:"takes_orders,omitempty"`
+	Held        bool `json:"held,omitempty"`
 }
 
 // Failure is a version that a host has marked failed.
@@ -171,6 +180,8 @@ type Answer struct {
 	Why      string `json:"why,omitempty"`
 	// Next, in seconds, asks for the next report sooner than the interval, so that a trial is not taken for silence.
 	Next float64 `json:"next,omitempty"`
+	// Order is the host's oldest open order, if the report was Ready.
+	Order *Handover `json:"order,omitempty"`
 }
 
 // Refusal is the body of every answer whose status is an error.
@@ -229,5 +240,9 @@ func (r *Report) Clip() {
 	}
 	if r.Ask != nil {
 		names(&r.Ask.Version)
+	}
+	if r.Result != nil {
+		names(&r.Result.Ticket, &r.Result.Version)
+		messages(&r.Result.Message)
 	}
 }
