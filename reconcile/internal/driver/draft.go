@@ -103,17 +103,20 @@ func (st Step) Ordering() order.Step {
 		Stage:       st.Stage,
 		Needs:       st.Needs,
 		Provides:    st.Provides,
+		Before:      st.Before,
 		Numbered:    st.Numbered,
 		BeginsRound: st.BeginsRound,
 		Dropped:     st.Surface == nil,
 		Idle:        st.Driver == "",
 		Postponed:   st.Postponed != nil,
 	}
-	// The targets of other stages, such as a guard's, name a path and do not change it.
 	switch st.Stage {
 	case order.Directories, order.Tidying, order.Parents, order.Files:
 		s.Path = txn.PathOf(st.Target)
 		s.RemovesDirectory = st.Driver == Node && st.Old.IsDir() && !st.New.IsDir()
+	default:
+		// Many targets of the other stages, such as a guard's, name a path and do not change it.
+		s.Path = st.CreatedPath()
 	}
 	return s
 }

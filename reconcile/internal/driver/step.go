@@ -68,9 +68,10 @@ const (
 // changes nothing: it is only shown, or only saves something.
 type Step struct {
 	txn.Change
-	// These five are all that a step has to say about its place in the plan. They are as in an order.Step.
+	// These six are all that a step has to say about its place in the plan. They are as in an order.Step.
 	Stage           order.Stage
 	Needs, Provides []order.Thing
+	Before          []order.Sort
 	Numbered        bool
 	BeginsRound     bool
 	// Replaces has the step take the place of the draft's own step for the same target.
@@ -106,6 +107,15 @@ type Step struct {
 	Override  string
 	// Postponed is the error that an early round may mend. A step that has one is only shown, and never made.
 	Postponed error
+}
+
+// CreatedPath returns the path at which the step puts something where nothing is, or "".
+// The directories above it are made for the step, whatever its stage.
+func (st Step) CreatedPath() string {
+	if st.Driver == "" || !st.New.Exists || st.Old.Exists {
+		return ""
+	}
+	return txn.PathOf(st.Target)
 }
 
 // Cancel leaves a step with nothing to change and nothing to show. Its actions are still owed.

@@ -29,6 +29,7 @@ const (
 	recovering phase = iota
 	sourcing
 	installing
+	afterInstalling
 	makingDirectories
 	finishing
 )
@@ -38,6 +39,7 @@ const (
 	stopping = iota
 	guarding
 	givingBack
+	beforeAccounts
 	numberedGroups
 	otherGroups
 	numberedUsers
@@ -46,10 +48,13 @@ const (
 	packages
 )
 
-// place is where one step goes. Steps with the same phase and round are committed together.
+// place is where one step goes. Steps with the same phase, round and turn are committed together.
 type place struct {
-	phase       phase
-	round, rank int
+	phase phase
+	round int
+	// turn is below 0 for a directory that is made ahead of a round.
+	turn int
+	rank int
 	// tie orders the steps of one rank.
 	tie int
 }
@@ -58,17 +63,30 @@ func (p place) compare(other place) int {
 	return cmp.Or(
 		cmp.Compare(p.phase, other.phase),
 		cmp.Compare(p.round, other.round),
+		cmp.Compare(p.turn, other.turn),
 		cmp.Compare(p.rank, other.rank),
 		cmp.Compare(p.tie, other.tie),
 	)
 }
+
+// advance moves a step to another place, if that is sooner.
+func (p *place) advance(to place) {
+	if to.compare(*p) < 0 {
+		*p = to
+	}
+}
+
+// waiting is the place of an early step that has to wait for a later plan.
+func waiting() place { return place{phase: finishing, rank: int(BeforeFiles)} }
 
 // Rounds orders the steps of a plan, which come in the manifest's order.
 func Rounds(steps []Step) Order {
 	places := byStage(steps)
 	splitSystem(steps, places)
 	bringForward(steps, places)
+	goBefore(steps, places)
 	outsideIn(steps, places)
+	directoriesFirst(steps, places)
 	covered := coverDropped(steps, places)
 
 	sorted := make([]int, len(steps))
@@ -86,11 +104,13 @@ func byStage(steps []Step) []place {
 	for i, s := range steps {
 		switch {
 		case s.Postponed && s.Stage.Early():
-			places[i] = place{phase: finishing, rank: int(BeforeFiles)}
+			places[i] = waiting()
 		case s.Stage == Recovery:
 			places[i] = place{phase: recovering}
 		case s.Stage == System:
 			places[i] = place{phase: installing, rank: systemRank(s)}
+		case s.Stage == AfterSystem:
+			places[i] = place{phase: afterInstalling}
 		case s.Stage == Directories:
 			places[i] = place{phase: makingDirectories}
 		case s.Stage == Tidying:
@@ -129,14 +149,18 @@ func splitSystem(steps []Step, places []place) {
 	round := 0
 	begun := false
 	afterPackages := false
+	// afterOther follows a step that is neither packages nor an account. Within one round, accounts would overtake it.
+	afterOther := false
 	for i, s := range steps {
 		if s.Stage != System {
 			continue
 		}
 		standsBetween := afterPackages && !s.Gives(Packages)
-		if standsBetween || (s.BeginsRound && begun) {
+		overtakes := afterOther && s.isAccount()
+		if standsBetween || overtakes || (s.BeginsRound && begun) {
 			round++
 		}
+		afterOther = systemRank(s) == otherSystem
 		begun = true
 		afterPackages = s.Gives(Packages)
 		if !s.Postponed {
@@ -157,8 +181,8 @@ func bringForward(steps []Step, places []place) {
 			if !ok {
 				round, ok = needed[Thing{Sort: thing.Sort}]
 			}
-			if sooner := placeBefore(s, thing.Sort, round); ok && sooner.compare(places[i]) < 0 {
-				places[i] = sooner
+			if ok {
+				places[i].advance(placeBefore(s, thing.Sort, round))
 			}
 		}
 	}
@@ -171,7 +195,7 @@ func firstNeeded(steps []Step, places []place) map[Thing]int {
 		if places[i].phase != installing || s.Idle {
 			continue
 		}
-		for _, thing := range s.Needs {
+		for _, thing := range s.needed() {
 			if _, earlier := needed[thing]; !earlier {
 				needed[thing] = places[i].round
 			}
@@ -198,21 +222,81 @@ func placeBefore(s Step, sort Sort, round int) place {
 	return place{phase: installing, round: round, rank: systemRank(s)}
 }
 
+// goBefore moves each step that asks for it to a place before packages or accounts.
+func goBefore(steps []Step, places []place) {
+	first := map[Sort]place{}
+	for i, s := range steps {
+		if places[i].phase != installing || s.Idle {
+			continue
+		}
+		for _, thing := range s.Provides {
+			if at, found := first[thing.Sort]; !found || places[i].compare(at) < 0 {
+				first[thing.Sort] = places[i]
+			}
+		}
+	}
+	for i, s := range steps {
+		for _, sort := range s.Before {
+			at, found := first[sort]
+			if !found || s.Postponed {
+				continue
+			}
+			rank := beforeAccounts
+			if sort == Packages {
+				rank = otherSystem
+			}
+			places[i].advance(place{phase: installing, round: at.round, rank: rank})
+		}
+	}
+}
+
+// comingDirectories returns the steps that make declared directories, by their paths.
+func comingDirectories(steps []Step) map[string]int {
+	coming := map[string]int{}
+	for i, s := range steps {
+		if s.Stage == Directories && s.Gives(Directory) {
+			coming[s.Path] = i
+		}
+	}
+	return coming
+}
+
+// directoriesFirst has a declared directory made ahead of an earlier step inside it. If the directory
+// has to wait, as for its owner, the step waits too.
+func directoriesFirst(steps []Step, places []place) {
+	coming := comingDirectories(steps)
+	isPostponed := func(dir string) bool {
+		maker, found := coming[dir]
+		return found && steps[maker].Postponed
+	}
+	for i, s := range steps {
+		at := places[i]
+		if s.Idle || s.Stage == Directories || (at.phase != installing && at.phase != afterInstalling) {
+			continue
+		}
+		dirs := above(s.Path)
+		if slices.ContainsFunc(dirs, isPostponed) {
+			places[i] = waiting()
+			continue
+		}
+		for depth, dir := range dirs {
+			if maker, found := coming[dir]; found {
+				places[maker].advance(place{phase: at.phase, round: at.round, turn: depth - len(dirs)})
+			}
+		}
+	}
+}
+
 // outsideIn gives a path one round more for each new directory above it, since it can be
 // staged only once those are there.
 func outsideIn(steps []Step, places []place) {
-	coming := map[string]bool{}
-	for _, s := range steps {
-		if s.Stage == Directories && s.Gives(Directory) {
-			coming[s.Path] = true
-		}
-	}
+	coming := comingDirectories(steps)
 	for i, s := range steps {
 		if places[i].phase != sourcing && places[i].phase != makingDirectories {
 			continue
 		}
 		for _, dir := range above(s.Path) {
-			if coming[dir] {
+			if _, found := coming[dir]; found {
 				places[i].round++
 			}
 		}
@@ -275,7 +359,7 @@ func cut(sorted []int, places []place) []Round {
 	var rounds []Round
 	var current place
 	for _, i := range sorted {
-		at := place{phase: places[i].phase, round: places[i].round}
+		at := place{phase: places[i].phase, round: places[i].round, turn: places[i].turn}
 		if len(rounds) == 0 || at != current {
 			rounds = append(rounds, Round{BeforeFetching: at.phase < installing})
 			current = at

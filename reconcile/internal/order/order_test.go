@@ -28,6 +28,9 @@ func needs(sort Sort, name string) func(*Step) {
 	return func(s *Step) { s.Needs = append(slices.Clip(s.Needs), Thing{sort, name}) }
 }
 
+func stage(at Stage) func(*Step)       { return func(s *Step) { s.Stage = at } }
+func before(sorts ...Sort) func(*Step) { return func(s *Step) { s.Before = sorts } }
+
 func file(path string) named { return named{path, Step{Path: path}} }
 
 func directory(path string) named {
@@ -38,12 +41,11 @@ func parent(path string) named { return named{path, Step{Stage: Parents, Path: p
 func tidy(path string) named   { return named{path, Step{Stage: Tidying, Path: path}} }
 
 func pkg(name string) named {
-	wanted := []Thing{{Sort: PackageSource}, {Sort: StoppedUsers}, {Sort: Guard}}
-	return named{name, Step{Stage: System, Needs: wanted, Provides: []Thing{{Sort: Packages}}}}
+	return named{name, Step{Stage: System, Provides: []Thing{{Sort: Packages}}}}
 }
 
 func account(sort Sort, name string) named {
-	return named{name, Step{Stage: System, Needs: []Thing{{Sort: StoppedUsers}}, Provides: []Thing{{sort, name}}}}
+	return named{name, Step{Stage: System, Provides: []Thing{{sort, name}}}}
 }
 
 var (
@@ -82,6 +84,9 @@ func spell(steps []named) string {
 
 func TestRules(t *testing.T) {
 	removed := file("/a").with(func(s *Step) { s.RemovesDirectory = true })
+	amongSystem := func(path string) named { return file(path).with(stage(System)) }
+	afterSystem := func(path string) named { return file(path).with(stage(AfterSystem)) }
+	user := account(User, "u")
 	for _, c := range []struct {
 		rule  string
 		steps []named
@@ -99,6 +104,35 @@ func TestRules(t *testing.T) {
 		{"so does a postponed account", []named{pkg("p"), account(User, "u").with(postponed), pkg("q")}, "p | q | u"},
 		{"a step may begin a round", []named{pkg("p"), pkg("q").with(beginsRound), pkg("r")}, "p | q r |"},
 		{"the first step begins no further round", []named{snapshot, pkg("p").with(beginsRound)}, "snapshot p |"},
+
+		{"another kind keeps its place among packages", []named{pkg("p"), amongSystem("/x"), pkg("q")}, "p | /x q |"},
+		{"and among accounts", []named{account(User, "v"), amongSystem("/x"), user}, "v /x | u |"},
+		{"a step may ask to go before packages", []named{user, pkg("p"), file("/x").with(before(Packages))}, "u /x p |"},
+		{"or before accounts too", []named{user, pkg("p"), file("/x").with(before(Packages, User))}, "/x u p |"},
+		{"or before accounts only", []named{pkg("p"), user, file("/x").with(before(User))}, "p | /x u |"},
+		{"but not before a snapshot", []named{file("/x").with(before(User)), user, snapshot}, "snapshot /x u |"},
+		{
+			"with none to go before, it stays",
+			[]named{file("/a"), pkg("p").with(idle), pkg("q").with(drops), file("/x").with(before(Packages))},
+			"p | /a /x q",
+		},
+		{"as it does if it is postponed", []named{pkg("p"), file("/x").with(before(Packages)).with(postponed)}, "p | /x"},
+		{
+			"a step may have a round between the system and the files",
+			[]named{file("/a"), directory("/d"), afterSystem("/x"), pkg("p")},
+			"p | /x | /d | /a",
+		},
+		{"its parent comes with it", []named{file("/a/f"), parent("/a"), amongSystem("/a/x")}, "/a /a/x | /a/f"},
+		{
+			"its declared directories come ahead of it",
+			[]named{pkg("p"), amongSystem("/a/b/x"), directory("/a/b"), directory("/a"), directory("/c")},
+			"p | /a | /a/b | /a/b/x | /c |",
+		},
+		{
+			"it waits with a directory that waits for its owner",
+			[]named{user, amongSystem("/a/x"), directory("/a").with(postponed)},
+			"u | /a/x /a",
+		},
 
 		{"groups come before users", []named{account(User, "u"), account(Group, "g")}, "g u |"},
 		{

@@ -1,8 +1,8 @@
 // Package order puts the steps of a plan into rounds. It holds every rule about which
 // kind of step goes before which. It reads nothing and changes nothing.
 //
-// Each step names the stage that it belongs to, what it needs and what it provides. It
-// stays in its stage unless a step of an earlier stage needs it. After every round but
+// Each step names the stage that it belongs to, what it needs and what it provides. It stays in its
+// stage unless a step of an earlier stage needs it, or it asks to go before one. After every round but
 // the last, the host is planned again, so that later steps meet it as that round left it.
 // An undo takes the same steps backwards.
 package order
@@ -19,9 +19,11 @@ type Stage int
 // The stages, in order. Files is the zero value. The stages from BeforeFiles on share the last round.
 const (
 	// Recovery undoes a change whose journal was lost.
-	Recovery Stage = iota - 6
-	// System has packages and accounts, in the manifest's order.
+	Recovery Stage = iota - 7
+	// System has packages and accounts, and whatever else keeps its place among them in the manifest's order.
 	System
+	// AfterSystem has what needs packages and accounts, and must be there before any file is even staged or validated.
+	AfterSystem
 	// Directories has the directories that are declared, and clears the way for them.
 	Directories
 	// BeforeFiles has what needs the old files in place, such as a snapshot.
@@ -76,6 +78,8 @@ type Thing struct {
 type Step struct {
 	Stage           Stage
 	Needs, Provides []Thing
+	// Before brings the step forward, to just before the first step of stage System that provides one of these sorts.
+	Before []Sort
 	// Path is the file, link or directory that the step changes, if it changes one.
 	Path string
 	// Dropped is set if no surface asks for the step.
@@ -109,12 +113,31 @@ func (s Step) provided() []Thing {
 	return things
 }
 
+// needed returns what the step says that it needs, and what follows from what it provides.
+func (s Step) needed() []Thing {
+	things := slices.Clip(s.Needs)
+	if s.Gives(Packages) {
+		things = append(things, Thing{Sort: PackageSource}, Thing{Sort: Guard})
+	}
+	// A package's scripts restart its service, and so may a change to an account.
+	if s.Gives(Packages) || s.isAccount() {
+		things = append(things, Thing{Sort: StoppedUsers})
+	}
+	return things
+}
+
+func (s Step) isAccount() bool { return s.Gives(User) || s.Gives(Group) }
+
 // Gives reports whether the step provides anything of a sort.
 func (s Step) Gives(sort Sort) bool {
-	return slices.ContainsFunc(s.provided(), func(t Thing) bool { return t.Sort == sort })
+	things := s.Provides
+	if sort == PackageSource || sort == Path {
+		things = s.provided()
+	}
+	return slices.ContainsFunc(things, func(t Thing) bool { return t.Sort == sort })
 }
 
 // Wants reports whether the step needs anything of a sort, and will be made.
 func (s Step) Wants(sort Sort) bool {
-	return !s.Idle && slices.ContainsFunc(s.Needs, func(t Thing) bool { return t.Sort == sort })
+	return !s.Idle && slices.ContainsFunc(s.needed(), func(t Thing) bool { return t.Sort == sort })
 }

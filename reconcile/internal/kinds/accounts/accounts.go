@@ -159,7 +159,6 @@ func (a *accounts) step(stage order.Stage, target string, from, to account.State
 	}
 	st.Provides = []order.Thing{provided}
 	st.Numbered = to.Fields[account.ID] != ""
-	st.Needs = []order.Thing{{Sort: order.StoppedUsers}}
 	for key, value := range to.Fields {
 		if group := account.NeededGroup(key, value); group != "" {
 			st.Needs = append(st.Needs, order.Thing{Sort: order.Group, Name: group})

@@ -158,7 +158,6 @@ func runStep(target string, stage order.Stage) *driver.Step {
 	return &driver.Step{
 		Change:   txn.Change{Target: target},
 		Stage:    stage,
-		Needs:    []order.Thing{{Sort: order.PackageSource}, {Sort: order.StoppedUsers}, {Sort: order.Guard}},
 		Provides: []order.Thing{{Sort: order.Packages}},
 	}
 }

@@ -83,9 +83,8 @@ func (p parents) makeMissing(d driver.Draft, synced syncedDirs) driver.Addition 
 	}
 	var added driver.Addition
 	for st := range d.Steps() {
-		path := txn.PathOf(st.Target)
-		creates := st.Driver != "" && st.New.Exists && !st.Old.Exists
-		if path == "" || !creates {
+		path := st.CreatedPath()
+		if path == "" {
 			continue
 		}
 		for _, dir := range p.missingDirs(filepath.Dir(path), present) {
