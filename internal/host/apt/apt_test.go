@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/host/apt/archive"
 	"holdfast/internal/testkit"
 )
 
@@ -83,12 +84,13 @@ func TestVersionsAreOrderedAsDpkgOrdersThem(t *testing.T) {
 
 func TestAptsPlanIsRead(t *testing.T) {
 	s := parseStatus(installed("dpkg"))
-	got, err := s.parseSimulation(`Reading package lists...
+	plan, err := archive.ParsePlan(`Reading package lists...
 Remv telnet [0.17] [other:amd64 ]
 Inst nginx [1.22.0-1] (1.22.1-9 Debian:12.5/stable, Debian-Security:12/stable-security [amd64]) [nginx-light:amd64 ]
 Inst libc6:i386 (1:2.36-9 local-deb [i386])
 Conf nginx (1.22.1-9 Debian:12.5/stable [amd64])
 `)
+	got := s.movesOf(plan)
 	want := []Move{{Name: "telnet"}, {Name: "nginx", New: State{Version: "1.22.1-9", Arch: "amd64"}}, {Name: "libc6:i386", New: State{Version: "1:2.36-9", Arch: "i386"}}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)

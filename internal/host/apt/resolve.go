@@ -5,56 +5,40 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
-	"holdfast/internal/release/debname"
+	"holdfast/internal/host/apt/archive"
 )
 
 // errUnresolved marks a failure that newer lists of packages might mend.
-var errUnresolved = errors.New("apt cannot do it")
+var errUnresolved = archive.ErrUnresolved
 
 var errHeld = errors.New("is on hold on this host")
 
-// simulate asks apt what `apt-get install ARGS` would do. The moves have only a name, a new version and
-// its architecture.
-func (s *database) simulate(ctx context.Context, flags, args []string) ([]Move, error) {
+// simulation returns the command that asks apt what `apt-get install ARGS` would do.
+func simulation(flags, args []string) proc.Command {
 	action := []string{
 		"--simulate", "--allow-downgrades", "--allow-change-held-packages", "--allow-remove-essential", "install", "--",
 	}
-	out, err := aptGet(queryTimeout, flags, options("Dir::Log::Planner="), action, args).Output(ctx)
-	if failure, ok := errors.AsType[*proc.Error](err); ok && proc.ExitCode(err) == 100 {
-		_, unmet, _ := strings.Cut(string(out), "have unmet dependencies:")
-		return nil, fmt.Errorf("%w: %.2000s", errUnresolved, report.OneLine(unmet+" "+failure.Output))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("apt-get: %w", err)
-	}
-	return s.parseSimulation(string(out))
+	return aptGet(queryTimeout, flags, options("Dir::Log::Planner="), action, args)
 }
 
-// parseSimulation reads lines such as these:
-//
-//	Inst nginx [1.22.0-1] (1.22.1-9 Debian:12.5/stable [amd64]) [nginx-light:amd64 ]
-//	Remv telnet [0.17]
-func (s *database) parseSimulation(out string) (moves []Move, err error) {
-	for line := range strings.Lines(out) {
-		words := strings.Fields(line)
-		if len(words) < 2 || !slices.Contains([]string{"Inst", "Remv", "Purg"}, words[0]) {
-			continue
-		}
-		m := Move{Name: s.canonical(words[1])}
-		if words[0] == "Inst" {
-			_, inner, _ := strings.Cut(line, " (")
-			inner, _, closed := strings.Cut(inner, "])")
-			version, _, _ := strings.Cut(inner, " ")
-			m.New.Version = debname.PlainVersion(version)
-			m.New.Arch = inner[strings.LastIndexByte(inner, '[')+1:]
-			if !closed || strings.ContainsAny(m.Name+m.New.Version+m.New.Arch, "/ ") {
-				return nil, fmt.Errorf("cannot read this line of apt's plan: %q", line)
-			}
-		}
+// simulate runs that command. The moves have only a name, a new version and its architecture.
+func (s *database) simulate(ctx context.Context, flags, args []string) ([]Move, error) {
+	plan, err := archive.SimulateOnce(ctx, simulation(flags, args))
+	return s.movesOf(plan), err
+}
+
+// simulatePinning is simulate, which also gives apt the exact versions that it misses.
+func (s *database) simulatePinning(ctx context.Context, flags, args []string) ([]Move, error) {
+	plan, err := archive.Simulate(ctx, args, func(args []string) proc.Command { return simulation(flags, args) })
+	return s.movesOf(plan), err
+}
+
+func (s *database) movesOf(plan []archive.Step) (moves []Move) {
+	for _, step := range plan {
+		m := Move{Name: s.canonical(step.Name), New: State{Version: step.Version, Arch: step.Arch}}
 		// To break a loop of conflicts, apt may remove a package and then install it again.
 		if i := indexOf(moves, m.Name); i >= 0 {
 			moves[i] = m
@@ -62,7 +46,7 @@ func (s *database) parseSimulation(out string) (moves []Move, err error) {
 			moves = append(moves, m)
 		}
 	}
-	return moves, nil
+	return moves
 }
 
 // argument spells a want for apt-get install.
@@ -105,22 +89,6 @@ func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, erro
 	return moves, err
 }
 
-// simulatePinning is simulate, tried again for as long as apt's failure names further exact versions to give it.
-// If that does not help, it returns the first failure.
-func (s *database) simulatePinning(ctx context.Context, flags, args []string) ([]Move, error) {
-	moves, first := s.simulate(ctx, flags, args)
-	err := first
-	for err != nil {
-		pins := pinsFor(err, args)
-		if len(pins) == 0 {
-			return nil, first
-		}
-		args = slices.Concat(args, pins)
-		moves, err = s.simulate(ctx, flags, args)
-	}
-	return moves, nil
-}
-
 // resolve returns the moves that fulfil the wants, or says why the release may not have them.
 func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
 	moves, err := p.simulateWants(ctx, wants)
@@ -145,33 +113,6 @@ func (p *planner) resolve(ctx context.Context, wants []Want) ([]Move, error) {
 		}
 	}
 	return moves, p.permit(moves, wants)
-}
-
-// pinsFor returns the exact versions that apt missed, and has not been given. For
-// a dependency, apt considers only the newest version, which an older package may not accept:
-//
-//	sqlite3 : Depends: libsqlite3-0 (= 3.40.1-2) but 3.40.1-3 is to be installed
-func pinsFor(err error, args []string) (pins []string) {
-	if !errors.Is(err, errUnresolved) {
-		return nil
-	}
-	words := strings.Fields(err.Error())
-	for i := 0; i+4 < len(words); i++ {
-		capped := words[i+2] == "(=" || words[i+2] == "(<="
-		if !strings.HasSuffix(words[i], "Depends:") || !capped || words[i+4] != "but" {
-			continue
-		}
-		name := words[i+1]
-		given := func(arg string) bool {
-			end := strings.IndexAny(arg, ":=")
-			return end > 0 && arg[:end] == baseName(name)
-		}
-		pin := name + "=" + strings.TrimSuffix(words[i+3], ")")
-		if _, err := ParseWant(pin); err == nil && !slices.ContainsFunc(slices.Concat(args, pins), given) {
-			pins = append(pins, pin)
-		}
-	}
-	return pins
 }
 
 // crossed returns the release's wants that the moves go against, and that apt was not told of.
