@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 
 	"holdfast/fleet/internal/store"
 )
@@ -152,9 +151,6 @@ func filterOf(query url.Values) (store.Filter, error) {
 	attention, err := strconv.ParseBool(cmp.Or(query.Get("attention"), "false"))
 	if err != nil {
 		return store.Filter{}, store.Refuse(http.StatusBadRequest, "attention must be true or false")
-	}
-	if label := query.Get("label"); label != "" && !strings.Contains(label, "=") {
-		return store.Filter{}, store.Refuse(http.StatusBadRequest, "a label is given as K=V, such as canary=true")
 	}
 	limit, err := number(query, "limit")
 	return store.Filter{

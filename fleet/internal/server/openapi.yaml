@@ -262,6 +262,7 @@ components:
         note: {type: string}
         attention: {type: boolean}
         cloned: {type: boolean}
+        serial_number: {type: string}
     HostDetail:
       type: object
       allOf: [{$ref: "#/components/schemas/Host"}]

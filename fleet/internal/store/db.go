@@ -57,6 +57,9 @@ var (
 			"{name}", "TEXT",
 			"{for update}", "",
 			"{find}", "instr",
+			"{bytes}", "BLOB",
+			"{elements}", "json_each",
+			"{each label}", "json_each(hosts.labels)",
 		),
 		writers: 1,
 	}
@@ -66,6 +69,9 @@ var (
 			"{name}", `TEXT COLLATE "C"`,
 			"{for update}", "FOR UPDATE",
 			"{find}", "strpos",
+			"{bytes}", "BYTEA",
+			"{elements}", "json_array_elements_text",
+			"{each label}", "json_each_text(hosts.labels::json)",
 		),
 		lock:    "SELECT pg_advisory_xact_lock(7525352680829580148)", // "holdfast" in ASCII
 		writers: 4,

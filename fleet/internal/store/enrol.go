@@ -2,9 +2,7 @@ package store
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -43,7 +41,8 @@ func (s *Store) Enrol(ctx context.Context, e fleet.Enrolment) (name string, err 
 	err = s.write(ctx, func(q *queries) error {
 		var i Invitation
 		q.one(i.columns(), "SELECT "+invitationColumns+" FROM invitations WHERE hash = $1 {for update}", secret)
-		enrolled := q.one(into{&name}, "SELECT name FROM hosts WHERE credential = $1", fleet.Hash(e.Credential))
+		const again = "SELECT enrolled_as FROM hosts WHERE credential = $1"
+		enrolled := q.one(into{&name}, again, fleet.Hash(e.Credential))
 		switch {
 		case enrolled:
 			return nil
@@ -82,10 +81,10 @@ func (q *queries) enrolAgain(e fleet.Enrolment, i Invitation) (name string, err 
 			return "", err
 		}
 	}
-	const update = `UPDATE hosts SET name = $1, credential = $2, channel = $3, labels = $4, canary = $5, search = $6,
-		machine = $7, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $8`
-	q.exec(update, name, fleet.Hash(e.Credential), i.Channel, encode(i.Labels), i.isForCanaries(),
-		searchText(name, i.Labels), e.Machine, id)
+	const update = `UPDATE hosts SET name = $1, enrolled_as = $2, credential = $3, channel = $4,
+		machine = $5, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $6`
+	q.exec(update, name, name, fleet.Hash(e.Credential), i.Channel, e.Machine, id)
+	q.setLabels(id, i.Labels)
 	return name, nil
 }
 
@@ -105,8 +104,7 @@ func (q *queries) rename(old, wanted string) (string, error) {
 	if fleet.NamedAfter(old, wanted) {
 		return old, nil // it asked for this name before, and got a suffix then
 	}
-	const message = "another host is named %s: choose another name, or have the server forget that host"
-	return "", Refuse(http.StatusConflict, message, wanted)
+	return "", nameTaken(wanted)
 }
 
 // usableName is false for a name of dots and slashes alone, which could not be part of a URL.
@@ -118,36 +116,20 @@ func (q *queries) addHost(e fleet.Enrolment, i Invitation) (name string) {
 	if !usableName(base) {
 		base = "host"
 	}
-	const query = `INSERT INTO hosts (name, credential, channel, labels, canary, search, machine, enrolled, state)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (name) DO NOTHING`
+	const query = `INSERT INTO hosts
+		(name, enrolled_as, credential, channel, machine, enrolled, state, labels, canary, search)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, '{}', FALSE, '') ON CONFLICT (name) DO NOTHING RETURNING id`
 	name = base
 	for n := 1; q.err == nil; n++ {
-		added := q.exec(query, name, credential, i.Channel, encode(i.Labels), i.isForCanaries(),
-			searchText(name, i.Labels), e.Machine, ms(q.now), StateEnrolled)
-		if added == 1 {
+		var id int64
+		if q.one(into{&id}, query, name, name, credential, i.Channel, e.Machine, ms(q.now), StateEnrolled) {
+			q.setLabels(id, i.Labels)
 			break
 		}
 		// Machines made from one image all have one name, so counting up would take ever longer.
 		name = fleet.WithSuffix(base, credential+strconv.Itoa(n))
 	}
 	return name
-}
-
-func (i Invitation) isForCanaries() bool {
-	isCanary := func(label string) bool { return strings.EqualFold(label, "canary=true") }
-	return slices.ContainsFunc(LabelList(i.Labels), isCanary)
-}
-
-// LabelList spells labels as K=V, in order.
-func LabelList(labels map[string]string) (list []string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		list = append(list, key+"="+labels[key])
-	}
-	return list
-}
-
-func searchText(name string, labels map[string]string, more ...string) string {
-	return strings.ToLower(strings.Join(slices.Concat([]string{name}, LabelList(labels), more), " "))
 }
 
 // Forget removes a host and its history. Its credential stops working at once.
@@ -164,6 +146,7 @@ func (s *Store) Forget(ctx context.Context, who, name string) error {
 		}
 		q.saveRollouts(all)
 		q.exec("DELETE FROM events WHERE host = $1", id)
+		q.exec("DELETE FROM labels WHERE host = $1", id)
 		q.exec("DELETE FROM standings WHERE host = $1", id)
 		q.exec("DELETE FROM hosts WHERE id = $1", id)
 		q.audit(who, "forget", "%s", name)

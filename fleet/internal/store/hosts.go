@@ -25,7 +25,7 @@ const (
 	needsAttention = "(trouble OR " + isSilent + " OR cloned > $2)"
 	lastSeen       = "CASE WHEN seen > 0 THEN seen ELSE enrolled END"
 	hostColumns    = "name, version, " + shownState + ", " + lastSeen + ", channel, labels, note, " +
-		needsAttention + ", cloned > $2"
+		needsAttention + ", cloned > $2, serial_number"
 )
 
 func pageSize(limit int) int {
@@ -47,12 +47,14 @@ type Host struct {
 	Note      string            `json:"note,omitempty"`
 	Attention bool              `json:"attention"`
 	// Cloned flags a credential that two machines have used.
-	Cloned bool `json:"cloned,omitempty"`
+	Cloned       bool   `json:"cloned,omitempty"`
+	SerialNumber string `json:"serial_number,omitempty"`
 }
 
 func (h *Host) columns() into {
 	return into{
 		&h.Name, &h.Version, &h.State, at(&h.LastSeen), &h.Channel, doc(&h.Labels), &h.Note, &h.Attention, &h.Cloned,
+		&h.SerialNumber,
 	}
 }
 
@@ -62,7 +64,7 @@ type Filter struct {
 	// If it has the form K=V, it matches a label only as a whole.
 	Search                  string
 	State, Version, Channel string
-	// Label is K=V.
+	// Label is a selector.
 	Label     string
 	Attention bool
 	// After is the last name on the page before.
@@ -70,8 +72,9 @@ type Filter struct {
 	Limit int
 }
 
-// conditions returns the filter as SQL. It adds its values to the parameters that the query has so far.
-func (f Filter) conditions(values []any) (where string, _ []any) {
+// conditions returns a filter as SQL, with its parameters. The first are those of hostArguments.
+func (q *queries) conditions(f Filter) (where string, values []any, _ error) {
+	values = q.hostArguments()
 	add := func(value, condition string) {
 		if value != "" {
 			values = append(values, fleet.Clip(value, fleet.TextLimit))
@@ -89,13 +92,18 @@ func (f Filter) conditions(values []any) (where string, _ []any) {
 	add(strings.TrimSpace(f.Version), "version = ?")
 	add(strings.TrimSpace(f.Channel), "channel || '' = ?")
 	if f.Label != "" {
-		key, value, _ := strings.Cut(f.Label, "=")
-		add(encode(strings.TrimSpace(key))+":"+encode(strings.TrimSpace(value)), "{find}(labels, ?) > 0")
+		s, err := q.parseSelector(f.Label)
+		if err != nil {
+			return "", nil, err
+		}
+		var terms string
+		terms, values = matching(s, values)
+		where += terms
 	}
 	if f.Attention {
 		where += " AND " + needsAttention
 	}
-	return where, values
+	return where, values, nil
 }
 
 // Hosts returns one page of hosts, by name. It first tries the names that come next, which
@@ -104,7 +112,10 @@ func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 	list := []Host{}
 	err := s.read(ctx, func(q *queries) error {
 		var h Host
-		where, args := f.conditions(q.hostArguments())
+		where, args, err := q.conditions(f)
+		if err != nil {
+			return err
+		}
 		after := fmt.Sprint("$", len(args)+1)
 		limit := fmt.Sprint("$", len(args)+2)
 		args = append(args, text(f.After), pageSize(f.Limit))
@@ -186,13 +197,17 @@ func (q *queries) eventsOf(host int64) []fleet.Event {
 func (q *queries) noHost(name string) error {
 	var e Entry
 	const query = `SELECT time, who, action, subject FROM audit
-		WHERE (action = 'forget' AND subject = $1) OR (action = 'rename' AND who = $1) ORDER BY id DESC LIMIT 1`
-	q.one(into{at(&e.Time), &e.Who, &e.Action, &e.Subject}, query, text(name))
+		WHERE (action = 'forget' AND subject = $1)
+		OR (action = 'rename' AND (who = $1 OR {find}(subject, $2) = 1)) ORDER BY id DESC LIMIT 1`
+	q.one(into{at(&e.Time), &e.Who, &e.Action, &e.Subject}, query, text(name), renamedFrom(text(name)))
 	when := e.Time.Format("2006-01-02 15:04:05 UTC")
 	switch e.Action {
 	case "forget":
 		return notFound("there is no host %q: it was forgotten by %s at %s", name, e.Who, when)
 	case "rename":
+		if to, byOperator := strings.CutPrefix(e.Subject, renamedFrom(name)); byOperator {
+			return notFound("there is no host %q: it was renamed to %s by %s at %s", name, to, e.Who, when)
+		}
 		return notFound("there is no host %q: it was renamed to %q at %s", name, e.Subject, when)
 	}
 	return notFound("there is no host %q", name)

@@ -12,8 +12,6 @@ import (
 	"holdfast/internal/feed/fleet"
 )
 
-const labelLimit = 16
-
 // Setup is what the server was last started with, and invitations pass on.
 type Setup struct {
 	// Feed is the URL that the server follows. ServesFeed is set if it serves the feed itself.
@@ -70,17 +68,12 @@ func (i Invite) check() error {
 	if strings.Contains(i.CA, "PRIVATE KEY") {
 		return invalid("the CA's file holds a private key, which no host should get")
 	}
-	for key, value := range i.Labels {
-		if !layout.ValidName(key) || value != text(value) {
-			const message = "label %q needs a name of letters, digits and . _ + ~ -, and a value of at most %d bytes"
-			return invalid(message, key, fleet.NameLimit)
-		}
+	if err := checkLabels(i.Labels); err != nil {
+		return err
 	}
 	switch {
 	case !layout.ValidName(i.Channel):
 		return invalid("the channel must be a plain name, such as stable")
-	case len(i.Labels) > labelLimit:
-		return invalid("a host may have at most %d labels", labelLimit)
 	case i.Uses < 1:
 		return invalid("an invitation needs at least one use")
 	case i.Seconds <= 0 || i.Seconds > century:

@@ -100,18 +100,20 @@ func (s *Store) Record(ctx context.Context, batch []*Incoming) error {
 
 // recordHost stores one report, and says whether it may matter to a rollout.
 func (q *queries) recordHost(in *Incoming) bool {
-	var name, labels, machine, boots, digest string
+	var name, enrolledAs, labels, machine, boots, digest string
 	var serial int64
 	var cloned time.Time
 	r := &in.Report
-	const find = `SELECT name, channel, labels, canary, machine, boots, cloned, serial, digest
+	const find = `SELECT name, enrolled_as, channel, labels, canary, machine, boots, cloned, serial, digest
 		FROM hosts WHERE id = $1 {for update}`
-	columns := into{&name, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest}
+	columns := into{
+		&name, &enrolledAs, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest,
+	}
 	known := q.one(columns, find, in.HostID)
 	switch {
 	case !known:
 		in.Refused = errUnknownHost
-	case r.Host != name:
+	case r.Host != enrolledAs:
 		const message = "the report is about another host than the one whose credential it has"
 		in.Refused = Refuse(http.StatusForbidden, message)
 	case r.Serial <= serial:
@@ -147,7 +149,7 @@ func (q *queries) recordStatus(in *Incoming, name, storedLabels string) {
 		q.err = doc(&labels).Scan(storedLabels)
 	}
 	note, trouble := summary(&r.Status)
-	search := searchText(name, labels, r.Version, r.State, note)
+	search := Host{Name: name, Labels: labels, Version: r.Version, State: r.State, Note: note}.searchText()
 	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5,
 		content_with = $6, digest = $7 WHERE id = $8`
 	q.exec(update, r.Version, r.State, note, trouble, search, contentWith(r.Feed), in.digest, in.HostID)

@@ -1,0 +1,29 @@
+-- The name that a host was given when it enrolled. It goes on reporting under that name after a rename.
+ALTER TABLE hosts ADD COLUMN enrolled_as TEXT NOT NULL DEFAULT '';
+ALTER TABLE hosts ADD COLUMN on_trial BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE hosts ADD COLUMN unhealthy BOOLEAN NOT NULL DEFAULT FALSE;
+-- Its row in package_lists, or 0 if its packages are not known.
+ALTER TABLE hosts ADD COLUMN package_list BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE hosts ADD COLUMN serial_number TEXT NOT NULL DEFAULT '';
+-- In lower case, the facts that a search matches as a whole, each between two newlines.
+ALTER TABLE hosts ADD COLUMN facts TEXT NOT NULL DEFAULT '';
+-- With no digest, a host's next report fills in its new columns.
+UPDATE hosts SET enrolled_as = name, digest = '', unhealthy = state IN ('unhealthy', 'failed', 'unproven');
+CREATE INDEX hosts_by_package_list ON hosts (package_list);
+
+-- The same as each host's column of labels, for finding the hosts that share one.
+CREATE TABLE labels (host BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (host, name));
+CREATE INDEX labels_by_value ON labels (name, value, host);
+INSERT INTO labels SELECT hosts.id, label.key, label.value FROM hosts, {each label} AS label;
+
+-- Each version of a package that some host has. The entry begins with its name and a space.
+CREATE TABLE packages (id {key}, entry {name} NOT NULL UNIQUE);
+-- Hosts with the same packages share one list. The members are ids of packages, encoded as in packages.go.
+CREATE TABLE package_lists (id {key}, hash TEXT NOT NULL UNIQUE, members {bytes} NOT NULL);
+
+-- What the webhook was last told of each host that needs attention, and of each channel's index.
+CREATE TABLE told_hosts (host BIGINT PRIMARY KEY, trouble TEXT NOT NULL);
+CREATE TABLE told_channels (name TEXT PRIMARY KEY, expires BIGINT NOT NULL, event TEXT NOT NULL);
+
+-- The hosts of a server that has run before may send no credential to its feed, so that stays open.
+INSERT INTO settings SELECT 'feed left open', 'true' FROM settings WHERE name = 'setup';
