@@ -41,6 +41,8 @@ type blockFile struct {
 	edits  []blockEdit
 	shown  []*driver.Step
 	secret bool
+	// places holds where each declared block belongs.
+	places map[string]blocks.Place
 	// demanded joins the permissions of the blocks so far. Its Secret is set if one of them closes the file.
 	demanded node.Permissions
 }
@@ -49,6 +51,8 @@ type blockEdit struct {
 	// surface is the id under which the edit is claimed. It is empty for a drop.
 	surface string
 	do      func(*blocks.File)
+	// moves is the block's id if it is to leave the place that it has.
+	moves string
 	// set is what the block demands of the file, and back what it gives back.
 	set, back node.Permissions
 }
@@ -91,7 +95,7 @@ func (b *block) open(ctx context.Context, path string) (*blockFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &blockFile{live: live, text: text}
+	f := &blockFile{live: live, text: text, places: map[string]blocks.Place{}}
 	b.files[path] = f
 	return f, nil
 }
@@ -144,12 +148,12 @@ func (b *block) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 		o.Entry.Original = b.original(path, f)
 	}
 	moved := before.at != next.at
-	edit := blockEdit{surface: s.ID, do: func(text *blocks.File) {
-		if moved {
-			text.Remove(s.ID, false)
-		}
-		text.Set(s.ID, text.WithLineEnds(wanted), spec.At == "start")
-	}}
+	f.places[s.ID] = blocks.Place{AtStart: spec.At == "start", Rank: len(f.places)}
+	edit := blockEdit{surface: s.ID}
+	edit.do = func(text *blocks.File) { text.Set(s.ID, text.WithLineEnds(wanted), f.places) }
+	if moved {
+		edit.moves = s.ID
+	}
 	o.Entry.Former, err = b.planPermissions(&edit, f, w, known, next.lines)
 	if err != nil {
 		return o, err

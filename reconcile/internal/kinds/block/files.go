@@ -150,6 +150,11 @@ func (b *block) fileStep(path string, f *blockFile, dropped *driver.Step) (*driv
 		wanted = driver.NewFile(f.secret)
 	}
 	for _, edit := range f.edits {
+		if edit.moves != "" {
+			text.Remove(edit.moves, false)
+		}
+	}
+	for _, edit := range f.edits {
 		edit.do(text)
 		wanted = edit.back.Over(wanted)
 	}

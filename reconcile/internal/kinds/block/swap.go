@@ -121,9 +121,10 @@ func (b blockSwap) merge(c *txn.Change, now txn.State) (*txn.Change, error) {
 	if err != nil {
 		return nil, err
 	}
+	places := old.Places()
 	for _, id := range detailOf(c).IDs {
 		if lines := old.Block(id); lines != "" {
-			text.Set(id, lines, strings.HasPrefix(old.String(), lines))
+			text.Set(id, lines, places)
 		} else {
 			text.Remove(id, false)
 		}

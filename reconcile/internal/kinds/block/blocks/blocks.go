@@ -139,17 +139,49 @@ func Body(block string) string {
 	return strings.Join(lines[1:len(lines)-1], "")
 }
 
-// Set replaces a block where it stands. A new one goes to the end or, with atStart,
-// after the blocks that start the file.
-func (f *File) Set(id, block string, atStart bool) {
+// Place says where a block belongs: at the start or the end of the file, and there by its rank.
+type Place struct {
+	AtStart bool
+	Rank    int
+}
+
+func (p Place) before(other Place) bool {
+	if p.AtStart != other.AtStart {
+		return p.AtStart
+	}
+	return p.Rank < other.Rank
+}
+
+// Places returns the place that each block has now.
+func (f *File) Places() map[string]Place {
+	places := map[string]Place{}
+	hostText := f.hostTextStart()
+	for i, p := range f.parts {
+		if p.id != "" {
+			places[p.id] = Place{AtStart: i < hostText && hostText < len(f.parts), Rank: i}
+		}
+	}
+	return places
+}
+
+// Set replaces a block where it stands. A new one goes to the start or the end of the host's text, and before
+// the blocks whose places follow its own. So their order does not depend on which of them came first.
+func (f *File) Set(id, block string, places map[string]Place) {
 	i := f.index(id)
 	if i >= 0 {
 		f.parts[i].text = block
 		return
 	}
 	i = len(f.parts)
-	if atStart {
+	if places[id].AtStart {
 		i = f.hostTextStart()
+	}
+	follows := func(p part) bool {
+		other, hasPlace := places[p.id]
+		return hasPlace && places[id].before(other)
+	}
+	if first := slices.IndexFunc(f.parts[:i], follows); first >= 0 {
+		i = first
 	}
 	added := []part{{id, block}}
 	if endsInMidLine(f.parts[:i]) {

@@ -25,7 +25,7 @@ func TestABlockComesAndGoesWithoutATrace(t *testing.T) {
 			t.Fatal(err)
 		}
 		midLine := f.EndsInMidLine()
-		if f.Set("a", block, c.atStart); f.String() != c.want {
+		if f.Set("a", block, map[string]Place{"a": {AtStart: c.atStart}}); f.String() != c.want {
 			t.Errorf("%q became %q, want %q", c.host, f, c.want)
 		}
 		if f, err = Parse(f.String()); err != nil {
@@ -80,7 +80,7 @@ func FuzzParse(f *testing.F) {
 		} else if file.String() != text {
 			t.Fatalf("read as %q", file)
 		}
-		file.Set("new", made, len(body)%2 == 0)
+		file.Set("new", made, map[string]Place{"new": {AtStart: len(body)%2 == 0}})
 		if again, err := Parse(file.String()); err != nil || again.Block("new") != made {
 			t.Fatalf("%q does not read back: %v", file, err)
 		}
