@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/health"
@@ -106,6 +107,8 @@ func (s *baseline) complete(p *plan.Plan) {
 			Failing: s.failing,
 			Running: s.running(),
 			Watch:   s.watch,
+
+			DroppedEnv: droppedEnv(installed, next),
 		}
 		if next.Reboot.ForRelease && s.reached {
 			next.Reboot.WasReachable = true
@@ -120,6 +123,19 @@ func (s *baseline) complete(p *plan.Plan) {
 	for _, run := range earlier {
 		next.History.Add(run.Dir, run.Downloads...)
 	}
+}
+
+// droppedEnv returns the installed release's values for the keys that the next one does not have.
+func droppedEnv(installed, next *record.Record) []string {
+	keyOf := func(line string) string {
+		key, _, _ := strings.Cut(line, "=")
+		return key
+	}
+	kept := map[string]bool{}
+	for _, line := range slices.Concat(next.Env, next.Hidden, next.SecretKeys) {
+		kept[keyOf(line)] = true
+	}
+	return slices.DeleteFunc(slices.Clone(installed.Env), func(line string) bool { return kept[keyOf(line)] })
 }
 
 // running returns the units that were running, sorted.

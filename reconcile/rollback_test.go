@@ -217,11 +217,13 @@ func TestARollbackTakesTheLastValueOfARequiredKeyWhoseProbeFails(t *testing.T) {
 	t.Parallel()
 	const probed = `state_schema: {required_keys: [V]}
 values: {V: {record: false, probe: '! grep -qs new "$HOLDFAST_ROOT/etc/f" && echo found'}}`
-	root, old := t.TempDir(), oneFile(t, "old {{V}}", "", probed)
-	apply(t, root, old)
-	apply(t, root, oneFile(t, "new {{V}}", "", probed))
-	rollBack(t, reconcile.Options{Root: root, Release: old})
-	wantFiles(t, root, map[string]string{"etc/f": "old found"})
+	for _, later := range []string{oneFile(t, "new {{V}}", "", probed), oneFile(t, "new, with no such key", "", "")} {
+		root, old := t.TempDir(), oneFile(t, "old {{V}}", "", probed)
+		apply(t, root, old)
+		apply(t, root, later)
+		rollBack(t, reconcile.Options{Root: root, Release: old})
+		wantFiles(t, root, map[string]string{"etc/f": "old found"})
+	}
 }
 
 func TestARollbackTakesAwayWhatALaterReleaseMadeForASkippedSurface(t *testing.T) {

@@ -41,3 +41,21 @@ func TestFilesAreRepairedWhileAnOldPackageCannotBeSetUp(t *testing.T) {
 	h.Want("", `dpkg --audit`)
 	h.applies("A", "")
 }
+
+func TestTheScriptsOfTheNewerPackagesDoNotWriteToARestoredSnapshot(t *testing.T) {
+	t.Parallel()
+	h := bootSupervised(t, "demo-")
+	data := func(schema string) string {
+		return "- {id: db, kind: data, out: /var/lib/db, schema: " + schema + ", migrate: 'echo " + schema + " >$HOLDFAST_DATA/form'}"
+	}
+	h.release("A", data("1"))
+	h.release("B", data("2"), "- {id: app, kind: package, packages: [demo-app=2.0]}",
+		"health: {timeout: 100ms, checks: [{id: up, command: 'test ! -e /run/broken'}]}")
+	h.delivers("A")
+	h.Must(`printf 'settle: 1h\ninterval: 1s\n' >/etc/holdfast/config.yaml; holdfast deliver /root/B --version B`)
+	h.Wait(`grep -q trial_ends /run/holdfast/status.json; grep -qx 2 /var/lib/db/form`)
+	h.hook("demo-app 2.0 p*rm remove", "echo scribbled >>/var/lib/db/form; touch /run/script-ran")
+	h.Must(`chmod +x /root/hook; touch /run/broken`)
+	h.rollsBack("B")
+	h.Want("1", `test -e /run/script-ran; cat /var/lib/db/form`)
+}

@@ -45,6 +45,7 @@ func Build(ctx context.Context, r Request, past *Progress) (p *Plan, err error) 
 	}
 	if past.rollingBack { // the newer release may be what keeps a probe from working
 		p.Values.Recall(past.Installed.Env)
+		p.Values.Recall(past.Installed.Baseline.DroppedEnv)
 	}
 	for _, key := range past.Installed.Hidden {
 		p.Values.Conceal(key)

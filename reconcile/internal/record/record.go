@@ -70,6 +70,8 @@ type Baseline struct {
 	Running []string `json:"running,omitempty"`
 	// Watch lists the services that judge the release.
 	Watch *health.Watch `json:"watch,omitempty"`
+	// DroppedEnv holds the values that only the release before had, for a rollback in which their probes fail.
+	DroppedEnv []string `json:"dropped_env,omitempty"`
 }
 
 // Skipped is what the next converge that runs commands owes.
