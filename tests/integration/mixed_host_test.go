@@ -36,7 +36,9 @@ func bootMix(t *testing.T, repository string) mixHost {
 	h.Copy(repository, "/root/repo")
 	h.Copy(testkit.Build(t, "holdfast/supervisor", "faults"), "/root/holdfast")
 	h.Must(thingsOfTheHost + `
-		mkdir -p /run/mix /run/systemd/system/holdfast.service.d
+		mkdir -p /run/mix /run/systemd/system/holdfast.service.d /run/systemd/system-generators
+		# No release here needs a generator, and running them at each reload takes a sixth of the time.
+		for generator in /lib/systemd/system-generators/*; do ln -s /dev/null "/run/systemd/system-generators/${generator##*/}"; done
 		printf '[Service]\nEnvironment=HOLDFAST_FAULT_LOG=/run/mix/steps\n' >/run/systemd/system/holdfast.service.d/steps.conf
 		echo 'deb [trusted=yes] file:/root/repo ./' >/etc/apt/sources.list; apt-get -qq update 2>/dev/null`)
 	h.Settle(0)
