@@ -22,8 +22,8 @@ type File struct {
 }
 
 // Value is one key, and where its value comes from: "environment", "secret",
-// "state", "encrypted", "site", "probe", "default", "release", "sha_key", or "missing".
-// A variable comes from "host", "site" or "manifest", and a fact from "fact".
+// "state", "encrypted", "generate", "site", "probe", "default", "release", "sha_key",
+// or "missing". A variable comes from "host", "site" or "manifest", and a fact from "fact".
 type Value struct {
 	// Kind is "variable", "fact", or empty for a key.
 	Kind   string `json:"-"`
@@ -83,7 +83,7 @@ func Render(ctx context.Context, o Options) ([]File, error) {
 			return
 		}
 		path := txn.PathOf(w.Target)
-		fromRelease := w.Surface.Template != "" || w.Surface.Synced().Source != "" || w.Basis != ""
+		fromRelease := w.Surface.HasTemplate() || w.Surface.Synced().Source != "" || w.Basis != ""
 		if path != "" && fromRelease {
 			files = append(files, File{Surface: w.Surface.ID, Path: path, Private: w.Private, Open: w.Content()})
 		}

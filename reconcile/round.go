@@ -17,7 +17,7 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// errReplan asks for a new plan: a round or a prepare command has changed the
+// errReplan asks for a new plan: a round, a prepare or a generate command has changed the
 // host, or a surface with fail_soft has failed.
 var errReplan = errors.New("plan again")
 
@@ -80,7 +80,7 @@ func (c *converge) outcome(p *plan.Plan) Result {
 
 // rounds plans and makes one round after another. It returns the last plan.
 func (c *converge) rounds(ctx context.Context) (p *plan.Plan, err error) {
-	// Each further plan follows a round, a prepare or a softened surface, so this ends.
+	// Each further plan follows a round, a prepare, a generate or a softened surface, so this ends.
 	for {
 		if err := c.tx.Unstage(); err != nil {
 			return p, err
@@ -116,7 +116,13 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	if err := c.fetch(ctx, p, round); err != nil {
 		return err
 	}
+	if err := c.generateValues(ctx, p, round); err != nil {
+		return err
+	}
 	if err := c.prepare(ctx, p, round); err != nil {
+		return err
+	}
+	if err := c.generateFiles(ctx, p, round); err != nil {
 		return err
 	}
 	for _, st := range round.Steps {

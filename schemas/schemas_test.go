@@ -128,15 +128,17 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 		"kind: render_from_state, template: t, out: /a", "kind: persist_rendered, template: t, out: /a, secret_surface: true",
 		"kind: sync_verified, source: s/, out: /a/, checksum_source: S", "kind: network_apply, applier: sysctl, scope: net, template: t",
 		"kind: render_from_state", "kind: persist_rendered, out: /a", "kind: network_apply, applier: nftables", "kind: other",
+		"x-kind: none, out: /a", "content: c, out: /a", "kind: persist_rendered, out: /a, generate: g", "kind: block, out: /a",
 	} {
 		for _, field := range []string{
 			"x-note: 1", "other: 1", "out: /a", "template: t", "renderer: json", "placeholder_completeness: false", "sha_key: K", "sha_key: k",
 			"images: {a: 1}", "patch_only: [image_tags]", "source: s", "checksum_source: S", "accept: [a]", "writable_copy: true", "applier: a", "scope: a",
 			"mode: 644", "mode: '0644'", "mode: rw", "owner: 0", "group: g", "in_place: true", "gate: true", "timeout: 5s", "timeout: 5", "notify: a",
 			"syntax: jinja", "syntax: mustache", "for_each: a.b", "for_each: '{{ a }}'", "for_each: [a]",
+			"content: c", "generate: g", "exclusive: true",
 			"restart_process: a", "when: {exists: /a}", "when: {value: A}", "when: {exists: /a, command: b}",
 		} {
-			if name, _, _ := strings.Cut(field, " "); !strings.Contains(kind, " "+name) {
+			if name, _, _ := strings.Cut(field, " "); !strings.Contains(" "+kind, " "+name) {
 				texts = append(texts, "manifest_version: 1\nsurfaces: [{id: a, "+kind+", "+field+"}]")
 			}
 		}
@@ -145,6 +147,8 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 		"surfaces:", "values: {A: {default: 1}, B: , x-c: 1}", "values: {a: {}}", "values: {A: {record: true}}", "actions: {a: {}}",
 		"vars: {a: [1, {b: c}]}", "vars: [a]", "values: {A: {encrypted: a.age}}", "values: {A: {encrypted: /a}}", "values: {A: {encrypted: a, probe: b}}",
 		"actions: {a: {run: a, fallback: b}}", "health: {settle: 0, checks: [{id: a, unit: a}]}", "health: {checks: [{id: a}]}", "unmanaged: [{}]",
+		"values: {A: {generate: a, timeout: 1s}}", "values: {A: {generate: a, default: b}}", "values: {A: {generate: a, record: true}}",
+		"health: {checks: [{id: a, http: 'https://a', ca: c, contains: d}]}", "health: {checks: [{id: a, unit: a, contains: d}]}",
 	} {
 		texts = append(texts, "manifest_version: 1\n"+rest)
 	}

@@ -143,6 +143,10 @@ func renderFile(f reconcile.File, out string) error {
 		remark(f.Path + " is left out, since this host cannot open that site's secrets")
 		return nil
 	}
+	if errors.Is(err, values.ErrNotGenerated) {
+		remark(f.Path + " is left out until a converge has generated its secret")
+		return nil
+	}
 	if err != nil {
 		return err
 	}

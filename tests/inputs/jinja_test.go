@@ -67,7 +67,7 @@ func TestFactsAreTheHostsAndCostNoProgramOrPacket(t *testing.T) {
 	}
 	want, _ := exec.CommandContext(t.Context(), "sh", "-c", `device=$(ip -4 route show default | sed -n '1s/.* dev \([^ ]*\).*/\1/p'); ipv4=
 		[ -z "$device" ] || ipv4=$(ip -4 -o address show dev "$device" | sed -n '1s|.* inet \([0-9.]*\).*|"address": "\1", "interface": "'"$device"'"|p')
-		printf '{"hostname": "edge1", "fqdn": "edge1.example.org", "arch": "%s", "cpus": %d, "memory_mb": %d, ' "$(uname -m)" "$(getconf _NPROCESSORS_ONLN)" "$(awk '/^MemTotal/ {print int($2/1024)}' /proc/meminfo)"
+		printf '{"hostname": "edge1", "fqdn": "edge1.example.org", "arch": "%s", "deb_arch": "%s", "cpus": %d, "memory_mb": %d, ' "$(uname -m)" "$(dpkg --print-architecture)" "$(getconf _NPROCESSORS_ONLN)" "$(awk '/^MemTotal/ {print int($2/1024)}' /proc/meminfo)"
 		printf '"os": {"id": "debian", "version_id": "12", "codename": "bookworm"}, "ipv4": {%s}}' "$ipv4"`).Output()
 	h.want("etc/f", string(want))
 

@@ -38,6 +38,7 @@ type Command struct {
 	Env     []string // added to holdfast's own environment
 	Stdin   io.Reader
 	Stdout  io.Writer // if nil, standard output is only quoted in a failure
+	Stderr  io.Writer // if set, it gets a copy of what a failure would quote
 	Timeout time.Duration
 	// Root, if set, is the only directory that the command can change, besides the temporary ones.
 	// Its /run is empty. If the kernel cannot see to that, the command fails with report.ErrUnconfined.
@@ -109,7 +110,11 @@ func (c Command) Run(ctx context.Context) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = lingerTime
 
-	run := func() error { return runPiped(ctx, cmd, c.Stdout, &printed) }
+	var messages io.Writer = &printed
+	if c.Stderr != nil {
+		messages = io.MultiWriter(&printed, c.Stderr)
+	}
+	run := func() error { return runPiped(ctx, cmd, c.Stdout, messages) }
 	var err error
 	if c.Root == "" {
 		err = run()

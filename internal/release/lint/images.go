@@ -16,7 +16,7 @@ func (l *linter) images(s *manifest.Surface, template []byte) {
 		if !render.LacksImage(template, repository) {
 			continue
 		}
-		err := l.errorAt(s.Line, "%s has no image of %s", s.Template, repository)
+		err := l.errorAt(s.Line, "%s has no image of %s", s.TemplateName(), repository)
 		const next = "correct the name or, if hosts add that service themselves, put its image line there as a comment"
 		l.add(s, l.refusal(), "image-absent", report.Hint(err, next))
 	}

@@ -15,12 +15,12 @@ func (l *linter) load(name string) ([]byte, error) { return l.ReadFile(name, ren
 
 // jinja checks a template and those that it includes, and tries it unless that needs an item.
 func (l *linter) jinja(s *manifest.Surface, source []byte) {
-	if _, checked := l.sound[s.Template]; !checked {
-		faults := jinja.Check(s.Template, source, l.load)
+	if _, checked := l.sound[s.TemplateName()]; !checked {
+		faults := jinja.Check(s.TemplateName(), source, l.load)
 		for _, fault := range faults {
-			l.add(s, report.Error, "template", l.placed(fault))
+			l.add(s, report.Error, "template", l.placed(s, fault))
 		}
-		l.sound[s.Template] = len(faults) == 0
+		l.sound[s.TemplateName()] = len(faults) == 0
 	}
 	if s.ForEach == "" {
 		l.try(s)
@@ -28,8 +28,14 @@ func (l *linter) jinja(s *manifest.Surface, source []byte) {
 }
 
 // placed gives a template's fault the path that the user can open.
-func (l *linter) placed(err error) error {
-	if at, ok := errors.AsType[*jinja.Error](err); ok {
+func (l *linter) placed(s *manifest.Surface, err error) error {
+	at, ok := errors.AsType[*jinja.Error](err)
+	if !ok {
+		return err
+	}
+	if at.File == s.TemplateName() {
+		at.File = l.templateName(s)
+	} else {
 		at.File = l.path(at.File)
 	}
 	return err
@@ -38,27 +44,27 @@ func (l *linter) placed(err error) error {
 // try renders a template with stand-ins, and reports whether that worked. A failure
 // is an error only if no host's values or variables could mend it.
 func (l *linter) try(s *manifest.Surface) bool {
-	if !l.sound[s.Template] || l.budget.Err() != nil {
+	if !l.sound[s.TemplateName()] || l.budget.Err() != nil {
 		return false
 	}
 	var data []byte
-	source, _ := l.load(s.Template) // it has been read once
+	source, _ := l.templateText(s) // it has been read once
 	scope := l.standIns.Scope(context.Background(), s.Item, s.Secret)
-	t, err := jinja.Parse(s.Template, source)
+	t, err := jinja.Parse(s.TemplateName(), source)
 	if err == nil {
 		data, err = scope.Render(t, nil, l.load)
 	}
 	if errors.Is(err, jinja.ErrLimit) {
-		l.sound[s.Template] = false
+		l.sound[s.TemplateName()] = false
 	}
 	if err := l.budget.Spend(len(source), len(data), s.Secret, err); err != nil {
 		l.add(s, report.Error, "template", err)
 		return false
 	}
-	err = l.placed(err)
+	err = l.placed(s, err)
 	if err == nil && render.Builtin(s.Renderer) {
-		syntaxErr := render.CheckSyntax(s.Renderer, l.path(s.Template), data)
-		scopeErr := checkScope(s, l.path(s.Template), data)
+		syntaxErr := render.CheckSyntax(s.Renderer, l.templateName(s), data)
+		scopeErr := checkScope(s, l.templateName(s), data)
 		err = errors.Join(syntaxErr, scopeErr)
 	}
 	undefined, _ := errors.AsType[*jinja.UndefinedError](err)

@@ -76,6 +76,8 @@ func Release(dir string) []report.Finding {
 	l.unquoted()
 	for _, c := range m.Health.Checks {
 		l.field(nil, c.Line, c.HTTP+c.TCP)
+		l.field(nil, c.Line, c.Contains)
+		l.authority(c)
 	}
 	// What no surface names still ships, and a delivery refuses a FIFO or a link that leads out.
 	if files, err := l.Files("."); err == nil {
@@ -87,7 +89,8 @@ func Release(dir string) []report.Finding {
 }
 
 func (l *linter) surface(s *manifest.Surface) {
-	if l.isFile(s, "template", s.Template) && l.budget.Err() == nil {
+	hasText := s.Content != nil || l.isFile(s, "template", s.Template)
+	if hasText && l.budget.Err() == nil {
 		l.template(s)
 	}
 	for _, tag := range s.Persisted().Images {

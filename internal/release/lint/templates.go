@@ -36,9 +36,24 @@ func (l *linter) declare() {
 	l.sites()
 }
 
+// templateName returns the name of a surface's template as the user can find it.
+func (l *linter) templateName(s *manifest.Surface) string {
+	if s.Content != nil {
+		return s.TemplateName()
+	}
+	return l.path(s.Template)
+}
+
+func (l *linter) templateText(s *manifest.Surface) ([]byte, error) {
+	if s.Content != nil {
+		return []byte(*s.Content), nil
+	}
+	return durable.ReadFile(l.path(s.Template), render.SizeLimit)
+}
+
 func (l *linter) template(s *manifest.Surface) {
-	name := l.path(s.Template)
-	tpl, err := durable.ReadFile(name, render.SizeLimit)
+	name := l.templateName(s)
+	tpl, err := l.templateText(s)
 	if err != nil {
 		l.add(s, report.Error, "file", err)
 		return

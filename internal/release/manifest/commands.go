@@ -27,6 +27,7 @@ func (m *Manifest) Commands() (all []Command) {
 	}
 	for _, s := range m.Surfaces {
 		add(Command{Line: s.Line, Surface: s}, s.Prepare, s.Validate, s.Renderer, s.Network().Applier)
+		add(Command{Line: s.Line, Surface: s}, s.Persisted().Generate)
 		if spec, ok := s.Spec.(*DataSpec); ok {
 			add(Command{Line: s.Line, Surface: s}, spec.Migrate)
 		}
@@ -41,6 +42,7 @@ func (m *Manifest) Commands() (all []Command) {
 	for _, key := range slices.Sorted(maps.Keys(m.Values)) {
 		v := m.Values[key]
 		add(Command{Line: v.Line, Decides: v.Default != nil}, v.Probe)
+		add(Command{Line: v.Line}, v.Generate)
 	}
 	for _, c := range m.Health.Checks {
 		add(Command{Line: c.Line}, c.Command)

@@ -83,6 +83,9 @@ func newLoop(at place) *loop {
 			continue
 		}
 		seen[name] = true
+		if name == "content" { // it is a template, which gets the item when it is rendered
+			continue
+		}
 		if !slices.Contains(strings.Fields(itemFields), name) {
 			refuseItem(name, value)
 			continue

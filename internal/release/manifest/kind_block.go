@@ -31,7 +31,7 @@ var blockKind = Kind{
 
 func (*checker) block(at place, s *Surface) {
 	spec := s.Spec.(*BlockSpec)
-	need(at, s, "template", s.Template)
+	requireTemplate(at, s)
 	if s.ID != "" && (!madeOf(s.ID, "._-@+[]") || s.ID[0] == '-') {
 		at.Key("id").Errorf("a block's id is written into its markers, and %q cannot be\n"+
 			"use letters, digits, '.', '_' and '-', and start with no '-'", s.ID)

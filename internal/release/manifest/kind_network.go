@@ -42,7 +42,7 @@ func (c *checker) network(at place, s *Surface) {
 		checkApplierCommand(at, s, spec.Applier)
 		return
 	}
-	need(at, s, "template", s.Template)
+	requireTemplate(at, s)
 	if !need(at, s, "scope", spec.Scope) {
 		return
 	}
@@ -68,7 +68,7 @@ func checkApplierCommand(at place, s *Surface, command string) {
 		at.Key("applier").Errorf("applier %q would be run as a command\n"+
 			"the built-in ones are nftables and sysctl", command)
 	}
-	if s.Template == "" && s.Validate != "" {
+	if !s.HasTemplate() && s.Validate != "" {
 		at.Key("validate").Errorf("validate needs a template, to have something to judge")
 	}
 }

@@ -14,6 +14,9 @@ type PersistedSpec struct {
 	// Images maps a repository to its tag, which may hold placeholders.
 	Images    map[string]string `yaml:"images"`
 	PatchOnly []string          `yaml:"patch_only"`
+	// Generate writes the file if it is missing. GenerateAt is its file and line.
+	Generate   string `yaml:"generate"`
+	GenerateAt string `yaml:"-"`
 }
 
 // Persisted returns the fields of a persist_rendered surface. They are empty for any other kind.
@@ -31,6 +34,9 @@ var persistedKind = Kind{
 func (*checker) persisted(at place, s *Surface) {
 	spec := s.Spec.(*PersistedSpec)
 	needTemplate(at, s)
+	if at.Key("generate").Present() {
+		checkGeneratedFile(at, s, spec)
+	}
 	if !s.Secret {
 		at.Key("secret_surface").Errorf("%s needs secret_surface: true", s.Kind)
 	}

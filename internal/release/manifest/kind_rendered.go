@@ -23,7 +23,7 @@ var renderedKind = Kind{
 }
 
 func (c *checker) rendered(at place, s *Surface) {
-	need(at, s, "template", s.Template)
+	requireTemplate(at, s)
 	key := s.SHAKey()
 	if key == "" {
 		return

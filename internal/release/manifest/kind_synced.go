@@ -19,6 +19,8 @@ type SyncedSpec struct {
 	ChecksumSource string   `yaml:"checksum_source"`
 	Accept         []string `yaml:"accept"`
 	WritableCopy   bool     `yaml:"writable_copy"`
+	// Exclusive has all that the release does not have removed from the directory, at any depth.
+	Exclusive bool `yaml:"exclusive"`
 }
 
 // Synced returns the fields of a sync_verified surface. They are empty for any other kind.
@@ -57,6 +59,12 @@ func (*checker) synced(at place, s *Surface) {
 	isReleaseDirectory := s.IsDirectory() && !IsURL(spec.Source)
 	if len(spec.Accept) > 0 && !isReleaseDirectory {
 		at.Key("accept").Errorf("accept applies only to a directory of the release\nend source and out with a slash")
+	}
+	if spec.Exclusive && !isReleaseDirectory {
+		at.Key("exclusive").Errorf("exclusive applies only to a directory of the release\n" +
+			"end source and out with a slash")
+	} else if spec.Exclusive {
+		refuseSystemDir(at, s, "exclusive")
 	}
 	for i, pattern := range spec.Accept {
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {

@@ -90,7 +90,7 @@ const (
 	commonFields = "id kind for_each wired when prepare timeout fail_soft notify " +
 		"restart_unit reload_unit enable_unit restart_signal restart_process restart_unit_compose_service "
 	fileFields     = "mode owner group in_place replace validate secret_surface gate "
-	templateFields = "template syntax renderer placeholder_completeness "
+	templateFields = "template content syntax renderer placeholder_completeness "
 )
 
 // KindOf returns a surface's kind, or nil if there is none of that name.
@@ -112,7 +112,7 @@ func kindNames() (names []string) {
 
 // Extensions gives the decoder the structs for the fields that belong to one kind.
 func (s *Surface) Extensions(at place) []any {
-	kind := kindNamed(at.Key("kind").Text())
+	kind := kindAt(at)
 	if kind == nil || kind.hasOtherFields(at) {
 		for _, other := range Kinds {
 			if other.knownToAll && other != kind {
@@ -139,7 +139,7 @@ func (k *Kind) hasOtherFields(at place) bool {
 
 // Useful leaves out the fields that this surface's kind would refuse.
 func (s *Surface) Useful(at place, fields []string) []string {
-	k := kindNamed(at.Key("kind").Text())
+	k := kindAt(at)
 	if k == nil {
 		return fields
 	}

@@ -68,11 +68,12 @@ type Surface struct {
 	Item    *Item  `yaml:"-"`
 	Fault   error  `yaml:"-"`
 
-	// Template is a clean path in the release.
-	Template     string `yaml:"template"`
-	Syntax       string `yaml:"syntax"`
-	Renderer     string `yaml:"renderer"`
-	Completeness *bool  `yaml:"placeholder_completeness"`
+	// Template is a clean path in the release. Content is the template's text, in its place.
+	Template     string  `yaml:"template"`
+	Content      *string `yaml:"content"`
+	Syntax       string  `yaml:"syntax"`
+	Renderer     string  `yaml:"renderer"`
+	Completeness *bool   `yaml:"placeholder_completeness"`
 
 	Wired    *bool         `yaml:"wired"`
 	When     *When         `yaml:"when"`
@@ -95,6 +96,8 @@ type Surface struct {
 
 	// otherSpecs holds the fields of other kinds that were written on this surface, until they are refused.
 	otherSpecs []any
+	// contentName says where Content is written.
+	contentName string
 }
 
 // IsWired reports whether the surface is acted on, and not only declared.
@@ -158,6 +161,9 @@ type Value struct {
 	Probe     string        `yaml:"probe"`
 	Record    *bool         `yaml:"record"`
 	Timeout   time.Duration `yaml:"timeout"`
+	// Generate prints a secret. Its key is among the SecretKeys, and GenerateAt is its file and line.
+	Generate   string `yaml:"generate"`
+	GenerateAt string `yaml:"-"`
 }
 
 // Health says how to tell that the host's services work.
@@ -178,6 +184,11 @@ type Check struct {
 	Command string        `yaml:"command"`
 	Timeout time.Duration `yaml:"timeout"`
 	When    *When         `yaml:"when"`
+
+	// These go with HTTP. CA is an absolute path of the host, or a path in the release. Contains may hold placeholders.
+	CA       string `yaml:"ca"`
+	Insecure bool   `yaml:"insecure"`
+	Contains string `yaml:"contains"`
 }
 
 // Unmanaged names what holdfast must never read or write.

@@ -115,8 +115,12 @@ func (c *checker) values(values, schema place) {
 		if key == TagKey {
 			at.Errorf("%s comes from release_tag, and takes no default or probe", key)
 		}
-		if v.Probe == "" && (v.Record != nil || v.Timeout != 0) {
-			at.Errorf("%q: record and timeout apply only to a probe", key)
+		unusedTimeout := v.Timeout != 0 && v.Generate == ""
+		if v.Probe == "" && (v.Record != nil || unusedTimeout) {
+			at.Errorf("%q: record and timeout apply only to a probe, and timeout to generate", key)
+		}
+		if at.Key("generate").Present() {
+			c.generatedValue(at, key, v)
 		}
 		if at.Key("encrypted").Present() {
 			c.encrypted(at, key, v)
@@ -144,6 +148,10 @@ func (c *checker) encrypted(at place, key string, v Value) {
 	if v.Probe != "" {
 		at.Key("probe").Errorf("%q: a value is encrypted or probed, not both", key)
 	}
+	c.markSecret(key)
+}
+
+func (c *checker) markSecret(key string) {
 	if envfile.ValidKey(key) && !c.secret[key] {
 		c.secret[key] = true
 		c.Schema.SecretKeys = append(c.Schema.SecretKeys, key)
@@ -156,6 +164,7 @@ func (c *checker) health(checks place) {
 		check := &c.Health.Checks[i]
 		at := checks.Index(i).About(check.ID)
 		checkWhen(at, check.When)
+		checkHTTPFields(at, check)
 		if checkID(at, check.ID) {
 			c.claim(at, "id", "check", check.ID, check.When)
 		}

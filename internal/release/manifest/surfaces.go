@@ -54,11 +54,9 @@ func (c *checker) surface(at place, s *Surface) {
 			at.Key("notify").Index(i).Errorf("no action is named %q\n%s", name, next)
 		}
 	}
-	if s.Template != "" {
-		s.Template = releasePath(at, "template", s.Template)
-		if strings.HasSuffix(s.Template, "/") {
-			at.Key("template").Errorf("template must be a file\na directory is kept by sync_verified")
-		}
+	checkTemplate(at, s)
+	if s.Kind == "" && kindAt(at) != nil {
+		s.Kind = RenderFromState
 	}
 	kind := KindOf(s)
 	if kind == nil {
@@ -85,7 +83,7 @@ func checkSyntax(at place, s *Surface) {
 	case s.Syntax != Jinja:
 		at.Key("syntax").Errorf("unknown syntax %.64q\n"+
 			"write syntax: jinja, or leave it out for a template with plain placeholders", s.Syntax)
-	case s.Template == "":
+	case !s.HasTemplate():
 		at.Key("syntax").Errorf("syntax needs a template")
 	case !s.Complete():
 		at.Key("placeholder_completeness").Errorf("placeholder_completeness: false does not apply to Jinja\n" +
@@ -95,7 +93,7 @@ func checkSyntax(at place, s *Surface) {
 
 // needTemplate refuses the fields that say how to render when there is nothing to render.
 func needTemplate(at place, s *Surface) {
-	if s.Template == "" && (s.Renderer != "" || s.Completeness != nil) {
+	if !s.HasTemplate() && (s.Renderer != "" || s.Completeness != nil) {
 		at.Key("template").Errorf("renderer and placeholder_completeness need a template")
 	}
 }

@@ -30,7 +30,8 @@ func (s *Set) findIncludes() includes {
 	byTemplate := map[string][]*manifest.Surface{}
 	for _, surface := range s.rel.Manifest.Surfaces {
 		if surface.Syntax == manifest.Jinja {
-			byTemplate[surface.Template] = append(byTemplate[surface.Template], surface)
+			name := surface.TemplateName()
+			byTemplate[name] = append(byTemplate[name], surface)
 		}
 	}
 	for template, surfaces := range byTemplate {
@@ -38,6 +39,9 @@ func (s *Set) findIncludes() includes {
 		computed := false
 		for _, load := range []func(string) ([]byte, error){shipped, overridden} {
 			source, _ := load(template) // a converge says what is wrong with it
+			if content := surfaces[0].Content; content != nil {
+				source = []byte(*content)
+			}
 			computesName := jinja.Follow(template, source, func(name string) ([]byte, error) {
 				asked[name] = true
 				return load(name)

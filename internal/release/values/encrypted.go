@@ -177,6 +177,10 @@ func (s *Set) Reopen(ctx context.Context, values []secret.Sealed) (env []string)
 		if text, err := s.open(ctx, v.Key, v.File); err == nil {
 			env = append(env, v.Key+"="+text)
 		}
+		// With no release at hand, a secret that another release generated must not take this one's place.
+		if s.all[v.Key].Source == fromGenerate && s.manifest.Values[v.Key].Generate == "" {
+			delete(s.all, v.Key)
+		}
 	}
 	return env
 }
@@ -203,7 +207,7 @@ func (s *Set) unopened() (errs []error) {
 	})
 	for _, key := range slices.Sorted(maps.Keys(s.manifest.Values)) {
 		err := s.all[key].Err
-		if err == nil || s.reported[key] {
+		if err == nil || s.reported[key] || errors.Is(err, ErrNotGenerated) {
 			continue
 		}
 		forOtherHosts := errors.Is(err, secret.ErrForeign)

@@ -18,7 +18,7 @@ import (
 
 // factNames lists every fact. A dot stands for a mapping.
 var factNames = []string{
-	"hostname", "fqdn", "arch", "cpus", "memory_mb",
+	"hostname", "fqdn", "arch", "deb_arch", "cpus", "memory_mb",
 	"os.id", "os.version_id", "os.codename",
 	"ipv4.address", "ipv4.interface",
 }
@@ -41,6 +41,7 @@ func newFacts(host layout.Layout) map[string]func() jinja.Value {
 		"hostname":       textFact(shortName),
 		"fqdn":           textFact(func() string { return fullName(name(), hostsFile(host)) }),
 		"arch":           textFact(architecture),
+		"deb_arch":       textFact(func() string { return debArchitecture(host) }),
 		"cpus":           numberFact(func() int { return countRanges(readFact("/sys/devices/system/cpu/online")) }),
 		"memory_mb":      numberFact(func() int { return memoryMiB(readFact("/proc/meminfo")) }),
 		"os.id":          textFact(func() string { return system()["ID"] }),
@@ -74,6 +75,28 @@ func nameOf(host layout.Layout) string {
 }
 
 func architecture() string { return unix.ByteSliceToString(uname().Machine[:]) }
+
+// debArchitecture returns the architecture of the package dpkg, which is the one that dpkg calls its own.
+// The kernel's differs from it where a 64-bit kernel runs a 32-bit system.
+func debArchitecture(host layout.Layout) string {
+	const (
+		database      = "/var/lib/dpkg/status"
+		databaseLimit = 256 << 20
+	)
+	path, _ := host.Resolve(database)
+	if !durable.Exists(path) {
+		path = database
+	}
+	status, _ := durable.ReadFile(path, databaseLimit)
+	for stanza := range strings.SplitSeq(string(status), "\n\n") {
+		if strings.HasPrefix(stanza, "Package: dpkg\n") && !strings.Contains(stanza, "\nStatus: deinstall ") {
+			_, rest, _ := strings.Cut(stanza, "\nArchitecture: ")
+			arch, _, _ := strings.Cut(rest, "\n")
+			return arch
+		}
+	}
+	return ""
+}
 
 func uname() *unix.Utsname {
 	var u unix.Utsname

@@ -1,6 +1,11 @@
 package values
 
-import "testing"
+import (
+	"testing"
+
+	"holdfast/internal/base/layout"
+	"holdfast/internal/testkit"
+)
 
 func TestTheFullNameComesFromTheLineThatNamesTheHost(t *testing.T) {
 	for hosts, want := range map[string]string{
@@ -34,5 +39,16 @@ eth1	0000000A	00000000	0001	0	0	0	00FFFFFF
 func TestProcessorsAreCountedAcrossGaps(t *testing.T) {
 	if got := countRanges("0-3,6,8-9\n"); got != 7 {
 		t.Errorf("got %d", got)
+	}
+}
+
+func TestTheDebianArchitectureIsThatOfDpkg(t *testing.T) {
+	host := layout.Layout{Root: t.TempDir()}
+	testkit.WriteTree(t, host.Root, map[string]string{"var/lib/dpkg/status": "" +
+		"Package: dpkg-dev\nStatus: install ok installed\nArchitecture: all\n\n" +
+		"Package: dpkg\nStatus: deinstall ok config-files\nArchitecture: arm64\n\n" +
+		"Package: dpkg\nStatus: install ok installed\nArchitecture: armhf\nVersion: 1\n\n"})
+	if got := debArchitecture(host); got != "armhf" {
+		t.Errorf("got %q", got)
 	}
 }

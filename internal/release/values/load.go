@@ -40,6 +40,9 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	if err != nil {
 		return nil, err
 	}
+	if err := s.readGenerated(ctx); err != nil {
+		return nil, err
+	}
 	s.state, err = readState(ctx, host)
 	if err != nil {
 		return nil, err
@@ -65,6 +68,7 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	}
 	s.addEncrypted(ctx)
 	fillGaps()
+	s.addGenerated()
 	if err := s.checkWithheld(); err != nil {
 		return nil, err
 	}

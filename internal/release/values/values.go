@@ -2,8 +2,8 @@
 //
 // A key comes from the first of: the environment, a secret's file, state.env, an
 // encrypted file of the release, the release's file for the host's site, the
-// manifest's probe, its default. A variable comes from the first of: the host's
-// vars.yaml, the release's file for the site, the manifest.
+// manifest's probe, its default, its generate. A variable comes from the first of:
+// the host's vars.yaml, the release's file for the site, the manifest.
 package values
 
 import (
@@ -28,6 +28,7 @@ const (
 	fromSite        = "site"
 	fromProbe       = "probe"
 	fromDefault     = "default"
+	fromGenerate    = "generate"
 	fromRelease     = "release"
 	fromSurface     = "sha_key"
 	fromGuess       = "stand-in"
@@ -41,7 +42,7 @@ type Value struct {
 	Secret bool
 	// Private values, the hashes of secret and overridden surfaces, may be used but not shown.
 	Private bool
-	// Err is why an encrypted value could not be opened.
+	// Err is why an encrypted value could not be opened, or wraps ErrNotGenerated.
 	Err error
 }
 
@@ -60,6 +61,8 @@ type Set struct {
 	all         map[string]Value
 	state       *state
 	secretEdits []SecretEdit
+	// generated holds every secret that has been generated on the host, by its key.
+	generated map[string]string
 	// whyMissing holds the failure of a key's probe, or the reason that it has no encrypted file.
 	whyMissing map[string]error
 	// asked holds the keys that were looked up and came from the environment, or from nowhere.
@@ -155,6 +158,9 @@ func (s *Set) Hidden() []string {
 		if v.Secret || v.Private {
 			texts = append(texts, hiddenForms(v.Text)...)
 		}
+	}
+	for _, text := range s.generated {
+		texts = append(texts, hiddenForms(text)...)
 	}
 	return append(texts, s.Decrypted()...)
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/txn"
 )
 
@@ -21,7 +23,13 @@ const (
 	Directory = "declared-directory"
 	// Parents is for a directory that holdfast makes only to hold files.
 	Parents = "directory"
+	// ExclusiveTree is for a copied directory that holds nothing else. Its entry only says that it has been so.
+	ExclusiveTree = "exclusive-tree"
 )
+
+// TreeTarget returns the target of an exclusive copied directory. It names no path, so that a directory surface may
+// have the same out.
+func TreeTarget(s *manifest.Surface) string { return ExclusiveTree + ":" + strings.Trim(s.Out, "/") }
 
 // ReadPath returns the state of the file, link or directory at a real path.
 func ReadPath(ctx context.Context, path string) (txn.State, error) {

@@ -33,6 +33,8 @@ type Want struct {
 	Owner    Ownership
 	// Basis, if set, is the hash of the live file that Data was made from.
 	Basis string
+	// Consumes, if set, is the real path of holdfast's own copy of Data, which goes once the target has it.
+	Consumes string
 	// Internal is set for a helper file of holdfast's own, to which the surface's mode and owner do not apply.
 	Internal bool
 	// Actions are owed if the target changes, besides the surface's own.
@@ -50,7 +52,9 @@ func (w *Want) Content() txn.Content {
 }
 
 // HasContent reports whether a want's Data is content, which it is not for a link or a directory.
-func (w *Want) HasContent() bool { return w.Driver != manifest.Link && w.Driver != Directory }
+func (w *Want) HasContent() bool {
+	return w.Driver != manifest.Link && w.Driver != Directory && w.Driver != ExclusiveTree
+}
 
 // Ownership says who decides a target's content.
 type Ownership int

@@ -96,7 +96,7 @@ func (m *Monitor) check(ctx context.Context, env system.Env, c Check) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if c.HTTP != "" {
-		return report.BlameRelease(get(ctx, c.HTTP))
+		return report.BlameRelease(get(ctx, m.sys.Host, c))
 	}
 	if c.TCP == "" { // a later holdfast recorded a kind of check that this one does not know
 		return nil

@@ -2,13 +2,7 @@
 // units and containers that the release has started for failures and restarts.
 package health
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"net/http"
-	"time"
-)
+import "time"
 
 const (
 	checkTimeout  = 5 * time.Second
@@ -27,32 +21,13 @@ type Check struct {
 	Unit    string        `json:"unit,omitempty"`
 	Command string        `json:"command,omitempty"`
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
+	// These go with HTTP. CA holds certificates as PEM, and CAFile is a path of the host that does.
+	CA       string `json:"ca,omitempty"`
+	CAFile   string `json:"ca_file,omitempty"`
+	Insecure bool   `json:"insecure,omitempty"`
+	Contains string `json:"contains,omitempty"`
 	// Alive names a watched service, which may be stopped but must not have failed.
 	Alive string `json:"-"`
 }
 
 func aliveID(unit string) string { return "of " + unit }
-
-// get asks on a fresh connection, with no proxy, and follows no redirect: the
-// question is whether this host answers now.
-func get(ctx context.Context, address string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil { // the parser's message would quote a part of the password
-		return errors.New("the URL is not valid; " +
-			"in a user or password, write characters such as / and # as %2F and %23")
-	}
-	if user := request.URL.User; user != nil {
-		password, _ := user.Password()
-		request.SetBasicAuth(user.Username(), password)
-	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode >= 400 {
-		code := response.StatusCode
-		return fmt.Errorf("%s answered %d %s", request.URL.Host, code, http.StatusText(code))
-	}
-	return nil
-}

@@ -25,6 +25,8 @@ var drivers = map[string]constructor{
 	driver.Node:      paths.NewNodes,
 	driver.Parents:   paths.NewParents,
 
+	driver.ExclusiveTree: paths.NewExclusiveTree,
+
 	manifest.Block: block.New,
 
 	manifest.Package: onLiveHost(packages.New, packages.Describe),

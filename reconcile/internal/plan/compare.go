@@ -13,8 +13,8 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/secret"
+	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
-	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/surface"
 	"holdfast/reconcile/internal/system"
@@ -28,6 +28,10 @@ type comparison struct {
 	render func(driver.Want)
 	// leftAlone holds the surfaces that are skipped. What they manage is neither changed nor dropped.
 	leftAlone []*manifest.Surface
+	// unused holds those of them that are not for this host.
+	unused []*manifest.Surface
+	// consumed holds the Consumes of each want that has one.
+	consumed []string
 	// more plans the wants that depend on what every surface has claimed.
 	more []func(*faults)
 	// held has the outcome of each for_each's when, which is asked once for all its items.
@@ -70,6 +74,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 	for _, more := range c.more {
 		more(faults)
 	}
+	c.planGeneratedValues()
 	for _, check := range m.Health.Checks {
 		err := c.markUnprobed(c.planCheck(ctx, check))
 		if !c.past.goesOnWithout(err) {
@@ -90,8 +95,11 @@ func (c *comparison) deriveHashes(ctx context.Context) {
 		if !s.IsWired() || c.past.softened[s.ID] != nil {
 			continue
 		}
-		if ok, _ := surface.Holds(ctx, c.in, s.When); ok {
-			_, _ = surface.Wants(ctx, c.in, s)
+		if ok, _ := surface.Holds(ctx, c.in, s.When); !ok {
+			continue
+		}
+		if _, err := surface.Wants(ctx, c.in, s); errors.Is(err, values.ErrNotGenerated) {
+			c.Values.AwaitHash(s.SHAKey(), err)
 		}
 	}
 }
@@ -106,6 +114,7 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 		return err
 	}
 	if !s.IsWired() {
+		c.unused = append(c.unused, s)
 		c.leave(s, report.Infof("not-wired", "%s is not yet wired, and is left alone", s.ID))
 		return nil
 	}
@@ -114,13 +123,19 @@ func (c *comparison) planSurface(ctx context.Context, s *manifest.Surface) error
 		return err
 	}
 	if !holds {
+		c.unused = append(c.unused, s)
 		c.leave(s)
 		c.leave(s.Whole(), report.Infof("when-unmet", "%s is skipped: its when does not hold", s.Whole().ID))
 		return nil
 	}
 	wants, err := surface.Wants(ctx, c.in, s)
-	if c.Values.Elsewhere && errors.Is(err, secret.ErrForeign) {
-		// Another site's secrets are not for this host, and the rest can be shown without them.
+	ungenerated := errors.Is(err, values.ErrNotGenerated)
+	if ungenerated && c.render == nil {
+		return c.awaitGenerate(s, err)
+	}
+	foreign := c.Values.Elsewhere && errors.Is(err, secret.ErrForeign)
+	if foreign || ungenerated {
+		// The rest can be shown without another site's secrets, or one that does not exist yet.
 		unopened := err
 		open := func() (io.ReadCloser, error) { return nil, unopened }
 		wants = []driver.Want{{Surface: s, Target: s.Out, Private: true, Open: open}}
@@ -222,6 +237,9 @@ func (c *comparison) takeOutcome(ctx context.Context, w *driver.Want, o driver.O
 		c.Downloads = append(c.Downloads, download)
 		c.Next.History.Add(c.Next.Release, download.Target)
 	}
+	if w.Consumes != "" {
+		c.consumed = append(c.consumed, w.Consumes)
+	}
 	if o.Watch != "" {
 		c.Paths = append(c.Paths, v.Sys.Host.Path(o.Watch))
 	}
@@ -257,20 +275,4 @@ func (c *comparison) take(s *manifest.Surface, st *driver.Step) {
 	if c.past.Waiting[s.ID] {
 		st.BeginsRound = true
 	}
-}
-
-func (c *comparison) planCheck(ctx context.Context, declared manifest.Check) error {
-	ok, err := surface.Holds(ctx, c.in, declared.When)
-	if !ok {
-		return err
-	}
-	check := health.Check{ID: declared.ID, Unit: declared.Unit, Command: declared.Command, Timeout: declared.Timeout}
-	if check.HTTP, err = c.in.Expand("http", declared.HTTP, false); err != nil {
-		return err
-	}
-	if check.TCP, err = c.in.Expand("tcp", declared.TCP, false); err != nil {
-		return err
-	}
-	c.Next.Checks = append(c.Next.Checks, check)
-	return nil
 }

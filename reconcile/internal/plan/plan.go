@@ -126,6 +126,9 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 			st.Op = "create"
 		}
 	}
+	if err := c.planConsumed(ctx); err != nil {
+		return err
+	}
 	return planDropped(ctx, p, c.leftAlone)
 }
 

@@ -44,6 +44,8 @@ type Progress struct {
 	// PutOff holds the surfaces whose prepare a rollback has gone on without, and
 	// CaughtUp those of them whose prepare has now worked.
 	PutOff, CaughtUp map[string]bool
+	// NotGenerated is the failure of a value's generate command, if a rollback has gone on without it.
+	NotGenerated error
 	// rollingBack is set if the host is going back to an earlier release.
 	rollingBack bool
 	// Waiting holds the surfaces that can be made only in a round after those before them.

@@ -31,6 +31,8 @@ type Plan struct {
 	Drivers  driver.Set
 	// Unprepared holds the surfaces that will change and whose prepare has not run.
 	Unprepared []*manifest.Surface
+	// Ungenerated is what must be generated before the files can be made.
+	Ungenerated Ungenerated
 	// Owed holds the surfaces that a rollback or a repair goes on without, and that a later converge must make.
 	Owed []string
 	// Downloads has a step for each file that the cache is to hold. Its Target is the name there.

@@ -62,6 +62,9 @@ type OverrideError struct{ error }
 func (e OverrideError) Unwrap() error { return e.error }
 
 func (in *Inputs) override(s *manifest.Surface, path string) ([]byte, bool, error) {
+	if path == "" { // content is a part of the manifest, which has no override
+		return nil, false, nil
+	}
 	data, found, err := in.Overrides.Use(s, path)
 	if err != nil {
 		return nil, false, OverrideError{err}

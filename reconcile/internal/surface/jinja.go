@@ -40,11 +40,11 @@ func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []by
 // until the next render. The scope then says what it is made from, and the error carries its blame.
 func renderJinja(in *Inputs, s *manifest.Surface, scope *values.Scope, source []byte) ([]byte, error) {
 	state := &in.jinja
-	if err := state.endless[s.Template]; err != nil {
+	if err := state.endless[s.TemplateName()]; err != nil {
 		return nil, err
 	}
 	var data []byte
-	template, err := parsed(in, s.Template, source, scope.Overridden)
+	template, err := parsed(in, s.TemplateName(), source, scope.Overridden)
 	if err == nil {
 		load := func(name string) ([]byte, error) { return included(in, s, scope, name) }
 		data, err = scope.Render(template, in.rendered[:0], load)
@@ -65,7 +65,7 @@ func renderJinja(in *Inputs, s *manifest.Surface, scope *values.Scope, source []
 		if state.endless == nil {
 			state.endless = map[string]error{}
 		}
-		state.endless[s.Template] = fmt.Errorf("not tried, since for %s: %w", s.ID, err)
+		state.endless[s.TemplateName()] = fmt.Errorf("not tried, since for %s: %w", s.ID, err)
 	}
 	return data, err
 }

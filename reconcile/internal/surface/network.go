@@ -43,7 +43,7 @@ WantedBy=sysinit.target nftables.service
 func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
 	var data []byte
 	var private bool
-	if s.Template != "" {
+	if s.HasTemplate() {
 		data, private, err = in.render(ctx, s)
 		if err != nil {
 			return nil, err
@@ -58,7 +58,7 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 	default:
 
 		// The input is a managed file, so that undo gives the command its old one.
-		if s.Template != "" {
+		if s.HasTemplate() {
 			wants = []driver.Want{internalFile(inputFile(s), data)}
 		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
 			// With no input, it is the command that can change, and so owe these.
@@ -89,7 +89,7 @@ func Applier(s *manifest.Surface) (system.Action, bool) {
 		Timeout: s.Timeout,
 		Secret:  s.Secret,
 	}
-	if s.Template != "" {
+	if s.HasTemplate() {
 		a.File = inputFile(s)
 	}
 	return a, true
@@ -106,7 +106,7 @@ func inputFile(s *manifest.Surface) string {
 
 func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
 	scope := s.Network().Scope
-	if err := render.CheckNftables(s.Template, scope, rules); err != nil {
+	if err := render.CheckNftables(s.TemplateName(), scope, rules); err != nil {
 		return nil, err
 	}
 	name := strings.NewReplacer(" ", "-", "/", "_").Replace(scope)
@@ -120,7 +120,7 @@ func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {
 }
 
 func sysctl(s *manifest.Surface, data []byte) ([]driver.Want, error) {
-	settings, err := render.Sysctl(s.Template, s.Network().Scope, data)
+	settings, err := render.Sysctl(s.TemplateName(), s.Network().Scope, data)
 	// The file is what plan shows a diff of, and what validate judges.
 	wants := []driver.Want{internalFile(inputFile(s), data)}
 	for _, setting := range settings {

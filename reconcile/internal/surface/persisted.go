@@ -23,7 +23,8 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 	}
 	path := filepath.Join(dir, filepath.Base(s.Out))
 	live, err := driver.ReadFile(ctx, path)
-	if errors.Is(err, durable.ErrNotRegular) && s.Template != "" {
+	generated := s.Persisted().Generate != ""
+	if errors.Is(err, durable.ErrNotRegular) && (s.HasTemplate() || generated) {
 		err = nil // the driver refuses what is there, unless it may be replaced
 	}
 	if err != nil {
@@ -33,7 +34,9 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 	case live.Exists:
 		w.Data, err = readPersisted(in, s, path)
 		w.Basis = release.Hash(w.Data)
-	case s.Template != "":
+	case generated:
+		w.Data, w.Consumes, err = readGenerated(in, s)
+	case s.HasTemplate():
 		w.Data, _, err = in.render(ctx, s)
 	default:
 		err = fmt.Errorf("%s does not exist, and the surface has no template to create it from", s.Out)
@@ -65,6 +68,9 @@ func readPersisted(in *Inputs, s *manifest.Surface, path string) ([]byte, error)
 	data, readErr := durable.ReadFile(path, textLimit)
 	// What the file was made from is no secret, and errors would be unreadable without its words.
 	template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
+	if s.Content != nil {
+		template = []byte(*s.Content)
+	}
 	fromManifest := fmt.Append(nil, s.Out, " image ", s.Persisted().Images)
 	in.System.Hider.Public = append(in.System.Hider.Public, template, fromManifest)
 	budgetErr := in.budget.Spend(len(template), len(data), false, nil)

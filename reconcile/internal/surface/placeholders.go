@@ -16,7 +16,7 @@ import (
 
 // fillPlaceholders renders a plain template. The result is valid until the next render.
 func fillPlaceholders(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering) error {
-	err := render.CheckPlain(in.Release.Manifest, s, s.Template, in.template.Text)
+	err := render.CheckPlain(in.Release.Manifest, s, s.TemplateName(), in.template.Text)
 	if err != nil && !in.Release.IsFirstFormat() {
 		return report.BlameRelease(err)
 	}
@@ -94,7 +94,7 @@ type usage struct {
 	secretAllowed bool
 	private       bool
 	refused       string
-	// unopened is the failure of an encrypted value that the template uses.
+	// unopened says why a value that the template uses is not to be had: it is encrypted, or not generated yet.
 	unopened error
 
 	// beyondASCII is a key whose value has other letters than those of ASCII.
@@ -107,7 +107,7 @@ func (u *usage) options(syntax string, keepUnresolved bool) render.Options {
 
 func (u *usage) lookup(key string) (string, bool) {
 	v, ok := u.values.Lookup(key)
-	if v.Err != nil && u.secretAllowed {
+	if v.Err != nil && (u.secretAllowed || !v.Secret) {
 		_, _, u.unopened = u.values.Use(key)
 	} else if v.Secret && !u.secretAllowed {
 		u.refused = key

@@ -20,7 +20,7 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if err := in.budget.Err(); err != nil {
 		return nil, false, report.BlameRelease(err)
 	}
-	if err := in.readTemplate(s.Template); err != nil {
+	if err := in.readTemplate(s); err != nil {
 		return nil, false, err
 	}
 	source, overridden, err := in.override(s, s.Template)
@@ -30,7 +30,7 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	if !overridden {
 		source = in.template.Text
 	}
-	r := rendering{template: s.Template, overridden: overridden}
+	r := rendering{template: s.TemplateName(), overridden: overridden}
 	if s.Syntax == manifest.Jinja {
 		err = fillJinja(ctx, in, s, source, &r)
 	} else {
@@ -58,13 +58,17 @@ func (in *Inputs) render(ctx context.Context, s *manifest.Surface) (data []byte,
 	return data, private, err
 }
 
-// readTemplate puts a template of the release into in.template.
-func (in *Inputs) readTemplate(name string) (err error) {
-	if in.Swap(name, &in.template) {
+// readTemplate puts a surface's template into in.template.
+func (in *Inputs) readTemplate(s *manifest.Surface) (err error) {
+	if s.Content != nil {
+		in.template = Template{Text: append(in.template.Text[:0], *s.Content...)}
+		return nil
+	}
+	if in.Swap(s.Template, &in.template) {
 		return nil
 	}
 	in.template.Parsed = nil
-	in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+name, textLimit)
+	in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+s.Template, textLimit)
 	if errors.Is(err, fs.ErrPermission) {
 		return err
 	}

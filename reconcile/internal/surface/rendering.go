@@ -49,7 +49,7 @@ func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template 
 	defer remove()
 	src := filepath.Join(in.Release.Dir, s.Template)
 	dst := filepath.Join(dir, "out")
-	if !bytes.Equal(template, in.template.Text) {
+	if s.Content != nil || !bytes.Equal(template, in.template.Text) {
 		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))
 		if err := durable.WriteFile(src, template, 0o600); err != nil {
 			return nil, err

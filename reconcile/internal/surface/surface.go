@@ -73,7 +73,7 @@ func confine(in *Inputs, s *manifest.Surface) error {
 // bySpec gives the targets that the kind's spec names, with the surface's rendered template as their content.
 func bySpec(ctx context.Context, in *Inputs, s *manifest.Surface) (wants []driver.Want, err error) {
 	var w driver.Want
-	if s.Template != "" {
+	if s.HasTemplate() {
 		w.Data, w.Private, err = in.render(ctx, s)
 		if err != nil {
 			return nil, err

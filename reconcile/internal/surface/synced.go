@@ -38,6 +38,9 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 			wants[i].Owner = driver.Service
 		}
 	}
+	if s.Synced().Exclusive {
+		wants = append(wants, driver.Want{Driver: driver.ExclusiveTree, Target: driver.TreeTarget(s)})
+	}
 	return wants, err
 }
 

@@ -42,7 +42,7 @@ func (t *tracker) inputs() (files, trees []string) { return t.inputsWith(t.manag
 func (t *tracker) inputsWith(managed []string) (files, trees []string) {
 	host := t.out.host
 	files = append([]string{host.Etc(config.FileName), host.Etc("state.env"), host.Etc("vars.yaml")}, managed...)
-	trees = []string{host.Etc("overrides"), host.Etc("secrets"), host.Etc("identities")}
+	trees = []string{host.Etc("overrides"), host.Etc("secrets"), host.Etc("generated"), host.Etc("identities")}
 	if t.source != "" {
 		trees = append(trees, t.source)
 	}

@@ -189,7 +189,7 @@ func checkEncoding(text *blocks.File, path, block string, w *driver.Want) error 
 		err = fmt.Errorf("%s %w", path, err)
 		return driver.Final{Err: report.Hint(err, "convert it to UTF-8, or manage the whole file")}
 	}
-	err = fmt.Errorf("%s: %w", w.Surface.Template, err)
+	err = fmt.Errorf("%s: %w", w.Surface.TemplateName(), err)
 	err = driver.Final{Err: report.Hint(err, "save it as UTF-8")}
 	if w.Private {
 		return err

@@ -36,11 +36,16 @@ func (a absent) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 	}
 
 	// This is an undeclared file in an exclusive directory, or a file that a release has dropped from one.
-	if known == nil && recallDirectory(a.Known(filepath.Dir(w.Target))).exclusive {
+	inTree := w.Surface.Synced().Exclusive
+	wasExclusive := recallDirectory(a.Known(filepath.Dir(w.Target))).exclusive
+	if inTree {
+		wasExclusive = a.Known(driver.TreeTarget(w.Surface)) != nil
+	}
+	if known == nil && wasExclusive {
 		// What turns up once the directory is exclusive is drift. It is saved, but does not come back.
 		known = &record.Entry{}
 	}
-	o, err := a.Plan(ctx, w, known, live, txn.State{}, false)
+	o, err := a.Plan(ctx, w, known, live, txn.State{}, inTree)
 	dropped := known != nil && driver.Recorded(known).Exists()
 	if dropped && len(o.Steps) > 0 {
 		for _, action := range known.Actions {

@@ -29,7 +29,7 @@ func (f file) Locate(w *driver.Want) (string, error) {
 	return f.Resolve(w.Target)
 }
 
-// read refuses a link or a directory, unless holdfast made it, or the surface says to replace a link.
+// read refuses a link or a directory, unless holdfast made it, or the surface says to replace it.
 func (f file) read(ctx context.Context, w *driver.Want, known *record.Entry) (txn.State, error) {
 	if state := f.Ahead(w.Target); state != nil {
 		return *state, nil
@@ -42,7 +42,8 @@ func (f file) read(ctx context.Context, w *driver.Want, known *record.Entry) (tx
 		return live, err
 	}
 	other, _ := f.Live(ctx, w.Target)
-	if other.Exists && f.IsOurs(w.Target, known, other) {
+	replaceable := f.IsOurs(w.Target, known, other) || w.Surface.Synced().Exclusive
+	if other.Exists && replaceable {
 		return other, nil
 	}
 	if !driver.IsLink(other) {
@@ -84,12 +85,14 @@ func (f file) Compare(ctx context.Context, w *driver.Want, known *record.Entry) 
 	} else {
 		st := f.PathStep(driver.ContentStep(f.View, w, known, live, wanted))
 		st.Judged = w.Actions == nil
+		generatedAgain := w.Consumes != "" && known != nil
+		st.Drift = st.Drift || generatedAgain
 		o.Steps = []*driver.Step{st}
 		if err := f.check(st, w); err != nil {
 			return o, err
 		}
 		if live.Exists && !driver.IsFile(live) {
-			if err := f.Replace(ctx, &o, known, false); err != nil {
+			if err := f.Replace(ctx, &o, known, w.Surface.Synced().Exclusive); err != nil {
 				return o, err
 			}
 		}

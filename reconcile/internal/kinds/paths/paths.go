@@ -26,3 +26,6 @@ func NewNodes(v driver.View) driver.Driver { return nodes{node.New(v)} }
 
 // NewParents returns the driver of the directories that holdfast makes only to hold files.
 func NewParents(v driver.View) driver.Driver { return parents{View: v} }
+
+// NewExclusiveTree returns the driver that clears a copied directory of all that the release does not have.
+func NewExclusiveTree(v driver.View) driver.Driver { return newExclusiveTree(v) }
