@@ -109,6 +109,7 @@ lint: $(LINTER) ## gofmt, go vet, the macOS build, golangci-lint and shellcheck
 	$(AS_BUILT) go vet ./...
 	$(AS_BUILT) go vet -tags faults,integration,manual ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(STATIC) -o /dev/null ./supervisor
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(STATIC) ./internal/testkit
 	$(AS_BUILT) $(LINTER) run --allow-parallel-runners
 	shellcheck $(SCRIPTS)
 

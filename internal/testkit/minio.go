@@ -3,7 +3,6 @@ package testkit
 import (
 	"net/http"
 	"os/exec"
-	"syscall"
 	"testing"
 )
 
@@ -30,12 +29,7 @@ func Minio(t testing.TB) string {
 		"MINIO_UPDATE=off",
 		"MINIO_CI_CD=1",
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	Check(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
+	startServer(t, cmd)
 	url := "http://" + address
 	Eventually(t, "MinIO to start", func() bool {
 		resp, err := http.Get(url + "/minio/health/cluster")

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -44,12 +43,7 @@ func Nginx(t testing.TB, upstream, chain, key string) string {
 	WriteTree(t, dir, map[string]string{"nginx.conf": config, "tls.pem": chain, "tls.key": key})
 	log := filepath.Join(dir, "error.log")
 	cmd := exec.Command(filepath.Join(dir, "usr/sbin/nginx"), "-p", dir, "-c", "nginx.conf", "-e", log)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	Check(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
+	startServer(t, cmd)
 	Eventually(t, "nginx to start", func() bool {
 		if logged, _ := os.ReadFile(log); strings.Contains(string(logged), "[emerg]") {
 			t.Fatalf("nginx: %s", logged)
