@@ -16,7 +16,7 @@ var fromAnsible = map[string]foreign{
 	"content":       {"kind", "put the text in a file of the release, and name that as template"},
 	"state":         {"kind", stateAdvice},
 	"enabled":       {"kind", "to enable a service and start it, write enable_unit: NAME"},
-	"name":          {"id", "what names it is called id"},
+	"name":          {"id", nameAdvice},
 	"backup":        {"kind", "leave it out: holdfast always saves the bytes that it replaces"},
 	"force":         {"kind", "for a file that is written only if it is missing, use the kind persist_rendered"},
 	"become":        {"kind", "leave it out: holdfast runs as root; to give a file away, use owner and group"},
@@ -44,7 +44,8 @@ var fromAnsible = map[string]foreign{
 }
 
 const (
-	srcAdvice = "the release's file is called template, or source in a sync_verified surface; " +
+	nameAdvice = "a surface or a check is named by its id; a package surface lists its names under packages"
+	srcAdvice  = "the release's file is called template, or source in a sync_verified surface; " +
 		"a link's is called target"
 	stateAdvice = "a surface has no state, since its kind says what must be there; " +
 		"for a service, use enable_unit or restart_unit"
