@@ -74,15 +74,17 @@ func parseLabels(list []string) (map[string]string, error) {
 func invitationCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: "List the invitations that can still be used", Args: cobra.NoArgs}
 	onFleet(list, listInvitations)
-	revoke := &cobra.Command{
-		Use:   "revoke ID",
-		Short: "Revoke an invitation; hosts that have used it stay enrolled",
-		Args:  cobra.ExactArgs(1),
-	}
-	onFleet(revoke, func(s session, args []string) error {
-		return s.change(http.MethodDelete, []string{"invitations", args[0]}, nil, "revoked invitation "+args[0])
-	})
+	revoke := revokeCommand("invitation", "ID", "Revoke an invitation; hosts that have used it stay enrolled")
 	return parent("invitation", "List and revoke invitations", list, revoke)
+}
+
+// revokeCommand returns the command that revokes one invitation or one token.
+func revokeCommand(noun, argument, short string) *cobra.Command {
+	cmd := &cobra.Command{Use: "revoke " + argument, Short: short, Args: cobra.ExactArgs(1)}
+	onFleet(cmd, func(s session, args []string) error {
+		return s.change(http.MethodDelete, []string{noun + "s", args[0]}, nil, "revoked "+noun+" "+args[0])
+	})
+	return cmd
 }
 
 func listInvitations(s session, _ []string) error {
@@ -105,14 +107,7 @@ func labelText(labels map[string]string) string { return strings.Join(store.Labe
 func tokenCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: "List the tokens", Args: cobra.NoArgs}
 	onFleet(list, listTokens)
-	revoke := &cobra.Command{
-		Use:   "revoke NAME",
-		Short: "Revoke a token, and end the logins that were made with it",
-		Args:  cobra.ExactArgs(1),
-	}
-	onFleet(revoke, func(s session, args []string) error {
-		return s.change(http.MethodDelete, []string{"tokens", args[0]}, nil, "revoked token "+args[0])
-	})
+	revoke := revokeCommand("token", "NAME", "Revoke a token, and end the logins that were made with it")
 	return parent("token", "Create, list and revoke tokens", createTokenCommand(), list, revoke)
 }
 

@@ -60,14 +60,22 @@ func TestARolloutGoesOnAcrossAnUpgradeOfTheServer(t *testing.T) {
 	}
 }
 
-func TestTheEarlierProgramTakesAgainWhatANewOneHasPutOff(t *testing.T) {
-	t.Parallel()
+// earlierHostAndNewProgram returns a stopped host that has the earlier program,
+// and a site that has built 2.tar.gz with today's.
+func earlierHostAndNewProgram(t *testing.T) (*site, *host) {
 	s := newSite(t)
 	s.publishGated("1")
 	v := s.serve()
 	h := v.earlierHost("a")
 	h.stop()
-	s.must("holdfast", "release", "build", "source", "--version", "2", "--key", "release.key", "--program", testkit.Build(t, "holdfast/supervisor"))
+	program := testkit.Build(t, "holdfast/supervisor")
+	s.must("holdfast", "release", "build", "source", "--version", "2", "--key", "release.key", "--program", program)
+	return s, h
+}
+
+func TestTheEarlierProgramTakesAgainWhatANewOneHasPutOff(t *testing.T) {
+	t.Parallel()
+	s, h := earlierHostAndNewProgram(t)
 	s.release("publish", "2.tar.gz", "--waves", "1,100%")
 	h.takes("2")
 	s.fleet("halt", "2")
@@ -78,12 +86,7 @@ func TestTheEarlierProgramTakesAgainWhatANewOneHasPutOff(t *testing.T) {
 
 func TestAReleaseThatTheEarlierProgramTookAsksToo(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.publishGated("1")
-	v := s.serve()
-	h := v.earlierHost("a")
-	h.stop()
-	s.must("holdfast", "release", "build", "source", "--version", "2", "--key", "release.key", "--program", testkit.Build(t, "holdfast/supervisor"))
+	s, h := earlierHostAndNewProgram(t)
 	s.release("publish", "2.tar.gz")
 	update := s.command("holdfast", "update", "--root", h.root)
 	update.Path = testkit.FirstFleet(t, "holdfast")

@@ -241,11 +241,7 @@ func TestPermissionThatIsLostDuringALongPrepareStopsTheChange(t *testing.T) {
 
 func TestARevocationIsReadJustBeforeTheChange(t *testing.T) {
 	t.Parallel()
-	v, hosts := gatedSite(t, "a")
-	h := hosts[0]
-	h.stop()
-	v.publishGated("2")
-	h.holdfast("update")
+	v, h := stoppedHostWithRelease2(t)
 	v.release("revoke", "2")
 	h.refuses(h.command("holdfast", "converge", "--root", h.root), 1, "its release was revoked")
 	h.boot().putsOff("its release was revoked")
@@ -301,13 +297,19 @@ func TestEveryTryAsksForPermission(t *testing.T) {
 	h.boot().runs("3", "3")
 }
 
-func TestARollbackDoesNotApplyAReleaseThatWasOvertaken(t *testing.T) {
-	t.Parallel()
+// stoppedHostWithRelease2 returns a host that has taken release 2, and has not applied it.
+func stoppedHostWithRelease2(t *testing.T) (*server, *host) {
 	v, hosts := gatedSite(t, "a")
 	h := hosts[0]
 	h.stop()
 	v.publishGated("2")
 	h.holdfast("update")
+	return v, h
+}
+
+func TestARollbackDoesNotApplyAReleaseThatWasOvertaken(t *testing.T) {
+	t.Parallel()
+	v, h := stoppedHostWithRelease2(t)
 	v.publishGated("3")
 	h.holdfast("update")
 	h.holdfast("converge")
@@ -337,11 +339,7 @@ func TestAReleaseThatIsDeliveredByHandNeverAsks(t *testing.T) {
 
 func TestANewProgramDoesNotCarryAReleaseThatWaits(t *testing.T) {
 	t.Parallel()
-	v, hosts := gatedSite(t, "a")
-	h := hosts[0]
-	h.stop()
-	v.publishGated("2")
-	h.holdfast("update")
+	v, h := stoppedHostWithRelease2(t)
 	v.release("rollout", "2", "0")
 	h.holdfast("deliver", "--program", testkit.Build(t, "holdfast/supervisor"), "--version", "new-program")
 	h.boot().runs("new-program", "1")
