@@ -46,7 +46,7 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 		return s, errShutdown
 	}
 	upgrading := v.Release != nil && !v.Repairing() && !rollingBack
-	if upgrading && sup.Failed != nil && sup.Failed(v.Installed.Release) {
+	if upgrading && among(sup.Standing.Failed, v.Installed.Release) {
 		// A rollback would mend what the failed release broke, so the one that comes instead must mend it too.
 		broke := func(id string) bool { return !slices.Contains(v.Installed.Baseline.Failing, id) }
 		s.failing = slices.DeleteFunc(s.failing, broke)

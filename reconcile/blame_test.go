@@ -148,7 +148,7 @@ func TestAFailedReleaseExcusesNoneOfTheChecksThatItBroke(t *testing.T) {
 	testkit.WriteTree(t, flags, map[string]string{"new": ""})
 
 	o := reconcile.Options{Root: root, Release: oneFile(t, "3", "", checks)}
-	o.Supervisor.Failed = func(dir string) bool { return dir == failed }
+	o.Supervisor.Standing.Failed = []string{failed}
 	_, err := reconcile.Apply(t.Context(), o)
 	testkit.WantError(t, err, "check new")
 

@@ -32,6 +32,18 @@ func Inspect(o Options) (Installation, error) {
 // DropDownloads deletes the downloads that no release needs which has run here and is still on the disk.
 // A converge that stands does that too, but one that fails keeps its own for the next try.
 func DropDownloads(ctx context.Context, o Options) error {
+	return unlessBusy(ctx, o, func(s *session) error {
+		installed, err := record.Read(s.sys)
+		if err != nil || installed.Damaged {
+			return err
+		}
+		surface.PruneCache(s.sys.Host, installed.History.Only(durable.Exists).Downloads())
+		return nil
+	})
+}
+
+// unlessBusy calls tidy under the converge lock. It does nothing while a converge is under way.
+func unlessBusy(ctx context.Context, o Options, tidy func(*session) error) error {
 	s, err := open(o)
 	if err != nil {
 		return err
@@ -42,13 +54,8 @@ func DropDownloads(ctx context.Context, o Options) error {
 	cancel()
 	unlock, busy := durable.Lock(once, s.sys.Host.Run("converge.lock"))
 	if busy != nil {
-		return nil //nolint:nilerr // the converge that is under way may need them
+		return nil //nolint:nilerr // that converge may need what would be tidied away
 	}
 	defer unlock()
-	installed, err := record.Read(s.sys)
-	if err != nil || installed.Damaged {
-		return err
-	}
-	surface.PruneCache(s.sys.Host, installed.History.Only(durable.Exists).Downloads())
-	return nil
+	return tidy(s)
 }

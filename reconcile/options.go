@@ -44,9 +44,9 @@ type Options struct {
 	Reachable func(context.Context) error
 	// Deprecated: set Supervisor.Reached.
 	Reached func() bool
-	// Deprecated: set Supervisor.Newer.
+	// Deprecated: set Supervisor.Standing.
 	Newer func(dir string) bool
-	// Deprecated: set Supervisor.Trial.
+	// Deprecated: set Supervisor.Standing.
 	Trial func() (underWay bool, last string)
 	// Passed reports whether the release in dir has come through its trial.
 	//

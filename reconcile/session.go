@@ -22,7 +22,6 @@ type session struct {
 }
 
 func open(o Options) (*session, error) {
-	sup := o.supervisor()
 	host, err := layout.New(o.Root)
 	sys := system.New(host, o.NoActions)
 	request := plan.Request{
@@ -31,7 +30,7 @@ func open(o Options) (*session, error) {
 		Checkout: o.Checkout,
 		From:     o.From,
 		Edits:    values.Edits{State: o.Set, Secrets: o.SetSecrets, Site: o.Site},
-		Trials:   driver.Trials{Newer: sup.Newer, Trial: sup.Trial, Restore: o.RestoreData},
+		Trials:   o.trials(),
 	}
 	return &session{sys: sys, past: &plan.Progress{}, request: request}, err
 }

@@ -5,6 +5,8 @@ import "context"
 // Supervisor is all that a supervisor tells the engine, and all that the engine may ask of it.
 // Each member may be left out. With the zero value, a release stands once it is committed.
 type Supervisor struct {
+	// Standing must still hold when Apply has waited its turn. Proceed is the place to make sure of that.
+	Standing Standing
 	// Refuse is the Fingerprint of a change that failed. If the same change is
 	// planned again, Apply returns ErrRepeat and does not try it.
 	Refuse string
@@ -21,15 +23,6 @@ type Supervisor struct {
 	// Reached, if set, reports whether that first call of Reachable met an answer,
 	// and did not pass only because there was nothing to lose.
 	Reached func() bool
-	// Newer reports whether the release in dir came to the host after Options.Release
-	// did, so that a converge from there is a rollback. If it is nil, none did.
-	Newer func(dir string) bool
-	// Failed, if set, reports whether the release in dir has failed its trial, and the host has another
-	// to roll back to. The checks that it broke are then not excused for the release that replaces it.
-	Failed func(dir string) bool
-	// Trial reports whether the release is on trial now, and gives a text that changes
-	// each time that a release comes through one. It is nil if there are no trials.
-	Trial func() (underWay bool, last string)
 	// Watch is called with Result.Paths before a prepare that a rollback has put off is tried again. Meanwhile
 	// another goroutine asks due whether something has called for a converge since, to which the prepare gives way.
 	Watch func(paths []string) (due func() bool)
@@ -49,12 +42,6 @@ func (o Options) supervisor() Supervisor {
 	}
 	if s.Reached == nil {
 		s.Reached = o.Reached
-	}
-	if s.Newer == nil {
-		s.Newer = o.Newer
-	}
-	if s.Trial == nil {
-		s.Trial = o.Trial
 	}
 	return s
 }

@@ -65,8 +65,9 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 	}
 	o, findings, err := a.options(v)
 	// While this command waits for its turn, a later version may converge, and retire this one.
+	standsAsTold := o.Supervisor.Proceed
 	o.Supervisor.Proceed = func() error {
-		if a.selectedVersion().Name != v.Name {
+		if a.selectedVersion().Name != v.Name || standsAsTold() != nil {
 			return errReselect
 		}
 		return nil

@@ -1,12 +1,15 @@
 package versions
 
-// AwaitsRollback reports whether the release in dir is that of a failed version,
-// and a rollback would replace it with another.
-func (st State) AwaitsRollback(dir string) bool {
-	v, here := st.owning(dir)
-	if !here || !st.HasFailed(v.Name) {
-		return false
+// ReleasesAwaitingRollback returns the releases of the failed versions that a rollback would replace with another.
+func (st State) ReleasesAwaitingRollback() (dirs []string) {
+	for _, v := range st.All() {
+		if !st.HasFailed(v.Name) {
+			continue
+		}
+		back, found := st.WayBack(v.Name)
+		if found && st.CanServe(back) && v.Release() != "" {
+			dirs = append(dirs, v.Release())
+		}
 	}
-	back, found := st.WayBack(v.Name)
-	return found && back.Release() != "" && st.CanServe(back)
+	return dirs
 }

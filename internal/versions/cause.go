@@ -36,14 +36,51 @@ func (st State) Cause(name string) Cause {
 	if !st.HasFailed(name) {
 		return ""
 	}
-	if cause, recorded := st.causes[name]; recorded {
-		return cause
+	if recorded, ok := st.causes[name]; ok {
+		return recorded.cause
 	}
-	return impliedCause(st.Failed[name])
+	return ImpliedCause(st.Failed[name])
 }
 
-// impliedCause decodes a marker whose writer recorded no cause.
-func impliedCause(reason string) Cause {
+// recordedCause is what a program that knows causes has noted of a failure.
+type recordedCause struct {
+	cause Cause
+	// after is the arrival of the last version that came before the failed one.
+	after int64
+}
+
+// FailureIsPast reports whether a version that came after name has passed its trial.
+func (st State) FailureIsPast(name string) bool {
+	good, here := st.Find(st.KnownGood)
+	if !here || good.Name == name {
+		return false
+	}
+	if arrival := st.ArrivalOf(name); arrival > 0 {
+		return good.Arrival > arrival
+	}
+	// A version that is gone and has no record was retired, which takes a later one that has passed.
+	return good.Arrival > st.causes[name].after
+}
+
+// ArrivalOf returns the arrival of a version, damaged or not. It is 0 if the version is not here.
+func (st State) ArrivalOf(name string) int64 {
+	st.Versions = st.All()
+	v, _ := st.Find(name)
+	return v.Arrival
+}
+
+// arrivalBefore returns the highest arrival that is not later than name, which may never have arrived.
+func (st State) arrivalBefore(name string) int64 {
+	if arrival := st.ArrivalOf(name); arrival > 0 {
+		return arrival - 1
+	}
+	// The number of a failed version may be given out again, once that version is retired.
+	newest, _ := st.newestSound()
+	return max(newest.Arrival, st.ArrivalOf(st.KnownGood))
+}
+
+// ImpliedCause decodes the reason of a failure whose writer recorded no cause.
+func ImpliedCause(reason string) Cause {
 	switch {
 	case reason == CrashedReason:
 		return Crashed
@@ -64,18 +101,21 @@ func reasonSum(reason string) string {
 }
 
 // writeCause records the cause of a failure, before the reason itself is written.
-func (s Store) writeCause(name string, cause Cause, reason string) {
+func (s Store) writeCause(st State, name string, cause Cause, reason string) {
 	// Nothing may hold up a rollback, and a failure with no cause is still understood.
-	_ = s.write(causeFile(name), string(cause)+" "+reasonSum(asReason(reason)))
+	_ = s.write(causeFile(name), fmt.Sprintf("%s %s %d", cause, reasonSum(asReason(reason)), st.arrivalBefore(name)))
 }
 
 // readCauses returns the recorded causes that belong to these failures.
-func (s Store) readCauses(failed map[string]string) map[string]Cause {
-	causes := map[string]Cause{}
+func (s Store) readCauses(failed map[string]string) map[string]recordedCause {
+	causes := map[string]recordedCause{}
 	for name, reason := range failed {
-		cause, sum, _ := strings.Cut(readLine(s.host.State(causeFile(name))), " ")
+		var recorded recordedCause
+		var sum string
+		line := readLine(s.host.State(causeFile(name)))
+		_, _ = fmt.Sscan(line, &recorded.cause, &sum, &recorded.after) // a garbled line has the wrong sum
 		if sum == reasonSum(reason) {
-			causes[name] = Cause(cause)
+			causes[name] = recorded
 		}
 	}
 	return causes

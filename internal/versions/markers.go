@@ -40,7 +40,7 @@ const (
 	bootsFile    = "trial-boots"  // "V/ARRIVAL BOOT REBOOTS"
 	outageFile   = "lost-feed"    // "V STAGE BOOT"
 	failedDir    = "failed"
-	causesDir    = "failure-causes" // "CAUSE SUM" for each version in failedDir
+	causesDir    = "failure-causes" // "CAUSE SUM AFTER" for each version in failedDir
 
 	previousUnprovenFile = "previous-unproven" // "V ARRIVAL"
 	tooOldFile           = "too-old-for-data"  // "V V ..."

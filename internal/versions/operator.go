@@ -24,7 +24,7 @@ func (s Store) Revoke(ctx context.Context, names []string, cause Cause, reason s
 			if st.HasFailed(name) {
 				continue
 			}
-			s.writeCause(name, cause, reason)
+			s.writeCause(st, name, cause, reason)
 			if err := s.writeUrgent(failedFile(name), asReason(reason)); err != nil {
 				return err
 			}

@@ -45,6 +45,17 @@ func (st State) ReleasePassed(dir string) bool {
 	return !here || slices.Contains([]string{st.KnownGood, st.PreviousGood, st.onceUnproven}, v.Name)
 }
 
+// ReleasesAfter returns the releases of the versions that arrived after name.
+func (st State) ReleasesAfter(name string) (dirs []string) {
+	self, here := st.Find(name)
+	for _, v := range st.All() {
+		if here && newestFirst(v, self) < 0 && v.Release() != "" {
+			dirs = append(dirs, v.Release())
+		}
+	}
+	return dirs
+}
+
 // ReleaseNewer reports whether the release in dir arrived after the version than.
 func (st State) ReleaseNewer(dir string, than Version) bool {
 	v, here := st.owning(dir)

@@ -63,7 +63,7 @@ type State struct {
 	PausedUntil time.Time
 
 	// causes holds those causes of failures that are recorded.
-	causes          map[string]Cause
+	causes          map[string]recordedCause
 	failing, reason string // from reasonFile
 	// onceUnproven is Unproven even if that version has been given a new trial since.
 	onceUnproven string

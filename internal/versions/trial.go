@@ -98,7 +98,7 @@ func (s Store) Fail(ctx context.Context, name string, cause Cause, reason string
 		}
 		s.suspectOutage(name, cause)
 		if !st.HasFailed(name) {
-			s.writeCause(name, cause, reason)
+			s.writeCause(st, name, cause, reason)
 		}
 		if err := s.exhaust(st, name, reason); err != nil {
 			return err

@@ -146,7 +146,7 @@ func TestFail(t *testing.T) {
 	must(t, s.Fail(t.Context(), "B", Faulty, "two\nlines \x1b[2J"))
 	wantMarkers(t, s, files{
 		goodFile: "A", startedFile: "B\n", countFile: "3\n", reasonFile: "B two lines \\x1b[2J\n",
-		causeFile("B"): "faulty 1662e8c4\n",
+		causeFile("B"): "faulty 1662e8c4 1\n",
 	})
 
 	s = newStore(t, "B", nil)

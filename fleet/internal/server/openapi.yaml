@@ -198,7 +198,7 @@ components:
         failed:
           type: array
           maxItems: 20
-          items: {type: object, properties: {version: {type: string}, reason: {type: string}, past: {type: boolean}}}
+          items: {type: object, properties: {version: {type: string}, reason: {type: string}, cause: {type: string}, past: {type: boolean}}}
         feed: {type: object, properties: {serial: {type: integer}, waiting: {type: string}, why: {type: string}, stuck: {type: boolean}}}
         findings:
           type: array

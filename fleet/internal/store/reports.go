@@ -13,7 +13,6 @@ import (
 	"holdfast/fleet/internal/waves"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed/fleet"
-	"holdfast/internal/versions"
 )
 
 const (
@@ -202,7 +201,7 @@ var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written"}
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Status) (note string, trouble bool) {
 	failed := slices.IndexFunc(s.Failed, func(f fleet.Failure) bool {
-		return !f.Past && f.Reason != versions.RevokedReason
+		return !f.Past && !f.Revoked()
 	})
 	finding := slices.IndexFunc(s.Findings, func(f report.Finding) bool {
 		return f.Severity == report.Error || slices.Contains(troubleCodes, f.Code)

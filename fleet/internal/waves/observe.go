@@ -7,7 +7,6 @@ import (
 
 	"holdfast/internal/feed"
 	"holdfast/internal/feed/fleet"
-	"holdfast/internal/versions"
 )
 
 // heldUpStates are those in which a trial is held up by the host, and says nothing about the
@@ -21,8 +20,8 @@ func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
 	if p.Stage == Failed || r.Ended != nil {
 		return
 	}
-	reason, failed := failure(version, h.Report)
-	if failed && reason == versions.RevokedReason {
+	fault, failed := failure(version, h.Report)
+	if failed && fault.Revoked() {
 		return // the host has read the index before this server has
 	}
 	runs := h.Version == version
@@ -30,7 +29,7 @@ func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
 	failing := runs && h.State == fleet.StateFailed
 	switch {
 	case failed:
-		r.fail(p, reason, now)
+		r.fail(p, fault.Reason, now)
 	case p.Stage == Passed:
 		r.observePassed(version, p, h, now)
 	case failing && (h.OnTrial || hasPlace):
@@ -101,14 +100,14 @@ func waitsForWindow(version string, h Host) bool {
 }
 
 // failure returns why the host failed a version, or rolled back from it.
-func failure(version string, r *fleet.Report) (reason string, failed bool) {
+func failure(version string, r *fleet.Report) (_ fleet.Failure, failed bool) {
 	if i := slices.IndexFunc(r.Failed, func(f fleet.Failure) bool { return f.Version == version }); i >= 0 {
-		return r.Failed[i].Reason, true
+		return r.Failed[i], true
 	}
 	// An operator who pins an older version leaves no mark of failure, only an event.
 	i := slices.IndexFunc(r.Events, func(e fleet.Event) bool { return e.Kind == "rollback" && e.Version == version })
 	if i >= 0 && r.Version != version {
-		return r.Events[i].Message, true
+		return fleet.Failure{Version: version, Reason: r.Events[i].Message}, true
 	}
-	return "", false
+	return fleet.Failure{}, false
 }

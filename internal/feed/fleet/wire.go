@@ -134,14 +134,6 @@ type Status struct {
 	Held        bool `json:"held,omitempty"`
 }
 
-// Failure is a version that a host has marked failed.
-type Failure struct {
-	Version string `json:"version"`
-	Reason  string `json:"reason"`
-	// Past is set once a later version has passed its trial.
-	Past bool `json:"past,omitempty"`
-}
-
 // Feed is the outcome of the host's last poll.
 type Feed struct {
 	// Serial is that of the index which it read.
@@ -225,7 +217,7 @@ func (r *Report) Clip() {
 	names(&r.Host, &r.Machine, &r.Boot, &r.Version, &r.Selected, &r.State, &r.Program, &r.Feed.Waiting, &r.Feed.Why)
 	messages(&r.Reason, &r.Unhealthy, &r.Recipient)
 	for i := range r.Failed {
-		names(&r.Failed[i].Version)
+		names(&r.Failed[i].Version, (*string)(&r.Failed[i].Cause))
 		messages(&r.Failed[i].Reason)
 	}
 	for i := range r.Findings {

@@ -9,10 +9,13 @@ import (
 )
 
 // Trials tells drivers how releases stand to each other, and what data to restore.
-// The fields are as in reconcile.Options.
 type Trials struct {
-	Newer   func(dir string) bool
-	Trial   func() (underWay bool, last string)
+	// OnTrial and LastTrial are as in reconcile.Standing.
+	OnTrial   bool
+	LastTrial string
+	// Newer reports whether the release in dir came after the one that is planned. It is nil if none did.
+	Newer func(dir string) bool
+	// Restore is reconcile.Options.RestoreData.
 	Restore map[string]int
 	// FallingBack is set if the restore is not a person's, and ends the probation of the data.
 	FallingBack bool

@@ -82,6 +82,8 @@ type file struct {
 	Running   string               `json:"running"`
 	Noted     map[string]time.Time `json:"noted"`
 	Rollbacks int                  `json:"rollbacks"`
+	// Tries says of each failure in Noted which try of its version it was.
+	Tries map[string]try `json:"tries,omitempty"`
 	// Open is the rollback whose converge has yet to end. Until then, or until OpenUntil, it and later events
 	// are not sent.
 	Open      int64     `json:"open,omitempty"`

@@ -23,44 +23,72 @@ func Observe(host layout.Layout, running string, st versions.State) (rollbacks i
 	}
 	err = update(host, func(f *file) bool {
 		before := f.Rollbacks
-		noted := f.addFailures(host, running, st)
+		noted, tries := f.addFailures(host, running, st)
 		// A version that is gone was put off, and had changed nothing.
 		left := f.Running != running && f.Running != "" && durable.Exists(host.Versions(f.Running))
 		if st.Pin == running && f.Rollbacks == before && left {
 			f.addRollback(versions.Failure{Version: f.Running, Reason: "an operator pinned " + running}, running)
 		}
-		changed := f.Running != running || !maps.EqualFunc(f.Noted, noted, time.Time.Equal)
+		sameFailures := maps.EqualFunc(f.Noted, noted, time.Time.Equal) && maps.Equal(f.Tries, tries)
+		changed := f.Running != running || !sameFailures
 		f.Running = running
 		f.Noted = noted
+		f.Tries = tries
 		rollbacks = f.Rollbacks
 		return changed
 	})
 	return rollbacks, err
 }
 
+// try tells one failure of a version from the next. Each retry gives a version a new arrival.
+type try struct {
+	Arrival int64  `json:"arrival"`
+	Reason  string `json:"reason"`
+}
+
+// has reports whether the history has a failure already. gone is set if its version is not on the disk.
+func (f *file) has(failure versions.Failure, now try, gone bool) bool {
+	noted, ok := f.Noted[failure.Version]
+	if !ok {
+		return false
+	}
+	was := f.Tries[failure.Version]
+	sameTry := was == now && now.Arrival > 0
+	retired := gone && was.Reason == now.Reason
+	// A copy of the markers has other times. But only the time shows that the marker is the same
+	// if an older program has noted it, or if the failed version has been delivered once more.
+	return sameTry || retired || noted.Equal(failure.Time)
+}
+
 // addFailures adds an event for each failure that is new, and returns the failures that the history now has.
-func (f *file) addFailures(host layout.Layout, running string, st versions.State) map[string]time.Time {
-	noted := map[string]time.Time{}
+func (f *file) addFailures(
+	host layout.Layout, running string, st versions.State,
+) (noted map[string]time.Time, tries map[string]try) {
+	noted = map[string]time.Time{}
+	tries = map[string]try{}
 	for _, failure := range versions.On(host).Failures(st) {
 		name := failure.Version
-		if seen, ok := f.Noted[name]; ok && seen.Equal(failure.Time) {
-			noted[name] = failure.Time
-			continue
-		}
-		if name == running {
+		now := try{Arrival: st.ArrivalOf(name), Reason: failure.Reason}
+		_, err := os.Lstat(host.Versions(name))
+		gone := err != nil
+		seen := f.has(failure, now, gone)
+		if !seen && name == running {
 			continue // the rollback has yet to happen
 		}
 		noted[name] = failure.Time
+		tries[name] = now
+		if seen {
+			continue
+		}
 		// A version that was refused or revoked is a rollback only if it was running.
-		_, err := os.Lstat(host.Versions(name))
-		refusedOrRevoked := err != nil || st.Cause(name) == versions.Revoked
+		refusedOrRevoked := gone || st.Cause(name) == versions.Revoked
 		if refusedOrRevoked && name != f.Running {
 			f.add(Event{Time: failure.Time, Kind: Failure, Version: name, Message: failure.Reason})
 		} else {
 			f.addRollback(failure, running)
 		}
 	}
-	return noted
+	return noted, tries
 }
 
 // addRollback adds a rollback's event, and holds it back until CloseRollback.

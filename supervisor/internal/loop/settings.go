@@ -67,17 +67,21 @@ func readLastGood(host layout.Layout) (cfg config.Config, ok bool) {
 }
 
 // EngineOptions says what a host converges to while v, which may be the zero version, runs.
+// If the versions change while a converge waits for its turn, it ends with versions.ErrNotSelected.
 func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) reconcile.Options {
 	store := versions.On(host)
 	o := reconcile.Options{Root: host.Root, Release: v.Release()}
-	if bridge, pending := store.Read().Bridge(v.Name); pending {
+	st := store.Read()
+	if bridge, pending := st.Bridge(v.Name); pending {
 		o.Release = bridge.Release()
 	}
-	o.Supervisor.Newer = func(dir string) bool { return store.Read().ReleaseNewer(dir, v) }
-	o.Supervisor.Failed = func(dir string) bool { return store.Read().AwaitsRollback(dir) }
-	o.Supervisor.Trial = func() (bool, string) {
-		underWay := v.Name != "" && !store.Read().TrialOver(v.Name)
-		return underWay, store.LastTrial()
+	told := standingOf(store, st, v)
+	o.Supervisor.Standing = told
+	o.Supervisor.Proceed = func() error {
+		if !told.Equal(standingOf(store, store.Read(), v)) {
+			return versions.ErrNotSelected
+		}
+		return nil
 	}
 	if cfg.Checkout != "" {
 		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
@@ -86,4 +90,14 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		o.Release = o.Checkout
 	}
 	return o
+}
+
+// standingOf says how v stands among the versions of st.
+func standingOf(store versions.Store, st versions.State, v versions.Version) reconcile.Standing {
+	return reconcile.Standing{
+		OnTrial:   v.Name != "" && !st.TrialOver(v.Name),
+		LastTrial: store.LastTrial(),
+		Newer:     st.ReleasesAfter(v.Name),
+		Failed:    st.ReleasesAwaitingRollback(),
+	}
 }

@@ -1,9 +1,7 @@
 package uplink
 
 import (
-	"os"
 	"slices"
-	"time"
 
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
@@ -75,14 +73,13 @@ func (v View) standing(host layout.Layout) fleet.Status {
 
 // failures returns the failed versions, newest first.
 func (v View) failures(host layout.Layout) (list []fleet.Failure) {
-	var goodArrived time.Time
-	if good, ok := v.Markers.Find(v.Markers.KnownGood); ok {
-		if info, err := os.Stat(good.Dir); err == nil {
-			goodArrived = info.ModTime()
-		}
-	}
 	for _, f := range slices.Backward(versions.On(host).Failures(v.Markers)) {
-		list = append(list, fleet.Failure{Version: f.Version, Reason: f.Reason, Past: f.Time.Before(goodArrived)})
+		list = append(list, fleet.Failure{
+			Version: f.Version,
+			Reason:  f.Reason,
+			Cause:   v.Markers.Cause(f.Version),
+			Past:    v.Markers.FailureIsPast(f.Version),
+		})
 	}
 	return list
 }

@@ -135,10 +135,9 @@ func (d *data) decide(job *dataJob) ([]*driver.Step, error) {
 // choose settles what is to happen to the data, and who uses it.
 func (d *data) choose(job *dataJob) (err error) {
 	job.at.Installed = d.view.Release() != nil && d.view.Repairing()
-	if trial := d.view.Trials().Trial; trial != nil {
-		job.at.OnTrial, job.at.LastTrial = trial()
-		job.at.Later = job.at.OnTrial && !d.view.RollingBack()
-	}
+	job.at.OnTrial = d.view.Trials().OnTrial
+	job.at.LastTrial = d.view.Trials().LastTrial
+	job.at.Later = job.at.OnTrial && !d.view.RollingBack()
 	held := job.data
 	number, asked := d.askedToRestore(held)
 	job.from, _ = held.Snapshot()
