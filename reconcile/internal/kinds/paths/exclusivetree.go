@@ -129,7 +129,7 @@ func (t *treeSearch) search(ctx context.Context, dir string) error {
 
 // searchOrRemove removes a directory as a whole if nothing in it has to stay.
 func (t *treeSearch) searchOrRemove(ctx context.Context, dir string) error {
-	if t.own[dir] || t.dirs.ClaimedBy(dir) == t.surface.ID {
+	if t.isOwn(dir) {
 		return t.search(ctx, dir)
 	}
 	if !t.mayGo(dir) { // what another surface declares as a directory is that one's to fill
@@ -164,13 +164,21 @@ func (t *treeSearch) leadsToDeclared(link string) bool {
 	if t.dirs.Known(link) != nil {
 		return false
 	}
-	below := strings.TrimPrefix(link, t.root+"/")
-	rel := t.dirs.Release()
-	if info, err := os.Stat(filepath.Join(rel.Dir, t.surface.Synced().Source, below)); err == nil && info.IsDir() {
-		return true
-	}
-	return rel.Manifest.ManagesInside(t.surface.Out+below, t.surface)
+	out := t.surface.Out + t.below(link)
+	return t.isDirOfRelease(link) || t.dirs.Release().Manifest.ManagesInside(out, t.surface)
 }
+
+// isOwn reports whether a directory is one that the surface copies, with files or empty.
+func (t *treeSearch) isOwn(dir string) bool {
+	return t.own[dir] || (t.dirs.ClaimedBy(dir) == t.surface.ID && t.isDirOfRelease(dir))
+}
+
+func (t *treeSearch) isDirOfRelease(path string) bool {
+	info, err := os.Lstat(filepath.Join(t.dirs.Release().Dir, t.surface.Synced().Source, t.below(path)))
+	return err == nil && info.IsDir()
+}
+
+func (t *treeSearch) below(path string) string { return strings.TrimPrefix(path, t.root+"/") }
 
 // keepOriginalsAway claims the paths whose originals would otherwise come back, as those of dropped files do.
 func (t *treeSearch) keepOriginalsAway() {
@@ -188,8 +196,7 @@ func (t *treeSearch) keepOriginalsAway() {
 // isReached reports whether each directory on the way to a path is this surface's to clear, and is not removed.
 func (t *treeSearch) isReached(path string) bool {
 	for dir := filepath.Dir(path); dir != t.root; dir = filepath.Dir(dir) {
-		isOwn := t.own[dir] || t.dirs.ClaimedBy(dir) == t.surface.ID
-		if t.toRemove[dir] || (!isOwn && !t.mayGo(dir)) {
+		if t.toRemove[dir] || (!t.isOwn(dir) && !t.mayGo(dir)) {
 			return false
 		}
 	}
