@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
@@ -34,6 +35,7 @@ func (s *session) runPrepare(ctx context.Context, env system.Env, surface *manif
 		const late = "prepare was not tried, since others have taken the %s that a rollback waits"
 		return fmt.Errorf(late, rollbackPatience)
 	}
+	defer observer.Begin(ctx, observer.Command, "the prepare command of "+surface.ID)()
 	defer s.sys.FreeDaemons(ctx)
 	running := report.During(ctx, "running the prepare command of "+surface.ID)
 	if err := s.sys.Shell(running, env, surface.Prepare, timeout, surface.Secret); err != nil {

@@ -121,6 +121,7 @@ func TestNoFamilyOfKindsImportsAnother(t *testing.T) {
 // notOnADisk lists the uses that look like writes, each with what it is really on.
 var notOnADisk = []string{
 	"internal/host/kernel unix.O_WRONLY",      // /proc/sys
+	"internal/host/kernel unix.O_TRUNC",       // the same
 	"internal/base/proc os.MkdirAll",          // a confined command's own /run
 	"internal/base/proc os.WriteFile",         // the same
 	"internal/base/prompt os.O_RDWR",          // /dev/tty

@@ -16,6 +16,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 )
 
@@ -44,9 +45,19 @@ var ErrUnreadable = errors.New("the setting cannot be read")
 // swapDots turns a key into a path, or back, as sysctl(8) does for "net.ipv4.conf.eth0/100.forwarding".
 var swapDots = strings.NewReplacer(".", "/", "/", ".").Replace
 
+// settingPath returns a setting's file. In a rehearsal, a plain file stands in for one that the container cannot change.
+func settingPath(key string) string {
+	path := "/proc/sys/" + swapDots(key)
+	standIn, rehearsing := observer.Path(observer.KernelDir + "/" + swapDots(key))
+	if rehearsing && unix.Access(path, unix.W_OK) != nil && durable.Present(standIn) {
+		return standIn
+	}
+	return path
+}
+
 // Sysctl returns a kernel setting, with single spaces between its fields.
 func Sysctl(key string) (string, error) {
-	data, err := durable.ReadFile("/proc/sys/"+swapDots(key), 1<<20)
+	data, err := durable.ReadFile(settingPath(key), 1<<20)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("this kernel has no setting %s: %w", key, fs.ErrNotExist)
 		return "", report.Hint(err, "load its module in prepare, or give the surface a when")
@@ -186,7 +197,7 @@ func saveMoves(host layout.Layout, history moves) {
 }
 
 func writeSysctl(key, value string) error {
-	fd, err := unix.Open("/proc/sys/"+swapDots(key), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(settingPath(key), unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("set %s: %w", key, err)
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 )
 
@@ -89,6 +91,7 @@ func (actor *Actor) command(ctx context.Context, a Action, text string) error {
 			env = env.WithValues("HOLDFAST_CANDIDATE=" + s.Host.Path(a.File))
 		}
 	}
+	defer observer.Begin(ctx, observer.Command, "the action "+strconv.Quote(a.Name))()
 	defer s.FreeDaemons(ctx)
 	run := func() error { return report.BlameRelease(s.Shell(ctx, env, text, a.Timeout, a.Secret)) }
 	if a.Op == OpRun {

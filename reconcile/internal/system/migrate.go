@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 )
@@ -56,6 +57,7 @@ func Migrate(ctx context.Context, s *System, env Env, m Migration) error {
 	} else if len(m.Hide) > 0 {
 		c.Args = append(hiding(ctx, s, m.Hide), c.Args...)
 	}
+	defer observer.Begin(ctx, observer.Migration, "the migration of "+m.Dir)()
 	err := s.Run(ctx, env, c, m.Secret)
 	if err == nil {
 		s.FreeDaemons(ctx)

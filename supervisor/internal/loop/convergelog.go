@@ -1,12 +1,14 @@
 package loop
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/events"
@@ -163,6 +165,7 @@ func (l *convergeLog) record(r reconcile.Result, fault error) int64 {
 		l.out.logNow(report.FromError(report.Error, faultCode, fault))
 	} else if len(r.Changes) > 0 {
 		l.out.infof("converge", "%s", describe(r))
+		tellObserver(r)
 	}
 	id, err := Record(l.out.host, l.out.status.Version, r, fault)
 	if id != 0 || err != nil {
@@ -185,6 +188,15 @@ func Record(host layout.Layout, version string, r reconcile.Result, fault error)
 		return 0, nil
 	}
 	return events.Record(host, e)
+}
+
+// tellObserver lets a rehearsal see what had to be repaired.
+func tellObserver(r reconcile.Result) {
+	m := observer.Message{Kind: observer.Changed}
+	for _, c := range r.Changes {
+		m.Targets = append(m.Targets, c.Path)
+	}
+	_ = observer.Tell(context.Background(), m) // it objects only to a pass
 }
 
 func describe(r reconcile.Result) string {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/versions"
@@ -63,7 +64,7 @@ func (s *supervisor) rules() trial.Rules {
 	back, _ := s.markers.state.WayBack(s.markers.self.Name)
 	_, polled := s.poller.status(s.settings.Feed)
 	settle := defaultSettle
-	if given := cmp.Or(s.settings.Settle, s.converges.result.Settle); given != nil {
+	if given := cmp.Or(observer.Settle(), s.settings.Settle, s.converges.result.Settle); given != nil {
 		settle = *given
 	}
 	return trial.Rules{
@@ -173,6 +174,12 @@ func (s *supervisor) examine(ctx context.Context) bool {
 	effect := s.decide(e)
 	if effect == trial.ProbeFeed {
 		effect = s.decide(s.probeFeed(ctx))
+	}
+	if effect == trial.Pass {
+		// holdfast test fails a trial here, at its last moment, to rehearse the rollback.
+		if err := observer.Tell(ctx, observer.Message{Kind: observer.Passing, Text: s.markers.self.Name}); err != nil {
+			s.trial, effect = s.trial.Overrule(err)
+		}
 	}
 	if effect != trial.None {
 		s.carryOut(ctx, effect)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 
+	"holdfast/internal/base/observer"
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
 	"holdfast/reconcile/internal/driver"
@@ -21,6 +22,7 @@ func changeOf(c *txn.Change) (*apt.Change, error) {
 }
 
 func (p *packages) Set(ctx context.Context, c *txn.Change) error {
+	defer observer.Begin(ctx, observer.Packages, "a package")()
 	defer p.Sys.FreeDaemons(ctx)
 	change, err := changeOf(c)
 	if change == nil {
@@ -34,6 +36,7 @@ func (p *packages) Set(ctx context.Context, c *txn.Change) error {
 }
 
 func (p *packages) Restore(ctx context.Context, c *txn.Change) error {
+	defer observer.Begin(ctx, observer.Packages, "a package")()
 	defer p.Sys.FreeDaemons(ctx)
 	change, err := changeOf(c)
 	if change == nil {

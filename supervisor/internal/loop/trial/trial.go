@@ -178,6 +178,12 @@ func (t Trial) Judged() bool {
 // CutOff reports whether the version has Failed because it lost the feed at its reboot.
 func (t Trial) CutOff() bool { return t.cutOff }
 
+// Overrule fails a trial that was about to pass. Only a rehearsal does that.
+func (t Trial) Overrule(reason error) (Trial, Effect) {
+	effect := t.fail(reason)
+	return t, effect
+}
+
 func (t *Trial) block(reason error) {
 	t.State = Blocked
 	t.Reason = reason
