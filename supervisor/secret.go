@@ -121,17 +121,21 @@ A host that you remove still knows the secrets that it has had, so change those 
 	return a.reports(cmd)
 }
 
-// readIdentities takes pipes too, so that a key can come straight from a password manager.
+// readIdentity takes pipes too, so that a key can come straight from a password manager.
+func readIdentity(path string) (data []byte, err error) {
+	f := os.Stdin
+	if path != "-" {
+		if f, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer f.Close()
+	}
+	return io.ReadAll(durable.Limit(f, path, secret.SizeLimit))
+}
+
 func readIdentities(paths []string) (identities secret.Identities, err error) {
 	for _, path := range paths {
-		f := os.Stdin
-		if path != "-" {
-			if f, err = os.Open(path); err != nil {
-				return identities, err
-			}
-			defer f.Close()
-		}
-		data, err := io.ReadAll(durable.Limit(f, path, secret.SizeLimit))
+		data, err := readIdentity(path)
 		if err != nil {
 			return identities, err
 		}

@@ -175,7 +175,7 @@ func (a *Apt) withOwnPaths(path string, content []byte) []byte {
 
 // settings returns apt's whole configuration. Since it moves Dir, apt reads none of this machine's, and runs no hook.
 func (a *Apt) settings(ctx context.Context) (string, error) {
-	access, err := accessSettings(ctx)
+	access, err := AccessSettings(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -196,8 +196,8 @@ func (a *Apt) settings(ctx context.Context) (string, error) {
 	return text.String(), nil
 }
 
-// accessSettings returns the settings with which this machine's apt reaches its mirrors.
-func accessSettings(ctx context.Context) (string, error) {
+// AccessSettings returns the settings with which this machine's apt reaches its mirrors.
+func AccessSettings(ctx context.Context) (string, error) {
 	dump, err := machine("apt-config", "dump", "Acquire").Output(ctx)
 	if err != nil {
 		return "", needsApt(err)

@@ -42,6 +42,8 @@ type Base struct {
 	Dir string
 	// Suite is its release's code name, such as "trixie".
 	Suite string
+	// Built says that it is a plain Debian, and not the user's own root.
+	Built bool
 }
 
 // Spec is what the user has said of the base: a suite, a directory or a tarball.
@@ -111,6 +113,7 @@ func (p *Place) Base(ctx context.Context, spec Spec, docker bool) (base Base, er
 		base.Dir = spec.dir
 	}
 	base.Suite = suiteOf(base.Dir)
+	base.Built = spec.suite != ""
 	return base, p.Explain(err)
 }
 

@@ -1,0 +1,282 @@
+package state
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"holdfast/internal/base/layout"
+)
+
+// Declared is what the releases on a host say of its paths and accounts.
+type Declared interface {
+	// Manages reports whether a surface sets the path.
+	Manages(path string) bool
+	// LeavesToHost reports whether a surface only makes the path, which from then on is the host's or a service's.
+	// writable says that a service is meant to change it.
+	LeavesToHost(path string) (left, writable bool)
+	// HasSecret reports whether the path is that of a secret surface.
+	HasSecret(path string) bool
+	// HasUser reports whether a surface declares the user.
+	HasUser(name string) bool
+}
+
+// Question says why two states are compared.
+type Question int
+
+// The questions.
+const (
+	// Same asks whether an upgraded host equals a fresh one.
+	Same Question = iota
+	// Restored asks whether a host is as it was before a release that was rolled back.
+	Restored
+	// Unchanged asks whether a host is as it was before a converge.
+	Unchanged
+	// StillRuns asks whether all that ran before a reboot runs after it.
+	StillRuns
+)
+
+// Comparison holds how one state differs from the one that it should equal.
+type Comparison struct {
+	question  Question
+	want, got *State
+	declared  Declared
+	// all is whatever differs, and counted is the part of it that matters.
+	all, counted []Key
+	// dropped is set if the upgrade has left a package behind or removed one.
+	dropped bool
+}
+
+// Compare compares got with want. earlier is the upgraded host before its upgrade, and is needed only for Same.
+func Compare(question Question, want, got, earlier *State, declared Declared) *Comparison {
+	c := &Comparison{question: question, want: want, got: got, declared: declared, all: differing(want, got)}
+	if earlier != nil {
+		for key := range earlier.items {
+			c.dropped = c.dropped || (key.Sort == Package && !want.get(key).Exists)
+		}
+	}
+	c.counted = slices.DeleteFunc(slices.Clone(c.all), func(key Key) bool { return !c.counts(key) })
+	c.dropHolders()
+	return c
+}
+
+// Clean reports whether nothing differs that matters.
+func (c *Comparison) Clean() bool { return len(c.counted) == 0 }
+
+func (c *Comparison) counts(key Key) bool {
+	want := c.want.get(key)
+	got := c.got.get(key)
+	isRunning := slices.Contains([]Sort{Unit, Container, Daemon, Firewall}, key.Sort)
+	switch {
+	case c.question == StillRuns:
+		return isRunning && want.Exists
+	case c.question == Same && c.got.seeded[key]:
+		return false
+	case key.Sort == Path:
+		return c.pathCounts(key, want, got)
+	case want.Exists:
+		return true
+	}
+	return !c.isKept(key, got)
+}
+
+// isKept reports whether holdfast leaves something on purpose that only the later state has.
+func (c *Comparison) isKept(key Key, got Item) bool {
+	if c.byRelease(c.got, key) {
+		return false
+	}
+	switch key.Sort {
+	case Package:
+		// A dependency that only an earlier version needed stays after an upgrade.
+		return c.question == Same && c.got.automatic[key.Name]
+	case User:
+		// An account's number is never freed. holdfast expires a user of its own, and keeps a package's as it is.
+		return strings.HasSuffix(got.Value, expired) || !c.declared.HasUser(key.Name)
+	case Group:
+		return true
+	case Membership:
+		user, _, _ := strings.Cut(key.Name, ":")
+		return c.got.makers[key].Role == ByPackages || !c.want.get(Key{User, user}).Exists
+	case Password:
+		return !c.want.get(Key{User, key.Name}).Exists
+	default:
+		return false
+	}
+}
+
+// byRelease reports whether one of the release's own commands has given a thing its state.
+func (c *Comparison) byRelease(s *State, key Key) bool {
+	role := s.makers[key].Role
+	return role == ByCommand || role == ByMigration
+}
+
+func (c *Comparison) pathCounts(key Key, want, got Item) bool {
+	path := key.Name
+	left, writable := c.declared.LeavesToHost(path)
+	extra := !want.Exists
+	switch {
+	case want.Unread || got.Unread:
+		return false
+	case (left && extra) || (writable && got.Exists):
+		return false
+	case c.question == Same && extra && c.declared.HasSecret(path):
+		return false // a dropped secret surface keeps its file
+	case c.declared.Manages(path):
+		return true
+	case mayBeData(path):
+		return c.isCommandsWork(key, want, got)
+	}
+	return !c.isPackagesWork(key, want, got)
+}
+
+// mayBeData reports whether a path is where services and packages keep their data, which holdfast never takes back.
+func mayBeData(path string) bool {
+	return (layout.Within(path, "/var") || layout.Within(path, "/srv")) && !layout.Within(path, "/var/spool/cron/crontabs")
+}
+
+// isCommandsWork reports whether a difference among the data is the work of an action or a prepare command.
+// What does not belong to root is taken for the work of a service that the command has spoken to.
+func (c *Comparison) isCommandsWork(key Key, want, got Item) bool {
+	if c.got.makers[key].Role == ByCommand {
+		return want.UID == 0 && got.UID == 0
+	}
+	return !got.Exists && c.want.makers[key].Role == ByCommand && want.UID == 0
+}
+
+// isPackagesWork reports whether a path differs only because the packages do, or did.
+func (c *Comparison) isPackagesWork(key Key, want, got Item) bool {
+	if c.byRelease(c.got, key) || c.byRelease(c.want, key) {
+		return false
+	}
+	shippers := []string{c.want.shippedBy[key.Name], c.got.shippedBy[key.Name]}
+	for _, name := range shippers {
+		pkg := Key{Package, name}
+		if !c.want.get(pkg).equal(c.got.get(pkg)) {
+			return true // the package is named instead
+		}
+	}
+	if c.question != Same {
+		return false
+	}
+	// A package that a release drops is removed and not purged, so what it has configured stays.
+	shipped := shippers[0] != "" || shippers[1] != ""
+	if shipped {
+		return !c.got.get(Key{Package, shippers[1]}).Exists && !want.Exists
+	}
+	if c.got.makers[key].Role != ByPackages {
+		return false
+	}
+	// Scripts add their lines to a shared file in the order in which the packages came.
+	reordered := want.Mode == got.Mode && want.Text != "" && slices.Equal(sortedLines(want.Text), sortedLines(got.Text))
+	return reordered || (c.dropped && got.Exists && c.want.makers[key].Role != ByPackages)
+}
+
+func sortedLines(text string) []string { return slices.Sorted(strings.Lines(text)) }
+
+// dropHolders takes out each directory that only one state has and that holds something.
+// What it holds is either named itself, or is the reason that the directory stays.
+func (c *Comparison) dropHolders() {
+	holders := map[string]bool{}
+	for _, key := range c.all {
+		if key.Sort == Path {
+			holders[filepath.Dir(key.Name)] = true
+		}
+	}
+	c.counted = slices.DeleteFunc(c.counted, func(key Key) bool {
+		return key.Sort == Path && holders[key.Name] && c.isOneSided(key)
+	})
+}
+
+func (c *Comparison) isOneSided(key Key) bool { return c.want.get(key).Exists != c.got.get(key).Exists }
+
+// MayVary reports whether a look at two fresh hosts could excuse any of the differences.
+func (c *Comparison) MayVary() bool { return slices.ContainsFunc(c.counted, c.mayVary) }
+
+// mayVary is false for what a command has changed on a host that is compared with itself: that is no accident.
+func (c *Comparison) mayVary(key Key) bool {
+	if c.question != Same && c.byRelease(c.got, key) {
+		return false
+	}
+	return slices.Contains([]Sort{Path, Password, Firewall, Container}, key.Sort)
+}
+
+// Excuse takes out what also differs between two fresh hosts, such as generated keys.
+func (c *Comparison) Excuse(fresh, twin *State) {
+	// renamed counts, for each directory, the names that each fresh host has and the other lacks.
+	onlyFresh := map[Key]int{}
+	onlyTwin := map[Key]int{}
+	for _, key := range differing(fresh, twin) {
+		if !twin.get(key).Exists {
+			onlyFresh[placeOf(key, twin)]++
+		} else if !fresh.get(key).Exists {
+			onlyTwin[placeOf(key, fresh)]++
+		}
+	}
+	spare := maps.Clone(onlyTwin)
+	c.counted = slices.DeleteFunc(c.counted, func(key Key) bool {
+		want := c.want.get(key)
+		got := c.got.get(key)
+		switch {
+		case !c.mayVary(key):
+			return false
+		case !got.Exists:
+			return fresh.get(key).Exists != twin.get(key).Exists
+		case want.Exists:
+			return want.Mode == got.Mode && want.Owner == got.Owner && variesSo(fresh.get(key), twin.get(key), want, got)
+		}
+		// A name that is made up on each host may stand in for one that the other lacks, but only once.
+		place := placeOf(key, c.want)
+		spare[place]--
+		return c.question == Same && onlyFresh[place] > 0 && spare[place] >= 0
+	})
+	c.dropHolders()
+}
+
+// placeOf returns the deepest directory above a path that a state has. Things of another sort have one place.
+func placeOf(key Key, s *State) Key {
+	if key.Sort != Path {
+		return Key{Sort: key.Sort}
+	}
+	key.Name = filepath.Dir(key.Name)
+	for key.Name != "/" && !s.get(key).Exists {
+		key.Name = filepath.Dir(key.Name)
+	}
+	return key
+}
+
+// variesSo reports whether want and got differ only where two fresh hosts do.
+// So a file with a generated secret in it must still agree in its other words.
+func variesSo(fresh, twin, want, got Item) bool {
+	if !fresh.Exists || !twin.Exists || fresh.Value == twin.Value {
+		return false
+	}
+	freshWords := words(fresh.Text)
+	twinWords := words(twin.Text)
+	wantWords := words(want.Text)
+	if len(freshWords) == 0 || len(freshWords) != len(twinWords) || len(freshWords) != len(wantWords) {
+		return true // it has no fixed form
+	}
+	gotWords := words(got.Text)
+	if len(gotWords) != len(wantWords) {
+		return false
+	}
+	for i := range wantWords {
+		if freshWords[i] == twinWords[i] && wantWords[i] != gotWords[i] {
+			return false
+		}
+	}
+	return true
+}
+
+// words splits a text at its spaces, and leaves out the inside of each key and certificate.
+func words(text string) (all []string) {
+	inside := false
+	for line := range strings.Lines(text) {
+		if !inside {
+			all = append(all, strings.Fields(line)...)
+		}
+		inside = (inside || strings.Contains(line, "-----BEGIN ")) && !strings.Contains(line, "-----END ")
+	}
+	return all
+}
