@@ -44,8 +44,9 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	}
 	recovered = append(recovered, takeNoted(&s.sys.Findings)...)
 
+	s.witness = newWitness(ctx, s.sys, o)
 	c := &converge{session: s, Options: o, tx: txn.New(s.sys)}
-	return c.apply(ctx, recovered)
+	return c.apply(s.witness.dpkg.Context(ctx), recovered)
 }
 
 // apply runs the converge and what follows from it. recovered is what the undo of an earlier run has not put back.

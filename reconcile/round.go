@@ -45,6 +45,8 @@ type converge struct {
 // whose prepare was put off, and has now worked.
 func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.Plan, err error) {
 	if err := c.begin(); err != nil {
+		finishEvidence := c.keepEvidence(ctx, err)
+		finishEvidence()
 		return nil, err
 	}
 	if c.stuck != nil {
@@ -59,6 +61,8 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 	if p != nil && report.ReleaseAtFault(err) {
 		err = blameDisk(err, diskFault(ctx, c.sys, c.past.Release, p.Next.Entries, c.before.watch))
 	}
+	finishEvidence := c.keepEvidence(ctx, err)
+	defer finishEvidence()
 	begun := c.tx.Committing()
 	if undoErr := c.tx.Undo(ctx); undoErr != nil {
 		return p, report.BlameHost(fmt.Errorf("%w; and %w: %w", err, ErrUnfinished, undoErr))
@@ -181,7 +185,11 @@ func (c *converge) permit(ctx context.Context) error {
 	if c.Supervisor.Permit == nil || c.tx.Committing() || c.goingBack {
 		return nil
 	}
-	return report.BlameHost(c.Supervisor.Permit(ctx))
+	err := c.Supervisor.Permit(ctx)
+	if c.witness != nil {
+		c.witness.refused = err != nil
+	}
+	return report.BlameHost(err)
 }
 
 // failed returns the error to stop with, or errReplan if the rest can go on without the surface.

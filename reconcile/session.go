@@ -19,6 +19,8 @@ type session struct {
 	sys     *system.System
 	request plan.Request
 	past    *plan.Progress
+	// witness is nil unless a failure is to leave evidence.
+	witness *witness
 }
 
 func open(o Options) (*session, error) {

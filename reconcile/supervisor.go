@@ -7,6 +7,10 @@ import "context"
 type Supervisor struct {
 	// Standing must still hold when Apply has waited its turn. Proceed is the place to make sure of that.
 	Standing Standing
+	// Version is the name under which the evidence of a failure is kept.
+	Version string
+	// Unattended has evidence kept even if a converge fails before it has planned a change.
+	Unattended bool
 	// Refuse is the Fingerprint of a change that failed. If the same change is
 	// planned again, Apply returns ErrRepeat and does not try it.
 	Refuse string

@@ -128,7 +128,11 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 	if a.json {
 		return printOutcome(result, err)
 	}
-	return printConverge(result, err)
+	err = printConverge(result, err)
+	if err != nil && result.Disturbed {
+		_, err = a.withEvidence(o.Supervisor.Version, err)
+	}
+	return err
 }
 
 // printConverge returns the converge's error, with what it says of how the host was left.

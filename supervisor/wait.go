@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 
+	"holdfast/internal/base/evidence"
 	"holdfast/supervisor/internal/deliver"
 )
 
@@ -16,6 +17,8 @@ type trialOutcome struct {
 	// Unproven is set if the version runs without having passed.
 	Unproven bool   `json:"unproven,omitempty"`
 	Reason   string `json:"reason,omitempty"`
+	// Evidence is what holdfast why shows of a failure.
+	Evidence *evidence.Evidence `json:"evidence,omitempty"`
 }
 
 // awaitTrial follows a version's trial. An unproven version runs, so that is no error.
@@ -29,6 +32,7 @@ func (a *app) awaitTrial(ctx context.Context, name string) (trialOutcome, error)
 	}
 	out.Reason = err.Error()
 	if !out.Unproven {
+		out.Evidence, err = a.withEvidence(name, err)
 		return out, err
 	}
 	a.tell("%s: %s", name, out.Reason)

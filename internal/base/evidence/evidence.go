@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"holdfast/internal/base/report"
 )
@@ -79,7 +80,7 @@ func (l Log) Title() string {
 // It changes nothing that is so already, so whoever gets evidence from elsewhere can call it too.
 func (e Evidence) Bounded() Evidence {
 	e.Version = oneLine(e.Version, NameLimit)
-	e.Reason = report.Shorten(report.Printable(e.Reason), ReasonLimit)
+	e.Reason = report.Shorten(report.Printable(strings.Map(plainBlank, e.Reason)), ReasonLimit)
 	logs := slices.Clone(e.Logs)
 	slices.SortStableFunc(logs, func(a, b Log) int { return cmp.Compare(b.weight(), a.weight()) })
 	e.Logs = []Log{}
@@ -90,6 +91,14 @@ func (e Evidence) Bounded() Evidence {
 		e.shrink()
 	}
 	return e
+}
+
+// plainBlank turns the rarer blanks into spaces, as the messages that quote a reason do.
+func plainBlank(r rune) rune {
+	if unicode.IsSpace(r) && r != '\n' {
+		return ' '
+	}
+	return r
 }
 
 // weight says how much room a log deserves.

@@ -45,6 +45,8 @@ type Command struct {
 	Root string
 	// Hidden holds directories that look empty to a command with a Root.
 	Hidden []string
+	// Recorded has the context's Recorder keep what the command prints.
+	Recorded bool
 }
 
 // Shell returns the arguments that run text by sh, with args as "$@".
@@ -57,6 +59,8 @@ type Error struct {
 	Cause error
 	// Output is the end of what the command printed.
 	Output string
+	// Transcript is more of it, for the evidence of the failure.
+	Transcript Transcript
 }
 
 func (e *Error) Error() string {
@@ -96,6 +100,15 @@ func ExitCode(err error) int {
 
 // Run runs the command to its end. A failure is an *Error.
 func (c Command) Run(ctx context.Context) error {
+	printed, err := c.Transcribe(ctx)
+	if err == nil && c.Recorded {
+		record(ctx, printed)
+	}
+	return err
+}
+
+// Transcribe is Run, and also returns the end of what the command printed.
+func (c Command) Transcribe(ctx context.Context) (Transcript, error) {
 	timeout := cmp.Or(c.Timeout, DefaultTimeout)
 	report.Step(ctx, "running a command", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
@@ -122,15 +135,15 @@ func (c Command) Run(ctx context.Context) error {
 		err = runConfined(cmd, c.Root, c.Hidden, run)
 	}
 	if err == nil {
-		return nil
+		return printed.transcript(), nil
 	}
-	output := strings.TrimSpace(strings.ToValidUTF8(string(printed), "?"))
+	output := strings.TrimSpace(strings.ToValidUTF8(printed.quoted(), "?"))
 	err = withHostFault(cmd, cmp.Or(context.Cause(ctx), err))
 	if c.Root != "" && strings.Contains(output, "Read-only file system") {
 		const hint = `under a root, a command can change only that root: start its paths with "$HOLDFAST_ROOT"`
 		err = report.Hint(err, hint)
 	}
-	return &Error{err, output}
+	return printed.transcript(), &Error{Cause: err, Output: output, Transcript: printed.transcript()}
 }
 
 // runPiped runs cmd. Its standard error goes to printed, and so does its standard output if stdout is nil.
@@ -189,14 +202,6 @@ func supervisorOnly(variable string) bool {
 		return true
 	}
 	return false
-}
-
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = slices.Delete(*t, 0, max(0, len(*t)-tailLimit))
-	return len(p), nil
 }
 
 type bounded struct {

@@ -230,6 +230,7 @@ func (c *Change) underLock(ctx context.Context, cmd proc.Command) error {
 		ours = append(ours, "PATH="+c.standIns+":"+fullPath)
 	}
 	cmd.Env = slices.Concat(cmd.Env, ours)
+	cmd.Recorded = true
 	err := cmd.Run(ctx)
 	if failure, ok := errors.AsType[*proc.Error](err); ok {
 		failure.Output = withoutProgress(failure.Output)

@@ -22,7 +22,10 @@ type Container struct {
 		Running, Restarting   bool
 		ExitCode              int
 		StartedAt, FinishedAt time.Time
-		Health                struct{ Status string }
+		Health                struct {
+			Status string
+			Log    []struct{ Output string }
+		}
 	}
 	Mounts []struct {
 		Source string

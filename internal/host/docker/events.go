@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -14,7 +13,6 @@ func (cl *Client) LastSignal(ctx context.Context, since time.Time) (last time.Ti
 	if !running() {
 		return last
 	}
-	moment := func(t time.Time) string { return fmt.Sprintf("%d.%09d", t.Unix(), t.Nanosecond()) }
 	out, _ := cl.Run(ctx, 0, "docker", "events", "--since", moment(since), "--until", moment(time.Now()),
 		"--filter", "type=container", "--filter", "event=kill", "--format", "{{.TimeNano}}")
 	for text := range strings.FieldsSeq(string(out)) {

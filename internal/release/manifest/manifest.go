@@ -171,6 +171,8 @@ type Health struct {
 	Settle  *time.Duration `yaml:"settle"`
 	Timeout time.Duration  `yaml:"timeout"`
 	Checks  []Check        `yaml:"checks"`
+	// ShareEvidence lets the evidence of a failure leave the host.
+	ShareEvidence bool `yaml:"share_evidence"`
 }
 
 // Check is one health check. Exactly one of HTTP, TCP, Unit and Command is set;

@@ -69,7 +69,7 @@ func IsStale(path string, data []byte) bool {
 // Rekey re-encrypts each file below dir that is not known to have the
 // recipients that now apply to it. It writes none unless it can open them all.
 func Rekey(ctx context.Context, dir string, identities Identities) (changed []string, unchanged int, err error) {
-	paths, err := encryptedFiles(ctx, dir)
+	paths, err := EncryptedFiles(ctx, dir)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -124,8 +124,8 @@ func rekeyed(path string, identities Identities) ([]byte, error) {
 	return Encrypt(plain, to, isArmoured(data))
 }
 
-// encryptedFiles lists the files below dir that are named or start as an encrypted one does.
-func encryptedFiles(ctx context.Context, dir string) (paths []string, err error) {
+// EncryptedFiles lists the files below dir that are named or start as an encrypted one does.
+func EncryptedFiles(ctx context.Context, dir string) (paths []string, err error) {
 	// The slash follows a link at the top.
 	err = filepath.WalkDir(strings.TrimSuffix(dir, "/")+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {

@@ -167,6 +167,7 @@ func (s *Set) addDeclared(ctx context.Context, key string) error {
 		// The secrets are not all known yet, so the probe's output cannot be cleaned of them, and is dropped.
 		if failure, ok := errors.AsType[*proc.Error](err); ok && s.hasSecrets() {
 			failure.Output = ""
+			failure.Transcript = proc.Transcript{}
 		}
 		s.whyMissing[key] = fmt.Errorf("its probe failed: %w", err)
 	}

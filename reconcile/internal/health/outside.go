@@ -22,14 +22,22 @@ type Services struct {
 	Watch *Watch
 }
 
-// watched returns the units and the containers that are watched, with those that the actions have started.
-func (s Services) watched() (unitNames, containers []string) {
+// Watched returns the units and the containers that are watched, with those that the actions have started.
+func (s Services) Watched() (unitNames, containers []string) {
 	if s.Watch == nil || !s.Sys.Live() {
 		return nil, nil
 	}
 	list := startedUnder(s.Sys, s.Watch)
 	unitNames = units.Sorted(slices.Concat(s.Watch.Units, s.Watch.Indirect, list.Units))
 	return unitNames, units.Sorted(slices.Concat(s.Watch.Containers, list.Containers))
+}
+
+// Timers returns the timers and path units whose jobs are watched.
+func (s Services) Timers() []string {
+	if s.Watch == nil {
+		return nil
+	}
+	return slices.Concat(s.Watch.Timers, startedUnder(s.Sys, s.Watch).Timers)
 }
 
 // Interference returns when someone last stopped, restarted or reloaded a service, if that
@@ -39,7 +47,7 @@ func (s Services) Interference(ctx context.Context, since time.Time) (last time.
 	if !s.Sys.Live() {
 		return time.Time{}, nil
 	}
-	watched, _ := s.watched()
+	watched, _ := s.Watched()
 	times := []time.Time{since}
 	var crashed []string
 	for _, name := range watched {
@@ -85,7 +93,7 @@ func (s Services) Interference(ctx context.Context, since time.Time) (last time.
 
 // WorkingDirs returns the directories that the watched services are set up to write to.
 func (s Services) WorkingDirs(ctx context.Context) (dirs []string) {
-	unitNames, containers := s.watched()
+	unitNames, containers := s.Watched()
 	for _, name := range unitNames {
 		now, _ := s.Sys.Units.Status(ctx, name) // the checks report a systemd that does not answer
 		dirs = append(dirs, now.Dirs...)
@@ -106,11 +114,11 @@ func (s Services) WorkingDirs(ctx context.Context) (dirs []string) {
 // Revive gives the watched services a clean start after a fault of the host. It starts
 // those that have failed, and has systemd and Docker forget the restarts that they counted.
 func (s Services) Revive(ctx context.Context) (err error) {
-	unitNames, containers := s.watched()
+	unitNames, containers := s.Watched()
 	if !s.Sys.Live() || s.Watch == nil {
 		return nil
 	}
-	for _, timer := range slices.Concat(s.Watch.Timers, startedUnder(s.Sys, s.Watch).Timers) {
+	for _, timer := range s.Timers() {
 		jobs, _ := startedBy(ctx, s.Sys, timer) // the checks report a systemd that does not answer
 		for _, job := range jobs {
 			s.Sys.Units.ResetCounts(ctx, job.ID) // only its timer says when a job is to run

@@ -33,6 +33,15 @@ type Hider struct {
 	Public [][]byte
 }
 
+// Clone returns a hider that another goroutine can use and add to.
+func (h *Hider) Clone() Hider {
+	return Hider{Secrets: slices.Clone(h.Secrets), Private: slices.Clone(h.Private), Public: slices.Clone(h.Public)}
+}
+
+func (h *Hider) isPublic(piece string) bool {
+	return slices.ContainsFunc(h.Public, func(text []byte) bool { return bytes.Contains(text, []byte(piece)) })
+}
+
 // HideSecrets replaces only the secrets themselves.
 func (h *Hider) HideSecrets(text string) string {
 	// The longest first, since one secret may contain another.
@@ -45,7 +54,7 @@ func (h *Hider) HideSecrets(text string) string {
 
 // Hide returns text without what is private.
 func (h *Hider) Hide(text string) string {
-	text = h.HideSecrets(text)
+	text = h.HideSecrets(h.hidePieces(text))
 	words := strings.FieldsFunc(text, betweenWords)
 	private := h.privateWords(words)
 	var out strings.Builder
@@ -68,8 +77,12 @@ func betweenWords(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit
 func (h *Hider) privateWords(words []string) []bool {
 	known := h.index()
 	private := make([]bool, len(words))
+	judged := map[string]bool{} // a log repeats its words
 	for i, word := range words {
-		private[i] = !isOrdinary(word) && known.reveals(word)
+		if _, seen := judged[word]; !seen {
+			judged[word] = !isOrdinary(word) && known.reveals(word)
+		}
+		private[i] = judged[word]
 	}
 	for i, word := range words {
 		if isOrdinary(word) && known.onlyPrivate(word) {
@@ -83,7 +96,7 @@ func (h *Hider) privateWords(words []string) []bool {
 type wordIndex struct {
 	// private holds the lines of the private texts. Each has only its words, with a space before and after each.
 	private string
-	public  [][]byte
+	hider   *Hider
 }
 
 func (h *Hider) index() wordIndex {
@@ -104,7 +117,7 @@ func (h *Hider) index() wordIndex {
 		add(string(text))
 	}
 	private.WriteByte('\n')
-	return wordIndex{private.String(), h.Public}
+	return wordIndex{private.String(), h}
 }
 
 // reveals also looks at the pieces of a long word, since what a template made
@@ -131,8 +144,7 @@ func (x wordIndex) onlyPrivate(word string) bool {
 		// A long key holds "404" or "add" somewhere by chance.
 		found = strings.Contains(x.private, " "+word) || strings.Contains(x.private, word+" ")
 	}
-	hasWord := func(text []byte) bool { return bytes.Contains(text, []byte(word)) }
-	return found && !slices.ContainsFunc(x.public, hasWord)
+	return found && !x.hider.isPublic(word)
 }
 
 // quoted reports whether a word has the same neighbours as in a private line. Two ordinary

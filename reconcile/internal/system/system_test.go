@@ -56,7 +56,7 @@ func TestHideLeavesOrdinaryWordsUnlessTheyAreQuoted(t *testing.T) {
 		"unknown name in user daemon;":                "unknown name in user [hidden];",
 		"bad: default tiger":                          "bad: [hidden] [hidden]",
 		"got open%20 the+file+now":                    "got open%20 [hidden]+[hidden]+[hidden]",
-		"got package-Xq7, and 9f404a...":              "got [hidden]-[hidden], and [hidden]...",
+		"got package-Xq7, and 9f404a...":              "got [hidden], and [hidden]...",
 		"line 1: # This is not used, and":             "line 1: # [hidden] is [hidden] [hidden], [hidden]",
 	} {
 		if want == "" {

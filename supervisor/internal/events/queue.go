@@ -36,7 +36,7 @@ func Send(ctx context.Context, host layout.Layout, command string) error {
 			break
 		}
 		if i := f.index(id); i >= 0 {
-			if err := sendOne(ctx, host, command, f.Events[i]); err != nil {
+			if err := sendOne(ctx, host, command, withEvidence(host, f.Events[i])); err != nil {
 				return err
 			}
 		}

@@ -22,6 +22,7 @@ import (
 func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	began := time.Now()
 	o := s.options()
+	o.Supervisor.Unattended = true
 	if !insist {
 		o.Supervisor.Refuse = s.converges.undone.Fingerprint
 	}

@@ -245,6 +245,7 @@ func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, s
 	go s.watchdog.feed(watched, s.out.logger)
 
 	s.out.infof("started", "started version %s", cmp.Or(s.markers.self.Name, "none, from "+s.markers.path))
+	s.keepEvidenceOfCrash()
 	s.look(ctx)
 	s.publish()
 	return report.WithSteps(ctx, s.watchdog.begin), func() {

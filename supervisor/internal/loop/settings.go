@@ -76,6 +76,7 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		o.Release = bridge.Release()
 	}
 	told := standingOf(store, st, v)
+	o.Supervisor.Version = v.Name
 	o.Supervisor.Standing = told
 	o.Supervisor.Proceed = func() error {
 		if !told.Equal(standingOf(store, store.Read(), v)) {

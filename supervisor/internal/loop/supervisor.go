@@ -89,7 +89,9 @@ func (s *supervisor) tell(ctx context.Context, e trial.Event) {
 // decide gives the trial an event, and returns the effect for the caller to carry out.
 func (s *supervisor) decide(e trial.Event) (effect trial.Effect) {
 	s.watchdog.begin("judging the trial", stepLimit)
+	before := s.trial.State
 	s.trial, effect = s.trial.Next(time.Now(), s.rules(), e)
+	s.keepEvidence(e, before)
 	return effect
 }
 
