@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/health"
 	"holdfast/reconcile/internal/order"
@@ -51,11 +52,27 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 		broke := func(id string) bool { return !slices.Contains(v.Installed.Baseline.Failing, id) }
 		s.failing = slices.DeleteFunc(s.failing, broke)
 	}
+	s.failing = underNewIDs(s.failing, p.Next.Checks)
 	s.reachable = !rollingBack && sup.Reachable != nil && sup.Reachable(ctx) == nil
 	s.reached = s.reachable && (sup.Reached == nil || sup.Reached())
 	failing, err := s.addServices(ctx, p)
 	s.failing = append(s.failing, failing...)
 	return s, err
+}
+
+// underNewIDs adds the id that each of some checks has now, if it has moved into or out of a component.
+func underNewIDs(ids []string, checks []health.Check) []string {
+	var present []string
+	for _, check := range checks {
+		present = append(present, check.ID)
+	}
+	successor := manifest.SuccessorAmong(present)
+	for _, id := range ids {
+		if moved := successor(id); moved != id {
+			ids = append(ids, moved)
+		}
+	}
+	return ids
 }
 
 // addServices notes the state of the units that the plan acts on, and decides which

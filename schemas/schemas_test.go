@@ -17,6 +17,7 @@ import (
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/shipped"
 	"holdfast/internal/testkit"
 )
 
@@ -155,6 +156,13 @@ func TestManifestSchemaAndParserAgree(t *testing.T) {
 	for _, text := range append(texts, "manifest_version: 2", "surfaces: []") {
 		_, findings := manifest.Parse("m", []byte(text))
 		agree(t, schema, text, findings)
+	}
+}
+
+func TestSchemaTakesTheShippedComponents(t *testing.T) {
+	schema := compile(t, "manifest")
+	for _, name := range shipped.Names() {
+		agree(t, schema, string(testkit.Must(shipped.Manifest(name))), nil)
 	}
 }
 

@@ -331,8 +331,13 @@ func (a *app) findData(id ...string) ([]*snapshot.Data, error) {
 	if len(id) == 0 {
 		return all, err
 	}
+	var ids []string
+	for _, d := range all {
+		ids = append(ids, d.ID)
+	}
+	moved := manifest.SuccessorAmong(ids)(id[0]) // a script may have the id from before it got a component's prefix
 	all = slices.DeleteFunc(all, func(d *snapshot.Data) bool {
-		return d.ID != id[0] && !d.Named(strings.TrimSuffix(id[0], "/"))
+		return d.ID != moved && !d.Named(strings.TrimSuffix(id[0], "/"))
 	})
 	if len(all) > 0 {
 		return all, nil

@@ -33,9 +33,12 @@ func needsFormatMark(source string, m *manifest.Manifest) bool {
 // it, and nobody can change it, so what a later format refuses is only a warning in it.
 func (r *Release) IsFirstFormat() bool {
 	if r.firstFormat == nil {
-		sums, _ := sourceSums(r.Dir) // a release without a list is a source
-		sealed := sums[manifest.FileName] != "" && sums[RevisionName] != ""
-		r.firstFormat = new(sealed && !durable.Present(filepath.Join(r.Dir, formatName)))
+		r.firstFormat = new(isSealed(r.Dir) && !durable.Present(filepath.Join(r.Dir, formatName)))
 	}
 	return *r.firstFormat
+}
+
+func isSealed(dir string) bool {
+	sums, _ := sourceSums(dir) // a release without a list is a source
+	return sums[manifest.FileName] != "" && sums[RevisionName] != ""
 }

@@ -18,12 +18,11 @@ func (r *Release) Confine(name string) error {
 		if !r.isLink(part) {
 			continue
 		}
-		root, err := realDir(r.Dir)
+		w, err := newWalker(r.Dir, r.Manifest, name)
 		if err != nil {
 			return err
 		}
-		w := walker{source: r.Dir, root: root}
-		_, err = w.follow(name, filepath.Join(r.Dir, name))
+		_, err = w.follow(name, r.Path(name))
 		return err
 	}
 	return nil
@@ -38,7 +37,7 @@ func (r *Release) isLink(name string) bool {
 	}
 	if !r.listed[dir] {
 		r.listed[dir] = true
-		for _, e := range unsortedEntries(filepath.Join(r.Dir, dir)) {
+		for _, e := range unsortedEntries(r.Path(dir)) {
 			if e.Type() == fs.ModeSymlink {
 				r.links[path.Join(dir, e.Name())] = true
 			}
@@ -72,5 +71,5 @@ func (r *Release) ReadFile(name string, limit int64) ([]byte, error) {
 	if err != nil || !slices.Equal(files, []string{name}) {
 		return nil, fmt.Errorf("%s is not in the release: %w", name, fs.ErrNotExist)
 	}
-	return durable.ReadFile(filepath.Join(r.Dir, name), limit)
+	return durable.ReadFile(r.Path(name), limit)
 }

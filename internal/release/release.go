@@ -69,7 +69,7 @@ func Open(dir string) (*Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, findings := manifest.Parse(filepath.Join(dir, manifest.FileName), data)
+	m, findings := Load(dir, data)
 	if err := report.Err(findings); err != nil {
 		return nil, report.BlameRelease(err)
 	}

@@ -68,12 +68,18 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	}
 
 	text = fillTag(text, version)
-	m, _ := manifest.Parse(manifest.FileName, text)
-	found, err := walk(source, m, ".")
+	m, _ := Load(source, text)
+	if m != nil && m.Unread != nil {
+		return nil, report.BlameRelease(m.Unread)
+	}
+	found, err := walkAll(source, m)
 	if err != nil {
 		return nil, err
 	}
 	s := sealing{files: map[string]File{}, sums: sums}
+	if m != nil {
+		s.copyShipped(m)
+	}
 	for name, f := range found.files {
 		if err := s.add(ctx, name, f); err != nil {
 			return nil, err

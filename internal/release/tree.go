@@ -30,6 +30,12 @@ func (r *Release) Files(dir string) ([]string, error) {
 	return slices.Sorted(maps.Keys(found.files)), err
 }
 
+// AllFiles returns every file that sealing would take from a disk, sorted.
+func (r *Release) AllFiles() ([]string, error) {
+	found, err := walkAll(r.Dir, r.Manifest)
+	return slices.Sorted(maps.Keys(found.files)), err
+}
+
 // Tree returns what a surface would copy from dir.
 func (r *Release) Tree(dir string) (Tree, error) {
 	found, err := walk(r.Dir, r.Manifest, dir)

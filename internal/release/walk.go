@@ -3,6 +3,7 @@ package release
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -23,6 +24,13 @@ type content struct {
 	emptyDirs []string
 }
 
+// add takes in what another walk has found.
+func (c *content) add(more content) {
+	maps.Copy(c.files, more.files)
+	maps.Copy(c.links, more.links)
+	c.emptyDirs = append(c.emptyDirs, more.emptyDirs...)
+}
+
 type regularFile struct {
 	real string
 	info fs.FileInfo
@@ -32,6 +40,8 @@ type walker struct {
 	content
 	// source is the directory as messages spell it, and root is its real path.
 	source, root string
+	// top is the path that root has in the release, if it is the directory of a component from outside.
+	top string
 	// copies returns the surfaces that copy from the release, by their sources.
 	copies func() map[string]*manifest.Surface
 	seen   int
@@ -40,15 +50,12 @@ type walker struct {
 // walk finds what is at and below dir. It leaves out .git. In a directory that a surface copies, most links
 // are kept as they are. Any other link is followed, and must stay in the source. The manifest may be nil.
 func walk(source string, m *manifest.Manifest, dir string) (content, error) {
-	w := &walker{source: source, content: content{files: map[string]regularFile{}, links: map[string]string{}}}
-	w.copies = sync.OnceValue(func() map[string]*manifest.Surface { return copiesOf(m) })
-	var err error
-	w.root, err = realDir(source)
+	w, err := newWalker(source, m, dir)
 	if err != nil {
 		return w.content, err
 	}
 	name := path.Clean(dir)
-	real := filepath.Join(w.root, name)
+	real := w.real(name)
 	if _, err := os.Lstat(real); err != nil {
 		return w.content, err
 	}
@@ -58,6 +65,32 @@ func walk(source string, m *manifest.Manifest, dir string) (content, error) {
 	}
 	err = w.visit(name, real, nil)
 	return w.content, err
+}
+
+// newWalker returns a walker for the source or, if a path belongs to a component from outside, for that.
+func newWalker(source string, m *manifest.Manifest, name string) (w *walker, err error) {
+	w = &walker{source: source, content: content{files: map[string]regularFile{}, links: map[string]string{}}}
+	w.copies = sync.OnceValue(func() map[string]*manifest.Surface { return copiesOf(m) })
+	if c := awayAt(m, name); c != nil {
+		w.source = filepath.Dir(c.File)
+		w.root = c.Real
+		w.top = c.Dir
+		return w, nil
+	}
+	w.root, err = realDir(source)
+	return w, err
+}
+
+// real returns where a path of the release is, and shown spells it for a message.
+func (w *walker) real(name string) string  { return filepath.Join(w.root, w.below(name)) }
+func (w *walker) shown(name string) string { return filepath.Join(w.source, w.below(name)) }
+
+func (w *walker) below(name string) string {
+	if w.top == "" {
+		return name
+	}
+	below, _ := filepath.Rel(w.top, name) // both are relative
+	return below
 }
 
 func realDir(dir string) (string, error) {
@@ -85,10 +118,10 @@ func copiesOf(m *manifest.Manifest) map[string]*manifest.Surface {
 func (w *walker) follow(name, real string) (string, error) {
 	real, err := filepath.EvalSymlinks(real)
 	if err != nil {
-		return "", fmt.Errorf("%s is a broken link: %w", filepath.Join(w.source, name), err)
+		return "", fmt.Errorf("%s is a broken link: %w", w.shown(name), err)
 	}
 	if !layout.Within(real, w.root) || slices.Contains(strings.Split(real[len(w.root):], "/"), ".git") {
-		err := fmt.Errorf("%s is a link that leaves the release", filepath.Join(w.source, name))
+		err := fmt.Errorf("%s is a link that leaves the release", w.shown(name))
 		return "", report.Hint(err, "replace it with a copy of what it points to")
 	}
 	return real, nil
@@ -110,10 +143,10 @@ func (w *walker) visit(name, real string, parents []string) error {
 	case info.Mode()&fs.ModeSymlink != 0:
 		return w.visitLink(name, real, parents)
 	case !info.IsDir():
-		err := fmt.Errorf("%s is %w", filepath.Join(w.source, name), durable.ErrNotRegular)
+		err := fmt.Errorf("%s is %w", w.shown(name), durable.ErrNotRegular)
 		return report.Hint(err, "a release holds only files, directories and links: remove it")
 	case slices.Contains(parents, real):
-		err := fmt.Errorf("%s is a link to a directory that holds it", filepath.Join(w.source, name))
+		err := fmt.Errorf("%s is a link to a directory that holds it", w.shown(name))
 		return report.Hint(err, "remove the link")
 	}
 	return w.visitDir(name, real, append(parents, real))
@@ -153,13 +186,13 @@ func (w *walker) visitDir(name, real string, parents []string) error {
 func (w *walker) readLinks(file string) (int, error) {
 	data, err := durable.ReadFile(w.files[file].real, ListLimit)
 	if err != nil {
-		return 0, fmt.Errorf("%s: %w", filepath.Join(w.source, file), err)
+		return 0, fmt.Errorf("%s: %w", w.shown(file), err)
 	}
-	links, err := parseLinks(filepath.Join(w.source, file), data)
+	links, err := parseLinks(w.shown(file), data)
 	for name, target := range links {
 		link := path.Join(path.Dir(file), name)
-		if info, err := os.Lstat(filepath.Join(w.root, link)); err == nil && info.IsDir() {
-			return 0, fmt.Errorf("%s is both a link and a directory", filepath.Join(w.source, link))
+		if info, err := os.Lstat(w.real(link)); err == nil && info.IsDir() {
+			return 0, fmt.Errorf("%s is both a link and a directory", w.shown(link))
 		}
 		w.links[link] = target
 	}
@@ -205,8 +238,8 @@ func (w *walker) keeps(name, real, target, behind string) bool {
 		return arrives || err != nil
 	}
 	// If the link's own directory was reached through a link, its target may mean something else here.
-	same, _ := filepath.EvalSymlinks(filepath.Join(w.root, pointsAt))
-	return arrives && (same == behind || filepath.Join(w.root, name) == real)
+	same, _ := filepath.EvalSymlinks(w.real(pointsAt))
+	return arrives && (same == behind || w.real(name) == real)
 }
 
 // arrivesAt reports whether what a link points at is copied together with the link, or else to a given

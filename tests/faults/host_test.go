@@ -73,10 +73,17 @@ type fixture struct {
 
 func newFixture(t *testing.T) fixture {
 	f := fixture{dir: t.TempDir(), ready: host{t, t.TempDir(), filepath.Join(t.TempDir(), "loaded")}}
+	// The later releases have moved what they share with the old one into a component.
+	part := strings.ReplaceAll(both, "/etc/app/changed.conf", `"{{ dir }}/changed.conf"`) + "vars: {dir: }\n"
+	uses := func(name string) string {
+		return "manifest_version: 1\nuse: [{id: part, from: ../" + name + ", vars: {dir: /etc/app}}]\nsurfaces:\n"
+	}
 	testkit.WriteTree(t, f.dir, map[string]string{
 		"old/manifest.yaml": both + onlyOld + service, "old/t": "the old release, which is longer\n",
-		"new/manifest.yaml": both + onlyNew + service, "new/t": "new\n",
-		"sick/manifest.yaml": both + onlyNew + service, "sick/t": "sick\n",
+		"new/manifest.yaml": uses("new-part") + onlyNew + service, "new/t": "new\n",
+		"new-part/manifest.yaml": part, "new-part/t": "new\n",
+		"sick/manifest.yaml": uses("sick-part") + onlyNew + service, "sick/t": "sick\n",
+		"sick-part/manifest.yaml": part, "sick-part/t": "sick\n",
 	})
 	testkit.WriteTree(t, f.ready.root, map[string]string{
 		"etc/app/returned.conf": original, "etc/hosts": "the host's line\n", "etc/elsewhere/inside": "behind the link\n",

@@ -246,7 +246,7 @@ func TestTheApplianceExample(t *testing.T) {
 	t.Parallel()
 	h := Boot(t)
 	h.Install()
-	h.Copy(testkit.Source("examples", "appliance"), "/src")
+	h.Copy(testkit.Source("examples", "notes"), "/src")
 	h.Must(`sed -i 's/^health:/&\n  timeout: 1m/' /src/manifest.yaml; holdfast deliver /src --version 1 --wait; curl -fsS -d 'my first note' http://localhost/notes`)
 	h.Want("notes\nnotes 750", `ps -o user= -p "$(systemctl show -P MainPID notes)"; stat -c '%U %a' /var/lib/notes/db`)
 

@@ -38,14 +38,17 @@ type mixedRelease struct {
 // mixer makes up the releases of one seed.
 type mixer struct {
 	*rand.Rand
+	seed  uint64
 	count int
+	// flat keeps the surfaces out of components.
+	flat bool
 	// readableBy holds what every release with a schema says of it.
 	readableBy [highestSchema + 1]int
 	made       map[string]mixedRelease
 }
 
 func newMixer(seed uint64) *mixer {
-	m := &mixer{Rand: rand.New(rand.NewPCG(seed, 20)), made: map[string]mixedRelease{}}
+	m := &mixer{Rand: rand.New(rand.NewPCG(seed, 20)), seed: seed, made: map[string]mixedRelease{}}
 	for schema := range m.readableBy {
 		m.readableBy[schema] = []int{schema, schema, 1}[m.IntN(3)]
 	}
@@ -85,6 +88,9 @@ vars: {extras: %s}
 actions: {last: {run: '%s'}}
 health: {timeout: 300ms, settle: %s, checks: [{id: %s, command: '%s'}, {id: upstream, command: 'test ! -e /run/mix/sick'}]}
 `, strings.Join(r.surfaces, "\n"), r.oneOf("[]", "[a]", "[b, a]"), action, settle, made.name, check)
+	if !m.flat {
+		r.files = intoComponents(r.files, m.seed<<8+uint64(m.count), false)
+	}
 	testkit.WriteTree(h.t, made.dir, r.files)
 	m.made[made.name] = made
 	return made

@@ -1,2 +1,1 @@
-PRAGMA journal_mode = WAL;
-CREATE TABLE notes (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE orders (id serial PRIMARY KEY, item text NOT NULL);

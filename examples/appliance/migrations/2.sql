@@ -1,1 +1,1 @@
-ALTER TABLE notes ADD COLUMN written TEXT;
+ALTER TABLE orders ADD COLUMN placed timestamptz NOT NULL DEFAULT now();

@@ -22,7 +22,10 @@ func (p Place) Node() *yaml.Node {
 func (p Place) File() string { return p.file.name }
 
 // Where returns the place as FILE:LINE.
-func (p Place) Where() string { return fmt.Sprintf("%s:%d", p.file.name, p.Line()) }
+func (p Place) Where() string {
+	name, line := p.file.locate(p.Line())
+	return fmt.Sprintf("%s:%d", name, line)
+}
 
 // Items returns the places of a list's items, or nothing if there is no list.
 func (p Place) Items() (items []Place) {
@@ -65,7 +68,9 @@ func (p Place) WithItems(items []Place) Place {
 
 // Afresh returns the place in a file of which no fault has been reported yet.
 func (p Place) Afresh() Place {
-	p.file = newFile(p.file.name, Options{Code: p.file.code, Unknown: p.file.unknown})
+	fresh := newFile(p.file.name, Options{Code: p.file.code, Unknown: p.file.unknown})
+	fresh.included = p.file.included
+	p.file = fresh
 	return p
 }
 

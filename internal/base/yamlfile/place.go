@@ -35,6 +35,9 @@ type file struct {
 	broken map[*yaml.Node]bool
 	// suggested holds the next step for each unknown key, which aliases bring up again and again.
 	suggested map[*yaml.Node]string
+	// included lists the further files that are decoded with this one, and last is the highest line of all.
+	included []included
+	last     int
 }
 
 func newFile(name string, o Options) *file {
@@ -179,7 +182,7 @@ func (p Place) Errorf(format string, args ...any) {
 	if p.lenient {
 		severity = report.Warning
 	}
-	where := fmt.Sprintf("%s:%d: ", p.file.name, p.Line())
+	where := p.Where() + ": "
 	if p.subject != "" {
 		where += report.OneLine(p.subject) + ": "
 	}

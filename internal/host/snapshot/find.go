@@ -7,6 +7,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
+	"holdfast/internal/release/manifest"
 )
 
 // Finder works out which data a release means. It changes nothing.
@@ -28,7 +29,7 @@ func (f Finder) Find(want Want) (*Data, error) {
 		return d, err
 	}
 	if d.Moved != nil {
-		if d.ID == want.ID && want.Number < d.Number {
+		if isSameSurface(d.ID, want.ID) && want.Number < d.Number {
 			return d, nil // a release from before the move
 		}
 		d.Moved = nil
@@ -56,6 +57,9 @@ func (f Finder) Find(want Want) (*Data, error) {
 	d.identify(found, dir, want)
 	return d, nil
 }
+
+// isSameSurface holds for a surface that has moved into or out of a component, too.
+func isSameSurface(a, b string) bool { return a == b || manifest.Moved(a, b) }
 
 // byName returns the record of the data that releases have called out. It is empty if there is none.
 func (f Finder) byName(out string) (*Data, error) {
@@ -125,7 +129,7 @@ func (f Finder) unlabelled(d *Data, dir string, want Want) (*Data, error) {
 	}
 	old := f.first(func(old *Data) bool {
 		live := old.Number > 0 && old.Moved == nil
-		return live && old.ID == want.ID && old.dir != d.dir && !f.declares(old)
+		return live && isSameSurface(old.ID, want.ID) && old.dir != d.dir && !f.declares(old)
 	})
 	if old == nil {
 		return d, nil
@@ -193,7 +197,7 @@ func (d *Data) checkIdentity(found sighting, dir string, want Want) error {
 		return d.notMounted(d.Out, mount)
 	}
 	if found.Identity != "" {
-		if found.belongsTo(d) || found.Surface == d.ID || found.Surface == want.ID {
+		if found.belongsTo(d) || isSameSurface(found.Surface, d.ID) || isSameSurface(found.Surface, want.ID) {
 			return nil
 		}
 		return d.unrecognised(fmt.Sprintf("now holds the data of the surface %.100q", found.Surface))

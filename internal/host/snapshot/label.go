@@ -93,7 +93,11 @@ func parseLabel(text []byte) (Label, bool) {
 
 // labelFor returns the label that the data in dir should have.
 func (d *Data) labelFor(s State, dir string) Label {
-	return Label{Identity: s.Labelled.Identity, Surface: s.ID, Schema: s.Schema, Mount: mountOf(d.host, dir)}
+	surface := s.ID
+	if isSameSurface(s.Labelled.Surface, s.ID) { // moving the surface leaves the data as it is
+		surface = s.Labelled.Surface
+	}
+	return Label{Identity: s.Labelled.Identity, Surface: surface, Schema: s.Schema, Mount: mountOf(d.host, dir)}
 }
 
 // relabel brings the label up to date, and then the record.

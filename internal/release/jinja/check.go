@@ -65,25 +65,25 @@ func checkUse(e *syntax.Expr) error {
 
 // Check returns the faults that can be found without rendering: bad syntax, filters
 // and tests that are unknown or not supported, and missing files. It follows the
-// includes whose names are literal, unless load, which is as in Env, is nil.
-func Check(name string, source []byte, load func(path string) ([]byte, error)) []*Error {
-	faults, _ := inspect(name, source, load)
+// includes whose names are literal, unless the Load of files is nil. It uses only that and Root.
+func Check(name string, source []byte, files Env) []*Error {
+	faults, _ := inspect(name, source, files)
 	return faults
 }
 
-// Follow asks load for each file that a template includes by a literal name. It
+// Follow asks files.Load for each file that a template includes by a literal name. It
 // reports whether the template may read others too, by a computed name or a lookup.
-func Follow(name string, source []byte, load func(path string) ([]byte, error)) (readsOthers bool) {
-	_, readsOthers = inspect(name, source, load)
+func Follow(name string, source []byte, files Env) (readsOthers bool) {
+	_, readsOthers = inspect(name, source, files)
 	return readsOthers
 }
 
-func inspect(name string, source []byte, load func(path string) ([]byte, error)) (faults []*Error, readsOthers bool) {
+func inspect(name string, source []byte, files Env) (faults []*Error, readsOthers bool) {
 	top, err := parseTop(name, string(source))
 	if err != nil {
 		return []*Error{err}, false
 	}
-	m := &machine{env: Env{Load: load}, position: position{top: top, origin: name}}
+	m := &machine{env: files, position: position{top: top, origin: name}}
 	seen := map[string]bool{name: true}
 	queue := []*Template{top}
 	for len(queue) > 0 {
@@ -102,7 +102,7 @@ func inspect(name string, source []byte, load func(path string) ([]byte, error))
 				readsOthers = true
 				continue
 			}
-			if load == nil || m.steps > stepLimit {
+			if files.Load == nil || m.steps > stepLimit {
 				continue
 			}
 			m.file = t.name

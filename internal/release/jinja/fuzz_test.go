@@ -23,7 +23,7 @@ func FuzzTemplate(f *testing.F) {
 		if again, other := render(source, env); again != out || (err == nil) != (other == nil) {
 			t.Fatalf("%q, %v, and then %q, %v", out, err, again, other)
 		}
-		for _, fault := range Check("templates/t.j2", []byte(source), r.load) {
+		for _, fault := range Check("templates/t.j2", []byte(source), Env{Load: r.load}) {
 			if errors.Is(fault, errInternal) {
 				t.Fatal(fault)
 			}

@@ -183,9 +183,10 @@ func (m *machine) read(name, kind string, spelled *syntax.Expr) (file, source st
 	}
 	m.scan(name)
 	dir := path.Dir(m.origin)
-	roots := []string{".", dir}
+	top := path.Clean(m.env.Root)
+	roots := []string{top, dir}
 	if before, _, found := strings.Cut("/"+dir+"/", "/templates/"); found {
-		roots = []string{"." + before, ".", dir} // a role's own directory comes first
+		roots = []string{"." + before, top, dir} // a role's own directory comes first
 	}
 	// Jinja takes no .. in the name of a template, but a lookup may go up.
 	goesUp := strings.Contains("/"+name+"/", "/../")

@@ -28,6 +28,8 @@ type Env struct {
 	// not lead upwards, and is relative to the same directory as the name given
 	// to Parse. After fs.ErrNotExist, the next place is tried.
 	Load func(path string) ([]byte, error)
+	// Root is the directory in which such files are looked for, if that is not the top.
+	Root string
 	// Getenv gives the text for lookup('env', name). It may give nil only if optional is set, and may itself be nil.
 	Getenv func(name string, optional bool) (Value, error)
 	// Templated reports whether Lookup would give a variable for which IsTemplated holds. It may be nil.

@@ -177,7 +177,7 @@ func TestCheckFindsFaultsWithoutValues(t *testing.T) {
 	t.Parallel()
 	source := "{{ a | map('nope') }}\n{% if b is exists %}{% include 'parts/unknown.j2' %}{% endif %}\n{% include 'gone' %}{% include 'parts/again.j2' %}{{ lookup('pipe', c) }}"
 	var got []string
-	for _, fault := range Check("templates/t.j2", []byte(source), readRole(t, "testdata/cases.txtar").load) {
+	for _, fault := range Check("templates/t.j2", []byte(source), Env{Load: readRole(t, "testdata/cases.txtar").load}) {
 		got = append(got, fault.Error())
 	}
 	want := []string{

@@ -46,7 +46,7 @@ func TestRolesMatchAnsible(t *testing.T) {
 			for _, name := range r.templates() {
 				if _, err := render(r.files[name], r.env(t)); err != nil {
 					t.Errorf("%s: %v", name, err)
-				} else if faults := Check(name, []byte(r.files[name]), r.load); faults != nil {
+				} else if faults := Check(name, []byte(r.files[name]), Env{Load: r.load}); faults != nil {
 					t.Errorf("%s renders, but Check finds %v", name, faults)
 				}
 			}

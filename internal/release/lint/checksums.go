@@ -81,9 +81,10 @@ func (l *linter) copiedTo(s *manifest.Surface, name string) string {
 	if !s.IsDirectory() || !onEveryHost || l.Manifest.IsUnmanaged(out) {
 		return out
 	}
-	if other := l.outs[out]; other != nil {
-		const format = "%s would be written to %s, as surface %q at line %d is"
-		l.add(s, report.Error, "file", l.errorAt(s.Line, format, name, out, other.ID, other.Line))
+	if other := l.outs[out]; other != nil && s.Fault == nil {
+		const format = "%s would be written to %s, as surface %q at %s is"
+		where := l.Manifest.Mention(other.Line, s.Line)
+		l.add(s, report.Error, "file", l.errorAt(s.Line, format, name, out, other.ID, where))
 	}
 	l.outs[out] = s
 	return out

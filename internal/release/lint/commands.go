@@ -32,14 +32,15 @@ func (l *linter) script(c manifest.Command) error {
 	if !strings.Contains(name, "/") || !filepath.IsLocal(name) || strings.ContainsAny(name, "$`'\"\\=*?[({~#") {
 		return nil
 	}
-	info, err := os.Stat(filepath.Join(l.Dir, name))
+	inRelease := filepath.Join(c.Component.Root(), name)
+	info, err := os.Stat(l.Path(inRelease))
 	if release.Absent(err) {
 		return report.Hint(l.errorAt(c.Line, "the command %s is not in the release", name),
 			"commands run in the directory of %s", manifest.FileName)
 	}
 	if err == nil && info.Mode()&0o100 == 0 {
 		return report.Hint(l.errorAt(c.Line, "the command %s is not executable", name),
-			"make it so with: chmod +x %s", report.Quote(l.path(name)))
+			"make it so with: chmod +x %s", report.Quote(l.path(inRelease)))
 	}
 	return nil
 }

@@ -1,8 +1,6 @@
 package lint
 
 import (
-	"path/filepath"
-
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
 	"holdfast/internal/release/manifest"
@@ -14,7 +12,7 @@ func (l *linter) debs(s *manifest.Surface, names []string) {
 		if !l.isFile(s, "debs", name) {
 			continue
 		}
-		if _, err := apt.Identify(filepath.Join(l.Dir, name)); err != nil {
+		if _, err := apt.Identify(l.Path(name)); err != nil {
 			l.add(s, report.Error, "file", l.errorAt(s.Line, "%s: %w", name, err))
 		}
 	}

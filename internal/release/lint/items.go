@@ -24,6 +24,9 @@ func (l *linter) items() {
 		}
 	}
 	changesAList := func(site manifest.Vars) bool {
+		if len(l.Manifest.Components) > 0 {
+			return true
+		}
 		for name := range lists {
 			if site[name].Value != nil || jinja.IsTemplated(l.Manifest.Vars[name].Value) {
 				return true
@@ -45,19 +48,19 @@ func (l *linter) itemsWith(set *values.Set, faulty *faultyItems, tryTemplates bo
 	expanded, err := set.Expand(context.Background())
 	if err != nil {
 		if !faulty.expansion {
-			l.add(nil, severityOf(err), "for-each", err)
+			l.add(nil, severityOf(err), l.expansionCode(), err)
 		}
 		faulty.expansion = true
 		return len(l.Manifest.Surfaces)
 	}
 	for _, s := range expanded.Manifest.Surfaces {
 		id := s.Whole().ID
-		if faulty.lists[id] || !s.IsWired() || errors.Is(s.Fault, values.ErrGuessed) {
+		if faulty.lists[id] || !s.IsWired() || errors.Is(s.Fault, manifest.ErrGuessed) {
 			continue
 		}
 		if s.Fault != nil {
 			faulty.lists[id] = true
-			l.add(s, severityOf(s.Fault), "for-each", s.Fault)
+			l.add(s, severityOf(s.Fault), l.expansionCode(), s.Fault)
 			continue
 		}
 		isJinjaItem := s.Item != nil && s.Syntax == manifest.Jinja
@@ -66,6 +69,13 @@ func (l *linter) itemsWith(set *values.Set, faulty *faultyItems, tryTemplates bo
 		}
 	}
 	return len(expanded.Manifest.Surfaces)
+}
+
+func (l *linter) expansionCode() string {
+	if len(l.Manifest.Components) > 0 {
+		return "variable"
+	}
+	return "for-each"
 }
 
 // severityOf returns Error for a fault of the release, and Warning for one that a host could mend.

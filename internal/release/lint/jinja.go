@@ -3,6 +3,7 @@ package lint
 import (
 	"context"
 	"errors"
+	"path"
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/jinja"
@@ -16,7 +17,7 @@ func (l *linter) load(name string) ([]byte, error) { return l.ReadFile(name, ren
 // jinja checks a template and those that it includes, and tries it unless that needs an item.
 func (l *linter) jinja(s *manifest.Surface, source []byte) {
 	if _, checked := l.sound[s.TemplateName()]; !checked {
-		faults := jinja.Check(s.TemplateName(), source, l.load)
+		faults := jinja.Check(s.TemplateName(), source, jinja.Env{Load: l.load, Root: s.Component.Root()})
 		for _, fault := range faults {
 			l.add(s, report.Error, "template", l.placed(s, fault))
 		}
@@ -35,7 +36,7 @@ func (l *linter) placed(s *manifest.Surface, err error) error {
 	}
 	if at.File == s.TemplateName() {
 		at.File = l.templateName(s)
-	} else {
+	} else if path.Base(at.File) != manifest.FileName { // a variable's manifest is spelled so already
 		at.File = l.path(at.File)
 	}
 	return err
@@ -49,7 +50,7 @@ func (l *linter) try(s *manifest.Surface) bool {
 	}
 	var data []byte
 	source, _ := l.templateText(s) // it has been read once
-	scope := l.standIns.Scope(context.Background(), s.Item, s.Secret)
+	scope := l.standIns.Scope(context.Background(), s.Item, s.Secret).In(s.Component)
 	t, err := jinja.Parse(s.TemplateName(), source)
 	if err == nil {
 		data, err = scope.Render(t, nil, l.load)
@@ -71,7 +72,7 @@ func (l *linter) try(s *manifest.Surface) bool {
 	switch {
 	case errors.Is(err, values.ErrSecret):
 		l.add(s, report.Error, "secret", err)
-	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle):
+	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle), errors.Is(err, values.ErrNotInComponent):
 		l.add(s, report.Error, "template", err)
 	case undefined != nil && undefined.Name != "":
 		const next = "define it under vars or values, or list it in state_schema.required_keys; " +

@@ -39,12 +39,11 @@ type linter struct {
 
 // Release lints the release, or the source of one, in dir.
 func Release(dir string) []report.Finding {
-	name := filepath.Join(dir, manifest.FileName)
 	data, err := release.ReadManifest(dir)
 	if err != nil {
 		return []report.Finding{report.FromError(report.Error, "manifest", err)}
 	}
-	m, findings := manifest.Parse(name, data)
+	m, findings := release.Load(dir, data)
 	if m == nil {
 		return findings
 	}
@@ -80,7 +79,7 @@ func Release(dir string) []report.Finding {
 		l.authority(c)
 	}
 	// What no surface names still ships, and a delivery refuses a FIFO or a link that leads out.
-	if files, err := l.Files("."); err == nil {
+	if files, err := l.AllFiles(); err == nil {
 		l.encrypted(files)
 	} else if report.Err(l.findings) == nil {
 		l.add(nil, report.Error, "file", err)
@@ -128,7 +127,7 @@ func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool)
 	}
 	files, err := l.Files(name)
 	if release.Absent(err) {
-		err = l.errorAt(s.Line, "%s %s is not in the release", field, name)
+		err = l.errorAt(s.Line, "%s %s is not in the release", field, release.AsInSource(name, ""))
 		err = report.Hint(err, "paths are relative to the directory of %s", manifest.FileName)
 		// Ansible would have looked in these directories.
 		for _, dir := range []string{"templates/", "files/"} {
@@ -143,10 +142,16 @@ func (l *linter) files(s *manifest.Surface, field, name string) ([]string, bool)
 	return files, err == nil
 }
 
-func (l *linter) path(name string) string { return filepath.Join(l.dir, name) }
+// path spells a file of the release so that the user can open it.
+func (l *linter) path(name string) string {
+	if real := l.Path(name); release.IsCopied(name) && real != l.Dir+"/"+name {
+		return real
+	}
+	return filepath.Join(l.dir, name)
+}
 
 func (l *linter) errorAt(line int, format string, args ...any) error {
-	return fmt.Errorf("%s:%d: %w", l.path(manifest.FileName), line, fmt.Errorf(format, args...))
+	return fmt.Errorf("%s: %w", l.Manifest.Where(line), fmt.Errorf(format, args...))
 }
 
 // refusal is the severity of a fault that hosts may be running with, in a release of the first format.

@@ -15,6 +15,9 @@ import (
 func TestEveryExampleIsFaultless(t *testing.T) {
 	linted := 0
 	err := filepath.WalkDir(testkit.Source("examples"), func(name string, _ fs.DirEntry, err error) error {
+		if filepath.Base(name) == "common" { // these are components, which the appliance uses
+			return fs.SkipDir
+		}
 		if filepath.Base(name) == manifest.FileName {
 			linted++
 			t.Chdir(filepath.Dir(name))

@@ -132,7 +132,7 @@ func checkScope(s *manifest.Surface, name string, rendered []byte) error {
 
 // field lints text of the manifest that may hold placeholders. A health check has no surface.
 func (l *linter) field(s *manifest.Surface, line int, text string) {
-	where := fmt.Sprintf("%s:%d", l.path(manifest.FileName), line)
+	where := l.Manifest.Where(line)
 	for _, p := range render.Placeholders([]byte(text)) {
 		l.use(s, where, p.Key, true)
 	}
@@ -143,6 +143,10 @@ func (l *linter) field(s *manifest.Surface, line int, text string) {
 	}
 	placed := l.errorAt(line, "%s", strings.ReplaceAll(err.Error(), "its text:1: ", ""))
 	l.add(s, report.Error, "template", report.Hint(placed, "%s", report.NextStep(err)))
+}
+
+func (l *linter) comesAfter(a, b *manifest.Surface) bool {
+	return slices.Index(l.Manifest.Surfaces, a) > slices.Index(l.Manifest.Surfaces, b)
 }
 
 func (l *linter) known(key string) bool { return l.declared[key] }
@@ -158,7 +162,7 @@ func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
 	case s != nil && s.SHAKey() == key:
 		err := fmt.Errorf("%s: a surface cannot use its own hash as a value", where)
 		l.add(s, report.Error, "template", report.Hint(err, "write __%s__ for it", key))
-	case s != nil && s.SHAKey() != "" && owner != nil && owner.Line > s.Line:
+	case s != nil && s.SHAKey() != "" && owner != nil && l.comesAfter(owner, s):
 		err := fmt.Errorf("%s: %s is the hash of a later surface", where, key)
 		l.add(s, report.Error, "template", report.Hint(err, "move surface %s above this one", owner.ID))
 	case mustResolve && !l.declared[key]:

@@ -8,8 +8,9 @@ type claimKey struct{ what, name string }
 // claim says who has it. Claims are looked up, never compared in pairs, so
 // that checking stays linear in the number of surfaces.
 type claim struct {
-	line int
-	when *When
+	line    int
+	surface *Surface
+	when    *When
 	// cases holds the line of each condition that it is claimed under, once there are two.
 	cases map[condition]int
 }
@@ -32,18 +33,22 @@ func (w *When) conditions() []condition {
 func (c *checker) claim(at place, field, what, name string, when *When) {
 	first := c.claims[claimKey{what, name}]
 	if first == nil {
-		c.claims[claimKey{what, name}] = &claim{line: at.Line(), when: when}
+		c.claims[claimKey{what, name}] = &claim{line: at.Line(), surface: c.current, when: when}
 		return
 	}
-	const twice = "%s %q is already used at line %d"
+	const twice = "%s %q is already used at %s"
 	at = at.Key(field)
 	if what == "id" {
-		at.Errorf(twice, what, name, first.line)
+		at.Errorf(twice, what, name, at.Mention(first.line))
+		return
+	}
+	if mayAgree(first.surface, c.current) {
+		c.shared = append(c.shared, claimKey{what, name})
 		return
 	}
 	const apart = twice + "\ntwo may share it only if their when keeps them apart, as different values of one key do"
 	if first.when == nil || when == nil {
-		at.Errorf(apart, what, name, first.line)
+		at.Errorf(apart, what, name, at.Mention(first.line))
 		return
 	}
 	if first.cases == nil {
@@ -55,7 +60,7 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 	cases := when.conditions()
 	for _, cond := range cases {
 		if line, taken := first.cases[cond]; taken {
-			at.Errorf(apart, what, name, line)
+			at.Errorf(apart, what, name, at.Mention(line))
 			return
 		}
 	}
@@ -64,7 +69,7 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 	}
 	if when.Value == "" || when.Value != first.when.Value {
 		const overlap = twice + ", and both conditions may hold at once\nchoose between them by the value of one key"
-		at.Lenient().Errorf(overlap, what, name, first.line)
+		at.Lenient().Errorf(overlap, what, name, at.Mention(first.line))
 	}
 }
 
@@ -72,8 +77,8 @@ func (c *checker) claim(at place, field, what, name string, when *When) {
 // one that another surface uses as a different sort of thing.
 func (c *checker) nesting(at place, s *Surface, files map[string]*Surface) {
 	if other := files[s.Out]; other != nil && clashInSort(s, other) {
-		const format = "out %q is already used by the %s surface %q at line %d"
-		at.Key("out").Errorf(format, s.Out, other.Kind, other.ID, other.Line)
+		const format = "out %q is already used by the %s surface %q at %s"
+		at.Key("out").Errorf(format, s.Out, other.Kind, other.ID, at.Mention(other.Line))
 	}
 	for dir := parent(strings.TrimSuffix(s.Out, "/")); dir != ""; dir = parent(dir) {
 		other := files[dir]
@@ -83,7 +88,8 @@ func (c *checker) nesting(at place, s *Surface, files map[string]*Surface) {
 		if !other.IsWired() {
 			at = at.Lenient()
 		}
-		at.Key("out").Errorf("out is below %s, which surface %q at line %d makes a file", dir, other.ID, other.Line)
+		const format = "out is below %s, which surface %q at %s makes a file"
+		at.Key("out").Errorf(format, dir, other.ID, at.Mention(other.Line))
 		return
 	}
 }

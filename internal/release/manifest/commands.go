@@ -11,6 +11,8 @@ type Command struct {
 	Line int
 	// Surface is nil for an action, a probe or a health check.
 	Surface *Surface
+	// Component is the one in whose directory it runs, or nil.
+	Component *Component
 	// Decides is set if a failure of the command is taken for an answer, and so stops nothing.
 	Decides bool
 }
@@ -20,7 +22,8 @@ func (m *Manifest) Commands() (all []Command) {
 	add := func(c Command, texts ...string) {
 		for _, text := range texts {
 			if text != "" {
-				c.Text = text
+				c.Component = m.ComponentAt(c.Line)
+				c.Text = c.Component.AsWritten(text)
 				all = append(all, c)
 			}
 		}

@@ -3,14 +3,18 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"unicode"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
 	"holdfast/internal/base/yamlfile"
 	"holdfast/internal/release/jinja"
 )
+
+// ErrGuessed marks what stand-ins cannot expand, since it is made from what only a host knows.
+var ErrGuessed = errors.New("it depends on the host")
 
 // Expander gives Expand what depends on a host. Its errors carry their blame.
 type Expander interface {
@@ -19,53 +23,139 @@ type Expander interface {
 	// List returns a variable for a surface.
 	List(name string, s *Surface) (List, error)
 	// Fill renders a part of a field, and reports whether the host had a say in the text.
-	Fill(*jinja.Template, *Item) (text string, fromHost bool, err error)
+	Fill(*jinja.Template, *Item, *Component) (text string, fromHost bool, err error)
+	// Test reports whether a template of a component prints anything. It may use secrets.
+	Test(*jinja.Template, *Component) (prints, fromHost bool, err error)
 }
 
-// expansion is the list of surfaces that Expand is making.
+// expansion is the manifest that Expand is making.
 type expansion struct {
 	Expander
+	// known holds, for each surface in places, what its fields do not say.
 	places []place
-	// items and faults are by the index in places.
-	items    map[int]*Item
-	faults   map[int]error
-	weight   int
+	known  map[int]standing
+	weight int
+	// fromHost is set if the host has had a say in any field.
 	fromHost bool
+	// withoutHost has such fields keep their stand-ins.
+	withoutHost bool
 }
 
-// Expand returns the manifest with a surface for each item of each for_each. A
-// surface whose items cannot be had stays as it is, with the reason as its Fault,
-// so that when and fail_soft apply to that as to any other failure. The error is
+// standing is the Item or the Fault of a surface.
+type standing struct {
+	item  *Item
+	fault error
+}
+
+// Expand returns the manifest with a surface for each item of each for_each, and with the components'
+// variables filled in. A surface whose items or variables cannot be had stays as it is, with the reason
+// as its Fault, so that when and fail_soft apply to that as to any other failure. The error is
 // for surfaces that were made and are unsound, or clash.
 func (m *Manifest) Expand(x Expander) (*Manifest, error) {
-	if len(m.loops) == 0 {
+	if err := m.checkVariables(x); err != nil {
+		return nil, err
+	}
+	if len(m.loops.surfaces)+len(m.loops.checks)+len(m.loops.actions) == 0 {
 		return m, nil
 	}
+	e := &expansion{Expander: x, known: map[int]standing{}}
+	expanded, findings, err := e.run(m)
+	if err != nil {
+		return nil, err
+	}
+	if report.Err(findings) == nil {
+		return expanded, nil
+	}
+	onHost := e.fromHost
+	if onHost { // the fault is still the release's if it is there on every host
+		e = &expansion{Expander: x, known: map[int]standing{}, withoutHost: true}
+		_, everywhere, _ := e.run(m)
+		onHost = report.Err(everywhere) == nil
+	}
+	var errs []error
+	for i := range findings {
+		errs = append(errs, blame(onHost, report.Err(findings[i:i+1])))
+	}
+	return nil, errors.Join(errs...)
+}
+
+func (e *expansion) run(m *Manifest) (*Manifest, []report.Finding, error) {
 	top := m.source.Afresh()
 	list := top.Key("surfaces")
-	e := &expansion{Expander: x, items: map[int]*Item{}, faults: map[int]error{}}
-	for i, at := range list.Items() {
-		l := m.loops[i]
+	written := list.Items()
+	for i, at := range written {
+		l := m.loops.surfaces[i]
 		if l == nil {
 			e.places = append(e.places, at)
-			continue
-		}
-		later := len(m.Surfaces) - i - 1
-		if err := e.add(l, m.Surfaces[i], later); err != nil {
-			e.faults[len(e.places)] = err
+		} else if err := e.add(l, len(written)-i-1); err != nil {
+			e.known[len(e.places)] = standing{fault: err}
 			e.places = append(e.places, l.withStandIns)
 		}
 	}
-	expanded := &Manifest{Vars: m.Vars}
-	findings := expanded.check(top.With("surfaces", list.WithItems(e.places)))
-	if err := report.Err(findings); err != nil {
-		return nil, blame(e.fromHost, err)
+	top, err := e.fillOthers(m, top.With("surfaces", list.WithItems(e.places)))
+	if err != nil {
+		return nil, nil, err
 	}
-	for i, s := range expanded.Surfaces {
-		s.Item = e.items[i]
-		s.Fault = e.faults[i]
+	expanded := &Manifest{Vars: m.Vars, Components: m.Components, source: m.source, finder: m.finder}
+	findings := expanded.check(top, func(i int, s *Surface) {
+		s.Item = e.known[i].item
+		s.Fault = e.known[i].fault
+	})
+	return expanded, findings, nil
+}
+
+// fillOthers fills in the actions and the checks.
+func (e *expansion) fillOthers(m *Manifest, top place) (_ place, err error) {
+	if len(m.Components) == 0 {
+		return top, nil
 	}
-	return expanded, nil
+	actions := top.Key("actions")
+	for _, name := range slices.Sorted(maps.Keys(m.loops.actions)) {
+		action, err := e.fillOther(m.loops.actions[name])
+		if err != nil {
+			return top, err
+		}
+		actions = actions.With(name, action)
+	}
+	checks := checksOf(top).Items()
+	for _, i := range slices.Sorted(maps.Keys(m.loops.checks)) {
+		l := m.loops.checks[i]
+		checks[i] = l.withStandIns
+		if !e.Applies(&Surface{When: m.Health.Checks[i].When}) {
+			continue
+		}
+		checks[i], err = e.fillOther(l)
+		if err != nil {
+			return top, err
+		}
+	}
+	return withChecks(top, top.WithItems(checks)).With("actions", actions), nil
+}
+
+func (e *expansion) fillOther(l *loop) (place, error) {
+	filled, err := e.fillOnce(l)
+	if errors.Is(err, ErrGuessed) {
+		return l.withStandIns, nil
+	}
+	return filled, err
+}
+
+func (e *expansion) fillOnce(l *loop) (place, error) {
+	f := newFilling(e.Expander, l)
+	filled, err := f.mapping()
+	if err != nil {
+		return filled, err
+	}
+	return filled, e.noteHost(f.fromHost)
+}
+
+// noteHost takes in whether the host has had a say in a loop, and refuses the loop if it must not.
+func (e *expansion) noteHost(fromHost bool) error {
+	if fromHost && e.withoutHost {
+		return ErrGuessed
+	}
+	e.fromHost = e.fromHost || fromHost
+	return nil
 }
 
 func blame(onHost bool, err error) error {
@@ -76,57 +166,63 @@ func blame(onHost bool, err error) error {
 }
 
 // add adds all the surfaces of one loop, or none. So many surfaces come later in the manifest.
-func (e *expansion) add(l *loop, s *Surface, later int) error {
-	if !s.IsWired() || !e.Applies(s) {
+func (e *expansion) add(l *loop, later int) error {
+	if !l.surface.IsWired() || !e.Applies(l.surface) {
 		return errNotExpanded
 	}
+	if l.hasItems {
+		return e.addItems(l, later)
+	}
+	filled, err := e.fillOnce(l)
+	if err == nil {
+		e.places = append(e.places, filled)
+	}
+	return err
+}
+
+func (e *expansion) addItems(l *loop, later int) error {
+	s := l.surface
 	where := l.at.Key("for_each").Where()
 	names := strings.Split(s.ForEach, ".")
 	list, err := e.List(names[0], s)
 	if err != nil {
 		return fmt.Errorf("%s: for_each: %w", where, err)
 	}
-	fromHost := list.FromHost || list.HostValues
+	f := &filling{Expander: e.Expander, loop: l, listFromHost: list.HostValues}
+	f.fromHost = list.FromHost || list.HostValues
 	items, err := list.items(names[1:])
 	if err == nil {
 		err = e.reserve(l, len(items), later)
 	}
 	if err != nil {
-		return blame(fromHost, fmt.Errorf("%s: for_each: %s, from %s, %w", where, s.ForEach, list.Where, err))
+		return blame(f.fromHost, fmt.Errorf("%s: for_each: %s, from %s, %w", where, s.ForEach, list.Where, err))
 	}
 	made := make([]place, len(items))
 	byOut := map[string]int{}
 	for i, item := range items {
-		about := func(at place, err error) error {
+		f.item = item
+		f.about = func(at place, err error) error {
 			return fmt.Errorf("%s: item %d of %s, from %s: %w", at.Where(), i+1, s.ForEach, list.Where, err)
 		}
-		made[i], err = l.fill(func(f field, p part) (string, error) {
-			text, textFromHost, err := e.Fill(p.template, item)
-			if err != nil {
-				return "", about(f.at, err)
-			}
-			fromHost = fromHost || textFromHost
-			if err := checkPart(f.name, text); err != nil {
-				return "", about(f.at, blame(textFromHost || list.HostValues, err))
-			}
-			return text, nil
-		})
+		made[i], err = f.mapping()
 		if err != nil {
 			return err
 		}
 		out := made[i].Key("out")
 		if first, taken := byOut[out.Text()]; taken && out.Present() && KindOf(s).Out != OutPart {
-			err := about(out, fmt.Errorf("it gives the same out as item %d, %s", first+1, out.Text()))
+			err := f.about(out, fmt.Errorf("it gives the same out as item %d, %s", first+1, out.Text()))
 			err = report.Hint(err, "make out differ for each item, as in /etc/app/{{ item.name }}.conf")
-			return blame(fromHost, err)
+			return blame(f.fromHost, err)
 		}
 		byOut[out.Text()] = i
 	}
-	e.fromHost = e.fromHost || fromHost
+	if err := e.noteHost(f.fromHost); err != nil {
+		return err
+	}
 	for i, at := range made {
 		item := items[i]
 		item.of = s
-		e.items[len(e.places)] = item
+		e.known[len(e.places)] = standing{item: item}
 		id := at.Key("id").WithText(s.ID + "[" + item.label + "]")
 		e.places = append(e.places, at.With("id", id))
 	}
@@ -143,23 +239,5 @@ func (e *expansion) reserve(l *loop, count, later int) error {
 		return fmt.Errorf("makes the manifest larger than the limit of %s", durable.Size(yamlfile.ExpansionLimit))
 	}
 	e.weight += count * weight
-	return nil
-}
-
-// checkPart holds what an item gives to one name, so that a path stays in the directory that the manifest spells.
-func checkPart(field, text string) error {
-	const nameLimit = 255 // the kernel's
-	switch {
-	case strings.ContainsFunc(text, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
-		err := fmt.Errorf("it would put a slash, a newline or another control character into %s", field)
-		return report.Hint(err, "an item gives one name; write the directories in the manifest")
-	case text == "" || text == "." || text == "..":
-		return fmt.Errorf("it gives %q, where %s needs a name", text, field)
-	case field == "mode" && text[0] != '0':
-		err := errors.New("it gives a mode that does not start with 0")
-		return report.Hint(err, `write the variable in quotes, as "0644"; without them, YAML makes it the number 420`)
-	case len(text) > nameLimit:
-		return fmt.Errorf("it gives %s a name that is longer than the limit of %d bytes", field, nameLimit)
-	}
 	return nil
 }

@@ -19,10 +19,12 @@ func (o oneItem) List(string, *Surface) (List, error) {
 	return List{Var: Var{Value: jinja.NewList(jinja.Str(o))}}, nil
 }
 
-func (oneItem) Fill(t *jinja.Template, item *Item) (string, bool, error) {
+func (oneItem) Fill(t *jinja.Template, item *Item, _ *Component) (string, bool, error) {
 	out, err := t.Render(jinja.Env{Lookup: func(string) (jinja.Value, error) { return item.Value, nil }})
 	return string(out), false, err
 }
+
+func (oneItem) Test(*jinja.Template, *Component) (bool, bool, error) { return true, false, nil }
 
 // Whatever the pattern and the item are, the path is below the directory that is spelled before the first tag.
 func FuzzAnItemStaysInItsDirectory(f *testing.F) {

@@ -1,12 +1,12 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"unicode"
 
 	"holdfast/internal/release/jinja"
 )
@@ -14,11 +14,27 @@ import (
 // for_each works on the YAML, and so for every kind: it copies a surface's mapping,
 // fills in the fields that use the item, and has the result decoded and checked as
 // if someone had written it. The items depend on the host, so Parse makes one copy
-// with stand-ins for them, and Expand later makes the real ones.
+// with stand-ins for them, and Expand later makes the real ones. The fields of a
+// component that use its variables are filled in the same way, once.
 
 // itemFields may use item. No command may, since an item must stay text.
 const itemFields = "out target name owner group groups uid gid home shell mode packages scope " +
 	"restart_unit reload_unit enable_unit restart_unit_compose_service stop server also"
+
+// In a component, the itemFields and these may use variables.
+const variableFields = " remove schema readable_by keep restart_process unit " + textFields
+
+// Some of those fields are more than a name.
+const (
+	// A variable may give all the directories at the beginning of these.
+	pathFields = "out target home shell also"
+	// These are text in which values have placeholders. A variable may give any part of it.
+	textFields = "source checksum_source http tcp contains"
+	// A variable that is a list gives these an entry for each item.
+	listFields = "groups packages remove stop also"
+)
+
+func hasField(fields, name string) bool { return slices.Contains(strings.Fields(fields), name) }
 
 const (
 	// patternLimit bounds a field that uses item, and slashLimit the slashes inside one of its tags.
@@ -26,15 +42,26 @@ const (
 	slashLimit   = 8
 )
 
-// errNotExpanded is the Fault of a surface that still stands for all its items.
-var errNotExpanded = errors.New("its for_each has not been expanded")
+// errNotExpanded is the Fault of a surface that still has stand-ins.
+var errNotExpanded = errors.New("its for_each or its variables have not been filled in")
 
-// loop is a surface that has for_each, as it is written.
+// loop is a surface that has for_each, or a surface, action or check that uses a component's variables.
 type loop struct {
-	at     place
-	fields []field
-	// withStandIns is the surface as Parse has checked it.
-	withStandIns place
+	// at is the mapping as it is written, and withStandIns as Parse has checked it.
+	at, withStandIns place
+	component        *Component
+	hasItems         bool
+	fields           []field
+	// commands names the fields whose commands use variables.
+	commands []string
+	// surface is what Parse has made of it, if it is one.
+	surface *Surface
+}
+
+// loops holds the loops of a manifest, by their places in its lists and by their names.
+type loops struct {
+	surfaces, checks map[int]*loop
+	actions          map[string]*loop
 }
 
 // field is a field that uses item. It has a pattern for each text, if it is a list.
@@ -51,6 +78,10 @@ type pattern []part
 type part struct {
 	text     string
 	template *jinja.Template
+	// free is set if it may have slashes, and optional if it is all of a text that is left out when it is empty.
+	free, optional bool
+	// list names the variable that it consists of, in a field that is a list.
+	list string
 }
 
 func hasTag(text string) bool { return strings.Contains(text, "{{") || strings.Contains(text, "{%") }
@@ -64,43 +95,123 @@ func MentionsItem(text string) bool {
 	return regexp.MustCompile(`\{\{-?\s*item\b`).MatchString(text)
 }
 
-// findLoops returns the surfaces that have for_each, by their place in the list.
-func findLoops(surfaces []place) map[int]*loop {
-	loops := map[int]*loop{}
-	for i, at := range surfaces[:min(len(surfaces), SurfaceLimit)] {
-		if at.Key("for_each").Text() != "" {
-			loops[i] = newLoop(at.About(at.Key("id").Text()))
+// findLoops notes the manifest's loops, and returns it with stand-ins in them.
+func (m *Manifest) findLoops(top place, words *standIns) place {
+	m.loops = loops{surfaces: map[int]*loop{}, checks: map[int]*loop{}, actions: map[string]*loop{}}
+	inList := func(list place, found map[int]*loop) place {
+		items := list.Items()
+		for i, at := range items[:min(len(items), SurfaceLimit)] {
+			if l := m.loopAt(at, ""); l != nil {
+				found[i] = l
+				items[i] = words.fill(l)
+			}
+		}
+		return list.WithItems(items)
+	}
+	surfaces := inList(top.Key("surfaces"), m.loops.surfaces)
+	if len(m.loops.surfaces) > 0 {
+		top = top.With("surfaces", surfaces)
+	}
+	if len(m.Components) == 0 {
+		return top
+	}
+	actions := top.Key("actions")
+	for name, at := range top.Key("actions").Entries() {
+		if l := m.loopAt(at, "action "+name); l != nil {
+			m.loops.actions[name] = l
+			actions = actions.With(name, words.fill(l))
 		}
 	}
-	return loops
+	return withChecks(top, inList(checksOf(top), m.loops.checks)).With("actions", actions)
 }
 
-func newLoop(at place) *loop {
-	l := &loop{at: at}
-	seen := map[string]bool{}
+func checksOf(top place) place { return top.Key("health").Key("checks") }
+
+func withChecks(top, checks place) place {
+	return top.With("health", top.Key("health").With("checks", checks))
+}
+
+// loopAt returns the loop that a mapping is, or nil. Its messages are about subject, or else about its id.
+func (m *Manifest) loopAt(at place, subject string) *loop {
+	component := m.ComponentAt(at.Line())
+	hasItems := at.Key("for_each").Text() != ""
+	if component == nil && !hasItems {
+		return nil
+	}
+	at = at.About(cmp.Or(subject, at.Key("id").Text()))
+	l := &loop{at: at, component: component, hasItems: hasItems}
+	seen := map[string]bool{"for_each": true, "content": true} // content is a template
 	for name, value := range at.Entries() {
-		if seen[name] || strings.HasPrefix(name, "x-") || name == "for_each" {
-			continue
+		if !seen[name] && !strings.HasPrefix(name, "x-") {
+			l.addField(name, value)
 		}
 		seen[name] = true
-		if name == "content" { // it is a template, which gets the item when it is rendered
-			continue
-		}
-		if !slices.Contains(strings.Fields(itemFields), name) {
-			refuseItem(name, value)
-			continue
-		}
-		texts := textsAt(value)
-		if !slices.ContainsFunc(texts, func(p place) bool { return hasTag(p.Text()) }) {
-			continue
-		}
-		f := field{name: name, at: value}
-		for _, text := range texts {
-			f.patterns = append(f.patterns, newPattern(name, text))
-		}
-		l.fields = append(l.fields, f)
+	}
+	if !hasItems && len(l.fields)+len(l.commands) == 0 {
+		return nil
 	}
 	return l
+}
+
+func (l *loop) addField(name string, value place) {
+	takesItem := hasField(itemFields, name)
+	if l.hasItems && !takesItem {
+		refuseItem(name, value)
+	}
+	takesVariables := l.component != nil && hasField(variableFields, name)
+	switch {
+	case takesItem || takesVariables:
+		l.addPatterns(name, value)
+	case l.component != nil && isCommandField(name):
+		l.addCommand(name, value)
+	default:
+		l.component.refuseVariables(value)
+	}
+}
+
+func (l *loop) addPatterns(name string, value place) {
+	texts := textsAt(value)
+	isFilled := func(p place) bool { return hasTag(p.Text()) }
+	if hasField(textFields, name) {
+		isFilled = func(p place) bool { return hasMoreThanPlaceholders(p.Text()) }
+	}
+	if !slices.ContainsFunc(texts, isFilled) {
+		return
+	}
+	f := field{name: name, at: value}
+	for _, text := range texts {
+		f.patterns = append(f.patterns, l.newPattern(name, text))
+	}
+	l.fields = append(l.fields, f)
+}
+
+// hasMoreThanPlaceholders reports whether a text has a tag that does not start with a value's key.
+func hasMoreThanPlaceholders(text string) bool {
+	for _, rest := range strings.Split(text, "{{")[1:] {
+		rest = strings.TrimLeft(rest, " ")
+		startsWithKey := rest != "" && (rest[0] == '!' || unicode.IsUpper(rune(rest[0])))
+		if !startsWithKey {
+			return true
+		}
+	}
+	return strings.Contains(text, "{%")
+}
+
+func (l *loop) addCommand(name string, at place) {
+	c := l.component
+	if variable := c.mentioned(at.Text()); variable != "" {
+		at.Errorf("%s cannot have the variable %s in its text, since that would be run\n"+
+			`write "$%s%s", which gives the command the text as one word`, name, variable, variablePrefix, variable)
+	}
+	variables := variablesOf(at.Text())
+	for _, variable := range variables {
+		if !c.Has(variable) {
+			at.Errorf("the component has no variable %.64q\n%s", variable, c.Suggest(variable))
+		}
+	}
+	if len(variables) > 0 {
+		l.commands = append(l.commands, name)
+	}
 }
 
 // textsAt returns the items of a list, or else the place itself.
@@ -123,16 +234,32 @@ func refuseItem(name string, at place) {
 	}
 }
 
-func newPattern(name string, at place) (p pattern) {
-	if len(at.Text()) > patternLimit {
+func (l *loop) newPattern(name string, at place) (p pattern) {
+	text := at.Text()
+	if len(text) > patternLimit {
 		at.Errorf("%s is longer than the limit of %d bytes", name, patternLimit)
 		return pattern{{}}
 	}
-	pieces := strings.Split(at.Text(), "/")
+	pieces := strings.Split(text, "/")
+	if hasField(textFields, name) {
+		pieces = []string{text}
+	}
 	for len(pieces) > 0 {
 		next, used := firstPart(name, at, pieces)
 		p = append(p, next)
 		pieces = pieces[used:]
+	}
+	first := &p[0]
+	mayUseItem := l.hasItems && strings.Contains(first.text, "item")
+	if l.component == nil || mayUseItem || first.template == nil {
+		return p
+	}
+	startsPath := hasField(pathFields, name) && strings.HasPrefix(text, "{")
+	first.free = startsPath || hasField(textFields, name)
+	variable := soleVariable(text)
+	first.optional = l.component.Has(variable)
+	if first.optional && hasField(listFields, name) {
+		first.list = variable
 	}
 	return p
 }
@@ -158,90 +285,64 @@ func firstPart(name string, at place, pieces []string) (first part, used int) {
 	return first, used
 }
 
-// fill returns a copy of the surface, in which text has given each part that has tags.
-func (l *loop) fill(text func(field, part) (string, error)) (place, error) {
-	surface := l.at
+// A giver returns what stands for a part that has tags. That is one text, unless the part is optional.
+type giver func(field, part) ([]string, error)
+
+// fill returns a copy of the mapping, in which give has given each part that has tags.
+func (l *loop) fill(give giver) (place, error) {
+	mapping := l.at
 	for _, f := range l.fields {
-		places := textsAt(f.at)
-		for i, pattern := range f.patterns {
-			filled := make([]string, len(pattern))
-			for j, part := range pattern {
-				if !hasTag(part.text) {
-					filled[j] = part.text
-					continue
-				}
-
-				var err error
-				filled[j], err = text(f, part)
-				if err != nil {
-					return surface, err
-				}
+		var places []place
+		for i, at := range textsAt(f.at) {
+			texts, err := f.patterns[i].fill(f, give)
+			if err != nil {
+				return mapping, err
 			}
-			places[i] = places[i].WithText(strings.Join(filled, "/"))
+			for _, text := range texts {
+				places = append(places, at.WithText(text))
+			}
 		}
-		if f.at.Items() == nil {
-			surface = surface.With(f.name, places[0])
-		} else {
-			surface = surface.With(f.name, f.at.WithItems(places))
+		switch {
+		case len(places) == 0:
+			mapping = mapping.Without(f.name)
+		case f.at.IsList() || f.patterns[0][0].list != "":
+			mapping = mapping.With(f.name, f.at.WithItems(places))
+		default:
+			mapping = mapping.With(f.name, places[0])
 		}
 	}
-	return surface, nil
+	return mapping, nil
 }
 
-// standIns maps each word that stands for a part's tags to those tags.
-type standIns map[string]string
-
-const standInPattern = `item\d+x`
-
-// text returns a part with one stand-in for all its tags. No two are the same, so none clashes with another.
-func (s standIns) text(f field, p part) (string, error) {
-	word := fmt.Sprintf("item%dx", len(s))
-	start := strings.Index(strings.ReplaceAll(p.text, "{%", "{{"), "{{")
-	end := strings.LastIndex(p.text, "}") + 1
-	if p.template == nil || end <= start {
-		start, end = 0, len(p.text)
+func (p pattern) fill(f field, give giver) ([]string, error) {
+	if p[0].optional {
+		return give(f, p[0])
 	}
-	s[word] = p.text[start:end]
-	switch f.name {
-	case "mode":
-		return "0644", nil
-	case "uid", "gid":
-		return strconv.Itoa(1_000_000 + len(s)), nil
-	}
-	return p.text[:start] + word + p.text[end:], nil
-}
-
-// restore puts the tags back into a message about a stand-in.
-func (s standIns) restore(message string) string {
-	if len(s) == 0 || !strings.Contains(message, "item") {
-		return message
-	}
-	return regexp.MustCompile(standInPattern).ReplaceAllStringFunc(message, func(word string) string {
-		if tags, ok := s[word]; ok {
-			return tags
+	filled := make([]string, len(p))
+	for i, part := range p {
+		filled[i] = part.text
+		if !hasTag(part.text) {
+			continue
 		}
-		return word
-	})
-}
-
-// MayWrite reports whether a path of the host is the surface's out, or could be that of one of its items.
-func (s *Surface) MayWrite(hostPath string) bool {
-	if s.ForEach == "" || s.Item != nil {
-		return s.Out == hostPath
+		texts, err := give(f, part)
+		if err != nil {
+			return nil, err
+		}
+		filled[i] = texts[0]
 	}
-	anyItem := regexp.MustCompile(standInPattern).ReplaceAllLiteralString(regexp.QuoteMeta(s.Out), "[^/]*")
-	matched, _ := regexp.MatchString("^"+anyItem+"$", hostPath)
-	return matched
+	return []string{strings.Join(filled, "/")}, nil
 }
 
 func checkForEach(at place, s *Surface) {
 	if s.ForEach == "" {
 		return
 	}
-	s.Fault = errNotExpanded
 	if slices.ContainsFunc(strings.Split(s.ForEach, "."), func(name string) bool { return !madeOf(name, "_-") }) {
 		at.Key("for_each").Errorf("for_each must be the name of a variable, with no braces or filters\n" +
 			"write it as for_each: vhosts")
+	}
+	if name, _, _ := strings.Cut(s.ForEach, "."); s.Component != nil && !s.Component.Has(name) {
+		at.Key("for_each").Errorf("the component has no variable %.64q\n%s", name, s.Component.Suggest(name))
 	}
 	if s.SHAKey() != "" {
 		at.Key("sha_key").Errorf("sha_key holds one file's hash, so it cannot go with for_each")

@@ -26,13 +26,16 @@ var blockKind = Kind{
 	Fields: templateFields + "mode owner group validate secret_surface",
 	Spec:   func() any { return &BlockSpec{} },
 	check:  (*checker).block,
-	Wants:  func(s *Surface) []Want { return []Want{{Driver: Block, Target: Block + ":" + s.ID + ":" + s.Out}} },
+	Wants: func(s *Surface) []Want {
+		return []Want{{Driver: Block, Target: Block + ":" + s.NameOnHost() + ":" + s.Out}}
+	},
 }
 
 func (*checker) block(at place, s *Surface) {
 	spec := s.Spec.(*BlockSpec)
 	requireTemplate(at, s)
-	if s.ID != "" && (!madeOf(s.ID, "._-@+[]") || s.ID[0] == '-') {
+	id := s.ownID()
+	if s.ID != "" && (!madeOf(id, "._-@+[]") || id[0] == '-') {
 		at.Key("id").Errorf("a block's id is written into its markers, and %q cannot be\n"+
 			"use letters, digits, '.', '_' and '-', and start with no '-'", s.ID)
 	}

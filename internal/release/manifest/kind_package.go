@@ -90,7 +90,7 @@ func checkPackage(at place, text *string, absent bool, claims map[string]package
 	case absent && w.Version != "":
 		at.Errorf("remove takes only names, and %q has a version", *text)
 	case twice && w.Contradicts(first.Want):
-		at.Errorf("%q contradicts what line %d says of %s", *text, first.line, w.Name)
+		at.Errorf("%q contradicts what %s says of %s", *text, at.Mention(first.line), w.Name)
 	case !twice || w.Version != "":
 		claims[w.Name] = packageClaim{w, at.Line()}
 	}

@@ -9,6 +9,15 @@ type RenderedSpec struct {
 	SHAKey string `yaml:"sha_key"`
 }
 
+// IsBuiltinRenderer reports whether a surface's renderer is one of holdfast's own, and not a command.
+func IsBuiltinRenderer(renderer string) bool {
+	switch renderer {
+	case "", "text", "json", "yaml", "caddy":
+		return true
+	}
+	return false
+}
+
 // SHAKey returns the key whose value is the hash of the surface's file, or "".
 func (s *Surface) SHAKey() string { return specOf[RenderedSpec](s).SHAKey }
 

@@ -29,29 +29,35 @@ const TagKey = "RELEASE_TAG"
 
 // Manifest says what a release manages.
 type Manifest struct {
-	Version     int               `yaml:"manifest_version"`
-	ReleaseTag  string            `yaml:"release_tag"`
-	ComposeFile string            `yaml:"compose_file"`
-	Surfaces    []*Surface        `yaml:"surfaces"`
-	Actions     map[string]Action `yaml:"actions"`
-	Values      map[string]Value  `yaml:"values"`
-	Vars        Vars              `yaml:"vars"`
-	Health      Health            `yaml:"health"`
-	Unmanaged   []Unmanaged       `yaml:"unmanaged"`
-	Schema      StateSchema       `yaml:"state_schema"`
+	Version     int                 `yaml:"manifest_version"`
+	ReleaseTag  string              `yaml:"release_tag"`
+	ComposeFile string              `yaml:"compose_file"`
+	Use         []Use               `yaml:"use"`
+	Surfaces    []*Surface          `yaml:"surfaces"`
+	Actions     map[string]Action   `yaml:"actions"`
+	Values      map[string]Value    `yaml:"values"`
+	Vars        Vars                `yaml:"vars"`
+	VarChecks   map[string]VarCheck `yaml:"var_checks"`
+	Health      Health              `yaml:"health"`
+	Unmanaged   []Unmanaged         `yaml:"unmanaged"`
+	Schema      StateSchema         `yaml:"state_schema"`
 
 	// ActionOrder lists the names in Actions as the file does, which is the order that they run in.
 	ActionOrder []string `yaml:"-"`
 	// Respelled is that of the variables, as in a VarsFile.
 	Respelled []Respelled `yaml:"-"`
+	// Components lists each use of a component, at any depth. Unread says why any that is used is not among them.
+	Components []*Component `yaml:"-"`
+	Unread     error        `yaml:"-"`
 
 	// What Unmanaged lists, as sets.
 	unmanagedPaths, unmanagedFiles, unmanagedUnits map[string]bool
 	// inside is nil until surfacesInside has made it.
 	inside map[string][]*Surface
-	// loops holds the surfaces that have for_each, by index. If there are any, source is the file, for Expand.
-	loops  map[int]*loop
+	// loops holds what Expand has to fill in, and source is the file with all that its components declare.
+	loops  loops
 	source place
+	finder Finder
 }
 
 // Surface is one thing that a release keeps equal to itself.
@@ -61,6 +67,9 @@ type Surface struct {
 	Kind string `yaml:"kind"`
 	// Out is a clean absolute path, but for the slash that ends a directory's.
 	Out string `yaml:"out"`
+
+	// Component is the one whose manifest has the surface, or nil. A Line may be in a component too: see Where.
+	Component *Component `yaml:"-"`
 
 	// ForEach names a variable. Each surface that Expand makes of it has an Item.
 	// One that was not expanded has a Fault instead, and must not be acted on.
@@ -98,6 +107,9 @@ type Surface struct {
 	otherSpecs []any
 	// contentName says where Content is written.
 	contentName string
+	// partOf is another manifest's surface that this one agrees with, and shortID is for NameOnHost.
+	partOf  *Surface
+	shortID string
 }
 
 // IsWired reports whether the surface is acted on, and not only declared.

@@ -13,7 +13,7 @@ func (c *checker) dataOverlaps(placeOf func(int) place) {
 	data := map[string]*Surface{}
 	synced := map[string]*Surface{}
 	for _, s := range c.Surfaces {
-		if !s.IsWired() {
+		if !s.IsWired() || s.partOf != nil {
 			continue
 		}
 		if s.Kind == Data && s.Out != "" {
@@ -71,8 +71,8 @@ func (p givenPath) check(data, synced map[string]*Surface) {
 		if dir == p.path && (sameOut || s.sharesWithData()) {
 			continue
 		}
-		p.at.Errorf("%s %s overlaps %s, the directory of the %s surface %q at line %d"+ownDirectoryAdvice,
-			p.field, p.path, dir, other.Kind, other.ID, other.Line)
+		p.at.Errorf("%s %s overlaps %s, the directory of the %s surface %q at %s"+ownDirectoryAdvice,
+			p.field, p.path, dir, other.Kind, other.ID, p.at.Mention(other.Line))
 		return
 	}
 }

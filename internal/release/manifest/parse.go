@@ -30,36 +30,46 @@ type checker struct {
 	claims      map[claimKey]*claim
 	secret      map[string]bool
 	packaged    packageClaims
+	// current is the surface that is being checked, and shared the claims of others that it may agree with.
+	current *Surface
+	shared  []claimKey
 }
 
-// Parse reads a manifest and reports every fault that needs neither the
-// release's files nor a host. The manifest is nil if its text cannot be read at
+func fileOptions() yamlfile.Options { return yamlfile.Options{Code: code, Unknown: report.Error} }
+
+// Parse is Load for a manifest by itself. It leaves out the components.
+func Parse(name string, data []byte) (*Manifest, []report.Finding) { return Load(name, data, nil) }
+
+// Load reads a manifest with its components, and reports every fault that needs neither the
+// release's other files nor a host. The manifest is nil if its text cannot be read at
 // all, and must not be acted on if any finding is an error.
-func Parse(name string, data []byte) (*Manifest, []report.Finding) {
+func Load(name string, data []byte, finder Finder) (*Manifest, []report.Finding) {
 	refuse := func(f report.Finding) (*Manifest, []report.Finding) { return nil, []report.Finding{f} }
 	if len(data) > SizeLimit {
 		return refuse(report.FromError(report.Error, code, &durable.LimitError{Name: name, Limit: SizeLimit}))
 	}
-	top, err := yamlfile.Open(name, data, yamlfile.Options{Code: code, Unknown: report.Error})
+	top, err := yamlfile.Open(name, data, fileOptions())
 	if err != nil {
 		return refuse(report.FromError(report.Error, code, err))
 	}
-	list := top.Key("surfaces")
-	words := standIns{}
-	surfaces := list.Items()
 	vars := readVars(top.Key("vars"))
-	m := &Manifest{Vars: vars.Vars, Respelled: vars.Respelled, loops: findLoops(surfaces)}
-	if len(m.loops) > 0 {
-		for _, i := range slices.Sorted(maps.Keys(m.loops)) {
-			surfaces[i], _ = m.loops[i].fill(words.text)
-			m.loops[i].withStandIns = surfaces[i]
-		}
-		m.source = top
-		top = top.With("surfaces", list.WithItems(surfaces))
+	m := &Manifest{Vars: vars.Vars, Respelled: vars.Respelled}
+	if finder != nil {
+		top = m.addComponents(finder, top)
 	}
-	findings := m.check(top)
+	m.source = top
+	words := &standIns{}
+	findings := m.check(m.findLoops(top, words), func(i int, s *Surface) {
+		if l := m.loops.surfaces[i]; l != nil {
+			l.surface = s
+			s.Fault = errNotExpanded
+		}
+	})
 	if m.Version > version || len(m.Surfaces) > SurfaceLimit {
 		return nil, findings
+	}
+	if len(m.Components)+len(m.loops.surfaces) == 0 {
+		m.source = top.Afresh().AtLine(1) // a large manifest's YAML need not stay in memory
 	}
 	for i := range findings {
 		findings[i].Message = words.restore(findings[i].Message)
@@ -67,9 +77,13 @@ func Parse(name string, data []byte) (*Manifest, []report.Finding) {
 	return m, findings
 }
 
-// check decodes the file into m, and returns its faults.
-func (m *Manifest) check(top place) []report.Finding {
+// check decodes the file into m, and returns its faults. complete gives a surface what its fields do not say.
+func (m *Manifest) check(top place, complete func(index int, s *Surface)) []report.Finding {
 	top.Decode(m)
+	for i, s := range m.Surfaces {
+		s.Component = m.ComponentAt(s.Line)
+		complete(i, s)
+	}
 	name := top.File()
 	at := top.Key("manifest_version")
 	if m.Version > version {
@@ -94,11 +108,17 @@ func (m *Manifest) check(top place) []report.Finding {
 	if m.ComposeFile != "" {
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
 	}
+	if len(m.VarChecks) > 0 {
+		top.Key("var_checks").Errorf("only a component has var_checks\nto check a component, lint a release that uses it")
+	}
+	m.joinHealth()
 	c.unmanaged(top.Key("unmanaged"))
 	c.actions(top.Key("actions"))
 	c.values(top.Key("values"), top.Key("state_schema"))
 	c.health(top.Key("health").Key("checks"))
 	c.surfaces(top.Key("surfaces"))
+	m.Surfaces = slices.DeleteFunc(m.Surfaces, func(s *Surface) bool { return s.partOf != nil })
+	m.nameOnHost()
 	return top.Findings()
 }
 

@@ -22,7 +22,9 @@ func (c *checker) surfaces(list place) {
 			if s.IsWired() != wired {
 				continue
 			}
+			c.current = s
 			c.surface(placeOf(i), s)
+			c.agreeOnClaims(placeOf(i), s)
 			if s.Out != "" && !s.HoldsFiles() && files[s.Out] == nil {
 				files[s.Out] = s
 			}

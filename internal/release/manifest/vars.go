@@ -39,8 +39,11 @@ type Respelled struct {
 // Freeform tells the decoder to skip the variables, which are read as Ansible reads them.
 func (*Vars) Freeform() {}
 
-// UsesVariables reports whether any surface has a Jinja template or a for_each.
+// UsesVariables reports whether there is a component, or a surface that has a Jinja template or a for_each.
 func (m *Manifest) UsesVariables() bool {
+	if len(m.Use) > 0 {
+		return true
+	}
 	return slices.ContainsFunc(m.Surfaces, func(s *Surface) bool { return s.ForEach != "" || s.Syntax == Jinja })
 }
 

@@ -67,7 +67,7 @@ func (s *Set) differences(src source, further []string) (found []difference, mat
 // that holdfast or a service writes.
 func (s *Set) exempt(src source, name string) bool {
 	x := s.index()
-	if release.Describes(name) || !fs.ValidPath(name) || x.generated(name) {
+	if release.Describes(name) || release.IsCopied(name) || !fs.ValidPath(name) || x.generated(name) {
 		return true
 	}
 	if x.outs[s.host.HostPath(filepath.Join(src.Name(), name))] {
@@ -100,7 +100,25 @@ func (s *Set) Compare(dir string) error {
 	if err != nil {
 		return err
 	}
-	return s.refusal(dir, found)
+	return s.refusal(dir, append(found, s.copiesDiffer(dir)...))
+}
+
+// copiesDiffer compares the components that were copied into the release with those that a source would bring.
+func (s *Set) copiesDiffer(dir string) (found []difference) {
+	if len(s.rel.Manifest.Components) == 0 {
+		return nil
+	}
+	src, err := release.Open(dir)
+	if err != nil {
+		return []difference{{name: manifest.FileName, err: err}}
+	}
+	theirs, ours := src.CopiedSums(), s.rel.CopiedSums()
+	for _, name := range union(slices.Collect(maps.Keys(theirs)), slices.Collect(maps.Keys(ours))) {
+		if theirs[name] != ours[name] {
+			found = append(found, difference{name: name, hash: theirs[name]})
+		}
+	}
+	return found
 }
 
 func (s *Set) refusal(dir string, found []difference) error {
@@ -127,8 +145,8 @@ func (s *Set) refusal(dir string, found []difference) error {
 
 // isOverridden reports whether surfaces read an override in place of a file of the source in dir.
 func (s *Set) isOverridden(dir, name string) bool {
-	_, imported := s.imports[name]
-	importedFromDir := imported && sameDir(dir, s.checkout.dir)
+	file, imported := s.imports[name]
+	importedFromDir := imported && file.movedFrom == "" && sameDir(dir, s.checkout.dir)
 	if !importedFromDir && !s.tree.mayHold(name) {
 		return false
 	}

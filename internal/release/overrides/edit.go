@@ -47,7 +47,7 @@ func (s *Set) Draft(name string) (d Draft, err error) {
 		return d, err
 	}
 	if s.index().ships(name) {
-		d.Shipped, err = durable.ReadFile(filepath.Join(s.rel.Dir, name), SizeLimit)
+		d.Shipped, err = durable.ReadFile(s.rel.Path(name), SizeLimit)
 		if err != nil {
 			return d, err
 		}

@@ -55,6 +55,8 @@ type imported struct {
 	// base is the hash of the version that it was edited from, and committed that version, if git has it.
 	base      string
 	committed []byte
+	// movedFrom is set instead for an override that follows its file to another name.
+	movedFrom string
 }
 
 func (s *Set) openCheckout(ctx context.Context, dir string) error {

@@ -42,10 +42,11 @@ func (s *Set) findIncludes() includes {
 			if content := surfaces[0].Content; content != nil {
 				source = []byte(*content)
 			}
-			computesName := jinja.Follow(template, source, func(name string) ([]byte, error) {
+			ask := func(name string) ([]byte, error) {
 				asked[name] = true
 				return load(name)
-			})
+			}
+			computesName := jinja.Follow(template, source, jinja.Env{Load: ask, Root: surfaces[0].Component.Root()})
 			computed = computed || computesName
 		}
 		for name := range asked {

@@ -3,7 +3,6 @@ package overrides
 import (
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -73,7 +72,7 @@ func overridable(name string) bool {
 }
 
 func (x *index) ships(name string) bool {
-	info, err := os.Stat(filepath.Join(x.rel.Dir, name))
+	info, err := os.Stat(x.rel.Path(name))
 	return err == nil && info.Mode().IsRegular()
 }
 

@@ -66,7 +66,7 @@ func (s *Set) List() []Status {
 
 // blocks reports whether name is a link, or cannot be listed, where the release has a directory.
 func (s *Set) blocks(name string) bool {
-	info, err := os.Stat(filepath.Join(s.rel.Dir, name))
+	info, err := os.Stat(s.rel.Path(name))
 	return err == nil && info.IsDir() && s.tree.hides(name)
 }
 

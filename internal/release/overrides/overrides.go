@@ -79,10 +79,11 @@ func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkou
 	if err != nil {
 		return s, err
 	}
-	if checkout == "" || sameDir(checkout, rel.Dir) {
-		return s, nil
+	if checkout != "" && !sameDir(checkout, rel.Dir) {
+		err = s.openCheckout(ctx, checkout)
 	}
-	return s, s.openCheckout(ctx, checkout)
+	s.followMoves()
+	return s, err
 }
 
 // Use returns the override of the file that an active surface reads at
@@ -159,7 +160,7 @@ func (s *Set) names() []string {
 		}
 	}
 	slices.Sort(names)
-	return slices.Compact(names)
+	return slices.DeleteFunc(slices.Compact(names), s.hasLeft)
 }
 
 // Finish ends a converge's reading. It returns the writes that change something
@@ -194,5 +195,5 @@ func (s *Set) Finish() ([]Write, []report.Finding, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, findings, err
 	}
-	return slices.Concat(s.importWrites(), writes, s.record.writes(next)), findings, nil
+	return slices.Concat(s.importWrites(), s.moveWrites(), writes, s.record.writes(next)), findings, nil
 }

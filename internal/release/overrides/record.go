@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"holdfast/internal/base/durable"
@@ -158,7 +157,7 @@ func encode(v any) []byte {
 
 // shippedHash returns the hash of the release's file at name, or "" if it has none.
 func (s *Set) shippedHash(name string) (string, error) {
-	sum, err := release.HashFile(filepath.Join(s.rel.Dir, name))
+	sum, err := release.HashFile(s.rel.Path(name))
 	if release.Absent(err) || errors.Is(err, durable.ErrNotRegular) {
 		return "", nil
 	}

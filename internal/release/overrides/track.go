@@ -57,7 +57,7 @@ func (s *Set) track(name string) (e entry, stale bool, baseCopy []Write, err err
 		baseCopy = s.record.keepBase(name, committed)
 	} else if base == shipped {
 		// A file that is too large to be an override is too large to merge.
-		if data, err := durable.ReadFile(filepath.Join(s.rel.Dir, name), SizeLimit); err == nil {
+		if data, err := durable.ReadFile(s.rel.Path(name), SizeLimit); err == nil {
 			baseCopy = s.record.keepBase(name, data)
 		}
 	}

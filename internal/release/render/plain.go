@@ -17,7 +17,11 @@ var jinjaUse = sync.OnceValue(func() *regexp.Regexp {
 // CheckPlain refuses a template that uses a variable of the manifest or an item,
 // although its surface is not Jinja. Its braces would reach the host as they are.
 func CheckPlain(m *manifest.Manifest, s *manifest.Surface, name string, tpl []byte) error {
-	hasNames := len(m.Vars) > 0 || s.ForEach != ""
+	vars := m.Vars
+	if s.Component != nil {
+		vars = s.Component.Defaults
+	}
+	hasNames := len(vars) > 0 || s.ForEach != ""
 	if !hasNames || !Builtin(s.Renderer) || !s.Complete() {
 		return nil
 	}
@@ -36,7 +40,7 @@ func CheckPlain(m *manifest.Manifest, s *manifest.Surface, name string, tpl []by
 		}
 		used := string(match[1])
 		isItem := used == "item" && s.ForEach != ""
-		if isItem || m.Vars[used].Value != nil {
+		if isItem || vars[used].Value != nil {
 			err := errorAt(name, lineAt(tpl, offset), "it uses %s, which only a Jinja template has", used)
 			const hint = "give the surface syntax: jinja or, " +
 				"if the braces are for another program, placeholder_completeness: false"

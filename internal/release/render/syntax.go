@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/base/textfile"
 	"holdfast/internal/base/yamlfile"
+	"holdfast/internal/release/manifest"
 )
 
 const (
@@ -21,13 +22,7 @@ const (
 )
 
 // Builtin reports whether a surface's renderer is one of ours, and not a command.
-func Builtin(renderer string) bool {
-	switch renderer {
-	case "", "text", "json", "yaml", "caddy":
-		return true
-	}
-	return false
-}
+func Builtin(renderer string) bool { return manifest.IsBuiltinRenderer(renderer) }
 
 // CheckSyntax judges what a built-in renderer made. Lines are those of data.
 func CheckSyntax(syntax, name string, data []byte) error {

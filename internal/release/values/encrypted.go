@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -98,8 +97,8 @@ func (s *Set) encryptedPath(pattern string) (string, error) {
 	name := "."
 	for part := range strings.SplitSeq(string(filled), "/") {
 		// SITE may be in any letter case, as it may for the files in sites/.
-		if _, err := os.Lstat(filepath.Join(s.release.Dir, name, part)); err != nil && string(filled) != pattern {
-			files, _ := os.ReadDir(filepath.Join(s.release.Dir, name)) // the caller finds that there is no such file
+		if _, err := os.Lstat(s.release.Path(path.Join(name, part))); err != nil && string(filled) != pattern {
+			files, _ := os.ReadDir(s.release.Path(name)) // the caller finds that there is no such file
 			part = spelledIn(files, part)
 		}
 		name = path.Join(name, part)

@@ -10,7 +10,6 @@ import (
 	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
-	"holdfast/internal/release/manifest"
 )
 
 // Environ returns, sorted, the secret values or the others as a command's variables.
@@ -51,8 +50,8 @@ func (s *Set) checkWithheld() error {
 		use := regexp.MustCompile(`\$\{?` + regexp.QuoteMeta(key) + `\b`)
 		for _, c := range s.manifest.Commands() {
 			if use.MatchString(c.Text) && !s.release.IsFirstFormat() {
-				const format = "%s:%d: a command uses %s, which is binary or past the kernel's limit of 128 KiB"
-				err := fmt.Errorf(format, manifest.FileName, c.Line, key)
+				const format = "%s: a command uses %s, which is binary or past the kernel's limit of 128 KiB"
+				err := fmt.Errorf(format, s.manifest.Where(c.Line), key)
 				return report.Hint(err, "render the value into a file, and have the command read that")
 			}
 		}

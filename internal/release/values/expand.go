@@ -16,10 +16,7 @@ import (
 // ErrNoVariable marks a for_each whose variable nothing defines.
 var ErrNoVariable = errors.New("there is no variable")
 
-// ErrGuessed marks a for_each that stand-ins cannot expand, since its list is made from what only a host knows.
-var ErrGuessed = errors.New("its list depends on the host")
-
-// Expand returns the release with a surface for each item of each for_each.
+// Expand returns the release with a surface for each item of each for_each, and its components' variables filled in.
 func (s *Set) Expand(ctx context.Context) (*release.Release, error) {
 	expanded := *s.release
 	m, err := s.manifest.Expand(expander{ctx, s})
@@ -42,19 +39,18 @@ func (e expander) Applies(s *manifest.Surface) bool {
 }
 
 func (e expander) List(name string, s *manifest.Surface) (list manifest.List, err error) {
-	vars, err := e.set.variables(e.ctx)
+	found, owner, err := e.set.definition(e.ctx, name, s.Component)
 	if err != nil {
 		return list, err
 	}
-	found, ok := vars[name]
-	if !ok {
-		return list, e.set.undefined(fmt.Errorf("%w %s", ErrNoVariable, name))
-	}
-	sc := e.set.Scope(e.ctx, nil, s.Secret)
+	sc := e.set.Scope(e.ctx, nil, s.Secret).In(owner)
 	list.Where = found.Where
 	list.Value, err = sc.Evaluate(found)
 	if sc.Guessed && !errors.Is(err, jinja.ErrCircle) {
-		return list, ErrGuessed
+		if sc.Private {
+			list.Masked = jinja.None{}
+		}
+		return list, manifest.ErrGuessed
 	}
 	if err != nil {
 		return list, sc.Judge(err)
@@ -64,7 +60,7 @@ func (e expander) List(name string, s *manifest.Surface) (list manifest.List, er
 	if !sc.Private {
 		return list, nil
 	}
-	masked := e.set.Scope(e.ctx, nil, s.Secret)
+	masked := e.set.Scope(e.ctx, nil, s.Secret).In(owner)
 	masked.masked = true
 	list.Masked, err = masked.Evaluate(found)
 	if err != nil {
@@ -73,28 +69,55 @@ func (e expander) List(name string, s *manifest.Surface) (list manifest.List, er
 	return list, nil
 }
 
-func (e expander) Fill(t *jinja.Template, item *manifest.Item) (text string, fromTheHost bool, err error) {
+func (e expander) Fill(
+	t *jinja.Template, item *manifest.Item, c *manifest.Component,
+) (text string, fromTheHost bool, err error) {
 	if err := context.Cause(e.ctx); err != nil {
 		return "", false, err
 	}
-	sc := e.set.Scope(e.ctx, &manifest.Item{Value: item.Value, FromHost: item.FromHost}, false)
+	var plain *manifest.Item
+	if item != nil {
+		plain = &manifest.Item{Value: item.Value, FromHost: item.FromHost}
+	}
+	sc := e.set.Scope(e.ctx, plain, false).In(c)
 	out, err := sc.Render(t, nil, e.set.load)
 	if err == nil && sc.Private {
 		err = errors.New("a path or a name cannot be made from the hash of a secret or overridden surface")
 	}
-	if err == nil && item.Masked != nil {
-		masked, _ := e.set.Scope(e.ctx, &manifest.Item{Value: item.Masked}, false).Render(t, nil, e.set.load)
+	if err == nil && item != nil && item.Masked != nil {
+		masked, _ := e.set.Scope(e.ctx, &manifest.Item{Value: item.Masked}, false).In(c).Render(t, nil, e.set.load)
 		if !bytes.Equal(out, masked) {
 			err = errors.New("a path or a name cannot be made from a secret")
 		}
 	}
-	if placed, ok := errors.AsType[*jinja.Error](err); ok {
-		err = fmt.Errorf("%s: %w", placed.File, placed.Err) // the caller has the manifest's line
-	}
 	if err != nil {
-		return "", false, sc.Judge(err)
+		return "", false, sc.judgeField(err)
 	}
 	return string(out), sc.Host || sc.hostValue, nil
+}
+
+func (e expander) Test(t *jinja.Template, c *manifest.Component) (prints, fromTheHost bool, err error) {
+	sc := e.set.Scope(e.ctx, nil, true).In(c)
+	out, err := sc.Render(t, nil, e.set.load)
+	if sc.Guessed || errors.Is(err, ErrNotGenerated) { // the plan after it is made tries again
+		return false, false, manifest.ErrGuessed
+	}
+	return len(out) > 0, sc.Host || sc.hostValue, sc.judgeField(err)
+}
+
+// judgeField is Judge for a field of the manifest, whose line the caller has.
+func (sc *Scope) judgeField(err error) error {
+	if err == nil {
+		return nil
+	}
+	onEveryHost := errors.Is(err, ErrNotInComponent) || errors.Is(err, ErrSecret)
+	if sc.Guessed && sc.component != nil && !onEveryHost {
+		return manifest.ErrGuessed
+	}
+	if placed, ok := err.(*jinja.Error); ok { //nolint:errorlint // one further inside is a variable's, with its line
+		err = fmt.Errorf("%s: %w", placed.File, placed.Err)
+	}
+	return sc.Judge(err)
 }
 
 // undefined blames the host for a variable that nothing defines. As with a missing value, the release

@@ -17,7 +17,7 @@ type Loader func(name string) ([]byte, error)
 func (sc *Scope) Render(t *jinja.Template, buf []byte, load Loader) ([]byte, error) {
 	out, err := t.Append(buf, sc.env(load))
 	sc.set.noteEndless(err)
-	return out, err
+	return out, sc.confine(err)
 }
 
 // Evaluate renders a variable, even if a value has the same name.
@@ -28,13 +28,14 @@ func (sc *Scope) Evaluate(v Variable) (jinja.Value, error) {
 	}
 	value, err = jinja.Evaluate(v.Name, value, sc.env(sc.set.load))
 	sc.set.noteEndless(err)
-	return value, err
+	return value, sc.confine(err)
 }
 
 func (sc *Scope) env(load Loader) jinja.Env {
 	return jinja.Env{
 		Lookup:    sc.Lookup,
 		Load:      load,
+		Root:      sc.component.Root(),
 		Getenv:    sc.getenv,
 		Templated: sc.templated,
 		KeepText:  sc.set.keepText,
@@ -45,7 +46,7 @@ func (sc *Scope) variable(v Variable) (jinja.Value, error) {
 	if sc.set.guessing {
 		sc.set.Used[v.Name] = true
 	}
-	sc.Varies = true
+	sc.Varies = sc.Varies || v.Source != fromComponent
 	sc.Host = sc.Host || v.Source == fromHost
 	if sc.set.endless != nil && jinja.IsTemplated(v.Value) {
 		return nil, fmt.Errorf("%s is not tried, since %w", v.Name, sc.set.endless)
@@ -54,6 +55,9 @@ func (sc *Scope) variable(v Variable) (jinja.Value, error) {
 }
 
 func (sc *Scope) templated(name string) bool {
+	if c := sc.component; c != nil {
+		return c.Given[name].Value == nil && jinja.IsTemplated(c.Defaults[name].Value)
+	}
 	vars, _ := sc.set.variables(sc.ctx) // using a variable reports the error
 	return jinja.IsTemplated(vars[name].Value)
 }

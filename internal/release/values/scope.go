@@ -36,6 +36,9 @@ type Scope struct {
 	secrets bool
 	// masked is set if stand-ins take the place of all that may not be shown.
 	masked bool
+	// component is the one whose variables the render sees, or nil. given holds those that it has asked a user for.
+	component *manifest.Component
+	given     map[givenKey]jinja.Value
 }
 
 // Scope starts a render. item may be nil, and secrets says whether the render may use them.
@@ -54,12 +57,8 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 	if _, isValue := sc.set.all[name]; isValue {
 		return sc.value(name)
 	}
-	vars, err := sc.set.variables(sc.ctx)
-	if err != nil {
-		return nil, judged{err}
-	}
-	if v, ok := vars[name]; ok {
-		return sc.variable(v)
+	if v, err := sc.lookupVariable(name); v != nil || err != nil {
+		return v, err
 	}
 	switch name {
 	case "facts":
@@ -69,7 +68,7 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 	case "decrypt":
 		return oneText(name, sc.decrypt), nil
 	}
-	sc.Varies = sc.Varies || name != "range" // a host may define any name that the release does not
+	sc.Varies = sc.Varies || (name != "range" && sc.component == nil) // a host may define any name that the release does not
 	return sc.ansibleName(name), nil
 }
 
@@ -138,7 +137,7 @@ func (sc *Scope) decrypt(name string) (jinja.Value, error) {
 		return nil, report.Hint(fmt.Errorf("%w decrypt", ErrSecret), "give the surface secret_surface: true")
 	}
 	mayBeSecret := sc.Private || sc.Overridden
-	o := sc.set.decrypt(sc.ctx, name)
+	o := sc.set.decrypt(sc.ctx, sc.inRelease(name))
 	switch {
 	case o.err == nil:
 		sc.Private = true

@@ -20,9 +20,10 @@ const VarsPath = layout.EtcDir + "/vars.yaml"
 
 // Where a variable came from, besides fromSite.
 const (
-	fromHost     = "host"
-	fromManifest = "manifest"
-	fromFact     = "fact"
+	fromHost      = "host"
+	fromManifest  = "manifest"
+	fromFact      = "fact"
+	fromComponent = "component"
 )
 
 // Variable is a variable or a fact, with its source.

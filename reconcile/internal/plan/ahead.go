@@ -131,7 +131,7 @@ func readTemplatesAhead(in *surface.Inputs) (end func()) {
 			return nil
 		}
 		var err error
-		if t.Text, err = durable.ReadInto(t.Text, in.Release.Dir+"/"+name, aheadLimit); err != nil {
+		if t.Text, err = durable.ReadInto(t.Text, in.Release.Path(name), aheadLimit); err != nil {
 			free <- t
 			return nil
 		}

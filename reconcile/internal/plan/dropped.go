@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/record"
@@ -136,22 +137,39 @@ func skips(v *driver.Planning, leftAlone []*manifest.Surface) func(record.Entry)
 			outs[out] = s
 		}
 	}
+	moved := movedAmong(v, leftAlone)
 	return func(e record.Entry) bool {
 		for out := e.Target; len(out) > 1 && len(outs) > 0; out = filepath.Dir(out) {
-			if s := outs[out]; s != nil && mayProvide(v.Release.Dir, s, e.Target[len(out):]) {
+			if s := outs[out]; s != nil && mayProvide(v.Release, s, e.Target[len(out):]) {
 				return true
 			}
 		}
-		return ids[e.Surface] || ids[manifest.DeclaredID(e.Surface)]
+		return ids[e.Surface] || ids[manifest.DeclaredID(e.Surface)] || moved(e)
+	}
+}
+
+// movedAmong returns a test of whether an entry's surface has moved into or out of a component, to be one of these.
+func movedAmong(v *driver.Planning, surfaces []*manifest.Surface) func(record.Entry) bool {
+	if len(surfaces) == 0 {
+		return func(record.Entry) bool { return false }
+	}
+	successor := v.Release.Manifest.Successors()
+	byID := map[string]*manifest.Surface{}
+	for _, s := range surfaces {
+		byID[s.ID] = s
+	}
+	return func(e record.Entry) bool {
+		s := byID[manifest.DeclaredID(successor(e.Surface))]
+		return s != nil && (s.Out == "" || s.MayWrite(txn.PathOf(e.Target)))
 	}
 }
 
 // mayProvide reports whether a surface would write the path below its out, which is "" for out itself.
-func mayProvide(releaseDir string, s *manifest.Surface, below string) bool {
+func mayProvide(rel *release.Release, s *manifest.Surface, below string) bool {
 	source := s.Synced().Source
 	if below == "" || manifest.IsURL(source) {
 		return true
 	}
-	_, err := os.Stat(filepath.Join(releaseDir, source, below))
+	_, err := os.Stat(rel.Path(filepath.Join(source, below)))
 	return source != "" && err == nil
 }

@@ -124,6 +124,9 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 		st.Op = ""
 		if layout.Within(w.Path, r.Sys.Host.Etc()) {
 			st.Op = "create"
+			if w.Remove {
+				st.Op = "remove"
+			}
 		}
 	}
 	if err := c.planConsumed(ctx); err != nil {

@@ -83,7 +83,21 @@ func Begin(r Request) (past *Progress, err error) {
 	for _, id := range past.Installed.PutOff {
 		past.PutOff[id] = past.Installed.Release == past.Release.Dir
 	}
+	past.followSkipped()
 	return past, nil
+}
+
+// followSkipped has a surface that has moved into or out of a component still owe the commands that were skipped.
+func (past *Progress) followSkipped() {
+	ids := past.Installed.Skipped.Surfaces
+	if len(ids) == 0 {
+		return
+	}
+	successor := past.Release.Manifest.Successors()
+	for i, id := range ids {
+		ids[i] = successor(id)
+	}
+	slices.Sort(ids)
 }
 
 // readRecord reads the record, and starts to read the files that it names.

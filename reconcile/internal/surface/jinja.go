@@ -16,7 +16,7 @@ import (
 
 // fillJinja gives a renderer command the result, and not the template.
 func fillJinja(ctx context.Context, in *Inputs, s *manifest.Surface, source []byte, r *rendering) error {
-	scope := in.Values.Scope(ctx, s.Item, s.Secret)
+	scope := in.Values.Scope(ctx, s.Item, s.Secret).In(s.Component)
 	scope.Overridden = r.overridden
 	data, err := renderJinja(in, s, scope, source)
 	r.data = data

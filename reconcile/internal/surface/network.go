@@ -62,7 +62,8 @@ func networkApply(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 			wants = []driver.Want{internalFile(inputFile(s), data)}
 		} else if s.Prepare != "" || len(Actions(in.Release.Manifest, s)) > 0 {
 			// With no input, it is the command that can change, and so owe these.
-			wants = []driver.Want{internalFile(inputFile(s), []byte(spec.Applier+"\n"+spec.Scope+"\n"))}
+			command := s.Component.AsWritten(spec.Applier)
+			wants = []driver.Want{internalFile(inputFile(s), []byte(command+"\n"+spec.Scope+"\n"))}
 		}
 	}
 	if err != nil && private && !s.Secret { // the rules are the operator's own
@@ -101,7 +102,7 @@ func internalFile(path string, data []byte) driver.Want {
 }
 
 func inputFile(s *manifest.Surface) string {
-	return layout.StateDir + "/network/" + url.PathEscape(s.ID) + ".conf"
+	return layout.StateDir + "/network/" + url.PathEscape(s.NameOnHost()) + ".conf"
 }
 
 func nftables(s *manifest.Surface, rules []byte) ([]driver.Want, error) {

@@ -67,7 +67,7 @@ func persistRendered(ctx context.Context, in *Inputs, s *manifest.Surface) ([]dr
 func readPersisted(in *Inputs, s *manifest.Surface, path string) ([]byte, error) {
 	data, readErr := durable.ReadFile(path, textLimit)
 	// What the file was made from is no secret, and errors would be unreadable without its words.
-	template, _ := durable.ReadFile(in.Release.Dir+"/"+s.Template, textLimit)
+	template, _ := durable.ReadFile(in.Release.Path(s.Template), textLimit)
 	if s.Content != nil {
 		template = []byte(*s.Content)
 	}

@@ -68,7 +68,7 @@ func (in *Inputs) readTemplate(s *manifest.Surface) (err error) {
 		return nil
 	}
 	in.template.Parsed = nil
-	in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Dir+"/"+s.Template, textLimit)
+	in.template.Text, err = durable.ReadInto(in.template.Text, in.Release.Path(s.Template), textLimit)
 	if errors.Is(err, fs.ErrPermission) {
 		return err
 	}

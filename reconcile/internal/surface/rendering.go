@@ -47,7 +47,7 @@ func runRenderer(ctx context.Context, in *Inputs, s *manifest.Surface, template 
 		return nil, report.BlameHost(err)
 	}
 	defer remove()
-	src := filepath.Join(in.Release.Dir, s.Template)
+	src := in.Release.Path(s.Template)
 	dst := filepath.Join(dir, "out")
 	if s.Content != nil || !bytes.Equal(template, in.template.Text) {
 		src = filepath.Join(dir, "override"+filepath.Ext(s.Template))

@@ -46,7 +46,7 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 
 func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {
 	spec := s.Spec.(*manifest.SyncedSpec)
-	info, err := os.Stat(filepath.Join(in.Release.Dir, spec.Source))
+	info, err := os.Stat(in.Release.Path(spec.Source))
 	if err == nil && info.IsDir() && !strings.HasSuffix(spec.Source, "/") {
 		spec.Source += "/"
 	}
@@ -121,7 +121,7 @@ func fillCopy(
 		w.Extra = release.Absent(err)
 		return nil
 	}
-	source := filepath.Join(in.Release.Dir, w.Source)
+	source := in.Release.Path(w.Source)
 	besideList := strings.TrimPrefix(w.Source, path.Dir(s.Synced().ChecksumSource)+"/")
 	listed := sums.find(w.Source, besideList, below)
 	w.Open = opener(source)
@@ -177,7 +177,7 @@ func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (checks
 		return downloadChecksums(ctx, in, s)
 	}
 	sums := checksums{name: spec.ChecksumSource}
-	data, err := durable.ReadFile(filepath.Join(in.Release.Dir, sums.name), release.ListLimit)
+	data, err := durable.ReadFile(in.Release.Path(sums.name), release.ListLimit)
 	notSealedYet := errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName
 	if notSealedYet && !manifest.IsURL(spec.Source) {
 		return sums, nil

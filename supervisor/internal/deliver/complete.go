@@ -115,6 +115,7 @@ func (s *stage) try(ctx context.Context) error {
 	}
 	printed, err := run(ctx, timeout, args...)
 	if v.Release() != "" {
+		printed = release.AsInSource(printed, v.Release())
 		printed = strings.ReplaceAll(printed, v.Release(), strings.TrimSuffix(s.from.release, "/"))
 	}
 	switch {

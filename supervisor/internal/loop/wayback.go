@@ -8,6 +8,7 @@ import (
 	"holdfast/internal/host/snapshot"
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
+	"holdfast/internal/release/values"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )
@@ -22,7 +23,7 @@ func NoteTooOld(ctx context.Context, host layout.Layout) error {
 	}
 	var tooOld []string
 	for _, v := range all {
-		if v.Release() != "" && !runsOnData(host, v) {
+		if v.Release() != "" && !runsOnData(ctx, host, v) {
 			tooOld = append(tooOld, v.Name)
 		}
 	}
@@ -30,7 +31,7 @@ func NoteTooOld(ctx context.Context, host layout.Layout) error {
 }
 
 // runsOnData takes it that a release which it cannot read can run.
-func runsOnData(host layout.Layout, v versions.Version) bool {
+func runsOnData(ctx context.Context, host layout.Layout, v versions.Version) bool {
 	held, _ := snapshot.All(host)
 	if len(held) == 0 {
 		return true
@@ -40,10 +41,17 @@ func runsOnData(host layout.Layout, v versions.Version) bool {
 		return true
 	}
 	at := snapshot.TrialState{LastTrial: versions.On(host).LastTrial()}
+	// A component's schema may be a variable. Its out may depend on the host, and its id then finds the data.
+	if expanded, err := values.StandIns(rel, nil, rel.Manifest.Vars).Expand(ctx); err == nil {
+		rel = expanded
+	}
 	for _, s := range rel.Manifest.Surfaces {
 		spec, isData := s.Spec.(*manifest.DataSpec)
-		i := slices.IndexFunc(held, func(d *snapshot.Data) bool { return d.Named(s.Out) })
-		if !isData || i < 0 {
+		isItsData := func(d *snapshot.Data) bool {
+			return d.Named(s.Out) || (s.Component != nil && d.ID == s.ID && d.Moved == nil)
+		}
+		i := slices.IndexFunc(held, isItsData)
+		if !isData || i < 0 || (s.Component != nil && s.Fault != nil) {
 			continue
 		}
 		if _, err := held[i].Decide(*spec.Schema, at); err != nil {

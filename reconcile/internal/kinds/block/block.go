@@ -121,7 +121,8 @@ func (b *block) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 	s := w.Surface
 	spec := s.Spec.(*manifest.BlockSpec)
 	path := txn.PathOf(w.Target)
-	wanted, err := blocks.Make(s.ID, spec.Comment, string(w.Data))
+	id := s.NameOnHost()
+	wanted, err := blocks.Make(id, spec.Comment, string(w.Data))
 	if err != nil {
 		return driver.Outcome{}, report.BlameRelease(err)
 	}
@@ -129,7 +130,7 @@ func (b *block) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 	if err != nil {
 		return driver.Outcome{}, err
 	}
-	live := f.text.Block(s.ID)
+	live := f.text.Block(id)
 	next := memory{lines: bodyHash(wanted), at: spec.At, comment: spec.Comment}
 	sameLines := live != "" && bodyHash(live) == next.lines
 	// Lines that the host already runs with, or ran with before a release that it rolls back from, are never refused.
@@ -148,11 +149,11 @@ func (b *block) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 		o.Entry.Original = b.original(path, f)
 	}
 	moved := before.at != next.at
-	f.places[s.ID] = blocks.Place{AtStart: spec.At == "start", Rank: len(f.places)}
+	f.places[id] = blocks.Place{AtStart: spec.At == "start", Rank: len(f.places)}
 	edit := blockEdit{surface: s.ID}
-	edit.do = func(text *blocks.File) { text.Set(s.ID, text.WithLineEnds(wanted), f.places) }
+	edit.do = func(text *blocks.File) { text.Set(id, text.WithLineEnds(wanted), f.places) }
 	if moved {
-		edit.moves = s.ID
+		edit.moves = id
 	}
 	o.Entry.Former, err = b.planPermissions(&edit, f, w, known, next.lines)
 	if err != nil {

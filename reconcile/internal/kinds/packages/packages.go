@@ -134,7 +134,7 @@ func (p *packages) Compare(ctx context.Context, w *driver.Want, _ *record.Entry)
 		ID:       s.ID,
 		Packages: spec.Packages,
 		Remove:   spec.Remove,
-		Debs:     spec.Debs,
+		Debs:     p.Release().FromDir(spec.Debs),
 		Timeout:  s.Timeout,
 		Optional: s.FailSoft,
 	})
@@ -188,6 +188,7 @@ func (p *packages) planEnds(ctx context.Context) error {
 			p.release.Skip(s.ID)
 		}
 	}
+	p.skipMoved()
 	// One round goes back as far as it can.
 	wentBack := p.Made().Any(func(st driver.Step) bool { return st.Target == backTarget })
 	if round := p.release.Back(); round != nil && !wentBack {

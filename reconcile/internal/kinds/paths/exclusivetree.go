@@ -174,7 +174,7 @@ func (t *treeSearch) isOwn(dir string) bool {
 }
 
 func (t *treeSearch) isDirOfRelease(path string) bool {
-	info, err := os.Lstat(filepath.Join(t.dirs.Release().Dir, t.surface.Synced().Source, t.below(path)))
+	info, err := os.Lstat(t.dirs.Release().Path(filepath.Join(t.surface.Synced().Source, t.below(path))))
 	return err == nil && info.IsDir()
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"holdfast/internal/base/config"
 	"holdfast/internal/base/durable"
@@ -178,7 +177,7 @@ func (f file) gainsExecutableBit(w *driver.Want, known *record.Entry, live txn.S
 	if source == "" || (driver.IsFile(live) && !arrives) {
 		return false
 	}
-	info, err := os.Stat(filepath.Join(f.Release().Dir, source))
+	info, err := os.Stat(f.Release().Path(source))
 	return err == nil && info.Mode()&0o100 != 0
 }
 

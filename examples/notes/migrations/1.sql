@@ -1,0 +1,2 @@
+PRAGMA journal_mode = WAL;
+CREATE TABLE notes (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
