@@ -163,6 +163,25 @@ func TestARollbackTakesAwayTheSecretFileOfTheLaterRelease(t *testing.T) {
 	wantFiles(t, root, map[string]string{"etc/kept": "key", "etc/dropped": "key"})
 }
 
+func TestARollbackBringsBackTheSecretFileThatHadStayed(t *testing.T) {
+	for _, fields := range []string{", secret_surface: true", ""} {
+		t.Run(fields, func(t *testing.T) {
+			t.Parallel()
+			root, old := t.TempDir(), source(t, "surfaces: []", nil)
+			apply(t, root, oneFile(t, "first key", ", secret_surface: true", ""))
+			apply(t, root, old)
+			apply(t, root, oneFile(t, "bad key", fields, ""))
+			rollBack(t, reconcile.Options{Root: root, Release: old})
+			wantFiles(t, root, map[string]string{"etc/f": "first key"})
+
+			planned, err := reconcile.Plan(t.Context(), reconcile.Options{Root: root, Release: oneFile(t, "public", "", "")})
+			if err != nil || len(planned.Changes) != 1 || strings.Contains(planned.Changes[0].Diff, "first key") {
+				t.Errorf("a later plan has %v, and the error %v", planned.Changes, err)
+			}
+		})
+	}
+}
+
 func TestAnUndoThatLeavesSomethingIsNotCalledUndone(t *testing.T) {
 	t.Parallel()
 	root, old := t.TempDir(), oneFile(t, "old", "", "")

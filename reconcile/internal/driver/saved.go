@@ -161,11 +161,11 @@ func saveOriginal(host layout.Layout, o *Outcome, live txn.State, path string) {
 	}
 	target := o.Entry.Target
 	original := o.Entry.Original
-	staysAsItIs := Recorded(&o.Entry).Matches(live)
+	unremarkable := Recorded(&o.Entry).Matches(live) || original.Stayed
 	o.Steps[0].Save = func(ctx context.Context) (report.Finding, error) {
 		saved, err := Save(ctx, host, path, live, SavedOriginal)
 		original.Saved = saved
-		if staysAsItIs {
+		if unremarkable {
 			return report.Finding{}, err
 		}
 		const format = "%s was there before holdfast, and is saved as %s"

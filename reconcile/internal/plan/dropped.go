@@ -34,6 +34,7 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		case e.Stays && !cameLater(v, e):
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.
 			e.Actions = nil
+			e.Dropped = true
 			p.Next.Entries = append(p.Next.Entries, e)
 			if v.Audit && e.Private {
 				noteStayed(v, e)
@@ -72,7 +73,7 @@ func drop(ctx context.Context, p *Plan, e record.Entry, current map[system.Actio
 // managedSince returns the release that first managed a target. Nothing can go back to before a host's
 // first release, so its name is left out of the many entries that do not stay.
 func managedSince(v *driver.Planning, target string, stays bool) string {
-	if known := v.Known[target]; known != nil {
+	if known := v.Known[target]; known != nil && !known.Dropped {
 		return known.Since
 	}
 	if v.Installed.Release == "" && !stays {

@@ -109,6 +109,8 @@ type Entry struct {
 	// Private targets are never shown. Those that Stay outlive their surface.
 	Private bool `json:"private,omitempty"`
 	Stays   bool `json:"stays,omitempty"`
+	// Dropped is set once a target that stays has lost its surface.
+	Dropped bool `json:"dropped,omitempty"`
 	// Since is the release that first managed the target. A rollback to before it drops the
 	// target, even if it is a secret that Stays, or if the earlier release skips its surface.
 	Since string `json:"since,omitempty"`
@@ -138,6 +140,8 @@ type Original struct {
 	Saved string `json:"saved,omitempty"`
 	// Private keeps its content out of the plan that brings it back.
 	Private bool `json:"private,omitempty"`
+	// Stayed marks a secret file that had outlived an earlier surface.
+	Stayed bool `json:"stayed,omitempty"`
 }
 
 // Read returns the host's record, which is empty if there is none.
@@ -186,7 +190,7 @@ func (r *Record) Differs(old *Record) bool {
 func sameEntry(e, o Entry) bool {
 	sameTarget := e.Surface == o.Surface && e.Driver == o.Driver && e.Target == o.Target
 	sameContent := e.SHA256 == o.SHA256 && e.Seed == o.Seed && slices.Equal(e.Declared, o.Declared)
-	sameWayBack := e.Stays == o.Stays && e.Original == o.Original && e.Former == o.Former
+	sameWayBack := e.Stays == o.Stays && e.Dropped == o.Dropped && e.Original == o.Original && e.Former == o.Former
 	sameHandling := e.Private == o.Private && e.Validate == o.Validate && slices.Equal(e.Actions, o.Actions)
 	return sameTarget && sameContent && sameWayBack && sameHandling
 }

@@ -47,7 +47,7 @@ func (n Base) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) 
 	if err != nil && ctx.Err() == nil {
 		return n.Leave(e.Target, err.Error())
 	}
-	if back.Exists && next.Target == "" {
+	if back.Exists && next.Driver != driver.Directory {
 		st.Op = "restore"
 	}
 	o.Steps = []*driver.Step{st}
@@ -58,6 +58,13 @@ func (n Base) Drop(ctx context.Context, e record.Entry) (driver.Outcome, error) 
 func (n Base) afterDrop(e record.Entry) (next record.Entry, back record.Original) {
 	if e.Original != nil {
 		back = *e.Original
+	}
+	if back.Stayed && !n.Places.MustBecomeDir(e.Target) {
+		next = record.Entry{Surface: e.Surface, Target: e.Target, SHA256: back.SHA256}
+		next.Private = true
+		next.Stays = true
+		next.Dropped = true
+		return next, back
 	}
 	if !n.Places.MustBecomeDir(e.Target) || driver.IsLink(back.State) || back.IsDir() {
 		return record.Entry{}, back

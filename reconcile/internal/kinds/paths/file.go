@@ -96,8 +96,18 @@ func (f file) Compare(ctx context.Context, w *driver.Want, known *record.Entry) 
 			}
 		}
 	}
+	if takesUpSecret(w, known) && driver.IsFile(live) {
+		// A rollback is to bring back what had stayed there.
+		o.Entry.Original = &record.Original{State: live, Private: true, Stayed: true}
+		known = nil
+	}
 	driver.SaveOthersBytes(f.Sys.Host, &o, known, live, w.Target)
 	return o, nil
+}
+
+// takesUpSecret reports whether a surface comes to manage a secret file that has outlived an earlier one.
+func takesUpSecret(w *driver.Want, known *record.Entry) bool {
+	return known != nil && known.Dropped && known.Private && w.Owner == driver.Release
 }
 
 func (f file) entry(w *driver.Want, known *record.Entry, live txn.State) record.Entry {
