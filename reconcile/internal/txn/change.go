@@ -80,6 +80,8 @@ type Change struct {
 	Content Content `json:"-"`
 	// Alone has the change staged before any change that follows it. Others are staged in parallel.
 	Alone bool `json:"-"`
+	// index is the change's place in the journal.
+	index int
 }
 
 // makesDirectory reports whether the change makes a directory where nothing was. Only Clean takes that away.

@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,81 +10,99 @@ import (
 
 // The old state of a change is the one that the rounds before it left. Once those are taken back too, as
 // packages take their files back, it no longer holds. So an undo that is interrupted must not begin again
-// with the last round. It marks how far it has come with a second name for the journal, which needs no
-// room on the disk, and which cannot be mistaken for the mark of another journal.
+// with the last round. It marks how far it has come with further names for the journal, which need no
+// room on the disk, and which cannot be mistaken for the marks of another journal.
 
-// undonePrefix and a round's number say that this round and all later ones are taken back.
-const undonePrefix = "undone-"
+// A mark is one of these words and a number.
+const (
+	// undoneMark says that the round with this number is taken back.
+	undoneMark = "undone-"
+	// owedMark says that the change with this index is not, although its round is.
+	owedMark = "owed-"
+)
 
-// roundOfMark returns the round that a name in the journal's directory marks, if it is a mark.
-func roundOfMark(name string) (round int, isMark bool) {
-	number, isMark := strings.CutPrefix(name, undonePrefix)
-	round, err := strconv.Atoi(number)
-	return round, isMark && err == nil
-}
+func markName(word string, number int) string { return word + strconv.Itoa(number) }
 
-func (t *Txn) markPath(round int) string {
-	return journalPath(t.sys, undonePrefix+strconv.Itoa(round))
-}
+func (t *Txn) hasMark(word string, number int) bool { return t.marks[markName(word, number)] }
 
 // readMarks takes in the marks that are on the disk, and removes those that another journal has left.
 func (t *Txn) readMarks(names []string) error {
 	for _, name := range names {
-		round, isMark := roundOfMark(name)
-		if !isMark {
+		if !strings.HasPrefix(name, undoneMark) && !strings.HasPrefix(name, owedMark) {
 			continue
 		}
-		if durable.SameFile(t.markPath(round), journalPath(t.sys, t.phase)) {
-			t.undone = append(t.undone, round)
-		} else if err := durable.Remove(t.markPath(round)); err != nil {
+		if durable.SameFile(journalPath(t.sys, name), journalPath(t.sys, t.phase)) {
+			t.marks[name] = true
+		} else if err := durable.Remove(journalPath(t.sys, name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// firstUndone returns the first of the rounds that are taken back.
-func (t *Txn) firstUndone() int {
-	return slices.Min(append(slices.Clone(t.undone), math.MaxInt))
+func (t *Txn) addMark(word string, number int) error {
+	name := markName(word, number)
+	if t.marks[name] {
+		return nil
+	}
+	if err := durable.Link(journalPath(t.sys, t.phase), journalPath(t.sys, name)); err != nil {
+		return err
+	}
+	t.marks[name] = true
+	return durable.SyncDir(journalPath(t.sys, ""))
 }
 
-// markUndone notes that a round and all after it are taken back. The undo goes on even if that fails.
-func (t *Txn) markUndone(round int, made []*Change) {
-	if round >= t.firstUndone() {
-		return
+// markUndone notes that a round is taken back, but for the owed changes.
+func (t *Txn) markUndone(round, owed []*Change) error {
+	number := round[0].Round
+	if t.hasMark(undoneMark, number) {
+		return nil
 	}
-	restored := slices.DeleteFunc(slices.Clone(made), func(c *Change) bool { return c.Round < round })
-	if t.syncDirs(restored) != nil {
-		return
+	if err := t.syncDirs(round); err != nil {
+		return err
 	}
-	if durable.Link(journalPath(t.sys, t.phase), t.markPath(round)) != nil {
-		return
+	for _, c := range owed {
+		if err := t.addMark(owedMark, c.index); err != nil {
+			return err
+		}
 	}
-	t.undone = append(t.undone, round)
-	_ = durable.SyncDir(journalPath(t.sys, ""))
+	return t.addMark(undoneMark, number)
 }
 
 func (t *Txn) removeMarks() error {
-	for _, round := range t.undone {
-		if err := durable.RemoveIfThere(t.markPath(round)); err != nil {
+	for name := range t.marks {
+		if err := durable.RemoveIfThere(journalPath(t.sys, name)); err != nil {
 			return err
 		}
 	}
-	t.undone = nil
+	clear(t.marks)
 	return nil
 }
 
-// restoredEarlier returns the changes that an earlier try has taken back. It leaves out those
-// that keep services from starting on a mix, since they have to hold during this try too.
+// restoredEarlier returns the changes that an earlier try has taken back. It leaves out those that keep
+// services from starting on a mix, since they have to hold during this try too, and new directories.
 func (t *Txn) restoredEarlier(made []*Change) map[*Change]bool {
 	holding := map[string]bool{}
 	for _, c := range made {
 		holding[c.Target] = holding[c.Target] || c.OnlyWhole
 	}
-	first := t.firstUndone()
 	restored := map[*Change]bool{}
 	for _, c := range made {
-		restored[c] = c.Round >= first && !holding[c.Target]
+		marked := t.hasMark(undoneMark, c.Round) && !t.hasMark(owedMark, c.index)
+		restored[c] = marked && !holding[c.Target] && !c.makesDirectory()
 	}
 	return restored
+}
+
+// inRounds divides changes by their rounds.
+func inRounds(changes []*Change) (rounds [][]*Change) {
+	for len(changes) > 0 {
+		end := slices.IndexFunc(changes, func(c *Change) bool { return c.Round != changes[0].Round })
+		if end < 0 {
+			end = len(changes)
+		}
+		rounds = append(rounds, changes[:end])
+		changes = changes[end:]
+	}
+	return rounds
 }

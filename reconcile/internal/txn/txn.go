@@ -46,9 +46,9 @@ type Txn struct {
 	phase  string
 	// committed counts the changes of the earlier rounds, and acted the actions that may have run.
 	committed, acted int
-	// rounds counts the rounds that are committed, and undone lists those that are marked as taken back.
+	// rounds counts the rounds that are committed, and marks holds the names that say how far an undo has come.
 	rounds int
-	undone []int
+	marks  map[string]bool
 }
 
 // Setting is what a transaction's actions need, and the journal does not store.
@@ -69,7 +69,7 @@ func (t *Txn) use(setting Setting) {
 
 // New returns a transaction that has no changes yet.
 func New(sys *system.System) *Txn {
-	return &Txn{sys: sys, actor: system.Actor{Sys: sys}, phase: staging}
+	return &Txn{sys: sys, actor: system.Actor{Sys: sys}, phase: staging, marks: map[string]bool{}}
 }
 
 // Committing reports whether any target may have been changed.
@@ -83,7 +83,8 @@ func (t *Txn) Stage(ctx context.Context, round Journal, setting Setting) (failed
 	if i := t.firstRepeat(changes); i >= 0 {
 		return i, fmt.Errorf("%s did not stay as this converge set it", changes[i].Target)
 	}
-	for _, c := range changes {
+	for i, c := range changes {
+		c.index = len(t.Changes) + i
 		c.Staged = t.Committing()
 		c.Round = t.rounds
 	}
@@ -204,7 +205,7 @@ func groupAt(changes []*Change, c *Change) (Group, []*Change) {
 	if !ok {
 		return nil, nil
 	}
-	all := slices.DeleteFunc(slices.Clone(changes), func(other *Change) bool { return other.Driver != c.Driver })
+	all := withGroup(changes, c)
 	if all[0] != c {
 		return nil, nil
 	}

@@ -194,8 +194,8 @@ func TestAFurtherTryLeavesTheRoundsThatAreBack(t *testing.T) {
 		calls  string
 	}{
 		"goes on where it was": {rounds: []string{"a", "b", "c"}, failing: []string{"restore a"}, calls: "restore a"},
-		"repeats the round that failed": {
-			rounds: []string{"a", "bc", "d"}, failing: []string{"restore b"}, calls: "restore c, restore b, restore a",
+		"repeats the change that failed": {
+			rounds: []string{"a", "bc", "d"}, failing: []string{"restore b"}, calls: "restore b, restore a",
 		},
 		"repeats what was not back": {
 			rounds: []string{"a", "b"}, failing: []string{"restore a"}, ignored: []string{"restore b"},

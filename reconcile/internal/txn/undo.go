@@ -49,51 +49,77 @@ func (t *Txn) Undo(ctx context.Context) error {
 	return nil
 }
 
+// restoring is one try at taking the changes back.
+type restoring struct {
+	*Txn
+	made []*Change
+	// earlier holds the changes that an earlier try has taken back.
+	earlier map[*Change]bool
+	// failure joins all errors, since one target that cannot go back must not hold up the others.
+	failure error
+	// differing lists the changes whose targets were not as before, and noted what their drivers said of that.
+	differing []*Change
+	noted     map[report.Finding]bool
+}
+
 // restore takes the changes back, the last one first. It returns those whose targets were not as before afterwards.
-func (t *Txn) restore(ctx context.Context) (differing []*Change, _ error) {
+func (t *Txn) restore(ctx context.Context) ([]*Change, error) {
 	made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
-	restored := t.restoredEarlier(made)
-	// One target that cannot go back must not hold up the others.
-	var failure error
-	// allBack holds for as long as nothing is left that a further try would have to do.
-	allBack := true
-	noted := map[report.Finding]bool{}
-	for i, c := range slices.Backward(made) {
-		beginsRound := i+1 < len(made) && made[i+1].Round > c.Round
-		if beginsRound && allBack && failure == nil {
-			t.markUndone(made[i+1].Round, made)
+	r := restoring{Txn: t, made: made, earlier: t.restoredEarlier(made), noted: map[report.Finding]bool{}}
+	for i, round := range slices.Backward(inRounds(made)) {
+		var owed []*Change
+		for _, c := range slices.Backward(round) {
+			if !r.takeBack(ctx, c) {
+				owed = append(owed, withGroup(round, c)...)
+			}
 		}
-		if restored[c] && !c.makesDirectory() {
-			continue
-		}
-		if c.OnlyWhole && failure != nil {
-			continue
-		}
-		report.Step(ctx, "undoing", time.Minute)
-		earlier := len(t.sys.Findings)
-		failure = errors.Join(failure, c.By.Restore(ctx, c))
-		if g, all := groupAt(made, c); g != nil {
-			failure = errors.Join(failure, g.RestoreAll(ctx, all))
-		}
-		if c.By.Look(ctx, c) == "" {
-			continue
-		}
-		differing = append(differing, c)
-		allBack = allBack && c.makesDirectory()
-		for _, f := range t.sys.Findings[earlier:] {
-			noted[f] = f.Code == report.StillDiffers
+		if i > 0 {
+			_ = t.markUndone(round, owed) // without the mark, a further try only does more
 		}
 	}
-	if failure != nil {
-		return nil, failure
+	if r.failure != nil {
+		return nil, r.failure
 	}
 	// What failed beside the new state may work beside the old, as a package's script may once its data is back.
-	t.sys.Findings = slices.DeleteFunc(t.sys.Findings, func(f report.Finding) bool { return noted[f] })
-	for _, c := range differing {
+	t.sys.Findings = slices.DeleteFunc(t.sys.Findings, func(f report.Finding) bool { return r.noted[f] })
+	for _, c := range r.differing {
 		report.Step(ctx, "undoing", time.Minute)
-		failure = errors.Join(failure, c.By.Restore(ctx, c))
+		r.failure = errors.Join(r.failure, c.By.Restore(ctx, c))
 	}
-	return differing, failure
+	return r.differing, r.failure
+}
+
+// takeBack restores one change. It reports false if a further try would have to do that again.
+func (r *restoring) takeBack(ctx context.Context, c *Change) bool {
+	if r.earlier[c] {
+		return true
+	}
+	if c.OnlyWhole && r.failure != nil {
+		return false
+	}
+	report.Step(ctx, "undoing", time.Minute)
+	firstFinding := len(r.sys.Findings)
+	err := c.By.Restore(ctx, c)
+	if g, all := groupAt(r.made, c); g != nil {
+		err = errors.Join(err, g.RestoreAll(ctx, all))
+	}
+	r.failure = errors.Join(r.failure, err)
+	if c.By.Look(ctx, c) == "" {
+		return err == nil
+	}
+	r.differing = append(r.differing, c)
+	for _, f := range r.sys.Findings[firstFinding:] {
+		r.noted[f] = f.Code == report.StillDiffers
+	}
+	return err == nil && c.makesDirectory()
+}
+
+// withGroup returns a change together with those that its driver can only take back along with it.
+func withGroup(changes []*Change, c *Change) []*Change {
+	if _, isGroup := c.By.(Group); !isGroup {
+		return []*Change{c}
+	}
+	return slices.DeleteFunc(slices.Clone(changes), func(other *Change) bool { return other.Driver != c.Driver })
 }
 
 // look notes what is not as it was, once all else is done.
@@ -140,10 +166,11 @@ func Recover(
 	if err := t.read(); err != nil || t.phase == "" {
 		return nil, err
 	}
+	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool { return c == nil })
+	for i, c := range t.Changes {
+		c.index = i
+	}
 	t.Changes = slices.DeleteFunc(t.Changes, func(c *Change) bool {
-		if c == nil {
-			return true
-		}
 		c.By = drivers(c.Driver)
 		if c.By == nil {
 			const unknown = "a later holdfast was changing %s, and this one cannot undo a change of kind %s"

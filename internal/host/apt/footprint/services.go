@@ -195,6 +195,9 @@ func (u *Undo) StartOld(ctx context.Context) (differences []string) {
 		if err != nil || (status.Loaded && !u.Chosen(sourceOf(status), true)) {
 			continue
 		}
+		if ran[name] && !status.Found {
+			continue // the file that is missing is named instead, unless an earlier run of dpkg had brought it
+		}
 		if ran[name] {
 			err = u.runAgain(ctx, &systemd, name, status)
 		} else {

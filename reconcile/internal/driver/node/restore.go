@@ -22,6 +22,10 @@ func (s Swap) Restore(ctx context.Context, c *txn.Change) error {
 	if c.Old.Exists && !durable.Present(kept) { // it was never set, or an earlier undo got this far
 		return nil
 	}
+	// The kept file may be this very one, and overlayfs can refuse to rename a file onto itself.
+	if now == c.Old && !now.IsDir() {
+		return nil
+	}
 	if now.IsDir() {
 		filledByChange := treesOf(c).From != "" && !durable.Present(staged)
 		if !c.Old.Exists && !filledByChange {
