@@ -5,7 +5,6 @@ package integration
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -16,7 +15,7 @@ import (
 )
 
 const (
-	longSeeds = 300
+	longSeeds = "1-300"
 	// episodes is how many things happen to the host of one seed, between its first release and its last.
 	episodes = 3
 	// hostsAtOnce bounds the seeds that run side by side, which each keep a core busy.
@@ -29,7 +28,7 @@ var quickSeeds = []int{1, 2, 3}
 // TestMixedReleases takes a host through releases of every kind, and through all that can go wrong with them.
 // Its model is a second host, which only ever gets the releases that stand, and to which nothing happens.
 //
-// MIXED_SEEDS=FIRST-LAST chooses the seeds.
+// MIXED_SEEDS chooses the seeds, as in 7-9,23.
 func TestMixedReleases(t *testing.T) {
 	t.Parallel()
 	testkit.Need(t, "root")
@@ -48,14 +47,16 @@ func TestMixedReleases(t *testing.T) {
 }
 
 func mixedSeeds() (seeds []int) {
-	first, last := 1, longSeeds
-	if chosen := os.Getenv("MIXED_SEEDS"); chosen != "" {
-		testkit.Must(fmt.Sscanf(chosen, "%d-%d", &first, &last))
-	} else if os.Getenv("HOLDFAST_LONG") == "" {
+	chosen := os.Getenv("MIXED_SEEDS")
+	if chosen == "" && os.Getenv("HOLDFAST_LONG") == "" {
 		return quickSeeds
 	}
-	for seed := first; seed <= last; seed++ {
-		seeds = append(seeds, seed)
+	for span := range strings.SplitSeq(cmp.Or(chosen, longSeeds), ",") {
+		first, last, _ := strings.Cut(span, "-")
+		end := testkit.Must(strconv.Atoi(cmp.Or(last, first)))
+		for seed := testkit.Must(strconv.Atoi(first)); seed <= end; seed++ {
+			seeds = append(seeds, seed)
+		}
 	}
 	return seeds
 }
