@@ -63,6 +63,9 @@ func (d *Data) branchClusters(all []swapping) error {
 					last = max(last, controlField(d.host.Path(paths[i])+rel, timelineOffset))
 				}
 			}
+			if err := unlessFull(keepConfiguration(cluster, s.aside+rel)); err != nil {
+				return fmt.Errorf("cannot keep PostgreSQL's configuration: %w", err)
+			}
 			var err error
 			if d.needsTimeline(cluster, s.aside+rel) {
 				err = askForTimeline(cluster, last)
@@ -74,6 +77,22 @@ func (d *Data) branchClusters(all []swapping) error {
 			if err := unlessFull(err); err != nil {
 				return fmt.Errorf("cannot give PostgreSQL a new timeline: %w", err)
 			}
+		}
+	}
+	return nil
+}
+
+// keepConfiguration gives a restored cluster the configuration files that only the set-aside one has.
+// A rollback that removes PostgreSQL puts them there, since the next install adopts no cluster without them.
+func keepConfiguration(cluster, aside string) error {
+	for _, name := range []string{"postgresql.conf", "pg_hba.conf", "pg_ident.conf"} {
+		path := filepath.Join(cluster, name)
+		text, unreadable := readOwn(filepath.Join(aside, name), settingLimit)
+		if unreadable != nil || durable.Present(path) {
+			continue
+		}
+		if err := replaceOwned(path, filepath.Join(cluster, "PG_VERSION"), text, 0o640); err != nil {
+			return err
 		}
 	}
 	return nil
