@@ -107,6 +107,7 @@ actions:
     run: test ! -s /etc/hostname || hostname --file /etc/hostname
   know-timezone:
     verify: test ! -L /etc/localtime || test -f /etc/localtime || { echo "there is no $(readlink /etc/localtime)"; exit 1; }
+  # Once a rollback has removed the package, what it compiled goes too.
   compile-locales:
-    run: test ! -x /usr/sbin/locale-gen || /usr/sbin/locale-gen
+    run: if [ -x /usr/sbin/locale-gen ]; then /usr/sbin/locale-gen; else rm -f /usr/lib/locale/locale-archive; fi
     timeout: 10m
