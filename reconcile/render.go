@@ -23,7 +23,8 @@ type File struct {
 
 // Value is one key, and where its value comes from: "environment", "secret",
 // "state", "encrypted", "generate", "site", "probe", "default", "release", "sha_key",
-// or "missing". A variable comes from "host", "site" or "manifest", and a fact from "fact".
+// or "missing". A variable comes from "host", "site" or "manifest", a component's from "use" or "component", and a fact
+// from "fact".
 type Value struct {
 	// Kind is "variable", "fact", or empty for a key.
 	Kind   string `json:"-"`

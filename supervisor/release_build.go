@@ -122,11 +122,16 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 
 // checkStrays refuses a source that holds the secret key, or a bundle from an earlier build.
 func checkStrays(source string, files []release.File, key bundle.SecretKey, out string) error {
+	rel, err := release.Open(source)
+	if err != nil {
+		return err
+	}
 	for _, f := range files {
-		path := filepath.Join(source, f.Path)
+		path := rel.Path(f.Path)
 		if key.IsIn(path) {
-			err := fmt.Errorf("the secret key is inside the source, as %s, and would ship to every host", f.Path)
-			return report.Hint(err, "move it out of %s", source)
+			const format = "the secret key is inside the source, as %s, and would ship to every host"
+			err := fmt.Errorf(format, release.AsInSource(f.Path, ""))
+			return report.Hint(err, "move it out of %s and its components", source)
 		}
 		built, signed := strings.CutSuffix(f.Path, bundle.SignatureSuffix)
 		signsBundle := signed && strings.HasSuffix(built, ".tar.gz")

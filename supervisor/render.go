@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -79,11 +78,16 @@ func filesOf(ids []string, all []reconcile.File) (files []reconcile.File, err er
 	}
 	found := map[string]bool{}
 	for _, f := range all {
-		declared := manifest.DeclaredID(f.Surface)
-		if slices.Contains(ids, f.Surface) || slices.Contains(ids, declared) {
+		named := false
+		for _, id := range ids {
+			// An id may be that of a for_each or of a component.
+			if f.Surface == id || manifest.DeclaredID(f.Surface) == id || strings.HasPrefix(f.Surface, id+"/") {
+				found[id] = true
+				named = true
+			}
+		}
+		if named {
 			files = append(files, f)
-			found[f.Surface] = true
-			found[declared] = true
 		}
 	}
 	for _, id := range ids {

@@ -142,8 +142,8 @@ func readShipped(name string) ([]byte, error) {
 	names := shipped.Names()
 	if !slices.Contains(names, name) {
 		err := fmt.Errorf("holdfast ships no component named %.64q", name)
-		const next = "%s; write ./%s%s for a directory of the release"
-		return nil, report.Hint(err, next, yamlfile.Suggest(name, names), shippedPrefix, name)
+		err = report.Hint(err, "%s", yamlfile.Suggest(name, names))
+		return nil, report.Hint(err, "for a directory of the release, start the path with ./")
 	}
 	return shipped.Manifest(name)
 }

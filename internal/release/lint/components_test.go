@@ -116,6 +116,12 @@ func TestComponents(t *testing.T) {
 		{shipped("nginx-tls", "upstream: '1; include /etc/shadow'"), "", "", "upstream must be"},
 		{shipped("nginx-tls", ""), "", "", "needs the variable upstream"},
 		{shipped("postgresql", "database: d"), "", "", ""},
+		{shipped("postgresql", "database: d, schema: 2, readable_by: 3"), "", "", "error: holdfast/postgresql/manifest.yaml:44: a/data: readable_by must be"},
+		{shipped("postgresql", "database: d") + "\n- {id: b, from: holdfast/postgresql, vars: {database: e}}", "", "", "error: holdfast/postgresql/manifest.yaml"},
+		{shipped("ssh-access", "user: '{{ U }}', keys: ['{{ K }}']") + "\nstate_schema: {required_keys: [U, K]}", "", "", ""},
+		{shipped("nginx-tls", "upstream: '{{ U }}', port: '{{ U }}'") + "\nstate_schema: {required_keys: [U]}", "", "", ""},
+		{shipped("postgresql", "database: '{{ D }}', users: ['{{ facts.hostname }}']") + "\nvalues: {D: {probe: date}}", "", "", ""},
+		{shipped("base", "hostname: '{{ '"), "", "", "r/manifest.yaml:3: this tag is never closed"},
 		{shipped("postgresql", "database: 'd; DROP'"), "", "", "database must be"},
 		{shipped("postgresql", "database: d, migrations: nothing/"), "", "", "source nothing/ is not in the release"},
 	} {

@@ -118,9 +118,14 @@ func (c *Component) Root() string {
 	return c.Dir
 }
 
+// Settable returns, sorted, the variables that the component's user may give.
+func (c *Component) Settable() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Defaults)), isPrivateVariable)
+}
+
 // Suggest returns the next step for a variable that the component does not have.
 func (c *Component) Suggest(variable string) string {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Defaults)), isPrivateVariable)
+	names := c.Settable()
 	if len(names) == 0 {
 		return "it has none; a component lists its variables under vars, with their defaults"
 	}

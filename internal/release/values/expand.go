@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
 	"holdfast/internal/release/jinja"
@@ -20,6 +21,9 @@ var ErrNoVariable = errors.New("there is no variable")
 func (s *Set) Expand(ctx context.Context) (*release.Release, error) {
 	expanded := *s.release
 	m, err := s.manifest.Expand(expander{ctx, s})
+	if missing, ok := errors.AsType[*MissingError](err); ok {
+		err = s.Explain(*missing)
+	}
 	expanded.Manifest = m
 	return &expanded, err
 }
@@ -46,7 +50,7 @@ func (e expander) List(name string, s *manifest.Surface) (list manifest.List, er
 	sc := e.set.Scope(e.ctx, nil, s.Secret).In(owner)
 	list.Where = found.Where
 	list.Value, err = sc.Evaluate(found)
-	if sc.Guessed && !errors.Is(err, jinja.ErrCircle) {
+	if sc.isGuess(err) && !errors.Is(err, jinja.ErrCircle) {
 		if sc.Private {
 			list.Masked = jinja.None{}
 		}
@@ -93,16 +97,32 @@ func (e expander) Fill(
 	if err != nil {
 		return "", false, sc.judgeField(err)
 	}
+	if c != nil && sc.isGuess(nil) {
+		return "", false, manifest.ErrGuessed
+	}
 	return string(out), sc.Host || sc.hostValue, nil
 }
 
 func (e expander) Test(t *jinja.Template, c *manifest.Component) (prints, fromTheHost bool, err error) {
 	sc := e.set.Scope(e.ctx, nil, true).In(c)
 	out, err := sc.Render(t, nil, e.set.load)
-	if sc.Guessed || errors.Is(err, ErrNotGenerated) { // the plan after it is made tries again
+	// What keeps a variable from being rendered is reported by each surface that uses it.
+	_, ofAVariable := errors.AsType[judged](err)
+	undefined, _ := errors.AsType[*jinja.UndefinedError](err)
+	lacksValue := undefined != nil && envfile.ValidKey(undefined.Name)
+	switch {
+	case errors.Is(err, ErrNotInComponent):
+		return false, false, sc.judgeField(err)
+	case sc.Guessed || ofAVariable || lacksValue:
 		return false, false, manifest.ErrGuessed
 	}
 	return len(out) > 0, sc.Host || sc.hostValue, sc.judgeField(err)
+}
+
+// isGuess reports whether stand-ins say too little of a render. For a component, it is enough that they
+// stand for a system that it runs on.
+func (sc *Scope) isGuess(failure error) bool {
+	return sc.Guessed && (sc.component == nil || sc.hostValue || sc.Private || failure != nil)
 }
 
 // judgeField is Judge for a field of the manifest, whose line the caller has.

@@ -107,7 +107,7 @@ func (sc *Scope) value(key string) (jinja.Value, error) {
 	sc.Private = sc.Private || v.Private || v.Secret
 	sc.Varies = true
 	sc.Guessed = sc.Guessed || v.Source == fromGuess
-	sc.hostValue = sc.hostValue || slices.Contains([]string{fromEnvironment, fromState, fromProbe}, v.Source)
+	sc.hostValue = sc.hostValue || slices.Contains([]string{fromEnvironment, fromState, fromProbe, fromGuess}, v.Source)
 	return sc.text(v.Text, v.Private || v.Secret), nil
 }
 
@@ -173,7 +173,9 @@ func (sc *Scope) facts(prefix string) *jinja.Lazy {
 func (sc *Scope) fact(name string) jinja.Value {
 	v := sc.set.fact(name)
 	sc.Host = sc.Host || v == nil
-	sc.hostValue = true
+	// No host can change its system to suit a component.
+	ofTheSystem := sc.component != nil && strings.HasPrefix(name, "os.")
+	sc.hostValue = sc.hostValue || !ofTheSystem
 	sc.Varies = true
 	sc.Guessed = sc.set.guessing
 	return v

@@ -1,6 +1,7 @@
 package values
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -24,6 +25,7 @@ const (
 	fromManifest  = "manifest"
 	fromFact      = "fact"
 	fromComponent = "component"
+	fromUse       = "use"
 )
 
 // Variable is a variable or a fact, with its source.
@@ -120,18 +122,29 @@ type Shown struct {
 	Err error
 }
 
-// Variables returns the variables, sorted.
+// Variables returns the variables, sorted, and then those of each component.
 func (s *Set) Variables(ctx context.Context) (list []Shown, err error) {
 	vars, err := s.variables(ctx)
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		list = append(list, s.show(ctx, vars[name]))
+		list = append(list, s.show(ctx, vars[name], nil))
+	}
+	for _, c := range s.manifest.Components {
+		for _, name := range c.Settable() {
+			v, owner, _ := s.definition(ctx, name, c) // only the release's own variables can be missing
+			shown := s.show(ctx, v, owner)
+			shown.Name = c.ID + "/" + name
+			if owner != c {
+				shown.Source = fromUse
+			}
+			list = append(list, shown)
+		}
 	}
 	return list, err
 }
 
-func (s *Set) show(ctx context.Context, v Variable) Shown {
+func (s *Set) show(ctx context.Context, v Variable, in *manifest.Component) Shown {
 	shown := Shown{Variable: v}
-	sc := s.Scope(ctx, nil, false)
+	sc := s.Scope(ctx, nil, false).In(in)
 	shown.Value, shown.Err = sc.Evaluate(v)
 	if sc.Private || errors.Is(shown.Err, ErrSecret) {
 		return Shown{Variable: Variable{Name: v.Name, Source: v.Source}, Hidden: true}
@@ -164,7 +177,8 @@ func (s *Set) fact(name string) jinja.Value {
 		return jinja.Int(1)
 	}
 	if s.guessing {
-		return jinja.Str(standIn)
+		system := map[string]string{"os.id": "debian", "os.version_id": "12", "os.codename": "bookworm"}
+		return jinja.Str(cmp.Or(system[name], standIn))
 	}
 	if s.facts == nil {
 		s.facts = newFacts(s.host)
