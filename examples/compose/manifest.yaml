@@ -1,7 +1,6 @@
 # A Docker Compose stack whose web image is tagged with the release's version. Try it with:
 #
-#   docker tag busybox registry.example/app/web:1
-#   docker tag busybox registry.example/app/cache:7
+#   sudo holdfast test . --set DB_PASSWORD=any
 #   sudo install -D -m 600 /dev/stdin /etc/holdfast/secrets/DB_PASSWORD <<<'secret'
 #   sudo holdfast deliver . --version 1 --wait
 #
@@ -12,6 +11,10 @@ release_tag: "@RELEASE_TAG@"
 compose_file: /opt/app/compose.yml
 
 surfaces:
+  # This example has no registry, so it makes its images of busybox. With real ones, leave out
+  # this surface and the stack's prepare: holdfast pulls an image that the host lacks.
+  - {id: busybox, kind: package, packages: [busybox]}
+
   - id: stack
     kind: persist_rendered
     renderer: yaml
@@ -22,6 +25,7 @@ surfaces:
       registry.example/app/web: "{{RELEASE_TAG}}"
     restart_unit_compose_service: web
     notify: [start]
+    prepare: sh ./make-images
 
 actions:
   # Starts the services that are not running yet, and does not touch the others.

@@ -1,16 +1,19 @@
 # An edge host: Caddy in front of a small service, behind its own firewall. Try it with:
 #
+#   sudo holdfast test . --set DOMAIN=edge.example.org --set APP_TOKEN=any
 #   sudo install -D -m 600 /dev/stdin /etc/holdfast/secrets/APP_TOKEN <<<'some secret'
 #   sudo holdfast set DOMAIN=edge.example.org
 #   sudo holdfast deliver . --version 1 --wait
 #   curl http://localhost/.well-known/config-sha
 #
-# It needs Debian's caddy, nftables and busybox. The firewall lets in only SSH,
-# HTTP and ping: read firewall.nft.tpl before you try it on a host that you use.
+# The firewall lets in only SSH, HTTP and ping: read firewall.nft.tpl before you
+# deliver it to a host that you use.
 manifest_version: 1
 release_tag: "@RELEASE_TAG@"
 
 surfaces:
+  - {id: packages, kind: package, packages: [caddy, nftables, busybox]}
+
   - id: site
     kind: sync_verified
     source: www/

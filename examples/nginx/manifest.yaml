@@ -1,9 +1,12 @@
 # A site on Debian's nginx. Try it with:
+#   sudo holdfast test .
 #   sudo holdfast deliver . --version 1 --wait && curl http://localhost:8080/
 manifest_version: 1
 release_tag: "@RELEASE_TAG@"
 
 surfaces:
+  - {id: nginx, kind: package, packages: [nginx]}
+
   - id: page
     kind: render_from_state
     template: index.html.tpl

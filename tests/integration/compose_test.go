@@ -50,6 +50,8 @@ func TestComposeMovesToANewTagAndBack(t *testing.T) { underBothComposes(t, compo
 func composeMovesAndReturns(t *testing.T, h bareHost) {
 	h.Install()
 	h.Copy(testkit.Source("examples", "compose"), "/src")
+	// This host stands for one with a registry, which lacks some tags.
+	h.Must(`sed -i '/kind: package/d; /prepare: /d' /src/manifest.yaml`)
 	h.Must(`install -D -m 600 /dev/null /etc/holdfast/secrets/DB_PASSWORD; echo 'a "secret": #1 made$up ${X} $$' >/etc/holdfast/secrets/DB_PASSWORD`)
 	h.Must(`holdfast deliver /src --version 1 --wait`)
 	inspect := func(service, format string) string {

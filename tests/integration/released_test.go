@@ -89,7 +89,7 @@ func (s nginxSite) followFeed() string {
 // publish puts the example on the feed, after an edit, in one bundle with today's program.
 func (s nginxSite) publish(version, edit string) {
 	s.t.Helper()
-	s.Must(`rm -rf /root/site; cp -R /usr/share/doc/holdfast/examples/nginx /root/site; cd /root/site
+	s.Must(copyOfExample+`
 		`+edit+`
 		cd /root; ./new release build site --version "$1" --program new --key feed.key
 		./new release publish "$1.tar.gz" --feed /root/feed --key feed.key`, version)

@@ -23,6 +23,10 @@ import (
 // nginxSite is a host that runs examples/nginx.
 type nginxSite struct{ *Host }
 
+// copyOfExample enters a new copy of the example. A test host has nginx, and the first released program knows no packages.
+const copyOfExample = `rm -rf /root/site; cp -R /usr/share/doc/holdfast/examples/nginx /root/site; cd /root/site
+	sed -i '/kind: package/d' manifest.yaml`
+
 // Edits, for sh in a copy of the example, that spoil it.
 const (
 	editBadSyntax = `echo 'no_such_directive on;' >>site.conf.tpl`
@@ -41,7 +45,7 @@ func bootSite(t *testing.T) nginxSite {
 // deliver delivers the installed example as a version, after an edit.
 func (s nginxSite) deliver(version, edit string, flags ...string) (string, int) {
 	s.t.Helper()
-	return s.Run(`rm -rf /root/site; cp -R /usr/share/doc/holdfast/examples/nginx /root/site; cd /root/site
+	return s.Run(copyOfExample+`
 		`+edit+`
 		holdfast deliver /root/site "$@"`, append([]string{"--version", version}, flags...)...)
 }

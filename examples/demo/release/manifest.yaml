@@ -1,3 +1,5 @@
+# The release of `make demo`, which runs a web service of its own. On any other host, busybox serves the page:
+#   sudo holdfast test . --set PORT=8080 --set TOWN=Lisbon
 manifest_version: 1
 release_tag: "@RELEASE_TAG@"
 
@@ -20,9 +22,21 @@ surfaces:
     schema: 1
     migrate: sh ./migrate
 
+  - {id: busybox, kind: package, packages: [busybox], when: &no-demo {value: SERVER, in: [busybox]}}
+  - id: unit
+    kind: render_from_state
+    template: web.service.tpl
+    out: /etc/systemd/system/web.service
+    enable_unit: web.service
+    restart_unit: web.service
+    when: *no-demo
+
+values:
+  SERVER: {default: busybox}
+
 actions:
   # On a real host this would be: reload_unit: web.service
-  reload-web: {run: 'kill -HUP "$(cat "$HOLDFAST_ROOT/run/web.pid")"'}
+  reload-web: {run: '[ "$SERVER" = busybox ] || kill -HUP "$(cat "$HOLDFAST_ROOT/run/web.pid")"'}
 
 health:
   settle: 500ms
