@@ -21,7 +21,8 @@ const skippedFile = "skipped"
 
 // standIns returns the programs that cannot work in a container, in a form that notes the call and succeeds.
 func standIns() (files []box.File) {
-	const note = "echo \"${0##*/}\" >>" + box.Shared + "/" + skippedFile + "\n"
+	// The variable shows that holdfast has started the caller, which is otherwise a service such as Docker.
+	const note = `[ -z "$` + observer.Var + `" ] || echo "${0##*/}" >>` + box.Shared + "/" + skippedFile + "\n"
 	for _, name := range []string{"update-grub", "update-initramfs", "modprobe"} {
 		files = append(files, box.File{Path: "/usr/local/sbin/" + name, Data: []byte("#!/bin/sh\n" + note), Program: true})
 	}

@@ -93,6 +93,10 @@ func (c *Comparison) isKept(key Key, got Item) bool {
 	case User:
 		// An account's number is never freed. holdfast expires a user of its own, and keeps a package's as it is.
 		return strings.HasSuffix(got.Value, expired) || !c.declared.HasUser(key.Name)
+	case Container:
+		// A Compose file that belongs to the host stays, and so does its stack.
+		left, _ := c.declared.LeavesToHost(got.ComposeFile)
+		return left && !c.want.get(Key{Path, got.ComposeFile}).Exists
 	case Group:
 		return true
 	case Membership:
@@ -132,16 +136,27 @@ func (c *Comparison) pathCounts(key Key, want, got Item) bool {
 
 // mayBeData reports whether a path is where services and packages keep their data, which holdfast never takes back.
 func mayBeData(path string) bool {
-	return (layout.Within(path, "/var") || layout.Within(path, "/srv")) && !layout.Within(path, "/var/spool/cron/crontabs")
+	within := func(dir string) bool { return layout.Within(path, dir) }
+	return slices.ContainsFunc([]string{"/var", "/srv", "/home", "/root"}, within) && !within("/var/spool/cron/crontabs")
 }
 
 // isCommandsWork reports whether a difference among the data is the work of an action or a prepare command.
-// What does not belong to root is taken for the work of a service that the command has spoken to.
 func (c *Comparison) isCommandsWork(key Key, want, got Item) bool {
-	if c.got.makers[key].Role == ByCommand {
-		return want.UID == 0 && got.UID == 0
+	if c.got.makers[key].Role != ByCommand {
+		return !got.Exists && c.want.makers[key].Role == ByCommand && !mayBeServices(c.want, key)
 	}
-	return !got.Exists && c.want.makers[key].Role == ByCommand && want.UID == 0
+	if !want.Exists || !got.Exists {
+		return !mayBeServices(c.want, key) && !mayBeServices(c.got, key)
+	}
+	return want.Owner != got.Owner || want.Mode != got.Mode || !mayBeServices(c.got, key)
+}
+
+// mayBeServices reports whether a path that changed during a command may be the work of a service
+// which that command has spoken to, as a database's files are.
+func mayBeServices(s *State, key Key) bool {
+	dir := s.get(Key{Path, filepath.Dir(key.Name)})
+	onlyRootWrites := dir.UID == 0 && dir.Mode&0o022 == 0
+	return s.get(key).UID != 0 && !onlyRootWrites && filepath.Base(filepath.Dir(key.Name)) != ".ssh"
 }
 
 // isPackagesWork reports whether a path differs only because the packages do, or did.

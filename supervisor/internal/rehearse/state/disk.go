@@ -33,7 +33,7 @@ func isUnread(path string) bool {
 	// The packages, units, containers and accounts are compared as such.
 	case "/var/lib/apt", "/var/lib/dpkg", "/var/lib/ucf", "/var/lib/systemd", "/etc/.updated", "/var/.updated":
 		return true
-	case "/var/lib/docker", "/var/lib/containerd", "/opt/containerd", "/etc/docker/key.json", "/root/.docker":
+	case "/var/lib/docker", "/var/lib/containerd", "/opt/containerd", "/etc/docker/key.json":
 		return true
 	}
 	accountFiles := []string{"passwd", "group", "shadow", "gshadow", "subuid", "subgid", ".pwd.lock"}
@@ -41,6 +41,10 @@ func isUnread(path string) bool {
 		return true
 	}
 	name := filepath.Base(path)
+	// Any tool that root runs may keep its history and such in a hidden file of its own.
+	if filepath.Dir(path) == "/root" && strings.HasPrefix(name, ".") {
+		return !slices.Contains([]string{".ssh", ".profile", ".bashrc", ".bash_profile"}, name)
+	}
 	extension := filepath.Ext(name)
 	// dpkg and ucf keep the version of a configuration file that they have not used.
 	if name == "__pycache__" || strings.HasPrefix(extension, ".dpkg-") || strings.HasPrefix(extension, ".ucf-") {

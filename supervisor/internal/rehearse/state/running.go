@@ -19,7 +19,7 @@ while [ -n "$(systemctl list-jobs --no-legend)" ] && [ $((tries += 1)) -lt 600 ]
 systemctl show -p Id,SubState,Type,TriggeredBy,UnitFileState --state=active '*.service' '*.socket' '*.timer' '*.path'
 printf '\f'
 if [ -S /run/docker.sock ] && systemctl -q is-active docker.service; then
-	docker ps --format '{{.Names}} {{.Image}}'
+	docker ps --format '{{.Names}} {{.Image}} {{.Label "com.docker.compose.project.config_files"}}'
 fi
 printf '\f'
 if command -v nft >/dev/null; then nft --stateless list ruleset; fi`
@@ -33,8 +33,10 @@ func readRunning(ctx context.Context, h Host, items map[Key]Item) error {
 	containers, ruleset, _ := strings.Cut(rest, "\f")
 	readUnits(units, items)
 	for line := range strings.Lines(containers) {
-		name, image, _ := strings.Cut(strings.TrimSpace(line), " ")
-		items[Key{Container, name}] = Item{Exists: true, Value: "of the image " + image}
+		name, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
+		image, files, _ := strings.Cut(rest, " ")
+		file, _, _ := strings.Cut(files, ",")
+		items[Key{Container, name}] = Item{Exists: true, Value: "of the image " + image, ComposeFile: file}
 	}
 	readFirewall(ruleset, items)
 	for _, name := range h.Daemons() {

@@ -46,6 +46,9 @@ type Item struct {
 	// Value is a package's version, an account's fields, a link's target, or a hash of content.
 	Value string
 
+	// ComposeFile is the first file of a container's Compose project.
+	ComposeFile string
+
 	// The rest is for paths.
 	Mode     fs.FileMode
 	UID, GID uint32
