@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package rehearsal tests `holdfast test` on real containers. It needs root, and uses that command's own cache.
 package rehearsal
 
@@ -10,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"holdfast/internal/testkit"
@@ -55,6 +58,7 @@ func (v *vendor) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(v.t.Context(), v.program, append([]string{"test", "--settle=0s"}, args...)...)
 	cmd.Dir = v.dir
 	cmd.Env = append(os.Environ(), v.env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	return cmd
 }
 
@@ -109,7 +113,7 @@ func (v *vendor) rehearse(want failures, args ...string) string {
 	}
 	all := strings.Contains(strings.Join(args, " "), "--only") || len(report.Scenarios) == 7
 	if !all || expected != len(want) || status != min(len(want), 1) {
-		v.t.Errorf("exit status %d with:\n%s", status, stdout)
+		v.t.Errorf("exit status %d, with %d scenarios\n%s", status, len(report.Scenarios), stderr)
 	}
 	return stdout + stderr
 }
@@ -144,5 +148,7 @@ func builtBase(t *testing.T) string {
 	if cache == "" {
 		cache = "/var/cache/holdfast/test"
 	}
-	return testkit.Must(filepath.Glob(cache + "/bases/bookworm-????????"))[0]
+	// Earlier forms of the base may lie beside it.
+	newest := testkit.Must(exec.Command("sh", "-c", `ls -dct "$1"/bases/bookworm-???????? | head -1`, "sh", cache).Output())
+	return strings.TrimSpace(string(newest))
 }

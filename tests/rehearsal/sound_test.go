@@ -1,3 +1,5 @@
+//go:build linux
+
 package rehearsal
 
 import (
@@ -50,7 +52,8 @@ func TestASoundReleaseComesOutClean(t *testing.T) {
 	}, {
 		name: "the same from nothing", new: busyApp, files: map[string]string{"new/app.service": busyUnit},
 	}, {
-		name: "that drops all that the earlier one had", old: busyApp, new: plain, files: busyFiles,
+		name: "that drops all that the earlier one had", old: busyApp, files: busyFiles,
+		new: "surfaces: [{id: conf, out: /etc/other.conf, content: x}]",
 	}, {
 		name: "on Debian 13", old: busyApp, new: busyApp, files: busyFiles, args: []string{"--base", "trixie"},
 	}, {
@@ -88,6 +91,9 @@ func TestEveryExampleComesOutClean(t *testing.T) {
 	values := []string{"DOMAIN=edge.example.org", "APP_TOKEN=any", "DB_PASSWORD=any", "PORT=8080", "TOWN=Lisbon"}
 	found := 0
 	testkit.Check(t, filepath.WalkDir(testkit.Source("examples"), func(path string, entry fs.DirEntry, err error) error {
+		if path == testkit.Source("examples", "common") {
+			return fs.SkipDir // it holds components
+		}
 		if err != nil || entry.Name() != "manifest.yaml" {
 			return err
 		}

@@ -75,7 +75,7 @@ func (r *rehearsal) quiet(ctx context.Context, h *installed) error {
 	}
 	// The supervisor may have got there first. Its first converge was the install.
 	if converges := h.takeChanges(); len(converges) > 1 {
-		for _, target := range repaired(converges[1:], true) {
+		for _, target := range repaired(converges[1:]) {
 			lines = append(lines, target+" had to be repaired since the install")
 		}
 	}
@@ -90,11 +90,11 @@ func (r *rehearsal) quiet(ctx context.Context, h *installed) error {
 	return r.compare("a second converge changes the host", changed)
 }
 
-// repaired lists what some converges have changed. Without withKernel it leaves out the kernel's settings,
+// repaired lists what some converges have changed. It leaves out the kernel's settings,
 // which the supervisor is meant to set after each boot.
-func repaired(converges [][]string, withKernel bool) []string {
+func repaired(converges [][]string) []string {
 	targets := slices.Compact(slices.Sorted(slices.Values(slices.Concat(converges...))))
-	return slices.DeleteFunc(targets, func(target string) bool { return !withKernel && isKernelSetting(target) })
+	return slices.DeleteFunc(targets, isKernelSetting)
 }
 
 func isKernelSetting(target string) bool {
@@ -115,7 +115,7 @@ func (r *rehearsal) reboot(ctx context.Context, h *installed) error {
 	if err != nil {
 		return err
 	}
-	for _, target := range repaired(h.takeChanges(), false) {
+	for _, target := range repaired(h.takeChanges()) {
 		problems = append(problems, target+" had to be repaired")
 	}
 	now, err := h.take(ctx)

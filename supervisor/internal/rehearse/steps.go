@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -117,7 +118,7 @@ func (h *host) explain(summary string, s *source, v verdict) error {
 		details = append(details, "give the hosts a value with --set KEY=VALUE")
 	case isHosts && strings.Contains(reason, "identit"):
 		details = append(details, "give the hosts an identity that can decrypt it with --identity FILE")
-	case isHosts && !h.r.Network:
+	case isHosts && !h.r.Network && regexp.MustCompile(`download|pull|prepare|dial |[Ff]etch`).MatchString(reason):
 		details = append(details, "the hosts have only loopback; if the release needs more, give --network")
 	}
 	return fails(summary, details...)

@@ -23,7 +23,8 @@ const (
 	buildTimeout = time.Hour
 	// basePackages are what a base has beyond apt and Debian's essential packages. Every stock Debian has them,
 	// but for dpkg-repack, which holdfast's package recommends.
-	basePackages = "systemd systemd-sysv dbus nftables procps iproute2 netbase tzdata ca-certificates dpkg-repack"
+	basePackages = "systemd systemd-sysv dbus passwd adduser login nftables procps iproute2 netbase tzdata " +
+		"ca-certificates dpkg-repack"
 )
 
 // dockerPackages returns what gives a suite Docker and Compose, and false if no base can be built of that suite.
