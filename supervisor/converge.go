@@ -7,8 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +32,7 @@ one is selected, it refuses unless DIR is the same as that release.`,
 		GroupID: groupHost,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			postponeFirstCollection()
+			prepareHeap()
 			return a.apply(cmd.Context(), from, func(o *reconcile.Options) { o.NoActions = noActions })
 		},
 	}
@@ -42,13 +40,6 @@ one is selected, it refuses unless DIR is the same as that release.`,
 	cmd.Flags().BoolVar(&noActions, "no-actions", false,
 		"only write the files: no actions, validators, health checks or firewall")
 	return a.reports(cmd)
-}
-
-// postponeFirstCollection lets the heap reach 10 MiB before the collector first runs, since
-// most converges end before that. One that goes on collects as usual.
-func postponeFirstCollection() {
-	usual := debug.SetGCPercent(250)
-	runtime.AddCleanup(new(*int), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 func fromFlag(cmd *cobra.Command, from *string) {

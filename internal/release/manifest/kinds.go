@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"holdfast/internal/base/yamlfile"
 )
@@ -25,12 +26,6 @@ func init() {
 		&absentKind,
 		&blockKind,
 		&dataKind,
-	}
-	for _, k := range Kinds {
-		k.taken = map[string]bool{}
-		for _, field := range append(strings.Fields(commonFields), k.OwnFields()...) {
-			k.taken[field] = true
-		}
 	}
 }
 
@@ -56,7 +51,8 @@ type Kind struct {
 	// the release or the host to know its targets: the engine then has that function.
 	Wants func(s *Surface) []Want
 
-	taken map[string]bool
+	taken     map[string]bool
+	listTaken sync.Once
 }
 
 // Want names one thing on the host, and the engine's driver that manages it.
@@ -154,6 +150,12 @@ func (s *Surface) Useful(at place, fields []string) []string {
 
 // Takes reports whether a surface of the kind may have a field.
 func (k *Kind) Takes(field string) bool {
+	k.listTaken.Do(func() {
+		k.taken = map[string]bool{}
+		for _, name := range append(strings.Fields(commonFields), k.OwnFields()...) {
+			k.taken[name] = true
+		}
+	})
 	return k.taken[field]
 }
 

@@ -81,7 +81,7 @@ func TestUnmanagedAndAccepted(t *testing.T) {
 
 const (
 	file    = "kind: render_from_state, template: t, "
-	sync    = "kind: sync_verified, checksum_source: S, "
+	copied  = "kind: sync_verified, checksum_source: S, "
 	persist = "kind: persist_rendered, out: /a, secret_surface: true, "
 	network = "kind: network_apply, template: t, "
 )
@@ -126,17 +126,17 @@ var faults = map[string]string{
 	persist + "patch_only: [ports]":                                              "only image_tags",
 	persist + "renderer: yaml":                                                   "need a template",
 	"kind: sync_verified, source: 'https://h/s', out: /a":                        "needs checksum_source",
-	sync + "source: 'ftp://h/s', out: /a":                                        "only http://",
-	sync + "source: 'https://h/s', out: /a/, accept: [a]":                        "only to a directory of the release",
-	sync + "source: s, out: /a, accept: [a]":                                     "only to a directory",
-	sync + "source: s/, out: /a, accept: ['[']":                                  "not a valid pattern",
+	copied + "source: 'ftp://h/s', out: /a":                                      "only http://",
+	copied + "source: 'https://h/s', out: /a/, accept: [a]":                      "only to a directory of the release",
+	copied + "source: s, out: /a, accept: [a]":                                   "only to a directory",
+	copied + "source: s/, out: /a, accept: ['[']":                                "not a valid pattern",
 	network + "applier: nftables":                                                "needs scope",
 	network + "applier: nftables, scope: 'inet a; b'":                            "a family and a table",
 	network + "applier: NFTables":                                                "would be run as a command",
 	network + "applier: sysctl, scope: net, mode: 644":                           "mode does not apply",
 	file + "out: /a|" + file + "out: //a":                                        `out "/a" is already used at line 5`,
 	file + "out: /a/b/c|" + file + "out: /a":                                     "out is below /a",
-	file + "out: /a|" + sync + "source: s/, out: /a/":                            "already used",
+	file + "out: /a|" + copied + "source: s/, out: /a/":                          "already used",
 	file + "out: /a, sha_key: K|" + file + "out: /b, sha_key: K":                 `sha_key "K" is already used`,
 	file + "out: /a|" + file + "out: /a, when: {exists: /b}":                     "already used",
 	file + "out: /a, when: {exists: /b}|" + file + "out: /a, when: {exists: /b}": "already used",
