@@ -122,9 +122,10 @@ $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
 # A missed target fails this at the end, so that it hides no other figure.
-bench: ## the figures in docs/performance.md (needs root, cfengine3, time, xdelta3, zstd, bsdiff and PostgreSQL) [BENCH_IDLE=2m]
+bench: ## the figures in docs/performance.md (needs root, cfengine3, rsync, time, xdelta3, zstd, bsdiff and PostgreSQL) [BENCH_IDLE=2m]
 	export HOLDFAST_BENCH=1; status=0; \
 	go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench || status=1; \
+	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestAnIdleSupervisor' ./tests/supervisor || status=1; \
 	go test -count=1 -v -timeout 30m -parallel 1 -run '^TestBench' ./tests/fleet || status=1; \
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol || status=1; \
 	go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration || status=1; \

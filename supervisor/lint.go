@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,11 @@ command, and exits 1 if it finds an error.`,
 		GroupID: groupRelease,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			findings := append([]report.Finding{}, lint.Release(args[0])...)
+			check := lint.Release
+			if sealed := os.Getenv(lint.JustSealedVar); sealed != "" && sealed == args[0] {
+				check = lint.JustSealed
+			}
+			findings := append([]report.Finding{}, check(args[0])...)
 			ok := !slices.ContainsFunc(findings, func(f report.Finding) bool {
 				return f.Severity == report.Error || (strict && f.Severity == report.Warning)
 			})

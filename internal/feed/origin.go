@@ -124,7 +124,7 @@ func installedRelease(host layout.Layout) string {
 	var record struct {
 		Release string `json:"release"`
 	}
-	data, err := durable.ReadFile(host.State("record.json"), recordLimit)
+	data, err := durable.ReadKept(host.State("record.json"), recordLimit)
 	if err != nil || json.Unmarshal(data, &record) != nil {
 		return ""
 	}

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/filehash"
 	"holdfast/internal/base/report"
 	"holdfast/internal/base/textfile"
 	"holdfast/internal/release/manifest"
@@ -38,6 +40,8 @@ type File struct {
 	// Private files are those that not everyone may read. A delivery from a directory keeps them so.
 	Private bool
 	Size    int64
+	// SHA256 is empty if it is not known.
+	SHA256 string
 	// Open gives a reader that fails at its end if the file has changed since it was sealed.
 	Open func() (io.ReadCloser, error)
 }
@@ -80,10 +84,8 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	if m != nil {
 		s.copyShipped(m)
 	}
-	for name, f := range found.files {
-		if err := s.add(ctx, name, f); err != nil {
-			return nil, err
-		}
+	if err := s.addAll(ctx, found.files); err != nil {
+		return nil, err
 	}
 	s.generate(manifest.FileName, text)
 	s.generate(RevisionName, []byte(cmp.Or(revision, noRevision)+"\n"))
@@ -109,25 +111,44 @@ type sealing struct {
 	sums  map[string]string
 }
 
-// add takes in a file of the source.
-func (s sealing) add(ctx context.Context, name string, f regularFile) error {
-	report.Step(ctx, "reading "+name, hashTimeout)
-	sum, err := HashFile(f.real)
-	if err != nil {
-		return err
+// addAll takes in the files of the source, given the real path of each.
+func (s sealing) addAll(ctx context.Context, files map[string]string) (err error) {
+	names := slices.Sorted(maps.Keys(files))
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i] = files[name]
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	s.sums[name] = sum
-	s.files[name] = File{
-		Path:       name,
-		Executable: f.info.Mode()&0o100 != 0,
-		Private:    f.info.Mode()&0o004 == 0,
-		Size:       f.info.Size(),
-		Open:       func() (io.ReadCloser, error) { return openSealed(f.real, f.info.Size(), sum) },
+	for i, f := range filehash.All(ctx, paths, FileLimit) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if f.SHA256 == "" {
+			report.Step(ctx, "reading "+names[i], hashTimeout)
+			if f, err = describe(paths[i]); err != nil {
+				return err
+			}
+		}
+		s.sums[names[i]] = f.SHA256
+		s.files[names[i]] = File{
+			Path:       names[i],
+			Executable: f.Mode&0o100 != 0,
+			Private:    f.Mode&0o004 == 0,
+			Size:       f.Size,
+			SHA256:     f.SHA256,
+			Open:       func() (io.ReadCloser, error) { return openSealed(paths[i], f.Size, f.SHA256) },
+		}
 	}
 	return nil
+}
+
+// describe reads a file that filehash could not, and says what is wrong with it.
+func describe(path string) (filehash.File, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return filehash.File{}, err
+	}
+	sum, err := HashFile(path)
+	return filehash.File{SHA256: sum, Size: info.Size(), Mode: uint32(info.Mode().Perm())}, err
 }
 
 // generate adds a file that holdfast writes, in place of any that the source has.
@@ -139,7 +160,7 @@ func (s sealing) generate(name string, data []byte) {
 
 func sourceSums(source string) (map[string]string, error) {
 	name := filepath.Join(source, SumsName)
-	data, err := durable.ReadFile(name, ListLimit)
+	data, err := durable.ReadKept(name, ListLimit)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

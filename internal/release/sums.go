@@ -12,15 +12,19 @@ import (
 	"holdfast/internal/base/textfile"
 )
 
+// usualLineLength is that of a hash and a short name.
+const usualLineLength = 80
+
 // ParseSums reads a checksum list in any of sha256sum's forms (text, binary
 // and --tag), and maps each clean name to its hash in lower case.
 func ParseSums(name string, data []byte) (map[string]string, error) {
 	if bytes.IndexByte(data, 0) >= 0 {
 		return nil, notUTF8(name)
 	}
-	sums := map[string]string{}
+	sums := make(map[string]string, len(data)/usualLineLength)
 	number := 0
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	text = strings.ReplaceAll(text, "\r", "\n")
 	for line := range strings.Lines(text) {
 		number++
 		// Lists are often joined with cat, so a mark can start any line.

@@ -19,7 +19,8 @@ import (
 
 // content is what a walk has found, by its paths in the source.
 type content struct {
-	files     map[string]regularFile
+	// files holds the real path of each regular file.
+	files     map[string]string
 	links     map[string]string
 	emptyDirs []string
 }
@@ -29,11 +30,6 @@ func (c *content) add(more content) {
 	maps.Copy(c.files, more.files)
 	maps.Copy(c.links, more.links)
 	c.emptyDirs = append(c.emptyDirs, more.emptyDirs...)
-}
-
-type regularFile struct {
-	real string
-	info fs.FileInfo
 }
 
 type walker struct {
@@ -69,7 +65,7 @@ func walk(source string, m *manifest.Manifest, dir string) (content, error) {
 
 // newWalker returns a walker for the source or, if a path belongs to a component from outside, for that.
 func newWalker(source string, m *manifest.Manifest, name string) (w *walker, err error) {
-	w = &walker{source: source, content: content{files: map[string]regularFile{}, links: map[string]string{}}}
+	w = &walker{source: source, content: content{files: map[string]string{}, links: map[string]string{}}}
 	w.copies = sync.OnceValue(func() map[string]*manifest.Surface { return copiesOf(m) })
 	if c := awayAt(m, name); c != nil {
 		w.source = filepath.Dir(c.File)
@@ -138,7 +134,7 @@ func (w *walker) visit(name, real string, parents []string) error {
 	case err != nil:
 		return err
 	case info.Mode().IsRegular():
-		w.files[name] = regularFile{real, info}
+		w.files[name] = real
 		return nil
 	case info.Mode()&fs.ModeSymlink != 0:
 		return w.visitLink(name, real, parents)
@@ -163,7 +159,7 @@ func (w *walker) visitDir(name, real string, parents []string) error {
 			continue
 		}
 		child := path.Join(name, e.Name())
-		if err := w.visit(child, filepath.Join(real, e.Name()), parents); err != nil {
+		if err := w.visitEntry(e, child, real, parents); err != nil {
 			return err
 		}
 		if e.Name() != treeName {
@@ -182,9 +178,20 @@ func (w *walker) visitDir(name, real string, parents []string) error {
 	return nil
 }
 
+// visitEntry is visit for an entry of the directory at dir. A regular file costs no system call.
+func (w *walker) visitEntry(e fs.DirEntry, name, dir string, parents []string) error {
+	real := dir + "/" + e.Name()
+	if !e.Type().IsRegular() || w.seen >= entryLimit {
+		return w.visit(name, filepath.Clean(real), parents)
+	}
+	w.seen++
+	w.files[name] = real
+	return nil
+}
+
 // readLinks takes in the links that a sealed release lists in a file, and counts them.
 func (w *walker) readLinks(file string) (int, error) {
-	data, err := durable.ReadFile(w.files[file].real, ListLimit)
+	data, err := durable.ReadFile(w.files[file], ListLimit)
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", w.shown(file), err)
 	}
@@ -215,7 +222,7 @@ func (w *walker) visitLink(name, real string, parents []string) error {
 	w.links[name] = target
 	// The release's own templates and commands can still use a file by the link's name.
 	if info, err := os.Lstat(behind); err == nil && info.Mode().IsRegular() {
-		w.files[name] = regularFile{behind, info}
+		w.files[name] = behind
 	}
 	return nil
 }

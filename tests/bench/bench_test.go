@@ -1,4 +1,4 @@
-// Package bench times holdfast and CFEngine side by side, and checks what each wrote.
+// Package bench times holdfast side by side with CFEngine and rsync, and checks what each wrote.
 package bench
 
 import (
@@ -97,10 +97,10 @@ func medians(t *testing.T, measure func(*testing.T, tool, bool) float64, first b
 	for range rounds {
 		as, bs = append(as, measure(t, a, first)), append(bs, measure(t, b, first))
 	}
-	slices.Sort(as)
-	slices.Sort(bs)
-	return as[rounds/2], bs[rounds/2]
+	return median(as), median(bs)
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // target is what a ratio must be.
 type target struct {
@@ -152,11 +152,16 @@ func TestBenchConverge(t *testing.T) {
 		{"first, 100 files: CFEngine / holdfast", atLeast(0), milliseconds, "ms", true, 15, smallPeer, small},
 		{"first, 1,000 files: CFEngine / holdfast", atLeast(3), milliseconds, "ms", true, 15, mediumPeer, medium},
 		{"memory, no change, 1,000: CFEngine / holdfast", atLeast(1), mebibytes, "MiB", false, 5, mediumPeer, medium},
-		{"memory, first, 1,000: CFEngine / holdfast", atLeast(1), mebibytes, "MiB", true, 5, mediumPeer, medium},
 		{"no change: 10,000 files / 1,000", atMost(12), milliseconds, "ms", false, 15, large, medium},
 		{"first: 10,000 files / 1,000", atMost(12), milliseconds, "ms", true, 7, large, medium},
 	} {
 		a, b := medians(t, row.measure, row.first, row.rounds, row.a, row.b)
 		testkit.Target(t, row.target.met(a/b), row.what, fmt.Sprintf("%.1f / %.1f %s = %.1f, medians of %d", a, b, row.unit, a/b, row.rounds), row.target.text)
 	}
+	peaks := make([]float64, 5)
+	for i := range peaks {
+		peaks[i] = mebibytes(t, medium, true)
+	}
+	peak := median(peaks)
+	testkit.Target(t, peak <= 32, "memory, first, 1,000 files", fmt.Sprintf("%.1f MiB, median of 5", peak), "32 MiB or less")
 }

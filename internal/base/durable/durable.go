@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -102,6 +103,16 @@ func Scratch() (string, func(), error) {
 // SyncDir makes the names in dir survive a power cut.
 func SyncDir(dir string) error {
 	return step("sync-dir", dir, func() error { return inDir(dir, "sync", dir, unix.Fsync) })
+}
+
+// SyncDirs is SyncDir for many at once, so that the kernel can merge their commits.
+func SyncDirs(dirs []string) error {
+	var group errgroup.Group
+	group.SetLimit(Parallel)
+	for _, dir := range dirs {
+		group.Go(func() error { return SyncDir(dir) })
+	}
+	return group.Wait()
 }
 
 // Free returns how many bytes the running user can still write in dir.

@@ -21,6 +21,24 @@ func Link(from, to string) error {
 	})
 }
 
+// LinkAll gives files of one directory the same names in another. It returns how many it has linked.
+func LinkAll(fromDir, toDir string, names []string) (linked int, err error) {
+	err = step("link", toDir, func() error {
+		return inDir(fromDir, "link", toDir, func(from int) error {
+			return inDir(toDir, "link", toDir, func(to int) error {
+				for _, name := range names {
+					if err := unix.Linkat(from, name, to, name, 0); err != nil {
+						return err
+					}
+					linked++
+				}
+				return nil
+			})
+		})
+	})
+	return linked, err
+}
+
 // Symlink makes path a symbolic link to target.
 func Symlink(target, path string) error {
 	return at("symlink", path, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })

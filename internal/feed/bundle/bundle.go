@@ -62,6 +62,8 @@ type Bundle struct {
 	UnpackedSize int64
 	// Signature is the one that was checked, or nil.
 	Signature []byte
+	// Create, if set, makes each file that Unpack would write, by its name in the version.
+	Create func(name string, r io.Reader, a durable.Attrs) error
 
 	file *os.File
 	// base is set if the file is a delta. It is the directory of the version that the delta starts from.

@@ -65,7 +65,7 @@ func (b *Bundle) apply(ctx context.Context, dir string, mkdir func(name string) 
 		return noRoom
 	}
 	if err == nil {
-		err = delta.Apply(ctx, b.file, b.Size, old, delta.New{Dir: dir, Admit: admit, Room: room})
+		err = delta.Apply(ctx, b.file, b.Size, old, delta.New{Dir: dir, Admit: admit, Room: room, Create: b.Create})
 	}
 	if err == nil {
 		return nil

@@ -70,6 +70,9 @@ func (b *Bundle) extract(ctx context.Context, dir string, mkdir func(name string
 		if e.name == versionName {
 			return nil
 		}
+		if b.Create != nil {
+			return b.Create(e.name, e, durable.Perm(e.perm))
+		}
 		return durable.Create(filepath.Join(dir, e.name), e, durable.Perm(e.perm))
 	})
 	if err != nil {

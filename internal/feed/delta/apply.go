@@ -35,6 +35,8 @@ type New struct {
 	Admit func(name string, size int64) error
 	// Room is asked before bytes are written. A reflink needs none.
 	Room func(size int64) error
+	// Create, if set, stands in for durable.Create. It gets the file's name in Dir, and reads r to its end.
+	Create func(name string, r io.Reader, a durable.Attrs) error
 }
 
 // Apply writes the new tree and syncs its files. The caller has checked that the
@@ -163,6 +165,9 @@ func (a *applier) write(name string, r io.Reader, size int64, executable bool) e
 		return err
 	}
 	return a.hashFile(name, executable, func(h io.Writer) error {
+		if a.to.Create != nil {
+			return a.to.Create(name, io.TeeReader(r, h), attrs(executable))
+		}
 		return durable.Create(filepath.Join(a.to.Dir, name), io.TeeReader(r, h), attrs(executable))
 	})
 }

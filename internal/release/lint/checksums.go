@@ -2,17 +2,18 @@ package lint
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/filehash"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
@@ -23,18 +24,33 @@ type list map[string]string
 
 func (l *linter) synced(s *manifest.Surface) {
 	spec := s.Synced()
+	if l.justSealed && spec.ChecksumSource == release.SumsName && !manifest.IsURL(spec.Source) {
+		for _, name := range l.copiedFiles(s, spec.Source) {
+			l.copiedTo(s, name)
+		}
+		return
+	}
 	sums := l.list(s)
 	if manifest.IsURL(spec.Source) {
 		return
 	}
-	for _, name := range l.copiedFiles(s, spec.Source) {
+	names := l.copiedFiles(s, spec.Source)
+	hashed := make([]filehash.File, len(names))
+	if sums != nil {
+		paths := make([]string, len(names))
+		for i, name := range names {
+			paths[i] = l.Path(name)
+		}
+		hashed = filehash.All(context.Background(), paths, release.FileLimit)
+	}
+	for i, name := range names {
 		l.copiedTo(s, name)
-		if info, err := os.Stat(l.path(name)); err == nil && info.Size() > release.FileLimit {
+		if hashed[i].SHA256 == "" && durable.SizeOf(l.path(name)) > release.FileLimit {
 			l.add(s, report.Error, "file", &durable.LimitError{Name: l.path(name), Limit: release.FileLimit})
 			continue
 		}
 		if sums != nil && name != spec.ChecksumSource {
-			l.add(s, report.Error, "checksum", l.verify(s, sums, name))
+			l.add(s, report.Error, "checksum", l.verify(s, sums, name, hashed[i].SHA256))
 		}
 	}
 }
@@ -90,7 +106,8 @@ func (l *linter) copiedTo(s *manifest.Surface, name string) string {
 	return out
 }
 
-func (l *linter) verify(s *manifest.Surface, sums list, name string) error {
+// verify holds a file to its list. got is its hash, or "" if that is not known yet.
+func (l *linter) verify(s *manifest.Surface, sums list, name, got string) (err error) {
 	const again = "if the file is right, write the list again with sha256sum"
 	spec := s.Synced()
 	// A list may name a file from the top of the release, from its own directory, or from the source's.
@@ -103,9 +120,10 @@ func (l *linter) verify(s *manifest.Surface, sums list, name string) error {
 		}
 		return report.Hint(l.errorAt(s.Line, "%s does not list %s", spec.ChecksumSource, name), again)
 	}
-	got, err := release.HashFile(l.path(name))
-	if err != nil {
-		return err
+	if got == "" {
+		if got, err = release.HashFile(l.path(name)); err != nil {
+			return err
+		}
 	}
 	if got != want {
 		return report.Hint(fmt.Errorf("%s does not match its checksum in %s", l.path(name), spec.ChecksumSource), again)

@@ -18,8 +18,9 @@ import (
 type linter struct {
 	*release.Release
 	// dir is the directory as the user spelled it, for messages.
-	dir      string
-	findings []report.Finding
+	dir        string
+	justSealed bool
+	findings   []report.Finding
 	// declared and secret hold the keys that the release names.
 	declared, secret map[string]bool
 	// hashed maps each sha_key to the first surface that has it.
@@ -38,7 +39,16 @@ type linter struct {
 }
 
 // Release lints the release, or the source of one, in dir.
-func Release(dir string) []report.Finding {
+func Release(dir string) []report.Finding { return lint(dir, false) }
+
+// JustSealedVar holds the directory of a release that a delivery has sealed a moment ago, and asks for JustSealed.
+// It is no flag, since the program that lints may be one that would refuse a flag which it does not know.
+const JustSealedVar = "HOLDFAST_JUST_SEALED"
+
+// JustSealed is Release, but does not hash the files again for the list that has just been made from them.
+func JustSealed(dir string) []report.Finding { return lint(dir, true) }
+
+func lint(dir string, justSealed bool) []report.Finding {
 	data, err := release.ReadManifest(dir)
 	if err != nil {
 		return []report.Finding{report.FromError(report.Error, "manifest", err)}
@@ -52,11 +62,12 @@ func Release(dir string) []report.Finding {
 		return append(findings, report.FromError(report.Error, "file", err))
 	}
 	l := &linter{
-		Release:  &release.Release{Dir: abs, Manifest: m},
-		dir:      dir,
-		findings: findings,
-		lists:    map[string]list{},
-		outs:     map[string]*manifest.Surface{},
+		Release:    &release.Release{Dir: abs, Manifest: m},
+		dir:        dir,
+		justSealed: justSealed,
+		findings:   findings,
+		lists:      map[string]list{},
+		outs:       map[string]*manifest.Surface{},
 	}
 	l.declare()
 	for _, s := range m.Surfaces {

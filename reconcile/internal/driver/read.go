@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/filehash"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
 	"holdfast/reconcile/internal/txn"
@@ -70,7 +71,10 @@ func ReadSmall(ctx context.Context, path string, limit int64) (txn.State, error)
 		return txn.State{}, &durable.LimitError{Name: path, Limit: limit}
 	}
 	state := txn.State{Exists: true, Mode: st.Mode & 0o7777, UID: int(st.Uid), GID: int(st.Gid)}
-	state.SHA256, err = rememberedHash(&st, func() (string, error) { return hashFile(ctx, fd, path, st.Size) })
+	state.SHA256 = filehash.Remembered(&st, func() (sum string) {
+		sum, err = hashFile(ctx, fd, path, st.Size)
+		return sum
+	})
 	return state, err
 }
 

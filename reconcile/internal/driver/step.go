@@ -20,10 +20,15 @@ type Want struct {
 	// Data is the content, unless Open is set. It is valid only until the next surface is planned.
 	Data []byte
 	Open txn.Content
-	// Source is the file of the release that it is a copy of, if any.
-	Source string
+	// Source is the file of the release that it is a copy of, if any. SourceMode is its mode, or 0 if that is not known.
+	Source     string
+	SourceMode uint32
 	// SHA256 is the content's hash.
 	SHA256 string
+	// Live, if set, is the regular file at Target, which has been read together with Source.
+	Live *txn.State
+	// Damaged, if set, says why Open has no content. The want can then be met only by a target that needs no change.
+	Damaged error
 	// Private content comes from a secret or an override.
 	Private bool
 	// Override is the release path of the override that it is made from, if any.

@@ -87,8 +87,10 @@ func readLiveAhead(host layout.Layout, installed *record.Record, manifestSum str
 		return nil
 	}
 	targets := make([]string, 0, len(installed.Entries))
-	for _, e := range installed.Entries {
-		if e.Driver == "" && !e.Stays {
+	for i, e := range installed.Entries {
+		// The files of a copied tree are read together with their sources.
+		inTree := i > 0 && installed.Entries[i-1].Surface == e.Surface
+		if e.Driver == "" && !e.Stays && !inTree {
 			targets = append(targets, e.Target)
 		}
 	}

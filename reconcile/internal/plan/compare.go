@@ -177,7 +177,7 @@ func (c *comparison) owesPrepare(s *manifest.Surface) bool {
 // plan, so that a surface which fails leaves nothing of itself behind.
 func (c *comparison) planWants(ctx context.Context, wants []driver.Want) error {
 	// Most surfaces have one target, whose outcome then needs no memory of its own.
-	outcomes := make([]driver.Outcome, 0, 1)
+	outcomes := slices.Grow(make([]driver.Outcome, 0, 1), len(wants))
 	for i := range wants {
 		outcome, err := c.compare(ctx, &wants[i])
 		if err != nil {
@@ -189,6 +189,8 @@ func (c *comparison) planWants(ctx context.Context, wants []driver.Want) error {
 		return nil
 	}
 	actions := surface.Actions(c.Planning.Release.Manifest, wants[0].Surface)
+	c.Next.Entries = slices.Grow(c.Next.Entries, len(wants))
+	c.Paths = slices.Grow(c.Paths, len(wants))
 	for i, o := range outcomes {
 		w := &wants[i]
 		o.Entry.Surface = w.Surface.ID
@@ -219,7 +221,15 @@ func (c *comparison) compare(ctx context.Context, w *driver.Want) (_ driver.Outc
 	if w.Private && w.Open == nil {
 		v.Sys.Hider.Private = append(v.Sys.Hider.Private, slices.Clone(w.Data))
 	}
-	return d.Compare(ctx, w, v.Known[w.Target])
+	o, err := d.Compare(ctx, w, v.Known[w.Target])
+	if w.Damaged == nil || err != nil {
+		return o, err
+	}
+	if slices.ContainsFunc(o.Steps, func(st *driver.Step) bool { return st.Driver != "" }) {
+		return o, driver.Unavailable{Err: w.Damaged}
+	}
+	v.Note(report.FromError(report.Warning, "version-damaged", w.Damaged))
+	return o, nil
 }
 
 // takeOutcome adds one target to the plan.

@@ -146,7 +146,7 @@ type Original struct {
 
 // Read returns the host's record, which is empty if there is none.
 func Read(sys *system.System) (r Record, err error) {
-	r.data, err = durable.ReadFile(sys.Host.Path(Path), sizeLimit)
+	r.data, err = durable.ReadKept(sys.Host.Path(Path), sizeLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
 	}

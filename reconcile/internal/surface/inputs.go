@@ -10,6 +10,7 @@ import (
 	"holdfast/internal/release/overrides"
 	"holdfast/internal/release/render"
 	"holdfast/internal/release/values"
+	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/system"
 )
 
@@ -29,6 +30,7 @@ type Inputs struct {
 	Swap func(name string, spare *Template) bool
 
 	sums   map[string]checksums
+	places *driver.Places
 	budget render.Budget
 	jinja  jinjaState
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -59,17 +58,20 @@ func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums chec
 			return nil, report.BlameRelease(err)
 		}
 	}
-	var wants []driver.Want
+	wants := make([]driver.Want, 0, len(tree.Files)+len(tree.Links)+len(tree.EmptyDirs)+1)
 	for _, file := range tree.Files {
-		below := strings.TrimPrefix(file, dir)
-		w := driver.Want{Target: outFor(s, below), Source: file}
+		w := driver.Want{Target: outFor(s, strings.TrimPrefix(file, dir)), Source: file}
 		if in.Release.Manifest.IsUnmanaged(w.Target) {
 			continue
 		}
-		if err := fillCopy(ctx, in, s, &w, sums, below); err != nil {
+		if err := fillOverride(in, s, &w); err != nil {
 			return nil, err
 		}
 		wants = append(wants, w)
+	}
+	copies := copying{in: in, sums: sums, sourceDir: dir, listDir: path.Dir(spec.ChecksumSource) + "/"}
+	if err := copies.fill(ctx, wants); err != nil {
+		return nil, err
 	}
 	others, err := linksAndEmptyDirs(in, s, tree)
 	return append(wants, others...), err
@@ -85,7 +87,10 @@ func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, erro
 	files := append(tree.Files, in.Overrides.Extras(s)...)
 	// The list also names files that have gone missing from the release.
 	for name := range sums.byName {
-		if strings.HasPrefix(name, spec.Source) && spec.ChecksumSource == release.SumsName {
+		if !strings.HasPrefix(name, spec.Source) || spec.ChecksumSource != release.SumsName {
+			continue
+		}
+		if _, present := slices.BinarySearch(tree.Files, name); !present {
 			files = append(files, name)
 		}
 	}
@@ -104,29 +109,19 @@ func treeOf(in *Inputs, s *manifest.Surface, sums checksums) (release.Tree, erro
 	return tree, nil
 }
 
-// fillCopy gives a want the content of its source, or of the override of that.
-func fillCopy(
-	ctx context.Context, in *Inputs, s *manifest.Surface, w *driver.Want, sums checksums, below string,
-) error {
+// fillOverride gives a want the content of the override of its source, if there is one.
+func fillOverride(in *Inputs, s *manifest.Surface, w *driver.Want) error {
 	own, overridden, err := in.override(s, w.Source)
-	if err != nil {
+	if !overridden {
 		return err
 	}
-	if overridden {
-		shipped, err := in.Release.ReadFile(w.Source, textLimit)
-		in.System.Hider.Public = append(in.System.Hider.Public, shipped)
-		w.Data = own
-		w.Private = true
-		w.Override = w.Source
-		w.Extra = release.Absent(err)
-		return nil
-	}
-	source := in.Release.Path(w.Source)
-	besideList := strings.TrimPrefix(w.Source, path.Dir(s.Synced().ChecksumSource)+"/")
-	listed := sums.find(w.Source, besideList, below)
-	w.Open = opener(source)
-	w.SHA256, err = verify(ctx, source, w.Source, listed, sums)
-	return err
+	shipped, err := in.Release.ReadFile(w.Source, textLimit)
+	in.System.Hider.Public = append(in.System.Hider.Public, shipped)
+	w.Data = own
+	w.Private = true
+	w.Override = w.Source
+	w.Extra = release.Absent(err)
+	return nil
 }
 
 func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (wants []driver.Want, err error) {
@@ -150,34 +145,13 @@ func linksAndEmptyDirs(in *Inputs, s *manifest.Surface, tree release.Tree) (want
 	return wants, nil
 }
 
-// verify returns the hash of a file of the release, once it has matched the list.
-func verify(ctx context.Context, source, name, listed string, sums checksums) (string, error) {
-	// A source that is not sealed may have a link here, which stays inside it.
-	real, err := filepath.EvalSymlinks(source)
-	if err != nil {
-		return "", report.BlameRelease(err)
-	}
-	state, err := driver.ReadFile(ctx, real)
-	switch {
-	case errors.Is(err, fs.ErrPermission):
-		return "", err
-	case err != nil || sums.byName == nil:
-		return state.SHA256, report.BlameRelease(err)
-	case listed == "":
-		return "", releaseFaultf("%s is not listed in %s", name, sums.name)
-	case listed != state.SHA256:
-		return "", releaseFaultf("%s does not match its checksum in %s", name, sums.name)
-	}
-	return listed, nil
-}
-
 func readChecksums(ctx context.Context, in *Inputs, s *manifest.Surface) (checksums, error) {
 	spec := s.Synced()
 	if manifest.IsURL(spec.ChecksumSource) {
 		return downloadChecksums(ctx, in, s)
 	}
 	sums := checksums{name: spec.ChecksumSource}
-	data, err := durable.ReadFile(in.Release.Path(sums.name), release.ListLimit)
+	data, err := durable.ReadKept(in.Release.Path(sums.name), release.ListLimit)
 	notSealedYet := errors.Is(err, fs.ErrNotExist) && sums.name == release.SumsName
 	if notSealedYet && !manifest.IsURL(spec.Source) {
 		return sums, nil

@@ -25,10 +25,10 @@ func Bridge(ctx context.Context, host layout.Layout, name string) error {
 		return nil
 	}
 	// A program that never answers cannot be trusted to undo the release either.
-	if lint(ctx, back.Program(), v.Release()) == accepted {
+	if askLint(ctx, back.Program(), v.Release()) == accepted {
 		return ctx.Err()
 	}
-	if lint(ctx, v.Program(), v.Release()) == refused || ctx.Err() != nil {
+	if askLint(ctx, v.Program(), v.Release()) == refused || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	err := addBridge(ctx, host, v, back)
@@ -55,12 +55,12 @@ const (
 	unanswered
 )
 
-// lint asks a program itself, since only it knows which kinds and fields it has.
+// askLint asks a program itself, since only it knows which kinds and fields it has.
 // One that gives no answer is asked again.
-func lint(ctx context.Context, program, release string) verdict {
+func askLint(ctx context.Context, program, release string) verdict {
 	const tries, pause = 3, 200 * time.Millisecond
 	for range tries {
-		_, err := run(ctx, lintTimeout, program, "lint", release)
+		_, err := command(lintTimeout, program, "lint", release).Output(ctx)
 		if err == nil {
 			return accepted
 		}
@@ -89,6 +89,7 @@ func addBridge(ctx context.Context, host layout.Layout, v, back versions.Version
 	if err != nil {
 		return err
 	}
+	s.shareWith(back)
 	if err := s.write(ctx, append(files, program)); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/release"
+	"holdfast/internal/release/lint"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
 )
@@ -37,6 +38,7 @@ func (s *stage) complete(ctx context.Context) error {
 				return fmt.Errorf("carry over the release of version %s: %w", v.Name, err)
 			}
 			files = carried
+			s.shareWith(v)
 			s.from.release = v.Release()
 		}
 	}
@@ -100,7 +102,7 @@ func (s *stage) workingProgram(ctx context.Context) string {
 }
 
 func works(ctx context.Context, program string) bool {
-	_, err := run(ctx, versionTimeout, program, "version")
+	_, err := command(versionTimeout, program, "version").Output(ctx)
 	return err == nil
 }
 
@@ -113,7 +115,12 @@ func (s *stage) try(ctx context.Context) error {
 		args = []string{v.Program(), "lint", v.Release()}
 		timeout = lintTimeout
 	}
-	printed, err := run(ctx, timeout, args...)
+	cmd := command(timeout, args...)
+	if s.justSealed {
+		cmd.Env = []string{lint.JustSealedVar + "=" + v.Release()}
+	}
+	output, err := cmd.Output(ctx)
+	printed := string(output)
 	if v.Release() != "" {
 		printed = release.AsInSource(printed, v.Release())
 		printed = strings.ReplaceAll(printed, v.Release(), strings.TrimSuffix(s.from.release, "/"))
@@ -142,8 +149,7 @@ func (s *stage) try(ctx context.Context) error {
 	return report.BlameRelease(err)
 }
 
-func run(ctx context.Context, timeout time.Duration, args ...string) (string, error) {
+func command(timeout time.Duration, args ...string) proc.Command {
 	// With no input given, os/exec opens /dev/null, which a chroot may lack.
-	printed, err := proc.Command{Args: args, Stdin: strings.NewReader(""), Timeout: timeout}.Output(ctx)
-	return string(printed), err
+	return proc.Command{Args: args, Stdin: strings.NewReader(""), Timeout: timeout}
 }

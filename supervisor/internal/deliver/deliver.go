@@ -57,7 +57,10 @@ func Files(ctx context.Context, host layout.Layout, dir, program, name string) (
 		}
 		files = append(files, f)
 	}
-	return add(ctx, host, name, labels{program, dir}, func(s *stage) error { return s.write(ctx, files) })
+	return add(ctx, host, name, labels{program, dir}, func(s *stage) error {
+		s.justSealed = dir != ""
+		return s.write(ctx, files)
+	})
 }
 
 func defaultName(dir string) string {
@@ -123,6 +126,7 @@ func (s *stage) unpack(ctx context.Context, b *bundle.Bundle) error {
 	if err := s.room(b.UnpackedSize); err != nil {
 		return err
 	}
+	b.Create = s.shared.create
 	if err := b.Unpack(ctx, s.dir); err != nil {
 		return err
 	}
@@ -133,7 +137,7 @@ func (s *stage) unpack(ctx context.Context, b *bundle.Bundle) error {
 		s.from.release = b.Path() + ":" + versions.ReleaseName
 	}
 	if b.UnpackedSize > 0 { // a delta has shared the unchanged files already
-		s.shareUnchanged(ctx)
+		s.shared.shareBlocks(ctx)
 	}
 	return nil
 }
@@ -170,6 +174,9 @@ func add(ctx context.Context, host layout.Layout, name string, from labels, fill
 		if err := s.refuseRevoked(tag); err != nil {
 			return Result{}, err
 		}
+	}
+	if err := s.shared.separate(); err != nil {
+		return Result{}, err
 	}
 	if err := s.complete(ctx); err != nil {
 		return Result{}, err

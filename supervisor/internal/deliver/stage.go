@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,6 +42,9 @@ type stage struct {
 	dir      string
 	from     labels
 	warnings []report.Finding
+	// justSealed is set if the checksums of the release were made from the very bytes that are staged.
+	justSealed bool
+	shared     *sharing
 }
 
 func open(ctx context.Context, host layout.Layout, from labels) (s *stage, done func(), err error) {
@@ -48,6 +53,8 @@ func open(ctx context.Context, host layout.Layout, from labels) (s *stage, done 
 		return nil, nil, err
 	}
 	s.state = s.store.Read()
+	selected, _ := s.state.Select()
+	s.shareWith(selected)
 	return s, done, nil
 }
 
@@ -68,13 +75,41 @@ func (s *stage) room(need int64) error {
 // write puts files, named by their paths in a version, on the stage and syncs them.
 func (s *stage) write(ctx context.Context, files []release.File) error {
 	report.Step(ctx, "copying the version", copyLimit)
+	unchanged := s.shared.unchanged(ctx, files)
 	var need int64
 	for _, f := range files {
-		need += (f.Size/blockSize + 1) * blockSize
+		if !unchanged[f.Path] {
+			need += (f.Size/blockSize + 1) * blockSize
+		}
 	}
 	if err := s.room(need); err != nil {
 		return err
 	}
+	dirs, err := s.makeDirs(files)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(durable.Parallel)
+	toLink := map[string][]release.File{}
+	for _, f := range files {
+		if unchanged[f.Path] {
+			toLink[path.Dir(f.Path)] = append(toLink[path.Dir(f.Path)], f)
+		} else {
+			group.Go(func() error { return s.writeFile(ctx, f) })
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(toLink)) {
+		group.Go(func() error { return s.linkFiles(ctx, dir, toLink[dir]) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return durable.SyncDirs(dirs)
+}
+
+// makeDirs makes the directories of the files, and returns them with the stage's own.
+func (s *stage) makeDirs(files []release.File) ([]string, error) {
 	dirs := []string{s.dir}
 	seen := map[string]bool{}
 	for _, f := range files {
@@ -86,20 +121,22 @@ func (s *stage) write(ctx context.Context, files []release.File) error {
 			dir := filepath.Join(s.dir, f.Path[:i])
 			dirs = append(dirs, dir)
 			if err := durable.Mkdir(dir, durable.Perm(0o755)); err != nil {
-				return err
+				return nil, err
 			}
 		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(durable.Parallel)
-	for _, f := range files {
-		group.Go(func() error { return s.writeFile(ctx, f) })
+	return dirs, nil
+}
+
+// linkFiles shares the unchanged files of one directory, and writes those that cannot be linked.
+func (s *stage) linkFiles(ctx context.Context, dir string, files []release.File) error {
+	names := make([]string, len(files))
+	for i, f := range files {
+		names[i] = path.Base(f.Path)
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	for _, dir := range dirs {
-		if err := durable.SyncDir(dir); err != nil {
+	linked := s.shared.link(dir, names...)
+	for _, f := range files[linked:] {
+		if err := s.writeFile(ctx, f); err != nil {
 			return err
 		}
 	}
@@ -117,6 +154,10 @@ func (s *stage) writeFile(ctx context.Context, f release.File) error {
 	defer r.Close()
 	// Closing the source is what ends the copy of a large file early.
 	defer context.AfterFunc(ctx, func() { _ = r.Close() })()
+	return s.shared.create(f.Path, r, attrsOf(f))
+}
+
+func attrsOf(f release.File) durable.Attrs {
 	perm := fs.FileMode(0o644)
 	if f.Executable {
 		perm = 0o755
@@ -124,7 +165,7 @@ func (s *stage) writeFile(ctx context.Context, f release.File) error {
 	if f.Private {
 		perm &= 0o700
 	}
-	return durable.Create(filepath.Join(s.dir, f.Path), r, durable.Perm(perm))
+	return durable.Perm(perm)
 }
 
 func diskFile(name, real string) (release.File, error) {

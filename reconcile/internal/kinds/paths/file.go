@@ -30,6 +30,9 @@ func (f file) Locate(w *driver.Want) (string, error) {
 
 // read refuses a link or a directory, unless holdfast made it, or the surface says to replace it.
 func (f file) read(ctx context.Context, w *driver.Want, known *record.Entry) (txn.State, error) {
+	if w.Live != nil {
+		return *w.Live, nil
+	}
 	if state := f.Ahead(w.Target); state != nil {
 		return *state, nil
 	}
@@ -186,6 +189,9 @@ func (f file) gainsExecutableBit(w *driver.Want, known *record.Entry, live txn.S
 	source := cmp.Or(w.Source, w.Surface.Template)
 	if source == "" || (driver.IsFile(live) && !arrives) {
 		return false
+	}
+	if w.SourceMode != 0 {
+		return w.SourceMode&0o100 != 0
 	}
 	info, err := os.Stat(f.Release().Path(source))
 	return err == nil && info.Mode()&0o100 != 0
