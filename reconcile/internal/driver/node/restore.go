@@ -2,7 +2,10 @@ package node
 
 import (
 	"context"
+	"errors"
 	"io/fs"
+
+	"golang.org/x/sys/unix"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
@@ -97,7 +100,10 @@ func (s Swap) ClearDir(ctx context.Context, dir string) error {
 	if err := RemoveSibling(Staged(real)); err != nil {
 		return err
 	}
-	return durable.Rename(real, Staged(real))
+	if err := durable.Rename(real, Staged(real)); !errors.Is(err, unix.EXDEV) {
+		return err
+	}
+	return durable.RemoveAll(real) // it is in a lower layer of an overlay
 }
 
 func (s Swap) Look(ctx context.Context, c *txn.Change) string {

@@ -165,7 +165,7 @@ func (s Swap) Set(ctx context.Context, c *txn.Change) error {
 	// A rename cannot put a directory in the place of a file or link.
 	becomesDir := c.Old.Exists && c.New.IsDir()
 	if c.Old.IsDir() {
-		if err := durable.Rename(target, kept); err != nil {
+		if err := s.moveAside(ctx, c); err != nil {
 			return err
 		}
 		// The directory is copied only after the rename, when no program can reach it by its name.
@@ -181,6 +181,35 @@ func (s Swap) Set(ctx context.Context, c *txn.Change) error {
 		return nil
 	}
 	return durable.Rename(staged, target)
+}
+
+// moveAside gives an old directory the name under which it is kept. overlayfs refuses to rename
+// one of a lower layer, so that is copied, and is removed only once the copy is whole.
+func (s Swap) moveAside(ctx context.Context, c *txn.Change) error {
+	target, _, kept := s.Paths(c)
+	if err := durable.Rename(target, kept); !errors.Is(err, unix.EXDEV) {
+		return err
+	}
+	copied := Sibling(target, "copy")
+	if err := RemoveSibling(copied); err != nil {
+		return err
+	}
+	if err := driver.CopyTree(ctx, target, copied); err != nil {
+		return err
+	}
+	if err := durable.SetDirAttrs(copied, driver.Attrs(c.Old)); err != nil {
+		return err
+	}
+	if err := durable.SyncFilesystem(copied); err != nil {
+		return err
+	}
+	if err := durable.Rename(copied, kept); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(filepath.Dir(kept)); err != nil {
+		return err
+	}
+	return durable.RemoveAll(target)
 }
 
 // saveOldDir saves a directory, which is now at kept, as it would be without holdfast, if the change asks for that.
@@ -235,8 +264,11 @@ func (s Swap) putOriginal(ctx context.Context, path string, original *record.Ori
 
 // Clean does all of its work, even if a part fails.
 func (s Swap) Clean(c *txn.Change, stands bool) error {
-	_, staged, kept := s.Paths(c)
+	target, staged, kept := s.Paths(c)
 	var errs []error
+	if c.Old.IsDir() {
+		errs = append(errs, RemoveSibling(Sibling(target, "copy")))
+	}
 	errs = append(errs, RemoveSibling(staged))
 	errs = append(errs, RemoveSibling(kept))
 	saved := treesOf(c).Save
