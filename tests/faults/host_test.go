@@ -22,7 +22,7 @@ import (
 // service stands for a daemon: its action loads the files, and notes what it loaded.
 const service = `
 actions:
-  service: {run: 'cd "$HOLDFAST_ROOT" && cat etc/app/*.conf >"$LOADED"'}
+  service: {run: 'cd "$HOLDFAST_ROOT" && cat etc/app/*.conf >"$LOADED" && { [ ! -e etc/keys/key ] || touch "$LOADED.used"; }'}
 health:
   timeout: 1ms
   checks: [{id: well, command: '! grep -q sick "$LOADED"'}]
@@ -53,15 +53,24 @@ const onlyNew = `  - {id: added, kind: sync_verified, source: t, out: /etc/added
   - {id: file, kind: render_from_state, template: t, out: /etc/turns/file}
   - {id: tree, kind: absent, out: /etc/tree, recursive: true}
   - {id: only, kind: directory, out: /etc/only, mode: "0700", exclusive: true}
+  - {id: copied, kind: sync_verified, source: copied/, out: /etc/copied/, exclusive: true}
+  - {id: env, out: /etc/keys/env, content: "{{PASSWORD}}", secret_surface: true}
+  - {id: key, kind: persist_rendered, out: /etc/keys/key, generate: '{ ` + makesSecret + `; } >"$HOLDFAST_CANDIDATE"'}
+values: {PASSWORD: {generate: '` + makesSecret + `'}}
 `
+
+// makesSecret gives another secret once the service has used one, so a secret that is made again shows.
+const makesSecret = `[ -e "$LOADED.used" ] && echo again || echo first`
 
 // What holdfast did not write, and must never lose.
 const (
-	original = "there before the old release\n"
-	foreign  = "there before the new release\n"
-	edit     = "a hand edit\n"
-	inTree   = "in a directory that is removed\n"
-	stray    = "in an exclusive directory\n"
+	original  = "there before the old release\n"
+	foreign   = "there before the new release\n"
+	edit      = "a hand edit\n"
+	inTree    = "in a directory that is removed\n"
+	deepStray = "deep in an exclusive tree\n"
+	strayTree = "in a directory of an exclusive tree\n"
+	stray     = "in an exclusive directory\n"
 )
 
 // fixture is the releases, and what a host looks like under each.
@@ -83,11 +92,13 @@ func newFixture(t *testing.T) fixture {
 		"new/manifest.yaml": uses("new-part") + onlyNew + service, "new/t": "new\n",
 		"new-part/manifest.yaml": part, "new-part/t": "new\n",
 		"sick/manifest.yaml": uses("sick-part") + onlyNew + service, "sick/t": "sick\n",
+		"new/copied/deep/file": "copied\n", "sick/copied/deep/file": "copied\n",
 		"sick-part/manifest.yaml": part, "sick-part/t": "sick\n",
 	})
 	testkit.WriteTree(t, f.ready.root, map[string]string{
 		"etc/app/returned.conf": original, "etc/hosts": "the host's line\n", "etc/elsewhere/inside": "behind the link\n",
 		"etc/back/deep/file": "comes back\n", "etc/tree/deep/file": inTree, "etc/only/stray": stray,
+		"etc/copied/deep/stray": deepStray, "etc/copied/other/stray": strayTree,
 	})
 	f.ready.mustConverge(f.release("old"))
 	testkit.WriteTree(t, f.ready.root, map[string]string{"etc/app/adopted.conf": foreign, "etc/app/edited.conf": edit})
@@ -95,7 +106,7 @@ func newFixture(t *testing.T) fixture {
 	f.old = f.ready.files()
 	upgraded := f.ready.copyTo(t, t.TempDir())
 	upgraded.mustConverge(f.release("new"))
-	if f.new = upgraded.files(); f.new["app/returned.conf"] != original || f.new["added/deep/added.conf"] != "new\n" || f.new["back/deep/file"] == "" || f.new["only/"] != "drwx------" || len(f.new) != 23 {
+	if f.new = upgraded.files(); f.new["app/returned.conf"] != original || f.new["added/deep/added.conf"] != "new\n" || f.new["back/deep/file"] == "" || f.new["only/"] != "drwx------" || len(f.new) != 28 {
 		t.Fatalf("the new release gives %q", f.new)
 	}
 	return f
@@ -135,6 +146,10 @@ func (h host) files() map[string]string {
 	if err != nil {
 		h.Fatal(err)
 	}
+	// A generated secret outlasts an undo.
+	maps.DeleteFunc(files, func(name, _ string) bool {
+		return name == "holdfast/" || strings.HasPrefix(name, "holdfast/generated/")
+	})
 	return files
 }
 
@@ -190,7 +205,7 @@ func (h host) broken(allowed ...map[string]string) string {
 		return fmt.Sprintf("the service runs on %q, and the files are %q", loaded, running)
 	}
 	everything := slices.Collect(maps.Values(testkit.ReadTree(h, h.root)))
-	for _, content := range []string{original, foreign, edit, inTree, stray} {
+	for _, content := range []string{original, foreign, edit, inTree, stray, deepStray, strayTree} {
 		if !slices.Contains(everything, content) {
 			return fmt.Sprintf("%q is lost", content)
 		}
