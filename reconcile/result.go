@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/values"
 	"holdfast/reconcile/internal/driver"
@@ -41,6 +42,14 @@ func (s *session) result(p *plan.Plan, diffs bool) Result {
 	if r.Reboot.Due {
 		due := report.Warnf("reboot-due", "a reboot is due: a change takes effect only with one")
 		findings = append(findings, due.Then("reboot the host, unless the supervisor is doing so"))
+	}
+	if waiting := s.sys.AwaitingReboot(); len(waiting) > 0 && !s.sys.Host.Rooted() {
+		// The supervisor reboots only for what the record says, and not for an earlier release's reboot.
+		r.Reboot.ForRelease = r.Reboot.ForRelease && r.Reboot.Due
+		r.Reboot.Due = true
+		const text = "a reboot is due: these still run code that a change of packages has replaced: %s"
+		due := report.Warnf("reboot-due", text, release.List(waiting))
+		findings = append(findings, due.Then("reboot the host, or give the manifest auto_reboot: true"))
 	}
 	r.Findings = distinct(findings)
 	return r

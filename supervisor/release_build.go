@@ -16,6 +16,7 @@ import (
 	"holdfast/internal/feed/bundle"
 	"holdfast/internal/release"
 	"holdfast/internal/release/lint"
+	"holdfast/supervisor/internal/locks"
 )
 
 type buildResult struct {
@@ -31,6 +32,7 @@ type buildResult struct {
 func releaseBuildCommand(a *app) *cobra.Command {
 	var version, keyPath, program, out string
 	var trust []string
+	var offline bool
 	cmd := &cobra.Command{
 		Use:   "build DIR --version V --key FILE",
 		Short: "Make a signed bundle of a release source",
@@ -46,7 +48,8 @@ and write a bundle with its signature beside it. One source gives the same bytes
 			if _, err := withPublicKeys(bundle.Keys{}, trust); err != nil {
 				return err
 			}
-			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, cmp.Or(out, version+".tar.gz"))
+			out = cmp.Or(out, version+".tar.gz")
+			r, err := buildBundle(cmd.Context(), args[0], version, program, keyPath, out, offline)
 			if err != nil {
 				return err
 			}
@@ -67,13 +70,15 @@ and write a bundle with its signature beside it. One source gives the same bytes
 	cmd.Flags().StringArrayVar(&trust, "trust", nil,
 		"check that `FILE` is a public key, and do nothing else with it; "+
 			"a script can thus pass the same key flags to build and to publish")
+	cmd.Flags().BoolVar(&offline, "offline", false,
+		"carry every package of the release's locks, for hosts with neither a feed nor a mirror")
 	keyFlag(cmd, &keyPath)
 	_ = cmd.MarkFlagRequired("version")
 	_ = cmd.MarkFlagRequired("key")
 	return a.reports(cmd)
 }
 
-func buildBundle(ctx context.Context, source, version, program, keyPath, out string) (buildResult, error) {
+func buildBundle(ctx context.Context, source, version, program, keyPath, out string, offline bool) (buildResult, error) {
 	findings := append([]report.Finding{}, lint.Release(source)...)
 	if err := report.Err(findings); err != nil {
 		return buildResult{}, err
@@ -99,6 +104,11 @@ func buildBundle(ctx context.Context, source, version, program, keyPath, out str
 	}
 	if err := checkStrays(source, files, key, out); err != nil {
 		return buildResult{}, err
+	}
+	if offline {
+		if files, err = locks.WithPackages(ctx, source, files); err != nil {
+			return buildResult{}, err
+		}
 	}
 	if err := bundle.Build(ctx, out, version, program, files, key); err != nil {
 		return buildResult{}, err

@@ -75,8 +75,8 @@ func releasePruneCommand(a *app) *cobra.Command {
 		Use:   "prune --feed FEED --key FILE",
 		Short: "Drop a feed's old releases, and delete their files",
 		Long: `Drop all but the newest releases of each channel and architecture, and delete the
-bundles and deltas that no index names. The newest release that goes to every
-host always stays, as do later ones that are in waves, and every revocation.`,
+bundles, deltas and packages that no release names. The newest release that goes to
+every host always stays, as do later ones that are in waves, and every revocation.`,
 		Example: "  holdfast release prune --feed ./feed --key release.key --keep 5 --dry-run",
 		Args:    cobra.NoArgs,
 	}

@@ -4,6 +4,8 @@
 //	bundles/SHA256.tar.gz          never changes, so it may be cached for ever
 //	bundles/SHA256.tar.gz.minisig
 //	deltas/SHA256.delta            a release, described by its difference from an earlier one
+//	debs/SHA256.deb                a package that a release's lock names
+//	debs/SHA256.list               the names of those files, for one release
 //	keys.chain                     the rotations that lead to the key that signs today
 //	channels                       the channels' names, for readers that cannot list a directory
 //
@@ -73,6 +75,8 @@ type Release struct {
 	// then 0, so that programs which know no waves wait.
 	Waves  *Waves  `json:"waves,omitempty"`
 	Deltas []Delta `json:"deltas,omitempty"`
+	// Debs is the hash of the list of the packages that the feed holds for the release's locks.
+	Debs string `json:"debs,omitempty"`
 }
 
 // Delta is a file from which a host that has the version From can make the release.
@@ -91,6 +95,9 @@ func (r Release) files() []string {
 	names := []string{r.file(), r.file() + bundle.SignatureSuffix}
 	for _, d := range r.Deltas {
 		names = append(names, d.file())
+	}
+	if r.Debs != "" {
+		names = append(names, r.debList())
 	}
 	return names
 }
@@ -155,6 +162,9 @@ func (x Index) check() error {
 		if !r.valid() {
 			const needs = "a version, an architecture, a hash, a size within the limit and a rollout from 0 to 100"
 			return fmt.Errorf("release %d needs %s", i+1, needs)
+		}
+		if r.Debs != "" && !isHash(r.Debs) {
+			return fmt.Errorf("the debs of release %d are not a hash", i+1)
 		}
 		if slices.ContainsFunc(r.Deltas, func(d Delta) bool { return !d.valid() }) {
 			return fmt.Errorf("each delta of release %d needs a version, a hash and a size within the limit", i+1)

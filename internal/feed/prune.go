@@ -12,7 +12,7 @@ import (
 )
 
 // Prune drops all but the newest entries of a channel or, for "", of all. Then it
-// deletes the bundles and deltas that no index names. Any other file stays.
+// deletes the bundles, deltas and packages that no index names. Any other file stays.
 func (p Publisher) Prune(ctx context.Context, channel string, keep int) (Outcome, error) {
 	return p.edit(ctx, false, func(ctx context.Context, d *draft) error {
 		// Any index may name a file, so all of them must be sound.
@@ -47,6 +47,7 @@ func (p Publisher) Prune(ctx context.Context, channel string, keep int) (Outcome
 				}
 			}
 		}
+		d.spareDebs(ctx, files)
 		d.unnamed = slices.Sorted(maps.Keys(files))
 		// Writing each index anew stops a writer that lost the lock from naming a file that is about to go.
 		for _, c := range picked {
@@ -66,12 +67,13 @@ func versionList(releases []Release) string {
 	return strings.Join(slices.Compact(names), ", ")
 }
 
-// files returns the size of each bundle, signature and delta in the store.
+// files returns the size of each bundle, signature, delta and package in the store.
 func (d *draft) files(ctx context.Context) (map[string]int64, error) {
 	files := map[string]int64{}
 	suffixesIn := map[string][]string{
 		bundlesDir: {bundleSuffix, bundleSuffix + bundle.SignatureSuffix},
 		deltasDir:  {deltaSuffix},
+		debsDir:    {debSuffix, listSuffix},
 	}
 	for dir, suffixes := range suffixesIn {
 		listed, err := d.Store.List(ctx, dir)

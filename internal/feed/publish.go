@@ -18,6 +18,9 @@ type Publication struct {
 	Unnamed Unnamed
 	// Deltas is from how many earlier releases a new entry gets a delta.
 	Deltas int
+
+	// debs are those of the bundle that is being published.
+	debs lockedDebs
 }
 
 // Publish adds a bundle to a channel or, if it is there, sets who may take it.
@@ -30,6 +33,12 @@ func (p Publisher) Publish(ctx context.Context, b *bundle.Bundle, to Publication
 	if tag != b.Version {
 		r.Tag = tag
 	}
+	debs, err := debsOf(ctx, b)
+	if err != nil {
+		return Outcome{}, err
+	}
+	_, r.Debs = debs.list()
+	to.debs = debs
 	return p.offer(ctx, to, b, "published", func(*draft) ([]Release, error) { return []Release{r}, nil })
 }
 
@@ -118,13 +127,17 @@ func (p Publisher) offer(
 	if _, err := p.edit(ctx, b != nil, rehearse); err != nil {
 		return Outcome{}, err
 	}
+	storedDebs, err := s.addDebs(ctx, to.debs)
+	if err != nil {
+		return Outcome{}, err
+	}
 	deltas := map[string][]Delta{}
 	for _, r := range releases {
 		if before.position(r) < 0 {
 			deltas[r.SHA256] = s.makeDeltas(ctx, before, r, to.Deltas)
 		}
 	}
-	if err := s.upload(ctx, nil); err != nil {
+	if err := s.upload(ctx, storedDebs); err != nil {
 		return Outcome{}, err
 	}
 	return p.edit(ctx, false, func(ctx context.Context, d *draft) error {
@@ -152,6 +165,7 @@ func (d *draft) publish(
 		return err
 	}
 	c.done = verb + " " + said
+	c.listDebs(releases)
 	d.findings = append(d.findings, s.findings...)
 	return d.ensure(ctx, s, releases)
 }
@@ -248,7 +262,11 @@ func (d *draft) ensure(ctx context.Context, s *staging, releases []Release) erro
 		return err
 	}
 	for _, r := range releases {
-		for _, name := range r.files() {
+		debs, err := d.debsOf(ctx, r)
+		if err != nil {
+			return err
+		}
+		for _, name := range append(r.files(), debs...) {
 			_, made := s.files[name]
 			_, there := have[name]
 			if !there && !made {

@@ -11,7 +11,6 @@ description: |
   holdfast renders and installs a release's files, units and firewall rules in
   one transaction, upgrades itself, and goes back on its own when an upgrade
   breaks. It is for hosts that are hard to reach.
-recommends: [dpkg-repack]
 suggests: [git, nftables]
 contents:
   - {src: root, dst: /, type: tree}

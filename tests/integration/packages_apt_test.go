@@ -158,8 +158,8 @@ func TestAptsOwnSettingsAndSpellingsWork(t *testing.T) {
 	h.applies("A", "")
 	h.Want("1:1.0 1.0", versions)
 
-	// The way back is fetched from the mirror, since nothing could be repacked.
-	h.Must(`rm /usr/bin/dpkg-repack /var/lib/holdfast/packages/debs/*`)
+	// The way back is fetched from the mirror.
+	h.Must(`rm /var/lib/holdfast/packages/debs/*`)
 	h.release("B", "- {id: p, kind: package, packages: [zero=2.0, padded, demo-rival]}")
 	h.applies("B", "create package:demo-rival, remove package:demo-old, update package:zero")
 	h.reaches("A")

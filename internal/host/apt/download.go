@@ -19,6 +19,8 @@ import (
 	"holdfast/internal/base/report"
 )
 
+var errNotListed = errors.New("no mirror lists it")
+
 // download fetches packages from the mirrors into the cache, and deletes those that it got from wanted.
 func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 	if len(wanted) == 0 {
@@ -66,8 +68,11 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 		return err
 	}
 	args := arguments(func(file string) bool { return sums[file] != "" })
+	if len(args) == 2 && len(wanted) > 0 {
+		return errors.Join(errNotListed, queryErr)
+	}
 	if len(args) == 2 {
-		return queryErr
+		return nil
 	}
 	get := aptGet(downloadTimeout, options("quiet=2"), args)
 	get.Dir = dir
@@ -131,11 +136,27 @@ func (h *Host) store(file, name string, s State) error {
 		return err
 	}
 	defer f.Close()
-	if err := durable.MkdirAll(h.Store, 0o755); err != nil {
-		return err
-	}
-	if err := durable.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+	if err := h.makeCache(); err != nil {
 		return err
 	}
 	return durable.Replace(to, f, 0o600)
+}
+
+// moveIn is store for a synced file in the work directory, which it takes away.
+func (h *Host) moveIn(file, name string, s State) error {
+	if err := h.makeCache(); err != nil {
+		return err
+	}
+	to := h.cached(name, s)
+	if err := durable.Rename(file, to); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(to))
+}
+
+func (h *Host) makeCache() error {
+	if err := durable.MkdirAll(h.Store, 0o755); err != nil {
+		return err
+	}
+	return durable.MkdirAll(filepath.Join(h.Store, "debs"), 0o700)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 
 	"holdfast/internal/base/durable"
@@ -100,22 +99,24 @@ func (r *Round) installsAnew() bool {
 	})
 }
 
-// hasAllItNeeds reports whether the round installs only the release's own .deb files, for which a host needs no mirror.
+// hasAllItNeeds reports whether the round installs only the release's own .deb files and those of its lock,
+// for which a host needs no lists of a mirror.
 func (r *Round) hasAllItNeeds(ctx context.Context) bool {
 	c, err := (&planner{Round: r}).plan(ctx)
 	if err != nil || c == nil {
 		return false
 	}
-	return !slices.ContainsFunc(c.Moves, func(m Move) bool { return m.New.Version != "" && m.file == "" })
+	return !slices.ContainsFunc(c.Moves, func(m Move) bool {
+		return m.New.Version != "" && m.file == "" && r.lock.file(m.Name, m.New.Version) == nil
+	})
 }
 
 // Prefetch is Fetch for a round that others come before, so that a mirror which is down is
 // found before they change anything.
 func (r *Round) Prefetch(ctx context.Context) error {
 	_, err := r.Fetch(ctx)
-	// An earlier round may install the package that adds this one's mirror, or dpkg-repack.
-	unknownPackage := errors.Is(err, errUnresolved) && report.ReleaseAtFault(err)
-	if unknownPackage || errors.Is(err, exec.ErrNotFound) {
+	// An earlier round may install the package that adds this one's mirror.
+	if errors.Is(err, errUnresolved) && report.ReleaseAtFault(err) {
 		return nil
 	}
 	return err
@@ -146,6 +147,9 @@ func (r *Round) planAndDownload(ctx context.Context) (*Change, error) {
 		}
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := r.fetchLocked(ctx, c, wanted); err != nil {
 		return nil, err
 	}
 	failure := r.download(ctx, wanted)
@@ -187,6 +191,9 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 		}
 		fields, err := control(ctx, p.cached(m.Name, m.New))
 		if err != nil {
+			return err
+		}
+		if err := p.checkLocked(m, fields); err != nil {
 			return err
 		}
 		if m.Old.Version == "" && slices.ContainsFunc(slices.Concat(fields.relations("Provides")...), standsIn) {

@@ -32,6 +32,9 @@ type ledger struct {
 // fulfils reports whether the host is as a want says.
 func (l ledger) fulfils(s *database, w Want) bool {
 	r := s.packages[w.Name]
+	if w.raises {
+		return r.installed() == "" || compareVersions(r.installed(), w.Version) >= 0
+	}
 	if r.installed() != "" || w.Absent || w.Version != "" {
 		return w.allows(r.installed()) && !r.broken()
 	}

@@ -157,7 +157,13 @@ func (p *planner) goForward(ctx context.Context, missing []Want) ([]Move, error)
 			moves, err = p.resolve(ctx, cached)
 		}
 	}
+	if first := p.beforeRaises(missing); refused(err) && first != nil {
+		return p.goForward(ctx, first)
+	}
 	if errors.Is(err, errUnresolved) {
+		if inTheWay := p.hostAgainstLock(missing); inTheWay != nil {
+			return nil, inTheWay
+		}
 		if unsound := p.checkSound(); unsound != nil {
 			return nil, unsound
 		}
@@ -183,7 +189,9 @@ func (p *planner) checkDependencies(ctx context.Context) error {
 func (p *planner) fromCache(wants []Want) []Want {
 	wants = slices.Clone(wants)
 	for i, w := range wants {
-		if w.file != "" || w.Absent {
+		// What a lock gives must have the lock's hash.
+		locked := p.lock.file(w.Name, w.Version) != nil
+		if w.file != "" || w.Absent || locked {
 			continue
 		}
 		_, arch, _ := strings.Cut(p.status.qualified(w.Name), ":")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/release/lockfile"
 )
 
 // Surface is one surface of the kind package. Debs are paths in the release.
@@ -27,6 +28,9 @@ type Release struct {
 	*Host
 	// Repairing says that the release is the one in place, and RollingBack that the host is going back to it.
 	Repairing, RollingBack bool
+	// FromFeed downloads a locked package to a path, and checks its hash.
+	// Its error matches fs.ErrNotExist if the host has no feed, or the feed has no such file.
+	FromFeed func(ctx context.Context, p lockfile.Package, path string) error
 
 	dir string
 	// earlier holds the directories of the releases that the host may roll back to from this one.
@@ -49,6 +53,8 @@ type Release struct {
 	builds   map[string]debBuild
 	// fulfilled holds the wants of the release that is in place.
 	fulfilled map[string]bool
+	// lock is nil unless the release has one for this host.
+	lock *locked
 }
 
 // Open begins the comparison for the release in dir. Add or Skip each of its surfaces before asking for a round.
@@ -172,7 +178,7 @@ type Round struct {
 	timeout      time.Duration
 }
 
-// For returns the round that fulfils the given surfaces.
+// For returns the round that fulfils the given surfaces, and brings the host up to the lock.
 func (r *Release) For(ids ...string) *Round {
 	round := &Round{Release: r}
 	taken := map[string]bool{}
@@ -188,6 +194,7 @@ func (r *Release) For(ids ...string) *Round {
 			}
 		}
 	}
+	round.addRaises()
 	return round
 }
 
@@ -235,7 +242,12 @@ func (r *Release) Surfaces() map[string][]string {
 }
 
 // Drifted reports whether the release in place wanted of a package just what this one does.
-func (r *Release) Drifted(name string) bool { return r.wanted[name].repair }
+func (r *Release) Drifted(name string) bool {
+	if slices.ContainsFunc(r.raises(), func(w Want) bool { return w.Name == name }) {
+		return r.Repairing
+	}
+	return r.wanted[name].repair
+}
 
 // IsOptional reports whether the release has a surface with that id, and can run without it.
 func (r *Release) IsOptional(id string) bool {

@@ -1,15 +1,18 @@
 package apt
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os/exec"
+	"maps"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"holdfast/internal/base/durable"
-	"holdfast/internal/base/report"
 )
 
 // cacheOldVersions puts a .deb of each version that the moves replace or remove into the cache.
@@ -30,36 +33,38 @@ func (h *Host) cacheOldVersions(ctx context.Context, moves []Move) error {
 		}
 	}
 	_ = h.download(ctx, wanted) // whatever the mirror does not give is repacked
-	for name, s := range wanted {
-		if err := h.repack(ctx, status.packages[name], name, s); err != nil {
-			const text = "no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w"
-			return fmt.Errorf(text, name, s.Version, err)
-		}
+	if len(wanted) == 0 {
+		return nil
 	}
-	return nil
+	work, err := h.scratch(durable.Perm(0o700)) // some of a package's files are only for root to see or run
+	if err == nil {
+		err = h.makeCache()
+	}
+	if err != nil {
+		return err
+	}
+	return sideBySide(slices.Sorted(maps.Keys(wanted)), func(_ int, name string) error {
+		if err := h.repack(ctx, work, status.packages[name], name, wanted[name]); err != nil {
+			const text = "no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w"
+			return fmt.Errorf(text, name, wanted[name].Version, err)
+		}
+		return nil
+	})
 }
 
-// repack builds a .deb from a package's installed files.
-func (h *Host) repack(ctx context.Context, r dpkgEntry, name string, s State) error {
-	work, err := h.scratch(durable.Perm(0o700)) // some of a package's files are only for root to see or run
-	if err != nil {
-		return err
+// sideBySide does some work for each item, on every core, and returns the first failure in the order of the items.
+func sideBySide[T any](items []T, work func(int, T) error) error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	failures := make([]error, len(items))
+	for i, item := range items {
+		group.Go(func() error {
+			failures[i] = work(i, item)
+			return nil
+		})
 	}
-	generate := command(downloadTimeout, "dpkg-repack", "--generate", "--tag=none", r.exact())
-	generate.Dir = work
-	err = generate.Run(ctx)
-	if errors.Is(err, exec.ErrNotFound) {
-		return report.Hint(err, "install the package dpkg-repack, by hand or in a release of its own")
-	}
-	if err != nil {
-		return err
-	}
-	// dpkg-repack exits with 0 even when it fails. It writes this file last.
-	controls, _ := filepath.Glob(filepath.Join(work, "*", "DEBIAN", "control"))
-	if len(controls) != 1 {
-		return report.Hint(errors.New("dpkg-repack failed"), "see why with: dpkg-repack %s", r.exact())
-	}
-	return h.pack(ctx, filepath.Dir(filepath.Dir(controls[0])), r, name, s)
+	_ = group.Wait() // failures has them all
+	return cmp.Or(failures...)
 }
 
 // pack puts a copy of a package's files into the cache as a .deb.

@@ -64,14 +64,22 @@ func (s *database) argument(w Want, spelled spellings) string {
 
 // simulateWants asks apt how it would fulfil the wants.
 func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, error) {
-	var flags, args []string
 	needsMirror := slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" })
-	if !needsMirror && p.back != nil {
-		flags = noSources()
+	switch {
+	case !needsMirror && p.back != nil:
+		return p.simulateWith(ctx, noSources(), wants)
+	case p.lock != nil:
+		return p.simulateLocked(ctx, wants)
 	}
+	return p.simulateWith(ctx, nil, wants)
+}
+
+// simulateWith is simulateWants with some flags for apt.
+func (p *planner) simulateWith(ctx context.Context, flags []string, wants []Want) ([]Move, error) {
+	var args []string
 	var exact []string
 	for _, w := range wants {
-		if w.Version != "" && w.file == "" {
+		if w.Version != "" && w.file == "" && p.lock.file(w.Name, w.Version) == nil {
 			exact = append(exact, w.Name)
 		}
 	}
@@ -143,7 +151,7 @@ func (p *planner) permit(moves []Move, wants []Want) error {
 		case m.New.Version == "" && !declared && !undoes && !slices.Contains(p.ledger.Ours, m.Name):
 			err := fmt.Errorf("apt would remove %s, which the release does not name", m.Name)
 			const hint = "if that is intended, add %s to the surface's `remove`"
-			return report.BlameRelease(report.Hint(err, hint, m.Name))
+			return report.BlameRelease(report.Hint(p.ifUnlocked(m.Name, err), hint, m.Name))
 		case r.selection == "hold":
 			err := fmt.Errorf("%s has to change, and %w", m.Name, errHeld)
 			return report.Hint(err, "release it with: apt-mark unhold %s", m.Name)

@@ -54,21 +54,17 @@ func (h *Host) readShipments(
 			dirs[filepath.Dir(path)] = true
 		}
 	}
-	for _, m := range moves {
+	coming := h.listDebs(ctx, status, moves)
+	for i, m := range moves {
 		s.addInstalled(resolver, m.Name, status.packages[m.Name])
 		for _, path := range s.of[m.Name] {
 			s.moving[path] = max(s.moving[path], kindOnDisk(path))
 		}
-		if m.New.Version == "" || status.packages[m.Name].is(m.New.Version) {
-			continue
-		}
-		// A .deb that cannot be read is not installed either, and dpkg says why.
-		deb := h.cached(m.Name, m.New)
-		_ = eachMember(ctx, deb, "--fsys-tarfile", func(path string, member *tar.Header, _ io.Reader) {
-			path = resolver.Path(path)
+		for _, one := range coming[i] {
+			path := resolver.Path(one.path)
 			s.of[m.Name] = append(s.of[m.Name], path)
-			s.moving[path] = max(s.moving[path], kindOf(member))
-		})
+			s.moving[path] = max(s.moving[path], one.kind)
+		}
 	}
 	for path := range s.moving {
 		dirs[path] = true
@@ -86,6 +82,28 @@ func (h *Host) readShipments(
 		}
 	}
 	return s, ctx.Err()
+}
+
+// shipped is one path in a .deb.
+type shipped struct {
+	path string
+	kind footprint.Kind
+}
+
+// listDebs returns the paths in the .deb that each move unpacks.
+func (h *Host) listDebs(ctx context.Context, status *database, moves []Move) [][]shipped {
+	lists := make([][]shipped, len(moves))
+	// A .deb that cannot be read is not installed either, and dpkg says why.
+	_ = sideBySide(moves, func(i int, m Move) error {
+		if m.New.Version == "" || status.packages[m.Name].is(m.New.Version) {
+			return nil
+		}
+		deb := h.cached(m.Name, m.New)
+		return eachMember(ctx, deb, "--fsys-tarfile", func(path string, member *tar.Header, _ io.Reader) {
+			lists[i] = append(lists[i], shipped{path, kindOf(member)})
+		})
+	})
+	return lists
 }
 
 func (s *shipments) addInstalled(resolver footprint.Resolver, name string, r dpkgEntry) {

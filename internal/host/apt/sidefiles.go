@@ -29,11 +29,14 @@ func keepingDpkgWhole(ctx context.Context, putBack func() error) error {
 }
 
 // readDiversions returns where each diverted path is diverted to.
-func readDiversions() map[string]string {
+func readDiversions() map[string]string { return divertedFrom("") }
+
+// divertedFrom is readDiversions without the diversions that one package has made, which do not apply to its own files.
+func divertedFrom(name string) map[string]string {
 	text, _ := readText(footprint.Diversions) // dpkg reports a file that cannot be read
 	all := map[string]string{}
 	for lines := range slices.Chunk(strings.Split(text, "\n"), 3) { // PATH, DIVERTED-TO and PACKAGE
-		if len(lines) == 3 {
+		if len(lines) == 3 && lines[2] != name {
 			all[lines[0]] = lines[1]
 		}
 	}

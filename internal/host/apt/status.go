@@ -14,6 +14,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/release/debname"
 )
 
 // databaseLimit bounds each file of dpkg's and apt's databases, and the ledger.
@@ -22,27 +23,7 @@ const databaseLimit = 256 << 20
 // stanza is one paragraph of a Debian control file.
 type stanza string
 
-// field returns a field's value with its continuation lines. dpkg writes each name in one spelling.
-func (s stanza) field(name string) string {
-	text, found := strings.CutPrefix(string(s), name+":")
-	if !found {
-		_, text, found = strings.Cut(text, "\n"+name+":")
-	}
-	if !found {
-		return ""
-	}
-	end := 0
-	for {
-		n := strings.IndexByte(text[end:], '\n')
-		if n < 0 {
-			return strings.TrimSpace(text)
-		}
-		end += n + 1
-		if !strings.HasPrefix(text[end:], " ") {
-			return strings.TrimSpace(text[:end])
-		}
-	}
-}
+func (s stanza) field(name string) string { return debname.Stanza(s).Field(name) }
 
 // dpkgEntry is a package's entry in dpkg's database. The zero value is a package that dpkg does not know.
 type dpkgEntry struct {

@@ -20,6 +20,8 @@ type Want struct {
 	file string
 	// repair says that an earlier converge had already fulfilled the same want.
 	repair bool
+	// raises says that the lock asks for the version, and only of a package that is installed at an older one.
+	raises bool
 }
 
 // ParseWant reads NAME, NAME:ARCH, or either with =VERSION after it.

@@ -43,6 +43,9 @@ type Status struct {
 	// A daemon is a service that nothing starts on demand, and that is meant to go on running.
 	Kind   string
 	Daemon bool
+	// Transient is set for a unit that has no file, ForConnection for one that a socket has started
+	// for one connection, and RefusesRestart for one that only systemd itself may stop or start.
+	Transient, ForConnection, RefusesRestart bool
 	// Resting is set on a recurring job that has ended well, and waits for its next start.
 	Resting bool
 	// Refused is set if its last start was skipped because a condition did not hold.
@@ -142,7 +145,12 @@ func readStatus(unit string, p properties) Status {
 
 	recurring := p.micros("RestartUSec") >= periodic.Microseconds()
 	status.Resting = recurring && status.Sub == "auto-restart" && p.text("Result") == "success"
-	service := status.Loaded && !p.flag("Transient") && strings.HasSuffix(unit, ".service")
+	status.Transient = p.flag("Transient")
+	status.RefusesRestart = p.flag("RefuseManualStop") || p.flag("RefuseManualStart")
+	if name, _, isInstance := strings.Cut(unit, "@"); isInstance {
+		status.ForConnection = slices.Contains(status.TriggeredBy, name+".socket")
+	}
+	service := status.Loaded && !status.Transient && strings.HasSuffix(unit, ".service")
 	onDemand := status.Kind == "dbus" || len(status.TriggeredBy) > 0
 	status.Daemon = service && !onDemand && status.Kind != "oneshot"
 	return status

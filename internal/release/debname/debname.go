@@ -12,6 +12,9 @@ import (
 // Own is the name of holdfast's own package, which no release may touch.
 const Own = "holdfast"
 
+// BaseFiles is the package whose version begins with the number of Debian's release.
+const BaseFiles = "base-files"
+
 const (
 	lowerOrDigit = "abcdefghijklmnopqrstuvwxyz0123456789"
 	// textLimit keeps the name of a .deb within what a filesystem allows.

@@ -92,6 +92,7 @@ func lint(dir string, justSealed bool) []report.Finding {
 	// What no surface names still ships, and a delivery refuses a FIFO or a link that leads out.
 	if files, err := l.AllFiles(); err == nil {
 		l.encrypted(files)
+		l.locks(files)
 	} else if report.Err(l.findings) == nil {
 		l.add(nil, report.Error, "file", err)
 	}

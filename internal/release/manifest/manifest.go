@@ -39,6 +39,7 @@ type Manifest struct {
 	Vars        Vars                `yaml:"vars"`
 	VarChecks   map[string]VarCheck `yaml:"var_checks"`
 	Health      Health              `yaml:"health"`
+	AutoReboot  bool                `yaml:"auto_reboot"`
 	Unmanaged   []Unmanaged         `yaml:"unmanaged"`
 	Schema      StateSchema         `yaml:"state_schema"`
 

@@ -177,7 +177,7 @@ func (sc *Scope) fact(name string) jinja.Value {
 	ofTheSystem := sc.component != nil && strings.HasPrefix(name, "os.")
 	sc.hostValue = sc.hostValue || !ofTheSystem
 	sc.Varies = true
-	sc.Guessed = sc.set.guessing
+	sc.Guessed = sc.Guessed || sc.set.guesses(name)
 	return v
 }
 

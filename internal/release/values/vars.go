@@ -176,7 +176,7 @@ func (s *Set) fact(name string) jinja.Value {
 	if s.guessing && (name == "cpus" || name == "memory_mb") {
 		return jinja.Int(1)
 	}
-	if s.guessing {
+	if s.guesses(name) {
 		system := map[string]string{"os.id": "debian", "os.version_id": "12", "os.codename": "bookworm"}
 		return jinja.Str(cmp.Or(system[name], standIn))
 	}

@@ -64,6 +64,9 @@ func (v View) ReleasesRun() []string {
 	return dirs
 }
 
+// RunningAtArrival returns the units that the installed release acted on, and that were running when it came.
+func (v View) RunningAtArrival() []string { return slices.Clone(v.plan.Installed.Baseline.Running) }
+
 // RecordDamaged reports whether the record could not be understood, and so is empty.
 func (v View) RecordDamaged() bool { return v.plan.Installed.Damaged }
 

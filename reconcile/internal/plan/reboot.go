@@ -22,7 +22,7 @@ func planReboot(p *Plan, past *Progress) {
 		p.Actions = slices.DeleteFunc(p.Actions, isReboot)
 		return
 	}
-	if arrives && undoesABoot(p, past) {
+	if arrives && (undoesABoot(p, past) || rebootsByItself(p, was)) {
 		p.Actions = append(p.Actions, system.Action{Op: system.OpReboot})
 	}
 	owed := p.Planning.Sys.Live() && slices.ContainsFunc(p.Actions, isReboot)
@@ -34,6 +34,12 @@ func planReboot(p *Plan, past *Progress) {
 	case owed:
 		p.Next.Reboot = record.Reboot{Boot: proc.BootID(), From: was.From, WasReachable: was.WasReachable}
 	}
+}
+
+// rebootsByItself reports whether a reboot is due, and the release asks for any such reboot to be made.
+func rebootsByItself(p *Plan, was record.Reboot) bool {
+	v := p.Planning
+	return v.Release.Manifest.AutoReboot && (was.Due() || len(v.Sys.AwaitingReboot()) > 0)
 }
 
 // undoesABoot reports whether the plan takes back what a reboot put in force. The

@@ -24,6 +24,7 @@ const (
 	OpSignalUnit    = "signal_unit"
 	OpSignalProcess = "signal_process"
 	OpCompose       = "compose_service"
+	OpRestartStale  = "restart_stale"
 	OpReboot        = "reboot"
 )
 
@@ -44,6 +45,10 @@ type Action struct {
 	// Resumes marks an action that starts what a step has stopped, so an undo does it
 	// even if the commit never got to it.
 	Resumes bool `json:"resumes,omitempty"`
+	// ForPackages marks a restart that no surface asks for, of a service whose programs or libraries have changed.
+	ForPackages bool `json:"for_packages,omitempty"`
+	// GoesBack marks the OpRestartStale of a rollback.
+	GoesBack bool `json:"goes_back,omitempty"`
 	// Dir is set on an action that only an earlier release has, and is that release.
 	// Guard then names the verify that goes with it.
 	Dir   string `json:"dir,omitempty"`
@@ -76,7 +81,7 @@ func OnlyIfStopped(actions []Action) (starts []Action) {
 
 // Order returns each action once, in the order of a converge: units to stop,
 // daemon-reload, every verify, holdfast's own actions, the declared ones in their
-// order, those that only an earlier release has, and last a reboot.
+// order, those that only an earlier release has, the restarts for packages, and last a reboot.
 func Order(owed, declared []Action) []Action {
 	actions := withoutNeedless(merged(owed), owed)
 	place := map[actionKey]int{}
@@ -84,10 +89,14 @@ func Order(owed, declared []Action) []Action {
 		// Of several places the last counts, so that a restart follows all that comes before any of them.
 		place[a.key()] = i + 1
 	}
-	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpReboot: 1}
+	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpRestartStale: 1, OpReboot: 2}
 	rank := func(a Action) int {
 		if a.Dir != "" {
 			return len(declared) + 1
+		}
+		if a.ForPackages {
+			// It takes the place of a reload that it has made needless.
+			return cmp.Or(place[a.key()], place[actionKey{op: OpReload, name: a.Name}], len(declared)+2)
 		}
 		return place[a.key()]
 	}
@@ -129,6 +138,7 @@ func merged(owed []Action) (actions []Action) {
 		first := &actions[i]
 		first.Secret = first.Secret || a.Secret
 		first.Resumes = first.Resumes || a.Resumes
+		first.ForPackages = first.ForPackages && a.ForPackages
 	}
 	for i, a := range actions {
 		actions[i].Timeout = timeouts[subject(a)]

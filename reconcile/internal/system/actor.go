@@ -22,6 +22,8 @@ type Actor struct {
 	undoing bool
 	// refused names the verifies of earlier releases that have failed.
 	refused []string
+	// renewed names the units that OpRestartStale has restarted.
+	renewed []string
 }
 
 // Act does one action. before holds the state that each unit had before the change.
@@ -65,6 +67,8 @@ func (actor *Actor) act(ctx context.Context, a Action, before map[string]UnitSta
 		return actor.command(ctx, a, a.Fallback)
 	case OpReboot:
 		return nil // the supervisor reboots later, when it finds that in the record
+	case OpRestartStale:
+		return actor.restartStale(ctx, a)
 	case OpDaemonReload:
 		return s.Units.ReloadFiles(ctx)
 	case OpCompose:

@@ -77,6 +77,9 @@ func (actor *Actor) enableAndStart(ctx context.Context, a Action, now units.Stat
 // refresh starts, restarts, reloads or signals a unit, so that it runs on the files that are there now.
 func (actor *Actor) refresh(ctx context.Context, a Action, now units.Status, before UnitState) error {
 	s := actor.Sys
+	if a.ForPackages && !a.Resumes {
+		return actor.restartForPackages(ctx, a, now, before)
+	}
 	// A package's script has tried to start it while its data's users could not start.
 	turnedAway := a.Resumes && now.Refused && !actor.undoing
 	// Its new package may have started it before its files were there.

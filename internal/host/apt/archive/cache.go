@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/report"
+	"holdfast/internal/release/lockfile"
 )
 
 // batchSize is how many packages one run of apt downloads, which keeps its command line short.
@@ -56,6 +58,16 @@ func (c Cache) Fetch(ctx context.Context, packages []Package) error {
 	return nil
 }
 
+// FetchLocked is Fetch for the packages of a lock.
+func (c Cache) FetchLocked(ctx context.Context, locked []lockfile.Package) error {
+	packages := make([]Package, len(locked))
+	for i, p := range locked {
+		packages[i] = Package{Name: p.Name, Version: p.Version, SHA256: p.SHA256, Size: p.Size, Repository: p.URL}
+	}
+	const hint = "if the source has dropped that version, renew the lock with: holdfast lock DIR"
+	return report.Hint(c.Fetch(ctx, packages), hint)
+}
+
 func (c Cache) download(ctx context.Context, packages []Package) error {
 	const helper = "/usr/lib/apt/apt-helper"
 	if !durable.Exists(helper) {
@@ -72,9 +84,8 @@ func (c Cache) download(ctx context.Context, packages []Package) error {
 	partial := Cache(dir)
 	cmd := machine(helper, "-qq", "-o", "Acquire::Source-Symlinks=false", "download-file")
 	cmd.Timeout = downloadTimeout
-	escape := strings.NewReplacer("%", "%25", "+", "%2b", "~", "%7e", " ", "%20")
 	for _, p := range packages {
-		cmd.Args = append(cmd.Args, p.Repository+escape.Replace(p.Path), partial.Path(p.SHA256), "SHA256:"+p.SHA256)
+		cmd.Args = append(cmd.Args, p.URL(), partial.Path(p.SHA256), "SHA256:"+p.SHA256)
 	}
 	failure := cmd.Run(ctx)
 	var lacking []string

@@ -23,24 +23,20 @@ type Package struct {
 	Repository, Path string
 	// Security says that the repository is a suite of security updates.
 	Security bool
+	// Codename is the suite of a repository that is Debian's own, such as "bookworm-updates".
+	Codename string
 	// Control is the package's whole entry in the repository's list.
 	Control string
 }
 
 // Field returns a field of the package's entry, on one line.
 func (p Package) Field(name string) string {
-	_, rest, found := strings.Cut("\n"+p.Control, "\n"+name+":")
-	if !found {
-		return ""
-	}
-	var words []string
-	for i, line := range strings.Split(rest, "\n") {
-		if i > 0 && !strings.HasPrefix(line, " ") {
-			break
-		}
-		words = append(words, strings.Fields(line)...)
-	}
-	return strings.Join(words, " ")
+	return strings.Join(strings.Fields(debname.Stanza(p.Control).Field(name)), " ")
+}
+
+// URL returns the address of the package's file.
+func (p Package) URL() string {
+	return p.Repository + strings.NewReplacer("%", "%25", "+", "%2b", "~", "%7e", " ", "%20").Replace(p.Path)
 }
 
 func (a *Apt) readLists(ctx context.Context) error {
@@ -58,6 +54,9 @@ func (a *Apt) readLists(ctx context.Context) error {
 			p := parseEntry(entry)
 			p.Repository = t.uri
 			p.Security = t.isSecurity()
+			if t.origin == "Debian" {
+				p.Codename = t.codename
+			}
 			if p.Name != "" {
 				a.versions[p.Name] = append(a.versions[p.Name], p)
 			}

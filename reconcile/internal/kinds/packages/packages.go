@@ -16,13 +16,16 @@ import (
 	"holdfast/reconcile/internal/txn"
 )
 
-// packages makes one step of each run of apt or dpkg: one that rolls packages back, one for
-// the surfaces of each round, and one after the files for what is dropped. A step's Detail is an apt.Change.
+// packages makes one step of each run of apt or dpkg: one that rolls packages back, one for the surfaces of
+// each round or else for the lock alone, and one after the files for what is dropped.
+// A step's Detail is an apt.Change.
 type packages struct {
 	driver.Idle
 	driver.View
 	// release is nil until something asks for it.
 	release *apt.Release
+	// openErr is why the release's packages cannot be known.
+	openErr error
 	// back and last are the first and the last step, if they have anything to do.
 	// They are planned once every surface is compared.
 	back, last *driver.Step
@@ -44,6 +47,7 @@ func Describe(w *driver.Want) string { return "the packages of " + w.Surface.ID 
 // The targets of the steps that belong to no surface.
 const (
 	backTarget    = "packages-back:all"
+	lockedTarget  = "packages-locked:all"
 	droppedTarget = "packages-dropped:all"
 )
 
@@ -101,7 +105,7 @@ func (p *packages) hide(err error) error {
 // open reads what the release and those before it have asked for, once.
 func (p *packages) open() error {
 	if p.release != nil {
-		return nil
+		return p.openErr
 	}
 	opened, err := p.host().Open(p.Release().Dir, p.earlierReleases())
 	p.release = opened
@@ -110,7 +114,8 @@ func (p *packages) open() error {
 	}
 	p.release.Repairing = p.Repairing()
 	p.release.RollingBack = p.RollingBack()
-	return nil
+	p.openErr = p.readLock()
+	return p.openErr
 }
 
 // earlierReleases returns the releases that have run here, but for those that this one goes back from.
@@ -189,9 +194,7 @@ func (p *packages) planEnds(ctx context.Context) error {
 		}
 	}
 	p.skipMoved()
-	// One round goes back as far as it can.
-	wentBack := p.Made().Any(func(st driver.Step) bool { return st.Target == backTarget })
-	if round := p.release.Back(); round != nil && !wentBack {
+	if round := p.release.Back(); round != nil && !p.wentBack() {
 		// What cannot be worked out now is reported by Fetch.
 		p.back, _ = p.preview(ctx, round, runStep(backTarget, order.System))
 	}
@@ -202,6 +205,11 @@ func (p *packages) planEnds(ctx context.Context) error {
 	last, err := p.preview(ctx, round, runStep(droppedTarget, order.Drops))
 	p.last = last
 	return err
+}
+
+// wentBack reports whether an earlier round was the one that goes back as far as it can.
+func (p *packages) wentBack() bool {
+	return p.Made().Any(func(st driver.Step) bool { return st.Target == backTarget })
 }
 
 // preview makes st the step for a round. It returns nil if the round has nothing to do.

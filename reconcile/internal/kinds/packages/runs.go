@@ -19,7 +19,7 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 	if p.Release() == nil {
 		return added, nil
 	}
-	if p.release == nil && !p.host().InUse() {
+	if p.release == nil && !p.host().InUse() && !apt.HasLocks(p.Release().Dir) {
 		return added, nil
 	}
 	if err := p.planEnds(ctx); err != nil {
@@ -28,6 +28,11 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 	runs, err := p.planRuns(ctx, d)
 	if err != nil {
 		return added, err
+	}
+	if p.release.IsLocked() {
+		if runs, err = p.withLock(ctx, d, runs, &added); err != nil {
+			return added, err
+		}
 	}
 	if p.back != nil {
 		runs = append(runs, p.back)
@@ -44,6 +49,7 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 		p.oweActions(d, p.last)
 	}
 	p.deferRestarts(d, runs)
+	p.restartStale(ctx, runs)
 	guards, err := aroundPackages(ctx, p.View, d, runs)
 	added.Steps = append(added.Steps, guards...)
 	return added, err
@@ -142,10 +148,14 @@ func (p *packages) judgePreview(
 	if first && report.ReleaseAtFault(err) && !failing.Surface.FailSoft && !sourcesChange {
 		return fmt.Errorf("%s: %w", failing.SurfaceID, err)
 	}
-	const format = "%s: the plan lacks versions and dependencies, since as the host is now, %v"
-	unresolved := report.Warnf("packages-unresolved", format, failing.SurfaceID, err)
-	p.Note(unresolved.Then("a converge tries again, and refreshes apt's lists if they lack a package"))
+	p.noteUnresolved(failing.SurfaceID, err)
 	return nil
+}
+
+func (p *packages) noteUnresolved(subject string, err error) {
+	const format = "%s: the plan lacks versions and dependencies, since as the host is now, %v"
+	unresolved := report.Warnf("packages-unresolved", format, subject, err)
+	p.Note(unresolved.Then("a converge tries again, and refreshes apt's lists if they lack a package"))
 }
 
 // awaitSources ends a run after a surface whose .deb adds a repository. apt would otherwise
