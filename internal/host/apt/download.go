@@ -68,17 +68,19 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 		return err
 	}
 	args := arguments(func(file string) bool { return sums[file] != "" })
-	if len(args) == 2 && len(wanted) > 0 {
+	if len(args) > 2 {
+		get := aptGet(downloadTimeout, options("quiet=2"), args)
+		get.Dir = dir
+		getErr := get.Run(ctx)
+		// What did arrive is kept, even if apt failed for the rest.
+		if err := errors.Join(getErr, take(dir)); err != nil {
+			return errors.Join(queryErr, err)
+		}
+	}
+	if len(wanted) > 0 {
 		return errors.Join(errNotListed, queryErr)
 	}
-	if len(args) == 2 {
-		return nil
-	}
-	get := aptGet(downloadTimeout, options("quiet=2"), args)
-	get.Dir = dir
-	getErr := get.Run(ctx)
-	// What did arrive is kept, even if apt failed for the rest.
-	return errors.Join(queryErr, getErr, take(dir))
+	return nil
 }
 
 // downloadDir returns an empty directory. apt downloads as its own user, if that user may write there.
