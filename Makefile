@@ -146,9 +146,10 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 8h -run TestMixedReleases ./tests/integration
 
-waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), and 100 troubled rollouts
+waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), 100 troubled rollouts and 100 aimed ones
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestTroubledRollouts' ./fleet/internal/store
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 2h -run '^TestABadReleaseStaysInItsWave' ./tests/server
+	HOLDFAST_LONG=1 go test -count=1 -v -timeout 1h -run '^TestAimedRollouts' ./tests/server
 
 test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-static, Linux 6.7 and 20 GB of disk)
 	for arch in arm64 arm; do \

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,37 +25,73 @@ func hostsCommand() *cobra.Command {
 		Example: "  holdfast-fleet hosts --data ./fleet --attention",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
+		if cmd.Flags().Changed("package") && f.Package == "" {
+			return usagef("--package needs a package's name")
+		}
 		hosts, err := s.hosts(f)
 		if err != nil {
 			return err
 		}
-		return s.print(hosts, func() error {
-			t := newTable("NAME", "CHANNEL", "VERSION", "STATE", "LAST SEEN", "NOTE")
-			for _, h := range hosts {
-				t.row(h.Name, h.Channel, cmp.Or(h.Version, "-"), stateOf(h), server.Ago(h.LastSeen), h.Note)
+		if f.Package != "" {
+			others := f
+			others.Package = ""
+			others.PackagesUnknown = true
+			unknown, err := s.hosts(others)
+			if err != nil {
+				return err
 			}
-			return t.Flush()
-		})
+			warnOfUnknownPackages(len(unknown))
+		}
+		return s.print(hosts, func() error { return printHosts(hosts, f.Package != "") })
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&f.Search, "search", "", "only hosts with `TEXT` in their name, labels, version, state or note")
+	flags.StringVar(&f.Search, "search", "",
+		"only hosts with `TEXT` in their name, labels, version, state, note or serial number, "+
+			"or with it as an address or another fact")
 	flags.StringVar(&f.State, "state", "", "only hosts in `STATE`, such as good, blocked or silent")
 	flags.StringVar(&f.Version, "version", "", "only hosts that run `VERSION`")
 	flags.StringVar(&f.Channel, "channel", "", "only hosts of `CHANNEL`")
-	flags.StringVar(&f.Label, "label", "", "only hosts with the label `K=V`")
+	selectorFlag(cmd, &f.Label)
+	flags.StringVar(&f.Package, "package", "",
+		"only hosts that have a `PACKAGE`, or such a version of it as in 'openssl<3.0.17-1~deb12u3'")
+	flags.BoolVar(&f.PackagesUnknown, "packages-unknown", false, "only hosts whose packages are not known")
+	cmd.MarkFlagsMutuallyExclusive("package", "packages-unknown")
 	flags.BoolVar(&f.Attention, "attention", false, "only hosts that need attention")
 	return cmd
+}
+
+// printHosts has a column for the serial number if some host has one, and for the versions that a search has found.
+func printHosts(hosts []store.Host, withPackage bool) error {
+	withSerial := slices.ContainsFunc(hosts, func(h store.Host) bool { return h.SerialNumber != "" })
+	t := newTable()
+	row := func(first []any, serial, versions, note string) {
+		if withSerial {
+			first = append(first, cmp.Or(serial, "-"))
+		}
+		if withPackage {
+			first = append(first, versions)
+		}
+		t.row(append(first, note)...)
+	}
+	row([]any{"NAME", "CHANNEL", "VERSION", "STATE", "LAST SEEN"}, "SERIAL NUMBER", "PACKAGE", "NOTE")
+	for _, h := range hosts {
+		first := []any{h.Name, h.Channel, cmp.Or(h.Version, "-"), stateOf(h), server.Ago(h.LastSeen)}
+		row(first, h.SerialNumber, strings.Join(h.PackageVersions, ","), h.Note)
+	}
+	return t.Flush()
 }
 
 // hosts returns all that pass the filter, which may take several calls.
 func (s session) hosts(f store.Filter) ([]store.Host, error) {
 	query := url.Values{
-		"q":         {f.Search},
-		"state":     {f.State},
-		"version":   {f.Version},
-		"channel":   {f.Channel},
-		"label":     {f.Label},
-		"attention": {fmt.Sprint(f.Attention)},
+		"q":                {f.Search},
+		"state":            {f.State},
+		"version":          {f.Version},
+		"channel":          {f.Channel},
+		"label":            {f.Label},
+		"package":          {f.Package},
+		"packages_unknown": {fmt.Sprint(f.PackagesUnknown)},
+		"attention":        {fmt.Sprint(f.Attention)},
 	}
 	hosts := []store.Host{}
 	for {
@@ -78,19 +115,24 @@ func stateOf(h store.Host) string {
 }
 
 func hostCommand() *cobra.Command {
+	var sbom bool
 	cmd := &cobra.Command{
 		Use:     "host NAME",
-		Short:   "Show one host's findings and history",
+		Short:   "Show which machine a host is, with its findings and history",
 		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet host edge-12 --data ./fleet",
 	}
 	onFleet(cmd, func(s session, args []string) error {
+		if sbom {
+			return s.printSBOM(args[0])
+		}
 		var h store.HostDetail
 		if err := s.call(http.MethodGet, []string{"hosts", args[0]}, nil, nil, &h); err != nil {
 			return err
 		}
 		return s.print(h, func() error { return printHost(h) })
 	})
+	cmd.Flags().BoolVar(&sbom, "sbom", false, "print its packages as CycloneDX")
 	return cmd
 }
 
@@ -107,7 +149,7 @@ func printHost(h store.HostDetail) error {
 		{"program", h.Report.Program},
 		{"recipient", h.Report.Recipient},
 	}
-	for _, fact := range facts {
+	for _, fact := range append(facts, machineFacts(h)...) {
 		if fact[1] != "" {
 			t.row(fact[0], fact[1])
 		}

@@ -25,7 +25,8 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 // commands make the subcommands. The build of the manual adds one.
 var commands = []func() *cobra.Command{
 	serveCommand, inviteCommand, hostsCommand, hostCommand, forgetCommand, rolloutsCommand, haltCommand, resumeCommand,
-	tokenCommand, invitationCommand, logCommand, backupCommand, restoredCommand,
+	tokenCommand, invitationCommand, logCommand, backupCommand, restoredCommand, packagesCommand, labelCommand,
+	renameCommand,
 }
 
 func main() { os.Exit(run()) }

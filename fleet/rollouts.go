@@ -132,6 +132,7 @@ func (s session) await(channel, version string) error {
 			// The job may have just promoted the release, or given it more waves, and this verdict be from before.
 			progress = "the rollout was complete already; waiting a few seconds in case the feed has changed"
 		case running == nil:
+			s.warnOfKeptBack(list)
 			return s.printRollouts(list)
 		default:
 			sawRunning = true
@@ -147,6 +148,21 @@ func (s session) await(channel, version string) error {
 		}
 		if err := s.pause(); err != nil {
 			return err
+		}
+	}
+}
+
+// warnOfKeptBack names the hosts that a complete rollout has not reached, because of another host's trouble.
+func (s session) warnOfKeptBack(list []store.Rollout) {
+	for _, r := range list {
+		var d store.RolloutDetail
+		if r.Apart != "" {
+			// The verdict stands, with or without these details.
+			_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d)
+		}
+		for _, g := range d.KeptBack {
+			line := fmt.Sprintf("warning: %s kept back (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)
+			fmt.Fprintln(os.Stderr, report.OneLine(line))
 		}
 	}
 }

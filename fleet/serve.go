@@ -42,10 +42,12 @@ const (
 
 type serveFlags struct {
 	database
-	feed, listen, webhook string
-	keys                  []string
-	certificate           certificate
-	behindProxy           bool
+	feed, listen, webhook   string
+	keys                    []string
+	certificate             certificate
+	behindProxy, publicFeed bool
+	// closeFeed is set by --public-feed=false.
+	closeFeed bool
 }
 
 func serveCommand() *cobra.Command {
@@ -54,12 +56,16 @@ func serveCommand() *cobra.Command {
 		Use:   "serve --data DIR --feed FEED --key FILE",
 		Short: "Run the fleet server",
 		Long: `Serve takes the hosts' reports, paces the releases that were published with --waves,
-and shows the fleet on web pages. A FEED that is a directory is also served, at /feed/.
+and shows the fleet on web pages. A FEED that is a directory is also served, at /feed/,
+to enrolled hosts and to holders of an invitation.
 
 It speaks plain HTTP only on loopback, or with --behind-proxy.`,
 		Example: "  holdfast-fleet serve --data ./fleet --feed ./feed --key release.pub",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return f.serve(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			f.closeFeed = cmd.Flags().Changed("public-feed") && !f.publicFeed
+			return f.serve(cmd.Context())
+		},
 	}
 	f.addFlags(cmd)
 	flags := cmd.Flags()
@@ -71,7 +77,10 @@ It speaks plain HTTP only on loopback, or with --behind-proxy.`,
 	flags.StringVar(&f.certificate.keyFile, "tls-key", "", "that certificate's private key `FILE`")
 	flags.BoolVar(&f.behindProxy, "behind-proxy", false,
 		"allow plain HTTP on any address, because a proxy in front does TLS and sets X-Forwarded-For")
-	flags.StringVar(&f.webhook, "webhook", "", "post each halt to `URL` as JSON (also "+webhookVar+")")
+	flags.StringVar(&f.webhook, "webhook", "",
+		"post to `URL` when a rollout halts, hosts need attention or an index is about to expire (also "+webhookVar+")")
+	flags.BoolVar(&f.publicFeed, "public-feed", false,
+		"serve /feed/ to anyone; --public-feed=false closes a feed that an upgrade of the server has left open")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	// These fail only for a flag that does not exist.
 	_ = cmd.MarkFlagRequired("feed")
@@ -111,7 +120,7 @@ func locateFeed(place string) (dir, address string) {
 
 // options checks the flags, and changes nothing.
 func (f *serveFlags) options() (o server.Options, err error) {
-	o = server.Options{BehindProxy: f.behindProxy, Webhook: flagOrEnv(f.webhook, webhookVar)}
+	o = server.Options{BehindProxy: f.behindProxy, PublicFeed: f.publicFeed, Webhook: flagOrEnv(f.webhook, webhookVar)}
 	if err := f.checkListen(); err != nil {
 		return o, err
 	}
@@ -137,6 +146,9 @@ func (f *serveFlags) options() (o server.Options, err error) {
 		if info, err := os.Stat(o.FeedDir); err == nil && !info.IsDir() {
 			return o, fmt.Errorf("the feed %s is not a directory", o.FeedDir)
 		}
+	}
+	if !o.Setup.ServesFeed && (f.publicFeed || f.closeFeed) {
+		return o, usagef("--public-feed is for a feed in a directory, since this server serves no other")
 	}
 	if f.certificate.certFile != "" {
 		o.Setup.CA, err = f.certificate.privateCA()
@@ -164,6 +176,11 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	// Whoever can connect may make an invitation at once, so the setup is stored before the port opens.
 	if err := o.Store.SetSetup(ctx, o.Setup); err != nil {
 		return err
+	}
+	if f.closeFeed {
+		if err := o.Store.CloseFeed(ctx, localUser()); err != nil {
+			return err
+		}
 	}
 	listener, err := net.Listen("tcp", f.listen)
 	if err != nil {

@@ -115,6 +115,11 @@ func (s session) change(method string, parts []string, query url.Values, done st
 	if err := s.call(method, parts, query, nil, nil); err != nil {
 		return err
 	}
+	return s.printDone(done)
+}
+
+// printDone says that a change has been made.
+func (s session) printDone(done string) error {
 	answer := struct {
 		OK bool `json:"ok"`
 	}{OK: true}

@@ -10,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
+	"holdfast/internal/feed/selector"
 	"holdfast/internal/versions"
 )
 
@@ -74,7 +76,7 @@ already, only what a flag names is changed.`,
 // publicationFlags adds the flags that say who may take a release. The result is filled in before the command runs.
 func publicationFlags(cmd *cobra.Command) *feed.Publication {
 	var to feed.Publication
-	var percent, waves, bake, tolerate, deadline string
+	var percent, waves, bake, tolerate, deadline, only, apart string
 	flags := cmd.Flags()
 	flags.StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
 	flags.BoolVar(&to.Urgent, "urgent", false, "let hosts take it outside their window")
@@ -86,6 +88,10 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 		"with --waves: halt after more than `N` failures, or a share such as 5%")
 	flags.StringVar(&deadline, "deadline", "30m",
 		"with --waves: count a host on trial as failed after this `DURATION` of silence")
+	flags.StringVar(&only, "only", everyHost,
+		"with --waves: admit only the hosts whose labels match a `SELECTOR`, such as customer=acme,model!=v1")
+	flags.StringVar(&apart, "apart", noLabel,
+		"with --waves: admit hosts that share a value of this `LABEL` one at a time, and none beside a sick one")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		to.Unnamed = feed.Unnamed{
 			Reach:    !flags.Changed("rollout") && !flags.Changed("waves"),
@@ -93,23 +99,56 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 			Bake:     !flags.Changed("bake"),
 			Tolerate: !flags.Changed("tolerate"),
 			Deadline: !flags.Changed("deadline"),
+			Only:     !flags.Changed("only"),
+			Apart:    !flags.Changed("apart"),
 		}
+		aimsWaves := flags.Changed("only") || flags.Changed("apart")
 		tunesWaves := flags.Changed("bake") || flags.Changed("tolerate") || flags.Changed("deadline")
 		switch {
 		case to.Deltas < 0:
 			return usagef("--deltas is a number of releases, 0 or more")
 		case !flags.Changed("waves") && tunesWaves:
 			return usagef("--bake, --tolerate and --deadline need --waves")
+		case !flags.Changed("waves") && aimsWaves:
+			return usagef("--only and --apart need --waves")
 		case !flags.Changed("waves"):
 			to.Rollout, err = parsePercent("--rollout", percent)
 		case flags.Changed("rollout"):
 			return usagef("give either --rollout or --waves")
 		default:
 			to.Waves, err = parseWaves(waves, bake, tolerate, deadline)
+			if err == nil {
+				err = aim(to.Waves, only, apart)
+			}
 		}
 		return err
 	}
 	return &to
+}
+
+// These words take an aim away again. An empty text does not, since it may be a variable that a script forgot to set.
+const (
+	everyHost = "all"
+	noLabel   = "none"
+)
+
+// aim adds --only and --apart to a plan.
+func aim(w *feed.Waves, only, apart string) error {
+	if strings.TrimSpace(only) != everyHost {
+		hosts, err := selector.Parse(only)
+		if err != nil {
+			return usagef("--only: %v", err)
+		}
+		w.Only = hosts.String()
+	}
+	apart = strings.TrimSpace(apart)
+	if !layout.ValidName(apart) {
+		return usagef("--apart needs the name of one label, such as site, and not %.200q", apart)
+	}
+	if apart != noLabel {
+		w.Apart = apart
+	}
+	return nil
 }
 
 // parsePercent is used in place of an integer flag, which would read 010 as octal.

@@ -30,6 +30,7 @@ type Unnamed struct {
 	// Reach is the percentage, or the whole plan of waves.
 	Reach, Urgent            bool
 	Bake, Tolerate, Deadline bool
+	Only, Apart              bool
 }
 
 // keep returns the offer with its unnamed parts taken from was.
@@ -55,8 +56,34 @@ func (u Unnamed) keep(o, was Offer) Offer {
 	if u.Deadline {
 		plan.DeadlineSeconds = was.Waves.DeadlineSeconds
 	}
+	if u.Only {
+		plan.Only = was.Waves.Only
+	}
+	if u.Apart {
+		plan.Apart = was.Waves.Apart
+	}
 	o.Waves = &plan
 	return o
+}
+
+// only returns the selector of the hosts that may take the release, or "" if it goes by no label.
+func (o Offer) only() string {
+	if o.Waves == nil {
+		return ""
+	}
+	return o.Waves.Only
+}
+
+// shareAim gives a release's aim to its version's other architectures. A server paces them all by one plan.
+func (x *Index) shareAim(r Release) {
+	for i, other := range x.Releases {
+		if other.Version == r.Version && other.Waves != nil && r.Waves != nil {
+			plan := *other.Waves
+			plan.Only = r.Waves.Only
+			plan.Apart = r.Waves.Apart
+			x.Releases[i].Waves = &plan
+		}
+	}
 }
 
 // present returns who may take a bundle now. For a further architecture of a version, it goes by the last one.

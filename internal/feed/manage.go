@@ -60,6 +60,9 @@ func (p Publisher) Rollout(ctx context.Context, name, version string, percent in
 			picked = []*channel{c}
 		}
 		for _, c := range picked {
+			for _, r := range c.entries(version) {
+				d.warnIfUnaimed(c, r, r.Offer().only(), Offer{Rollout: percent})
+			}
 			if err := c.setRollout(version, percent); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -211,6 +212,8 @@ func (d *draft) list(c *channel, releases []Release, to Publication) (string, er
 		if known {
 			offer = to.Unnamed.keep(offer, was)
 		}
+		// A promotion brings the offer of the channel that it comes from.
+		d.warnIfUnaimed(c, r, cmp.Or(was.only(), r.Offer().only()), offer)
 		r = r.with(offer)
 		if c.file.Data == nil && c.Revokes(r) {
 			return "", revokedError(r.Version, "every channel")
@@ -223,6 +226,7 @@ func (d *draft) list(c *channel, releases []Release, to Publication) (string, er
 		if err := c.add(r); err != nil {
 			return "", err
 		}
+		c.shareAim(r)
 		if isNew {
 			if err := d.checkOthers(c, r); err != nil {
 				return "", err
@@ -231,6 +235,14 @@ func (d *draft) list(c *channel, releases []Release, to Publication) (string, er
 		said = append(said, text)
 	}
 	return strings.Join(said, ", and "), nil
+}
+
+// warnIfUnaimed warns if a release that was only for some hosts gets an offer that goes by no label.
+func (d *draft) warnIfUnaimed(c *channel, r Release, only string, now Offer) {
+	if only != "" && now.only() == "" {
+		const message = "%s (%s) was only for hosts with %s, and is not so in %s"
+		d.warn("aim-dropped", message, r.Version, r.Arch, only, c.Channel)
+	}
 }
 
 // checkOthers refuses a new entry that another channel contradicts. Hosts know a release by its

@@ -1,11 +1,15 @@
 package feed
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
 	"time"
+
+	"holdfast/internal/base/layout"
+	"holdfast/internal/feed/selector"
 )
 
 // Waves is the plan by which a fleet server admits hosts to a release. Hosts do not read it.
@@ -16,6 +20,53 @@ type Waves struct {
 	Tolerate        Amount `json:"tolerate"`
 	BakeSeconds     int64  `json:"bake_seconds"`
 	DeadlineSeconds int64  `json:"deadline_seconds"`
+	// Only, if set, is a selector for the hosts that may take the release.
+	Only string `json:"only,omitempty"`
+	// Apart, if set, names a label. Hosts that have the same value of it take the release one at a time.
+	Apart string `json:"apart,omitempty"`
+}
+
+// Aimed reports whether the plan goes by the hosts' labels.
+func (w *Waves) Aimed() bool { return w.Only != "" || w.Apart != "" }
+
+// Includes reports whether the release is meant for a host with these labels.
+func (w *Waves) Includes(labels map[string]string) bool {
+	if w.Only == "" {
+		return true
+	}
+	only, err := selector.Parse(w.Only)
+	return err == nil && only.Matches(labels)
+}
+
+// storedWaves is a plan as JSON. An aimed one has its sizes under another name, so that a program which does not
+// know the aim finds no wave, and admits nobody. Otherwise it would offer one customer's release to all.
+type storedWaves struct {
+	plainWaves
+	AimedSizes []Amount `json:"aimed_sizes,omitempty"`
+}
+
+// plainWaves has the fields of Waves without its methods.
+type plainWaves Waves
+
+// MarshalJSON writes a storedWaves.
+func (w Waves) MarshalJSON() ([]byte, error) {
+	stored := storedWaves{plainWaves: plainWaves(w)}
+	if w.Aimed() {
+		stored.AimedSizes = w.Sizes
+		stored.Sizes = []Amount{}
+	}
+	return json.Marshal(stored)
+}
+
+// UnmarshalJSON reads a storedWaves.
+func (w *Waves) UnmarshalJSON(data []byte) error {
+	var stored storedWaves
+	err := json.Unmarshal(data, &stored)
+	*w = Waves(stored.plainWaves)
+	if w.Aimed() {
+		w.Sizes = stored.AimedSizes
+	}
+	return err
 }
 
 // Bake is the wait between a wave's last pass and the opening of the next wave.
@@ -30,7 +81,14 @@ func (w *Waves) String() string {
 		sizes[i] = string(size)
 	}
 	const format = "waves of %s (bake %s, tolerate %s, deadline %s)"
-	return fmt.Sprintf(format, strings.Join(sizes, ","), w.Bake(), w.Tolerate, w.Deadline())
+	text := fmt.Sprintf(format, strings.Join(sizes, ","), w.Bake(), w.Tolerate, w.Deadline())
+	if w.Only != "" {
+		text += ", only where " + w.Only
+	}
+	if w.Apart != "" {
+		text += ", one host of each " + w.Apart + " at a time"
+	}
+	return text
 }
 
 // Check refuses a plan that cannot be carried out.
@@ -56,7 +114,14 @@ func (w *Waves) Check() error {
 	if len(w.Sizes) == 0 || w.BakeSeconds < 0 || w.DeadlineSeconds < 1 {
 		return fmt.Errorf("a plan needs a wave, a bake time of 0 or more, and a deadline of a second or more: %s", w)
 	}
-	return nil
+	if w.Apart != "" && !layout.ValidName(w.Apart) {
+		return fmt.Errorf("cannot keep hosts apart by %.200q: give the name of one label, such as site", w.Apart)
+	}
+	if w.Only == "" {
+		return nil
+	}
+	_, err := selector.Parse(w.Only)
+	return err
 }
 
 // Amount is a number of hosts, such as "3", or a share of them, such as "10%".

@@ -29,6 +29,9 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 		systemctl restart holdfast-fleet`)
 	server.Wait(`curl -fsS --cacert /etc/holdfast-fleet/tls.pem https://10.77.0.1/healthz`)
 	server.Want("holdfast-fleet", `ps -o user:20= -p "$(systemctl show -P MainPID holdfast-fleet)"`)
+	const rules = "/usr/share/holdfast-fleet/prometheus/holdfast-fleet.rules"
+	server.Copy(testkit.Source("packaging", "fleet", "holdfast-fleet.rules_test.yml"), rules+"_test.yml")
+	server.Must(`promtool test rules "$1_test.yml"; rm "$1_test.yml"`, rules)
 	server.Must(`systemd-analyze security --threshold=20 holdfast-fleet.service`)
 	manage := func(args ...string) (string, int) {
 		return server.Run(`holdfast-fleet "$@" --data /var/lib/holdfast-fleet`, args...)

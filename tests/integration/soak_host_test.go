@@ -68,7 +68,8 @@ func bootSoak(t *testing.T) *soakHost {
 
 func (h *soakHost) servesNoBundle() {
 	h.t.Helper()
-	h.Must(`cd /srv/feed; fetches() { curl -fs -o /dev/null "http://127.0.0.1:8470/feed/$1"; }
+	h.Must(`cd /srv/feed; credential=$(grep -o 'hfh_[A-Z0-9]*' /etc/holdfast/enrolment.json)
+		fetches() { curl -fs -o /dev/null -H "Authorization: Bearer $credential" "http://127.0.0.1:8470/feed/$1"; }
 		fetches stable.index
 		for bundle in bundles/*.tar.gz; do test -s "$bundle"; ! fetches "$bundle" || exit; done`)
 }

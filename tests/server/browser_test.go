@@ -207,6 +207,55 @@ func (b *browser) snapshots(name string) {
 	}
 }
 
+func TestAnOperatorFindsABoxAndNamesIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	hosts := v.simulateAll([]string{"debian", "till-cork-1", "till-faro-1", "till-faro-2", "older"}, "--label", "customer=acme")
+	v.inTurn(hosts[:4], 1, func(i int, h *simulated) error { return h.describe(t, i) })
+	v.reports(hosts, 1, nil)
+	for _, name := range []string{"till-cork-1", "till-faro-1", "till-faro-2"} {
+		s.fleet("label", name, "site="+strings.Split(name, "-")[1])
+	}
+	s.publish("2.4", "new", "--waves", "100%", "--tolerate", "1", "--only", "customer=acme,model!=v1", "--apart", "site")
+	s.awaitRollout("2.4", "to halt", func(r rollout) bool { return strings.Contains(r.Reason, "the label model") })
+	s.fleet("label", "older", "model=v1")
+	s.fleet("resume", "2.4")
+	v.try(hosts[2], "2.4", "health check web: 127.0.0.1:8080 answered 502 Bad Gateway")
+
+	b := s.openBrowser()
+	b.resize(1100, 720)
+	b.visit(v.url + "/hosts?q=sn00000000")
+	b.until("document.activeElement.name == 'token'")
+	b.enter(s.token("operator"))
+	b.choose("debian")
+	b.sees("Acme Box 2")
+	b.eval("document.getElementById('name').select()")
+	b.enter("till-cork-2")
+	b.until("location.pathname == '/hosts/till-cork-2'")
+	b.eval("document.getElementById('label').focus()")
+	b.enter("site=cork")
+	s.lists("till-cork-1 till-cork-2", "hosts", "--label", "site=cork")
+	b.snapshots("machine")
+	b.choose("600 installed")
+	b.sees("libpackage599")
+	b.snapshots("packages")
+	b.visit(v.url + "/hosts")
+	b.eval("document.querySelector('[name=package]').focus()")
+	b.enter("libpackage599<3.0.17-1~deb12u3")
+	b.until("document.querySelectorAll('tbody tr').length == 2")
+	b.snapshots("search")
+	b.choose("the hosts whose packages are not known")
+	b.sees("older")
+	b.visit(v.url + "/rollouts/stable/2.4")
+	b.sees("till-faro-1, which also has site=faro, has failed the release")
+	b.snapshots("aimed")
+	resp, _ := v.request("GET", "/hosts/till-cork-2/sbom", "", bearer(s.token("viewer"))...)
+	if got := resp.Header.Get("Content-Disposition"); got != "attachment; filename=till-cork-2.cdx.json" {
+		t.Errorf("the download is %q", got)
+	}
+}
+
 // TestAnOperatorFindsAFailureAndSteersARollout uses the keyboard alone.
 func TestAnOperatorFindsAFailureAndSteersARollout(t *testing.T) {
 	t.Parallel()

@@ -65,7 +65,7 @@ func TestARolloutGoesOnAcrossAnUpgradeOfTheServer(t *testing.T) {
 func earlierHostAndNewProgram(t *testing.T) (*site, *host) {
 	s := newSite(t)
 	s.publishGated("1")
-	v := s.serve()
+	v := s.serve("--public-feed")
 	h := v.earlierHost("a")
 	h.stop()
 	program := testkit.Build(t, "holdfast/supervisor")

@@ -428,7 +428,7 @@ func TestAFirstBootFromAnOldImageKeepsAKeyAndReportsNoFault(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.publish("1", "one")
-	v := s.serve()
+	v := s.serve("--public-feed") // to the host, the feed is on another server
 	r := v.relay()
 	invitation := s.fleet("invite", "--url", r.url, "--feed-url", v.url+"/feed")
 	s.must("holdfast", "release", "keygen", "next", "--no-password")

@@ -72,7 +72,7 @@ func TestNothingAnswersWithoutACredential(t *testing.T) {
 	s.publish("2", "two", "--waves", "1,100%")
 	s.check(os.Link(filepath.Join(s.dir, "release.key"), filepath.Join(s.dir, "feed", "release.key")))
 	s.check(os.Symlink("../../release.key", filepath.Join(s.dir, "feed", "bundles", "link")))
-	v := s.serve()
+	v := s.serve("--public-feed")
 	host := v.simulateAll([]string{"one"})[0]
 	v.answers(200, "ok", "GET", "/healthz", "")
 	v.answers(200, "Log in", "GET", "/login", "")
@@ -222,7 +222,7 @@ func TestAFeedAtAURLIsFollowed(t *testing.T) {
 	t.Parallel()
 	origin := newSite(t)
 	origin.publish("2", "two", "--waves", "1,100%", "--channel", "beta")
-	feed := origin.serve().url + "/feed"
+	feed := origin.serve("--public-feed").url + "/feed"
 	s := &site{t: t, dir: origin.dir, database: "--data=second"}
 	v := s.serve("--feed", feed)
 	i, err := fleet.ParseInvitation(v.invite("--channel", "beta"))

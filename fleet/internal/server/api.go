@@ -40,6 +40,11 @@ var apiRoutes = []apiRoute{
 	{"GET /api/v1/hosts", store.Viewer, call.hosts},
 	{"GET /api/v1/hosts/{name}", store.Viewer, call.host},
 	{"DELETE /api/v1/hosts/{name}", store.Operator, call.forget},
+	{"GET /api/v1/hosts/{name}/packages", store.Viewer, call.installed},
+	{"GET /api/v1/hosts/{name}/sbom", store.Viewer, call.sbom},
+	{"POST /api/v1/hosts/{name}/labels", store.Operator, call.relabel},
+	{"POST /api/v1/hosts/{name}/rename", store.Operator, call.rename},
+	{"GET /api/v1/packages", store.Viewer, call.packageNames},
 	{"GET /api/v1/rollouts", store.Viewer, call.rollouts},
 	{"GET /api/v1/rollouts/{channel}/{version}", store.Viewer, call.rollout},
 	{"POST /api/v1/halt/{version}", store.Operator, call.halt},
@@ -147,20 +152,34 @@ func number(query url.Values, name string) (int, error) {
 	return n, nil
 }
 
-func filterOf(query url.Values) (store.Filter, error) {
-	attention, err := strconv.ParseBool(cmp.Or(query.Get("attention"), "false"))
+func truth(query url.Values, name string) (bool, error) {
+	is, err := strconv.ParseBool(cmp.Or(query.Get(name), "false"))
 	if err != nil {
-		return store.Filter{}, store.Refuse(http.StatusBadRequest, "attention must be true or false")
+		return false, store.Refuse(http.StatusBadRequest, "%s must be true or false", name)
+	}
+	return is, nil
+}
+
+func filterOf(query url.Values) (store.Filter, error) {
+	attention, err := truth(query, "attention")
+	if err != nil {
+		return store.Filter{}, err
+	}
+	packagesUnknown, err := truth(query, "packages_unknown")
+	if err != nil {
+		return store.Filter{}, err
 	}
 	limit, err := number(query, "limit")
 	return store.Filter{
-		Search:    query.Get("q"),
-		State:     query.Get("state"),
-		Version:   query.Get("version"),
-		Channel:   query.Get("channel"),
-		Label:     query.Get("label"),
-		Attention: attention,
-		After:     query.Get("after"),
-		Limit:     limit,
+		Search:          query.Get("q"),
+		State:           query.Get("state"),
+		Version:         query.Get("version"),
+		Channel:         query.Get("channel"),
+		Label:           query.Get("label"),
+		Package:         query.Get("package"),
+		PackagesUnknown: packagesUnknown,
+		Attention:       attention,
+		After:           query.Get("after"),
+		Limit:           limit,
 	}, err
 }

@@ -20,6 +20,10 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, _ store.Token) 
 	if err != nil {
 		return err
 	}
+	open, err := s.feedIsOpen(r.Context())
+	if err != nil {
+		return err
+	}
 	page := metrics.Page{Prefix: "holdfast_fleet_"}
 	page.Begin("hosts", "Hosts by channel, version and state.")
 	for _, c := range o.counts[:min(len(o.counts), seriesLimit)] {
@@ -29,6 +33,7 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, _ store.Token) 
 		"Hosts that are silent, unhealthy, blocked or cloned, or have failed a version.", int64(o.Attention))
 	rolloutMetrics(&page, o.paced)
 	page.Flag("feed_up", "Whether this server's last reading of the feed worked.", *s.feedFault.Load() == "")
+	page.Flag("feed_open", "Whether this server serves the feed to anyone.", open && s.FeedDir != "")
 	page.Begin("feed_expiry_timestamp_seconds", "When each channel's index expires.")
 	for _, c := range channels {
 		if c.Serial > 0 {
@@ -50,6 +55,15 @@ func rolloutMetrics(page *metrics.Page, paced []store.Rollout) {
 			value := metrics.OneIf(v.State == state)
 			page.Sample(value, "channel", v.Channel, "version", v.Version, "state", string(state))
 		}
+	}
+	// A rollout that a fix has replaced stays halted, and must not raise an alert for ever.
+	page.Begin("newest_rollout_halted", "Whether the newest rollout that the server paces in each channel has halted.")
+	seen := map[string]bool{}
+	for _, v := range paced {
+		if !seen[v.Channel] {
+			page.Sample(metrics.OneIf(v.State == waves.Halted), "channel", v.Channel)
+		}
+		seen[v.Channel] = true
 	}
 	page.Begin("rollout_wave", "The open wave, counted from 1.")
 	for _, v := range paced {

@@ -15,8 +15,8 @@ paths:
       responses: {"200": {description: It can}, default: {$ref: "#/components/responses/Refused"}}
   /feed/{file}:
     get:
-      summary: A file of the feed, if that is a directory
-      security: []
+      summary: A file of the feed, if that is a directory. An open feed needs no credential.
+      security: [{host: []}, {invitation: []}, {besideAProxy: []}, {}]
       parameters: [{name: file, in: path, required: true, schema: {type: string, examples: [stable.index]}}]
       responses: {"200": {description: The file. Ranges are supported.}, default: {$ref: "#/components/responses/Refused"}}
   /metrics:
@@ -45,16 +45,31 @@ paths:
       responses:
         "200": {description: The report and its events are stored, content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
         default: {$ref: "#/components/responses/Refused"}
+  /api/v1/packages:
+    post:
+      summary: List one host's packages, when an answer has asked for them. At most 2 MiB.
+      security: [{host: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/PackageList"}}}}
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+    get:
+      summary: The names of all packages that some hosts have. It is 404 if no host matches, or none has reported its packages.
+      x-role: viewer
+      parameters: [{$ref: "#/components/parameters/Selector"}]
+      responses:
+        "200": {description: The names, content: {application/json: {schema: {$ref: "#/components/schemas/PackageNames"}}}}
+        default: {$ref: "#/components/responses/Refused"}
   /api/v1/hosts:
     get:
       summary: One page of hosts, by name
       x-role: viewer
       parameters:
-        - {name: q, in: query, schema: {type: string}, description: "Text in the name, labels, version, state or note. K=V matches only a whole label."}
+        - {name: q, in: query, schema: {type: string}, description: "Text in the name, labels, version, state, note or serial number, or the whole of another fact. K=V matches only a whole label."}
         - {name: state, in: query, schema: {type: string}}
         - {name: version, in: query, schema: {type: string}}
         - {name: channel, in: query, schema: {type: string}}
-        - {name: label, in: query, schema: {type: string}, description: K=V}
+        - {$ref: "#/components/parameters/Selector"}
+        - {name: package, in: query, schema: {type: string, examples: ["openssl<3.0.17-1"]}, description: "A package, and perhaps one of < <= = != >= > and a version"}
+        - {name: packages_unknown, in: query, schema: {type: boolean}, description: Only the hosts that a search for a package leaves out}
         - {name: attention, in: query, schema: {type: boolean}}
         - {name: after, in: query, schema: {type: string}, description: The last name on the page before}
         - {$ref: "#/components/parameters/Limit"}
@@ -72,6 +87,38 @@ paths:
     delete:
       summary: Forget a host
       x-role: operator
+      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/hosts/{name}/packages:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: A host's packages, by name. It is 404 if they are not known.
+      x-role: viewer
+      responses:
+        "200": {description: The packages, content: {application/json: {schema: {$ref: "#/components/schemas/PackageList"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/hosts/{name}/sbom:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: The same as CycloneDX 1.6
+      x-role: viewer
+      responses:
+        "200": {description: The bill of materials, content: {application/json: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/hosts/{name}/labels:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Set and remove some of a host's labels
+      x-role: operator
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Relabelling"}}}}
+      responses:
+        "200": {description: All its labels, content: {application/json: {schema: {$ref: "#/components/schemas/Labels"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/hosts/{name}/rename:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Give a host another name on the server. It is 409 if another host has that name.
+      x-role: operator
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Renaming"}}}}
       responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
   /api/v1/rollouts:
     get:
@@ -149,9 +196,9 @@ paths:
       parameters: [{name: id, in: path, required: true, schema: {type: integer}}]
       responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
 webhooks:
-  halt:
+  notice:
     post:
-      summary: A rollout has halted. It is sent until the answer is 2xx, for up to a day.
+      summary: A rollout has halted, hosts need attention, or an index expires. It is sent until the answer is 2xx, for up to a day.
       security: []
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Notice"}}}}
       responses: {"200": {description: Taken}}
@@ -159,10 +206,13 @@ components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: From holdfast-fleet token create}
     host: {type: http, scheme: bearer, description: The credential with which the host enrolled}
+    invitation: {type: http, scheme: bearer, description: The secret of an invitation that can still be used}
+    besideAProxy: {type: apiKey, in: header, name: Holdfast-Credential, description: "Either of those two, if Authorization is for a proxy"}
   parameters:
     Name: {name: name, in: path, required: true, schema: {type: string}}
     Version: {name: version, in: path, required: true, schema: {type: string}}
     Channel: {name: channel, in: query, schema: {type: string}, description: "Without it, every channel that has the version"}
+    Selector: {name: label, in: query, schema: {type: string, examples: ["customer=acme,model!=v1"]}, description: "Terms K=V or K!=V, which must all hold"}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "At most 1,000 are returned"}
   responses:
     Done: {description: Done, content: {application/json: {schema: {type: object}}}}
@@ -206,8 +256,50 @@ components:
           items: {type: object, properties: {severity: {type: string}, code: {type: string}, message: {type: string}, next: {type: string}}}
         program: {type: string}
         recipient: {type: string}
+        facts: {$ref: "#/components/schemas/Facts"}
         takes_orders: {type: boolean, description: The host's program knows orders}
         held: {type: boolean, description: The host takes no new release in waves}
+    Facts:
+      type: object
+      properties:
+        machine_id: {type: string}
+        serial_number: {type: string}
+        model: {type: string}
+        addresses: {type: array, maxItems: 32, items: {type: string}}
+        os: {type: string, description: PRETTY_NAME of os-release}
+        os_id: {type: string}
+        os_version: {type: string}
+        kernel: {type: string}
+        packages:
+          type: string
+          description: >
+            The SHA-256 of the host's packages. Each is its five fields, empty or not, with a space
+            between each two. Those are sorted by their bytes, and joined by newlines.
+        no_packages: {type: string, description: Why the host has no list to send}
+    PackageList:
+      type: object
+      properties:
+        packages:
+          type: array
+          minItems: 1
+          maxItems: 10000
+          items:
+            type: object
+            required: [name, version]
+            properties: {name: {type: string}, version: {type: string}, arch: {type: string}, source: {type: string}, source_version: {type: string}}
+    PackageNames:
+      type: object
+      properties:
+        names: {type: array, items: {type: string}}
+        hosts: {type: integer, description: The hosts that match}
+        unknown: {type: integer, description: Those of them whose packages are not known}
+    Relabelling:
+      type: object
+      properties: {set: {$ref: "#/components/schemas/Labels"}, remove: {type: array, items: {type: string}}}
+    Renaming:
+      type: object
+      required: [name]
+      properties: {name: {type: string}}
     Report:
       type: object
       allOf: [{$ref: "#/components/schemas/Status"}]
@@ -246,6 +338,7 @@ components:
         admitted: {type: boolean}
         why: {type: string}
         next: {type: number, description: Seconds within which to report again}
+        send_packages: {type: boolean, description: The server has no list with the hash in the report's facts}
         order:
           type: object
           description: The host's oldest open order, if it was ready for one
@@ -263,12 +356,15 @@ components:
         attention: {type: boolean}
         cloned: {type: boolean}
         serial_number: {type: string}
+        package_versions: {type: array, items: {type: string}, description: Those that a search for a package has found on it}
     HostDetail:
       type: object
       allOf: [{$ref: "#/components/schemas/Host"}]
       properties:
         enrolled: {$ref: "#/components/schemas/Time"}
         report: {$ref: "#/components/schemas/Status"}
+        packages: {type: integer, description: How many it has}
+        no_packages: {type: string, description: Why that is not known}
         rollouts:
           type: array
           items:
@@ -293,7 +389,9 @@ components:
         state: {enum: [running, halted, complete]}
         reason: {type: string, description: "Why it halted, or what it waits for"}
         admitted: {type: integer, description: Hosts that hold a place. An excused host holds none.}
-        hosts: {type: integer, description: The channel's hosts that reported in the last day}
+        hosts: {type: integer, description: The hosts that it is for and that reported in the last day}
+        only: {type: string, description: The selector of the hosts that it is for}
+        apart: {type: string, description: The label by which it keeps hosts apart}
         wave: {type: integer, description: "The open wave, counted from 1"}
         waves:
           type: array
@@ -316,13 +414,16 @@ components:
         failures: {$ref: "#/components/schemas/Groups"}
         excuses: {$ref: "#/components/schemas/Groups"}
         unproven_hosts: {$ref: "#/components/schemas/Groups"}
+        kept_back: {$ref: "#/components/schemas/Groups"}
         underway: {$ref: "#/components/schemas/Groups"}
     Notice:
       type: object
       allOf: [{$ref: "#/components/schemas/Rollout"}]
       properties:
         id: {type: integer, description: The same if the notice is sent again}
-        event: {const: halt}
+        event: {enum: [halt, attention, expiring, expired], description: Only a halt has the fields of a rollout and failures}
+        attention: {type: object, properties: {hosts: {type: integer}, groups: {$ref: "#/components/schemas/Groups"}}}
+        index: {type: object, properties: {channel: {type: string}, expires: {$ref: "#/components/schemas/Time"}}}
         time: {$ref: "#/components/schemas/Time"}
         text: {type: string}
         failures: {$ref: "#/components/schemas/Groups"}

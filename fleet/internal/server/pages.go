@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,7 +30,11 @@ func (s *Server) addPages() {
 			if err != nil {
 				return err
 			}
-			return show(w, r, http.StatusOK, who, name, title, data)
+			status := http.StatusOK
+			if list, ok := data.(hostList); ok && list.Fault != "" {
+				status = http.StatusBadRequest
+			}
+			return show(w, r, status, who, name, title, data)
 		}
 		s.mux.Handle("GET "+pattern, s.withSession(store.Viewer, serve))
 	}
@@ -39,6 +44,10 @@ func (s *Server) addPages() {
 		h, err := s.Store.Host(r.Context(), r.PathValue("name"))
 		return h.Name, h, err
 	})
+	page("/hosts/{name}/packages", "packages", s.packagesPage)
+	s.mux.Handle("GET /hosts/{name}/sbom", s.withSession(store.Viewer, s.downloadSBOM))
+	s.mux.Handle("POST /hosts/{name}/rename", s.withSession(store.Operator, s.renameFromPage))
+	s.mux.Handle("POST /hosts/{name}/labels", s.withSession(store.Operator, s.relabelFromPage))
 	page("/rollouts", "rollouts", func(r *http.Request) (string, any, error) {
 		list, err := s.Store.Rollouts(r.Context())
 		return "Rollouts", list, err
@@ -63,6 +72,9 @@ type overview struct {
 	Current   []store.Rollout
 	Troubled  []store.Host
 	FeedFault string
+	// LeftOpen is set while an upgrade has left the feed open. Closing it would cut off OldHosts.
+	LeftOpen bool
+	OldHosts int
 
 	counts []store.Count
 	paced  []store.Rollout
@@ -136,6 +148,10 @@ func (s *Server) fleetPage(r *http.Request) (string, any, error) {
 	if err == nil && o.Attention > 0 {
 		o.Troubled, err = s.Store.Hosts(r.Context(), store.Filter{Attention: true, Limit: troubleShown})
 	}
+	o.LeftOpen = s.leftOpen.Load() && !s.PublicFeed
+	if err == nil && o.LeftOpen {
+		o.OldHosts, err = s.Store.HostsWithoutFacts(r.Context())
+	}
 	return "Fleet", o, err
 }
 
@@ -172,6 +188,10 @@ type hostList struct {
 	Hosts  []store.Host
 	States []string
 	Paging paging
+	// Fault is why the search was refused.
+	Fault string
+	// Unsearched leads to the hosts that a search for a package has had to leave out, if there are any.
+	Unsearched string
 }
 
 func (s *Server) hostsPage(r *http.Request) (string, any, error) {
@@ -187,8 +207,31 @@ func (s *Server) hostsPage(r *http.Request) (string, any, error) {
 		page.States = append(slices.Clip(filterStates), f.State)
 	}
 	hosts, err := s.Store.Hosts(r.Context(), f)
+	if refusal, ok := errors.AsType[*fleet.Refusal](err); ok {
+		page.Fault = refusal.Message // the form stays, so that the mistake can be mended
+		return "Hosts", page, nil
+	}
 	page.Hosts, page.Paging = paginate(r, hosts, "after", func(h store.Host) string { return h.Name })
+	if err == nil && f.Package != "" {
+		page.Unsearched, err = s.unsearched(r, f)
+	}
 	return "Hosts", page, err
+}
+
+func (s *Server) unsearched(r *http.Request, f store.Filter) (address string, _ error) {
+	f.Package = ""
+	f.PackagesUnknown = true
+	f.After = ""
+	f.Limit = 1
+	hosts, err := s.Store.Hosts(r.Context(), f)
+	if len(hosts) == 0 {
+		return "", err
+	}
+	query := r.URL.Query()
+	query.Del("package")
+	query.Del("after")
+	query.Set("packages_unknown", "true")
+	return "/hosts?" + query.Encode(), err
 }
 
 type entryList struct {

@@ -26,7 +26,11 @@ const (
 	// lateTick is a delay that shows the server to have been frozen or overwhelmed.
 	lateTick = 2 * time.Second
 
-	sweepInterval = time.Hour
+	sweepInterval  = time.Hour
+	accessInterval = 5 * time.Second
+	// A look for hosts that need attention scans them all, so the wait after it grows too.
+	shortestLook = time.Second
+	longestLook  = 30 * time.Second
 
 	webhookInterval = 500 * time.Millisecond
 	webhookLimit    = 10 * time.Second
@@ -45,11 +49,13 @@ func (s *Server) Run(ctx context.Context) {
 	feedInterval := urlInterval
 	if s.FeedDir != "" {
 		feedInterval = dirInterval
+		start("learn who may download", every(accessInterval, s.noteFeedAccess))
 	}
 	start("follow the feed", every(feedInterval, s.follow))
 	start("pace the rollouts", s.pacer())
 	start("delete old records", every(sweepInterval, s.Store.Sweep))
 	if s.Webhook != "" {
+		start("look for hosts that need attention", s.alerter)
 		start("call the webhook", every(webhookInterval, s.notifier()))
 	}
 }
@@ -104,6 +110,13 @@ func (s *Server) pacer() task {
 		due = time.Now().Add(wait)
 		return wait, err
 	}
+}
+
+// alerter is the task that queues the notices of trouble.
+func (s *Server) alerter(ctx context.Context) (time.Duration, error) {
+	began := time.Now()
+	err := s.Store.Alert(ctx)
+	return min(max(shortestLook, 200*time.Since(began)), longestLook), err
 }
 
 // notifier returns the work of sending the notices that are due. It reports the

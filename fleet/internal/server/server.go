@@ -1,9 +1,9 @@
 // Package server is the fleet server: the routes for hosts, the API, the pages, and the work that paces rollouts.
 //
-// There are three kinds of credential, and none opens another's routes. A host's
-// credential opens the report. A token, sent as a bearer, opens the API and the
-// metrics. A session's cookie opens the pages. Only /healthz, the login and the feed's
-// files need none. Everything that a host says is kept and shown as text.
+// There are four kinds of credential, and none opens another's routes. A host's
+// credential opens its reports and the feed, and an invitation's secret opens the feed too. A token,
+// sent as a bearer, opens the API and the metrics. A session's cookie opens the pages. Only /healthz
+// and the login need none. Everything that a host says is kept and shown as text.
 package server
 
 import (
@@ -22,7 +22,7 @@ import (
 	"holdfast/internal/feed/fleet"
 )
 
-// requestLimit is for every request's body but a report's.
+// requestLimit is for every request's body but a report's and a list of packages.
 const requestLimit = 64 << 10
 
 // Options say how a server runs.
@@ -31,6 +31,8 @@ type Options struct {
 	// Feed is followed. FeedDir, if set, is served at /feed/.
 	Feed    *feed.Reader
 	FeedDir string
+	// PublicFeed has it served to anyone.
+	PublicFeed bool
 	// Setup is what invitations pass on. The server keeps its keys up to date.
 	Setup       store.Setup
 	Webhook     string
@@ -45,6 +47,8 @@ type Server struct {
 	queue chan *queued
 	// listening is since when, in Unix milliseconds, the server has been able to take reports without a break.
 	listening atomic.Int64
+	// leftOpen is whether the database, when it was last asked, had the feed open since before an upgrade.
+	leftOpen atomic.Bool
 	// feedFault is why the feed could not be read last time, or "".
 	feedFault                 atomic.Pointer[string]
 	reports, refused, dropped atomic.Int64
@@ -59,6 +63,7 @@ func New(o Options) *Server {
 	s.mux.Handle("GET /feed/{file...}", handler(s.feedFile))
 	s.mux.Handle("POST "+fleet.EnrolPath, s.throttled(s.enrol))
 	s.mux.Handle("POST "+fleet.ReportPath, s.throttled(s.report))
+	s.mux.Handle("POST "+fleet.PackagesPath, s.throttled(s.takePackages))
 	s.mux.Handle("GET /metrics", s.withToken(store.Viewer, s.metrics))
 	s.mux.Handle("GET /openapi.yaml", s.withToken(store.Viewer, serveOpenAPI))
 	for _, r := range apiRoutes {

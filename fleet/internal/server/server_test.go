@@ -119,6 +119,7 @@ func TestTheSchemasHaveExactlyTheFields(t *testing.T) {
 	for _, v := range []any{
 		fleet.Enrolment{}, fleet.Report{}, fleet.Answer{}, fleet.Refusal{}, store.HostDetail{}, store.RolloutDetail{},
 		store.Notice{}, store.Entry{}, store.Token{}, store.Invite{}, store.Invitation{},
+		fleet.PackageList{}, store.PackageNames{}, store.Relabelling{}, Renaming{},
 	} {
 		typ := reflect.TypeOf(v)
 		compare(typ.Name(), schemas[typ.Name()], typ)

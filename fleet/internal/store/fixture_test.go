@@ -19,6 +19,9 @@ func TestStore(t *testing.T) {
 	suite := maps.Clone(hostTests)
 	maps.Copy(suite, rolloutTests)
 	maps.Copy(suite, waveTests)
+	maps.Copy(suite, inventoryTests)
+	maps.Copy(suite, aimTests)
+	maps.Copy(suite, alertTests)
 	run := func(t *testing.T, place func(*testing.T) string, open func(*testing.T, string) (*Store, error)) {
 		for name, test := range suite {
 			t.Run(name, func(t *testing.T) {

@@ -38,16 +38,9 @@ func (s *Store) Channels(ctx context.Context) (list []Channel, err error) {
 // After a further key rotation any serial will do, since a stolen key may have signed
 // one that no later index could exceed.
 func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
-	var census waves.Census
-	err := s.read(ctx, func(q *queries) error {
-		census = q.census(x.Channel)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
 	return s.write(ctx, func(q *queries) error {
-		all := slices.DeleteFunc(q.rollouts(), func(r *rollout) bool { return r.channel != x.Channel })
+		everywhere := q.rollouts()
+		all := slices.DeleteFunc(slices.Clone(everywhere), func(r *rollout) bool { return r.channel != x.Channel })
 		const query = `INSERT INTO channels VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE
 			SET rotations = excluded.rotations, serial = excluded.serial, expires = excluded.expires
 			WHERE channels.serial < excluded.serial OR channels.rotations < excluded.rotations`
@@ -62,17 +55,26 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 				entries[e.Version] = e
 			}
 			if e.Waves != nil && !slices.ContainsFunc(all, func(r *rollout) bool { return r.version == e.Version }) {
-				all = slices.Insert(all, 0, q.startRollout(x, e, census))
+				all = slices.Insert(all, 0, q.startRollout(x, e, everywhere))
 			}
 		}
-		completeSeen := false
+		completeSeen := map[string]bool{}
 		for age, r := range all {
 			e, listed := entries[r.version]
+			was := r.Plan
 			r.follow(x, e, listed)
-			// However many later rollouts have halted, a new host must still get the last one that completed.
+			aimedAnew := r.stored == "" || r.Plan.Only != was.Only || r.Plan.Apart != was.Apart
+			if aimedAnew && r.Ended == nil {
+				r.Census = q.census(r)
+				q.checkAim(r)
+			}
+			// However many later rollouts have halted, or were for other hosts, a new
+			// host must still get the last one that completed.
 			state, _ := r.Shown()
-			lastComplete := listed && state == waves.Complete && !completeSeen
-			completeSeen = completeSeen || lastComplete
+			lastComplete := listed && state == waves.Complete && !completeSeen[r.Plan.Only] && !completeSeen[""]
+			if lastComplete {
+				completeSeen[r.Plan.Only] = true
+			}
 			if age >= rolloutsKept && !lastComplete {
 				q.retire(r, listed)
 			}
@@ -83,20 +85,22 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 }
 
 // startRollout adds the rollout of an entry that has waves.
-func (q *queries) startRollout(x feed.Index, e feed.Release, census waves.Census) *rollout {
+func (q *queries) startRollout(x feed.Index, e feed.Release, everywhere []*rollout) *rollout {
 	r := &rollout{channel: x.Channel, version: e.Version, was: waves.Running}
 	r.Rollout = waves.Rollout{
 		Plan:    *e.Waves,
 		Started: q.now.UTC(),
 		Serial:  x.Serial,
 		State:   waves.Running,
-		Census:  census,
 	}
 	const query = "INSERT INTO rollouts (channel, version, ended, doc) VALUES ($1, $2, FALSE, '{}') RETURNING id"
 	q.one(into{&r.id}, query, r.channel, r.version)
 	q.audit("server", "start", "%s in %s", r.version, r.channel)
 	if q.unread().has(x.Channel) {
 		r.Halt(RestoredReason)
+	}
+	if other := haltedElsewhere(everywhere, e.Version); other != nil {
+		r.Halt(fmt.Sprintf("the release has halted in %s: %s", other.channel, other.Reason))
 	}
 	return r
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,7 +26,7 @@ const (
 	needsAttention = "(trouble OR " + isSilent + " OR cloned > $2)"
 	lastSeen       = "CASE WHEN seen > 0 THEN seen ELSE enrolled END"
 	hostColumns    = "name, version, " + shownState + ", " + lastSeen + ", channel, labels, note, " +
-		needsAttention + ", cloned > $2, serial_number"
+		needsAttention + ", cloned > $2, serial_number, package_list"
 )
 
 func pageSize(limit int) int {
@@ -49,24 +50,30 @@ type Host struct {
 	// Cloned flags a credential that two machines have used.
 	Cloned       bool   `json:"cloned,omitempty"`
 	SerialNumber string `json:"serial_number,omitempty"`
+	// PackageVersions are those that a search for a package has found on it.
+	PackageVersions []string `json:"package_versions,omitempty"`
+
+	packageList int64
 }
 
 func (h *Host) columns() into {
 	return into{
 		&h.Name, &h.Version, &h.State, at(&h.LastSeen), &h.Channel, doc(&h.Labels), &h.Note, &h.Attention, &h.Cloned,
-		&h.SerialNumber,
+		&h.SerialNumber, &h.packageList,
 	}
 }
 
 // Filter picks hosts. An empty field picks all.
 type Filter struct {
-	// Search is text in a host's name, labels, version, state or note, in any letter case.
-	// If it has the form K=V, it matches a label only as a whole.
+	// Search is text in a host's name, labels, version, state, note or serial number, in any letter case.
+	// If it has the form K=V, it matches a label only as a whole. So it does the host's other facts.
 	Search                  string
 	State, Version, Channel string
 	// Label is a selector.
-	Label     string
-	Attention bool
+	Label string
+	// Package is a package's name, perhaps with a condition on its version.
+	Package                    string
+	Attention, PackagesUnknown bool
 	// After is the last name on the page before.
 	After string
 	Limit int
@@ -86,7 +93,7 @@ func (q *queries) conditions(f Filter) (where string, values []any, _ error) {
 	if key, value, _ := strings.Cut(search, "="); layout.ValidName(key) && value != "" {
 		add(search, "({find}(search || ' ', ' ' || ? || ' ') > 0 OR {find}(lower(name || ' ' || note), ?) > 0)")
 	} else {
-		add(search, "{find}(search, ?) > 0")
+		add(search, "({find}(search, ?) > 0 OR {find}(facts, '\n' || ? || '\n') > 0)")
 	}
 	add(strings.ToLower(strings.TrimSpace(f.State)), shownState+" = ?")
 	add(strings.TrimSpace(f.Version), "version = ?")
@@ -99,6 +106,9 @@ func (q *queries) conditions(f Filter) (where string, values []any, _ error) {
 		var terms string
 		terms, values = matching(s, values)
 		where += terms
+	}
+	if f.PackagesUnknown {
+		where += " AND package_list + 0 = 0"
 	}
 	if f.Attention {
 		where += " AND " + needsAttention
@@ -116,6 +126,19 @@ func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 		if err != nil {
 			return err
 		}
+		var versions map[int64][]string
+		if f.Package != "" {
+			search, err := parsePackageSearch(f.Package)
+			if err != nil {
+				return err
+			}
+			versions = q.listsWith(search)
+			if len(versions) == 0 {
+				return nil
+			}
+			args = append(args, encode(slices.Collect(maps.Keys(versions))))
+			where += fmt.Sprintf(" AND package_list + 0 IN (%s($%d))", idsIn, len(args))
+		}
 		after := fmt.Sprint("$", len(args)+1)
 		limit := fmt.Sprint("$", len(args)+2)
 		args = append(args, text(f.After), pageSize(f.Limit))
@@ -129,6 +152,10 @@ func (s *Store) Hosts(ctx context.Context, f Filter) ([]Host, error) {
 		if len(list) < pageSize(f.Limit) {
 			read("hosts WHERE TRUE" + where + " AND name || '' > " + after + " ORDER BY name || ''")
 		}
+		for i := range list {
+			list[i].PackageVersions = versions[list[i].packageList]
+		}
+		q.explainWaiting(list)
 		return nil
 	})
 	return list, err
@@ -140,6 +167,9 @@ type HostDetail struct {
 	Enrolled time.Time `json:"enrolled"`
 	// Report is the last that the host said of itself.
 	Report fleet.Status `json:"report"`
+	// Packages is how many it has. If that is not known, NoPackages says why.
+	Packages   int    `json:"packages,omitempty"`
+	NoPackages string `json:"no_packages,omitempty"`
 	// Rollouts and Events have the newest first.
 	Rollouts []Part        `json:"rollouts"`
 	Events   []fleet.Event `json:"events"`
@@ -166,6 +196,13 @@ func (s *Store) Host(ctx context.Context, name string) (HostDetail, error) {
 		args := append(q.hostArguments(), text(name))
 		if !q.one(columns, query, args...) {
 			return q.noHost(name)
+		}
+		one := []Host{h.Host}
+		q.explainWaiting(one)
+		h.Host = one[0]
+		h.Packages = len(q.membersIn("SELECT members FROM package_lists WHERE id = $1", h.packageList))
+		if h.Packages == 0 {
+			h.NoPackages = whyNoPackages(h.Report)
 		}
 		h.Rollouts = q.partsOf(id)
 		h.Events = q.eventsOf(id)

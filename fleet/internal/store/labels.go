@@ -69,6 +69,26 @@ type Relabelling struct {
 	Remove []string          `json:"remove,omitempty"`
 }
 
+// ParseRelabelling reads words such as site=cork, which sets a label, and site-, which removes it.
+func ParseRelabelling(words []string) (Relabelling, error) {
+	r := Relabelling{Set: map[string]string{}}
+	for _, word := range words {
+		key, value, sets := strings.Cut(word, "=")
+		key = strings.TrimSpace(key)
+		removed, removes := strings.CutSuffix(key, "-")
+		_, twice := r.Set[key]
+		switch {
+		case sets && !twice:
+			r.Set[key] = strings.TrimSpace(value)
+		case !sets && removes:
+			r.Remove = append(r.Remove, removed)
+		default:
+			return r, fmt.Errorf("%.300q: give K=V to set a label, or K- to remove it, and each K once", word)
+		}
+	}
+	return r, nil
+}
+
 func (r Relabelling) check() error {
 	if len(r.Set)+len(r.Remove) == 0 {
 		return invalid("name a label to set or to remove")

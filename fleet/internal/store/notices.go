@@ -8,20 +8,40 @@ import (
 
 const noticesKeptFor = 24 * time.Hour
 
-// Notice is what the webhook is told of a halt. One that is sent twice has the same ID.
+// Notice is what the webhook is told. One that is sent twice has the same ID.
 type Notice struct {
-	ID    int64     `json:"id"`
+	ID int64 `json:"id"`
+	// Event is halt, attention, expiring or expired.
 	Event string    `json:"event"`
 	Time  time.Time `json:"time"`
 	// Text is the field that chat services show. It holds nothing that a host wrote.
 	Text string `json:"text"`
-	Rollout
-	Failures []Group `json:"failures"`
+	// Rollout and Failures are set for a halt.
+	*Rollout
+	Failures  []Group    `json:"failures,omitzero"`
+	Attention *Attention `json:"attention,omitempty"`
+	Index     *Expiry    `json:"index,omitempty"`
+}
+
+// Attention is the hosts that have come to need attention since the last such notice.
+type Attention struct {
+	Hosts  int     `json:"hosts"`
+	Groups []Group `json:"groups"`
+}
+
+// Expiry says when a channel's index expires.
+type Expiry struct {
+	Channel string    `json:"channel"`
+	Expires time.Time `json:"expires"`
 }
 
 func (q *queries) announce(r *rollout) {
-	n := Notice{Event: "halt", Time: q.now.UTC(), Rollout: r.view(q.now), Failures: q.groups(r.id, "failed")}
-	n.Text = fmt.Sprintf("The rollout of %s in %s has halted: %s", r.version, r.channel, r.Reason)
+	text := fmt.Sprintf("The rollout of %s in %s has halted: %s", r.version, r.channel, r.Reason)
+	q.queue(Notice{Event: "halt", Text: text, Rollout: new(r.view(q.now)), Failures: q.groups(r.id, "failed")})
+}
+
+func (q *queries) queue(n Notice) {
+	n.Time = q.now.UTC()
 	q.exec("INSERT INTO outbox (doc, created, due, tries) VALUES ($1, $2, $2, 0)", encode(n), ms(q.now))
 }
 

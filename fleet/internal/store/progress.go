@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -28,7 +29,7 @@ type Rollout struct {
 	Reason   string `json:"reason,omitempty"`
 	Admitted int    `json:"admitted"`
 	waves.Tally
-	// Hosts is how many of the channel's hosts reported in the last day.
+	// Hosts is how many of the hosts that it is for reported in the last day.
 	Hosts int `json:"hosts"`
 	// Wave is the open one, counted from 1.
 	Wave            int       `json:"wave"`
@@ -37,6 +38,9 @@ type Rollout struct {
 	BakeSeconds     int64     `json:"bake_seconds"`
 	DeadlineSeconds int64     `json:"deadline_seconds"`
 	Started         time.Time `json:"started"`
+	// Only and Apart are as in the plan.
+	Only  string `json:"only,omitempty"`
+	Apart string `json:"apart,omitempty"`
 	// Ended is set if the server no longer paces the release.
 	Ended bool `json:"ended,omitempty"`
 	// Revoked is set if that is because it was revoked.
@@ -89,6 +93,8 @@ func (r *rollout) view(now time.Time) Rollout {
 		BakeSeconds:     r.Plan.BakeSeconds,
 		DeadlineSeconds: r.Plan.DeadlineSeconds,
 		Started:         r.Started,
+		Only:            r.Plan.Only,
+		Apart:           r.Plan.Apart,
 		Ended:           r.Ended != nil,
 		Revoked:         r.revoked(),
 		Resumed:         r.Resumed.UTC(),
@@ -135,6 +141,8 @@ type RolloutDetail struct {
 	Underway []Group `json:"underway"`
 	// UnprovenHosts were sick before the release changed them.
 	UnprovenHosts []Group `json:"unproven_hosts"`
+	// KeptBack wait until another host, from which they are kept apart, has been mended.
+	KeptBack []Group `json:"kept_back"`
 }
 
 // Rollout returns one rollout.
@@ -148,6 +156,7 @@ func (s *Store) Rollout(ctx context.Context, channel, version string) (d Rollout
 					Excuses:       q.groups(r.id, waves.Excused),
 					Underway:      append(q.groups(r.id, waves.OnTrial), q.groups(r.id, waves.Downloading)...),
 					UnprovenHosts: q.groups(r.id, waves.Unproven),
+					KeptBack:      q.keptBackGroups(r),
 				}
 				return nil
 			}
@@ -163,32 +172,47 @@ var varying = regexp.MustCompile(`\d+([.:]\d+)+|\d{4,}`)
 
 func groupKey(reason string) string { return fleet.Hash(varying.ReplaceAllString(reason, "0"))[:12] }
 
-// groups returns the hosts at one stage by their reason, the largest group first.
-func (q *queries) groups(rollout int64, stage waves.Stage) []Group {
-	groups := []Group{}
-	index := map[string]int{}
-	var reason, name string
-	add := func() {
-		key := groupKey(reason)
-		i, ok := index[key]
-		if !ok {
-			i = len(groups)
-			index[key] = i
-			shown := reason
-			if shown == "" {
-				shown = string(stage)
-			}
-			groups = append(groups, Group{Reason: shown, Names: []string{}, Stage: stage, Key: key})
+// grouping gathers hosts by their reason.
+type grouping struct {
+	groups []Group
+	index  map[string]int
+}
+
+// add counts a host into the group with a key. The group's first host gives it its reason.
+func (g *grouping) add(key, reason, name string) {
+	i, ok := g.index[key]
+	if !ok {
+		if g.index == nil {
+			g.index = map[string]int{}
 		}
-		g := &groups[i]
-		g.Hosts++
-		if name != "" && len(g.Names) < namesShown {
-			g.Names = append(g.Names, name)
-		}
+		i = len(g.groups)
+		g.index[key] = i
+		g.groups = append(g.groups, Group{Reason: reason, Names: []string{}, Key: key})
 	}
+	group := &g.groups[i]
+	group.Hosts++
+	if name != "" && len(group.Names) < namesShown {
+		group.Names = append(group.Names, name)
+	}
+}
+
+// largest returns the groups that are shown, the largest first.
+func (g *grouping) largest() []Group {
+	slices.SortStableFunc(g.groups, func(a, b Group) int { return b.Hosts - a.Hosts })
+	return append([]Group{}, g.groups[:min(len(g.groups), groupsShown)]...)
+}
+
+// groups returns the hosts at one stage by their reason.
+func (q *queries) groups(rollout int64, stage waves.Stage) []Group {
+	var gathered grouping
+	var reason, name string
+	add := func() { gathered.add(groupKey(reason), cmp.Or(reason, string(stage)), name) }
 	const query = `SELECT reason, coalesce(name, '') FROM places LEFT JOIN hosts ON id = host
 		WHERE rollout = $1 AND stage = $2 LIMIT $3`
 	q.each(into{&reason, &name}, add, query, rollout, string(stage), groupedLimit)
-	slices.SortStableFunc(groups, func(a, b Group) int { return b.Hosts - a.Hosts })
-	return groups[:min(len(groups), groupsShown)]
+	groups := gathered.largest()
+	for i := range groups {
+		groups[i].Stage = stage
+	}
+	return groups
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"holdfast/fleet/internal/waves"
 	"holdfast/internal/feed/fleet"
 )
 
@@ -21,6 +22,8 @@ type queries struct {
 	tx   *sql.Tx
 	now  time.Time
 	err  error
+	// neighbourhoods holds what neighbours has read.
+	neighbourhoods map[neighbourhood][]waves.Neighbour
 }
 
 func (s *Store) read(ctx context.Context, do func(*queries) error) error {

@@ -49,8 +49,10 @@ type Incoming struct {
 	// What Prepare works out.
 	encodedStatus, digest string
 	// What the rollouts need to know of the host.
-	channel string
-	host    waves.Host
+	channel, labels string
+	host            waves.Host
+	// otherPackages is set if the host's stored list is no longer the one that it has.
+	otherPackages bool
 }
 
 // Prepare checks a report, and does the work on it that needs no lock.
@@ -64,6 +66,9 @@ func (in *Incoming) Prepare() error {
 	if len(r.Events) > fleet.EventLimit || len(r.Findings) > fleet.FindingLimit || len(r.Failed) > fleet.FailedLimit {
 		const message = "a report may have at most %d events, %d findings and %d failed versions"
 		return invalid(message, fleet.EventLimit, fleet.FindingLimit, fleet.FailedLimit)
+	}
+	if len(r.Facts.Addresses) > fleet.AddressLimit {
+		return invalid("a report may have at most %d addresses", fleet.AddressLimit)
 	}
 	// JSON cannot spell any other time in UTC, so the host's history could not be shown again.
 	outOfRange := func(e fleet.Event) bool { return e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999 }
@@ -86,6 +91,12 @@ func (s *Store) Record(ctx context.Context, batch []*Incoming) error {
 				judged = append(judged, in)
 			}
 		}
+		for _, in := range batch {
+			if in.otherPackages {
+				q.lockRollouts()
+				q.giveList(in.HostID, in.Report.Facts.Packages)
+			}
+		}
 		if len(judged) > 0 {
 			all := q.paced()
 			for _, in := range judged {
@@ -99,14 +110,15 @@ func (s *Store) Record(ctx context.Context, batch []*Incoming) error {
 
 // recordHost stores one report, and says whether it may matter to a rollout.
 func (q *queries) recordHost(in *Incoming) bool {
-	var name, enrolledAs, labels, machine, boots, digest string
-	var serial int64
+	var name, enrolledAs, machine, boots, digest string
+	var serial, packageList int64
 	var cloned time.Time
 	r := &in.Report
-	const find = `SELECT name, enrolled_as, channel, labels, canary, machine, boots, cloned, serial, digest
+	const find = `SELECT name, enrolled_as, channel, labels, canary, machine, boots, cloned, serial, digest, package_list
 		FROM hosts WHERE id = $1 {for update}`
 	columns := into{
-		&name, &enrolledAs, &in.channel, &labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest,
+		&name, &enrolledAs, &in.channel, &in.labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest,
+		&packageList,
 	}
 	known := q.one(columns, find, in.HostID)
 	switch {
@@ -131,7 +143,12 @@ func (q *queries) recordHost(in *Incoming) bool {
 	q.exec("UPDATE hosts SET seen = $1, due = $2, serial = $3, machine = $4, boots = $5, cloned = $6 WHERE id = $7",
 		ms(q.now), ms(q.now.Add(patience(r.Interval))), r.Serial, r.Machine, boots, ms(cloned), in.HostID)
 	if digest != in.digest {
-		q.recordStatus(in, name, labels)
+		q.recordStatus(in, name)
+	}
+	if digest != in.digest || packageList == 0 {
+		list := q.listWith(r.Facts.Packages)
+		in.otherPackages = list != packageList
+		in.Answer.SendPackages = list == 0 && r.Facts.Packages != ""
 	}
 	q.recordEvents(in.HostID, r.Events)
 	eventful := digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
@@ -140,18 +157,23 @@ func (q *queries) recordHost(in *Incoming) bool {
 	return eventful || failing || q.awaited(in.HostID, r.Version)
 }
 
-// recordStatus stores a status that has changed, and what lists show of it. storedLabels is the host's column of JSON.
-func (q *queries) recordStatus(in *Incoming, name, storedLabels string) {
-	r := &in.Report
-	var labels map[string]string
-	if q.err == nil {
-		q.err = doc(&labels).Scan(storedLabels)
+// labelsOf decodes the labels of the host that reports. Most reports have no need of them.
+func (q *queries) labelsOf(in *Incoming) map[string]string {
+	if in.host.Labels == nil && q.err == nil {
+		q.err = doc(&in.host.Labels).Scan(in.labels)
 	}
-	note, trouble := summary(&r.Status)
-	search := Host{Name: name, Labels: labels, Version: r.Version, State: r.State, Note: note}.searchText()
-	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5,
-		content_with = $6, digest = $7 WHERE id = $8`
-	q.exec(update, r.Version, r.State, note, trouble, search, contentWith(r.Feed), in.digest, in.HostID)
+	return in.host.Labels
+}
+
+// recordStatus stores a status that has changed, and what lists show of it.
+func (q *queries) recordStatus(in *Incoming, name string) {
+	r := &in.Report
+	h := Host{Name: name, Labels: q.labelsOf(in), Version: r.Version, State: r.State, SerialNumber: r.Facts.SerialNumber}
+	h.Note, h.Attention = summary(&r.Status)
+	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5, content_with = $6,
+		digest = $7, on_trial = $8, unhealthy = $9, serial_number = $10, facts = $11 WHERE id = $12`
+	q.exec(update, h.Version, h.State, h.Note, h.Attention, h.searchText(), contentWith(r.Feed),
+		in.digest, r.OnTrial, waves.IsUnhealthy(&r.Status), h.SerialNumber, factsText(r.Facts), in.HostID)
 	const store = "INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc"
 	q.exec(store, in.HostID, in.encodedStatus)
 }
@@ -217,13 +239,15 @@ func summary(s *fleet.Status) (note string, trouble bool) {
 	case finding >= 0:
 		note = s.Findings[finding].Message
 	case s.Feed.Waiting != "":
-		note = fmt.Sprintf("waits for %s (%s)", s.Feed.Waiting, s.Feed.Why)
+		note = waitingNote(s.Feed.Waiting, s.Feed.Why)
 		trouble = false
 	default:
 		trouble = s.State == fleet.StateStopped
 	}
 	return report.Shorten(strings.Join(strings.Fields(note), " "), noteLimit), trouble
 }
+
+func waitingNote(version, why string) string { return fmt.Sprintf("waits for %s (%s)", version, why) }
 
 // recordEvents stores each event once, however often it is sent. Its time is part
 // of its identity, because a host whose history was lost counts from 1 again.
@@ -258,9 +282,13 @@ func (q *queries) judge(in *Incoming, all []*rollout) {
 	}
 	for _, p := range places {
 		r := p.rollout
+		if r.Plan.Aimed() {
+			in.host.Labels = q.labelsOf(in)
+		}
 		r.Observe(r.version, &p.Place, in.host, q.now)
 		if ask != nil && r.channel == in.channel && r.version == ask.Version {
 			r.Advance(q.now, false)
+			in.host.Neighbours = q.neighbours(r, in.host.Labels)
 			in.Answer.Why = r.Ask(&p.Place, in.host, q.now)
 			in.Answer.Admitted = in.Answer.Why == ""
 		}

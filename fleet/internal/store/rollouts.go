@@ -111,6 +111,7 @@ func (q *queries) savePlace(p *place) {
 	if p.Place == p.stored {
 		return
 	}
+	clear(q.neighbourhoods)
 	const query = `INSERT INTO places VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (host, rollout) DO UPDATE SET
 		stage = excluded.stage, wave = excluded.wave, sick = excluded.sick, reason = excluded.reason,
 		since = excluded.since, told = excluded.told`

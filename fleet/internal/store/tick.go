@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"holdfast/fleet/internal/waves"
@@ -14,17 +15,18 @@ const (
 	expiredAtOnce = 2000
 )
 
-// census counts a channel's hosts. Like nobodyLeft it reads the whole table, and
-// the || stops the database from doing so through an index, which is slower.
-func (q *queries) census(channel string) (c waves.Census) {
-	const query = `SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1)
-		FROM hosts WHERE seen > $2 AND channel || '' = $3`
-	q.one(into{&c.Hosts, &c.Canaries}, query, ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan)), channel)
+// census counts the hosts that a rollout is for. Like nobodyLeft it reads the whole table.
+func (q *queries) census(r *rollout) (c waves.Census) {
+	where, args := r.included([]any{ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan))})
+	const query = "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2"
+	q.one(into{&c.Hosts, &c.Canaries}, query+where, args...)
 	return c
 }
 
 // scan is what a tick finds out about one rollout before it takes the lock.
 type scan struct {
+	// only is the plan's selector, for which all the rest holds.
+	only   string
 	census waves.Census
 	// nobodyLeft holds for this wave only.
 	wave       int
@@ -42,15 +44,16 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 	scans := map[int64]scan{}
 	// The scans of all hosts come first, so that reports do not wait for them.
 	err := s.read(ctx, func(q *queries) error {
-		counted := map[string]waves.Census{}
+		counted := map[[2]string]waves.Census{}
 		for _, r := range q.paced() {
 			if r.State != waves.Running && r.Total.Downloading+r.Total.OnTrial == 0 {
 				continue
 			}
-			if _, ok := counted[r.channel]; !ok {
-				counted[r.channel] = q.census(r.channel)
+			hosts := [2]string{r.channel, r.Plan.Only}
+			if _, ok := counted[hosts]; !ok {
+				counted[hosts] = q.census(r)
 			}
-			if found, due := q.scan(r, counted[r.channel], listening); due {
+			if found, due := q.scan(r, counted[hosts], listening); due {
 				scans[r.id] = found
 			}
 		}
@@ -63,7 +66,7 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 		all := q.paced()
 		for _, r := range all {
 			found, ok := scans[r.id]
-			if !ok {
+			if !ok || found.only != r.Plan.Only {
 				continue
 			}
 			r.Census = found.census
@@ -80,14 +83,17 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 
 // scan looks at a copy of a rollout, and reports whether the tick has anything to change in it.
 func (q *queries) scan(r *rollout, census waves.Census, listening time.Time) (found scan, due bool) {
-	found = scan{census: census, wave: r.Wave, overdue: q.overdue(r, listening), heardAfter: r.HeardAfter}
+	kept := q.keptBack(r)
+	census.KeptBack = len(kept)
+	found = scan{census: census, only: r.Plan.Only, wave: r.Wave, heardAfter: r.HeardAfter}
+	found.overdue = q.overdue(r, listening)
 	if r.AwaitsReports(q.now) && len(q.unheard(r, 1)) == 0 {
 		found.heardAfter = r.Baked()
 	}
 	changed := r.Census != found.census || !r.HeardAfter.Equal(found.heardAfter)
 	r.Census = found.census
 	r.HeardAfter = found.heardAfter
-	found.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, listening)
+	found.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, kept, listening)
 	was := r.State
 	advances := r.Advance(q.now, found.nobodyLeft)
 	return found, changed || len(found.overdue) > 0 || advances || r.State != was
@@ -138,24 +144,40 @@ func (q *queries) expire(r *rollout, host int64, listening time.Time) {
 	}
 }
 
-// nobodyLeft reports whether no host is still to ask for a place in the open wave. A host is
-// still to ask if it is not silent, has had no place, and either waits for a release or has
-// not yet read the index. After an outage, each host has its usual time to be heard again.
-func (q *queries) nobodyLeft(r *rollout, listening time.Time) bool {
-	const query = `SELECT id FROM hosts
-		WHERE content_with < $1 AND seen > $2 AND (due > $3 OR due - seen > $4) AND cloned < $5
-		AND (canary OR NOT $6) AND channel || '' = $7 AND version <> $8
-		AND NOT EXISTS (SELECT 1 FROM places WHERE host = hosts.id AND rollout = $9 AND reason NOT IN ($10, $11))
-		LIMIT 1`
-	up := q.now.Sub(listening).Milliseconds()
-	somebody := q.one(into{new(int64)}, query,
-		r.Serial, ms(q.now.Add(-censusSpan)), ms(q.now), up, ms(q.now.Add(-clonedFor)),
-		r.CanariesOnly(), r.channel, r.version, r.id, waves.HaltedBefore, waves.WindowClosed)
-	return !somebody
+// yetToAsk returns, as included does, the hosts that the rollout is for and that are still to ask for a place.
+// Such a host has had none, does not run this version or a later one, and either waits for a release or has not
+// yet read the index.
+func (r *rollout) yetToAsk(values []any) (where string, _ []any) {
+	n := len(values)
+	where, values = r.included(append(values, r.Serial, r.id, encode(waves.Blameless), r.channel))
+	const conditions = ` AND content_with < $%[1]d AND seen > 0
+		AND version NOT IN (SELECT version FROM rollouts WHERE id >= $%[2]d AND channel = $%[4]d)
+		AND NOT EXISTS (SELECT 1 FROM places WHERE places.host = hosts.id AND rollout = $%[2]d
+			AND reason NOT IN (SELECT value FROM {elements}($%[3]d)))`
+	return where + fmt.Sprintf(conditions, n+1, n+2, n+3, n+4), values
 }
 
-// Sweep deletes old logins, invitations, notices and log entries. Events are bounded as they arrive.
+// nobodyLeft reports whether no host is still to ask for a place in the open wave, but for those that
+// are silent or kept back. After an outage, each host has its usual time to be heard again.
+func (q *queries) nobodyLeft(r *rollout, kept []keptHost, listening time.Time) bool {
+	except := []int64{}
+	for _, h := range kept {
+		except = append(except, h.id)
+	}
+	up := q.now.Sub(listening).Milliseconds()
+	where, args := r.yetToAsk([]any{
+		ms(q.now.Add(-censusSpan)), ms(q.now), up, ms(q.now.Add(-clonedFor)), r.CanariesOnly(), encode(except),
+	})
+	const query = `SELECT id FROM hosts WHERE seen > $1 AND (due > $2 OR due - seen > $3) AND cloned < $4
+		AND (canary OR NOT $5) AND id NOT IN (` + idsIn + "($6))"
+	return !q.one(into{new(int64)}, query+where+" LIMIT 1", args...)
+}
+
+// Sweep deletes old logins, invitations, notices, log entries and packages. Events are bounded as they arrive.
 func (s *Store) Sweep(ctx context.Context) error {
+	if err := s.write(ctx, (*queries).sweepPackages); err != nil {
+		return err
+	}
 	return s.write(ctx, func(q *queries) error {
 		q.exec("DELETE FROM sessions WHERE expires < $1", ms(q.now))
 		// For a month, a host that comes too late is told so.

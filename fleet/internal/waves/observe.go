@@ -17,7 +17,8 @@ var heldUpStates = []string{fleet.StateBlocked, fleet.StatePaused, fleet.StateSt
 // Observe judges a host by its report. Of a host that has no place, only a failure counts:
 // it may have been admitted after the backup that the database was restored from.
 func (r *Rollout) Observe(version string, p *Place, h Host, now time.Time) {
-	if p.Stage == Failed || r.Ended != nil {
+	outsider := p.Stage == "" && !r.Plan.Includes(h.Labels)
+	if p.Stage == Failed || r.Ended != nil || outsider {
 		return
 	}
 	fault, failed := failure(version, h.Report)

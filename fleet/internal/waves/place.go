@@ -2,6 +2,7 @@ package waves
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"holdfast/internal/feed/fleet"
@@ -29,10 +30,15 @@ const reasonLimit = 500
 // A host that was excused for one of these reasons may ask for a place again at once.
 // The rules compare them with what the database holds, so a new wording needs a migration.
 const (
-	HaltedBefore = "the rollout halted before it began"
-	WindowClosed = "its window closed before it began"
-	slowReason   = "it was still downloading at the deadline"
+	HaltedBefore   = "the rollout halted before it began"
+	WindowClosed   = "its window closed before it began"
+	LeftOut        = "its labels no longer matched before it began"
+	KeptBackBefore = "it was kept apart from another host before it began"
+	slowReason     = "it was still downloading at the deadline"
 )
+
+// Blameless are the reasons after which a wave still waits for the host.
+var Blameless = []string{HaltedBefore, WindowClosed, LeftOut, KeptBackBefore}
 
 // Place is one host's part in one rollout. The zero value is a host that was never admitted.
 type Place struct {
@@ -53,6 +59,9 @@ type Host struct {
 	Canary bool
 	// Cloned is set if two machines use its credential, and would share one place.
 	Cloned bool
+	Labels map[string]string
+	// Neighbours are needed only for a request, and only if the plan keeps hosts apart.
+	Neighbours []Neighbour
 }
 
 // move changes the stage of a place, and updates the counts.
@@ -108,11 +117,17 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 		r.excuse(p, "it could not begin its trial", now)
 	}
 	if r.State == Halted {
-		// A host that still asks has changed nothing, so it gives up its place.
-		if p.Stage == Downloading || p.Stage == OnTrial {
-			r.move(p, Excused, HaltedBefore, now)
-		}
+		r.withdraw(p, HaltedBefore, now)
 		return "the rollout is halted"
+	}
+	if !r.Plan.Includes(h.Labels) {
+		r.withdraw(p, LeftOut, now)
+		return "the release is only for hosts with " + r.Plan.Only
+	}
+	// This is asked each time, since a neighbour may fall ill while the host downloads.
+	if why := r.keptBack(p, h); why != "" {
+		r.withdraw(p, KeptBackBefore, now)
+		return why
 	}
 	if p.Stage == "" || p.Stage == Excused {
 		whyNot = r.refuses(p, h, now)
@@ -129,6 +144,13 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	}
 	p.Told = now
 	return ""
+}
+
+// withdraw takes the place from a host that is refused. One that still asks has changed nothing.
+func (r *Rollout) withdraw(p *Place, reason string, now time.Time) {
+	if p.Stage == Downloading || p.Stage == OnTrial {
+		r.move(p, Excused, reason, now)
+	}
 }
 
 // refuses returns why a host that has no place gets none.
@@ -154,7 +176,7 @@ func (r *Rollout) tooSoon(p *Place, h Host, now time.Time) bool {
 	switch {
 	case runs && h.State == fleet.StateBlocked:
 		return true
-	case p.Reason == HaltedBefore, p.Reason == WindowClosed, p.Reason == slowReason && h.Ask.Downloaded:
+	case slices.Contains(Blameless, p.Reason), p.Reason == slowReason && h.Ask.Downloaded:
 		return false
 	case h.Ask.ByHand, r.Resumed.After(p.Since):
 		return false
@@ -186,7 +208,5 @@ func (r *Rollout) Expire(p *Place, seen, listening, now time.Time) {
 
 // Forget gives up the place of a host that has left the fleet. A pass or a failure still counts.
 func (r *Rollout) Forget(p *Place, now time.Time) {
-	if p.Stage == Downloading || p.Stage == OnTrial {
-		r.move(p, Excused, "it was forgotten", now)
-	}
+	r.withdraw(p, "it was forgotten", now)
 }

@@ -52,11 +52,13 @@ func (t *Tally) add(stage Stage, n int) {
 	}
 }
 
-// Census is what a rollout needs to know of its whole channel.
+// Census is what a rollout needs to know of all the hosts that it is for.
 type Census struct {
 	// Hosts reported in the last day, and Canaries in the last hour.
 	Hosts    int `json:"hosts"`
 	Canaries int `json:"canaries"`
+	// KeptBack wait until another host, from which they are kept apart, has been mended.
+	KeptBack int `json:"kept_back,omitempty"`
 }
 
 // Rollout is the progress of one version in one channel. It is stored as JSON.
@@ -111,6 +113,13 @@ func (r *Rollout) running() bool { return r.State == Running && r.Ended == nil }
 func (r *Rollout) Follow(plan feed.Waves) {
 	if r.State == Complete && !slices.Equal(plan.Sizes, r.Plan.Sizes) {
 		r.State = Running
+	}
+	if plan.Only != r.Plan.Only {
+		// Hosts that are new to it must not all meet the last wave.
+		r.Wave = 0
+		if r.State == Complete {
+			r.State = Running
+		}
 	}
 	r.Plan = plan
 	r.Ended = nil
@@ -224,6 +233,9 @@ func (r *Rollout) Awaits(now time.Time) string {
 		return "waiting for the wave's hosts to report after the bake"
 	case r.Total.Passed == 0 && r.Total.Unproven > 0:
 		return "waiting for a sick host to recover, or for another that the wave admits to ask"
+	case r.Census.KeptBack > 0:
+		const message = "waiting for hosts to ask, and keeping back %s until others with the same %s are mended"
+		return fmt.Sprintf(message, Hosts(r.Census.KeptBack), r.Plan.Apart)
 	case r.CanariesOnly():
 		return "waiting for a canary to ask"
 	}

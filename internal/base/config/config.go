@@ -35,4 +35,7 @@ type Feed struct {
 	Window    string        `yaml:"window"`
 	CAFile    string        `yaml:"ca_file"`
 	TokenFile string        `yaml:"token_file"`
+	// Credential is what an enrolled or invited host shows to its fleet server, which is at Server.
+	Server     string `yaml:"-"`
+	Credential string `yaml:"-"`
 }

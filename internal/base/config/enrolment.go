@@ -30,6 +30,8 @@ type Enrolment struct {
 	// Name and Credential are empty until the server has accepted the host.
 	Name       string `json:"name,omitempty"`
 	Credential string `json:"credential,omitempty"`
+	// Invitation is the invitation's secret, which opens the server's feed until then.
+	Invitation string `json:"invitation,omitempty"`
 	// Machine identifies the machine that enrolled, so that a copy of its disk can be recognised.
 	Machine string `json:"machine,omitempty"`
 	// Used are the hashes of the invitations that the host has enrolled with.
@@ -102,5 +104,9 @@ func (c *Config) follow(e Enrolment) (findings []report.Finding) {
 	}
 	f.URL = e.Feed
 	f.Channel = e.Channel
+	if credential := cmp.Or(e.Credential, e.Invitation); credential != "" {
+		f.Server = e.Server
+		f.Credential = credential
+	}
 	return findings
 }

@@ -3,8 +3,8 @@
 // server and of S3 get their transports here too.
 //
 // It resumes a transfer that is cut, and bounds each one in size and in time.
-// The feed's token goes only to the feed's own server. No error holds a URL, a
-// token or a query, so the caller says what it was downloading.
+// The feed's token goes only to the feed's own server, and the host's credential only to
+// its fleet server. No error holds a URL, a token or a query, so the caller says what it was downloading.
 package fetch
 
 import (
@@ -38,8 +38,11 @@ type Client struct {
 	// Stall is how long a server may send nothing, at any point from connecting to the last byte.
 	Stall time.Duration
 
-	token     string
-	transport http.RoundTripper
+	token string
+	// credential is for the fleet server at that URL, which may be nil.
+	credential  string
+	fleetServer *url.URL
+	transport   http.RoundTripper
 }
 
 // ForFeed returns a client for a feed. It opens a new connection for each request.
@@ -50,6 +53,10 @@ func ForFeed(host layout.Layout, cfg config.Feed) (*Client, error) {
 	}
 	transport := NewTransport()
 	c := &Client{Feed: base, Stall: stallLimit, transport: transport}
+	if server, err := ParseURL(cfg.Server); err == nil {
+		c.fleetServer = server
+		c.credential = cfg.Credential
+	}
 	if cfg.TokenFile != "" {
 		text, err := durable.ReadFile(host.Path(host.HostPath(cfg.TokenFile)), tokenLimit)
 		if err != nil {
@@ -131,12 +138,29 @@ func Shown(u *url.URL) string {
 }
 
 // onFeedServer reports whether u has the scheme, host and port of the feed.
-func (c *Client) onFeedServer(u *url.URL) bool {
-	if c.Feed == nil {
+func (c *Client) onFeedServer(u *url.URL) bool { return sameOrigin(u, c.Feed) }
+
+// sameOrigin reports whether u has the scheme, host and port of another URL, which may be nil.
+func sameOrigin(u, other *url.URL) bool {
+	if other == nil {
 		return false
 	}
-	sameHost := strings.EqualFold(u.Hostname(), c.Feed.Hostname())
-	return u.Scheme == c.Feed.Scheme && sameHost && port(u) == port(c.Feed)
+	sameHost := strings.EqualFold(u.Hostname(), other.Hostname())
+	return u.Scheme == other.Scheme && sameHost && port(u) == port(other)
+}
+
+// CredentialHeader carries a host's credential if Authorization is taken, as by a proxy's password or token.
+const CredentialHeader = "Holdfast-Credential"
+
+// addCredential shows the fleet server, and no other, which host asks.
+func (c *Client) addCredential(req *http.Request) {
+	switch {
+	case c.credential == "" || !sameOrigin(req.URL, c.fleetServer):
+	case req.Header.Get("Authorization") == "":
+		req.Header.Set("Authorization", "Bearer "+c.credential)
+	default:
+		req.Header.Set(CredentialHeader, c.credential)
+	}
 }
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
@@ -164,6 +188,7 @@ func (h hop) RoundTrip(req *http.Request) (*http.Response, error) {
 	if h.sendsToken(req.URL) {
 		req.Header.Set("Authorization", "Bearer "+h.token)
 	}
+	h.addCredential(req)
 	resp, err := h.transport.RoundTrip(req)
 	if err == nil {
 		if _, bad := url.Parse(resp.Header.Get("Location")); bad != nil {
@@ -182,7 +207,7 @@ func (c *Client) discreet(u *url.URL, err error) error {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return report.Hint(err, "for a private CA, add it to the system's, or set feed.ca_file in config.yaml")
 	}
-	for _, secret := range []string{c.token, u.RawQuery} {
+	for _, secret := range []string{c.token, c.credential, u.RawQuery} {
 		if secret != "" && strings.Contains(err.Error(), secret) {
 			err = errors.New(strings.ReplaceAll(err.Error(), secret, "[hidden]"))
 		}

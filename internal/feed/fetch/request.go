@@ -68,6 +68,11 @@ func retryAfter(answer http.Header) time.Duration {
 
 func (c *Client) statusError(u *url.URL, resp *http.Response) error {
 	e := StatusError{Code: resp.StatusCode, RetryAfter: min(retryAfter(resp.Header), retryAfterLimit)}
+	if e.Code == http.StatusUnauthorized && c.token == "" && sameOrigin(u, c.fleetServer) {
+		const next = "the fleet server has forgotten this host, or its invitation has ended: " +
+			"enrol it again with: holdfast enrol FILE"
+		return report.Hint(e, next)
+	}
 	if !c.onFeedServer(u) {
 		return e
 	}
@@ -77,6 +82,11 @@ func (c *Client) statusError(u *url.URL, resp *http.Response) error {
 			"object stores also answer 403 for a file that is missing"
 		return report.Hint(e, next)
 	case http.StatusUnauthorized:
+		if c.credential != "" && c.token == "" {
+			const next = "the host's credential goes only to its fleet server's own address: " +
+				"start that server with --public-feed, or give the feed's token in feed.token_file"
+			return report.Hint(e, next)
+		}
 		return report.Hint(e, "check the token in feed.token_file")
 	}
 	return e

@@ -167,6 +167,7 @@ func (r *Report) fit() {
 	r.Events = first(r.Events, EventLimit)
 	r.Findings = first(r.Findings, FindingLimit)
 	r.Failed = first(r.Failed, FailedLimit)
+	r.Facts.Addresses = first(r.Facts.Addresses, AddressLimit)
 	r.Clip()
 	for {
 		const serialRoom = 32
@@ -186,6 +187,7 @@ func (r *Report) fit() {
 			r.Reason = ClipMessage(r.Reason, NameLimit)
 			r.Unhealthy = ClipMessage(r.Unhealthy, NameLimit)
 			r.Recipient = ""
+			r.Facts.Addresses = nil
 			return
 		}
 	}

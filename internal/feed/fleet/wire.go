@@ -4,6 +4,7 @@
 //
 //	POST /api/v1/enrol    trades an invitation's secret for a credential that the host chose
 //	POST /api/v1/report   tells the host's state, and may ask to take a release
+//	POST /api/v1/packages lists the host's packages, if an answer has asked for them
 //
 // Neither side trusts the other. An answer can let the host take a release that the
 // signed index already offers it, and hand over an order, which changes no setting unless
@@ -129,6 +130,7 @@ type Status struct {
 	Findings  []report.Finding `json:"findings,omitempty"`
 	Program   string           `json:"program,omitempty"`
 	Recipient string           `json:"recipient,omitempty"`
+	Facts     Facts            `json:"facts,omitzero"`
 	// TakesOrders is set by a program that knows orders. Held is set from a hold order until an unhold.
 	TakesOrders bool `json:"takes_orders,omitempty"`
 	Held        bool `json:"held,omitempty"`
@@ -172,6 +174,8 @@ type Answer struct {
 	Why      string `json:"why,omitempty"`
 	// Next, in seconds, asks for the next report sooner than the interval, so that a trial is not taken for silence.
 	Next float64 `json:"next,omitempty"`
+	// SendPackages is set if the server has no list with the hash in the report's facts.
+	SendPackages bool `json:"send_packages,omitempty"`
 	// Order is the host's oldest open order, if the report was Ready.
 	Order *Handover `json:"order,omitempty"`
 }
@@ -216,6 +220,7 @@ func (r *Report) Clip() {
 	}
 	names(&r.Host, &r.Machine, &r.Boot, &r.Version, &r.Selected, &r.State, &r.Program, &r.Feed.Waiting, &r.Feed.Why)
 	messages(&r.Reason, &r.Unhealthy, &r.Recipient)
+	r.Facts.clip()
 	for i := range r.Failed {
 		names(&r.Failed[i].Version, (*string)(&r.Failed[i].Cause))
 		messages(&r.Failed[i].Reason)

@@ -27,7 +27,7 @@ var factNames = []string{
 // the host has none. Facts come from files and the kernel: no program runs, and no packet is sent.
 func newFacts(host layout.Layout) map[string]func() jinja.Value {
 	name := sync.OnceValue(func() string { return nameOf(host) })
-	system := sync.OnceValue(func() map[string]string { return osRelease(host) })
+	system := sync.OnceValue(func() map[string]string { return OSRelease(host) })
 	route := sync.OnceValues(func() (string, net.IP) { return defaultRoute(readFact("/proc/net/route")) })
 	shortName := func() string {
 		short, _, _ := strings.Cut(name(), ".")
@@ -104,7 +104,8 @@ func uname() *unix.Utsname {
 	return &u
 }
 
-func osRelease(host layout.Layout) map[string]string {
+// OSRelease returns the fields of the host's os-release file.
+func OSRelease(host layout.Layout) map[string]string {
 	text := readHostFact(host, "/etc/os-release")
 	if text == "" {
 		text = readHostFact(host, "/usr/lib/os-release")

@@ -43,7 +43,9 @@ func follow(ctx context.Context, host layout.Layout, i fleet.Invitation) error {
 	if old, _ := config.LoadEnrolment(host); old.Server != "" {
 		return nil
 	}
-	return install(ctx, host, i, enrolmentOf(i))
+	e := enrolmentOf(i)
+	e.Invitation = i.Secret
+	return install(ctx, host, i, e)
 }
 
 // enrolFromImage enrols with the host's invitation file, if there is one that it has not used.

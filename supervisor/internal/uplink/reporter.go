@@ -20,6 +20,7 @@ import (
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/release/secret"
 	"holdfast/supervisor/internal/events"
+	"holdfast/supervisor/internal/inventory"
 )
 
 const (
@@ -60,6 +61,7 @@ type Reporter struct {
 	enrolment config.Enrolment
 	client    *fleet.Client
 	sent      fleet.Status
+	inventory inventory.Reader
 	// due is when the next report goes, even if nothing has happened.
 	due time.Time
 	// period is the time between reports, and retry the wait after the last failure.
@@ -278,6 +280,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	}
 	out := fleet.Report{Interval: interval.Seconds(), Status: standing, Events: waiting, Ask: ask}
 	out.Program = r.program
+	out.Facts = r.inventory.Facts(r.host)
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
 	if ask != nil {
 		ask.Undelivered = view.Status.Feed.Undelivered == ask.Version
@@ -303,6 +306,10 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	r.took = time.Since(began)
 	r.mu.Unlock()
 	r.acknowledge(waiting, taken)
+	// A request for a place has a deadline of its own, so the list waits for the next report.
+	if answer.SendPackages && ask == nil {
+		r.sendPackages(ctx)
+	}
 	return answer, nil
 }
 

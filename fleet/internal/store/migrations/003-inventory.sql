@@ -1,3 +1,10 @@
+-- pg_restore --clean of an earlier backup leaves the tables that the backup lacks, with rows that no longer fit.
+DROP TABLE IF EXISTS labels;
+DROP TABLE IF EXISTS packages;
+DROP TABLE IF EXISTS package_lists;
+DROP TABLE IF EXISTS told_hosts;
+DROP TABLE IF EXISTS told_channels;
+
 -- The name that a host was given when it enrolled. It goes on reporting under that name after a rename.
 ALTER TABLE hosts ADD COLUMN enrolled_as TEXT NOT NULL DEFAULT '';
 ALTER TABLE hosts ADD COLUMN on_trial BOOLEAN NOT NULL DEFAULT FALSE;
@@ -22,7 +29,7 @@ CREATE TABLE packages (id {key}, entry {name} NOT NULL UNIQUE);
 CREATE TABLE package_lists (id {key}, hash TEXT NOT NULL UNIQUE, members {bytes} NOT NULL);
 
 -- What the webhook was last told of each host that needs attention, and of each channel's index.
-CREATE TABLE told_hosts (host BIGINT PRIMARY KEY, trouble TEXT NOT NULL);
+CREATE TABLE told_hosts (host BIGINT PRIMARY KEY, told TEXT NOT NULL);
 CREATE TABLE told_channels (name TEXT PRIMARY KEY, expires BIGINT NOT NULL, event TEXT NOT NULL);
 
 -- The hosts of a server that has run before may send no credential to its feed, so that stays open.
