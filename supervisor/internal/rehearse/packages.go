@@ -9,11 +9,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
@@ -43,19 +44,21 @@ func (r *rehearsal) fetchPackages(ctx context.Context) error {
 	if err := durable.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	var index strings.Builder
-	fileField := regexp.MustCompile(`(?m)^Filename:.*$`)
-	for _, p := range all {
-		name := p.SHA256 + ".deb"
-		if durable.Present(filepath.Join(dir, name)) {
-			continue
-		}
-		if err := durable.Link(cache.Path(p.SHA256), filepath.Join(dir, name)); err != nil {
+	slices.SortFunc(all, func(a, b archive.Package) int { return strings.Compare(a.SHA256, b.SHA256) })
+	all = slices.CompactFunc(all, func(a, b archive.Package) bool { return a.SHA256 == b.SHA256 })
+	entries := make([]string, len(all))
+	group, ctx := errgroup.WithContext(report.During(ctx, "unpacking the packages"))
+	group.SetLimit(runtime.NumCPU())
+	for i, p := range all {
+		group.Go(func() (err error) {
+			entries[i], err = r.offer(ctx, cache.Path(p.SHA256), p, dir)
 			return err
-		}
-		index.WriteString(fileField.ReplaceAllLiteralString(strings.TrimSpace(p.Control), "Filename: "+name) + "\n\n")
+		})
 	}
-	return durable.WriteFile(filepath.Join(dir, "Packages"), []byte(index.String()), 0o644)
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(dir, "Packages"), []byte(strings.Join(entries, "")), 0o644)
 }
 
 // packagesOf returns what apt would fetch to install a release's packages on the base.

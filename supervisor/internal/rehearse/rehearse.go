@@ -74,6 +74,8 @@ type rehearsal struct {
 	results *results
 	// fresh and twin each install the release on a host of its own, the first time that they are called.
 	fresh, twin func() (*installed, error)
+	// second, if it is not nil, gets the state of rollback's host at the last moment of its trial, or else nil.
+	second chan *state.State
 
 	mu    sync.Mutex
 	notes []string
@@ -175,6 +177,9 @@ func (r *rehearsal) play(ctx context.Context) error {
 	group.SetLimit(max(3, runtime.NumCPU()))
 	r.fresh = sync.OnceValues(func() (*installed, error) { return r.install(ctx, "install") })
 	r.twin = sync.OnceValues(func() (*installed, error) { return r.install(ctx, "a second fresh host") })
+	if len(r.From) == 0 && r.results.wants(Same) && r.results.wants(Rollback, Again) {
+		r.second = make(chan *state.State, 1)
+	}
 	if r.results.wants(Install, Quiet, Boot, Same) {
 		group.Go(func() error { return r.onFreshHost(ctx) })
 	}

@@ -25,8 +25,9 @@ const (
 	convergeLimit = 2 * time.Hour
 	// rebootLimit is above the number of reboots at which a trial fails by itself.
 	rebootLimit = 12
-	// evidenceLines is how much of each log a failure shows.
-	evidenceLines = 15
+	// A failure shows this much of the log of what has failed, and of any other service's.
+	failedLines = 20
+	otherLines  = 4
 )
 
 // failure is a scenario that does not hold: a summary, and then what went wrong. Any other error is the rehearsal's own.
@@ -107,10 +108,7 @@ func (h *host) explain(summary string, s *source, v verdict) error {
 	reason := strings.ReplaceAll(cmp.Or(v.Reason, v.Error), s.inside, s.label)
 	details := []string{reason}
 	if kept, err := evidence.Read(layout.Layout{Root: h.Root()}, s.version); err == nil {
-		for i, log := range kept.Logs {
-			kept.Logs[i].Lines = log.Lines[max(0, len(log.Lines)-evidenceLines):]
-		}
-		details = append(details, kept.Text())
+		details = append(details, abridged(kept).Text())
 	}
 	isHosts := strings.Contains(reason, "is blocked by the host")
 	switch {
@@ -122,6 +120,20 @@ func (h *host) explain(summary string, s *source, v verdict) error {
 		details = append(details, "the hosts have only loopback; if the release needs more, give --network")
 	}
 	return fails(summary, details...)
+}
+
+// abridged keeps the end of each log, and leaves out the commands that have worked.
+func abridged(e evidence.Evidence) evidence.Evidence {
+	e.Logs = slices.DeleteFunc(e.Logs, func(log evidence.Log) bool { return log.Kind == evidence.Command && !log.Failed })
+	for i, log := range e.Logs {
+		lines := otherLines
+		if log.Failed {
+			lines = failedLines
+		}
+		e.Logs[i].Lines = log.Lines[max(0, len(log.Lines)-lines):]
+		e.Logs[i].Cut = log.Cut || len(log.Lines) > lines
+	}
+	return e
 }
 
 // awaitRest waits until a version runs and has nothing under way, and returns its status.

@@ -94,6 +94,12 @@ func (r *rehearsal) onUpgradedHost(ctx context.Context, place int) error {
 			return cmp.Or(err, blockedBy(Install, fresh.failure))
 		}
 		differences := state.Compare(state.Same, fresh.state, upgraded, h.state, h.declared())
+		// Without an earlier release, both upgraded hosts are as good as fresh, which mostly spares a further one.
+		if r.second != nil && differences.MayVary() {
+			if second := <-r.second; second != nil {
+				differences.Excuse(upgraded, second)
+			}
+		}
 		return r.compare("the upgraded host differs from the fresh one", differences)
 	})
 	return s.end()
@@ -103,6 +109,7 @@ func (r *rehearsal) onUpgradedHost(ctx context.Context, place int) error {
 func (r *rehearsal) onRolledBackHost(ctx context.Context, place int) error {
 	from := r.earlier[place]
 	s := series{r: r, place: place, from: from.label, began: time.Now()}
+	defer r.offerSecond(nil)
 	h, err := r.seeded(ctx, Rollback, from)
 	if err != nil {
 		return err
@@ -127,6 +134,14 @@ func (r *rehearsal) onRolledBackHost(ctx context.Context, place int) error {
 	return s.end()
 }
 
+// offerSecond hands a state to the scenario same, unless that has one already or wants none.
+func (r *rehearsal) offerSecond(s *state.State) {
+	select {
+	case r.second <- s:
+	default:
+	}
+}
+
 // failTrial lets the release come to the end of its trial, fails it there, and waits for the rollback.
 func (h *seeded) failTrial(ctx context.Context) error {
 	release := h.r.release
@@ -134,6 +149,11 @@ func (h *seeded) failTrial(ctx context.Context) error {
 	h.atLastMoment(func(version string) error {
 		if version != release.version {
 			return nil
+		}
+		if h.r.second != nil && cut.Load() == nil {
+			if last, err := h.take(ctx); err == nil {
+				h.r.offerSecond(last)
+			}
 		}
 		cut.Store(new(h.cutOff(ctx)))
 		return errors.New(forcedReason)
