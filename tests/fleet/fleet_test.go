@@ -50,6 +50,7 @@ func TestTheManualsJobShipsAChangeFromGitToAFleet(t *testing.T) {
 		t.Fatalf("no job in the manual: %v", err)
 	}
 	job, _, _ = strings.Cut(job, "```")
+	job = "sudo() { :; }\n" + job // the rehearsal needs root, so tests/rehearsal runs that part
 	_, run := shell(t, "unset")
 	minio := testkit.Minio(t)
 	url, env := minio+"/updates/app", append(testkit.MinioEnv(minio), "FEED=s3://updates/app", "JOB="+job)

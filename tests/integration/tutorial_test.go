@@ -12,8 +12,8 @@ import (
 
 // followTutorial types the commands of docs/tutorial.md into one shell. Each
 // must succeed, and print, in order, the lines that the page shows below it.
-// In those, "..." stands for any text.
-func followTutorial(t *testing.T, h *Host) {
+// In those, "..." stands for any text. Only a host that allowRehearsals has prepared can rehearse.
+func followTutorial(t *testing.T, h *Host, rehearses bool) {
 	t.Helper()
 	page, err := os.ReadFile(testkit.Source("docs", "tutorial.md"))
 	if err != nil {
@@ -36,6 +36,13 @@ func followTutorial(t *testing.T, h *Host) {
 	}
 	if len(commands) == 0 {
 		t.Fatal("the tutorial has no commands")
+	}
+
+	for i, command := range commands {
+		if !rehearses && strings.Contains(command, "\nholdfast test ") {
+			commands[i] = "echo " + mark
+			shown[i] = nil
+		}
 	}
 
 	h.awaitReloads()
@@ -71,7 +78,7 @@ func TestTutorialWithTheDebAlone(t *testing.T) {
 	h := Boot(t)
 	h.Must(`systemctl start nginx`)
 	h.Dpkg(PackageVersion)
-	followTutorial(t, h)
+	followTutorial(t, h, false)
 }
 
 func TestTutorialAfterCloneAndMakeInstall(t *testing.T) {
@@ -86,5 +93,5 @@ func TestTutorialAfterCloneAndMakeInstall(t *testing.T) {
 		make -C "$1/holdfast" build-host`, dir)
 	h.Copy(dir+"/holdfast", "/root")
 	h.Must(`systemctl start nginx; make -C /root/holdfast install; rm -rf /root/holdfast; holdfast service install`)
-	followTutorial(t, h)
+	followTutorial(t, h, false)
 }

@@ -21,10 +21,8 @@ import (
 
 const (
 	buildTimeout = time.Hour
-	// basePackages are what a base has beyond apt and Debian's essential packages. Every stock Debian has them,
-	// but for dpkg-repack, which holdfast's package recommends.
-	basePackages = "systemd systemd-sysv dbus passwd adduser login nftables procps iproute2 netbase tzdata " +
-		"ca-certificates dpkg-repack"
+	// basePackages are what a base has beyond apt and Debian's essential packages. Every stock Debian has them.
+	basePackages = "systemd systemd-sysv dbus passwd adduser login nftables procps iproute2 netbase tzdata ca-certificates"
 )
 
 // dockerPackages returns what gives a suite Docker and Compose, and false if no base can be built of that suite.
