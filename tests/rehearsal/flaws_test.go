@@ -175,7 +175,7 @@ func TestEachFlawFailsItsScenario(t *testing.T) {
 			`surfaces: [{id: env, kind: persist_rendered, out: /etc/app.env, secret_surface: true, content: "KEY={{KEY}}\nPORT=1\n"}]`,
 		new: "values: {KEY: {generate: openssl rand -hex 16}}\n" +
 			`surfaces: [{id: env, kind: persist_rendered, out: /etc/app.env, secret_surface: true, content: "KEY={{KEY}}\nPORT=2\n"}]`,
-		want: failures{"same": {"/etc/app.env has other content", "only once"}},
+		want: failures{"same": {"/etc/app.env has other content, from line 2", "only once"}},
 	}, {
 		name: "an action does not run on an upgrade", args: []string{"--only", "same"},
 		old:  "surfaces: [{id: conf, out: /etc/app.conf, content: x}]",

@@ -50,6 +50,7 @@ mount -t overlay -o lowerdir=base,upperdir=upper,workdir=work,redirect_dir=on,vo
 	exit 99
 mount --bind shared /run/shared
 mount --bind common /run/common
+mount -t tmpfs tmpfs /sys/fs/cgroup # the kernel mounts no filesystem directly on itself
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 exec systemd-nspawn --quiet --directory=/run/root --register=no --keep-unit --private-network --settings=no \
 	--link-journal=no --resolv-conf=off --timezone=off --console=read-only --system-call-filter='add_key keyctl bpf' "$@"

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -46,11 +45,14 @@ type Comparison struct {
 	all, counted []Key
 	// dropped is set if the upgrade has left a package behind or removed one.
 	dropped bool
+	// otherLine gives, for a text that varies between hosts, the first line in which it differs beyond that.
+	otherLine map[Key]int
 }
 
 // Compare compares got with want. earlier is the upgraded host before its upgrade, and is needed only for Same.
 func Compare(question Question, want, got, earlier *State, declared Declared) *Comparison {
 	c := &Comparison{question: question, want: want, got: got, declared: declared, all: differing(want, got)}
+	c.otherLine = map[Key]int{}
 	if earlier != nil {
 		for key := range earlier.items {
 			c.dropped = c.dropped || (key.Sort == Package && !want.get(key).Exists)
@@ -60,9 +62,6 @@ func Compare(question Question, want, got, earlier *State, declared Declared) *C
 	c.dropHolders()
 	return c
 }
-
-// Clean reports whether nothing differs that matters.
-func (c *Comparison) Clean() bool { return len(c.counted) == 0 }
 
 func (c *Comparison) counts(key Key) bool {
 	want := c.want.get(key)
@@ -204,94 +203,3 @@ func (c *Comparison) dropHolders() {
 }
 
 func (c *Comparison) isOneSided(key Key) bool { return c.want.get(key).Exists != c.got.get(key).Exists }
-
-// MayVary reports whether a look at two fresh hosts could excuse any of the differences.
-func (c *Comparison) MayVary() bool { return slices.ContainsFunc(c.counted, c.mayVary) }
-
-// mayVary is false for what a command has changed on a host that is compared with itself: that is no accident.
-func (c *Comparison) mayVary(key Key) bool {
-	if c.question != Same && c.byRelease(c.got, key) {
-		return false
-	}
-	return slices.Contains([]Sort{Path, Password, Firewall, Container}, key.Sort)
-}
-
-// Excuse takes out what also differs between two fresh hosts, such as generated keys.
-func (c *Comparison) Excuse(fresh, twin *State) {
-	// renamed counts, for each directory, the names that each fresh host has and the other lacks.
-	onlyFresh := map[Key]int{}
-	onlyTwin := map[Key]int{}
-	for _, key := range differing(fresh, twin) {
-		if !twin.get(key).Exists {
-			onlyFresh[placeOf(key, twin)]++
-		} else if !fresh.get(key).Exists {
-			onlyTwin[placeOf(key, fresh)]++
-		}
-	}
-	spare := maps.Clone(onlyTwin)
-	c.counted = slices.DeleteFunc(c.counted, func(key Key) bool {
-		want := c.want.get(key)
-		got := c.got.get(key)
-		switch {
-		case !c.mayVary(key):
-			return false
-		case !got.Exists:
-			return fresh.get(key).Exists != twin.get(key).Exists
-		case want.Exists:
-			return want.Mode == got.Mode && want.Owner == got.Owner && variesSo(fresh.get(key), twin.get(key), want, got)
-		}
-		// A name that is made up on each host may stand in for one that the other lacks, but only once.
-		place := placeOf(key, c.want)
-		spare[place]--
-		return c.question == Same && onlyFresh[place] > 0 && spare[place] >= 0
-	})
-	c.dropHolders()
-}
-
-// placeOf returns the deepest directory above a path that a state has. Things of another sort have one place.
-func placeOf(key Key, s *State) Key {
-	if key.Sort != Path {
-		return Key{Sort: key.Sort}
-	}
-	key.Name = filepath.Dir(key.Name)
-	for key.Name != "/" && !s.get(key).Exists {
-		key.Name = filepath.Dir(key.Name)
-	}
-	return key
-}
-
-// variesSo reports whether want and got differ only where two fresh hosts do.
-// So a file with a generated secret in it must still agree in its other words.
-func variesSo(fresh, twin, want, got Item) bool {
-	if !fresh.Exists || !twin.Exists || fresh.Value == twin.Value {
-		return false
-	}
-	freshWords := words(fresh.Text)
-	twinWords := words(twin.Text)
-	wantWords := words(want.Text)
-	if len(freshWords) == 0 || len(freshWords) != len(twinWords) || len(freshWords) != len(wantWords) {
-		return true // it has no fixed form
-	}
-	gotWords := words(got.Text)
-	if len(gotWords) != len(wantWords) {
-		return false
-	}
-	for i := range wantWords {
-		if freshWords[i] == twinWords[i] && wantWords[i] != gotWords[i] {
-			return false
-		}
-	}
-	return true
-}
-
-// words splits a text at its spaces, and leaves out the inside of each key and certificate.
-func words(text string) (all []string) {
-	inside := false
-	for line := range strings.Lines(text) {
-		if !inside {
-			all = append(all, strings.Fields(line)...)
-		}
-		inside = (inside || strings.Contains(line, "-----BEGIN ")) && !strings.Contains(line, "-----END ")
-	}
-	return all
-}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -111,7 +112,7 @@ func (c *Comparison) spellChange(key Key, want, got Item) string {
 	case want.Text == "" || got.Text == "":
 		return "has other content"
 	}
-	return fmt.Sprintf("has other content, from line %d", firstOtherLine(want.Text, got.Text))
+	return fmt.Sprintf("has other content, from line %d", cmp.Or(c.otherLine[key], firstOtherLine(want.Text, got.Text)))
 }
 
 func firstOtherLine(a, b string) int {
