@@ -20,7 +20,7 @@ func TestBenchTwelvePackages(t *testing.T) {
 	for i := range names {
 		names[i] = "item" + strconv.Itoa(i)
 	}
-	commands := []string{"holdfast converge --from /root/src", "apt-get -qq install -y " + strings.Join(names, " ")}
+	commands := []string{"holdfast converge --from /root/src", "env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y " + strings.Join(names, " ")}
 	var milliseconds [2][]int
 	for run := range rounds * len(commands) {
 		t.Run(strconv.Itoa(run), func(t *testing.T) {
@@ -32,7 +32,7 @@ func TestBenchTwelvePackages(t *testing.T) {
 				echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list; apt-get -qq update`, names...)
 			h.release("src", `- {id: p, kind: package, for_each: items, packages: ["{{ item }}"]}`,
 				"vars: {items: ["+strings.Join(names, ", ")+"]}")
-			took := h.Must(`began=$(date +%s%N); $1 >/dev/null; echo $((($(date +%s%N) - began) / 1000000))`, commands[run%2])
+			took := h.Must(`began=$(date +%s%N); $1 >/run/printed 2>&1; echo $((($(date +%s%N) - began) / 1000000))`, commands[run%2])
 			milliseconds[run%2] = append(milliseconds[run%2], testkit.Must(strconv.Atoi(took)))
 			h.Want(strconv.Itoa(count), `ls /usr/share/item*/file | wc -l`)
 		})
