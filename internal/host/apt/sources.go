@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
@@ -56,11 +58,16 @@ func unreadSources(ctx context.Context) (files []string, err error) {
 		}
 		return found, err
 	}
-	named, err := targets("--no-release-info")
-	if err != nil {
+	var named map[string]string
+	var beside errgroup.Group
+	beside.Go(func() (err error) {
+		named, err = targets("--no-release-info")
+		return err
+	})
+	read, err := targets()
+	if err := beside.Wait(); err != nil {
 		return nil, err
 	}
-	read, err := targets()
 	for repository, file := range named {
 		if _, isRead := read[repository]; !isRead {
 			files = append(files, file)

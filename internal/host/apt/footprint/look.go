@@ -2,6 +2,7 @@ package footprint
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -203,9 +204,15 @@ func (r Resolver) dir(dir string) string {
 	if known {
 		return resolved
 	}
-	resolved, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		resolved = r.Path(dir)
+	if dir == filepath.Dir(dir) {
+		return dir
+	}
+	// The directories above are resolved already, so this costs one system call unless it is a link.
+	resolved = r.Path(dir)
+	if info, err := os.Lstat(resolved); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		if behind, err := filepath.EvalSymlinks(resolved); err == nil {
+			resolved = behind
+		}
 	}
 	r[dir] = resolved
 	return resolved
