@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -170,14 +171,20 @@ func printOutcome(result reconcile.Result, err error) error {
 // printChanges names each change by its verb in verbs, or else by its op.
 func printChanges(result reconcile.Result, verbs map[string]string, ran string) {
 	colours := map[string]string{"create": green, "update": yellow, "remove": red, "restore": yellow}
+	var lines strings.Builder
 	for _, c := range result.Changes {
 		line := paint(colours[c.Op], cmp.Or(verbs[c.Op], c.Op)) + " " + report.Printable(c.Path)
 		if c.Surface != "" {
 			line += report.Printable(" (" + c.Surface + ")")
 		}
-		fmt.Println(line)
-		printDiff(c.Diff)
+		lines.WriteString(line + "\n")
+		if c.Diff != "" {
+			fmt.Print(lines.String())
+			lines.Reset()
+			printDiff(c.Diff)
+		}
 	}
+	fmt.Print(lines.String())
 	for _, action := range result.Actions {
 		fmt.Println(paint(cyan, ran), action)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -23,10 +24,13 @@ const (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
+// inColour is asked once, since a converge may print thousands of lines.
+var inColour = sync.OnceValue(func() bool { return os.Getenv("NO_COLOR") == "" && isTerminal(os.Stdout) })
+
 // paint makes text printable and, if standard output is a terminal, colours it.
 func paint(colour, text string) string {
 	text = report.Printable(text)
-	if colour == "" || os.Getenv("NO_COLOR") != "" || !isTerminal(os.Stdout) {
+	if colour == "" || !inColour() {
 		return text
 	}
 	return "\x1b[" + colour + "m" + text + "\x1b[0m"

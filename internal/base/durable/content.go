@@ -25,8 +25,10 @@ func Perm(perm fs.FileMode) Attrs { return Attrs{Mode: uint32(perm), UID: -1, GI
 // apply sets the owner first, because chown drops setuid bits and
 // capabilities, and the mode last, because an ACL rewrites it.
 func (a Attrs) apply(fd int) error {
-	if err := unix.Fchown(fd, a.UID, a.GID); err != nil {
-		return fmt.Errorf("set the owner to %d:%d: %w", a.UID, a.GID, err)
+	if a.UID != -1 || a.GID != -1 {
+		if err := unix.Fchown(fd, a.UID, a.GID); err != nil {
+			return fmt.Errorf("set the owner to %d:%d: %w", a.UID, a.GID, err)
+		}
 	}
 	if a.XattrsFrom != "" {
 		if err := copyXattrs(a.XattrsFrom, fd); err != nil {

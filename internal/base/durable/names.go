@@ -77,6 +77,9 @@ func at(op, path string, do func(dir int, name string) error) error {
 
 func between(op, from, to string, do func(fromDir int, fromName string, toDir int, toName string) error) error {
 	return at(op, to, func(toDir int, toName string) error {
+		if filepath.Dir(from) == filepath.Dir(to) {
+			return do(toDir, filepath.Base(from), toDir, toName)
+		}
 		fromDir, err := openDir(filepath.Dir(from))
 		if err != nil {
 			return err

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,7 +29,11 @@ func IsSibling(name string) bool {
 
 // RemoveSibling removes one of holdfast's own hidden files or directories, if it is there.
 func RemoveSibling(path string) error {
-	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && info.IsDir() {
 		return durable.RemoveAll(path)
 	}
 	return durable.RemoveIfThere(path)
