@@ -16,7 +16,11 @@ import (
 	"holdfast/reconcile"
 )
 
-func init() { register(convergeCommand) }
+func init() {
+	register(convergeCommand)
+	quickest.name = "converge"
+	quickest.build = convergeCommand
+}
 
 func convergeCommand(a *app) *cobra.Command {
 	var from string

@@ -78,6 +78,12 @@ var commands []func(*app) *cobra.Command
 
 func register(command func(*app) *cobra.Command) { commands = append(commands, command) }
 
+// quickest is the command whose every millisecond counts. When it is named first, no other is built.
+var quickest struct {
+	name  string
+	build func(*app) *cobra.Command
+}
+
 func main() { os.Exit(run()) }
 
 func run() int {
@@ -86,6 +92,9 @@ func run() int {
 	defer stop()
 	debug.SetMemoryLimit(memoryTarget)
 	a := &app{}
+	if quickest.build != nil && len(os.Args) > 1 && os.Args[1] == quickest.name {
+		commands = []func(*app) *cobra.Command{quickest.build}
+	}
 	cmd, err := a.root().ExecuteContextC(ctx)
 	if err == nil {
 		return 0
