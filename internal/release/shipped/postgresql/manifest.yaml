@@ -34,7 +34,7 @@ var_checks:
     must_be: a major version, such as 16, on any system but Debian 12 and 13
 
 surfaces:
-  - {id: packages, kind: package, packages: ["postgresql-{{ version }}"], enable_unit: postgresql}
+  - {id: packages, kind: package, packages: ["postgresql-{{ version }}"], enable_unit: "{{ _server }}"}
   - {id: migrations, kind: sync_verified, source: "{{ migrations }}", out: "{{ _copies }}/", exclusive: true}
 
   - id: data
