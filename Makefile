@@ -122,7 +122,7 @@ $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
 # A missed target fails this at the end, so that it hides no other figure.
-bench: ## the figures in docs/performance.md (needs root, cfengine3, rsync, time, xdelta3, zstd, bsdiff and PostgreSQL) [BENCH_IDLE=2m]
+bench: ## the figures in docs/performance.md (needs root, cfengine3, rsync, time, xdelta3, zstd, bsdiff, skopeo and PostgreSQL) [BENCH_IDLE=2m]
 	export HOLDFAST_BENCH=1; status=0; \
 	go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench || status=1; \
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestAnIdleSupervisor' ./tests/supervisor || status=1; \
@@ -143,7 +143,7 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|VariablesMatchAnsible|TestEndlessTemplates' ./reconcile ./internal/release/jinja
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestLargeInputIsBounded ./tests/inputs
-	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|ImageIsPulled|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
+	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|Image|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 8h -run TestMixedReleases ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), 100 troubled rollouts and 100 aimed ones

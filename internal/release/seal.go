@@ -95,6 +95,9 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	if m != nil && tagOf(source, m) == "" {
 		s.generate(tagName, []byte(version+"\n"))
 	}
+	if err := s.makePlain(ctx, &Release{Dir: source, Manifest: m}); err != nil {
+		return nil, err
+	}
 	if needsFormatMark(source, m) {
 		s.generate(formatName, []byte(formatText))
 	}

@@ -9,6 +9,8 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
+	"strings"
+	"unicode"
 )
 
 // File is one file of a tree that a delta is made from or for.
@@ -58,7 +60,12 @@ type sources struct {
 	bySum  map[[sha256.Size]byte]File
 	// removed are those that the new tree lacks, the smallest first.
 	removed []File
+	// byStem has those of them that are alone in having their name, but for its digits.
+	byStem map[string]File
 }
+
+// stem returns what stays of a name, such as web-1.4.tar, from one version to the next.
+func stem(name string) string { return strings.Join(strings.FieldsFunc(name, unicode.IsDigit), "0") }
 
 func newSources(from, to []File) sources {
 	s := sources{byName: map[string]File{}, bySum: map[[sha256.Size]byte]File{}}
@@ -71,17 +78,28 @@ func newSources(from, to []File) sources {
 		}
 	}
 	slices.SortStableFunc(s.removed, func(a, b File) int { return len(a.Data) - len(b.Data) })
+	s.byStem = map[string]File{}
+	for _, f := range s.removed {
+		key := stem(f.Name)
+		if _, shared := s.byStem[key]; shared {
+			f = File{}
+		}
+		s.byStem[key] = f
+	}
 	return s
 }
 
-// nearest returns the old file with f's bytes, else the one with its name. Failing
-// both, it takes a removed file of much the same size for f under an older name.
+// nearest returns the old file with f's bytes, else the one with its name, or with that name and other
+// digits. Failing those, it takes a removed file of much the same size for f under an older name.
 func (s sources) nearest(f File) (best File) {
 	if same, ok := s.bySum[f.SHA256]; ok {
 		return same
 	}
 	if earlier, ok := s.byName[f.Name]; ok {
 		return earlier
+	}
+	if renamed := s.byStem[stem(f.Name)]; renamed.Name != "" {
+		return renamed
 	}
 	size := len(f.Data)
 	i, _ := slices.BinarySearchFunc(s.removed, size, func(old File, size int) int { return len(old.Data) - size })

@@ -20,6 +20,9 @@ type Client struct {
 	// Hide takes what is private out of a text, and Note takes warnings.
 	Hide func(string) string
 	Note func(...report.Finding)
+	// Kept has the IDs of the images that an undo or a rollback has brought back, by the KeptKey of their references.
+	// No registry is asked for those.
+	Kept map[string]string
 	// composers lists the installed versions of Compose, the plugin first.
 	composers [][]string
 }
@@ -49,12 +52,12 @@ func (cl *Client) Containers(ctx context.Context) (all []*Container, err error) 
 	return slices.DeleteFunc(all, func(c *Container) bool { return c.Label("oneoff") == "True" }), nil
 }
 
-// running reports whether Docker runs. Asking an idle Docker socket would start it.
-func running() bool { return durable.Exists("/run/docker.pid") }
+// Running reports whether Docker runs. Asking an idle Docker socket would start it.
+func Running() bool { return durable.Exists("/run/docker.pid") }
 
 // Present lists the containers if Docker runs.
 func (cl *Client) Present(ctx context.Context) []*Container {
-	if !running() {
+	if !Running() {
 		return nil
 	}
 	all, _ := cl.Containers(ctx) // the release may not need Docker at all

@@ -213,7 +213,7 @@ func (cl *Client) Declarations(
 func (cl *Client) Pull(
 	ctx context.Context, v Service, staged map[string]string, name string, d Declaration, anew bool,
 ) error {
-	if d.Image == "" || d.Build != nil || d.PullPolicy == "never" {
+	if d.Image == "" || d.Build != nil || d.PullPolicy == "never" || cl.Kept[KeptKey(d.Image)] != "" {
 		return nil
 	}
 	_, err := cl.Run(ctx, 0, "docker", "image", "inspect", "--format={{.Id}}", "--", d.Image)

@@ -16,8 +16,10 @@ import (
 // Container is the part of `docker inspect` that holdfast reads.
 type Container struct {
 	ID, Name, HostnamePath string
-	RestartCount           int
-	State                  struct {
+	// Image is an ID, and Config.Image the name that it was asked for by.
+	Image        string
+	RestartCount int
+	State        struct {
 		Status, Error         string
 		Running, Restarting   bool
 		ExitCode              int
@@ -31,7 +33,10 @@ type Container struct {
 		Source string
 		RW     bool
 	}
-	Config     struct{ Labels map[string]string }
+	Config struct {
+		Image  string
+		Labels map[string]string
+	}
 	HostConfig struct {
 		NetworkMode, PidMode, IpcMode string
 		RestartPolicy                 struct{ Name string }
@@ -109,8 +114,11 @@ func indexOfFile(files []string, file string) int {
 	return slices.IndexFunc(files, func(f string) bool { return f == file || durable.SameFile(f, file) })
 }
 
-// RunsFile reports whether a compose file is among those of the container's project.
-func (c *Container) RunsFile(file string) bool {
+// ComposeFiles returns those of the container's project.
+func (c *Container) ComposeFiles() []string {
 	files, _ := c.files()
-	return indexOfFile(files, file) >= 0
+	return files
 }
+
+// RunsFile reports whether a compose file is among those.
+func (c *Container) RunsFile(file string) bool { return indexOfFile(c.ComposeFiles(), file) >= 0 }

@@ -10,7 +10,7 @@ import (
 // LastSignal returns when someone last had Docker signal a container, as a stop or a restart does,
 // if that was after since. While a container shuts down, nothing else shows that it was asked to.
 func (cl *Client) LastSignal(ctx context.Context, since time.Time) (last time.Time) {
-	if !running() {
+	if !Running() {
 		return last
 	}
 	out, _ := cl.Run(ctx, 0, "docker", "events", "--since", moment(since), "--until", moment(time.Now()),

@@ -118,6 +118,9 @@ func (l *linter) surface(s *manifest.Surface) {
 	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
 		l.debs(s, spec.Debs)
 	}
+	if s.Kind == manifest.Image {
+		l.archive(s)
+	}
 }
 
 // isFile reports whether a field names a file of the release, and says why if it should.

@@ -26,6 +26,7 @@ func init() {
 		&absentKind,
 		&blockKind,
 		&dataKind,
+		&imageKind,
 	}
 }
 

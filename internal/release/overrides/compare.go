@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
+	"holdfast/internal/release/image"
 	"holdfast/internal/release/manifest"
 )
 
@@ -53,6 +54,9 @@ func (s *Set) differences(src source, further []string) (found []difference, mat
 		same := isKnown && d.hash == shipped && tree.Links[name] == ""
 		if !same && name == manifest.FileName {
 			same = s.sameManifest(src)
+		}
+		if !same && d.err == nil && s.rel.Manifest.ShipsImages(name) { // sealing may have unpacked it
+			same = image.Same(filepath.Join(src.Name(), name), s.rel.Path(name))
 		}
 		if !same {
 			found = append(found, d)

@@ -7,6 +7,7 @@ import (
 	"holdfast/reconcile/internal/kinds/accounts"
 	"holdfast/reconcile/internal/kinds/block"
 	"holdfast/reconcile/internal/kinds/data"
+	"holdfast/reconcile/internal/kinds/images"
 	"holdfast/reconcile/internal/kinds/kernel"
 	"holdfast/reconcile/internal/kinds/packages"
 	"holdfast/reconcile/internal/kinds/paths"
@@ -36,6 +37,9 @@ var drivers = map[string]constructor{
 	manifest.Group: onRealRoot(accounts.NewGroups, accounts.Describe),
 
 	manifest.Data: data.New,
+
+	manifest.Image:   onLiveHost(images.NewTags, images.Describe),
+	images.OldImages: images.NewOldImages,
 
 	manifest.Nftables: onLiveHost(kernel.NewNftables, kernel.Describe),
 	manifest.Sysctl:   onLiveHost(kernel.NewSysctl, kernel.Describe),

@@ -18,6 +18,7 @@ var kinds = map[string]func(context.Context, *Inputs, *manifest.Surface) ([]driv
 	manifest.PersistRendered: persistRendered,
 	manifest.SyncVerified:    syncVerified,
 	manifest.NetworkApply:    networkApply,
+	manifest.Image:           images,
 }
 
 // Wants returns what a surface wants.
@@ -55,7 +56,7 @@ func confine(in *Inputs, s *manifest.Surface) error {
 		return nil
 	}
 	synced := s.Synced()
-	names := []string{s.Template, synced.Source, synced.ChecksumSource}
+	names := []string{s.Template, synced.Source, synced.ChecksumSource, s.Archive()}
 	if spec, ok := s.Spec.(*manifest.PackageSpec); ok {
 		names = append(names, spec.Debs...)
 	}

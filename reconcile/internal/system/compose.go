@@ -21,7 +21,7 @@ func (l liveServices) PullImages(
 		if a.Op != OpCompose || a.Dir != "" {
 			continue
 		}
-		wholeProject := slices.ContainsFunc(actions, runsComposeUp)
+		wholeProject := slices.ContainsFunc(actions, Action.RunsComposeUp)
 		for _, v := range docker.OrUnstarted(ComposeServices(before, a.Name), a.File, a.Name) {
 			// Files that Compose cannot read yet are judged by the action, once they are all in place.
 			declared, _ := s.Docker.Declarations(ctx, v, staged)
@@ -40,7 +40,8 @@ func (l liveServices) PullImages(
 	return ctx.Err()
 }
 
-func runsComposeUp(a Action) bool {
+// RunsComposeUp reports whether the action is a command that has Compose start or recreate services.
+func (a Action) RunsComposeUp() bool {
 	return a.Op == OpRun && regexp.MustCompile(`compose.* up\b`).MatchString(a.Command)
 }
 
@@ -91,17 +92,16 @@ func (actor *Actor) recreateService(ctx context.Context, a Action, v docker.Serv
 	if err := s.Docker.Pull(ctx, v, nil, v.Name, d, !actor.undoing); err != nil {
 		return err
 	}
-	args := []string{"up", "--no-deps", "--detach", "--force-recreate"}
+	args := []string{"--no-deps", "--detach", "--force-recreate"}
 	if v.Stopped {
-		args[2] = "--no-start"
+		args[1] = "--no-start"
 	}
 	if a.Dir != "" { // only an earlier release asks, to stop what is gone or, in an undo, to start it again
-		args[3] = "--no-recreate"
+		args[2] = "--no-recreate"
 	}
 	// The scale that it ran at stays, unless this change is to the scale itself.
 	if v.Count > 0 && d.Copies() == v.Declared {
 		args = append(args, fmt.Sprintf("--scale=%s=%d", v.Name, v.Count))
 	}
-	_, err = s.Docker.Compose(ctx, v, nil, a.Timeout, append(args, "--", v.Name)...)
-	return report.BlameRelease(err)
+	return report.BlameRelease(s.Docker.Up(ctx, v, d, a.Timeout, append(args, "--", v.Name)...))
 }

@@ -1,0 +1,198 @@
+package images
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"holdfast/internal/base/report"
+	"holdfast/internal/host/docker"
+	"holdfast/internal/release/manifest"
+	"holdfast/reconcile/internal/driver"
+	"holdfast/reconcile/internal/order"
+	"holdfast/reconcile/internal/system"
+	"holdfast/reconcile/internal/txn"
+)
+
+// OldImages is the stored name of the driver that saves the images of services before they are
+// recreated, and gives them back to Docker in an undo or a rollback. Its one step is not shown.
+const OldImages = "old-images"
+
+type oldImages struct {
+	driver.Idle
+	driver.View
+}
+
+// NewOldImages returns that driver.
+func NewOldImages(v driver.View) driver.Driver { return oldImages{View: v} }
+
+// wayBack is the step's Detail. Each of its fields names the release whose images come back, or is empty.
+type wayBack struct {
+	InUndo string `json:"in_undo,omitempty"`
+	AtOnce string `json:"at_once,omitempty"`
+}
+
+func (o oldImages) Support(_ context.Context, d driver.Draft) (driver.Addition, error) {
+	if !o.Sys.Live() || o.Release() == nil {
+		return driver.Addition{}, nil
+	}
+	st := &driver.Step{Change: txn.Change{Driver: OldImages, Target: OldImages + ":all"}, Stage: order.BeforeFiles}
+	if o.RollingBack() {
+		s, err := openStore(o.Sys.Host)
+		if err != nil || len(s.savedFor(o.Release().Dir)) == 0 {
+			return driver.Addition{}, nil //nolint:nilerr // nothing refuses a rollback
+		}
+		st.Detail = driver.Detail(wayBack{AtOnce: o.Release().Dir})
+		return driver.Addition{Steps: []*driver.Step{st}}, nil
+	}
+	var actions []system.Action
+	var changed []string
+	for _, draft := range []driver.Draft{o.Made(), d} {
+		for other := range draft.Steps() {
+			changed = append(changed, txn.PathOf(other.Target))
+			for _, a := range other.Actions {
+				if (a.Op == system.OpCompose || a.RunsComposeUp()) && !slices.Contains(actions, a) {
+					actions = append(actions, a)
+				}
+			}
+		}
+	}
+	if len(actions) == 0 {
+		return driver.Addition{}, nil
+	}
+	st.Detail = driver.Detail(wayBack{InUndo: o.from()})
+	st.Fetch = func(ctx context.Context) error { return o.saveAll(ctx, o.recreated(ctx, actions, changed)) }
+	return driver.Addition{Steps: []*driver.Step{st}}, nil
+}
+
+// from returns the release that an undo goes back to. Before the first one, the new release stands in.
+func (o oldImages) from() string {
+	if installed := o.InstalledRelease(); installed != "" {
+		return installed
+	}
+	return o.Release().Dir
+}
+
+// recreated returns the containers that the actions replace. A command that runs Compose
+// may replace any container of the release's project, or of one whose files change.
+func (o oldImages) recreated(ctx context.Context, actions []system.Action, changed []string) (found []*docker.Container) {
+	all := o.Sys.Docker.Present(ctx)
+	for _, a := range actions {
+		if a.Op == system.OpCompose {
+			found = append(found, docker.Recreated(all, a.File, a.Name)...)
+			continue
+		}
+		for _, c := range all {
+			isChanged := func(file string) bool { return slices.Contains(changed, file) }
+			if c.RunsFile(o.Release().Manifest.ComposeFile) || slices.ContainsFunc(c.ComposeFiles(), isChanged) {
+				found = append(found, c)
+			}
+		}
+	}
+	return found
+}
+
+func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) error {
+	o.Sys.Docker.Kept = nil // that was for the undo of an earlier converge
+	s, err := openStore(o.Sys.Host)
+	if err != nil {
+		return err
+	}
+	// What was saved for this release at an earlier change no longer says what its tags stand for.
+	earlier := slices.Clone(s.Saved)
+	s.Saved = slices.DeleteFunc(s.Saved, func(v saved) bool { return v.Release == o.from() && docker.IsTag(v.Reference) })
+	for _, c := range containers {
+		running, err := docker.Inspect(ctx, c.Image)
+		if err == nil && (running.ID == "" || s.isShippedBy(o.from(), running.ID)) {
+			continue
+		}
+		if err == nil {
+			err = s.save(ctx, running)
+		}
+		if err != nil {
+			return report.BlameHost(fmt.Errorf("cannot save the image of %s for a rollback: %w", c.Name, err))
+		}
+		s.note(savedOf(c, o.from(), earlier), o.ReleasesRun())
+	}
+	return s.write()
+}
+
+// savedOf describes a container's image. A container that was made from a kept image names it only by its ID.
+func savedOf(c *docker.Container, release string, earlier []saved) saved {
+	v := saved{
+		Release:   release,
+		Service:   c.Label("project") + "/" + c.Label("service"),
+		Reference: docker.KeptKey(c.Config.Image),
+		ID:        c.Image,
+	}
+	for _, other := range earlier {
+		if v.Reference == v.ID && other.ID == v.ID && other.Service == v.Service {
+			v.Reference = other.Reference
+		}
+	}
+	return v
+}
+
+// note adds a saved image. The other releases that have run need it too, unless the service has changed since they did.
+func (s *store) note(v saved, releases []string) {
+	same := func(other saved) bool { return other.Release == v.Release && other.Service == v.Service }
+	s.Saved = append(slices.DeleteFunc(s.Saved, same), v)
+	for _, v.Release = range releases {
+		if !slices.ContainsFunc(s.Saved, same) {
+			s.Saved = append(s.Saved, v)
+		}
+	}
+}
+
+// isShippedBy reports whether an archive of a release still has an image. A source's may have been written anew.
+func (s *store) isShippedBy(release, id string) bool {
+	i := s.find(id)
+	if i == nil || i.Archives[release] == "" {
+		return false
+	}
+	_, _, err := open(i.Archives[release], i.Digest)
+	return err == nil
+}
+
+func (s *store) savedFor(release string) []saved {
+	return slices.DeleteFunc(slices.Clone(s.Saved), func(v saved) bool { return v.Release != release })
+}
+
+func (o oldImages) Set(ctx context.Context, c *txn.Change) error {
+	back, err := driver.DetailOf[wayBack](c)
+	o.bringBack(ctx, back.AtOnce)
+	return err
+}
+
+func (o oldImages) Restore(ctx context.Context, c *txn.Change) error {
+	back, err := driver.DetailOf[wayBack](c)
+	o.bringBack(ctx, back.InUndo)
+	return err
+}
+
+// bringBack gives Docker the images that a release ran on, under their tags. A failure
+// is only a warning, since the actions can still try to pull them.
+func (o oldImages) bringBack(ctx context.Context, release string) {
+	s, err := openStore(o.Sys.Host)
+	if err != nil {
+		o.Sys.Note(report.Warnf("image-lost", "the saved images cannot be found: %v", err))
+		return
+	}
+	kept := map[string]string{}
+	for _, v := range s.savedFor(release) {
+		shippedNow := o.Release() != nil && o.RollingBack() && o.ClaimedBy(manifest.Image+":"+v.Reference) != ""
+		if shippedNow {
+			continue
+		}
+		id, err := s.bring(ctx, v.ID)
+		if err == nil && docker.IsTag(v.Reference) {
+			err = docker.Tag(ctx, id, v.Reference)
+		}
+		if err != nil {
+			o.Sys.Note(report.Warnf("image-lost", "the image that %s ran on did not come back: %v", v.Service, err))
+			continue
+		}
+		kept[v.Reference] = id
+	}
+	o.Sys.Docker.Kept = kept
+}
