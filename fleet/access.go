@@ -14,7 +14,7 @@ import (
 
 func inviteCommand() *cobra.Command {
 	var i store.Invite
-	var labels []string
+	var labels, firstValues []string
 	var expires string
 	cmd := &cobra.Command{
 		Use:   "invite --url URL",
@@ -35,6 +35,10 @@ TLS, in place of the last certificate in the server's --tls-cert.`,
 		if err != nil {
 			return err
 		}
+		values, err := parseFirstValues(firstValues)
+		if err != nil {
+			return err
+		}
 		ca, err := readPEM(cmd.Flag("ca").Value.String())
 		if err != nil {
 			return err
@@ -42,6 +46,9 @@ TLS, in place of the last certificate in the server's --tls-cert.`,
 		i.CA = string(ca)
 		var made store.Invitation
 		if err := s.call(http.MethodPost, []string{"invitations"}, nil, i, &made); err != nil {
+			return err
+		}
+		if made.Line, err = withValues(made.Line, values); err != nil {
 			return err
 		}
 		return s.printLine(made, made.Line)
@@ -52,6 +59,8 @@ TLS, in place of the last certificate in the server's --tls-cert.`,
 	flags.StringVar(&i.Channel, "channel", feed.DefaultChannel, "the `CHANNEL` that the hosts follow")
 	flags.StringArrayVar(&labels, "label", nil,
 		"give the hosts the label `K=V`; canary=true puts them in the first wave")
+	flags.StringArrayVar(&firstValues, "set", nil,
+		"give the hosts `KEY=VALUE`, unless they have a value for KEY; not for a secret")
 	flags.Int64Var(&i.Uses, "uses", 1, "how many hosts may enrol with it")
 	flags.StringVar(&expires, "expires", "7d", "the `TIME` for which it can be used")
 	_ = cmd.MarkFlagRequired("url") // it fails only for a flag that does not exist

@@ -118,7 +118,7 @@ func hostCommand() *cobra.Command {
 	var sbom bool
 	cmd := &cobra.Command{
 		Use:     "host NAME",
-		Short:   "Show which machine a host is, with its findings and history",
+		Short:   "Show which machine a host is, with its findings, history, orders and evidence",
 		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet host edge-12 --data ./fleet",
 	}
@@ -177,18 +177,31 @@ func printHost(h store.HostDetail) error {
 	if more := len(h.Events) - eventsShown; more > 0 {
 		t.row(fmt.Sprintf("--json has %d earlier events", more))
 	}
-	return t.Flush()
+	if err := t.Flush(); err != nil {
+		return err
+	}
+	return printOrdersAndEvidence(h)
 }
 
 func forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "forget NAME",
-		Short:   "Remove a host and its history, and revoke its credential",
+		Short:   "Remove a host, revoke its credential, and say which secrets it could read",
 		Args:    cobra.ExactArgs(1),
 		Example: "  holdfast-fleet forget edge-12 --data ./fleet",
 	}
 	onFleet(cmd, func(s session, args []string) error {
-		return s.change(http.MethodDelete, []string{"hosts", args[0]}, nil, "forgot "+args[0])
+		answer := struct {
+			OK bool `json:"ok"`
+			store.Exposure
+		}{OK: true}
+		if err := s.call(http.MethodDelete, []string{"hosts", args[0]}, nil, nil, &answer.Exposure); err != nil {
+			return err
+		}
+		return s.print(answer, func() error {
+			printForgotten(args[0], answer.Exposure)
+			return nil
+		})
 	})
 	return cmd
 }

@@ -26,7 +26,8 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 var commands = []func() *cobra.Command{
 	serveCommand, inviteCommand, hostsCommand, hostCommand, forgetCommand, rolloutsCommand, haltCommand, resumeCommand,
 	tokenCommand, invitationCommand, logCommand, backupCommand, restoredCommand, packagesCommand, labelCommand,
-	renameCommand,
+	renameCommand, recipientsCommand, retryCommand, holdCommand, unholdCommand, setCommand, rollbackCommand,
+	dataCommand, moveCommand, grantCommand, whyCommand, ordersCommand, cancelCommand,
 }
 
 func main() { os.Exit(run()) }
@@ -39,7 +40,8 @@ func run() int {
 		Use:   "holdfast-fleet",
 		Short: "See a fleet of holdfast hosts, and stop a bad release at its first host",
 		Long: `holdfast-fleet takes the reports of enrolled hosts, and admits them to a release wave
-by wave. It holds no release key, so it cannot make a host run anything unsigned.
+by wave. It hands them your orders, which these commands sign on your machine. It holds no
+release key, so it cannot make a host run anything unsigned.
 
 Its commands work on the database, with --data or --database, or on a remote server,
 with --server and a token in HOLDFAST_FLEET_TOKEN.

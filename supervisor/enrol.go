@@ -26,6 +26,8 @@ type enrolResult struct {
 	Name    string `json:"name"`
 	Server  string `json:"server"`
 	Channel string `json:"channel"`
+	// KeptValues are the keys for which the host has kept its own value, and not taken the invitation's.
+	KeptValues []string `json:"kept_values,omitempty"`
 }
 
 func enrolCommand(a *app) *cobra.Command {
@@ -62,10 +64,14 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 				err := fmt.Errorf("the host is enrolled, but the server has kept its name %s", report.OneLine(e.Name))
 				return report.Hint(err, "upgrade holdfast-fleet, and enrol the host again")
 			}
+			kept := uplink.KeptValues(a.host, invitation.Values)
 			if a.json {
-				return printJSON(enrolResult{e.Name, e.Server, e.Channel})
+				return printJSON(enrolResult{e.Name, e.Server, e.Channel, kept})
 			}
 			say("enrolled as %s with %s, following the channel %s", report.OneLine(e.Name), e.Server, e.Channel)
+			for _, key := range kept {
+				say("the host keeps its own value of %s; change that with: holdfast set", key)
+			}
 			return nil
 		},
 	}

@@ -28,10 +28,11 @@ version has failed its trial. Either way the init system starts the launcher aga
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := loop.Run(cmd.Context(), loop.Options{
-				Host:    a.host,
-				Program: programVersion,
-				Status:  func() any { return a.status() },
-				Check:   func(ctx context.Context) any { return a.check(ctx) },
+				Host:     a.host,
+				Program:  programVersion,
+				Status:   func() any { return a.status() },
+				Check:    func(ctx context.Context) any { return a.check(ctx) },
+				FindData: a.oneData,
 			})
 			if errors.Is(err, loop.ErrFailed) {
 				return exitStatus(exitFailed)

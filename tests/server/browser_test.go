@@ -195,8 +195,13 @@ func (b *browser) wantUnder(at point, selector string) {
 // snapshots checks that the page fits a phone and a desktop. With SCREENSHOTS=DIR, it saves both there.
 func (b *browser) snapshots(name string) {
 	b.t.Helper()
+	b.snapshotsOfHeight(name, 760)
+}
+
+func (b *browser) snapshotsOfHeight(name string, height int) {
+	b.t.Helper()
 	for _, width := range []int{360, 1100} {
-		b.resize(width, 760)
+		b.resize(width, height)
 		b.until(fmt.Sprint("innerWidth == ", width))
 		if b.eval("document.documentElement.scrollWidth <= innerWidth && getComputedStyle(document.body).margin == '0px'") != "true" {
 			b.t.Errorf("the page %q has no style, or is too wide for %d pixels", name, width)

@@ -49,6 +49,10 @@ var apiRoutes = []apiRoute{
 	{"GET /api/v1/rollouts/{channel}/{version}", store.Viewer, call.rollout},
 	{"POST /api/v1/halt/{version}", store.Operator, call.halt},
 	{"POST /api/v1/resume/{version}", store.Operator, call.resume},
+	{"GET /api/v1/orders", store.Viewer, call.orders},
+	{"POST /api/v1/orders", store.Operator, call.giveOrders},
+	{"DELETE /api/v1/orders/{id}", store.Operator, call.cancelOrder},
+	{"GET /api/v1/recipients", store.Viewer, call.recipients},
 	{"GET /api/v1/log", store.Viewer, call.log},
 	{"GET /api/v1/tokens", store.Operator, call.tokens},
 	{"POST /api/v1/tokens", store.Operator, call.createToken},
@@ -69,7 +73,11 @@ func (c call) hosts() (any, error) {
 func (c call) host() (any, error) { return c.store.Host(c.Context(), c.PathValue("name")) }
 
 func (c call) forget() (any, error) {
-	return done{}, c.store.Forget(c.Context(), c.who, c.PathValue("name"))
+	exposure, err := c.store.Exposure(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return nil, err
+	}
+	return exposure, c.store.Forget(c.Context(), c.who, c.PathValue("name"))
 }
 
 func (c call) rollouts() (any, error) { return c.store.Rollouts(c.Context()) }

@@ -87,7 +87,9 @@ paths:
     delete:
       summary: Forget a host
       x-role: operator
-      responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+      responses:
+        "200": {description: What the host could read, content: {application/json: {schema: {$ref: "#/components/schemas/Exposure"}}}}
+        default: {$ref: "#/components/responses/Refused"}
   /api/v1/hosts/{name}/packages:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -147,6 +149,49 @@ paths:
       x-role: operator
       parameters: [{$ref: "#/components/parameters/Version"}, {$ref: "#/components/parameters/Channel"}]
       responses: {"200": {$ref: "#/components/responses/Done"}, default: {$ref: "#/components/responses/Refused"}}
+  /api/v1/orders:
+    get:
+      summary: One page of orders, the newest first
+      x-role: viewer
+      parameters:
+        - {name: id, in: query, schema: {type: string}, description: "Up to 1,000 ids with commas between them, in place of the other parameters"}
+        - {name: host, in: query, schema: {type: string}}
+        - {name: label, in: query, schema: {type: string}, description: A selector of hosts}
+        - {name: open, in: query, schema: {type: boolean}, description: Only those that are waiting or sent}
+        - {name: before, in: query, schema: {type: integer}, description: The last id on the page before}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200": {$ref: "#/components/responses/Orders"}
+        default: {$ref: "#/components/responses/Refused"}
+    post:
+      summary: Give orders. At most 4 MiB.
+      description: >
+        If one is malformed, wrongly signed or for no host, none is stored. One that its host cannot take is stored
+        as refused. An unsigned order that repeats the host's last open one gets that one as its answer.
+      x-role: operator
+      requestBody: {required: true, content: {application/json: {schema: {type: array, maxItems: 200, items: {$ref: "#/components/schemas/NewOrder"}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Orders"}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/orders/{id}:
+    delete:
+      summary: Cancel an order. Once it has been sent, the answer is 409.
+      x-role: operator
+      parameters: [{name: id, in: path, required: true, schema: {type: integer}}]
+      responses:
+        "200": {description: The order, content: {application/json: {schema: {$ref: "#/components/schemas/Order"}}}}
+        default: {$ref: "#/components/responses/Refused"}
+  /api/v1/recipients:
+    get:
+      summary: The recipients of up to 1,000 hosts, by name, with what else a signed order names
+      x-role: viewer
+      parameters:
+        - {name: host, in: query, schema: {type: string}}
+        - {name: label, in: query, schema: {type: string}, description: A selector of hosts}
+        - {name: after, in: query, schema: {type: string}, description: The last name on the page before}
+      responses:
+        "200": {description: Recipients, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Recipient"}}}}}
+        default: {$ref: "#/components/responses/Refused"}
   /api/v1/log:
     get:
       summary: Who did what, the newest first
@@ -216,6 +261,7 @@ components:
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "At most 1,000 are returned"}
   responses:
     Done: {description: Done, content: {application/json: {schema: {type: object}}}}
+    Orders: {description: Orders, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Order"}}}}}
     Refused: {description: Refused, content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}}
   schemas:
     Time: {type: string, format: date-time}
@@ -319,16 +365,72 @@ components:
             ticket: {type: string}
             state: {enum: [done, failed, refused]}
             message: {type: string}
-            version: {type: string, description: The version that a retry tries again}
+            version: {type: string, description: "The version that a retry tries again, or that the report's evidence is of"}
         ready: {type: boolean, description: The host asks for its next order}
+        evidence: {$ref: "#/components/schemas/Evidence"}
         secrets: {$ref: "#/components/schemas/Secrets"}
+    Evidence:
+      type: object
+      description: What a host has kept of a failure. At most 64 KiB.
+      properties:
+        version: {type: string}
+        time: {$ref: "#/components/schemas/Time"}
+        reason: {type: string}
+        shared: {type: boolean, description: The release has share_evidence}
+        logs:
+          type: array
+          items:
+            type: object
+            properties:
+              kind: {type: string, examples: [command, unit, container]}
+              name: {type: string}
+              failed: {type: boolean}
+              lines: {type: array, items: {type: string}}
+              cut: {type: boolean, description: Earlier lines are left out}
+              missing: {type: string, description: Why the lines could not be read}
+    NewOrder:
+      type: object
+      required: [host]
+      properties:
+        host: {type: string}
+        signed: {type: string, description: "The order's file, whose format the manual's page on orders gives"}
+        kind: {enum: [retry, hold, unhold], description: For an order that is not signed}
+        lifetime_seconds: {type: number, description: "For an order that is not signed, how long it waits; at most 30 days"}
+    Order:
+      type: object
+      properties:
+        id: {type: integer}
+        host: {type: string}
+        kind: {type: string, examples: [retry, hold, unhold, set, rollback, data restore, data remove, move, grant, why]}
+        what: {type: string, description: "The kind with its arguments, but with no value"}
+        state: {enum: [waiting, sent, done, failed, refused, expired, cancelled]}
+        message: {type: string, description: What came of it}
+        version: {type: string, description: "The one that it rolls back from, tries again or tells of"}
+        recipient: {type: string, description: The one that it was signed for}
+        who: {type: string}
+        created: {$ref: "#/components/schemas/Time"}
+        expires: {$ref: "#/components/schemas/Time"}
+        ended: {$ref: "#/components/schemas/Time"}
+    Recipient:
+      type: object
+      properties:
+        host: {type: string}
+        recipient: {type: string, description: Empty until the host has reported}
+        machine: {type: string}
+        version: {type: string}
+        cloned: {type: boolean}
+    Exposure:
+      type: object
+      description: It has no secrets if the host never named them.
+      properties: {recipient: {type: string}, secrets: {$ref: "#/components/schemas/Secrets"}}
     Secrets:
       type: object
       description: The names of the secrets that a host can read, and never their content
       properties:
         files: {type: array, items: {type: string}, description: Encrypted files of its releases}
-        keys: {type: array, items: {type: string}, description: Files in /etc/holdfast/secrets}
-        identities: {type: array, items: {type: string}, description: The recipient of each identity that it has}
+        keys: {type: array, items: {type: string}, description: Its own secrets}
+        identities: {type: array, items: {type: string}, description: The recipient of each identity that it has besides its own}
+        more: {type: boolean, description: Names are left out}
     Event:
       type: object
       properties: {id: {type: integer}, time: {$ref: "#/components/schemas/Time"}, kind: {type: string}, version: {type: string}, message: {type: string}}
@@ -377,6 +479,8 @@ components:
               reason: {type: string}
               since: {$ref: "#/components/schemas/Time"}
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+        orders: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/Order"}}
+        evidence: {type: array, items: {$ref: "#/components/schemas/Evidence"}}
     Tally:
       type: object
       properties: {downloading: {type: integer}, on_trial: {type: integer}, passed: {type: integer}, failed: {type: integer}, excused: {type: integer}, unproven: {type: integer}}
@@ -406,7 +510,16 @@ components:
         forgiven: {type: integer, description: "Hosts that had failed when it was last resumed, and no longer count"}
     Groups:
       type: array
-      items: {type: object, properties: {reason: {type: string}, hosts: {type: integer}, names: {type: array, items: {type: string}}}}
+      items:
+        type: object
+        properties:
+          reason: {type: string}
+          hosts: {type: integer}
+          names: {type: array, items: {type: string}}
+          evidence:
+            description: That of one of the hosts. The webhook gets none.
+            allOf: [{$ref: "#/components/schemas/Evidence"}]
+            properties: {host: {type: string}}
     RolloutDetail:
       type: object
       allOf: [{$ref: "#/components/schemas/Rollout"}]
@@ -447,6 +560,7 @@ components:
         uses: {type: integer}
         lifetime_seconds: {type: number, description: How long it can be used}
         feed_url: {type: string}
+        values: {type: object, additionalProperties: {type: string}, description: "The hosts' first values. They go into the invitation, and are not stored."}
         ca: {type: string}
     Invitation:
       type: object

@@ -55,6 +55,8 @@ func (s *Server) addPages() {
 	page(rolloutPath, "rollout", s.rolloutPage)
 	page(rolloutPath+"/hosts", "members", s.membersPage)
 	page("/log", "log", s.logPage)
+	page("/orders", "orders", s.ordersPage)
+	s.addOrderPages()
 	s.mux.Handle("POST "+rolloutPath+"/halt", s.withSession(store.Operator, s.halt))
 	s.mux.Handle("GET "+rolloutPath+"/resume", s.withSession(store.Operator, s.askToResume))
 	s.mux.Handle("POST "+rolloutPath+"/resume", s.withSession(store.Operator, s.resume))

@@ -40,23 +40,25 @@ func sourceHash(text string) string {
 
 // functions are what the pages may call.
 var functions = template.FuncMap{
-	"style":   func() template.CSS { return template.CSS(style) },
-	"script":  func() template.JS { return template.JS(script) },
-	"add":     func(a, b int) int { return a + b },
-	"sub":     func(a, b int) int { return a - b },
-	"exact":   func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-	"link":    link,
-	"ago":     Ago,
-	"span":    span,
-	"count":   count,
-	"tone":    tone,
-	"bar":     bar,
-	"stages":  stages,
-	"labels":  store.LabelList,
-	"rows":    waveRows,
-	"members": membersLink,
-	"tally":   linkedStages,
-	"groups":  linkedGroups,
+	"style":    func() template.CSS { return template.CSS(style) },
+	"script":   func() template.JS { return template.JS(script) },
+	"add":      func(a, b int) int { return a + b },
+	"sub":      func(a, b int) int { return a - b },
+	"exact":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"link":     link,
+	"ago":      Ago,
+	"span":     span,
+	"count":    count,
+	"tone":     tone,
+	"bar":      bar,
+	"stages":   stages,
+	"labels":   store.LabelList,
+	"rows":     waveRows,
+	"members":  membersLink,
+	"tally":    linkedStages,
+	"groups":   linkedGroups,
+	"orders":   tableOfOrders,
+	"commands": signedCommands,
 }
 
 var templates = sync.OnceValue(func() *template.Template {
@@ -68,12 +70,14 @@ type frame struct {
 	Page, Title string
 	Who         store.Token
 	FormKey     string
-	Data        any
+	// Origin is the server's URL.
+	Origin string
+	Data   any
 }
 
 func show(w http.ResponseWriter, r *http.Request, status int, who store.Token, page, title string, data any) error {
 	var out bytes.Buffer
-	f := frame{Page: page, Title: title, Who: who, FormKey: formKey(r), Data: data}
+	f := frame{Page: page, Title: title, Who: who, FormKey: formKey(r), Origin: originOf(r), Data: data}
 	if err := templates().ExecuteTemplate(&out, page+".html", f); err != nil {
 		return err
 	}
@@ -131,13 +135,13 @@ func count(n int) string {
 // tone gives the colour of a state, a stage, a severity or a kind of event.
 func tone(word any) string {
 	switch fmt.Sprint(word) {
-	case "good", "passed", "complete", "upgrade", "recovered":
+	case "good", "passed", "complete", "upgrade", "recovered", "done":
 		return "good"
-	case "trial", "starting", "rebooting", "running", "downloading":
+	case "trial", "starting", "rebooting", "running", "downloading", "sent":
 		return "busy"
-	case "blocked", "unproven", "paused", "stopped", "silent", "warning":
+	case "blocked", "unproven", "paused", "stopped", "silent", "warning", "expired":
 		return "warn"
-	case "failed", "unhealthy", "halted", "revoked", "halt", "restore", "error", "rollback", "failure":
+	case "failed", "unhealthy", "halted", "revoked", "halt", "restore", "error", "rollback", "failure", "refused":
 		return "bad"
 	}
 	return "plain"

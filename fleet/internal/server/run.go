@@ -53,6 +53,7 @@ func (s *Server) Run(ctx context.Context) {
 	}
 	start("follow the feed", every(feedInterval, s.follow))
 	start("pace the rollouts", s.pacer())
+	start("expire orders", every(expiryInterval, s.Store.ExpireOrders))
 	start("delete old records", every(sweepInterval, s.Store.Sweep))
 	if s.Webhook != "" {
 		start("look for hosts that need attention", s.alerter)

@@ -120,6 +120,7 @@ func TestTheSchemasHaveExactlyTheFields(t *testing.T) {
 		fleet.Enrolment{}, fleet.Report{}, fleet.Answer{}, fleet.Refusal{}, store.HostDetail{}, store.RolloutDetail{},
 		store.Notice{}, store.Entry{}, store.Token{}, store.Invite{}, store.Invitation{},
 		fleet.PackageList{}, store.PackageNames{}, store.Relabelling{}, Renaming{},
+		store.Order{}, store.NewOrder{}, store.Recipient{}, store.Exposure{},
 	} {
 		typ := reflect.TypeOf(v)
 		compare(typ.Name(), schemas[typ.Name()], typ)

@@ -9,7 +9,8 @@ import (
 	"holdfast/internal/feed/fleet"
 )
 
-// auditKept applies to enrolments and to the rest separately, so that a new batch of hosts pushes out nothing else.
+// auditKept applies to enrolments, to orders and to the rest separately, so that
+// a new batch of hosts, or an order to all of them, pushes out nothing else.
 const auditKept = 100_000
 
 // Entry is a line in the log of who did what.

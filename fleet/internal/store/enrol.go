@@ -148,6 +148,7 @@ func (s *Store) Forget(ctx context.Context, who, name string) error {
 		q.exec("DELETE FROM events WHERE host = $1", id)
 		q.giveList(id, "")
 		q.exec("DELETE FROM labels WHERE host = $1", id)
+		q.forgetOrders(id)
 		q.exec("DELETE FROM standings WHERE host = $1", id)
 		q.exec("DELETE FROM hosts WHERE id = $1", id)
 		q.audit(who, "forget", "%s", name)

@@ -19,6 +19,7 @@ func TestStore(t *testing.T) {
 	suite := maps.Clone(hostTests)
 	maps.Copy(suite, rolloutTests)
 	maps.Copy(suite, waveTests)
+	maps.Copy(suite, orderTests)
 	maps.Copy(suite, inventoryTests)
 	maps.Copy(suite, aimTests)
 	maps.Copy(suite, alertTests)

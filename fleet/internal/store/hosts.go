@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/waves"
+	"holdfast/internal/base/evidence"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/feed/fleet"
 )
@@ -173,6 +174,9 @@ type HostDetail struct {
 	// Rollouts and Events have the newest first.
 	Rollouts []Part        `json:"rollouts"`
 	Events   []fleet.Event `json:"events"`
+	// Orders are the last few. They and the evidence have the newest first too.
+	Orders   []Order             `json:"orders"`
+	Evidence []evidence.Evidence `json:"evidence"`
 }
 
 // Part is a host's part in one rollout.
@@ -206,6 +210,8 @@ func (s *Store) Host(ctx context.Context, name string) (HostDetail, error) {
 		}
 		h.Rollouts = q.partsOf(id)
 		h.Events = q.eventsOf(id)
+		h.Orders = q.orders("host = $1 ORDER BY orders.id DESC LIMIT $2", id, ordersShown)
+		h.Evidence = q.evidenceOf(id)
 		return nil
 	})
 	return h, err

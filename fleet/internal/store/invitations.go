@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/feed/fetch"
 	"holdfast/internal/feed/fleet"
@@ -41,6 +42,8 @@ type Invite struct {
 	// FeedURL and CA replace what the server was started with.
 	FeedURL string `json:"feed_url,omitempty"`
 	CA      string `json:"ca,omitempty"`
+	// Values go into the invitation, and are not stored. The command adds its own after the server has answered.
+	Values map[string]string `json:"values,omitempty"`
 }
 
 // Invitation is what is kept of an invitation. Line is set only when it is made.
@@ -64,6 +67,9 @@ func (i Invite) check() error {
 	}
 	if _, err := fleet.Transport([]byte(i.CA)); err != nil {
 		return invalid("%v", err)
+	}
+	if _, err := envfile.Set("state.env", nil, i.Values); err != nil {
+		return invalid("the values: %v", err)
 	}
 	if strings.Contains(i.CA, "PRIVATE KEY") {
 		return invalid("the CA's file holds a private key, which no host should get")
@@ -100,6 +106,7 @@ func (i Invite) line(setup Setup) (fleet.Invitation, error) {
 		Keys:    setup.Keys,
 		CA:      cmp.Or(i.CA, setup.CA),
 		Secret:  fleet.NewSecret("hfi"),
+		Values:  i.Values,
 	}
 	if line.Feed == "" {
 		return line, invalid("hosts cannot read the feed as the server does: give their URL for it with --feed-url")
@@ -133,7 +140,8 @@ func (s *Store) Invite(ctx context.Context, who string, i Invite) (made Invitati
 		}
 		maps.Copy(made.Labels, i.Labels)
 		if len(made.Line) >= fleet.InvitationLimit {
-			return invalid("an invitation may be at most %d KiB: give it fewer certificates", fleet.InvitationLimit>>10)
+			const message = "an invitation may be at most %d KiB: give it fewer certificates or values"
+			return invalid(message, fleet.InvitationLimit>>10)
 		}
 		const query = `INSERT INTO invitations (hash, channel, labels, uses, used, created, expires)
 			VALUES ($1, $2, $3, $4, 0, $5, $6) RETURNING id`

@@ -128,6 +128,8 @@ type Group struct {
 	Reason string   `json:"reason"`
 	Hosts  int      `json:"hosts"`
 	Names  []string `json:"names"`
+	// Evidence is set only in a RolloutDetail, and only if one of the hosts has sent some.
+	Evidence *Example `json:"evidence,omitempty"`
 	// Stage and Key pick the group's hosts in a MemberFilter.
 	Stage waves.Stage `json:"-"`
 	Key   string      `json:"-"`
@@ -158,6 +160,7 @@ func (s *Store) Rollout(ctx context.Context, channel, version string) (d Rollout
 					UnprovenHosts: q.groups(r.id, waves.Unproven),
 					KeptBack:      q.keptBackGroups(r),
 				}
+				q.addExamples(r, d.Failures, d.Excuses, d.UnprovenHosts)
 				return nil
 			}
 		}

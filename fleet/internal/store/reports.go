@@ -53,6 +53,7 @@ type Incoming struct {
 	host            waves.Host
 	// otherPackages is set if the host's stored list is no longer the one that it has.
 	otherPackages bool
+	orders        orderNews
 }
 
 // Prepare checks a report, and does the work on it that needs no lock.
@@ -74,6 +75,9 @@ func (in *Incoming) Prepare() error {
 	outOfRange := func(e fleet.Event) bool { return e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999 }
 	if slices.ContainsFunc(r.Events, outOfRange) {
 		return invalid("an event's time must be in the years 0 to 9999")
+	}
+	if err := in.prepareOrders(); err != nil {
+		return err
 	}
 	r.Clip()
 	in.encodedStatus = encode(r.Status)
@@ -113,12 +117,13 @@ func (q *queries) recordHost(in *Incoming) bool {
 	var name, enrolledAs, machine, boots, digest string
 	var serial, packageList int64
 	var cloned time.Time
+	var ordered bool
 	r := &in.Report
-	const find = `SELECT name, enrolled_as, channel, labels, canary, machine, boots, cloned, serial, digest, package_list
-		FROM hosts WHERE id = $1 {for update}`
+	const find = `SELECT name, enrolled_as, channel, labels, canary, machine, boots, cloned, serial, digest,
+		package_list, ordered FROM hosts WHERE id = $1 {for update}`
 	columns := into{
 		&name, &enrolledAs, &in.channel, &in.labels, &in.host.Canary, &machine, &boots, at(&cloned), &serial, &digest,
-		&packageList,
+		&packageList, &ordered,
 	}
 	known := q.one(columns, find, in.HostID)
 	switch {
@@ -151,7 +156,8 @@ func (q *queries) recordHost(in *Incoming) bool {
 		in.Answer.SendPackages = list == 0 && r.Facts.Packages != ""
 	}
 	q.recordEvents(in.HostID, r.Events)
-	eventful := digest != in.digest || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
+	q.recordOrders(in, ordered)
+	eventful := digest != in.digest || r.Result != nil || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
 	// A failure may have been reported before the server knew of the rollout.
 	failing := slices.ContainsFunc(r.Failed, func(f fleet.Failure) bool { return !f.Past })
 	return eventful || failing || q.awaited(in.HostID, r.Version)
@@ -238,6 +244,9 @@ func summary(s *fleet.Status) (note string, trouble bool) {
 		note = fmt.Sprintf("%s failed: %s", s.Failed[failed].Version, s.Failed[failed].Reason)
 	case finding >= 0:
 		note = s.Findings[finding].Message
+	case s.Held:
+		note = "on hold"
+		trouble = false
 	case s.Feed.Waiting != "":
 		note = waitingNote(s.Feed.Waiting, s.Feed.Why)
 		trouble = false
@@ -279,6 +288,10 @@ func (q *queries) judge(in *Incoming, all []*rollout) {
 	ask := in.Report.Ask
 	if ask != nil {
 		in.Answer.Why = "the server has not yet seen this release in the feed, or no longer paces it"
+	}
+	if whyNot := q.followOrders(in, places); whyNot != "" && ask != nil {
+		in.Answer.Why = whyNot
+		ask = nil
 	}
 	for _, p := range places {
 		r := p.rollout

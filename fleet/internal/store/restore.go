@@ -58,6 +58,7 @@ func (q *queries) revokeAndHalt(who string) {
 	q.exec("DELETE FROM sessions")
 	q.exec("DELETE FROM tokens")
 	q.exec("DELETE FROM invitations")
+	q.cancelAllOrders()
 	q.audit(who, "restore",
 		"the database is from a backup, so all tokens and invitations are revoked, and all rollouts halted")
 	for _, r := range all {

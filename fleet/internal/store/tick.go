@@ -183,7 +183,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 		// For a month, a host that comes too late is told so.
 		q.exec("DELETE FROM invitations WHERE expires < $1", ms(q.now.AddDate(0, -1, 0)))
 		q.exec("DELETE FROM outbox WHERE created < $1", ms(q.now.Add(-noticesKeptFor)))
-		for _, which := range []string{"action = 'enrol'", "action <> 'enrol'"} {
+		for _, which := range []string{"action = 'enrol'", "action = 'order'", "action NOT IN ('enrol', 'order')"} {
 			newestToDrop := "SELECT id FROM audit WHERE " + which + " ORDER BY id DESC LIMIT 1 OFFSET $1"
 			q.exec("DELETE FROM audit WHERE "+which+" AND id <= ("+newestToDrop+")", auditKept)
 		}

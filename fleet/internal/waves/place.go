@@ -38,7 +38,7 @@ const (
 )
 
 // Blameless are the reasons after which a wave still waits for the host.
-var Blameless = []string{HaltedBefore, WindowClosed, LeftOut, KeptBackBefore}
+var Blameless = []string{HaltedBefore, WindowClosed, LeftOut, KeptBackBefore, Retried, OnHold}
 
 // Place is one host's part in one rollout. The zero value is a host that was never admitted.
 type Place struct {

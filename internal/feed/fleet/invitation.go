@@ -34,6 +34,8 @@ type Invitation struct {
 	Keys   []string `json:"keys"`
 	CA     string   `json:"ca,omitempty"`
 	Secret string   `json:"secret"`
+	// Values go into the host's state.env, unless it has a value for the key.
+	Values map[string]string `json:"values,omitempty"`
 }
 
 // Line spells the invitation as one word: a prefix, the JSON in base64, and a checksum.

@@ -182,6 +182,11 @@ func (o Order) String() string {
 	return Clip(strings.TrimSpace(strings.Join(words, " ")), NameLimit)
 }
 
+// SignedAt spells a serial as the time that it is.
+func SignedAt(serial int64) string {
+	return time.UnixMicro(serial).UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
 // CopyName spells a copy of data as the commands take it.
 func CopyName(number int) string {
 	if number == 0 {
@@ -221,18 +226,6 @@ type Result struct {
 	Ticket  string     `json:"ticket"`
 	State   OrderState `json:"state"`
 	Message string     `json:"message"`
-	// Version is the one whose failure a retry has forgotten.
+	// Version is the one whose failure a retry has forgotten, or whose evidence comes with the result.
 	Version string `json:"version,omitempty"`
-}
-
-// SecretsLimit bounds the names in one Secrets, and those that the server keeps of one host.
-const SecretsLimit = 1000
-
-// Secrets names the secrets that a host can read, so that the operator knows which to change if it is stolen.
-type Secrets struct {
-	// Files are the encrypted files of its releases that it can open, and Keys the files in its secrets/.
-	Files []string `json:"files,omitempty"`
-	Keys  []string `json:"keys,omitempty"`
-	// Identities holds the recipient of each identity that it has besides its own.
-	Identities []string `json:"identities,omitempty"`
 }

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/base/evidence"
 	"holdfast/internal/base/report"
 )
 
@@ -89,6 +90,8 @@ type Report struct {
 	// Result is that of the last order, until the server has it. Ready asks for the next order.
 	Result *Result `json:"result,omitempty"`
 	Ready  bool    `json:"ready,omitempty"`
+	// Evidence is of a failure whose release shares it, or comes with the result of a signed order.
+	Evidence *evidence.Evidence `json:"evidence,omitempty"`
 	// Secrets is sent when the supervisor starts, and when it changes.
 	Secrets *Secrets `json:"secrets,omitempty"`
 }

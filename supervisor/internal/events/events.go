@@ -51,6 +51,8 @@ const (
 	Recovered Kind = "recovered"
 	// Feed is a fault of the feed, or of a download from it.
 	Feed Kind = "feed"
+	// Order is the end of an order from the fleet server, whatever its result.
+	Order Kind = "order"
 	// Converge is a converge that changed something.
 	Converge Kind = "converge"
 )

@@ -167,8 +167,8 @@ func withUndoTrouble(fault error, r reconcile.Result) error {
 	return fault
 }
 
-// serve answers the control socket's request for a converge.
-func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconcile.Result, event int64, err error) {
+// serve answers a request for a converge.
+func (s *supervisor) serve(ctx context.Context, change edit) (r reconcile.Result, event int64, err error) {
 	s.look(ctx)
 	why, _ := s.markers.successor()
 	if s.trial.State == trial.Paused {
@@ -178,7 +178,7 @@ func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconc
 	if why != "" {
 		return r, 0, control.ErrStopping
 	}
-	if len(set) == 0 {
+	if change == nil {
 		if ended := s.converge(ctx, true); !ended {
 			return r, 0, control.ErrStopping
 		}
@@ -186,18 +186,18 @@ func (s *supervisor) serve(ctx context.Context, set map[string]string) (r reconc
 	if s.trial.State == trial.Failed {
 		return r, 0, s.trial.Reason
 	}
-	if len(set) == 0 {
+	if change == nil {
 		return s.converges.result, s.converges.event, s.converges.fault
 	}
-	return s.setValues(ctx, set)
+	return s.convergeWith(ctx, change)
 }
 
-// setValues converges with edits to state.env.
-// Values that are refused are put back, so a failure does not concern the trial.
-func (s *supervisor) setValues(ctx context.Context, set map[string]string) (reconcile.Result, int64, error) {
+// convergeWith converges with an edit.
+// One that is refused is put back, so a failure does not concern the trial.
+func (s *supervisor) convergeWith(ctx context.Context, change edit) (reconcile.Result, int64, error) {
 	began := time.Now()
 	o := s.options()
-	o.Set = set
+	change(&o)
 	o.Supervisor.Permit = newPermission(s.settings.Config, s.out, s.uplink).Permit
 	r, err := s.apply(ctx, o)
 	if errors.Is(err, control.ErrStopping) {

@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/orders"
 )
 
 const (
@@ -71,6 +72,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 		snapshot.Written(host),
 		versionFindings(st, running),
 		operatorFindings(st),
+		orders.Findings(host),
 		supervisorFindings(host, st, status, running),
 		feedFindings(host, status.Feed),
 	)

@@ -110,6 +110,8 @@ func (t *tracker) apply(ctx context.Context, o reconcile.Options, paused bool) (
 	report.Step(ctx, "checking the converge", stepLimit)
 	inputsMoved := !maps.Equal(t.seen, after)
 	o.Set = nil
+	o.SetSecrets = nil
+	o.RestoreData = nil
 	plan, planErr := reconcile.Plan(ctx, o)
 	missed := slices.ContainsFunc(plan.Changes, func(c reconcile.Change) bool { return c.Drift || inputsMoved })
 	t.seen = after

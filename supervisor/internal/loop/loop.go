@@ -22,6 +22,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
+	"holdfast/internal/host/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/control"
@@ -53,6 +54,8 @@ type Options struct {
 	// Status and Check answer the control socket.
 	Status func() any
 	Check  func(context.Context) any
+	// FindData returns the data directory that an order names.
+	FindData func(string) (*snapshot.Data, error)
 }
 
 // Run supervises the host until ctx ends or another program should.
@@ -157,17 +160,16 @@ func (s *supervisor) wait(ctx context.Context, pending bool) {
 	}
 }
 
-// ask has the loop converge for the control socket, between its own converges. It works until running ends.
-func (s *supervisor) ask(
-	running, client context.Context, set map[string]string,
-) (r reconcile.Result, event int64, err error) {
+// ask has the loop converge for the control socket or an order, between its own converges.
+// It works until running ends. change may be nil.
+func (s *supervisor) ask(running, client context.Context, change edit) (r reconcile.Result, event int64, err error) {
 	served := make(chan struct{})
 	s.askers.Add(1)
 	admitted := sync.OnceFunc(func() { s.askers.Add(-1) })
 	defer admitted()
 	request := func(ctx context.Context) {
 		admitted()
-		r, event, err = s.serve(ctx, set)
+		r, event, err = s.serve(ctx, change)
 		s.publish() // the client may ask for the status next
 		close(served)
 	}
@@ -231,12 +233,14 @@ func (s *supervisor) start(ctx context.Context, o Options) (_ context.Context, s
 	// Work beside the loop must not feed the loop's watchdog, so its context has none.
 	beside, cancel := context.WithCancel(ctx)
 	converge := func(client context.Context, set map[string]string) (reconcile.Result, int64, error) {
-		return s.ask(beside, client, set)
+		return s.ask(beside, client, setting(set))
 	}
 	api := control.API{Host: o.Host, Status: o.Status, Check: o.Check, Converge: converge}
 	closeSocket, err := api.Serve(beside)
 	s.out.note("control-socket", "serve the control socket", err)
+	desk := s.newDesk(o)
 	var running sync.WaitGroup
+	running.Go(func() { desk.Run(beside) })
 	running.Go(func() { s.poller.run(beside, o.Host, s.uplink, s.out.logger) })
 	running.Go(func() { s.sender.run(beside, o.Host, s.news) })
 	running.Go(func() { s.uplink.Run(beside) })

@@ -1,14 +1,13 @@
 // Package uplink joins a host to a fleet server, sends its reports, and asks for its place in a wave.
 //
 // It runs beside the supervisor's loop, and nothing that the loop does waits for it.
-// The server's answers decide one thing only: whether the host now takes a release
-// that the signed index offers in waves.
+// The server's answers decide whether the host now takes a release that the signed
+// index offers in waves. They also bring orders, which the package orders judges.
 package uplink
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,6 +20,7 @@ import (
 
 	"holdfast/internal/base/config"
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
@@ -72,7 +72,7 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 	if c.Transport, err = checkInvitation(i); err != nil {
 		return e, err
 	}
-	unlock, err := lockEnrolment(ctx, host)
+	unlock, err := config.LockEnrolment(ctx, host)
 	if err != nil {
 		return e, err
 	}
@@ -108,10 +108,13 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 	return e, durable.Delete(host.State(pendingName))
 }
 
-// checkInvitation refuses keys or a CA that cannot be used, and returns the way to the invitation's server.
+// checkInvitation refuses keys, values or a CA that cannot be used, and returns the way to the invitation's server.
 func checkInvitation(i fleet.Invitation) (http.RoundTripper, error) {
 	transport, err := fleet.Transport([]byte(i.CA))
 	if err != nil {
+		return nil, fmt.Errorf("the invitation: %w", err)
+	}
+	if _, err := envfile.Set("state.env", nil, i.Values); err != nil {
 		return nil, fmt.Errorf("the invitation: %w", err)
 	}
 	for _, key := range i.Keys {
@@ -120,12 +123,6 @@ func checkInvitation(i fleet.Invitation) (http.RoundTripper, error) {
 		}
 	}
 	return transport, nil
-}
-
-func lockEnrolment(ctx context.Context, host layout.Layout) (unlock func(), err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*fleet.CallLimit)
-	defer cancel()
-	return durable.Lock(ctx, host.Run("enrol.lock"))
 }
 
 // enrolmentOf returns what an invitation says, without what only its server can.
@@ -148,8 +145,11 @@ func pendingCredential(host layout.Layout, purpose string) (string, error) {
 	return credential, durable.WriteWithDirs(host.State(pendingName), []byte(purpose+" "+credential), 0o600)
 }
 
-// install writes the keys and the CA, and then the enrolment that needs them.
+// install writes the first values, the keys and the CA, and then the enrolment that needs them.
 func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e config.Enrolment) error {
+	if err := addFirstValues(ctx, host, i.Values); err != nil {
+		return err
+	}
 	keys := map[string][]byte{}
 	for _, key := range i.Keys {
 		name := "enrolment-" + fleet.Hash(key)[:8] + ".pub"
@@ -163,8 +163,7 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 			return err
 		}
 	}
-	data, _ := json.MarshalIndent(e, "", "  ") // strings always encode
-	if err := durable.WriteWithDirs(host.Etc(config.EnrolmentName), append(data, '\n'), 0o600); err != nil {
+	if err := e.Write(host); err != nil {
 		return err
 	}
 	// The host stops trusting the keys of a fleet that it has left.

@@ -35,7 +35,7 @@ func follow(ctx context.Context, host layout.Layout, i fleet.Invitation) error {
 	if _, err := checkInvitation(i); err != nil {
 		return err
 	}
-	unlock, err := lockEnrolment(ctx, host)
+	unlock, err := config.LockEnrolment(ctx, host)
 	if err != nil {
 		return err
 	}

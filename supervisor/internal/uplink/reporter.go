@@ -21,6 +21,7 @@ import (
 	"holdfast/internal/release/secret"
 	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/inventory"
+	"holdfast/supervisor/internal/orders"
 )
 
 const (
@@ -44,6 +45,8 @@ type Reporter struct {
 	// news is signalled when the error that Err returns has changed.
 	news chan<- struct{}
 	wake chan struct{}
+	// desk is nil for a command.
+	desk *orders.Desk
 
 	mu       sync.Mutex
 	view     View
@@ -202,6 +205,9 @@ func (r *Reporter) Ask(ctx context.Context, release feed.Release, downloaded boo
 
 // send reports at once, and returns an error unless the server grants ask, which may be nil.
 func (r *Reporter) send(ctx context.Context, ask *fleet.Ask, limit time.Duration) error {
+	if ask != nil && orders.Held(r.host) {
+		return notAdmitted{orders.ErrHeld.Error()}
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s", limit.Round(time.Second)))
 	defer cancel()
 	select {
@@ -271,14 +277,18 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	if view.Status.Feed.Error == "" || r.retry > 0 {
 		r.feedFailing = began
 	}
+	// An order's result is read first, so that the status beside it shows what the order has done.
+	out := fleet.Report{Interval: interval.Seconds(), Ask: ask}
+	fromDesk := r.desk != nil && r.desk.Fill(&out, r.client.Credential)
 	standing := view.standing(r.host)
 	standing.Feed.Stuck = standing.Feed.Stuck || began.Sub(r.feedFailing) > stuckAfter*interval
 	waiting := r.unreported()
-	happened := len(waiting) > 0 || !reflect.DeepEqual(standing, r.sent) || interval < r.period
+	happened := fromDesk || len(waiting) > 0 || !reflect.DeepEqual(standing, r.sent) || interval < r.period
 	if ask == nil && began.Before(r.due) && (r.retry > 0 || !happened) {
 		return answer, nil
 	}
-	out := fleet.Report{Interval: interval.Seconds(), Status: standing, Events: waiting, Ask: ask}
+	out.Status = standing
+	out.Events = waiting
 	out.Program = r.program
 	out.Facts = r.inventory.Facts(r.host)
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
@@ -306,6 +316,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	r.took = time.Since(began)
 	r.mu.Unlock()
 	r.acknowledge(waiting, taken)
+	r.ordersAnswered(ctx, out, answer)
 	// A request for a place has a deadline of its own, so the list waits for the next report.
 	if answer.SendPackages && ask == nil {
 		r.sendPackages(ctx)

@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/live"
+	"holdfast/supervisor/internal/orders"
 )
 
 // unhealthyCode is the code of the finding that a health check has failed for long enough to count.
@@ -42,6 +43,9 @@ func (v View) standing(host layout.Layout) fleet.Status {
 			return f.Code == troubleCode
 		}),
 	}
+	s.TakesOrders = true
+	s.Held = orders.Held(host)
+	s.Feed.Stuck = s.Feed.Stuck || s.Held
 	if st.PID == 0 {
 		s.Version = selected.Name
 		s.State = fleet.StateStopped
@@ -74,6 +78,9 @@ func (v View) standing(host layout.Layout) fleet.Status {
 // failures returns the failed versions, newest first.
 func (v View) failures(host layout.Layout) (list []fleet.Failure) {
 	for _, f := range slices.Backward(versions.On(host).Failures(v.Markers)) {
+		if f.Time.IsZero() {
+			continue // a retry has removed the marker since the supervisor read it
+		}
 		list = append(list, fleet.Failure{
 			Version: f.Version,
 			Reason:  f.Reason,

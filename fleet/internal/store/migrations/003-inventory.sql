@@ -34,3 +34,21 @@ CREATE TABLE told_channels (name TEXT PRIMARY KEY, expires BIGINT NOT NULL, even
 
 -- The hosts of a server that has run before may send no credential to its feed, so that stays open.
 INSERT INTO settings SELECT 'feed left open', 'true' FROM settings WHERE name = 'setup';
+
+-- False unless the host may have an open order.
+ALTER TABLE hosts ADD COLUMN ordered BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE TABLE orders (
+	id {key}, host BIGINT NOT NULL, ticket TEXT NOT NULL, kind TEXT NOT NULL, what TEXT NOT NULL,
+	state TEXT NOT NULL DEFAULT 'waiting', message TEXT NOT NULL DEFAULT '',
+	who TEXT NOT NULL, created BIGINT NOT NULL, expires BIGINT NOT NULL, ended BIGINT NOT NULL DEFAULT 0,
+	-- These come from what is signed. That is kept only while the order is open.
+	version TEXT NOT NULL, channel TEXT NOT NULL, recipient TEXT NOT NULL, serial BIGINT NOT NULL,
+	secrets TEXT NOT NULL, signed TEXT NOT NULL
+);
+CREATE INDEX orders_by_host ON orders (host, id);
+CREATE INDEX orders_waiting ON orders (expires) WHERE state = 'waiting';
+
+CREATE TABLE evidence (n {key}, host BIGINT NOT NULL, version TEXT NOT NULL, doc TEXT NOT NULL, UNIQUE (host, version));
+
+-- The names of the secrets that each host could read.
+CREATE TABLE secrets (host BIGINT PRIMARY KEY, doc TEXT NOT NULL);

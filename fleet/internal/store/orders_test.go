@@ -1,0 +1,180 @@
+package store
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"holdfast/internal/base/evidence"
+	"holdfast/internal/feed/bundle"
+	"holdfast/internal/feed/fleet"
+)
+
+// takers are hosts whose program knows orders.
+func (f *fixture) takers(n int) []*host {
+	hosts := f.hosts("h", n, nil)
+	for _, h := range hosts {
+		h.stands(fleet.Status{Version: "1", State: "good", TakesOrders: true, Recipient: "age1" + h.Host})
+	}
+	return hosts
+}
+
+func (h *host) order(kind fleet.OrderKind) Order {
+	h.f.Helper()
+	given, err := h.store.Give(h.f.Context(), "ann", []NewOrder{{Host: h.Host, Kind: kind, Seconds: 3600}})
+	h.f.must(err)
+	return given[0]
+}
+
+// fetch reports a result, which may be nil, and returns the next order.
+func (h *host) fetch(result *fleet.Result) *fleet.Handover {
+	h.Serial++
+	r := h.Report
+	r.Ready, r.Result = true, result
+	answer, err := h.send(r)
+	if err != nil {
+		h.f.Error(err)
+	}
+	return answer.Order
+}
+
+func done(h *fleet.Handover, version string) *fleet.Result {
+	return &fleet.Result{Ticket: h.Ticket, State: fleet.Done, Version: version}
+}
+
+func (f *fixture) stateOf(o Order) fleet.OrderState {
+	f.Helper()
+	list, err := f.Orders(f.Context(), OrderFilter{IDs: []int64{o.ID}})
+	f.must(err)
+	return list[0].State
+}
+
+func (h *host) isRetried(version string) {
+	h.order(fleet.Retry)
+	handed := h.fetch(nil)
+	h.Failed = nil
+	h.fetch(done(handed, version))
+}
+
+func (h *host) failsAsTaker(version string) {
+	h.Failed = []fleet.Failure{{Version: version, Reason: "no printer"}}
+	h.tell()
+}
+
+var orderTests = map[string]func(*fixture){
+	"an order is either cancelled or handed over, whichever server is first": func(f *fixture) {
+		hosts, second := f.takers(20), f.another()
+		var racing sync.WaitGroup
+		for _, h := range hosts {
+			o := h.order(fleet.Retry)
+			racing.Go(func() {
+				handed := make(chan bool)
+				go func() { handed <- h.fetch(nil) != nil }()
+				_, err := second.CancelOrder(f.Context(), "ann", o.ID)
+				if wasHanded := <-handed; wasHanded == (err == nil) {
+					f.Errorf("handed over is %v, and cancelling gave: %v", wasHanded, err)
+				}
+			})
+		}
+		racing.Wait()
+	},
+	"a result counts only for the host's own order, once that is sent": func(f *fixture) {
+		hosts := f.takers(2)
+		first, second := hosts[0].order(fleet.Hold), hosts[0].order(fleet.Unhold)
+		hosts[1].order(fleet.Hold)
+		handed := hosts[0].fetch(nil)
+		hosts[1].fetch(done(handed, ""))
+		equal(f, "the first", f.stateOf(first), fleet.Sent)
+		equal(f, "the repeat", *hosts[0].fetch(nil), *handed)
+		next := hosts[0].fetch(done(handed, ""))
+		equal(f, "the next after a lost reply", *hosts[0].fetch(done(handed, "")), *next)
+		equal(f, "the second", f.stateOf(second), fleet.Sent)
+		// A sent order expires only when its host says that it does not have it.
+		f.clock.Add(2 * time.Hour.Milliseconds())
+		f.must(f.ExpireOrders(f.Context()))
+		equal(f, "the second, late", f.stateOf(second), fleet.Sent)
+		equal(f, "what is handed over", hosts[0].fetch(nil), nil)
+		equal(f, "the second, lost", f.stateOf(second), fleet.Expired)
+	},
+	"a retried host is admitted anew, and uses up no forgiveness": func(f *fixture) {
+		hosts := f.takers(3)
+		f.publish("2", "1,100%", "0")
+		f.after(0)
+		f.begin("2", 1, hosts[0])
+		hosts[0].failsAsTaker("2")
+		f.clock.Add(1000)
+		f.must(f.Resume(f.Context(), "ann", "", "2"))
+		f.begin("2", 1, hosts[1])
+		hosts[0].isRetried("2")
+		f.want("2", "running wave 1: 1 admitted, 0 passed, 0 failed")
+		f.begin("2", 0, hosts[0])
+		f.clock.Add(1000)
+		hosts[1].failsAsTaker("2")
+		f.want("2", "halted wave 1: 1 admitted, 0 passed, 1 failed")
+	},
+	"a host is admitted to nothing once it is to be held, and gives up its place": func(f *fixture) {
+		hosts := f.takers(3)
+		f.publish("2", "1,100%", "0")
+		f.after(0)
+		f.begin("2", 1, hosts[0])
+		hosts[0].order(fleet.Hold)
+		f.begin("2", 0, hosts...)
+		handed := hosts[0].fetch(nil)
+		hosts[0].Held = true
+		hosts[0].fetch(done(handed, ""))
+		f.begin("2", 1, hosts[1:]...)
+	},
+	"the server refuses what the host would": func(f *fixture) {
+		hosts, dir := f.takers(2), f.TempDir()
+		key, err := bundle.GenerateKey(filepath.Join(dir, "k"), filepath.Join(dir, "p"), func() (string, error) { return "", nil })
+		f.must(err)
+		f.must(f.SetSetup(f.Context(), Setup{Keys: key.Public().Current()}))
+		give := func(change func(*fleet.Order)) error {
+			o := fleet.Order{Kind: fleet.Why, Recipient: "age1h0", Machine: "m", Serial: f.now().UnixMicro(), Expires: f.now().Add(time.Hour)}
+			change(&o)
+			file, err := o.Sign(key)
+			f.must(err)
+			_, err = f.Give(f.Context(), "ann", []NewOrder{{Host: "h1", Kind: fleet.Hold, Seconds: 60}, {Host: "h0", Signed: file}})
+			return err
+		}
+		f.refused(give(func(o *fleet.Order) { o.Recipient = "age1h1" }), http.StatusBadRequest, "for another host")
+		f.refused(give(func(o *fleet.Order) { o.Expires = f.now() }), http.StatusBadRequest, "it expired")
+		f.refused(give(func(o *fleet.Order) { o.Serial += time.Hour.Microseconds() }), http.StatusBadRequest, "ahead of the server's")
+		equal(f, "what a refused request has left", hosts[1].fetch(nil), nil)
+		f.must(give(func(*fleet.Order) {}))
+		f.refused(give(func(*fleet.Order) {}), http.StatusConflict, "replayed")
+		f.refused(give(func(o *fleet.Order) { o.Serial-- }), http.StatusConflict, "out of order")
+	},
+	"a host's orders and evidence are bounded": func(f *fixture) {
+		h := f.takers(1)[0]
+		var last Order
+		for i := range ordersKept + 30 {
+			last = h.order([]fleet.OrderKind{fleet.Hold, fleet.Unhold, fleet.Retry}[min(i, openOrdersLimit)%3])
+		}
+		equal(f, "the limit is named", strings.Contains(last.Message, "20 open orders"), true)
+		all, err := f.Orders(f.Context(), OrderFilter{Host: h.Host})
+		f.must(err)
+		equal(f, "the orders", len(all), ordersKept+openOrdersLimit)
+		for i := range evidenceKept + 3 {
+			h.Evidence = &evidence.Evidence{Version: fmt.Sprint(i / 2 * 2), Reason: fmt.Sprint(i)}
+			h.tell()
+			h.Evidence = &evidence.Evidence{Version: fmt.Sprint("other", i)}
+			h.tell()
+		}
+		detail, err := f.Host(f.Context(), h.Host)
+		f.must(err)
+		equal(f, "the evidence", len(detail.Evidence), evidenceKept)
+		equal(f, "the last but one", detail.Evidence[1].Reason, "7")
+	},
+	"a restore cancels the open orders": func(f *fixture) {
+		h := f.takers(1)[0]
+		o := h.order(fleet.Retry)
+		h.fetch(nil)
+		f.must(f.Restored(f.Context(), "ann"))
+		equal(f, "what is handed over", h.fetch(nil), nil)
+		equal(f, "the order", f.stateOf(o), fleet.Cancelled)
+	},
+}

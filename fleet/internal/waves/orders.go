@@ -1,0 +1,35 @@
+package waves
+
+import "time"
+
+// A host that was excused for one of these reasons may ask for a place again at once.
+const (
+	Retried = "it had failed, and an order has it try again"
+	OnHold  = "an order held it before it began"
+)
+
+const movedReason = "it left the channel before it began"
+
+// Retry takes back the failure of a host that has forgotten it. The host must be admitted anew, and a halt stays.
+func (r *Rollout) Retry(p *Place, now time.Time) {
+	if p.Stage != Failed || r.Ended != nil {
+		return
+	}
+	if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
+		r.Forgiven-- // or a later failure would be forgiven in its place
+	}
+	r.move(p, Excused, Retried, now)
+}
+
+// StandDown frees the place of a host that will not begin, because it is held or follows another channel.
+func (r *Rollout) StandDown(version string, p *Place, h Host, inChannel bool, now time.Time) {
+	admitted := p.Stage == Downloading || p.Stage == OnTrial
+	begun := h.Version == version || h.Selected == version
+	switch {
+	case !admitted || begun || r.Ended != nil:
+	case !inChannel:
+		r.move(p, Excused, movedReason, now)
+	case h.Held:
+		r.move(p, Excused, OnHold, now)
+	}
+}
