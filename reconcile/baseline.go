@@ -52,7 +52,7 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 		broke := func(id string) bool { return !slices.Contains(v.Installed.Baseline.Failing, id) }
 		s.failing = slices.DeleteFunc(s.failing, broke)
 	}
-	s.failing = underNewIDs(s.failing, p.Next.Checks)
+	s.failing = underNewIDs(s.failing, v.Installed.Checks, p.Next.Checks)
 	s.reachable = !rollingBack && sup.Reachable != nil && sup.Reachable(ctx) == nil
 	s.reached = s.reachable && (sup.Reached == nil || sup.Reached())
 	failing, err := s.addServices(ctx, p)
@@ -61,14 +61,16 @@ func takeBaseline(ctx context.Context, p *plan.Plan, sup Supervisor) (s baseline
 }
 
 // underNewIDs adds the id that each of some checks has now, if it has moved into or out of a component.
-func underNewIDs(ids []string, checks []health.Check) []string {
+func underNewIDs(ids []string, before, checks []health.Check) []string {
 	var present []string
 	for _, check := range checks {
 		present = append(present, check.ID)
 	}
 	successor := manifest.SuccessorAmong(present)
 	for _, id := range ids {
-		if moved := successor(id); moved != id {
+		moved := successor(id)
+		wasThere := slices.ContainsFunc(before, func(check health.Check) bool { return check.ID == moved })
+		if !wasThere {
 			ids = append(ids, moved)
 		}
 	}

@@ -94,7 +94,7 @@ func parseLabel(text []byte) (Label, bool) {
 // labelFor returns the label that the data in dir should have.
 func (d *Data) labelFor(s State, dir string) Label {
 	surface := s.ID
-	if isSameSurface(s.Labelled.Surface, s.ID) { // moving the surface leaves the data as it is
+	if filepath.Base(s.Labelled.Surface) == filepath.Base(s.ID) { // moving the surface leaves the data as it is
 		surface = s.Labelled.Surface
 	}
 	return Label{Identity: s.Labelled.Identity, Surface: surface, Schema: s.Schema, Mount: mountOf(d.host, dir)}

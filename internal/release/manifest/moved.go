@@ -60,6 +60,19 @@ func SuccessorAmong(ids []string) func(id string) string {
 	}
 }
 
+// MayHave reports whether a target could be the surface's, as far as the manifest alone can tell.
+func (s *Surface) MayHave(target string) bool {
+	if s.Out != "" {
+		_, below, _ := strings.Cut(target, ":/")
+		return s.MayWrite(target) || s.MayWrite("/"+below)
+	}
+	isAccount := s.Kind == User || s.Kind == Group
+	if isAccount && s.Fault == nil {
+		return KindOf(s).Wants(s)[0].Target == target
+	}
+	return true
+}
+
 // nameOnHost gives each surface the name under which a host has it, as in the markers of a block. That is
 // its id without the components' prefix, unless another surface of its kind would have that in the same place.
 func (m *Manifest) nameOnHost() {

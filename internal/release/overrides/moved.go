@@ -8,30 +8,30 @@ import (
 	"strings"
 
 	"holdfast/internal/release"
+	"holdfast/internal/release/manifest"
 )
 
-// followMoves has each override move with its file, if that has gone into or out of a component together
-// with the surface that used it. A rollback is such a move too, and so takes the override back.
-func (s *Set) followMoves() {
-	if len(s.record.Overrides) == 0 {
-		return
-	}
-	successor := s.rel.Manifest.Successors()
+// FollowMoves has each override move with its file, if that has gone to another manifest together with the
+// surface that used it. A rollback is such a move too, and so takes the override back. It must come before Use.
+// wasInUse tells the surfaces that the host had already, and so are not where another has moved to.
+func (s *Set) FollowMoves(wasInUse func(id string) bool) {
 	for _, old := range slices.Sorted(maps.Keys(s.record.Overrides)) {
 		for _, id := range s.record.Overrides[old].Surfaces {
-			if moved := successor(id); moved != id {
-				s.follow(old, moved)
+			if s.index().byID[id] != nil {
+				continue
+			}
+			for _, surface := range s.rel.Manifest.Surfaces {
+				if path.Base(surface.ID) == path.Base(id) && !wasInUse(surface.ID) {
+					s.follow(old, id, surface)
+				}
 			}
 		}
 	}
 }
 
-// follow finds the name under which a surface that has moved reads the file of an override.
-func (s *Set) follow(old, id string) {
-	surface := s.index().byID[id]
-	if surface == nil {
-		return
-	}
+// follow finds the name under which a surface, which had another id, reads the file of an override.
+func (s *Set) follow(old, id string, surface *manifest.Surface) {
+	s.renamed[id] = surface
 	data, found, _ := s.tree.read(old) // one that cannot be used stays where it is, and is reported
 	for tail := old; found && tail != ""; _, tail, _ = strings.Cut(tail, "/") {
 		name := path.Join(surface.Component.Root(), tail)

@@ -48,6 +48,8 @@ type Set struct {
 	checkout *checkout // nil without one
 	imports  map[string]imported
 	index    func() *index
+	// renamed holds the surfaces that have moved to another manifest, by their earlier ids.
+	renamed map[string]*manifest.Surface
 
 	mu     sync.Mutex
 	active map[string]bool // by surface id
@@ -65,6 +67,7 @@ type use struct {
 // None returns the set of a host that has no overrides.
 func None(rel *release.Release) *Set {
 	s := &Set{rel: rel, tree: &tree{}, active: map[string]bool{}, used: map[string]*use{}}
+	s.renamed = map[string]*manifest.Surface{}
 	s.index = sync.OnceValue(func() *index { return newIndex(rel, sync.OnceValue(s.findIncludes)) })
 	return s
 }
@@ -79,11 +82,10 @@ func Open(ctx context.Context, host layout.Layout, rel *release.Release, checkou
 	if err != nil {
 		return s, err
 	}
-	if checkout != "" && !sameDir(checkout, rel.Dir) {
-		err = s.openCheckout(ctx, checkout)
+	if checkout == "" || sameDir(checkout, rel.Dir) {
+		return s, nil
 	}
-	s.followMoves()
-	return s, err
+	return s, s.openCheckout(ctx, checkout)
 }
 
 // Use returns the override of the file that an active surface reads at

@@ -1,6 +1,7 @@
 package overrides
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -86,7 +87,7 @@ func union(lists ...[]string) []string {
 // path. A copy at the new path will do, which also lets a rollback through.
 func (s *Set) movedGate(name string) error {
 	for _, id := range s.record.Overrides[name].Gates {
-		gate := s.index().byID[id]
+		gate := cmp.Or(s.index().byID[id], s.renamed[id])
 		if gate == nil || within(gate, name) || !s.runs(gate) {
 			continue
 		}

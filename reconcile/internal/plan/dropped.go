@@ -161,7 +161,7 @@ func movedAmong(v *driver.Planning, surfaces []*manifest.Surface) func(record.En
 	}
 	return func(e record.Entry) bool {
 		s := byID[manifest.DeclaredID(successor(e.Surface))]
-		return s != nil && (s.Out == "" || s.MayWrite(txn.PathOf(e.Target)))
+		return s != nil && s.MayHave(e.Target)
 	}
 }
 

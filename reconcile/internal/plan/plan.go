@@ -5,6 +5,7 @@ package plan
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"holdfast/internal/base/layout"
@@ -83,7 +84,7 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 		return err
 	}
 	v.Release = expanded
-	set, err := openOverrides(ctx, r, p)
+	set, err := openOverrides(ctx, r, past, p)
 	if err != nil {
 		return err
 	}
@@ -135,11 +136,14 @@ func planRelease(ctx context.Context, r Request, past *Progress, p *Plan) error 
 	return planDropped(ctx, p, c.leftAlone)
 }
 
-func openOverrides(ctx context.Context, r Request, p *Plan) (set *overrides.Set, err error) {
+func openOverrides(ctx context.Context, r Request, past *Progress, p *Plan) (set *overrides.Set, err error) {
 	set = overrides.None(p.Planning.Release)
 	if !p.Values.Elsewhere {
 		set, err = overrides.Open(ctx, r.Sys.Host, p.Planning.Release, r.Checkout)
 	}
+	set.FollowMoves(func(id string) bool {
+		return slices.ContainsFunc(past.Installed.Entries, func(e record.Entry) bool { return e.Surface == id })
+	})
 	if err == nil && r.From != "" {
 		err = set.Compare(r.From)
 	}

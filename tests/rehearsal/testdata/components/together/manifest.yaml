@@ -14,5 +14,5 @@ surfaces:
     out: /etc/nginx/conf.d/backends.conf
     content: |
       server { listen 8001; location = / { return 200 "from a\n"; } location / { return 404; } }
-      server { listen 8002; return 200 "from b\n"; }
+      server { listen 8002; listen 7000; return 200 "from b\n"; }
     notify: [nginx]
