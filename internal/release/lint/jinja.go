@@ -72,7 +72,8 @@ func (l *linter) try(s *manifest.Surface) bool {
 	switch {
 	case errors.Is(err, values.ErrSecret):
 		l.add(s, report.Error, "secret", err)
-	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle), errors.Is(err, values.ErrNotInComponent):
+	case errors.Is(err, jinja.ErrBadVariable), errors.Is(err, jinja.ErrCircle),
+		errors.Is(err, values.ErrNotInComponent):
 		l.add(s, report.Error, "template", err)
 	case undefined != nil && undefined.Name != "":
 		const next = "define it under vars or values, or list it in state_schema.required_keys; " +

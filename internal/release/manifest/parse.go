@@ -109,7 +109,8 @@ func (m *Manifest) check(top place, complete func(index int, s *Surface)) []repo
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
 	}
 	if len(m.VarChecks) > 0 {
-		top.Key("var_checks").Errorf("only a component has var_checks\nto check a component, lint a release that uses it")
+		top.Key("var_checks").Errorf("only a component has var_checks\n" +
+			"to check a component, lint a release that uses it")
 	}
 	m.joinHealth()
 	c.unmanaged(top.Key("unmanaged"))

@@ -11,15 +11,11 @@ import (
 // A component's paths and commands start from its own directory, and the engine's from the top of the release.
 
 func isFileField(name string) bool {
-	return slices.Contains([]string{"template", "source", "checksum_source", "debs", "ca", "archive", "encrypted"}, name)
+	return hasField("template source checksum_source debs ca archive encrypted", name)
 }
 
 func isCommandField(name string) bool {
-	commands := []string{
-		"prepare", "validate", "renderer", "applier", "migrate", "generate",
-		"verify", "run", "fallback", "probe", "command",
-	}
-	return slices.Contains(commands, name)
+	return hasField("prepare validate renderer applier migrate generate verify run fallback probe command", name)
 }
 
 // isCommand reports whether sh runs what a field holds. Two fields may name something built in instead.

@@ -68,7 +68,8 @@ func (sc *Scope) Lookup(name string) (jinja.Value, error) {
 	case "decrypt":
 		return oneText(name, sc.decrypt), nil
 	}
-	sc.Varies = sc.Varies || (name != "range" && sc.component == nil) // a host may define any name that the release does not
+	// A host may define any name that the release does not, but none of a component's.
+	sc.Varies = sc.Varies || (name != "range" && sc.component == nil)
 	return sc.ansibleName(name), nil
 }
 
@@ -107,7 +108,8 @@ func (sc *Scope) value(key string) (jinja.Value, error) {
 	sc.Private = sc.Private || v.Private || v.Secret
 	sc.Varies = true
 	sc.Guessed = sc.Guessed || v.Source == fromGuess
-	sc.hostValue = sc.hostValue || slices.Contains([]string{fromEnvironment, fromState, fromProbe, fromGuess}, v.Source)
+	ofTheHost := slices.Contains([]string{fromEnvironment, fromState, fromProbe, fromGuess}, v.Source)
+	sc.hostValue = sc.hostValue || ofTheHost
 	return sc.text(v.Text, v.Private || v.Secret), nil
 }
 
