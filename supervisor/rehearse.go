@@ -68,20 +68,23 @@ scenario fails:
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.From, "from", nil, "upgrade from the release in `DIR|BUNDLE`; may be repeated (default: an empty one)")
+	flags.StringArrayVar(&o.From, "from", nil,
+		"upgrade from the release in `DIR|BUNDLE`; may be repeated (default: an empty one)")
 	flags.StringVar(&o.Base, "base", "", "start the hosts from `SUITE|DIR|TARBALL` (default: this machine's suite)")
 	flags.StringArrayVar(&f.set, "set", nil, "give the hosts the value `KEY=VALUE`; may be repeated")
 	flags.StringVar(&f.site, "site", "", "make the hosts those of the site `NAME`")
 	flags.StringArrayVar(&f.identities, "identity", nil, "give the hosts the age identity in `FILE`; may be repeated")
 	flags.StringVar(&o.Seed, "seed", "", "run the script in `FILE` on the earlier release, to put data there")
 	flags.StringVar(&o.Verify, "verify", "", "run the script in `FILE` after upgrade, rollback and again")
-	flags.DurationVar(&o.ScriptTimeout, "script-timeout", time.Minute, "the `TIME` that a seed or verify script may take")
+	flags.DurationVar(&o.ScriptTimeout, "script-timeout", time.Minute,
+		"the `TIME` that a seed or verify script may take")
 	flags.DurationVar(&o.Settle, "settle", 2*time.Second, "the settle `TIME`, in place of the manifest's")
 	flags.StringSliceVar(&o.Only, "only", nil, "run only the `SCENARIO`; may be repeated")
 	flags.BoolVar(&o.Network, "network", false, "let the hosts reach the network, through this machine")
 	flags.BoolVar(&o.Shell, "shell", false, "open a shell in the first host that fails")
 	flags.StringVar(&f.junit, "junit", "", "also write the result to `FILE`, as JUnit XML")
-	_ = cmd.RegisterFlagCompletionFunc("only", cobra.FixedCompletions(rehearse.Names(), cobra.ShellCompDirectiveNoFileComp))
+	scenarios := cobra.FixedCompletions(rehearse.Names(), cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("only", scenarios) // fails only for a flag that does not exist
 	a.reports(cmd).MarkFlagsMutuallyExclusive("shell", "json")
 	return cmd
 }
@@ -102,6 +105,10 @@ func (f testFlags) complete(cmd *cobra.Command, o *rehearse.Options) (err error)
 	}
 	if o.Settle < 0 || o.ScriptTimeout <= 0 {
 		return usagef("--settle may not be negative, and --script-timeout must be above zero")
+	}
+	// The report takes the place of whatever has its name.
+	if info, err := os.Lstat(f.junit); err == nil && !info.Mode().IsRegular() {
+		return usagef("--junit needs the path of a plain file, which %s is not", f.junit)
 	}
 	if f.site != "" {
 		f.set = append(f.set, "SITE="+f.site)

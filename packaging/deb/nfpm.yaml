@@ -11,7 +11,7 @@ description: |
   holdfast renders and installs a release's files, units and firewall rules in
   one transaction, upgrades itself, and goes back on its own when an upgrade
   breaks. It is for hosts that are hard to reach.
-suggests: [git, nftables]
+suggests: [git, nftables, systemd-container, mmdebstrap, slirp4netns]
 contents:
   - {src: root, dst: /, type: tree}
 scripts:

@@ -39,6 +39,7 @@ func TestBadInputIsRefusedWithWhatToDo(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"new --only instal":         "give one of install, quiet",
+		"new --junit bare":          "plain file",
 		"new --base=":               "--base is empty",
 		"new --set DOMAIN":          "KEY=VALUE",
 		"new --settle=-1s":          "negative",

@@ -12,6 +12,7 @@ import (
 const (
 	appUnit = `  - {id: unit, out: /etc/systemd/system/app.service, template: app.service, enable_unit: app, restart_unit: app}` + "\n"
 	sleeper = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
+	oneshot = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/touch /var/lib/set-up\n[Install]\nWantedBy=multi-user.target\n"
 	appConf = `  - {id: conf, out: /etc/app/app.conf, content: "release {{RELEASE_TAG}}\n"}` + "\n"
 	plain   = "surfaces:\n" + appConf
 )
@@ -78,6 +79,12 @@ func TestEachFlawFailsItsScenario(t *testing.T) {
 		new: "surfaces:\n  - {id: unit, out: /etc/systemd/system/app.service, template: app.service, notify: [start]}\n" +
 			"actions: {start: {run: systemctl start app}}",
 		want: failures{"boot": {"the running unit app.service was there before the reboot"}},
+	}, {
+		name: "a unit that runs once was never enabled", args: []string{"--only", "boot"},
+		new: "surfaces:\n  - {id: unit, out: /etc/systemd/system/app.service, template: app.service, notify: [start]}\n" +
+			"actions: {start: {run: systemctl start app}}",
+		files: map[string]string{"new/app.service": oneshot},
+		want:  failures{"boot": {"the oneshot unit app.service was there before the reboot"}},
 	}, {
 		name: "it works only as an upgrade",
 		old:  withAction("setup", "echo licence >/etc/app/key"),

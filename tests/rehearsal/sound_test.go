@@ -79,6 +79,9 @@ func TestASoundReleaseComesOutClean(t *testing.T) {
 			"actions: {boot: {run: update-grub, reboot: true}}\n" +
 			"health: {checks: [{id: net, command: grep -x 31 /proc/sys/net/ipv4/tcp_fin_timeout}]}",
 	}, {
+		name: "with a unit that sets the host up once", args: []string{"--only", "boot"}, new: "surfaces:\n" + appUnit,
+		files: map[string]string{"new/app.service": "[Unit]\nConditionPathExists=!/var/lib/set-up\n" + oneshot},
+	}, {
 		name: "that manages holdfast's own settings",
 		new:  `surfaces: [{id: own, out: /etc/holdfast/config.yaml, content: "settle: 1h\n"}]`,
 	}} {

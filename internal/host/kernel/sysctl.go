@@ -45,7 +45,8 @@ var ErrUnreadable = errors.New("the setting cannot be read")
 // swapDots turns a key into a path, or back, as sysctl(8) does for "net.ipv4.conf.eth0/100.forwarding".
 var swapDots = strings.NewReplacer(".", "/", "/", ".").Replace
 
-// settingPath returns a setting's file. In a rehearsal, a plain file stands in for one that the container cannot change.
+// settingPath returns a setting's file.
+// In a rehearsal, a plain file stands in for one that the container cannot change.
 func settingPath(key string) string {
 	path := "/proc/sys/" + swapDots(key)
 	standIn, rehearsing := observer.Path(observer.KernelDir + "/" + swapDots(key))

@@ -48,9 +48,9 @@ func (r *rehearsal) onFreshHost(ctx context.Context) error {
 			return scenario(ctx, fresh)
 		}
 	}
-	s.run(Install, "a fresh host passes its trial", func() error { return fresh.failure })
-	s.run(Quiet, "a second converge changes nothing", afterInstall(r.quiet))
-	s.run(Boot, "healthy again after a reboot", afterInstall(r.reboot))
+	s.run(ctx, Install, "a fresh host passes its trial", func() error { return fresh.failure })
+	s.run(ctx, Quiet, "a second converge changes nothing", afterInstall(r.quiet))
+	s.run(ctx, Boot, "healthy again after a reboot", afterInstall(r.reboot))
 	return s.end()
 }
 
@@ -79,14 +79,14 @@ func (r *rehearsal) quiet(ctx context.Context, h *installed) error {
 			lines = append(lines, target+" had to be repaired since the install")
 		}
 	}
+	if len(lines) > 0 {
+		return fails("a second converge changes the host", lines...)
+	}
 	now, err := h.take(ctx)
 	if err != nil {
 		return err
 	}
 	changed := state.Compare(state.Unchanged, h.state, now, nil, declared{r.release})
-	if len(lines) > 0 {
-		return fails("a second converge changes the host", lines...)
-	}
 	return r.compare("a second converge changes the host", changed)
 }
 
@@ -99,16 +99,17 @@ func repaired(converges [][]string) []string {
 
 func isKernelSetting(target string) bool {
 	subsystem, _, found := strings.Cut(target, ".")
-	return found && slices.Contains([]string{"net", "vm", "fs", "kernel", "user", "dev", "debug", "abi", "sunrpc"}, subsystem)
+	subsystems := []string{"net", "vm", "fs", "kernel", "user", "dev", "debug", "abi", "sunrpc"}
+	return found && slices.Contains(subsystems, subsystem)
 }
 
 func (r *rehearsal) reboot(ctx context.Context, h *installed) error {
 	h.progress("rebooting")
 	h.takeChanges()
 	if err := h.Reboot(ctx); err != nil {
-		return h.lost(err)
+		return lost(err)
 	}
-	if _, err := h.awaitRest(ctx, r.release.version); err != nil {
+	if err := h.awaitRest(ctx, r.release.version); err != nil {
 		return err
 	}
 	problems, err := h.stayHealthy(ctx, r.release)
@@ -122,5 +123,6 @@ func (r *rehearsal) reboot(ctx context.Context, h *installed) error {
 	if err != nil {
 		return err
 	}
-	return r.compare("not healthy after a reboot", state.Compare(state.StillRuns, h.state, now, nil, declared{r.release}), problems...)
+	stopped := state.Compare(state.StillRuns, h.state, now, nil, declared{r.release})
+	return r.compare("not healthy after a reboot", stopped, problems...)
 }

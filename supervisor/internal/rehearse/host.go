@@ -39,6 +39,9 @@ type host struct {
 	blind error
 }
 
+// observed is the variable that has holdfast on a host talk to the rehearsal.
+const observed = observer.Var + "=" + box.Shared
+
 // aptSettings hide every source but the rehearsal's own. The lists of real sources would only slow apt down.
 const aptSettings = `Dir::Etc::SourceList "` + box.Shared + `/sources.list";
 APT::Default-Release "";
@@ -46,7 +49,7 @@ APT::Default-Release "";
 
 // boot starts a host that has its inputs, and no holdfast yet.
 func (r *rehearsal) boot(ctx context.Context, title string) (*host, error) {
-	config := box.Config{Base: r.base, Common: r.common, Network: r.Network, Env: []string{observer.Var + "=" + box.Shared}}
+	config := box.Config{Base: r.base, Common: r.common, Network: r.Network, Env: []string{observed}}
 	started, err := r.place.NewHost(config)
 	if err != nil {
 		return nil, err
@@ -76,7 +79,7 @@ func (r *rehearsal) inputs() ([]box.File, error) {
 		text("/etc/hostname", box.Name+"\n"),
 		text("/etc/machine-id", release.Hash([]byte(r.place.Dir))[:32]+"\n"),
 		text("/etc/apt/apt.conf.d/99holdfast-test", settings),
-		text("/etc/systemd/system/holdfast.service.d/rehearsal.conf", "[Service]\nEnvironment="+observer.Var+"="+box.Shared+"\n"),
+		text("/etc/systemd/system/holdfast.service.d/rehearsal.conf", "[Service]\nEnvironment="+observed+"\n"),
 	)
 	hosts, _ := durable.ReadFile(box.Inside(r.base.Dir, "/etc/hosts"), 1<<20) // a base may have none
 	if len(hosts) == 0 {
@@ -148,7 +151,7 @@ func (r *rehearsal) newHost(ctx context.Context, title string) (*host, error) {
 		_, err := h.Output(ctx, proc.Command{Args: []string{"systemctl", "enable", "--now", "holdfast.service"}})
 		return h, err
 	}
-	install := proc.Command{Args: []string{box.Common + "/bin/holdfast", "service", "install"}, Timeout: 5 * time.Minute}
+	install := proc.Command{Args: []string{ownProgram, "service", "install"}, Timeout: 5 * time.Minute}
 	if err := h.Run(ctx, install); err != nil {
 		return nil, fmt.Errorf("holdfast cannot be installed on a host: %w", err)
 	}

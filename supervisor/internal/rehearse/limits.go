@@ -23,15 +23,18 @@ const skippedFile = "skipped"
 func standIns() (files []box.File) {
 	// The variable shows that holdfast has started the caller, which is otherwise a service such as Docker.
 	const note = `[ -z "$` + observer.Var + `" ] || echo "${0##*/}" >>` + box.Shared + "/" + skippedFile + "\n"
+	program := func(name, start string) box.File {
+		return box.File{Path: "/usr/local/sbin/" + name, Data: []byte(start + note), Program: true}
+	}
 	for _, name := range []string{"update-grub", "update-initramfs", "modprobe"} {
-		files = append(files, box.File{Path: "/usr/local/sbin/" + name, Data: []byte("#!/bin/sh\n" + note), Program: true})
+		files = append(files, program(name, "#!/bin/sh\n"))
 	}
 	// sysctl can change the host's own network, and still fails for a key that does not exist.
 	const sysctl = `#!/bin/sh
 { complaints=$(/sbin/sysctl "$@" 2>&1 >&3) && exit; } 3>&1
 if printf '%s\n' "$complaints" | grep -v 'permission denied' >&2; then exit 1; fi
 `
-	return append(files, box.File{Path: "/usr/local/sbin/sysctl", Data: []byte(sysctl + note), Program: true})
+	return append(files, program("sysctl", sysctl))
 }
 
 // noteSkipped says which of the stand-ins a release has called.
@@ -81,7 +84,7 @@ func (r *rehearsal) noteLimits() {
 	if setsKernel(r.release.manifest) {
 		r.note("a container shares this machine's kernel, so kernel settings outside its own network were not tried")
 	}
-	ofKernel := regexp.MustCompile(`^(linux-image|grub|firmware-|raspi-firmware|u-boot|systemd-boot)|-(dkms|microcode)\b`)
+	ofKernel := regexp.MustCompile(`^(linux-image|grub|firmware-|u-boot|systemd-boot)|-(dkms|microcode|firmware)\b`)
 	for _, need := range r.release.needs.Packages {
 		for _, name := range need.Install {
 			if ofKernel.MatchString(name) {
@@ -134,7 +137,8 @@ func (s *source) unitCalls(surface *manifest.Surface, pattern *regexp.Regexp) bo
 	name := cmp.Or(surface.Template, surface.Synced().Source, manifest.FileName)
 	text, _ := durable.ReadFile(filepath.Join(s.dir, name), manifest.SizeLimit) // lint has seen to that
 	for line := range strings.Lines(string(text)) {
-		if _, command, found := strings.Cut(line, "Exec"); found && pattern.MatchString(strings.ReplaceAll(command, "=", " ")) {
+		_, command, _ := strings.Cut(line, "Exec")
+		if pattern.MatchString(strings.ReplaceAll(command, "=", " ")) {
 			return true
 		}
 	}

@@ -148,7 +148,7 @@ func (r *rehearsal) survey(ctx context.Context) error {
 		if len(s.manifest.Surfaces) == 0 {
 			continue
 		}
-		args := []string{box.Common + "/bin/holdfast", SurveyCommand, s.inside}
+		args := []string{ownProgram, SurveyCommand, s.inside}
 		out, err := h.Output(ctx, proc.Command{Args: args, Timeout: 10 * time.Minute})
 		if err == nil {
 			err = json.Unmarshal(out, &s.needs)

@@ -138,7 +138,9 @@ func (s *source) debs() (paths []string) {
 
 // resolve asks for the surfaces that always apply together, and then with each of the others.
 // What apt cannot do at once, it is asked in halves: the host's own apt then names what is wrong with the release.
-func (s *source) resolve(ctx context.Context, apt *archive.Apt, status string) (all []archive.Package, complete bool, err error) {
+func (s *source) resolve(
+	ctx context.Context, apt *archive.Apt, status string,
+) (all []archive.Package, complete bool, err error) {
 	always := archive.Request{Status: status}
 	with := func(r archive.Request, need PackageNeed) archive.Request {
 		r.Install = slices.Concat(r.Install, need.Install)

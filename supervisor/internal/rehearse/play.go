@@ -39,7 +39,7 @@ type series struct {
 }
 
 // run runs a scenario, if it was asked for. summary says what it means that it holds.
-func (s *series) run(name, summary string, scenario func() error) {
+func (s *series) run(ctx context.Context, name, summary string, scenario func() error) {
 	if s.err != nil || !s.r.results.wants(name) {
 		return
 	}
@@ -49,6 +49,9 @@ func (s *series) run(name, summary string, scenario func() error) {
 	} else {
 		s.host.title.Store(&name)
 		err = scenario()
+	}
+	if s.err = ctx.Err(); s.err != nil {
+		return // whatever has failed, it was for that
 	}
 	o := outcome{name: name, ok: err == nil, from: s.from, details: []string{summary}, host: s.host}
 	o.took = time.Since(s.began)

@@ -111,7 +111,8 @@ func Run(ctx context.Context, o Options) (_ Report, err error) {
 	}
 	if failed := r.results.firstFailure(); failed != nil && o.Shell {
 		o.Progress("")
-		fmt.Fprintf(os.Stderr, "This shell is in the host on which %s failed. The host goes when you leave it.\n", failed.name)
+		const welcome = "This shell is in the host on which %s failed. The host goes when you leave it.\n"
+		fmt.Fprintf(os.Stderr, welcome, failed.name)
 		if err := failed.host.Shell(); err != nil {
 			return Report{}, err
 		}

@@ -27,6 +27,9 @@ import (
 // scriptLimit bounds a seed or a verify script, which may be a program.
 const scriptLimit = 256 << 20
 
+// ownProgram is where a host sees this program.
+const ownProgram = box.Common + "/bin/holdfast"
+
 // source is a release as the hosts get it. It is a copy, so that an edit during the run changes nothing.
 type source struct {
 	// label is what the user calls it, and version what the hosts do. The empty release has no label.
@@ -81,7 +84,7 @@ func (r *rehearsal) gather(ctx context.Context, path, name string) (*source, err
 		number = len(r.earlier) + 1
 	}
 	dir := filepath.Join(r.common, "release-"+strconv.Itoa(number))
-	s := &source{label: path, dir: filepath.Join(dir, versions.ReleaseName), program: box.Common + "/bin/holdfast"}
+	s := &source{label: path, dir: filepath.Join(dir, versions.ReleaseName), program: ownProgram}
 	s.inside = r.insideOf(s.dir)
 	if err := durable.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
@@ -214,7 +217,8 @@ func (r *rehearsal) gatherScripts() error {
 	return nil
 }
 
-// readScript takes a pipe too. A script loses what an editor on Windows has added, and sh runs one that names no program.
+// readScript takes a pipe too. A script loses what an editor on Windows has added,
+// and sh runs one that names no program.
 func readScript(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {

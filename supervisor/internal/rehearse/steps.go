@@ -30,7 +30,8 @@ const (
 	otherLines  = 4
 )
 
-// failure is a scenario that does not hold: a summary, and then what went wrong. Any other error is the rehearsal's own.
+// failure is a scenario that does not hold: a summary, and then what went wrong.
+// Any other error is the rehearsal's own.
 type failure []string
 
 func (f failure) Error() string { return strings.Join(f, "\n") }
@@ -46,7 +47,7 @@ func fails(summary string, details ...string) error {
 // ask runs a command of holdfast's with --json, and reads its answer. A failure with an answer is no error.
 func (h *host) ask(ctx context.Context, answer any, args ...string) error {
 	// Whichever program the host has, this one gives answers that it can read. It hands a converge over by itself.
-	args = slices.Concat([]string{box.Common + "/bin/holdfast"}, args, []string{"--json"})
+	args = slices.Concat([]string{ownProgram}, args, []string{"--json"})
 	out, err := h.Output(ctx, proc.Command{Args: args, Timeout: convergeLimit + h.r.Settle})
 	if unreadable := json.Unmarshal(out, answer); unreadable != nil {
 		return fmt.Errorf("holdfast %s on a host: %w", args[1], cmp.Or(err, unreadable))
@@ -80,19 +81,14 @@ func (h *host) try(ctx context.Context, s *source) (v verdict, err error) {
 			return v, cmp.Or(ctx.Err(), err)
 		}
 		if err := h.AwaitBoot(ctx); err != nil {
-			return v, h.lost(err)
+			return v, lost(err)
 		}
 	}
 	return verdict{Reason: "the host reboots again and again"}, nil
 }
 
 // lost blames the release for a host that does not come back.
-func (h *host) lost(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return err
-	}
-	return fails("the host does not come back", err.Error())
-}
+func lost(err error) error { return fails("the host does not come back", err.Error()) }
 
 // pass is try for a release that should pass. summary says what it means if it does not.
 func (h *host) pass(ctx context.Context, s *source, summary string) error {
@@ -124,7 +120,8 @@ func (h *host) explain(summary string, s *source, v verdict) error {
 
 // abridged keeps the end of each log, and leaves out the commands that have worked.
 func abridged(e evidence.Evidence) evidence.Evidence {
-	e.Logs = slices.DeleteFunc(e.Logs, func(log evidence.Log) bool { return log.Kind == evidence.Command && !log.Failed })
+	hasWorked := func(log evidence.Log) bool { return log.Kind == evidence.Command && !log.Failed }
+	e.Logs = slices.DeleteFunc(e.Logs, hasWorked)
 	for i, log := range e.Logs {
 		lines := otherLines
 		if log.Failed {
@@ -136,29 +133,29 @@ func abridged(e evidence.Evidence) evidence.Evidence {
 	return e
 }
 
-// awaitRest waits until a version runs and has nothing under way, and returns its status.
-func (h *host) awaitRest(ctx context.Context, version string) (status live.Status, err error) {
+// awaitRest waits until a version runs and has nothing under way.
+func (h *host) awaitRest(ctx context.Context, version string) error {
 	busy := []live.State{live.Starting, live.Rebooting, live.Trial}
 	for range rebootLimit {
 		down := false
-		err = h.Await(ctx, "version "+version+" to run", convergeLimit, func() bool {
+		err := h.Await(ctx, "version "+version+" to run", convergeLimit, func() bool {
 			text, err := durable.ReadFile(h.Root()+layout.RunDir+"/"+live.FileName, proc.OutputLimit)
 			down = err != nil && !durable.Present(h.Root()+"/etc")
-			status = live.Status{}
-			atRest := json.Unmarshal(text, &status) == nil && status.Version == version && !slices.Contains(busy, status.State)
-			return down || atRest
+			var status live.Status
+			runs := json.Unmarshal(text, &status) == nil && status.Version == version
+			return down || (runs && !slices.Contains(busy, status.State))
 		})
 		if err == nil && down {
 			err = h.AwaitBoot(ctx)
 		}
 		if err != nil {
-			return status, h.lost(err)
+			return lost(err)
 		}
 		if !down {
-			return status, nil
+			return nil
 		}
 	}
-	return status, fails("the host reboots again and again")
+	return fails("the host reboots again and again")
 }
 
 // problems returns the errors that holdfast check finds now.

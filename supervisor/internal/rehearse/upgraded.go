@@ -79,13 +79,13 @@ func (r *rehearsal) onUpgradedHost(ctx context.Context, place int) error {
 			return err
 		}
 	}
-	s.run(Upgrade, "from "+cmp.Or(from.label, "an empty release"), func() error {
+	s.run(ctx, Upgrade, "from "+cmp.Or(from.label, "an empty release"), func() error {
 		if failure != nil {
 			return failure
 		}
 		return h.verify(ctx, Upgrade)
 	})
-	s.run(Same, "the upgraded host equals the fresh one", func() error {
+	s.run(ctx, Same, "the upgraded host equals the fresh one", func() error {
 		if failure != nil {
 			return blockedBy(Upgrade, failure)
 		}
@@ -129,8 +129,8 @@ func (r *rehearsal) onRolledBackHost(ctx context.Context, place int) error {
 			return scenario(ctx)
 		}
 	}
-	s.run(Rollback, "the host is as it was after a failed trial", afterFailedTrial(h.rolledBack))
-	s.run(Again, "the upgrade passes after its rollback", afterFailedTrial(h.again))
+	s.run(ctx, Rollback, "the host is as it was after a failed trial", afterFailedTrial(h.rolledBack))
+	s.run(ctx, Again, "the upgrade passes after its rollback", afterFailedTrial(h.again))
 	return s.end()
 }
 
@@ -172,8 +172,7 @@ func (h *seeded) failTrial(ctx context.Context) error {
 		return *cut.Load()
 	}
 	h.progress("rolling back")
-	_, err = h.awaitRest(ctx, h.from.version)
-	return err
+	return h.awaitRest(ctx, h.from.version)
 }
 
 func (h *seeded) rolledBack(ctx context.Context) error {

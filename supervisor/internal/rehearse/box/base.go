@@ -22,7 +22,8 @@ import (
 const (
 	buildTimeout = time.Hour
 	// basePackages are what a base has beyond apt and Debian's essential packages. Every stock Debian has them.
-	basePackages = "systemd systemd-sysv dbus passwd adduser login nftables procps iproute2 netbase tzdata ca-certificates"
+	basePackages = "systemd systemd-sysv dbus passwd adduser login " +
+		"nftables procps iproute2 netbase tzdata ca-certificates"
 )
 
 // dockerPackages returns what gives a suite Docker and Compose, and false if no base can be built of that suite.
@@ -92,8 +93,10 @@ func suiteOf(root string) string {
 }
 
 func checkRoot(root, name string) error {
-	if durable.Present(Inside(root, "/usr/lib/systemd/systemd")) || durable.Present(Inside(root, "/lib/systemd/systemd")) {
-		return nil
+	for _, path := range []string{"/usr/lib/systemd/systemd", "/lib/systemd/systemd"} {
+		if durable.Present(Inside(root, path)) {
+			return nil
+		}
 	}
 	err := fmt.Errorf("the base %s has no systemd", name)
 	return report.Hint(err, "install systemd, systemd-sysv and dbus in it, or give a suite such as --base trixie")
@@ -107,7 +110,8 @@ func (p *Place) Base(ctx context.Context, spec Spec, docker bool) (base Base, er
 	case spec.tarball != "":
 		base.Dir, err = p.unpack(ctx, spec.tarball)
 	case layout.Within(p.Cache, spec.dir) || spec.dir == "/":
-		err = report.Hint(fmt.Errorf("the base %s holds the hosts' own directory", spec.dir), "give a copy of that root")
+		err = fmt.Errorf("the base %s holds the hosts' own directory", spec.dir)
+		err = report.Hint(err, "give a copy of that root")
 	default:
 		base.Dir = spec.dir
 	}
@@ -116,8 +120,9 @@ func (p *Place) Base(ctx context.Context, spec Spec, docker bool) (base Base, er
 	return base, p.Explain(err)
 }
 
-// cached returns the base of that name. If there is none, fill makes it in a directory that does not exist yet.
-func (p *Place) cached(ctx context.Context, name string, fill func(dir string) (root string, err error)) (string, error) {
+// cached returns the base of that name. If there is none, fill makes it in a directory that does not
+// exist yet, and returns where the root then is.
+func (p *Place) cached(ctx context.Context, name string, fill func(dir string) (string, error)) (string, error) {
 	dir := filepath.Join(p.Cache, "bases", name)
 	if durable.Present(dir) {
 		return dir, nil
@@ -174,7 +179,7 @@ func (p *Place) build(ctx context.Context, suite string, docker bool) (string, e
 		build := proc.Command{Args: args, Env: []string{"TMPDIR=" + p.Dir}, Timeout: buildTimeout}
 		if err := build.Run(report.During(ctx, "building a base of "+suite+", which is done only once")); err != nil {
 			err = fmt.Errorf("mmdebstrap cannot build a base of %s: %w", suite, err)
-			return "", report.Hint(err, "see that `apt-get update` works, and that debian-archive-keyring is up to date")
+			return "", report.Hint(err, "see that `apt-get update` works, and upgrade debian-archive-keyring")
 		}
 		return dir, forgetBuild(dir)
 	})
@@ -202,7 +207,8 @@ func (p *Place) unpack(ctx context.Context, tarball string) (string, error) {
 			return "", err
 		}
 		args := []string{
-			"tar", "-xp", "--force-local", "--numeric-owner", "--xattrs", "--xattrs-include=*", "-f", tarball, "-C", dir,
+			"tar", "-xp", "--force-local", "--numeric-owner", "--xattrs", "--xattrs-include=*",
+			"-f", tarball, "-C", dir,
 		}
 		unpack := proc.Command{Args: args, Timeout: buildTimeout}
 		if err := unpack.Run(report.During(ctx, "unpacking the base")); err != nil {

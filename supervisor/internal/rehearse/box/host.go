@@ -30,9 +30,10 @@ const (
 const (
 	// Name is every host's name, so that no file differs by it.
 	Name = "rehearsal"
-	// BootLimit bounds a boot, or a shutdown and the boot that follows.
-	BootLimit = 15 * time.Minute
-	lifeLimit = 24 * time.Hour
+	// bootLimit is as long as the supervisor waits for a boot. shutdownLimit is above the stop timeout of its unit.
+	bootLimit     = 5 * time.Minute
+	shutdownLimit = 15 * time.Minute
+	lifeLimit     = 24 * time.Hour
 	// rebooted is the exit status of systemd-nspawn for a container that has asked for a reboot.
 	rebooted = 133
 	// outsideCapabilities would reach this machine. systemd-nspawn withholds them, and nsenter does not.
@@ -40,7 +41,8 @@ const (
 )
 
 // bootScript runs in the host's directory. An empty /run and a plain cgroup v2 make every machine look the same
-// to systemd-nspawn, whether or not systemd runs on it. A volatile overlay skips the syncs, and needs a new work directory.
+// to systemd-nspawn, whether or not systemd runs on it. A volatile overlay skips the syncs,
+// and needs a new work directory.
 const bootScript = `
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/root /run/shared /run/common
@@ -53,7 +55,8 @@ mount --bind common /run/common
 mount -t tmpfs tmpfs /sys/fs/cgroup # the kernel mounts no filesystem directly on itself
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 exec systemd-nspawn --quiet --directory=/run/root --register=no --keep-unit --private-network --settings=no \
-	--link-journal=no --resolv-conf=off --timezone=off --console=read-only --system-call-filter='add_key keyctl bpf' "$@"
+	--link-journal=no --resolv-conf=off --timezone=off --console=read-only \
+	--system-call-filter='add_key keyctl bpf' "$@"
 `
 
 // noOverlay is the exit status of bootScript if the overlay cannot be mounted.
@@ -188,7 +191,7 @@ func (h *Host) Up(ctx context.Context) bool {
 }
 
 func (h *Host) systemState(ctx context.Context, flags ...string) string {
-	query := proc.Command{Args: append([]string{"systemctl", "is-system-running"}, flags...), Timeout: BootLimit}
+	query := proc.Command{Args: append([]string{"systemctl", "is-system-running"}, flags...), Timeout: bootLimit}
 	state, _ := h.Output(ctx, query) // it fails for every state but "running"
 	return strings.TrimSpace(string(state))
 }
@@ -206,7 +209,7 @@ func (h *Host) AwaitBoot(ctx context.Context) error {
 		}
 		return false
 	}
-	if err := h.Await(ctx, "the host to boot", BootLimit, answers); err != nil {
+	if err := h.Await(ctx, "the host to boot", shutdownLimit, answers); err != nil {
 		return err
 	}
 	h.mu.Lock()
@@ -215,14 +218,20 @@ func (h *Host) AwaitBoot(ctx context.Context) error {
 	if err := h.connect(ctx); err != nil {
 		return err
 	}
-	switch state := h.systemState(ctx, "--wait"); state {
+	h.systemState(ctx, "--wait") // that ends at its limit too, or with the host
+	switch h.systemState(ctx) {
 	case "running", "degraded":
 		return nil
-	case "stopping", "offline", "unknown", "":
-		return h.AwaitBoot(ctx) // it is rebooting again
-	default:
-		return fmt.Errorf("the host's boot has not finished: systemd calls it %q", state)
+	case "initializing", "starting", "maintenance":
+		const list = `systemctl list-jobs --no-legend |
+			while read -r _ unit _ state; do [ "$state" != running ] || echo "$unit"; done`
+		units, _ := h.Output(ctx, proc.Command{Args: proc.Shell(list)}) // they are only for the message
+		return fmt.Errorf("after %s, the host's boot still waits for: %s", bootLimit, report.OneLine(string(units)))
 	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return h.AwaitBoot(ctx) // it is rebooting again
 }
 
 // isInit reports whether a process is the first of its PID namespace.

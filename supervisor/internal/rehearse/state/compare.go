@@ -69,7 +69,9 @@ func (c *Comparison) counts(key Key) bool {
 	isRunning := slices.Contains([]Sort{Unit, Container, Daemon, Firewall}, key.Sort)
 	switch {
 	case c.question == StillRuns:
-		return isRunning && want.Exists
+		return (isRunning || key.Sort == Oneshot) && want.Exists
+	case key.Sort == Oneshot:
+		return false // whether it has run depends on when the host last booted
 	case c.question == Same && c.got.seeded[key]:
 		return false
 	case key.Sort == Path:
@@ -136,7 +138,8 @@ func (c *Comparison) pathCounts(key Key, want, got Item) bool {
 // mayBeData reports whether a path is where services and packages keep their data, which holdfast never takes back.
 func mayBeData(path string) bool {
 	within := func(dir string) bool { return layout.Within(path, dir) }
-	return slices.ContainsFunc([]string{"/var", "/srv", "/home", "/root"}, within) && !within("/var/spool/cron/crontabs")
+	dirs := []string{"/var", "/srv", "/home", "/root"}
+	return slices.ContainsFunc(dirs, within) && !within("/var/spool/cron/crontabs")
 }
 
 // isCommandsWork reports whether a difference among the data is the work of an action or a prepare command.
@@ -170,11 +173,13 @@ func (c *Comparison) isPackagesWork(key Key, want, got Item) bool {
 			return true // the package is named instead
 		}
 	}
+	shipped := shippers[0] != "" || shippers[1] != ""
 	if c.question != Same {
-		return false
+		// What scripts make outside these two directories may be data, so a rollback leaves it.
+		goesBack := shipped || layout.Within(key.Name, "/etc") || layout.Within(key.Name, "/usr")
+		return !goesBack && c.got.makers[key].Role == ByPackages
 	}
 	// A package that a release drops is removed and not purged, so what it has configured stays.
-	shipped := shippers[0] != "" || shippers[1] != ""
 	if shipped {
 		return !c.got.get(Key{Package, shippers[1]}).Exists && !want.Exists
 	}

@@ -56,7 +56,8 @@ func (q Question) phrases() phrases {
 	switch q {
 	case Same:
 		return phrases{
-			"is only on the upgraded host", "is only on the fresh host", "%s on the upgraded host, and %s on the fresh one",
+			"is only on the upgraded host", "is only on the fresh host",
+			"%s on the upgraded host, and %s on the fresh one",
 		}
 	case Restored:
 		return phrases{"is left over", "is missing", "%s, and before it %s"}

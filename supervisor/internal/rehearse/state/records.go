@@ -108,13 +108,13 @@ func readAutomatic(root string) map[string]bool {
 func readShipments(root, base string) map[string]string {
 	const dir = "/var/lib/dpkg/info/"
 	shippedBy := map[string]string{}
-	inBase, _ := filepath.Glob(base + dir + "*.list") // a base with odd characters in its name only gets less tidy lists
-	for _, path := range inBase {
-		if !durable.Present(root + dir + filepath.Base(path)) {
-			addShipments(shippedBy, path)
+	inBase, _ := os.ReadDir(base + dir) // a host without dpkg has no packages
+	for _, entry := range inBase {
+		if filepath.Ext(entry.Name()) == ".list" && !durable.Present(root+dir+entry.Name()) {
+			addShipments(shippedBy, base+dir+entry.Name())
 		}
 	}
-	entries, _ := os.ReadDir(root + dir) // a host without dpkg has no packages
+	entries, _ := os.ReadDir(root + dir)
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".list" {
 			continue

@@ -16,7 +16,8 @@ import (
 const runningScript = `
 tries=0
 while [ -n "$(systemctl list-jobs --no-legend)" ] && [ $((tries += 1)) -lt 600 ]; do sleep 0.1; done
-systemctl show -p Id,SubState,Type,TriggeredBy,UnitFileState --state=active '*.service' '*.socket' '*.timer' '*.path'
+systemctl show -p Id,ActiveState,SubState,Type,TriggeredBy,UnitFileState,ConditionResult,ConditionTimestampMonotonic \
+	'*.service' '*.socket' '*.timer' '*.path'
 printf '\f'
 if [ -S /run/docker.sock ] && systemctl -q is-active docker.service; then
 	docker ps --format '{{.Names}} {{.Image}} {{.Label "com.docker.compose.project.config_files"}}'
@@ -57,9 +58,17 @@ func readUnits(text string, items map[Key]Item) {
 		ofSessions := strings.HasPrefix(name, "user@") || strings.HasPrefix(name, "user-runtime-dir@")
 		onRequest := unit["TriggeredBy"] != "" || unit["Type"] == "dbus"
 		onlyOnRequest := onRequest && unit["UnitFileState"] != "enabled"
+		isActive := unit["ActiveState"] == "active" || unit["ActiveState"] == "reloading"
 		hasEnded := unit["SubState"] == "exited" || unit["SubState"] == "elapsed"
-		if name != "" && !ofSessions && !onlyOnRequest && !hasEnded {
+		isForBoot := unit["UnitFileState"] == "enabled" || unit["UnitFileState"] == "disabled"
+		// A unit that sets something up once has a condition, which then keeps it from running again.
+		wasSkipped := unit["ConditionResult"] == "no" && unit["ConditionTimestampMonotonic"] != "0"
+		switch {
+		case ofSessions || onlyOnRequest:
+		case isActive && !hasEnded:
 			items[Key{Unit, name}] = Item{Exists: true}
+		case isForBoot && unit["Type"] == "oneshot" && (isActive || wasSkipped):
+			items[Key{Oneshot, name}] = Item{Exists: true}
 		}
 	}
 }
@@ -95,8 +104,10 @@ func isIdleChain(body []string) bool {
 // withoutRuntimeElements drops the elements of a set that fills or empties by itself.
 func withoutRuntimeElements(body []string) []string {
 	fillsItself := slices.ContainsFunc(body, func(line string) bool {
-		hasFlag := strings.HasPrefix(line, "flags ") && (strings.Contains(line, "dynamic") || strings.Contains(line, "timeout"))
-		return hasFlag || strings.HasPrefix(line, "timeout ")
+		if strings.HasPrefix(line, "flags ") {
+			return strings.Contains(line, "dynamic") || strings.Contains(line, "timeout")
+		}
+		return strings.HasPrefix(line, "timeout ")
 	})
 	start := slices.IndexFunc(body, func(line string) bool { return strings.HasPrefix(line, "elements = ") })
 	if fillsItself && start >= 0 {

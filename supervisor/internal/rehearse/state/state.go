@@ -24,6 +24,7 @@ const (
 	Membership Sort = "membership"
 	Password   Sort = "password"
 	Unit       Sort = "unit"
+	Oneshot    Sort = "oneshot unit"
 	Container  Sort = "container"
 	Daemon     Sort = "process"
 	Firewall   Sort = "firewall"
@@ -31,7 +32,7 @@ const (
 )
 
 func sorts() []Sort {
-	return []Sort{Package, User, Group, Membership, Password, Unit, Container, Daemon, Firewall, Path}
+	return []Sort{Package, User, Group, Membership, Password, Unit, Oneshot, Container, Daemon, Firewall, Path}
 }
 
 // Key names one thing on a host.

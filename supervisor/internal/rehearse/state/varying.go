@@ -64,8 +64,8 @@ func placeOf(key Key, s *State) Key {
 	return key
 }
 
-// variesSo reports whether want and got differ only where two fresh hosts do.
-// So a file with a generated secret in it must still agree in its other words. line is where it does not, if that is known.
+// variesSo reports whether want and got differ only where two fresh hosts do. So a file with a generated
+// secret in it must still agree in its other words. line is where it does not, if that is known.
 func variesSo(fresh, twin, want, got Item) (varies bool, line int) {
 	if !fresh.Exists || !twin.Exists || fresh.Value == twin.Value {
 		return false, 0
