@@ -45,6 +45,10 @@ func Apply(ctx context.Context, o Options) (Result, error) {
 	recovered = append(recovered, takeNoted(&s.sys.Findings)...)
 
 	s.witness = newWitness(ctx, s.sys, o)
+	if err := s.beginBoot(ctx, o); err != nil {
+		return s.result(nil, false), err
+	}
+
 	c := &converge{session: s, Options: o, tx: txn.New(s.sys)}
 	return c.apply(s.witness.dpkg.Context(ctx), recovered)
 }
@@ -70,6 +74,11 @@ func (c *converge) apply(ctx context.Context, recovered []txn.Difference) (Resul
 	result.Differences = differences{}.with(found).messages()
 	result.Undone = result.Disturbed && len(found) == 0
 	result.Owing = err == nil && (len(p.Next.PutOff) > 0 || len(p.Owed) > 0)
+	if !errors.Is(err, ErrUnfinished) { // the old boot files stay the default until the undo is finished
+		if bootErr := c.settleBoot(ctx, p, err == nil, &result); err == nil {
+			err = report.BlameHost(bootErr)
+		}
+	}
 	if err != nil && len(found) > 0 {
 		err = fmt.Errorf("%w; and after the undo, %s", err, NameDifferences(result.Differences))
 	}

@@ -23,6 +23,9 @@ func (c *converge) finish(ctx context.Context, p *plan.Plan) error {
 		}
 		return nil
 	}
+	if err := c.checkBoot(ctx); err != nil {
+		return err
+	}
 	if err := c.awaitHealth(ctx, p); err != nil {
 		return err
 	}

@@ -94,6 +94,11 @@ type Reboot struct {
 	ForRelease bool
 	// WasReachable is set if Supervisor.Reachable met an answer before that change, and so should after the boot.
 	WasReachable bool
+	// Trying is set while the host runs boot files that are not its default yet. See Supervisor.BootHealthy.
+	// NeedsFeed says that Supervisor.Reachable met an answer before they came.
+	Trying, NeedsFeed bool
+	// Rescues is set while a boot that ends in emergency mode would go back. The first converge after the trial ends that.
+	Rescues bool
 }
 
 // Change is one file, table, kernel setting or unit that differs from the release.

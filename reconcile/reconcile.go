@@ -30,6 +30,9 @@ func look(ctx context.Context, o Options, diffs bool, how plan.Request) (Result,
 		s.sys.Note(unfinished.Then("finish or undo it with: holdfast converge"))
 	}
 	p, err := plan.Build(ctx, s.request, s.past)
+	if err == nil && diffs {
+		s.noteBoot(ctx, p)
+	}
 	s.sys.Note(readDifferences(s.sys).findings()...)
 	result := s.result(p, diffs)
 	if err == nil && len(p.Steps) > 0 {

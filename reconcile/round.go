@@ -39,6 +39,8 @@ type converge struct {
 	stuck *driver.Stuck
 	// verdict, if set, judges the change in the place of the release's checks.
 	verdict func(context.Context) error
+	// bootProtected is set once the boot files may change. leftReboot says that the installed release came with a reboot.
+	bootProtected, leftReboot bool
 }
 
 // run makes the converge, and undoes it if it fails. caughtUp holds the surfaces
@@ -49,6 +51,7 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 		finishEvidence()
 		return nil, err
 	}
+	c.leftReboot = c.past.Installed.Reboot.ForRelease
 	if c.stuck != nil {
 		c.past.GoOnWithout(*c.stuck)
 	}
@@ -118,6 +121,9 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 		}
 	}
 	if err := c.fetch(ctx, p, round); err != nil {
+		return err
+	}
+	if err := c.protectBoot(ctx, p); err != nil {
 		return err
 	}
 	if err := c.generateValues(ctx, p, round); err != nil {

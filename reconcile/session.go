@@ -19,6 +19,8 @@ type session struct {
 	sys     *system.System
 	request plan.Request
 	past    *plan.Progress
+	// bootUnsaved is why what this boot has shown could not be stored before the converge.
+	bootUnsaved error
 	// witness is nil unless a failure is to leave evidence.
 	witness *witness
 }

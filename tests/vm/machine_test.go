@@ -6,6 +6,7 @@ package vm
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"net"
@@ -44,8 +45,12 @@ type machine struct {
 	*testing.T
 	// dir holds its disk, and served what its web server gives.
 	dir, served string
-	kernel      string
-	server      *httptest.Server
+	// kernel is started directly. If it is empty, the disk's own GRUB boots, under UEFI if uefi is set.
+	kernel string
+	uefi   bool
+	// consoles holds what earlier boots through GRUB have printed.
+	consoles string
+	server   *httptest.Server
 	// boots counts the times that its kernel has been started.
 	boots int
 
@@ -62,14 +67,21 @@ func newMachine(t *testing.T) *machine {
 		t.Fatal("building the image: ", err)
 	}
 	built := strings.TrimSpace(string(out))
-	m := &machine{T: t, dir: t.TempDir(), served: t.TempDir(), kernel: built + "/vmlinuz"}
-	testkit.Shell(t, `cp --sparse=always "$1/disk.raw" "$2/disk"`, built, m.dir)
+	m := withDisk(t, built+"/disk.raw")
+	m.kernel = built + "/vmlinuz"
+	return m
+}
+
+// withDisk makes a machine with a copy of a disk.
+func withDisk(t *testing.T, disk string) *machine {
+	m := &machine{T: t, dir: t.TempDir(), served: t.TempDir()}
+	testkit.Shell(t, `cp --sparse=always "$1" "$2/disk"`, disk, m.dir)
 	m.server = httptest.NewServer(http.FileServer(http.Dir(m.served)))
 	t.Cleanup(func() {
 		if t.Failed() && m.qemu != nil {
 			journal, _, _ := m.try(`journalctl --no-pager -o short-monotonic -n 80; grep -rs '' /var/lib/holdfast/failed`)
 			console, _ := os.ReadFile(m.dir + "/console")
-			t.Logf("console:\n%s\njournal:\n%s", console, journal)
+			t.Logf("console:\n%s%s\njournal:\n%s", m.consoles, console, journal)
 		}
 		m.cutPower()
 		m.server.Close()
@@ -83,9 +95,17 @@ func (m *machine) start(parameters string, args ...string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	m.check(err)
 	defer listener.Close()
+	if m.kernel != "" {
+		args = append(args, "-kernel", m.kernel, "-append", parameters, "-device", "nvme,serial=1,drive=disk")
+	} else {
+		args = append(args, "-device", "virtio-blk-pci,drive=disk,bootindex=0")
+	}
+	if m.uefi {
+		args = append(args, "-bios", uefiFirmware)
+	}
 	m.qemu = exec.Command("qemu-system-x86_64", append([]string{
-		"-accel", "tcg", "-m", "512", "-nodefaults", "-display", "none", "-no-reboot", "-kernel", m.kernel, "-append", parameters,
-		"-drive", "if=none,id=disk,format=raw,file=" + m.dir + "/disk", "-device", "nvme,serial=1,drive=disk",
+		"-accel", cmp.Or(os.Getenv("VM_ACCEL"), "tcg"), "-m", "512", "-nodefaults", "-display", "none", "-no-reboot",
+		"-drive", "if=none,id=disk,format=raw,file=" + m.dir + "/disk",
 		"-serial", "file:" + m.dir + "/console", "-serial", "tcp:" + listener.Addr().String(), "-device", "virtio-net-pci,netdev=net,romfile=",
 		"-netdev", "user,id=net,restrict=on,guestfwd=tcp:10.0.2.100:80-cmd:busybox nc " + strings.Replace(m.server.Listener.Addr().String(), ":", " ", 1),
 	}, args...)...)
@@ -100,6 +120,10 @@ func (m *machine) start(parameters string, args ...string) {
 // boot does what firmware would: it reads the kernel's parameters from the disk, and starts the kernel.
 func (m *machine) boot() {
 	m.Helper()
+	if m.kernel == "" {
+		m.bootThroughGRUB()
+		return
+	}
 	parameters, err := exec.Command("debugfs", "-c", "-R", "cat /boot/cmdline.txt", m.dir+"/disk").Output()
 	m.check(err)
 	m.bootWith(strings.TrimSpace(string(parameters)))

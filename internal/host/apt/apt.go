@@ -66,6 +66,8 @@ type Host struct {
 	Managed func() map[string]bool
 	// Waiting names the units whose files are yet to change. While one of them runs, no script restarts it.
 	Waiting []string
+	// Spare, if set, reports whether a package must not be removed yet.
+	Spare func(name string) bool
 }
 
 // State is what dpkg and apt know of one package.
@@ -134,6 +136,8 @@ type Change struct {
 	Moves []Move `json:"moves,omitempty"`
 	// Shared lists the packages that stay as they are, but may lose files to one that replaces them.
 	Shared []Move `json:"shared,omitempty"`
+	// Spared names the packages that would go from now on, but must stay for a while.
+	Spared []string `json:"spared,omitempty"`
 	// Back says that the host is returning to a release that ran on it before.
 	Back bool `json:"back,omitempty"`
 	// Last says that the release's files are in place, and no other change follows.

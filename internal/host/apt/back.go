@@ -49,6 +49,7 @@ func (p *planner) leavingLater(moves []Move) []string {
 		candidates[m.Name] = m.New.Version == "" || indexOf(moves, m.Name) >= 0
 	}
 	maps.DeleteFunc(candidates, func(_ string, going bool) bool { return !going })
+	maps.DeleteFunc(candidates, func(name string, _ bool) bool { return p.spares(name) })
 	going := p.status.graph().unneeded(candidates)
 	return slices.DeleteFunc(going, func(name string) bool { return indexOf(moves, name) >= 0 })
 }
@@ -116,6 +117,9 @@ func refused(err error) bool {
 // dropped returns the packages that the last release wanted installed, and that this one does not declare.
 func (p *planner) dropped() map[string]bool {
 	names := installedBy(p.ledger.Declared)
+	for _, name := range p.ledger.Spared {
+		names[name] = true
+	}
 	kept := installedBy(p.declared)
 	maps.DeleteFunc(names, func(name string, _ bool) bool { return kept[name] })
 	return names
@@ -172,6 +176,7 @@ func (p *planner) removable(g graph) map[string]bool {
 func (p *planner) leftovers() (moves []Move) {
 	g := p.status.graph()
 	candidates := p.removable(g)
+	p.spare(g, candidates)
 	going := g.unneeded(candidates)
 	if p.preview && p.returning {
 		// The newer versions, which may need them, will have gone by then.
@@ -203,7 +208,8 @@ func (p *planner) unfinished(moves []Move) (more []Move) {
 	for _, m := range p.back {
 		now := p.state(m.Name)
 		planned := indexOf(moves, m.Name)
-		if planned >= 0 && moves[planned].New.Version == "" {
+		goes := planned >= 0 && moves[planned].New.Version == ""
+		if goes || slices.Contains(p.spared, m.Name) {
 			continue
 		}
 		if now.Version != m.New.Version {

@@ -25,7 +25,9 @@ type ledger struct {
 	// Builds identifies the same files by NAME=VERSION.
 	Builds map[string]debBuild `json:"builds,omitempty"`
 	// Marked names the packages that were marked as automatic until a release declared them.
-	Marked   []string   `json:"marked,omitempty"`
+	Marked []string `json:"marked,omitempty"`
+	// Spared names the packages that are to go as soon as they may.
+	Spared   []string   `json:"spared,omitempty"`
 	Releases []rollback `json:"releases,omitempty"`
 }
 
@@ -137,6 +139,7 @@ func (l ledger) rollbackTo(dir string) (rollback, error) {
 func (l ledger) after(r *Round, c *Change, repair bool) (ledger, error) {
 	moves := slices.Concat(c.Moves, c.Shared)
 	next := ledger{Virtual: l.Virtual, Declared: l.Declared, Debs: l.Debs, Builds: l.Builds, Marked: l.Marked}
+	next.Spared = l.Spared
 	next.Ours = slices.DeleteFunc(slices.Clone(l.Ours), func(name string) bool { return indexOf(moves, name) >= 0 })
 	for _, m := range moves {
 		if m.New.Ours {

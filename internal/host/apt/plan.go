@@ -25,6 +25,8 @@ type planner struct {
 	back []Move
 	// preview is set if the rounds before this one have not been made.
 	preview bool
+	// spared holds the packages that the last round would remove, and may not.
+	spared []string
 }
 
 // Preview returns what the round would change, or nil, as far as apt's lists tell without
@@ -127,6 +129,9 @@ func (p *planner) updateLedger(c *Change) error {
 		next.Debs = p.debs
 		next.Builds = p.builds
 		next.Marked = p.marked(c.Moves)
+		next.Spared = p.spared
+		known := func(name string) bool { return slices.Contains(p.ledger.Spared, name) }
+		c.Spared = slices.DeleteFunc(slices.Clone(p.spared), known)
 	}
 	c.NewLedger = next.text()
 	return err

@@ -55,6 +55,8 @@ type Release struct {
 	fulfilled map[string]bool
 	// lock is nil unless the release has one for this host.
 	lock *locked
+	// unwanted holds the packages that the release wants absent, and that must stay for now.
+	unwanted []string
 }
 
 // Open begins the comparison for the release in dir. Add or Skip each of its surfaces before asking for a round.
@@ -98,6 +100,7 @@ func (r *Release) Add(ctx context.Context, s Surface) (fulfilled bool, err error
 	if err != nil {
 		return false, err
 	}
+	wants = r.withoutSpared(wants)
 	merged := make(map[string]Want, len(wants))
 	for _, w := range wants {
 		other, twice := merged[w.Name]
@@ -221,7 +224,7 @@ func (r *Release) Back() *Round {
 func (r *Release) Last() *Round {
 	sameDebs := maps.Equal(r.debs, r.was.Debs) && maps.Equal(r.builds, r.was.Builds)
 	sameWants := maps.EqualFunc(r.declared, r.was.Declared, slices.Equal)
-	if !r.returning && sameDebs && sameWants && !r.needsMarks() {
+	if !r.returning && sameDebs && sameWants && !r.needsMarks() && !r.sparedChanges() {
 		return nil
 	}
 	return &Round{Release: r, last: true}

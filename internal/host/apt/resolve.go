@@ -152,6 +152,9 @@ func (p *planner) permit(moves []Move, wants []Want) error {
 			err := fmt.Errorf("apt would remove %s, which the release does not name", m.Name)
 			const hint = "if that is intended, add %s to the surface's `remove`"
 			return report.BlameRelease(report.Hint(p.ifUnlocked(m.Name, err), hint, m.Name))
+		case m.New.Version == "" && !undoes && p.spares(m.Name):
+			err := fmt.Errorf("apt would remove %s, whose kernel runs or is the one to fall back to", m.Name)
+			return report.Hint(err, "first deliver a release that boots another kernel")
 		case r.selection == "hold":
 			err := fmt.Errorf("%s has to change, and %w", m.Name, errHeld)
 			return report.Hint(err, "release it with: apt-mark unhold %s", m.Name)

@@ -41,13 +41,7 @@ func readGenerated(in *Inputs, s *manifest.Surface) (data []byte, path string, e
 // generatedName sums up what a file is generated from: the command, the files of the release that it names, and
 // the values that these name. A release that mends any of them does not get the file that has failed.
 func generatedName(in *Inputs, s *manifest.Surface) string {
-	command := s.Persisted().Generate
-	recipe := command
-	endsWord := func(r rune) bool { return strings.ContainsRune(" \t\n;&|<>()'\"=", r) }
-	for word := range strings.FieldsFuncSeq(command, endsWord) {
-		script, _ := in.Release.ReadFile(word, textLimit) // most words name no file
-		recipe += "\x00" + string(script)
-	}
+	recipe := in.Release.WithScripts(s.Persisted().Generate)
 	sum := sha256.New()
 	fmt.Fprintf(sum, "%q %q", s.Out, recipe)
 	for _, variable := range in.Values.Public() {

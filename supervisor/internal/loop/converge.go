@@ -30,6 +30,7 @@ func (s *supervisor) converge(ctx context.Context, insist bool) bool {
 	if firstTry && s.settings.Feed != nil {
 		o.Supervisor.Reachable, o.Supervisor.Reached = feed.Followable(s.host)
 	}
+	o.Supervisor.BootHealthy = s.boot.judge.Healthy
 	asked := s.inputs.asked || insist
 	s.inputs.asked = false
 	if asked {

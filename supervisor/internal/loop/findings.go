@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/feed/fleet"
+	"holdfast/internal/host/boot"
 	"holdfast/internal/host/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
@@ -70,6 +71,7 @@ func Findings(host layout.Layout, st versions.State, status live.Status, running
 	return slices.Concat(
 		failed,
 		snapshot.Written(host),
+		boot.Findings(host),
 		versionFindings(st, running),
 		operatorFindings(st),
 		orders.Findings(host),

@@ -22,6 +22,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
+	"holdfast/internal/host/boot"
 	"holdfast/internal/host/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
@@ -112,6 +113,7 @@ func (s *supervisor) turn(ctx context.Context) bool {
 		}
 	}
 	if s.trial.State != trial.Failed {
+		s.attendBoot(ctx)
 		s.publish()
 		s.wait(ctx, pending)
 	}
@@ -214,6 +216,7 @@ func newSupervisor(o Options) *supervisor {
 		out:       out,
 		markers:   markers,
 		trial:     trial.New(),
+		boot:      bootWatch{deadline: !o.Host.Rooted() && boot.IsTry()},
 		inputs:    tracker{out: out, watcher: w, program: markers.path},
 		converges: convergeLog{out: out},
 		poller:    poller{news: news, nudge: make(chan struct{}, 1)},

@@ -43,6 +43,7 @@ type supervisor struct {
 	uplink    *uplink.Reporter
 	sender    sender
 	trial     trial.Trial
+	boot      bootWatch
 
 	// These wake the loop: SIGHUP, the control socket, and news from the poller, the sender or the uplink.
 	hangup   chan os.Signal
@@ -70,7 +71,7 @@ func (s *supervisor) rules() trial.Rules {
 	return trial.Rules{
 		Settle:   settle,
 		Timeout:  cmp.Or(s.converges.result.Timeout, defaultTimeout),
-		Interval: s.settings.Interval,
+		Interval: s.roundInterval(),
 		// A rollback would mend nothing if it brought back no release, or the same checkout.
 		WayBack:   back.Release() != "" && s.inputs.source == "",
 		WentBack:  s.markers.wentBack(),
@@ -169,6 +170,7 @@ func (s *supervisor) examine(ctx context.Context) bool {
 		}
 	}
 	e.Began = began
+	s.bootChecked(ctx, e)
 	if s.markers.onTrial() || s.trial.State == trial.Unproven {
 		e.Disturbed = len(s.inputs.watcher.touched) > 0 || s.inputs.disturbed()
 		s.look(ctx) // a pause may have begun during the round

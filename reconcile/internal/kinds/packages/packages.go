@@ -62,6 +62,7 @@ func (p *packages) host() *apt.Host {
 		Save:     p.save,
 		Managed:  p.managed,
 		Waiting:  p.waiting,
+		Spare:    p.spare,
 	}
 }
 

@@ -25,6 +25,7 @@ func (p *packages) Complete(ctx context.Context, d driver.Draft) (added driver.A
 	if err := p.planEnds(ctx); err != nil {
 		return added, err
 	}
+	p.noteSpared()
 	runs, err := p.planRuns(ctx, d)
 	if err != nil {
 		return added, err
