@@ -166,8 +166,8 @@ test-rehearsal: ## holdfast test on every example, a real appliance and two doze
 	HOLDFAST_LONG=1 $(AS_BUILT) go test -count=1 -parallel 2 -v -timeout 4h ./tests/rehearsal
 	HOLDFAST_LONG=1 $(AS_BUILT) go test $(ONHOST) -v -timeout 1h -run '^TestRehearsalsWhereSystemdRuns' ./tests/integration
 
-test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86 and busybox) [VM_CUTS=30]
-	go test $(ONHOST) -v -timeout 8h ./tests/vm
+test-vm: ## power cuts and reboots in a virtual machine (needs root, qemu-system-x86, ovmf, dosfstools, fdisk and busybox) [VM_CUTS=30] [VM_KERNEL_CUTS=20]
+	go test $(ONHOST) -v -timeout 16h ./tests/vm
 
 soak: ## upgrades of every kind under load, on a test host (needs root) [SOAK_UPGRADES=1000] [SOAK_SEED=1]
 	SOAK_UPGRADES=$(SOAK_UPGRADES) go test $(ONHOST) -v -timeout 8h -run '^TestSoak' ./tests/integration
