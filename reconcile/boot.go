@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
@@ -38,7 +39,11 @@ func (s *session) beginBoot(ctx context.Context, o Options) error {
 			return err
 		}
 		// A full disk must not keep out the converge that would mend it.
+		failures := h.State.Failures
 		s.bootUnsaved = h.Begin(ctx, o.Supervisor.BootHealthy)
+		if h.State.Failures > failures && s.bootUnsaved == nil {
+			s.fellBack = h.State.FellBack()
+		}
 		failure = h.State.Failure(o.Release)
 	}
 	if stopped := s.rescue().Failure(); stopped != nil {
@@ -57,9 +62,9 @@ func (s *session) bootChange(ctx context.Context, p *plan.Plan) (change boot.Cha
 	if !s.sys.Live() || p.Planning.Release == nil || len(p.Steps) == 0 {
 		return change
 	}
-	hasFiles := boot.HasFiles(s.sys.Host)
+	hasFiles := sync.OnceValue(func() bool { return boot.HasFiles(s.sys.Host) })
 	for _, st := range p.Steps {
-		if st.Driver == manifest.Package && hasFiles {
+		if st.Driver == manifest.Package && hasFiles() {
 			s.addPackages(ctx, &change, st)
 		} else if st.Op != "" {
 			change.AddPath(txn.PathOf(st.Target))
@@ -74,7 +79,7 @@ func (s *session) bootChange(ctx context.Context, p *plan.Plan) (change boot.Cha
 	for _, surface := range p.Unprepared {
 		change.AddCommand(rel.WithScripts(surface.Prepare))
 	}
-	if !hasFiles {
+	if change.Files() && !hasFiles() {
 		return boot.Change{Mounts: change.Mounts}
 	}
 	return change
@@ -223,6 +228,7 @@ func (c *converge) settleBoot(ctx context.Context, p *plan.Plan, stands bool, re
 	}
 	err = h.Settle(ctx, ended)
 	result.Reboot.Trying = h.State.Phase == boot.Trying
+	result.Reboot.FellBack = c.fellBack
 	result.Reboot.NeedsFeed = h.State.HadFeed
 	if h.State.RebootDue(h.Machine.Kernel) {
 		result.Reboot.Due = true

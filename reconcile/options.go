@@ -97,6 +97,8 @@ type Reboot struct {
 	// Trying is set while the host runs boot files that are not its default yet. See Supervisor.BootHealthy.
 	// NeedsFeed says that Supervisor.Reachable met an answer before they came.
 	Trying, NeedsFeed bool
+	// FellBack says, in the first converge after it, that a boot has come up on the old files instead.
+	FellBack string
 	// Rescues is set while a boot that ends in emergency mode would go back. The first converge after the trial ends that.
 	Rescues bool
 }

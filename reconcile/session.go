@@ -21,6 +21,8 @@ type session struct {
 	past    *plan.Progress
 	// bootUnsaved is why what this boot has shown could not be stored before the converge.
 	bootUnsaved error
+	// fellBack is as in a Reboot.
+	fellBack string
 	// witness is nil unless a failure is to leave evidence.
 	witness *witness
 }

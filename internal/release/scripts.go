@@ -1,6 +1,9 @@
 package release
 
-import "strings"
+import (
+	"os"
+	"strings"
+)
 
 // scriptLimit bounds a file that WithScripts reads.
 const scriptLimit = 1 << 20
@@ -10,8 +13,10 @@ func (r *Release) WithScripts(command string) string {
 	text := command
 	endsWord := func(c rune) bool { return strings.ContainsRune(" \t\n;&|<>()'\"=", c) }
 	for word := range strings.FieldsFuncSeq(command, endsWord) {
-		script, _ := r.ReadFile(word, scriptLimit) // most words name no file
-		text += "\x00" + string(script)
+		if info, err := os.Stat(r.Path(word)); err == nil && info.Mode().IsRegular() {
+			script, _ := r.ReadFile(word, scriptLimit) // one that is too large is no script
+			text += "\x00" + string(script)
+		}
 	}
 	return text
 }

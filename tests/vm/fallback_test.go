@@ -197,7 +197,7 @@ func testALateReboot(h grubHost) {
 		time.Sleep(50 * time.Millisecond)
 	}
 	h.boot() // after a power cut
-	h.await("holdfast status | grep -q 'has fallen back' && " + serves)
+	h.await("holdfast status | grep -q 'has fallen back' && holdfast history | grep -q 'failure.*fallen back' && " + serves)
 	h.want(h.image.old+"\n2", "uname -r; ls /var/lib/holdfast/failed 2>/dev/null; cat /var/lib/holdfast/known-good")
 	h.down("reboot")
 	h.boot()

@@ -32,7 +32,7 @@ const (
 
 // A command or a package that changes a part has one of its words. A package lists its files with no first slash.
 const (
-	initramfsWords = "update-initramfs mkinitramfs initramfs-tools/ dracut"
+	initramfsWords = "update-initramfs mkinitramfs initramfs-tools/"
 	menuWords      = "update-grub grub-mkconfig vmlinuz initrd.img etc/default/grub etc/grub.d/"
 )
 
@@ -50,6 +50,7 @@ func (c *Change) AddPath(path string) {
 // AddCommand takes in a command that runs, with the scripts that it names.
 func (c *Change) AddCommand(text string) {
 	c.AddPackage(text, true)
+	c.Initramfs = c.Initramfs || mentions(text, "dracut")
 	c.Mounts = c.Mounts || mentions(text, mountFiles)
 }
 

@@ -1,6 +1,8 @@
 package boot
 
 import (
+	"fmt"
+
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
@@ -21,6 +23,15 @@ func Findings(l layout.Layout) []report.Finding {
 	return h.State.findings(proc.BootID())
 }
 
+// FellBack says what the host has fallen back from, or returns "".
+func (s State) FellBack() string {
+	if s.Failures == 0 || (s.Phase != Untried && s.Phase != Rejected) {
+		return ""
+	}
+	const format = "the host has fallen back from %s to its old boot files, with %s"
+	return fmt.Sprintf(format, s.describeNew(), s.Good.Kernel)
+}
+
 func (s State) findings(boot string) []report.Finding {
 	var f report.Finding
 	switch {
@@ -31,12 +42,10 @@ func (s State) findings(boot string) []report.Finding {
 	case s.Good == nil || s.New == nil || s.Changing:
 		return nil
 	case s.Phase == Rejected:
-		const format = "the host has fallen back to its old boot files, with %s, and no longer tries %s"
-		f = report.Warnf("boot-fell-back", format, s.Good.Kernel, s.describeNew())
+		f = report.Warnf("boot-fell-back", "%s, and stays on them", s.FellBack())
 		f = f.Then("deliver a release that changes them again")
-	case s.Phase == Untried && s.Failures > 0:
-		const format = "the host has fallen back to its old boot files, with %s; the next boot tries %s once more"
-		f = report.Warnf("boot-fell-back", format, s.Good.Kernel, s.describeNew())
+	case s.FellBack() != "":
+		f = report.Warnf("boot-fell-back", "%s; the next boot tries once more", s.FellBack())
 	case s.Phase == Untried:
 		const format = "the next boot tries %s once, and falls back to the old boot files, with %s"
 		f = report.Infof("boot-untried", format, s.describeNew(), s.Good.Kernel)

@@ -58,6 +58,11 @@ func (m Machine) runs(e Entry) bool {
 	if id := m.entryID(); id != "" {
 		return id == e.ID()
 	}
+	return m.matches(e)
+}
+
+// matches reports whether an entry has the running kernel and command line.
+func (m Machine) matches(e Entry) bool {
 	return m.Kernel == e.Kernel && m.args() == quoteWords(scriptWords(e.Args))
 }
 
@@ -121,7 +126,7 @@ func (h *Host) Obstacle() string {
 		return unwritable
 	case !strings.Contains(text, path.Base(Hook)):
 		return grubMenu + " does not read " + path.Base(Hook)
-	case !bootsFirstEntry(text, h.read(grubDir+"/grubenv")):
+	case !h.bootsFirstEntry():
 		return "GRUB_DEFAULT names another entry than the first"
 	case !onOneFilesystem(h.Layout.Path(bootDir), h.Layout.Path(grubDir)):
 		return bootDir + " and " + grubDir + " are on different filesystems"

@@ -88,6 +88,10 @@ func entryOf(entries []Entry, kernel string) Entry {
 
 func (h *Host) menu() []Entry { return parseMenu(h.read(grubMenu)) }
 
+func (h *Host) bootsFirstEntry() bool {
+	return bootsFirstEntry(h.read(grubMenu), h.read(grubDir+"/grubenv"))
+}
+
 // menuHas reports whether the menu has an entry for a kernel, and that entry's files are there.
 func (h *Host) menuHas(kernel string) bool {
 	files := entryOf(h.menu(), kernel).Files

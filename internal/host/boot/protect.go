@@ -13,6 +13,7 @@ import (
 
 // Begin takes in this boot, before a converge. With healthy, the files that are being tried become the default.
 func (h *Host) Begin(ctx context.Context, healthy bool) error {
+	report.Step(ctx, "looking at the boot files", copyTime)
 	if h.State.lost {
 		return h.Protect(ctx, h.Obstacle())
 	}
@@ -61,6 +62,7 @@ func (h *Host) CheckRoom(c Change, copies bool) error {
 // Protect makes a copy of the running files GRUB's default, unless an earlier one still is, and has nothing
 // tried until Settle. Given an obstacle, it only records that the change is made without a fallback.
 func (h *Host) Protect(ctx context.Context, obstacle string) error {
+	report.Step(ctx, "protecting the boot files", copyTime)
 	if obstacle != "" {
 		boot := h.Machine.Boot
 		h.State = State{Boot: boot, NoFallback: obstacle, NoFallbackIn: boot, Unwritable: h.State.Unwritable}
@@ -86,9 +88,10 @@ func (h *Host) copyRunning(ctx context.Context) error {
 		return err
 	}
 	next := State{Good: &good, Boot: h.Machine.Boot}
-	// If the converge leaves the menu as it is now, the host boots as it would have without holdfast.
-	if before, err := h.hashed(ctx, menu[0]); err == nil && !h.State.lost {
-		next.AcceptedID = before.ID()
+	// The menu's first entry may be someone else's change that has never been booted. It then needs a try too.
+	if first := menu[0]; h.Machine.matches(first) {
+		first.Files = good.Files
+		next.AcceptedID = first.ID()
 	}
 	h.State = next
 	return nil
@@ -96,7 +99,7 @@ func (h *Host) copyRunning(ctx context.Context) error {
 
 // Check fails if a converge has left GRUB's own menu with nothing that could boot.
 func (h *Host) Check(ctx context.Context, leaving []string) error {
-	if h.State.Good == nil || h.Obstacle() != "" {
+	if h.State.Good == nil || !h.bootsFirstEntry() {
 		return nil
 	}
 	entry, _ := firstStaying(h.menu(), leaving)
@@ -121,6 +124,7 @@ func (h *Host) Settle(ctx context.Context, c Converge) error {
 	if h.State.Good == nil {
 		return nil
 	}
+	report.Step(ctx, "settling the boot files", copyTime)
 	if obstacle := h.Obstacle(); obstacle != "" && h.State.Changing {
 		return h.Protect(ctx, obstacle)
 	}

@@ -182,6 +182,14 @@ func TestATryThatWaitsFollowsOtherToolsAndNotDamage(t *testing.T) {
 	r.wantBoot("rebuilt")
 }
 
+func TestAKernelThatSomeoneElseLeftUnbootedGetsATry(t *testing.T) {
+	r := newRooted(t)
+	r.install(newKernel, oldKernel)
+	r.converge(Converge{Release: "v2"}, false, func() {})
+	r.wantBoot(newKernel)
+	r.wantBoot(oldKernel)
+}
+
 func TestADamagedStateStartsFromTheRunningFiles(t *testing.T) {
 	r := newRooted(t)
 	r.converge(upgrade, false, func() { r.install(newKernel, oldKernel) })
@@ -196,6 +204,7 @@ func TestWhatCannotBootIsRefused(t *testing.T) {
 		"":                "true",
 		"is damaged":      "printf x | dd of=vmlinuz-$2 bs=1 seek=5000 conv=notrunc 2>&1",
 		"its own check":   "truncate -s 5000 vmlinuz-$2",
+		"the first entry": "rm grub/grub.cfg",
 		"is not in /boot": "rm initrd.img-$2",
 		"boots no kernel": "sed -i '2i menuentry Windows {' grub/grub.cfg",
 	} {

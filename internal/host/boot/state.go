@@ -98,7 +98,7 @@ type Booted struct {
 
 // AfterBoot takes in a boot, unless it has done so already.
 func (s State) AfterBoot(b Booted) State {
-	if s.Boot == b.Boot {
+	if s.Boot == b.Boot || (s.Good == nil && !s.Reboot) {
 		return s
 	}
 	s.Boot = b.Boot

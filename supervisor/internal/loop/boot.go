@@ -7,6 +7,7 @@ import (
 	"holdfast/internal/base/proc"
 	"holdfast/internal/feed"
 	"holdfast/internal/host/boot"
+	"holdfast/supervisor/internal/events"
 	"holdfast/supervisor/internal/loop/trial"
 )
 
@@ -17,13 +18,22 @@ const bootRoundEvery = 2 * time.Second
 type bootWatch struct {
 	// deadline is set while a timer is going to reboot the host.
 	deadline bool
-	judge    trial.Boot
+	// told is set once a fallback in this boot is in the history.
+	told  bool
+	judge trial.Boot
 }
 
 // attendBoot follows each converge and each round of health checks.
 func (s *supervisor) attendBoot(ctx context.Context) {
 	b := &s.boot
 	reboot := s.converges.result.Reboot
+	// During a trial, the version's failure is the event, if it comes to that.
+	if reboot.FellBack != "" && !b.told && !s.markers.onTrial() {
+		e := events.Event{Kind: events.Failure, Version: s.markers.self.Name, Message: reboot.FellBack}
+		_, err := events.Record(s.host, e)
+		s.out.note("record", "add to the history", err)
+		b.told = true
+	}
 	verdict := b.judge.Verdict(s.trial, reboot.Trying, s.rules().Settle)
 	if verdict.NoDeadline && b.deadline {
 		err := proc.Command{Args: []string{"systemctl", "stop", boot.DeadlineUnit}}.Run(ctx)
