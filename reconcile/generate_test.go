@@ -113,6 +113,20 @@ func TestAMendedScriptGeneratesItsFileAgain(t *testing.T) {
 	}
 }
 
+func TestAMendedScriptOfAComponentDoesToo(t *testing.T) {
+	root := t.TempDir()
+	for _, key := range []string{"bad", "good"} {
+		release := source(t, "use: [{id: part, from: part}]\n", map[string]string{
+			"part/manifest.yaml": "surfaces: [{id: key, kind: persist_rendered, out: /key, generate: sh make-key,\n" +
+				`  validate: 'grep -q good "$HOLDFAST_CANDIDATE"'}]`,
+			"part/make-key": "echo " + key + ` >"$HOLDFAST_CANDIDATE"`,
+		})
+		if _, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release}); (err == nil) != (key == "good") {
+			t.Errorf("a %s key gives %v", key, err)
+		}
+	}
+}
+
 func TestARollbackKeepsGeneratedSecretsAndDoesNotUseThem(t *testing.T) {
 	root := t.TempDir()
 	old := source(t, "values: {PASSWORD: {default: plain}}\nsurfaces: [{id: env, out: /etc/env, content: '{{PASSWORD}}'}]", nil)

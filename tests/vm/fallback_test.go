@@ -170,6 +170,7 @@ func testASoundKernel(h grubHost) {
 	h.await(rests("2", h.image.new))
 	h.wantEntries("stock try")
 	h.wantKernels(h.image.old, h.image.new)
+	h.want("", "holdfast status | grep 'reboot is due' || true")
 	h.want(own, `sed 's/^[^ ]* //; s/ holdfast.boot=.*//' /proc/cmdline`)
 	h.down("reboot")
 	h.boot()
