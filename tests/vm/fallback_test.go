@@ -112,8 +112,17 @@ func TestBootFallback(t *testing.T) {
 			})
 		}
 	}
+	t.Run("choice", func(t *testing.T) {
+		h := grubHost{withDisk(t, first.dir+"/disk"), image}
+		h.boot()
+		h.awaitsReboot()
+		h.down("poweroff")
+		testGRUBsChoice(t, image, h.dir+"/disk")
+	})
 	run("sound", testASoundKernel)
+	run("feed", testAKernelThatLosesTheFeed)
 	run("late", testALateReboot)
+	run("unsafe", testHostsWithNoFallback)
 	run("full", testAFullBoot)
 	run("panic", func(h grubHost) {
 		h.must("head -c 100000 /dev/urandom >/var/cache/initramfs/" + image.new)
@@ -143,17 +152,8 @@ func TestBootFallback(t *testing.T) {
 		h.deliver("2", newKernel+line+"\n", "")
 		h.goesBack("emergency mode", "stock try good stock")
 	})
-	run("feed", testAKernelThatLosesTheFeed)
 	run("separate", testASeparateBoot)
-	run("unsafe", testHostsWithNoFallback)
 	run("cuts", testPowerCutsInAKernelUpgrade)
-	t.Run("choice", func(t *testing.T) {
-		h := grubHost{withDisk(t, first.dir+"/disk"), image}
-		h.boot()
-		h.awaitsReboot()
-		h.down("poweroff")
-		testGRUBsChoice(t, image, h.dir+"/disk")
-	})
 }
 
 // awaitsReboot installs the new kernel on a host that leaves the reboot to the test.

@@ -1,0 +1,5 @@
+package stale
+
+import "time"
+
+func madeAt(path string) time.Time { return ChangedAt(path) }
