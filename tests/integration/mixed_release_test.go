@@ -88,6 +88,7 @@ vars: {extras: %s}
 actions: {last: {run: '%s'}}
 health: {timeout: 300ms, settle: %s, checks: [{id: %s, command: '%s'}, {id: upstream, command: 'test ! -e /run/mix/sick'}]}
 `, strings.Join(r.surfaces, "\n"), r.oneOf("[]", "[a]", "[b, a]"), action, settle, made.name, check)
+	addFields(r.files, m.seed<<8+uint64(m.count))
 	if !m.flat {
 		r.files = intoComponents(r.files, m.seed<<8+uint64(m.count), false)
 	}
