@@ -42,6 +42,8 @@ type File struct {
 	Size    int64
 	// SHA256 is empty if it is not known.
 	SHA256 string
+	// Earlier is the namesake that SealBeside has read, if any.
+	Earlier filehash.File
 	// Open gives a reader that fails at its end if the file has changed since it was sealed.
 	Open func() (io.ReadCloser, error)
 }
@@ -50,6 +52,12 @@ type File struct {
 // It leaves judging the manifest to the program that will apply it, which may
 // know fields that this one does not.
 func Seal(ctx context.Context, source, version string) ([]File, error) {
+	return SealBeside(ctx, source, version, "")
+}
+
+// SealBeside is Seal, and also reads each file's namesake in an earlier release, whose directory may be empty.
+// That takes little more time, since files that are the same are hashed only once.
+func SealBeside(ctx context.Context, source, version, earlier string) ([]File, error) {
 	text, err := ReadManifest(source)
 	if err != nil {
 		return nil, err
@@ -84,7 +92,7 @@ func Seal(ctx context.Context, source, version string) ([]File, error) {
 	if m != nil {
 		s.copyShipped(m)
 	}
-	if err := s.addAll(ctx, found.files); err != nil {
+	if err := s.addAll(ctx, found.files, earlier); err != nil {
 		return nil, err
 	}
 	s.generate(manifest.FileName, text)
@@ -115,19 +123,24 @@ type sealing struct {
 }
 
 // addAll takes in the files of the source, given the real path of each.
-func (s sealing) addAll(ctx context.Context, files map[string]string) (err error) {
+func (s sealing) addAll(ctx context.Context, files map[string]string, earlier string) (err error) {
 	names := slices.Sorted(maps.Keys(files))
-	paths := make([]string, len(names))
+	paths := make([]filehash.Pair[string], len(names))
 	for i, name := range names {
-		paths[i] = files[name]
+		paths[i].Source = files[name]
+		if earlier != "" {
+			paths[i].Copy = earlier + "/" + name
+		}
 	}
-	for i, f := range filehash.All(ctx, paths, FileLimit) {
+	for i, found := range filehash.Pairs(ctx, paths, FileLimit) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		f := found.Source
+		real := paths[i].Source
 		if f.SHA256 == "" {
 			report.Step(ctx, "reading "+names[i], hashTimeout)
-			if f, err = describe(paths[i]); err != nil {
+			if f, err = describe(real); err != nil {
 				return err
 			}
 		}
@@ -138,7 +151,8 @@ func (s sealing) addAll(ctx context.Context, files map[string]string) (err error
 			Private:    f.Mode&0o004 == 0,
 			Size:       f.Size,
 			SHA256:     f.SHA256,
-			Open:       func() (io.ReadCloser, error) { return openSealed(paths[i], f.Size, f.SHA256) },
+			Earlier:    found.Copy,
+			Open:       func() (io.ReadCloser, error) { return openSealed(real, f.Size, f.SHA256) },
 		}
 	}
 	return nil

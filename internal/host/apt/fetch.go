@@ -185,14 +185,22 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 			return !w.Absent && baseName(w.Name) == provided.name && indexOf(c.Moves, w.Name) < 0
 		})
 	}
+	isNew := func(m Move) bool { return m.New.Version != "" && m.New.Version != m.Old.Version }
+	controls := make([]stanza, len(c.Moves))
+	err := sideBySide(c.Moves, func(i int, m Move) (err error) {
+		if isNew(m) {
+			controls[i], err = control(ctx, p.cached(m.Name, m.New))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	for i, m := range c.Moves {
-		if m.New.Version == "" || m.New.Version == m.Old.Version {
+		if !isNew(m) {
 			continue
 		}
-		fields, err := control(ctx, p.cached(m.Name, m.New))
-		if err != nil {
-			return err
-		}
+		fields := controls[i]
 		if err := p.checkLocked(m, fields); err != nil {
 			return err
 		}

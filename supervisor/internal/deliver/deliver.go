@@ -43,8 +43,9 @@ func Files(ctx context.Context, host layout.Layout, dir, program, name string) (
 		return Result{}, err
 	}
 	var files []release.File
+	earlier, _ := versions.On(host).Read().Select()
 	if dir != "" {
-		sealed, err := release.Seal(ctx, dir, name)
+		sealed, err := release.SealBeside(ctx, dir, name, earlier.Release())
 		if err != nil {
 			return Result{}, err
 		}
@@ -59,6 +60,9 @@ func Files(ctx context.Context, host layout.Layout, dir, program, name string) (
 	}
 	return add(ctx, host, name, labels{program, dir}, func(s *stage) error {
 		s.justSealed = dir != ""
+		// While this delivery waited for its turn, another may have been selected.
+		selected, _ := s.state.Select()
+		s.shared.wasRead = selected.Dir == earlier.Dir && selected.Arrival == earlier.Arrival
 		return s.write(ctx, files)
 	})
 }

@@ -14,7 +14,6 @@ import (
 	"syscall"
 
 	"holdfast/internal/base/durable"
-	"holdfast/internal/base/filehash"
 	"holdfast/internal/release"
 	"holdfast/internal/versions"
 )
@@ -29,6 +28,9 @@ type sharing struct {
 	from, to string
 	// checked says which files of the earlier release a converge checks.
 	checked func(name string) bool
+	// wasRead is set if that release is the one that sealing has read beside the source.
+	wasRead bool
+	owner   int
 
 	mutex sync.Mutex
 	// plain says of each directory whether it is reached through no link, which might lead to managed files.
@@ -38,7 +40,13 @@ type sharing struct {
 
 // shareWith has the stage share files with a version, which may be the zero value.
 func (s *stage) shareWith(v versions.Version) {
-	s.shared = &sharing{from: v.Dir, to: s.dir, checked: checkedIn(v), plain: map[string]bool{".": true}}
+	s.shared = &sharing{
+		from:    v.Dir,
+		to:      s.dir,
+		checked: checkedIn(v),
+		owner:   os.Geteuid(),
+		plain:   map[string]bool{".": true},
+	}
 }
 
 // checkedIn returns a test of whether a converge checks a file, by its path in a version.
@@ -79,24 +87,10 @@ func (sh *sharing) link(dir string, names ...string) int {
 	return count
 }
 
-// unchanged returns the names of the files that the earlier version has with the same hash and mode.
-// It reads that version's files, and believes no list.
-func (sh *sharing) unchanged(ctx context.Context, files []release.File) map[string]bool {
-	var candidates []release.File
-	var paths []string
-	for _, f := range files {
-		if f.SHA256 != "" && sh.mayShare(f.Path) {
-			candidates = append(candidates, f)
-			paths = append(paths, sh.from+"/"+f.Path)
-		}
-	}
-	same := make(map[string]bool, len(paths))
-	self := os.Geteuid()
-	for i, found := range filehash.All(ctx, paths, release.FileLimit) {
-		f := candidates[i]
-		same[f.Path] = found.SHA256 == f.SHA256 && found.Mode == attrsOf(f).Mode && found.UID == self
-	}
-	return same
+// unchanged reports whether sealing has found the file's bytes and mode in the earlier version.
+func (sh *sharing) unchanged(f release.File) bool {
+	sameBytes := sh.wasRead && f.SHA256 != "" && f.Earlier.SHA256 == f.SHA256
+	return sameBytes && f.Earlier.Mode == attrsOf(f).Mode && f.Earlier.UID == sh.owner && sh.mayShare(f.Path)
 }
 
 // create is durable.Create for a name in the stage, whose bytes are not known until r has given them.
@@ -128,7 +122,7 @@ func (sh *sharing) openAlike(name string, a durable.Attrs) (f *os.File, size int
 		return nil, 0
 	}
 	info, err := os.Lstat(filepath.Join(sh.from, name))
-	if err != nil || info.Mode() != fs.FileMode(a.Mode) || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	if err != nil || info.Mode() != fs.FileMode(a.Mode) || int(info.Sys().(*syscall.Stat_t).Uid) != sh.owner {
 		return nil, 0
 	}
 	f, _ = durable.Open(filepath.Join(sh.from, name), release.FileLimit) // then the file is written

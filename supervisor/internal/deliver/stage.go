@@ -75,10 +75,14 @@ func (s *stage) room(need int64) error {
 // write puts files, named by their paths in a version, on the stage and syncs them.
 func (s *stage) write(ctx context.Context, files []release.File) error {
 	report.Step(ctx, "copying the version", copyLimit)
-	unchanged := s.shared.unchanged(ctx, files)
 	var need int64
+	var toWrite []release.File
+	toLink := map[string][]release.File{}
 	for _, f := range files {
-		if !unchanged[f.Path] {
+		if s.shared.unchanged(f) {
+			toLink[path.Dir(f.Path)] = append(toLink[path.Dir(f.Path)], f)
+		} else {
+			toWrite = append(toWrite, f)
 			need += (f.Size/blockSize + 1) * blockSize
 		}
 	}
@@ -91,13 +95,8 @@ func (s *stage) write(ctx context.Context, files []release.File) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(durable.Parallel)
-	toLink := map[string][]release.File{}
-	for _, f := range files {
-		if unchanged[f.Path] {
-			toLink[path.Dir(f.Path)] = append(toLink[path.Dir(f.Path)], f)
-		} else {
-			group.Go(func() error { return s.writeFile(ctx, f) })
-		}
+	for _, f := range toWrite {
+		group.Go(func() error { return s.writeFile(ctx, f) })
 	}
 	for _, dir := range slices.Sorted(maps.Keys(toLink)) {
 		group.Go(func() error { return s.linkFiles(ctx, dir, toLink[dir]) })
