@@ -20,7 +20,8 @@ type Want struct {
 	// Data is the content, unless Open is set. It is valid only until the next surface is planned.
 	Data []byte
 	Open txn.Content
-	// Source is the file of the release that it is a copy of, if any. SourceMode is its mode, or 0 if that is not known.
+	// Source is the file of the release that it is a copy of, if any.
+	// SourceMode is its mode, or 0 if that is not known.
 	Source     string
 	SourceMode uint32
 	// SHA256 is the content's hash.

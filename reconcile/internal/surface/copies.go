@@ -84,7 +84,8 @@ func (c copying) verify(ctx context.Context, w *driver.Want, path string, found 
 		return releaseFaultf("%s does not match its checksum in %s", w.Source, c.sums.name)
 	}
 	// The file was whole when a delivery shared it, so the fault is the host's, and a rollback would not mend it.
-	err = fmt.Errorf("%s does not match its checksum in %s, here or in the other versions that share it", path, c.sums.name)
+	const format = "%s does not match its checksum in %s, here or in the other versions that share it"
+	err = fmt.Errorf(format, path, c.sums.name)
 	damaged := report.Hint(err, "deliver the release again under a new name, which writes the file anew")
 	w.SHA256 = listed
 	w.Damaged = damaged
