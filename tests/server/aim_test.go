@@ -232,11 +232,11 @@ func (r *aimedRun) run() {
 func TestRealHostsOfASiteTakeTurnsAndOthersAreLeftOut(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.publish("1", "one")
 	v := s.serve()
 	invitation := v.invite("--uses", "2", "--label", "customer=acme", "--label", "site=cork")
 	pair := []*host{s.newHost("a").enrol(invitation).boot(), s.newHost("b").enrol(invitation).boot()}
 	other := s.newHost("other").enrol(v.invite()).boot()
+	s.publish("1", "one", "--waves", "100%", "--apart", "site") // hosts that have no release yet must not wait for each other
 	for _, h := range append(pair, other) {
 		h.runs("1", "one")
 	}

@@ -124,6 +124,8 @@ var inventoryTests = map[string]func(*fixture){
 		equal(f, "found", f.names(Filter{Package: "bash"}), "h0")
 		h.installs(entries[1:]...)
 		equal(f, "found in the longest list", f.names(Filter{Package: "p10000"}), "h0")
+		h.installs("p1 1 all", "p9999 1 all")
+		equal(f, "found after a wide gap", f.names(Filter{Package: "p9999"}), "h0")
 	},
 
 	"a host is found by its facts, and goes on reporting after a rename": func(f *fixture) {

@@ -31,13 +31,17 @@ func encodeMembers(ids []int64) (members []byte) {
 func membersOf(members []byte) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		id := int64(0)
-		for {
-			step, n := binary.Uvarint(members)
+		for i := 0; i < len(members); {
+			// Nearly every step is one byte, and a search takes millions of them.
+			step, size := uint64(members[i]), 1
+			if step >= 0x80 {
+				step, size = binary.Uvarint(members[i:])
+			}
 			id += int64(step)
-			if n <= 0 || !yield(id) {
+			if size <= 0 || !yield(id) {
 				return
 			}
-			members = members[n:]
+			i += size
 		}
 	}
 }
@@ -240,6 +244,9 @@ func (q *queries) listsWith(search packageSearch) map[int64][]string {
 	intersect := func() {
 		next := 0
 		for member := range membersOf(members) {
+			if member < ids[0] {
+				continue
+			}
 			for next < len(ids) && ids[next] < member {
 				next++
 			}

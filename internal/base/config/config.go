@@ -36,6 +36,6 @@ type Feed struct {
 	CAFile    string        `yaml:"ca_file"`
 	TokenFile string        `yaml:"token_file"`
 	// Credential is what an enrolled or invited host shows to its fleet server, which is at Server.
-	Server     string `yaml:"-"`
-	Credential string `yaml:"-"`
+	Server     string `yaml:"-" json:"-"`
+	Credential string `yaml:"-" json:"-"`
 }
