@@ -161,7 +161,8 @@ func (s session) warnOfKeptBack(list []store.Rollout) {
 			_ = s.call(http.MethodGet, []string{"rollouts", r.Channel, r.Version}, nil, nil, &d)
 		}
 		for _, g := range d.KeptBack {
-			line := fmt.Sprintf("warning: %s kept back (%s): %s", waves.Hosts(g.Hosts), strings.Join(g.Names, ", "), g.Reason)
+			names := strings.Join(g.Names, ", ")
+			line := fmt.Sprintf("warning: %s kept back (%s): %s", waves.Hosts(g.Hosts), names, g.Reason)
 			fmt.Fprintln(os.Stderr, report.OneLine(line))
 		}
 	}

@@ -67,6 +67,13 @@ func TestTheFleetServerHaltsBadReleasesOverTLS(t *testing.T) {
 	f.runs("1", f.hosts...)
 	canary, other := f.hosts[0], f.hosts[1]
 	server.Wait(`[ "$(holdfast-fleet hosts --data /var/lib/holdfast-fleet --version 1 --state good | wc -l)" = 3 ]`)
+	// The server has what dpkg itself lists, and the host's real address.
+	const data = " --data /var/lib/holdfast-fleet"
+	server.Wait(`[ "$(holdfast-fleet hosts --packages-unknown` + data + ` | wc -l)" = 1 ]`)
+	installed := other.Must(`dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | LC_ALL=C sort -u`)
+	server.Want(installed, `holdfast-fleet packages --label from=image`+data)
+	nginx := "nginx=" + other.Must(`dpkg-query -W -f '${Version}' nginx`)
+	server.Must(`holdfast-fleet hosts --search "$1" --package "$2" --json`+data+` | grep '"from": "image"'`, fleetAddress(1), nginx)
 	halts := func(version, why string) {
 		t.Helper()
 		if out, status := manage("rollouts", "--wait", version); status != 1 || !strings.Contains(out, why) {

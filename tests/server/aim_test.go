@@ -101,7 +101,7 @@ func newAimedRun(servers []*server, n *network, hosts []*simulated, token string
 		if b.sick {
 			h.standing.State = "unhealthy"
 		}
-		r.insist(r.t.Context(), b, nil)
+		r.insist(b)
 		r.boxes = append(r.boxes, b)
 	}
 	plan := []string{"100%", "1,100%", "2,40%,100%"}[random.IntN(3)]
@@ -118,13 +118,12 @@ func pause(ctx context.Context, longest time.Duration) {
 }
 
 // insist sends a report until its reply arrives.
-func (r *aimedRun) insist(ctx context.Context, b *box, ask *fleet.Ask) bool {
-	for ; ctx.Err() == nil; pause(ctx, 40*time.Millisecond) {
-		if admitted, err := b.send(r.t, ask); err == nil {
-			return admitted
+func (r *aimedRun) insist(b *box) {
+	for ctx := r.t.Context(); ctx.Err() == nil; pause(ctx, 40*time.Millisecond) {
+		if _, err := b.send(r.t, nil); err == nil {
+			return
 		}
 	}
-	return false
 }
 
 // live is what a supervisor does. To a host, a lost reply is a no.
@@ -158,7 +157,7 @@ func (r *aimedRun) live(ctx context.Context, b *box) {
 	b.finished = true
 	r.mu.Unlock()
 	// The last host's report must arrive even if the run ends meanwhile.
-	r.insist(r.t.Context(), b, nil)
+	r.insist(b)
 }
 
 // inTrouble returns a host of the same site that must keep b from the release, or nil.

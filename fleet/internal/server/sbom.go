@@ -37,7 +37,12 @@ func sbomOf(host store.Installed, now time.Time) *cyclonedx.BOM {
 			PackageURL: address,
 		})
 	}
-	machine := cyclonedx.Component{BOMRef: "host", Type: cyclonedx.ComponentTypeDevice, Name: host.Name, Description: f.Model}
+	machine := cyclonedx.Component{
+		BOMRef:      "host",
+		Type:        cyclonedx.ComponentTypeDevice,
+		Name:        host.Name,
+		Description: f.Model,
+	}
 	if f.SerialNumber != "" {
 		machine.Properties = &[]cyclonedx.Property{{Name: "cdx:device:serialNumber", Value: f.SerialNumber}}
 	}

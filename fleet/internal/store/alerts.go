@@ -121,8 +121,8 @@ func (q *queries) tellOfHosts(hosts []troubledHost) {
 	var counts []string
 	for _, trouble := range slices.Sorted(maps.Keys(byTrouble)) {
 		counts = append(counts, fmt.Sprint(len(byTrouble[trouble]), " ", trouble))
-		const query = `INSERT INTO told_hosts SELECT CAST(value AS BIGINT), CAST($1 AS TEXT) FROM {elements}($2) WHERE TRUE
-			ON CONFLICT (host) DO UPDATE SET told = excluded.told`
+		const query = `INSERT INTO told_hosts SELECT CAST(value AS BIGINT), CAST($1 AS TEXT) FROM {elements}($2)
+			WHERE TRUE ON CONFLICT (host) DO UPDATE SET told = excluded.told`
 		q.exec(query, trouble, encode(byTrouble[trouble]))
 	}
 	need := "need"

@@ -27,7 +27,8 @@ func LabelList(labels map[string]string) (list []string) {
 func checkLabels(labels map[string]string) error {
 	for key, value := range labels {
 		if !layout.ValidName(key) || value != text(value) {
-			const message = "label %.200q needs a name of letters, digits and . _ + ~ -, and a value of at most %d bytes"
+			const message = "label %.200q needs a name of letters, digits and . _ + ~ -, " +
+				"and a value of at most %d bytes"
 			return invalid(message, key, fleet.NameLimit)
 		}
 	}
@@ -132,7 +133,8 @@ func (s *Store) Relabel(ctx context.Context, who, name string, r Relabelling) (l
 func (s *Store) Rename(ctx context.Context, who, name, wanted string) error {
 	wanted = strings.TrimSpace(wanted)
 	if !usableName(wanted) || wanted != text(wanted) || strings.ContainsFunc(wanted, unicode.IsControl) {
-		return invalid("%.300q cannot be a host's name, which is plain text of at most %d bytes", wanted, fleet.NameLimit)
+		const message = "%.300q cannot be a host's name, which is plain text of at most %d bytes"
+		return invalid(message, wanted, fleet.NameLimit)
 	}
 	return s.write(ctx, func(q *queries) error {
 		var id int64

@@ -210,7 +210,8 @@ func (s *Store) PackageNames(ctx context.Context, label string) (p PackageNames,
 		if p.Unknown == p.Hosts {
 			return notFound("none of those hosts has reported its packages")
 		}
-		ids := q.membersIn("SELECT members FROM package_lists WHERE id IN (SELECT package_list"+those+")", encode(hosts))
+		const theirLists = "SELECT members FROM package_lists WHERE id IN (SELECT package_list" + those + ")"
+		ids := q.membersIn(theirLists, encode(hosts))
 		names := map[string]bool{}
 		for _, found := range q.packagesWith(ids) {
 			names[found.Name] = true

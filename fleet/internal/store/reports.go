@@ -174,7 +174,8 @@ func (q *queries) labelsOf(in *Incoming) map[string]string {
 // recordStatus stores a status that has changed, and what lists show of it.
 func (q *queries) recordStatus(in *Incoming, name string) {
 	r := &in.Report
-	h := Host{Name: name, Labels: q.labelsOf(in), Version: r.Version, State: r.State, SerialNumber: r.Facts.SerialNumber}
+	h := Host{Name: name, Labels: q.labelsOf(in), Version: r.Version, State: r.State}
+	h.SerialNumber = r.Facts.SerialNumber
 	h.Note, h.Attention = summary(&r.Status)
 	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5, content_with = $6,
 		digest = $7, on_trial = $8, unhealthy = $9, serial_number = $10, facts = $11 WHERE id = $12`
