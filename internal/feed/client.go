@@ -75,6 +75,9 @@ func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	res := Result{Channel: cfg.Channel, Revoked: []string{}}
 	p := &pollState{Result: &res, cfg: cfg}
 	err := c.poll(ctx, p)
+	if fetch.Status(err) == http.StatusUnauthorized && c.renewCredential(ctx, &p.cfg) {
+		err = c.poll(ctx, p)
+	}
 	if err == nil {
 		c.failures = 0
 	} else {
@@ -84,6 +87,26 @@ func (c *Client) Poll(ctx context.Context, cfg config.Feed) (Result, error) {
 	res.Next = pause(cfg.Interval, c.failures, err)
 	// A lost revocation does not slow the polls down, so the host sees the repair in good time.
 	return res, report.BlameHost(errors.Join(err, p.lost))
+}
+
+// renewCredential reports whether the host has enrolled during a poll, and gives cfg its new credential.
+// Enrolling ends the old one, or uses up the invitation with which a new machine's first poll began.
+func (c *Client) renewCredential(ctx context.Context, cfg *config.Feed) bool {
+	if cfg.Credential == "" {
+		return false
+	}
+	// The server may have accepted an enrolment whose answer is still on its way.
+	unlock, err := config.LockEnrolment(ctx, c.Host)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	e, _ := config.LoadEnrolment(c.Host) // the configuration's findings tell of a damaged one
+	renewed := e.Server == cfg.Server && e.Credential != "" && e.Credential != cfg.Credential
+	if renewed {
+		cfg.Credential = e.Credential
+	}
+	return renewed
 }
 
 // pause returns the wait until the next poll. It varies at random, or hosts that

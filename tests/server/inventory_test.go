@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -218,6 +219,35 @@ func TestAHostThatCannotEnrolYetDownloadsWithItsInvitation(t *testing.T) {
 	h := s.newHost("imaged")
 	h.write("etc/holdfast/invitation", s.fleet("invite", "--url", proxy.URL))
 	h.boot().runs("1", "one")
+}
+
+func TestEnrollingInTheMiddleOfTheFirstDownloadIsNoFault(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publish("1", "one")
+	target, _ := url.Parse(s.serve().url)
+	forward := httputil.NewSingleHostReverseProxy(target)
+	downloading, beginDownload := context.WithCancel(t.Context())
+	defer beginDownload()
+	usedUp, useUp := context.WithCancel(t.Context())
+	defer useUp()
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == fleet.EnrolPath {
+			<-downloading.Done()
+			defer useUp()
+		} else if strings.HasPrefix(r.URL.Path, "/feed/bundles/") {
+			beginDownload()
+			<-usedUp.Done()
+		}
+		forward.ServeHTTP(w, r)
+	}))
+	t.Cleanup(proxy.Close)
+	h := s.newHost("imaged")
+	h.write("etc/holdfast/invitation", s.fleet("invite", "--url", proxy.URL))
+	h.boot().runs("1", "one")
+	if log := h.read("log"); strings.Contains(log, "401 Unauthorized") {
+		t.Error("the host has told of a refusal")
+	}
 }
 
 func TestAHostsCredentialGoesToNoOtherOrigin(t *testing.T) {

@@ -224,8 +224,8 @@ func contentWith(f fleet.Feed) int64 {
 }
 
 // troubleCodes are those of the warnings for which a host needs attention. The
-// last is for a set-aside copy of data that holds a service's writes.
-var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written"}
+// third is for a set-aside copy of data that holds a service's writes.
+var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written", "version-damaged"}
 
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Status) (note string, trouble bool) {

@@ -4,6 +4,9 @@ DROP TABLE IF EXISTS packages;
 DROP TABLE IF EXISTS package_lists;
 DROP TABLE IF EXISTS told_hosts;
 DROP TABLE IF EXISTS told_channels;
+DROP TABLE IF EXISTS orders;
+DROP TABLE IF EXISTS evidence;
+DROP TABLE IF EXISTS secrets;
 
 -- The name that a host was given when it enrolled. It goes on reporting under that name after a rename.
 ALTER TABLE hosts ADD COLUMN enrolled_as TEXT NOT NULL DEFAULT '';
