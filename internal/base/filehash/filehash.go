@@ -39,7 +39,7 @@ func All(ctx context.Context, paths []string, limit int64) []File {
 }
 
 // Pairs is All for files that come in pairs. A copy is only compared with its source, unless the two differ.
-// A file that this process has read lately, and that has not changed since, is not read again.
+// It does not read a file again whose hash is Remembered.
 func Pairs(ctx context.Context, paths []Pair[string], limit int64) []Pair[File] {
 	files := make([]Pair[File], len(paths))
 	each(ctx, len(paths), limit, func(w *worker, i int) { files[i] = w.readPair(ctx, paths[i]) })

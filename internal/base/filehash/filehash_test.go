@@ -51,6 +51,7 @@ func TestOnlyARegularFileWithinTheLimitGetsAHash(t *testing.T) {
 }
 
 func TestAnEditThatKeepsTheSizeAndTheTimeIsFound(t *testing.T) {
+	RememberSmallFiles()
 	dir := t.TempDir()
 	testkit.WriteTree(t, dir, map[string]string{"source": "a", "copy": "a"})
 	paths := []Pair[string]{{dir + "/source", dir + "/copy"}}

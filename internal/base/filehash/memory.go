@@ -2,6 +2,7 @@ package filehash
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,10 @@ import (
 // reads the file again daily, which finds the damage that no stamp shows.
 
 const largeFile = 64 << 10
+
+// RememberSmallFiles has Pairs remember small files too, which matter when they are many.
+// It is for a process that lasts. A command would only pay for it.
+func RememberSmallFiles() { memory.small.Store(true) }
 
 // Remembered returns the hash of the file that st describes. It calls read, which returns ""
 // if it fails, unless the file is large and has not changed since this process last read it.
@@ -31,6 +36,8 @@ type knownHash struct {
 
 // hashes holds what this process has read since began.
 type hashes struct {
+	small atomic.Bool
+
 	mutex sync.Mutex
 	began time.Time
 	known map[durable.Inode]knownHash

@@ -157,10 +157,10 @@ func (f *opened) described(sum string) File {
 	}
 }
 
-// remembered is Remembered for a file of any size. Small files matter when they are many.
+// remembered is Remembered, and follows RememberSmallFiles.
 func (f *opened) remembered(read func() string) string {
-	if f.stat.Size <= largeFile && !memory.trusts(f) {
-		return read()
+	if memory.small.Load() && memory.trusts(f) {
+		return memory.hashOf(&f.stat, read)
 	}
-	return memory.hashOf(&f.stat, read)
+	return Remembered(&f.stat, read)
 }

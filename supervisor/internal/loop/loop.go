@@ -20,6 +20,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/filehash"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/boot"
@@ -66,6 +67,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
+	filehash.RememberSmallFiles()
 	s := newSupervisor(o)
 	ctx, stop := s.start(ctx, o)
 	defer stop()
