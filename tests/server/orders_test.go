@@ -461,3 +461,32 @@ func TestAHostWithTheEarlierProgramIsRefusedOrdersUntilItUpgrades(t *testing.T) 
 		t.Errorf("the earlier program has lost the serials: %v", err)
 	}
 }
+
+// The hosts fill more than one page of recipients, and their orders more than one request, by count and by size.
+func TestAnOrderToALabelReachesEveryHostOfALargeFleet(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.database = "--database=" + testkit.StartPostgres(t, "fsync=off").Database(t)
+	v := s.serve()
+	recipient := s.must("holdfast", "identity", "--root", "box")
+	var names []string
+	for i := range 1010 {
+		names = append(names, fmt.Sprint("till-", i))
+	}
+	hosts := v.simulateAll(names[:990], "--label", "site=faro")
+	large := v.simulateAll(names[990:], "--label", "site=graz")
+	for _, h := range slices.Concat(hosts, large) {
+		h.standing.TakesOrders, h.standing.Recipient = true, recipient
+		v.exchange(h, fleet.Report{})
+	}
+	hosts[7].standing.TakesOrders = false
+	v.exchange(hosts[7], fleet.Report{})
+	s.refuses(s.command("fleet", signed("rollback", "--label", "site!=cork", s.database)...), 1, "not done: 1 of 1010 orders")
+	testkit.WriteTree(t, s.dir, map[string]string{"large": strings.Repeat("x", fleet.PayloadLimit-1)})
+	s.fleet(signed("set", "--label", "site=graz", "--secret-file", "A=large")...)
+	if open := decode[[]order](s, s.fleet("orders", "--open", "--limit", "5000", "--json")); len(open) != 1009+20 {
+		t.Errorf("%d orders are open", len(open))
+	}
+	v.carryOut(large[19], fleet.Rollback, fleet.Result{State: fleet.Done})
+	v.carryOut(large[19], fleet.Set, fleet.Result{State: fleet.Done})
+}

@@ -164,7 +164,7 @@ paths:
         "200": {$ref: "#/components/responses/Orders"}
         default: {$ref: "#/components/responses/Refused"}
     post:
-      summary: Give orders. At most 4 MiB.
+      summary: Give orders. At most 1 MiB.
       description: >
         If one is malformed, wrongly signed or for no host, none is stored. One that its host cannot take is stored
         as refused. An unsigned order that repeats the host's last open one gets that one as its answer.

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// OrdersLimit is for the body of a request that gives orders.
-	OrdersLimit = 4 << 20
+	// OrdersLimit is for the body of a request that gives orders. It is as much as nginx passes on by default.
+	OrdersLimit = 1 << 20
 	// DefaultExpiry is how long an order waits for its host, unless its giver says otherwise.
 	DefaultExpiry = 24 * time.Hour
 

@@ -93,7 +93,8 @@ func (q *queries) settle(in *Incoming, o *openOrder) {
 	// A command may be an older program than the supervisor.
 	tooOld := !r.TakesOrders && !byCommand
 	failedIt := slices.ContainsFunc(r.Failed, func(f fleet.Failure) bool { return f.Version == o.Version })
-	rolledBack := o.Kind == fleet.Rollback && failedIt && r.Version != o.Version && r.State == fleet.StateGood
+	converged := r.State == fleet.StateGood || r.State == fleet.StateUnhealthy
+	rolledBack := o.Kind == fleet.Rollback && failedIt && r.Version != o.Version && converged
 	switch {
 	case sent && r.Result != nil && r.Result.Ticket == o.ticket:
 		q.takeResult(in, o)

@@ -187,6 +187,7 @@ func (r *Report) fit() {
 			r.Reason = ClipMessage(r.Reason, NameLimit)
 			r.Unhealthy = ClipMessage(r.Unhealthy, NameLimit)
 			r.Recipient = ""
+			r.Secrets = nil
 			r.Facts.Addresses = nil
 			return
 		}
