@@ -97,7 +97,7 @@ demo: $(BIN)/.built ## an upgrade, a repair and three rollbacks, in a temporary 
 	@CGO_ENABLED=0 go build $(STATIC) -o $(BIN)/demo-web ./examples/demo/web
 	@examples/demo/run $(BIN)
 
-demo-fleet: $(BIN)/.built build-fleet ## a server and a dozen hosts: a good rollout, and a bad one that halts
+demo-fleet: $(BIN)/.built build-fleet ## a server and a dozen hosts: a good rollout, a bad one that halts, and a retry from afar
 	@examples/demo/fleet $(BIN)
 
 test: ## every test; those on test hosts need root
@@ -151,6 +151,7 @@ waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), 100 
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestTroubledRollouts' ./fleet/internal/store
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 2h -run '^TestABadReleaseStaysInItsWave' ./tests/server
 	HOLDFAST_LONG=1 go test -count=1 -v -timeout 1h -run '^TestAimedRollouts' ./tests/server
+	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestAnOrderToALabel' ./tests/server
 
 test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-static, Linux 6.7 and 20 GB of disk)
 	for arch in arm64 arm; do \

@@ -52,8 +52,9 @@ func orderCommand(
 		}
 		return g.run(hosts)
 	})
+	selectorFlag(cmd, &g.label)
 	flags := cmd.Flags()
-	flags.StringVar(&g.label, "label", "", "give it to the hosts that match `K=V`, in place of named ones")
+	flags.Lookup("label").Usage = "give it to the hosts whose labels match a `SELECTOR`, in place of named ones"
 	flags.StringVar(&g.expires, "expires", "1d", "the `TIME` for which the order waits for its host")
 	flags.BoolVar(&g.wait, "wait", kind == fleet.Why, "wait for the result: exit 0 if it is done, and 1 if not")
 	if kind.NeedsSignature() {

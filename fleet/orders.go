@@ -57,8 +57,8 @@ func ordersCommand() *cobra.Command {
 		}
 		return s.print(list, func() error { return printOrderTable(list) })
 	})
+	selectorFlag(cmd, &f.Label)
 	flags := cmd.Flags()
-	flags.StringVar(&f.Label, "label", "", "only those for the hosts that match `K=V`")
 	flags.BoolVar(&f.Open, "open", false, "only those that have not ended")
 	flags.IntVar(&f.Limit, "limit", 100, "show at most `N` orders")
 	flags.StringSliceVar(&awaited, "wait", nil, "wait for the order `ID`: exit 0 if it is done, and 1 if it ends otherwise")

@@ -44,7 +44,7 @@ has been broken into could list a recipient of its own.`,
 		}
 		return s.print(hosts, func() error { return printRecipients(hosts) })
 	})
-	cmd.Flags().StringVar(&label, "label", "", "only the hosts that match `K=V`")
+	selectorFlag(cmd, &label)
 	return cmd
 }
 

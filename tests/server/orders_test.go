@@ -367,6 +367,7 @@ func TestBadOrdersAreRefusedByName(t *testing.T) {
 		{2, "name is empty", []string{"hold", ""}},
 		{1, "K=V", []string{"hold", "--label", "site"}},
 		{1, "no host matches", []string{"hold", "--label", "site=evora"}},
+		{1, "no host matches", []string{"hold", "--label", "site=evora", "--label", "site=faro"}},
 		{1, `no host "bxo"`, []string{"hold", "box", "bxo"}},
 		{2, "at most 30d", []string{"hold", "box", "--expires", "31d"}},
 		{2, "give KEY=VALUE", signed("set", "box", "A", "b")},
@@ -462,29 +463,33 @@ func TestAHostWithTheEarlierProgramIsRefusedOrdersUntilItUpgrades(t *testing.T) 
 	}
 }
 
-// The hosts fill more than one page of recipients, and their orders more than one request, by count and by size.
+// The orders fill more than one request, by count and by size. In the long form, the hosts fill more than one page.
 func TestAnOrderToALabelReachesEveryHostOfALargeFleet(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.database = "--database=" + testkit.StartPostgres(t, "fsync=off").Database(t)
 	v := s.serve()
 	recipient := s.must("holdfast", "identity", "--root", "box")
+	size := 210
+	if os.Getenv("HOLDFAST_LONG") != "" {
+		size = 1010
+	}
 	var names []string
-	for i := range 1010 {
+	for i := range size {
 		names = append(names, fmt.Sprint("till-", i))
 	}
-	hosts := v.simulateAll(names[:990], "--label", "site=faro")
-	large := v.simulateAll(names[990:], "--label", "site=graz")
+	hosts := v.simulateAll(names[20:], "--label", "site=faro")
+	large := v.simulateAll(names[:20], "--label", "site=graz")
 	for _, h := range slices.Concat(hosts, large) {
 		h.standing.TakesOrders, h.standing.Recipient = true, recipient
 		v.exchange(h, fleet.Report{})
 	}
 	hosts[7].standing.TakesOrders = false
 	v.exchange(hosts[7], fleet.Report{})
-	s.refuses(s.command("fleet", signed("rollback", "--label", "site!=cork", s.database)...), 1, "not done: 1 of 1010 orders")
+	s.refuses(s.command("fleet", signed("rollback", "--label", "site!=cork", s.database)...), 1, fmt.Sprintf("not done: 1 of %d orders", size))
 	testkit.WriteTree(t, s.dir, map[string]string{"large": strings.Repeat("x", fleet.PayloadLimit-1)})
 	s.fleet(signed("set", "--label", "site=graz", "--secret-file", "A=large")...)
-	if open := decode[[]order](s, s.fleet("orders", "--open", "--limit", "5000", "--json")); len(open) != 1009+20 {
+	if open := decode[[]order](s, s.fleet("orders", "--open", "--limit", "5000", "--json")); len(open) != size-1+len(large) {
 		t.Errorf("%d orders are open", len(open))
 	}
 	v.carryOut(large[19], fleet.Rollback, fleet.Result{State: fleet.Done})
