@@ -61,7 +61,8 @@ func ordersCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.Open, "open", false, "only those that have not ended")
 	flags.IntVar(&f.Limit, "limit", 100, "show at most `N` orders")
-	flags.StringSliceVar(&awaited, "wait", nil, "wait for the order `ID`: exit 0 if it is done, and 1 if it ends otherwise")
+	flags.StringSliceVar(&awaited, "wait", nil,
+		"wait for the order `ID`: exit 0 if it is done, and 1 if it ends otherwise")
 	for _, filter := range []string{"label", "open", "limit"} {
 		cmd.MarkFlagsMutuallyExclusive("wait", filter)
 	}

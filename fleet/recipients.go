@@ -106,7 +106,8 @@ func readKnownRecipients(path string) (knownRecipients, error) {
 			name = report.OneLine(host)
 		}
 		recipient, _, _ := strings.Cut(line, "#")
-		if recipient = strings.TrimSpace(recipient); recipient != "" {
+		recipient = strings.TrimSpace(recipient)
+		if recipient != "" {
 			known.hosts[strings.ToLower(recipient)] = name
 			name = ""
 		}

@@ -157,7 +157,8 @@ func (q *queries) recordHost(in *Incoming) bool {
 	}
 	q.recordEvents(in.HostID, r.Events)
 	q.recordOrders(in, ordered)
-	eventful := digest != in.digest || r.Result != nil || r.Ask != nil || len(r.Events) > 0 || r.OnTrial
+	news := digest != in.digest || r.Result != nil || len(r.Events) > 0
+	eventful := news || r.Ask != nil || r.OnTrial
 	// A failure may have been reported before the server knew of the rollout.
 	failing := slices.ContainsFunc(r.Failed, func(f fleet.Failure) bool { return !f.Past })
 	return eventful || failing || q.awaited(in.HostID, r.Version)

@@ -90,7 +90,8 @@ func (d *Desk) Fill(r *fleet.Report, credential string) bool {
 		r.Evidence = last.Evidence
 		return true
 	}
-	if r.Evidence = d.unsharedEvidence(); r.Evidence != nil {
+	r.Evidence = d.unsharedEvidence()
+	if r.Evidence != nil {
 		return true
 	}
 	r.Secrets = d.unsentSecrets(credential)
