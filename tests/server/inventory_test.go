@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
@@ -232,14 +233,20 @@ func TestEnrollingInTheMiddleOfTheFirstDownloadIsNoFault(t *testing.T) {
 	usedUp, useUp := context.WithCancel(t.Context())
 	defer useUp()
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == fleet.EnrolPath {
-			<-downloading.Done()
-			defer useUp()
-		} else if strings.HasPrefix(r.URL.Path, "/feed/bundles/") {
+		if strings.HasPrefix(r.URL.Path, "/feed/bundles/") {
 			beginDownload()
 			<-usedUp.Done()
 		}
-		forward.ServeHTTP(w, r)
+		if r.URL.Path != fleet.EnrolPath {
+			forward.ServeHTTP(w, r)
+			return
+		}
+		<-downloading.Done()
+		answer := httptest.NewRecorder()
+		forward.ServeHTTP(answer, r)
+		useUp()
+		time.Sleep(2 * time.Second) // on a slow link, the refusal arrives before this answer
+		_, _ = answer.Body.WriteTo(w)
 	}))
 	t.Cleanup(proxy.Close)
 	h := s.newHost("imaged")
