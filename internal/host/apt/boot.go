@@ -40,7 +40,7 @@ func (r *Release) sparedChanges() bool {
 	return slices.ContainsFunc(r.was.Spared, isFree) || slices.ContainsFunc(r.unwanted, isNew)
 }
 
-// spare takes the packages that must stay out of those that the last round removes. It notes those that would have gone.
+// spare keeps the packages that must stay out of the last round, and notes those that would have gone.
 func (p *planner) spare(g graph, candidates map[string]bool) {
 	p.spared = slices.Clone(p.unwanted)
 	for _, name := range g.unneeded(maps.Clone(candidates)) {
