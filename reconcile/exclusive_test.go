@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"fmt"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
@@ -120,50 +121,78 @@ unmanaged: [{files: [__pycache__]}]
 
 func TestAnExclusiveTreeReplacesWhatStandsInAFilesPlace(t *testing.T) {
 	root := t.TempDir()
-	release := source(t, exclusiveTree, map[string]string{"app/a": "a", "app/b": "b"})
+	release := source(t, exclusiveTree, map[string]string{"app/a": "a", "app/b": "b", "app/c/d/e": "e"})
 	for _, content := range []string{"from before", "drift"} {
-		testkit.Shell(t, `mkdir -p "$1"; cd "$1"; rm -f a b; mkdir a; printf "$2" >a/x; ln -s /nowhere b`, root+"/opt/app", content)
+		testkit.Shell(t, `mkdir -p "$1"; cd "$1"; rm -rf a b c
+			printf "$2 too" >c; mkdir a; printf "$2" >a/x; ln -s /nowhere b`, root+"/opt/app", content)
 		apply(t, root, release)
-		wantListing(t, root, strings.Fields("/ /app/ /app/a=a /app/b=b"))
-		wantSaved(t, root, content)
+		wantListing(t, root, strings.Fields("/ /app/ /app/a=a /app/b=b /app/c/ /app/c/d/ /app/c/d/e=e"))
+		wantSaved(t, root, content, content+" too")
 		wantQuiet(t, root, release)
 	}
 }
 
+// clearWay removes what keeps a file from being written.
+func clearWay(t *testing.T, root, name string) {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		if info, err := os.Lstat(filepath.Join(root, dir)); err == nil && !info.IsDir() {
+			testkit.Check(t, os.Remove(filepath.Join(root, dir)))
+		}
+	}
+	testkit.Check(t, os.RemoveAll(filepath.Join(root, name)))
+}
+
 // Whatever the host had and has gained since, each release leaves what it would on a fresh host.
 func TestRandomExclusiveTrees(t *testing.T) {
-	for seed := range uint64(12) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		count := 0
-		tree := func(prefix string) map[string]string {
-			files := map[string]string{}
-			for range 1 + random.IntN(4) {
-				path := prefix
-				for range random.IntN(3) {
-					path += []string{"a/", "b/"}[random.IntN(2)]
-				}
-				count++
-				files[path+[]string{"x", "y"}[random.IntN(2)]] = strings.Repeat("#", count)
+	seeds := uint64(12)
+	if os.Getenv("HOLDFAST_LONG") != "" {
+		seeds = 60
+	}
+	for seed := range seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { randomExclusiveTrees(t, seed) })
+	}
+}
+
+func randomExclusiveTrees(t *testing.T, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	count := 0
+	tree := func(prefix string) map[string]string {
+		files := map[string]string{}
+		for range 1 + random.IntN(4) {
+			path := prefix
+			for range random.IntN(3) {
+				path += []string{"a/", "b/"}[random.IntN(2)]
 			}
-			return files
+			count++
+			path += []string{"x", "a", "b"}[random.IntN(3)]
+			maps.DeleteFunc(files, func(other, _ string) bool {
+				return strings.HasPrefix(other, path+"/") || strings.HasPrefix(path, other+"/")
+			})
+			files[path] = strings.Repeat("#", count)
 		}
-		root := t.TempDir()
-		for round := range 5 {
-			var strays []string
-			if round == 0 || random.IntN(2) == 0 {
-				written := tree("opt/app/")
-				testkit.WriteTree(t, root, written)
-				strays = slices.Collect(maps.Values(written))
+		return files
+	}
+	root := t.TempDir()
+	for round := range 5 {
+		var strays []string
+		if round == 0 || random.IntN(2) == 0 {
+			written := tree("opt/app/")
+			for name := range written {
+				clearWay(t, root, name)
 			}
-			release := source(t, exclusiveTree, tree("app/"))
-			t.Log("seed", seed, "round", round, listing(t, root), apply(t, root, release).Changes)
-			fresh := t.TempDir()
-			apply(t, fresh, release)
-			wantListing(t, root, listing(t, fresh))
-			if strays != nil {
-				wantSaved(t, root, strays...)
-			}
-			wantQuiet(t, root, release)
+			testkit.WriteTree(t, root, written)
+			strays = slices.Collect(maps.Values(written))
 		}
+		files := tree("app/")
+		release := source(t, exclusiveTree, files)
+		t.Log(listing(t, root), "gets", files)
+		apply(t, root, release)
+		fresh := t.TempDir()
+		apply(t, fresh, release)
+		wantListing(t, root, listing(t, fresh))
+		if strays != nil {
+			wantSaved(t, root, strays...)
+		}
+		wantQuiet(t, root, release)
 	}
 }

@@ -52,6 +52,9 @@ func (p *Places) Resolve(path string) (string, error) {
 	return real + name, nil
 }
 
+// AddObstacle notes a file that an early round replaces with a directory.
+func (p *Places) AddObstacle(path string) { p.obstacles[path] = true }
+
 // IsObstacle reports whether a path is a file or link of an earlier release, and a wanted path lies below it.
 func (p *Places) IsObstacle(path string) bool {
 	_, found := p.obstacles[path]

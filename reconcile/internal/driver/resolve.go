@@ -39,7 +39,7 @@ func (v View) resolveUpToObstacle(path string, toExist bool) (string, error) {
 			continue
 		}
 		above, err := v.Places.Resolve(path[:i])
-		if err == nil && v.keepsAsOtherThanDir(above) {
+		if err == nil && (v.Places.IsObstacle(above) || v.keepsAsOtherThanDir(above)) {
 			v.Places.obstacles[above] = v.Places.obstacles[above] || toExist
 			return above + path[i:], nil
 		}

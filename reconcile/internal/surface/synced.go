@@ -37,10 +37,28 @@ func syncVerified(ctx context.Context, in *Inputs, s *manifest.Surface) (wants [
 			wants[i].Owner = driver.Service
 		}
 	}
-	if s.Synced().Exclusive {
+	if s.Synced().Exclusive && err == nil {
+		wants = append(dirsInPlaceOfFiles(in, s, wants), wants...)
 		wants = append(wants, driver.Want{Driver: driver.ExclusiveTree, Target: driver.TreeTarget(s)})
 	}
 	return wants, err
+}
+
+// dirsInPlaceOfFiles wants a directory wherever the host has a file, and an exclusive tree has something below that.
+func dirsInPlaceOfFiles(in *Inputs, s *manifest.Surface, wants []driver.Want) (dirs []driver.Want) {
+	seen := map[string]bool{path.Clean(s.Out): true}
+	for _, w := range wants {
+		for dir := range driver.DirsAbove(w.Target) {
+			if seen[dir] || !strings.HasPrefix(dir, s.Out) {
+				break
+			}
+			seen[dir] = true
+			if info, err := os.Lstat(in.System.Host.Path(dir)); err == nil && info.Mode().IsRegular() {
+				dirs = append(dirs, driver.Want{Driver: driver.Directory, Target: dir})
+			}
+		}
+	}
+	return dirs
 }
 
 func fromRelease(ctx context.Context, in *Inputs, s *manifest.Surface, sums checksums) ([]driver.Want, error) {

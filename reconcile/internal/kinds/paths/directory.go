@@ -114,7 +114,9 @@ func (d *directory) compareCopied(
 	known *record.Entry,
 	live txn.State,
 ) (driver.Outcome, error) {
-	if err := checkNothingElse(w.Target, known, live); err != nil {
+	if w.Surface.Synced().Exclusive && driver.IsFile(live) {
+		d.Places.AddObstacle(w.Target)
+	} else if err := checkNothingElse(w.Target, known, live); err != nil {
 		return driver.Outcome{}, report.Hint(err, "move it away")
 	}
 	wanted := driver.NewDir()

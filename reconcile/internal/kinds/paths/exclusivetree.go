@@ -47,8 +47,13 @@ func newExclusiveTree(v driver.View) *exclusiveTree {
 	return t
 }
 
-func (t *exclusiveTree) Compare(ctx context.Context, w *driver.Want, _ *record.Entry) (driver.Outcome, error) {
+func (t *exclusiveTree) Compare(ctx context.Context, w *driver.Want, known *record.Entry) (driver.Outcome, error) {
 	s := w.Surface
+	if w.Target != driver.TreeTarget(s) { // it is one of the placeless
+		const format = "%s cannot come back, since its directory is gone; its original is %s"
+		t.dirs.Note(report.Infof("original-saved", format, w.Target, t.dirs.Sys.Host.Path(known.Original.Saved)))
+		return driver.Outcome{}, nil
+	}
 	// The name of a file in it has a link at out followed too.
 	file, err := t.dirs.Resolve(s.Out + "file")
 	if err != nil {
@@ -77,6 +82,8 @@ type treeSearch struct {
 	root    string
 	// own is the directories above the surface's own targets, and toRemove what has been found.
 	own, toRemove map[string]bool
+	// placeless holds the paths whose originals have lost their directory to a file. The record forgets them.
+	placeless []string
 }
 
 func (t *treeSearch) undeclared(ctx context.Context) ([]driver.Want, error) {
@@ -96,6 +103,9 @@ func (t *treeSearch) undeclared(ctx context.Context) ([]driver.Want, error) {
 	var wants []driver.Want
 	for _, path := range slices.Sorted(maps.Keys(t.toRemove)) {
 		wants = append(wants, driver.Want{Driver: manifest.Absent, Target: path, Surface: t.surface})
+	}
+	for _, path := range t.placeless {
+		wants = append(wants, driver.Want{Driver: driver.ExclusiveTree, Target: path, Surface: t.surface})
 	}
 	return wants, nil
 }
@@ -187,18 +197,31 @@ func (t *treeSearch) keepOriginalsAway() {
 		if e.Original == nil || path == t.root || !layout.Within(path, t.root) || t.holding()[path] {
 			continue
 		}
-		if t.mayGo(path) && t.isReached(path) {
+		if !t.mayGo(path) {
+			continue
+		}
+		above := t.firstNotCleared(path)
+		isOurs := t.toRemove[above] || t.dirs.ClaimedBy(above) == t.surface.ID
+		if above == "" {
 			t.toRemove[path] = true
+		} else if isOurs && !t.isDirNow(above) {
+			// Otherwise it goes into the saved copy of that directory, or is another surface's concern.
+			t.placeless = append(t.placeless, path)
 		}
 	}
 }
 
-// isReached reports whether each directory on the way to a path is this surface's to clear, and is not removed.
-func (t *treeSearch) isReached(path string) bool {
+// firstNotCleared returns the nearest path above this one that goes, or that is not this surface's to clear.
+func (t *treeSearch) firstNotCleared(path string) string {
 	for dir := filepath.Dir(path); dir != t.root; dir = filepath.Dir(dir) {
 		if t.toRemove[dir] || (!t.isOwn(dir) && !t.mayGo(dir)) {
-			return false
+			return dir
 		}
 	}
-	return true
+	return ""
+}
+
+func (t *treeSearch) isDirNow(path string) bool {
+	info, err := os.Lstat(t.dirs.Sys.Host.Path(path))
+	return err == nil && info.IsDir()
 }
