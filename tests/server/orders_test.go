@@ -367,7 +367,7 @@ func TestBadOrdersAreRefusedByName(t *testing.T) {
 		{2, "name is empty", []string{"hold", ""}},
 		{1, "K=V", []string{"hold", "--label", "site"}},
 		{1, "no host matches", []string{"hold", "--label", "site=evora"}},
-		{1, "no host matches", []string{"hold", "--label", "site=evora", "--label", "site=faro"}},
+		{1, "no host matches", []string{"hold", "--label", "model=v1", "--label", "site=faro"}},
 		{1, `no host "bxo"`, []string{"hold", "box", "bxo"}},
 		{2, "at most 30d", []string{"hold", "box", "--expires", "31d"}},
 		{2, "give KEY=VALUE", signed("set", "box", "A", "b")},

@@ -153,11 +153,12 @@ func (q *queries) followOrders(in *Incoming, places []*place) (whyNot string) {
 		inChannel := r.channel == in.channel
 		r.StandDown(r.version, &p.Place, in.host, inChannel, q.now)
 		retry := in.orders.retry
-		if retry == nil || retry.Version != r.version || !inChannel {
+		if retry == nil || !inChannel {
 			continue
 		}
-		r.Retry(&p.Place, q.now)
-		if r.State == waves.Halted {
+		forgotFailure := retry.Version == r.version
+		r.Retry(&p.Place, forgotFailure, q.now)
+		if r.State == waves.Halted && forgotFailure {
 			const next = "\nthe rollout is halted, so go on with: holdfast-fleet resume "
 			q.exec("UPDATE orders SET message = $1 WHERE id = $2", retry.Message+next+r.version, retry.ID)
 		}

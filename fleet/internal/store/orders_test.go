@@ -115,6 +115,18 @@ var orderTests = map[string]func(*fixture){
 		hosts[1].failsAsTaker("2")
 		f.want("2", "halted wave 1: 1 admitted, 0 passed, 1 failed")
 	},
+	"a retried host that was excused need not wait": func(f *fixture) {
+		h := f.takers(2)[0]
+		f.publish("2", "1,100%", "0")
+		f.after(0)
+		f.begin("2", 1, h)
+		running := h.Status
+		h.stands(fleet.Status{Version: "2", State: "blocked", Reason: "no value for LANE", OnTrial: true, TakesOrders: true})
+		h.stands(running)
+		f.begin("2", 0, h)
+		h.isRetried("")
+		f.begin("2", 1, h)
+	},
 	"a host is admitted to nothing once it is to be held, and gives up its place": func(f *fixture) {
 		hosts := f.takers(3)
 		f.publish("2", "1,100%", "0")

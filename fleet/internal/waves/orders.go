@@ -4,21 +4,25 @@ import "time"
 
 // A host that was excused for one of these reasons may ask for a place again at once.
 const (
-	Retried = "it had failed, and an order has it try again"
+	Retried = "an order has it try again"
 	OnHold  = "an order held it before it began"
 )
 
 const movedReason = "it left the channel before it began"
 
-// Retry takes back the failure of a host that has forgotten it. The host must be admitted anew, and a halt stays.
-func (r *Rollout) Retry(p *Place, now time.Time) {
-	if p.Stage != Failed || r.Ended != nil {
-		return
+// Retry lets a host ask again at once if it was excused, or has forgotten its failure.
+// The host must be admitted anew, and a halt stays.
+func (r *Rollout) Retry(p *Place, forgotFailure bool, now time.Time) {
+	switch {
+	case r.Ended != nil:
+	case p.Stage == Excused:
+		p.Reason = Retried
+	case p.Stage == Failed && forgotFailure:
+		if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
+			r.Forgiven-- // or a later failure would be forgiven in its place
+		}
+		r.move(p, Excused, Retried, now)
 	}
-	if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
-		r.Forgiven-- // or a later failure would be forgiven in its place
-	}
-	r.move(p, Excused, Retried, now)
 }
 
 // StandDown frees the place of a host that will not begin, because it is held or follows another channel.
