@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -21,6 +22,10 @@ func (h *Host) startDocker(compose string) {
 	if compose == composePlugin { // Debian 12 has no package of it
 		h.Must(`rm /usr/bin/docker-compose; mkdir -p /usr/local/lib/docker/cli-plugins`)
 		h.Copy(testkit.Conda(h.t, "docker-compose", "bin/docker-compose"), "/usr/local/lib/docker/cli-plugins/docker-compose")
+	}
+	if os.Getenv("TESTHOST_IMAGE_STORE") == "containerd" { // it is the default from Docker 29 on, and Debian 13's has it
+		h.Write("/etc/docker/daemon.json", `{"features": {"containerd-snapshotter": true}}`)
+		h.Must(`mkdir -p /var/lib/containerd; mount -t tmpfs containerd /var/lib/containerd`)
 	}
 	h.Write("/usr/local/bin/compose", "#!/bin/sh\nexec "+compose+` "$@"`)
 	h.Must(`systemctl start docker

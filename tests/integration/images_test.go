@@ -32,9 +32,16 @@ func (h *Host) buildImage(tag, page string) {
 // saveImage writes such an image to /src/web.tar, and leaves Docker as it was.
 func (h *Host) saveImage(tag, page string) {
 	h.t.Helper()
-	h.Must(`docker image inspect -f '{{.Id}}' "$1" >/run/had 2>/dev/null || : >/run/had`, tag)
+	h.withImage(tag, page, `mkdir -p /src; docker save -o /src/web.tar "$1"`)
+}
+
+// withImage runs a script while Docker has such an image under the tag $1.
+func (h *Host) withImage(tag, page, script string) string {
+	h.t.Helper()
+	h.Must(`docker tag "$1" aside 2>/dev/null || true`, tag)
 	h.buildImage(tag, page)
-	h.Must(`mkdir -p /src; docker save -o /src/web.tar "$1"; docker rmi "$1"; ! grep . /run/had || docker tag $(cat /run/had) "$1"`, tag)
+	defer h.Must(`docker rmi "$1"; if docker tag aside "$1" 2>/dev/null; then docker rmi aside; fi`, tag)
+	return h.Must(script, tag)
 }
 
 // skopeo converts /src/web.tar to the OCI's layout, whose layers are compressed.
@@ -179,10 +186,7 @@ func (h *Host) push(tag, page string) string {
 	h.t.Helper()
 	h.Must(`systemctl is-active registry || systemd-run -u registry /root/registry/usr/bin/docker-registry serve /root/registry.yml`)
 	h.Wait(`curl -fsS http://127.0.0.1:5000/v2/`)
-	h.Must(`docker image inspect -f '{{.Id}}' "$1" >/run/had 2>/dev/null || : >/run/had`, tag)
-	h.buildImage(tag, page)
-	return h.Must(`docker push "$1" >/dev/null; docker image inspect -f '{{index .RepoDigests 0}}' "$1"; docker rmi "$1" >/dev/null
-		! grep -q . /run/had || docker tag $(cat /run/had) "$1"`, tag)
+	return h.withImage(tag, page, `docker push "$1" >/dev/null; docker image inspect -f '{{range .RepoDigests}}{{println .}}{{end}}' "$1" | grep -m1 :5000/`)
 }
 
 func TestAPulledImageOutlastsAPrune(t *testing.T) {

@@ -35,6 +35,8 @@ func TestMixedReleasesWithImages(t *testing.T) {
 				// Docker's own files are neither compared nor on the disk that fills up.
 				h.Must(`for dir in /var/lib/docker /var/lib/containerd /opt/containerd /etc/docker /usr/local; do mkdir -p $dir; mount -t tmpfs docker $dir; done
 					echo '{"bridge": "none", "iptables": false, "ip-forward": false}' >/etc/docker/daemon.json`)
+				// That plugin listens on a port of its own choosing.
+				h.Write("/etc/containerd/config.toml", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n")
 				h.startDocker(composePlugin)
 			}
 			s.stands(s.passes(s.next(s.host.Host, s.IntN(3), noFlaw)))

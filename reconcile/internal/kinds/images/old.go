@@ -102,17 +102,16 @@ func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) 
 	earlier := slices.Clone(s.Saved)
 	s.Saved = slices.DeleteFunc(s.Saved, func(v saved) bool { return v.Release == o.from() && docker.IsTag(v.Reference) })
 	for _, c := range containers {
-		running, err := docker.Inspect(ctx, c.Image)
-		if err == nil && (running.ID == "" || s.isShippedBy(o.from(), running.ID)) {
+		if s.isShippedBy(o.from(), c.Image) {
 			continue
 		}
-		if err == nil {
-			err = s.save(ctx, running)
-		}
+		isSaved, err := s.save(ctx, c.Image)
 		if err != nil {
 			return report.BlameHost(fmt.Errorf("cannot save the image of %s for a rollback: %w", c.Name, err))
 		}
-		s.note(savedOf(c, o.from(), earlier), o.ReleasesRun())
+		if isSaved {
+			s.note(savedOf(c, o.from(), earlier), o.ReleasesRun())
+		}
 	}
 	return s.write()
 }

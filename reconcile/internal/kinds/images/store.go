@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"slices"
 	"strings"
 
@@ -134,7 +135,7 @@ func (s *store) bring(ctx context.Context, name string) (string, error) {
 	}
 	ctx = report.During(ctx, "loading an image")
 	err = fmt.Errorf("the host has no copy of the image %.19s", id)
-	if f, missing := durable.Open(s.file(id), 1<<62); missing == nil {
+	if f, missing := durable.Open(s.file(id), math.MaxInt64); missing == nil {
 		defer f.Close()
 		return docker.Load(ctx, f)
 	}
@@ -179,19 +180,26 @@ func load(ctx context.Context, path, digest string) (string, error) {
 	return docker.Load(ctx, plain)
 }
 
-// save writes an image of Docker's to a file, unless that has been done.
-func (s *store) save(ctx context.Context, i docker.Image) error {
-	if durable.Present(s.file(i.ID)) {
-		return nil
+// save writes an image of Docker's to a file, unless that has been done. It reports false if the image
+// is gone, as it can be from under a running container.
+func (s *store) save(ctx context.Context, id string) (isSaved bool, err error) {
+	if durable.Present(s.file(id)) {
+		return true, nil
+	}
+	found, err := docker.Inspect(ctx, id)
+	if err != nil || found.ID == "" {
+		return false, err
 	}
 	dir := s.host.State(dirName)
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
-		return err
+		return false, err
 	}
-	if free, err := durable.Free(dir); err == nil && free < uint64(i.Size+headroom) {
-		err := fmt.Errorf("no room in %s: it takes %d MiB, and %d MiB are free", dir, (i.Size+headroom)>>20, free>>20)
-		return report.Hint(err, "free some space on that disk")
+	need := uint64(found.Size + headroom)
+	if free, err := durable.Free(dir); err == nil && free < need {
+		err := fmt.Errorf("no room in %s: it takes %d MiB, and %d MiB are free", dir, need>>20, free>>20)
+		return false, report.Hint(err, "free some space on that disk")
 	}
-	write := func(r io.Reader) error { return durable.Replace(s.file(i.ID), r, 0o600) }
-	return docker.Save(report.During(ctx, "saving an image"), i.ID, write)
+	write := func(r io.Reader) error { return durable.Replace(s.file(id), r, 0o600) }
+	err = docker.Save(report.During(ctx, "saving an image"), id, write)
+	return err == nil, err
 }
