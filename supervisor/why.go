@@ -69,7 +69,8 @@ func indent(text string) string { return "  " + strings.ReplaceAll(text, "\n", "
 // noEvidence says what the host knows instead.
 func (a *app) noEvidence(version string) error {
 	if version == "" {
-		return report.Hint(errors.New("this host has no evidence of a failure"), "see its events with: holdfast history")
+		err := errors.New("this host has no evidence of a failure")
+		return report.Hint(err, "see its events with: holdfast history")
 	}
 	err := fmt.Errorf("this host has no evidence of a failure of version %s", version)
 	if reason, failed := versions.On(a.host).Read().Failed[version]; failed {

@@ -12,6 +12,8 @@ import (
 	"holdfast/internal/testkit"
 )
 
+// Every image here has a registry on the host's own loopback in its name, so that no pull is aimed elsewhere.
+
 const (
 	shippedImage = "- {id: web-image, kind: image, archive: web.tar, restart_unit_compose_service: web}\n"
 	// untilBroken keeps a version on trial until /run/broken has its name.
@@ -80,13 +82,13 @@ func TestAShippedImageComesThroughTheFeedAndGoesBack(t *testing.T) {
 		h.Write("/etc/holdfast/config.yaml", "settle: 1s\nfeed: {url: 'http://127.0.0.1:8000'}\n")
 		h.Install()
 		takes := func(version, page string) (string, int) {
-			h.saveImage("shop/web:latest", page)
-			h.skopeo("shop/web:latest")
+			h.saveImage("localhost/shop/web:latest", page)
+			h.skopeo("localhost/shop/web:latest")
 			h.Must(`cd /root; holdfast release build /src --version "$1" --key k.key
 				holdfast release publish "$1.tar.gz" --feed /srv/feed --key k.key`, version)
 			return h.Run(`holdfast update --wait`)
 		}
-		h.writeOne(shippedImage+appStack+untilBroken, stackOf("shop/web", ""))
+		h.writeOne(shippedImage+appStack+untilBroken, stackOf("localhost/shop/web", ""))
 		for version := range 2 {
 			if out, status := takes(fmt.Sprint(version), fmt.Sprint("page ", version)); status != 0 {
 				t.Fatal(out)
@@ -99,11 +101,11 @@ func TestAShippedImageComesThroughTheFeedAndGoesBack(t *testing.T) {
 		out, _ := takes("bad", "bad page")
 		wantText(t, out, "version bad has failed")
 		h.WaitFor("page 1", runningPage)
-		h.Want("page 1", `docker run --rm --network none shop/web cat /page`)
+		h.Want("page 1", `docker run --rm --network none localhost/shop/web cat /page`)
 
 		// Only the image's surface recreates the service here, and the old tag is not in the way.
-		h.saveImage("shop/web:3", "page 3")
-		h.writeOne(shippedImage+strings.Replace(appStack, ", restart_unit_compose_service: web", "", 1)+untilBroken, stackOf("shop/web:3", ""))
+		h.saveImage("localhost/shop/web:3", "page 3")
+		h.writeOne(shippedImage+strings.Replace(appStack, ", restart_unit_compose_service: web", "", 1)+untilBroken, stackOf("localhost/shop/web:3", ""))
 		h.breaksAfterAPrune("pruned", "page 3", "")
 		h.Want("page 1", runningPage)
 		h.Must(`holdfast deliver /src --version 3 --wait`)
@@ -118,26 +120,26 @@ func TestAnImageStaysOnlyWhileAVersionNeedsIt(t *testing.T) {
 	h := bootBare(t)
 	h.startDocker(composePlugin)
 	h.Must(prune)
-	h.buildImage("own/tool:1", "the host's own")
+	h.buildImage("localhost/own/tool:1", "the host's own")
 	h.Settle(0)
 	h.Install()
 	const listed = `holdfast converge >/dev/null; docker images --format '{{.Repository}}:{{.Tag}}' | sort | xargs`
 	for version := range 4 {
-		h.saveImage(fmt.Sprint("shop/web:", version), fmt.Sprint(version))
+		h.saveImage(fmt.Sprint("localhost/shop/web:", version), fmt.Sprint(version))
 		h.passesOne(fmt.Sprint(version), "- {id: i, kind: image, archive: web.tar}", "")
 		if version == 0 {
-			h.Must(`docker tag shop/web:0 own/copy:0`)
+			h.Must(`docker tag localhost/shop/web:0 localhost/own/copy:0`)
 		}
 	}
-	h.WaitFor("own/copy:0 own/tool:1 shop/web:2 shop/web:3", listed)
+	h.WaitFor("localhost/own/copy:0 localhost/own/tool:1 localhost/shop/web:2 localhost/shop/web:3", listed)
 	h.Must(`systemctl stop holdfast; strace -f -qq -o /run/calls -e trace=execve,rename,renameat,renameat2,unlinkat \
 		/usr/lib/holdfast/versions/3/holdfast converge`)
 	h.Want("1", `grep -cE 'execve|rename|unlink' /run/calls`)
 
-	h.Must(`docker tag own/tool:1 shop/web:3`)
-	wantText(t, h.Must(`holdfast check || true`), "image:shop/web:3 is not as holdfast left it")
+	h.Must(`docker tag localhost/own/tool:1 localhost/shop/web:3`)
+	wantText(t, h.Must(`holdfast check || true`), "image:localhost/shop/web:3 is not as holdfast left it")
 	h.Must(`holdfast converge; ` + prune + `; holdfast converge`)
-	h.Want("3", `docker run --rm --network none shop/web:3 cat /page`)
+	h.Want("3", `docker run --rm --network none localhost/shop/web:3 cat /page`)
 
 	h.Must(`systemctl stop docker.service; holdfast converge; ! systemctl is-active docker`)
 }
@@ -149,26 +151,26 @@ func TestBadImagesAreRefusedBeforeAnyChange(t *testing.T) {
 	h.declare(shippedImage + appStack)
 	const state = `docker images -qa; ls /opt`
 	before := h.Must(state)
-	good := testkit.Tar(testkit.ImageFiles("shop/web:1", runtime.GOARCH, map[string]string{"page": "one"}))
+	good := testkit.Tar(testkit.ImageFiles("localhost/shop/web:1", runtime.GOARCH, map[string]string{"page": "one"}))
 	for want, archive := range map[string]string{
-		"is for another architecture: it is for linux/s390x": testkit.Tar(testkit.ImageFiles("shop/web:1", "s390x", nil)),
+		"is for another architecture: it is for linux/s390x": testkit.Tar(testkit.ImageFiles("localhost/shop/web:1", "s390x", nil)),
 		"cut short":                   good[:len(good)/2],
 		"does not match its checksum": strings.Replace(good, "one\x00", "two\x00", 1),
 	} {
 		testkit.Check(t, os.WriteFile("/proc/"+h.PID()+"/root/src/web.tar", []byte(archive), 0o644))
-		h.refuses(stackOf("shop/web:1", ""), want, "nothing was changed")
-		h.blames("release", stackOf("shop/web:1", ""))
+		h.refuses(stackOf("localhost/shop/web:1", ""), want, "nothing was changed")
+		h.blames("release", stackOf("localhost/shop/web:1", ""))
 		h.Want(before, state)
 		if !strings.Contains(want, "architecture") {
 			wantText(t, h.Must(`! holdfast lint /src`), "manifest.yaml:3: web.tar", want)
 		}
 	}
-	h.saveImage("shop/web:1", "one")
-	h.Write("/src/t", stackOf("shop/web@sha256:0123", ""))
-	wantText(t, h.Must(`! holdfast lint /src`), "name it by its tag: shop/web:1")
+	h.saveImage("localhost/shop/web:1", "one")
+	h.Write("/src/t", stackOf("localhost/shop/web@sha256:0123", ""))
+	wantText(t, h.Must(`! holdfast lint /src`), "name it by its tag: localhost/shop/web:1")
 
 	h.Must(`systemctl stop docker.socket docker.service`)
-	h.blames("host", stackOf("shop/web:1", ""))
+	h.blames("host", stackOf("localhost/shop/web:1", ""))
 	wantText(t, h.Must(`holdfast --root /root/r converge --from /src`), "skipped under a root: the images in web.tar")
 }
 
@@ -220,9 +222,9 @@ func TestAPulledImageOutlastsAPrune(t *testing.T) {
 				h.Want(name+"-old", runningPage)
 			}
 		}
-		h.saveImage("shop/web:1", "shipped")
+		h.saveImage("localhost/shop/web:1", "shipped")
 		for version := range 3 {
-			h.passesOne(fmt.Sprint("shipped", version), shippedImage+appStack, stackOf("shop/web:1", ""))
+			h.passesOne(fmt.Sprint("shipped", version), shippedImage+appStack, stackOf("localhost/shop/web:1", ""))
 		}
 		h.WaitFor("index.json", `holdfast converge >/dev/null; ls /var/lib/holdfast/images`)
 	})
@@ -232,13 +234,13 @@ func TestAnImageThatCannotBeSavedIsNotReplaced(t *testing.T) {
 	t.Parallel()
 	h := bootBare(t)
 	h.startDocker(composePlugin)
-	h.buildImage("own/web:1", "one")
-	h.buildImage("own/web:2", "two")
+	h.buildImage("localhost/own/web:1", "one")
+	h.buildImage("localhost/own/web:2", "two")
 	h.declare(appStack)
-	h.converges(stackOf("own/web:1", ""))
+	h.converges(stackOf("localhost/own/web:1", ""))
 	h.Must(`mkdir -p /var/lib/holdfast/images; mount -t tmpfs -o size=1m full /var/lib/holdfast/images`)
-	h.refuses(stackOf("own/web:2", ""), "cannot save the image of app-web-1 for a rollback: no room", "nothing was changed")
-	h.blames("host", stackOf("own/web:2", ""))
+	h.refuses(stackOf("localhost/own/web:2", ""), "cannot save the image of app-web-1 for a rollback: no room", "nothing was changed")
+	h.blames("host", stackOf("localhost/own/web:2", ""))
 	h.Want("one", runningPage)
 }
 
@@ -251,15 +253,15 @@ func TestImageFaults(t *testing.T) {
 	h.Copy(testkit.Build(t, "holdfast/supervisor", "faults"), "/usr/bin/holdfast")
 	h.startDocker(composePlugin)
 	for _, page := range []string{"old", "new"} {
-		h.saveImage("shop/web:1", page)
+		h.saveImage("localhost/shop/web:1", page)
 		h.Must(`mv /src/web.tar "/root/$1.tar"`, page)
 	}
 	h.declare(shippedImage + appStack)
 	use := func(page string) {
 		h.Must(`cp "/root/$1.tar" /src/web.tar`, page)
-		h.Write("/src/t", stackOf("shop/web:1", "hostname: "+page+", "))
+		h.Write("/src/t", stackOf("localhost/shop/web:1", "hostname: "+page+", "))
 	}
-	const state = runningPage + `; docker run --rm --network none shop/web:1 cat /page; grep -oE 'old|new' /opt/app/compose.yml`
+	const state = runningPage + `; docker run --rm --network none localhost/shop/web:1 cat /page; grep -oE 'old|new' /opt/app/compose.yml`
 	const faulty = `rm -f /run/steps; HOLDFAST_FAULT_LOG=/run/steps HOLDFAST_FAULT=$1 holdfast converge --from /src`
 	reset := func() {
 		use("old")
@@ -292,16 +294,33 @@ func TestAReleaseBringsDockerAndItsImages(t *testing.T) {
 	t.Parallel()
 	h := bootApt(t)
 	h.startDocker(composePlugin)
-	h.saveImage("shop/web:1", "one")
+	h.saveImage("localhost/shop/web:1", "one")
 	h.Must(prune + `; systemctl stop docker.socket docker; rm -f /run/docker.sock; mv /usr/bin/docker /root/docker`)
 	h.deb("engine", "1", `script postinst 'cp /root/docker /usr/bin/docker; systemctl start docker'
 		script prerm 'systemctl stop docker.socket docker; rm -f /usr/bin/docker'`)
 	for name, rest := range map[string]string{"bad": "\n" + failingCheck, "good": ""} {
 		h.ships(name, "engine_1", shippedImage+appStack+rest)
-		h.Write("/root/"+name+"/t", stackOf("shop/web:1", ""))
+		h.Write("/root/"+name+"/t", stackOf("localhost/shop/web:1", ""))
 		h.Must(`cp /src/web.tar "/root/$1"`, name)
 	}
 	h.isUndone("bad")
 	h.reaches("good")
 	h.Want("one", runningPage)
+}
+
+func TestTheImageOfADroppedServiceOutlastsAPrune(t *testing.T) {
+	testkit.Long(t, "HOLDFAST_LONG")
+	t.Parallel()
+	h := bootBare(t)
+	h.startDocker(composePlugin)
+	h.Settle(0)
+	h.Install()
+	h.buildImage("localhost/own/web:1", "web")
+	h.buildImage("localhost/own/side:1", "side")
+	both := strings.Replace(stackOf("localhost/own/web:1", ""), "{web:", "{side: {image: 'localhost/own/side:1', network_mode: none, stop_signal: SIGKILL, command: [sleep, 1d]}, web:", 1)
+	withSide := strings.Replace(appStack, "}", ", notify: [side]}", 1) + "\nactions: {side: {restart_unit_compose_service: side}}"
+	h.passesOne("both", withSide, both)
+	h.writeOne(appStack+untilBroken, stackOf("localhost/own/web:1", ""))
+	h.breaksAfterAPrune("alone", "web", "")
+	h.Want("true localhost/own/side:1", inspect("side", "{{.State.Running}} {{.Config.Image}}"))
 }

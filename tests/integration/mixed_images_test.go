@@ -55,7 +55,7 @@ func TestMixedReleasesWithImages(t *testing.T) {
 func (s *story) compareContainers() {
 	s.t.Helper()
 	const state = `for id in $(docker ps -aq); do docker inspect -f '{{.State.Running}} {{.Image}} {{.Config.Image}}' $id; done
-		docker image inspect -f '{{.Id}}' $(grep -o 'mix/web:[a-z0-9]*' /opt/mix-stack/compose.yml)`
+		docker image inspect -f '{{.Id}}' $(grep -o 'localhost/mix/web:[a-z0-9]*' /opt/mix-stack/compose.yml)`
 	s.host.WaitFor(s.model.Must(state), state)
 }
 
@@ -66,7 +66,7 @@ func (s *story) next(h *Host, schema int, f flaw) mixedRelease {
 		return r
 	}
 	random := rand.New(rand.NewPCG(s.seed, uint64(s.count)))
-	tag := "mix/web:" + []string{"latest", "latest", r.name}[random.IntN(3)]
+	tag := "localhost/mix/web:" + []string{"latest", "latest", r.name}[random.IntN(3)]
 	files := map[string]string{"page": strconv.Itoa(random.IntN(3))}
 	// The host's own programs are mounted, so that the image can be a few bytes.
 	stack := fmt.Sprintf("services: {web: {image: '%s', network_mode: none, stop_signal: SIGKILL, command: [/usr/bin/sleep, 1d], "+

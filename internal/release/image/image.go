@@ -48,7 +48,8 @@ func (a *Archive) For(host []Platform) (map[string]Image, error) {
 	for _, tag := range a.Tags() {
 		tagged := slices.DeleteFunc(slices.Clone(a.Images), func(i Image) bool { return !slices.Contains(i.Tags, tag) })
 		// The earliest variant is the one that surely runs.
-		slices.SortStableFunc(tagged, func(a, b Image) int { return cmp.Compare(a.Platform.Variant, b.Platform.Variant) })
+		byVariant := func(a, b Image) int { return cmp.Compare(a.Platform.Variant, b.Platform.Variant) }
+		slices.SortStableFunc(tagged, byVariant)
 		for _, platform := range slices.Backward(host) {
 			if i := slices.IndexFunc(tagged, func(i Image) bool { return i.Platform.runsOn(platform) }); i >= 0 {
 				chosen[tag] = tagged[i]

@@ -135,7 +135,8 @@ func (a *Archive) add(l listing) error {
 	}
 	i := Image{Digest: "sha256:" + sum, Platform: config.Platform, config: data}
 	if len(l.Layers) != len(config.RootFS.Digests) {
-		return unsoundf("%.100q has %d layers, and the archive lists %d", l.Config, len(config.RootFS.Digests), len(l.Layers))
+		const differs = "%.100q has %d layers, and the archive lists %d"
+		return unsoundf(differs, l.Config, len(config.RootFS.Digests), len(l.Layers))
 	}
 	for n, name := range l.Layers {
 		target, err := a.resolve(name)

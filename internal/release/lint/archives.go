@@ -23,7 +23,8 @@ func (l *linter) archive(s *manifest.Surface) {
 	}
 	if err != nil {
 		const next = "write it with: docker save -o FILE NAME:TAG, or: skopeo copy SOURCE docker-archive:FILE:NAME:TAG"
-		l.add(s, report.Error, "file", report.Hint(l.errorAt(s.Line, "%s: %w", release.AsInSource(name, ""), err), next))
+		err = l.errorAt(s.Line, "%s: %w", release.AsInSource(name, ""), err)
+		l.add(s, report.Error, "file", report.Hint(err, next))
 		return
 	}
 	for _, tag := range archive.Tags() {
@@ -44,6 +45,7 @@ func (l *linter) namedByDigest(s *manifest.Surface, tag string) {
 	if !regexp.MustCompile(line + `(:[\w.-]+)?@sha256:`).Match(text) {
 		return
 	}
-	err := l.errorAt(s.Line, "%s names %s by a digest, which an image from an archive does not have", stack.ID, repository)
+	const byDigest = "%s names %s by a digest, which an image from an archive does not have"
+	err := l.errorAt(s.Line, byDigest, stack.ID, repository)
 	l.add(s, report.Error, "image-digest", report.Hint(err, "name it by its tag: %s", tag))
 }

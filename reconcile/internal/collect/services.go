@@ -54,7 +54,8 @@ func (c *Collection) addUnits(ctx context.Context) {
 		units.FlushJournal(limited)
 	})
 	add := func(unit string, failed bool) {
-		c.add(ctx, evidence.Log{Kind: evidence.Unit, Name: unit, Failed: failed}, c.inTurn(func() (proc.Transcript, error) {
+		l := evidence.Log{Kind: evidence.Unit, Name: unit, Failed: failed}
+		c.add(ctx, l, c.inTurn(func() (proc.Transcript, error) {
 			flushing.Wait()
 			return unitLog(ctx, unit, c.Services.Since)
 		}))

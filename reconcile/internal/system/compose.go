@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/docker"
@@ -42,7 +43,8 @@ func (l liveServices) PullImages(
 
 // RunsComposeUp reports whether the action is a command that has Compose start or recreate services.
 func (a Action) RunsComposeUp() bool {
-	return a.Op == OpRun && regexp.MustCompile(`compose.* up\b`).MatchString(a.Command)
+	mentionsCompose := a.Op == OpRun && strings.Contains(a.Command, "compose")
+	return mentionsCompose && regexp.MustCompile(`compose.* up\b`).MatchString(a.Command)
 }
 
 // recreate replaces one service's containers, and those that share their namespaces.

@@ -41,7 +41,8 @@ func (s *supervisor) keepEvidenceOfCrash() {
 	}
 	arrived, err := os.Stat(v.Dir)
 	if err == nil {
-		o := reconcile.Options{Root: s.host.Root, Release: v.Release(), Supervisor: reconcile.Supervisor{Version: v.Name}}
+		o := reconcile.Options{Root: s.host.Root, Release: v.Release()}
+		o.Supervisor.Version = v.Name
 		crash := reconcile.Failure{Err: errors.New(last.Reason), Unit: "holdfast.service", Since: arrived.ModTime()}
 		err = reconcile.KeepEvidence(o, crash)
 	}

@@ -45,24 +45,42 @@ func (o oldImages) Support(_ context.Context, d driver.Draft) (driver.Addition, 
 		st.Detail = driver.Detail(wayBack{AtOnce: o.Release().Dir})
 		return driver.Addition{Steps: []*driver.Step{st}}, nil
 	}
-	var actions []system.Action
-	var changed []string
-	for _, draft := range []driver.Draft{o.Made(), d} {
-		for other := range draft.Steps() {
-			changed = append(changed, txn.PathOf(other.Target))
-			for _, a := range other.Actions {
-				if (a.Op == system.OpCompose || a.RunsComposeUp()) && !slices.Contains(actions, a) {
-					actions = append(actions, a)
-				}
-			}
-		}
-	}
+	actions, changed := o.composeActions(d)
 	if len(actions) == 0 {
 		return driver.Addition{}, nil
 	}
 	st.Detail = driver.Detail(wayBack{InUndo: o.from()})
 	st.Fetch = func(ctx context.Context) error { return o.saveAll(ctx, o.recreated(ctx, actions, changed)) }
 	return driver.Addition{Steps: []*driver.Step{st}}, nil
+}
+
+// composeActions returns the actions of a plan that may recreate or stop a service, and the paths that it changes.
+func (o oldImages) composeActions(d driver.Draft) (actions []system.Action, changed map[string]bool) {
+	add := func(a system.Action) {
+		if !slices.Contains(actions, a) {
+			actions = append(actions, a)
+		}
+	}
+	changed = map[string]bool{}
+	for _, draft := range []driver.Draft{o.Made(), d} {
+		for st := range draft.Steps() {
+			changed[txn.PathOf(st.Target)] = true
+			for _, a := range st.Actions {
+				if a.Op == system.OpCompose || a.RunsComposeUp() {
+					add(a)
+				}
+			}
+			// The earlier release's actions on a compose file stop the services that it no longer has.
+			if known := o.Known(st.Target); known != nil && st.Op != "" {
+				for _, a := range known.Actions {
+					if a.Op == system.OpCompose && a.File == st.Target {
+						add(a)
+					}
+				}
+			}
+		}
+	}
+	return actions, changed
 }
 
 // from returns the release that an undo goes back to. Before the first one, the new release stands in.
@@ -75,7 +93,9 @@ func (o oldImages) from() string {
 
 // recreated returns the containers that the actions replace. A command that runs Compose
 // may replace any container of the release's project, or of one whose files change.
-func (o oldImages) recreated(ctx context.Context, actions []system.Action, changed []string) (found []*docker.Container) {
+func (o oldImages) recreated(
+	ctx context.Context, actions []system.Action, changed map[string]bool,
+) (found []*docker.Container) {
 	all := o.Sys.Docker.Present(ctx)
 	for _, a := range actions {
 		if a.Op == system.OpCompose {
@@ -83,7 +103,7 @@ func (o oldImages) recreated(ctx context.Context, actions []system.Action, chang
 			continue
 		}
 		for _, c := range all {
-			isChanged := func(file string) bool { return slices.Contains(changed, file) }
+			isChanged := func(file string) bool { return changed[file] }
 			if c.RunsFile(o.Release().Manifest.ComposeFile) || slices.ContainsFunc(c.ComposeFiles(), isChanged) {
 				found = append(found, c)
 			}
@@ -100,7 +120,8 @@ func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) 
 	}
 	// What was saved for this release at an earlier change no longer says what its tags stand for.
 	earlier := slices.Clone(s.Saved)
-	s.Saved = slices.DeleteFunc(s.Saved, func(v saved) bool { return v.Release == o.from() && docker.IsTag(v.Reference) })
+	outdated := func(v saved) bool { return v.Release == o.from() && docker.IsTag(v.Reference) }
+	s.Saved = slices.DeleteFunc(s.Saved, outdated)
 	for _, c := range containers {
 		if s.isShippedBy(o.from(), c.Image) {
 			continue
