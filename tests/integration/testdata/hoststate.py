@@ -47,6 +47,10 @@ def show(path, sums):
     content = ""
     if stat.S_ISLNK(st.st_mode):
         content = os.readlink(path)
+    elif path == "/var/lib/dpkg/triggers/File":
+        # dpkg lists the packages' interests in the order in which it last unpacked them.
+        with open(path, "rb") as file:
+            content = hashlib.md5(b"".join(sorted(file))).hexdigest()
     elif sums.get(path, [0])[0] == st.st_ctime_ns:
         content = sums[path][1]
     elif stat.S_ISREG(st.st_mode):
