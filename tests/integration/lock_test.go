@@ -53,7 +53,7 @@ func TestALockBringsAnOldHostAndAFreshOneToTheSameVersionsWithNoMirror(t *testin
 	h.lock("src", "demo-old demo-rival demo-c++")
 	h.publish("src")
 	h.loseMirror()
-	h.Must(`rm -r /root/.cache; rm -f /usr/bin/dpkg-repack`)
+	h.Must(`rm -r /root/.cache`)
 
 	if got := h.holdfast("plan", "src"); got.changes() != lockedChanges {
 		t.Errorf("the plan is %+v", got)

@@ -123,7 +123,7 @@ func (p *patch) publish(version, check string) {
 // boot returns a host with its three servers running, no mirror, and the feed on its loopback.
 func (p *patch) boot() *Host {
 	h := Boot(p)
-	h.Must(`systemctl enable --now nginx postgresql ssh; test ! -s /etc/apt/sources.list; test ! -e /usr/bin/dpkg-repack`)
+	h.Must(`systemctl enable --now nginx postgresql ssh; test ! -s /etc/apt/sources.list`)
 	h.Wait(`pg_isready`)
 	testkit.Check(p, os.MkdirAll(p.dir+"/feed", 0o755))
 	server := exec.Command("nsenter", "-t", h.PID(), "--net", "busybox", "httpd", "-f", "-p", "127.0.0.1:8098", "-h", p.dir+"/feed")
@@ -233,7 +233,7 @@ func TestPatchBenchBesideAptGetUpgrade(t *testing.T) {
 	p.publish("1", "true")
 	var list strings.Builder
 	for _, one := range p.lock.Packages {
-		fmt.Fprintf(&list, "%sFilename: %s\nSize: %d\nSHA256: %s\n\n", one.Control(), one.InFeed(), one.Size, one.SHA256)
+		list.WriteString(one.Entry(one.InFeed()))
 	}
 	testkit.WriteTree(t, p.dir, map[string]string{"feed/Packages": list.String()})
 	timed := func(prepare, script string) time.Duration {

@@ -48,18 +48,17 @@ func (p *planner) simulateLocked(ctx context.Context, wants []Want) ([]Move, err
 // lockForApt returns the lock as a list of packages and as pins, without the versions that this host cannot take.
 func (p *planner) lockForApt() (list, pins string) {
 	var listed, pinned strings.Builder
-	const entry = "%sFilename: %s.deb\nSize: %d\nSHA256: %s\n\n"
 	staying := p.staying()
 	for _, one := range p.lock.Packages {
 		if _, stays := staying[one.Name]; stays {
 			continue
 		}
-		fmt.Fprintf(&listed, entry, one.Control(), one.SHA256, one.Size, one.SHA256)
+		listed.WriteString(one.Entry(one.InFeed()))
 		// From 1000 on, apt would downgrade.
 		fmt.Fprintf(&pinned, "Package: %s\nPin: version %s\nPin-Priority: 999\n\n", one.Name, one.Version)
 	}
 	for _, one := range p.lock.Older {
-		fmt.Fprintf(&listed, entry, one.Control(), one.SHA256, one.Size, one.SHA256)
+		listed.WriteString(one.Entry(one.InFeed()))
 	}
 	return listed.String(), pinned.String()
 }

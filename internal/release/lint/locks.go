@@ -15,6 +15,10 @@ import (
 
 // locks checks each lock among the release's files, and the packages that the release carries for it.
 func (l *linter) locks(files []string) {
+	if platforms, _ := lockfile.List(l.Dir); l.Manifest.Locked && len(platforms) == 0 {
+		err := fmt.Errorf("%s says that the release is locked, and it has no lock", l.path(manifest.FileName))
+		l.add(nil, report.Error, "lock", report.Hint(err, "make one with holdfast lock, or take that field out"))
+	}
 	for _, name := range files {
 		platform, isLock := lockfile.PlatformOf(name)
 		if !isLock {

@@ -108,6 +108,11 @@ func (p Package) Control() string {
 	return "Package: " + base + "\nVersion: " + p.Version + "\nArchitecture: " + p.Arch + "\n" + p.fieldLines("")
 }
 
+// Entry returns the package's whole entry in the list of a repository that has it at a path.
+func (p Package) Entry(path string) string {
+	return fmt.Sprintf("%sFilename: %s\nSize: %d\nSHA256: %s\n\n", p.Control(), path, p.Size, p.SHA256)
+}
+
 func (p Package) fieldLines(indent string) string {
 	var text strings.Builder
 	for line := range strings.Lines(p.Fields) {

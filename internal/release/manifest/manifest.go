@@ -40,6 +40,7 @@ type Manifest struct {
 	VarChecks   map[string]VarCheck `yaml:"var_checks"`
 	Health      Health              `yaml:"health"`
 	AutoReboot  bool                `yaml:"auto_reboot"`
+	Locked      bool                `yaml:"locked"`
 	Unmanaged   []Unmanaged         `yaml:"unmanaged"`
 	Schema      StateSchema         `yaml:"state_schema"`
 

@@ -20,6 +20,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt/archive"
 	"holdfast/internal/release"
+	"holdfast/internal/release/lockfile"
 	"holdfast/supervisor/internal/rehearse/box"
 )
 
@@ -29,14 +30,27 @@ const answerLife = 6 * time.Hour
 // fetchPackages makes the hosts' one repository, with what each release needs beyond the base.
 func (r *rehearsal) fetchPackages(ctx context.Context) error {
 	var all []archive.Package
+	var locked []lockfile.Package
+	cache := archive.Cache(filepath.Join(r.place.Cache, "debs"))
 	for _, s := range r.sources() {
+		lock := r.lockOf(s)
+		if lock != nil {
+			more, err := r.fetchLocked(ctx, s, lock, cache)
+			if err != nil {
+				return err
+			}
+			locked = append(locked, more...)
+		}
+		if s.isCoveredBy(lock) {
+			continue
+		}
 		packages, err := r.packagesOf(report.During(ctx, "asking the mirrors for the packages"), s)
 		if err != nil {
 			return report.Hint(err, "this machine fetches the hosts' packages, so it must reach their sources")
 		}
 		all = append(all, packages...)
 	}
-	cache := archive.Cache(filepath.Join(r.place.Cache, "debs"))
+	all = withoutLocked(all, locked)
 	if err := cache.Fetch(report.During(ctx, "downloading the packages"), all); err != nil {
 		return err
 	}
@@ -58,7 +72,12 @@ func (r *rehearsal) fetchPackages(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(dir, "Packages"), []byte(strings.Join(entries, "")), 0o644)
+	ofLocks, err := offerLocked(locked, cache, dir)
+	if err != nil {
+		return err
+	}
+	list := strings.Join(slices.Concat(entries, ofLocks), "")
+	return durable.WriteFile(filepath.Join(dir, "Packages"), []byte(list), 0o644)
 }
 
 // packagesOf returns what apt would fetch to install a release's packages on the base.
@@ -66,10 +85,7 @@ func (r *rehearsal) packagesOf(ctx context.Context, s *source) ([]archive.Packag
 	if len(s.needs.Packages) == 0 {
 		return nil, nil
 	}
-	config := archive.Config{Arch: runtime.GOARCH, Files: aptFilesOf(r.base.Dir)}
-	if config.Arch == "arm" {
-		config.Arch = "armhf"
-	}
+	config := archive.Config{Arch: debianArch(), Files: aptFilesOf(r.base.Dir)}
 	maps.Copy(config.Files, s.needs.AptFiles)
 	config.Dir = filepath.Join(r.place.Cache, "apt", hashOf(config))
 	status := box.Inside(r.base.Dir, "/var/lib/dpkg/status")

@@ -50,12 +50,11 @@ func (c Cache) Fetch(ctx context.Context, packages []Package) error {
 		}
 		seen[p.SHA256] = true
 	}
+	var failure error
 	for batch := range slices.Chunk(missing, batchSize) {
-		if err := c.download(ctx, batch); err != nil {
-			return err
-		}
+		failure = errors.Join(failure, c.download(ctx, batch))
 	}
-	return nil
+	return failure
 }
 
 // FetchLocked is Fetch for the packages of a lock.
