@@ -79,7 +79,7 @@ func SealBeside(ctx context.Context, source, version, earlier string) ([]File, e
 		revision = cmp.Or(head(ctx, source), revision)
 	}
 
-	text = fillTag(text, version)
+	text = markLocked(source, fillTag(text, version))
 	m, _ := Load(source, text)
 	if m != nil && m.Unread != nil {
 		return nil, report.BlameRelease(m.Unread)
@@ -204,6 +204,11 @@ func fillTag(text []byte, version string) []byte {
 
 // SameManifest reports whether sealing the manifest source, under some name, gives sealed.
 func SameManifest(source, sealed []byte) bool {
+	matches := func(text []byte) bool { return sameButForTag(text, sealed) }
+	return matches(source) || slices.ContainsFunc(withLocked(source), matches)
+}
+
+func sameButForTag(source, sealed []byte) bool {
 	if bytes.Equal(source, sealed) {
 		return true
 	}

@@ -43,7 +43,8 @@ func TestBenchAQuietConvergeWithALargeLock(t *testing.T) {
 		lock.Installed = append(lock.Installed, p.Name)
 	}
 	h.Write("/var/lib/dpkg/status", status.String())
-	h.release("src", "- {id: web, kind: package, packages: [nginx-light]}")
+	// The release names no package, so the lock also has to pay for reading dpkg's database.
+	h.release("src", "- {id: motd, out: /etc/motd, content: hello}")
 	fastest := func() time.Duration {
 		h.Must(`holdfast converge --from /root/src`)
 		h.isQuiet("src")
@@ -61,5 +62,5 @@ print(min(timeit.repeat(run, number=1, repeat=101)))'`)
 	// The lock was in force.
 	lock.Packages[size-1].Version = "0"
 	h.Write("/root/src/"+lock.Path(), string(lock.Encode()))
-	wantText(t, findingsText(h.applies("src", "")), "newer than the lock")
+	wantText(t, findingsText(h.holdfast("converge", "src")), "newer than the lock")
 }

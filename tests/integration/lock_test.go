@@ -112,6 +112,12 @@ func TestWhatStaysBesideALock(t *testing.T) {
 	h.has("app=1.0 helper=1.0 lib=1.0 old=1.0")
 	h.applies("src", "")
 
+	// The lock's demo-app needs a newer library than the one that the host holds.
+	h.release("src", "- {id: app, kind: package, packages: [demo-app]}")
+	h.Must(`dpkg --remove demo-app; apt-mark hold demo-lib; rm -r /var/lib/holdfast; aptrepo publish demo-old; apt-get -qq update`)
+	h.fails("host", "demo-lib, which is on hold")
+	h.Must(`apt-mark unhold demo-lib`)
+
 	// A lock from before the mirror had anything newer.
 	h.release("old", "- {id: app, kind: package, packages: [demo-app]}")
 	h.Must(`aptrepo publish demo-app_1.0 demo-lib_1.0`)

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -107,4 +108,34 @@ func TestAutoRebootRenewsWhatCannotBeRestarted(t *testing.T) {
 	h.WaitMarker("known-good", "B")
 	h.runsVersion("xrdp", "2")
 	h.Wait(`! holdfast status | grep 'reboot is due'`)
+}
+
+func TestStaleServicesWithNoLock(t *testing.T) {
+	t.Parallel()
+	h := lockHost{bootApt(t)}
+	h.withLibrary()
+	for _, version := range []string{"1", "2"} {
+		h.deb("python3-demo", version, `put /usr/lib/python3/dist-packages/demo.py 'version = `+version+`'`)
+	}
+	h.deb("kernel", "1", `put /boot/vmlinuz-99 text`)
+	h.Write("/etc/systemd/system/python.service", "[Service]\nExecStart=python3 -B -c "+
+		`"import demo, time; print(demo.version, file=open('/run/python', 'w'), flush=True); time.sleep(3600)"`+"\n")
+	h.Must(`aptrepo publish demo- python3-demo kernel; dpkg -i /srv/debs/python3-demo_1.deb; systemctl start python`)
+	h.WaitFor("1", `cat /run/python`)
+
+	// dpkg fails, so no action has run. A script has restarted the service on the new library by then.
+	h.hook("demo-helper 1.0 postinst*", "systemctl restart user; exit 1")
+	h.release("src", "- {id: p, kind: package, packages: [demo-so=2, demo-helper]}")
+	if o := h.fails("release", "demo-helper"); !o.Undone || strings.Contains(findingsText(o), "reboot is due") {
+		t.Errorf("the undo gave %+v", o)
+	}
+	h.runsVersion("user", "1")
+
+	h.release("src", "- {id: p, kind: package, packages: [python3-demo=2, kernel]}")
+	user := h.pid("user")
+	o := h.applies("src", "create package:kernel, update package:python3-demo")
+	wantText(t, strings.Join(o.Actions, ", "), "restart_unit python.service")
+	h.WaitFor("2", `cat /run/python`)
+	h.Want(user, `systemctl show -P MainPID user`)
+	wantText(t, findingsText(o), "a reboot is due", "the kernel")
 }

@@ -280,3 +280,26 @@ func TestTheReleasedProgramReadsOurHistory(t *testing.T) {
 	h.says(h.must("history"), "unhealthy")
 	h.readsHistory()
 }
+
+func TestAProgramThatKnowsNoLocksRefusesALockedRelease(t *testing.T) {
+	h := newHost(t)
+	current := h.released()
+	h.withA()
+	files := site()
+	files["locks/bookworm-amd64.lock"] = "holdfast-lock 1\nfor bookworm/amd64\nend\n"
+	key := h.path("release.key")
+	for _, args := range [][]string{
+		{"release", "keygen", key, "--no-password"},
+		{"release", "build", h.source(files), "--version", "B", "--key", key, "-o", h.path("B.tar.gz")},
+	} {
+		if out, status := h.exec(current, args...); status != 0 {
+			t.Fatal(out)
+		}
+	}
+	h.write("etc/holdfast/keys/release.pub", string(testkit.Must(os.ReadFile(h.path("release.pub")))))
+	out, status := h.run("deliver", h.path("B.tar.gz"))
+	if h.says(out, "locked"); status != 1 {
+		t.Errorf("exit status %d", status)
+	}
+	h.runs("A")
+}

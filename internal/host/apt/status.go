@@ -176,7 +176,11 @@ func readStatus(dir string) (*database, error) {
 func parseStatus(texts ...string) *database {
 	s := &database{interrupted: len(texts) > 1, packages: make(map[string]dpkgEntry, len(texts[0])/768)}
 	for _, text := range texts {
-		if _, rest, found := strings.Cut("\n"+text, "\nPackage: dpkg\n"); found {
+		rest, found := strings.CutPrefix(text, "Package: dpkg\n")
+		if !found {
+			_, rest, found = strings.Cut(text, "\nPackage: dpkg\n")
+		}
+		if found {
 			s.native = stanza(rest).field("Architecture")
 			break
 		}
@@ -248,9 +252,9 @@ func (s *database) automatic() (map[string]bool, error) {
 
 // readText returns a file's content, which is empty if the file is not there.
 func readText(path string) (string, error) {
-	data, err := durable.ReadFile(path, databaseLimit)
+	text, err := durable.ReadText(path, databaseLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	return string(data), err
+	return text, err
 }

@@ -15,11 +15,8 @@ const Own = "holdfast"
 // BaseFiles is the package whose version begins with the number of Debian's release.
 const BaseFiles = "base-files"
 
-const (
-	lowerOrDigit = "abcdefghijklmnopqrstuvwxyz0123456789"
-	// textLimit keeps the name of a .deb within what a filesystem allows.
-	textLimit = 200
-)
+// textLimit keeps the name of a .deb within what a filesystem allows.
+const textLimit = 200
 
 // Want is what a release says about one package.
 type Want struct {
@@ -53,7 +50,14 @@ func Parse(text string) (Want, error) {
 
 // isWord reports whether text starts with a lower-case letter or a digit, and goes on with those or the others.
 func isWord(text, others string) bool {
-	return text != "" && strings.Contains(lowerOrDigit, text[:1]) && strings.Trim(text, lowerOrDigit+others) == ""
+	for i := range len(text) {
+		c := text[i]
+		isLowerOrDigit := (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')
+		if !isLowerOrDigit && (i == 0 || strings.IndexByte(others, c) < 0) {
+			return false
+		}
+	}
+	return text != ""
 }
 
 func isArchitecture(text string) bool {
@@ -81,8 +85,11 @@ func (w Want) Contradicts(other Want) bool {
 // apt keeps the spelling that a repository or a .deb has, and takes no other on its command line.
 func PlainVersion(version string) string {
 	text, rest, hasEpoch := strings.Cut(version, ":")
+	if !hasEpoch {
+		return version
+	}
 	epoch, err := strconv.ParseUint(text, 10, 31)
-	if !hasEpoch || err != nil {
+	if err != nil {
 		return version
 	}
 	if epoch == 0 && !strings.Contains(rest, ":") {

@@ -160,14 +160,14 @@ func List(dir string) (platforms []Platform, err error) {
 // Read returns one lock of the release in dir. What is wrong with its content is the release's fault.
 func Read(dir string, p Platform) (*Lock, error) {
 	name := filepath.Join(dir, p.Path())
-	data, err := durable.ReadFile(name, SizeLimit)
+	text, err := durable.ReadText(name, SizeLimit)
 	if _, tooLarge := errors.AsType[*durable.LimitError](err); tooLarge || errors.Is(err, durable.ErrNotRegular) {
 		return nil, report.BlameRelease(err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return Parse(name, p, data)
+	return Parse(name, p, text)
 }
 
 // ReadAll returns every lock of the release in dir.

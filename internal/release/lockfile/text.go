@@ -64,7 +64,7 @@ type parser struct {
 }
 
 // Parse reads the lock of a platform. name is for messages. An error is the release's fault.
-func Parse(name string, platform Platform, data []byte) (*Lock, error) {
+func Parse[T textfile.Text](name string, platform Platform, data T) (*Lock, error) {
 	p := parser{want: platform, text: string(textfile.TrimBOM(data))}
 	count := strings.Count(p.text, "\npackage ")
 	p.Packages = make([]Package, 0, count)
