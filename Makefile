@@ -41,7 +41,7 @@ STAGE = $(DIST)/holdfast_$(subst :,-,$(VERSION))_$(ARCH)
 FLEET_STAGE = $(DIST)/holdfast-fleet_$(subst :,-,$(VERSION))_$(ARCH)
 
 .NOTPARALLEL:
-.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-arm test-packages test-rehearsal test-vm lint tools bench fuzz faults soak clean help
+.PHONY: build build-host build-fleet install deb deb-host deb-fleet tarball dist demo demo-fleet waves test test-arm test-packages test-patch test-rehearsal test-vm lint tools bench fuzz faults soak clean help
 
 build: build-host build-fleet ## the programs and the script, in bin/
 
@@ -129,6 +129,7 @@ bench: ## the figures in docs/performance.md (needs root, cfengine3, rsync, time
 	go test -count=1 -v -timeout 30m -parallel 1 -run '^TestBench' ./tests/fleet || status=1; \
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol || status=1; \
 	go test $(ONHOST) -v -timeout 30m -run '^TestBench' ./tests/integration || status=1; \
+	HOLDFAST_PATCH=1 go test $(ONHOST) -v -timeout 1h -run '^TestPatchBench' ./tests/integration || status=1; \
 	go test -count=1 -v -timeout 1h -run '^TestBench' ./tests/server || status=1; \
 	go test -count=1 -v -timeout 1h -run '^TestBench' ./tests/rehearsal || status=1; \
 	exit $$status
@@ -162,6 +163,9 @@ test-arm: ## the arm64 and armhf programs, emulated (needs root, qemu-user-stati
 
 test-packages: ## Debian's own servers and tools through an undo and a rollback (needs root) [TEST_PACKAGES="NAME..."] [TESTHOST_SUITE=trixie]
 	HOLDFAST_LONG=1 $(AS_BUILT) nice go test -count=1 -tags integration -parallel 2 -v -timeout 8h -run '^TestDebianPackages' ./tests/integration
+
+test-patch: ## Debian's security updates in one release, undone, rolled back and passed (needs root) [TESTHOST_SUITE=trixie]
+	HOLDFAST_PATCH=1 $(AS_BUILT) go test $(ONHOST) -v -timeout 2h -run '^TestPatchAWholeHost' ./tests/integration
 
 test-rehearsal: ## holdfast test on every example, a real appliance and two dozen planted flaws (needs root)
 	HOLDFAST_LONG=1 $(AS_BUILT) go test -count=1 -parallel 2 -v -timeout 4h ./tests/rehearsal
