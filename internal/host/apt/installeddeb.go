@@ -139,7 +139,7 @@ func (d installedDeb) controlFile() string {
 func (d installedDeb) writeFiles(ctx context.Context, w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	zipped, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is sound
-	files := fileArchive{Writer: tar.NewWriter(zipped), linked: map[durable.Inode]string{}}
+	files := fileArchive{Writer: tar.NewWriter(zipped), linked: map[string]string{}}
 	paths := d.paths()
 	directories := map[string]bool{}
 	for _, path := range paths {
@@ -171,8 +171,8 @@ func (d installedDeb) writeFiles(ctx context.Context, w io.Writer) error {
 // fileArchive is the archive of a package's files.
 type fileArchive struct {
 	*tar.Writer
-	// linked holds the first name of each file that has several.
-	linked map[durable.Inode]string
+	// linked holds the first name of each file that has several, by its device and inode.
+	linked map[string]string
 }
 
 func (a fileArchive) addEmpty(path string) error {
@@ -205,7 +205,8 @@ func (a fileArchive) add(path, real string, isDirectory bool) error {
 	if !info.Mode().IsRegular() {
 		return writeMember(a.Writer, header, nil)
 	}
-	if inode, ok := durable.InodeAt(real); ok && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 {
+		inode := fmt.Sprint(stat.Dev, " ", stat.Ino)
 		if first := a.linked[inode]; first != "" {
 			header.Typeflag = tar.TypeLink
 			header.Linkname = first
