@@ -237,7 +237,8 @@ func (r *Release) LockFindings() (findings []report.Finding) {
 		findings = append(findings, report.Infof("package-newer", format, release.List(list)))
 	}
 	if list := named[isHeld]; list != nil {
-		f := report.Warnf("package-held", "these packages are on hold, and stay behind the lock: %s", release.List(list))
+		const format = "these packages are on hold, and stay behind the lock: %s"
+		f := report.Warnf("package-held", format, release.List(list))
 		findings = append(findings, f.Then("let one go with: apt-mark unhold NAME"))
 	}
 	if list := named[isTied]; list != nil {

@@ -200,7 +200,8 @@ func timeOf(start string) time.Time {
 	return time.Now().Add(time.Duration(ticks+1)*tick - sinceBoot)
 }
 
-// ChangedAt returns when a file was put in its place. dpkg gives a file the time of modification that it was built with.
+// ChangedAt returns when a file was put in its place.
+// dpkg gives a file the time of modification that it was built with.
 func ChangedAt(path string) time.Time {
 	var st unix.Stat_t
 	if err := unix.Stat(path, &st); err != nil {

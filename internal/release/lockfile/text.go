@@ -23,7 +23,8 @@ const (
 
 // Encode returns the lock's text. The same content always gives the same text.
 func (l *Lock) Encode() []byte {
-	text := fmt.Appendf(nil, "%s %s\n# Renew this file with: holdfast lock DIR\nfor %s\n\n", Heading, format, l.Platform)
+	const start = "%s %s\n# Renew this file with: holdfast lock DIR\nfor %s\n\n"
+	text := fmt.Appendf(nil, start, Heading, format, l.Platform)
 	keyword := "mirror"
 	if l.Given {
 		keyword = "source"

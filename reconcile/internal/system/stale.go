@@ -38,7 +38,8 @@ func restartIsUnsafe(unit string) bool {
 
 // staleness is what runs replaced code at one moment.
 type staleness struct {
-	// restartable holds the processes of each service that may be restarted. systemd is nil unless that is stale itself.
+	// restartable holds the processes of each service that may be restarted.
+	// systemd is nil unless that is stale itself.
 	restartable map[string][]stale.Process
 	systemd     *stale.Process
 	// stuck holds the processes that only a reboot renews.

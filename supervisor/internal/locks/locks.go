@@ -76,7 +76,7 @@ func Renew(ctx context.Context, r Request) (*Renewal, error) {
 		return nil, fmt.Errorf("the sources have a package that cannot be locked: %s", err.Error())
 	}
 	return &Renewal{
-		For:      next.Platform.String(),
+		For:      r.Platform.String(),
 		Path:     next.Path(),
 		New:      isNew,
 		Differs:  !bytes.Equal(text, old.Encode()),

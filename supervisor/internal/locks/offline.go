@@ -27,7 +27,8 @@ func WithPackages(ctx context.Context, dir string, files []release.File) ([]rele
 	for _, f := range files {
 		carried[f.Path] = true
 	}
-	packages := slices.DeleteFunc(lockfile.Files(all...), func(p lockfile.Package) bool { return carried[p.InRelease()] })
+	isCarried := func(p lockfile.Package) bool { return carried[p.InRelease()] }
+	packages := slices.DeleteFunc(lockfile.Files(all...), isCarried)
 	cache, err := archive.UserCache()
 	if err != nil {
 		return nil, err
