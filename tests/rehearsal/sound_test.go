@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -82,6 +83,10 @@ func TestASoundReleaseComesOutClean(t *testing.T) {
 		name: "with a unit that sets the host up once", args: []string{"--only", "boot"}, new: "surfaces:\n" + appUnit,
 		files: map[string]string{"new/app.service": "[Unit]\nConditionPathExists=!/var/lib/set-up\n" + oneshot},
 	}, {
+		name:  "that ships a container image",
+		new:   "surfaces: [{id: web, kind: image, archive: web.tar}]\nhealth: {checks: [{id: c, command: 'docker inspect web:1'}]}",
+		files: map[string]string{"new/web.tar": testkit.Tar(testkit.ImageFiles("web:1", runtime.GOARCH, map[string]string{"a": "b"}))},
+	}, {
 		name: "that manages holdfast's own settings",
 		new:  `surfaces: [{id: own, out: /etc/holdfast/config.yaml, content: "settle: 1h\n"}]`,
 	}} {
@@ -152,14 +157,14 @@ func TestSeveralEarlierReleasesWithTheirOwnProgramsAndSecrets(t *testing.T) {
 	v.shell(`ln -s page new/www/link; mkdir new/www/empty
 		holdfast --root admin identity >new/.age-recipients; echo hunter2 | holdfast secret set new/token.age
 		holdfast release keygen key --no-password; holdfast release build new --version 3 --key key.key
-		holdfast release build first --version 1 --key key.key --program ` + testkit.Released(t, "usr/bin/holdfast"))
+		holdfast release build first --version 1 --key key.key --program ` + testkit.FirstFleet(t, "holdfast"))
 	const identity = "admin/etc/holdfast/identities/host.key"
 	v.rehearse(failures{"install": {"--identity"}}, "3.tar.gz", "--only", "install")
 	out := v.rehearse(failures{"same": {"from bad: the upgraded host differs", "/etc/plugins.idx"}},
 		"3.tar.gz", "--identity", identity, "--from", "1.tar.gz", "--from", "bad", "--from", "new")
 	wantText(t, out, "from 1, and from bad, and from new")
 	if strings.Contains(out, "from 1:") || strings.Contains(out, "hunter2") {
-		t.Error(out)
+		t.Error("it blames the release 1, or shows the secret")
 	}
 }
 

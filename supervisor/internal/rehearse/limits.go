@@ -122,7 +122,7 @@ func (r *rehearsal) needsDocker() bool {
 			if ok && slices.ContainsFunc(spec.Packages, isDocker.MatchString) {
 				return false
 			}
-			uses = uses || surface.Kind == "image" || s.unitCalls(surface, callsDocker)
+			uses = uses || surface.Kind == manifest.Image || s.unitCalls(surface, callsDocker)
 		}
 		return uses
 	})

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -38,9 +39,9 @@ const (
 
 // Comparison holds how one state differs from the one that it should equal.
 type Comparison struct {
-	question  Question
-	want, got *State
-	declared  Declared
+	question           Question
+	want, got, earlier *State
+	declared           Declared
 	// all is whatever differs, and counted is the part of it that matters.
 	all, counted []Key
 	// dropped is set if the upgrade has left a package behind or removed one.
@@ -51,7 +52,8 @@ type Comparison struct {
 
 // Compare compares got with want. earlier is the upgraded host before its upgrade, and is needed only for Same.
 func Compare(question Question, want, got, earlier *State, declared Declared) *Comparison {
-	c := &Comparison{question: question, want: want, got: got, declared: declared, all: differing(want, got)}
+	c := &Comparison{question: question, want: want, got: got, earlier: earlier, declared: declared}
+	c.all = differing(want, got)
 	c.otherLine = map[Key]int{}
 	if earlier != nil {
 		for key := range earlier.items {
@@ -184,11 +186,30 @@ func (c *Comparison) isPackagesWork(key Key, want, got Item) bool {
 		return !c.got.get(Key{Package, shippers[1]}).Exists && !want.Exists
 	}
 	if c.got.makers[key].Role != ByPackages {
-		return false
+		return !want.Exists && c.servesDroppedPackage(key.Name, got)
 	}
 	// Scripts add their lines to a shared file in the order in which the packages came.
 	reordered := want.Mode == got.Mode && want.Text != "" && slices.Equal(sortedLines(want.Text), sortedLines(got.Text))
 	return reordered || (c.dropped && got.Exists && c.want.makers[key].Role != ByPackages)
+}
+
+// servesDroppedPackage reports whether a path is in a dropped package's directory, or links to one of its files.
+// That is all there is to go by if the earlier release's program does not say when dpkg runs.
+func (c *Comparison) servesDroppedPackage(path string, item Item) bool {
+	wasDropped := func(path string) bool {
+		name := c.earlier.shippedBy[path]
+		return name != "" && !c.want.get(Key{Package, name}).Exists && !c.want.get(Key{Path, path}).Exists
+	}
+	if item.Mode&fs.ModeSymlink != 0 {
+		target := item.Value
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		if wasDropped(target) {
+			return true
+		}
+	}
+	return wasDropped(filepath.Dir(path))
 }
 
 func sortedLines(text string) []string { return slices.Sorted(strings.Lines(text)) }

@@ -84,6 +84,9 @@ func (c *Comparison) spell(key Key) string {
 	if left, _ := c.declared.LeavesToHost(key.Name); left && c.question == Same && want.Value != got.Value {
 		return text + "; its surface writes it only once"
 	}
+	if key.Sort == Package && !c.byRelease(c.got, key) {
+		return text
+	}
 	return text + credit(c.got.makers[key], "changed")
 }
 
