@@ -63,6 +63,16 @@ func TestBadInputIsRefusedWithWhatToDo(t *testing.T) {
 	wantText(t, stderr, "only root", "sudo")
 }
 
+// A shutdown stops every process for a moment. The script outlasts that, as deliver --wait does on a busy machine.
+func TestACommandMayBeStoppedOnAHost(t *testing.T) {
+	t.Parallel()
+	v := newVendor(t, map[string]string{
+		"new/manifest.yaml": "surfaces: []",
+		"seed":              `(until grep -q '^State:.T' /proc/$$/status; do sleep 0.05; done; sleep 0.2; kill -CONT $$) & kill -STOP $$`,
+	})
+	v.rehearse(nil, "new", "--only", "upgrade", "--seed", "seed")
+}
+
 func TestASeedThatFailsOrHangsIsNamed(t *testing.T) {
 	t.Parallel()
 	v := newVendor(t, map[string]string{

@@ -252,13 +252,14 @@ func (h *Host) Reboot(ctx context.Context) error {
 }
 
 // enter returns the command that runs args inside, as root, with nothing of this process's environment.
+// The shell forks in place of nsenter, which stops itself for good when a shutdown stops its child for a moment.
 func (h *Host) enter(env, args []string) []string {
 	return inCgroup(filepath.Join(h.cgroup, "payload", "rehearsal"), slices.Concat(
 		[]string{"setpriv", "--bounding-set", outsideCapabilities},
-		[]string{"nsenter", "--target", strconv.Itoa(h.PID()), "--all", "--root", "--wd"},
+		[]string{"nsenter", "--target", strconv.Itoa(h.PID()), "--all", "--root", "--wd", "--no-fork"},
 		[]string{"/usr/bin/env", "-i", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
 		[]string{"HOME=/root", "LANG=C.UTF-8"}, h.config.Env, env,
-		[]string{"/bin/sh", "-c", `umask 022; exec "$@"`, "sh"}, args,
+		[]string{"/bin/sh", "-c", `umask 022; "$@"; exit $?`, "sh"}, args,
 	)...)
 }
 

@@ -17,7 +17,7 @@ const runningScript = `
 tries=0
 while [ -n "$(systemctl list-jobs --no-legend)" ] && [ $((tries += 1)) -lt 600 ]; do sleep 0.1; done
 systemctl show -p Id,ActiveState,SubState,Type,TriggeredBy,UnitFileState,ConditionResult,ConditionTimestampMonotonic \
-	'*.service' '*.socket' '*.timer' '*.path'
+	--all '*.service' '*.socket' '*.timer' '*.path'
 printf '\f'
 if [ -S /run/docker.sock ] && systemctl -q is-active docker.service; then
 	docker ps --format '{{.Names}} {{.Image}} {{.Label "com.docker.compose.project.config_files"}}'
