@@ -133,16 +133,16 @@ func abridged(e evidence.Evidence) evidence.Evidence {
 	return e
 }
 
-// awaitRest waits until a version runs and has nothing under way.
-func (h *host) awaitRest(ctx context.Context, version string) error {
+// awaitRest waits until one of some versions runs and has nothing under way.
+func (h *host) awaitRest(ctx context.Context, names ...string) error {
 	busy := []live.State{live.Starting, live.Rebooting, live.Trial}
 	for range rebootLimit {
 		down := false
-		err := h.Await(ctx, "version "+version+" to run", convergeLimit, func() bool {
+		err := h.Await(ctx, "version "+names[0]+" to run", convergeLimit, func() bool {
 			text, err := durable.ReadFile(h.Root()+layout.RunDir+"/"+live.FileName, proc.OutputLimit)
 			down = err != nil && !durable.Present(h.Root()+"/etc")
 			var status live.Status
-			runs := json.Unmarshal(text, &status) == nil && status.Version == version
+			runs := json.Unmarshal(text, &status) == nil && slices.Contains(names, status.Version)
 			return down || (runs && !slices.Contains(busy, status.State))
 		})
 		if err == nil && down {

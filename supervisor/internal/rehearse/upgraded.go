@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/proc"
+	"holdfast/internal/versions"
 	"holdfast/supervisor/internal/rehearse/state"
 )
 
@@ -172,7 +173,8 @@ func (h *seeded) failTrial(ctx context.Context) error {
 		return *cut.Load()
 	}
 	h.progress("rolling back")
-	return h.awaitRest(ctx, h.from.version)
+	// If the release has needed a newer program, the host keeps that program for the earlier release.
+	return h.awaitRest(ctx, h.from.version, versions.BridgeName(release.version))
 }
 
 func (h *seeded) rolledBack(ctx context.Context) error {
