@@ -130,6 +130,7 @@ func testGRUBsChoice(t *testing.T, image grubImage, armed string) {
 		{name: "read-only disk", qemu: "-set drive.disk.readonly=on", want: "good good"},
 		{name: "damaged flag", damage: "zap_block -f " + dir + "try 0", want: "good"},
 		{name: "old kernel removed by hand", damage: "unlink /boot/vmlinuz-" + image.old, want: "stock"},
+		{name: "new kernel removed by hand", damage: "unlink /boot/vmlinuz-" + image.new, want: "good"},
 	} {
 		for _, firmware := range []string{"BIOS", "UEFI"} {
 			t.Run(c.name+" "+firmware, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -66,14 +67,29 @@ func (m Machine) matches(e Entry) bool {
 	return m.Kernel == e.Kernel && m.args() == quoteWords(scriptWords(e.Args))
 }
 
-// args returns the command line as GRUB's scripts spell it, without what GRUB and holdfast have added.
+// args returns the command line as GRUB's scripts spell it, without what GRUB, holdfast and a repair have added.
 func (m Machine) args() string {
 	own, _, _ := strings.Cut(m.Cmdline, " "+marker)
 	words := cmdlineWords(own)
 	if len(words) > 0 && strings.HasPrefix(words[0], "BOOT_IMAGE=") {
 		words = words[1:]
 	}
-	return quoteWords(words)
+	return quoteWords(slices.DeleteFunc(words, waitsForAPerson))
+}
+
+// waitsForAPerson reports whether a parameter stops the boot at a shell. A host goes on
+// running with it once that shell has ended, as after GRUB's recovery entry.
+func waitsForAPerson(word string) bool {
+	name, value, _ := strings.Cut(word, "=")
+	switch name {
+	case "single", "s", "S", "-s", "1", "rescue", "emergency", "-b":
+		return value == ""
+	case "systemd.unit":
+		return value == "rescue.target" || value == "emergency.target"
+	case "init":
+		return slices.Contains([]string{"sh", "bash", "dash"}, path.Base(value))
+	}
+	return name == "break"
 }
 
 func machineObstacle() string {
@@ -136,8 +152,21 @@ func (h *Host) Obstacle() string {
 		return "holdfast.service is not enabled, so nothing would judge the next boot"
 	case h.State.Good == nil && !h.menuHas(h.Machine.Kernel):
 		return "the files of the running kernel are not in " + bootDir + " and in GRUB's menu"
+	case h.goodIsGone():
+		return "the kernel to fall back to, " + h.State.Good.Kernel + ", has been removed"
 	}
 	return ""
+}
+
+// goodIsGone reports whether someone has removed the copy, or the copied kernel with its modules. GRUB then passes
+// over the copy. A /boot that is not mounted has no menu either, and tells nothing.
+func (h *Host) goodIsGone() bool {
+	good := h.State.Good
+	if good == nil || !durable.Exists(h.Layout.Path(grubMenu)) {
+		return false
+	}
+	lacksCopy := func(f File) bool { return !durable.Exists(h.kept(f)) }
+	return slices.ContainsFunc(good.Files, lacksCopy) || !durable.Exists(h.path(good.Files[0]))
 }
 
 func onOneFilesystem(a, b string) bool {

@@ -14,7 +14,8 @@ import (
 // Begin takes in this boot, before a converge. With healthy, the files that are being tried become the default.
 func (h *Host) Begin(ctx context.Context, healthy bool) error {
 	report.Step(ctx, "looking at the boot files", copyTime)
-	if h.State.lost {
+	if h.State.lost || h.goodIsGone() {
+		h.State = State{}
 		return h.Protect(ctx, h.Obstacle())
 	}
 	flagSet := strings.Contains(h.read(Dir+"/"+flagName), "\nholdfast_try=1\n")

@@ -85,14 +85,32 @@ func (r *rooted) reboot() string {
 	}
 	entries := regexp.MustCompile(`linux "\S+/(\S+)" (.*?)(?:; then)?\n.*initrd "\S+/(\S+)"`).FindAllStringSubmatch(files[menuName], -1)
 	chosen := entries[0]
+	if r.lacksKernelFor(`\n  set default=holdfast-good`, files[menuName]) {
+		r.Fatal("GRUB would pass over holdfast's entries")
+	}
 	if files[flagName] == flagBlock(true) {
-		chosen = entries[1]
+		if !r.lacksKernelFor(` set default=holdfast-try`, files[menuName]) {
+			chosen = entries[1]
+		}
 		testkit.WriteTree(r, r.root+Dir, map[string]string{flagName: flagBlock(false)})
 	}
 	kernel := strings.Trim(files[chosen[1]][4096:8000], "\x00")
 	r.machine = Machine{Boot: r.machine.Boot + "+", Kernel: kernel, Cmdline: "BOOT_IMAGE=x " + strings.Join(scriptWords(chosen[2]), " ")}
 	return files[chosen[3]]
 }
+
+// lacksKernelFor reports whether a command of the menu depends on a file in /boot that is not there.
+func (r *rooted) lacksKernelFor(command, menu string) bool {
+	found := regexp.MustCompile(`-f "\S+/\.\./(\S+)" \]; then` + command).FindStringSubmatch(menu)
+	if found == nil {
+		return false
+	}
+	_, err := os.Stat(r.root + "/boot/" + found[1])
+	return err != nil
+}
+
+// remove takes away a kernel's files.
+func (r *rooted) remove(kernel string) { testkit.Shell(r.T, `rm "$1"/boot/*-"$2"`, r.root, kernel) }
 
 func (r *rooted) wantBoot(initramfs string) {
 	r.Helper()
@@ -197,6 +215,77 @@ func TestADamagedStateStartsFromTheRunningFiles(t *testing.T) {
 	r.converge(Converge{Release: "v2"}, false, nil)
 	r.wantBoot(newKernel)
 	r.wantBoot(oldKernel)
+}
+
+func TestTheFallbackDoesNotRepeatARepair(t *testing.T) {
+	for _, parameter := range []string{"single", "1", "systemd.unit=rescue.target", "init=/bin/bash", "break=mount"} {
+		r := newRooted(t)
+		const kept = " init=/sbin/init systemd.unit=graphical.target"
+		r.machine.Cmdline += " " + parameter + kept
+		r.converge(upgrade, false, func() { r.wantBoot(oldKernel) })
+		if want := "BOOT_IMAGE=x root=/dev/a ro" + kept + " holdfast.boot=good"; r.machine.Cmdline != want {
+			t.Errorf("got %s", r.machine.Cmdline)
+		}
+	}
+}
+
+func TestAKernelThatIsRemovedBeforeItsTryGetsNone(t *testing.T) {
+	r := newRooted(t)
+	r.converge(upgrade, false, func() { r.install(newKernel, oldKernel) })
+	r.remove(newKernel)
+	r.install(oldKernel)
+	r.wantBoot(oldKernel)
+	r.converge(Converge{Release: "v1"}, false, nil)
+	r.wantLeftAlone()
+}
+
+func TestAChangeThatRemovesTheOldKernelPromisesNoFallback(t *testing.T) {
+	r := newRooted(t)
+	r.converge(upgrade, false, func() {
+		r.remove(oldKernel)
+		r.install(newKernel)
+	})
+	if found := Findings(layout.Layout{Root: r.root}); len(found) != 1 || found[0].Code != "no-boot-fallback" {
+		t.Errorf("got %v", found)
+	}
+}
+
+func TestAFallbackThatSomeoneHasRemovedIsMadeAnew(t *testing.T) {
+	const third, fourth = "6.1.0-3-amd64", "6.1.0-4-amd64"
+	r := newRooted(t)
+	r.converge(upgrade, false, func() { r.install(newKernel, oldKernel) })
+	r.remove(oldKernel)
+	r.install(third)
+	r.machine = Machine{Boot: "later", Kernel: third, Cmdline: "BOOT_IMAGE=x root=/dev/a ro"}
+	r.converge(Converge{Release: "v3"}, false, func() { r.install(fourth, third) })
+	r.wantBoot(fourth)
+	r.wantBoot(third)
+}
+
+func TestACopyThatSomeoneHasDeletedIsNeverTheDefault(t *testing.T) {
+	for _, script := range []string{`rm -r "$1"`, `rm "$1"/good-*`} {
+		r := newRooted(t)
+		s := r.converge(upgrade, false, func() { r.install(newKernel, oldKernel) })
+		for _, f := range s.Good.Files {
+			if menu := menuScript(s); !strings.Contains(menu, `-a -f "${holdfast_dir}/`+f.Kept+`"`) {
+				t.Errorf("GRUB does not look for the copy of %s:\n%s", f.Name, menu)
+			}
+		}
+		testkit.Shell(t, script, r.root+Dir)
+		r.converge(upgrade, false, nil)
+		r.wantBoot(newKernel)
+		r.wantBoot(oldKernel)
+	}
+}
+
+func TestABootThatIsNotMountedKeepsItsState(t *testing.T) {
+	r := newRooted(t)
+	r.converge(upgrade, false, func() { r.install(newKernel, oldKernel) })
+	testkit.Shell(t, `mv "$1" "$1.away"; mkdir "$1"`, r.root+"/boot")
+	testkit.Check(t, r.open().Begin(t.Context(), false))
+	if s := r.open().State; s.Good == nil {
+		t.Errorf("got %+v", s)
+	}
 }
 
 func TestWhatCannotBootIsRefused(t *testing.T) {

@@ -46,17 +46,20 @@ const tryEntry = `menuentry 'holdfast: the new boot files, once' --unrestricted 
 }
 `
 
-// choice leaves the default alone after grub-reboot, and when someone has removed the copied kernel with its
-// modules. The new files are tried only once the cleared flag is on the disk.
-const choice = `if [ "${boot_once}" != true -a -f "${holdfast_grub}/../%s" ]; then
+// choice leaves the default alone after grub-reboot, and when someone has removed the copy, or the copied kernel
+// with its modules. The new files are tried only once the cleared flag is on the disk.
+const choice = `if [ "${boot_once}" != true%s -a -f "${holdfast_grub}/../%s" ]; then
   set default=holdfast-good
 %sfi
 `
 
+// tryChoice passes over a new kernel that has been removed since, as by an earlier program's rollback.
 const tryChoice = `  load_env --file "${holdfast_dir}/try" holdfast_try
   if [ "${holdfast_try}" = 1 ]; then
     set holdfast_try=0
-    if save_env --file "${holdfast_dir}/try" holdfast_try; then set default=holdfast-try; fi
+    if save_env --file "${holdfast_dir}/try" holdfast_try; then
+      if [ -f "${holdfast_grub}/../%s" ]; then set default=holdfast-try; fi
+    fi
   fi
 `
 
@@ -68,9 +71,13 @@ func menuScript(s State) string {
 	if s.Phase == Untried || s.Phase == Trying {
 		linux, initrd = loadCommands(*s.New, tryParameters(*s.New))
 		script += fmt.Sprintf(tryEntry, linux, initrd)
-		tries = tryChoice
+		tries = fmt.Sprintf(tryChoice, s.New.Files[0].Name)
 	}
-	return script + fmt.Sprintf(choice, s.Good.Files[0].Name, tries)
+	var hasCopy strings.Builder
+	for _, f := range s.Good.Files {
+		hasCopy.WriteString(` -a -f "${holdfast_dir}/` + f.Kept + `"`)
+	}
+	return script + fmt.Sprintf(choice, hasCopy.String(), s.Good.Files[0].Name, tries)
 }
 
 func loadCommands(e Entry, added string) (linux, initrd string) {
