@@ -29,6 +29,7 @@ func restartIsUnsafe(unit string) bool {
 		gdm* lightdm sddm xdm lxdm nodm slim greetd xrdp* emergency rescue rc-local cloud-*
 		docker containerd podman* cri-o crio k3s* lxc* lxd* incus* systemd-nspawn@* virtlogd virtlockd xen*
 		networking ifup@* NetworkManager ModemManager wpa_supplicant* iwd connman ppp* openvpn* strongswan* ipsec
+		dhcpcd* dhclient* hostapd* xl2tpd tailscaled zerotier-one netbird nebula* openconnect*
 		tinc* frr bird* openvswitch* ovs* open-iscsi iscsid usbguard apt-daily* unattended-upgrades packagekit`)
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		matches, _ := path.Match(pattern+".service", unit) // the patterns are sound
