@@ -157,6 +157,12 @@ func (p *patch) hasLockedVersions(h *Host) (changed int) {
 const staleServices = `for maps in $(grep -lE ' r-xp .* /(usr|lib|bin|sbin)/.* \(deleted\)$' /proc/[0-9]*/maps); do
 	sed -n 's,^0::.*/,,p' "${maps%/maps}/cgroup"; done 2>/dev/null | sort -u`
 
+// otherCode prints each deleted program or library that a process maps, unless the disk has the same bytes again.
+const otherCode = `grep -sE ' r-xp .* /(usr|lib|bin|sbin)/.* \(deleted\)$' /proc/[0-9]*/maps |
+	while read -r place _ _ _ _ path _; do
+		cmp -s "${place%%/maps:*}/map_files/${place#*:}" "${path%.dpkg-*}" || echo "$path"
+	done`
+
 const notRestarted = "dbus.service\nsystemd-logind.service"
 
 // awaitLong waits for longer than Wait does, since a whole patch takes minutes on a busy machine.
@@ -194,6 +200,7 @@ func TestPatchAWholeHost(t *testing.T) {
 		wantText(t, h.Marker("failed/"+bad), "health check more")
 		h.Must(settled)
 		// The bus and logind have kept their old files, whose bytes are those on the disk again.
+		h.Want("", otherCode)
 		after := h.inventory()
 		delete(after, "program /usr/bin/dbus-daemon (deleted)")
 		delete(after, "program /usr/lib/systemd/systemd-logind (deleted)")
