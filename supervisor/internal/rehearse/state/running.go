@@ -75,21 +75,30 @@ func readUnits(text string, items map[Key]Item) {
 
 // readFirewall adds each chain, set and other object of nft's listing, apart from what Docker manages.
 func readFirewall(ruleset string, items map[Key]Item) {
-	ofDocker := regexp.MustCompile(`DOCKER|"docker0"|"br-[0-9a-f]{12}"|ip saddr 172\.\S+ ip daddr 172\..*masquerade`)
+	namesDocker := regexp.MustCompile(`DOCKER|"docker0"|"br-[0-9a-f]{12}"|ip saddr 172\.\S+ ip daddr 172\..*masquerade`)
 	var table, object string
 	var body []string
+	ofDocker := func(text string) bool {
+		switch {
+		case !strings.HasPrefix(table, "table ip"):
+			return false // Docker has tables only for ip and ip6
+		case object == "chain DOCKER-USER":
+			return text == "return" || text == "counter return" // it leaves the rest of this chain to the host
+		}
+		return namesDocker.MatchString(text)
+	}
 	for line := range strings.SplitSeq(ruleset, "\n") {
 		text := strings.TrimSpace(line)
 		switch {
 		case strings.HasPrefix(line, "table "):
 			table = strings.TrimSuffix(text, " {")
-		case strings.HasPrefix(line, "\t\t") && !ofDocker.MatchString(line):
+		case strings.HasPrefix(line, "\t\t") && !ofDocker(text):
 			body = append(body, text)
 		case strings.HasPrefix(line, "\t\t"):
 		case strings.HasSuffix(line, " {"):
 			object = strings.TrimSuffix(text, " {")
 			body = nil
-		case line == "\t}" && !ofDocker.MatchString(object) && !isIdleChain(body):
+		case line == "\t}" && !ofDocker(object) && !isIdleChain(body):
 			rules := strings.Join(withoutRuntimeElements(body), "\n")
 			items[Key{Firewall, object + " of " + table}] = Item{Exists: true, Value: release.Hash([]byte(rules))}
 		}

@@ -74,3 +74,23 @@ table inet app {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestTheHostsOwnRulesForContainersAreCompared(t *testing.T) {
+	for _, c := range []struct {
+		table, chain, rule string
+		counts             bool
+	}{
+		{"ip filter", "DOCKER-USER", "counter return", false},
+		{"ip6 filter", "DOCKER-USER", "return", false},
+		{"ip filter", "FORWARD", "counter jump DOCKER-USER", false},
+		{"ip filter", "DOCKER-USER", "tcp dport 5432 counter drop", true},
+		{"ip filter", "DOCKER-USER", `oifname "docker0" counter return`, true},
+		{"inet app", "forward", `iifname "docker0" accept`, true},
+	} {
+		items := map[Key]Item{}
+		readFirewall("table "+c.table+" {\n\tchain "+c.chain+" {\n\t\t"+c.rule+"\n\t}\n}\n", items)
+		if counts := len(items) > 0; counts != c.counts {
+			t.Errorf("%+v: got %v", c, items)
+		}
+	}
+}
