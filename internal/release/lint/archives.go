@@ -27,6 +27,9 @@ func (l *linter) archive(s *manifest.Surface) {
 		l.add(s, report.Error, "file", report.Hint(err, next))
 		return
 	}
+	if s.IsWired() {
+		l.shippedTags = append(l.shippedTags, archive.Tags()...)
+	}
 	for _, tag := range archive.Tags() {
 		l.namedByDigest(s, tag)
 	}

@@ -62,6 +62,9 @@ func (l *linter) try(s *manifest.Surface) bool {
 		l.add(s, report.Error, "template", err)
 		return false
 	}
+	if err == nil && !scope.Guessed {
+		l.noteCompose(s, data, scope.Varies)
+	}
 	err = l.placed(s, err)
 	if err == nil && render.Builtin(s.Renderer) {
 		syntaxErr := render.CheckSyntax(s.Renderer, l.templateName(s), data)

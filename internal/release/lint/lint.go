@@ -36,6 +36,9 @@ type linter struct {
 	// standIns is what Jinja templates are tried with, and sound says of each whether it can be.
 	standIns *values.Set
 	sound    map[string]bool
+	// shippedTags holds the tags in the archives of images.
+	shippedTags     []string
+	renderedCompose map[*manifest.Surface]composeText
 }
 
 // Release lints the release, or the source of one, in dir.
@@ -68,6 +71,8 @@ func lint(dir string, justSealed bool) []report.Finding {
 		findings:   findings,
 		lists:      map[string]list{},
 		outs:       map[string]*manifest.Surface{},
+
+		renderedCompose: map[*manifest.Surface]composeText{},
 	}
 	l.declare()
 	for _, s := range m.Surfaces {
@@ -79,6 +84,7 @@ func lint(dir string, justSealed bool) []report.Finding {
 	for _, s := range m.Surfaces {
 		l.surface(s)
 	}
+	l.compose()
 	l.commands()
 	if report.Err(findings) == nil {
 		l.items()
