@@ -31,15 +31,22 @@ func (m *Monitor) Failing(ctx context.Context, env system.Env, checks []Check) m
 func (m *Monitor) Healthy(ctx context.Context, env system.Env, checks []Check) error {
 	failing := m.Failing(ctx, env, checks)
 	var errs []error
+	var messages []string
 	for _, c := range checks {
 		if err := failing[c.ID]; err != nil {
-			errs = append(errs, fmt.Errorf("health check %s: %w", c.ID, err))
+			err = fmt.Errorf("health check %s: %w", c.ID, err)
+			errs = append(errs, err)
+			messages = append(messages, err.Error())
 		}
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return errors.Join(errs...)
+	if len(errs) == 0 {
+		return nil
+	}
+	// The reason for a rollback is stored and shown on one line.
+	return report.Reword(errors.Join(errs...), strings.Join(messages, ";\n"))
 }
 
 // AwaitHealth runs the checks until they all pass or the timeout ends.
