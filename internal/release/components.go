@@ -157,7 +157,23 @@ func readComponent(at manifest.Location, from string) ([]byte, error) {
 	if slices.Contains(shipped.Names(), from) {
 		return nil, report.Hint(err, "for the component that holdfast ships, write %s%s", shippedPrefix, from)
 	}
+	if meant := meantComponent(at, from); meant != "" {
+		err = report.Hint(err, "did you mean %s?", meant)
+	}
 	return nil, report.Hint(err, "from names a directory, by its path from the manifest that uses it")
+}
+
+// meantComponent mends a path that goes on to the manifest, or that starts one directory too high.
+func meantComponent(at manifest.Location, from string) string {
+	from = path.Clean(from)
+	if path.Base(from) == manifest.FileName && durable.Exists(at.Real) {
+		return path.Dir(from)
+	}
+	user, isBelow := strings.CutSuffix(at.Real, "/"+from)
+	if isBelow && durable.Exists(filepath.Join(user, "..", from, manifest.FileName)) {
+		return "../" + from
+	}
+	return ""
 }
 
 // Holds takes a word with no slash for a file's name only if there is such a file. A directory named

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -97,6 +98,9 @@ func tagOf(dir string, m *manifest.Manifest) string {
 
 // ReadManifest returns the text of the manifest in dir.
 func ReadManifest(dir string) ([]byte, error) {
+	if err := RefuseManifest(dir); err != nil {
+		return nil, err
+	}
 	data, err := durable.ReadFile(filepath.Join(dir, manifest.FileName), manifest.SizeLimit)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, err
@@ -106,6 +110,18 @@ func ReadManifest(dir string) ([]byte, error) {
 		err = report.Hint(err, next, manifest.FileName)
 	}
 	return data, report.BlameRelease(err)
+}
+
+// RefuseManifest returns an error if a path that should be a release or a bundle is a manifest.
+func RefuseManifest(given string) error {
+	if filepath.Base(given) != manifest.FileName {
+		return nil
+	}
+	if info, err := os.Stat(given); err != nil || info.IsDir() {
+		return nil //nolint:nilerr // whoever opens it reports that
+	}
+	err := fmt.Errorf("%s is only the manifest of a release", given)
+	return report.Hint(err, "give its directory: %s", report.Quote(filepath.Dir(given)))
 }
 
 // Describes reports whether name is one of the files that holdfast itself writes about a release.

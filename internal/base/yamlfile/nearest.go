@@ -68,5 +68,5 @@ func distance(a, b string) int {
 
 // Misspells reports whether name is known but for its letter case and up to two slips.
 func Misspells(name, known string) bool {
-	return len(name) <= nameLimit && distance(strings.ToLower(name), known) <= 2
+	return max(len(name), len(known)) <= nameLimit && distance(strings.ToLower(name), known) <= 2
 }

@@ -27,6 +27,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/release"
 )
 
 const (
@@ -102,6 +103,9 @@ func OpenHashed(ctx context.Context, path, sum string) (*Bundle, error) {
 }
 
 func open(ctx context.Context, path string, verify func(*Bundle, io.Reader) error) (*Bundle, error) {
+	if err := release.RefuseManifest(path); err != nil {
+		return nil, err
+	}
 	file, err := durable.Open(path, SizeLimit)
 	if err != nil {
 		return nil, err

@@ -3,11 +3,13 @@ package lint
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/yamlfile"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/render"
 )
@@ -151,6 +153,20 @@ func (l *linter) comesAfter(a, b *manifest.Surface) bool {
 
 func (l *linter) known(key string) bool { return l.declared[key] }
 
+// misspeltKey returns the declared key that differs from key by a slip, or nothing.
+func (l *linter) misspeltKey(key string) string {
+	const shortest = 5 // two slips turn any shorter key into too many others
+	if len(key) < shortest {
+		return ""
+	}
+	for _, other := range slices.Sorted(maps.Keys(l.declared)) {
+		if l.declared[other] && yamlfile.Misspells(key, strings.ToLower(other)) {
+			return other
+		}
+	}
+	return ""
+}
+
 // use judges one placeholder.
 func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
 	owner := l.hashed[key]
@@ -169,6 +185,9 @@ func (l *linter) use(s *manifest.Surface, where, key string, mustResolve bool) {
 		const next = "give it a default under values, or list it in state_schema.required_keys; " +
 			"for the literal text, write {{!%s}}"
 		err := fmt.Errorf("%s: nothing declares %s", where, key)
+		if meant := l.misspeltKey(key); meant != "" {
+			err = report.Hint(err, "did you mean %s?", meant)
+		}
 		l.add(s, report.Warning, "undeclared", report.Hint(err, next, key))
 	}
 }

@@ -65,7 +65,7 @@ func Load(name string, data []byte, finder Finder) (*Manifest, []report.Finding)
 			s.Fault = errNotExpanded
 		}
 	})
-	if m.Version > version || len(m.Surfaces) > SurfaceLimit {
+	if m.Version > version || len(m.Surfaces) > SurfaceLimit || len(m.VarChecks) > 0 {
 		return nil, findings
 	}
 	if len(m.Components)+len(m.loops.surfaces) == 0 {
@@ -96,6 +96,11 @@ func (m *Manifest) check(top place, complete func(index int, s *Surface)) []repo
 		const format = "%s: %d surfaces are more than the limit of %d"
 		return []report.Finding{report.Errorf(code, format, name, len(m.Surfaces), SurfaceLimit)}
 	}
+	if len(m.VarChecks) > 0 {
+		// As a release, it would have a fault wherever it uses a variable.
+		finding := report.Errorf(code, "%s: only a component has var_checks", top.Key("var_checks").Where())
+		return []report.Finding{finding.Then("to check a component, lint a release that uses it")}
+	}
 	if m.Version != version {
 		at.Errorf("manifest_version must be %d\nstart the file with: manifest_version: %[1]d", version)
 	}
@@ -107,10 +112,6 @@ func (m *Manifest) check(top place, complete func(index int, s *Surface)) []repo
 	}
 	if m.ComposeFile != "" {
 		m.ComposeFile = hostPath(top, "compose_file", m.ComposeFile)
-	}
-	if len(m.VarChecks) > 0 {
-		top.Key("var_checks").Errorf("only a component has var_checks\n" +
-			"to check a component, lint a release that uses it")
 	}
 	m.joinHealth()
 	c.unmanaged(top.Key("unmanaged"))

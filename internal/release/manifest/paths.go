@@ -105,7 +105,8 @@ func plainPath(at place, field, p string) bool {
 		at.Key(field).Errorf("%s is longer than the limit of %d bytes", field, pathLimit)
 	case strings.Contains(p, "{{"):
 		at.Key(field).Errorf("%s is a path, and takes no placeholders\n"+
-			"use when to choose between surfaces, or for_each to make one for each item of a list", field)
+			"use when to choose between surfaces, or for_each to make one for each item of a list\n"+
+			"if this is a component, lint a release that uses it", field)
 	case strings.ContainsFunc(p, unicode.IsControl) || strings.TrimSpace(p) != p:
 		at.Key(field).Errorf("%s %q has a control character, or a space at one end", field, p)
 	default:

@@ -158,7 +158,8 @@ func (r *rehearsal) survey(ctx context.Context) error {
 		}
 		if keys := s.needs.Missing; len(keys) > 0 {
 			err := fmt.Errorf("%s: no value for %s", s.label, strings.Join(keys, ", "))
-			return report.Hint(err, "give the hosts one with: --set %s=VALUE", strings.Join(keys, "=VALUE --set "))
+			err = report.Hint(err, "give the hosts one with: --set %s=VALUE", strings.Join(keys, "=VALUE --set "))
+			return report.Hint(err, "if a key is misspelt, holdfast lint shows where")
 		}
 		// A state knows a path by where it really is.
 		for path, use := range s.needs.Paths {
