@@ -2,15 +2,11 @@ package reconcile
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
 	"sync"
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
 	"holdfast/internal/host/boot"
-	"holdfast/internal/release/manifest"
-	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/plan"
 	"holdfast/reconcile/internal/record"
 	"holdfast/reconcile/internal/system"
@@ -64,8 +60,8 @@ func (s *session) bootChange(ctx context.Context, p *plan.Plan) (change boot.Cha
 	}
 	hasFiles := sync.OnceValue(func() bool { return boot.HasFiles(s.sys.Host) })
 	for _, st := range p.Steps {
-		if st.Driver == manifest.Package && hasFiles() {
-			s.addPackages(ctx, &change, st)
+		if st.Boot != nil && hasFiles() {
+			st.Boot(ctx, &change)
 		} else if st.Op != "" {
 			change.AddPath(txn.PathOf(st.Target))
 		}
@@ -83,28 +79,6 @@ func (s *session) bootChange(ctx context.Context, p *plan.Plan) (change boot.Cha
 		return boot.Change{Mounts: change.Mounts}
 	}
 	return change
-}
-
-func (s *session) addPackages(ctx context.Context, change *boot.Change, st *driver.Step) {
-	var run apt.Change
-	_ = json.Unmarshal(st.Detail, &run) // a run that is yet to be worked out has no moves
-	// The menu stays as it is, but its first entry must no longer be booted.
-	change.Menu = change.Menu || slices.ContainsFunc(run.Spared, boot.IsKernel)
-	for _, m := range run.Moves {
-		if m.Old.Version == m.New.Version && (m.MarksOnly() || m.Old.Version == "") {
-			continue
-		}
-		adds := m.New.Version != ""
-		switch {
-		case boot.IsKernel(m.Name) && adds:
-			change.Kernels++
-			change.Adds = true
-		case boot.IsKernel(m.Name):
-			change.Menu = true
-		default:
-			change.AddPackage(s.packageHost().ControlFiles(ctx, m), adds)
-		}
-	}
 }
 
 // bootObstacle says why this host has no fallback under a release, or returns "".

@@ -67,9 +67,13 @@ func TestABadGenerateIsRefusedBeforeTheFirstChange(t *testing.T) {
 			if !report.ReleaseAtFault(err) || result.Disturbed || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("release at fault: %t, disturbed: %t: %v", report.ReleaseAtFault(err), result.Disturbed, err)
 			}
-			for path := range testkit.ReadTree(t, root) {
-				if !strings.HasPrefix(path, "run/") {
+			for path, content := range testkit.ReadTree(t, root) {
+				isEvidence := strings.HasPrefix(path, "var/lib/holdfast/evidence/")
+				if !strings.HasPrefix(path, "run/") && !isEvidence {
 					t.Errorf("%s was written", path)
+				}
+				if strings.Contains(content, "hunter2") {
+					t.Errorf("%s holds the secret", path)
 				}
 			}
 		})

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/host/boot"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/order"
 	"holdfast/reconcile/internal/record"
@@ -107,6 +108,8 @@ type Step struct {
 	Save func(context.Context) (report.Finding, error)
 	// Settle completes the target's entry once the step is made.
 	Settle func(context.Context, *record.Entry) error
+	// Boot adds what the step may do to the files that the host boots from, if its target's path does not tell.
+	Boot func(context.Context, *boot.Change)
 	// Candidate is the real path of the staged file, and Judged says that the surface's validate is asked about it.
 	Candidate string
 	Judged    bool

@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
+	"holdfast/internal/host/boot"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/order"
@@ -239,10 +240,12 @@ func (p *packages) preview(ctx context.Context, round *apt.Round, st *driver.Ste
 func (p *packages) fill(st *driver.Step, change *apt.Change) {
 	st.Op = ""
 	st.Parts = nil
+	st.Boot = nil
 	st.Detail, _ = json.Marshal(change) // it holds only strings, numbers and lists
 	if change == nil {
 		return
 	}
+	st.Boot = func(ctx context.Context, to *boot.Change) { p.addToBoot(ctx, to, change) }
 	surfaces := p.release.Surfaces()
 	for _, m := range change.Moves {
 		from := txn.State{Exists: m.Old.Version != ""}
