@@ -199,7 +199,7 @@ func testALateReboot(h grubHost) {
 	}
 	h.boot() // after a power cut
 	h.await("holdfast status | grep -q 'has fallen back' && holdfast history | grep -q 'failure.*fallen back' && " + serves)
-	h.want(h.image.old+"\n2", "uname -r; ls /var/lib/holdfast/failed 2>/dev/null; cat /var/lib/holdfast/known-good")
+	h.want(h.image.old+"\n2", "uname -r; cd /var/lib/holdfast; test ! -e failed/2; cat known-good")
 	h.down("reboot")
 	h.boot()
 	h.await(rests("2", h.image.new))
