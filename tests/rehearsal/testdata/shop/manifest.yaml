@@ -9,6 +9,7 @@ surfaces:
   - id: packages
     kind: package
     packages: [postgresql, nginx, redis-server, openssh-server, python3-psycopg2, python3-redis, curl]
+    enable_unit: postgresql@15-main
 
   - {id: support, kind: user, name: support, home: /home/support, shell: /bin/bash}
   - {id: support-home, kind: directory, out: /home/support, owner: support, mode: "0750"}
