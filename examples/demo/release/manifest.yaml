@@ -22,21 +22,18 @@ surfaces:
     schema: 1
     migrate: sh ./migrate
 
-  - {id: busybox, kind: package, packages: [busybox], when: &no-demo {value: SERVER, in: [busybox]}}
+  # The demo leaves out these two.
+  - {id: busybox, kind: package, packages: [busybox]}
   - id: unit
     kind: render_from_state
     template: web.service.tpl
     out: /etc/systemd/system/web.service
     enable_unit: web.service
     restart_unit: web.service
-    when: *no-demo
-
-values:
-  SERVER: {default: busybox}
 
 actions:
   # On a real host this would be: reload_unit: web.service
-  reload-web: {run: '[ "$SERVER" = busybox ] || kill -HUP "$(cat "$HOLDFAST_ROOT/run/web.pid")"'}
+  reload-web: {run: '[ -z "$HOLDFAST_ROOT" ] || kill -HUP "$(cat "$HOLDFAST_ROOT/run/web.pid")"'}
 
 health:
   settle: 500ms
