@@ -12,6 +12,7 @@ import (
 type hostState struct {
 	machineID string
 	installed []installed
+	selected  string
 	pinned    string
 	failed    []string
 	// taken are the versions that the feed delivered before. They may have been deleted since.
@@ -22,6 +23,8 @@ type hostState struct {
 	notAdmitted []string
 
 	paused, held, onTrial, outsideWindow bool
+	// moved is set if the host has followed another channel or feed before.
+	moved bool
 	// asked is set for holdfast update, which waits for neither the window nor a trial.
 	asked bool
 }
@@ -151,10 +154,7 @@ func (h hostState) offered(x Index, hasRelease bool) (offered []Release, withhel
 			withheld = decision{waiting: r.Version, why: why}
 		}
 	}
-	for _, r := range slices.Backward(x.Releases) {
-		if !bundle.Fits(r.Arch) || x.Revokes(r) {
-			continue
-		}
+	for _, r := range h.candidates(x) {
 		if h.has(x, r.Version) {
 			return offered, withheld
 		}
@@ -176,6 +176,31 @@ func (h hostState) offered(x Index, hasRelease bool) (offered []Release, withhel
 		}
 	}
 	return offered, withheld
+}
+
+// candidates lists, newest first, the releases that fit the host and are not revoked. A host that has brought
+// its release from another channel has only the newest: any other may be far older than its own,
+// and a fleet server could choose among them by refusing the rest.
+func (h hostState) candidates(x Index) (list []Release) {
+	for _, r := range slices.Backward(x.Releases) {
+		if bundle.Fits(r.Arch) && !x.Revokes(r) {
+			list = append(list, r)
+		}
+	}
+	if h.moved && h.runsUnlisted(x) && len(list) > 1 {
+		return list[:1]
+	}
+	return list
+}
+
+// runsUnlisted reports whether the host runs a release that the index does not have.
+func (h hostState) runsUnlisted(x Index) bool {
+	i := slices.IndexFunc(h.installed, func(v installed) bool { return v.name == h.selected })
+	if i < 0 || !h.runnable(x, h.installed[i]) {
+		return false
+	}
+	v := h.installed[i]
+	return !slices.ContainsFunc(x.Releases, func(r Release) bool { return r.Version == v.name || r.Version == v.tag })
 }
 
 // gotElsewhere lists the feed's releases that the host has, and did not take from

@@ -81,6 +81,15 @@ func TestWhatAHostTakesAndLeaves(t *testing.T) {
 
 		{"but not one that was halted", "1 2:0", "fix1 fix2", hostState{taken: names("2"), asked: true}, ""},
 
+		{"moved, the newest", "1 2", "4", hostState{moved: true, selected: "4"}, "take 2"},
+		{"moved, past a revoked one", "1 2 5:revoked", "4", hostState{moved: true, selected: "4"}, "take 2"},
+		{"moved, and not admitted", "1 2 5:waves", "1 4", hostState{moved: true, selected: "4", notAdmitted: names("5")}, "5 waits: waves"},
+		{"moved, and outside a rollout", "1 5:0", "4", hostState{moved: true, selected: "4"}, "5 waits: rollout"},
+		{"moved, and the newest has failed", "1 5", "4 5", hostState{moved: true, selected: "4", failed: names("5")}, ""},
+		{"moved, with a release of the channel", "4 5 6:0", "deb=4", hostState{moved: true, selected: "deb"}, "take 5"},
+		{"moved, with no release", "1 5:0", "deb=", hostState{moved: true, selected: "deb"}, "take 1"},
+		{"not moved, with a release that was pruned", "2 3:0", "1", hostState{selected: "1"}, "take 2"},
+
 		{"the window", "1 2", "1", hostState{outsideWindow: true}, "2 waits: window"},
 		{"urgent", "1 2:urgent", "1", hostState{outsideWindow: true}, "take 2"},
 		{"urgent behind an ordinary one", "1 2:urgent 3", "1", hostState{outsideWindow: true}, "take 2"},

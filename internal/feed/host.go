@@ -28,8 +28,11 @@ func (c *Client) readHostState(p *pollState) (hostState, error) {
 		return hostState{}, err
 	}
 	st := versions.On(c.Host).Read()
+	selected, _ := st.Select()
 	h := hostState{
 		machineID:     MachineID(c.Host),
+		selected:      selected.Name,
+		moved:         followedAnother(c.Host, p.cfg),
 		pinned:        st.Pin,
 		failed:        slices.Collect(maps.Keys(st.Failed)),
 		taken:         readTaken(c.Host),
@@ -93,6 +96,19 @@ func keptIndex(host layout.Layout, cfg config.Feed) Index {
 	x, _ := unverifiedIndex(cfg.Channel, kept) // it was verified before it was kept
 	x.Revoked = append(x.Revoked, readLost(path)...)
 	return x
+}
+
+// followedAnother reports whether the host has kept an index of another feed or channel than the one in cfg.
+func followedAnother(host layout.Layout, cfg config.Feed) bool {
+	u, err := fetch.ParseURL(cfg.URL)
+	if err != nil {
+		return false
+	}
+	dir, own := filepath.Split(keptPath(host, u, cfg.Channel))
+	entries, _ := os.ReadDir(dir) // a new host has no such directory
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool {
+		return strings.HasSuffix(e.Name(), indexSuffix) && e.Name() != own
+	})
 }
 
 func readTaken(host layout.Layout) []string {
