@@ -47,7 +47,7 @@ func orderCommand(
 		if err != nil {
 			return err
 		}
-		if err := refuseEmpty(cmd, hosts); err != nil {
+		if err := refuseEmpty(hosts); err != nil {
 			return err
 		}
 		return g.run(hosts)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -24,9 +25,6 @@ func packagesCommand() *cobra.Command {
 		Example: "  holdfast-fleet packages --data ./fleet --label model=mk2 >installed.txt",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
-		if cmd.Flags().Changed("label") && label == "" {
-			return usagef("--label needs a selector, such as model=mk2")
-		}
 		var found store.PackageNames
 		if err := s.call(http.MethodGet, []string{"packages"}, url.Values{"label": {label}}, nil, &found); err != nil {
 			return err
@@ -49,7 +47,11 @@ type selectorText string
 func (t *selectorText) String() string { return string(*t) }
 func (t *selectorText) Type() string   { return "string" }
 
+// Set refuses an empty text, since a shell's unset variable must not pick more hosts than were meant.
 func (t *selectorText) Set(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errors.New("it needs a selector, such as site=cork")
+	}
 	if *t != "" {
 		text = string(*t) + "," + text
 	}

@@ -36,7 +36,7 @@ func ordersCommand() *cobra.Command {
 		Example: "  holdfast-fleet orders edge-12 --data ./fleet\n  holdfast-fleet orders --wait 41 --data ./fleet",
 	}
 	onFleet(cmd, func(s session, args []string) error {
-		if err := refuseEmpty(cmd, args); err != nil {
+		if err := refuseEmpty(args); err != nil {
 			return err
 		}
 		if cmd.Flags().Changed("wait") {
@@ -69,12 +69,8 @@ func ordersCommand() *cobra.Command {
 	return cmd
 }
 
-// refuseEmpty keeps a shell's unset variable, as a name or a selector, from meaning every host.
-func refuseEmpty(cmd *cobra.Command, names []string) error {
-	label := cmd.Flag("label")
-	if label.Changed && strings.TrimSpace(label.Value.String()) == "" {
-		return usagef("--label needs K=V")
-	}
+// refuseEmpty keeps a shell's unset variable, as a name, from meaning every host.
+func refuseEmpty(names []string) error {
 	if slices.Contains(names, "") {
 		return usagef("a host's name is empty")
 	}

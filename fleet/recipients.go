@@ -35,9 +35,6 @@ has been broken into could list a recipient of its own.`,
 		Example: "  holdfast-fleet recipients --label site=lisbon --data ./fleet >site/secrets/lisbon/.age-recipients",
 	}
 	onFleet(cmd, func(s session, _ []string) error {
-		if err := refuseEmpty(cmd, nil); err != nil {
-			return err
-		}
 		hosts, err := s.recipients("", label)
 		if err != nil {
 			return err

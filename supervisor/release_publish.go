@@ -76,7 +76,8 @@ already, only what a flag names is changed.`,
 // publicationFlags adds the flags that say who may take a release. The result is filled in before the command runs.
 func publicationFlags(cmd *cobra.Command) *feed.Publication {
 	var to feed.Publication
-	var percent, waves, bake, tolerate, deadline, only, apart string
+	var percent, waves, bake, tolerate, deadline string
+	var only, apart []string
 	flags := cmd.Flags()
 	flags.StringVar(&percent, "rollout", "100", "offer it to this `PERCENT` of hosts")
 	flags.BoolVar(&to.Urgent, "urgent", false, "let hosts take it outside their window")
@@ -88,9 +89,9 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 		"with --waves: halt after more than `N` failures, or a share such as 5%")
 	flags.StringVar(&deadline, "deadline", "30m",
 		"with --waves: count a host on trial as failed after this `DURATION` of silence")
-	flags.StringVar(&only, "only", everyHost,
+	flags.StringArrayVar(&only, "only", []string{everyHost},
 		"with --waves: admit only the hosts whose labels match a `SELECTOR`, such as customer=acme,model!=v1")
-	flags.StringVar(&apart, "apart", noLabel,
+	flags.StringArrayVar(&apart, "apart", []string{noLabel},
 		"with --waves: admit hosts that share a value of this `LABEL` one at a time, and none beside a sick one")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		to.Unnamed = feed.Unnamed{
@@ -118,7 +119,8 @@ func publicationFlags(cmd *cobra.Command) *feed.Publication {
 		default:
 			to.Waves, err = parseWaves(waves, bake, tolerate, deadline)
 			if err == nil {
-				err = aim(to.Waves, only, apart)
+				// If only the last of a repeated flag counted, the release would reach hosts that the first leaves out.
+				err = aim(to.Waves, strings.Join(only, ","), strings.Join(apart, ","))
 			}
 		}
 		return err

@@ -271,6 +271,9 @@ func TestAnAimIsSignedKeptAndNeverLostUnnoticed(t *testing.T) {
 		release(2, words, "publish", "2", "--waves=100%", flag)
 	}
 	release(2, "need --waves", "publish", "2", "--only=a=1")
+	release(2, "one label", "publish", "2", "--waves=100%", "--apart=site", "--apart=rack")
+	release(0, "only where customer=acme,model!=v1", "publish", "2", "--waves=100%", "--only=customer=acme", "--only=model!=v1")
+	release(0, "only where customer=acme, one", "publish", "2", "--waves=100%", "--only=customer=acme")
 	release(0, "1,100% (bake 0s, tolerate 0, deadline 30m0s), only where customer=acme, one host of each site", "publish", "2", "--waves=1,100%")
 	release(0, "was only for hosts with customer=acme, and is not so in beta", "promote", "2", "--from=stable", "--to=beta", "--waves=100%")
 	release(0, "only where model=v2", "promote", "2", "--from=stable", "--to=beta", "--waves=100%", "--only=model=v2")

@@ -270,8 +270,16 @@ func TestAFailedBoxIsExplainedRetriedRolledBackHeldAndMoved(t *testing.T) {
 		h.runs("4", "4 hello")
 
 		s.orders(1, "stays in stable", signed("move", "box", "--channel", "acme")...)
+		// While it is not admitted to its new channel's newest release, it takes no older one.
+		s.publishTill("0", nil, "--channel", "acme")
 		s.publishTill("5", nil, "--channel", "acme", "--waves", "100%")
+		s.orders(0, "done", "hold", "box")
 		s.orders(0, "follows the channel acme", signed("move", "box", "--channel", "acme")...)
+		s.wantWords(h.holdfast("update"), "on hold")
+		if h.met("0") {
+			t.Fatal("the host went back to an old release of its new channel")
+		}
+		s.orders(0, "done", "unhold", "box")
 		h.runs("5", "5 hello")
 		s.wantWords(s.fleet("hosts", "--channel", "acme"), "box")
 		if other.met("5") {
@@ -363,7 +371,9 @@ func TestBadOrdersAreRefusedByName(t *testing.T) {
 		{1, "not a minisign secret key", []string{"set", "box", "A=b", "--key", "release.pub"}},
 		{2, "name the hosts", []string{"hold"}},
 		{2, "not both", []string{"hold", "box", "--label", "site=faro"}},
-		{2, "--label needs", []string{"hold", "--label", ""}},
+		{2, "needs a selector", []string{"hold", "--label", ""}},
+		{2, "needs a selector", []string{"hold", "--label", "", "--label", "site=faro"}},
+		{2, "needs a selector", []string{"hosts", "--label", ""}},
 		{2, "name is empty", []string{"hold", ""}},
 		{1, "K=V", []string{"hold", "--label", "site"}},
 		{1, "no host matches", []string{"hold", "--label", "site=evora"}},
@@ -460,6 +470,16 @@ func TestAHostWithTheEarlierProgramIsRefusedOrdersUntilItUpgrades(t *testing.T) 
 	s.ends(hold, 1, "too old for orders")
 	if _, err := os.Stat(h.path("var/lib/holdfast/orders.json")); err != nil {
 		t.Errorf("the earlier program has lost the serials: %v", err)
+	}
+
+	// Back on the new program, the host finds the rollback unfinished, and must not repeat it.
+	s.fleet("resume", "3")
+	h.holdfast("retry", "3")
+	testkit.Eventually(t, "the order to end on the host", func() bool {
+		return strings.Contains(h.read("var/lib/holdfast/orders.json"), "has been retried since")
+	})
+	if h.has("var/lib/holdfast/failed/3") {
+		t.Error("the host has rolled back twice")
 	}
 }
 

@@ -32,10 +32,8 @@ func orderID(text string) (int64, error) {
 
 func orderFilterOf(query url.Values) (f store.OrderFilter, err error) {
 	f = store.OrderFilter{Host: query.Get("host"), Label: query.Get("label")}
-	if query.Has("open") {
-		if f.Open, err = strconv.ParseBool(query.Get("open")); err != nil {
-			return f, store.Refuse(http.StatusBadRequest, "open must be true or false")
-		}
+	if f.Open, err = truth(query, "open"); err != nil {
+		return f, err
 	}
 	if query.Has("id") {
 		for text := range strings.SplitSeq(query.Get("id"), ",") {

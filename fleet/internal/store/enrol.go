@@ -85,6 +85,7 @@ func (q *queries) enrolAgain(e fleet.Enrolment, i Invitation) (name string, err 
 		machine = $5, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $6`
 	q.exec(update, name, name, fleet.Hash(e.Credential), i.Channel, e.Machine, id)
 	q.setLabels(id, i.Labels)
+	q.cancelSentMoves(id)
 	return name, nil
 }
 

@@ -143,6 +143,8 @@ func (q *queries) give(who string, g *giving) error {
 	// A button may be clicked twice.
 	if n := len(open); n > 0 && g.Signed == "" && open[n-1].Kind == g.order.Kind {
 		g.given = open[n-1].Order
+		g.given.Expires = g.order.Expires.UTC()
+		q.exec("UPDATE orders SET expires = $1 WHERE id = $2", ms(g.given.Expires), g.given.ID)
 		return nil
 	}
 	q.addOrder(who, g)
@@ -150,9 +152,7 @@ func (q *queries) give(who string, g *giving) error {
 	case host.Reported && !host.TakesOrders:
 		q.endOrder(&g.given, "server", fleet.Refused, tooOldForOrders(host.Program))
 	case host.Cloned:
-		const message = "two machines have used this host's credential, and either could get the order: " +
-			"enrol each of them again"
-		q.endOrder(&g.given, "server", fleet.Refused, message)
+		q.endOrder(&g.given, "server", fleet.Refused, clonedForOrders)
 	case len(open) >= openOrdersLimit:
 		message := fmt.Sprintf("the host has %d open orders, which is the limit: cancel some", openOrdersLimit)
 		q.endOrder(&g.given, "server", fleet.Refused, message)
@@ -161,6 +161,9 @@ func (q *queries) give(who string, g *giving) error {
 	}
 	return nil
 }
+
+const clonedForOrders = "two machines have used this host's credential, and either could get the order: " +
+	"enrol each of them again"
 
 func tooOldForOrders(program string) string {
 	return fmt.Sprintf("the host runs a holdfast (%s) that is too old for orders: "+

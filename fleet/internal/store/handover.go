@@ -98,6 +98,10 @@ func (q *queries) settle(in *Incoming, o *openOrder) {
 	switch {
 	case sent && r.Result != nil && r.Result.Ticket == o.ticket:
 		q.takeResult(in, o)
+	case in.host.Cloned && sent:
+		q.endOrder(&o.Order, "server", fleet.Cancelled, "it was sent, and may have taken effect, but "+clonedForOrders)
+	case in.host.Cloned:
+		q.endOrder(&o.Order, "server", fleet.Refused, clonedForOrders)
 	case sent && late && r.Ready:
 		q.endOrder(&o.Order, "server", fleet.Expired, "it was sent, but did not reach the host in time")
 	case !tooOld:
@@ -156,9 +160,11 @@ func (q *queries) followOrders(in *Incoming, places []*place) (whyNot string) {
 		if retry == nil || !inChannel {
 			continue
 		}
-		forgotFailure := retry.Version == r.version
-		r.Retry(&p.Place, forgotFailure, q.now)
-		if r.State == waves.Halted && forgotFailure {
+		// A host that was silent or unhealthy for a while counts as failed, but has no failure to forget.
+		recovered := p.Stage == waves.Failed && in.Report.Version == r.version && !waves.IsUnhealthy(&in.Report.Status)
+		failureIsOver := retry.Version == r.version || recovered
+		r.Retry(&p.Place, failureIsOver, q.now)
+		if r.State == waves.Halted && failureIsOver {
 			const next = "\nthe rollout is halted, so go on with: holdfast-fleet resume "
 			q.exec("UPDATE orders SET message = $1 WHERE id = $2", retry.Message+next+r.version, retry.ID)
 		}

@@ -220,6 +220,17 @@ func (q *queries) openOrders(host int64) (open []*openOrder) {
 	return open
 }
 
+// cancelSentMoves follows a new enrolment, which sets the host's channel on both sides.
+// The late result of an earlier move would change it on the server alone.
+func (q *queries) cancelSentMoves(host int64) {
+	const message = "it may have taken effect, but the host has enrolled again, and follows its invitation's channel"
+	for _, o := range q.openOrders(host) {
+		if o.Kind == fleet.Move && o.State == fleet.Sent {
+			q.endOrder(&o.Order, "server", fleet.Cancelled, message)
+		}
+	}
+}
+
 // cancelAllOrders follows a restore. The backup does not know which of its open orders have run since.
 func (q *queries) cancelAllOrders() {
 	const message = "the database was restored from a backup, which does not know whether this order has run"

@@ -22,6 +22,16 @@ func (f *fixture) takers(n int) []*host {
 	return hosts
 }
 
+// releaseKey makes a key whose orders the server accepts.
+func (f *fixture) releaseKey() bundle.SecretKey {
+	dir := f.TempDir()
+	noPassword := func() (string, error) { return "", nil }
+	key, err := bundle.GenerateKey(filepath.Join(dir, "k"), filepath.Join(dir, "p"), noPassword)
+	f.must(err)
+	f.must(f.SetSetup(f.Context(), Setup{ServesFeed: true, Keys: key.Public().Current()}))
+	return key
+}
+
 func (h *host) order(kind fleet.OrderKind) Order {
 	h.f.Helper()
 	given, err := h.store.Give(h.f.Context(), "ann", []NewOrder{{Host: h.Host, Kind: kind, Seconds: 3600}})
@@ -140,10 +150,7 @@ var orderTests = map[string]func(*fixture){
 		f.begin("2", 1, hosts[1:]...)
 	},
 	"the server refuses what the host would": func(f *fixture) {
-		hosts, dir := f.takers(2), f.TempDir()
-		key, err := bundle.GenerateKey(filepath.Join(dir, "k"), filepath.Join(dir, "p"), func() (string, error) { return "", nil })
-		f.must(err)
-		f.must(f.SetSetup(f.Context(), Setup{Keys: key.Public().Current()}))
+		hosts, key := f.takers(2), f.releaseKey()
 		give := func(change func(*fleet.Order)) error {
 			o := fleet.Order{Kind: fleet.Why, Recipient: "age1h0", Machine: "m", Serial: f.now().UnixMicro(), Expires: f.now().Add(time.Hour)}
 			change(&o)
@@ -180,6 +187,62 @@ var orderTests = map[string]func(*fixture){
 		f.must(err)
 		equal(f, "the evidence", len(detail.Evidence), evidenceKept)
 		equal(f, "the last but one", detail.Evidence[1].Reason, "7")
+	},
+	"a retry frees the site of a host that was counted as failed, and is well on the release": func(f *fixture) {
+		h := f.takers(2)
+		f.label("h0", "site=a")
+		f.label("h1", "site=a")
+		f.aim("2", "100%", "", "site")
+		f.begin("2", 1, h...)
+		f.bakes(deadline+time.Minute, h[1])
+		f.want("2", "running wave 1: 1 admitted, 0 passed, 1 failed")
+		h[0].stands(fleet.Status{Version: "2", State: "unhealthy", Unhealthy: "web is down", TakesOrders: true})
+		h[0].isRetried("")
+		h[0].stands(fleet.Status{Version: "2", State: "good", TakesOrders: true})
+		h[1].isRefused("2", "has failed the release")
+		h[0].isRetried("")
+		f.want("2", "running wave 1: 1 admitted, 1 passed, 0 failed")
+		f.begin("2", 1, h[1])
+	},
+	"a host that turns out to be cloned is handed none of its open orders": func(f *fixture) {
+		h := f.takers(1)[0]
+		sent := h.order(fleet.Retry)
+		waiting := h.order(fleet.Hold)
+		h.fetch(nil)
+		h.Machine = "a copy"
+		equal(f, "what is handed over", h.fetch(nil), nil)
+		equal(f, "the one that was sent", f.stateOf(sent), fleet.Cancelled)
+		equal(f, "the one that waited", f.stateOf(waiting), fleet.Refused)
+	},
+	"the late result of a move does not overrule a new enrolment": func(f *fixture) {
+		h := f.takers(1)[0]
+		key := f.releaseKey()
+		move := fleet.Order{Kind: fleet.Move, Channel: "beta", Recipient: "age1h0", Machine: "m"}
+		move.Serial = f.now().UnixMicro()
+		move.Expires = f.now().Add(time.Hour)
+		file, err := move.Sign(key)
+		f.must(err)
+		_, err = f.Give(f.Context(), "ann", []NewOrder{{Host: h.Host, Signed: file}})
+		f.must(err)
+		h.order(fleet.Hold)
+		handed := h.fetch(nil)
+		again := enrolment(f.invite(1, nil), "ignored")
+		again.Previous = h.credential
+		again.Machine = h.Machine
+		_, err = f.Enrol(f.Context(), again)
+		f.must(err)
+		equal(f, "the next order", h.fetch(done(handed, "")).Kind, fleet.Hold)
+		equal(f, "the hosts of stable", f.names(Filter{Channel: "stable"}), "h0")
+	},
+	"an order that is given again waits for as long as it was last asked to": func(f *fixture) {
+		h := f.takers(1)[0]
+		first := h.order(fleet.Hold)
+		again, err := f.Give(f.Context(), "ann", []NewOrder{{Host: h.Host, Kind: fleet.Hold, Seconds: 3 * 3600}})
+		f.must(err)
+		equal(f, "the order", again[0].ID, first.ID)
+		equal(f, "its lifetime", again[0].Expires.Sub(first.Created), 3*time.Hour)
+		f.clock.Add(2 * time.Hour.Milliseconds())
+		equal(f, "its state", f.stateOf(first), fleet.Waiting)
 	},
 	"a restore cancels the open orders": func(f *fixture) {
 		h := f.takers(1)[0]

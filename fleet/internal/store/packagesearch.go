@@ -48,7 +48,8 @@ func parsePackageSearch(given string) (packageSearch, error) {
 }
 
 func (s packageSearch) accepts(version string) bool {
-	switch order := apt.CompareVersions(version, s.version); {
+	order := apt.CompareVersions(version, s.version)
+	switch {
 	case order < 0:
 		return s.earlier
 	case order > 0:

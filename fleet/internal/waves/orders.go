@@ -10,14 +10,14 @@ const (
 
 const movedReason = "it left the channel before it began"
 
-// Retry lets a host ask again at once if it was excused, or has forgotten its failure.
+// Retry lets a host ask again at once if it was excused, or its failure is over.
 // The host must be admitted anew, and a halt stays.
-func (r *Rollout) Retry(p *Place, forgotFailure bool, now time.Time) {
+func (r *Rollout) Retry(p *Place, failureIsOver bool, now time.Time) {
 	switch {
 	case r.Ended != nil:
 	case p.Stage == Excused:
 		p.Reason = Retried
-	case p.Stage == Failed && forgotFailure:
+	case p.Stage == Failed && failureIsOver:
 		if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
 			r.Forgiven-- // or a later failure would be forgiven in its place
 		}

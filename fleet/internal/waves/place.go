@@ -11,7 +11,7 @@ import (
 // Stage is how far one host has come in one rollout.
 type Stage string
 
-// The stages. Failed is final.
+// The stages. Only a retry ends Failed.
 const (
 	Downloading Stage = "downloading"
 	// OnTrial begins when the host is told that it may, since the release may silence it before it can say so.

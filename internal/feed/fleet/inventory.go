@@ -93,7 +93,8 @@ func (p Package) valid() bool {
 	validArch := p.Arch == "" || ValidPackageName(p.Arch)
 	validSource := p.Source == "" || ValidPackageName(p.Source)
 	validSourceVersion := p.SourceVersion == "" || ValidPackageVersion(p.SourceVersion)
-	return ValidPackageName(p.Name) && ValidPackageVersion(p.Version) && validArch && validSource && validSourceVersion
+	validBinary := ValidPackageName(p.Name) && ValidPackageVersion(p.Version) && validArch
+	return validBinary && validSource && validSourceVersion
 }
 
 // PackageList is all that a host has installed.

@@ -55,6 +55,8 @@ type target struct {
 	// Out is a data directory, and Copy the number of one of its copies.
 	Out  string `json:"out"`
 	Copy int    `json:"copy"`
+	// RolledBack is set once a rollback has written its markers, which a retry may remove.
+	RolledBack bool `json:"rolled_back"`
 }
 
 func (e entry) underWay() bool { return e.Order != nil && e.Result == nil }

@@ -239,6 +239,14 @@ func (d *Desk) begin(j *job) error {
 	return fmt.Errorf("the host cannot record the order, so it does not carry it out: %w", err)
 }
 
+// noteRollback stores that the order under way has rolled the host back.
+func (d *Desk) noteRollback() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.book.Last.Target.RolledBack = true
+	_ = d.book.write(d.Host) // until a retry, the markers say the same
+}
+
 // setHeld changes nothing unless the change lasts.
 func (d *Desk) setHeld(held bool) error {
 	d.mu.Lock()

@@ -79,6 +79,10 @@ func (j *job) rollBack(ctx context.Context) (string, error) {
 	if st.HasFailed(j.order.Version) && st.LastStarted != j.order.Version {
 		return rollbackOutcome(j.order, j.Status())
 	}
+	// The earlier version's program may know no orders, and so have left this one unfinished until after a retry.
+	if j.target.RolledBack && !st.HasFailed(j.order.Version) {
+		return fmt.Sprintf("rolled back from %s, which has been retried since", j.order.Version), nil
+	}
 	if err := j.checkRollback(); err != nil {
 		return "", err
 	}
@@ -86,6 +90,7 @@ func (j *job) rollBack(ctx context.Context) (string, error) {
 	if err := script.Run(context.WithoutCancel(ctx)); err != nil {
 		return "", err
 	}
+	j.noteRollback()
 	return "", errLater
 }
 
