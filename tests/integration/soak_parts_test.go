@@ -3,9 +3,13 @@
 package integration
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strings"
+
+	"holdfast/internal/testkit"
 )
 
 // soakParts make up every release of the soak. Each declares some surfaces, says what a
@@ -29,6 +33,7 @@ var soakParts = []struct {
 	{"unit", 8, soakUnit},
 	{"data", 8, soakData},
 	{"stack", 15, soakStack},
+	{"image", 15, soakImage},
 	{"program", 40, func(d *soakDraft) { d.want("%s", d.programMark()) }},
 }
 
@@ -273,4 +278,14 @@ func soakStack(d *soakDraft) {
 	d.wantFile("/srv/soak/stack/compose.yml", rootsFile, soakCompose(tag))
 	d.want("container registry.example/app/web:%d running", tag)
 	d.costlyDamage("persist_rendered", "sed -i 's/web:[12]/web:3/' /srv/soak/stack/compose.yml")
+}
+
+// soakImage ships an image whose tag moves at each draw.
+func soakImage(d *soakDraft) {
+	const tag = "localhost/soak/tool:latest"
+	image := testkit.ImageFiles(tag, runtime.GOARCH, map[string]string{"release": d.in})
+	d.files["tool.tar"] = testkit.Tar(image)
+	d.add("image", "kind: image, archive: tool.tar", "")
+	d.want("image [%s] [sha256:%x]", tag, sha256.Sum256([]byte(image["layer.tar"])))
+	d.costlyDamage("image", "docker rmi "+tag)
 }
