@@ -18,7 +18,7 @@ func onEachSuite(t *testing.T, run func(t *testing.T, base string)) {
 func TestEachShippedComponentComesOutClean(t *testing.T) {
 	required := map[string]string{
 		"ssh-access": "user: support, keys: [ssh-ed25519 AAAAC3nobody]",
-		"nginx-tls":  "upstream: 8400",
+		"nginx-tls":  `upstream: 8400, extra: "} server { listen 8400; return 401;"`,
 		"postgresql": "database: shop",
 	}
 	onEachSuite(t, func(t *testing.T, base string) {
@@ -66,4 +66,10 @@ func TestTheApplianceKeepsItsOrdersThroughAMigration(t *testing.T) {
 func TestTheApplianceInstalls(t *testing.T) {
 	t.Parallel()
 	newVendor(t, nil).rehearse(nil, testkit.Source("examples", "appliance"), "--only", "install")
+}
+
+func TestNginxWithNothingAtItsUpstreamFailsItsTrial(t *testing.T) {
+	long(t)
+	const release = "use: [{id: web, from: holdfast/nginx-tls, vars: {upstream: 8400}}]\nhealth: {timeout: 2s}"
+	newVendor(t, map[string]string{"r/manifest.yaml": release}).rehearse(failures{"install": {"502"}}, "r", "--only=install")
 }

@@ -10,7 +10,8 @@ vars:
   # Paths on the host. The certificate's file may hold the key too.
   certificate: ""
   key: "{{ certificate }}"
-  # With a path, the health check goes through nginx to the service. Without, it asks only nginx.
+  # With a path, the health check wants the service to answer it with success. Without, nearly any answer
+  # of a service on this host will do. A service elsewhere may be down through no fault of the release, and is not asked.
   health_path: ""
   max_body_size: 10m
   ipv6: true
@@ -19,6 +20,7 @@ vars:
 
   _site: "tls-{{ server_name or 'default' }}-{{ port }}"
   _upstream: "{{ upstream if '://' in upstream | string else 'http://127.0.0.1:' ~ upstream }}"
+  _local: "{{ 'yes' if _upstream is match('https?://(127[.\\d]+|localhost|\\[::1\\])(:|\\Z)') else '' }}"
   _own_certificate: "{{ [] if certificate else ['own'] }}"
   _pem: "/etc/nginx/tls/{{ _site }}.pem"
   # The check sends no name, so a named site gets a loopback address of its own for it.
@@ -95,6 +97,15 @@ surfaces:
           client_max_body_size {{ max_body_size }};
 
           location = /.nginx-answers {
+      {% if _local %}
+              allow 127.0.0.0/8;
+              deny all;
+              proxy_pass {{ _upstream }}/;
+              proxy_intercept_errors on;
+              error_page 301 302 303 307 308 400 401 402 403 404 405 406 410 415 421 426 429 501 = @answers;
+          }
+          location @answers {
+      {% endif %}
               return 204;
           }
           location / {
