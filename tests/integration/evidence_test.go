@@ -125,15 +125,15 @@ func TestASecretThatIsReplacedStaysHiddenInEvidence(t *testing.T) {
 	h.Write("/etc/holdfast/secrets/TOKEN", plantedSecret)
 	h.Write("/src/env", "{{TOKEN}}\nmore\n")
 	h.declare(appUnit + secretEnv + impatient)
-	h.Write("/src/t", "[Service]\nExecStartPre=sh -c 'cp /etc/app.env /run/was; ! grep bad /etc/app.env'\nExecStop=sh -c 'echo leaving; cat /run/was'\n"+
+	h.Write("/src/t", "[Service]\nExecStartPre=sh -c 'cp /etc/app.env /run/was; ! grep bad /etc/app.env'\nExecStop=sh -c 'echo -n leaving:; cat /run/was'\n"+
 		"ExecStart=sleep infinity\n"+wanted)
 	h.Must(`holdfast deliver /src --version 1; holdfast converge`)
 	h.Wait(`! echo bad-token | holdfast set --secret TOKEN; holdfast why | grep leaving`)
-	wantEvidence(t, h.Must(`holdfast why`), "leaving\n  [hidden]", "systemd: Stopping")
+	wantEvidence(t, h.Must(`holdfast why`), "leaving:[hidden]", "systemd: Stopping")
 
 	h.Must(`echo bad-by-hand >/etc/holdfast/secrets/TOKEN; rm -r /var/lib/holdfast/evidence`)
 	h.Wait(`! holdfast converge; holdfast why | grep leaving`)
-	wantEvidence(t, h.Must(`holdfast why`), "leaving\n  [hidden]")
+	wantEvidence(t, h.Must(`holdfast why`), "leaving:[hidden]")
 }
 
 func TestDpkgsOutputIsEvidence(t *testing.T) {
