@@ -56,7 +56,8 @@ const managedState = `find /srv -printf '%p %M %u:%g %l\n' | sort; grep -rs '' /
 func TestAHostOfTheLastReleaseComesForwardGoesBackAndComesForwardAgain(t *testing.T) {
 	t.Parallel()
 	for _, kind := range manifest.Kinds {
-		if !strings.Contains(everyKind, "kind: "+kind.Name+",") {
+		cameLater := kind.Name == manifest.Image
+		if !cameLater && !strings.Contains(everyKind, "kind: "+kind.Name+",") {
 			t.Errorf("the release has no surface of the kind %s", kind.Name)
 		}
 	}

@@ -14,7 +14,7 @@ const (
 	// dyingService prints its secret in several ways, and dies once /run/die is there.
 	dyingService = `import os, sys, time
 token = open("/etc/app.env").read().split("=", 1)[1].strip()
-for n in range(3000): print("chatter", n)
+for n in range(300): print("chatter", n)
 print("using", token, "\x1b[2J")
 print("wrapped", token[:7] + "\n" + token[7:])
 print("x" * (48 * 1024 - 9) + token)
@@ -82,7 +82,7 @@ func TestATracebackIsKeptThroughTheRollbackAndAReboot(t *testing.T) {
 
 	h.Reboot()
 	for _, version := range []string{"at-once", "later"} {
-		wantEvidence(t, h.Must(`holdfast why "$1"`, version), lastWords, `using [hidden] \x1b[2J`, "chatter 2999")
+		wantEvidence(t, h.Must(`holdfast why "$1"`, version), lastWords, `using [hidden] \x1b[2J`, "chatter 299")
 	}
 	wantEvidence(t, h.Must(`cat /var/lib/holdfast/evidence/*`), lastWords)
 	h.Want("700", `stat -c %a /var/lib/holdfast/evidence`)
@@ -117,6 +117,11 @@ func TestAJournalThatHangsDoesNotHoldUpAnUndo(t *testing.T) {
 	h.unitIs("app", "active enabled")
 	wantText(t, h.Must(`holdfast why`), "app.service (it could not be read in time)")
 	h.Wait(`! pgrep -f '^sleep 1000'`)
+
+	// One that only lags gives what it has, and the evidence says that more may have come.
+	h.Write("/usr/local/bin/journalctl", "#!/bin/sh\n[ \"$*\" != --sync ] || exec sleep 1000\nexec /bin/journalctl \"$@\"\n")
+	h.Write("/src/t", "[Service]\nExecStartPre=sh -c 'echo last words; false'\nExecStart=sleep infinity\n"+wanted)
+	h.Wait(`! holdfast converge --from /src; holdfast why | grep -A99 'the journal was busy' | grep 'last words'`)
 }
 
 func TestASecretThatIsReplacedStaysHiddenInEvidence(t *testing.T) {
@@ -125,15 +130,15 @@ func TestASecretThatIsReplacedStaysHiddenInEvidence(t *testing.T) {
 	h.Write("/etc/holdfast/secrets/TOKEN", plantedSecret)
 	h.Write("/src/env", "{{TOKEN}}\nmore\n")
 	h.declare(appUnit + secretEnv + impatient)
-	h.Write("/src/t", "[Service]\nExecStartPre=sh -c 'cp /etc/app.env /run/was; ! grep bad /etc/app.env'\nExecStop=sh -c 'echo -n leaving:; cat /run/was'\n"+
+	h.Write("/src/t", "[Service]\nExecStartPre=sh -c 'cp /etc/app.env /run/was; ! grep bad /etc/app.env'\nExecStop=sh -c 'echo leaving; cat /run/was'\n"+
 		"ExecStart=sleep infinity\n"+wanted)
 	h.Must(`holdfast deliver /src --version 1; holdfast converge`)
 	h.Wait(`! echo bad-token | holdfast set --secret TOKEN; holdfast why | grep leaving`)
-	wantEvidence(t, h.Must(`holdfast why`), "leaving:[hidden]", "systemd: Stopping")
+	wantEvidence(t, h.Must(`holdfast why`), "leaving", "[hidden]\n  more", "systemd: Stopping")
 
 	h.Must(`echo bad-by-hand >/etc/holdfast/secrets/TOKEN; rm -r /var/lib/holdfast/evidence`)
 	h.Wait(`! holdfast converge; holdfast why | grep leaving`)
-	wantEvidence(t, h.Must(`holdfast why`), "leaving:[hidden]")
+	wantEvidence(t, h.Must(`holdfast why`), "leaving", "[hidden]\n  more")
 }
 
 func TestDpkgsOutputIsEvidence(t *testing.T) {

@@ -64,7 +64,7 @@ type Log struct {
 	// Lines are oldest first. Cut is set if earlier ones are left out.
 	Lines []string `json:"lines"`
 	Cut   bool     `json:"cut,omitempty"`
-	// Missing says why the lines could not be read.
+	// Missing says why the lines could not be read, or not all of them.
 	Missing string `json:"missing,omitempty"`
 }
 

@@ -67,6 +67,8 @@ func lastDistinct(lines []string, limit int) (last []string) {
 func (l Log) write(out *strings.Builder) {
 	out.WriteString(l.Title())
 	switch {
+	case l.Missing != "" && len(l.Lines) > 0:
+		out.WriteString(" (" + l.Missing + "):")
 	case l.Missing != "":
 		out.WriteString(" (" + l.Missing + ")")
 	case len(l.Lines) == 0:

@@ -32,8 +32,8 @@ func (f *field) UnmarshalJSON(data []byte) error {
 }
 
 // FlushJournal waits until the journal has all that has been sent to it.
-func FlushJournal(ctx context.Context) {
-	_ = proc.Command{Args: []string{"journalctl", "--sync"}}.Run(ctx) // Logged then returns a little less
+func FlushJournal(ctx context.Context) error {
+	return proc.Command{Args: []string{"journalctl", "--sync"}}.Run(ctx)
 }
 
 // Logged returns the last entries of a unit since a moment, oldest first, and at most limit of them.

@@ -29,7 +29,11 @@ const (
 	textLimit = 24 << 10
 )
 
-var errLate = errors.New("it could not be read in time")
+var (
+	errLate = errors.New("it could not be read in time")
+	// errBehind comes with the lines that were there.
+	errBehind = errors.New("the journal was busy, so its last lines may not have come in time")
+)
 
 // Request says what has failed, and where to look.
 type Request struct {
@@ -194,12 +198,14 @@ func (c *Collection) clean(printed proc.Transcript, readErr error) (lines []stri
 	if err != nil {
 		return nil, false, "it is left out, since the secrets to hide in it cannot be read"
 	}
-	if readErr != nil {
+	if errors.Is(readErr, errBehind) {
+		missing = readErr.Error()
+	} else if readErr != nil {
 		return nil, false, "it cannot be read: " + report.OneLine(hider.Hide(readErr.Error()))
 	}
 	text := strings.TrimRight(strings.ReplaceAll(printed.Text, "\r\n", "\n"), " \r\n")
 	if text == "" {
-		return nil, false, ""
+		return nil, false, missing
 	}
 	lines = strings.Split(text, "\n")
 	if printed.Cut && len(lines) > 1 {
@@ -213,5 +219,5 @@ func (c *Collection) clean(printed proc.Transcript, readErr error) (lines []stri
 		size += len(lines[first]) + 1
 	}
 	text = hider.Hide(strings.Join(lines[first:], "\n"))
-	return strings.Split(text, "\n"), printed.Cut || first > 0, ""
+	return strings.Split(text, "\n"), printed.Cut || first > 0, missing
 }

@@ -17,7 +17,7 @@ const (
 	// linesRead is more than is kept, so that a secret of several lines at the edge is still found.
 	linesRead = evidence.LinesLimit + 20
 	// flushLimit is how long the journal gets to take in what a service has only just printed.
-	flushLimit = 200 * time.Millisecond
+	flushLimit = 300 * time.Millisecond
 )
 
 // Services are the units and containers whose logs are wanted.
@@ -48,16 +48,21 @@ func (c *Collection) inTurn(read func() (proc.Transcript, error)) func() (proc.T
 
 func (c *Collection) addUnits(ctx context.Context) {
 	var flushing sync.WaitGroup
+	var behind bool
 	flushing.Go(func() {
 		limited, cancel := context.WithTimeout(ctx, flushLimit)
 		defer cancel()
-		units.FlushJournal(limited)
+		behind = units.FlushJournal(limited) != nil && limited.Err() != nil
 	})
 	add := func(unit string, failed bool) {
 		l := evidence.Log{Kind: evidence.Unit, Name: unit, Failed: failed}
 		c.add(ctx, l, c.inTurn(func() (proc.Transcript, error) {
 			flushing.Wait()
-			return unitLog(ctx, unit, c.Services.Since)
+			printed, err := unitLog(ctx, unit, c.Services.Since)
+			if err == nil && behind {
+				err = errBehind
+			}
+			return printed, err
 		}))
 	}
 	for _, unit := range c.Services.Failed {
