@@ -59,3 +59,16 @@ func TestTheScriptsOfTheNewerPackagesDoNotWriteToARestoredSnapshot(t *testing.T)
 	h.rollsBack("B")
 	h.Want("1", `test -e /run/script-ran; cat /var/lib/db/form`)
 }
+
+// That is how a host stands after the rollback of the release that first installed a database.
+func TestAServerThatIsInstalledOnExistingDataRunsAfterTheMigration(t *testing.T) {
+	t.Parallel()
+	h := bootApt(t)
+	h.Write("/var/lib/db/rows", "old\n")
+	h.release("src", "- {id: app, kind: package, packages: [demo-app=2.0]}",
+		"- {id: db, kind: data, out: /var/lib/db, schema: 1, stop: [demo-app.service], server: demo-app.service, migrate: 'true'}")
+	// As Debian's own do, the script enables the service before it starts it.
+	h.hook("demo-app 2.0 postinst configure*", "systemctl add-wants multi-user.target demo-app")
+	h.Must(`chmod +x /root/hook; holdfast converge --from /root/src`)
+	h.Want("active", `systemctl is-active demo-app || true`)
+}

@@ -22,10 +22,10 @@ type UserControl interface {
 	Check(ctx context.Context, u DataUsers, staged map[string]string) error
 	// Block lets the units among the users go on running, and keeps them from starting again. It spares a server.
 	Block(ctx context.Context, u DataUsers, server string) error
-	// BlockAndStop stops the users, and returns those that were running. They stay stopped until
+	// BlockAndStop stops the users, and returns them as Stop does. They stay stopped until
 	// Admit, even across a power cut, since they must not start on data that is half changed.
 	BlockAndStop(ctx context.Context, u DataUsers) (stopped []string, err error)
-	// Stop stops just the named users, and returns those that were running.
+	// Stop stops just the named users, and returns those that were running or whose start was refused.
 	Stop(ctx context.Context, u DataUsers) (stopped []string, err error)
 	// StartServer starts the one of the users that a migration needs, on the files that are there now.
 	StartServer(ctx context.Context, u DataUsers, server string, undoing bool) error
@@ -245,7 +245,7 @@ func (l liveUsers) Stop(ctx context.Context, u DataUsers) (stopped []string, err
 			return nil, err
 		}
 		s.Units.Forget(unit)
-		if now.Running() {
+		if now.Running() || now.Refused {
 			stopped = append(stopped, unit)
 		}
 		if now.Active != "inactive" && now.Active != "failed" {

@@ -74,7 +74,7 @@ type dataJob struct {
 	// blocked and paused say that the steps blockUsers and stopForData are made.
 	blocked, paused bool
 	migration       *snapshot.Migration
-	// stopped lists the users that were running.
+	// stopped lists the users that were running, or that a package has tried to start.
 	stopped []string
 }
 

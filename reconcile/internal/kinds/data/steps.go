@@ -184,9 +184,11 @@ func (d *dataSteps) change(ctx context.Context, job *dataJob) error {
 		return err
 	}
 	// The server may run again, and a package may have brought a further unit that goes with a user.
-	if _, err := d.sys.Users.BlockAndStop(ctx, job.Users); err != nil {
+	stopped, err := d.sys.Users.BlockAndStop(ctx, job.Users)
+	if err != nil {
 		return err
 	}
+	job.stopped = union(job.stopped, stopped)
 	switch {
 	case job.Op == snapshot.Keep:
 		return job.data.BeginProbation()
