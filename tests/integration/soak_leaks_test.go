@@ -8,6 +8,8 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"holdfast/internal/base/evidence"
 )
 
 // soakProcess is what the main process of a service uses.
@@ -44,8 +46,8 @@ func (h *soakHost) wantNoLeak(name string, before, after soakProcess) {
 
 // soakUse is what the host uses, beyond the supervisor's own process.
 type soakUse struct {
-	Versions, InitDescriptors, Processes, Files, DiskKiB, DataCopies int64
-	Server                                                           soakProcess
+	Versions, InitDescriptors, Processes, Files, DiskKiB, DataCopies, Evidence int64
+	Server                                                                     soakProcess
 }
 
 // use measures the host on the same releases each time, so that only growth can make a difference.
@@ -58,15 +60,16 @@ func (h *soakHost) use(name string) (u soakUse) {
 		h.passes(soakRelease{name + "." + strconv.Itoa(i), maps.Clone(draws)})
 	}
 	h.Wait(`[ "$(ls -A /usr/lib/holdfast/versions | wc -l)" -le 2 ]`)
-	// Failures, events and copies of the data are kept up to a bound, and so are measured apart.
+	// Failures, their evidence, events and copies of the data are kept up to a bound, and so are measured apart.
 	h.scan(`dirs="/usr/lib/holdfast /var/lib/holdfast /run/holdfast /etc/holdfast"
 		ls -A /usr/lib/holdfast/versions | wc -l
 		ls /proc/1/fd | wc -l
 		wc -l <"/sys/fs/cgroup$(systemctl show -P ControlGroup holdfast)/cgroup.procs"
-		find $dirs ! -path '*/failed/*' ! -path '*/copies/*' | wc -l
-		du -skc --exclude=failed --exclude=events.json --exclude=copies $dirs | tail -n 1 | cut -f 1
-		find /var/lib/holdfast/data -path '*/copies/*' -name ledger.db | wc -l`,
-		&u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB, &u.DataCopies)
+		find $dirs ! -path '*/failed/*' ! -path '*/copies/*' ! -path '*/evidence/*' | wc -l
+		du -skc --exclude=failed --exclude=events.json --exclude=copies --exclude=evidence $dirs | tail -n 1 | cut -f 1
+		find /var/lib/holdfast/data -path '*/copies/*' -name ledger.db | wc -l
+		find /var/lib/holdfast -path '*/evidence/*' | wc -l`,
+		&u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB, &u.DataCopies, &u.Evidence)
 	u.Server = h.process("holdfast-fleet")
 	return u
 }
@@ -75,7 +78,7 @@ func (h *soakHost) wantNoGrowth(first, last soakUse) {
 	h.t.Helper()
 	// The margins are for a sample that falls within a converge. One snapshot and three set-aside copies are kept.
 	if last.InitDescriptors > first.InitDescriptors+16 || last.Processes > first.Processes+2 ||
-		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 || last.DataCopies > 4 {
+		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 || last.DataCopies > 4 || last.Evidence > evidence.Kept {
 		h.t.Errorf("use grew from %+v to %+v", first, last)
 	}
 	h.wantNoLeak("the fleet server", first.Server, last.Server)
