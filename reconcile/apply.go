@@ -75,7 +75,8 @@ func (c *converge) apply(ctx context.Context, recovered []txn.Difference) (Resul
 	result.Undone = result.Disturbed && len(found) == 0
 	result.Owing = err == nil && (len(p.Next.PutOff) > 0 || len(p.Owed) > 0)
 	if !errors.Is(err, ErrUnfinished) { // the old boot files stay the default until the undo is finished
-		if bootErr := c.settleBoot(ctx, p, err == nil, &result); err == nil {
+		bootErr := c.settleBoot(ctx, p, err == nil, &result)
+		if err == nil {
 			err = report.BlameHost(bootErr)
 		}
 	}

@@ -84,7 +84,8 @@ func (s *session) bootChange(ctx context.Context, p *plan.Plan) (change boot.Cha
 // bootObstacle says why this host has no fallback under a release, or returns "".
 func bootObstacle(h *boot.Host, p *plan.Plan) string {
 	m := p.Planning.Release.Manifest
-	switch obstacle := h.Obstacle(); {
+	obstacle := h.Obstacle()
+	switch {
 	case obstacle != "":
 		return obstacle
 	case p.Planning.Claimed[boot.Hook] != "":

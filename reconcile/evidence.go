@@ -47,7 +47,8 @@ func newWitness(ctx context.Context, sys *system.System, o Options) *witness {
 // the undo, and the function that it returns after it.
 func (c *converge) keepEvidence(ctx context.Context, failure error) (finish func()) {
 	tried := c.fingerprint != "" || c.Supervisor.Unattended
-	if c.witness == nil || c.witness.refused || !tried || errors.Is(failure, ErrRepeat) || ctx.Err() != nil {
+	witnessed := c.witness != nil && !c.witness.refused
+	if !witnessed || !tried || errors.Is(failure, ErrRepeat) || ctx.Err() != nil {
 		return func() {}
 	}
 	// The undo goes on adding to the converge's own hider.

@@ -99,7 +99,8 @@ type Reboot struct {
 	Trying, NeedsFeed bool
 	// FellBack says, in the first converge after it, that a boot has come up on the old files instead.
 	FellBack string
-	// Rescues is set while a boot that ends in emergency mode would go back. The first converge after the trial ends that.
+	// Rescues is set while a boot that ends in emergency mode would go back.
+	// The first converge after the trial ends that.
 	Rescues bool
 }
 

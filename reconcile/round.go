@@ -39,7 +39,8 @@ type converge struct {
 	stuck *driver.Stuck
 	// verdict, if set, judges the change in the place of the release's checks.
 	verdict func(context.Context) error
-	// bootProtected is set once the boot files may change. leftReboot says that the installed release came with a reboot.
+	// bootProtected is set once the boot files may change.
+	// leftReboot says that the installed release came with a reboot.
 	bootProtected, leftReboot bool
 }
 

@@ -27,7 +27,8 @@ type Supervisor struct {
 	// Reached, if set, reports whether that first call of Reachable met an answer,
 	// and did not pass only because there was nothing to lose.
 	Reached func() bool
-	// BootHealthy says that the host has proved healthy in this boot, so the boot files that it tries become its default.
+	// BootHealthy says that the host has proved healthy in this boot,
+	// so the boot files that it tries become its default.
 	BootHealthy bool
 	// Watch is called with Result.Paths before a prepare that a rollback has put off is tried again. Meanwhile
 	// another goroutine asks due whether something has called for a converge since, to which the prepare gives way.

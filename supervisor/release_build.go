@@ -78,7 +78,9 @@ and write a bundle with its signature beside it. One source gives the same bytes
 	return a.reports(cmd)
 }
 
-func buildBundle(ctx context.Context, source, version, program, keyPath, out string, offline bool) (buildResult, error) {
+func buildBundle(
+	ctx context.Context, source, version, program, keyPath, out string, offline bool,
+) (buildResult, error) {
 	findings := append([]report.Finding{}, lint.Release(source)...)
 	if err := report.Err(findings); err != nil {
 		return buildResult{}, err

@@ -43,14 +43,15 @@ func summarise(in io.Reader, out io.Writer, strict bool) error {
 		case "build-output":
 			fmt.Fprint(out, e.Output)
 		case "output":
-			if line := strings.TrimSpace(e.Output); !strings.HasPrefix(line, "=== ") && !strings.HasPrefix(line, "--- SKIP") {
+			line := strings.TrimSpace(e.Output)
+			if !strings.HasPrefix(line, "=== ") && !strings.HasPrefix(line, "--- SKIP") {
 				printed[key] = append(printed[key], e.Output)
 			}
 		case "fail":
 			faults = append(faults, errors.New(e.Package+" "+e.Test))
 			// A time-out ends a package while its tests still hold the explanation.
 			for other, lines := range printed {
-				if other == key || e.Test == "" && other[0] == e.Package {
+				if other == key || (e.Test == "" && other[0] == e.Package) {
 					fmt.Fprint(out, strings.Join(lines, ""))
 				}
 			}

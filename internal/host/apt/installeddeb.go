@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -125,7 +124,8 @@ func (d installedDeb) controlFile() string {
 	var text strings.Builder
 	keep := false
 	for line := range strings.SplitSeq(strings.Trim(string(d.stanza), "\n"), "\n") {
-		if field, _, _ := strings.Cut(line, ":"); !strings.HasPrefix(line, " ") {
+		if !strings.HasPrefix(line, " ") {
+			field, _, _ := strings.Cut(line, ":")
 			keep = !slices.Contains(ofTheDatabase, field)
 		}
 		if keep {
@@ -159,7 +159,10 @@ func (d installedDeb) writeFiles(ctx context.Context, w io.Writer) error {
 		default:
 			err = files.add(path, d.place(path), directories[path])
 		}
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}

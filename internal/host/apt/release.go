@@ -224,7 +224,8 @@ func (r *Release) Back() *Round {
 func (r *Release) Last() *Round {
 	sameDebs := maps.Equal(r.debs, r.was.Debs) && maps.Equal(r.builds, r.was.Builds)
 	sameWants := maps.EqualFunc(r.declared, r.was.Declared, slices.Equal)
-	if !r.returning && sameDebs && sameWants && !r.needsMarks() && !r.sparedChanges() {
+	declaresTheSame := !r.returning && sameDebs && sameWants
+	if declaresTheSame && !r.needsMarks() && !r.sparedChanges() {
 		return nil
 	}
 	return &Round{Release: r, last: true}

@@ -116,7 +116,8 @@ func splitWords(text, quotes string) (words []string) {
 		word = nil
 	}
 	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
+		c := text[i]
+		switch {
 		case c == '\\' && quote != '\'' && i+1 < len(text):
 			i++
 			word = append(word, text[i])

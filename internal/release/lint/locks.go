@@ -61,7 +61,8 @@ func (l *linter) unlocked(lock *lockfile.Lock) {
 	var wanted []string
 	for _, s := range l.Manifest.Surfaces {
 		spec, ok := s.Spec.(*manifest.PackageSpec)
-		if !ok || s.When != nil || s.ForEach != "" || s.Fault != nil || s.FailSoft || !s.IsWired() {
+		dependsOnHost := s.When != nil || s.ForEach != "" || s.Fault != nil
+		if !ok || dependsOnHost || s.FailSoft || !s.IsWired() {
 			continue
 		}
 		wanted = append(wanted, spec.Packages...)

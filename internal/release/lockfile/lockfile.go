@@ -116,7 +116,8 @@ func (p Package) Entry(path string) string {
 func (p Package) fieldLines(indent string) string {
 	var text strings.Builder
 	for line := range strings.Lines(p.Fields) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			text.WriteString(indent + line + "\n")
 		}
 	}

@@ -116,7 +116,8 @@ func (s *Set) copiesDiffer(dir string) (found []difference) {
 	if err != nil {
 		return []difference{{name: manifest.FileName, err: err}}
 	}
-	theirs, ours := src.CopiedSums(), s.rel.CopiedSums()
+	theirs := src.CopiedSums()
+	ours := s.rel.CopiedSums()
 	for _, name := range union(slices.Collect(maps.Keys(theirs)), slices.Collect(maps.Keys(ours))) {
 		if theirs[name] != ours[name] {
 			found = append(found, difference{name: name, hash: theirs[name]})

@@ -84,7 +84,8 @@ func isJob(u units.Status) bool {
 
 // canRestart is false for a command that someone has started once, and for what a job has left running.
 func canRestart(u units.Status) bool {
-	return u.Loaded && u.Running() && u.Kind != "oneshot" && !u.Transient && !u.RefusesRestart
+	startedOnce := u.Kind == "oneshot" || u.Transient
+	return u.Loaded && u.Running() && !startedOnce && !u.RefusesRestart
 }
 
 // StaleRestarts returns a restart of each service that runs replaced code, and notes whether a reboot is due.

@@ -118,7 +118,8 @@ func (d *declared) packagesOf(
 	}
 	if s.Fault != nil {
 		f := report.Warnf("not-locked", "%s names packages that only a host knows: %v", s.Whole().ID, s.Fault)
-		if f = f.Then("list them in the file for --installed"); !slices.Contains(d.findings, f) {
+		f = f.Then("list them in the file for --installed")
+		if !slices.Contains(d.findings, f) {
 			d.findings = append(d.findings, f)
 		}
 		return one, nil

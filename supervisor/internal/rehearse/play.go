@@ -50,7 +50,8 @@ func (s *series) run(ctx context.Context, name, summary string, scenario func() 
 		s.host.title.Store(&name)
 		err = scenario()
 	}
-	if s.err = ctx.Err(); s.err != nil {
+	s.err = ctx.Err()
+	if s.err != nil {
 		return // whatever has failed, it was for that
 	}
 	o := outcome{name: name, ok: err == nil, from: s.from, details: []string{summary}, host: s.host}
@@ -66,7 +67,8 @@ func (s *series) run(ctx context.Context, name, summary string, scenario func() 
 		return
 	}
 	if !o.ok {
-		if s.err = s.r.place.Full(); s.err != nil {
+		s.err = s.r.place.Full()
+		if s.err != nil {
 			return
 		}
 		if s.failed == nil {

@@ -91,8 +91,11 @@ func (r *rehearsal) onUpgradedHost(ctx context.Context, place int) error {
 			return blockedBy(Upgrade, failure)
 		}
 		fresh, err := r.fresh()
-		if err != nil || fresh.failure != nil {
-			return cmp.Or(err, blockedBy(Install, fresh.failure))
+		if err != nil {
+			return err
+		}
+		if fresh.failure != nil {
+			return blockedBy(Install, fresh.failure)
 		}
 		differences := state.Compare(state.Same, fresh.state, upgraded, h.state, h.declared())
 		// Without an earlier release, both upgraded hosts are as good as fresh, which mostly spares a further one.

@@ -60,7 +60,8 @@ func supervise(ctx context.Context, store versions.Store, name, role string) (ou
 	case role == "crash":
 		return "crashed", errors.New("crash")
 	case role == "bad-release":
-		return "failed", errors.Join(store.Fail(ctx, name, versions.Faulty, "its validator failed"), errors.New("bad release"))
+		err := store.Fail(ctx, name, versions.Faulty, "its validator failed")
+		return "failed", errors.Join(err, errors.New("bad release"))
 	case selected.Name != name && store.Writable() != nil:
 		return "stays", store.ClearCount(ctx, name)
 	case selected.Name != name:
