@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"holdfast/internal/base/layout"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
@@ -41,7 +42,7 @@ func (a absent) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 	if inTree {
 		wasExclusive = a.Known(driver.TreeTarget(w.Surface)) != nil
 	}
-	if known == nil && wasExclusive {
+	if known == nil && wasExclusive && !a.isOriginal(w.Target, live) {
 		// What turns up once the directory is exclusive is drift. It is saved, but does not come back.
 		known = &record.Entry{}
 	}
@@ -59,4 +60,24 @@ func (a absent) Compare(ctx context.Context, w *driver.Want, known *record.Entry
 		o.Entry = record.Entry{} // there is nothing to bring back
 	}
 	return o, err
+}
+
+// isOriginal reports whether an unrecorded path in an exclusive directory was there before holdfast all the same:
+// it has come back with its directory in this converge, or is a directory from which originals have been taken.
+func (a absent) isOriginal(target string, live txn.State) bool {
+	broughtBack := func(st driver.Step) bool {
+		return st.New.IsDir() && !st.Old.IsDir() && layout.Within(target, st.Target)
+	}
+	if a.Made().Any(broughtBack) {
+		return true
+	}
+	if !live.IsDir() {
+		return false
+	}
+	for e := range a.InstalledEntries() {
+		if e.Original != nil && layout.Within(e.Target, target) {
+			return true
+		}
+	}
+	return false
 }
