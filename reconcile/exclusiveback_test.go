@@ -25,3 +25,13 @@ func TestADirectoryThatAFailedReleaseUsedComesBackWhenItsTreeIsDropped(t *testin
 		})
 	}
 }
+
+// While packages change, a guard keeps such a file beside each managed one that a package ships.
+func TestASavedDirectoryComesBackWithoutHoldfastsHiddenFiles(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	testkit.WriteTree(t, root, map[string]string{"opt/x/one": "1", "opt/x/.holdfast-0123456789abcdef-guard~": "kept"})
+	apply(t, root, source(t, "surfaces: [{id: gone, kind: absent, out: /opt/x, recursive: true}]", nil))
+	apply(t, root, source(t, "surfaces: []", nil))
+	wantFiles(t, root, map[string]string{"opt/x/one": "1"})
+}

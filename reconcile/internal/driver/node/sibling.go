@@ -38,3 +38,16 @@ func RemoveSibling(path string) error {
 	}
 	return durable.RemoveIfThere(path)
 }
+
+// removeSiblingsIn takes out of a directory's copy what earlier rounds were keeping in it for an undo.
+func removeSiblingsIn(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == dir || !IsSibling(entry.Name()) {
+			return err
+		}
+		if err := RemoveSibling(path); err != nil || !entry.IsDir() {
+			return err
+		}
+		return fs.SkipDir
+	})
+}

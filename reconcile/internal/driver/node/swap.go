@@ -222,6 +222,9 @@ func (s Swap) saveOldDir(ctx context.Context, c *txn.Change, kept string) error 
 	if err := driver.SaveTree(ctx, host, kept, t.Save); err != nil {
 		return err
 	}
+	if err := removeSiblingsIn(host.Path(t.Save)); err != nil {
+		return err
+	}
 	for _, e := range t.Ours {
 		path := host.Path(t.Save + strings.TrimPrefix(e.Target, c.Target))
 		if err := durable.Remove(path); err != nil {
