@@ -176,8 +176,19 @@ func (h mixHost) state() string {
 		}
 		return fmt.Sprintf("%s %s:%s %s", info.Mode(), users[owner.Uid], groups[owner.Gid], text)
 	}
-	// The overlay's upper directory has each path that was ever written or removed.
-	testkit.Check(h.t, fs.WalkDir(os.DirFS(h.root+"/run/testhost-disk/upper"), ".", func(name string, entry fs.DirEntry, err error) error {
+	for _, path := range h.touched() {
+		if now := describe(h.root, path); now != describe(h.base, path) {
+			lines = append(lines, path+" "+strings.ReplaceAll(now, "\n", "\n"+path+": "))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// touched lists the compared paths that were ever written or removed, which the overlay's upper directory has.
+func (h mixHost) touched() []string {
+	h.t.Helper()
+	var paths []string
+	visit := func(name string, entry fs.DirEntry, err error) error {
 		path := filepath.Join("/", name)
 		switch {
 		case notCompared.MatchString(path) && entry.IsDir():
@@ -185,12 +196,35 @@ func (h mixHost) state() string {
 		case err != nil || notCompared.MatchString(path):
 			return err
 		}
-		if now := describe(h.root, path); now != describe(h.base, path) {
-			lines = append(lines, path+" "+strings.ReplaceAll(now, "\n", "\n"+path+": "))
+		paths = append(paths, path)
+		if entry.IsDir() {
+			paths = append(paths, h.missingFrom(path)...)
 		}
 		return nil
-	}))
-	return strings.Join(lines, "\n")
+	}
+	testkit.Check(h.t, fs.WalkDir(os.DirFS(h.root+"/run/testhost-disk/upper"), ".", visit))
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// missingFrom lists what a directory has lost. If it was removed and made again, the overlay has no trace of that.
+func (h mixHost) missingFrom(dir string) (paths []string) {
+	names := func(root string) map[string]bool {
+		found := map[string]bool{}
+		entries, _ := os.ReadDir(root + dir) // the base may not have it
+		for _, entry := range entries {
+			found[entry.Name()] = true
+		}
+		return found
+	}
+	present := names(h.root)
+	for name := range names(h.base) {
+		path := filepath.Join(dir, name)
+		if !present[name] && !notCompared.MatchString(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // summarise gives a file's content in a form that shows how two differ. The order of a database's records means nothing.
