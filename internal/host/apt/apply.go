@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -155,6 +156,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 		"quiet=2", "Debug::NoLocking=true", "Dpkg::Options::=--force-confdef", "Dpkg::Options::=--force-confold",
 		// With a terminal of its own, dpkg would leave the process group that a timeout kills.
 		"Dpkg::Use-Pty=false",
+		// apt takes any file of the right name and size from its cache, and hashes all others four times over.
+		"Dir::Cache::Archives="+filepath.Join(h.Store, "debs"),
+		"APT::Keep-Downloaded-Packages=true",
 	)
 	if c.standIns != "" {
 		settings = append(settings, options("DPkg::Path="+c.standIns+":"+aptPath)...)

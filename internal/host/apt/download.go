@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
@@ -49,21 +50,21 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 	query.Dir = dir
 	listing, queryErr := query.Output(ctx)
 	sums := sumsIn(string(listing))
-	take := func(from string) error {
+	take := func(from string, keep func(file, name string, s State) error) error {
 		for name, s := range wanted {
 			file := filepath.Join(from, fileOf(name, s))
 			if !hasSum(ctx, file, sums[fileOf(name, s)]) {
 				continue
 			}
-			if err := h.store(file, name, s); err != nil {
+			if err := keep(file, name, s); err != nil {
 				return err
 			}
 			delete(wanted, name)
 		}
 		return nil
 	}
-	ownErr := take(filepath.Join(h.Store, "debs"))
-	aptErr := take(aptCache)
+	ownErr := take(filepath.Join(h.Store, "debs"), h.store)
+	aptErr := take(aptCache, h.store)
 	if err := errors.Join(ownErr, aptErr); err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 		get.Dir = dir
 		getErr := get.Run(ctx)
 		// What did arrive is kept, even if apt failed for the rest.
-		if err := errors.Join(getErr, take(dir)); err != nil {
+		if err := errors.Join(getErr, take(dir, h.adopt)); err != nil {
 			return errors.Join(queryErr, err)
 		}
 	}
@@ -142,6 +143,14 @@ func (h *Host) store(file, name string, s State) error {
 		return err
 	}
 	return durable.Replace(to, f, 0o600)
+}
+
+// adopt is store for a file that apt has downloaded, which is not written a second time.
+func (h *Host) adopt(file, name string, s State) error {
+	if err := durable.SetAttrs(file, durable.Attrs{Mode: 0o600, UID: 0, GID: 0}, nil, time.Time{}); err != nil {
+		return err
+	}
+	return h.moveIn(file, name, s)
 }
 
 // moveIn is store for a synced file in the work directory, which it takes away.
