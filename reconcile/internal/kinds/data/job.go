@@ -22,7 +22,7 @@ const (
 	blockUsers = "bar"
 	// stopForData stops the users, and completes the snapshot. An undo brings the data back here.
 	stopForData = "stop"
-	// serveData starts the server again if packages or accounts follow, since their scripts may need it.
+	// serveData comes before packages and accounts. It starts the server again for the packages' scripts.
 	serveData = "serve"
 	// changeData follows the files, and migrates or restores.
 	changeData = "change"
@@ -66,6 +66,8 @@ type dataJob struct {
 	plan *driver.Draft
 	// sharesDir is set if a directory surface of this release or the last one sets the directory's owner and mode.
 	sharesDir bool
+	// hasScripts is set if the scripts of packages are to run before the data changes.
+	hasScripts bool
 
 	// moveTo is set if this is the old directory of a surface whose out has changed to that.
 	moveTo  string
@@ -158,6 +160,11 @@ func (job *dataJob) isNew() bool {
 // stopsEarly reports whether the users are yet to be stopped, and that before any package or account changes.
 func (job *dataJob) stopsEarly() bool {
 	return job.Op != snapshot.Unchanged && !job.recovers && !job.paused && !job.isNew()
+}
+
+// lacksServer reports whether scripts are to run while the snapshot has left the server stopped.
+func (job *dataJob) lacksServer() bool {
+	return job.hasScripts && !job.Served && slices.Contains(job.stopped, job.Server)
 }
 
 func dataTarget(dir string) string { return manifest.Data + ":" + dir }

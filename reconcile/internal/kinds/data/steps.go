@@ -169,7 +169,7 @@ func (d *dataSteps) serve(ctx context.Context, job *dataJob) error {
 	if err := d.eachMigration((*snapshot.Migration).Begin); err != nil {
 		return err
 	}
-	if !slices.Contains(job.stopped, job.Server) {
+	if !job.lacksServer() {
 		return nil
 	}
 	job.Served = true

@@ -19,6 +19,7 @@ func (d *data) Support(ctx context.Context, draft driver.Draft) (added driver.Ad
 	// A package's scripts restart its service, and so may a change to an account.
 	disturbed := draft.Any(func(st driver.Step) bool { return st.Ordering().Wants(order.StoppedUsers) })
 	early := draft.Any(func(st driver.Step) bool { return st.Stage.Early() && st.Ordering().Wants(order.StoppedUsers) })
+	hasScripts := draft.Any(func(st driver.Step) bool { return st.Stage.Early() && st.Ordering().Gives(order.Packages) })
 	var serving []*driver.Step
 	for _, job := range d.jobs {
 		d.inform(job, draft)
@@ -27,7 +28,8 @@ func (d *data) Support(ctx context.Context, draft driver.Draft) (added driver.Ad
 			return added, about(job.Want, err)
 		}
 		added.Steps = append(added.Steps, steps...)
-		if early && job.stopsEarly() {
+		job.hasScripts = hasScripts
+		if (early && job.stopsEarly()) || job.lacksServer() {
 			serving = append(serving, job.step(serveData, order.BeforeFiles))
 		}
 	}
