@@ -182,3 +182,12 @@ func TestADroppedPackageThatRefusesToGoStays(t *testing.T) {
 		`test -d /srv/two; dpkg --audit; echo $(dpkg -l | awk '$1 == "ii" { print $2 }' | grep -E '^(demo-|protected|essential|stubborn|willing)')`)
 	h.applies("B", "")
 }
+
+func TestAnotherBuildInAptsCacheIsNotInstalled(t *testing.T) {
+	t.Parallel()
+	h := aptHost{bootBare(t)}
+	h.Must(makeDeb + `deb /root/src app 1 'echo ours >/root/ran'; deb /root/other app 1 'echo else >/root/ran'
+		cp /root/other/app.deb /var/cache/apt/archives/app_1_all.deb`)
+	h.release("src", "- {id: p, kind: package, debs: [app.deb]}")
+	h.Want("ours", `holdfast converge --from /root/src >/dev/null; cat /root/ran`)
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -151,14 +150,16 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	if err != nil {
 		return err
 	}
+	archives, err := h.archivesFor(c.Moves)
+	if err != nil {
+		return err
+	}
 	began := time.Now()
 	settings := options(
 		"quiet=2", "Debug::NoLocking=true", "Dpkg::Options::=--force-confdef", "Dpkg::Options::=--force-confold",
 		// With a terminal of its own, dpkg would leave the process group that a timeout kills.
 		"Dpkg::Use-Pty=false",
-		// apt takes any file of the right name and size from its cache, and hashes all others four times over.
-		"Dir::Cache::Archives="+filepath.Join(h.Store, "debs"),
-		"APT::Keep-Downloaded-Packages=true",
+		"Dir::Cache::Archives="+archives,
 	)
 	if c.standIns != "" {
 		settings = append(settings, options("DPkg::Path="+c.standIns+":"+aptPath)...)

@@ -165,6 +165,23 @@ func (h *Host) moveIn(file, name string, s State) error {
 	return durable.SyncDir(filepath.Dir(to))
 }
 
+// archivesFor returns a directory to be apt's cache while it makes the moves. apt takes any file of the right
+// name and size from its cache in place of the one that it is given, and computes four hashes of each other one.
+func (h *Host) archivesFor(moves []Move) (string, error) {
+	dir, err := h.scratch(durable.Perm(0o700))
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, m := range moves {
+		if durable.Present(h.cached(m.Name, m.New)) {
+			names = append(names, debName(m.Name, m.New))
+		}
+	}
+	_, _ = durable.LinkAll(filepath.Join(h.Store, "debs"), dir, names) // without a link, apt is only slower
+	return dir, nil
+}
+
 func (h *Host) makeCache() error {
 	if err := durable.MkdirAll(h.Store, 0o755); err != nil {
 		return err

@@ -206,6 +206,12 @@ func (h *Host) removeEmptied() error {
 			dirs[dir] = true
 		}
 	}
+	// By the time of a second try, a release may have brought those directories again.
+	defer func() {
+		for _, list := range lists {
+			_ = durable.Remove(list) // Tidy reports it, when it removes the directory that holds them
+		}
+	}()
 	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(dirs))) {
 		if durable.RemoveDir(dir) == nil {
 			delete(dirs, dir)
