@@ -129,6 +129,11 @@ func (c *converge) protectBoot(ctx context.Context, p *plan.Plan) error {
 	if !change.Files() && !needsRescue {
 		return nil
 	}
+	if needsRescue && c.Supervisor.PermitBoot != nil {
+		if err := c.Supervisor.PermitBoot(); err != nil {
+			return err
+		}
+	}
 	if change.Files() {
 		if err := c.protectBootFiles(ctx, p, change); err != nil {
 			return err

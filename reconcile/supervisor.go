@@ -21,6 +21,9 @@ type Supervisor struct {
 	// first change. If it fails, the converge ends with that error. It is not asked when
 	// there is nothing to change, nor in a rollback.
 	Permit func(context.Context) error
+	// PermitBoot is asked before a version on trial changes what the host boots from, or its mounts.
+	// If it fails, the converge ends with that error.
+	PermitBoot func() error
 	// Reachable, if it passes before a commit, must also pass after it. If it
 	// passes again once the commit is undone, the release is at fault.
 	Reachable func(context.Context) error

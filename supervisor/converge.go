@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/deliver"
 )
 
 func init() {
@@ -113,6 +114,9 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 			err = errReselect
 		}
 	})
+	if errors.Is(err, deliver.ErrProgramFirst) {
+		err = cmp.Or(deliver.AddBridge(ctx, a.host, o.Supervisor.Version), errReselect)
+	}
 	if errors.Is(err, errReselect) {
 		return a.apply(ctx, from, adjust)
 	}

@@ -2,7 +2,11 @@
 
 package integration
 
-import "testing"
+import (
+	"testing"
+
+	"holdfast/internal/testkit"
+)
 
 const noRescue = `[ -z "$(ls -d /etc/holdfast/rescue /etc/systemd/system/holdfast-rescue.service /etc/systemd/system/emergency.target.wants 2>/dev/null)" ]`
 
@@ -43,4 +47,22 @@ func TestOnlyAChangeOfTheBootFilesMeetsTheFallback(t *testing.T) {
 	h.Must(`holdfast deliver /root/C --version C --wait`)
 	wantText(t, h.Must(`holdfast status`), "no fallback", "GRUB has not booted it")
 	h.Want("cmdline.txt kernel8.img", `ls /boot | xargs`)
+}
+
+// The program that would roll back may not know how to take the fallback away again.
+func TestANewProgramIsTriedBeforeItChangesTheBoot(t *testing.T) {
+	h := newBootSetting(t, "reboot: false\n")
+	h.Copy(testkit.Build(t, "holdfast/supervisor", "faults"), "/root/other")
+	h.Must(`echo kernel >/boot/kernel8.img`)
+	const surfaces = "manifest_version: 1\nsurfaces: [{id: cmdline, out: /boot/cmdline.txt, content: quiet}]\n"
+	h.Write("/root/B/manifest.yaml", surfaces+"health: {timeout: 100ms, checks: [{id: no, command: 'false'}]}\n")
+	h.Run(`holdfast deliver /root/B --version B --program /root/other --wait`)
+	wantText(t, h.Marker("failed/B"), "health check no")
+	h.Wait(`holdfast status | head -1 | grep -x "running *B~program-first, known-good"; ` + noRescue)
+	h.Want("old", `test ! -e /boot/cmdline.txt; cmp /root/other "/proc/$(systemctl show -P MainPID holdfast)/exe"; cat /etc/boot.conf`)
+
+	// The program is the same now, and so needs no second try.
+	h.Write("/root/C/manifest.yaml", surfaces)
+	h.Must(`holdfast deliver /root/C --version C --program /root/other --wait; ! holdfast history | grep C~`)
+	h.Want("quiet", `cat /boot/cmdline.txt`)
 }

@@ -11,17 +11,35 @@ import (
 	"holdfast/internal/versions"
 )
 
-// Bridge adds the bridge of a version on trial, if the program that would do its
-// rollback cannot read its release. versions.State.Bridge then finds it.
-func Bridge(ctx context.Context, host layout.Layout, name string) error {
+// ErrProgramFirst ends a converge that has to wait until the new program has been tried. AddBridge then arranges that.
+var ErrProgramFirst = errors.New("the new program must be tried before the boot changes")
+
+// PermitBoot fails if another program than a version's own would do its rollback.
+// That one may not know how to end the fallback which this one is about to set up.
+func PermitBoot(host layout.Layout, name string) error {
+	if _, _, lacks := lacksBridge(host, name); lacks {
+		return ErrProgramFirst
+	}
+	return nil
+}
+
+// lacksBridge reports whether a version is on trial with a release, and would be rolled back by another program.
+func lacksBridge(host layout.Layout, name string) (v, back versions.Version, lacks bool) {
 	st := versions.On(host).Read()
-	v, _ := st.Find(name)
+	v, _ = st.Find(name)
 	back, some := st.WayBack(name)
 	onTrial := !st.TrialOver(name) && !st.WentBackTo(name)
 	if !some || !onTrial || v.Release() == "" {
-		return nil
+		return v, back, false
 	}
-	if same(programHash, v.Dir, back.Dir) || bridged(st, v, back) {
+	return v, back, !same(programHash, v.Dir, back.Dir) && !bridged(st, v, back)
+}
+
+// Bridge adds the bridge of a version on trial, if the program that would do its
+// rollback cannot read its release. versions.State.Bridge then finds it.
+func Bridge(ctx context.Context, host layout.Layout, name string) error {
+	v, back, lacks := lacksBridge(host, name)
+	if !lacks {
 		return nil
 	}
 	// A program that never answers cannot be trusted to undo the release either.
@@ -31,11 +49,20 @@ func Bridge(ctx context.Context, host layout.Layout, name string) error {
 	if askLint(ctx, v.Program(), v.Release()) == refused || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	err := addBridge(ctx, host, v, back)
+	return AddBridge(ctx, host, name)
+}
+
+// AddBridge is Bridge, whatever the other program says of the release.
+func AddBridge(ctx context.Context, host layout.Layout, name string) error {
+	v, back, lacks := lacksBridge(host, name)
+	if !lacks {
+		return nil
+	}
+	err := writeBridge(ctx, host, v, back)
 	if err == nil || errors.Is(err, versions.ErrNotSelected) {
 		return err
 	}
-	const text = "the program of %s cannot read this release, " +
+	const text = "the program of %s may be unable to undo this release, " +
 		"so the new program must first run the release of %[1]s: %w"
 	return fmt.Errorf(text, back.Name, err)
 }
@@ -72,7 +99,7 @@ func askLint(ctx context.Context, program, release string) verdict {
 	return unanswered
 }
 
-func addBridge(ctx context.Context, host layout.Layout, v, back versions.Version) error {
+func writeBridge(ctx context.Context, host layout.Layout, v, back versions.Version) error {
 	s, done, err := open(ctx, host, labels{v.Program(), back.Release()})
 	if err != nil {
 		return err

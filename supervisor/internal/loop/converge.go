@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,6 +69,9 @@ func (s *supervisor) apply(ctx context.Context, o reconcile.Options) (r reconcil
 		o.Supervisor.Watch = s.watchForWork
 		if err == nil {
 			r, err = s.inputs.apply(ctx, o, paused)
+		}
+		if errors.Is(err, deliver.ErrProgramFirst) {
+			err = cmp.Or(deliver.AddBridge(ctx, s.host, s.markers.self.Name), versions.ErrNotSelected)
 		}
 	})
 	if (interrupted && err != nil) || errors.Is(err, versions.ErrNotSelected) {

@@ -117,7 +117,7 @@ func versionFindings(st versions.State, running bool) (found []report.Finding) {
 		found = append(found, f)
 	}
 	if bridge, pending := st.Bridge(name); pending && !st.HasFailed(name) {
-		const text = "the known-good program cannot read the release of %s, " +
+		const text = "the known-good program may be unable to undo the release of %s, " +
 			"so the new program first runs the earlier release, as %s"
 		f := report.Infof("program-first", text, name, bridge.Name)
 		found = append(found, f.Then("the supervisor applies the new release once that has held"))

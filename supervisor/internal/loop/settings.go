@@ -9,6 +9,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/deliver"
 )
 
 const (
@@ -84,10 +85,12 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 		}
 		return nil
 	}
+	o.Supervisor.PermitBoot = func() error { return deliver.PermitBoot(host, v.Name) }
 	if cfg.Checkout != "" {
 		o.Checkout = host.Path(host.HostPath(cfg.Checkout))
 	}
 	if cfg.Release == "local" {
+		o.Supervisor.PermitBoot = nil
 		o.Release = o.Checkout
 	}
 	return o
