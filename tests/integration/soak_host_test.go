@@ -58,6 +58,7 @@ func bootSoak(t *testing.T) *soakHost {
 	h.viewers = viewer.Token
 	h.Write("/etc/holdfast/config.yaml", "feed: {interval: 400ms}\n")
 
+	h.order(0)
 	h.passes(firstSoakRelease())
 	h.Must(`systemd-run -q -u client -p StandardOutput=append:/root/acknowledged python3 /usr/local/lib/ledger.py write 0.2`)
 	// From here on the server cannot read a bundle, so a release arrives as a delta or not at all.
@@ -115,11 +116,32 @@ func (h *soakHost) publish(r soakRelease, fault *soakFault) {
 	}
 	d.files["manifest.yaml"], d.files[".age-recipients"] = d.manifest(), h.recipient+"\n"
 	testkit.WriteTree(h.t, h.root+"/root/source", d.files)
+	h.Must(buildLocked+`build_locked "$1"; . /etc/os-release
+		echo demo-locked | holdfast lock /root/source --for "$VERSION_CODENAME/$(dpkg --print-architecture)" --installed - \
+			--source "$(cat /srv/demo.list)" --source 'deb [trusted=yes] file:/srv/locked ./'`, strconv.Itoa(d.locked))
 	h.Must(`cd /root; echo "$2" | holdfast secret set source/TOKEN.age
 		[ -z "$3" ] || { cp /usr/bin/holdfast program; echo "$3" >>program; }
 		holdfast release build source --version "$1" --key release.key -o bundle.tar.gz $([ ! -e program ] || echo --program program)
 		holdfast release publish bundle.tar.gz --feed /srv/feed --key release.key --waves 1,100% --deltas "$4"
 		rm -rf source program bundle.tar.gz*`, r.version, d.token, mark, strconv.Itoa(h.sinceGood+1))
+}
+
+// order sets the host's value ORDERED from the fleet server.
+func (h *soakHost) order(value int) {
+	h.t.Helper()
+	h.Must(`holdfast-fleet set soak "ORDERED=$1" --data /var/lib/holdfast-fleet --key /root/release.key --wait`, strconv.Itoa(value))
+}
+
+// obeys sends the order that a release's draw stands for. The value is the host's, and so outlasts a rollback.
+func (h *soakHost) obeys(r soakRelease) {
+	h.t.Helper()
+	draw := r.draws["order"]
+	if draw == h.good.draws["order"] {
+		return
+	}
+	h.order(draw.count)
+	h.good.draws["order"] = draw
+	h.matchesGood("an order")
 }
 
 // passes publishes a good release, and leaves it to the host to take it.

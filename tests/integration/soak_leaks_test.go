@@ -51,11 +51,13 @@ type soakUse struct {
 }
 
 // use measures the host on the same releases each time, so that only growth can make a difference.
-// Those are the first release again, twice over, with the program and the schema that the host has reached.
+// Those are the first release again, twice over, with the program, schema, lock and value that the host has reached.
 func (h *soakHost) use(name string) (u soakUse) {
 	h.t.Helper()
 	draws := firstSoakRelease().draws
-	draws["program"], draws["data"] = h.good.draws["program"], h.good.draws["data"]
+	for _, part := range []string{"program", "data", "lock", "order"} {
+		draws[part] = h.good.draws[part]
+	}
 	for i := range 2 {
 		h.passes(soakRelease{name + "." + strconv.Itoa(i), maps.Clone(draws)})
 	}

@@ -34,6 +34,9 @@ var soakParts = []struct {
 	{"data", 8, soakData},
 	{"stack", 15, soakStack},
 	{"image", 15, soakImage},
+	{"components", 4, soakComponents},
+	{"lock", 12, soakLock},
+	{"order", 20, soakOrder},
 	{"program", 40, func(d *soakDraft) { d.want("%s", d.programMark()) }},
 }
 
@@ -41,7 +44,18 @@ var soakParts = []struct {
 const beforeSoak = `mkdir -p /srv/soak/stack; cd /srv/soak
 	echo '127.0.0.1 theirs' >hosts
 	for name in stock1 stock2; do echo $name >$name; chown daemon:adm $name; chmod 640 $name; done
-	sysctl -q net.ipv4.tcp_keepalive_probes=7`
+	sysctl -q net.ipv4.tcp_keepalive_probes=7
+	` + buildLocked + `build_locked 0; dpkg -i /srv/locked/demo-locked.deb`
+
+// buildLocked makes a repository that the host's apt does not know, with one version of a package.
+const buildLocked = `build_locked() {
+		tree=/srv/build/locked; mkdir -p /srv/locked $tree/DEBIAN $tree/usr/share/demo-locked
+		printf 'Package: demo-locked\nVersion: %s\nArchitecture: all\nMaintainer: t <t@example.org>\nDescription: t\n' "$1" >$tree/DEBIAN/control
+		echo "$1" >$tree/usr/share/demo-locked/version
+		SOURCE_DATE_EPOCH=1 dpkg-deb -Znone -b $tree /srv/locked/demo-locked.deb >/dev/null
+		(cd /srv/locked; apt-ftparchive packages . >Packages)
+	}
+	`
 
 const rootsFile, rootsDirectory = "644 root:root", "755 root:root"
 
@@ -288,4 +302,31 @@ func soakImage(d *soakDraft) {
 	d.add("image", "kind: image, archive: tool.tar", "")
 	d.want("image [%s] [sha256:%x]", tag, sha256.Sum256([]byte(image["layer.tar"])))
 	d.costlyDamage("image", "docker rmi "+tag)
+}
+
+// soakComponents uses one component several times, of which some are nested in another.
+func soakComponents(d *soakDraft) {
+	d.files["note/manifest.yaml"] = `vars: {name: , text: }
+surfaces: [{id: note, out: "/srv/soak/note-{{ name }}", syntax: jinja, content: "{{ text }}\n"}]`
+	d.files["wrapper/manifest.yaml"] = `vars: {name: , text: }
+use: [{id: inner, from: ../note, vars: {name: "{{ name }}", text: "{{ text }}"}}]`
+	for _, name := range append(d.some("a", "b", "c"), "always") {
+		text := fmt.Sprint("text-", d.IntN(3))
+		d.uses = append(d.uses, fmt.Sprintf("{id: %s, from: %s, vars: {name: %[1]s, text: %[3]s}}", name, d.oneOf("note", "wrapper"), text))
+		d.wantFile("/srv/soak/note-"+name, rootsFile, text+"\n")
+	}
+	d.damage("render_from_state", "rm /srv/soak/note-always")
+}
+
+// soakLock has the lock raise a package that no surface names, and that only the feed can give.
+func soakLock(d *soakDraft) {
+	d.locked = d.count
+	d.want("package demo-locked %d install ok installed", d.count)
+	d.want("/usr/share/demo-locked/version:%d", d.count)
+}
+
+// soakOrder renders a value that only orders from the fleet server set.
+func soakOrder(d *soakDraft) {
+	d.add("ordered", "kind: render_from_state, out: /srv/soak/ordered", "{{ORDERED}}\n")
+	d.wantFile("/srv/soak/ordered", rootsFile, fmt.Sprintln(d.count))
 }

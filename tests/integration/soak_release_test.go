@@ -56,8 +56,11 @@ type soakDraft struct {
 	soakDraw
 	version       string
 	vars, checks  []string
+	uses          []string
 	token         string
 	settle, grace string
+	// locked is the version of demo-locked that the release's lock is to have.
+	locked int
 
 	// wants are the lines that the script soaklook must print.
 	wants   []string
@@ -87,6 +90,7 @@ func (d *soakDraft) manifest() string {
 release_tag: "@RELEASE_TAG@"
 compose_file: /srv/soak/stack/compose.yml
 vars: {%s}
+use: [%s]
 values:
   TOKEN: {encrypted: TOKEN.age}
 actions:
@@ -94,7 +98,7 @@ actions:
 health: {settle: %s, timeout: %s, checks: [%s]}
 surfaces:
 %s
-`, strings.Join(d.vars, ", "), d.settle, d.grace, strings.Join(d.checks, ", "), strings.Join(d.surfaces, "\n"))
+`, strings.Join(d.vars, ", "), strings.Join(d.uses, ", "), d.settle, d.grace, strings.Join(d.checks, ", "), strings.Join(d.surfaces, "\n"))
 }
 
 func (d *soakDraft) check(id, form, target string) {

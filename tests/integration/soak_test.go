@@ -53,6 +53,7 @@ func TestSoak(t *testing.T) {
 				changes[part]++
 			}
 		}
+		h.obeys(release)
 		if i == badOne {
 			h.fails(release, fault)
 		} else {
