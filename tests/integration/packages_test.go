@@ -163,6 +163,11 @@ func TestTheServiceOfAPackageIsJudgedAndCanBeMendedByTheReleasesFiles(t *testing
 	h.release("src", app, "health: {timeout: 100ms}")
 	h.fails("release", "demo-app.service is failed")
 	h.Must(`systemctl reset-failed`)
+
+	// So it does where the service ran before.
+	h.installOld()
+	h.fails("release", "demo-app.service is failed")
+	h.Must(`dpkg --purge demo-app demo-lib; systemctl daemon-reload; systemctl reset-failed`)
 	h.release("src", app, "- {id: conf, kind: render_from_state, template: t, out: /etc/demo-app/app.conf, restart_unit: demo-app}")
 	h.applies("src", "create package:demo-app, create package:demo-helper, create package:demo-lib, update /etc/demo-app/app.conf")
 	wantText(t, h.state(), "serves 2.0")

@@ -104,7 +104,8 @@ func (a *arrival) startedUnits(ctx context.Context, sys *system.System, w *Watch
 		}
 		// A service that fails before its main process runs has no time of starting.
 		neverRan := !wasPresent && now.Failed() && now.Started.Unix() <= 0
-		if neverRan || (startedSince && sys.Units.AfterBoot(ctx, now.Started)) {
+		isSince := func(moment time.Time) bool { return moment.After(w.Since) && sys.Units.AfterBoot(ctx, moment) }
+		if neverRan || isSince(now.Started) || isSince(now.Activated) {
 			found = append(found, now.ID)
 		}
 	}
