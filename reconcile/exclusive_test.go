@@ -196,3 +196,40 @@ func randomExclusiveTrees(t *testing.T, seed uint64) {
 		wantQuiet(t, root, release)
 	}
 }
+
+func TestWhatASkippedSurfaceMadeStaysInAnExclusiveDirectory(t *testing.T) {
+	const items = `
+  - {id: site, for_each: names, out: "/opt/app/{{ item }}.conf", content: x, when: {exists: /on}}
+  - {id: uploads, kind: directory, for_each: names, out: "/opt/app/{{ item }}", when: {exists: /on}}
+vars: {names: [shop]}`
+	for name, holder := range map[string]string{
+		"directory": "surfaces:\n  - {id: app, kind: directory, out: /opt/app, exclusive: true}",
+		"tree":      strings.TrimSpace(exclusiveTree),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			root := t.TempDir()
+			testkit.WriteTree(t, root, map[string]string{"on": ""})
+			release := source(t, holder+items, map[string]string{"app/a": "a"})
+			apply(t, root, release)
+			testkit.WriteTree(t, root, map[string]string{"opt/app/shop/photo": "theirs"})
+			before := listing(t, root)
+			testkit.Check(t, os.Remove(root+"/on"))
+			apply(t, root, release)
+			wantListing(t, root, before)
+		})
+	}
+}
+
+func TestAnExclusiveTreeLeavesDataThatALinkLeadsIntoIt(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	testkit.Shell(t, `cd "$1"; mkdir -p opt/app/data var/lib; echo row >opt/app/data/rows; ln -s ../../opt/app/data var/lib/shop`, root)
+	before := listing(t, root)
+	release := source(t, exclusiveTree+"  - {id: db, kind: data, out: /var/lib/shop, schema: 1}", map[string]string{"app/a": "a"})
+	_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release})
+	if err == nil || !strings.Contains(err.Error(), "overlaps /opt/app/data") {
+		t.Fatalf("the converge has ended with %v", err)
+	}
+	wantListing(t, root, before)
+}

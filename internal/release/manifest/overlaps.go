@@ -68,7 +68,7 @@ func (p givenPath) check(data, synced map[string]*Surface) {
 		}
 		// Two surfaces with the same out are for the check of claims, which knows about when.
 		sameOut := s.Kind == Data && (other.Kind != Data || other.Out == s.Out)
-		if dir == p.path && (sameOut || s.sharesWithData()) {
+		if dir == p.path && (sameOut || s.SharesWithData()) {
 			continue
 		}
 		p.at.Errorf("%s %s overlaps %s, the directory of the %s surface %q at %s"+ownDirectoryAdvice,
@@ -90,8 +90,8 @@ func (c *checker) dataHolds(p givenPath) {
 	}
 }
 
-// sharesWithData reports whether a surface may have the same out as a data surface.
-func (s *Surface) sharesWithData() bool {
+// SharesWithData reports whether a surface may have the same out as a data surface.
+func (s *Surface) SharesWithData() bool {
 	spec, ok := s.Spec.(*DirectorySpec)
 	return ok && !spec.Exclusive
 }

@@ -42,7 +42,9 @@ type Planning struct {
 	// Made holds the steps of those rounds.
 	Made []*Step
 	// Claimed maps each target that is planned so far to its surface's id.
-	Claimed     map[string]string
+	Claimed map[string]string
+	// Skipped is set once every surface is planned.
+	Skipped     func(record.Entry) bool
 	Audit       bool
 	Provisional bool
 	Ahead       func(path string) *txn.State

@@ -42,6 +42,9 @@ func (v View) RollingBack() bool { return v.plan.RollingBack() }
 // IsNewer reports whether the release in dir came to the host after the one that is being planned.
 func (v View) IsNewer(dir string) bool { return v.plan.IsNewer(dir) }
 
+// Skipped reports whether an entry belongs to a surface that is left alone. It is for Outcome.More and later.
+func (v View) Skipped(e record.Entry) bool { return v.plan.Skipped(e) }
+
 // Audit reports whether findings are wanted about things that need no change.
 func (v View) Audit() bool { return v.plan.Audit }
 

@@ -71,6 +71,7 @@ func (c *comparison) planSurfaces(ctx context.Context) error {
 		}
 	}
 	faults := c.sortFailures(ctx, failures)
+	c.Planning.Skipped = skips(c.Planning, c.leftAlone)
 	for _, more := range c.more {
 		more(faults)
 	}

@@ -17,7 +17,6 @@ import (
 // planDropped plans the targets that are in the record, and that no surface declares any more.
 func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) error {
 	v := p.Planning
-	skipped := skips(v, leftAlone)
 	current := currentActions(p)
 	var handedOver []record.Entry
 	takenBack := unitSet{}
@@ -29,7 +28,7 @@ func planDropped(ctx context.Context, p *Plan, leftAlone []*manifest.Surface) er
 		case path != "" && v.Release.Manifest.IsUnmanaged(path):
 			// It is the operator's from now on, and is not even read.
 			handedOver = append(handedOver, e)
-		case p.Drivers[e.Driver] == nil, skipped(e) && !cameLater(v, e):
+		case p.Drivers[e.Driver] == nil, v.Skipped(e) && !cameLater(v, e):
 			p.Next.Entries = append(p.Next.Entries, e)
 		case e.Stays && !cameLater(v, e):
 			// It is remembered, so that a later surface at this path neither shows it nor seeds it again.

@@ -69,7 +69,7 @@ func (d dataPlaces) checkOverlaps(declared map[string]*dataJob) error {
 func (d dataPlaces) checkUnshared(job *dataJob, path, dir string) error {
 	for target, id := range d.Claims() {
 		other := txn.PathOf(target)
-		inside := other != dir && layout.Within(other, dir)
+		inside := layout.Within(other, dir) && (other != dir || !d.sharesWithData(id))
 		around := target == dataTarget(other) && layout.Within(dir, other)
 		if id != job.Want.ID && (inside || around) {
 			err := fmt.Errorf("the data in %s overlaps %s, which the surface %s manages", path, other, id)
@@ -77,6 +77,12 @@ func (d dataPlaces) checkUnshared(job *dataJob, path, dir string) error {
 		}
 	}
 	return nil
+}
+
+// sharesWithData reports whether a surface only sets the owner and the mode of its directory.
+func (d dataPlaces) sharesWithData(id string) bool {
+	shares := func(s *manifest.Surface) bool { return s.ID == id && s.SharesWithData() }
+	return slices.ContainsFunc(d.Release().Manifest.Surfaces, shares)
 }
 
 // covers reports whether the target of a link in the data needs no place in its snapshot: the release

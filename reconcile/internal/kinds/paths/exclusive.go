@@ -72,23 +72,13 @@ func managedByDir(v driver.View) map[string]map[string]bool {
 		}
 		dirs[dir][path] = removable
 	}
-	// The files of a surface that is skipped are not claimed, and are still declared.
-	skipped := map[string]bool{}
-	for _, s := range v.Release().Manifest.Surfaces {
-		skipped[s.ID] = true
-	}
-	for _, id := range v.Claims() {
-		skipped[id] = false
-	}
 	for e := range v.InstalledEntries() {
-		// A directory counts only if it has taken the place of a file or link, which would come back.
-		replacedFile := e.Original != nil && !e.Original.IsDir()
-		if driver.Recorded(&e).Dir && !replacedFile {
-			continue
-		}
-		if skipped[e.Surface] {
+		// A directory comes back only if it has taken the place of a file or link.
+		comesBack := e.Original != nil && (!driver.Recorded(&e).Dir || !e.Original.IsDir())
+		// The paths of a surface that is skipped are not claimed, and are still declared.
+		if v.Skipped(e) {
 			set(e.Target, false)
-		} else if e.Original != nil {
+		} else if comesBack {
 			set(e.Target, true)
 		}
 	}
