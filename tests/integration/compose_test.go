@@ -134,3 +134,22 @@ func composeServiceComesAndGoes(h bareHost) {
 	h.refuses(two, "health check never")
 	h.Want("first", running)
 }
+
+func TestAnUndoNamesAServiceThatDoesNotComeBack(t *testing.T) {
+	t.Parallel()
+	h := aptHost{bootBare(t)}
+	h.startDocker(composePlugin)
+	ship := func(name, days string, more ...string) {
+		h.Write("/root/"+name+"/t", "services: {web: {"+plainContainer+"command: [sleep, "+days+"]}}\n")
+		const surface = "- {id: stack, template: t, out: /opt/stack/compose.yml, restart_unit_compose_service: web}"
+		h.release(name, append([]string{surface, "compose_file: /opt/stack/compose.yml"}, more...)...)
+	}
+	ship("A", "1d")
+	h.reaches("A")
+	ship("B", "2d", "health: {timeout: 100ms, checks: [{id: no, command: 'rm -f /usr/local/lib/docker/cli-plugins/*; false'}]}")
+	o := h.holdfast("converge", "B")
+	h.Want("[sleep 2d]", `docker inspect -f '{{.Config.Cmd}}' $(docker ps -q)`)
+	if o.Undone || len(o.Differences) != 1 || !strings.Contains(o.Differences[0], "web") {
+		t.Errorf("the service runs as the failed release had it, and the converge says: %+v", o)
+	}
+}

@@ -14,9 +14,10 @@ import (
 // Undo brings the services back to the old files. restore puts those in place, and returns the
 // environment that goes with them. acted counts the actions that may have run. An action that
 // fails on the old files would not do better next time, so its failure is only a warning.
+// Undo returns those that failed for a service of Compose, since no later look at the host covers these.
 func (actor *Actor) Undo(
 	ctx context.Context, actions []Action, acted int, before map[string]UnitState, restore func() Env,
-) {
+) (failed []Action) {
 	s := actor.Sys
 	actor.undoing = true
 	failures := []error{s.undoEnables(ctx, actions[:acted], before, actor.Enabling)}
@@ -24,14 +25,20 @@ func (actor *Actor) Undo(
 	for i, a := range actions {
 		due := i < acted || a.Resumes
 		repeatable := a.Op != OpVerify && a.Op != OpEnable && a.Op != OpDisable
-		if due && repeatable {
-			failures = append(failures, actor.Act(ctx, a, before))
+		if !due || !repeatable {
+			continue
+		}
+		err := actor.Act(ctx, a, before)
+		failures = append(failures, err)
+		if err != nil && a.Op == OpCompose {
+			failed = append(failed, a)
 		}
 	}
 	failures = append(failures, s.restoreUnits(ctx, before))
 	if err := errors.Join(failures...); err != nil {
 		s.Note(report.FromError(report.Warning, "undo-action", fmt.Errorf("after the undo: %w", err)))
 	}
+	return failed
 }
 
 func (l liveServices) undoEnables(

@@ -28,7 +28,7 @@ func (t *Txn) Undo(ctx context.Context) error {
 	}
 	var differing []*Change
 	var err error
-	t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() system.Env {
+	failed := t.actor.Undo(ctx, t.Actions, t.acted, t.Units, func() system.Env {
 		differing, err = t.restore(ctx)
 		return t.oldEnv(ctx)
 	})
@@ -46,6 +46,9 @@ func (t *Txn) Undo(ctx context.Context) error {
 		return err
 	}
 	t.look(ctx, differing)
+	for _, action := range failed {
+		t.Differences = append(t.Differences, Difference{Message: action.String() + " failed"})
+	}
 	return nil
 }
 

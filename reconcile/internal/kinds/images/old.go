@@ -50,7 +50,16 @@ func (o oldImages) Support(_ context.Context, d driver.Draft) (driver.Addition, 
 		return driver.Addition{}, nil
 	}
 	st.Detail = driver.Detail(wayBack{InUndo: o.from()})
-	st.Fetch = func(ctx context.Context) error { return o.saveAll(ctx, o.recreated(ctx, actions, changed)) }
+	st.Fetch = func(ctx context.Context) (err error) {
+		var all []*docker.Container
+		if docker.Running() {
+			all, err = o.Sys.Docker.Containers(ctx)
+		}
+		if err != nil {
+			return report.BlameHost(fmt.Errorf("cannot save the images for a rollback: %w", err))
+		}
+		return o.saveAll(ctx, o.recreated(all, actions, changed))
+	}
 	return driver.Addition{Steps: []*driver.Step{st}}, nil
 }
 
@@ -94,9 +103,8 @@ func (o oldImages) from() string {
 // recreated returns the containers that the actions replace. A command that runs Compose
 // may replace any container of the release's project, or of one whose files change.
 func (o oldImages) recreated(
-	ctx context.Context, actions []system.Action, changed map[string]bool,
+	all []*docker.Container, actions []system.Action, changed map[string]bool,
 ) (found []*docker.Container) {
-	all := o.Sys.Docker.Present(ctx)
 	for _, a := range actions {
 		if a.Op == system.OpCompose {
 			found = append(found, docker.Recreated(all, a.File, a.Name)...)
@@ -209,10 +217,19 @@ func (o oldImages) bringBack(ctx context.Context, release string) {
 			err = docker.Tag(ctx, id, v.Reference)
 		}
 		if err != nil {
-			o.Sys.Note(report.Warnf("image-lost", "the image that %s ran on did not come back: %v", v.Service, err))
+			o.noteLost(ctx, v, err)
 			continue
 		}
 		kept[v.Reference] = id
 	}
 	o.Sys.Docker.Kept = kept
+}
+
+// noteLost reports an image that has not come back. If its tag stands for another, no action is going to pull it.
+func (o oldImages) noteLost(ctx context.Context, v saved, err error) {
+	code := "image-lost"
+	if other, _ := docker.Inspect(ctx, v.Reference); other.ID != "" && other.ID != v.ID {
+		code = report.StillDiffers
+	}
+	o.Sys.Note(report.Warnf(code, "the image that %s ran on did not come back: %v", v.Service, err))
 }
