@@ -57,7 +57,7 @@ func judgeData(ctx context.Context, c *converge, p *plan.Plan, fault error, resu
 		result.Findings = append(result.Findings, trial.keep("")...)
 		return
 	}
-	restored, err := trial.fallBack(ctx, failing)
+	restored, err := trial.fallBack(ctx, failing, c.sys.Docker.Kept)
 	result.Findings = append(result.Findings, restored.Findings...)
 	switch {
 	case err == nil:
@@ -157,7 +157,7 @@ func (trial *probation) keep(although string) (findings []Finding) {
 }
 
 // fallBack restores the snapshots, in a converge that changes nothing else.
-func (trial *probation) fallBack(ctx context.Context, failing []string) (Result, error) {
+func (trial *probation) fallBack(ctx context.Context, failing []string, keptImages map[string]string) (Result, error) {
 	o := Options{Root: trial.root, RestoreData: map[string]int{}}
 	for _, held := range trial.held {
 		o.RestoreData[held.Out] = 0
@@ -168,6 +168,7 @@ func (trial *probation) fallBack(ctx context.Context, failing []string) (Result,
 	}
 	defer s.sys.Close()
 	s.request.Trials.FallingBack = true
+	s.sys.Docker.Kept = keptImages
 	further := &converge{session: s, Options: o, tx: txn.New(s.sys)}
 	further.verdict = func(ctx context.Context) error {
 		still, err := trial.failing(ctx)

@@ -98,6 +98,7 @@ func (c *converge) rounds(ctx context.Context) (p *plan.Plan, err error) {
 		}
 		c.goingBack = c.goingBack || p.Planning.RollingBack()
 		c.tx.Lenient = c.goingBack
+		c.sys.Docker.GoingBack = c.goingBack || c.request.Trials.FallingBack
 		err = c.round(ctx, p)
 		if errors.Is(err, errReplan) {
 			continue
@@ -239,7 +240,9 @@ func (c *converge) fetch(ctx context.Context, p *plan.Plan, round plan.Round) er
 // were just compared, so a new plan follows them.
 func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) (again error) {
 	for _, s := range p.Unprepared {
-		inRound := func(st *driver.Step) bool { return st.Op != "" && st.Surface != nil && st.Surface.Whole() == s }
+		inRound := func(st *driver.Step) bool {
+			return (st.Op != "" || st.Prepared) && st.Surface != nil && st.Surface.Whole() == s
+		}
 		if !round.Last && !slices.ContainsFunc(round.Steps, inRound) {
 			continue
 		}

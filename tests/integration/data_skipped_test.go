@@ -32,3 +32,14 @@ func TestAPackageThatMakesTheWhenOfDataTrue(t *testing.T) {
 	wantText(t, o.Blame+" "+o.Error, "release db: its when does not hold")
 	h.Want("2\nform 2", `dpkg-query -W -f '${Version}\n' shop; cat /var/lib/shop/form /run/starts`)
 }
+
+func TestDataIsPreparedBeforeItsUsersStopAndPackagesChange(t *testing.T) {
+	t.Parallel()
+	h := aptHost{bootBare(t)}
+	h.shipShop("A", 1, 1, "")
+	h.reaches("A")
+	h.shipShop("B", 2, 2, "echo script >>/run/order")
+	h.Must(`sed -i 's,kind: data\,,& prepare: "systemctl is-active shop >>/run/order"\,,' /root/B/manifest.yaml`)
+	h.reaches("B")
+	h.Want("active\nscript", `cat /run/order`)
+}

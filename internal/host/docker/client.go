@@ -23,6 +23,8 @@ type Client struct {
 	// Kept has the IDs of the images that an undo or a rollback has brought back, by the KeptKey of their references.
 	// No registry is asked for those.
 	Kept map[string]string
+	// GoingBack keeps each tag that Docker has as it is. The registry's may stand for the image that has just failed.
+	GoingBack bool
 	// composers lists the installed versions of Compose, the plugin first.
 	composers [][]string
 }

@@ -217,7 +217,7 @@ func (cl *Client) Pull(
 		return nil
 	}
 	_, err := cl.Run(ctx, 0, "docker", "image", "inspect", "--format={{.Id}}", "--", d.Image)
-	if err != nil || (d.PullPolicy == "always" && anew) {
+	if err != nil || (d.PullPolicy == "always" && anew && !cl.GoingBack) {
 		_, err = cl.Compose(ctx, v, staged, 0, "pull", "--quiet", "--", name)
 	}
 	if err != nil {

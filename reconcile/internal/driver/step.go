@@ -87,6 +87,8 @@ type Step struct {
 	BeginsRound     bool
 	// Replaces has the step take the place of the draft's own step for the same target.
 	Replaces bool
+	// Prepared has the surface's prepare run before the step, as it does before each step that is shown.
+	Prepared bool
 	// Op is "create", "update", "remove" or "restore". A step without one is not shown.
 	Op string
 	// Drift is set if the host has moved, and not only the release.

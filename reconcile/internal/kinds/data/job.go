@@ -181,6 +181,7 @@ func (job *dataJob) step(phase string, stage order.Stage) *driver.Step {
 	if phase == blockUsers || phase == serveData || (phase == stopForData && job.stopsEarly()) {
 		st.Provides = []order.Thing{{Sort: order.StoppedUsers, Name: job.Dir}}
 	}
+	st.Prepared = phase == stopForData && job.stopsEarly()
 	st.Alone = phase == stopForData
 	st.OnlyWhole = phase == blockUsers || phase == stopForData
 	return st
