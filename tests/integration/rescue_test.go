@@ -42,6 +42,13 @@ func TestOnlyAChangeOfTheBootFilesMeetsTheFallback(t *testing.T) {
 	h.offer("B", "other", "run: 'true'", "--wait")
 	h.Must(noRescue + `; test ! -e /var/lib/holdfast/boot.json; ! holdfast status | grep fallback`)
 
+	// Only the package's second version has a script that concerns the boot.
+	for _, c := range []struct{ version, script, fallbacks string }{{"1", "", "0"}, {"2", "true || update-grub", "1"}} {
+		h.Write("/root/P"+c.version+"/manifest.yaml", "manifest_version: 1\nsurfaces: [{id: app, kind: package, debs: [app.deb]}]\n")
+		h.Must(makeDeb+`deb "/root/P$1" app "$1" "$2"; holdfast deliver "/root/P$1" --version "P$1" --wait`, c.version, c.script)
+		h.Want(c.fallbacks, `holdfast status | grep -c 'no fallback' || true`)
+	}
+
 	h.Write("/root/C/manifest.yaml", "manifest_version: 1\nsurfaces: [{id: cmdline, out: /boot/cmdline.txt, content: quiet}]\n")
 	wantText(t, h.Must(`holdfast plan --from /root/C`), "no fallback", "GRUB has not booted it")
 	h.Must(`holdfast deliver /root/C --version C --wait`)

@@ -59,15 +59,15 @@ func SparedFinding(name string) report.Finding {
 }
 
 // ControlFiles returns the text of a moved package's scripts, triggers and list of files, or as much as can be had.
-// It takes them from the installed version if there is one, which needs no program.
+// It covers both the installed version and the one that is to come.
 func (h *Host) ControlFiles(ctx context.Context, m Move) (text string) {
-	if m.Old.Version == "" {
-		deb := h.cached(m.Name, m.New)
-		if !durable.Present(deb) {
-			return ""
-		}
+	deb := h.cached(m.Name, m.New)
+	if m.New.Version != m.Old.Version && durable.Present(deb) {
 		archive, _ := command(queryTimeout, "dpkg-deb", "--ctrl-tarfile", deb).Output(ctx)
-		return string(archive)
+		text = string(archive)
+	}
+	if m.Old.Version == "" {
+		return text
 	}
 	for _, name := range []string{baseName(m.Name), baseName(m.Name) + ":" + m.Old.Arch} {
 		for _, file := range []string{"triggers", "postinst", "postrm", "list"} {
