@@ -105,6 +105,18 @@ func TestTheNextTryGetsTheSecretsThatAnUndoneOneUsed(t *testing.T) {
 	}
 }
 
+func TestAnUndoneKeyFollowsItsSurfaceIntoAComponent(t *testing.T) {
+	root := t.TempDir()
+	const key = "surfaces: [{id: key, kind: persist_rendered, out: /key, generate: sh make-key}]\n"
+	script := `echo >>` + root + `/runs; echo key >"$HOLDFAST_CANDIDATE"`
+	bad := source(t, key+neverSound, map[string]string{"make-key": script})
+	if _, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: bad}); err == nil {
+		t.Fatal("the release stands")
+	}
+	apply(t, root, source(t, "use: [{id: part, from: part}]\n", map[string]string{"part/manifest.yaml": key, "part/make-key": script}))
+	wantFiles(t, root, map[string]string{"key": "key\n", "runs": "\n"})
+}
+
 func TestAMendedScriptGeneratesItsFileAgain(t *testing.T) {
 	root := t.TempDir()
 	bad := source(t, usesSecrets+neverSound, map[string]string{"make-key": `echo bad >"$HOLDFAST_CANDIDATE"`})

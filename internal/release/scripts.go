@@ -24,8 +24,9 @@ func (r *Release) WithScripts(command string) string {
 		case previous == "cd":
 			dir = path.Join(dir, word)
 		case !path.IsAbs(word):
-			script, _ := durable.ReadFile(path.Join(dir, word), scriptLimit) // most words name no file
-			text += "\x00" + string(script)
+			if script, err := durable.ReadFile(path.Join(dir, word), scriptLimit); err == nil {
+				text += "\x00" + string(script)
+			}
 		}
 		previous = word
 	}

@@ -91,7 +91,9 @@ func (c *Component) enter() string {
 }
 
 // AsWritten returns one of the component's commands as its manifest has it.
-func (c *Component) AsWritten(command string) string { return strings.TrimPrefix(command, c.enter()) }
+func (c *Component) AsWritten(command string) string {
+	return strings.Replace(command, c.enter(), "", 1)
+}
 
 func (c *Component) rebaseFiles(field string, written place) place {
 	at, owner := c.follow(written)

@@ -41,7 +41,8 @@ func readGenerated(in *Inputs, s *manifest.Surface) (data []byte, path string, e
 // generatedName sums up what a file is generated from: the command, the files of the release that it names, and
 // the values that these name. A release that mends any of them does not get the file that has failed.
 func generatedName(in *Inputs, s *manifest.Surface) string {
-	recipe := in.Release.WithScripts(s.Persisted().Generate)
+	// The surface may move to another component meanwhile.
+	recipe := s.Component.AsWritten(in.Release.WithScripts(s.Persisted().Generate))
 	sum := sha256.New()
 	fmt.Fprintf(sum, "%q %q", s.Out, recipe)
 	for _, variable := range in.Values.Public() {
