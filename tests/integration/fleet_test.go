@@ -201,6 +201,19 @@ func TestAReleaseThatCutsOffTheFeedIsUndone(t *testing.T) {
 	h.Must(`curl -fsSL -m 60 -o /dev/null 10.77.0.1:8000/stable.index`)
 }
 
+// An order's value takes the same way as this one.
+func TestAValueThatCutsOffTheFeedIsUndone(t *testing.T) {
+	f := bootFleet(t, 1)
+	h := f.hosts[0]
+	h.Must(`holdfast set CLOSED=25`)
+	source := appRelease("", "  - {id: firewall, kind: network_apply, applier: nftables, scope: inet app, template: app.nft}\n")
+	source["app.nft"] = "table inet app { chain out { type filter hook output priority 0; tcp dport {{CLOSED}} reject with tcp reset; }; }\n"
+	f.publish("2", source)
+	f.runs("2", h)
+	wantText(t, h.Must(controlCurl+`-X PATCH -d '{"CLOSED": "8000"}' http://localhost/v1/state`), "feed")
+	h.Must(`curl -fsS -m 60 -o /dev/null 10.77.0.1:8000/stable.index; grep -x CLOSED=25 /etc/holdfast/state.env`)
+}
+
 func TestAFeedInTroubleCausesNoRollback(t *testing.T) {
 	f := bootFleet(t, 1)
 	h := f.hosts[0]

@@ -203,6 +203,10 @@ func (s *supervisor) convergeWith(ctx context.Context, change edit) (reconcile.R
 	began := time.Now()
 	o := s.options()
 	change(&o)
+	// The edit may be an order's, and may unblock a release. Nobody could mend a host that either cuts off.
+	if s.settings.Feed != nil {
+		o.Supervisor.Reachable, o.Supervisor.Reached = feed.Followable(s.host)
+	}
 	o.Supervisor.Permit = newPermission(s.settings.Config, s.out, s.uplink).Permit
 	r, err := s.apply(ctx, o)
 	if errors.Is(err, control.ErrStopping) {
