@@ -156,10 +156,13 @@ func TestSeveralEarlierReleasesWithTheirOwnProgramsAndSecrets(t *testing.T) {
 	})
 	v.shell(`ln -s page new/www/link; mkdir new/www/empty
 		holdfast --root admin identity >new/.age-recipients; echo hunter2 | holdfast secret set new/token.age
-		holdfast release keygen key --no-password; holdfast release build new --version 3 --key key.key
+		holdfast release keygen key --no-password; holdfast release build new --version 2 --key key.key
+		holdfast release build new --version 3 --key key.key --program "$(command -v holdfast)"
 		holdfast release build first --version 1 --key key.key --program ` + testkit.FirstFleet(t, "holdfast"))
 	const identity = "admin/etc/holdfast/identities/host.key"
 	v.rehearse(failures{"install": {"--identity"}}, "3.tar.gz", "--only", "install")
+	// A host keeps its program for a bundle that has none, and that program cannot read this release.
+	v.rehearse(failures{"upgrade": {"content"}}, "2.tar.gz", "--identity", identity, "--from", "1.tar.gz", "--only", "upgrade")
 	out := v.rehearse(failures{"same": {"from bad: the upgraded host differs", "/etc/plugins.idx"}},
 		"3.tar.gz", "--identity", identity, "--from", "1.tar.gz", "--from", "bad", "--from", "new")
 	wantText(t, out, "from 1, and from bad, and from new")

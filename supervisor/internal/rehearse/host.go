@@ -27,6 +27,8 @@ type host struct {
 	// title says, in the progress, what the host is for.
 	title  atomic.Pointer[string]
 	reader *state.Reader
+	// program is that of the last release that it was given.
+	program string
 	// stopObserving closes the observer's socket.
 	stopObserving func()
 

@@ -11,6 +11,7 @@ import (
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt"
 	"holdfast/internal/host/apt/archive"
+	"holdfast/internal/release"
 	"holdfast/internal/release/debname"
 	"holdfast/internal/release/lockfile"
 	"holdfast/supervisor/internal/rehearse/box"
@@ -53,6 +54,9 @@ func (r *rehearsal) fetchLocked(
 	for _, p := range installed {
 		has[p.Name] = p.Version
 	}
+	if s != r.release {
+		r.noteUnpatched(s, lock, has)
+	}
 	pins := slices.ContainsFunc(s.needs.Packages, func(need PackageNeed) bool {
 		return strings.Contains(strings.Join(need.Install, " "), "=")
 	})
@@ -67,6 +71,21 @@ func (r *rehearsal) fetchLocked(
 	}
 	isMissing := func(p lockfile.Package) bool { return !durable.Present(cache.Path(p.SHA256)) }
 	return slices.DeleteFunc(needed, isMissing), ctx.Err()
+}
+
+// noteUnpatched names the packages that a real host has as an earlier release locks them, and the base has newer.
+func (r *rehearsal) noteUnpatched(s *source, lock *lockfile.Lock, has map[string]string) {
+	var names []string
+	for _, p := range lockfile.Files(lock) {
+		if has[p.Name] != "" && debname.Compare(has[p.Name], p.Version) > 0 {
+			names = append(names, p.Name)
+		}
+	}
+	if len(names) > 0 {
+		const text = "the base has newer versions than %s locks of %s, so their upgrade and its rollback " +
+			"were not rehearsed; give an older root as --base"
+		r.note(text, s.label, release.List(names))
+	}
 }
 
 // offerLocked puts locked packages into the hosts' repository as they are, since a host checks their hashes.

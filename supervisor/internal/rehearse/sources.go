@@ -32,6 +32,8 @@ const ownProgram = box.Common + "/bin/holdfast"
 
 // source is a release as the hosts get it. It is a copy, so that an edit during the run changes nothing.
 type source struct {
+	// keepsProgram is set for a bundle with no program, for which a host keeps the one that it has.
+	keepsProgram bool
 	// label is what the user calls it, and version what the hosts do. The empty release has no label.
 	label, version string
 	// dir holds the sealed release, and inside is where a host sees that.
@@ -169,6 +171,7 @@ func (r *rehearsal) unpack(ctx context.Context, s *source, path string) error {
 	} else if b.HasProgram {
 		r.note("the program in %s is for %s, so this holdfast took its place", b.Version, b.Arch)
 	}
+	s.keepsProgram = !b.HasProgram
 	return b.Unpack(ctx, filepath.Dir(s.dir))
 }
 

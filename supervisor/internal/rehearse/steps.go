@@ -74,9 +74,12 @@ func (h *host) try(ctx context.Context, s *source) (v verdict, err error) {
 	if err := h.setSettle(settle); err != nil {
 		return v, err
 	}
+	if !s.keepsProgram || h.program == "" {
+		h.program = s.program
+	}
 	for range rebootLimit {
 		v = verdict{}
-		err = h.ask(ctx, &v, "deliver", s.inside, "--version", s.version, "--program", s.program, "--wait")
+		err = h.ask(ctx, &v, "deliver", s.inside, "--version", s.version, "--program", h.program, "--wait")
 		if (err == nil && v.Passed) || ctx.Err() != nil || h.Up(ctx) {
 			return v, cmp.Or(ctx.Err(), err)
 		}

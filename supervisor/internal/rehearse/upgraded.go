@@ -168,7 +168,7 @@ func (h *seeded) failTrial(ctx context.Context) error {
 	case err != nil:
 		return err
 	case v.Passed:
-		return fails("the trial cannot be failed, since the program in "+release.label+" is older than holdfast test",
+		return fails("the trial cannot be failed, since "+release.label+" runs with a program older than holdfast test",
 			"rehearse the release's directory, or build the bundle with this program")
 	case cut.Load() == nil:
 		return h.explain("the trial fails before its last moment", release, v)

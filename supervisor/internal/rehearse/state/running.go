@@ -20,7 +20,11 @@ systemctl show -p Id,ActiveState,SubState,Type,TriggeredBy,UnitFileState,Conditi
 	--all '*.service' '*.socket' '*.timer' '*.path'
 printf '\f'
 if [ -S /run/docker.sock ] && systemctl -q is-active docker.service; then
-	docker ps --format '{{.Names}} {{.Image}} {{.Label "com.docker.compose.project.config_files"}}'
+	docker ps --format '{{.Names}} {{.Image}} {{.Label "com.docker.compose.project.config_files"}}' |
+		while read -r name image files; do
+			# A tag may stand for another image by now.
+			echo "$name $image@$(docker inspect --format '{{slice .Image 7 19}}' "$name") $files"
+		done
 fi
 printf '\f'
 if command -v nft >/dev/null; then nft --stateless list ruleset; fi`
