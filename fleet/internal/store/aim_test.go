@@ -68,6 +68,22 @@ var aimTests = map[string]func(*fixture){
 		f.begin("2", 1, others[2:]...)
 	},
 
+	"hosts that a new aim leaves out fill none of its waves": func(f *fixture) {
+		acme := f.hosts("a", 3, map[string]string{"customer": "acme"})
+		beta := f.hosts("b", 3, map[string]string{"customer": "beta"})
+		f.aim("2", "100%", "customer=acme", "")
+		for _, h := range f.begin("2", 3, acme...) {
+			h.passes("2")
+		}
+		f.after(0)
+		f.aim("2", "1,100%", "customer=beta", "")
+		f.after(0)
+		f.after(0)
+		f.begin("2", 1, beta...)[0].passes("2")
+		f.after(0)
+		f.begin("2", 2, beta[1:]...)
+	},
+
 	"a host that stops matching loses its place before it changes": func(f *fixture) {
 		h := f.hosts("h", 2, map[string]string{"customer": "acme"})
 		f.aim("2", "1,100%", "customer=acme", "")

@@ -66,6 +66,7 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 			aimedAnew := r.stored == "" || r.Plan.Only != was.Only || r.Plan.Apart != was.Apart
 			if aimedAnew && r.Ended == nil {
 				r.Census = q.census(r)
+				r.PassedOutside = r.Total.Passed - q.passedWithinAim(r)
 				q.checkAim(r)
 			}
 			// However many later rollouts have halted, or were for other hosts, a new

@@ -23,6 +23,14 @@ func (q *queries) census(r *rollout) (c waves.Census) {
 	return c
 }
 
+// passedWithinAim counts the hosts that have passed, among those that a rollout is for now.
+func (q *queries) passedWithinAim(r *rollout) (n int) {
+	where, args := r.included([]any{r.id})
+	const query = "SELECT count(*) FROM hosts WHERE id IN (SELECT host FROM places WHERE rollout = $1 AND stage = 'passed')"
+	q.one(into{&n}, query+where, args...)
+	return n
+}
+
 // scan is what a tick finds out about one rollout before it takes the lock.
 type scan struct {
 	// only is the plan's selector, for which all the rest holds.

@@ -78,6 +78,8 @@ type Rollout struct {
 	Total  Tally  `json:"total"`
 	// ByWave counts each host in the wave that admitted it. It grows as waves admit hosts.
 	ByWave []Tally `json:"by_wave"`
+	// PassedOutside is how many hosts had passed that a change of the aim has left out. They fill no wave.
+	PassedOutside int `json:"passed_outside,omitempty"`
 	// Forgiven is how many hosts had failed when an operator last resumed the rollout.
 	Forgiven int       `json:"forgiven,omitempty"`
 	LastPass time.Time `json:"last_pass,omitzero"`
@@ -139,7 +141,11 @@ func (r *Rollout) Size(wave int) int {
 // everyone reports whether the open wave is 100%. Such a wave is never full, so it admits hosts that the census missed.
 func (r *Rollout) everyone() bool { return r.Plan.Sizes[r.Wave].Everyone() }
 
-func (r *Rollout) full() bool { return !r.everyone() && r.Total.Admitted() >= r.Size(r.Wave) }
+func (r *Rollout) full() bool {
+	return !r.everyone() && r.Total.Admitted()-r.PassedOutside >= r.Size(r.Wave)
+}
+
+func (r *Rollout) somePassed() bool { return r.Total.Passed > r.PassedOutside }
 
 // hasRoom reports whether one more host may have a place. A full wave in which all
 // failed, and were tolerated or forgiven, admits one at a time, or it could never end.
@@ -147,7 +153,7 @@ func (r *Rollout) hasRoom() bool {
 	if !r.full() {
 		return true
 	}
-	return r.Total.Passed == 0 && r.Total.pending() == 0 && !r.lacksProof()
+	return !r.somePassed() && r.Total.pending() == 0 && !r.lacksProof()
 }
 
 // CanariesOnly reports whether the open wave admits only canaries.
@@ -157,7 +163,7 @@ func (r *Rollout) CanariesOnly() bool {
 
 // Settled reports whether the open wave's hosts have all ended their trials, one at least has passed, and it is baked.
 func (r *Rollout) Settled(now time.Time) bool {
-	tried := r.Total.pending() == 0 && r.Total.Passed > 0
+	tried := r.Total.pending() == 0 && r.somePassed()
 	baked := !now.Before(r.Baked()) && r.heard()
 	return r.running() && tried && baked
 }
