@@ -10,10 +10,10 @@ import (
 	"holdfast/internal/versions"
 )
 
-// newsInterval is the longest time for which a download keeps the host from reading the index.
+// rereadInterval is the longest time for which a download keeps the host from reading the index.
 const rereadInterval = 15 * time.Second
 
-// errNews ends a download that a newer index has made pointless.
+// errIndexChanged ends a download that a newer index has made pointless.
 var errIndexChanged = errors.New("the feed has changed")
 
 // follow does what the index asks of this host.

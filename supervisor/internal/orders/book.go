@@ -55,6 +55,8 @@ type target struct {
 	// Out is a data directory, and Copy the number of one of its copies.
 	Out  string `json:"out"`
 	Copy int    `json:"copy"`
+	// Newest is the highest number among those copies.
+	Newest int `json:"newest,omitempty"`
 	// RolledBack is set once a rollback has written its markers, which a retry may remove.
 	RolledBack bool `json:"rolled_back"`
 }

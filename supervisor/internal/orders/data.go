@@ -3,10 +3,12 @@ package orders
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"holdfast/internal/base/proc"
+	"holdfast/internal/host/snapshot"
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 )
@@ -25,10 +27,13 @@ func (j *job) chooseCopy() error {
 		return fmt.Errorf("%s: %w", d.ID, err)
 	}
 	j.target = target{Out: d.Out, Copy: c.Number}
+	for _, other := range d.Copies {
+		j.target.Newest = max(j.target.Newest, other.Number)
+	}
 	return refusePause(versions.On(j.Host).Read())
 }
 
-// copyUsedUp reports whether an earlier try has restored or removed the copy.
+// copyUsedUp reports whether the copy has gone since an earlier try.
 func (j *job) copyUsedUp() bool {
 	if !j.resumed {
 		return false
@@ -44,12 +49,25 @@ func (j *job) copyUsedUp() bool {
 func (j *job) restoreData(ctx context.Context) (string, error) {
 	done := fmt.Sprintf("restored copy %d of %s, and set the newer data aside", j.target.Copy, j.target.Out)
 	if j.copyUsedUp() {
-		return done, nil
+		return done, j.checkRestored()
 	}
 	_, err := j.converge(ctx, func(o *reconcile.Options) {
 		o.RestoreData = map[string]int{j.target.Out: j.target.Copy}
 	})
 	return done, err
+}
+
+// checkRestored fails unless a restore has set data aside since the order began. A migration takes a snapshot away too.
+func (j *job) checkRestored() error {
+	d, err := j.FindData(j.target.Out)
+	if err != nil {
+		return err
+	}
+	isSetAside := func(c snapshot.Copy) bool { return c.Why == snapshot.ByHand && c.Number > j.target.Newest }
+	if !slices.ContainsFunc(d.Copies, isSetAside) {
+		return fmt.Errorf("copy %d of %s has gone before it could be restored", j.target.Copy, j.target.Out)
+	}
+	return nil
 }
 
 func (j *job) removeData(ctx context.Context) (string, error) {

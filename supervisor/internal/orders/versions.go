@@ -83,6 +83,9 @@ func (j *job) rollBack(ctx context.Context) (string, error) {
 	if j.target.RolledBack && !st.HasFailed(j.order.Version) {
 		return fmt.Sprintf("rolled back from %s, which has been retried since", j.order.Version), nil
 	}
+	if j.target.RolledBack {
+		return "", fmt.Errorf("%s is marked as failed, but the earlier version has yet to start", j.order.Version)
+	}
 	if err := j.checkRollback(); err != nil {
 		return "", err
 	}
