@@ -1,7 +1,7 @@
 // Package versions holds the marker files and the one rule that selects a version.
 //
 // The launcher, rollback.sh and every program that a host has ever had read the
-// same files, so their formats never change incompatibly; docs/upgrades.md lists
+// same files, so their formats never change incompatibly; docs/formats.md lists
 // them. A marker is one line. A missing, empty or garbled one reads as absent.
 //
 // Read takes no lock. Every operation that writes takes the lock itself, decides
