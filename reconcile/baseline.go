@@ -91,6 +91,7 @@ func (s *baseline) addServices(ctx context.Context, p *plan.Plan) (failing []str
 	if was.From == p.Next.Release && slices.ContainsFunc(s.failing, newlyFailing) {
 		for _, unit := range was.Running {
 			if state, ok := units[unit]; ok && !state.Running {
+				state.Stopped = !state.Failed
 				state.Failed = true
 				units[unit] = state
 			}

@@ -22,8 +22,8 @@ const (
 	hostsAtOnce = 3
 )
 
-// quickSeeds are those of make test.
-var quickSeeds = []int{1, 2, 3}
+// quickSeeds are those of make test. The last one kills a rollback that is to start a stopped unit.
+var quickSeeds = []int{1, 2, 252}
 
 // TestMixedReleases takes a host through releases of every kind, and through all that can go wrong with them.
 // Its model is a second host, which only ever gets the releases that stand, and to which nothing happens.

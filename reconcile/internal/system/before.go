@@ -13,7 +13,9 @@ type UnitState struct {
 	Running bool `json:"running"`
 	// Failed units were meant to run, so a change tries to start them. That is
 	// how a fix lands on a sick host.
-	Failed  bool `json:"failed"`
+	Failed bool `json:"failed"`
+	// Stopped says that it had not failed, and only counts as failed so that a rollback starts it.
+	Stopped bool `json:"stopped,omitempty"`
 	Enabled bool `json:"enabled"`
 	// Links lists those of the unit's own links that existed.
 	Links []string `json:"links,omitempty"`

@@ -20,6 +20,7 @@ func (actor *Actor) Undo(
 ) (failed []Action) {
 	s := actor.Sys
 	actor.undoing = true
+	before = asFound(before)
 	failures := []error{s.undoEnables(ctx, actions[:acted], before, actor.Enabling)}
 	actor.Env = restore()
 	for i, a := range actions {
@@ -39,6 +40,16 @@ func (actor *Actor) Undo(
 		s.Note(report.FromError(report.Warning, "undo-action", fmt.Errorf("after the undo: %w", err)))
 	}
 	return failed
+}
+
+// asFound returns the states as the units really had them.
+func asFound(before map[string]UnitState) map[string]UnitState {
+	found := maps.Clone(before)
+	for unit, state := range found {
+		state.Failed = state.Failed && !state.Stopped
+		found[unit] = state
+	}
+	return found
 }
 
 func (l liveServices) undoEnables(
