@@ -51,6 +51,7 @@ func TestWhichPathsMayLieBesideOrInsideData(t *testing.T) {
 		allowed         bool
 	}{
 		{"/srv/db", "its-directory", true},
+		{"/srv/db", "an-exclusive-tree", false},
 		{"/srv", "its-parent", true},
 		{"/srv/db2/conf", "a-neighbour", true},
 		{"data:/srv/db/wal", "db", true},
@@ -59,7 +60,11 @@ func TestWhichPathsMayLieBesideOrInsideData(t *testing.T) {
 		{"data:/srv/db", "other-data", false},
 		{"data:/srv", "outer-data", false},
 	} {
-		planning := &driver.Planning{Claimed: map[string]string{c.target: c.surface}}
+		surfaces := []*manifest.Surface{{ID: "its-directory", Spec: &manifest.DirectorySpec{}}}
+		planning := &driver.Planning{
+			Claimed: map[string]string{c.target: c.surface},
+			Release: &release.Release{Manifest: &manifest.Manifest{Surfaces: surfaces}},
+		}
 		job := jobOn("/srv/db", snapshot.Unchanged)
 		job.Want.ID = "db"
 		if err := (dataPlaces{planning.View()}).checkUnshared(job, job.Dir, job.Dir); (err == nil) != c.allowed {
