@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
 )
 
 // ledger is what holdfast remembers of packages from one converge to the next.
@@ -111,8 +112,10 @@ func (h *Host) writeLedger(text string) error {
 	return durable.WriteFile(h.ledgerPath(), []byte(text), 0o600)
 }
 
-func (l ledger) text() string {
+// textAfter returns the ledger's text, with what a later program has put into the old one.
+func (l ledger) textAfter(old string) string {
 	data, _ := json.Marshal(l) // it holds only strings, numbers and lists
+	data = stored.KeepUnknown[ledger]([]byte(old), data, "dir", "name")
 	if string(data) == "{}" {
 		return ""
 	}

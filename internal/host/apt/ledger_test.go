@@ -199,9 +199,20 @@ func TestAStoredLedgerKeepsItsBytes(t *testing.T) {
 			if text != c.stored || h.InUse() != (c.stored != "") {
 				t.Errorf("read %q, and the ledger's presence is %v", text, h.InUse())
 			}
-			if l.text() != c.rewritten || !slices.Equal(warnings, c.warnings) {
-				t.Errorf("it is written again as %q, with the warnings %q", l.text(), warnings)
+			if l.textAfter(text) != c.rewritten || !slices.Equal(warnings, c.warnings) {
+				t.Errorf("it is written again as %q, with the warnings %q", l.textAfter(text), warnings)
 			}
 		})
+	}
+}
+
+func TestALaterProgramsFieldsStayInTheLedger(t *testing.T) {
+	const old = `{"later":1,"ours":["a"],"releases":[{"dir":"/r","manifest":"m","moves":null,"later":2}]}`
+	next := ledger{Ours: []string{"b"}, Releases: []rollback{{Dir: "/r", Manifest: "m"}}}
+	const want = `{"later":1,"ours":["b"],"releases":[{"dir":"/r","later":2,"manifest":"m","moves":null}]}` + "\n"
+	for _, before := range []string{old, want} {
+		if got := next.textAfter(before); got != want {
+			t.Errorf("after %s, the ledger is %s", before, got)
+		}
 	}
 }

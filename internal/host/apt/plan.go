@@ -133,7 +133,7 @@ func (p *planner) updateLedger(c *Change) error {
 		known := func(name string) bool { return slices.Contains(p.ledger.Spared, name) }
 		c.Spared = slices.DeleteFunc(slices.Clone(p.spared), known)
 	}
-	c.NewLedger = next.text()
+	c.NewLedger = next.textAfter(c.OldLedger)
 	return err
 }
 

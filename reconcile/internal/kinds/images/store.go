@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
 	"holdfast/internal/host/docker"
 	"holdfast/internal/release/image"
 )
@@ -33,8 +34,8 @@ type store struct {
 	Saved   []saved    `json:"saved,omitempty"`
 
 	host layout.Layout
-	// written is what the file says.
-	written []byte
+	// found is the file as it was read, and written what it says now.
+	found, written []byte
 }
 
 // shipped is an image that has come in an archive of a release.
@@ -69,12 +70,14 @@ func openStore(host layout.Layout) (*store, error) {
 		s = &store{}
 	}
 	s.host = host
+	s.found = data
 	s.written = s.encode()
 	return s, nil
 }
 
 func (s *store) encode() []byte {
 	data, _ := json.Marshal(s) // it holds only strings
+	data = stored.KeepUnknown[store](s.found, data, "digest", "release", "service")
 	return append(data, '\n')
 }
 
