@@ -117,6 +117,17 @@ func NameDifferences(all []string) string {
 	return phrase
 }
 
+// HowLeft says how a converge that has failed, and whose undo is finished, has left the host.
+func (r Result) HowLeft() string {
+	switch {
+	case r.Undone:
+		return "the change was undone"
+	case r.Disturbed:
+		return "the change was taken back, but the host is not as it was"
+	}
+	return "nothing was changed"
+}
+
 // findDifferences returns what this converge's undo or rollback has not put back.
 func (c *converge) findDifferences(ctx context.Context, p *plan.Plan, fault error) []txn.Difference {
 	found := slices.Concat(c.tx.Differences, takeNoted(&c.sys.Findings))

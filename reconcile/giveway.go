@@ -23,7 +23,7 @@ var errGaveWay = errors.New("prepare has given way to another converge, and is t
 
 // takeTurn takes the converge lock, and lets its holder see that somebody waits.
 func takeTurn(ctx context.Context, host layout.Layout) (unlock func(), err error) {
-	lock := host.Run("converge.lock")
+	lock := host.ConvergeLock()
 	once, cancel := context.WithCancel(ctx)
 	cancel()
 	if unlock, err = durable.Lock(once, lock); err == nil {

@@ -52,7 +52,7 @@ func unlessBusy(ctx context.Context, o Options, tidy func(*session) error) error
 	// With an ended context the lock is tried once.
 	once, cancel := context.WithCancel(ctx)
 	cancel()
-	unlock, busy := durable.Lock(once, s.sys.Host.Run("converge.lock"))
+	unlock, busy := durable.Lock(once, s.sys.Host.ConvergeLock())
 	if busy != nil {
 		return nil //nolint:nilerr // that converge may need what would be tidied away
 	}

@@ -149,13 +149,7 @@ func printConverge(result reconcile.Result, err error) error {
 	case errors.Is(err, reconcile.ErrUnfinished):
 		return report.Hint(err, "once that is mended, run: holdfast converge")
 	}
-	last := "nothing was changed"
-	if result.Undone {
-		last = "the change was undone"
-	} else if result.Disturbed {
-		last = "the change was taken back, but the host is not as it was"
-	}
-	return closing{err, last}
+	return closing{err, result.HowLeft()}
 }
 
 // printOutcome is --json for a converge or a plan, whether or not it failed.

@@ -232,7 +232,7 @@ It never touches the data itself, and refuses a snapshot that a trial may still 
 func (a *app) betweenConverges(ctx context.Context, do func() error) error {
 	limited, cancel := context.WithTimeout(ctx, dataLockLimit)
 	defer cancel()
-	unlock, err := durable.Lock(limited, a.host.Run("converge.lock"))
+	unlock, err := durable.Lock(limited, a.host.ConvergeLock())
 	if err != nil {
 		return err
 	}

@@ -176,7 +176,7 @@ func (o *overridesApp) removeCommand() *cobra.Command {
 func (o *overridesApp) change(ctx context.Context, decide func(*overrides.Set) ([]overrides.Write, error)) error {
 	waiting, cancel := context.WithTimeout(ctx, overridesLockWait)
 	defer cancel()
-	unlock, err := durable.Lock(waiting, o.host.Run("converge.lock"))
+	unlock, err := durable.Lock(waiting, o.host.ConvergeLock())
 	if err != nil {
 		return err
 	}

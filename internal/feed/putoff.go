@@ -84,7 +84,7 @@ func (g Gate) PutOff(ctx context.Context, fault error) error {
 	waiting, cancel := context.WithTimeout(ctx, convergeWait)
 	defer cancel()
 	// A command may be converging to the version, with permission of its own.
-	unlockConverge, err := durable.Lock(waiting, g.Host.Run("converge.lock"))
+	unlockConverge, err := durable.Lock(waiting, g.Host.ConvergeLock())
 	if err != nil {
 		return err
 	}

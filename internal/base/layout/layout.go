@@ -85,6 +85,14 @@ func (l Layout) State(elem ...string) string { return l.join(StateDir, elem) }
 // Run returns a path in the directory of locks and live status.
 func (l Layout) Run(elem ...string) string { return l.join(RunDir, elem) }
 
+// IsPackageSource reports whether a path of the host says where packages come from, or which keys apt trusts.
+func IsPackageSource(path string) bool {
+	return Within(path, "/etc/apt") || Within(path, "/usr/share/keyrings")
+}
+
+// ConvergeLock returns the file whose lock is held by whoever changes the host.
+func (l Layout) ConvergeLock() string { return l.Run("converge.lock") }
+
 // Libexec returns a path in the directory of the launcher and the script.
 func (l Layout) Libexec(elem ...string) string { return l.join(cmp.Or(l.libexec, LibexecDir), elem) }
 

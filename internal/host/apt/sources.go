@@ -17,11 +17,6 @@ import (
 	"holdfast/internal/base/report"
 )
 
-// isSource reports whether a path says where packages come from, or which keys apt trusts.
-func isSource(path string) bool {
-	return layout.Within(path, "/etc/apt") || layout.Within(path, "/usr/share/keyrings")
-}
-
 func refreshLists(ctx context.Context) error {
 	return aptGet(downloadTimeout, options("APT::Update::Error-Mode=any", "quiet=2"), []string{"update"}).Run(ctx)
 }
@@ -33,7 +28,7 @@ func (h *Host) sourcesPath() string { return filepath.Join(h.Store, "sources") }
 func (h *Host) sourcesDigest() string {
 	var parts []string
 	for _, path := range slices.Sorted(maps.Keys(h.Managed())) {
-		if isSource(path) {
+		if layout.IsPackageSource(path) {
 			text, _ := readText(path) // a directory has none
 			parts = append(parts, path, text)
 		}

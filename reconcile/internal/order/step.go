@@ -98,7 +98,7 @@ type Step struct {
 
 // changesSource reports whether the step changes where packages come from.
 func (s Step) changesSource() bool {
-	return s.Path != "" && (layout.Within(s.Path, "/etc/apt") || layout.Within(s.Path, "/usr/share/keyrings"))
+	return s.Path != "" && layout.IsPackageSource(s.Path)
 }
 
 // provided returns what the step says that it provides, and what follows from its path.

@@ -123,12 +123,8 @@ func (j *job) converge(ctx context.Context, change func(*reconcile.Options)) (st
 		return fmt.Sprintf("converged: %d changes", len(r.Changes)), nil
 	case errors.Is(err, reconcile.ErrUnfinished):
 		return "", err
-	case r.Undone:
-		return "", report.Hint(err, "the change was undone")
-	case r.Disturbed:
-		return "", report.Hint(err, "the change was taken back, but the host is not as it was")
 	}
-	return "", report.Hint(err, "nothing was changed")
+	return "", report.Hint(err, "%s", r.HowLeft())
 }
 
 func (j *job) move(ctx context.Context) (string, error) {

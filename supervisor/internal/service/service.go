@@ -170,7 +170,7 @@ func betweenConverges(ctx context.Context, host layout.Layout) (unlock func(), e
 	}
 	waiting, cancel := context.WithTimeout(ctx, stopLimit)
 	defer cancel()
-	unlock, err = durable.Lock(waiting, host.Run("converge.lock"))
+	unlock, err = durable.Lock(waiting, host.ConvergeLock())
 	if err != nil {
 		return nil, fmt.Errorf("wait for the converge that is under way: %w", err)
 	}

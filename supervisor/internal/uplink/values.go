@@ -57,7 +57,7 @@ func addFirstValues(ctx context.Context, host layout.Layout, first map[string]st
 	}
 	ctx, cancel := context.WithTimeout(ctx, convergeWait)
 	defer cancel()
-	unlock, err := durable.Lock(ctx, host.Run("converge.lock"))
+	unlock, err := durable.Lock(ctx, host.ConvergeLock())
 	if err != nil {
 		return err
 	}
