@@ -142,7 +142,19 @@ func (g guard) Restore(ctx context.Context, c *txn.Change) error {
 	if !c.Old.Exists {
 		return nil
 	}
-	return durable.Rename(kept, target)
+	return putBack(kept, target)
+}
+
+// putBack leaves the kept file for a further try of the undo, in which dpkg may write the target again.
+func putBack(kept, target string) error {
+	staged := node.Staged(target)
+	if err := durable.RemoveIfThere(staged); err != nil {
+		return err
+	}
+	if durable.Link(kept, staged) != nil { // a full disk may have no room for a name
+		staged = kept
+	}
+	return durable.Rename(staged, target)
 }
 
 // setAside saves what dpkg has left at a path, and removes it unless a rename will replace it.
