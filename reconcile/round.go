@@ -58,9 +58,14 @@ func (c *converge) run(ctx context.Context, caughtUp map[string]bool) (p *plan.P
 	}
 	c.past.CaughtUp = caughtUp
 	maps.Copy(c.past.Prepared, caughtUp)
+	earlier := slices.Clone(c.sys.Findings)
 	if p, err = c.rounds(ctx); err == nil {
 		return p, nil
 	}
+	// What this try at a rollback could not put back is for the next one to find out.
+	c.sys.Findings = slices.DeleteFunc(c.sys.Findings, func(f Finding) bool {
+		return f.Code == report.StillDiffers && !slices.Contains(earlier, f)
+	})
 	// The undo may free the very space that was lacking.
 	if p != nil && report.ReleaseAtFault(err) {
 		err = blameDisk(err, diskFault(ctx, c.sys, c.past.Release, p.Next.Entries, c.before.watch))
