@@ -71,6 +71,18 @@ health: {timeout: 100ms, checks: [{id: sane, command: '! grep -q 7003 /etc/syste
 	h.Want("7002\nactive", answers)
 	h.converges(socket("7001"))
 	h.Want("7001\nactive", answers)
+
+	// So it does when the script of a package that goes has it read the address.
+	const listener = fileSurface + "out: /etc/systemd/system/proxy.socket, enable_unit: proxy.socket, notify: [judge]}"
+	h.Must(`mkdir -p /root/tree/DEBIAN; printf '#!/bin/sh\nsystemctl daemon-reload\n' >/root/tree/DEBIAN/postrm; chmod 755 /root/tree/DEBIAN/postrm
+		` + makeDeb + `deb /src reloader 1 'systemctl daemon-reload'`)
+	h.declare(listener + "\n- {id: p, kind: package, debs: [reloader.deb]}" + judge)
+	h.converges(socket("7001"))
+	h.declare(listener + judge)
+	h.refuses(socket("7003")+"# bad\n", "verify judge")
+	h.Want("7001\nactive", answers)
+	h.converges(socket("7002"))
+	h.Want("7002\nactive", answers)
 }
 
 // writeOne makes /src a release of one template.

@@ -30,6 +30,8 @@ type Client struct {
 	started map[string]bool
 	// cutOff lists the sockets that a reload has cut off from their address.
 	cutOff []string
+	// listening holds the address that each active socket was last seen with.
+	listening map[string]string
 }
 
 // Close ends the connection.

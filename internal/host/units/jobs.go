@@ -117,6 +117,7 @@ func (u *Client) job(ctx context.Context, op, unit string, timeout time.Duration
 			u.started = map[string]bool{}
 		}
 		u.started[unit] = true
+		delete(u.listening, unit)
 		u.cutOff = slices.DeleteFunc(u.cutOff, func(socket string) bool { return socket == unit })
 	}
 	return nil
@@ -180,20 +181,27 @@ func (u *Client) Forget(unit string) { delete(u.started, unit) }
 // ForgetAll says that of every unit.
 func (u *Client) ForgetAll() { u.started = nil }
 
-// CutOffSockets returns the sockets that ReloadFiles has cut off, and that have not been restarted since.
+// CutOffSockets returns the sockets that a reload has cut off, and that have not been restarted since.
 func (u *Client) CutOffSockets() []string { return Sorted(u.cutOff) }
 
 // ReloadFiles has systemd read the units' files again. If that changes the address of
 // a socket, the socket stays active but does not listen until it is restarted.
 func (u *Client) ReloadFiles(ctx context.Context) error {
-	before := u.addresses(ctx)
+	u.WatchSockets(ctx)
 	err := u.call(ctx, 0, func(ctx context.Context) error { return u.conn.ReloadContext(ctx) })
-	for socket, address := range u.addresses(ctx) {
-		if was, ok := before[socket]; ok && was != address {
+	u.WatchSockets(ctx)
+	return err
+}
+
+// WatchSockets notes the sockets whose address has changed since its last call, whoever has had systemd read it.
+func (u *Client) WatchSockets(ctx context.Context) {
+	now := u.addresses(ctx)
+	for socket, address := range now {
+		if was, ok := u.listening[socket]; ok && was != address {
 			u.cutOff = append(u.cutOff, socket)
 		}
 	}
-	return err
+	u.listening = now
 }
 
 // addresses returns what each active socket is set to listen on.

@@ -2,6 +2,7 @@ package system
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"holdfast/internal/host/docker"
@@ -38,6 +39,7 @@ func (l liveServices) UnitStates(
 	states := map[string]UnitState{}
 	host := UnitState{Services: map[string][]docker.Service{}}
 	containers := sync.OnceValues(func() ([]*docker.Container, error) { return s.Docker.Containers(ctx) })
+	s.watchSockets(ctx, actions)
 	for _, a := range actions {
 		if a.Op == OpCompose {
 			// An earlier action may be what starts Docker. If not, this one fails in its turn.
@@ -90,4 +92,12 @@ func KeepEarlier(states, earlier map[string]UnitState) {
 // ComposeServices returns what the action on a compose service is to recreate, as it ran before the change.
 func ComposeServices(before map[string]UnitState, name string) []docker.Service {
 	return before[wholeHost].Services[name]
+}
+
+// watchSockets looks at the sockets if the files of units change. A package's script may have systemd read those too.
+func (s *System) watchSockets(ctx context.Context, actions []Action) {
+	reloads := func(a Action) bool { return a.Op == OpDaemonReload }
+	if s.Live() && slices.ContainsFunc(actions, reloads) {
+		s.Units.WatchSockets(ctx)
+	}
 }

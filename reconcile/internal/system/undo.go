@@ -21,6 +21,7 @@ func (actor *Actor) Undo(
 	s := actor.Sys
 	actor.undoing = true
 	before = asFound(before)
+	s.watchSockets(ctx, actions)
 	failures := []error{s.undoEnables(ctx, actions[:acted], before, actor.Enabling)}
 	actor.Env = restore()
 	for i, a := range actions {
