@@ -43,3 +43,13 @@ func TestDataIsPreparedBeforeItsUsersStopAndPackagesChange(t *testing.T) {
 	h.reaches("B")
 	h.Want("active\nscript", `cat /run/order`)
 }
+
+func TestAHalfWrittenDropInGoesWithTheOthers(t *testing.T) {
+	t.Parallel()
+	h := aptHost{bootBare(t)}
+	h.Must(`cd /etc/systemd; mkdir -p system.control/shop.service.d system.control/other.service.d
+		touch "system.control/shop.service.d/.holdfast-data-$(printf /var/lib/shop | sha256sum | cut -c1-8).conf1234"`)
+	h.shipShop("A", 1, 1, "")
+	h.reaches("A")
+	h.Must(`test ! -e /etc/systemd/system.control`)
+}

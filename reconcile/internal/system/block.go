@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -72,22 +73,34 @@ func serviceBlocked(s *System, name string) bool {
 }
 
 // removeBlocks takes "*" for any unit, or for any key.
+// It also removes what a kill in the middle of writing one has left.
 func removeBlocks(unit, key string) error {
-	paths, _ := filepath.Glob(blockPath("*", key)) // the pattern is sound
-	for _, path := range paths {
-		dir := filepath.Dir(path)
+	dirs, _ := filepath.Glob(filepath.Join(controlDir, "*.d")) // the pattern is sound
+	for _, dir := range dirs {
 		if unit != "*" && filepath.Base(dir) != unit+".d" {
 			continue
 		}
-		if err := durable.Delete(path); err != nil {
-			return err
-		}
-		if err := durable.RemoveEmptyDir(dir); err != nil {
-			return err
-		}
-		if err := durable.RemoveEmptyDir(controlDir); err != nil {
+		if err := removeBlocksIn(dir, key); err != nil {
 			return err
 		}
 	}
-	return nil
+	if !durable.Present(controlDir) {
+		return nil
+	}
+	return durable.RemoveEmptyDir(controlDir)
+}
+
+func removeBlocksIn(dir, key string) error {
+	entries, _ := os.ReadDir(dir) // what cannot be listed is not holdfast's
+	// The name of a temporary file has a dot before it, and a number after it.
+	pattern := "*" + filepath.Base(blockPath("", key)) + "*"
+	for _, entry := range entries {
+		if isBlock, _ := filepath.Match(pattern, entry.Name()); !isBlock {
+			continue
+		}
+		if err := durable.Delete(filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return durable.RemoveEmptyDir(dir)
 }
