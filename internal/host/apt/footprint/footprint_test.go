@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"holdfast/internal/testkit"
 )
 
@@ -184,6 +186,31 @@ func TestAKilledRunEndsAtItsLastSignOfLife(t *testing.T) {
 		t.Errorf("%q differ", differing)
 	}
 	h.shell(`[ "$(find . -type f | sort | xargs)" = "./dir/file ./later ./made/later ./removed" ]`)
+}
+
+func TestWhatFollowsARunWhoseEndWasNotStoredIsNotItsWork(t *testing.T) {
+	h := newHost(t)
+	h.shell(`mkdir its ours; echo old | tee its/changed its/removed ours/changed ours/removed`)
+	run := h.begin(nil)
+	h.shell(`echo run >its/changed; rm its/removed`)
+	wrote := time.Now()
+	testkit.Eventually(t, "a tick of the filesystem's clock", func() bool { return time.Since(wrote) > 50*time.Millisecond })
+	var usual unix.Rlimit
+	h.check(unix.Getrlimit(unix.RLIMIT_FSIZE, &usual))
+	h.check(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Max: usual.Max}))
+	_, err := run.End(t.Context())
+	h.check(unix.Setrlimit(unix.RLIMIT_FSIZE, &usual))
+	if err == nil {
+		t.Fatal("the end was stored")
+	}
+	run.Close()
+	h.shell(`echo undone >ours/changed; rm ours/removed`)
+
+	made, err := Recover(t.Context(), h.rules, h.store, func(string) time.Time { return time.Time{} })
+	h.check(err)
+	defer made.Close()
+	h.putBack(made, func() {})
+	h.shell(`[ "$(cat its/changed its/removed ours/* | xargs)" = "old old undone" ]`)
 }
 
 func TestAFileThatIsTooLargeToCopyIsNamed(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -174,7 +173,11 @@ func (r *Run) lookAgain(ctx context.Context) image {
 // That is valid until Close.
 func (r *Run) End(ctx context.Context) (*Footprint, error) {
 	r.stopPulse()
-	return r.end(ctx, func(string) bool { return true }, true)
+	made, err := r.end(ctx, func(string, step) bool { return true }, true)
+	if err != nil {
+		markEnded(r.file)
+	}
+	return made, err
 }
 
 // Close closes the run's files, and those of the footprint that it was begun on.
@@ -184,7 +187,7 @@ func (r *Run) Close() {
 }
 
 // end attributes to the run each change of a path that passes during. watched says that it is ending just now.
-func (r *Run) end(ctx context.Context, during func(path string) bool, watched bool) (*Footprint, error) {
+func (r *Run) end(ctx context.Context, during func(string, step) bool, watched bool) (*Footprint, error) {
 	now := r.lookAgain(ctx)
 	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, covered: r.began.Covered}
 	made.Steps = map[string][]step{}
@@ -193,8 +196,7 @@ func (r *Run) end(ctx context.Context, during func(path string) bool, watched bo
 		if s.Before.same(s.After) || r.isRewrite(path, s) {
 			continue
 		}
-		// A path that is gone has no time to tell by.
-		if !s.After.exists() || during(path) {
+		if during(path, s) {
 			made.Steps[path] = []step{s}
 		}
 	}
@@ -234,52 +236,4 @@ func (r *Run) flush(made *Footprint) {
 		}
 	}
 	durable.Flush(written)
-}
-
-// Recover returns the footprint in a file. If its last run was cut short, that run is ended first: it is taken to have
-// made the changes up to its last sign of life. aliveUntil may know of a later sign.
-// It is given the run's Subject.Others.
-func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(string) time.Time) (*Footprint, error) {
-	f, err := Load(file)
-	if err != nil || f.Open == nil {
-		return f, err
-	}
-	info, err := os.Stat(file)
-	if err != nil {
-		return f, err
-	}
-	until := info.ModTime()
-	// A dpkg may outlive holdfast, but not the boot.
-	if later := aliveUntil(f.Open.Others); f.Open.Boot == proc.BootID() && later.After(until) {
-		until = later
-	}
-	from := f.Open.Time.Add(-durable.PulseLag)
-	until = until.Add(durable.PulseLag)
-	var during func(path string) bool
-	during = func(path string) bool {
-		// Outside the trees, only dpkg writes a package's own paths.
-		if f.Open.Scope.has(path) && !within(path, rules.Trees) {
-			return true
-		}
-		changed := changedAt(path)
-		if changed.After(from) && changed.Before(until) {
-			return true
-		}
-		// A directory's time moves with every entry, so one that the run made is known by any of them.
-		// What lies in a directory that the run renamed keeps its older time.
-		isOlder := changed.Before(from) && !f.Open.Image[filepath.Dir(path)].isDir()
-		if isOlder {
-			return during(filepath.Dir(path))
-		}
-		info, err := os.Lstat(path)
-		return err == nil && info.IsDir() && slices.ContainsFunc(children(path), func(child string) bool {
-			return changedAt(child).After(from) && during(child)
-		})
-	}
-	r := &Run{looker: looker{rules, map[string]hashedFile{}}, earlier: f, undone: f, began: f.Open, file: file}
-	made, err := r.end(ctx, during, false)
-	if f.Open.Back {
-		return f.PutBackBy(made), err
-	}
-	return f.Then(made), err
 }
