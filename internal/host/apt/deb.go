@@ -110,6 +110,9 @@ func control(ctx context.Context, file string) (stanza, error) {
 		"Package", "Version", "Architecture", "Installed-Size",
 		"Pre-Depends", "Depends", "Provides", "Replaces",
 	}
-	out, err := command(queryTimeout, append([]string{"dpkg-deb", "--field", file}, fields...)...).Output(ctx)
+	read := command(queryTimeout, append([]string{"dpkg-deb", "--field", file}, fields...)...)
+	// It unpacks the control files, and a rollback has to read them on a full disk too.
+	read.Env = append(slices.Clone(read.Env), "TMPDIR=/run")
+	out, err := read.Output(ctx)
 	return stanza(out), err
 }
