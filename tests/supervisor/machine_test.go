@@ -23,8 +23,8 @@ type machine struct {
 
 // sight is what an onlooker sees of the versions at one moment.
 type sight struct {
-	here, failed []string
-	previous     string
+	here, failed   []string
+	good, previous string
 }
 
 // breakable is a release that is unhealthy once "late-TAG" exists. Each check that passes notes the tag.
@@ -75,9 +75,7 @@ func (m *machine) event() {
 		before := m.look()
 		out, _ := m.script("--no-restart")
 		if _, to, pinned := strings.Cut(strings.Split(out+"\n", "\n")[1], "pinned "); pinned {
-			if slices.Contains(before.failed, to) || !slices.Contains(m.passes(), to) {
-				m.t.Fatalf("a rollback went to %s, which has failed or never passed", to)
-			}
+			m.mayGoBackTo(to, before)
 		}
 	default:
 		testkit.Eventually(m.t, "the trial to end", func() bool {
@@ -87,8 +85,33 @@ func (m *machine) event() {
 	}
 }
 
+// mayGoBackTo judges the target of a rollback. It must have passed a trial, or be unproven when no good version is left.
+func (m *machine) mayGoBackTo(to string, before sight) {
+	m.t.Helper()
+	if slices.Contains(before.failed, to) {
+		m.t.Fatalf("a rollback went to %s, which has failed", to)
+	}
+	if slices.Contains(m.passes(), to) {
+		return
+	}
+	if !strings.Contains(m.read("log"), "version "+to+" runs, but is unproven") {
+		m.t.Fatalf("a rollback went to %s, whose trial has never ended", to)
+	}
+	after := m.look()
+	for _, good := range []string{before.good, before.previous} {
+		if slices.Contains(after.here, good) && !slices.Contains(after.failed, good) {
+			m.t.Fatalf("a rollback went to %s, which is unproven, although %s is good", to, good)
+		}
+	}
+}
+
 func (m *machine) look() sight {
-	return sight{m.names(versions), m.names(state + "failed"), m.read(state + "previous-good")}
+	return sight{
+		here:     m.names(versions),
+		failed:   m.names(state + "failed"),
+		good:     m.read(state + "known-good"),
+		previous: m.read(state + "previous-good"),
+	}
 }
 
 var passedLine = regexp.MustCompile(`version (\S+) passed its trial`)

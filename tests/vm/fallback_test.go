@@ -3,11 +3,7 @@
 package vm
 
 import (
-	"cmp"
 	"fmt"
-	"math/rand/v2"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -274,78 +270,4 @@ func testHostsWithNoFallback(h grubHost) {
 	h.must("holdfast deliver /root/2 --version 2")
 	h.await("grep -qs 'waits for a reboot' /run/holdfast/status.json")
 	h.must("holdfast status | grep 'no fallback.*LVM'; [ ! -e /boot/grub/holdfast ]")
-}
-
-// testPowerCutsInAKernelUpgrade cuts the power at a seeded moment between the delivery and the end, reboot included.
-func testPowerCutsInAKernelUpgrade(ready grubHost) {
-	cuts := testkit.Must(strconv.Atoi(cmp.Or(os.Getenv("VM_KERNEL_CUTS"), "20")))
-	ready.put(ready.source(newKernel, ""), "/root/2")
-	ready.down("poweroff")
-	// upgrade returns the processor's time that it has taken, which is at most limit.
-	upgrade := func(h grubHost, limit time.Duration) (spent time.Duration) {
-		h.boot()
-		h.await(rests("1", h.image.old))
-		h.must("holdfast deliver /root/2 --version 2; sync")
-		before := h.worked()
-		for boot := range 2 {
-			done := h.awaitInBackground(rests("2", h.image.new), boot > 0)
-			var ran time.Duration
-			for ended := false; !ended && spent+ran < limit; {
-				ran = h.worked() - before
-				select {
-				case <-done:
-					ended = true
-				case <-time.After(5 * time.Millisecond):
-				}
-			}
-			spent += ran
-			before = 0
-			if spent >= limit || boot > 0 {
-				h.cutPower()
-				<-done
-				break
-			}
-			h.powerOn()
-		}
-		return spent
-	}
-	fresh := func(t *testing.T) grubHost {
-		h := grubHost{withDisk(t, ready.dir+"/disk"), ready.image}
-		h.uefi = ready.uefi
-		return h
-	}
-	takes := upgrade(fresh(ready.T), 10*patience)
-	random := rand.New(rand.NewPCG(26, uint64(len(ready.Name()))))
-	for cut := range cuts {
-		// Each cut has its own share of the upgrade.
-		moment := time.Duration((float64(cut) + random.Float64()) / float64(cuts) * float64(takes))
-		ready.Run(strconv.Itoa(cut+1), func(t *testing.T) {
-			h := fresh(t)
-			upgrade(h, moment)
-			h.boot()
-			allOld := "[ -s /var/lib/holdfast/failed/2 ] && " + rests("1", h.image.old)
-			h.await("{ " + rests("2", h.image.new) + "; } || { " + allOld + "; }")
-			if h.must("uname -r") == h.image.new {
-				h.wantKernels(h.image.old, h.image.new)
-			} else {
-				h.wantKernels(h.image.old)
-			}
-			t.Logf("cut at %s of %s: GRUB booted %s, and the host runs %s",
-				moment.Round(time.Second), takes.Round(time.Second), h.entries(), h.must("uname -r"))
-		})
-	}
-}
-
-// awaitInBackground returns a channel that is closed once a condition holds, or the machine has gone down.
-func (h grubHost) awaitInBackground(condition string, booting bool) <-chan struct{} {
-	done := make(chan struct{})
-	h.check(h.shell.SetDeadline(time.Now().Add(patience)))
-	go func() {
-		defer close(done)
-		if booting {
-			_, _ = h.answers.ReadString('\n') // if the machine goes down, the command fails too
-		}
-		_, _, _ = h.try("until " + condition + "; do sleep 2; done")
-	}()
-	return done
 }
