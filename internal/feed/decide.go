@@ -57,8 +57,9 @@ const (
 	// These two say why a newer release is not offered to this host at all.
 	OutsideRollout Delay = "rollout"
 	NotAdmitted    Delay = "waves"
-	// Withdrawn is only for a version that the host has, and has not applied.
-	Withdrawn Delay = "revoked"
+	// These two are only for a version that the host has, and has not applied.
+	Withdrawn    Delay = "revoked"
+	OtherChannel Delay = "channel"
 )
 
 var explanations = map[Delay]string{
@@ -69,6 +70,7 @@ var explanations = map[Delay]string{
 	OutsideRollout: "its rollout does not include this host yet",
 	NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
 	Withdrawn:      "its release was revoked",
+	OtherChannel:   "the channel that the host follows now does not have it",
 }
 
 // Explain says what the delay is.

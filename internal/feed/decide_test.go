@@ -142,6 +142,9 @@ func TestWhatKeepsAVersionFromItsFirstChange(t *testing.T) {
 		{"a halt", "1 2:0", "1 2", hostState{asked: true}, OutsideRollout},
 		{"a revocation", "1 2:revoked", "2", hostState{asked: true}, Withdrawn},
 		{"a release that was pruned", "3", "1 2", hostState{}, ""},
+		{"a release of the channel that the host has left", "1", "1 2", hostState{moved: true}, OtherChannel},
+		{"a release of both channels", "1 2", "1 2", hostState{moved: true}, ""},
+		{"a moved host's only release", "3", "deb= 2", hostState{moved: true}, ""},
 		{"its window", "3", "1 2", hostState{outsideWindow: true}, OutsideWindow},
 	} {
 		if got := c.host.with(onDisk(c.disk)).delay(indexOf(c.index), "2"); got != c.want {

@@ -135,6 +135,9 @@ func (h hostState) delay(x Index, version string) Delay {
 	switch {
 	case revoked:
 		return Withdrawn
+	case !listed && h.moved && protected:
+		// Only the channel that it came from knows whether it is halted.
+		return OtherChannel
 	case listed && !h.inRollout(entry):
 		return OutsideRollout
 	case h.outsideWindow && protected && !h.asked && !entry.Urgent:
