@@ -27,6 +27,11 @@ import (
 // installedDeb is a package as it is on the disk.
 type installedDeb struct {
 	dpkgEntry
+	// control is its control file, and infos names the other files that dpkg has kept of it, such as "postrm".
+	control string
+	infos   []string
+	// content lists its paths, each after its directory.
+	content []string
 	// diverted maps each of its paths that another package has diverted to where the file is.
 	diverted map[string]string
 	// conffiles holds those that the .deb is to have, and omitted those that it is not. dpkg would take
@@ -34,8 +39,8 @@ type installedDeb struct {
 	conffiles, omitted []string
 }
 
-// repack puts a .deb of an installed package into the cache. work is a directory that only root can read.
-func (h *Host) repack(ctx context.Context, work string, r dpkgEntry, name string, s State) error {
+// installedAs returns a package with its conffiles sorted out, and with no content yet.
+func installedAs(r dpkgEntry) installedDeb {
 	d := installedDeb{dpkgEntry: r, diverted: divertedFrom(r.field("Package"))}
 	for _, c := range r.conffiles() {
 		onDisk := conffile{path: d.place(c.path), sum: c.sum}
@@ -45,12 +50,34 @@ func (h *Host) repack(ctx context.Context, work string, r dpkgEntry, name string
 			d.conffiles = append(d.conffiles, c.path)
 		}
 	}
+	return d
+}
+
+// whole returns all of an installed package.
+func whole(r dpkgEntry) installedDeb {
+	d := installedAs(r)
+	d.control = r.controlFile()
+	d.content = r.paths()
+	files, _ := filepath.Glob(r.info("*")) // the pattern is sound
+	for _, file := range files {
+		name := strings.TrimPrefix(file, r.info(""))
+		ofAnotherPackage := strings.Contains(name, ".")
+		ofTheDatabase := name == "list" || name == "conffiles" || strings.HasSuffix(name, "-new")
+		if !ofAnotherPackage && !ofTheDatabase {
+			d.infos = append(d.infos, name)
+		}
+	}
+	return d
+}
+
+// pack writes the package as a .deb at path. work is a directory that only root can read.
+func (d installedDeb) pack(ctx context.Context, work, path string) error {
 	control, err := d.controlArchive()
 	if err != nil {
 		return err
 	}
 	// The size of the files' archive comes before it.
-	dataFile := filepath.Join(work, r.exact())
+	dataFile := filepath.Join(work, d.exact())
 	made, pipe := io.Pipe()
 	defer made.Close()
 	go func() { pipe.CloseWithError(d.writeFiles(ctx, pipe)) }()
@@ -68,7 +95,7 @@ func (h *Host) repack(ctx context.Context, work string, r dpkgEntry, name string
 		member("control.tar", int64(len(control)), bytes.NewReader(control)),
 		member("data.tar.gz", durable.SizeOf(dataFile), data),
 	)
-	if err := durable.Replace(h.cached(name, s), deb, 0o600); err != nil {
+	if err := durable.Replace(path, deb, 0o600); err != nil {
 		return err
 	}
 	return durable.Remove(dataFile)
@@ -96,19 +123,13 @@ func (d installedDeb) controlArchive() ([]byte, error) {
 		header := &tar.Header{Name: "./" + name, Size: int64(len(text)), Mode: int64(mode), ModTime: time.Now()}
 		return writeMember(archive, header, strings.NewReader(text))
 	}
-	err := add("control", d.controlFile(), 0o644)
+	err := add("control", d.control, 0o644)
 	if len(d.conffiles) > 0 {
 		err = errors.Join(err, add("conffiles", strings.Join(d.conffiles, "\n")+"\n", 0o644))
 	}
-	files, _ := filepath.Glob(d.info("*")) // the pattern is sound
-	for _, file := range files {
-		name := strings.TrimPrefix(file, d.info(""))
-		ofAnotherPackage := strings.Contains(name, ".")
-		if ofAnotherPackage || name == "list" || name == "conffiles" || strings.HasSuffix(name, "-new") {
-			continue
-		}
-		info, statErr := os.Stat(file)
-		text, readErr := readText(file)
+	for _, name := range d.infos {
+		info, statErr := os.Stat(d.info(name))
+		text, readErr := readText(d.info(name))
 		if statErr != nil || readErr != nil {
 			return nil, errors.Join(statErr, readErr)
 		}
@@ -119,11 +140,11 @@ func (d installedDeb) controlArchive() ([]byte, error) {
 }
 
 // controlFile returns the package's entry without the fields that only dpkg's database has.
-func (d installedDeb) controlFile() string {
+func (r dpkgEntry) controlFile() string {
 	ofTheDatabase := []string{"Status", "Conffiles", "Config-Version", "Triggers-Pending", "Triggers-Awaited"}
 	var text strings.Builder
 	keep := false
-	for line := range strings.SplitSeq(strings.Trim(string(d.stanza), "\n"), "\n") {
+	for line := range strings.SplitSeq(strings.Trim(string(r.stanza), "\n"), "\n") {
 		if !strings.HasPrefix(line, " ") {
 			field, _, _ := strings.Cut(line, ":")
 			keep = !slices.Contains(ofTheDatabase, field)
@@ -140,15 +161,14 @@ func (d installedDeb) writeFiles(ctx context.Context, w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	zipped, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is sound
 	files := fileArchive{Writer: tar.NewWriter(zipped), linked: map[string]string{}}
-	paths := d.paths()
 	directories := map[string]bool{}
-	for _, path := range paths {
+	for _, path := range d.content {
 		directories[filepath.Dir(path)] = true
 	}
 	if err := files.add("/", "/", true); err != nil {
 		return err
 	}
-	for _, path := range paths {
+	for _, path := range d.content {
 		report.Step(ctx, "packing an installed package", downloadTimeout)
 		var err error
 		switch {

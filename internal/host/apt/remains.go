@@ -3,8 +3,8 @@ package apt
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
+	"slices"
 
 	"holdfast/internal/base/durable"
 )
@@ -21,50 +21,29 @@ func (r dpkgEntry) hasRemainsOf(version string) bool {
 	return r.phase == "config-files" && r.version == version
 }
 
-// packRemains puts what a removed package has left into the cache.
-func (h *Host) packRemains(ctx context.Context, r dpkgEntry, name string, s State) error {
-	work, err := h.scratch(durable.Perm(0o700))
-	if err != nil {
-		return err
-	}
-	tree := filepath.Join(work, "tree")
-	control := fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: %s\n", baseName(name), r.version, r.arch)
-	for _, field := range []string{"Multi-Arch", "Maintainer", "Description"} {
+// remainsOf returns what a removed package has left.
+func remainsOf(r dpkgEntry) installedDeb {
+	d := installedAs(r)
+	for _, field := range []string{"Package", "Version", "Architecture", "Multi-Arch", "Maintainer", "Description"} {
 		if value := r.field(field); value != "" {
-			control += field + ": " + value + "\n"
+			d.control += field + ": " + value + "\n"
 		}
 	}
-	if err := writeControlFiles(filepath.Join(tree, "DEBIAN"), control, r); err != nil {
-		return err
+	// A later purge needs the package's own postrm.
+	if durable.Present(r.info("postrm")) {
+		d.infos = []string{"postrm"}
 	}
-	var present []string
 	for _, c := range r.conffiles() {
-		if durable.Present(c.path) {
-			present = append(present, c.path)
+		if slices.Contains(d.omitted, c.path) && !durable.Present(c.path) {
+			continue
+		}
+		for path := c.path; path != "/"; path = filepath.Dir(path) {
+			d.content = append(d.content, path)
 		}
 	}
-	if len(present) > 0 {
-		args := append([]string{"cp", "--archive", "--parents", "--target-directory", tree, "--"}, present...)
-		if err := command(queryTimeout, args...).Run(ctx); err != nil {
-			return err
-		}
-	}
-	return h.pack(ctx, tree, r, name, s.remains())
-}
-
-// writeControlFiles writes the control file and the package's own postrm, which a later purge needs.
-func writeControlFiles(dir, control string, r dpkgEntry) error {
-	postrm, err := readText(r.info("postrm"))
-	if err != nil {
-		return err
-	}
-	if err := durable.WriteWithDirs(filepath.Join(dir, "control"), []byte(control), 0o644); err != nil {
-		return err
-	}
-	if postrm == "" {
-		return nil
-	}
-	return durable.WriteFile(filepath.Join(dir, "postrm"), []byte(postrm), 0o755)
+	slices.Sort(d.content)
+	d.content = slices.Compact(d.content)
+	return d
 }
 
 // restoreRemains gives the packages that the moves have removed the conffiles that they had left before.
