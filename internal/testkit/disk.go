@@ -18,7 +18,7 @@ func InOwnMounts(t *testing.T) bool {
 	}
 	t.Parallel()
 	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--propagation", "private",
-		os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		os.Args[0], "-test.v", "-test.parallel=4", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), variable+"="+t.Name())
 	printed, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(printed), "--- PASS: "+t.Name()+" ") {
@@ -50,6 +50,9 @@ func Ext4(t testing.TB) (mount string, cut func(late bool)) { return Disk(t, "ex
 func Disk(t testing.TB, filesystem, size string) (mount string, cut func(late bool)) {
 	Need(t, "mkfs."+filesystem, "xfs_io")
 	dir := t.TempDir()
+	// The image is in memory, or each sync would wait for the machine's own disk.
+	Shell(t, `mount -t tmpfs -o mode=755 tmpfs "$1"`, dir)
+	t.Cleanup(func() { Shell(t, `umount --lazy "$1"`, dir) })
 	image := filepath.Join(dir, "image")
 	mount = filepath.Join(dir, "mount")
 	options := "loop"
