@@ -85,9 +85,14 @@ func OnlyIfStopped(actions []Action) (starts []Action) {
 func Order(owed, declared []Action) []Action {
 	actions := withoutNeedless(merged(owed), owed)
 	place := map[actionKey]int{}
+	// A restart that is not declared takes the place of the reload or signal that it makes needless.
+	refreshed := map[string]int{}
 	for i, a := range declared {
 		// Of several places the last counts, so that a restart follows all that comes before any of them.
 		place[a.key()] = i + 1
+		if a.Op == OpReload || a.Op == OpSignalUnit {
+			refreshed[a.Name] = i + 1
+		}
 	}
 	stage := map[string]int{OpDisable: -3, OpDaemonReload: -2, OpVerify: -1, OpRestartStale: 1, OpReboot: 2}
 	rank := func(a Action) int {
@@ -95,8 +100,10 @@ func Order(owed, declared []Action) []Action {
 			return len(declared) + 1
 		}
 		if a.ForPackages {
-			// It takes the place of a reload that it has made needless.
-			return cmp.Or(place[a.key()], place[actionKey{op: OpReload, name: a.Name}], len(declared)+2)
+			return cmp.Or(place[a.key()], refreshed[a.Name], len(declared)+2)
+		}
+		if a.Op == OpRestart {
+			return cmp.Or(place[a.key()], refreshed[a.Name])
 		}
 		return place[a.key()]
 	}

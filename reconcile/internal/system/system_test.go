@@ -74,3 +74,14 @@ func TestARestartThatTakesThePlaceOfAStartResumesTheUnit(t *testing.T) {
 		t.Errorf("got %#v", got)
 	}
 }
+
+func TestARestartThatWasPutOffFollowsWhatComesBeforeItsUnitsReload(t *testing.T) {
+	build := Action{Op: OpRun, Name: "build"}
+	restart := Action{Op: OpRestart, Name: "app"}
+	for _, refresh := range []Action{{Op: OpReload, Name: "app"}, {Op: OpSignalUnit, Name: "app", Signal: "SIGHUP"}} {
+		got := Order([]Action{restart, build, refresh}, []Action{build, refresh})
+		if !slices.Equal(got[:2], []Action{build, restart}) {
+			t.Errorf("with %s: got %v", refresh, got)
+		}
+	}
+}
