@@ -63,7 +63,7 @@ func forgetTaken(host layout.Layout, version string) error {
 }
 
 // CanPutOff reports whether the version is pending, the host has another to converge to,
-// and the feed can bring it again.
+// and the feed can bring it again, unless it came from a channel that the host has left.
 func (g Gate) CanPutOff() bool {
 	if _, another := BeforePending(g.Host, g.Version); !another {
 		return false
@@ -73,7 +73,8 @@ func (g Gate) CanPutOff() bool {
 		return false
 	}
 	_, listed := keptIndex(g.Host, *cfg).entry(g.Version)
-	return listed && !versions.On(g.Host).Read().Paused()
+	dispensable := listed || followedAnother(g.Host, *cfg)
+	return dispensable && !versions.On(g.Host).Read().Paused()
 }
 
 // PutOff makes it as if the host had not taken a pending version yet. The earlier version then runs

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"holdfast/internal/base/config"
+	"holdfast/internal/base/layout"
 	"holdfast/internal/testkit"
 )
 
@@ -245,6 +247,15 @@ func TestARevocationIsReadJustBeforeTheChange(t *testing.T) {
 	v.release("revoke", "2")
 	h.refuses(h.command("holdfast", "converge", "--root", h.root), 1, "its release was revoked")
 	h.boot().putsOff("its release was revoked")
+}
+
+func TestAMovedHostDoesNotApplyAReleaseOfTheChannelThatItHasLeft(t *testing.T) {
+	t.Parallel()
+	v, h := stoppedHostWithRelease2(t)
+	v.release("promote", "1", "--from", "stable", "--to", "acme")
+	move := func(e *config.Enrolment) { e.Channel = "acme" }
+	h.check(config.EditEnrolment(t.Context(), layout.Layout{Root: h.root}, move))
+	h.boot().putsOff("the channel that the host follows now does not have it")
 }
 
 func TestEveryTryAsksForPermission(t *testing.T) {
