@@ -30,7 +30,19 @@ type Finding struct {
 	Message string `json:"message"`
 	// Next is what to do about it.
 	Next string `json:"next,omitempty"`
+
+	// path is the one that the finding is about, if that is known.
+	path string
 }
+
+// About returns the finding as one about a path.
+func About(path string, f Finding) Finding {
+	f.path = path
+	return f
+}
+
+// PathOf returns what About was given, or "".
+func PathOf(f Finding) string { return f.path }
 
 // Infof makes a finding that only informs.
 func Infof(code, format string, args ...any) Finding { return newFinding(Info, code, format, args) }

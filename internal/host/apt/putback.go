@@ -168,7 +168,9 @@ func (p *putBack) finish(ctx context.Context, c *Change) error {
 		}
 		count++
 		if count <= differencesNamed {
-			p.stillDiffers("%s is not as it was before the packages changed: %s", report.OneLine(d.Path), d.Why)
+			const format = "%s is not as it was before the packages changed: %s"
+			differs := report.Warnf(report.StillDiffers, format, report.OneLine(d.Path), d.Why)
+			p.Note(report.About(d.Path, differs))
 		}
 	}
 	if count > differencesNamed {

@@ -63,12 +63,15 @@ type restoring struct {
 	// differing lists the changes whose targets were not as before, and noted what their drivers said of that.
 	differing []*Change
 	noted     map[report.Finding]bool
+	// overruled holds each finding about a path that an earlier change has too, with the first such change.
+	overruled map[report.Finding]*Change
 }
 
 // restore takes the changes back, the last one first. It returns those whose targets were not as before afterwards.
 func (t *Txn) restore(ctx context.Context) ([]*Change, error) {
 	made := slices.DeleteFunc(t.reachable(), func(c *Change) bool { return c.Staged })
 	r := restoring{Txn: t, made: made, earlier: t.restoredEarlier(made), noted: map[report.Finding]bool{}}
+	r.overruled = map[report.Finding]*Change{}
 	for i, round := range slices.Backward(inRounds(made)) {
 		var owed []*Change
 		for _, c := range slices.Backward(round) {
@@ -89,7 +92,23 @@ func (t *Txn) restore(ctx context.Context) ([]*Change, error) {
 		report.Step(ctx, "undoing", time.Minute)
 		r.failure = errors.Join(r.failure, c.By.Restore(ctx, c))
 	}
+	// A further try meets a path as an earlier change's undo has left it, which is no difference.
+	t.sys.Findings = slices.DeleteFunc(t.sys.Findings, func(f report.Finding) bool {
+		first := r.overruled[f]
+		return first != nil && first.By.Look(ctx, first) == ""
+	})
 	return r.differing, r.failure
+}
+
+// noteOverruled looks among the findings of a change's undo for those about a path that an earlier change has.
+func (r *restoring) noteOverruled(c *Change, findings []report.Finding) {
+	for _, f := range findings {
+		earlier := r.made[:slices.Index(r.made, c)]
+		hasPath := func(other *Change) bool { return other.Target == report.PathOf(f) }
+		if i := slices.IndexFunc(earlier, hasPath); i >= 0 {
+			r.overruled[f] = earlier[i]
+		}
+	}
 }
 
 // takeBack restores one change. It reports false if a further try would have to do that again.
@@ -107,6 +126,7 @@ func (r *restoring) takeBack(ctx context.Context, c *Change) bool {
 		err = errors.Join(err, g.RestoreAll(ctx, all))
 	}
 	r.failure = errors.Join(r.failure, err)
+	r.noteOverruled(c, r.sys.Findings[firstFinding:])
 	if c.By.Look(ctx, c) == "" {
 		return err == nil
 	}
