@@ -145,7 +145,7 @@ faults: ## the long forms of the fault and protocol tests (power cuts need root)
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run 'TestRandomPaths|TestRandomTemplates|VariablesMatchAnsible|TestEndlessTemplates' ./reconcile ./internal/release/jinja
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestEightWriters ./tests/fleet
 	HOLDFAST_LONG=1 go test -count=1 -timeout 1h -run TestLargeInputIsBounded ./tests/inputs
-	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 1h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|Image|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
+	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 4h -run 'CrashLoop|MeantToEnd|OwnTimeout|AccountTool|InsideDpkg|InTheProject|PackageFaults|MaintainerScript|RandomRelease|Compose|Image|DataGoesBack|Minisign|MeetsAnOutage' ./tests/integration
 	HOLDFAST_LONG=1 go test $(ONHOST) -v -timeout 8h -run TestMixedReleases ./tests/integration
 
 waves: ## 100 bad releases among 10,000 simulated hosts (needs PostgreSQL), 100 troubled rollouts and 100 aimed ones

@@ -244,6 +244,25 @@ func TestAnImageThatCannotBeSavedIsNotReplaced(t *testing.T) {
 	h.Want("one", runningPage)
 }
 
+func TestAnUndoRecreatesAServiceWhoseTagAPruneHasTaken(t *testing.T) {
+	t.Parallel()
+	h := bootBare(t)
+	h.Copy(testkit.Build(t, "holdfast/supervisor"), "/usr/bin/holdfast")
+	h.startDocker(composePlugin)
+	const old = "localhost/shop/web:1"
+	h.saveImage(old, "old")
+	h.writeOne(shippedImage+appStack, stackOf(old, ""))
+	h.Must(`holdfast converge --from /src; docker tag "$1" localhost/shop/other; mv /src /root/old`, old)
+	for _, tag := range []string{old, "localhost/shop/web:2"} {
+		h.saveImage(tag, "new")
+		h.writeOne(shippedImage+appStack+"\n"+failingCheck, stackOf(tag, ""))
+		out := h.Must(`docker rmi "$1"; ! holdfast converge --from /src 2>&1`, old)
+		wantText(t, out, "health check no")
+		h.Want("old", runningPage)
+		h.Want(old, `docker ps --format '{{.Image}}'`)
+	}
+}
+
 // A converge moves a tag and changes a file, and is broken at each of its steps. Docker is then pruned, and the
 // archive that had the old image has been written over, so only what holdfast has saved can bring that back.
 func TestImageFaults(t *testing.T) {

@@ -22,7 +22,7 @@ const firstImageSeed, imageSeeds = 1001, 20
 
 // TestMixedReleasesWithImages is TestMixedReleases for releases that also ship an image, and run a service on it.
 //
-// MIXED_IMAGE_SEEDS says how many seeds to try.
+// MIXED_IMAGE_SEEDS says how many seeds to try. Choose one with -run TestMixedReleasesWithImages/1003.
 func TestMixedReleasesWithImages(t *testing.T) {
 	testkit.Long(t, "HOLDFAST_LONG")
 	testkit.Need(t, "root")

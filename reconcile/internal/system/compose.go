@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,6 +54,9 @@ func (actor *Actor) recreate(ctx context.Context, a Action, before map[string]Un
 	services, lookedAt := before[wholeHost].Services[a.Name]
 	if len(services) == 0 { // an earlier action may have started the project since
 		all, err := s.Docker.Containers(ctx)
+		if actor.undoing && errors.Is(err, exec.ErrNotFound) {
+			return nil // Docker came with the change, and has gone with it
+		}
 		if err != nil {
 			return err
 		}

@@ -132,6 +132,10 @@ func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) 
 	s.Saved = slices.DeleteFunc(s.Saved, outdated)
 	for _, c := range containers {
 		if s.isShippedBy(o.from(), c.Image) {
+			// It needs no file, but a tag that a prune has taken must come back.
+			if tagged, _ := docker.Inspect(ctx, c.Config.Image); tagged.ID == "" {
+				s.note(savedOf(c, o.from(), earlier), nil)
+			}
 			continue
 		}
 		isSaved, err := s.save(ctx, c.Image)

@@ -86,8 +86,12 @@ func (t *tags) Compare(ctx context.Context, w *driver.Want, known *record.Entry)
 	if !t.Provisional() { // Docker may be yet to be installed
 		st.Fetch = t.fetcher(tagOf(w.Target), digest, w.Source, !inPlace)
 	}
-	if unchanged && !live.Exists && isUsed(ctx, s.idOf(digest)) {
-		// A prune takes away all but one tag of an image that is in use, and that is no reason to restart anything.
+	// A prune takes away all but one tag of an image that is in use.
+	untagged := known != nil && !live.Exists && isUsed(ctx, s.idOf(known.SHA256))
+	if untagged {
+		st.Old = stateOf(s.idOf(known.SHA256)) // an undo recreates the service by that tag
+	}
+	if untagged && unchanged { // that is no reason to restart anything
 		st.Op = ""
 		t.Note(report.Infof("image-untagged", "%s has lost its tag, and gets it back", tagOf(w.Target)))
 	}
