@@ -132,9 +132,8 @@ func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) 
 	s.Saved = slices.DeleteFunc(s.Saved, outdated)
 	for _, c := range containers {
 		if s.isShippedBy(o.from(), c.Image) {
-			// It needs no file, but a tag that a prune has taken must come back.
-			if tagged, _ := docker.Inspect(ctx, c.Config.Image); tagged.ID == "" {
-				s.note(savedOf(c, o.from(), earlier), nil)
+			if err := retag(ctx, c); err != nil {
+				return report.BlameHost(fmt.Errorf("cannot keep the tag of %s for a rollback: %w", c.Name, err))
 			}
 			continue
 		}
@@ -147,6 +146,19 @@ func (o oldImages) saveAll(ctx context.Context, containers []*docker.Container) 
 		}
 	}
 	return s.write()
+}
+
+// retag gives a container's image back a tag that a prune has taken, since an undo recreates the service by it.
+func retag(ctx context.Context, c *docker.Container) error {
+	tag := docker.KeptKey(c.Config.Image)
+	if !docker.IsTag(tag) {
+		return nil
+	}
+	tagged, err := docker.Inspect(ctx, tag)
+	if err != nil || tagged.ID != "" {
+		return err
+	}
+	return docker.Tag(ctx, c.Image, tag)
 }
 
 // savedOf describes a container's image. A container that was made from a kept image names it only by its ID.

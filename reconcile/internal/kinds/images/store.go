@@ -49,7 +49,7 @@ type shipped struct {
 	Archives map[string]string `json:"archives"`
 }
 
-// saved says that a service ran on an image under a release, and that the image is in a file or is shipped.
+// saved says that a service ran on an image under a release, and that the image is in a file.
 type saved struct {
 	Release string `json:"release"`
 	Service string `json:"service"`
