@@ -209,12 +209,23 @@ func TestAFailedRandomReleaseChangesNothingOnTheHost(t *testing.T) {
 				if status != 1 {
 					out += "\n" + h.Must(`holdfast converge --from "$1"`, good)
 				}
-				if changed := differingLines(before, h.Must(state)); changed != "" {
+				after := withoutNewAccounts(h.Must(state), before)
+				if changed := differingLines(before, after); changed != "" {
 					t.Fatalf("%s changed the host:\n%s\n%s\n%s", bad, changed, out, h.Must(`cat "$1"/manifest.yaml "$2"/manifest.yaml`, good, bad))
 				}
 			}
 		})
 	}
+}
+
+// withoutNewAccounts leaves out the entries of the release's accounts that an earlier state lacks. Those stay on purpose,
+// so that their numbers are not given out again. A user that is not expired still shows among the other lines.
+func withoutNewAccounts(state, earlier string) string {
+	isNew := func(line string) bool {
+		name, _, _ := strings.Cut(line, ":")
+		return (name == "p-user" || name == "p-group") && !strings.Contains(earlier, "\n"+name+":")
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(state, "\n"), isNew), "\n")
 }
 
 // differingLines returns the lines that one text has more often than the other.
