@@ -198,6 +198,7 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		}
 	}
 	var setBy [fieldLimit]*yaml.Node
+	var offered []string
 	pairs(p.node, func(owner, key, value *yaml.Node) bool {
 		if strings.HasPrefix(key.Value, "x-") || p.file.isFull() {
 			return true
@@ -205,9 +206,12 @@ func (d decoder) fields(p Place, v reflect.Value) {
 		field, i := all.field(key.Value)
 		switch {
 		case i < 0:
+			if offered == nil { // that looks through the whole mapping, so it is done once
+				offered = all.offered(p)
+			}
 			at := p.to(key)
 			at.lenient = p.file.unknown != report.Error
-			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, all.offered(p)))
+			at.Errorf("unknown field %.64q\n%s", key.Value, p.file.suggest(key, offered))
 		case setBy[i] == nil:
 			setBy[i] = owner
 			if !isEmptyCollection(value, field) {
