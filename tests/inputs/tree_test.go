@@ -49,7 +49,7 @@ func (h *host) publish(version string) (bundle string) {
 const everySortOfLink = `mkdir -p app/lib/v1 app/bin app/var/empty
 	echo one >app/lib/v1/cli
 	ln -s ../lib/v1/cli app/bin/cli; ln -s v1 app/lib/current; ln -s . app/self; ln -s loop app/loop
-	ln -s /etc/passwd app/absolute; ln -s gone app/dangling; ln -s ../../../shared/uploads app/uploads
+	ln -s /etc/passwd app/absolute; ln -s gone app/dangling; ln -s ../../../assets/uploads app/uploads
 	ln -s 'a "b"' "app/two
 lines"`
 
@@ -101,8 +101,8 @@ func TestLinksAndEmptyDirectoriesArriveAsTheyAre(t *testing.T) {
 
 func TestALinkToWhatTheHostLacksSharesIt(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, copiesApp+"  - {id: lib, kind: sync_verified, source: lib/, out: /opt/lib/}\n", map[string]string{"lib/cli": "cli", "shared/d/logo": "logo"})
-	h.shape(`mkdir app; ln -s ../lib/cli app/cli; ln -s ../shared/d app/d; ln -s logo shared/d/icon; ln -s ../../lib/cli shared/d/far`)
+	h := newHost(t, copiesApp+"  - {id: lib, kind: sync_verified, source: lib/, out: /opt/lib/}\n", map[string]string{"lib/cli": "cli", "assets/d/logo": "logo"})
+	h.shape(`mkdir app; ln -s ../lib/cli app/cli; ln -s ../assets/d app/d; ln -s logo assets/d/icon; ln -s ../../lib/cli assets/d/far`)
 	h.run(0, "", "deliver", ".", "--version", "1")
 	h.run(0, "", "converge")
 	wantIn(t, listing(t, h.root+"/opt/app"), "l ./cli ../lib/cli", "d ./d", "f ./d/logo", "l ./d/icon logo")
