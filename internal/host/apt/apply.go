@@ -138,13 +138,9 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	if h.onlySetsUp(c, status) {
 		return h.setUp(ctx, c)
 	}
-	flags := append(noSources(), "--reinstall")
-	planned, err := status.simulate(ctx, flags, args)
+	flags, err := status.confine(ctx, c.Moves, args)
 	if err != nil {
 		return err
-	}
-	if len(planned) > len(args) {
-		return errOvertaken
 	}
 	before, err := os.Stat(StatusFile)
 	if err != nil {
@@ -167,6 +163,21 @@ func (h *Host) install(ctx context.Context, c *Change, status *database) error {
 	action := []string{"--allow-downgrades", "install", "--"}
 	failure := c.underLock(ctx, aptGet(c.timeout(), flags, settings, action, args))
 	return h.judgeInstall(ctx, c, installRun{found: status, statusFile: before, began: began, failure: failure})
+}
+
+// confine returns the flags with which apt-get does no more than the arguments say.
+// Without sources, all that it can add by itself is a removal.
+func (s *database) confine(ctx context.Context, moves []Move, args []string) ([]string, error) {
+	flags := append(noSources(), "--reinstall")
+	removes := slices.ContainsFunc(moves, func(m Move) bool { return m.New.Version == "" })
+	if !removes {
+		return append(flags, "--no-remove"), nil
+	}
+	planned, err := s.simulate(ctx, flags, args)
+	if err == nil && len(planned) > len(args) {
+		err = errOvertaken
+	}
+	return flags, err
 }
 
 // onlySetsUp reports whether all that the moves do is to configure packages which an undo or a rollback could not.

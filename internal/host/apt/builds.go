@@ -89,7 +89,7 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 	shapeOf := func(m *tar.Header) string { return fmt.Sprint(m.Typeflag, m.Mode&0o7777, m.Uid, m.Gid, m.Linkname) }
 	shapes := map[string]string{}
 	// The cache need not have it.
-	_ = eachMember(ctx, cached, "--fsys-tarfile", func(path string, m *tar.Header, _ io.Reader) {
+	_ = eachMember(ctx, cached, dataPart, func(path string, m *tar.Header, _ io.Reader) {
 		if m.Typeflag != tar.TypeDir {
 			shapes[path] = shapeOf(m)
 		}
@@ -103,7 +103,7 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 		sums[f.path] = f.sum
 		listed[f.path] = !f.obsolete
 	}
-	err = eachMember(ctx, w.file, "--fsys-tarfile", func(path string, m *tar.Header, content io.Reader) {
+	err = eachMember(ctx, w.file, dataPart, func(path string, m *tar.Header, content io.Reader) {
 		isNew := !listed[path] && !durable.Present(path)
 		otherShape := shapes[path] != "" && shapes[path] != shapeOf(m)
 		otherBytes := m.Typeflag == tar.TypeReg && sums[path] != "" && sums[path] != digest(md5.New(), content)
@@ -125,7 +125,7 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 func scriptDifference(ctx context.Context, installed dpkgEntry, deb string) (differing string, err error) {
 	texts := map[string]string{}
 	scripts := []string{"preinst", "postinst", "prerm", "postrm"}
-	err = eachMember(ctx, deb, "--ctrl-tarfile", func(path string, _ *tar.Header, content io.Reader) {
+	err = eachMember(ctx, deb, controlPart, func(path string, _ *tar.Header, content io.Reader) {
 		if name := strings.TrimPrefix(path, "/"); slices.Contains(scripts, name) {
 			text, _ := io.ReadAll(io.LimitReader(content, databaseLimit)) // eachMember reports the failure
 			texts[name] = string(text)

@@ -3,11 +3,9 @@ package apt
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"holdfast/internal/base/durable"
@@ -26,33 +24,12 @@ func Identify(file string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	// A .deb is an ar archive of debian-binary, control.tar and data.tar. Each has a
-	// header of 60 bytes, with its size in decimal at byte 48, and is padded to an even length.
-	const magic = "!<arch>\ndebian-binary"
-	header := make([]byte, 60)
-	if n, _ := f.ReadAt(header, 0); !strings.HasPrefix(string(header[:n]), magic) {
-		return "", report.BlameRelease(errors.New("it is not a Debian package"))
-	}
-	var ends [3]int64
-	at := int64(len("!<arch>\n"))
-	for i := range ends {
-		_, err := f.ReadAt(header, at)
-		size, sizeErr := strconv.ParseUint(strings.TrimSpace(string(header[48:58])), 10, 63)
-		ends[i] = at + 60 + int64(size)
-		if err == nil && sizeErr == nil {
-			_, err = f.ReadAt(header[:1], ends[i]-1)
-		}
-		badSize := err == nil && sizeErr != nil
-		if errors.Is(err, io.EOF) || badSize {
-			return "", report.BlameRelease(errors.New("it is a Debian package that is cut short or damaged"))
-		}
-		if err != nil {
-			return "", err
-		}
-		at = ends[i] + ends[i]%2
+	members, err := arMembers(f)
+	if err != nil {
+		return "", err
 	}
 	sum := sha256.New()
-	_, err = io.Copy(sum, io.NewSectionReader(f, 0, ends[1]))
+	_, err = io.Copy(sum, io.NewSectionReader(f, 0, members[1].end))
 	return fmt.Sprintf("%x", sum.Sum(nil)), err
 }
 
@@ -83,13 +60,17 @@ func (r *Release) wantOfDeb(ctx context.Context, file string) (Want, error) {
 
 // inspect returns a .deb's NAME=VERSION, and refuses one that this host cannot install.
 func (s *database) inspect(ctx context.Context, file string) (string, error) {
-	fields, err := control(ctx, file)
+	// dpkg-deb judges the control file as dpkg will. It unpacks that, and a rollback has to work on a full disk too.
+	read := command(queryTimeout, "dpkg-deb", "--field", file, "Package", "Version", "Architecture")
+	read.Env = append(slices.Clone(read.Env), "TMPDIR=/run")
+	out, err := read.Output(ctx)
 	if proc.ExitCode(err) > 0 {
 		return "", report.BlameRelease(fmt.Errorf("dpkg cannot read it: %w", err))
 	}
 	if err != nil {
 		return "", err
 	}
+	fields := stanza(out)
 	arch := fields.field("Architecture")
 	foreign, err := readText(dpkgDir + "/arch")
 	if err != nil {
@@ -101,18 +82,4 @@ func (s *database) inspect(ctx context.Context, file string) (string, error) {
 		return "", report.BlameRelease(report.Hint(err, hint))
 	}
 	return s.key(fields.field("Package"), arch) + "=" + fields.field("Version"), nil
-}
-
-// control returns some fields of a .deb's control file.
-func control(ctx context.Context, file string) (stanza, error) {
-	// Asking by name makes dpkg-deb spell the fields in the usual way.
-	fields := []string{
-		"Package", "Version", "Architecture", "Installed-Size",
-		"Pre-Depends", "Depends", "Provides", "Replaces",
-	}
-	read := command(queryTimeout, append([]string{"dpkg-deb", "--field", file}, fields...)...)
-	// It unpacks the control files, and a rollback has to read them on a full disk too.
-	read.Env = append(slices.Clone(read.Env), "TMPDIR=/run")
-	out, err := read.Output(ctx)
-	return stanza(out), err
 }

@@ -2,25 +2,33 @@ package apt
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/sha512"
-	"encoding/hex"
 	"errors"
-	"hash"
-	"io"
 	"maps"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"holdfast/internal/base/durable"
-	"holdfast/internal/base/report"
 )
 
 var errNotListed = errors.New("no mirror lists it")
+
+const aptCache = "/var/cache/apt/archives"
+
+// offer is a package that apt's lists have.
+type offer struct {
+	name  string
+	state State
+	// argument asks apt for it, and file is the name that apt gives to the download.
+	argument, file string
+	// sum is its checksum, such as "SHA256:ab12".
+	sum string
+	// local is its path, if its repository is a directory of this host.
+	local string
+}
 
 // download fetches packages from the mirrors into the cache, and deletes those that it got from wanted.
 func (h *Host) download(ctx context.Context, wanted map[string]State) error {
@@ -31,50 +39,27 @@ func (h *Host) download(ctx context.Context, wanted map[string]State) error {
 	if err != nil {
 		return err
 	}
-	spelled := spellingsOf(ctx, slices.Collect(maps.Keys(wanted)))
-	// fileOf returns the name that apt gives to a package's file.
-	fileOf := func(name string, s State) string {
-		return debName(name, State{Version: spelled.forApt(name, s.Version), Arch: s.Arch})
-	}
-	arguments := func(only func(file string) bool) []string {
-		args := []string{"download", "--"}
-		for name, s := range wanted {
-			if only(fileOf(name, s)) {
-				args = append(args, baseName(name)+":"+s.Arch+"="+spelled.forApt(name, s.Version))
-			}
+	offers, queryErr := offersOf(ctx, dir, wanted, nil)
+	if len(offers) < len(wanted) {
+		if spelled := spellingsOf(ctx, slices.Collect(maps.Keys(wanted))); len(spelled) > 0 {
+			offers, queryErr = offersOf(ctx, dir, wanted, spelled)
 		}
-		return args
 	}
-	// apt lists the files that it knows, even when it fails for the others.
-	query := aptGet(queryTimeout, []string{"--print-uris"}, arguments(func(string) bool { return true }))
-	query.Dir = dir
-	listing, queryErr := query.Output(ctx)
-	sums := sumsIn(string(listing))
-	take := func(from string, keep func(file, name string, s State) error) error {
-		for name, s := range wanted {
-			file := filepath.Join(from, fileOf(name, s))
-			if !hasSum(ctx, file, sums[fileOf(name, s)]) {
-				continue
-			}
-			if err := keep(file, name, s); err != nil {
-				return err
-			}
-			delete(wanted, name)
-		}
-		return nil
-	}
-	ownErr := take(filepath.Join(h.Store, "debs"), h.store)
-	aptErr := take(aptCache, h.store)
-	if err := errors.Join(ownErr, aptErr); err != nil {
+	offers, err = takeEach(offers, wanted, func(o offer) (bool, error) { return h.takeAtHand(ctx, o) })
+	if err != nil {
 		return err
 	}
-	args := arguments(func(file string) bool { return sums[file] != "" })
-	if len(args) > 2 {
+	if len(offers) > 0 {
+		args := []string{"download", "--"}
+		for _, o := range offers {
+			args = append(args, o.argument)
+		}
 		get := aptGet(downloadTimeout, options("quiet=2"), args)
 		get.Dir = dir
 		getErr := get.Run(ctx)
 		// What did arrive is kept, even if apt failed for the rest.
-		if err := errors.Join(getErr, take(dir, h.adopt)); err != nil {
+		_, err = takeEach(offers, wanted, func(o offer) (bool, error) { return h.takeDownloaded(ctx, dir, o) })
+		if err := errors.Join(getErr, err); err != nil {
 			return errors.Join(queryErr, err)
 		}
 	}
@@ -93,98 +78,76 @@ func (h *Host) downloadDir() (string, error) {
 	return h.scratch(attrs)
 }
 
-// sumsIn returns the checksum of each file in what apt-get --print-uris prints.
-func sumsIn(listing string) map[string]string {
-	sums := map[string]string{}
-	for line := range strings.Lines(listing) {
-		if words := strings.Fields(line); len(words) == 4 { // 'URI' FILE SIZE TYPE:SUM
-			sums[words[1]] = words[3]
+// offersOf asks apt what it would download into an empty directory. It lists what it knows, even when it fails.
+func offersOf(ctx context.Context, dir string, wanted map[string]State, spelled spellings) ([]offer, error) {
+	asked := map[string]offer{}
+	args := []string{"--print-uris", "download", "--"}
+	for name, s := range wanted {
+		version := spelled.forApt(name, s.Version)
+		o := offer{name: name, state: s, argument: baseName(name) + ":" + s.Arch + "=" + version}
+		o.file = debName(name, State{Version: version, Arch: s.Arch})
+		asked[o.file] = o
+		args = append(args, o.argument)
+	}
+	query := aptGet(queryTimeout, args)
+	query.Dir = dir
+	listing, err := query.Output(ctx)
+	var offers []offer
+	for line := range strings.Lines(string(listing)) {
+		words := strings.Fields(line) // 'URI' FILE SIZE TYPE:SUM
+		if len(words) != 4 {
+			continue
+		}
+		o, isAsked := asked[words[1]]
+		if !isAsked {
+			continue
+		}
+		delete(asked, o.file)
+		o.sum = words[3]
+		if address, err := url.Parse(strings.Trim(words[0], "'")); err == nil && address.Scheme == "file" {
+			o.local = address.Path
+		}
+		offers = append(offers, o)
+	}
+	return offers, err
+}
+
+// takeEach tries to put each offer into the cache. It deletes those that it got from wanted, and returns the others.
+func takeEach(offers []offer, wanted map[string]State, take func(offer) (bool, error)) (left []offer, err error) {
+	taken := make([]bool, len(offers))
+	err = sideBySide(offers, func(i int, o offer) (err error) {
+		taken[i], err = take(o)
+		return err
+	})
+	for i, o := range offers {
+		if taken[i] {
+			delete(wanted, o.name)
+		} else {
+			left = append(left, o)
 		}
 	}
-	return sums
+	return left, err
 }
 
-const aptCache = "/var/cache/apt/archives"
-
-// hasSum reports whether a file has the checksum that apt gives, such as "SHA256:ab12".
-func hasSum(ctx context.Context, path, sum string) bool {
-	kind, want, _ := strings.Cut(sum, ":")
-	var h hash.Hash
-	switch kind {
-	case "SHA256":
-		h = sha256.New()
-	case "SHA512":
-		h = sha512.New()
-	default:
-		return false
+// takeAtHand puts a package into the cache from any place on this host that has it.
+func (h *Host) takeAtHand(ctx context.Context, o offer) (bool, error) {
+	if hasSum(ctx, h.cached(o.name, o.state), o.sum) {
+		return true, nil
 	}
-	f, err := durable.Open(path, debLimit)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	report.Step(ctx, "checking a package", downloadTimeout)
-	_, err = io.Copy(h, f)
-	return err == nil && hex.EncodeToString(h.Sum(nil)) == want
-}
-
-// store copies a .deb into the cache, where it survives a power cut.
-func (h *Host) store(file, name string, s State) error {
-	to := h.cached(name, s)
-	if file == to {
-		return nil
-	}
-	f, err := durable.Open(file, debLimit)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := h.makeCache(); err != nil {
-		return err
-	}
-	return durable.Replace(to, f, 0o600)
-}
-
-// adopt is store for a file that apt has downloaded, which is not written a second time.
-func (h *Host) adopt(file, name string, s State) error {
-	if err := durable.SetAttrs(file, durable.Attrs{Mode: 0o600, UID: 0, GID: 0}, nil, time.Time{}); err != nil {
-		return err
-	}
-	return h.moveIn(file, name, s)
-}
-
-// moveIn is store for a synced file in the work directory, which it takes away.
-func (h *Host) moveIn(file, name string, s State) error {
-	if err := h.makeCache(); err != nil {
-		return err
-	}
-	to := h.cached(name, s)
-	if err := durable.Rename(file, to); err != nil {
-		return err
-	}
-	return durable.SyncDir(filepath.Dir(to))
-}
-
-// archivesFor returns a directory to be apt's cache while it makes the moves. apt takes any file of the right
-// name and size from its cache in place of the one that it is given, and computes four hashes of each other one.
-func (h *Host) archivesFor(moves []Move) (string, error) {
-	dir, err := h.scratch(durable.Perm(0o700))
-	if err != nil {
-		return "", err
-	}
-	var names []string
-	for _, m := range moves {
-		if durable.Present(h.cached(m.Name, m.New)) {
-			names = append(names, debName(m.Name, m.New))
+	for _, file := range []string{filepath.Join(aptCache, o.file), o.local} {
+		err := h.storeChecked(ctx, file, o.sum, o.name, o.state)
+		if !errors.Is(err, errOtherBytes) {
+			return err == nil, err
 		}
 	}
-	_, _ = durable.LinkAll(filepath.Join(h.Store, "debs"), dir, names) // without a link, apt is only slower
-	return dir, nil
+	return false, nil
 }
 
-func (h *Host) makeCache() error {
-	if err := durable.MkdirAll(h.Store, 0o755); err != nil {
-		return err
+func (h *Host) takeDownloaded(ctx context.Context, dir string, o offer) (bool, error) {
+	file := filepath.Join(dir, o.file)
+	if !hasSum(ctx, file, o.sum) {
+		return false, nil
 	}
-	return durable.MkdirAll(filepath.Join(h.Store, "debs"), 0o700)
+	err := h.adopt(file, o.name, o.state)
+	return err == nil, err
 }

@@ -81,6 +81,7 @@ func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
 			return c, err
 		}
 	}
+	clear(r.answers)
 	trouble, err := r.refresh(ctx)
 	if err != nil {
 		return nil, err

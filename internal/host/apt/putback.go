@@ -77,7 +77,7 @@ func (h *Host) planPutBack(
 	p.Undo = w.Undo(footprint.Choice{
 		Chosen:  chosen,
 		Returns: func(path string) bool { return returns[path] },
-		Needed:  func(path string) bool { return needed[path] || w.others[path] },
+		Needed:  func(path string) bool { return needed[path] || w.others()[path] },
 		Save:    p.save,
 	})
 	return p, nil

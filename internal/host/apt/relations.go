@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"holdfast/internal/release/debname"
 )
 
 // relation is one name in a field such as Depends, as in "libc6 (>= 2.36)".
@@ -20,11 +22,12 @@ func (s stanza) relations(fields ...string) (groups [][]relation) {
 			var alternatives []relation
 			for text := range strings.SplitSeq(group, "|") {
 				name, condition, _ := strings.Cut(text, "(")
-				version := strings.TrimLeft(condition, "<=> ")
+				version := strings.TrimLeft(condition, "<=> \t\n")
 				operator := strings.TrimSpace(strings.TrimSuffix(condition, version))
-				name = baseName(strings.TrimSpace(name))
+				version = debname.PlainVersion(strings.Trim(version, ") \t\r\n"))
+				name = baseName(strings.ToLower(strings.TrimSpace(name)))
 				if name != "" {
-					alternatives = append(alternatives, relation{name, operator, strings.Trim(version, ") \n")})
+					alternatives = append(alternatives, relation{name, operator, version})
 				}
 			}
 			if len(alternatives) > 0 {

@@ -57,6 +57,8 @@ type Release struct {
 	lock *locked
 	// unwanted holds the packages that the release wants absent, and that must stay for now.
 	unwanted []string
+	// answers holds apt's simulations, by their question.
+	answers map[string]answer
 }
 
 // Open begins the comparison for the release in dir. Add or Skip each of its surfaces before asking for a round.
@@ -72,6 +74,7 @@ func (h *Host) Open(dir string, earlier []string) (r *Release, err error) {
 		builds:    map[string]debBuild{},
 		fulfilled: map[string]bool{},
 		cameLater: map[string]bool{},
+		answers:   map[string]answer{},
 	}
 	if r.was, _, err = h.readLedger(); err != nil {
 		return nil, err

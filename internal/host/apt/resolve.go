@@ -62,8 +62,31 @@ func (s *database) argument(w Want, spelled spellings) string {
 	return s.qualified(w.Name)
 }
 
-// simulateWants asks apt how it would fulfil the wants.
+// answer is what apt has said that it would do, on a host with one status file.
+type answer struct {
+	status string
+	moves  []Move
+	err    error
+}
+
+// simulateWants asks apt how it would fulfil the wants. A preview and a fetch ask the same,
+// so an answer stands until a package changes or the lists are refreshed.
 func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, error) {
+	question := fmt.Sprintf("%#v %t", wants, p.back != nil)
+	if known, asked := p.answers[question]; asked && known.status == p.status.text && !p.status.interrupted {
+		return slices.Clone(known.moves), known.err
+	}
+	moves, err := p.askApt(ctx, wants)
+	// A file may come into the cache at any moment.
+	needsFile := slices.ContainsFunc(wants, func(w Want) bool { return w.file != "" })
+	isAnswer := err == nil || (errors.Is(err, errUnresolved) && !needsFile)
+	if isAnswer && !p.status.interrupted {
+		p.answers[question] = answer{p.status.text, slices.Clone(moves), err}
+	}
+	return moves, err
+}
+
+func (p *planner) askApt(ctx context.Context, wants []Want) ([]Move, error) {
 	needsMirror := slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" })
 	switch {
 	case !needsMirror && p.back != nil:

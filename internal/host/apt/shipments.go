@@ -3,14 +3,13 @@ package apt
 import (
 	"archive/tar"
 	"context"
-	"errors"
 	"io"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"holdfast/internal/base/layout"
-	"holdfast/internal/base/report"
 	"holdfast/internal/host/apt/footprint"
 )
 
@@ -21,8 +20,8 @@ type shipments struct {
 	moving map[string]footprint.Kind
 	// of holds the same for each of those packages, and for each in the footprint that is being put back.
 	of map[string][]string
-	// others holds the paths of all other packages in the directories that matter.
-	others map[string]bool
+	// others returns the paths of all other packages in the directories that matter.
+	others func() map[string]bool
 	// sums holds the MD5 sum that a file of those packages has in the installed version, and
 	// conffiles the same for their conffiles.
 	sums, conffiles map[string]string
@@ -37,7 +36,6 @@ func (h *Host) readShipments(
 	s := &shipments{
 		moving:    map[string]footprint.Kind{},
 		of:        map[string][]string{},
-		others:    map[string]bool{},
 		sums:      map[string]string{},
 		conffiles: map[string]string{},
 	}
@@ -70,18 +68,25 @@ func (h *Host) readShipments(
 		dirs[path] = true
 		dirs[filepath.Dir(path)] = true
 	}
+	// They are read while the run begins, which needs them last.
+	s.others = sync.OnceValue(func() map[string]bool { return s.readOthers(resolver, status, dirs) })
+	go s.others()
+	return s, ctx.Err()
+}
+
+func (s *shipments) readOthers(resolver footprint.Resolver, status *database, dirs map[string]bool) map[string]bool {
+	others := map[string]bool{}
 	for name, r := range status.packages {
 		if _, involved := s.of[name]; involved || r.unknown() {
 			continue
 		}
 		for _, path := range r.paths() {
-			path = resolver.Path(path)
-			if dirs[filepath.Dir(path)] {
-				s.others[path] = true
+			if dir, name := resolver.Split(path); dirs[dir] {
+				others[filepath.Join(dir, name)] = true
 			}
 		}
 	}
-	return s, ctx.Err()
+	return others
 }
 
 // shipped is one path in a .deb.
@@ -99,7 +104,7 @@ func (h *Host) listDebs(ctx context.Context, status *database, moves []Move) [][
 			return nil
 		}
 		deb := h.cached(m.Name, m.New)
-		return eachMember(ctx, deb, "--fsys-tarfile", func(path string, member *tar.Header, _ io.Reader) {
+		return eachMember(ctx, deb, dataPart, func(path string, member *tar.Header, _ io.Reader) {
 			lists[i] = append(lists[i], shipped{path, kindOf(member)})
 		})
 	})
@@ -130,7 +135,7 @@ func (s *shipments) addInstalled(resolver footprint.Resolver, name string, r dpk
 // another package's and the run leaves it alone.
 func (s *shipments) provided(path string) bool {
 	if s.moving[path] == 0 {
-		return s.others[path] || s.sums[path] != ""
+		return s.others()[path] || s.sums[path] != ""
 	}
 	return hasMD5(path, s.sums[path])
 }
@@ -154,32 +159,6 @@ func kindOf(member *tar.Header) footprint.Kind {
 	return footprint.File
 }
 
-// eachMember visits the path, the header and the content of all that is in a .deb.
-// part is dpkg-deb's option for its files or for its control files.
-func eachMember(ctx context.Context, deb, part string, visit func(string, *tar.Header, io.Reader)) error {
-	reader, writer := io.Pipe()
-	unpack := command(downloadTimeout, "dpkg-deb", part, deb)
-	unpack.Stdout = writer
-	ended := make(chan error, 1)
-	go func() {
-		ended <- unpack.Run(ctx)
-		_ = writer.Close() // it never fails
-	}()
-	archive := tar.NewReader(reader)
-	member, err := archive.Next()
-	for ; err == nil; member, err = archive.Next() {
-		report.Step(ctx, "reading a package", downloadTimeout)
-		if path := filepath.Join("/", member.Name); path != "/" {
-			visit(path, member, archive)
-		}
-	}
-	_, _ = io.Copy(io.Discard, reader) // the padding, without which dpkg-deb would fail
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return errors.Join(<-ended, err)
-}
-
 // claim is what can be told to be the affair of some packages.
 type claim struct {
 	// paths holds their files, and the directories that no other package has.
@@ -195,7 +174,7 @@ func (s *shipments) claimOf(packages []string) claim {
 		c.names[baseName(name)] = true
 		for _, path := range s.of[name] {
 			// Two packages have the same file only if one has diverted the other's.
-			c.paths[path] = !s.others[path] || kindOnDisk(path) == footprint.File
+			c.paths[path] = !s.others()[path] || kindOnDisk(path) == footprint.File
 		}
 	}
 	for name, paths := range s.of {

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
@@ -41,35 +39,34 @@ func (h *Host) sourcesDigest() string {
 
 // unreadSources returns the files that name a repository of which apt has no list.
 func unreadSources(ctx context.Context) (files []string, err error) {
-	targets := func(flags ...string) (map[string]string, error) {
-		const format = "$(SOURCESENTRY)\t$(REPO_URI) $(RELEASE)"
-		args := append([]string{"apt-get", "indextargets", "--format", format, "Created-By: Packages"}, flags...)
-		out, err := command(queryTimeout, args...).Output(ctx)
-		found := map[string]string{}
-		for line := range strings.Lines(string(out)) {
-			entry, repository, _ := strings.Cut(line, "\t")
-			file, _, _ := strings.Cut(entry, ":")
-			found[repository] = file
-		}
-		return found, err
-	}
-	var named map[string]string
-	var beside errgroup.Group
-	beside.Go(func() (err error) {
-		named, err = targets("--no-release-info")
-		return err
-	})
-	read, err := targets()
-	if err := beside.Wait(); err != nil {
+	// Without --no-release-info, apt would read all its lists, and leave out those that it lacks.
+	const format = "$(SOURCESENTRY)\t$(REPO_URI) $(RELEASE)\t$(FILENAME)"
+	args := []string{"apt-get", "indextargets", "--no-release-info", "--format", format, "Created-By: Packages"}
+	out, err := command(queryTimeout, args...).Output(ctx)
+	if err != nil {
 		return nil, err
 	}
+	named := map[string]string{}
+	read := map[string]bool{}
+	for line := range strings.Lines(string(out)) {
+		entry, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+		repository, list, _ := strings.Cut(rest, "\t")
+		named[repository], _, _ = strings.Cut(entry, ":")
+		read[repository] = read[repository] || hasList(list)
+	}
 	for repository, file := range named {
-		if _, isRead := read[repository]; !isRead {
+		if !read[repository] {
 			files = append(files, file)
 		}
 	}
 	slices.Sort(files)
-	return files, err
+	return files, nil
+}
+
+// hasList reports whether apt keeps a list, with any of its compressions.
+func hasList(path string) bool {
+	endings := []string{"", ".lz4", ".gz", ".xz", ".zst", ".bz2", ".lzma"}
+	return slices.ContainsFunc(endings, func(ending string) bool { return durable.Exists(path + ending) })
 }
 
 // sourcesChanged reports whether apt's lists were made from other sources than it has now.
@@ -111,7 +108,7 @@ func (r *Release) BringsSources(ctx context.Context, id string) (brings bool) {
 			continue
 		}
 		// apt reports a .deb that cannot be read.
-		_ = eachMember(ctx, w.file, "--fsys-tarfile", func(path string, _ *tar.Header, _ io.Reader) {
+		_ = eachMember(ctx, w.file, dataPart, func(path string, _ *tar.Header, _ io.Reader) {
 			brings = brings || filepath.Dir(path) == "/etc/apt/sources.list.d"
 		})
 	}

@@ -140,6 +140,8 @@ type database struct {
 	packages map[string]dpkgEntry
 	// interrupted says that dpkg is running, or was killed.
 	interrupted bool
+	// text is the status file.
+	text string
 }
 
 // readStatus reads dpkg's database. It starts no program and takes no lock.
@@ -175,6 +177,7 @@ func readStatus(dir string) (*database, error) {
 // parseStatus reads the status file, and then each update to it.
 func parseStatus(texts ...string) *database {
 	s := &database{interrupted: len(texts) > 1, packages: make(map[string]dpkgEntry, len(texts[0])/768)}
+	s.text = texts[0]
 	for _, text := range texts {
 		rest, found := strings.CutPrefix(text, "Package: dpkg\n")
 		if !found {

@@ -72,6 +72,7 @@ func (h *Host) watch(
 	subject.Provided = paths.provided
 	c.run = subject.ID
 	run, err := footprint.Begin(ctx, footprint.Debian, h.footprintPath(c.ID), earlier, subject)
+	paths.others() // dpkg is about to change what this reads
 	return &watched{run, paths}, err
 }
 

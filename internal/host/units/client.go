@@ -12,10 +12,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/base/durable"
@@ -88,12 +90,16 @@ func maskedByLink(word string) bool {
 
 // Status asks about a unit, which need not exist.
 func (u *Client) Status(ctx context.Context, unit string) (status Status, err error) {
-	err = u.call(ctx, 0, func(ctx context.Context) error {
-		p, err := u.conn.GetAllPropertiesContext(ctx, unit)
-		status = readStatus(unit, p)
+	err = u.call(ctx, 0, func(ctx context.Context) (err error) {
+		status, err = u.askStatus(ctx, unit)
 		return err
 	})
 	return status, err
+}
+
+func (u *Client) askStatus(ctx context.Context, unit string) (Status, error) {
+	p, err := u.conn.GetAllPropertiesContext(ctx, unit)
+	return readStatus(unit, p), err
 }
 
 // Active returns the units that match a pattern and are not inactive.
@@ -113,12 +119,56 @@ func (u *Client) Active(ctx context.Context, patterns ...string) (names []string
 // Daemons returns the services that are meant to go on running, whether they do or have failed.
 func (u *Client) Daemons(ctx context.Context) (daemons []Status) {
 	names, _ := u.Active(ctx, "*.service") // a host need not have systemd
+	// Most of them have run once at boot, and one property is far quicker to get than all.
+	kinds := askEach(ctx, u, names, func(ctx context.Context, unit string) (*dbus.Property, error) {
+		return u.conn.GetServicePropertyContext(ctx, unit, "Type")
+	})
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return kinds[name] != nil && kinds[name].Value.Value() == "oneshot"
+	})
+	statuses := u.Statuses(ctx, names)
 	for _, name := range names {
-		if now, err := u.Status(ctx, name); err == nil && now.Daemon {
-			daemons = append(daemons, now)
+		if statuses[name].Daemon {
+			daemons = append(daemons, statuses[name])
 		}
 	}
 	return daemons
+}
+
+// Statuses is Status for many units. It leaves out those for which systemd gives no answer.
+func (u *Client) Statuses(ctx context.Context, names []string) map[string]Status {
+	return askEach(ctx, u, names, u.askStatus)
+}
+
+// requestsAtOnce is well below the number of pending replies that the system's bus allows a connection.
+const requestsAtOnce = 8
+
+// askEach makes one request about each unit, without waiting for the answer to the last.
+func askEach[T any](
+	ctx context.Context, u *Client, names []string, ask func(context.Context, string) (T, error),
+) map[string]T {
+	answers := map[string]T{}
+	if len(names) == 0 {
+		return answers
+	}
+	var mu sync.Mutex
+	_ = u.call(ctx, 0, func(ctx context.Context) error {
+		var group errgroup.Group
+		group.SetLimit(requestsAtOnce)
+		for _, name := range names {
+			group.Go(func() error {
+				answer, err := ask(ctx, name)
+				mu.Lock()
+				defer mu.Unlock()
+				if err == nil {
+					answers[name] = answer
+				}
+				return err
+			})
+		}
+		return group.Wait()
+	})
+	return answers
 }
 
 // Relations returns a unit's own name, whether it is inactive, and the units in the given properties.

@@ -1,6 +1,9 @@
 package debname
 
-import "strings"
+import (
+	"net/textproto"
+	"strings"
+)
 
 // Stanza is one paragraph of a Debian control file.
 type Stanza string
@@ -25,4 +28,26 @@ func (s Stanza) Field(name string) string {
 			return strings.TrimSpace(text[:end])
 		}
 	}
+}
+
+// AsDpkgWrites returns a control file that a person has written, with what dpkg
+// takes in any letter case spelled as it is in dpkg's own database.
+func AsDpkgWrites(control string) Stanza {
+	var text strings.Builder
+	for line := range strings.Lines(control) {
+		if line[0] == ' ' || line[0] == '\t' {
+			text.WriteString(" " + line[1:])
+			continue
+		}
+		name, value, isField := strings.Cut(line, ":")
+		if !isField {
+			continue
+		}
+		name = textproto.CanonicalMIMEHeaderKey(strings.TrimSpace(name))
+		if name == "Package" {
+			value = strings.ToLower(value)
+		}
+		text.WriteString(name + ":" + value)
+	}
+	return Stanza(text.String())
 }

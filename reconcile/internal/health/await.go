@@ -60,7 +60,9 @@ func (m *Monitor) AwaitHealth(
 		return err
 	}
 	deadline := time.Now().Add(timeout)
-	mustHold := acted && len(checks) > 0
+	noneStarted := startedUnder(m.sys, m.watch).Since.IsZero()
+	canFail := func(c Check) bool { return c.Alive != allStarted || !noneStarted }
+	mustHold := acted && slices.ContainsFunc(checks, canFail)
 	var passingSince time.Time
 	for {
 		err := m.Healthy(ctx, env, checks)

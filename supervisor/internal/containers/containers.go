@@ -52,6 +52,10 @@ func Findings(ctx context.Context, host layout.Layout, release, checkout string,
 	if _, err := exec.LookPath("docker"); err != nil {
 		return nil
 	}
+	hasNoDaemon := !durable.Present("/run/docker.sock") && os.Getenv("DOCKER_HOST") == ""
+	if hasNoDaemon && !usesDocker(release) {
+		return nil
+	}
 	all, err := inspect(ctx)
 	if err != nil {
 		if !usesDocker(release) {

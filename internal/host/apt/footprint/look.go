@@ -5,7 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +21,9 @@ import (
 
 // lookLimit is how long looking at one file, or copying it, may take.
 const lookLimit = 10 * time.Minute
+
+// pathsPerHelper is how many paths are worth a further core.
+const pathsPerHelper = 16
 
 // image holds the state of each path that was looked at and is there.
 type image map[string]entry
@@ -38,7 +45,8 @@ func (s scope) has(path string) bool {
 // looker makes images. It hashes a file again only if the file's inode has changed.
 type looker struct {
 	*Rules
-	hashed map[string]hashedFile
+	// hashed holds a hashedFile for each path.
+	hashed sync.Map
 }
 
 type hashedFile struct {
@@ -72,14 +80,15 @@ func (l *looker) look(path string, deep bool) entry {
 }
 
 func (l *looker) sum(path string, st *unix.Stat_t) string {
-	if known := l.hashed[path]; known.inode == st.Ino && known.changed == st.Ctim {
+	stored, _ := l.hashed.Load(path)
+	if known, _ := stored.(hashedFile); known.inode == st.Ino && known.changed == st.Ctim {
 		return known.sum
 	}
 	// Within one tick of the filesystem's clock, a file can change again and keep its time.
 	settled := time.Since(time.Unix(st.Ctim.Unix())) > 2*time.Second
 	sum := sumOfFile(path)
 	if settled {
-		l.hashed[path] = hashedFile{st.Ino, st.Ctim, sum}
+		l.hashed.Store(path, hashedFile{st.Ino, st.Ctim, sum})
 	}
 	return sum
 }
@@ -99,58 +108,71 @@ type scan struct {
 func (s *scan) run(ctx context.Context, where scope) image {
 	s.found = image{}
 	s.realDirs = map[string]bool{"/": true}
-	for _, tree := range s.Trees {
-		s.addTree(ctx, tree)
-	}
-	for _, path := range where.Paths {
-		if s.isRealDir(filepath.Dir(path)) {
-			s.add(ctx, path, true)
-		}
-	}
+	s.addTrees(ctx, s.Trees)
+	behindLink := func(path string) bool { return !s.isRealDir(filepath.Dir(path)) }
+	s.add(ctx, slices.DeleteFunc(slices.Clone(where.Paths), behindLink), never)
 	for _, dir := range where.Dirs {
-		if !s.isRealDir(dir) {
-			continue
-		}
-		for _, path := range children(dir) {
-			s.add(ctx, path, !s.shallow(path))
+		if s.isRealDir(dir) {
+			s.add(ctx, children(dir), s.shallow)
 		}
 	}
 	return s.found
 }
 
-// note adds one path, and reports whether it is a directory that has not been seen before.
-func (s *scan) note(ctx context.Context, path string, deep bool) bool {
-	if _, seen := s.found[path]; seen || s.ignores(path) {
-		return false
+func never(string) bool { return false }
+
+// note adds some paths, and returns the directories among them that have not been seen before.
+func (s *scan) note(ctx context.Context, paths []string, shallow func(string) bool) (dirs []string) {
+	entries := make([]entry, len(paths))
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1) - 1); i < len(paths); i = int(next.Add(1) - 1) {
+			if _, seen := s.found[paths[i]]; !seen && !s.ignores(paths[i]) {
+				report.Step(ctx, "comparing files", lookLimit)
+				entries[i] = s.look(paths[i], !shallow(paths[i]))
+			}
+		}
 	}
-	report.Step(ctx, "comparing files", lookLimit)
-	e := s.look(path, deep)
-	if !e.exists() || e.kind() == unix.S_IFSOCK {
-		return false
+	var helpers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0)-1, len(paths)/pathsPerHelper) {
+		helpers.Go(work)
 	}
-	s.found[path] = e
-	return e.isDir()
+	work()
+	helpers.Wait()
+	for i, e := range entries {
+		if !e.exists() || e.kind() == unix.S_IFSOCK {
+			continue
+		}
+		s.found[paths[i]] = e
+		if e.isDir() {
+			dirs = append(dirs, paths[i])
+		}
+	}
+	return dirs
 }
 
-func (s *scan) add(ctx context.Context, path string, deep bool) {
-	if s.note(ctx, path, deep) && layout.Within(path, s.Programs) && s.isNew(path) {
-		s.addChildren(ctx, path)
+// add adds some paths, and all that is below those of them that are new directories of programs.
+func (s *scan) add(ctx context.Context, paths []string, shallow func(string) bool) {
+	isKnown := func(dir string) bool { return !layout.Within(dir, s.Programs) || !s.isNew(dir) }
+	dirs := s.note(ctx, paths, shallow)
+	s.addTrees(ctx, localChildren(slices.DeleteFunc(dirs, isKnown)))
+}
+
+// addTrees adds some paths and all that is below them, one level at a time.
+func (s *scan) addTrees(ctx context.Context, level []string) {
+	for len(level) > 0 {
+		level = localChildren(s.note(ctx, level, never))
 	}
 }
 
-func (s *scan) addTree(ctx context.Context, path string) {
-	if s.note(ctx, path, true) {
-		s.addChildren(ctx, path)
+// localChildren returns what is in those of some directories that are not remote.
+func localChildren(dirs []string) (paths []string) {
+	for _, dir := range dirs {
+		if !isRemote(dir) {
+			paths = append(paths, children(dir)...)
+		}
 	}
-}
-
-func (s *scan) addChildren(ctx context.Context, dir string) {
-	if isRemote(dir) {
-		return
-	}
-	for _, path := range children(dir) {
-		s.addTree(ctx, path)
-	}
+	return paths
 }
 
 func (s *scan) isRealDir(dir string) bool {
@@ -197,6 +219,12 @@ type Resolver map[string]string
 // Path returns where a path really is. It does not follow a link at the path itself.
 func (r Resolver) Path(path string) string {
 	return filepath.Join(r.dir(filepath.Dir(path)), filepath.Base(path))
+}
+
+// Split is Path in two parts, for a path that is clean.
+func (r Resolver) Split(path string) (dir, name string) {
+	slash := strings.LastIndexByte(path, '/')
+	return r.dir(path[:max(slash, 1)]), path[slash+1:]
 }
 
 func (r Resolver) dir(dir string) string {

@@ -48,7 +48,7 @@ func Recover(ctx context.Context, rules *Rules, file string, aliveUntil func(str
 		lasted.until = changedAt(file)
 		lasted.ended = true
 	}
-	r := &Run{looker: looker{rules, map[string]hashedFile{}}, earlier: f, undone: f, began: f.Open, file: file}
+	r := &Run{looker: looker{Rules: rules}, earlier: f, undone: f, began: f.Open, file: file}
 	made, err := r.end(ctx, lasted.covers, false)
 	if f.Open.Back {
 		return f.PutBackBy(made), err

@@ -6,11 +6,13 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/proc"
+	"holdfast/internal/host/units"
 )
 
 // Kind is what a package has at one of its paths.
@@ -73,7 +75,7 @@ type Run struct {
 // Begin starts to watch a run that follows those of an earlier footprint, and stores all that in file.
 // Even if that fails, the run can be used, but it has no copies.
 func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s Subject) (*Run, error) {
-	r := &Run{looker: looker{rules, map[string]hashedFile{}}, shipped: s.Paths, file: file, stopPulse: func() {}}
+	r := &Run{looker: looker{Rules: rules}, shipped: s.Paths, file: file, stopPulse: func() {}}
 	undone := *cmp.Or(s.Undoing, &Footprint{})
 	r.undone = &undone
 	r.began = &beginning{
@@ -85,15 +87,17 @@ func Begin(ctx context.Context, rules *Rules, file string, earlier *Footprint, s
 		Covered:  s.Covered,
 		Scope:    rules.scopeOf(s.Paths, r.undone),
 	}
+	var beside sync.WaitGroup
 	if rules.Services {
-		r.began.Services = runningServices(ctx)
+		beside.Go(func() { r.began.Services = runningServices(ctx) })
 	}
 	uncopied := func(path string) bool {
 		return !within(path, rules.Trees) && (layout.Within(path, rules.Local) || s.Provided(path))
 	}
 	shallow := func(path string) bool { return uncopied(path) || durable.SizeOf(path) > neighbourLimit }
-	first := scan{looker: &r.looker, shallow: shallow, isNew: func(string) bool { return false }}
+	first := scan{looker: &r.looker, shallow: shallow, isNew: never}
 	r.began.Image = first.run(ctx, r.began.Scope)
+	beside.Wait()
 	r.began.Time = time.Now()
 
 	open := *earlier
@@ -188,6 +192,8 @@ func (r *Run) Close() {
 
 // end attributes to the run each change of a path that passes during. watched says that it is ending just now.
 func (r *Run) end(ctx context.Context, during func(string, step) bool, watched bool) (*Footprint, error) {
+	active := sync.OnceValue(func() map[string]units.Status { return r.unitsNow(ctx) })
+	go active()
 	now := r.lookAgain(ctx)
 	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, covered: r.began.Covered}
 	made.Steps = map[string][]step{}
@@ -202,7 +208,7 @@ func (r *Run) end(ctx context.Context, during func(string, step) bool, watched b
 	}
 	r.flush(made)
 	if r.Services {
-		made.Ran = r.touchedUnits(ctx, now, watched)
+		made.Ran = r.touchedUnits(now, active(), watched)
 		if programs, left := r.began.Services.newPrograms(r.began.ID); left {
 			made.Strays = map[string][]string{r.began.ID: programs}
 		}

@@ -33,17 +33,9 @@ var (
 
 // activeUnits returns the units that are running or have failed. A host need not have systemd.
 func activeUnits(ctx context.Context, systemd *units.Client) map[string]units.Status {
-	all := map[string]units.Status{}
 	names, _ := systemd.Active(ctx, watchedUnits...)
-	for _, name := range names {
-		if matches(sparedUnits, name) {
-			continue
-		}
-		if now, err := systemd.Status(ctx, name); err == nil {
-			all[name] = now
-		}
-	}
-	return all
+	isSpared := func(name string) bool { return matches(sparedUnits, name) }
+	return systemd.Statuses(ctx, slices.DeleteFunc(names, isSpared))
 }
 
 // isUp is false for a job that is only on its way to its end.
@@ -84,19 +76,27 @@ func sourceOf(u units.Status) string {
 	return Resolver{}.Path(u.Files[0])
 }
 
-// touchedUnits says of each unit that the run started, stopped or restarted whether it was running before.
-// A unit of no package of the run counts only if it is a daemon, and if nothing but the run
-// is likely to have touched it.
-func (r *Run) touchedUnits(ctx context.Context, now image, watched bool) map[string]bool {
+// unitsNow returns the units that are active, and those that were when the run began.
+func (r *Run) unitsNow(ctx context.Context) map[string]units.Status {
+	if !r.Services {
+		return nil
+	}
 	var systemd units.Client
 	defer systemd.Close()
-	before := r.began.Services
 	active := activeUnits(ctx, &systemd)
-	for name := range before.Units {
+	for name := range r.began.Services.Units {
 		if _, listed := active[name]; !listed {
 			active[name], _ = systemd.Status(ctx, name) // an unknown unit is one that is not running
 		}
 	}
+	return active
+}
+
+// touchedUnits says of each unit that the run started, stopped or restarted whether it was running before.
+// A unit of no package of the run counts only if it is a daemon, and if nothing but the run
+// is likely to have touched it.
+func (r *Run) touchedUnits(now image, active map[string]units.Status, watched bool) map[string]bool {
+	before := r.began.Services
 	ofTheRun := func(path string) bool {
 		return r.began.Scope.has(path) || !now[path].same(r.began.Image[path])
 	}
@@ -181,7 +181,7 @@ func (u *Undo) StartOld(ctx context.Context) (differences []string) {
 	if u.unitsChanged {
 		_ = systemd.ReloadFiles(ctx) // a unit that then does not start is reported
 	}
-	ran := firstOf(u.undone.Ran, u.touchedUnits(ctx, u.lookAgain(ctx), true))
+	ran := firstOf(u.undone.Ran, u.touchedUnits(u.lookAgain(ctx), u.unitsNow(ctx), true))
 	for name := range u.stopped {
 		ran[name] = false
 	}
