@@ -31,6 +31,8 @@ type host struct {
 	program string
 	// stopObserving closes the observer's socket.
 	stopObserving func()
+	// lastCompared is set once no further state of the host will be compared.
+	lastCompared atomic.Bool
 
 	mu sync.Mutex
 	// changes has, for each converge of the supervisor that changed anything, what it changed.
@@ -180,7 +182,7 @@ func (h *host) take(ctx context.Context) (*state.State, error) {
 func (h *host) finish(failed bool) {
 	h.r.noteSkipped(h)
 	if !failed || !h.r.Shell {
-		h.End()
+		h.r.place.Discard(h.Host)
 		h.stopObserving()
 	}
 }

@@ -34,7 +34,14 @@ func standIns() (files []box.File) {
 { complaints=$(/sbin/sysctl "$@" 2>&1 >&3) && exit; } 3>&1
 if printf '%s\n' "$complaints" | grep -v 'permission denied' >&2; then exit 1; fi
 `
-	return append(files, program("sysctl", sysctl))
+	files = append(files, program("sysctl", sysctl))
+	// systemd runs every generator at each reload. These look for devices, and an empty file turns one off.
+	for _, name := range []string{
+		"cryptsetup", "getty", "gpt-auto", "hibernate-resume", "integritysetup", "run", "tpm2", "veritysetup",
+	} {
+		files = append(files, box.File{Path: "/usr/local/lib/systemd/system-generators/systemd-" + name + "-generator"})
+	}
+	return files
 }
 
 // noteSkipped says which of the stand-ins a release has called.

@@ -77,6 +77,10 @@ func (h *host) serve(conn net.Conn) {
 
 // credit gives a maker all that changes on the disk during its work, which reports whether it came to its end.
 func (h *host) credit(maker state.Maker, work func() bool) {
+	if h.lastCompared.Load() {
+		work()
+		return
+	}
 	before, err := h.reader.Stored()
 	if err != nil {
 		h.goBlind(err)

@@ -238,6 +238,7 @@ func (h *seeded) brokenPromises(ctx context.Context) (lines []string, err error)
 }
 
 func (h *seeded) again(ctx context.Context) error {
+	h.lastCompared.Store(true)
 	if err := h.reconnect(ctx); err != nil {
 		return err
 	}

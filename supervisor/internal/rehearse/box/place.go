@@ -159,6 +159,14 @@ func removeTree(dir string) error {
 	return err
 }
 
+// Discard ends a host, and frees its room. A full disk stays so, since it may explain the failure of another host.
+func (p *Place) Discard(h *Host) {
+	h.End()
+	if p.Full() == nil {
+		_ = removeTree(h.dir) // Close tries again, and reports it
+	}
+}
+
 // Close ends every host, and removes all that the run has made.
 func (p *Place) Close() error {
 	defer p.unlock()

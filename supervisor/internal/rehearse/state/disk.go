@@ -2,15 +2,16 @@ package state
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
+	"hash/maphash"
 	"io"
 	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -79,6 +80,9 @@ func describe(path string, info fs.FileInfo) (item Item, err error) {
 	return item, err
 }
 
+// hashSeed makes the hashes of one run comparable. They tell files apart, and need not withstand a forger.
+var hashSeed = maphash.MakeSeed()
+
 // read returns a file's hash and, if it is small and holds text, that text.
 func read(path string) (hash, text string, err error) {
 	f, err := durable.Open(path, math.MaxInt64)
@@ -90,20 +94,51 @@ func read(path string) (hash, text string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	sum := sha256.New()
-	sum.Write(start)
+	var sum maphash.Hash
+	sum.SetSeed(hashSeed)
+	_, _ = sum.Write(start) // it never fails
 	if len(start) > textLimit {
-		_, err = io.Copy(sum, f)
+		_, err = io.Copy(&sum, f)
 	} else if utf8.Valid(start) && bytes.IndexByte(start, 0) < 0 {
 		text = string(start)
 	}
-	return hex.EncodeToString(sum.Sum(nil)), text, err
+	return strconv.FormatUint(sum.Sum64(), 16), text, err
 }
 
 // Base is the root that all hosts began with. It is read only where one of them differs from it.
 type Base struct {
-	Dir   string
-	items sync.Map
+	Dir string
+	// items and listings remember what has been read, by its path.
+	items, listings sync.Map
+}
+
+// list returns what is in a directory.
+func list(dir string) ([]fs.FileInfo, error) {
+	f, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Readdir(-1)
+}
+
+// stamps returns those of all that the base has in a directory, by name.
+func (b *Base) stamps(dir string) (map[string]stamp, error) {
+	if known, ok := b.listings.Load(dir); ok {
+		return known.(map[string]stamp), nil
+	}
+	stamps := map[string]stamp{}
+	if b.item(dir).Mode.IsDir() {
+		entries, err := list(b.Dir + dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, info := range entries {
+			stamps[info.Name()] = stampOf(info)
+		}
+	}
+	b.listings.Store(dir, stamps)
+	return stamps, nil
 }
 
 func (b *Base) item(path string) Item {
@@ -129,32 +164,31 @@ type seen struct {
 
 // walk adds to items what differs from the base below a directory of the host.
 func (r *Reader) walk(root, dir string, items map[Key]Item) error {
-	entries, err := os.ReadDir(root + dir)
+	entries, err := list(root + dir)
 	if gone(err) && dir != "/" {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	inBase := map[string]fs.DirEntry{}
-	if r.Base.item(dir).Mode.IsDir() {
-		baseEntries, err := os.ReadDir(r.Base.Dir + dir)
-		if err != nil {
-			return err
-		}
-		for _, entry := range baseEntries {
-			inBase[entry.Name()] = entry
-		}
+	inBase, err := r.Base.stamps(dir)
+	if err != nil {
+		return err
 	}
-	for _, entry := range entries {
-		err := r.visit(root, filepath.Join(dir, entry.Name()), inBase[entry.Name()], items)
-		if err == nil {
-			delete(inBase, entry.Name())
-		} else if !gone(err) {
-			return err
+	lacking := maps.Clone(inBase)
+	for _, info := range entries {
+		if was, known := inBase[info.Name()]; !known || was != stampOf(info) {
+			err = r.visit(root, filepath.Join(dir, info.Name()), info, items)
+			if gone(err) {
+				continue
+			}
+			if err != nil {
+				return err
+			}
 		}
+		delete(lacking, info.Name())
 	}
-	for name := range inBase {
+	for name := range lacking {
 		path := filepath.Join(dir, name)
 		items[Key{Path, path}] = Item{Unread: r.leavesOut(path)}
 	}
@@ -163,31 +197,20 @@ func (r *Reader) walk(root, dir string, items map[Key]Item) error {
 
 func (r *Reader) leavesOut(path string) bool { return isUnread(path) || r.LeftOut(path) }
 
-// visit adds one path. original is the base's path of that name, if it has one.
-func (r *Reader) visit(root, path string, original fs.DirEntry, items map[Key]Item) error {
-	info, err := os.Lstat(root + path)
-	if err != nil {
-		return err
-	}
-	if original != nil {
-		if was, err := original.Info(); err == nil && stampOf(was) == stampOf(info) {
-			return nil
-		}
-	}
-	if r.leavesOut(path) || info.Mode()&fs.ModeSocket != 0 {
-		items[Key{Path, path}] = Item{Exists: true, Unread: true}
-		return nil
-	}
+// visit adds one path that is not as in the base.
+func (r *Reader) visit(root, path string, info fs.FileInfo, items map[Key]Item) (err error) {
 	last, known := r.seen[path]
 	if !known || last.stamp != stampOf(info) {
 		last.stamp = stampOf(info)
-		if last.item, err = describe(root+path, info); err != nil {
+		if r.leavesOut(path) || info.Mode()&fs.ModeSocket != 0 {
+			last.item = Item{Exists: true, Unread: true}
+		} else if last.item, err = describe(root+path, info); err != nil {
 			return err
 		}
 		r.seen[path] = last
 	}
 	items[Key{Path, path}] = last.item
-	if !info.IsDir() {
+	if !info.IsDir() || last.item.Unread {
 		return nil
 	}
 	return r.walk(root, path, items)

@@ -73,7 +73,7 @@ func (r *Reader) Stored() (*State, error) {
 		r.seeded = map[Key]bool{}
 	}
 	root := r.Host.Root()
-	s := &State{items: map[Key]Item{}, base: r.Base}
+	s := &State{items: make(map[Key]Item, len(r.seen)), base: r.Base}
 	if err := r.walk(root, "/", s.items); err != nil {
 		return nil, fmt.Errorf("read a host's disk: %w", err)
 	}
