@@ -108,7 +108,7 @@ func (a *app) apply(ctx context.Context, from string, adjust func(*reconcile.Opt
 	adjust(&o)
 	var result reconcile.Result
 	// This holds the lock that a new version needs, so a slow download must give way to it.
-	versions.On(a.host).Watch(ctx, a.selectedVersion().Name, func(versions.State) {}, func(ctx context.Context) {
+	versions.On(a.host).Watch(ctx, o.Supervisor.Version, func(versions.State) {}, func(ctx context.Context) {
 		result, err = reconcile.Apply(ctx, o)
 		if err != nil && errors.Is(context.Cause(ctx), versions.ErrNotSelected) {
 			err = errReselect

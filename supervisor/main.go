@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 )
 
@@ -87,6 +88,7 @@ var quickest struct {
 func main() { os.Exit(run()) }
 
 func run() int {
+	proc.GrowStack()
 	// Signals only cancel the context, so that a commit is always finished or undone.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

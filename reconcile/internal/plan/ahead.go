@@ -7,6 +7,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/release/jinja"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
@@ -49,6 +50,7 @@ func readAhead[T any](keys []string, read func(context.Context, string) *T, drop
 		a.slots[key] = &slots[i]
 	}
 	go func() {
+		proc.GrowStack()
 		for _, key := range keys {
 			slot := a.slots[key]
 			if slot.Load() != nil || ctx.Err() != nil {

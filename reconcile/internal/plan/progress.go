@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"holdfast/internal/base/proc"
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/values"
@@ -67,7 +68,10 @@ func Begin(r Request) (past *Progress, err error) {
 		return past, errors.New("another site's files can only be rendered")
 	}
 	recordRead := make(chan error, 1)
-	go func() { recordRead <- past.readRecord(r) }()
+	go func() {
+		proc.GrowStack()
+		recordRead <- past.readRecord(r)
+	}()
 	if r.Release != "" {
 		past.Release, err = release.Open(r.Release)
 	}
