@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/deliver"
+	"holdfast/supervisor/internal/loop"
 )
 
 func init() {
@@ -62,9 +63,12 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 	}
 	o, findings, err := a.options(v)
 	// While this command waits for its turn, a later version may converge, and retire this one.
-	standsAsTold := o.Supervisor.Proceed
+	told := o.Supervisor.Standing
 	o.Supervisor.Proceed = func() error {
-		if a.selectedVersion().Name != v.Name || standsAsTold() != nil {
+		store := versions.On(a.host)
+		st := store.Read()
+		selected, _ := st.Select()
+		if selected.Name != v.Name || !told.Equal(loop.StandingOf(store, st, v)) {
 			return errReselect
 		}
 		return nil

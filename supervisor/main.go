@@ -87,17 +87,26 @@ var quickest struct {
 
 func main() { os.Exit(run()) }
 
+// cancelOnSignal has signals only cancel the context, so that a commit is always finished or undone.
+// Asking for them starts two threads, which a command need not wait for: at first it only reads.
+func cancelOnSignal(cancel context.CancelCauseFunc) {
+	signalled, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	<-signalled.Done()
+	cancel(context.Cause(signalled))
+}
+
 func run() int {
 	proc.GrowStack()
-	// Signals only cancel the context, so that a commit is always finished or undone.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go cancelOnSignal(cancel)
 	debug.SetMemoryLimit(memoryTarget)
 	a := &app{}
 	if quickest.build != nil && len(os.Args) > 1 && os.Args[1] == quickest.name {
 		commands = []func(*app) *cobra.Command{quickest.build}
 	}
-	cmd, err := a.root().ExecuteContextC(ctx)
+	root := a.root()
+	root.CompletionOptions.DisableDefaultCmd = len(commands) == 1
+	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}

@@ -48,6 +48,9 @@ func Parse(name string, data []byte) (Config, []report.Finding) { return parse(n
 
 func parse(name string, data []byte, enrolled bool) (Config, []report.Finding) {
 	c := defaults()
+	if len(data) == 0 {
+		return c, nil
+	}
 	top, err := yamlfile.Decode(name, data, &c, yamlfile.Options{Code: code, Unknown: report.Warning})
 	if err != nil {
 		return c, []report.Finding{report.FromError(report.Error, code, err)}

@@ -145,13 +145,22 @@ func readTemplatesAhead(in *surface.Inputs) (end func()) {
 		}
 		return t
 	}, func(t *surface.Template) { free <- t })
+	var spent []*surface.Template
 	in.Swap = func(name string, spare *surface.Template) bool {
 		t := templates.take(name)
-		if t != nil {
-			*spare, *t = *t, *spare
-			free <- t
+		if t == nil {
+			return false
 		}
-		return t != nil
+		*spare, *t = *t, *spare
+		spent = append(spent, t)
+		// Waking the other core takes longer than reading a template, so they go back in batches.
+		if len(spent) == aheadWindow/2 {
+			for _, t := range spent {
+				free <- t
+			}
+			spent = spent[:0]
+		}
+		return true
 	}
 	return templates.end
 }

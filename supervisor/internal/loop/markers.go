@@ -246,7 +246,7 @@ func (m *markerStore) end(
 	_, err = events.Record(m.out.host, e)
 	m.out.note("record", "add to the history", err)
 	passed := reconcile.Options{Root: m.out.host.Root}
-	passed.Supervisor.Standing = standingOf(m.store, m.store.Read(), m.self)
+	passed.Supervisor.Standing = StandingOf(m.store, m.store.Read(), m.self)
 	m.out.note("passed", "record that the data's trial has ended", reconcile.TrialPassed(ctx, passed))
 	m.ended = true
 	m.tidied = false

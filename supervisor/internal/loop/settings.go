@@ -76,11 +76,11 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 	if bridge, pending := st.Bridge(v.Name); pending {
 		o.Release = bridge.Release()
 	}
-	told := standingOf(store, st, v)
+	told := StandingOf(store, st, v)
 	o.Supervisor.Version = v.Name
 	o.Supervisor.Standing = told
 	o.Supervisor.Proceed = func() error {
-		if !told.Equal(standingOf(store, store.Read(), v)) {
+		if !told.Equal(StandingOf(store, store.Read(), v)) {
 			return versions.ErrNotSelected
 		}
 		return nil
@@ -96,8 +96,8 @@ func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) re
 	return o
 }
 
-// standingOf says how v stands among the versions of st.
-func standingOf(store versions.Store, st versions.State, v versions.Version) reconcile.Standing {
+// StandingOf says how v stands among the versions of st.
+func StandingOf(store versions.Store, st versions.State, v versions.Version) reconcile.Standing {
 	return reconcile.Standing{
 		OnTrial:   v.Name != "" && !st.TrialOver(v.Name),
 		LastTrial: store.LastTrial(),

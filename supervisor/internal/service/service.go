@@ -17,8 +17,11 @@ import (
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/reconcile"
+	"holdfast/supervisor/internal/service/nopath"
 	"holdfast/systemd"
 )
+
+func init() { nopath.Restore() }
 
 // stopLimit is the unit's TimeoutStopSec, and a little more.
 const stopLimit = 11 * time.Minute
@@ -84,6 +87,7 @@ func open(ctx context.Context, host layout.Layout) (manager, kardianos.Service, 
 		return manager{}, nil, report.Hint(errors.New("holdfast was installed from the .deb, and dpkg owns its files"),
 			"upgrade it with `dpkg -i`, or remove it with `dpkg -r holdfast`")
 	}
+	kardianos.ChooseSystem(kardianos.AvailableSystems()...) // its first look was without PATH
 	m, err := find(kardianos.Platform())
 	if err != nil {
 		return m, nil, err
