@@ -184,22 +184,17 @@ func separateProc() error {
 	return nil
 }
 
-// mountEscapes undoes the way in which the kernel spells a mount point.
-var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-
 // makeReadOnly closes the chosen mounts to writes, and their devices to all use.
 func makeReadOnly(chosen func(point string) bool) error {
-	const pointField = 4
-	table, err := os.ReadFile("/proc/thread-self/mountinfo")
+	mounts, err := Mounts()
 	if err != nil {
 		return err
 	}
-	for line := range strings.Lines(string(table)) {
-		point := mountEscapes.Replace(strings.Split(line, " ")[pointField])
-		if !chosen(point) {
+	for _, m := range mounts {
+		if !chosen(m.At) {
 			continue
 		}
-		if err := remountReadOnly(point); err != nil && !outOfReach(err) {
+		if err := remountReadOnly(m.At); err != nil && !outOfReach(err) {
 			return err
 		}
 	}

@@ -80,16 +80,6 @@ func HideOutput(err error, hide func(string) string) error {
 	return err
 }
 
-// Pause waits for d, and reports false if ctx ends first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // ExitCode returns the status that the command behind err exited with, or -1.
 func ExitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/release/debname"
 	"holdfast/internal/release/jinja"
 )
 
@@ -88,11 +89,10 @@ func debArchitecture(host layout.Layout) string {
 		path = database
 	}
 	status, _ := durable.ReadFile(path, databaseLimit)
-	for stanza := range strings.SplitSeq(string(status), "\n\n") {
-		if strings.HasPrefix(stanza, "Package: dpkg\n") && !strings.Contains(stanza, "\nStatus: deinstall ") {
-			_, rest, _ := strings.Cut(stanza, "\nArchitecture: ")
-			arch, _, _ := strings.Cut(rest, "\n")
-			return arch
+	for text := range strings.SplitSeq(string(status), "\n\n") {
+		stanza := debname.Stanza(text)
+		if stanza.Field("Package") == "dpkg" && !strings.HasPrefix(stanza.Field("Status"), "deinstall ") {
+			return stanza.Field("Architecture")
 		}
 	}
 	return ""

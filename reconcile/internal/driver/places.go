@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 )
 
 // Places answers a plan's questions about directories, owners and mounts, asking the host once for each.
@@ -117,18 +118,10 @@ func (p *Places) mountsNamed(path string) []string {
 
 func readMounts() map[string][]string {
 	mounts := map[string][]string{}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	// A chroot may have no /proc, and then has no mounts to speak of.
-	table, _ := durable.ReadFile("/proc/self/mountinfo", 64<<20)
-	for line := range strings.Lines(string(table)) {
-		fields := strings.Fields(line)
-		if len(fields) < 5 {
-			continue
-		}
-		from := unescape.Replace(fields[3])
-		at := unescape.Replace(fields[4])
-		for _, name := range []string{filepath.Base(from), filepath.Base(at)} {
-			mounts[name] = append(mounts[name], at)
+	table, _ := proc.Mounts() // a chroot may have no /proc, and then has no mounts to speak of
+	for _, m := range table {
+		for _, name := range []string{filepath.Base(m.From), filepath.Base(m.At)} {
+			mounts[name] = append(mounts[name], m.At)
 		}
 	}
 	return mounts

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"time"
 
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/versions"
@@ -125,7 +126,7 @@ func (s *supervisor) conclude(ctx context.Context, a attempt, asked bool) bool {
 		s.markers.dataNoted = false
 	}
 	if last, _ := s.poller.status(nil); first && last.Error != "" {
-		ring(s.poller.nudge) // this converge may have mended the way to the feed
+		proc.Ring(s.poller.nudge) // this converge may have mended the way to the feed
 	}
 	s.carryOut(ctx, effect)
 	if (changed && a.err == nil) || time.Since(s.containersSeen) > containersEvery {

@@ -22,6 +22,7 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/filehash"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/internal/host/boot"
 	"holdfast/internal/host/snapshot"
@@ -155,7 +156,7 @@ func (s *supervisor) wait(ctx context.Context, pending bool) {
 	case <-s.hangup:
 		s.inputs.asked = true
 		s.inputs.rapidChanges = 0
-		ring(s.sender.nudge)
+		proc.Ring(s.sender.nudge)
 	case <-s.inputs.watcher.touched:
 		s.recheck = 0
 		time.Sleep(quietTime)

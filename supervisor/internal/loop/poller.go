@@ -9,6 +9,7 @@ import (
 
 	"holdfast/internal/base/config"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/versions"
@@ -46,14 +47,14 @@ func (p *poller) follow(cfg *config.Feed, host live.Status, markers versions.Sta
 	switch {
 	case p.feed != *cfg:
 		p.last = live.Feed{}
-		ring(p.nudge)
+		proc.Ring(p.nudge)
 	case lifted(feed.Delay(p.last.Why), markers, onTrial):
 		p.last.Serial = 0
 		p.last.Waiting = ""
 		p.last.Why = ""
-		ring(p.nudge)
+		proc.Ring(p.nudge)
 	case failing != "" && was == "":
-		ring(p.nudge) // the feed may have another release to take its place
+		proc.Ring(p.nudge) // the feed may have another release to take its place
 	}
 	p.feed = *cfg
 	p.host = host
@@ -94,7 +95,7 @@ func (p *poller) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change()
-	ring(p.news)
+	proc.Ring(p.news)
 }
 
 func (p *poller) run(ctx context.Context, host layout.Layout, server *uplink.Reporter, log logger) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/supervisor/internal/events"
 )
 
@@ -34,7 +35,7 @@ func (s *sender) flush(command string) error {
 		s.err = nil
 	}
 	if s.err == nil && command != "" {
-		ring(s.nudge)
+		proc.Ring(s.nudge)
 	}
 	return s.err
 }
@@ -60,7 +61,7 @@ func (s *sender) run(ctx context.Context, host layout.Layout, news chan<- struct
 		s.mu.Lock()
 		if s.command == command && (err != nil || s.err != nil) {
 			s.err = err
-			ring(news)
+			proc.Ring(news)
 		}
 		s.mu.Unlock()
 	}

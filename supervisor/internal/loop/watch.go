@@ -16,6 +16,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 )
 
 // treeLimit bounds the entries watched in one tree. The interval covers the rest.
@@ -54,11 +55,11 @@ func (w *watcher) listen() {
 				return
 			}
 			if w.matters.Load().(func(string) bool)(filepath.Clean(event.Name)) {
-				ring(w.touched)
+				proc.Ring(w.touched)
 			}
 		case err := <-w.notify.Errors:
 			if err != nil { // events were lost
-				ring(w.touched)
+				proc.Ring(w.touched)
 			}
 		}
 	}
@@ -181,14 +182,6 @@ func takeStamps(paths, trees []string) stamps {
 		walk(tree, add)
 	}
 	return s
-}
-
-// ring signals on a channel of capacity one, without waiting.
-func ring(bell chan<- struct{}) {
-	select {
-	case bell <- struct{}{}:
-	default:
-	}
 }
 
 // await waits for a bell or a timer, which may be nil. It returns false once ctx has ended.

@@ -70,13 +70,6 @@ func NewDesk(s Supervisor) *Desk {
 	return &Desk{Supervisor: s, work: make(chan struct{}, 1), book: readBook(s.Host)}
 }
 
-func (d *Desk) ring() {
-	select {
-	case d.work <- struct{}{}:
-	default:
-	}
-}
-
 // Fill adds to a report what the server has yet to hear, and reports whether there is any such thing.
 // credential tells one enrolment from another.
 func (d *Desk) Fill(r *fleet.Report, credential string) bool {
@@ -140,7 +133,7 @@ func (d *Desk) take(ctx context.Context, h fleet.Handover, machine string) {
 		d.book.Serials = serials
 	}
 	// Nothing has changed until the first try, which stores it. A host that is killed before is handed it again.
-	d.ring()
+	proc.Ring(d.work)
 }
 
 // end gives the order its result. The caller holds the lock.

@@ -8,6 +8,7 @@ import (
 
 	"holdfast/internal/base/envfile"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/release/secret"
 	"holdfast/internal/release/values"
@@ -41,7 +42,7 @@ func (d *Desk) unsentSecrets(credential string) *fleet.Secrets {
 	}
 	d.readable.wanted = strings.Join(sources, "\n")
 	if d.readable.wanted != d.readable.found {
-		d.ring()
+		proc.Ring(d.work)
 	}
 	return d.readable.unsent
 }

@@ -3,6 +3,7 @@ package uplink
 import (
 	"context"
 
+	"holdfast/internal/base/proc"
 	"holdfast/internal/feed/fleet"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/orders"
@@ -17,8 +18,8 @@ func (r *Reporter) TakeOrders(s orders.Supervisor) *orders.Desk {
 		return r.view.Status
 	}
 	s.News = func() {
-		ring(r.news)
-		ring(r.wake)
+		proc.Ring(r.news)
+		proc.Ring(r.wake)
 	}
 	r.desk = orders.NewDesk(s)
 	return r.desk
@@ -32,6 +33,6 @@ func (r *Reporter) ordersAnswered(ctx context.Context, sent fleet.Report, answer
 	r.desk.Answered(ctx, sent, answer, r.client.Machine)
 	// The desk may have more to send, or have refused the order.
 	if answer.Order != nil || sent.Result != nil || sent.Evidence != nil {
-		ring(r.wake)
+		proc.Ring(r.wake)
 	}
 }

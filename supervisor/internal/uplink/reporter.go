@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/base/config"
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
 	"holdfast/internal/feed/fleet"
@@ -86,13 +87,6 @@ func New(host layout.Layout, program string, news chan<- struct{}) *Reporter {
 	}
 }
 
-func ring(bell chan<- struct{}) {
-	select {
-	case bell <- struct{}{}:
-	default:
-	}
-}
-
 // Tell gives the reporter the host's latest state. It never waits.
 func (r *Reporter) Tell(v View, cfg *config.Feed) {
 	r.mu.Lock()
@@ -102,7 +96,7 @@ func (r *Reporter) Tell(v View, cfg *config.Feed) {
 	if cfg != nil {
 		r.interval = cfg.Interval
 	}
-	ring(r.wake)
+	proc.Ring(r.wake)
 }
 
 // BeginPoll says that the requests which follow are those of a new poll.
@@ -133,7 +127,7 @@ func (r *Reporter) note(field *error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if fmt.Sprint(*field) != fmt.Sprint(err) {
-		ring(r.news)
+		proc.Ring(r.news)
 	}
 	*field = err
 }
@@ -214,7 +208,7 @@ func (r *Reporter) send(ctx context.Context, ask *fleet.Ask, limit time.Duration
 	case r.turn <- struct{}{}:
 		defer func() {
 			<-r.turn
-			ring(r.wake)
+			proc.Ring(r.wake)
 		}()
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -349,7 +343,7 @@ func (r *Reporter) acknowledge(waiting []fleet.Event, taken int) {
 		}
 	}
 	if taken < len(waiting) {
-		ring(r.wake)
+		proc.Ring(r.wake)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/release"
+	"holdfast/internal/release/debname"
 )
 
 // recordLimit bounds a file of accounts, or one of dpkg's.
@@ -70,12 +71,7 @@ func readAccounts(root string, items map[Key]Item) accountNames {
 	return names
 }
 
-// field returns a field that has one line, from a paragraph of dpkg's or apt's.
-func field(paragraph, name string) string {
-	_, rest, _ := strings.Cut("\n"+paragraph, "\n"+name+": ")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
-}
+func field(paragraph, name string) string { return debname.Stanza(paragraph).Field(name) }
 
 // readPackages adds the installed packages. One of several architectures has a value for each.
 func readPackages(root string, items map[Key]Item) {
