@@ -88,21 +88,22 @@ var quickest struct {
 func main() { os.Exit(run()) }
 
 // cancelOnSignal has signals only cancel the context, so that a commit is always finished or undone.
-// Asking for them starts two threads, which a command need not wait for: at first it only reads.
 func cancelOnSignal(cancel context.CancelCauseFunc) {
 	signalled, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	<-signalled.Done()
-	cancel(context.Cause(signalled))
+	context.AfterFunc(signalled, func() { cancel(context.Cause(signalled)) })
 }
 
 func run() int {
 	proc.GrowStack()
 	ctx, cancel := context.WithCancelCause(context.Background())
-	go cancelOnSignal(cancel)
 	debug.SetMemoryLimit(memoryTarget)
 	a := &app{}
 	if quickest.build != nil && len(os.Args) > 1 && os.Args[1] == quickest.name {
 		commands = []func(*app) *cobra.Command{quickest.build}
+		// Asking for signals starts two threads, which this command need not wait for: at first it only reads.
+		go cancelOnSignal(cancel)
+	} else {
+		cancelOnSignal(cancel)
 	}
 	root := a.root()
 	root.CompletionOptions.DisableDefaultCmd = len(commands) == 1

@@ -140,6 +140,23 @@ func TestTenRestartsAreNoRollback(t *testing.T) {
 	s.WaitMarker("known-good", "B")
 }
 
+// A program has no handler for signals in its first moments. This one stays in them.
+func TestStopsRightAfterAStartAreNoRollback(t *testing.T) {
+	t.Parallel()
+	s := bootSite(t)
+	s.Must(`systemctl stop holdfast`)
+	s.offer("B", "")
+	s.Must(`cd /usr/lib/holdfast/versions/B; mv holdfast /root/program
+		printf '#!/bin/sh\n: >/run/begun\nexec sleep infinity\n' >holdfast; chmod 755 holdfast`)
+	for range 4 {
+		s.Must(`rm -f /run/begun; systemctl start --no-block holdfast`)
+		s.Wait(`test -e /run/begun`)
+		s.Must(`systemctl stop holdfast`)
+	}
+	s.Must(`mv /root/program /usr/lib/holdfast/versions/B/holdfast; systemctl start holdfast`)
+	s.WaitMarker("known-good", "B")
+}
+
 func TestFullDiskMakesNoRestartLoop(t *testing.T) {
 	t.Parallel()
 	s := nginxSite{Boot(t)}
