@@ -10,8 +10,6 @@ import (
 	"hash"
 	"io"
 	"reflect"
-	"slices"
-	"strings"
 	"syscall"
 
 	"holdfast/internal/base/durable"
@@ -81,12 +79,14 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 	if hasSum(ctx, cached, "SHA256:"+sum) {
 		return "", nil
 	}
-	differing, err := scriptDifference(ctx, installed, w.file)
-	if differing != "" || err != nil {
-		return differing, err
+	texts, err := controlFiles(ctx, w.file)
+	if err != nil {
+		return "", err
+	}
+	if differing := scriptDifference(installed, texts); differing != "" {
+		return differing, nil
 	}
 	// dpkg records no modes and no targets of links, but the .deb that it installed has them.
-	shapeOf := func(m *tar.Header) string { return fmt.Sprint(m.Typeflag, m.Mode&0o7777, m.Uid, m.Gid, m.Linkname) }
 	shapes := map[string]string{}
 	// The cache need not have it.
 	_ = eachMember(ctx, cached, dataPart, func(path string, m *tar.Header, _ io.Reader) {
@@ -94,6 +94,17 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 			shapes[path] = shapeOf(m)
 		}
 	})
+	return fileDifference(ctx, installed, w.file, shapes)
+}
+
+func shapeOf(m *tar.Header) string {
+	return fmt.Sprint(m.Typeflag, m.Mode&0o7777, m.Uid, m.Gid, m.Linkname)
+}
+
+// fileDifference reads all files of a .deb. shapes holds those of the installed paths, as far as they are known.
+func fileDifference(
+	ctx context.Context, installed dpkgEntry, deb string, shapes map[string]string,
+) (differing string, err error) {
 	sums := installed.sums()
 	listed := map[string]bool{}
 	for _, path := range installed.paths() {
@@ -103,7 +114,7 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 		sums[f.path] = f.sum
 		listed[f.path] = !f.obsolete
 	}
-	err = eachMember(ctx, w.file, dataPart, func(path string, m *tar.Header, content io.Reader) {
+	err = eachMember(ctx, deb, dataPart, func(path string, m *tar.Header, content io.Reader) {
 		isNew := !listed[path] && !durable.Present(path)
 		otherShape := shapes[path] != "" && shapes[path] != shapeOf(m)
 		otherBytes := m.Typeflag == tar.TypeReg && sums[path] != "" && sums[path] != digest(md5.New(), content)
@@ -121,28 +132,36 @@ func (r *Release) firstDifference(ctx context.Context, installed dpkgEntry, w Wa
 	return differing, err
 }
 
-// scriptDifference compares the maintainer scripts and the dependencies.
-func scriptDifference(ctx context.Context, installed dpkgEntry, deb string) (differing string, err error) {
-	texts := map[string]string{}
-	scripts := []string{"preinst", "postinst", "prerm", "postrm"}
-	err = eachMember(ctx, deb, controlPart, func(path string, _ *tar.Header, content io.Reader) {
-		if name := strings.TrimPrefix(path, "/"); slices.Contains(scripts, name) {
-			text, _ := io.ReadAll(io.LimitReader(content, databaseLimit)) // eachMember reports the failure
-			texts[name] = string(text)
-		}
-	})
-	if err != nil {
-		return "", err
-	}
-	for _, name := range scripts {
+// scriptDifference compares the maintainer scripts and the dependencies with those in the control files of a .deb.
+func scriptDifference(installed dpkgEntry, texts map[string]string) string {
+	for _, name := range []string{"preinst", "postinst", "prerm", "postrm"} {
 		if text, _ := readText(installed.info(name)); text != texts[name] {
-			return "the script " + name, nil
+			return "the script " + name
 		}
 	}
-	fields, err := control(ctx, deb)
 	needs := func(s stanza) [][]relation { return s.relations("Pre-Depends", "Depends") }
-	if err == nil && !reflect.DeepEqual(needs(fields), needs(installed.stanza)) {
-		return "the list of dependencies", nil
+	if !reflect.DeepEqual(needs(controlIn(texts)), needs(installed.stanza)) {
+		return "the list of dependencies"
 	}
-	return "", err
+	return ""
+}
+
+// putsBack reports whether a .deb of the installed version is whole, and of the installed build.
+// checked says that it has just been found to have its mirror's checksum, so that its own list of sums can be trusted.
+func putsBack(ctx context.Context, deb string, installed dpkgEntry, checked bool) bool {
+	if _, err := Identify(deb); err != nil {
+		return false
+	}
+	if installed.broken() {
+		return true // dpkg's records may be of two versions
+	}
+	texts, err := controlFiles(ctx, deb)
+	if err != nil || scriptDifference(installed, texts) != "" {
+		return false
+	}
+	if sums, _ := readText(installed.info("md5sums")); checked && sums != "" && sums == texts["md5sums"] {
+		return true
+	}
+	differing, err := fileDifference(ctx, installed, deb, nil)
+	return differing == "" && err == nil
 }

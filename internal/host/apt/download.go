@@ -94,17 +94,19 @@ func offersOf(ctx context.Context, dir string, wanted map[string]State, spelled 
 	listing, err := query.Output(ctx)
 	var offers []offer
 	for line := range strings.Lines(string(listing)) {
-		words := strings.Fields(line) // 'URI' FILE SIZE TYPE:SUM
-		if len(words) != 4 {
+		// It reads 'URI' FILE SIZE TYPE:SUM, and a URI may have spaces and quotes in it.
+		end := strings.LastIndex(line, "' ")
+		words := strings.Fields(line[end+1:])
+		if end < 1 || len(words) != 3 {
 			continue
 		}
-		o, isAsked := asked[words[1]]
+		o, isAsked := asked[words[0]]
 		if !isAsked {
 			continue
 		}
 		delete(asked, o.file)
-		o.sum = words[3]
-		if address, err := url.Parse(strings.Trim(words[0], "'")); err == nil && address.Scheme == "file" {
+		o.sum = words[2]
+		if address, err := url.Parse(line[1:end]); err == nil && address.Scheme == "file" {
 			o.local = address.Path
 		}
 		offers = append(offers, o)

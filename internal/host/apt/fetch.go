@@ -41,7 +41,7 @@ func (r *Round) fetchForward(ctx context.Context) (*Change, error) {
 	if err != nil || c == nil {
 		return nil, err
 	}
-	return c, r.cacheOldVersions(ctx, slices.Concat(c.Moves, c.Shared))
+	return c, r.cacheOldVersions(ctx, c)
 }
 
 // fetchBack is fetchForward for a rollback, which goes as far as it can without whatever is not to be had.
@@ -58,7 +58,7 @@ func (r *Round) fetchBack(ctx context.Context) (*Change, error) {
 	if err != nil || c == nil {
 		return nil, err
 	}
-	_ = r.cacheOldVersions(limited, slices.Concat(c.Moves, c.Shared)) // an undo that lacks a package says so
+	_ = r.cacheOldVersions(limited, c) // an undo that lacks a package says so
 	return c, nil
 }
 
@@ -202,7 +202,7 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 			continue
 		}
 		fields := controls[i]
-		if err := p.checkLocked(m, fields); err != nil {
+		if err := p.checkIdentity(c, m, fields); err != nil {
 			return err
 		}
 		if m.Old.Version == "" && slices.ContainsFunc(slices.Concat(fields.relations("Provides")...), standsIn) {
@@ -222,4 +222,21 @@ func (p *planner) findShared(ctx context.Context, c *Change) error {
 		}
 	}
 	return nil
+}
+
+// checkIdentity refuses a .deb that is another package than the lock or the mirror's list says.
+func (p *planner) checkIdentity(c *Change, m Move, fields stanza) error {
+	is := fields.debName()
+	switch {
+	case m.file != "" || is == debName(m.Name, m.New):
+		return nil
+	case p.lock.file(m.Name, m.New.Version) != nil:
+		const format = "%s gives %s %s the hash of another package, %s"
+		return report.BlameRelease(fmt.Errorf(format, p.lock.Path(), m.Name, m.New.Version, is))
+	case c.Back:
+		return nil
+	}
+	err := fmt.Errorf("%w %s %s: its mirror lists another package under that name, %s",
+		errDownload, m.Name, m.New.Version, is)
+	return report.Hint(err, "have that repository's list made again")
 }

@@ -82,19 +82,30 @@ func (s *database) stuck(moves []Move) []Move {
 // placeAll is placeFiles, in which a version that is on its way out cannot stay by failing in its scripts.
 // failure is what dpkg said at its last try.
 func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *database, failure, err error) {
-	for _, script := range []string{"prerm", "postrm", ""} {
+	scripts := []string{"prerm", "postrm"}
+	looked := false
+	for {
 		failure = h.placeFiles(ctx, c, moves)
 		if status, err = readStatus(dpkgDir); err != nil {
 			return nil, nil, err
 		}
 		stuck := status.stuck(moves)
 		diskAtFault := durable.Full(failure) || strings.Contains(fmt.Sprint(failure), "Read-only file system")
-		if len(stuck) == 0 || script == "" || diskAtFault {
-			break
+		if len(stuck) == 0 || len(scripts) == 0 || diskAtFault {
+			return status, failure, nil
 		}
+		if !looked {
+			looked = true
+			if h.replaceDamaged(ctx, c, stuck) {
+				continue
+			}
+		}
+		script := scripts[0]
+		scripts = scripts[1:]
 		for _, m := range stuck {
 			r := status.packages[m.Name]
-			if r.installed() == "" || !durable.Present(r.info(script)) {
+			isLost := m.New.Version != "" && !durable.Present(h.cached(m.Name, m.New))
+			if isLost || r.installed() == "" || !durable.Present(r.info(script)) {
 				continue
 			}
 			const text = "%s %s could not be taken off, so its %s script is skipped: %v"
@@ -104,7 +115,6 @@ func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *d
 			}
 		}
 	}
-	return status, failure, nil
 }
 
 // placeFiles removes and unpacks packages until each has the files of its new version.

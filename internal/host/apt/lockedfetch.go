@@ -12,7 +12,6 @@ import (
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release"
-	"holdfast/internal/release/debname"
 	"holdfast/internal/release/lockfile"
 )
 
@@ -146,17 +145,4 @@ func (d *lockedDownload) fromMirrors(ctx context.Context) error {
 		return report.BlameHost(fmt.Errorf("%w; and %w", err, d.trouble))
 	}
 	return report.BlameRelease(report.Hint(err, "renew the lock with: holdfast lock DIR"))
-}
-
-// checkLocked refuses a .deb that is another package than the lock says.
-func (p *planner) checkLocked(m Move, fields stanza) error {
-	if m.file != "" || p.lock.file(m.Name, m.New.Version) == nil {
-		return nil
-	}
-	found := State{Version: debname.PlainVersion(fields.field("Version")), Arch: fields.field("Architecture")}
-	if is := debName(fields.field("Package"), found); is != debName(m.Name, m.New) {
-		const format = "%s gives %s %s the hash of another package, %s"
-		return report.BlameRelease(fmt.Errorf(format, p.lock.Path(), m.Name, m.New.Version, is))
-	}
-	return nil
 }

@@ -11,15 +11,13 @@ import (
 	"strings"
 
 	"holdfast/internal/base/durable"
+	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
 	"holdfast/internal/release/debname"
 )
 
 // A .deb is an ar archive of debian-binary, control.tar and data.tar. The name of
 // either tar archive ends in that of its compression, if it has one.
-
-// controlLimit bounds the control file of a .deb.
-const controlLimit = 16 << 20
 
 // debPart is one of the two tar archives in a .deb.
 type debPart struct {
@@ -116,13 +114,44 @@ func walkTar(ctx context.Context, r io.Reader, visit memberVisitor) error {
 	}
 }
 
-// control returns the control file of a .deb. It writes nothing, since a rollback has to read it on a full disk too.
-func control(ctx context.Context, deb string) (stanza, error) {
-	var text []byte
+// controlFiles returns the control file, the scripts and the lists of a .deb, by name.
+// It writes nothing, since a rollback has to read them on a full disk too.
+func controlFiles(ctx context.Context, deb string) (map[string]string, error) {
+	texts := map[string]string{}
+	left := int64(databaseLimit)
 	err := eachMember(ctx, deb, controlPart, func(path string, _ *tar.Header, content io.Reader) {
-		if path == "/control" {
-			text, _ = io.ReadAll(io.LimitReader(content, controlLimit)) // eachMember reports the failure
-		}
+		text, _ := io.ReadAll(io.LimitReader(content, left)) // eachMember reports the failure
+		left -= int64(len(text))
+		texts[strings.TrimPrefix(path, "/")] = string(text)
 	})
-	return stanza(debname.AsDpkgWrites(string(text))), err
+	return texts, err
+}
+
+func controlIn(texts map[string]string) stanza { return stanza(debname.AsDpkgWrites(texts["control"])) }
+
+// control returns the control file of a .deb.
+func control(ctx context.Context, deb string) (stanza, error) {
+	texts, err := controlFiles(ctx, deb)
+	return controlIn(texts), err
+}
+
+// debName returns the name that the cache gives to the package with this control file.
+func (s stanza) debName() string {
+	state := State{Version: debname.PlainVersion(s.field("Version")), Arch: s.field("Architecture")}
+	return debName(s.field("Package"), state)
+}
+
+// isDamaged reports whether a part of a .deb cannot be unpacked.
+// A dpkg-deb that is killed, or that lacks memory, says nothing about the file.
+func isDamaged(ctx context.Context, deb string) bool {
+	skip := func(string, *tar.Header, io.Reader) {}
+	err := eachMember(ctx, deb, controlPart, skip)
+	if err == nil {
+		err = eachMember(ctx, deb, dataPart, skip)
+	}
+	if failure, ran := errors.AsType[*proc.Error](err); ran {
+		ofTheHost := strings.Contains(failure.Output, "memory") || strings.Contains(failure.Output, "(Killed)")
+		return proc.ExitCode(err) > 0 && !ofTheHost
+	}
+	return errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)
 }

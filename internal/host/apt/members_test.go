@@ -19,7 +19,7 @@ import (
 
 // handwritten is a control file with all the freedom that dpkg allows.
 const handwritten = "package: Odd-One\nVERSION:\t1.0-1\narchitecture: all\nMaintainer: t <t@example.org>\n" +
-	"pre-depends: Libc6(>=0:2.36) | other,\n\tthird (<< 2:1.0 )\nprovides: virtual\nREPLACES: old-one\n" +
+	"pre-depends: Libc6(>=0:2.36) | other,\n\tthird (<< 2:1.0 )\nprovides: virtual\nREPLACES: old-one (1.0), two (>1), three (<2)\n" +
 	"Description: odd\n Replaces: nothing\n"
 
 func TestADebReadsAsDpkgReadsItWithAnyCompression(t *testing.T) {
@@ -39,7 +39,7 @@ func TestADebReadsAsDpkgReadsItWithAnyCompression(t *testing.T) {
 			}
 		}
 		names := []string{"Pre-Depends", "Provides", "Replaces"}
-		if groups := got.relations(names...); len(groups) != 4 || !reflect.DeepEqual(groups, want.relations(names...)) {
+		if groups := got.relations(names...); len(groups) != 6 || !reflect.DeepEqual(groups, want.relations(names...)) {
 			t.Errorf("%s: the relations are %v, and dpkg says %v", compression, groups, want.relations(names...))
 		}
 

@@ -15,6 +15,9 @@ type relation struct {
 	operator, version string
 }
 
+// oldOperators holds the spellings that dpkg still takes in a .deb, with what it makes of them.
+var oldOperators = map[string]string{"<": "<=", ">": ">=", "": "="}
+
 // relations parses fields such as Depends. Each group holds alternatives, of which one is enough.
 func (s stanza) relations(fields ...string) (groups [][]relation) {
 	for _, field := range fields {
@@ -24,6 +27,9 @@ func (s stanza) relations(fields ...string) (groups [][]relation) {
 				name, condition, _ := strings.Cut(text, "(")
 				version := strings.TrimLeft(condition, "<=> \t\n")
 				operator := strings.TrimSpace(strings.TrimSuffix(condition, version))
+				if modern, isOld := oldOperators[operator]; isOld && condition != "" {
+					operator = modern
+				}
 				version = debname.PlainVersion(strings.Trim(version, ") \t\r\n"))
 				name = baseName(strings.ToLower(strings.TrimSpace(name)))
 				if name != "" {

@@ -15,23 +15,30 @@ import (
 )
 
 // cacheOldVersions puts a .deb of each version that the moves replace or remove into the cache.
-func (h *Host) cacheOldVersions(ctx context.Context, moves []Move) error {
+func (h *Host) cacheOldVersions(ctx context.Context, c *Change) error {
 	status, err := readStatus(dpkgDir)
 	if err != nil {
 		return err
 	}
-	wanted := map[string]State{}
-	var removed []Move
-	for _, m := range moves {
+	var removed, replaced []Move
+	for _, m := range slices.Concat(c.Moves, c.Shared) {
 		if m.Old.Removed != "" && m.New.Version != "" {
 			removed = append(removed, m)
 		}
-		if m.Old.Version != "" && !m.MarksOnly() && !h.has(m.Name, m.Old) {
-			wanted[m.Name] = m.Old
+		if m.Old.Version != "" && !m.MarksOnly() {
+			replaced = append(replaced, m)
 		}
 	}
-	_ = h.download(ctx, wanted) // whatever the mirror does not give is repacked
-	if len(wanted)+len(removed) == 0 {
+	replaced = h.lacking(ctx, c, status, replaced, nil)
+	missing := map[string]State{}
+	for _, m := range replaced {
+		missing[m.Name] = m.Old
+	}
+	downloaded := maps.Clone(missing)
+	_ = h.download(ctx, missing) // whatever the mirror does not give is repacked
+	maps.DeleteFunc(downloaded, func(name string, _ State) bool { return missing[name].Version != "" })
+	replaced = h.lacking(ctx, c, status, replaced, downloaded)
+	if len(replaced)+len(removed) == 0 {
 		return nil
 	}
 	work, err := h.scratch(durable.Perm(0o700)) // some of a package's files are only for root to see or run
@@ -47,14 +54,36 @@ func (h *Host) cacheOldVersions(ctx context.Context, moves []Move) error {
 			return err
 		}
 	}
-	return sideBySide(slices.Sorted(maps.Keys(wanted)), func(_ int, name string) error {
-		installed := whole(status.packages[name])
-		if err := installed.pack(ctx, work, h.cached(name, wanted[name])); err != nil {
+	return sideBySide(replaced, func(_ int, m Move) error {
+		installed := whole(status.packages[m.Name])
+		if err := installed.pack(ctx, work, h.cached(m.Name, m.Old)); err != nil {
 			const text = "no mirror gives %s %s, which a rollback would need, and it cannot be repacked: %w"
-			return fmt.Errorf(text, name, wanted[name].Version, err)
+			return fmt.Errorf(text, m.Name, m.Old.Version, err)
 		}
 		return nil
 	})
+}
+
+// lacking returns the moves whose old version the cache cannot put back. A rollback does not wait for the proof.
+func (h *Host) lacking(
+	ctx context.Context, c *Change, status *database, moves []Move, downloaded map[string]State,
+) (left []Move) {
+	has := make([]bool, len(moves))
+	_ = sideBySide(moves, func(i int, m Move) error {
+		if c.Back {
+			has[i] = h.has(m.Name, m.Old)
+			return nil
+		}
+		_, checked := downloaded[m.Name]
+		has[i] = putsBack(ctx, h.cached(m.Name, m.Old), status.packages[m.Name], checked)
+		return nil
+	})
+	for i, m := range moves {
+		if !has[i] {
+			left = append(left, m)
+		}
+	}
+	return left
 }
 
 // sideBySide does some work for each item, on every core, and returns the first failure in the order of the items.

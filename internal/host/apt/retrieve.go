@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"holdfast/internal/base/durable"
-	"holdfast/internal/release/debname"
 )
 
 // retrieveTimeout is how long an undo or a rollback waits for a mirror.
@@ -64,12 +63,31 @@ func (h *Host) takeIfWanted(ctx context.Context, file string, wanted map[string]
 	if err != nil {
 		return
 	}
-	found := State{Version: debname.PlainVersion(fields.field("Version")), Arch: fields.field("Architecture")}
 	for name, s := range wanted {
-		if debName(name, s) == debName(fields.field("Package"), found) && h.store(file, name, s) == nil {
+		if debName(name, s) == fields.debName() && !isDamaged(ctx, file) && h.store(file, name, s) == nil {
 			delete(wanted, name)
 		}
 	}
+}
+
+// replaceDamaged is for moves that dpkg could not make. It throws away each .deb of theirs that is damaged,
+// and looks for it again. One that it does not find counts as lost from then on.
+func (h *Host) replaceDamaged(ctx context.Context, c *Change, stuck []Move) (damaged bool) {
+	wanted := map[string]State{}
+	for _, m := range stuck {
+		deb := h.cached(m.Name, m.New)
+		if m.New.Version == "" || !durable.Present(deb) || !isDamaged(ctx, deb) {
+			continue
+		}
+		if durable.Delete(deb) == nil {
+			wanted[m.Name] = m.New
+		}
+	}
+	damaged = len(wanted) > 0
+	if damaged {
+		h.retrieve(ctx, append([]string{c.Dir}, c.Releases...), wanted)
+	}
+	return damaged
 }
 
 // possible returns the moves of an undo that can be made. A package whose old version is nowhere

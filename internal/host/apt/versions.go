@@ -41,11 +41,11 @@ func (r relation) accepts(version string) bool {
 	switch r.operator {
 	case "<<":
 		return order < 0
-	case "<=", "<":
+	case "<=":
 		return order <= 0
 	case "=":
 		return order == 0
-	case ">=", ">":
+	case ">=":
 		return order >= 0
 	case ">>":
 		return order > 0
