@@ -3,6 +3,7 @@ package reconcile_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -216,5 +217,33 @@ func TestASecretIsHiddenHoweverATemplateQuotesIt(t *testing.T) {
 	_, err := reconcile.Apply(t.Context(), reconcile.Options{Root: root, Release: release})
 	if err == nil || !strings.Contains(err.Error(), `a="[hidden]" b='[hidden]'`) {
 		t.Errorf("got %v", err)
+	}
+}
+
+// The check stands for one that prints a service's log, which has every secret that the service was ever given.
+func TestASecretStaysHiddenAfterItHasLeftTheHost(t *testing.T) {
+	root := t.TempDir()
+	const check = `health: {timeout: 1ms, checks: [{id: c, command: 'cd "$HOLDFAST_ROOT"; cat f >>log; ` +
+		`! grep -q refused f && test ! -e sick || { cat log; false; }'}]}`
+	release := t.TempDir()
+	testkit.WriteTree(t, release, map[string]string{"manifest.yaml": "manifest_version: 1\n" +
+		`surfaces: [{id: f, out: /f, content: "token={{TOKEN}};\n", secret_surface: true}]` + "\n" + check})
+	o := reconcile.Options{Root: root, Release: release}
+	secrets := []string{"First7Qx91", "refused!Wv42", strings.Repeat("Zk3", 70), "First7-Jp55"}
+	for _, secret := range secrets {
+		o.SetSecrets = map[string][]byte{"TOKEN": []byte(secret)}
+		if _, err := reconcile.Apply(t.Context(), o); (err != nil) != strings.HasPrefix(secret, "refused") {
+			t.Fatalf("%s: %v", secret, err)
+		}
+	}
+	testkit.WriteTree(t, root, map[string]string{"sick": ""})
+	printed := fmt.Sprint(reconcile.Examine(t.Context(), reconcile.Options{Root: root, Release: release}, false).Failing)
+	if lines := strings.Count(printed, "token="); lines < len(secrets) || strings.Count(printed, "=[hidden];") != lines {
+		t.Errorf("the check's failure is: %s", printed)
+	}
+	for name, text := range testkit.ReadTree(t, root+"/var") {
+		if strings.Contains(text, secrets[0]) {
+			t.Errorf("%s holds a former secret", name)
+		}
 	}
 }

@@ -160,6 +160,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	if err := c.permit(ctx); err != nil {
 		return err
 	}
+	_ = c.sys.RememberSecrets() // a full disk must not keep a rollback from beginning
 	// Cancelling does not interrupt a commit or its actions. It only interrupts the wait for the health checks.
 	if err := c.tx.Commit(context.WithoutCancel(ctx), round.Last); err != nil {
 		return err

@@ -73,7 +73,7 @@ func (p *planner) ifUnlocked(name string, err error) error {
 	if p.lock == nil || p.lock.byName[name] != nil {
 		return err
 	}
-	err = report.Reword(errors.Join(err, errUnresolved), err.Error()+" and the lock does not list")
+	err = report.Reword(errors.Join(err, errUnresolved), err.Error()+" and holdfast lock --installed was not given")
 	return report.Hint(err, "to lock it too, add %s to the file for: holdfast lock --installed", name)
 }
 

@@ -31,11 +31,18 @@ type Hider struct {
 	Private [][]byte
 	// Public holds text that those files share with the release: their templates and paths.
 	Public [][]byte
+	// former, if set, returns the secrets that the host has had.
+	former func() []former
 }
 
 // Clone returns a hider that another goroutine can use and add to.
 func (h *Hider) Clone() Hider {
-	return Hider{Secrets: slices.Clone(h.Secrets), Private: slices.Clone(h.Private), Public: slices.Clone(h.Public)}
+	return Hider{
+		Secrets: slices.Clone(h.Secrets),
+		Private: slices.Clone(h.Private),
+		Public:  slices.Clone(h.Public),
+		former:  h.former,
+	}
 }
 
 func (h *Hider) isPublic(piece string) bool {
@@ -54,7 +61,7 @@ func (h *Hider) HideSecrets(text string) string {
 
 // Hide returns text without what is private.
 func (h *Hider) Hide(text string) string {
-	text = h.HideSecrets(h.hidePieces(text))
+	text = h.HideSecrets(h.hidePieces(h.hideFormer(text)))
 	words := strings.FieldsFunc(text, betweenWords)
 	private := h.privateWords(words)
 	var out strings.Builder

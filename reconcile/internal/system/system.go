@@ -36,6 +36,7 @@ type System struct {
 // New returns the host, with nothing connected yet.
 func New(host layout.Layout, noActions bool) *System {
 	s := &System{Host: host, NoActions: noActions, blocked: map[string][]string{}}
+	s.Hider.former = s.readFormer
 	s.Docker.Hide = s.Hider.Hide
 	s.Docker.Note = s.Note
 	if s.Live() {

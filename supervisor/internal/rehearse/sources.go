@@ -182,10 +182,14 @@ func (r *rehearsal) gatherPrograms() error {
 		return err
 	}
 	beside := filepath.Dir(self)
+	// The package may be only unpacked, as on a machine that builds releases.
+	packaged := func(name string) []string {
+		return []string{filepath.Join(beside, "../..", layout.LibexecDir, name), filepath.Join(layout.LibexecDir, name)}
+	}
 	for name, places := range map[string][]string{
 		"holdfast":          {self},
-		"holdfast-launcher": {filepath.Join(beside, "holdfast-launcher"), layout.LibexecDir + "/launcher"},
-		"rollback.sh":       {filepath.Join(beside, "rollback.sh"), layout.LibexecDir + "/rollback.sh"},
+		"holdfast-launcher": append([]string{filepath.Join(beside, "holdfast-launcher")}, packaged("launcher")...),
+		"rollback.sh":       append([]string{filepath.Join(beside, "rollback.sh")}, packaged("rollback.sh")...),
 	} {
 		found := slices.IndexFunc(places, durable.Exists)
 		if found < 0 {
