@@ -124,7 +124,7 @@ $(LINTER):
 # A missed target fails this at the end, so that it hides no other figure.
 bench: ## the figures in docs/performance.md (needs root, cfengine3, rsync, time, xdelta3, zstd, bsdiff, skopeo and PostgreSQL) [BENCH_IDLE=2m]
 	export HOLDFAST_BENCH=1; status=0; \
-	go test -count=1 -v -timeout 30m -run '^TestBench' ./tests/bench || status=1; \
+	go test -count=1 -v -timeout 30m -p 1 -run '^TestBench' ./tests/bench/... || status=1; \
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestAnIdleSupervisor' ./tests/supervisor || status=1; \
 	go test -count=1 -v -timeout 30m -parallel 1 -run '^TestBench' ./tests/fleet || status=1; \
 	HOLDFAST_LONG=1 go test -count=1 -v -run '^TestLargeBundle' -bench Launcher -benchtime 301x ./tests/protocol || status=1; \
