@@ -119,6 +119,8 @@ func TestALockIsMadeCheckedAndRenewed(t *testing.T) {
 		t.Fatal("a refusal has changed the release")
 	}
 	v.write("site/manifest.yaml", "manifest_version: 1\nsurfaces: []")
+	v.run(0, []string{"lock", "site", "--source", v.repository.Source("bookworm")}, "add bookworm-security")
+	v.run(0, strings.Fields("lock site --check"), "add bookworm-security")
 	v.run(1, []string{"lock", "site", "--for", "trixie/arm64", "--source", v.repository.Source("bookworm")}, "base system of bookworm")
 }
 

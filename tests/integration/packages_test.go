@@ -191,6 +191,10 @@ func TestFaultsOfTheHostsPackagesAreNotTheReleases(t *testing.T) {
 	if h.fails("host", "demo-provider").Undone {
 		t.Error("a change had begun")
 	}
+
+	h.Must(`rm /etc/apt/sources.list.d/demo.list`)
+	h.release("src", "- {id: b, kind: package, packages: [demo-provider]}")
+	h.fails("host", "this host's apt has no sources")
 }
 
 func TestAReleaseBringsItsOwnMirror(t *testing.T) {

@@ -10,7 +10,10 @@ import (
 	"holdfast/internal/base/report"
 )
 
-var errDownload = errors.New("cannot download")
+var (
+	errDownload  = errors.New("cannot download")
+	errNoSources = errors.New("this host's apt has no sources")
+)
 
 // Fetch plans a round, and gets every .deb that it and its undo need. It changes
 // no package. It returns nil if there is nothing to do.
@@ -88,7 +91,11 @@ func (r *Round) planWithFreshLists(ctx context.Context) (c *Change, err error) {
 	}
 	c, err = r.planAndDownload(ctx)
 	if r.stale(err) && trouble != nil {
-		err = report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, trouble))
+		return c, report.BlameHost(fmt.Errorf("%w; and apt's lists could not be refreshed: %w", err, trouble))
+	}
+	if r.stale(err) && r.lock == nil && slices.ContainsFunc(r.now, Want.needsMirror) && hasNoSources(ctx) {
+		err = report.BlameHost(fmt.Errorf("%w; and %w", err, errNoSources))
+		err = report.Hint(err, "give it a mirror, or give the release a source or a lock")
 	}
 	return c, err
 }
@@ -117,7 +124,8 @@ func (r *Round) hasAllItNeeds(ctx context.Context) bool {
 func (r *Round) Prefetch(ctx context.Context) error {
 	_, err := r.Fetch(ctx)
 	// An earlier round may install the package that adds this one's mirror.
-	if errors.Is(err, errUnresolved) && report.ReleaseAtFault(err) {
+	lacksMirror := report.ReleaseAtFault(err) || errors.Is(err, errNoSources)
+	if errors.Is(err, errUnresolved) && lacksMirror {
 		return nil
 	}
 	return err

@@ -87,7 +87,7 @@ func (p *planner) simulateWants(ctx context.Context, wants []Want) ([]Move, erro
 }
 
 func (p *planner) askApt(ctx context.Context, wants []Want) ([]Move, error) {
-	needsMirror := slices.ContainsFunc(wants, func(w Want) bool { return !w.Absent && w.file == "" })
+	needsMirror := slices.ContainsFunc(wants, Want.needsMirror)
 	switch {
 	case !needsMirror && p.back != nil:
 		return p.simulateWith(ctx, noSources(), wants)

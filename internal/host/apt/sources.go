@@ -37,30 +37,44 @@ func (h *Host) sourcesDigest() string {
 	return shortHash(parts...)
 }
 
-// unreadSources returns the files that name a repository of which apt has no list.
-func unreadSources(ctx context.Context) (files []string, err error) {
+// repository is one that apt's sources name.
+type repository struct {
+	// namedIn is the file of sources that has it, and read says that apt has a list of it.
+	namedIn string
+	read    bool
+}
+
+// repositories returns them by their address and suite.
+func repositories(ctx context.Context) (map[string]repository, error) {
 	// Without --no-release-info, apt would read all its lists, and leave out those that it lacks.
 	const format = "$(SOURCESENTRY)\t$(REPO_URI) $(RELEASE)\t$(FILENAME)"
 	args := []string{"apt-get", "indextargets", "--no-release-info", "--format", format, "Created-By: Packages"}
 	out, err := command(queryTimeout, args...).Output(ctx)
-	if err != nil {
-		return nil, err
-	}
-	named := map[string]string{}
-	read := map[string]bool{}
+	all := map[string]repository{}
 	for line := range strings.Lines(string(out)) {
 		entry, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
-		repository, list, _ := strings.Cut(rest, "\t")
-		named[repository], _, _ = strings.Cut(entry, ":")
-		read[repository] = read[repository] || hasList(list)
+		name, list, _ := strings.Cut(rest, "\t")
+		file, _, _ := strings.Cut(entry, ":")
+		all[name] = repository{namedIn: file, read: all[name].read || hasList(list)}
 	}
-	for repository, file := range named {
-		if !read[repository] {
-			files = append(files, file)
+	return all, err
+}
+
+func hasNoSources(ctx context.Context) bool {
+	all, err := repositories(ctx)
+	return err == nil && len(all) == 0
+}
+
+// unreadSources returns the files that name a repository of which apt has no list.
+func unreadSources(ctx context.Context) (files []string, err error) {
+	all, err := repositories(ctx)
+	for _, r := range all {
+		if !r.read {
+			files = append(files, r.namedIn)
 		}
 	}
 	slices.Sort(files)
-	return files, nil
+	return files, err
 }
 
 // hasList reports whether apt keeps a list, with any of its compressions.

@@ -48,6 +48,8 @@ func nameIn(text string) (name string, absent bool) {
 	return name, absent
 }
 
+func (w Want) needsMirror() bool { return !w.Absent && w.file == "" }
+
 // allows reports whether a version of the package, or "" for none, fulfils the want.
 func (w Want) allows(version string) bool {
 	return (version == "") == w.Absent && (w.Version == "" || w.Version == version)

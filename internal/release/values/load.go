@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/yamlfile"
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 )
@@ -47,7 +48,11 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	if err != nil {
 		return nil, err
 	}
+	var newKeys []string
 	for _, key := range slices.Sorted(maps.Keys(edits.State)) {
+		if _, had := s.state.values[key]; !had {
+			newKeys = append(newKeys, key)
+		}
 		if err := s.edit(key, edits.State[key], secrets); err != nil {
 			return nil, err
 		}
@@ -69,6 +74,7 @@ func Load(ctx context.Context, host layout.Layout, rel *release.Release, edits E
 	s.addEncrypted(ctx)
 	fillGaps()
 	s.addGenerated()
+	s.noteMisspelt(newKeys)
 	if err := s.checkWithheld(); err != nil {
 		return nil, err
 	}
@@ -99,6 +105,27 @@ func (s *Set) edit(key, text string, secrets map[string]string) error {
 	}
 	s.state.values[key] = text
 	return nil
+}
+
+// noteMisspelt warns of each new key that the release does not declare, and that is almost one which is known.
+// A command may read any key, so none is refused.
+func (s *Set) noteMisspelt(newKeys []string) {
+	if len(newKeys) == 0 {
+		return
+	}
+	declared := slices.Concat(slices.Sorted(maps.Keys(s.manifest.Values)), s.manifest.Schema.RequiredKeys)
+	known := slices.Concat(declared, slices.Sorted(maps.Keys(s.state.values)))
+	stem := func(key string) string { return strings.TrimRight(key, "0123456789") }
+	for _, key := range newKeys {
+		isMeant := func(other string) bool {
+			isOther := !slices.Contains(newKeys, other) && stem(other) != stem(key)
+			return isOther && len(other) > 4 && yamlfile.Misspells(key, strings.ToLower(other))
+		}
+		if i := slices.IndexFunc(known, isMeant); i >= 0 && !slices.Contains(declared, key) {
+			f := report.Warnf("value-misspelt", "%s is a new key, which the release does not declare", key)
+			s.Findings = append(s.Findings, f.Then("did you mean %s?", known[i]))
+		}
+	}
 }
 
 func (s *Set) settable(key string) error {

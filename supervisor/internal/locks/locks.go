@@ -66,6 +66,10 @@ func Renew(ctx context.Context, r Request) (*Renewal, error) {
 		return nil, err
 	}
 	defer apt.Close()
+	if apt.LacksSecurity() {
+		const text = "no source of %s has security updates, so it gets none; add %s-security with --source"
+		d.warn("lock-without-security", text, next.Path(), next.Suite)
+	}
 	s := &selection{apt: apt, lock: next, declared: d, chosen: map[string][]archive.Package{}}
 	if err := s.choose(ctx); err != nil {
 		return nil, err

@@ -46,6 +46,9 @@ type Config struct {
 
 // Apt is an apt that has fresh lists of the packages in some sources.
 type Apt struct {
+	// hasDebian and hasSecurity say whether any source is Debian's own, and whether any has security updates.
+	hasDebian, hasSecurity bool
+
 	config Config
 	unlock func()
 	// versions holds every entry of those lists, by the package's name.

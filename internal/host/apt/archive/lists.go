@@ -50,6 +50,8 @@ func (a *Apt) readLists(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		a.hasDebian = a.hasDebian || t.origin == "Debian"
+		a.hasSecurity = a.hasSecurity || t.isSecurity()
 		for entry := range strings.SplitSeq(string(list), "\n\n") {
 			p := parseEntry(entry)
 			p.Repository = t.uri
@@ -87,6 +89,9 @@ func parseEntry(entry string) Package {
 	}
 	return p
 }
+
+// LacksSecurity reports whether the sources have Debian's own packages, and none of its security updates.
+func (a *Apt) LacksSecurity() bool { return a.hasDebian && !a.hasSecurity }
 
 // Versions returns all that the sources have of a package, which is NAME or NAME:ARCH.
 // A version that several of them have is there several times.
