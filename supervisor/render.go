@@ -54,15 +54,7 @@ A secret or overridden file is never printed. --out writes it, for its owner alo
 			if err != nil {
 				return err
 			}
-			for _, f := range files {
-				if out == "" && len(files) > 1 {
-					fmt.Println(paint(bold, "==> "+f.Path+" <=="))
-				}
-				if err := renderFile(f, out); err != nil {
-					return err
-				}
-			}
-			return nil
+			return renderFiles(files, out)
 		},
 	}
 	fromFlag(cmd, &from)
@@ -133,7 +125,21 @@ func hasSite(dir, name string) bool {
 	return !site.IsEmpty()
 }
 
-func renderFile(f reconcile.File, out string) error {
+// renderFiles writes the files below out or, if that is "", prints them.
+func renderFiles(files []reconcile.File, out string) error {
+	var written durable.Batch
+	for _, f := range files {
+		if out == "" && len(files) > 1 {
+			fmt.Println(paint(bold, "==> "+f.Path+" <=="))
+		}
+		if err := renderFile(f, out, &written); err != nil {
+			return errors.Join(err, written.Wait())
+		}
+	}
+	return written.Wait()
+}
+
+func renderFile(f reconcile.File, out string, written *durable.Batch) error {
 	if f.Private && out == "" {
 		remark(f.Path + " holds a secret or an override, so only --out writes it")
 		return nil
@@ -167,5 +173,8 @@ func renderFile(f reconcile.File, out string) error {
 	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return durable.Replace(path, content, perm)
+	if err := durable.RemoveIfThere(path); err != nil {
+		return err
+	}
+	return written.Create(path, content, durable.Perm(perm))
 }

@@ -76,16 +76,24 @@ func Overwrite(path string, r io.Reader, a Attrs) error {
 }
 
 func fill(op, path string, flags int, r io.Reader, a Attrs) error {
+	f, err := fillUnsynced(op, path, flags, r, a)
+	if err != nil {
+		return err
+	}
+	return syncAndClose(f)
+}
+
+// fillUnsynced returns the file, still open.
+func fillUnsynced(op, path string, flags int, r io.Reader, a Attrs) (*os.File, error) {
 	var fd int
 	err := at(op, path, func(dir int, name string) (err error) {
 		fd, err = unix.Openat(dir, name, flags|unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 		return err
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	f := os.NewFile(uintptr(fd), path)
-	defer func() { _ = f.Close() }() // the sync reports what a close could
 	err = step("write", path, func() error {
 		if flags&unix.O_CREAT == 0 {
 			if err := narrow(f, a.Mode); err != nil {
@@ -106,9 +114,10 @@ func fill(op, path string, flags int, r io.Reader, a Attrs) error {
 		return nil
 	})
 	if err != nil {
-		return err
+		_ = f.Close() // the write has failed already
+		return nil, err
 	}
-	return step("sync", path, f.Sync)
+	return f, nil
 }
 
 // narrow takes away the access that mode does not give, so that nobody loses it only after a secret is written.

@@ -63,7 +63,7 @@ type Bundle struct {
 	UnpackedSize int64
 	// Signature is the one that was checked, or nil.
 	Signature []byte
-	// Create, if set, makes each file that Unpack would write, by its name in the version.
+	// Create, if set, makes each file that Unpack would write, by its name in the version. It answers for the sync.
 	Create func(name string, r io.Reader, a durable.Attrs) error
 
 	file *os.File

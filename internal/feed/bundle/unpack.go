@@ -51,12 +51,11 @@ func (b *Bundle) Unpack(ctx context.Context, dir string) error {
 	if err := unpack(ctx, dir, mkdir); err != nil {
 		return err
 	}
+	var dirs []string
 	for name := range made {
-		if err := durable.SyncDir(filepath.Join(dir, name)); err != nil {
-			return err
-		}
+		dirs = append(dirs, filepath.Join(dir, name))
 	}
-	return nil
+	return durable.SyncDirs(dirs)
 }
 
 func (b *Bundle) extract(ctx context.Context, dir string, mkdir func(name string) error) error {

@@ -4,13 +4,16 @@ package adopt
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode"
@@ -177,14 +180,13 @@ func isEmpty(dir string) bool {
 }
 
 func (a *adoption) write(ctx context.Context) error {
-	for _, f := range a.files {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := a.copy(f); err != nil {
-			return err
-		}
-		a.Adopted = append(a.Adopted, f.out)
+	var copies durable.Batch
+	dirs, copyErr := a.copyAll(ctx, &copies)
+	if err := cmp.Or(copyErr, copies.Wait()); err != nil {
+		return err
+	}
+	if err := durable.SyncDirs(dirs); err != nil {
+		return err
 	}
 	if err := durable.MkdirAll(a.Dir, 0o755); err != nil {
 		return err
@@ -192,20 +194,35 @@ func (a *adoption) write(ctx context.Context) error {
 	return durable.WriteFile(filepath.Join(a.Dir, manifest.FileName), a.manifest(), 0o644)
 }
 
-// copy makes text a template, so that values can be put in later, and streams anything else.
-func (a *adoption) copy(f *file) error {
-	if f.isDir || f.target != "" {
-		return nil
+// copyAll returns the directories that it has copied into.
+func (a *adoption) copyAll(ctx context.Context, copies *durable.Batch) ([]string, error) {
+	dirs := map[string]bool{}
+	for _, f := range a.files {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if !f.isDir && f.target == "" {
+			to := filepath.Join(a.Dir, f.name())
+			dirs[filepath.Dir(to)] = true
+			if err := f.copy(to, copies); err != nil {
+				return nil, err
+			}
+		}
+		a.Adopted = append(a.Adopted, f.out)
 	}
-	const perm = 0o644
-	to := filepath.Join(a.Dir, f.name())
+	return slices.Collect(maps.Keys(dirs)), nil
+}
+
+// copy makes text a template, so that values can be put in later, and streams anything else.
+func (f *file) copy(to string, copies *durable.Batch) error {
+	attrs := durable.Perm(0o644)
 	if err := durable.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
 	text, err := durable.ReadFile(f.real, render.SizeLimit)
 	if err == nil && bytes.IndexByte(text, 0) < 0 && utf8.Valid(text) {
 		if tpl, ok := render.Escape(text); ok && len(tpl) <= render.SizeLimit {
-			return durable.WriteFile(to, tpl, perm)
+			return copies.Create(to, bytes.NewReader(tpl), attrs)
 		}
 	}
 	f.synced = true
@@ -214,5 +231,5 @@ func (a *adoption) copy(f *file) error {
 		return err
 	}
 	defer from.Close()
-	return durable.Replace(to, from, perm)
+	return copies.Create(to, from, attrs)
 }

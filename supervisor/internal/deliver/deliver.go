@@ -7,6 +7,7 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -131,7 +132,9 @@ func (s *stage) unpack(ctx context.Context, b *bundle.Bundle) error {
 		return err
 	}
 	b.Create = s.shared.create
-	if err := b.Unpack(ctx, s.dir); err != nil {
+	unpackErr := b.Unpack(ctx, s.dir)
+	syncErr := s.shared.created.Wait()
+	if err := cmp.Or(unpackErr, syncErr); err != nil {
 		return err
 	}
 	if b.HasProgram {

@@ -24,6 +24,9 @@ import (
 
 // sharing makes a stage's files, by links to an earlier version's where it can.
 type sharing struct {
+	// created holds the files that create has written.
+	created durable.Batch
+
 	// from and to are the directories of that version and of the stage.
 	from, to string
 	// checked says which files of the earlier release a converge checks.
@@ -93,11 +96,11 @@ func (sh *sharing) unchanged(f release.File) bool {
 	return sameBytes && f.Earlier.Mode == attrsOf(f).Mode && f.Earlier.UID == sh.owner && sh.mayShare(f.Path)
 }
 
-// create is durable.Create for a name in the stage, whose bytes are not known until r has given them.
+// create is a durable.Batch's Create for a name in the stage, whose bytes are not known until r has given them.
 func (sh *sharing) create(name string, r io.Reader, a durable.Attrs) error {
 	old, size := sh.openAlike(name, a)
 	if old == nil {
-		return durable.Create(filepath.Join(sh.to, name), r, a)
+		return sh.created.Create(filepath.Join(sh.to, name), r, a)
 	}
 	defer old.Close()
 	compared := &comparison{old: old}
@@ -113,7 +116,7 @@ func (sh *sharing) create(name string, r io.Reader, a durable.Attrs) error {
 	if err != nil {
 		whole = append(whole, bytes.NewReader(compared.other), r)
 	}
-	return durable.Create(filepath.Join(sh.to, name), io.MultiReader(whole...), a)
+	return sh.created.Create(filepath.Join(sh.to, name), io.MultiReader(whole...), a)
 }
 
 // openAlike opens the earlier version's file, if that may be shared and has the right mode and owner.
