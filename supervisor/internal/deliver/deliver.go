@@ -10,10 +10,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
 
+	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed"
@@ -131,9 +133,12 @@ func (s *stage) unpack(ctx context.Context, b *bundle.Bundle) error {
 	if err := s.room(b.UnpackedSize); err != nil {
 		return err
 	}
-	b.Create = s.shared.create
+	var written durable.Batch
+	b.Create = func(name string, r io.Reader, a durable.Attrs) error {
+		return s.shared.create(name, r, a, written.Create)
+	}
 	unpackErr := b.Unpack(ctx, s.dir)
-	syncErr := s.shared.created.Wait()
+	syncErr := written.Wait()
 	if err := cmp.Or(unpackErr, syncErr); err != nil {
 		return err
 	}

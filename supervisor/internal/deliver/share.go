@@ -24,9 +24,6 @@ import (
 
 // sharing makes a stage's files, by links to an earlier version's where it can.
 type sharing struct {
-	// created holds the files that create has written.
-	created durable.Batch
-
 	// from and to are the directories of that version and of the stage.
 	from, to string
 	// checked says which files of the earlier release a converge checks.
@@ -96,11 +93,14 @@ func (sh *sharing) unchanged(f release.File) bool {
 	return sameBytes && f.Earlier.Mode == attrsOf(f).Mode && f.Earlier.UID == sh.owner && sh.mayShare(f.Path)
 }
 
-// create is a durable.Batch's Create for a name in the stage, whose bytes are not known until r has given them.
-func (sh *sharing) create(name string, r io.Reader, a durable.Attrs) error {
+// creator makes a file, as durable.Create does.
+type creator func(path string, r io.Reader, a durable.Attrs) error
+
+// create makes a name in the stage, whose bytes are not known until r has given them.
+func (sh *sharing) create(name string, r io.Reader, a durable.Attrs, write creator) error {
 	old, size := sh.openAlike(name, a)
 	if old == nil {
-		return sh.created.Create(filepath.Join(sh.to, name), r, a)
+		return write(filepath.Join(sh.to, name), r, a)
 	}
 	defer old.Close()
 	compared := &comparison{old: old}
@@ -116,7 +116,7 @@ func (sh *sharing) create(name string, r io.Reader, a durable.Attrs) error {
 	if err != nil {
 		whole = append(whole, bytes.NewReader(compared.other), r)
 	}
-	return sh.created.Create(filepath.Join(sh.to, name), io.MultiReader(whole...), a)
+	return write(filepath.Join(sh.to, name), io.MultiReader(whole...), a)
 }
 
 // openAlike opens the earlier version's file, if that may be shared and has the right mode and owner.

@@ -153,7 +153,7 @@ func (s *stage) writeFile(ctx context.Context, f release.File) error {
 	defer r.Close()
 	// Closing the source is what ends the copy of a large file early.
 	defer context.AfterFunc(ctx, func() { _ = r.Close() })()
-	return s.shared.create(f.Path, r, attrsOf(f))
+	return s.shared.create(f.Path, r, attrsOf(f), durable.Create)
 }
 
 func attrsOf(f release.File) durable.Attrs {
