@@ -83,6 +83,9 @@ func (s Store) forget(st State, name string) error {
 	if err := s.clearCount(st, name); err != nil {
 		return err
 	}
+	if err := s.takeBackPass(st, name); err != nil {
+		return err
+	}
 	// The marker goes last, so that a retry that was killed can be run again.
 	delete(st.Failed, name)
 	if v, here := st.Find(name); here {

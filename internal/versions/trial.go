@@ -55,6 +55,37 @@ func (s Store) makeKnownGood(st State, name string) error {
 	return s.remove(unprovenFile)
 }
 
+// takeBackPass makes the markers say that name has finished no trial, so that it needs permission and a trial anew.
+// They say so by themselves only once the version that a rollback went to has passed. If no other version
+// can serve, name is all that the host has, and keeps its standing.
+func (s Store) takeBackPass(st State, name string) error {
+	if back, _ := st.WayBack(name); !st.CanServe(back) {
+		return nil
+	}
+	if st.onceUnproven == name {
+		if err := s.remove(unprovenFile); err != nil {
+			return err
+		}
+	}
+	if st.PreviousGood == name {
+		if err := s.remove(previousFile); err != nil {
+			return err
+		}
+	}
+	if st.KnownGood != name {
+		return nil
+	}
+	previous := st.soundAmong(name, st.PreviousGood)
+	if len(previous) == 0 {
+		return s.remove(goodFile) // the way back is an unproven version
+	}
+	// In this order, one of the two markers names the way back at every moment.
+	if err := s.write(goodFile, previous[0].Name); err != nil {
+		return err
+	}
+	return s.remove(previousFile)
+}
+
 // keepUnproven notes the unproven version that name follows. If that one has
 // migrated the data, it may be the only way back from name.
 func (s Store) keepUnproven(st State, name string) error {

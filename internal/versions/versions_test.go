@@ -271,6 +271,40 @@ func TestRetry(t *testing.T) {
 	}
 }
 
+func TestRetryTakesBackAPassIfThereIsAWayBack(t *testing.T) {
+	for name, c := range map[string]struct {
+		markers    files
+		good, back string
+		passed     bool
+	}{
+		"known-good":            {files{goodFile: "B", previousFile: "A"}, "A", "A", false},
+		"previous-good":         {files{goodFile: "A", previousFile: "B"}, "A", "A", false},
+		"unproven":              {files{goodFile: "A", unprovenFile: "B 3"}, "A", "A", false},
+		"after a killed retry":  {files{goodFile: "A", previousFile: "A"}, "A", "A", false},
+		"back on unproven":      {files{goodFile: "B", previousFile: "A", unprovenFile: "A 1"}, "A", "A", false},
+		"only unproven is left": {files{goodFile: "B", unprovenFile: "U 2"}, "", "U", false},
+		"only unproven can run": {files{goodFile: "B", previousFile: "A", unprovenFile: "U 2", tooOldFile: "A"}, "A", "U", false},
+		"none can run":          {files{goodFile: "B", previousFile: "A", tooOldFile: "A"}, "B", "A", true},
+		"the other has failed":  {files{goodFile: "B", previousFile: "A", "failed/A": "why"}, "B", "", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.markers["failed/B"] = "why"
+			s := newStore(t, "A U B", c.markers)
+			for _, version := range []string{"A", "U", "B"} {
+				must(t, os.Mkdir(s.host.Versions(version, ReleaseName), 0o755))
+			}
+			testkit.Must(s.Retry(t.Context(), "B"))
+			wantSelected(t, s, "B")
+			st := s.Read()
+			back, _ := st.WayBack("B")
+			passed := st.ReleasePassed(s.host.Versions("B", ReleaseName))
+			if st.KnownGood != c.good || back.Name != c.back || passed != c.passed {
+				t.Errorf("known-good is %q, the way back is %q, and passed is %v", st.KnownGood, back.Name, passed)
+			}
+		})
+	}
+}
+
 func TestOwner(t *testing.T) {
 	s := newStore(t, "A", nil)
 	for program, want := range map[string]string{s.host.Versions("A", ProgramName): "A", s.host.Versions(incomingDir, ProgramName): "", s.host.Program(): ""} {

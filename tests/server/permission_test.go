@@ -308,6 +308,25 @@ func TestEveryTryAsksForPermission(t *testing.T) {
 	h.boot().runs("3", "3")
 }
 
+func TestARetryRightAfterARollbackAsksForPermission(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	v.publishGated("2", "--waves", "1,100%", "--bake", "1h")
+	h.awaitReport("2")
+	// Version 1 stays on trial, so the markers still call 2 known-good.
+	h.write("etc/holdfast/.new", "settle: 1h\nfeed: {interval: 500ms}\n")
+	h.check(os.Rename(h.path("etc/holdfast/.new"), h.path("etc/holdfast/config.yaml")))
+	v.orders(0, "rolled back from 2 to 1", signed("rollback", "a")...)
+	v.awaitRollout("2", "to halt", func(r rollout) bool { return r.State == "halted" })
+	v.orders(0, "forgot that 2 failed", "retry", "a")
+	testkit.Eventually(t, "2 to be put off", func() bool { return strings.Contains(h.read("log"), "is put off") })
+	h.runs("1", "1")
+
+	v.fleet("resume", "2")
+	h.says("2, on trial until")
+}
+
 // stoppedHostWithRelease2 returns a host that has taken release 2, and has not applied it.
 func stoppedHostWithRelease2(t *testing.T) (*server, *host) {
 	v, hosts := gatedSite(t, "a")
