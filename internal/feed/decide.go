@@ -57,9 +57,10 @@ const (
 	// These two say why a newer release is not offered to this host at all.
 	OutsideRollout Delay = "rollout"
 	NotAdmitted    Delay = "waves"
-	// These two are only for a version that the host has, and has not applied.
+	// These three are only for a version that the host has, and has not applied.
 	Withdrawn    Delay = "revoked"
 	OtherChannel Delay = "channel"
+	Unlisted     Delay = "unlisted"
 )
 
 var explanations = map[Delay]string{
@@ -71,6 +72,7 @@ var explanations = map[Delay]string{
 	NotAdmitted:    "it goes out in waves, and no fleet server has admitted this host yet",
 	Withdrawn:      "its release was revoked",
 	OtherChannel:   "the channel that the host follows now does not have it",
+	Unlisted:       "the feed no longer lists it",
 }
 
 // Explain says what the delay is.

@@ -141,11 +141,12 @@ func TestWhatKeepsAVersionFromItsFirstChange(t *testing.T) {
 		{"a host whose other release is revoked", "1:revoked 2", "1 2", hostState{outsideWindow: true}, ""},
 		{"a halt", "1 2:0", "1 2", hostState{asked: true}, OutsideRollout},
 		{"a revocation", "1 2:revoked", "2", hostState{asked: true}, Withdrawn},
-		{"a release that was pruned", "3", "1 2", hostState{}, ""},
+		{"a release that was pruned", "3", "1 2", hostState{asked: true}, Unlisted},
+		{"a new host's release that was pruned", "3", "deb= 2", hostState{}, Unlisted},
 		{"a release of the channel that the host has left", "1", "1 2", hostState{moved: true}, OtherChannel},
 		{"a release of both channels", "1 2", "1 2", hostState{moved: true}, ""},
 		{"a moved host's only release", "3", "deb= 2", hostState{moved: true}, ""},
-		{"its window", "3", "1 2", hostState{outsideWindow: true}, OutsideWindow},
+		{"a pruned release outside the window", "3", "1 2", hostState{outsideWindow: true}, Unlisted},
 	} {
 		if got := c.host.with(onDisk(c.disk)).delay(indexOf(c.index), "2"); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)

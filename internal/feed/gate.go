@@ -138,6 +138,9 @@ func (h hostState) delay(x Index, version string) Delay {
 	case !listed && h.moved && protected:
 		// Only the channel that it came from knows whether it is halted.
 		return OtherChannel
+	case !listed && !h.moved:
+		// Its entry may have been halted, or have had waves, when it was pruned.
+		return Unlisted
 	case listed && !h.inRollout(entry):
 		return OutsideRollout
 	case h.outsideWindow && protected && !h.asked && !entry.Urgent:

@@ -165,11 +165,12 @@ func (o origin) waivesWindow(began time.Time) bool {
 }
 
 // markElsewhere keeps versions that came by hand from needing permission once they count as taken.
+// One that has passed needs that too, since a retry takes its pass back.
 func markElsewhere(host layout.Layout, names []string) error {
+	st := versions.On(host).Read()
 	for _, name := range names {
-		st := versions.On(host).Read()
 		v, here := st.Find(name)
-		if !here || st.ReleasePassed(v.Release()) {
+		if !here {
 			continue
 		}
 		if err := markByHand(v.Dir); err != nil {

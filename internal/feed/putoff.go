@@ -62,19 +62,12 @@ func forgetTaken(host layout.Layout, version string) error {
 	return writeTaken(host, slices.DeleteFunc(readTaken(host), func(name string) bool { return name == version }))
 }
 
-// CanPutOff reports whether the version is pending, the host has another to converge to,
-// and the feed can bring it again, unless it came from a channel that the host has left.
+// CanPutOff reports whether the version is pending, and the host has another to converge to.
 func (g Gate) CanPutOff() bool {
 	if _, another := BeforePending(g.Host, g.Version); !another {
 		return false
 	}
-	cfg := g.feed()
-	if cfg == nil {
-		return false
-	}
-	_, listed := keptIndex(g.Host, *cfg).entry(g.Version)
-	dispensable := listed || followedAnother(g.Host, *cfg)
-	return dispensable && !versions.On(g.Host).Read().Paused()
+	return g.feed() != nil && !versions.On(g.Host).Read().Paused()
 }
 
 // PutOff makes it as if the host had not taken a pending version yet. The earlier version then runs

@@ -258,6 +258,42 @@ func TestAMovedHostDoesNotApplyAReleaseOfTheChannelThatItHasLeft(t *testing.T) {
 	h.boot().putsOff("the channel that the host follows now does not have it")
 }
 
+func TestAPrunedReleaseMakesNoFirstChange(t *testing.T) {
+	t.Parallel()
+	v, h := stoppedHostWithRelease2(t)
+	v.release("rollout", "2", "0")
+	v.publishGated("3", "--rollout", "0")
+	v.release("prune", "--keep", "1")
+	h.refuses(h.command("holdfast", "converge", "--root", h.root), 1, "the feed no longer lists it")
+	h.boot().putsOff("the feed no longer lists it")
+
+	// A release that is in place is still repaired, and one that has been in place is still the way back.
+	v.publishGated("4", "--rollout", "100")
+	h.runs("4", "4")
+	v.release("prune", "--keep", "1")
+	v.release("revoke", "4")
+	h.runs("1", "1")
+	h.write("srv/page", "edited")
+	h.runs("1", "1")
+}
+
+func TestARetryOfAPrunedReleaseThatCameByHandNeverAsks(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	v.must("holdfast", "release", "build", "source", "--version", "2", "--key", "release.key")
+	h.holdfast("deliver", "2.tar.gz", "--wait")
+	v.release("publish", "2.tar.gz", "--rollout", "0")
+	h.holdfast("update") // from now on, it counts as taken
+	v.publishGated("3", "--rollout", "0")
+	v.release("prune", "--keep", "1")
+	h.awaitReport("2")
+	v.orders(0, "rolled back from 2 to 1", signed("rollback", "a")...)
+	h.runs("1", "1")
+	h.holdfast("retry")
+	h.runs("2", "1")
+}
+
 func TestEveryTryAsksForPermission(t *testing.T) {
 	t.Parallel()
 	v, hosts := gatedSite(t, "a")
