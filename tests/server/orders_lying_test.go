@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,6 +146,65 @@ func TestALyingServerChangesNoValueAndReadsNoSecret(t *testing.T) {
 	h.boot()
 	l.hands(fleet.Set, next, fleet.Refused, "replayed")
 	h.runs("1", "1 next")
+}
+
+func TestAnOrderFromANewKeyWaitsForTheKeyChain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publishTill("1", nil)
+	v := s.serve("--public-feed")
+	reports := v.relay()
+	feed := v.relay()
+	h := s.newTill("box").enrol(s.fleet("invite", "--url", reports.url, "--feed-url", feed.url+"/feed")).boot()
+	h.awaitReport("1")
+
+	// The host's polls get no index, so they follow no rotation.
+	var chainReads tally
+	var chainServed atomic.Bool
+	feed.does(t, 1, func(w http.ResponseWriter, req *http.Request) {
+		isChain := strings.HasSuffix(req.URL.Path, bundle.ChainName)
+		if isChain {
+			chainReads.Add(1)
+		}
+		if isChain && chainServed.Load() {
+			feed.toTheTruth.ServeHTTP(w, req)
+			return
+		}
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	s.must("holdfast", "release", "keygen", "next", "--no-password")
+	s.release("rotate", "--to", "next.key")
+	testkit.Eventually(t, "the server to take the new key", func() bool {
+		_, status := run(s.command("fleet", "set", "box", "GREETING=next", "--key", "next.key", s.database))
+		return status == 0
+	})
+	id := fmt.Sprint(s.ordersOf("box")[0].ID)
+	testkit.Eventually(t, "a second try of the chain", func() bool { return chainReads.Load() >= 2 })
+	if o := s.ordersOf("box")[0]; o.State != "sent" {
+		t.Fatalf("while the feed is down, the order is %+v", o)
+	}
+	chainServed.Store(true)
+	s.ends(id, 0, "converged")
+	if !h.has("var/lib/holdfast/feed/keys.chain") {
+		t.Error("the host has not kept the rotation")
+	}
+
+	// A server that hands over a stranger's order in every answer has the chain read once.
+	s.must("holdfast", "release", "keygen", "stranger", "--no-password")
+	l := liar{reports, h}
+	forged := l.intercepts("set", "box", "GREETING=forged", "--key", "stranger.key")
+	h.stop()
+	h.write("etc/holdfast/config.yaml", "settle: 0s\nfeed: {interval: 1h}\n")
+	chainReads.Store(0)
+	reports.does(t, 0, func(w http.ResponseWriter, _ *http.Request) {
+		handover := &fleet.Handover{Ticket: rand.Text(), Kind: fleet.Set, Signed: forged}
+		_ = json.NewEncoder(w).Encode(fleet.Answer{Next: 0.01, Order: handover})
+	})
+	h.boot()
+	reports.does(t, 6, *reports.misbehave.Load())
+	if got := chainReads.Load(); got != 1 || h.read("srv/page") != "1 next" {
+		t.Errorf("the chain was read %d times, and the page is %q", got, h.read("srv/page"))
+	}
 }
 
 func TestALyingServerBringsBackNoOlderOrRevokedRelease(t *testing.T) {

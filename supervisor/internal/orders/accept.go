@@ -26,7 +26,7 @@ func (d *Desk) open(ctx context.Context, h fleet.Handover, machine string) (o fl
 		return fleet.Order{Kind: h.Kind}, "", nil
 	}
 	host := addressee{machine: machine, now: time.Now()}
-	if host.keys, err = bundle.TrustedKeys(d.Host); err != nil {
+	if host.keys, err = d.keysFor(ctx, h.Signed); err != nil {
 		return o, "", err
 	}
 	if host.recipient, err = secret.HostRecipient(ctx, d.Host); err != nil {

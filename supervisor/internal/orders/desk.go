@@ -63,6 +63,8 @@ type Desk struct {
 	book     book
 	failures failureList
 	readable readableSecrets
+	// chainRead is when an order last made the host ask for the feed's key chain.
+	chainRead time.Time
 }
 
 // NewDesk is for the supervisor, which is the only one of its host.
@@ -113,7 +115,7 @@ func (d *Desk) Answered(ctx context.Context, r fleet.Report, answer fleet.Answer
 	}
 }
 
-// take accepts or refuses an order. The caller holds the lock.
+// take accepts an order, refuses it, or leaves it open. The caller holds the lock.
 func (d *Desk) take(ctx context.Context, h fleet.Handover, machine string) {
 	ticket := fleet.Clip(h.Ticket, fleet.NameLimit)
 	if ticket == d.book.Last.Ticket {
@@ -121,6 +123,9 @@ func (d *Desk) take(ctx context.Context, h fleet.Handover, machine string) {
 		return
 	}
 	order, signer, err := d.open(ctx, h, machine)
+	if errors.Is(err, errUndecided) {
+		return
+	}
 	d.book.Last = entry{Ticket: ticket, Order: &order}
 	if err != nil {
 		d.end(fleet.Result{State: fleet.Refused, Message: report.Explain(err)})
