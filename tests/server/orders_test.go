@@ -288,6 +288,21 @@ func TestAFailedBoxIsExplainedRetriedRolledBackHeldAndMoved(t *testing.T) {
 	})
 }
 
+func TestARollbackOrderMovesNoHostForward(t *testing.T) {
+	t.Parallel()
+	v, hosts := gatedSite(t, "a")
+	h := hosts[0]
+	v.publishGated("2")
+	h.runs("2", "2")
+	h.write("var/lib/holdfast/rollback-pinned", "1\n")
+	h.runs("1", "1")
+	h.awaitReport("1")
+	v.orders(1, "would go to 2, which is newer", signed("rollback", "a")...)
+	if h.has("var/lib/holdfast/failed/1") || h.read("var/lib/holdfast/rollback-pinned") != "1" {
+		t.Error("the refusal has changed the markers")
+	}
+}
+
 func TestSharedEvidenceArrivesUnaskedAndOnce(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

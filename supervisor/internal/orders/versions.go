@@ -60,7 +60,7 @@ func (j *job) retry(ctx context.Context) (string, error) {
 	return fmt.Sprintf(message, j.version), nil
 }
 
-// checkRollback refuses to roll back from another version than the operator saw.
+// checkRollback refuses to roll back from another version than the operator saw, or to a newer one.
 func (j *job) checkRollback() error {
 	st := versions.On(j.Host).Read()
 	selected, _ := st.Select()
@@ -69,6 +69,12 @@ func (j *job) checkRollback() error {
 			const message = "the host has gone from %s to %s since the order was given, so nothing was changed"
 			return fmt.Errorf(message, j.order.Version, cmp.Or(running, "no version"))
 		}
+	}
+	// After holdfast-rollback --to, the last good version may be the one that the operator has left.
+	if back, found := st.WayBack(selected.Name); found && back.Arrival > selected.Arrival {
+		const message = "a rollback from %s would go to %s, which is newer, so nothing was changed"
+		err := fmt.Errorf(message, selected.Name, back.Name)
+		return report.Hint(err, "choose a version on the host with: holdfast-rollback --to VERSION")
 	}
 	return refusePause(st)
 }
