@@ -56,6 +56,7 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 			if cmd.Flags().Changed("name") && strings.Trim(name, "./") == "" {
 				return usagef("--name needs a name")
 			}
+			copied := uplink.Copied(a.host)
 			e, err := uplink.Enrol(cmd.Context(), a.host, invitation, name)
 			if err != nil {
 				return err
@@ -69,6 +70,10 @@ The supervisor does the same by itself with /etc/holdfast/invitation.`,
 				return printJSON(enrolResult{e.Name, e.Server, e.Channel, kept})
 			}
 			say("enrolled as %s with %s, following the channel %s", report.OneLine(e.Name), e.Server, e.Channel)
+			if copied {
+				say("this disk was enrolled as another machine, so the host has a new identity: see holdfast identity")
+				say("once its secrets are encrypted to that, delete %s", a.host.Etc("identities", "copied-*.key"))
+			}
 			for _, key := range kept {
 				say("the host keeps its own value of %s; change that with: holdfast set", key)
 			}

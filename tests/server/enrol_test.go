@@ -1,7 +1,9 @@
 package server
 
 import (
+	"maps"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,6 +42,36 @@ func TestEnrolRenamesAHostOrSaysWhyNot(t *testing.T) {
 	invitation = earlier.serve().invite("--uses", "2")
 	h = s.newHost("other").enrol(invitation)
 	s.refuses(named("till 8"), 1, "has kept its name other")
+}
+
+func TestACopyOfAnEnrolledDiskGetsAnIdentityOfItsOwn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	invitation := v.invite("--uses", "9")
+	original := s.newHost("original").enrol(invitation)
+	recipient := original.holdfast("identity")
+	key := original.read("etc/holdfast/identities/host.key")
+	clone := s.newHost("clone")
+	testkit.WriteTree(t, clone.path("etc/holdfast"), testkit.ReadTree(t, original.path("etc/holdfast")))
+	identities := func() map[string]string { return testkit.ReadTree(t, clone.path("etc/holdfast/identities")) }
+
+	spent := v.invite()
+	s.newHost("other").enrol(spent)
+	s.refuses(clone.enrolCommand(spent), 1, "make a new invitation")
+	if len(identities()) != 1 || clone.holdfast("identity") != recipient {
+		t.Fatal("a refusal changed the identities")
+	}
+
+	s.refuses(clone.enrolCommand(invitation), 0, "has a new identity")
+	own := clone.holdfast("identity")
+	kept := slices.Collect(maps.Values(identities()))
+	if own == recipient || len(kept) != 2 || !slices.Contains(kept, key+"\n") {
+		t.Fatalf("the clone has %d identities, and the recipient %s", len(kept), own)
+	}
+	if original.enrol(invitation).holdfast("identity") != recipient || clone.enrol(invitation).holdfast("identity") != own {
+		t.Error("enrolling the same machine again has changed its identity")
+	}
 }
 
 func TestNoInvitationPinsACertificateThatWillBeRenewed(t *testing.T) {

@@ -18,6 +18,8 @@ import (
 	"holdfast/internal/base/report"
 )
 
+const ownIdentity = IdentitiesDir + "/host.key"
+
 // Identities is a set of private keys.
 type Identities struct {
 	keys []age.Identity
@@ -82,13 +84,12 @@ func HostIdentities(ctx context.Context, host layout.Layout) (ids Identities, er
 
 // HostRecipient returns the recipient of the host's own identity, which it makes if there is none.
 func HostRecipient(ctx context.Context, host layout.Layout) (string, error) {
-	// Without the lock, two commands could each make and print a key, and only one would be kept.
-	unlock, err := durable.Lock(ctx, host.Run("identity.lock"))
+	unlock, err := lockIdentity(ctx, host)
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
-	path := host.Path(IdentitiesDir + "/host.key")
+	path := host.Path(ownIdentity)
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := makeIdentity(path); err != nil {
 			return "", err
@@ -99,6 +100,35 @@ func HostRecipient(ctx context.Context, host layout.Layout) (string, error) {
 		return "", err
 	}
 	return ids.Recipients[0], nil
+}
+
+// ReplaceCopiedIdentity gives a host a new identity of its own, if it has one. The
+// old one stays under another name, since it may be what opens the release's secrets.
+func ReplaceCopiedIdentity(ctx context.Context, host layout.Layout) error {
+	unlock, err := lockIdentity(ctx, host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	path := host.Path(ownIdentity)
+	old, err := durable.ReadFile(path, keyFileLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	// The name follows from the content, so a second try after a kill replaces no key.
+	kept := filepath.Join(filepath.Dir(path), "copied-"+shortHash(string(old))+".key")
+	if err := durable.WriteFile(kept, old, 0o600); err != nil {
+		return err
+	}
+	return makeIdentity(path)
+}
+
+// lockIdentity keeps two commands from each making and printing a key, of which only one would be kept.
+func lockIdentity(ctx context.Context, host layout.Layout) (unlock func(), err error) {
+	return durable.Lock(ctx, host.Run("identity.lock"))
 }
 
 func makeIdentity(path string) error {

@@ -28,6 +28,7 @@ import (
 	"holdfast/internal/feed"
 	"holdfast/internal/feed/bundle"
 	"holdfast/internal/feed/fleet"
+	"holdfast/internal/release/secret"
 )
 
 const (
@@ -58,6 +59,12 @@ func hostName(host layout.Layout) string {
 }
 
 func hashOf(i fleet.Invitation) string { return fleet.Hash(i.Secret)[:16] }
+
+// Copied reports whether the host's enrolment was made by another machine.
+func Copied(host layout.Layout) bool {
+	e, _ := config.LoadEnrolment(host) // a damaged one names no machine
+	return e.Machine != "" && e.Machine != identify(host).Machine
+}
 
 // Enrol trades an invitation for a credential, and sets the host up to follow its feed.
 // If the server refuses, the host stays as it was. An empty name means the host's own.
@@ -97,6 +104,12 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 			return e, errors.Join(err, durable.Delete(host.State(pendingName)))
 		}
 		return e, err
+	}
+	// This comes before the new enrolment, after which nothing shows that the disk is a copy.
+	if Copied(host) {
+		if err := secret.ReplaceCopiedIdentity(ctx, host); err != nil {
+			return e, fmt.Errorf("replace the identity that was copied from another machine: %w", err)
+		}
 	}
 	e.Name = c.Name
 	e.Credential = c.Credential
