@@ -325,6 +325,11 @@ func TestSharedEvidenceArrivesUnaskedAndOnce(t *testing.T) {
 	if before == 0 || carried.Load() != before {
 		t.Errorf("%d reports had the evidence before a restart, and %d after it", before, carried.Load())
 	}
+
+	// A server to which the host is new has none of it.
+	s.fleet("forget", "box")
+	h.enrol(v.invite())
+	testkit.Eventually(t, "the evidence to come again", func() bool { return strings.Contains(s.fleet("host", "box"), "customer 1138") })
 }
 
 func TestOrdersWaitExpireAndAreCancelled(t *testing.T) {

@@ -32,6 +32,8 @@ type book struct {
 	Last entry `json:"last"`
 	// Shared lists the evidence that the server has.
 	Shared []failure `json:"shared"`
+	// SharedUnder is a hash of the credential with which that evidence was sent.
+	SharedUnder string `json:"shared_under"`
 }
 
 // entry is one order, from its acceptance until the next.

@@ -77,6 +77,7 @@ func NewDesk(s Supervisor) *Desk {
 func (d *Desk) Fill(r *fleet.Report, credential string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.shareUnder(credential)
 	last := d.book.Last
 	r.Ready = !last.underWay()
 	// Each of these may be large, so a report has only one.

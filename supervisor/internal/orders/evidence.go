@@ -30,6 +30,16 @@ type failureList struct {
 	shareable []failure
 }
 
+// shareUnder forgets what was shared in an earlier enrolment, since this server may have none of it.
+// The caller holds the lock.
+func (d *Desk) shareUnder(credential string) {
+	hash := fleet.Hash(credential)[:16]
+	if d.book.SharedUnder != hash {
+		d.book.SharedUnder = hash
+		d.book.Shared = nil
+	}
+}
+
 // unsharedEvidence returns the oldest evidence that the host may share, and the server lacks.
 // The caller holds the lock.
 func (d *Desk) unsharedEvidence() *evidence.Evidence {
