@@ -75,7 +75,7 @@ func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
 	}
 	if from == "" {
 		if o.Release == "" {
-			findings = append(findings, noRelease)
+			findings = append(findings, a.noRelease())
 		}
 		return o, findings, err
 	}

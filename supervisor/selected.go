@@ -17,8 +17,16 @@ import (
 	"holdfast/supervisor/internal/loop"
 )
 
-var noRelease = report.Infof("no-release", "no release is selected, so nothing is managed").
-	Then("add one with: holdfast deliver DIR")
+// noRelease says how a release gets to this host.
+func (a *app) noRelease() report.Finding {
+	f := report.Infof("no-release", "no release is selected, so nothing is managed")
+	cfg, _ := config.Load(a.host) // its faults have findings of their own
+	if cfg.Feed == nil || cfg.Feed.URL == "" {
+		return f.Then("add one with: holdfast deliver DIR")
+	}
+	const next = "publish one in the channel %s; to take it now, or see why it waits, run: holdfast update"
+	return f.Then(next, cfg.Feed.Channel)
+}
 
 // selectedVersion returns the zero version if there is none.
 func (a *app) selectedVersion() versions.Version {

@@ -104,7 +104,7 @@ func (a *app) status() hostStatus {
 	s.Findings = append(s.Findings, supervisor.Findings...)
 	s.Findings = append(s.Findings, loop.Findings(a.host, st, supervisor, running)...)
 	if !some || (selected.Release() == "" && supervisor.Release == "") {
-		s.Findings = append(s.Findings, noRelease)
+		s.Findings = append(s.Findings, a.noRelease())
 	}
 	order := []report.Severity{report.Error, report.Warning, report.Info}
 	slices.SortStableFunc(s.Findings, func(a, b report.Finding) int {

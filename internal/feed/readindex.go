@@ -50,7 +50,7 @@ func (c *Client) readIndex(ctx context.Context, p *pollState) (x Index, keep fun
 		err = p.checkFresh(x, last)
 	}
 	if err != nil {
-		return x, nil, errors.Join(chainErr, fmt.Errorf("%s: %w", fetch.Shown(u), explain(err)))
+		return x, nil, errors.Join(chainErr, fmt.Errorf("%s: %w", fetch.Shown(u), explainIndex(err, channel)))
 	}
 	c.read = time.Now()
 	p.keys = keys
@@ -68,6 +68,16 @@ func (c *Client) readIndex(ctx context.Context, p *pollState) (x Index, keep fun
 		return errors.Join(chainErr, err)
 	}
 	return x, keep, nil
+}
+
+// explainIndex adds what to do about an index that the server does not have.
+func explainIndex(err error, channel string) error {
+	if fetch.Status(err) != http.StatusNotFound {
+		return err
+	}
+	const next = "nothing may have been published in the channel %s yet\n" +
+		"otherwise check the URL and the channel, and that every file was uploaded"
+	return report.Hint(err, next, channel)
 }
 
 // explainFork adds what to do about a key that was handed over to two others.

@@ -74,6 +74,21 @@ func TestACopyOfAnEnrolledDiskGetsAnIdentityOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestAHostThatEnrolsBeforeTheFirstReleaseIsToldToPublish(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	h := s.newHost("box")
+	h.says("add one with: holdfast deliver DIR")
+	h.enrol(s.serve().invite()).boot()
+	h.says("nothing may have been published in the channel stable yet")
+	for _, command := range []string{"status", "converge"} {
+		out, _ := run(h.command("holdfast", command, "--root", h.root))
+		if strings.Contains(out, "holdfast deliver") || !strings.Contains(out, "publish one in the channel stable") {
+			t.Errorf("%s says:\n%s", command, out)
+		}
+	}
+}
+
 func TestNoInvitationPinsACertificateThatWillBeRenewed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
