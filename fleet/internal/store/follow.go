@@ -65,7 +65,7 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 			r.follow(x, e, listed)
 			aimedAnew := r.stored == "" || r.Plan.Only != was.Only || r.Plan.Apart != was.Apart
 			if aimedAnew && r.Ended == nil {
-				r.Census = q.census(r)
+				r.Census = waves.Census{Hosts: q.countHosts(r), Canaries: q.countCanaries(r)}
 				r.PassedOutside = r.Total.Passed - q.passedWithinAim(r)
 				q.checkAim(r)
 			}

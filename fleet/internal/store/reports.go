@@ -213,11 +213,14 @@ func noteBoot(boots, boot string) (_ string, returned bool) {
 	return strings.Join(list, " "), i > 0
 }
 
+// stuck is what contentWith gives for a host that takes nothing for now.
+const stuck int64 = math.MaxInt64
+
 // contentWith returns the serial of the newest index that holds no release for which the host will still ask.
 func contentWith(f fleet.Feed) int64 {
 	switch {
 	case f.Stuck:
-		return math.MaxInt64
+		return stuck
 	case f.Waiting != "":
 		return 0
 	}

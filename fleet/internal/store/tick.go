@@ -15,12 +15,29 @@ const (
 	expiredAtOnce = 2000
 )
 
-// census counts the hosts that a rollout is for. Like nobodyLeft it reads the whole table.
-func (q *queries) census(r *rollout) (c waves.Census) {
-	where, args := r.included([]any{ms(q.now.Add(-canarySpan)), ms(q.now.Add(-censusSpan))})
-	const query = "SELECT count(*), count(*) FILTER (WHERE canary AND seen > $1) FROM hosts WHERE seen > $2"
-	q.one(into{&c.Hosts, &c.Canaries}, query+where, args...)
-	return c
+// countHosts counts the hosts that a rollout is for. Like nobodyLeft it reads the whole table.
+func (q *queries) countHosts(r *rollout) (n int) {
+	where, args := r.included([]any{ms(q.now.Add(-censusSpan))})
+	q.one(into{&n}, "SELECT count(*) FROM hosts WHERE seen > $1"+where, args...)
+	return n
+}
+
+// countCanaries counts those that have had a place, or may yet ask for one. A canary never will if it
+// came by the version in another way, or has read the index and wants nothing of it.
+func (q *queries) countCanaries(r *rollout) (n int) {
+	where, args := r.included([]any{ms(q.now.Add(-canarySpan)), r.id, r.version, r.Serial, stuck})
+	const query = `SELECT count(*) FROM hosts WHERE canary AND seen > $1
+		AND (EXISTS (SELECT 1 FROM places WHERE places.host = hosts.id AND rollout = $2)
+			OR (version <> $3 AND (content_with < $4 OR content_with = $5)))`
+	q.one(into{&n}, query+where, args...)
+	return n
+}
+
+// allRunIt reports whether each host that a rollout is for is well on its version.
+func (q *queries) allRunIt(r *rollout) bool {
+	where, args := r.included([]any{ms(q.now.Add(-censusSpan)), r.version})
+	const query = "SELECT id FROM hosts WHERE seen > $1 AND (version <> $2 OR state <> 'good')"
+	return !q.one(into{new(int64)}, query+where+" LIMIT 1", args...)
 }
 
 // passedWithinAim counts the hosts that have passed, among those that a rollout is for now.
@@ -41,6 +58,7 @@ type scan struct {
 	nobodyLeft bool
 	overdue    []int64
 	heardAfter time.Time
+	allRunIt   bool
 }
 
 // Tick applies deadlines, opens waves and completes rollouts.
@@ -52,14 +70,14 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 	scans := map[int64]scan{}
 	// The scans of all hosts come first, so that reports do not wait for them.
 	err := s.read(ctx, func(q *queries) error {
-		counted := map[[2]string]waves.Census{}
+		counted := map[[2]string]int{}
 		for _, r := range q.paced() {
 			if r.State != waves.Running && r.Total.Downloading+r.Total.OnTrial == 0 {
 				continue
 			}
 			hosts := [2]string{r.channel, r.Plan.Only}
 			if _, ok := counted[hosts]; !ok {
-				counted[hosts] = q.census(r)
+				counted[hosts] = q.countHosts(r)
 			}
 			if found, due := q.scan(r, counted[hosts], listening); due {
 				scans[r.id] = found
@@ -82,6 +100,9 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 			for _, host := range found.overdue {
 				q.expire(r, host, listening)
 			}
+			if found.allRunIt {
+				r.CompleteUntried()
+			}
 			r.Advance(q.now, found.nobodyLeft && r.Wave == found.wave)
 		}
 		q.saveRollouts(all)
@@ -90,9 +111,9 @@ func (s *Store) Tick(ctx context.Context, listening time.Time) error {
 }
 
 // scan looks at a copy of a rollout, and reports whether the tick has anything to change in it.
-func (q *queries) scan(r *rollout, census waves.Census, listening time.Time) (found scan, due bool) {
+func (q *queries) scan(r *rollout, hosts int, listening time.Time) (found scan, due bool) {
 	kept := q.keptBack(r)
-	census.KeptBack = len(kept)
+	census := waves.Census{Hosts: hosts, Canaries: q.countCanaries(r), KeptBack: len(kept)}
 	found = scan{census: census, only: r.Plan.Only, wave: r.Wave, heardAfter: r.HeardAfter}
 	found.overdue = q.overdue(r, listening)
 	if r.AwaitsReports(q.now) && len(q.unheard(r, 1)) == 0 {
@@ -102,9 +123,10 @@ func (q *queries) scan(r *rollout, census waves.Census, listening time.Time) (fo
 	r.Census = found.census
 	r.HeardAfter = found.heardAfter
 	found.nobodyLeft = r.Settled(q.now) && q.nobodyLeft(r, kept, listening)
+	found.allRunIt = r.Untried() && hosts > 0 && q.allRunIt(r)
 	was := r.State
 	advances := r.Advance(q.now, found.nobodyLeft)
-	return found, changed || len(found.overdue) > 0 || advances || r.State != was
+	return found, changed || len(found.overdue) > 0 || found.allRunIt || advances || r.State != was
 }
 
 // unheard lists hosts of the open wave that have passed, still run the version, and have not reported since the bake.

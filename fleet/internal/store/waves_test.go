@@ -200,4 +200,35 @@ var waveTests = map[string]func(*fixture){
 		}
 		f.begin("2", 1, f.hosts("new", 1, nil)...)
 	},
+
+	"a canary that will never ask holds no wave up": func(f *fixture) {
+		h := f.hosts("h", 3, nil)
+		canaries := f.hosts("c", 3, map[string]string{"canary": "true"})
+		canaries[0].passes("2")
+		f.publish("2", "1,100%", "0")
+		canaries[1].stands(fleet.Status{Version: "3", State: "good", Feed: fleet.Feed{Serial: f.index.Serial}})
+		// One that is paused will ask.
+		canaries[2].stands(fleet.Status{Version: "1", State: "paused", Feed: fleet.Feed{Stuck: true}})
+		f.after(0)
+		f.begin("2", 0, h...)
+		f.label("c2", "canary-")
+		f.after(0)
+		f.begin("2", 1, h...)[0].passes("2")
+		f.bakes(bake, h...)
+		f.begin("2", 2, h[1:]...)
+	},
+
+	"a rollout is complete if all its hosts had the version before": func(f *fixture) {
+		f.publish("2", "1,100%", "0")
+		f.after(0)
+		f.want("2", "running wave 1: 0 admitted, 0 passed, 0 failed")
+		h := f.hosts("h", 2, nil)
+		h[0].passes("2")
+		h[1].stands(fleet.Status{Version: "2", State: "trial", OnTrial: true})
+		f.after(0)
+		f.want("2", "running wave 1: 0 admitted, 0 passed, 0 failed")
+		h[1].passes("2")
+		f.after(0)
+		f.want("2", "complete wave 2: 0 admitted, 0 passed, 0 failed")
+	},
 }

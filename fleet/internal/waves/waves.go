@@ -54,7 +54,7 @@ func (t *Tally) add(stage Stage, n int) {
 
 // Census is what a rollout needs to know of all the hosts that it is for.
 type Census struct {
-	// Hosts reported in the last day, and Canaries in the last hour.
+	// Hosts reported in the last day, and Canaries in the last hour. A canary that will never ask is left out.
 	Hosts    int `json:"hosts"`
 	Canaries int `json:"canaries"`
 	// KeptBack wait until another host, from which they are kept apart, has been mended.
@@ -191,6 +191,17 @@ func (r *Rollout) Advance(now time.Time, nobodyLeft bool) bool {
 		r.State = Complete
 	}
 	return true
+}
+
+// Untried reports whether the rollout runs, and no host holds a place in it.
+func (r *Rollout) Untried() bool { return r.running() && r.Total.Admitted() == 0 }
+
+// CompleteUntried is for a rollout whose hosts all came by the version in another way, so that no pass will come.
+func (r *Rollout) CompleteUntried() {
+	if r.Untried() {
+		r.Wave = len(r.Plan.Sizes) - 1
+		r.State = Complete
+	}
 }
 
 // judge halts the rollout if more hosts have failed than it tolerates in a wave of this size.

@@ -1,0 +1,1 @@
+CREATE INDEX hosts_that_are_canaries ON hosts (id) WHERE canary;
