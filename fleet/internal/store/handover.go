@@ -146,6 +146,11 @@ func (q *queries) handOver(in *Incoming, o *openOrder) {
 	}
 }
 
+// hasLeft reports whether the host neither follows a rollout's channel nor runs its version.
+func (in *Incoming) hasLeft(r *rollout) bool {
+	return r.channel != in.channel && r.version != in.Report.Version
+}
+
 // followOrders applies a report's orders to the host's places, before the report itself is.
 // It returns why the host is not to be admitted to anything just now, or "".
 func (q *queries) followOrders(in *Incoming, places []*place) (whyNot string) {
@@ -157,14 +162,18 @@ func (q *queries) followOrders(in *Incoming, places []*place) (whyNot string) {
 		inChannel := r.channel == in.channel
 		r.StandDown(r.version, &p.Place, in.host, inChannel, q.now)
 		retry := in.orders.retry
-		if retry == nil || !inChannel {
+		if retry == nil {
+			continue
+		}
+		if in.hasLeft(r) {
+			r.Dismiss(&p.Place, q.now)
 			continue
 		}
 		// A host that was silent or unhealthy for a while counts as failed, but has no failure to forget.
 		recovered := p.Stage == waves.Failed && in.Report.Version == r.version && !waves.IsUnhealthy(&in.Report.Status)
 		failureIsOver := retry.Version == r.version || recovered
 		r.Retry(&p.Place, failureIsOver, q.now)
-		if r.State == waves.Halted && failureIsOver {
+		if r.State == waves.Halted && failureIsOver && inChannel {
 			const next = "\nthe rollout is halted, so go on with: holdfast-fleet resume "
 			q.exec("UPDATE orders SET message = $1 WHERE id = $2", retry.Message+next+r.version, retry.ID)
 		}

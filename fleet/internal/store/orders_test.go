@@ -74,6 +74,37 @@ func (h *host) failsAsTaker(version string) {
 	h.tell()
 }
 
+// carriesOut gives the host a signed order, and has it report that as done.
+func (h *host) carriesOut(o fleet.Order) {
+	h.f.Helper()
+	o.Recipient = h.Recipient
+	o.Machine = h.Machine
+	o.Serial = h.f.now().UnixMicro()
+	o.Expires = h.f.now().Add(time.Hour)
+	file, err := o.Sign(h.f.releaseKey())
+	h.f.must(err)
+	_, err = h.f.Give(h.f.Context(), "ann", []NewOrder{{Host: h.Host, Signed: file}})
+	h.f.must(err)
+	h.fetch(done(h.fetch(nil), ""))
+}
+
+// siteKeptBackByAMovedHost returns a host that has failed version 2 and left the channel, and its neighbour.
+func (f *fixture) siteKeptBackByAMovedHost(sick bool) (moved, neighbour *host) {
+	h := f.takers(3)
+	f.label("h0", "site=a")
+	f.label("h1", "site=a")
+	f.aim("2", "100%", "", "site")
+	if sick {
+		h[0].Unhealthy = "web is down"
+	}
+	f.begin("2", 1, h[0])
+	h[0].Unhealthy = ""
+	h[0].failsAsTaker("2")
+	h[0].carriesOut(fleet.Order{Kind: fleet.Move, Channel: "beta"})
+	h[1].isRefused("2", "h0, which also has site=a")
+	return h[0], h[1]
+}
+
 var orderTests = map[string]func(*fixture){
 	"an order is either cancelled or handed over, whichever server is first": func(f *fixture) {
 		hosts, second := f.takers(20), f.another()
@@ -251,5 +282,23 @@ var orderTests = map[string]func(*fixture){
 		f.must(f.Restored(f.Context(), "ann"))
 		equal(f, "what is handed over", h.fetch(nil), nil)
 		equal(f, "the order", f.stateOf(o), fleet.Cancelled)
+	},
+	"a retry frees the site of a failed host that has left the channel": func(f *fixture) {
+		moved, neighbour := f.siteKeptBackByAMovedHost(false)
+		moved.isRetried("2")
+		f.begin("2", 1, neighbour)
+	},
+	"a retry frees the site of an unproven host that has left the channel": func(f *fixture) {
+		moved, neighbour := f.siteKeptBackByAMovedHost(true)
+		moved.isRetried("2")
+		f.begin("2", 1, neighbour)
+	},
+	"a retry frees the site of a host that has left the channel, and still tells of its failure": func(f *fixture) {
+		moved, neighbour := f.siteKeptBackByAMovedHost(false)
+		moved.Version = "3"
+		moved.order(fleet.Retry)
+		moved.fetch(done(moved.fetch(nil), ""))
+		moved.tell()
+		f.begin("2", 1, neighbour)
 	},
 }

@@ -303,7 +303,11 @@ func (q *queries) judge(in *Incoming, all []*rollout) {
 		if r.Plan.Aimed() {
 			in.host.Labels = q.labelsOf(in)
 		}
-		r.Observe(r.version, &p.Place, in.host, q.now)
+		// A host forgets only the failure of its newest version, and goes on telling of the others.
+		dismissed := in.hasLeft(r) && p.Reason == waves.Retried
+		if !dismissed {
+			r.Observe(r.version, &p.Place, in.host, q.now)
+		}
 		if ask != nil && r.channel == in.channel && r.version == ask.Version {
 			r.Advance(q.now, false)
 			in.host.Neighbours = q.neighbours(r, in.host.Labels)

@@ -25,6 +25,19 @@ func (r *Rollout) Retry(p *Place, failureIsOver bool, now time.Time) {
 	}
 }
 
+// Dismiss is Retry for a host that has left the channel and the version. It will
+// not try the release again, so nothing else could end the wait of its neighbours.
+func (r *Rollout) Dismiss(p *Place, now time.Time) {
+	if p.Stage != Unproven || r.Ended != nil {
+		r.Retry(p, true, now)
+		return
+	}
+	if r.UnprovenAtResume > 0 && !p.Since.After(r.Resumed) {
+		r.UnprovenAtResume--
+	}
+	r.move(p, Excused, Retried, now)
+}
+
 // StandDown frees the place of a host that will not begin, because it is held or follows another channel.
 func (r *Rollout) StandDown(version string, p *Place, h Host, inChannel bool, now time.Time) {
 	admitted := p.Stage == Downloading || p.Stage == OnTrial
