@@ -301,4 +301,17 @@ var orderTests = map[string]func(*fixture){
 		moved.tell()
 		f.begin("2", 1, neighbour)
 	},
+	"a host that was retried by a command of its own is admitted anew": func(f *fixture) {
+		h := f.takers(3)
+		f.publish("2", "1,100%", "1")
+		f.begin("2", 1, h[0])[0].failsAsTaker("2")
+		h[0].isRefused("2", "has failed the release")
+		f.begin("2", 1, h[1])
+		h[0].Failed = nil
+		h[0].isRefused("2", "wave 1 of 2 is full")
+		h[1].passes("2")
+		f.bakes(bake, h...)
+		f.begin("2", 1, h[0])[0].passes("2")
+		f.want("2", "running wave 2: 2 admitted, 2 passed, 0 failed")
+	},
 }

@@ -6,6 +6,8 @@ import "time"
 const (
 	Retried = "an order has it try again"
 	OnHold  = "an order held it before it began"
+	// askedAgain is for a host that has failed, and was retried by a command of its own.
+	askedAgain = "it has asked to try again"
 )
 
 const movedReason = "it left the channel before it began"
@@ -18,11 +20,15 @@ func (r *Rollout) Retry(p *Place, failureIsOver bool, now time.Time) {
 	case p.Stage == Excused:
 		p.Reason = Retried
 	case p.Stage == Failed && failureIsOver:
-		if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
-			r.Forgiven-- // or a later failure would be forgiven in its place
-		}
-		r.move(p, Excused, Retried, now)
+		r.endFailure(p, Retried, now)
 	}
+}
+
+func (r *Rollout) endFailure(p *Place, reason string, now time.Time) {
+	if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
+		r.Forgiven-- // or a later failure would be forgiven in its place
+	}
+	r.move(p, Excused, reason, now)
 }
 
 // Dismiss is Retry for a host that has left the channel and the version. It will

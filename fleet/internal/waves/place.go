@@ -11,7 +11,7 @@ import (
 // Stage is how far one host has come in one rollout.
 type Stage string
 
-// The stages. Only a retry ends Failed.
+// The stages. Only a retry ends Failed, by an order or on the host.
 const (
 	Downloading Stage = "downloading"
 	// OnTrial begins when the host is told that it may, since the release may silence it before it can say so.
@@ -38,7 +38,7 @@ const (
 )
 
 // Blameless are the reasons after which a wave still waits for the host.
-var Blameless = []string{HaltedBefore, WindowClosed, LeftOut, KeptBackBefore, Retried, OnHold}
+var Blameless = []string{HaltedBefore, WindowClosed, LeftOut, KeptBackBefore, Retried, OnHold, askedAgain}
 
 // Place is one host's part in one rollout. The zero value is a host that was never admitted.
 type Place struct {
@@ -123,6 +123,13 @@ func (r *Rollout) Ask(p *Place, h Host, now time.Time) (whyNot string) {
 	if !r.Plan.Includes(h.Labels) {
 		r.withdraw(p, LeftOut, now)
 		return "the release is only for hosts with " + r.Plan.Only
+	}
+	if p.Stage == Failed {
+		if _, stillFailed := failure(h.Ask.Version, h.Report); stillFailed {
+			return "this host has failed the release"
+		}
+		// The new try needs a place like any other, and its outcome must count.
+		r.endFailure(p, askedAgain, now)
 	}
 	// This is asked each time, since a neighbour may fall ill while the host downloads.
 	if why := r.keptBack(p, h); why != "" {
