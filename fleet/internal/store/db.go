@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite" // registers the driver
 
@@ -166,6 +167,13 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 		return err
 	})
 	return start(ctx, postgres, postgresRows{}, stdlib.OpenDB(*config), stdlib.OpenDB(*config, guard))
+}
+
+// isDuplicate reports whether PostgreSQL has refused a second row with a value that must be unique.
+func isDuplicate(err error) bool {
+	const uniqueViolation = "23505"
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == uniqueViolation
 }
 
 func start(ctx context.Context, d dialect, o origin, reading, writing *sql.DB) (*Store, error) {

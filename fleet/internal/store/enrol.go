@@ -80,10 +80,11 @@ func (q *queries) enrolAgain(e fleet.Enrolment, i Invitation) (name string, err 
 		if name, err = q.rename(name, strings.TrimSpace(e.Name)); err != nil {
 			return "", err
 		}
+		q.setName(id, name)
 	}
-	const update = `UPDATE hosts SET name = $1, enrolled_as = $2, credential = $3, channel = $4,
-		machine = $5, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $6`
-	q.exec(update, name, name, fleet.Hash(e.Credential), i.Channel, e.Machine, id)
+	const update = `UPDATE hosts SET enrolled_as = name, credential = $1, channel = $2,
+		machine = $3, boots = '', cloned = 0, serial = 0, digest = '' WHERE id = $4`
+	q.exec(update, fleet.Hash(e.Credential), i.Channel, e.Machine, id)
 	q.setLabels(id, i.Labels)
 	q.cancelSentMoves(id)
 	return name, nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 
 	"holdfast/internal/feed/fleet"
 )
@@ -186,5 +187,31 @@ var inventoryTests = map[string]func(*fixture){
 		f.label("h2", "canary=true")
 		f.publish("2", "1,100%", "0")
 		equal(f, "the first wave", f.want("2", "running wave 1: 0 admitted, 0 passed, 0 failed").Reason, "waiting for a canary to ask")
+	},
+
+	"of a rename and an enrolment that race for one name, the loser is told so": func(f *fixture) {
+		const rounds = 30
+		second := f.another()
+		secret := f.invite(rounds, nil)
+		otherSecret := f.invite(rounds, nil)
+		comeBack := f.hosts("back", rounds, nil)
+		for i, h := range f.hosts("h", rounds, nil) {
+			name := fmt.Sprint("wanted", i)
+			again := enrolment(otherSecret, name)
+			again.Previous = comeBack[i].credential
+			again.Rename = true
+			var enrolErr, againErr, renameErr error
+			var racing sync.WaitGroup
+			racing.Go(func() { _, enrolErr = second.Enrol(f.Context(), enrolment(secret, name)) })
+			racing.Go(func() { _, againErr = second.Enrol(f.Context(), again) })
+			racing.Go(func() { renameErr = f.Rename(f.Context(), "ann", h.Host, name) })
+			racing.Wait()
+			f.must(enrolErr)
+			for _, err := range []error{againErr, renameErr} {
+				if err != nil {
+					f.refused(err, http.StatusConflict, "another host is named")
+				}
+			}
+		}
 	},
 }

@@ -144,15 +144,22 @@ func (s *Store) Rename(ctx context.Context, who, name, wanted string) error {
 		if wanted == name {
 			return nil
 		}
-		q.lockRollouts() // so that of two renames to one name, the second sees the first
 		if q.one(into{new(int64)}, "SELECT id FROM hosts WHERE name = $1", wanted) {
 			return nameTaken(wanted)
 		}
-		q.exec("UPDATE hosts SET name = $1 WHERE id = $2", wanted, id)
+		q.setName(id, wanted)
 		q.updateSearch(id)
 		q.audit(who, "rename", "%s%q", renamedFrom(name), wanted)
 		return nil
 	})
+}
+
+// setName is for a name that was free a moment ago. On PostgreSQL, another transaction may have taken it since.
+func (q *queries) setName(host int64, name string) {
+	q.exec("UPDATE hosts SET name = $1 WHERE id = $2", name, host)
+	if isDuplicate(q.err) {
+		q.err = nameTaken(name)
+	}
 }
 
 // renamedFrom is how the log's entry for an operator's rename begins.
