@@ -188,6 +188,20 @@ func TestANewBoxGetsItsValuesSecretsAndIdentityFromAfar(t *testing.T) {
 	})
 }
 
+func TestANewBoxThatWasExcusedTakesItsValueAtOnce(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.publishTill("1", []string{"values: {GREETING: {default: hello}}", ""}, "--waves", "2,100%")
+	v := s.serve()
+	ordered := s.newTill("ordered").enrol(v.invite()).boot()
+	visited := s.newTill("visited").enrol(v.invite()).boot()
+	s.awaitRollout("1", "to excuse both", func(r rollout) bool { return r.Excused == 2 })
+	s.orders(0, "done", signed("set", "ordered", "GREETING=hi")...)
+	ordered.runs("1", "1 hi")
+	visited.holdfast("set", "GREETING=ho")
+	visited.runs("1", "1 ho")
+}
+
 func TestAnInvitationReplacesNoValue(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

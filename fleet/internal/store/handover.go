@@ -16,6 +16,8 @@ type orderNews struct {
 	// retry is one that the host has just carried out.
 	retry *Order
 	moved bool
+	// supplied is set if the host has just taken values or an identity, for want of which it may have been excused.
+	supplied bool
 	// comesFirst is an open order that bears on the host's admission.
 	comesFirst *Order
 }
@@ -128,6 +130,8 @@ func (q *queries) takeResult(in *Incoming, o *openOrder) {
 	switch o.Kind {
 	case fleet.Retry:
 		in.orders.retry = &o.Order
+	case fleet.Set, fleet.Grant:
+		in.orders.supplied = true
 	case fleet.Move:
 		in.orders.moved = true
 		in.channel = o.channel
@@ -161,6 +165,9 @@ func (q *queries) followOrders(in *Incoming, places []*place) (whyNot string) {
 		r := p.rollout
 		inChannel := r.channel == in.channel
 		r.StandDown(r.version, &p.Place, in.host, inChannel, q.now)
+		if in.orders.supplied && inChannel {
+			r.Retry(&p.Place, false, q.now)
+		}
 		retry := in.orders.retry
 		if retry == nil {
 			continue

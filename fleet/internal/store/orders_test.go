@@ -314,4 +314,21 @@ var orderTests = map[string]func(*fixture){
 		f.begin("2", 1, h[0])[0].passes("2")
 		f.want("2", "running wave 2: 2 admitted, 2 passed, 0 failed")
 	},
+	"an excused host need not wait once an order has given it what it may have lacked": func(f *fixture) {
+		h := f.takers(2)[0]
+		f.publish("2", "1,100%", "0")
+		running := h.Status
+		for _, o := range []fleet.Order{
+			{Kind: fleet.Set, Values: []string{"LANE"}, Payload: []byte("encrypted")},
+			{Kind: fleet.Grant, Identities: []string{"age1shop"}, Payload: []byte("encrypted")},
+		} {
+			f.after(time.Second)
+			f.begin("2", 1, h)
+			h.stands(fleet.Status{Version: "2", State: "blocked", OnTrial: true, TakesOrders: true})
+			h.stands(running)
+			f.begin("2", 0, h)
+			h.carriesOut(o)
+			f.begin("2", 1, h)
+		}
+	},
 }

@@ -208,7 +208,7 @@ func (s *supervisor) convergeWith(ctx context.Context, change edit) (reconcile.R
 	if s.settings.Feed != nil {
 		o.Supervisor.Reachable, o.Supervisor.Reached = feed.Followable(s.host)
 	}
-	o.Supervisor.Permit = newPermission(s.settings.Config, s.out, s.uplink).Permit
+	o.Supervisor.Permit = newPermission(s.settings.Config, s.out, s.uplink).permitEdit
 	r, err := s.apply(ctx, o)
 	if errors.Is(err, control.ErrStopping) {
 		return r, 0, err

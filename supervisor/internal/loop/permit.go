@@ -17,8 +17,9 @@ import (
 // permission is that of one try of the running version.
 type permission struct {
 	feed.Gate
-	out    *publisher
-	server *uplink.Reporter
+	out      *publisher
+	server   *uplink.Reporter
+	patience time.Duration
 }
 
 // newPermission is for a try that begins now.
@@ -32,7 +33,13 @@ func newPermission(cfg config.Config, out *publisher, server *uplink.Reporter) p
 		Host: out.host, Version: out.status.Version, Began: time.Now(), Config: cfg,
 		Admit: func(ctx context.Context, r feed.Release) error { return server.Confirm(ctx, r, patience) },
 	}
-	return permission{Gate: gate, out: out, server: server}
+	return permission{Gate: gate, out: out, server: server, patience: patience}
+}
+
+// permitEdit is Permit for a converge with an operator's edit.
+func (p permission) permitEdit(ctx context.Context) error {
+	p.Admit = func(ctx context.Context, r feed.Release) error { return p.server.ConfirmEdit(ctx, r, p.patience) }
+	return p.Permit(ctx)
 }
 
 // putsOff follows a converge that ended with err. If the version has no permission to try again,

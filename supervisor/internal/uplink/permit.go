@@ -18,12 +18,21 @@ func (e notAdmitted) Error() string { return e.why }
 // Confirm asks whether the host may now make the first change of a release that it has. If the server
 // does not answer, it goes on asking for as long as patience, since only the server knows of a halt.
 func (r *Reporter) Confirm(ctx context.Context, release feed.Release, patience time.Duration) error {
+	return r.confirm(ctx, release, patience, false)
+}
+
+// ConfirmEdit is Confirm for a converge with an operator's edit, which is lost if the host has to wait.
+func (r *Reporter) ConfirmEdit(ctx context.Context, release feed.Release, patience time.Duration) error {
+	return r.confirm(ctx, release, patience, true)
+}
+
+func (r *Reporter) confirm(ctx context.Context, release feed.Release, patience time.Duration, byHand bool) error {
 	report.Step(ctx, "asking the fleet server for permission", patience+2*fleet.CallLimit)
 	// An earlier try may have been blocked, and a report that still said so would cost the host its place.
 	r.setTry(try{version: release.Version, state: fleet.StateStarting})
 	began := time.Now()
 	for wait := firstRetry; ; wait *= 2 {
-		err := r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: true}, 2*fleet.CallLimit)
+		err := r.send(ctx, &fleet.Ask{Version: release.Version, Downloaded: true, ByHand: byHand}, 2*fleet.CallLimit)
 		_, refused := errors.AsType[notAdmitted](err)
 		left := patience - time.Since(began)
 		if err == nil || refused || left <= 0 {

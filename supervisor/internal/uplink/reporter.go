@@ -288,7 +288,7 @@ func (r *Reporter) call(ctx context.Context, ask *fleet.Ask) (answer fleet.Answe
 	out.Recipient, _ = secret.HostRecipient(ctx, r.host) // the rest is worth telling without it
 	if ask != nil {
 		ask.Undelivered = view.Status.Feed.Undelivered == ask.Version
-		ask.ByHand = byHand
+		ask.ByHand = ask.ByHand || byHand
 		// A host that is refused a release goes on to ask for older ones, but it still waits for the newest.
 		out.Feed.Waiting = cmp.Or(standing.Feed.Waiting, newest, ask.Version)
 		out.Feed.Why = string(feed.NotAdmitted)
