@@ -78,6 +78,9 @@ func (g *giver) run(names []string) error {
 	if err != nil {
 		return err
 	}
+	if g.payload.Size() > 0 {
+		warnOfSharedRecipients(hosts)
+	}
 	given, err := g.giveAll(hosts)
 	if len(given) == 0 {
 		return err

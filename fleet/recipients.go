@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,6 +22,7 @@ const (
 	// hostComment begins the line that says whose recipient is on the next.
 	hostComment     = "# host: "
 	recipientsLimit = 64 << 20
+	hostKeyFile     = secret.IdentitiesDir + "/host.key"
 )
 
 func recipientsCommand() *cobra.Command {
@@ -39,6 +41,7 @@ has been broken into could list a recipient of its own.`,
 		if err != nil {
 			return err
 		}
+		warnOfSharedRecipients(hosts)
 		return s.print(hosts, func() error { return printRecipients(hosts) })
 	})
 	selectorFlag(cmd, &label)
@@ -59,6 +62,23 @@ func (s session) recipients(name, label string) ([]store.Recipient, error) {
 			return hosts, nil
 		}
 		query.Set("after", page[len(page)-1].Host)
+	}
+}
+
+// warnOfSharedRecipients tells of each recipient that is not one host's alone.
+func warnOfSharedRecipients(hosts []store.Recipient) {
+	told := map[string]bool{}
+	for _, host := range hosts {
+		if len(host.SharedWith) == 0 || told[host.Recipient] {
+			continue
+		}
+		told[host.Recipient] = true
+		const warning = "warning: %s shares its recipient with %s, so each can read what is encrypted to the other"
+		line := fmt.Sprintf(warning, host.Host, strings.Join(host.SharedWith, ", "))
+		fmt.Fprintln(os.Stderr, report.OneLine(line))
+	}
+	if len(told) > 0 {
+		fmt.Fprintln(os.Stderr, "  a host makes a key of its own once you rename its", hostKeyFile, "to old.key")
 	}
 }
 
@@ -89,24 +109,24 @@ func printRecipients(hosts []store.Recipient) error {
 // knownRecipients is the operator's own copy of the hosts' recipients. The zero value accepts any.
 type knownRecipients struct {
 	path string
-	// hosts has the name of each recipient's host, or "" if the file gives none.
-	hosts map[string]string
+	// hosts has the names that the file gives for each recipient, which may be none.
+	hosts map[string][]string
 }
 
 func readKnownRecipients(path string) (knownRecipients, error) {
 	data, err := durable.ReadFile(path, recipientsLimit)
-	known := knownRecipients{path: path, hosts: map[string]string{}}
-	name := ""
+	known := knownRecipients{path: path, hosts: map[string][]string{}}
+	var names []string
 	for line := range strings.Lines(textfile.TrimBOM(string(data))) {
 		line = strings.TrimSpace(line)
 		if host, found := strings.CutPrefix(line, hostComment); found {
-			name = report.OneLine(host)
+			names = []string{report.OneLine(host)}
 		}
 		recipient, _, _ := strings.Cut(line, "#")
-		recipient = strings.TrimSpace(recipient)
+		recipient = strings.ToLower(strings.TrimSpace(recipient))
 		if recipient != "" {
-			known.hosts[strings.ToLower(recipient)] = name
-			name = ""
+			known.hosts[recipient] = append(known.hosts[recipient], names...)
+			names = nil
 		}
 	}
 	return known, err
@@ -117,13 +137,13 @@ func (k knownRecipients) check(host store.Recipient) error {
 	if k.path == "" {
 		return nil
 	}
-	name, listed := k.hosts[strings.ToLower(host.Recipient)]
+	names, listed := k.hosts[strings.ToLower(host.Recipient)]
 	shown := report.OneLine(host.Recipient)
 	switch {
 	case !listed:
 		return fmt.Errorf("the server gives the recipient %s, which is not in %s", shown, k.path)
-	case name != "" && name != report.OneLine(host.Host):
-		return fmt.Errorf("the server gives the recipient %s, which %s has for %s", shown, k.path, name)
+	case len(names) > 0 && !slices.Contains(names, report.OneLine(host.Host)):
+		return fmt.Errorf("the server gives the recipient %s, which %s has for %s", shown, k.path, names[0])
 	}
 	return nil
 }
@@ -152,8 +172,16 @@ func printForgotten(name string, f store.Exposure) {
 	} else {
 		item("whatever is in its /etc/holdfast/secrets, since it has not named its secrets")
 	}
-	if f.Recipient != "" {
+	if len(f.SharedWith) > 0 {
+		others := strings.Join(f.SharedWith, ", ")
+		item("every file that is encrypted to %s, a recipient that it shares with %s", f.Recipient, others)
+		say("a rekey would lock out each host that shares it, so rename %s to old.key on those,", hostKeyFile)
+		say("and add the recipients that they then report to .age-recipients")
+	} else if f.Recipient != "" {
 		item("every file that is encrypted to its own recipient, %s", f.Recipient)
+	}
+	if f.Secrets != nil && len(f.Secrets.Identities) > 0 {
+		say("a host that has one of those identities needs another before the rekey, or that locks it out")
 	}
 	say("take those recipients out of .age-recipients first, and run: holdfast secret rekey")
 }

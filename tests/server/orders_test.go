@@ -181,7 +181,8 @@ func TestANewBoxGetsItsValuesSecretsAndIdentityFromAfar(t *testing.T) {
 		}
 		// The list of what it can read follows an order by a moment.
 		s.orders(0, "done", "hold", "till 7")
-		s.wantWords(s.fleet("forget", "till 7"), "secrets/SHIPPED.age, in the release", "PIN, ", "TOKEN, ", shared, own)
+		s.wantWords(s.fleet("forget", "till 7"), "secrets/SHIPPED.age, in the release", "PIN, ", "TOKEN, ", shared, own,
+			"needs another before the rekey")
 		if left := s.fleet("orders", "--json"); left != "[]" {
 			t.Errorf("a forgotten host's orders stay: %s", left)
 		}

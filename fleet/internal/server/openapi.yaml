@@ -419,10 +419,15 @@ components:
         machine: {type: string}
         version: {type: string}
         cloned: {type: boolean}
+        shared_with: {$ref: "#/components/schemas/SharedWith"}
+    SharedWith: {type: array, maxItems: 10, items: {type: string}, description: The first few other hosts that have the same recipient}
     Exposure:
       type: object
       description: It has no secrets if the host never named them.
-      properties: {recipient: {type: string}, secrets: {$ref: "#/components/schemas/Secrets"}}
+      properties:
+        recipient: {type: string}
+        shared_with: {$ref: "#/components/schemas/SharedWith"}
+        secrets: {$ref: "#/components/schemas/Secrets"}
     Secrets:
       type: object
       description: The names of the secrets that a host can read, and never their content

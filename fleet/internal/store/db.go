@@ -61,6 +61,7 @@ var (
 			"{bytes}", "BLOB",
 			"{elements}", "json_each",
 			"{each label}", "json_each(hosts.labels)",
+			"{doc as json}", "doc",
 		),
 		writers: 1,
 	}
@@ -73,6 +74,7 @@ var (
 			"{bytes}", "BYTEA",
 			"{elements}", "json_array_elements_text",
 			"{each label}", "json_each_text(hosts.labels::json)",
+			"{doc as json}", "doc::json",
 		),
 		lock:    "SELECT pg_advisory_xact_lock(7525352680829580148)", // "holdfast" in ASCII
 		writers: 4,

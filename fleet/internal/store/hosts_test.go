@@ -211,4 +211,20 @@ var hostTests = map[string]func(*fixture){
 			f.Fatalf("an older program opened it: %v", err)
 		}
 	},
+
+	"a migration finds what hosts had reported before it": func(f *fixture) {
+		h := f.hosts("h", 3, nil)
+		h[0].stands(fleet.Status{Version: "1", State: "good", Recipient: "age1same"})
+		h[1].stands(fleet.Status{Version: "1", State: "good", Recipient: "age1same"})
+		f.must(f.write(f.Context(), func(q *queries) error {
+			q.script(`DROP INDEX hosts_that_are_canaries; DROP INDEX standings_by_recipient;
+				ALTER TABLE standings DROP COLUMN recipient;
+				DELETE FROM migrations WHERE version = 4`)
+			return nil
+		}))
+		f.Store = f.another()
+		list, err := f.Recipients(f.Context(), "", "", "")
+		f.must(err)
+		equal(f, "who shares", fmt.Sprint(list[0].SharedWith, list[1].SharedWith, list[2].SharedWith), "[h1] [h0] []")
+	},
 }

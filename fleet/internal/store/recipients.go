@@ -16,10 +16,14 @@ type Recipient struct {
 	Machine   string `json:"machine"`
 	Version   string `json:"version"`
 	Cloned    bool   `json:"cloned,omitempty"`
+	// SharedWith names the first few other hosts that have the same recipient, as copies of one disk do.
+	SharedWith []string `json:"shared_with,omitempty"`
 
 	Reported    bool   `json:"-"`
 	TakesOrders bool   `json:"-"`
 	Program     string `json:"-"`
+
+	shared bool
 }
 
 // recipients runs a query of hosts, given from its WHERE on.
@@ -37,9 +41,25 @@ func (q *queries) recipients(where string, args ...any) []Recipient {
 		r.Program = status.Program
 		list = append(list, r)
 	}
-	const query = "SELECT name, machine, cloned, doc FROM hosts LEFT JOIN standings ON host = id WHERE "
-	q.each(into{&r.Host, &r.Machine, at(&cloned), doc(&status)}, add, query+where, args...)
+	// LIMIT keeps PostgreSQL from reading the whole table for one host.
+	const query = `SELECT name, machine, cloned, doc, (SELECT 1 FROM standings AS other
+			WHERE other.recipient = standings.recipient AND other.recipient <> '' AND other.host <> id
+			LIMIT 1) IS NOT NULL
+		FROM hosts LEFT JOIN standings ON host = id WHERE `
+	q.each(into{&r.Host, &r.Machine, at(&cloned), doc(&status), &r.shared}, add, query+where, args...)
 	return list
+}
+
+// sharedWith names up to namesShown other hosts that have a host's recipient.
+func (q *queries) sharedWith(r Recipient) (names []string) {
+	if !r.shared {
+		return nil
+	}
+	var name string
+	const query = `SELECT name FROM standings JOIN hosts ON id = host
+		WHERE recipient = $1 AND name <> $2 ORDER BY host LIMIT $3`
+	q.each(into{&name}, func() { names = append(names, name) }, query, text(r.Recipient), r.Host, namesShown)
+	return names
 }
 
 // Recipients returns one page, by name, of the hosts with a name and a selector, each of which may be "".
@@ -50,6 +70,9 @@ func (s *Store) Recipients(ctx context.Context, name, label, after string) (list
 			return err
 		}
 		list = q.recipients("name > $1"+where+" ORDER BY name LIMIT $2", args...)
+		for i, r := range list {
+			list[i].SharedWith = q.sharedWith(r)
+		}
 		return nil
 	})
 	return list, err
@@ -78,6 +101,8 @@ func (q *queries) addSecrets(host int64, more fleet.Secrets) {
 // Exposure says which secrets a thief of the host would have.
 type Exposure struct {
 	Recipient string `json:"recipient,omitempty"`
+	// SharedWith is as in Recipient.
+	SharedWith []string `json:"shared_with,omitempty"`
 	// Secrets is absent if the host never named them.
 	Secrets *fleet.Secrets `json:"secrets,omitempty"`
 }
@@ -91,6 +116,7 @@ func (s *Store) Exposure(ctx context.Context, name string) (e Exposure, err erro
 		}
 		for _, r := range q.recipients("id = $1", id) {
 			e.Recipient = r.Recipient
+			e.SharedWith = q.sharedWith(r)
 		}
 		if secrets, known := q.secretsOf(id); known {
 			e.Secrets = &secrets

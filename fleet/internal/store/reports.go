@@ -182,8 +182,9 @@ func (q *queries) recordStatus(in *Incoming, name string) {
 		digest = $7, on_trial = $8, unhealthy = $9, serial_number = $10, facts = $11 WHERE id = $12`
 	q.exec(update, h.Version, h.State, h.Note, h.Attention, h.searchText(), contentWith(r.Feed),
 		in.digest, r.OnTrial, waves.IsUnhealthy(&r.Status), h.SerialNumber, factsText(r.Facts), in.HostID)
-	const store = "INSERT INTO standings VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET doc = excluded.doc"
-	q.exec(store, in.HostID, in.encodedStatus)
+	const store = `INSERT INTO standings VALUES ($1, $2, $3)
+		ON CONFLICT (host) DO UPDATE SET doc = excluded.doc, recipient = excluded.recipient`
+	q.exec(store, in.HostID, in.encodedStatus, text(r.Recipient))
 }
 
 // awaited reports whether a rollout waits for a host to begin, to end its trial, or to report after the bake.
