@@ -57,6 +57,7 @@ func hostsCommand() *cobra.Command {
 	flags.BoolVar(&f.PackagesUnknown, "packages-unknown", false, "only hosts whose packages are not known")
 	cmd.MarkFlagsMutuallyExclusive("package", "packages-unknown")
 	flags.BoolVar(&f.Attention, "attention", false, "only hosts that need attention")
+	flags.BoolVar(&f.RebootDue, "reboot-due", false, "only hosts on which a reboot is due")
 	return cmd
 }
 
@@ -76,7 +77,7 @@ func printHosts(hosts []store.Host, withPackage bool) error {
 	row([]any{"NAME", "CHANNEL", "VERSION", "STATE", "LAST SEEN"}, "SERIAL NUMBER", "PACKAGE", "NOTE")
 	for _, h := range hosts {
 		first := []any{h.Name, h.Channel, cmp.Or(h.Version, "-"), stateOf(h), server.Ago(h.LastSeen)}
-		row(first, h.SerialNumber, strings.Join(h.PackageVersions, ","), h.Note)
+		row(first, h.SerialNumber, strings.Join(h.PackageVersions, ","), noteOf(h))
 	}
 	return t.Flush()
 }
@@ -92,6 +93,7 @@ func (s session) hosts(f store.Filter) ([]store.Host, error) {
 		"package":          {f.Package},
 		"packages_unknown": {fmt.Sprint(f.PackagesUnknown)},
 		"attention":        {fmt.Sprint(f.Attention)},
+		"reboot_due":       {fmt.Sprint(f.RebootDue)},
 	}
 	hosts := []store.Host{}
 	for {
@@ -112,6 +114,13 @@ func stateOf(h store.Host) string {
 		return h.State + ", cloned"
 	}
 	return h.State
+}
+
+func noteOf(h store.Host) string {
+	if h.RebootDue {
+		return strings.TrimSuffix("a reboot is due; "+h.Note, "; ")
+	}
+	return h.Note
 }
 
 func hostCommand() *cobra.Command {

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
+	"holdfast/internal/base/report"
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
 )
@@ -39,4 +41,21 @@ func TestARecipientThatHostsShareIsToldOf(t *testing.T) {
 		s.wantNone(forgotten, "its own recipient")
 		s.wantNone(s.fleet("recipients"), "shares")
 	})
+}
+
+func TestTheListShowsWhichHostsAreDueAReboot(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	h := v.simulateAll([]string{"patched", "untouched"})[0]
+	h.standing.Findings = []report.Finding{report.Warnf("reboot-due", "dbus runs replaced code")}
+	v.exchange(h, fleet.Report{})
+	s.wantWords(s.fleet("hosts"), "a reboot is due")
+	list := s.fleet("hosts", "--reboot-due", "--json")
+	s.wantWords(list, "patched", `"reboot_due": true`, `"attention": false`)
+	page := v.answers(http.StatusOK, ">reboot due<", "GET", "/hosts?reboot_due=true", "", bearer(s.token("viewer"))...)
+	s.wantNone(list+page, "untouched")
+	h.standing.Findings = nil
+	v.exchange(h, fleet.Report{})
+	s.wantNone(s.fleet("hosts", "--reboot-due"), "patched")
 }

@@ -177,6 +177,10 @@ func filterOf(query url.Values) (store.Filter, error) {
 	if err != nil {
 		return store.Filter{}, err
 	}
+	rebootDue, err := truth(query, "reboot_due")
+	if err != nil {
+		return store.Filter{}, err
+	}
 	limit, err := number(query, "limit")
 	return store.Filter{
 		Search:          query.Get("q"),
@@ -187,6 +191,7 @@ func filterOf(query url.Values) (store.Filter, error) {
 		Package:         query.Get("package"),
 		PackagesUnknown: packagesUnknown,
 		Attention:       attention,
+		RebootDue:       rebootDue,
 		After:           query.Get("after"),
 		Limit:           limit,
 	}, err

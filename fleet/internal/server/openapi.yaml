@@ -71,6 +71,7 @@ paths:
         - {name: package, in: query, schema: {type: string, examples: ["openssl<3.0.17-1"]}, description: "A package, and perhaps one of < <= = != >= > and a version"}
         - {name: packages_unknown, in: query, schema: {type: boolean}, description: Only the hosts that a search for a package leaves out}
         - {name: attention, in: query, schema: {type: boolean}}
+        - {name: reboot_due, in: query, schema: {type: boolean}}
         - {name: after, in: query, schema: {type: string}, description: The last name on the page before}
         - {$ref: "#/components/parameters/Limit"}
       responses:
@@ -463,6 +464,7 @@ components:
         attention: {type: boolean}
         cloned: {type: boolean}
         serial_number: {type: string}
+        reboot_due: {type: boolean, description: A change takes effect only once the host has rebooted}
         package_versions: {type: array, items: {type: string}, description: Those that a search for a package has found on it}
     HostDetail:
       type: object

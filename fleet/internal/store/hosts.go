@@ -27,7 +27,7 @@ const (
 	needsAttention = "(trouble OR " + isSilent + " OR cloned > $2)"
 	lastSeen       = "CASE WHEN seen > 0 THEN seen ELSE enrolled END"
 	hostColumns    = "name, version, " + shownState + ", " + lastSeen + ", channel, labels, note, " +
-		needsAttention + ", cloned > $2, serial_number, package_list"
+		needsAttention + ", cloned > $2, serial_number, package_list, reboot_due"
 )
 
 func pageSize(limit int) int {
@@ -51,6 +51,7 @@ type Host struct {
 	// Cloned flags a credential that two machines have used.
 	Cloned       bool   `json:"cloned,omitempty"`
 	SerialNumber string `json:"serial_number,omitempty"`
+	RebootDue    bool   `json:"reboot_due,omitempty"`
 	// PackageVersions are those that a search for a package has found on it.
 	PackageVersions []string `json:"package_versions,omitempty"`
 
@@ -60,7 +61,7 @@ type Host struct {
 func (h *Host) columns() into {
 	return into{
 		&h.Name, &h.Version, &h.State, at(&h.LastSeen), &h.Channel, doc(&h.Labels), &h.Note, &h.Attention, &h.Cloned,
-		&h.SerialNumber, &h.packageList,
+		&h.SerialNumber, &h.packageList, &h.RebootDue,
 	}
 }
 
@@ -73,8 +74,8 @@ type Filter struct {
 	// Label is a selector.
 	Label string
 	// Package is a package's name, perhaps with a condition on its version.
-	Package                    string
-	Attention, PackagesUnknown bool
+	Package                               string
+	Attention, PackagesUnknown, RebootDue bool
 	// After is the last name on the page before.
 	After string
 	Limit int
@@ -110,6 +111,9 @@ func (q *queries) conditions(f Filter) (where string, values []any, _ error) {
 	}
 	if f.PackagesUnknown {
 		where += " AND package_list + 0 = 0"
+	}
+	if f.RebootDue {
+		where += " AND reboot_due"
 	}
 	if f.Attention {
 		where += " AND " + needsAttention

@@ -216,9 +216,11 @@ var hostTests = map[string]func(*fixture){
 		h := f.hosts("h", 3, nil)
 		h[0].stands(fleet.Status{Version: "1", State: "good", Recipient: "age1same"})
 		h[1].stands(fleet.Status{Version: "1", State: "good", Recipient: "age1same"})
+		h[2].Findings = []report.Finding{report.Warnf("reboot-due", "a reboot is due")}
+		h[2].tell()
 		f.must(f.write(f.Context(), func(q *queries) error {
 			q.script(`DROP INDEX hosts_that_are_canaries; DROP INDEX standings_by_recipient;
-				ALTER TABLE standings DROP COLUMN recipient;
+				ALTER TABLE standings DROP COLUMN recipient; ALTER TABLE hosts DROP COLUMN reboot_due;
 				DELETE FROM migrations WHERE version = 4`)
 			return nil
 		}))
@@ -226,5 +228,6 @@ var hostTests = map[string]func(*fixture){
 		list, err := f.Recipients(f.Context(), "", "", "")
 		f.must(err)
 		equal(f, "who shares", fmt.Sprint(list[0].SharedWith, list[1].SharedWith, list[2].SharedWith), "[h1] [h0] []")
+		equal(f, "who is due a reboot", f.names(Filter{RebootDue: true}), "h2")
 	},
 }

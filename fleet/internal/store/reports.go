@@ -178,10 +178,11 @@ func (q *queries) recordStatus(in *Incoming, name string) {
 	h := Host{Name: name, Labels: q.labelsOf(in), Version: r.Version, State: r.State}
 	h.SerialNumber = r.Facts.SerialNumber
 	h.Note, h.Attention = summary(&r.Status)
+	h.RebootDue = slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Code == rebootDueCode })
 	const update = `UPDATE hosts SET version = $1, state = $2, note = $3, trouble = $4, search = $5, content_with = $6,
-		digest = $7, on_trial = $8, unhealthy = $9, serial_number = $10, facts = $11 WHERE id = $12`
+		digest = $7, on_trial = $8, unhealthy = $9, serial_number = $10, facts = $11, reboot_due = $12 WHERE id = $13`
 	q.exec(update, h.Version, h.State, h.Note, h.Attention, h.searchText(), contentWith(r.Feed),
-		in.digest, r.OnTrial, waves.IsUnhealthy(&r.Status), h.SerialNumber, factsText(r.Facts), in.HostID)
+		in.digest, r.OnTrial, waves.IsUnhealthy(&r.Status), h.SerialNumber, factsText(r.Facts), h.RebootDue, in.HostID)
 	const store = `INSERT INTO standings VALUES ($1, $2, $3)
 		ON CONFLICT (host) DO UPDATE SET doc = excluded.doc, recipient = excluded.recipient`
 	q.exec(store, in.HostID, in.encodedStatus, text(r.Recipient))
@@ -231,6 +232,9 @@ func contentWith(f fleet.Feed) int64 {
 // troubleCodes are those of the warnings for which a host needs attention. The
 // third is for a set-aside copy of data that holds a service's writes.
 var troubleCodes = []string{"feed", fleet.PutOffCode, "data-copy-written", "version-damaged"}
+
+// rebootDueCode is not among them, since most patches of libc bring it to every host.
+const rebootDueCode = "reboot-due"
 
 // summary returns the note that lists show for a host, and whether the host needs attention.
 func summary(s *fleet.Status) (note string, trouble bool) {
