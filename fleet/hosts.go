@@ -172,6 +172,9 @@ func printHost(h store.HostDetail) error {
 			t.row("", f.Next)
 		}
 	}
+	for _, step := range stepsForHost(h) {
+		t.row("from here", step)
+	}
 	for _, p := range h.Rollouts {
 		text := fmt.Sprintf("%s, wave %d, %s: %s", p.Version, p.Wave, p.Stage, p.Reason)
 		t.row("rollout", strings.TrimSuffix(text, ": "))

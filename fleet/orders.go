@@ -160,6 +160,9 @@ func printOrder(o store.Order) {
 	}
 	say("%s", line)
 	printIndented(o.Message)
+	if mayHaveEvidence(o) {
+		say("if a command or a check failed, %s", whyStep(o.Host))
+	}
 }
 
 // printIndented prints a host's words, whose lines cannot pass for the command's own.

@@ -189,6 +189,10 @@ func (s session) whyHalted(r store.Rollout) error {
 	if r.Ended {
 		return err
 	}
+	if host := exampleHost(d); host != "" {
+		err = report.Hint(err, "for each such host, %s", report.OneLine(whyStep(host)))
+		err = report.Hint(err, "%s", report.OneLine(retryStep(host)))
+	}
 	const next = "publish a fix under a new version, or go on anyway with: holdfast-fleet resume %s"
 	return report.Hint(err, next, r.Version)
 }

@@ -59,3 +59,26 @@ func TestTheListShowsWhichHostsAreDueAReboot(t *testing.T) {
 	v.exchange(h, fleet.Report{})
 	s.wantNone(s.fleet("hosts", "--reboot-due"), "patched")
 }
+
+func TestAFailureComesWithTheServersOwnNextStep(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	h := v.simulateAll([]string{"till 7"})[0]
+	h.standing.Recipient = s.must("holdfast", "identity", "--root", "till")
+	h.standing.TakesOrders = true
+	v.exchange(h, fleet.Report{})
+	const why = "holdfast-fleet why 'till 7' --key release.key"
+	const retry = "holdfast-fleet retry 'till 7'"
+	s.wantNone(s.fleet("host", "till 7"), why, retry)
+
+	id := s.give(signed("set", "till 7", "A=1")...)
+	v.carryOut(h, fleet.Set, fleet.Result{State: fleet.Failed, Message: "see why with: journalctl -u till"})
+	s.ends(id, 1, "  see why with: journalctl -u till\nif a command or a check failed, fetch its logs with: "+why)
+
+	s.publish("2", "two", "--waves", "1,100%")
+	v.try(h, "2", "no printer")
+	s.wantWords(s.fleet("host", "till 7"), why, retry)
+	halt, _ := run(s.command("fleet", "rollouts", "--wait", "2", s.database))
+	s.wantWords(halt, why, retry)
+}

@@ -37,6 +37,9 @@ type Expiry struct {
 
 func (q *queries) announce(r *rollout) {
 	text := fmt.Sprintf("The rollout of %s in %s has halted: %s", r.version, r.channel, r.Reason)
+	if r.Total.Failed > 0 {
+		text += ". Fetch a host's logs with holdfast-fleet why, and have it try again with holdfast-fleet retry."
+	}
 	q.queue(Notice{Event: "halt", Text: text, Rollout: new(r.view(q.now)), Failures: q.groups(r.id, "failed")})
 }
 
