@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +15,8 @@ import (
 type answeredWhy struct {
 	store.Order
 	Evidence *evidence.Evidence `json:"evidence,omitempty"`
+
+	host store.HostDetail
 }
 
 // printWhy shows each order with the evidence that it has brought.
@@ -25,9 +26,7 @@ func (s session) printWhy(orders []store.Order) error {
 	for _, o := range orders {
 		answer := answeredWhy{Order: o}
 		if o.State == fleet.Done {
-			var err error
-			answer.Evidence, err = s.evidenceOf(o.Host, o.Version)
-			faults = append(faults, err)
+			faults = append(faults, s.addEvidence(&answer))
 		}
 		answers = append(answers, answer)
 	}
@@ -36,7 +35,7 @@ func (s session) printWhy(orders []store.Order) error {
 			if a.Evidence == nil {
 				printOrder(a.Order)
 			} else {
-				printEvidence(a.Host, *a.Evidence)
+				printEvidence(a.host, *a.Evidence)
 			}
 		}
 		return nil
@@ -44,20 +43,27 @@ func (s session) printWhy(orders []store.Order) error {
 	return errors.Join(append(faults, printErr)...)
 }
 
-func (s session) evidenceOf(host, version string) (*evidence.Evidence, error) {
-	var h store.HostDetail
-	if err := s.call(http.MethodGet, []string{"hosts", host}, nil, nil, &h); err != nil {
-		return nil, err
+func (s session) addEvidence(a *answeredWhy) error {
+	if err := s.call(http.MethodGet, []string{"hosts", a.Host}, nil, nil, &a.host); err != nil {
+		return err
 	}
-	i := slices.IndexFunc(h.Evidence, func(e evidence.Evidence) bool { return e.Version == version })
+	i := slices.IndexFunc(a.host.Evidence, func(e evidence.Evidence) bool { return e.Version == a.Version })
 	if i < 0 {
-		return nil, fmt.Errorf("the server has no evidence of %q from %q", version, host)
+		return fmt.Errorf("the server has no evidence of %q from %q", a.Version, a.Host)
 	}
-	return &h.Evidence[i], nil
+	a.Evidence = &a.host.Evidence[i]
+	return nil
 }
 
-func printEvidence(host string, e evidence.Evidence) {
-	say("%s failed on %s at %s:", cmp.Or(e.Version, "a converge"), host, localTime(e.Time))
+func printEvidence(h store.HostDetail, e evidence.Evidence) {
+	switch when := localTime(e.Time); {
+	case h.HasFailed(e.Version):
+		say("%s failed on %s at %s:", e.Version, h.Name, when)
+	case e.Version == "":
+		say("a converge failed on %s at %s:", h.Name, when)
+	default:
+		say("a change or a check failed on %s at %s, while it ran %s:", h.Name, when, e.Version)
+	}
 	printIndented(e.Reason)
 	printIndented(e.Text())
 }
@@ -72,7 +78,7 @@ func printOrdersAndEvidence(h store.HostDetail) error {
 	}
 	for _, e := range h.Evidence {
 		fmt.Println()
-		printEvidence(h.Name, e)
+		printEvidence(h, e)
 	}
 	return nil
 }

@@ -59,7 +59,8 @@ func orderCommand(
 	flags.BoolVar(&g.wait, "wait", kind == fleet.Why, "wait for the result: exit 0 if it is done, and 1 if not")
 	if kind.NeedsSignature() {
 		flags.StringVar(&g.keyFile, "key", "",
-			"sign with the secret release key in `FILE` (its password: "+prompt.PasswordVar+", or the terminal)")
+			"sign with the secret release key in `FILE`, since a host takes this order only from its holder "+
+				"(its password: "+prompt.PasswordVar+", or the terminal)")
 		flags.StringVar(&g.recipientsFile, "recipients", "",
 			"sign only for a host whose recipient is in `FILE`, as holdfast-fleet recipients has written it")
 		_ = cmd.MarkFlagRequired("key") // it fails only for a flag that does not exist

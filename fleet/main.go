@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -57,7 +58,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.`,
 			missing := cmd.ValidateRequiredFlags()
 			clashing := cmd.ValidateFlagGroups()
 			started = missing == nil && clashing == nil
-			return errors.Join(missing, clashing)
+			return errors.Join(explainKey(cmd, missing), clashing)
 		},
 	}
 	for _, command := range commands {
@@ -73,6 +74,15 @@ Exit status: 0 done, 1 failed, 2 wrong usage.`,
 		return 2
 	}
 	return 1
+}
+
+// explainKey adds to the error for missing flags what --key is for, if that is one of them.
+func explainKey(cmd *cobra.Command, missing error) error {
+	key := cmd.Flag("key")
+	if key == nil || key.Changed {
+		return missing
+	}
+	return report.Hint(missing, "--key FILE: %s", strings.ReplaceAll(key.Usage, "`", ""))
 }
 
 // parent makes a command that only holds others.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"holdfast/internal/base/evidence"
 	"holdfast/internal/base/report"
 	"holdfast/internal/feed/fleet"
 	"holdfast/internal/testkit"
@@ -81,4 +82,20 @@ func TestAFailureComesWithTheServersOwnNextStep(t *testing.T) {
 	s.wantWords(s.fleet("host", "till 7"), why, retry)
 	halt, _ := run(s.command("fleet", "rollouts", "--wait", "2", s.database))
 	s.wantWords(halt, why, retry)
+}
+
+func TestEvidenceBlamesOnlyAVersionThatHasFailed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	viewer := bearer(s.token("viewer"))
+	h := v.simulateAll([]string{"box"})[0]
+	v.exchange(h, fleet.Report{Evidence: &evidence.Evidence{Version: "1.0", Reason: "a bad value"}})
+	s.wantWords(s.fleet("host", "box"), "a change or a check failed on box", "while it ran 1.0")
+	v.answers(http.StatusOK, "<small>a change or a check failed at", "GET", "/hosts/box", "", viewer...)
+	h.end("2", "no printer")
+	v.exchange(h, fleet.Report{Evidence: &evidence.Evidence{Version: "2", Reason: "no printer"}})
+	s.wantWords(s.fleet("host", "box"), "2 failed on box")
+	v.answers(http.StatusOK, "<small>failed at", "GET", "/hosts/box", "", viewer...)
+	s.refuses(s.command("fleet", "why", "box", s.database), 2, "--key FILE: sign with the secret release key")
 }

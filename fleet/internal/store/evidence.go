@@ -1,8 +1,11 @@
 package store
 
 import (
+	"slices"
+
 	"holdfast/fleet/internal/waves"
 	"holdfast/internal/base/evidence"
+	"holdfast/internal/feed/fleet"
 )
 
 // evidenceKept is how many versions' evidence the server has of one host.
@@ -24,6 +27,16 @@ func (q *queries) evidenceOf(host int64) []evidence.Evidence {
 	add := func() { list = append(list, e) }
 	q.each(into{doc(&e)}, add, "SELECT doc FROM evidence WHERE host = $1 ORDER BY n DESC", host)
 	return list
+}
+
+// HasFailed reports whether a version counts as failed on the host. Evidence
+// of any other is of something that failed under it, such as a new value.
+func (h HostDetail) HasFailed(version string) bool {
+	marked := slices.ContainsFunc(h.Report.Failed, func(f fleet.Failure) bool {
+		return f.Version == version && !f.Revoked()
+	})
+	failing := h.Report.Version == version && h.Report.State == fleet.StateFailed
+	return version != "" && (marked || failing)
 }
 
 // Example is the evidence of one of the hosts that share a reason.
