@@ -513,6 +513,7 @@ components:
         started: {$ref: "#/components/schemas/Time"}
         ended: {type: boolean, description: "The release was revoked, dropped, or given a percentage in place of its waves"}
         revoked: {type: boolean, description: The release was revoked}
+        superseded_by: {type: string, description: "For one that has halted, a later version that has been let out to all of its hosts"}
         resumed: {$ref: "#/components/schemas/Time"}
         forgiven: {type: integer, description: "Hosts that had failed when it was last resumed, and no longer count"}
     Groups:

@@ -63,6 +63,7 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 			e, listed := entries[r.version]
 			was := r.Plan
 			r.follow(x, e, listed)
+			r.Overtaken = offeredToAllAfter(x, r.version)
 			aimedAnew := r.stored == "" || r.Plan.Only != was.Only || r.Plan.Apart != was.Apart
 			if aimedAnew && r.Ended == nil {
 				r.Census = waves.Census{Hosts: q.countHosts(r), Canaries: q.countCanaries(r)}
@@ -83,6 +84,20 @@ func (s *Store) Follow(ctx context.Context, x feed.Index, rotations int) error {
 		q.saveRollouts(all)
 		return nil
 	})
+}
+
+// offeredToAllAfter returns the first version after the given one that every host may take, or "".
+func offeredToAllAfter(x feed.Index, version string) string {
+	i := slices.IndexFunc(x.Releases, func(e feed.Release) bool { return e.Version == version })
+	if i < 0 {
+		return ""
+	}
+	for _, e := range x.Releases[i:] {
+		if e.Version != version && e.Waves == nil && e.Rollout == 100 && !x.Revokes(e) {
+			return e.Version
+		}
+	}
+	return ""
 }
 
 // startRollout adds the rollout of an entry that has waves.

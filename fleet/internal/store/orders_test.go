@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"holdfast/internal/base/evidence"
+	"holdfast/internal/feed"
 	"holdfast/internal/feed/bundle"
 	"holdfast/internal/feed/fleet"
 )
@@ -330,5 +331,36 @@ var orderTests = map[string]func(*fixture){
 			h.carriesOut(o)
 			f.begin("2", 1, h)
 		}
+	},
+	"a halt says that its host was retried, and that a later release has superseded it": func(f *fixture) {
+		h := f.takers(1)[0]
+		status := func(version string) string {
+			r, err := f.Rollout(f.Context(), "stable", version)
+			f.must(err)
+			return r.Status()
+		}
+		f.publish("2", "100%", "0")
+		f.begin("2", 1, h)[0].failsAsTaker("2")
+		h.isRetried("2")
+		f.says(f.want("2", "halted wave 1: 0 admitted, 0 passed, 0 failed").Reason, "1 host had a retry since")
+		f.must(f.Resume(f.Context(), "ann", "", "2"))
+		f.must(f.Halt(f.Context(), "ann", "", "2"))
+		f.publish("3", "100%", "0")
+		f.begin("3", 1, h)[0].passes("3")
+		equal(f, "while the fix goes out", status("2"), "halted")
+		f.bakes(bake, h)
+		equal(f, "once it is out", status("2"), "superseded")
+		r := f.want("2", "halted wave 1: 0 admitted, 0 passed, 0 failed")
+		equal(f, "the reason", r.Reason, "halted by ann")
+		equal(f, "the fix", r.SupersededBy, "3")
+
+		f.publish("4", "100%", "0")
+		f.begin("4", 1, h)[0].failsAsTaker("4")
+		f.index.Releases = append(f.index.Releases, feed.Release{Version: "5", Rollout: 100})
+		f.republish()
+		equal(f, "after a fix without waves", status("4"), "superseded")
+		f.index.Revoked = []string{"5"}
+		f.republish()
+		equal(f, "once that is revoked", status("4"), "halted")
 	},
 }

@@ -45,6 +45,8 @@ type Rollout struct {
 	Ended bool `json:"ended,omitempty"`
 	// Revoked is set if that is because it was revoked.
 	Revoked bool `json:"revoked,omitempty"`
+	// SupersededBy is set if it has halted, and that later version has been let out to all of its hosts.
+	SupersededBy string `json:"superseded_by,omitempty"`
 	// Resumed is when an operator last resumed it. The Forgiven hosts had failed by then, and no longer count.
 	Resumed  time.Time `json:"resumed,omitzero"`
 	Forgiven int       `json:"forgiven,omitempty"`
@@ -60,6 +62,8 @@ func (r Rollout) Status() string {
 		return "revoked"
 	case r.Ended && r.State == waves.Halted:
 		return "ended"
+	case r.SupersededBy != "":
+		return "superseded"
 	}
 	return string(r.State)
 }
@@ -111,12 +115,30 @@ func (r *rollout) view(now time.Time) Rollout {
 	return v
 }
 
+// viewAmong is view with what follows from the later rollouts.
+func (r *rollout) viewAmong(later []*rollout, now time.Time) Rollout {
+	v := r.view(now)
+	if v.State != waves.Halted || v.Ended {
+		return v
+	}
+	v.SupersededBy = r.Overtaken
+	for _, other := range later {
+		state, _ := other.Shown()
+		sameHosts := other.channel == r.channel && (other.Plan.Only == "" || other.Plan.Only == r.Plan.Only)
+		if state == waves.Complete && sameHosts {
+			v.SupersededBy = other.version
+		}
+	}
+	return v
+}
+
 // Rollouts lists all rollouts, the newest first.
 func (s *Store) Rollouts(ctx context.Context) ([]Rollout, error) {
 	list := []Rollout{}
 	err := s.read(ctx, func(q *queries) error {
-		for _, r := range q.rollouts() {
-			list = append(list, r.view(q.now))
+		all := q.rollouts()
+		for i, r := range all {
+			list = append(list, r.viewAmong(all[:i], q.now))
 		}
 		return nil
 	})
@@ -150,10 +172,11 @@ type RolloutDetail struct {
 // Rollout returns one rollout.
 func (s *Store) Rollout(ctx context.Context, channel, version string) (d RolloutDetail, err error) {
 	err = s.read(ctx, func(q *queries) error {
-		for _, r := range q.rollouts() {
+		all := q.rollouts()
+		for i, r := range all {
 			if r.channel == channel && r.version == version {
 				d = RolloutDetail{
-					Rollout:       r.view(q.now),
+					Rollout:       r.viewAmong(all[:i], q.now),
 					Failures:      q.groups(r.id, waves.Failed),
 					Excuses:       q.groups(r.id, waves.Excused),
 					Underway:      append(q.groups(r.id, waves.OnTrial), q.groups(r.id, waves.Downloading)...),

@@ -28,6 +28,9 @@ func (r *Rollout) endFailure(p *Place, reason string, now time.Time) {
 	if r.Forgiven > 0 && !p.Since.After(r.Resumed) {
 		r.Forgiven-- // or a later failure would be forgiven in its place
 	}
+	if r.State == Halted {
+		r.RetriedInHalt++
+	}
 	r.move(p, Excused, reason, now)
 }
 

@@ -90,6 +90,10 @@ type Rollout struct {
 	Resumed time.Time `json:"resumed,omitzero"`
 	// UnprovenAtResume is how many hosts were unproven then.
 	UnprovenAtResume int `json:"unproven_at_resume,omitempty"`
+	// RetriedInHalt is how many failed hosts were retried during the present halt.
+	RetriedInHalt int `json:"retried_in_halt,omitempty"`
+	// Overtaken is a later version that the feed offers to every host, without waves.
+	Overtaken string `json:"overtaken,omitempty"`
 }
 
 // Ending is the state and the reason that are shown for a rollout which the server no longer paces.
@@ -104,6 +108,10 @@ type Ending struct {
 func (r *Rollout) Shown() (State, string) {
 	if r.Ended != nil {
 		return r.Ended.State, r.Ended.Reason
+	}
+	if r.RetriedInHalt > 0 {
+		const retried = "%s; the halt stays until it is resumed, although %s had a retry since"
+		return r.State, fmt.Sprintf(retried, r.Reason, Hosts(r.RetriedInHalt))
 	}
 	return r.State, r.Reason
 }
@@ -231,6 +239,7 @@ func (r *Rollout) Resume(now time.Time) {
 	}
 	r.State = Running
 	r.Reason = ""
+	r.RetriedInHalt = 0
 	r.Forgiven = r.Total.Failed
 	r.UnprovenAtResume = r.Total.Unproven
 	r.Excuses = Excuses{}
