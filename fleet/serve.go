@@ -142,8 +142,10 @@ func (f *serveFlags) options() (o server.Options, err error) {
 	o.FeedDir, o.Setup.Feed = locateFeed(f.feed)
 	o.Setup.ServesFeed = o.FeedDir != ""
 	if o.Setup.ServesFeed {
-		// One that is missing is fine: the first publish makes it.
-		if info, err := os.Stat(o.FeedDir); err == nil && !info.IsDir() {
+		info, err := os.Stat(o.FeedDir)
+		if errors.Is(err, os.ErrNotExist) {
+			slog.Info("the feed is not there yet; the first publish makes it", "feed", o.FeedDir)
+		} else if err == nil && !info.IsDir() {
 			return o, fmt.Errorf("the feed %s is not a directory", o.FeedDir)
 		}
 	}

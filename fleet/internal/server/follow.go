@@ -23,7 +23,12 @@ func (s *Server) follow(ctx context.Context) error {
 		return err
 	}
 	names, listErr := s.Feed.Channels(ctx)
-	faults := []error{listErr}
+	var faults []error
+	// The first publish makes the feed's directory.
+	published := slices.ContainsFunc(known, func(c store.Channel) bool { return c.Serial > 0 })
+	if published || !errors.Is(listErr, fs.ErrNotExist) {
+		faults = append(faults, listErr)
+	}
 	stored := map[string]store.Channel{}
 	for _, c := range known {
 		names = append(names, c.Name)

@@ -16,7 +16,10 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"holdfast/fleet/internal/store"
+	"holdfast/internal/feed"
+	"holdfast/internal/feed/bundle"
 	"holdfast/internal/feed/fleet"
+	"holdfast/internal/testkit"
 )
 
 type schema struct {
@@ -125,6 +128,18 @@ func TestTheSchemasHaveExactlyTheFields(t *testing.T) {
 		typ := reflect.TypeOf(v)
 		compare(typ.Name(), schemas[typ.Name()], typ)
 	}
+}
+
+func TestAMissingFeedIsAFaultOnlyOnceItHasBeenRead(t *testing.T) {
+	db, err := store.OpenSQLite(t.Context(), t.TempDir(), true)
+	testkit.Check(t, err)
+	defer db.Close()
+	reader, err := feed.NewReader(path.Join(t.TempDir(), "feed"), bundle.Keys{})
+	testkit.Check(t, err)
+	s := New(Options{Store: db, Feed: reader})
+	testkit.Check(t, s.follow(t.Context()))
+	testkit.Check(t, db.Follow(t.Context(), feed.Index{Channel: "stable", Serial: 1}, 0))
+	testkit.WantError(t, s.follow(t.Context()), "no such file")
 }
 
 func TestStrikesCountForAMinuteByTheProxysWord(t *testing.T) {
