@@ -11,7 +11,8 @@ import (
 	"holdfast/internal/base/report"
 )
 
-func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+// localTime names its zone, since a host's words beside it may give the same time in another.
+func localTime(t time.Time) string { return t.Local().Format(time.DateTime + " MST") }
 
 // say prints one line, which may hold a host's words.
 func say(format string, args ...any) { fmt.Println(report.OneLine(fmt.Sprintf(format, args...))) }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"holdfast/internal/base/evidence"
 	"holdfast/internal/base/report"
@@ -98,4 +99,15 @@ func TestEvidenceBlamesOnlyAVersionThatHasFailed(t *testing.T) {
 	s.wantWords(s.fleet("host", "box"), "2 failed on box")
 	v.answers(http.StatusOK, "<small>failed at", "GET", "/hosts/box", "", viewer...)
 	s.refuses(s.command("fleet", "why", "box", s.database), 2, "--key FILE: sign with the secret release key")
+}
+
+func TestATimeNamesItsZone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	v := s.serve()
+	event := fleet.Event{ID: 1, Time: time.Date(2030, 1, 1, 15, 3, 47, 0, time.UTC), Kind: "upgrade"}
+	v.exchange(v.simulateAll([]string{"box"})[0], fleet.Report{Events: []fleet.Event{event}})
+	show := s.command("fleet", "host", "box", s.database)
+	show.Env = append(show.Env, "TZ=UTC")
+	s.refuses(show, 0, "2030-01-01 15:03:47 UTC")
 }
