@@ -237,8 +237,10 @@ func TestASecretStaysHiddenAfterItHasLeftTheHost(t *testing.T) {
 		}
 	}
 	testkit.WriteTree(t, root, map[string]string{"sick": ""})
-	printed := fmt.Sprint(reconcile.Examine(t.Context(), reconcile.Options{Root: root, Release: release}, false).Failing)
-	if lines := strings.Count(printed, "token="); lines < len(secrets) || strings.Count(printed, "=[hidden];") != lines {
+	o.SetSecrets = nil
+	printed := fmt.Sprint(reconcile.Examine(t.Context(), o, false).Failing)
+	lines := strings.Count(printed, "token=")
+	if lines < len(secrets) || strings.Count(printed, "=[hidden];") != lines {
 		t.Errorf("the check's failure is: %s", printed)
 	}
 	for name, text := range testkit.ReadTree(t, root+"/var") {

@@ -173,8 +173,8 @@ func renderFile(f reconcile.File, out string, written *durable.Batch) error {
 	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	if err := durable.RemoveIfThere(path); err != nil {
-		return err
+	if durable.Present(path) {
+		return durable.Replace(path, content, perm)
 	}
 	return written.Create(path, content, durable.Perm(perm))
 }

@@ -145,6 +145,7 @@ func TestWhatKeepsAVersionFromItsFirstChange(t *testing.T) {
 		{"a new host's release that was pruned", "3", "deb= 2", hostState{}, Unlisted},
 		{"a release of the channel that the host has left", "1", "1 2", hostState{moved: true}, OtherChannel},
 		{"a release of both channels", "1 2", "1 2", hostState{moved: true}, ""},
+		{"a host that has lost its index, and cannot reach the feed", "", "1 2", hostState{}, ""},
 		{"a moved host's only release", "3", "deb= 2", hostState{moved: true}, ""},
 		{"a pruned release outside the window", "3", "1 2", hostState{outsideWindow: true}, Unlisted},
 	} {

@@ -138,7 +138,7 @@ func (h hostState) delay(x Index, version string) Delay {
 	case !listed && h.moved && protected:
 		// Only the channel that it came from knows whether it is halted.
 		return OtherChannel
-	case !listed && !h.moved:
+	case !listed && !h.moved && len(x.Releases) > 0:
 		// Its entry may have been halted, or have had waves, when it was pruned.
 		return Unlisted
 	case listed && !h.inRollout(entry):

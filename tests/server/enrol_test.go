@@ -69,7 +69,9 @@ func TestACopyOfAnEnrolledDiskGetsAnIdentityOfItsOwn(t *testing.T) {
 	if own == recipient || len(kept) != 2 || !slices.Contains(kept, key+"\n") {
 		t.Fatalf("the clone has %d identities, and the recipient %s", len(kept), own)
 	}
-	if original.enrol(invitation).holdfast("identity") != recipient || clone.enrol(invitation).holdfast("identity") != own {
+	ofOriginal := original.enrol(invitation).holdfast("identity")
+	ofClone := clone.enrol(invitation).holdfast("identity")
+	if ofOriginal != recipient || ofClone != own {
 		t.Error("enrolling the same machine again has changed its identity")
 	}
 }

@@ -330,7 +330,9 @@ func TestSharedEvidenceArrivesUnaskedAndOnce(t *testing.T) {
 	h.awaitReport("1")
 	h.write("tmp/printer-off", "")
 	s.publishTill("2", []string{"#health", "share_evidence: true"}, "--waves", "1,100%")
-	testkit.Eventually(t, "the evidence", func() bool { return strings.Contains(s.fleet("host", "box"), "customer 1138") })
+	testkit.Eventually(t, "the evidence", func() bool {
+		return strings.Contains(s.fleet("host", "box"), "customer 1138")
+	})
 	h.awaitReport("1")
 	r.does(t, 6, *r.misbehave.Load())
 	before := carried.Load()
@@ -344,7 +346,9 @@ func TestSharedEvidenceArrivesUnaskedAndOnce(t *testing.T) {
 	// A server to which the host is new has none of it.
 	s.fleet("forget", "box")
 	h.enrol(v.invite())
-	testkit.Eventually(t, "the evidence to come again", func() bool { return strings.Contains(s.fleet("host", "box"), "customer 1138") })
+	testkit.Eventually(t, "the evidence to come again", func() bool {
+		return strings.Contains(s.fleet("host", "box"), "customer 1138")
+	})
 }
 
 func TestOrdersWaitExpireAndAreCancelled(t *testing.T) {

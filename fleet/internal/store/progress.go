@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"holdfast/fleet/internal/waves"
+	"holdfast/internal/feed"
 	"holdfast/internal/feed/fleet"
 )
 
@@ -125,7 +126,8 @@ func (r *rollout) viewAmong(later []*rollout, now time.Time) Rollout {
 	for _, other := range later {
 		state, _ := other.Shown()
 		sameHosts := other.channel == r.channel && (other.Plan.Only == "" || other.Plan.Only == r.Plan.Only)
-		if state == waves.Complete && sameHosts {
+		reachesAll := other.Ended != nil || slices.ContainsFunc(other.Plan.Sizes, feed.Amount.Everyone)
+		if state == waves.Complete && sameHosts && reachesAll {
 			v.SupersededBy = other.version
 		}
 	}

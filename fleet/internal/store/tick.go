@@ -24,10 +24,12 @@ func (q *queries) countHosts(r *rollout) (n int) {
 
 // countCanaries counts those that have had a place, or may yet ask for one. A canary never will if it
 // came by the version in another way, or has read the index and wants nothing of it.
+// One that has gone straight to a later rollout counts, so that no other host gets the release that it has skipped.
 func (q *queries) countCanaries(r *rollout) (n int) {
-	where, args := r.included([]any{ms(q.now.Add(-canarySpan)), r.id, r.version, r.Serial, stuck})
+	where, args := r.included([]any{ms(q.now.Add(-canarySpan)), r.id, r.version, r.Serial, stuck, r.channel})
 	const query = `SELECT count(*) FROM hosts WHERE canary AND seen > $1
-		AND (EXISTS (SELECT 1 FROM places WHERE places.host = hosts.id AND rollout = $2)
+		AND (EXISTS (SELECT 1 FROM places WHERE places.host = hosts.id
+				AND rollout IN (SELECT id FROM rollouts WHERE id >= $2 AND channel = $6))
 			OR (version <> $3 AND (content_with < $4 OR content_with = $5)))`
 	q.one(into{&n}, query+where, args...)
 	return n

@@ -218,6 +218,18 @@ var waveTests = map[string]func(*fixture){
 		f.begin("2", 2, h[1:]...)
 	},
 
+	"a release that the canaries have skipped goes to no other host": func(f *fixture) {
+		h := f.hosts("h", 3, nil)
+		canary := f.hosts("c", 1, map[string]string{"canary": "true"})[0]
+		f.publish("2", "1,100%", "0")
+		f.publish("3", "1,100%", "0")
+		f.after(0)
+		f.begin("3", 1, canary)
+		canary.stands(fleet.Status{Version: "3", State: "trial", OnTrial: true, Feed: fleet.Feed{Serial: f.index.Serial}})
+		f.after(0)
+		f.begin("2", 0, h...)
+	},
+
 	"a rollout is complete if all its hosts had the version before": func(f *fixture) {
 		f.publish("2", "1,100%", "0")
 		f.after(0)

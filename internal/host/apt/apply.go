@@ -24,7 +24,8 @@ var errOvertaken = errors.New("another program changed the packages while holdfa
 // ErrNotSetUp says that packages which an undo or a rollback could not configure have failed at that again.
 var ErrNotSetUp = errors.New("dpkg still cannot set up")
 
-// Apply makes a change that Fetch returned. It uses no network. If it fails, the caller calls Undo.
+// Apply makes a change that Fetch returned. If it fails, the caller calls Undo.
+// It needs a network only in a rollback, for a cached .deb that turns out to be damaged.
 func (h *Host) Apply(ctx context.Context, c *Change) error {
 	if err := h.begin(); err != nil {
 		return err

@@ -74,6 +74,7 @@ func (r *Round) retrieveLost(ctx context.Context) {
 	back, _ := r.was.rollbackTo(r.dir)
 	p := &planner{Round: r, status: status, back: back.Moves}
 	r.retrieve(ctx, append([]string{r.dir}, r.earlier...), p.lost())
+	clear(r.answers) // that may have refreshed the lists
 }
 
 // planWithFreshLists refreshes apt's lists if its sources have changed, or if they cannot supply what is wanted.

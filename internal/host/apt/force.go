@@ -104,8 +104,7 @@ func (h *Host) placeAll(ctx context.Context, c *Change, moves []Move) (status *d
 		scripts = scripts[1:]
 		for _, m := range stuck {
 			r := status.packages[m.Name]
-			isLost := m.New.Version != "" && !durable.Present(h.cached(m.Name, m.New))
-			if isLost || r.installed() == "" || !durable.Present(r.info(script)) {
+			if h.isLost(m) || r.installed() == "" || !durable.Present(r.info(script)) {
 				continue
 			}
 			const text = "%s %s could not be taken off, so its %s script is skipped: %v"
@@ -126,7 +125,8 @@ func (h *Host) placeFiles(ctx context.Context, c *Change, moves []Move) error {
 	var debs, replaced, early, late []string
 	for _, m := range moves {
 		r := status.packages[m.Name]
-		if m.New.Version != "" && !r.hasFilesOf(m.New.Version) {
+		// dpkg unpacks none of the files that it is given if one of them is missing.
+		if m.New.Version != "" && !r.hasFilesOf(m.New.Version) && !h.isLost(m) {
 			debs = append(debs, h.cached(m.Name, m.New))
 			replaced = append(replaced, m.Name)
 			if err := removeAddedConffiles(r, m.New); err != nil {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -142,7 +143,7 @@ func (s stanza) debName() string {
 }
 
 // isDamaged reports whether a part of a .deb cannot be unpacked.
-// A dpkg-deb that is killed, or that lacks memory, says nothing about the file.
+// Only a decompressor's verdict counts, since dpkg-deb also fails on a host that is short of something.
 func isDamaged(ctx context.Context, deb string) bool {
 	skip := func(string, *tar.Header, io.Reader) {}
 	err := eachMember(ctx, deb, controlPart, skip)
@@ -150,8 +151,9 @@ func isDamaged(ctx context.Context, deb string) bool {
 		err = eachMember(ctx, deb, dataPart, skip)
 	}
 	if failure, ran := errors.AsType[*proc.Error](err); ran {
-		ofTheHost := strings.Contains(failure.Output, "memory") || strings.Contains(failure.Output, "(Killed)")
-		return proc.ExitCode(err) > 0 && !ofTheHost
+		verdict := regexp.MustCompile(`(gzip read|bzip2 read|lzma|zstd) error`)
+		ofTheHost := regexp.MustCompile(`(?i)memory|allocat|input/output error`)
+		return verdict.MatchString(failure.Output) && !ofTheHost.MatchString(failure.Output)
 	}
 	return errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)
 }

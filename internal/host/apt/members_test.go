@@ -19,7 +19,8 @@ import (
 
 // handwritten is a control file with all the freedom that dpkg allows.
 const handwritten = "package: Odd-One\nVERSION:\t1.0-1\narchitecture: all\nMaintainer: t <t@example.org>\n" +
-	"pre-depends: Libc6(>=0:2.36) | other,\n\tthird (<< 2:1.0 )\nprovides: virtual\nREPLACES: old-one (1.0), two (>1), three (<2)\n" +
+	"pre-depends: Libc6(>=0:2.36) | other,\n\tthird (<< 2:1.0 )\n" +
+	"provides: virtual\nREPLACES: old-one (1.0), two (>1), three (<2)\n" +
 	"Description: odd\n Replaces: nothing\n"
 
 func TestADebReadsAsDpkgReadsItWithAnyCompression(t *testing.T) {

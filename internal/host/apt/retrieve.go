@@ -21,6 +21,11 @@ func (h *Host) has(name string, s State) bool {
 	return err == nil
 }
 
+// isLost reports whether a move needs a .deb that is not in the cache.
+func (h *Host) isLost(m Move) bool {
+	return m.New.Version != "" && !durable.Present(h.cached(m.Name, m.New))
+}
+
 // retrieve looks for the .deb files that the cache should have and lacks: in the given releases and the
 // versions on the disk, in apt's cache, and on the mirrors. It deletes those that it finds from wanted.
 func (h *Host) retrieve(ctx context.Context, releases []string, wanted map[string]State) {
@@ -76,7 +81,7 @@ func (h *Host) replaceDamaged(ctx context.Context, c *Change, stuck []Move) (dam
 	wanted := map[string]State{}
 	for _, m := range stuck {
 		deb := h.cached(m.Name, m.New)
-		if m.New.Version == "" || !durable.Present(deb) || !isDamaged(ctx, deb) {
+		if m.New.Version == "" || h.isLost(m) || !isDamaged(ctx, deb) {
 			continue
 		}
 		if durable.Delete(deb) == nil {

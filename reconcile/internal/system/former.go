@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/proc"
@@ -16,7 +15,7 @@ import (
 
 const (
 	formerFile = "former-secrets.json"
-	// formerKept bounds the list. The secrets that have been out of use longest go first.
+	// formerKept bounds those that are out of use. Those that have been out of use longest go first.
 	formerKept = 1000
 	// longestFormer is in bytes. A longer secret is known by its lines, or by its parts of this length.
 	longestFormer = 128
@@ -69,8 +68,7 @@ func (s *System) RememberSecrets() error {
 	}
 	known := s.readFormer()
 	all := slices.DeleteFunc(slices.Clone(known), func(f former) bool { return inUse[f] })
-	all = append(all, now...)
-	all = all[max(0, len(all)-formerKept):]
+	all = append(all[max(0, len(all)-formerKept):], now...)
 	if slices.Equal(all, known) {
 		return nil
 	}
@@ -114,13 +112,5 @@ func (h *Hider) hideFormer(text string) string {
 			}
 		}
 	}
-	var out strings.Builder
-	for i := range len(text) {
-		if !covered[i] {
-			out.WriteByte(text[i])
-		} else if i == 0 || !covered[i-1] {
-			out.WriteString(hidden)
-		}
-	}
-	return out.String()
+	return replaceMarked(text, covered)
 }

@@ -105,12 +105,6 @@ func Enrol(ctx context.Context, host layout.Layout, i fleet.Invitation, name str
 		}
 		return e, err
 	}
-	// This comes before the new enrolment, after which nothing shows that the disk is a copy.
-	if Copied(host) {
-		if err := secret.ReplaceCopiedIdentity(ctx, host); err != nil {
-			return e, fmt.Errorf("replace the identity that was copied from another machine: %w", err)
-		}
-	}
 	e.Name = c.Name
 	e.Credential = c.Credential
 	e.Machine = c.Machine
@@ -174,6 +168,12 @@ func install(ctx context.Context, host layout.Layout, i fleet.Invitation, e conf
 	if e.CAFile != "" {
 		if err := durable.WriteWithDirs(host.Path(e.CAFile), []byte(i.CA), 0o644); err != nil {
 			return err
+		}
+	}
+	// This comes just before the new enrolment, after which nothing shows that the disk is a copy.
+	if Copied(host) {
+		if err := secret.ReplaceCopiedIdentity(ctx, host); err != nil {
+			return fmt.Errorf("replace the identity that was copied from another machine: %w", err)
 		}
 	}
 	if err := e.Write(host); err != nil {
