@@ -146,7 +146,9 @@ func TestAnUndoNamesAServiceThatDoesNotComeBack(t *testing.T) {
 	}
 	ship("A", "1d")
 	h.reaches("A")
-	ship("B", "2d", "health: {timeout: 100ms, checks: [{id: no, command: 'rm -f /usr/local/lib/docker/cli-plugins/*; false'}]}")
+	// Debian 13 has a plugin of its own.
+	const losesCompose = "rm -f /usr/local/lib/docker/cli-plugins/* /usr/libexec/docker/cli-plugins/*; false"
+	ship("B", "2d", "health: {timeout: 100ms, checks: [{id: no, command: '"+losesCompose+"'}]}")
 	o := h.holdfast("converge", "B")
 	h.Want("[sleep 2d]", `docker inspect -f '{{.Config.Cmd}}' $(docker ps -q)`)
 	if o.Undone || len(o.Differences) != 1 || !strings.Contains(o.Differences[0], "web") {

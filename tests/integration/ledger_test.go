@@ -55,14 +55,14 @@ var sqliteInWALMode = database{
 
 var postgreSQL = database{
 	name: "postgres", filesystem: "ext4",
-	setUp: `cp -a /var/lib/postgresql/15 /srv/disk; mount --bind /srv/disk/15 /var/lib/postgresql/15
-		systemctl start postgresql@15-main`,
-	fields: "out: /var/lib/postgresql/15/main, stop: [ledger.service, postgresql@15-main.service], server: postgresql@15-main.service",
-	unit:   "[Unit]\nAfter=postgresql@15-main.service\n[Service]\nUser=postgres\n",
+	setUp: pg(`cp -a /var/lib/postgresql/{pg} /srv/disk; mount --bind /srv/disk/{pg} /var/lib/postgresql/{pg}
+		systemctl start postgresql@{pg}-main`),
+	fields: pg("out: /var/lib/postgresql/{pg}/main, stop: [ledger.service, postgresql@{pg}-main.service], server: postgresql@{pg}-main.service"),
+	unit:   pg("[Unit]\nAfter=postgresql@{pg}-main.service\n[Service]\nUser=postgres\n"),
 	sql:    `cd /; runuser -u postgres -- psql -qAt -v ON_ERROR_STOP=1`,
-	check:  `cd /; runuser -u postgres -- /usr/lib/postgresql/15/bin/pg_amcheck --install-missing --heapallindexed postgres`,
-	rowsOfCopy: `cd /tmp/copy; touch postgresql.conf
-		echo 'SELECT * FROM ledger' | runuser -u postgres -- /usr/lib/postgresql/15/bin/postgres --single -D . postgres 2>/dev/null | sed -n 's/.* 1: c[0-9]* = "\([0-9]*\)".*/\1/p'`,
+	check:  pg(`cd /; runuser -u postgres -- /usr/lib/postgresql/{pg}/bin/pg_amcheck --install-missing --heapallindexed postgres`),
+	rowsOfCopy: pg(`cd /tmp/copy; touch postgresql.conf
+		echo 'SELECT * FROM ledger' | runuser -u postgres -- /usr/lib/postgresql/{pg}/bin/postgres --single -D . postgres 2>/dev/null | sed -n 's/.* 1: c[0-9]* = "\([0-9]*\)".*/\1/p'`),
 }
 
 // ledger is a host whose service stores numbered rows in a column that each schema renames, while a client writes without a pause.

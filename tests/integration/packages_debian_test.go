@@ -16,9 +16,9 @@ import (
 )
 
 // debianPackages are the servers and tools that `make test-packages` tries, unless TEST_PACKAGES names others.
-const debianPackages = `apache2 at bind9 cron dnsmasq dovecot-imapd emacs-nox exim4-daemon-light haproxy knot
+var debianPackages = pg(`apache2 at bind9 cron dnsmasq dovecot-imapd emacs-nox exim4-daemon-light haproxy knot
 	lighttpd locales logrotate mariadb-server memcached monit mosquitto munin-node nano nginx openssh-server openvpn
-	php-fpm postfix postgresql-15 redis-server rsync rsyslog slapd snmpd squid sudo tinyproxy nsd vim vsftpd zsh`
+	php-fpm postfix postgresql-{pg} redis-server rsync rsyslog slapd snmpd squid sudo tinyproxy nsd vim vsftpd zsh`)
 
 // inventory is what hoststate.py prints.
 type inventory map[string]string
@@ -89,12 +89,12 @@ func (p debianPackage) boot(t *testing.T, version string) aptHost {
 	t.Helper()
 	h := bootSupervised(t, "demo-old")
 	h.Copy(p.repository, "/srv/debian")
-	h.Must(`export DEBIAN_FRONTEND=noninteractive; hostname tested; echo '127.0.0.1 tested.example.org tested' >>/etc/hosts
+	h.Must(pg(`export DEBIAN_FRONTEND=noninteractive; hostname tested; echo '127.0.0.1 tested.example.org tested' >>/etc/hosts
 		rm /srv/debs/*; mv /srv/debian/*.deb /srv/debs; aptrepo publish ''; apt-get -qq update
 		if dpkg -s "$1" >/dev/null 2>&1; then
-			echo 'postgresql-15 postgresql-15/postrm_purge_data boolean true' | debconf-set-selections
+			echo 'postgresql-{pg} postgresql-{pg}/postrm_purge_data boolean true' | debconf-set-selections
 			apt-get -qq purge "$1"
-		fi`, p.name)
+		fi`), p.name)
 	if version != "" {
 		// The host has edited one of the package's conffiles, in a way that no program minds.
 		h.Must(`printf 'Package: /./\nPin: version %s\nPin-Priority: 1001\n' "$2" >/root/pins

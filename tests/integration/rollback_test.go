@@ -23,12 +23,8 @@ func TestScriptHoldsALiveHostUntilUnpinned(t *testing.T) {
 
 func TestScriptRestartsThroughOpenRC(t *testing.T) {
 	t.Parallel()
-	s := bootWithBuild(t)
-	// The inner host has a shell for its init, and OpenRC as its boot would leave it.
-	s.Write("/root/init", "#!/bin/sh\nmount -t tmpfs tmpfs /run\nmount -t tmpfs tmpfs /sys/fs/cgroup\ntouch /root/booted\nwhile :; do sleep 1; done\n")
-	s.Write("/usr/local/bin/inner", "#!/bin/sh\nexec nsenter -m -p -t \"$(pgrep -P \"$(systemctl show -P MainPID inner)\")\" \"$@\"\n")
-	s.Must(`systemd-run -u inner -p KillSignal=SIGKILL unshare --mount --pid --fork --mount-proc /root/init`)
-	s.Wait(`test -e /root/booted`)
+	s := bootWithInnerHost(t)
+	// This leaves OpenRC as its boot would.
 	s.Must(`rm /etc/runlevels/*/*; inner sh -ec 'mkdir /run/openrc; touch /run/openrc/softlevel; openrc default'
 		inner /root/bin/holdfast service install
 		for v in A B; do inner holdfast deliver --program /usr/bin/holdfast --version $v --wait; done

@@ -63,14 +63,23 @@ func TestServiceInstallUpgradesAndRollsBack(t *testing.T) {
 	s.runsProgram(PackageVersion)
 }
 
-func TestServiceInstallWithoutSystemd(t *testing.T) {
-	t.Parallel()
+// bootWithInnerHost adds a host without systemd, in which the command `inner` runs others.
+func bootWithInnerHost(t *testing.T) nginxSite {
+	if onDebian13() {
+		t.Skip("a test host of Debian 13 has no OpenRC, which conflicts with systemd there")
+	}
 	s := bootWithBuild(t)
 	// The inner host has a shell for its init, and an empty /run.
 	s.Write("/root/init", "#!/bin/sh\nmount -t tmpfs tmpfs /run\nmount -t tmpfs tmpfs /sys/fs/cgroup\ntouch /root/booted\nwhile :; do sleep 1; done\n")
 	s.Write("/usr/local/bin/inner", "#!/bin/sh\nexec nsenter -m -p -t \"$(pgrep -P \"$(systemctl show -P MainPID inner)\")\" \"$@\"\n")
 	s.Must(`systemd-run -u inner -p KillSignal=SIGKILL unshare --mount --pid --fork --mount-proc /root/init`)
 	s.Wait(`test -e /root/booted`)
+	return s
+}
+
+func TestServiceInstallWithoutSystemd(t *testing.T) {
+	t.Parallel()
+	s := bootWithInnerHost(t)
 
 	out := s.Must(`mv /sbin/openrc-init /root; ! inner /root/bin/holdfast service install`)
 	wantText(t, out, "SysV init never starts a service again")

@@ -48,11 +48,17 @@ func TestTellingLines(t *testing.T) {
 	quiet := Log{Kind: Unit, Name: "quiet.service", Lines: []string{"systemd: Started."}}
 	web := Log{Kind: Container, Name: "web", Lines: []string{"GET / 500"}}
 	check := Log{Kind: Command, Name: "health check web", Failed: true, Lines: []string{"refused"}}
+	restart := []string{"systemd: a.service: Scheduled restart job, restart counter is at 1.", "systemd: Started."}
+	looping := Log{Kind: Unit, Name: "a.service", Failed: true, Lines: slices.Concat(crash, restart, []string{"hello"})}
+	diedAgain := looping
+	diedAgain.Lines = slices.Concat(looping.Lines, []string{"systemd: a.service: Main process exited", "OSError"})
 	for want, logs := range map[string][]Log{
-		"app.service:\n  Traceback\n  KeyError\n":  {check, web, app},
-		"big.service:\n  systemd: status=9/KILL\n": {killed, web},
-		"the container web:\n  GET / 500\n":        {check, quiet, web},
-		"":                                         {check, quiet},
+		"a.service:\n  Traceback\n  KeyError\n":                     {looping},
+		"a.service:\n  Traceback\n  KeyError\n  hello\n  OSError\n": {diedAgain},
+		"app.service:\n  Traceback\n  KeyError\n":                   {check, web, app},
+		"big.service:\n  systemd: status=9/KILL\n":                  {killed, web},
+		"the container web:\n  GET / 500\n":                         {check, quiet, web},
+		"":                                                          {check, quiet},
 	} {
 		if got := (Evidence{Logs: logs}).Telling(); got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)

@@ -33,7 +33,7 @@ func (e Evidence) Telling() string {
 		if anyFailed && !l.Failed {
 			continue
 		}
-		own := slices.DeleteFunc(slices.Clone(l.Lines), func(line string) bool {
+		own := slices.DeleteFunc(slices.Clone(withoutNewRun(l.Lines)), func(line string) bool {
 			return strings.HasPrefix(line, SystemdPrefix) || strings.TrimSpace(line) == ""
 		})
 		if len(own) > 0 {
@@ -51,6 +51,22 @@ func (e Evidence) Telling() string {
 		l.write(&out)
 	}
 	return out.String()
+}
+
+// withoutNewRun drops what a service has printed since systemd last restarted it, unless that run has ended too.
+// The cause is in the last words of the run before.
+func withoutNewRun(lines []string) []string {
+	for i, line := range slices.Backward(lines) {
+		message, bySystemd := strings.CutPrefix(line, SystemdPrefix)
+		switch {
+		case !bySystemd:
+		case strings.Contains(message, "process exited"), strings.Contains(message, "Failed with result"):
+			return lines
+		case strings.Contains(message, "Scheduled restart job"):
+			return lines[:i]
+		}
+	}
+	return lines
 }
 
 // lastDistinct returns the last lines, each once, since a service that keeps crashing repeats itself.
