@@ -20,7 +20,7 @@
 //	work/        Downloads and repacks in progress. Tidy removes it.
 //
 // Whether something worked, and whose fault a failure is, is judged by reading
-// dpkg's database. Only a full or read-only disk is recognised by what dpkg printed.
+// dpkg's database. Only a full or read-only disk, and a damaged .deb, are recognised by what dpkg printed.
 package apt
 
 import (

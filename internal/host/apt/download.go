@@ -116,17 +116,12 @@ func offersOf(ctx context.Context, dir string, wanted map[string]State, spelled 
 
 // takeEach tries to put each offer into the cache. It deletes those that it got from wanted, and returns the others.
 func takeEach(offers []offer, wanted map[string]State, take func(offer) (bool, error)) (left []offer, err error) {
-	taken := make([]bool, len(offers))
-	err = sideBySide(offers, func(i int, o offer) (err error) {
-		taken[i], err = take(o)
-		return err
-	})
-	for i, o := range offers {
-		if taken[i] {
-			delete(wanted, o.name)
-		} else {
-			left = append(left, o)
-		}
+	left, err = leftOver(offers, take)
+	for _, o := range offers {
+		delete(wanted, o.name)
+	}
+	for _, o := range left {
+		wanted[o.name] = o.state
 	}
 	return left, err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -29,15 +28,7 @@ func (h *Host) cacheOldVersions(ctx context.Context, c *Change) error {
 			replaced = append(replaced, m)
 		}
 	}
-	replaced = h.lacking(ctx, c, status, replaced, nil)
-	missing := map[string]State{}
-	for _, m := range replaced {
-		missing[m.Name] = m.Old
-	}
-	downloaded := maps.Clone(missing)
-	_ = h.download(ctx, missing) // whatever the mirror does not give is repacked
-	maps.DeleteFunc(downloaded, func(name string, _ State) bool { return missing[name].Version != "" })
-	replaced = h.lacking(ctx, c, status, replaced, downloaded)
+	replaced = h.fetchOld(ctx, c, status, replaced)
 	if len(replaced)+len(removed) == 0 {
 		return nil
 	}
@@ -64,26 +55,40 @@ func (h *Host) cacheOldVersions(ctx context.Context, c *Change) error {
 	})
 }
 
-// lacking returns the moves whose old version the cache cannot put back. A rollback does not wait for the proof.
-func (h *Host) lacking(
-	ctx context.Context, c *Change, status *database, moves []Move, downloaded map[string]State,
-) (left []Move) {
-	has := make([]bool, len(moves))
-	_ = sideBySide(moves, func(i int, m Move) error {
-		if c.Back {
-			has[i] = h.has(m.Name, m.Old)
-			return nil
+// fetchOld downloads the old versions that the cache cannot put back, and returns the moves for which it still cannot.
+func (h *Host) fetchOld(ctx context.Context, c *Change, status *database, moves []Move) []Move {
+	suffices := func(m Move, checked bool) bool {
+		if c.Back { // a rollback does not wait for the proof
+			return h.has(m.Name, m.Old)
 		}
-		_, checked := downloaded[m.Name]
-		has[i] = putsBack(ctx, h.cached(m.Name, m.Old), status.packages[m.Name], checked)
-		return nil
+		return putsBack(ctx, h.cached(m.Name, m.Old), status.packages[m.Name], checked)
+	}
+	lacking, _ := leftOver(moves, func(m Move) (bool, error) { return suffices(m, false), nil })
+	missing := map[string]State{}
+	for _, m := range lacking {
+		missing[m.Name] = m.Old
+	}
+	_ = h.download(ctx, missing) // whatever the mirror does not give is repacked
+	lacking, _ = leftOver(lacking, func(m Move) (bool, error) {
+		_, isMissing := missing[m.Name]
+		return !isMissing && suffices(m, true), nil
 	})
-	for i, m := range moves {
-		if !has[i] {
-			left = append(left, m)
+	return lacking
+}
+
+// leftOver is sideBySide for work that says whether it has dealt with an item. It returns the other items.
+func leftOver[T any](items []T, work func(T) (bool, error)) (left []T, err error) {
+	done := make([]bool, len(items))
+	err = sideBySide(items, func(i int, item T) (err error) {
+		done[i], err = work(item)
+		return err
+	})
+	for i, item := range items {
+		if !done[i] {
+			left = append(left, item)
 		}
 	}
-	return left
+	return left, err
 }
 
 // sideBySide does some work for each item, on every core, and returns the first failure in the order of the items.

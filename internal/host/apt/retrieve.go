@@ -69,7 +69,10 @@ func (h *Host) takeIfWanted(ctx context.Context, file string, wanted map[string]
 		return
 	}
 	for name, s := range wanted {
-		if debName(name, s) == fields.debName() && !isDamaged(ctx, file) && h.store(file, name, s) == nil {
+		if debName(name, s) != fields.debName() || isDamaged(ctx, file) {
+			continue
+		}
+		if h.store(file, name, s) == nil {
 			delete(wanted, name)
 		}
 	}

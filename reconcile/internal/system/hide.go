@@ -61,7 +61,9 @@ func (h *Hider) HideSecrets(text string) string {
 
 // Hide returns text without what is private.
 func (h *Hider) Hide(text string) string {
-	text = h.HideSecrets(h.hidePieces(h.hideFormer(text)))
+	text = h.hideFormer(text)
+	text = h.hidePieces(text)
+	text = h.HideSecrets(text)
 	words := strings.FieldsFunc(text, betweenWords)
 	private := h.privateWords(words)
 	var out strings.Builder

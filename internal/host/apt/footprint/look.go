@@ -126,7 +126,11 @@ func (s *scan) note(ctx context.Context, paths []string, shallow func(string) bo
 	entries := make([]entry, len(paths))
 	var next atomic.Int64
 	work := func() {
-		for i := int(next.Add(1) - 1); i < len(paths); i = int(next.Add(1) - 1) {
+		for {
+			i := int(next.Add(1) - 1)
+			if i >= len(paths) {
+				return
+			}
 			if _, seen := s.found[paths[i]]; !seen && !s.ignores(paths[i]) {
 				report.Step(ctx, "comparing files", lookLimit)
 				entries[i] = s.look(paths[i], !shallow(paths[i]))

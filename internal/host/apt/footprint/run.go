@@ -192,9 +192,13 @@ func (r *Run) Close() {
 
 // end attributes to the run each change of a path that passes during. watched says that it is ending just now.
 func (r *Run) end(ctx context.Context, during func(string, step) bool, watched bool) (*Footprint, error) {
-	active := sync.OnceValue(func() map[string]units.Status { return r.unitsNow(ctx) })
-	go active()
+	var active map[string]units.Status
+	var beside sync.WaitGroup
+	if r.Services {
+		beside.Go(func() { active = r.unitsNow(ctx) })
+	}
 	now := r.lookAgain(ctx)
+	beside.Wait()
 	made := &Footprint{Since: r.began.Time, Versions: r.began.Versions, covered: r.began.Covered}
 	made.Steps = map[string][]step{}
 	for path := range firstOf(now, r.began.Image) {
@@ -208,7 +212,7 @@ func (r *Run) end(ctx context.Context, during func(string, step) bool, watched b
 	}
 	r.flush(made)
 	if r.Services {
-		made.Ran = r.touchedUnits(now, active(), watched)
+		made.Ran = r.touchedUnits(now, active, watched)
 		if programs, left := r.began.Services.newPrograms(r.began.ID); left {
 			made.Strays = map[string][]string{r.began.ID: programs}
 		}

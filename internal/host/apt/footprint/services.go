@@ -78,9 +78,6 @@ func sourceOf(u units.Status) string {
 
 // unitsNow returns the units that are active, and those that were when the run began.
 func (r *Run) unitsNow(ctx context.Context) map[string]units.Status {
-	if !r.Services {
-		return nil
-	}
 	var systemd units.Client
 	defer systemd.Close()
 	active := activeUnits(ctx, &systemd)
