@@ -17,7 +17,7 @@ import (
 
 const mark = string(utf8.RuneError)
 
-// Marshal encodes what v points to. Nothing else may use it meanwhile.
+// Marshal encodes v.
 func Marshal(v any) ([]byte, error) {
 	data, err := json.Marshal(v)
 	if err != nil {
@@ -26,26 +26,14 @@ func Marshal(v any) ([]byte, error) {
 	if !bytes.Contains(data, []byte(mark)) && !bytes.Contains(data, []byte(`\ufffd`)) {
 		return data, nil
 	}
-	// The strings are escaped where they stand, and put back afterwards.
-	originals := map[*string]string{}
-	eachString(reflect.ValueOf(v), func(text *string) {
-		if _, done := originals[text]; !done {
-			originals[text] = *text
-			*text = escape(*text)
-		}
-	})
-	data, err = json.Marshal(v)
-	for text, original := range originals {
-		*text = original
-	}
-	return data, err
+	return json.Marshal(rewritten(reflect.ValueOf(v), escape).Interface())
 }
 
-// Unmarshal decodes what Marshal wrote.
+// Unmarshal decodes what Marshal wrote into what v points to.
 func Unmarshal(data []byte, v any) error {
 	err := json.Unmarshal(data, v)
 	if bytes.Contains(data, []byte(mark)) {
-		eachString(reflect.ValueOf(v), func(text *string) { *text = unescape(*text) })
+		rewrite(reflect.ValueOf(v).Elem(), unescape)
 	}
 	return err
 }
@@ -77,22 +65,45 @@ func unescape(text string) string {
 	return strings.Join(parts, "")
 }
 
-// eachString visits the strings that are reached through pointers, exported fields and slices.
-func eachString(v reflect.Value, visit func(*string)) {
+// rewritten returns a copy of v whose strings are changed.
+func rewritten(v reflect.Value, change func(string) string) reflect.Value {
+	copied := reflect.New(v.Type()).Elem()
+	copied.Set(v)
+	rewrite(copied, change)
+	return copied
+}
+
+// rewrite changes the strings that are reached through exported fields, pointers, slices and maps.
+// It points v at copies of those, since others may share them.
+func rewrite(v reflect.Value, change func(string) string) {
+	if v.Kind() == reflect.Struct {
+		for i := range v.NumField() {
+			rewrite(v.Field(i), change)
+		}
+		return
+	}
+	if !v.CanSet() || v.IsZero() {
+		return
+	}
 	switch v.Kind() {
 	case reflect.String:
-		if v.CanSet() && v.Type() == reflect.TypeFor[string]() {
-			visit(v.Addr().Interface().(*string))
+		if v.Type() == reflect.TypeFor[string]() {
+			v.SetString(change(v.String()))
 		}
 	case reflect.Pointer:
-		eachString(v.Elem(), visit)
-	case reflect.Struct:
-		for i := range v.NumField() {
-			eachString(v.Field(i), visit)
-		}
+		v.Set(rewritten(v.Elem(), change).Addr())
 	case reflect.Slice:
-		for i := range v.Len() {
-			eachString(v.Index(i), visit)
+		items := reflect.MakeSlice(v.Type(), v.Len(), v.Len())
+		reflect.Copy(items, v)
+		for i := range items.Len() {
+			rewrite(items.Index(i), change)
 		}
+		v.Set(items)
+	case reflect.Map:
+		pairs := reflect.MakeMapWithSize(v.Type(), v.Len())
+		for key, value := range v.Seq2() {
+			pairs.SetMapIndex(rewritten(key, change), rewritten(value, change))
+		}
+		v.Set(pairs)
 	}
 }

@@ -1,7 +1,7 @@
 package stored
 
 import (
-	"slices"
+	"reflect"
 	"testing"
 )
 
@@ -10,14 +10,26 @@ func FuzzAnyBytesSurvive(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		shared := []string{text}
-		written, read := struct{ A, B []string }{shared, shared}, struct{ A, B []string }{}
+		type file struct {
+			List, Same []string
+			Pointer    *string
+			Map        map[string][]string
+		}
+		sample := func() file {
+			shared := []string{text}
+			return file{shared, shared, &shared[0], map[string][]string{text: shared, "\xff": nil, "\xfe": {}}}
+		}
+		written := sample()
+		var read file
 		data, err := Marshal(&written)
 		if err == nil {
 			err = Unmarshal(data, &read)
 		}
-		if got := slices.Concat(shared, read.A, read.B); err != nil || !slices.Equal(got, []string{text, text, text}) {
-			t.Errorf("%q became %q: %v", text, got, err)
+		if err != nil || !reflect.DeepEqual(read, sample()) {
+			t.Errorf("%q became %#v: %v", text, read, err)
+		}
+		if !reflect.DeepEqual(written, sample()) {
+			t.Errorf("encoding %q changed it to %#v", text, written)
 		}
 	})
 }

@@ -2,9 +2,7 @@ package footprint
 
 import (
 	"archive/zip"
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +13,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/stored"
 )
 
 const (
@@ -26,8 +25,7 @@ const (
 	// indexLimit bounds the index.
 	indexLimit = 256 << 20
 
-	// The index is not JSON, in which a path that is not UTF-8 would become another.
-	indexName = "index.gob"
+	indexName = "index.json"
 )
 
 // archive is an opened footprint file. It stays readable when the file is replaced.
@@ -70,7 +68,7 @@ func Load(path string) (*Footprint, error) {
 	f := &Footprint{archives: []*archive{a}}
 	index, err := a.read(indexName, indexLimit)
 	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(index)).Decode(f)
+		err = stored.Unmarshal(index, f)
 	}
 	if err != nil {
 		f.Close()
@@ -139,11 +137,11 @@ func (f *Footprint) store(ctx context.Context, rules *Rules, path string, live [
 
 func (f *Footprint) pack(ctx context.Context, rules *Rules, to io.Writer, live []string, seen image) error {
 	p := packer{Writer: zip.NewWriter(to), has: map[string]bool{"": true}}
-	var index bytes.Buffer
-	if err := gob.NewEncoder(&index).Encode(f); err != nil {
+	index, err := stored.Marshal(f)
+	if err != nil {
 		return err
 	}
-	p.add(indexName, index.Bytes())
+	p.add(indexName, index)
 	for _, e := range f.needed(rules) {
 		if p.wants(e) {
 			data, _ := f.content(e)

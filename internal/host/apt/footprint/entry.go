@@ -16,16 +16,16 @@ import (
 // entry is the state of one path. The zero value is that of a path which is not there.
 type entry struct {
 	// Mode holds the type and the permissions, as stat gives them.
-	Mode uint32
-	UID  int
-	GID  int
+	Mode uint32 `json:"mode,omitempty"`
+	UID  int    `json:"uid,omitempty"`
+	GID  int    `json:"gid,omitempty"`
 	// Size and Modified are set for a regular file. They stand for its bytes where Sum is empty.
-	Size     int64
-	Modified int64
-	Sum      string
+	Size     int64  `json:"size,omitempty"`
+	Modified int64  `json:"modified,omitempty"`
+	Sum      string `json:"sum,omitempty"`
 	// Target is that of a link.
-	Target string
-	Xattrs map[string][]byte
+	Target string            `json:"target,omitempty"`
+	Xattrs map[string][]byte `json:"xattrs,omitempty"`
 }
 
 func (e entry) exists() bool { return e.Mode != 0 }

@@ -7,7 +7,7 @@
 // something else has changed the path since.
 //
 // A footprint is stored as one zip file, which only root can read and which is always replaced
-// whole. It holds index.gob, and the bytes of each copied file under their SHA-256. While
+// whole. It holds index.json, and the bytes of each copied file under their SHA-256. While
 // a run is under way, the index also has all that Begin saw, and the file's time of
 // modification is kept current. So Recover can tell what a killed run changed from what came later.
 package footprint
@@ -23,24 +23,24 @@ const stepsKept = 16
 
 // step is one change of a path.
 type step struct {
-	Before entry
-	After  entry
+	Before entry `json:"before"`
+	After  entry `json:"after"`
 }
 
 // Footprint is what one or more runs have changed. Its zero value is that of no run.
 type Footprint struct {
 	// Since is when the first run began.
-	Since time.Time
+	Since time.Time `json:"since"`
 	// Versions holds the version that each package had before the first run that changed it.
-	Versions map[string]string
+	Versions map[string]string `json:"versions"`
 	// Steps holds the changes of each path, oldest first. Between two of them, something else changed it.
-	Steps map[string][]step
+	Steps map[string][]step `json:"steps"`
 	// Ran says of each unit that a run started, stopped or restarted whether it was running before.
-	Ran map[string]bool
+	Ran map[string]bool `json:"ran"`
 	// Strays holds the runs that left a program running outside systemd, with the paths of those programs.
-	Strays map[string][]string
+	Strays map[string][]string `json:"strays"`
 	// Open is set while a run is under way.
-	Open *beginning
+	Open *beginning `json:"open"`
 
 	// archives are the files in which the copies are.
 	archives []*archive

@@ -31,9 +31,9 @@ type image map[string]entry
 // scope is what a run looks at besides the trees of the rules. Its paths have no link on the way to them.
 type scope struct {
 	// Paths are those of the packages, and those that the footprint has.
-	Paths []string
+	Paths []string `json:"paths"`
 	// Dirs are the directories whose other entries are looked at too.
-	Dirs []string
+	Dirs []string `json:"dirs"`
 }
 
 // has reports whether a path is among the scope's own, and not only in one of its directories.

@@ -46,16 +46,16 @@ type Subject struct {
 
 // beginning is what Begin saw.
 type beginning struct {
-	ID       string
-	Time     time.Time
-	Boot     string
-	Versions map[string]string
-	Others   string
-	Back     bool
-	Covered  bool
-	Scope    scope
-	Image    image
-	Services services
+	ID       string            `json:"id"`
+	Time     time.Time         `json:"time"`
+	Boot     string            `json:"boot"`
+	Versions map[string]string `json:"versions"`
+	Others   string            `json:"others"`
+	Back     bool              `json:"back"`
+	Covered  bool              `json:"covered"`
+	Scope    scope             `json:"scope"`
+	Image    image             `json:"image"`
+	Services services          `json:"services"`
 }
 
 // Run is a run of dpkg that is being watched.

@@ -14,11 +14,11 @@ import (
 // services is what was running at one moment.
 type services struct {
 	// Units holds when each running unit was started, in microseconds.
-	Units map[string]int64
+	Units map[string]int64 `json:"units"`
 	// Booting says that systemd was still starting units by itself.
-	Booting bool
+	Booting bool `json:"booting"`
 	// Programs holds the program of each process.
-	Programs map[int]string
+	Programs map[int]string `json:"programs"`
 }
 
 var (
