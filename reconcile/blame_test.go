@@ -249,3 +249,27 @@ func TestASecretStaysHiddenAfterItHasLeftTheHost(t *testing.T) {
 		}
 	}
 }
+
+func TestASecretThatOnlyAPrepareCommandHasHadStaysHidden(t *testing.T) {
+	root := t.TempDir()
+	release := source(t, `surfaces:
+  - id: f
+    out: /f
+    content: "{{TOKEN}}"
+    secret_surface: true
+    prepare: 'echo "token=$TOKEN;" >>"$HOLDFAST_ROOT/log"; test "$TOKEN" != RefusedWv42'
+health: {timeout: 1ms, checks: [{id: c, command: 'cd "$HOLDFAST_ROOT"; test ! -e sick || { cat log; false; }'}]}
+`, nil)
+	o := reconcile.Options{Root: root, Release: release}
+	for _, secret := range []string{"First7Qx91", "RefusedWv42"} {
+		o.SetSecrets = map[string][]byte{"TOKEN": []byte(secret)}
+		if _, err := reconcile.Apply(t.Context(), o); (err != nil) != (secret == "RefusedWv42") {
+			t.Fatalf("%s: %v", secret, err)
+		}
+	}
+	testkit.WriteTree(t, root, map[string]string{"sick": ""})
+	printed := fmt.Sprint(reconcile.Examine(t.Context(), reconcile.Options{Root: root, Release: release}, false).Failing)
+	if strings.Count(printed, "token=[hidden];") != 2 {
+		t.Errorf("the check's failure is: %s", printed)
+	}
+}

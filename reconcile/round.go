@@ -160,7 +160,7 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	if err := c.permit(ctx); err != nil {
 		return err
 	}
-	_ = c.sys.RememberSecrets() // a full disk must not keep a rollback from beginning
+	c.rememberSecrets()
 	// Cancelling does not interrupt a commit or its actions. It only interrupts the wait for the health checks.
 	if err := c.tx.Commit(context.WithoutCancel(ctx), round.Last); err != nil {
 		return err
@@ -172,6 +172,11 @@ func (c *converge) round(ctx context.Context, p *plan.Plan) error {
 	c.past.Advance(steps, &p.Next)
 	p.Steps = p.Steps[len(steps):]
 	return cmp.Or(err, errReplan)
+}
+
+// rememberSecrets comes before whatever may give a secret to a service, whose log will outlast it.
+func (c *converge) rememberSecrets() {
+	_ = c.sys.RememberSecrets() // a full disk must not keep a rollback from beginning
 }
 
 // isQuiet reports whether there is nothing to change. Appliers run on every
@@ -260,6 +265,7 @@ func (c *converge) prepare(ctx context.Context, p *plan.Plan, round plan.Round) 
 		if c.goingBack && c.patienceEnds.IsZero() {
 			c.patienceEnds = time.Now().Add(rollbackPatience)
 		}
+		c.rememberSecrets()
 		c.past.Prepared[s.ID] = true
 		again = errReplan
 		err := c.runPrepare(ctx, p.Planning.Env, s, c.patienceEnds)

@@ -11,7 +11,8 @@ import (
 )
 
 // A service's log outlasts a secret, and a check may print that log. A secret that has left this host may also
-// be in use on others, as after a rollback. So the host keeps a hash of each secret that a commit has had.
+// be in use on others, as after a rollback. So the host keeps a hash of each secret that a commit or a prepare
+// command has had.
 
 const (
 	formerFile = "former-secrets.json"
