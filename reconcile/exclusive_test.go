@@ -233,3 +233,21 @@ func TestAnExclusiveTreeLeavesDataThatALinkLeadsIntoIt(t *testing.T) {
 	}
 	wantListing(t, root, before)
 }
+
+func TestDroppedDataStaysInAnExclusiveTree(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	testkit.Shell(t, `cd "$1"; mkdir -p opt/app/var/db srv; ln -s ../opt/app/var/db srv/db`, root)
+	apply(t, root, source(t, "surfaces: [{id: db, kind: data, out: /srv/db, also: [/opt/app/wal], schema: 1}]", nil))
+	testkit.WriteTree(t, root+"/opt/app", map[string]string{"a": "a", "var/db/rows": "row", "wal/1": "another"})
+	before := listing(t, root)
+	testkit.WriteTree(t, root+"/opt/app", map[string]string{"var/stray": "stray"})
+	dropping := source(t, exclusiveTree, map[string]string{"app/a": "a"})
+	apply(t, root, dropping)
+	wantListing(t, root, before)
+	wantQuiet(t, root, dropping)
+
+	testkit.Shell(t, `for state in "$1"/var/lib/holdfast/data/*/state.json; do echo damaged >"$state"; done`, root)
+	apply(t, root, dropping)
+	wantListing(t, root, before)
+}

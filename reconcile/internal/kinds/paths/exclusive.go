@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"holdfast/internal/base/layout"
+	"holdfast/internal/host/snapshot"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
 	"holdfast/reconcile/internal/driver/node"
@@ -82,11 +84,39 @@ func managedByDir(v driver.View) map[string]map[string]bool {
 			set(e.Target, true)
 		}
 	}
+	staying := dataDirs(v.Sys.Host)
 	for _, s := range v.Release().Manifest.Surfaces {
+		staying = append(staying, s.Out)
+	}
+	for _, path := range staying {
 		// An error is reported when that surface is planned.
-		if out, err := v.Places.Resolve(s.Out); err == nil && s.Out != "" {
+		if out, err := v.Places.Resolve(path); err == nil && path != "" {
 			set(out, false)
 		}
 	}
 	return dirs
+}
+
+// dataDirs returns where the host has data, by name and behind any link.
+// Data stays when its surface is dropped, for a rollback to find.
+func dataDirs(host layout.Layout) (dirs []string) {
+	all, _ := snapshot.All(host) // the driver of data reports what cannot be read
+	for _, d := range all {
+		if d.Moved != nil {
+			continue
+		}
+		for _, dir := range slices.Concat([]string{d.Out}, d.Also) {
+			dirs = append(dirs, dir)
+			if real, err := host.Resolve(dir); err == nil {
+				dirs = append(dirs, host.HostPath(real))
+			}
+		}
+	}
+	return dirs
+}
+
+// mayHaveUnknownData reports whether a record of data is damaged, so that any directory may be the one that it names.
+func mayHaveUnknownData(host layout.Layout) bool {
+	_, err := snapshot.All(host)
+	return err != nil
 }

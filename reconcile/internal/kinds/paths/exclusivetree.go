@@ -148,6 +148,9 @@ func (t *treeSearch) searchOrRemove(ctx context.Context, dir string) error {
 	if t.holding()[dir] {
 		return t.search(ctx, dir)
 	}
+	if mayHaveUnknownData(t.dirs.Sys.Host) {
+		return nil
+	}
 	contents, err := t.dirs.ContentsOf(ctx, dir)
 	holdsProtected := err != nil
 	known := t.dirs.Known(dir)
