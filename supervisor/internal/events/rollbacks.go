@@ -82,7 +82,9 @@ func (f *file) addFailures(
 		}
 		// A version that was refused or revoked is a rollback only if it was running.
 		refusedOrRevoked := gone || st.Cause(name) == versions.Revoked
-		if refusedOrRevoked && name != f.Running {
+		// A host's first release has nothing to go back to, and gives way to the next one.
+		replaced := st.KnownGood == "" && now.Arrival > 0 && st.ArrivalOf(running) > now.Arrival
+		if replaced || (refusedOrRevoked && name != f.Running) {
 			f.add(Event{Time: failure.Time, Kind: Failure, Version: name, Message: failure.Reason})
 		} else {
 			f.addRollback(failure, running)

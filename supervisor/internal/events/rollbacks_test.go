@@ -40,3 +40,19 @@ func TestAFailureIsKnownByItsTryAndNotByItsTime(t *testing.T) {
 		}
 	}
 }
+
+func TestTheReleaseAfterAFailedFirstOneIsNoRollback(t *testing.T) {
+	host, err := layout.New(t.TempDir())
+	must(t, err)
+	st := versions.State{
+		Failed:   map[string]string{"A": "it broke"},
+		Versions: []versions.Version{{Name: "B", Arrival: 2}, {Name: "A", Arrival: 1}},
+	}
+	testkit.WriteTree(t, host.State("failed"), st.Failed)
+	must(t, os.MkdirAll(host.Versions("A"), 0o755))
+	rollbacks, err := Observe(host, "B", st)
+	must(t, err)
+	if history := list(t, host); rollbacks != 0 || len(history) != 1 || history[0].Kind != Failure {
+		t.Errorf("%d rollbacks are counted, and the history is %+v", rollbacks, history)
+	}
+}
