@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -127,19 +128,46 @@ func hasSite(dir, name string) bool {
 
 // renderFiles writes the files below out or, if that is "", prints them.
 func renderFiles(files []reconcile.File, out string) error {
-	var written durable.Batch
+	var written outputs
 	for _, f := range files {
 		if out == "" && len(files) > 1 {
 			fmt.Println(paint(bold, "==> "+f.Path+" <=="))
 		}
 		if err := renderFile(f, out, &written); err != nil {
-			return errors.Join(err, written.Wait())
+			return errors.Join(err, written.sync())
 		}
 	}
-	return written.Wait()
+	return written.sync()
 }
 
-func renderFile(f reconcile.File, out string, written *durable.Batch) error {
+// outputs writes files side by side. Its zero value is ready for use.
+type outputs struct {
+	files durable.Batch
+	// dirs holds the directory of each new file.
+	dirs []string
+}
+
+func (o *outputs) write(path string, content io.Reader, perm fs.FileMode) error {
+	dir := filepath.Dir(path)
+	if err := durable.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if durable.Present(path) {
+		return durable.Replace(path, content, perm)
+	}
+	o.dirs = append(o.dirs, dir)
+	return o.files.Create(path, content, durable.Perm(perm))
+}
+
+func (o *outputs) sync() error {
+	if err := o.files.Wait(); err != nil {
+		return err
+	}
+	slices.Sort(o.dirs)
+	return durable.SyncDirs(slices.Compact(o.dirs))
+}
+
+func renderFile(f reconcile.File, out string, written *outputs) error {
 	if f.Private && out == "" {
 		remark(f.Path + " holds a secret or an override, so only --out writes it")
 		return nil
@@ -165,16 +193,9 @@ func renderFile(f reconcile.File, out string, written *durable.Batch) error {
 		_, err = io.Copy(os.Stdout, content)
 		return err
 	}
-	path := filepath.Join(out, f.Path)
 	perm := fs.FileMode(0o644)
 	if f.Private {
 		perm = 0o600
 	}
-	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	if durable.Present(path) {
-		return durable.Replace(path, content, perm)
-	}
-	return written.Create(path, content, durable.Perm(perm))
+	return written.write(filepath.Join(out, f.Path), content, perm)
 }
