@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/report"
+	"holdfast/internal/versions"
 	"holdfast/reconcile"
 	"holdfast/supervisor/internal/live"
 	"holdfast/supervisor/internal/loop"
@@ -38,7 +39,7 @@ exits 1 if a finding is an error, as a failing health check is.`,
 
 // check is also the control socket's answer.
 func (a *app) check(ctx context.Context) verdict {
-	o, findings, err := a.options(a.selectedVersion())
+	o, findings, err := a.options(versions.On(a.host).Read())
 	var result reconcile.Result
 	if err != nil {
 		findings = append(findings, report.FromError(report.Error, "converge-blocked", err))

@@ -57,11 +57,12 @@ func fromFlag(cmd *cobra.Command, from *string) {
 // source hands the command to the selected version's program or, if this is
 // that program, returns what to converge given --from.
 func (a *app) source(from string) (reconcile.Options, []report.Finding, error) {
-	v, err := a.handOff()
+	before, err := a.handOff()
 	if err != nil {
 		return reconcile.Options{}, nil, err
 	}
-	o, findings, err := a.options(v)
+	v, _ := before.Select()
+	o, findings, err := a.options(before)
 	// While this command waits for its turn, a later version may converge, and retire this one.
 	told := o.Supervisor.Standing
 	o.Supervisor.Proceed = func() error {

@@ -200,7 +200,7 @@ It refuses a copy that the selected release cannot run on, so roll back first.`,
 			if err != nil || from != "" || a.json {
 				return err
 			}
-			if o, _, _ := a.options(a.selectedVersion()); o.Release == "" {
+			if o, _, _ := a.options(versions.On(a.host).Read()); o.Release == "" {
 				say("only the data was restored; now converge the release that goes with it: " +
 					"holdfast converge --from DIR")
 			}

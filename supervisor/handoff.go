@@ -26,18 +26,18 @@ var errReselect = errors.New("another version is selected")
 
 // handOff replaces this process with the selected version's own program, so that
 // the command line and the supervisor cannot disagree about a release. If this
-// program is the one to go on, it returns that version.
-func (a *app) handOff() (versions.Version, error) {
+// program is the one to go on, it returns the versions as it found them.
+func (a *app) handOff() (versions.State, error) {
 	a.noHandOff = a.noHandOff || os.Getenv(noHandOffVar) != ""
 	handedTo := os.Getenv(handedToVar)
 	// A holdfast that one of the release's commands runs decides for itself.
 	if err := errors.Join(os.Unsetenv(noHandOffVar), os.Unsetenv(handedToVar)); err != nil {
-		return versions.Version{}, err
+		return versions.State{}, err
 	}
 	st := versions.On(a.host).Read()
 	v, ok := st.Select()
 	if !ok || a.noHandOff || v.Name == handedTo || durable.SameFile("/proc/self/exe", v.Program()) {
-		return v, nil
+		return st, nil
 	}
 	const wayOut = "go back with holdfast-rollback, or use this program instead by setting " + noHandOffVar + "=1"
 	if st.Starts(v.Name) >= versions.StartLimit {
@@ -53,7 +53,7 @@ func (a *app) handOff() (versions.Version, error) {
 	}
 	err = fmt.Errorf("cannot run the program of the selected version, %s: %w", v.Program(), err)
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
-		return v, err
+		return st, err
 	}
-	return v, report.Hint(err, wayOut)
+	return st, report.Hint(err, wayOut)
 }

@@ -6,21 +6,18 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/base/layout"
-	"holdfast/internal/base/proc"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/signals"
 )
 
 // Exit statuses, besides 0.
@@ -87,23 +84,14 @@ var quickest struct {
 
 func main() { os.Exit(run()) }
 
-// cancelOnSignal has signals only cancel the context, so that a commit is always finished or undone.
-func cancelOnSignal(cancel context.CancelCauseFunc) {
-	signalled, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(signalled, func() { cancel(context.Cause(signalled)) })
-}
-
 func run() int {
-	proc.GrowStack()
-	ctx, cancel := context.WithCancelCause(context.Background())
+	ctx := signals.Context()
 	debug.SetMemoryLimit(memoryTarget)
 	a := &app{}
 	if quickest.build != nil && len(os.Args) > 1 && os.Args[1] == quickest.name {
 		commands = []func(*app) *cobra.Command{quickest.build}
-		// Asking for signals starts two threads, which this command need not wait for: at first it only reads.
-		go cancelOnSignal(cancel)
 	} else {
-		cancelOnSignal(cancel)
+		signals.Catch()
 	}
 	root := a.root()
 	root.CompletionOptions.DisableDefaultCmd = len(commands) == 1

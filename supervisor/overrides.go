@@ -18,6 +18,7 @@ import (
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/overrides"
+	"holdfast/internal/versions"
 )
 
 func init() { register(overridesCommand) }
@@ -53,7 +54,7 @@ release, or by the file on the host that is made from it.`,
 // open reads the overrides against the selected release. Without one, they can
 // still be listed and removed, and a checkout matters only as where an edit starts.
 func (o *overridesApp) open(ctx context.Context, editing bool) (*overrides.Set, error) {
-	options, _, err := o.options(o.selectedVersion())
+	options, _, err := o.options(versions.On(o.host).Read())
 	if err != nil {
 		return nil, err
 	}

@@ -34,13 +34,14 @@ func (a *app) selectedVersion() versions.Version {
 	return v
 }
 
-// options returns what this host converges to while v is selected, and the warnings about its config.yaml.
-func (a *app) options(v versions.Version) (reconcile.Options, []report.Finding, error) {
+// options returns what this host converges to with the versions of st, and the warnings about its config.yaml.
+func (a *app) options(st versions.State) (reconcile.Options, []report.Finding, error) {
 	cfg, findings := config.Load(a.host)
 	if err := report.Err(findings); err != nil {
 		return reconcile.Options{Root: a.host.Root}, nil, err
 	}
-	o := loop.EngineOptions(a.host, cfg, v)
+	v, _ := st.Select()
+	o := loop.EngineOptions(a.host, cfg, st, v)
 	o.Supervisor.Permit = a.gate(cfg, v.Name).Permit
 	return o, findings, nil
 }

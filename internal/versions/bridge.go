@@ -29,11 +29,12 @@ func BridgeName(name string) string {
 
 // Bridge returns the bridge of name, if it has one that has yet to become known-good.
 func (st State) Bridge(name string) (Version, bool) {
-	bridge, here := st.Find(BridgeName(name))
 	back, some := st.WayBack(name)
-	usable := here && !st.HasFailed(bridge.Name)
-	awaited := some && back.Name != bridge.Name && !st.TrialOver(name)
-	return bridge, usable && awaited
+	if !some || st.TrialOver(name) {
+		return Version{}, false
+	}
+	bridge, here := st.Find(BridgeName(name))
+	return bridge, here && !st.HasFailed(bridge.Name) && back.Name != bridge.Name
 }
 
 // AdmitBridge makes the staged directory, whose content is synced, the bridge of

@@ -28,7 +28,7 @@ var rows = [][]string{
 // forTheLauncher lists all that the launcher may be built from, so that it stays small.
 var forTheLauncher = []string{
 	"internal/versions", "internal/base/durable", "internal/base/proc", "internal/base/layout",
-	"internal/base/report", "internal/base/stored", "internal/base/textfile", "systemd",
+	"internal/base/report", "internal/base/signals", "internal/base/stored", "internal/base/textfile", "systemd",
 }
 
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }

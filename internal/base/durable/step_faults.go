@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"holdfast/internal/base/signals"
 )
 
 // Parallel is 1 so that a step has the same number in every run.
@@ -29,6 +31,7 @@ var faultErrors = map[string]unix.Errno{"EIO": unix.EIO, "ENOSPC": unix.ENOSPC}
 //
 // HOLDFAST_FAULT_SKIP=OP,OP takes those kinds of step out, to show that tests miss it.
 func step(op, path string, do func() error) error {
+	signals.Catch()
 	log := os.Getenv("HOLDFAST_FAULT_LOG")
 	if log == "" {
 		return do()

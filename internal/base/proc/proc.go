@@ -18,6 +18,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/report"
+	"holdfast/internal/base/signals"
 )
 
 const (
@@ -117,6 +118,7 @@ func (c Command) Transcribe(ctx context.Context) (Transcript, error) {
 	if c.Stderr != nil {
 		messages = io.MultiWriter(&printed, c.Stderr)
 	}
+	signals.Catch()
 	run := func() error { return runPiped(ctx, cmd, c.Stdout, messages) }
 	var err error
 	if c.Root == "" {

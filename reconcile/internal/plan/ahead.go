@@ -7,7 +7,7 @@ import (
 
 	"holdfast/internal/base/durable"
 	"holdfast/internal/base/layout"
-	"holdfast/internal/base/proc"
+	"holdfast/internal/base/stack"
 	"holdfast/internal/release/jinja"
 	"holdfast/internal/release/manifest"
 	"holdfast/reconcile/internal/driver"
@@ -50,7 +50,7 @@ func readAhead[T any](keys []string, read func(context.Context, string) *T, drop
 		a.slots[key] = &slots[i]
 	}
 	go func() {
-		proc.GrowStack()
+		stack.Grow()
 		for _, key := range keys {
 			slot := a.slots[key]
 			if slot.Load() != nil || ctx.Err() != nil {
@@ -85,7 +85,7 @@ func (a *ahead[T]) end() {
 // readLiveAhead starts on the recorded files, if the manifest is the one that
 // they were recorded from. Another might call them unmanaged.
 func readLiveAhead(host layout.Layout, installed *record.Record, manifestSum string) *ahead[txn.State] {
-	if manifestSum == "" || manifestSum != installed.Manifest {
+	if manifestSum != installed.Manifest {
 		return nil
 	}
 	targets := make([]string, 0, len(installed.Entries))

@@ -3,10 +3,10 @@ package plan
 import (
 	"cmp"
 	"errors"
-	"path/filepath"
+	"runtime"
 	"slices"
 
-	"holdfast/internal/base/proc"
+	"holdfast/internal/base/stack"
 	"holdfast/internal/release"
 	"holdfast/internal/release/manifest"
 	"holdfast/internal/release/values"
@@ -69,9 +69,11 @@ func Begin(r Request) (past *Progress, err error) {
 	}
 	recordRead := make(chan error, 1)
 	go func() {
-		proc.GrowStack()
+		stack.Grow()
 		recordRead <- past.readRecord(r)
 	}()
+	// An idle core leaves a new goroutine to its parent for a while, but takes one that has yielded at once.
+	runtime.Gosched()
 	if r.Release != "" {
 		past.Release, err = release.Open(r.Release)
 	}
@@ -107,9 +109,12 @@ func (past *Progress) followSkipped() {
 // readRecord reads the record, and starts to read the files that it names.
 func (past *Progress) readRecord(r Request) (err error) {
 	past.Installed, err = record.Read(r.Sys)
-	if r.Release != "" {
-		// The parse reports what is wrong with the manifest.
-		past.manifestSum, _ = release.HashFile(filepath.Join(r.Release, manifest.FileName))
+	if r.Release == "" {
+		return err
+	}
+	// The parse reports what is wrong with the manifest.
+	if text, unread := release.ReadManifest(r.Release); unread == nil {
+		past.manifestSum = release.Hash(text)
 		past.live = readLiveAhead(r.Sys.Host, &past.Installed, past.manifestSum)
 	}
 	return err

@@ -29,10 +29,11 @@ type Inputs struct {
 	// Swap exchanges a spare buffer for the named template, if that has been read ahead.
 	Swap func(name string, spare *Template) bool
 
-	sums   map[string]checksums
-	places *driver.Places
-	budget render.Budget
-	jinja  jinjaState
+	versionsDir string
+	sums        map[string]checksums
+	places      *driver.Places
+	budget      render.Budget
+	jinja       jinjaState
 	// Buffers, so that a surface which needs no change allocates nothing for its bytes.
 	template Template
 	rendered []byte

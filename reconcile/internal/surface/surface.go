@@ -52,7 +52,10 @@ func Wants(ctx context.Context, in *Inputs, s *manifest.Surface) ([]driver.Want,
 
 // confine refuses a surface that would read through a link out of the release. A delivered release has no links.
 func confine(in *Inputs, s *manifest.Surface) error {
-	if layout.Within(in.Release.Dir, in.System.Host.Versions()) {
+	if in.versionsDir == "" {
+		in.versionsDir = in.System.Host.Versions()
+	}
+	if layout.Within(in.Release.Dir, in.versionsDir) {
 		return nil
 	}
 	synced := s.Synced()

@@ -150,7 +150,7 @@ func (s *supervisor) diagnose(ctx context.Context, a attempt) trial.Diagnosed {
 // values: neither release can be planned, or its plan is a change that it has already had to undo.
 func (s *supervisor) wayBackFailsToo(ctx context.Context, a attempt) bool {
 	back, _ := s.markers.state.WayBack(s.markers.self.Name)
-	plan, err := reconcile.Plan(ctx, EngineOptions(s.host, s.settings.Config, back))
+	plan, err := reconcile.Plan(ctx, EngineOptions(s.host, s.settings.Config, s.markers.store.Read(), back))
 	if err == nil {
 		return plan.Fingerprint != "" && plan.Fingerprint == readUndone(s.host, back.Name).Fingerprint
 	}

@@ -67,12 +67,11 @@ func readLastGood(host layout.Layout) (cfg config.Config, ok bool) {
 	return cfg, err == nil && report.Err(findings) == nil
 }
 
-// EngineOptions says what a host converges to while v, which may be the zero version, runs.
+// EngineOptions says what a host converges to while v, which is one of st or the zero version, runs.
 // If the versions change while a converge waits for its turn, it ends with versions.ErrNotSelected.
-func EngineOptions(host layout.Layout, cfg config.Config, v versions.Version) reconcile.Options {
+func EngineOptions(host layout.Layout, cfg config.Config, st versions.State, v versions.Version) reconcile.Options {
 	store := versions.On(host)
 	o := reconcile.Options{Root: host.Root, Release: v.Release()}
-	st := store.Read()
 	if bridge, pending := st.Bridge(v.Name); pending {
 		o.Release = bridge.Release()
 	}

@@ -58,7 +58,7 @@ type supervisor struct {
 }
 
 func (s *supervisor) options() reconcile.Options {
-	return EngineOptions(s.host, s.settings.Config, s.markers.self)
+	return EngineOptions(s.host, s.settings.Config, s.markers.store.Read(), s.markers.self)
 }
 
 func (s *supervisor) rules() trial.Rules {
