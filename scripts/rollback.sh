@@ -262,6 +262,7 @@ outcome() {
 	*) return 0 ;;
 	esac
 	if [ "$(told state)" != rebooting ] && grep -qs '"code":"reboot-due"' "$live"; then say "a reboot is due, to put all of it in force"; fi
+	if grep -qs '"code":"still-differs"' "$live"; then say "not everything has gone back; see what has not with: holdfast status"; fi
 	exit 0
 }
 

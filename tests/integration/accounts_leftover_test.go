@@ -149,7 +149,8 @@ func TestARollbackGoesOnWithoutAnAccountThatHasGone(t *testing.T) {
 	h.Write("/src/t", "B")
 	h.Must(`holdfast deliver /src --version B --wait`)
 
-	h.Must(`holdfast-rollback --back`)
+	// A script that waits may see the rollback's own converge, or the next one, which is blocked.
+	h.Must(`holdfast-rollback --back --no-restart`)
 	h.WaitFor("A B", `echo $(cat /etc/app.conf) $(cat /etc/owned.conf)`)
 	h.Wait(`holdfast status | grep 'no user old'`)
 	h.Must(`! holdfast converge`)

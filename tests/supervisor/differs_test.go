@@ -27,6 +27,8 @@ health: {settle: 1h}`})
 	h.restart(syscall.SIGTERM)
 	h.reaches("A", "good")
 	h.says(h.must("status"), "has not put this back", differs)
+	printed, _ := h.script("--to", "A")
+	h.says(printed, "A serves", "not everything has gone back")
 
 	h.remove("etc/app/f")
 	h.reconverge()
