@@ -2,7 +2,10 @@
 
 package integration
 
-import "testing"
+import (
+	"fmt"
+	"testing"
+)
 
 // rot changes a few bytes amid the compressed files of a .deb, which keeps its size and its headers.
 const rot = `printf XXXX | dd bs=1 seek=20000 conv=notrunc status=none of=`
@@ -40,6 +43,28 @@ func TestADamagedDebInTheCacheDoesNotStopTheWayBack(t *testing.T) {
 	h.Must(rot + cached)
 	h.reaches("A")
 	h.Want("1", version)
+}
+
+func TestADamagedDebThatIsNowhereElseKeepsNoOtherPackageFromGoingBack(t *testing.T) {
+	t.Parallel()
+	h := bootApt(t)
+	for _, version := range []string{"1", "2"} {
+		h.compressedDeb("app", version)
+		h.deb("other", version, "")
+	}
+	h.ships("A", "app_1 other_1")
+	h.reaches("A")
+	h.Must(`rm /root/A/app_1.deb`)
+	const damage = rot + "/var/lib/holdfast/packages/debs/app_1_all.deb"
+	h.ships("B", "app_2 other_2", "health: {timeout: 100ms, checks: [{id: no, command: '"+damage+"; false'}]}")
+	o := h.holdfast("converge", "B")
+	wantText(t, fmt.Sprint(o.Undone, o.Error), "false", "could not put back app")
+	h.Want("2\n1", `cat /usr/share/app/version /usr/share/other/version; dpkg --audit`)
+
+	// The next converge finishes the undo without it.
+	h.ships("C", "other_1")
+	wantText(t, fmt.Sprint(h.holdfast("converge", "C").Findings), "app 1 is in no cache")
+	h.Want("1", `cat /usr/share/other/version; dpkg --audit; ls /var/lib/holdfast/journal`)
 }
 
 func TestAnUndoPutsBackTheBuildThatWasInstalled(t *testing.T) {

@@ -140,14 +140,19 @@ func TestTenRestartsAreNoRollback(t *testing.T) {
 	s.WaitMarker("known-good", "B")
 }
 
-// A program has no handler for signals in its first moments. This one stays in them.
-func TestStopsRightAfterAStartAreNoRollback(t *testing.T) {
-	t.Parallel()
-	s := bootSite(t)
+// offerUnready stops the service and adds a version B. A program has no handler for
+// signals in its first moments, and that of B stays in them. The real one is /root/program.
+func (s nginxSite) offerUnready() {
 	s.Must(`systemctl stop holdfast`)
 	s.offer("B", "")
 	s.Must(`cd /usr/lib/holdfast/versions/B; mv holdfast /root/program
 		printf '#!/bin/sh\n: >/run/begun\nexec sleep infinity\n' >holdfast; chmod 755 holdfast`)
+}
+
+func TestStopsRightAfterAStartAreNoRollback(t *testing.T) {
+	t.Parallel()
+	s := bootSite(t)
+	s.offerUnready()
 	for range 4 {
 		s.Must(`rm -f /run/begun; systemctl start --no-block holdfast`)
 		s.Wait(`test -e /run/begun`)
@@ -155,6 +160,17 @@ func TestStopsRightAfterAStartAreNoRollback(t *testing.T) {
 	}
 	s.Must(`mv /root/program /usr/lib/holdfast/versions/B/holdfast; systemctl start holdfast`)
 	s.WaitMarker("known-good", "B")
+}
+
+func TestAStopDoesNotTakeBackTheVerdictOfATrial(t *testing.T) {
+	t.Parallel()
+	s := bootSite(t)
+	s.offerUnready()
+	s.Must(`systemctl start --no-block holdfast`)
+	s.Wait(`test -e /run/begun`)
+	s.Must(`cd /var/lib/holdfast; echo 'B its check has failed' >leave-reason; echo 3 >start-attempts
+		systemctl stop holdfast; systemctl start --no-block holdfast`)
+	s.WaitMarker("failed/B", "its check has failed")
 }
 
 func TestFullDiskMakesNoRestartLoop(t *testing.T) {

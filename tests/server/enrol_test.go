@@ -63,6 +63,14 @@ func TestACopyOfAnEnrolledDiskGetsAnIdentityOfItsOwn(t *testing.T) {
 		t.Fatal("a refusal changed the identities")
 	}
 
+	keys := clone.path("etc/holdfast/keys")
+	testkit.Shell(t, `mv "$1" "$1.away"; touch "$1"`, keys)
+	s.refuses(clone.enrolCommand(invitation), 1, "keys")
+	if len(identities()) != 1 || clone.holdfast("identity") != recipient {
+		t.Fatal("an enrolment that could not be stored changed the identities")
+	}
+	testkit.Shell(t, `rm "$1"; mv "$1.away" "$1"`, keys)
+
 	s.refuses(clone.enrolCommand(invitation), 0, "has a new identity")
 	own := clone.holdfast("identity")
 	kept := slices.Collect(maps.Values(identities()))
