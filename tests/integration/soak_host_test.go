@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"holdfast/internal/testkit"
+	"holdfast/internal/versions"
 )
 
 // soakPatience bounds one upgrade on a machine that is busy with other work.
@@ -28,6 +29,8 @@ type soakHost struct {
 	good      soakRelease
 	bad       map[string]bool
 	sinceGood int
+	// servedMigrations is how often, at most, the service has run on the migration of a bad release.
+	servedMigrations int64
 }
 
 // bootSoak leaves the first release known-good, with a client that writes rows.
@@ -165,6 +168,9 @@ func (h *soakHost) fails(r soakRelease, fault *soakFault) {
 		h.t.Fatal(what, " passed")
 	} else if !strings.Contains(reason, fault.says) {
 		h.t.Fatal(what, " failed for another reason: ", reason)
+	}
+	if r.draws["data"].in == r.version && fault.part != "data" {
+		h.servedMigrations += versions.StartLimit
 	}
 	_ = os.Remove(h.root + soakSickFile)
 	h.bad[r.version], h.sinceGood = true, h.sinceGood+1

@@ -15,6 +15,21 @@ import (
 // soakProcess is what the main process of a service uses.
 type soakProcess struct {
 	PID, Descriptors, MemoryKiB int64
+	// CachesKiB is the most that its caches can hold at present.
+	CachesKiB int64
+}
+
+// server is process for the fleet server. Each of its eight connections to SQLite may cache the whole
+// database, which grows with the log of rollouts until that has its 100,000 entries.
+func (h *soakHost) server() soakProcess {
+	h.t.Helper()
+	const connections = 8
+	p := h.process("holdfast-fleet")
+	var databaseKiB int64
+	h.scan(`runuser -u holdfast-fleet -- sqlite3 -readonly -cmd '.timeout 10000' /var/lib/holdfast-fleet/fleet.db \
+		'SELECT page_count * page_size / 1024 FROM pragma_page_count, pragma_page_size'`, &databaseKiB)
+	p.CachesKiB = connections * databaseKiB
+	return p
 }
 
 // process takes the least of a few counts, since a poll or a request holds descriptors for a moment.
@@ -34,20 +49,23 @@ func (h *soakHost) scan(script string, numbers ...any) {
 	}
 }
 
-// wantNoLeak fails unless it is still the same process, and has grown by no more than a Go heap varies.
+// wantNoLeak fails unless it is still the same process, and has grown by no more than its caches and what a Go heap varies.
 func (h *soakHost) wantNoLeak(name string, before, after soakProcess) {
 	h.t.Helper()
+	allowedKiB := before.MemoryKiB + 4096 + after.CachesKiB - before.CachesKiB
 	if after.PID != before.PID {
 		h.t.Errorf("%s was restarted", name)
-	} else if after.Descriptors > before.Descriptors+4 || after.MemoryKiB > before.MemoryKiB+4096 {
+	} else if after.Descriptors > before.Descriptors+4 || after.MemoryKiB > allowedKiB {
 		h.t.Errorf("%s leaks: from %+v to %+v", name, before, after)
 	}
 }
 
 // soakUse is what the host uses, beyond the supervisor's own process.
 type soakUse struct {
-	Versions, InitDescriptors, Processes, Files, DiskKiB, DataCopies, Evidence int64
-	Server                                                                     soakProcess
+	Versions, InitDescriptors, Processes, Files, DiskKiB, Evidence int64
+	// WrittenCopies are those of the DataCopies that only a person may delete.
+	DataCopies, WrittenCopies int64
+	Server                    soakProcess
 }
 
 // use measures the host on the same releases each time, so that only growth can make a difference.
@@ -70,18 +88,23 @@ func (h *soakHost) use(name string) (u soakUse) {
 		find $dirs ! -path '*/failed/*' ! -path '*/copies/*' ! -path '*/evidence/*' | wc -l
 		du -skc --exclude=failed --exclude=events.json --exclude=copies --exclude=evidence $dirs | tail -n 1 | cut -f 1
 		find /var/lib/holdfast/data -path '*/copies/*' -name ledger.db | wc -l
+		holdfast data list | awk '/ written / {n++} END {print n + 0}'
 		find /var/lib/holdfast -path '*/evidence/*' | wc -l`,
-		&u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB, &u.DataCopies, &u.Evidence)
-	u.Server = h.process("holdfast-fleet")
+		&u.Versions, &u.InitDescriptors, &u.Processes, &u.Files, &u.DiskKiB, &u.DataCopies, &u.WrittenCopies, &u.Evidence)
+	u.Server = h.server()
 	return u
 }
 
 func (h *soakHost) wantNoGrowth(first, last soakUse) {
 	h.t.Helper()
-	// The margins are for a sample that falls within a converge. One snapshot and three set-aside copies are kept.
+	// The margins are for a sample that falls within a converge.
 	if last.InitDescriptors > first.InitDescriptors+16 || last.Processes > first.Processes+2 ||
-		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 || last.DataCopies > 4 || last.Evidence > evidence.Kept {
+		last.Files > first.Files+4 || last.DiskKiB > first.DiskKiB+256 || last.Evidence > evidence.Kept {
 		h.t.Errorf("use grew from %+v to %+v", first, last)
+	}
+	// One snapshot and three set-aside copies are kept, and every copy that the service has written to.
+	if last.DataCopies-last.WrittenCopies > 4 || last.WrittenCopies > h.servedMigrations {
+		h.t.Errorf("the service has run on %d failed migrations, and the host keeps %+v", h.servedMigrations, last)
 	}
 	h.wantNoLeak("the fleet server", first.Server, last.Server)
 }

@@ -68,7 +68,7 @@ func TestSoak(t *testing.T) {
 
 		if done := i + 1; done%25 == 0 {
 			h.Must(`holdfast release prune --feed /srv/feed --key /root/release.key --keep 5`)
-			t.Logf("%d upgrades in %s; the fleet server: %+v", done, time.Since(began).Round(time.Second), h.process("holdfast-fleet"))
+			t.Logf("%d upgrades in %s; the fleet server: %+v", done, time.Since(began).Round(time.Second), h.server())
 		}
 		// By then, all that is made only once is there.
 		if i+1 == max(upgrades/5, 20) {
@@ -90,8 +90,8 @@ func TestSoak(t *testing.T) {
 		t.Errorf("the repairs failed %d requests, first: %v", len(failures), failures[0])
 	}
 	ledger{Host: h.Host}.serves(h.good.draws["data"].in)
-	t.Logf("%d rows were acknowledged; the fleet server: %+v", strings.Count(h.peek("/root/acknowledged"), "\n"), h.process("holdfast-fleet"))
-	h.wantNoLeak("the fleet server", first.Server, h.process("holdfast-fleet"))
+	t.Logf("%d rows were acknowledged; the fleet server: %+v", strings.Count(h.peek("/root/acknowledged"), "\n"), h.server())
+	h.wantNoLeak("the fleet server", first.Server, h.server())
 
 	var history struct{ Events []struct{} }
 	h.decode(h.peek("/var/lib/holdfast/events.json"), &history)
