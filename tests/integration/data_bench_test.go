@@ -24,12 +24,15 @@ func bootChurning(t *testing.T, filesystem string, files int) bareHost {
 }
 
 // raises converges to a schema under a wrapper, and fails unless the snapshot has every file at its full size.
+// Only the label is left out, which the data gets after its first migration.
 func (h bareHost) raises(schema int, wrapper string) string {
 	h.t.Helper()
 	h.declare(fmt.Sprintf("- {id: db, kind: data, out: /srv/disk/db, schema: %d, stop: [app], migrate: 'true'}", schema))
 	out := h.Must(wrapper + ` holdfast converge --from /src`)
-	h.Must(`systemctl is-active app; cd /srv/disk/db; sizes=$(find . -type f -printf '%p %s\n' | sort)
-		cd "$(holdfast data list db | awk 'END {print $NF}')"; [ "$(find . -type f -printf '%p %s\n' | sort)" = "$sizes" ]`)
+	h.Must(`systemctl is-active app
+		sizes() { find "$1" -type f ! -name .holdfast.label -printf '%P %s\n' | sort; }
+		sizes /srv/disk/db >/run/live
+		sizes "$(holdfast data list db | awk 'END {print $NF}')" | diff /run/live -`)
 	return out
 }
 
